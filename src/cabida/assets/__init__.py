@@ -1,0 +1,1 @@
+"""Tokenizers and vocabularies, from the hub, a folder or an engine."""

@@ -1,0 +1,1 @@
+"""Configuration, presets, the catalogue and contract files."""

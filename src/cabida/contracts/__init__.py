@@ -1,0 +1,1 @@
+"""Rules for a model's output, kept as data. No I/O."""

@@ -1,0 +1,1 @@
+"""Values and decisions. No network, disk or clock."""

@@ -1,0 +1,123 @@
+"""A request in no protocol's terms: what is counted, and what crosses between protocols.
+
+These are msgspec structs because a long history builds hundreds of them on every request.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+Json: TypeAlias = dict[str, Any]
+Api: TypeAlias = Literal["chat", "messages", "responses"]
+Role: TypeAlias = Literal["system", "developer", "user", "assistant", "tool"]
+
+
+class Text(Struct, frozen=True, tag=True):
+    text: str
+
+
+class Image(Struct, frozen=True, tag=True):
+    url: str
+    """A `data:` URL, an address that we never fetch, or empty for a provider's file id."""
+    detail: str | None = None
+
+
+class Attachment(Struct, frozen=True, tag=True):
+    kind: Literal["file", "audio"]
+    url: str
+    """As for an image."""
+    filename: str | None = None
+
+
+class Reasoning(Struct, frozen=True, tag=True):
+    text: str
+    signature: str | None = None
+    """Signed or encrypted state that only its own provider can read."""
+
+
+class ToolCall(Struct, frozen=True, tag=True):
+    id: str
+    name: str
+    arguments: str
+    """JSON text."""
+
+
+class Opaque(Struct, frozen=True, tag=True):
+    """A block that only its own protocol understands."""
+
+    kind: str
+    json: str
+
+
+class ToolResult(Struct, frozen=True, tag=True):
+    call_id: str
+    parts: tuple[Text | Image | Attachment | Opaque, ...]
+    is_error: bool = False
+
+
+Part: TypeAlias = Text | Image | Attachment | Reasoning | ToolCall | ToolResult | Opaque
+
+
+class Message(Struct, frozen=True):
+    """One turn. A `tool` message holds exactly one result, and results appear nowhere else."""
+
+    role: Role
+    parts: tuple[Part, ...]
+    name: str | None = None
+    sources: tuple[int, ...] = ()
+    """Its positions in the body's `messages` or `input`; none for a top-level system prompt."""
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+    native: Json | None = None
+    """The whole definition, where this is not a plain function (a server-side tool, say)."""
+
+
+class ToolChoice(Struct, frozen=True):
+    mode: Literal["auto", "none", "required", "named"] = "auto"
+    name: str | None = None
+    parallel: bool | None = None
+
+
+class OutputFormat(Struct, frozen=True):
+    """JSON output: any object where `schema` is None."""
+
+    schema: Json | None = None
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
+
+
+class Conversation(Struct, frozen=True, kw_only=True):
+    model: str | None = None
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice | None = None
+    output_format: OutputFormat | None = None
+    output_cap: int | None = None
+    choices: int = 1
+    stream: bool = False
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: tuple[str, ...] = ()
+    reasoning_effort: str | None = None
+    reasoning_budget: int | None = None
+    previous_response_id: str | None = None
+    held_history: bool = False
+    """The provider holds part of the prompt: a previous response, a conversation, a stored item."""
+    pins: tuple[str, ...] = ()
+    """What cannot be carried to another protocol, each as a phrase: "signed reasoning"."""
+
+
+class Request(Struct, frozen=True):
+    """A body in one protocol, with its neutral reading. The body is never changed in place."""
+
+    api: Api
+    body: Json
+    conversation: Conversation

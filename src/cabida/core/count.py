@@ -1,0 +1,71 @@
+"""The size of a request, by component, and how far it can be trusted."""
+
+from __future__ import annotations
+
+from datetime import date
+from typing import Literal, Protocol, TypeAlias
+
+from msgspec import Struct
+
+from cabida.core.conversation import Conversation, Request
+
+Component: TypeAlias = Literal[
+    "template", "system", "tools", "history", "tool_results", "images", "instruction"
+]
+COMPONENTS: tuple[Component, ...] = (
+    "template",
+    "system",
+    "tools",
+    "history",
+    "tool_results",
+    "images",
+    "instruction",
+)
+Method: TypeAlias = Literal["template", "engine", "provider", "tiktoken", "estimate", "anchored"]
+
+
+class Count(Struct, frozen=True, kw_only=True):
+    total: int
+    upper_bound: int
+    exact: bool
+    method: Method
+    components: dict[Component, int]
+    """All seven, never negative, summing to `total`."""
+    messages: tuple[int, ...]
+    """What each of the conversation's messages costs, with its images and without framing."""
+    tools: tuple[int, ...]
+    """What each tool definition costs."""
+    warnings: tuple[str, ...] = ()
+
+
+class Counter(Protocol):
+    """Counts for one deployment. Safe to call from several threads."""
+
+    def count(self, request: Request, today: date) -> Count: ...
+
+
+def message_components(conversation: Conversation) -> list[Component]:
+    """Name the component that each message's text belongs to."""
+    names: list[Component] = []
+    latest_user = None
+    for index, message in enumerate(conversation.messages):
+        role = message.role
+        if role == "user":
+            latest_user = index
+        if role in ("user", "assistant"):
+            names.append("history")
+        else:
+            names.append("tool_results" if role == "tool" else "system")
+    if latest_user is not None:
+        names[latest_user] = "instruction"
+    return names
+
+
+def apportion(components: dict[Component, int], total: int) -> dict[Component, int]:
+    """Scale components to a total known from elsewhere, so that they sum to it."""
+    known = sum(components.values())
+    if known == 0:
+        return {**components, "template": total}
+    scaled = {name: tokens * total // known for name, tokens in components.items()}
+    scaled[max(components, key=components.__getitem__)] += total - sum(scaled.values())
+    return scaled

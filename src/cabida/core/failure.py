@@ -1,0 +1,35 @@
+"""Why an upstream did not answer, in the terms that decide what to do next."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+FailureKind: TypeAlias = Literal[
+    "overflow",  # the prompt does not fit this deployment
+    "too_large_for_rate",  # this one request exceeds a tokens-per-minute limit; waiting is no use
+    "rate_limit",
+    "quota",  # out of credit or past a daily or spending limit
+    "overload",  # busy, loading, a full shared cache, or any other 5xx
+    "authentication",
+    "not_found",  # the deployment has no such model or path
+    "caller",  # the request itself is wrong, and would be anywhere
+    "timeout",
+    "unreachable",  # no connection, a dropped one, or a reply that makes no sense
+]
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    kind: FailureKind
+    message: str
+    status: int | None = None
+    code: str | None = None
+    retry_after: float | None = None
+    """Seconds."""
+    limit: int | None = None
+    """The window, or the tokens per minute, that the upstream named."""
+    limit_is_input: bool = False
+    """The limit caps the input alone, not input and output together."""
+    input_tokens: int | None = None
+    """The prompt's size, only where the upstream gave the size itself and not a bound."""

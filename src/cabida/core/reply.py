@@ -1,0 +1,86 @@
+"""A model's answer in no protocol's terms, whole or as stream events."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall
+from cabida.core.failure import Failure
+
+StopReason: TypeAlias = Literal["stop", "length", "tool_calls", "refusal", "other"]
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int | None = None
+    """The whole prompt, cached tokens included, however the provider splits it."""
+    output_tokens: int | None = None
+    """Reasoning included."""
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    id: str = ""
+    model: str = ""
+    parts: tuple[Text | Reasoning | ToolCall | Opaque, ...] = ()
+    stop_reason: StopReason | None = None
+    usage: Usage | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+
+class Started(Struct, frozen=True):
+    id: str
+    model: str
+
+
+class TextDelta(Struct, frozen=True):
+    text: str
+
+
+class ReasoningDelta(Struct, frozen=True):
+    text: str
+
+
+class CallStarted(Struct, frozen=True):
+    index: int
+    """Counts tool calls only, from 0."""
+    id: str
+    name: str
+
+
+class ArgumentsDelta(Struct, frozen=True):
+    index: int
+    text: str
+
+
+class OpaqueDelta(Struct, frozen=True):
+    """Content that only its own protocol understands."""
+
+    kind: str
+
+
+class UsageReported(Struct, frozen=True):
+    usage: Usage
+    """Everything reported so far."""
+
+
+class Finished(Struct, frozen=True):
+    reason: StopReason
+
+
+class Ended(Struct, frozen=True):
+    """The protocol's last event: `[DONE]`, `message_stop`, `response.completed`."""
+
+
+class Failed(Struct, frozen=True):
+    failure: Failure
+
+
+Content: TypeAlias = TextDelta | ReasoningDelta | CallStarted | ArgumentsDelta | OpaqueDelta
+Event: TypeAlias = Started | Content | UsageReported | Finished | Ended | Failed

@@ -1,0 +1,1 @@
+"""Token counts, as each engine and provider makes them. No I/O."""

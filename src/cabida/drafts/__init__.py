@@ -1,0 +1,1 @@
+"""The workbench: images, the queue and exports."""

@@ -1,0 +1,1 @@
+"""Measuring a deployment's served and real windows."""

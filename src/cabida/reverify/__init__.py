@@ -1,0 +1,1 @@
+"""Checking a contract against its sources."""

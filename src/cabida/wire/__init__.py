@@ -1,0 +1,1 @@
+"""The three protocols: parsing, encoding, streams and errors. No I/O."""

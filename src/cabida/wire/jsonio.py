@@ -1,0 +1,81 @@
+"""JSON in and out, tolerant of the half characters that agents make by cutting strings."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from typing import Any, NoReturn
+
+import msgspec
+
+from cabida.core.errors import InvalidRequest, LimitExceeded
+
+MAX_DEPTH = 128
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, which is the limit."
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+
+def loads(data: bytes | str, what: str = "The request") -> Any:
+    """Parse JSON. A lone surrogate becomes U+FFFD, since engines and tokenizers refuse it."""
+    try:
+        return _decode(data.removeprefix(codecs.BOM_UTF8) if isinstance(data, bytes) else data)
+    except (ValueError, RecursionError):
+        pass
+    # The standard parser accepts lone surrogates, and says where anything else is wrong.
+    try:
+        return _decode(_mended(json.loads(data, parse_constant=_refuse_constant)))
+    except json.JSONDecodeError as error:
+        raise InvalidRequest(
+            f"{what} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}."
+        ) from None
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"{what} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise InvalidRequest(f"{what} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise LimitExceeded(f"{what} {_TOO_DEEP}") from None
+
+
+def dumps(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _mended(value)
+
+
+def sanitized(value: Any) -> Any:
+    """Give a Python caller's value the guarantees of parsed JSON, copying it only if need be."""
+    try:
+        _encode(value)
+    except UnicodeEncodeError:
+        return _decode(_mended(value))
+    except RecursionError:
+        raise LimitExceeded(f"The request {_TOO_DEEP}") from None
+    except TypeError as error:
+        raise InvalidRequest(f"The request holds a value that is not JSON: {error}.") from None
+    return value
+
+
+def check_depth(value: object, what: str = "The request") -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)  # type: ignore[attr-defined]
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise LimitExceeded(f"{what} {_TOO_DEEP}")
+
+
+def _mended(value: object) -> bytes:
+    text = json.dumps(value, ensure_ascii=False)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")

@@ -1,0 +1,19 @@
+import os
+
+from hypothesis import settings
+
+# Set before any library reads them: nothing but model downloads may leave loopback.
+os.environ.update(
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_PROGRESS_BARS="1",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    OLLAMA_NO_CLOUD="1",
+    DO_NOT_TRACK="1",
+)
+for name in list(os.environ):
+    if name.endswith("_API_KEY") or name == "CABIDA_CONFIG":
+        del os.environ[name]
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")

@@ -1,0 +1,23 @@
+"""What a test does when a program or data set is missing."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def missing(reason):
+    """Skip on a user's machine, but fail in CI, which installs everything."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def recordings(name):
+    """A folder of other projects' recordings, read in place beside the checkout."""
+    folder = Path(os.environ.get("CABIDA_RECORDINGS", ROOT.parent / "shared" / "data")) / name
+    if not folder.is_dir():
+        pytest.skip(f"the {name} recordings are absent; set CABIDA_RECORDINGS to their folder")
+    return folder
