@@ -1,0 +1,163 @@
+"""Read an Anthropic Messages request."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from cabida.core.conversation import (
+    Attachment,
+    Conversation,
+    Image,
+    Json,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+)
+from cabida.core.errors import InvalidRequest
+from cabida.wire import parsing
+from cabida.wire.fields import (
+    number,
+    objects,
+    optional,
+    positive,
+    required,
+    section,
+    string,
+    strings,
+    wrong,
+)
+from cabida.wire.jsonio import dumps
+from cabida.wire.parsing import Media, Pins
+
+_PINNING_FIELDS = {"mcp_servers": "MCP servers", "container": "a container"}
+_MODES: dict[str, Literal["auto", "none", "required", "named"]] = {
+    "auto": "auto",
+    "none": "none",
+    "any": "required",
+    "tool": "named",
+}
+
+
+def parse(body: Json) -> Conversation:
+    pins: Pins = []
+    messages: list[Message] = []
+    if body.get("system") not in (None, "", []):
+        messages.append(Message("system", parsing.content(body, "system", "", pins, _media)))
+    if not required(body, "messages", list):
+        raise InvalidRequest("`messages` is empty; it must hold at least one message.")
+    for index, (item, at) in enumerate(objects(body, "messages")):
+        messages += _turn(item, at, (index,), pins)
+    if messages[-1].role == "assistant":
+        pins.append("assistant prefill")
+    config = section(body, "output_config")
+    if wanted := section(config, "format", "output_config"):
+        output_format = parsing.output_format(wanted, "output_config.format", pins)
+    else:
+        output_format = parsing.output_format(section(body, "output_format"), "output_format", pins)
+    return Conversation(
+        model=optional(body, "model", str),
+        messages=tuple(messages),
+        tools=tuple(
+            parsing.flat_tool(tool, at, pins, "custom", "input_schema")
+            for tool, at in objects(body, "tools")
+        ),
+        tool_choice=_tool_choice(section(body, "tool_choice")),
+        output_format=output_format,
+        output_cap=positive(body, "max_tokens"),
+        stream=bool(optional(body, "stream", bool)),
+        temperature=number(body, "temperature"),
+        top_p=number(body, "top_p"),
+        stop=strings(body, "stop_sequences"),
+        reasoning_effort=optional(config, "effort", str, "output_config"),
+        reasoning_budget=optional(section(body, "thinking"), "budget_tokens", int, "thinking"),
+        pins=parsing.all_pins(body, _PINNING_FIELDS, pins),
+    )
+
+
+def _turn(item: Json, at: str, sources: tuple[int], pins: Pins) -> list[Message]:
+    role = item.get("role")
+    if role not in ("user", "assistant", "system"):
+        raise wrong(f"{at}.role", "user or assistant", role)
+    if item.get("content") is None:
+        raise wrong(f"{at}.content", "a string or a list of blocks", None)
+    if role != "user":
+        reader = assistant_block if role == "assistant" else _media
+        return [Message(role, parsing.content(item, "content", at, pins, reader), None, sources)]
+    parts = parsing.content(item, "content", at, pins, _user_block)
+    turn = [Message("tool", (part,), None, sources) for part in parts if type(part) is ToolResult]
+    if turn:
+        parts = tuple(part for part in parts if type(part) is not ToolResult)
+    if parts or not turn:
+        turn.append(Message("user", parts, None, sources))
+    return turn
+
+
+def _user_block(block: Json, at: str, pins: Pins) -> Part:
+    if block.get("type") != "tool_result":
+        return _media(block, at, pins)
+    return ToolResult(
+        required(block, "tool_use_id", str, at),
+        parsing.content(block, "content", at, pins, _media),
+        bool(optional(block, "is_error", bool, at)),
+    )
+
+
+def assistant_block(block: Json, at: str, pins: Pins) -> Part:
+    kind = block.get("type")
+    if kind == "tool_use":
+        arguments = block.get("input")
+        return ToolCall(
+            required(block, "id", str, at),
+            required(block, "name", str, at),
+            "{}" if arguments is None else dumps(arguments).decode(),
+        )
+    if kind in ("thinking", "redacted_thinking"):
+        # Reasoning that came through us, or from a local engine, has an empty signature.
+        signature = string(block, "signature" if kind == "thinking" else "data", at)
+        if signature:
+            pins.append(parsing.SIGNED_REASONING)
+        return Reasoning(string(block, "thinking", at), signature or None)
+    return _media(block, at, pins)
+
+
+def _media(block: Json, at: str, pins: Pins) -> Media:
+    kind = required(block, "type", str, at)
+    if kind == "text":
+        return Text(required(block, "text", str, at))
+    if kind not in ("image", "document"):
+        return parsing.opaque(block, kind, pins)
+    source, inner = required(block, "source", dict, at), f"{at}.source"
+    if section(block, "citations", at).get("enabled"):
+        pins.append("citations")
+    match source.get("type"):
+        case "base64":
+            media_type = required(source, "media_type", str, inner)
+            url = f"data:{media_type};base64,{required(source, 'data', str, inner)}"
+        case "url":
+            url = required(source, "url", str, inner)
+        case "file":
+            pins.append(parsing.FILE_ID)
+            url = ""
+        case "text":
+            heading = (string(block, "title", at), string(block, "context", at))
+            return Text("\n\n".join([*filter(None, heading), required(source, "data", str, inner)]))
+        case _:
+            return parsing.opaque(block, kind, pins)
+    if kind == "image":
+        return Image(url)
+    return Attachment("file", url, optional(block, "title", str, at))
+
+
+def _tool_choice(choice: Json) -> ToolChoice | None:
+    if not choice:
+        return None
+    kind = string(choice, "type", "tool_choice")
+    if kind not in _MODES:
+        raise wrong("tool_choice.type", "auto, any, tool or none", choice.get("type"))
+    serial = optional(choice, "disable_parallel_tool_use", bool, "tool_choice")
+    name = required(choice, "name", str, "tool_choice") if kind == "tool" else None
+    return ToolChoice(_MODES[kind], name, None if serial is None else not serial)

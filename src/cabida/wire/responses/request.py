@@ -1,0 +1,143 @@
+"""Read an OpenAI Responses request."""
+
+from __future__ import annotations
+
+from cabida.core.conversation import (
+    Conversation,
+    Image,
+    Json,
+    Message,
+    Part,
+    Reasoning,
+    Role,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from cabida.core.errors import InvalidRequest
+from cabida.wire import parsing
+from cabida.wire.fields import number, objects, optional, positive, required, section, string, wrong
+from cabida.wire.parsing import Media, Pins
+
+OWN_REASONING_ID = "rs_cabida_"
+"""Begins the id of reasoning that we wrote, which no provider holds."""
+
+_HELD_FIELDS = {
+    "previous_response_id": "previous_response_id",
+    "conversation": "a stored conversation",
+    "prompt": "a stored prompt",
+}
+_PINNING_FIELDS = {**_HELD_FIELDS, "background": "background mode", "top_logprobs": "logprobs"}
+_REFERENCE = "an item reference"
+_STORED_REASONING = "stored reasoning"
+
+
+def parse(body: Json) -> Conversation:
+    pins: Pins = []
+    messages: list[Message] = []
+    if instructions := string(body, "instructions"):
+        messages.append(Message("system", (Text(instructions),)))
+    held = any(body.get(key) for key in _HELD_FIELDS)
+    given = body.get("input")
+    if isinstance(given, str):
+        messages.append(Message("user", (Text(given),), None, (0,)))
+    elif isinstance(given, list) or (given is None and held):
+        messages += _messages(body, pins)
+    else:
+        raise wrong("input", "a string or a list of items", given)
+    if not messages and not held:
+        raise InvalidRequest("`input` is empty; it must hold at least one item.")
+    if "message.output_text.logprobs" in (optional(body, "include", list) or ()):
+        pins.append("logprobs")
+    wanted = section(section(body, "text"), "format", "text")
+    return Conversation(
+        model=optional(body, "model", str),
+        messages=tuple(messages),
+        tools=tuple(
+            parsing.flat_tool(tool, at, pins, "function", "parameters")
+            for tool, at in objects(body, "tools")
+        ),
+        tool_choice=parsing.openai_tool_choice(body, "tool_choice", pins),
+        output_format=parsing.output_format(wanted, "text.format", pins),
+        output_cap=positive(body, "max_output_tokens"),
+        stream=bool(optional(body, "stream", bool)),
+        temperature=number(body, "temperature"),
+        top_p=number(body, "top_p"),
+        reasoning_effort=optional(section(body, "reasoning"), "effort", str, "reasoning"),
+        previous_response_id=optional(body, "previous_response_id", str),
+        held_history=held or _REFERENCE in pins or _STORED_REASONING in pins,
+        pins=parsing.all_pins(body, _PINNING_FIELDS, pins),
+    )
+
+
+def _messages(body: Json, pins: Pins) -> list[Message]:
+    """Gather the reasoning, text and calls of one assistant turn into one message."""
+    turns: list[tuple[Role, list[Part], list[int]]] = []
+    spoken = called = False
+    for index, (item, at) in enumerate(objects(body, "input")):
+        role, parts = read_item(item, at, pins)
+        speaks = "role" in item
+        continues = bool(turns) and role == turns[-1][0] == "assistant"
+        if not continues or (speaks and spoken and not called):
+            turns.append((role, [], []))
+            spoken = called = False
+        turns[-1][1].extend(parts)
+        turns[-1][2].append(index)
+        spoken = spoken or speaks
+        called = called or item.get("type") == "function_call"
+    return [Message(role, tuple(parts), None, tuple(sources)) for role, parts, sources in turns]
+
+
+def read_item(item: Json, at: str, pins: Pins) -> tuple[Role, tuple[Part, ...]]:
+    kind = string(item, "type", at) or ("item_reference" if item.keys() == {"id"} else "message")
+    if kind == "message":
+        role = item.get("role")
+        if role not in ("user", "assistant", "system", "developer"):
+            raise wrong(f"{at}.role", "system, developer, user or assistant", role)
+        if item.get("content") is None and role != "assistant":
+            raise wrong(f"{at}.content", "a string or a list of blocks", None)
+        return role, parsing.content(item, "content", at, pins, _block)
+    if kind == "function_call":
+        call_id, name = required(item, "call_id", str, at), required(item, "name", str, at)
+        return "assistant", (ToolCall(call_id, name, string(item, "arguments", at)),)
+    if kind == "function_call_output":
+        output = parsing.content(item, "output", at, pins, _block)
+        return "tool", (ToolResult(required(item, "call_id", str, at), output),)
+    if kind == "reasoning":
+        return "assistant", (_reasoning(item, at, pins),)
+    if kind == "item_reference":
+        pins.append(_REFERENCE)
+        return "assistant", (parsing.opaque(item, kind, []),)
+    unknown = parsing.opaque(item, kind, pins)
+    if kind.endswith("_output"):
+        return "tool", (ToolResult(string(item, "call_id", at), (unknown,)),)
+    return "assistant", (unknown,)
+
+
+def _reasoning(item: Json, at: str, pins: Pins) -> Reasoning:
+    full, summary = (
+        "\n\n".join(string(block, "text", path) for block, path in objects(item, key, at))
+        for key in ("content", "summary")
+    )
+    signature, item_id = string(item, "encrypted_content", at), string(item, "id", at)
+    if signature:
+        pins.append("encrypted reasoning")
+    elif item_id and not full and not item_id.startswith(OWN_REASONING_ID):
+        pins.append(_STORED_REASONING)
+    return Reasoning(full or summary, signature or None)
+
+
+def _block(block: Json, at: str, pins: Pins) -> Media:
+    kind = required(block, "type", str, at)
+    if kind in ("input_text", "output_text", "text"):
+        return Text(required(block, "text", str, at))
+    if kind == "refusal":
+        return Text(required(block, "refusal", str, at))
+    if kind == "input_image":
+        url = string(block, "image_url", at)
+        if not url:
+            pins.append(parsing.FILE_ID)
+        return Image(url, optional(block, "detail", str, at))
+    if kind == "input_file":
+        return parsing.openai_file(block, at, pins)
+    return parsing.opaque(block, kind, pins)
