@@ -1,0 +1,61 @@
+"""Options, input and output that the commands have in common."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+
+from cabida.core.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from cabida.contracts import Contract
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", help="Configuration file. Else CABIDA_CONFIG or ./cabida.yaml."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", "-m", help="A route, a deployment or a catalogue model.")
+]
+UpstreamOption = Annotated[
+    str | None, typer.Option("--upstream", help="A running server, in place of any deployments.")
+]
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Keep other people's text from steering the terminal."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, default=str), flush=True)
+
+
+def read_input(path: str | Path) -> bytes:
+    if str(path) == "-":
+        return sys.stdin.buffer.read()
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:
+    from cabida.config.contract_files import load_contract
+    from cabida.config.loading import load_config
+
+    if Path(name_or_path).is_file():
+        return load_contract(name_or_path)
+    return load_contract(load_config(config_path).contracts.get(name_or_path, name_or_path))

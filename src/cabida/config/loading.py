@@ -1,0 +1,187 @@
+"""Find and read `cabida.yaml`, and say where it is wrong."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from cabida.config.schema import Config
+from cabida.core.errors import ConfigError, suggest
+
+Location = Sequence[str | int]
+MAX_CONFIG_BYTES = 2**20
+MAX_CONFIG_VALUES = 200_000
+
+
+def find_config(path: str | Path | None) -> Path | None:
+    if named := path or os.environ.get("CABIDA_CONFIG"):
+        return Path(named).expanduser().absolute()
+    default = Path("cabida.yaml").absolute()
+    return default if default.exists() else None
+
+
+def load_config(path: str | Path | None = None) -> Config:
+    """Read the configuration. Where there is no file, every key has its default."""
+    found = find_config(path)
+    if found is None:
+        return parse_config({}, None)
+    text = read_text(found)
+    try:
+        document = YAML().load(text)
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # The parser quotes both values of a repeated key, and one may be a password.
+        problem = re.sub(r" with value .*", "", str(error.problem), flags=re.S)
+        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        raise ConfigError(f"{found}, line {line}: not valid YAML: {problem}.{hint}") from None
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise ConfigError(f"{found} is not valid YAML: {error}") from None
+    return parse_config(document, found)
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise ConfigError(f"{path} is larger than the limit of {MAX_CONFIG_BYTES} bytes.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_config(document: Any, path: Path | None) -> Config:
+    try:
+        config = Config.model_validate(_plain(document, iter(range(MAX_CONFIG_VALUES))))
+        problems = list(_broken_references(config))
+    except ValidationError as error:
+        problems = [(each["loc"], _explain(each)) for each in error.errors()]
+    except RecursionError:
+        problems = [((), "is nested too deeply")]
+    if problems:
+        raise ConfigError("\n".join(_locate(document, path, *each) for each in problems))
+    return _anchored(config, path.parent if path else Path.cwd()).read_from(path)
+
+
+def _plain(node: Any, allowance: Iterator[int]) -> Any:
+    """Drop the parser's own types, and stop aliases from multiplying without end."""
+    if next(allowance, None) is None:
+        raise ConfigError(f"The configuration holds more than {MAX_CONFIG_VALUES} values.")
+    if isinstance(node, Mapping):
+        return {str(key): _plain(value, allowance) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_plain(each, allowance) for each in node]
+    return str(node) if isinstance(node, str | Path) else node
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    match error["type"]:
+        case "extra_forbidden":
+            valid = _section_at(error["loc"][:-1]).model_fields
+            hint = suggest(error["loc"][-1].lower(), valid) or f" The keys are {', '.join(valid)}."
+            return f"is not a known key.{hint}"
+        case "missing":
+            return "is required"
+        case "model_type" | "dict_type":
+            return "must be a mapping of keys to values"
+        case "value_error":
+            return str(error["ctx"]["error"])
+    return re.sub(r"^(Input|Tuple|String) should", "must", error["msg"])
+
+
+def _section_at(location: Location) -> type[BaseModel]:
+    section: type[BaseModel] = Config
+    steps = iter(location)
+    for step in steps:
+        annotation = section.model_fields[str(step)].annotation
+        if getattr(annotation, "__origin__", None) is dict:
+            next(steps)
+        section = next(_sections_in(annotation))
+    return section
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    for argument in get_args(annotation):
+        yield from _sections_in(argument)
+    if not get_args(annotation) and isinstance(annotation, type):
+        yield from [annotation] if issubclass(annotation, BaseModel) else []
+
+
+def _broken_references(config: Config) -> Iterator[tuple[Location, str]]:
+    for name, route in config.routes.items():
+        for member in route.deployments:
+            if member not in config.deployments:
+                hint = suggest(member, config.deployments)
+                yield ("routes", name, "deployments"), f"names no deployment {member!r}.{hint}"
+    for name, deployment in config.deployments.items():
+        if deployment.chat_template and not deployment.tokenizer:
+            yield ("deployments", name, "chat_template"), "needs a tokenizer beside it"
+
+
+def _locate(document: Any, path: Path | None, location: Location, problem: str) -> str:
+    line, node = None, document
+    for step in location:
+        positions = getattr(getattr(node, "lc", None), "data", None) or {}
+        if step not in positions:
+            break
+        line, node = positions[step][0] + 1, node[step]
+    place = f"{path or 'Configuration'}{f', line {line}' if line else ''}"
+    key = ".".join(map(str, location)) or "the whole"
+    return f"{place}: {key} {problem}{'' if problem[-1] in '.?' else '.'}"
+
+
+def _anchored(config: Config, folder: Path) -> Config:
+    """Make every path absolute, taking it as relative to the configuration's folder."""
+
+    def beside(value: str) -> str:
+        return str(folder / Path(value).expanduser())
+
+    def beside_if_path(value: str) -> str:
+        looks_like_path = value.startswith((".", "~")) or value.endswith((".md", ".yaml", ".yml"))
+        return beside(value) if looks_like_path or os.path.exists(beside(value)) else value  # noqa: PTH110
+
+    deployments = {
+        name: each.model_copy(
+            update={
+                "tokenizer": each.tokenizer and beside_if_path(each.tokenizer),
+                "chat_template": each.chat_template and beside(each.chat_template),
+            }
+        )
+        for name, each in config.deployments.items()
+    }
+    routes = {
+        name: each.model_copy(update={"contract": beside_if_path(each.contract)})
+        if each.contract and each.contract not in config.contracts
+        else each
+        for name, each in config.routes.items()
+    }
+    ledger = _expanded(config.ledger)
+    if "://" not in ledger or ledger.startswith("sqlite:///"):
+        ledger = "sqlite:///" + beside(ledger.removeprefix("sqlite:///"))
+    return config.model_copy(
+        update={
+            "deployments": deployments,
+            "routes": routes,
+            "contracts": {name: beside_if_path(each) for name, each in config.contracts.items()},
+            "ledger": ledger,
+            "redis": config.redis and _expanded(config.redis),
+        }
+    )
+
+
+def _expanded(address: str) -> str:
+    """Fill in `${NAME}`, which keeps a database's password out of the file."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise ConfigError(f"The configuration uses {match[0]}, which is not set.")
+        return os.environ[match[1]]
+
+    return re.sub(r"\$\{(\w+)\}", value, address)

@@ -1,0 +1,85 @@
+"""What reported usage teaches about our counts."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cabida.core.count import Count, apportion
+
+SAMPLES = 100
+SMALL_PROMPT = 256
+"""Below this, an overshoot is taken for fixed framing; from here on, for a share of the text."""
+
+
+class Sample(Struct, frozen=True):
+    counted: int
+    bound: int
+    reported: int
+
+
+class Drift:
+    """Widens a deployment's bound until it covers what was recently reported."""
+
+    def __init__(self) -> None:
+        self._samples: deque[Sample] = deque(maxlen=SAMPLES)
+        self._offset = 0
+        self._share = 0.0
+        self._misses = 0
+
+    def add(self, sample: Sample) -> None:
+        self._samples.append(sample)
+        if not self._misses and not _missed(sample):
+            return
+        self._misses = sum(map(_missed, self._samples))
+        small = [s.reported - s.bound for s in self._samples if s.bound < SMALL_PROMPT]
+        self._offset = int(_high(small))
+        large = [s for s in self._samples if s.bound >= SMALL_PROMPT]
+        self._share = _high([(s.reported - s.bound - self._offset) / s.bound for s in large])
+
+    def widen(self, count: Count) -> Count:
+        if not self._misses:
+            return count
+        extra = self._offset + math.ceil(count.upper_bound * self._share)
+        note = f"Reported usage has differed from our count, so the bound is {extra} tokens wider."
+        return replace(
+            count,
+            exact=False,
+            upper_bound=count.upper_bound + extra,
+            warnings=(*count.warnings, note) if extra else count.warnings,
+        )
+
+
+def _missed(sample: Sample) -> bool:
+    claimed_exact = sample.counted == sample.bound
+    return sample.reported > sample.bound or (claimed_exact and sample.reported != sample.counted)
+
+
+def _high(values: list[float] | list[int]) -> float:
+    """The largest value, ignoring one in fifty so that a freak report soon stops counting."""
+    return max(0, sorted(values)[-1 - len(values) // 50]) if values else 0
+
+
+def falls_short(counted: int, reported: int) -> bool:
+    """Is the reported prompt so much smaller than ours that part of it may have been cut?"""
+    return counted - reported > max(64, 0.15 * counted)
+
+
+def anchor(count: Count, previous: Sample) -> Count:
+    """Start from the usage reported for the previous turn, and estimate only what is new."""
+    new, new_bound = count.total - previous.counted, count.upper_bound - previous.bound
+    if new < 0:
+        return count
+    if previous.counted >= 4 * SMALL_PROMPT:
+        new = round(new * previous.reported / previous.counted)
+    total = previous.reported + new
+    return replace(
+        count,
+        total=total,
+        upper_bound=previous.reported + max(new, new_bound),
+        method="anchored",
+        components=apportion(count.components, total),
+    )

@@ -1,0 +1,44 @@
+"""Recognise that one request extends another, from hashes alone."""
+
+from __future__ import annotations
+
+from msgspec import Struct, json, msgpack
+from xxhash import xxh3_64, xxh3_64_hexdigest
+
+from cabida.core.conversation import Conversation
+
+RECENT_PREFIXES = 12
+EARLIER_TURNS = 12
+
+_pack = msgpack.Encoder().encode
+_json = json.Encoder().encode
+
+
+class Lineage(Struct, frozen=True):
+    tip: str
+    """A hash of all the messages."""
+    ancestors: tuple[tuple[str, int], ...]
+    """The hash and length of prefixes that an earlier request may have been, longest first."""
+    frame: str
+    """A hash of what else shapes the prompt."""
+
+
+def trace(conversation: Conversation, owner: str) -> Lineage:
+    """`owner` keeps different callers' conversations apart, however alike they begin."""
+    messages = conversation.messages
+    recent = len(messages) - RECENT_PREFIXES
+    running = xxh3_64(_pack((owner, conversation.previous_response_id)))
+    prefixes = []
+    for length, message in enumerate(messages):
+        if length and (length >= recent or message.role == "assistant"):
+            prefixes.append((running.hexdigest(), length))
+        running.update(_pack((message.role, message.parts)))
+    # A schema may hold numbers that are too large for MessagePack.
+    frame = repr((conversation.tool_choice, conversation.reasoning_effort)).encode() + _json(
+        (conversation.tools, conversation.output_format)
+    )
+    return Lineage(
+        running.hexdigest(),
+        tuple(prefixes[: -RECENT_PREFIXES - EARLIER_TURNS - 1 : -1]),
+        xxh3_64_hexdigest(frame),
+    )

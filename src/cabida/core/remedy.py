@@ -1,0 +1,70 @@
+"""Point at what makes a request large, and say what to do about it."""
+
+from __future__ import annotations
+
+from cabida.core.conversation import Conversation, Request, ToolCall, ToolResult
+from cabida.core.count import Count
+from cabida.core.verdict import Item
+
+NAME_LENGTH = 80
+
+
+def message_item(request: Request, index: int, tokens: int) -> Item:
+    message = request.conversation.messages[index]
+    listing = "input" if request.api == "responses" else "messages"
+    path = f"{listing}[{message.sources[0]}]" if message.sources else message.role
+    if message.role == "tool":
+        return Item(path, "tool result", result_name(request.conversation, index), tokens)
+    return Item(path, f"{message.role} message", None, tokens)
+
+
+def result_name(conversation: Conversation, index: int) -> str | None:
+    """Name the tool that produced the result in this message."""
+    message = conversation.messages[index]
+    result = message.parts[0]
+    for earlier in range(index - 1, -1, -1) if isinstance(result, ToolResult) else ():
+        for part in conversation.messages[earlier].parts:
+            if isinstance(part, ToolCall) and part.id == getattr(result, "call_id", None):
+                return part.name[:NAME_LENGTH]
+    return message.name and message.name[:NAME_LENGTH]
+
+
+def largest_item(request: Request, count: Count) -> Item | None:
+    message, tool = max(count.messages, default=0), max(count.tools, default=0)
+    if tool > message:
+        index = count.tools.index(tool)
+        name = request.conversation.tools[index].name[:NAME_LENGTH]
+        return Item(f"tools[{index}]", "tool", name, tool)
+    return message_item(request, count.messages.index(message), message) if message else None
+
+
+def remedy_for(
+    request: Request, count: Count, excess: int, reserved: int, output_room: int | None
+) -> str:
+    """`output_room` is a cap that would make the request fit, if there is one."""
+    if output_room and reserved > count.total:
+        return f"Lower max_tokens to {output_room}."
+    alternative = f", or lower max_tokens to {output_room}" if output_room else ""
+    return f"{_cut(request, count, excess)}{alternative}."
+
+
+def _cut(request: Request, count: Count, excess: int) -> str:
+    component = max(count.components, key=count.components.__getitem__)
+    if component == "tool_results":
+        messages = request.conversation.messages
+        results = [index for index, message in enumerate(messages) if message.role == "tool"]
+        index = max(results, key=count.messages.__getitem__, default=None)
+        if index is not None and count.messages[index] > excess:
+            item = message_item(request, index, count.messages[index])
+            named = f" of {item.name!r}" if item.name else ""
+            return f"Shorten the tool result{named} in {item.path} by {excess} tokens"
+    action = {
+        "template": "Compact the history into fewer messages",
+        "system": "Shorten the system prompt",
+        "tools": "Offer fewer tools, or shorten their descriptions,",
+        "history": "Compact the history",
+        "tool_results": "Compact the history, or shorten its tool results,",
+        "images": "Send fewer or smaller images",
+        "instruction": "Shorten or split the latest message",
+    }[component]
+    return f"{action} to save {excess} tokens"

@@ -1,0 +1,1 @@
+"""Repository tooling. None of it is in the wheel."""

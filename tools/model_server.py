@@ -1,0 +1,49 @@
+"""Serve a small real model with llama.cpp on loopback.
+
+    python -m tools.model_server chat|vision|HUB_NAME PORT [llama-server flags]
+
+The first run installs llama.cpp and converts the model; later runs reuse both.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from tools.programs import cached, program
+
+MODELS = {
+    "chat": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "vision": "HuggingFaceTB/SmolVLM-256M-Instruct",
+}
+
+
+def model_folder(kind: str) -> Path:
+    repo = MODELS.get(kind, kind)
+
+    def build(folder: Path) -> None:
+        from tools.gguf_conversion import convert
+
+        convert(repo, folder)
+
+    return cached(repo.split("/")[-1], build)
+
+
+def command(kind: str, port: int, *flags: str) -> list[str]:
+    folder = model_folder(kind)
+    projector = folder / "mmproj.gguf"
+    return [
+        str(program("llama-server")),
+        *("--model", str(folder / "model.gguf"), "--alias", MODELS.get(kind, kind)),
+        *("--host", "127.0.0.1", "--port", str(port), "--jinja"),
+        # This build has no half-precision instructions, so a 32-bit KV cache is much faster.
+        *("--cache-type-k", "f32", "--cache-type-v", "f32"),
+        *(("--mmproj", str(projector)) if projector.exists() else ()),
+        *flags,
+    ]
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3 or not sys.argv[2].isdigit():
+        sys.exit(__doc__)
+    arguments = command(sys.argv[1], int(sys.argv[2]), *sys.argv[3:])
+    os.execv(arguments[0], arguments)

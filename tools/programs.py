@@ -1,0 +1,53 @@
+"""Install servers from conda-forge into the user's cache, with no conda on the machine."""
+
+import asyncio
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cabida-dev"
+# On Apple silicon there is no separate CPU build.
+_CPU = "" if sys.platform == "darwin" and platform.machine() == "arm64" else " cpu*"
+PACKAGES = {
+    "llama-server": ("llama.cpp-9222", f"llama.cpp ==9222{_CPU}"),
+    "ollama": ("ollama-0.24.0", f"ollama ==0.24.0{_CPU}"),
+    "postgres": ("postgresql", "postgresql"),
+    "valkey-server": ("valkey", "valkey-server"),
+}
+
+
+def cached(name: str, build: Callable[[Path], None]) -> Path:
+    """Build a folder once, even when several processes ask for it or one was interrupted."""
+    folder = CACHE / name
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / f"{name}.lock"):
+        if not (folder / ".ready").exists():
+            print(f"Preparing {name} (first run only)", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build(folder)
+            (folder / ".ready").touch()
+    return folder
+
+
+def program(name: str) -> Path:
+    folder, spec = PACKAGES[name]
+    return cached(folder, lambda prefix: asyncio.run(_install(spec, prefix))) / "bin" / name
+
+
+async def _install(spec: str, prefix: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
+    await install(records, target_prefix=prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    # The installer's threads can crash the interpreter as it exits, so it gets its own process.
+    print(program(sys.argv[1]), flush=True)
+    os._exit(0)
