@@ -1,0 +1,125 @@
+"""Walks an output beside a contract's fields, and reports every broken rule."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cabida.contracts.blocks import substitute
+from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
+from cabida.contracts.rulebook import KINDS, Breach
+from cabida.contracts.terms import Field, FieldType, Rule, Terms
+from cabida.contracts.text import PATTERN_SECONDS
+
+TYPE_WORDS: dict[FieldType, str] = {
+    "string": "text",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "array": "a list",
+    "object": "an object",
+}
+TOO_SLOW = Breach(
+    f"The pattern took over {PATTERN_SECONDS} seconds on this text, so it could not be checked."
+)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def has_type(value: object, wanted: FieldType) -> bool:
+    match value:
+        case bool():
+            return wanted == "boolean"
+        case int():
+            return wanted in ("integer", "number")
+        case float() if math.isfinite(value):
+            return wanted == "number" or (wanted == "integer" and value.is_integer())
+        case str():
+            return wanted == "string" and not _SURROGATE.search(value)
+        case list() | tuple():
+            return wanted == "array"
+    return wanted == "object" and isinstance(value, Mapping)
+
+
+def breaches_of(rule: Rule, value: object) -> list[Breach]:
+    try:
+        return list(KINDS[rule.kind].check(rule, value))
+    except TimeoutError:
+        return [TOO_SLOW]
+
+
+def wrong_type(path: str, value: object, wanted: FieldType) -> Finding:
+    message = f"{quote(value)} is not {TYPE_WORDS[wanted]}."
+    return Finding(path=path, rule="type", limit=wanted, message=message)
+
+
+def missing(path: str, state: str = "missing") -> Finding:
+    return Finding(path=path, rule="required", limit=True, message=f"Required, but {state}.")
+
+
+def check_fields(
+    terms: Terms, output: Mapping[str, Any], *, structured: bool
+) -> tuple[dict[str, Any], list[Finding]]:
+    """The output with its blocks put in, and the findings. The caller's value is left alone."""
+    walk = _Walk(terms, structured)
+    return walk.members(terms.fields, output, WHOLE), walk.findings
+
+
+class _Walk:
+    def __init__(self, terms: Terms, structured: bool) -> None:
+        self.blocks = terms.blocks
+        self.structured = structured
+        """A schema settles whatever the fields leave unsaid."""
+        self.findings: list[Finding] = []
+        self.too_slow: list[Rule] = []
+
+    def members(
+        self, fields: Sequence[Field], given: Mapping[str, Any], path: str
+    ) -> dict[str, Any]:
+        filled = dict(given)
+        for field in fields:
+            value = self.value(field, given.get(field.name), child_path(path, field.name))
+            if field.name in given:
+                filled[field.name] = value
+        return filled
+
+    def value(self, field: Field, value: Any, path: str) -> Any:
+        required = not self.structured if field.required is None else field.required
+        blank = isinstance(value, str) and not value.strip()
+        if required and (value is None or blank):
+            self.findings.append(missing(path, "blank" if blank else "missing"))
+            return value
+        if value is None or (value == "" and field.required is False and field.type == "string"):
+            return value
+        wanted = field.type or (None if self.structured else "string")
+        if wanted and not has_type(value, wanted):
+            self.findings.append(wrong_type(path, value, wanted))
+            return value
+        if isinstance(value, str) and self.blocks:
+            value, findings = substitute(value, path, self.blocks)
+            self.findings += findings
+        for rule in field.rules:
+            self.apply(rule, value, path)
+        if field.items:
+            items = enumerate(value)
+            return [self.value(field.items, item, child_path(path, at)) for at, item in items]
+        return self.members(field.fields, value, path) if field.fields else value
+
+    def apply(self, rule: Rule, value: Any, path: str) -> None:
+        # A runaway pattern is paid for once, not for every item of a list.
+        if rule in self.too_slow:
+            return
+        for breach in breaches_of(rule, value):
+            if breach is TOO_SLOW:
+                self.too_slow.append(rule)
+            self.findings.append(
+                Finding(
+                    path=path if breach.index is None else child_path(path, breach.index),
+                    rule=rule.name,
+                    severity=rule.severity,
+                    limit=rule.limit,
+                    measure=breach.measure,
+                    message=breach.message,
+                )
+            )

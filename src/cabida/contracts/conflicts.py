@@ -1,0 +1,111 @@
+"""Finds rules that no output could meet together, so that no model is paid to try."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import permutations
+
+from cabida.contracts.checking import breaches_of
+from cabida.contracts.nodes import Flaw
+from cabida.contracts.outcome import quote
+from cabida.contracts.rulebook import KINDS, separator
+from cabida.contracts.terms import Block, Field, Rule, Terms
+from cabida.contracts.text import UNITS
+from cabida.core.errors import suggest
+
+# Any text measures no more in one of these units than in the next.
+_ASCENDING = ("words", "graphemes", "chars", "utf16", "bytes")
+# More text around a block can put these right, and no others.
+_MENDABLE = ("min_", "pattern", "allow_keyword_list")
+
+
+def refuse_conflicts(terms: Terms) -> None:
+    for field in terms.walk():
+        _refuse_crossed_limits(field)
+        _refuse_unusable_choices(field)
+        if field.items:
+            _refuse_overfull_list(field, field.items)
+    for block in terms.blocks:
+        _refuse_unusable_block(block, terms)
+
+
+def _cite(rule: Rule) -> str:
+    return f"{rule.name} {quote(rule.limit, 60)} (line {rule.line})"
+
+
+def _conflict(field: Field, *rules: Rule) -> Flaw:
+    cited = " and ".join(map(_cite, rules))
+    line = max(rule.line for rule in rules)
+    return Flaw(line, f"the rules for {field.path} contradict each other: nothing meets {cited}.")
+
+
+def _never_exceeds(small: str, large: str) -> bool:
+    if small.startswith("joined_") and large.startswith("joined_"):
+        small, large = small.removeprefix("joined_"), large.removeprefix("joined_")
+    ordered = small in _ASCENDING and large in _ASCENDING[_ASCENDING.index(small) :]
+    return ordered or small == large
+
+
+def _limits(field: Field, quantity: str, but: str) -> Iterator[Rule]:
+    for rule in field.rules:
+        scale = KINDS[rule.kind].scale
+        if scale and scale.quantity == quantity and scale.bound != but:
+            yield rule
+
+
+def _refuse_crossed_limits(field: Field) -> None:
+    scaled = [(rule, scale) for rule in field.rules if (scale := KINDS[rule.kind].scale)]
+    for (low, floor), (high, ceiling) in permutations(scaled, 2):
+        opposed = floor.bound != "max" and ceiling.bound != "min" and low.options == high.options
+        if opposed and _never_exceeds(floor.quantity, ceiling.quantity) and low.limit > high.limit:
+            raise _conflict(field, low, high)
+    demanded = {rule.limit: rule for rule in field.rules if rule.kind == "pattern"}
+    for rule in field.rules:
+        if rule.kind == "forbidden_pattern" and rule.limit in demanded:
+            raise _conflict(field, demanded[rule.limit], rule)
+
+
+def _refuse_unusable_choices(field: Field) -> None:
+    errors = [rule for rule in field.rules if rule.severity == "error"]
+    for choices, other in permutations(errors, 2):
+        for choice in choices.limit if choices.kind == "choices" else ():
+            if other.kind != "choices" and breaches_of(other, choice):
+                raise Flaw(
+                    choices.line,
+                    f"the rules for {field.path} contradict each other: "
+                    f"the choice {quote(choice)} breaks {_cite(other)}.",
+                )
+
+
+def _refuse_overfull_list(field: Field, items: Field) -> None:
+    unique = [rule for rule in field.rules if rule.kind == "allow_duplicates" and not rule.limit]
+    for fewest in _limits(field, "items", but="max"):
+        for rule in items.rules:
+            if unique and rule.kind == "choices" and len(set(rule.limit)) < fewest.limit:
+                raise _conflict(field, fewest, unique[0], rule)
+        for name in _ASCENDING[1:]:
+            floors = sorted(_limits(items, name, but="max"), key=lambda rule: rule.limit)[-1:]
+            each = max([1, *(rule.limit for rule in floors)])
+            for joined in _limits(field, f"joined_{name}", but="min"):
+                gap = UNITS[name].measure(separator(joined))
+                if fewest.limit * (each + gap) - gap > joined.limit:
+                    raise _conflict(field, fewest, *floors, joined)
+
+
+def _refuse_unusable_block(block: Block, terms: Terms) -> None:
+    hosts = {
+        field.path: field
+        for field in terms.walk()
+        if field.type in ("string", None) and "[]" not in field.path
+    }
+    if block.field not in hosts:
+        raise Flaw(
+            block.line,
+            f"{block.name} goes in {quote(block.field)}, which is not a text field of this "
+            f"contract.{suggest(block.field, hosts)}",
+        )
+    for rule in hosts[block.field].rules:
+        if rule.severity == "error" and not rule.kind.startswith(_MENDABLE):
+            for breach in breaches_of(rule, block.text):
+                problem = f"the text of {block.name} contradicts {_cite(rule)}: {breach.message}"
+                raise Flaw(block.line, problem)

@@ -1,0 +1,86 @@
+"""Generating under a contract: what to ask a model, and what to make of its reply."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import date
+
+from cabida.contracts.contract import Contract, stop_reason_in
+from cabida.contracts.extraction import Answer, read_answer
+from cabida.contracts.grammar import output_format
+from cabida.contracts.outcome import WHOLE, Cause, Finding, Outcome, quote
+from cabida.contracts.prompting import instructions, repair_prompt
+from cabida.contracts.terms import STOP_REASON
+from cabida.core.conversation import Json, Reasoning, ToolCall
+from cabida.core.reply import Reply
+
+__all__ = ["instructions", "judge", "output_format", "repair_prompt"]
+
+
+def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
+    """The verdict on a reply. An invalid outcome is worth a repair only if it has no `cause`."""
+    answer = read_answer(reply.text)
+    names = _field_names(contract)
+    output = answer.best(names)
+    if reason := _stop_reason(contract, answer, output):
+        return contract._stopped(today, reason)
+    if failure := _failure(reply, answer):
+        cause, message = failure
+        finding = Finding(path=WHOLE, rule=cause, message=message)
+        draft = None if output is None else contract.check(output, today).output
+        return replace(contract._outcome(today, draft, [finding]), cause=cause)
+    if output is None:
+        message = (
+            f"The answer is not valid JSON: {answer.problem}."
+            if answer.problem
+            else f"The answer holds no JSON object: {quote(answer.text.strip())}."
+        )
+        return contract._outcome(today, None, [Finding(path=WHOLE, rule="json", message=message)])
+
+    checked = contract.check(output, today)
+    findings = [*checked.errors, *checked.warnings]
+    if contract._terms.stop_rules and STOP_REASON not in output:
+        message = "Required, but missing: give null to go on, or the reason to stop."
+        findings.insert(0, Finding(path=STOP_REASON, rule="required", limit=True, message=message))
+    if contract._structure is None:
+        message = "The contract has no such field, so it was not checked."
+        findings += [
+            Finding(path=name, rule="unknown_field", severity="warning", message=message)
+            for name in checked.output
+            if name not in names
+        ]
+    return contract._outcome(today, checked.output, findings)
+
+
+def _field_names(contract: Contract) -> set[str]:
+    schema = contract._structure.schema if contract._structure else {}
+    return {*(field.name for field in contract._terms.fields), *schema.get("properties", ())}
+
+
+def _stop_reason(contract: Contract, answer: Answer, output: Json | None) -> str | None:
+    """Where the contract has stop rules, a stop anywhere in the answer counts."""
+    if not contract._honours_stops:
+        return None
+    if not contract._terms.stop_rules:
+        return stop_reason_in((output or {}).get(STOP_REASON))
+    given = (stop_reason_in(each.get(STOP_REASON)) for each in answer.objects)
+    return next(filter(None, given), None) or answer.written_stop()
+
+
+def _failure(reply: Reply, answer: Answer) -> tuple[Cause, str] | None:
+    written = answer.text.strip()
+    if reply.stop_reason == "refusal":
+        return "refused", f"The model refused to answer{f': {quote(written)}' if written else ''}."
+    if reply.stop_reason == "length":
+        spent = reply.usage.reasoning_tokens if reply.usage else 0
+        reasoned = spent or answer.reasoned or any(isinstance(p, Reasoning) for p in reply.parts)
+        if reasoned and not written:
+            return "reasoning_exhausted", (
+                f"The model spent its output cap on reasoning{f' ({spent} tokens)' if spent else ''}"
+                " and wrote no answer; raise the cap or lower the reasoning effort."
+            )
+        return "cut_off", "The answer was cut off at the output cap; raise the cap or ask for less."
+    if not written:
+        called = any(isinstance(part, ToolCall) for part in reply.parts)
+        return "empty", f"The model's answer was empty{': it called a tool instead' * called}."
+    return None

@@ -1,0 +1,87 @@
+"""The schema for a deployment's structured output.
+
+It holds structure only. A grammar meets a length limit or a pattern by cutting a word, which
+would pass the check and read badly; those rules go in the prompt and are checked afterwards.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from copy import deepcopy
+
+from cabida.contracts.contract import Contract
+from cabida.contracts.structure import subschemas
+from cabida.contracts.terms import STOP_REASON, Field
+from cabida.core.conversation import Json, OutputFormat
+
+_STRICT_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties", "items", "anyOf"),
+    *("enum", "const", "$ref", "$defs", "definitions", "description"),
+}
+_STRUCTURAL_KEYWORDS = _STRICT_KEYWORDS | {"oneOf", "allOf", "prefixItems", "patternProperties"}
+
+
+def output_format(contract: Contract) -> OutputFormat:
+    structure = contract._structure
+    schema = _bare(structure.schema) if structure else _object(contract._terms.fields)
+    if contract._terms.stop_rules:
+        fields = schema.get("properties", {})
+        schema["properties"] = {
+            STOP_REASON: {"type": ["string", "null"]},
+            **{name: _nullable(each) for name, each in fields.items() if name != STOP_REASON},
+        }
+        schema["required"] = list(dict.fromkeys([STOP_REASON, *schema.get("required", ())]))
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", contract.name)[:64] or "output"
+    strict = "anyOf" not in schema and all(map(_is_strict, subschemas(schema)))
+    return OutputFormat(schema=schema, name=name, strict=strict)
+
+
+def _object(fields: Sequence[Field]) -> Json:
+    return {
+        "type": "object",
+        "properties": {field.name: _field(field) for field in fields},
+        "required": [field.name for field in fields],
+        "additionalProperties": False,
+    }
+
+
+def _field(field: Field) -> Json:
+    schema = _object(field.fields) if field.fields else {"type": field.type or "string"}
+    if field.items:
+        schema["items"] = _field(field.items)
+    for rule in field.rules:
+        if rule.kind == "choices" and rule.severity == "error":
+            schema["enum"] = list(rule.limit)
+    return _nullable(schema) if field.required is False else schema
+
+
+def _nullable(schema: Json) -> Json:
+    null = {"type": "null"}
+    if isinstance(schema, dict) and null in schema.get("anyOf", ()):
+        return schema
+    return {"anyOf": [schema, null]}
+
+
+def _bare(schema: Json) -> Json:
+    bare = {"type": "object", **deepcopy(schema)}
+    combined = any("allOf" in each for each in subschemas(bare))
+    for each in subschemas(bare):
+        for keyword in each.keys() - ({"$ref"} if "$ref" in each else _STRUCTURAL_KEYWORDS):
+            if keyword not in ("$defs", "definitions"):
+                del each[keyword]
+        # Closing the parts of a combined schema would make each refuse the others' keys.
+        if "properties" in each and not combined and not each.keys() & {"anyOf", "oneOf"}:
+            each.setdefault("additionalProperties", False)
+    return bare
+
+
+def _is_strict(schema: Json) -> bool:
+    """Whether OpenAI's strict mode takes it: all typed, every object closed, no optional key."""
+    if schema.keys() - _STRICT_KEYWORDS or not schema.keys() & {"type", "anyOf", "$ref"}:
+        return False
+    types = schema.get("type", ())
+    if "object" in types:
+        complete = set(schema.get("required", ())) == set(schema.get("properties", ()))
+        return complete and schema.get("additionalProperties") is False
+    return "array" not in types or isinstance(schema.get("items"), dict)

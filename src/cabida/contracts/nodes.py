@@ -1,0 +1,197 @@
+"""Typed values from YAML nodes. Nodes keep their place, so every complaint has a line."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection
+from datetime import date
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+
+from cabida.contracts.outcome import quote
+from cabida.core.errors import suggest
+
+MAX_DEPTH = 40
+MAX_VALUES = 20_000
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]\d\d?:\d\d.*)?")
+
+
+class Flaw(Exception):
+    """Something wrong on one line of a contract."""
+
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+        self.problem = problem
+
+
+def line_of(node: Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def flaw(node: Node, problem: str) -> Flaw:
+    return Flaw(line_of(node), problem)
+
+
+def compose(yaml: str) -> Node:
+    try:
+        root: Node | None = YAML(typ="safe", pure=True).compose(yaml)
+    except MarkedYAMLError as error:
+        raise _syntax_flaw(error) from None
+    except ReaderError as error:
+        line = yaml.count("\n", 0, error.position) + 1
+        raise Flaw(line, "this is not valid YAML: it holds a control character.") from None
+    except RecursionError:
+        raise Flaw(1, f"the YAML is nested more than {MAX_DEPTH} deep.") from None
+    if root is None:
+        raise Flaw(1, "the contract is empty.")
+    _refuse_oversized(root)
+    return root
+
+
+def _syntax_flaw(error: MarkedYAMLError) -> Flaw:
+    problem = str(error.problem)
+    if "'\\t'" in problem:
+        problem = "indent with spaces, not tabs"
+    elif "cannot start any token" in problem:
+        problem += "; put the value in straight quotes"
+    line = error.problem_mark.line + 1
+    # An unclosed quote or bracket is only noticed later; the line to mend is where it opened.
+    if re.search("flow|quoted|simple key", error.context or "") and error.context_mark:
+        line = error.context_mark.line + 1
+    return Flaw(line, f"this is not valid YAML: {problem}.")
+
+
+def _refuse_oversized(root: Node) -> None:
+    """Aliases let a few lines stand for millions of values, or for a loop."""
+    pending = [(root, 0)]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise flaw(node, f"the YAML is nested more than {MAX_DEPTH} deep.")
+        if isinstance(node, MappingNode):
+            pending += [(value, depth + 1) for _, value in node.value]
+        elif isinstance(node, SequenceNode):
+            pending += [(value, depth + 1) for value in node.value]
+    raise flaw(root, f"the contract holds more than {MAX_VALUES} values.")
+
+
+def _has_tag(node: Node, *tags: str) -> bool:
+    return str(node.tag).rpartition(":")[2] in tags
+
+
+def is_null(node: Node) -> bool:
+    return _has_tag(node, "null")
+
+
+def expected(node: Node, wanted: str) -> Flaw:
+    if isinstance(node, ScalarNode):
+        found = "nothing" if is_null(node) else quote(node.value, 60)
+    else:
+        found = "a list" if isinstance(node, SequenceNode) else "names and values"
+    return flaw(node, f"expected {wanted}, but found {found}.")
+
+
+def entries(node: Node) -> dict[str, tuple[Node, Node]]:
+    """A mapping's key and value nodes, by name."""
+    if is_null(node):
+        return {}
+    if not isinstance(node, MappingNode):
+        raise expected(node, "`name: value` lines (with a space after each colon)")
+    merged: dict[str, tuple[Node, Node]] = {}
+    own: dict[str, tuple[Node, Node]] = {}
+    for key, value in node.value:
+        if _has_tag(key, "merge"):
+            for base in one_or_many(value):
+                merged = entries(base) | merged
+        elif (name := text(key)) in own:
+            raise flaw(key, f"{name!r} is already given on line {line_of(own[name][0])}.")
+        else:
+            own[name] = (key, value)
+    return merged | own
+
+
+def settings(node: Node, known: Collection[str]) -> dict[str, Node]:
+    """A mapping's value nodes, where only the known names may appear."""
+    given = entries(node)
+    for name, (key, _) in given.items():
+        if name not in known:
+            hint = suggest(name, known) or f" The keys here are {', '.join(known)}."
+            raise flaw(key, f"unknown key {quote(name)}.{hint}")
+    return {name: value for name, (_, value) in given.items()}
+
+
+def one_or_many(node: Node) -> list[Node]:
+    return list(node.value) if isinstance(node, SequenceNode) else [node]
+
+
+def text(node: Node) -> str:
+    if not isinstance(node, ScalarNode) or not node.value.strip("\n"):
+        raise expected(node, "text (in quotes, if it holds punctuation)")
+    if re.search("[\ud800-\udfff]", node.value):
+        raise flaw(node, "write the character itself, not a surrogate escape.")
+    return str(node.value)
+
+
+def texts(node: Node) -> tuple[str, ...]:
+    return tuple(text(item) for item in one_or_many(node))
+
+
+def word(node: Node, known: Collection[str]) -> str:
+    given = text(node).strip().lower()
+    if given not in known:
+        raise expected(node, f"one of {', '.join(known)}")
+    return given
+
+
+def whole_number(node: Node) -> int:
+    if not isinstance(node, ScalarNode) or not re.fullmatch(r"\d[\d_]{0,14}", node.value.strip()):
+        raise expected(node, "a whole number, zero or more, in plain digits")
+    return int(node.value.replace("_", ""))
+
+
+def number(node: Node) -> int | float:
+    try:
+        value = float(text(node))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise expected(node, "a number")
+    return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else value
+
+
+def flag(node: Node) -> bool:
+    if not isinstance(node, ScalarNode) or node.value.strip().lower() not in _FLAGS:
+        raise expected(node, "true or false")
+    return _FLAGS[node.value.strip().lower()]
+
+
+def day(node: Node) -> date:
+    found = _DATE.fullmatch(text(node).strip())
+    try:
+        if found:
+            return date(*map(int, found.groups()))
+    except ValueError:
+        pass
+    raise expected(node, "a date written year first, such as 2026-07-11")
+
+
+def plain(node: Node) -> Any:
+    """The node as JSON data."""
+    if isinstance(node, MappingNode):
+        return {name: plain(value) for name, (_, value) in entries(node).items()}
+    if isinstance(node, SequenceNode):
+        return [plain(item) for item in node.value]
+    if _has_tag(node, "int", "float"):
+        return number(node)
+    if _has_tag(node, "bool"):
+        return flag(node)
+    return None if is_null(node) else node.value

@@ -1,0 +1,121 @@
+"""What a check found. One finding serves the retry prompt, the red mark and the ledger."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from cabida.core.conversation import Json
+
+Severity: TypeAlias = Literal["error", "warning"]
+Status: TypeAlias = Literal["valid", "invalid", "stopped"]
+Cause: TypeAlias = Literal["cut_off", "reasoning_exhausted", "empty", "refused"]
+
+WHOLE = "$"
+"""The path of a finding about the whole output."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One broken rule. An error makes the output unusable; a warning is only shown."""
+
+    path: str
+    """`title`, `tags[4]`, `size.width`, or `$` for the whole output."""
+    rule: str
+    message: str
+    severity: Severity = "error"
+    limit: Any = None
+    measure: int | float | None = None
+
+    @property
+    def field(self) -> str:
+        """The top-level field that the path lies in."""
+        return self.path.partition(".")[0].partition("[")[0]
+
+    def to_json(self) -> Json:
+        return {
+            "path": self.path,
+            "rule": self.rule,
+            "severity": self.severity,
+            "limit": list(self.limit) if isinstance(self.limit, tuple) else self.limit,
+            "measure": self.measure,
+            "message": self.message,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """An output and the verdict on it. An invalid draft is kept as written, never mended."""
+
+    status: Status
+    output: Any = None
+    """With literal blocks substituted. None when stopped, or when no JSON could be read."""
+    errors: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+    stale: bool = False
+    stop_reason: str | None = None
+    cause: Cause | None = None
+    """Why there was no whole answer to check. The same request would fail in the same way."""
+    attempts: int = 0
+    first_errors: tuple[Finding, ...] = ()
+    """What the first attempt got wrong, where there was a second."""
+    contract: str = ""
+    version: str = ""
+    rules_file: str | None = None
+
+    @property
+    def message(self) -> str:
+        """The verdict, for a person."""
+        verdict = self._verdict()
+        if self.stale:
+            return f"{verdict} The rules are stale: re-verify them (`cabida rules status`)."
+        return verdict
+
+    def _verdict(self) -> str:
+        if self.status == "stopped":
+            return f"Stopped, so no text is returned: {self.stop_reason}"
+        if self.status == "valid":
+            warned = f", with {counted(len(self.warnings), 'warning')}" if self.warnings else ""
+            return f"The output meets the {self.contract} contract{warned}."
+        if self.cause and self.errors:
+            return self.errors[0].message
+        fields = [name for name in dict.fromkeys(e.field for e in self.errors) if name != WHOLE]
+        errors = counted(len(self.errors), "error") + (f" in {', '.join(fields)}" if fields else "")
+        if self.attempts < 2:
+            return f"The output breaks the {self.contract} contract: {errors}."
+        return (
+            f"The output still has {errors} after {self.attempts} attempts; correct it by hand, "
+            f"or review the rules in {self.rules_file or f'the {self.contract} contract'}."
+        )
+
+    def to_json(self) -> Json:
+        return {
+            "status": self.status,
+            "stale": self.stale,
+            "attempts": self.attempts,
+            "output": self.output,
+            "errors": [finding.to_json() for finding in self.errors],
+            "warnings": [finding.to_json() for finding in self.warnings],
+            "stop_reason": self.stop_reason,
+            "cause": self.cause,
+            "first_errors": [finding.to_json() for finding in self.first_errors],
+            "contract": self.contract,
+            "version": self.version,
+            "message": self.message,
+        }
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def child_path(path: str, key: str | int) -> str:
+    if isinstance(key, int):
+        return f"{path}[{key}]"
+    return key if path == WHOLE else f"{path}.{key}"
+
+
+def quote(value: object, width: int = 160) -> str:
+    """Show a value on one line, with control characters spelled out and a long middle elided."""
+    shown = repr(value)
+    return shown if len(shown) <= width else f"{shown[: width - 30]}…{shown[-29:]}"

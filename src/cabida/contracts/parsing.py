@@ -1,0 +1,331 @@
+"""A contract's text to its terms. Format 1 is described in docs/contracts.md."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import TypeVar, cast
+
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+
+from cabida.contracts import document, nodes
+from cabida.contracts.nodes import Flaw, flaw
+from cabida.contracts.outcome import Severity, quote
+from cabida.contracts.rulebook import KINDS
+from cabida.contracts.terms import (
+    DEFAULT_STALE_AFTER_DAYS,
+    STOP_REASON,
+    Address,
+    Block,
+    Field,
+    FieldType,
+    Rule,
+    Source,
+    Terms,
+)
+from cabida.core.errors import suggest
+
+T = TypeVar("T")
+
+FORMAT = 1
+# In the short form every other top-level key is a field, so this list can never grow.
+# A new key may only be allowed beside `fields:`.
+TOP_KEYS = (
+    "contract_format",
+    "verified_date",
+    "stale_after_days",
+    "instructions",
+    "sources",
+    "stop_rules",
+    "blocks",
+    "schema",
+    "fields",
+)
+_FIELD_KEYS = ("type", "required", "description", "items", "fields")
+_RULE_KEYS = (
+    "limit",
+    "severity",
+    "source",
+    "grade",
+    "verified_date",
+    "unverified",
+    "house_rule",
+    "note",
+)
+_TYPES = ("string", "integer", "number", "boolean", "array", "object")
+_TYPE_ALIASES = {"text": "string", "list": "array"}
+_PYTHON_TYPES: dict[type, FieldType] = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+}
+_UNVERIFIED = "unverified"
+
+
+def parse_terms(text: str) -> Terms:
+    parts = document.split(text)
+    root = nodes.compose(parts.yaml)
+    given = nodes.entries(root)
+    if "contract_format" in given:
+        _require_known_format(given["contract_format"][1])
+    if "fields" in given:
+        top = nodes.settings(root, TOP_KEYS)
+        declared, address = nodes.entries(top["fields"]), cast(Address, ("fields",))
+    else:
+        top = {name: value for name, (_, value) in given.items() if name in TOP_KEYS}
+        declared, address = {n: pair for n, pair in given.items() if n not in TOP_KEYS}, ()
+        _refuse_stray_settings(declared)
+    if not declared and "schema" not in top:
+        raise flaw(root, "the contract has no fields and no schema.")
+    if STOP_REASON in declared:
+        raise flaw(declared[STOP_REASON][0], f"{STOP_REASON} is not a field; use stop_rules.")
+
+    prose, linked = document.read_prose(parts.prose)
+    sources = _optional(top, "sources", _sources) or {}
+    verified = _optional(top, "verified_date", _date_or_unverified)
+    reader = _FieldReader(sources, verified, unverified=verified is None and "verified_date" in top)
+    fields = reader.fields(declared, "", address)
+    located = {source.location for source in sources.values()}
+    days = _optional(top, "stale_after_days", nodes.whole_number)
+    return Terms(
+        fields=fields,
+        schema=_optional(top, "schema", nodes.plain),
+        instructions="\n\n".join(
+            part.strip() for part in (_optional(top, "instructions", nodes.text), prose) if part
+        ),
+        stop_rules=_optional(top, "stop_rules", nodes.texts) or (),
+        blocks=_optional(top, "blocks", _blocks) or (),
+        sources=(*sources.values(), *(link for link in linked if link.location not in located)),
+        verified_date=verified,
+        stale_after_days=DEFAULT_STALE_AFTER_DAYS if days is None else days,
+    )
+
+
+def _optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) -> T | None:
+    if key not in given:
+        return None
+    try:
+        return read(given[key])
+    except Flaw as problem:
+        raise Flaw(problem.line, f"{key}: {problem.problem}") from None
+
+
+def _require_known_format(node: Node) -> None:
+    if nodes.whole_number(node) != FORMAT:
+        raise flaw(node, f"this release reads contract_format {FORMAT}; upgrade cabida.")
+
+
+def _refuse_stray_settings(declared: Mapping[str, tuple[Node, Node]]) -> None:
+    for name, (key, value) in declared.items():
+        if not isinstance(value, MappingNode) and not nodes.is_null(value):
+            if name.partition("_per_")[0] in KINDS:
+                raise flaw(key, f"the rule {name} must be indented under its field.")
+            hint = suggest(name, TOP_KEYS) or " A field has its rules indented beneath it."
+            raise flaw(key, f"{quote(name)} is neither a setting nor a field.{hint}")
+
+
+def _date_or_unverified(node: Node) -> date | None:
+    return None if nodes.text(node).strip().lower() == _UNVERIFIED else nodes.day(node)
+
+
+def _grade(node: Node) -> str:
+    return nodes.word(node, ("a", "b", "c", "u")).upper()
+
+
+def _sources(node: Node) -> dict[str, Source]:
+    if not isinstance(node, MappingNode):
+        return {place: document.source_at(place) for place in nodes.texts(node)}
+    return {name: _source(name, value) for name, (_, value) in nodes.entries(node).items()}
+
+
+def _source(name: str, node: Node) -> Source:
+    if isinstance(node, ScalarNode):
+        return document.source_at(nodes.text(node), name)
+    given = nodes.settings(node, ("url", "path", "search", "grade", "note"))
+    if len(given.keys() & {"url", "path", "search"}) > 1:
+        raise flaw(node, f"give {name} only one of url, path and search.")
+    url = _optional(given, "url", nodes.text)
+    if url and not document.is_url(url):
+        raise nodes.expected(given["url"], "an address that begins with https:// or http://")
+    return Source(
+        name=name,
+        url=url,
+        path=_optional(given, "path", nodes.text),
+        search=_optional(given, "search", nodes.text),
+        grade=_optional(given, "grade", _grade),
+        note=_optional(given, "note", nodes.text),
+    )
+
+
+def _blocks(node: Node) -> tuple[Block, ...]:
+    blocks = []
+    for name, (key, value) in nodes.entries(node).items():
+        if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,59}", name):
+            raise nodes.expected(key, "a name in capitals, such as PRACTICAL_BLOCK")
+        given = nodes.settings(value, ("field", "text", "placeholder_mark"))
+        if not given.keys() >= {"field", "text"}:
+            raise flaw(key, f"{name} needs its `text` and the `field` that it goes in.")
+        blocks.append(
+            Block(
+                name=name,
+                field=nodes.text(given["field"]),
+                text=nodes.text(given["text"]),
+                placeholder_mark=_optional(given, "placeholder_mark", nodes.text),
+                line=nodes.line_of(key),
+            )
+        )
+    return tuple(blocks)
+
+
+def _implied_type(rule: Rule) -> FieldType | None:
+    if rule.kind != "choices":
+        return KINDS[rule.kind].applies_to
+    types = {_PYTHON_TYPES[type(choice)] for choice in rule.limit}
+    if types <= {"integer", "number"}:
+        return "number"
+    if len(types) > 1:
+        raise Flaw(rule.line, "choices mixes types; put every choice in quotes, or none.")
+    return types.pop()
+
+
+def _settle_type(field: Field) -> Field:
+    """Infer the type from the rules, which must all be about the same kind of value."""
+    settled = field.type
+    for rule in field.rules:
+        implied = _implied_type(rule)
+        settled = settled or implied
+        if implied != settled and (implied, settled) != ("number", "integer"):
+            hint = f" For each item, write {rule.name}_per_item." if settled == "array" else ""
+            raise Flaw(
+                rule.line,
+                f"{rule.name} is a rule for the type {implied}, "
+                f"but {field.path} has the type {settled}.{hint}",
+            )
+    if settled == "array" and field.items is None:
+        field = replace(field, items=Field(name=field.name, path=f"{field.path}[]"))
+    return replace(field, type=settled)
+
+
+@dataclass(frozen=True)
+class _FieldReader:
+    sources: dict[str, Source]
+    """Those declared. A rule that cites an address adds it."""
+    verified_date: date | None
+    unverified: bool
+
+    def fields(
+        self, declared: Mapping[str, tuple[Node, Node]], prefix: str, address: Address
+    ) -> tuple[Field, ...]:
+        return tuple(
+            self.field(name, prefix + name, node, (*address, name), nodes.line_of(key))
+            for name, (key, node) in declared.items()
+        )
+
+    def field(self, name: str, path: str, node: Node, address: Address, line: int) -> Field:
+        given = nodes.entries(node)
+        own = {key: value for key, (_, value) in given.items() if key in _FIELD_KEYS}
+        rules: list[Rule] = []
+        item_rules: list[Rule] = []
+        for written, (key, value) in given.items():
+            if written not in _FIELD_KEYS:
+                kind = _kind_of(written, name, key)
+                target, where = (rules, path) if kind == written else (item_rules, f"{path}[]")
+                start = Rule(path=where, name=written, kind=kind, limit=None)
+                target += self.rules(start, key, value, (*address, written))
+
+        items = None
+        if "items" in own or item_rules:
+            items = Field(name=name, path=f"{path}[]", line=line)
+            if "items" in own:
+                items = self.field(name, items.path, own["items"], (*address, "items"), line)
+            items = _settle_type(replace(items, rules=(*item_rules, *items.rules)))
+        children = _optional(own, "fields", nodes.entries) or {}
+        stated = _optional(own, "type", lambda n: nodes.word(n, (*_TYPES, *_TYPE_ALIASES)))
+        types = {
+            stated and _TYPE_ALIASES.get(stated, stated),
+            "array" if items else None,
+            "object" if children else None,
+        } - {None}
+        if len(types) > 1:
+            raise Flaw(line, f"{path} cannot be both {' and '.join(sorted(map(str, types)))}.")
+        return _settle_type(
+            Field(
+                name=name,
+                path=path,
+                type=cast(FieldType | None, next(iter(types), None)),
+                required=_optional(own, "required", nodes.flag),
+                description=_optional(own, "description", nodes.text),
+                rules=tuple(rules),
+                items=items,
+                fields=self.fields(children, f"{path}.", (*address, "fields")),
+                line=line,
+            )
+        )
+
+    def rules(self, start: Rule, key: Node, node: Node, address: Address) -> Iterator[Rule]:
+        """One rule, or a list of long forms: a hard limit and a softer one, say."""
+        forms = nodes.one_or_many(node)
+        try:
+            if forms != [node] and any(isinstance(form, MappingNode) for form in forms):
+                for index, form in enumerate(forms):
+                    yield self.rule(start, form, (*address, index), nodes.line_of(form))
+            else:
+                yield self.rule(start, node, address, nodes.line_of(key))
+        except Flaw as problem:
+            # An empty value is placed at whatever follows it.
+            line = nodes.line_of(key) if nodes.is_null(node) else problem.line
+            raise Flaw(line, f"{start.name}: {problem.problem}") from None
+
+    def rule(self, start: Rule, node: Node, address: Address, line: int) -> Rule:
+        kind = KINDS[start.kind]
+        given = {"limit": node}
+        if isinstance(node, MappingNode):
+            given = nodes.settings(node, (*_RULE_KEYS, *kind.options))
+        for needed in ("limit", "pattern") if "pattern" in kind.options else ("limit",):
+            if needed not in given:
+                raise Flaw(line, f"its `{needed}` is missing.")
+        source = _optional(given, "source", self.source)
+        house_rule = bool(_optional(given, "house_rule", nodes.flag))
+        verified = _optional(given, "verified_date", _date_or_unverified)
+        undated = verified is None and ("verified_date" in given or self.unverified)
+        unverified = bool(_optional(given, "unverified", nodes.flag)) or undated
+        severity = _optional(given, "severity", lambda n: nodes.word(n, ("error", "warning")))
+        return replace(
+            start,
+            limit=kind.read(given["limit"]),
+            options={
+                name: read(given[name]) for name, read in kind.options.items() if name in given
+            },
+            severity=cast(Severity, severity or "error"),
+            source=source,
+            grade=_optional(given, "grade", _grade) or (source.grade if source else None),
+            verified_date=verified or (None if house_rule or unverified else self.verified_date),
+            unverified=unverified,
+            house_rule=house_rule,
+            note=_optional(given, "note", nodes.text),
+            line=line,
+            address=address,
+        )
+
+    def source(self, node: Node) -> Source:
+        name = nodes.text(node)
+        if name not in self.sources and not document.is_url(name):
+            hint = suggest(name, self.sources)
+            raise flaw(node, f"{quote(name)} is neither listed under sources nor an address.{hint}")
+        return self.sources.setdefault(name, document.source_at(name))
+
+
+def _kind_of(written: str, field_name: str, key: Node) -> str:
+    """`max_chars_per_tag` is `max_chars` for each item, which may go by its list's singular."""
+    nouns = ("item", "tag", field_name.removesuffix("s"))
+    kind, per, noun = written.partition("_per_")
+    if kind in KINDS and (not per or noun in nouns):
+        return kind
+    known = [f"{name}_per_{n}" for name in KINDS for n in nouns] if per else [*KINDS, *_FIELD_KEYS]
+    hint = suggest(written, known)
+    if written in _RULE_KEYS:
+        hint = f" It belongs inside a rule, as in `max_chars: {{limit: 80, {written}: ...}}`."
+    raise flaw(key, f"unknown rule {quote(written)} for {field_name}.{hint}")

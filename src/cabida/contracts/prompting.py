@@ -1,0 +1,87 @@
+"""What a model is told: the same rules that its answer will be checked against."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cabida.contracts.checking import TYPE_WORDS
+from cabida.contracts.contract import Contract
+from cabida.contracts.outcome import WHOLE, Outcome
+from cabida.contracts.rulebook import KINDS
+from cabida.contracts.terms import STOP_REASON, Block, Field, Rule, Terms
+from cabida.contracts.text import UNITS
+
+_MOST_FAILURES_QUOTED = 40
+
+
+def instructions(contract: Contract) -> str:
+    """The system prompt. It is terse, because small models have small windows."""
+    terms, structure = contract._terms, contract._structure
+    lines = [terms.instructions, ""] if terms.instructions else []
+    if terms.stop_rules:
+        lines += [
+            "Before anything else, decide whether to stop. Stop if:",
+            *(f"- {rule}" for rule in terms.stop_rules),
+            f"To stop, give the reason in {STOP_REASON} and set every other key to null.",
+            "",
+        ]
+    lines.append("Answer with one JSON object and nothing else.")
+    if structure:
+        schema = json.dumps(structure.schema, ensure_ascii=False, separators=(",", ":"))
+        lines.append(f"It follows this JSON Schema: {schema}")
+    if terms.fields or terms.stop_rules:
+        lines.append("Further rules for its keys:" if structure else "Its keys, in order:")
+    if terms.stop_rules:
+        lines.append(f"- {STOP_REASON}: always the first key; null unless you stop.")
+    for field in terms.fields:
+        lines += _field_lines(field, terms, structured=structure is not None)
+    return "\n".join(lines)
+
+
+def _field_lines(field: Field, terms: Terms, *, structured: bool, depth: int = 0) -> Iterator[str]:
+    blocks = [block for block in terms.blocks if block.field == field.path]
+    shape = "" if structured else TYPE_WORDS[field.type or "string"]
+    sentences = [
+        shape + (", or null" if shape and field.required is False else ""),
+        *([field.description.strip()] if field.description else []),
+        *_demands(field, blocks),
+        *(f"Write {block.marker} exactly once; it is replaced with fixed text" for block in blocks),
+    ]
+    label = "each item" if field.path.endswith("[]") else field.name
+    said = " ".join(s if s.endswith((".", "?", "!")) else f"{s}." for s in sentences if s)
+    yield f"{'  ' * depth}- {label}: {said}"
+    for child in (field.items,) if field.items else field.fields:
+        yield from _field_lines(child, terms, structured=structured, depth=depth + 1)
+
+
+def _demands(field: Field, blocks: list[Block]) -> Iterator[str]:
+    for severity, lead in (("error", "Must be"), ("warning", "Preferably")):
+        rules = [_less_blocks(rule, blocks) for rule in field.rules if rule.severity == severity]
+        if said := [phrase for rule in rules if (phrase := KINDS[rule.kind].say(rule))]:
+            yield f"{lead}: {'; '.join(dict.fromkeys(said))}"
+
+
+def _less_blocks(rule: Rule, blocks: list[Block]) -> Rule:
+    """Lengths apply after substitution, so the model is told the room that is left to it."""
+    scale = KINDS[rule.kind].scale
+    if not scale or scale.quantity not in UNITS:
+        return rule
+    taken = sum(scale.measure(rule, block.text) for block in blocks)
+    return replace(rule, limit=max(0, rule.limit - taken))
+
+
+def repair_prompt(outcome: Outcome) -> str:
+    """The exact failures of an answer. Warnings are never worth a second request."""
+    quoted = outcome.errors[:_MOST_FAILURES_QUOTED]
+    lines = [f"- {'' if e.path == WHOLE else f'{e.path}: '}{e.message}" for e in quoted]
+    if more := len(outcome.errors) - len(quoted):
+        lines.append(f"- and {more} more.")
+    return "\n".join(
+        [
+            "Your answer broke these rules:",
+            *lines,
+            "Correct them, keep the rest, and answer again with the whole JSON object only.",
+        ]
+    )

@@ -1,0 +1,333 @@
+"""Every kind of rule: how its limit is read, how it is checked, and how it is put to a model."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import regex
+from ruamel.yaml.nodes import Node, SequenceNode
+
+from cabida.contracts import nodes, text
+from cabida.contracts.outcome import counted, quote
+from cabida.contracts.terms import FieldType, Rule
+
+Bound: TypeAlias = Literal["min", "max", "exact"]
+
+_BOUND_WORDS = {"min": "at least", "max": "at most", "exact": "exactly"}
+_MOST_NAMED = 12
+_CATEGORY = regex.compile(r"L[ultmo]?|M[nce]?|N[dlo]?|P[cdseifo]?|S[mcko]?|Z[slp]?|C[cfson]?")
+_CATEGORY_WORDS = {
+    "L": "letters",
+    "Lu": "capital letters",
+    "Ll": "small letters",
+    "M": "accents",
+    "N": "numerals",
+    "Nd": "digits",
+    "P": "punctuation",
+    "S": "symbols",
+    "Sm": "maths symbols",
+    "Sc": "currency signs",
+    "Z": "spaces",
+    "Zs": "spaces",
+}
+
+
+class Breach(NamedTuple):
+    message: str
+    measure: int | float | None = None
+    index: int | None = None
+    """The item at fault, where a rule on a list can tell."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A number that is read off a value and held against a limit."""
+
+    quantity: str
+    bound: Bound
+    noun: str
+    measure: Callable[[Rule, Any], int | float]
+
+    def allows(self, limit: float, measure: float) -> bool:
+        if self.bound == "exact":
+            return measure == limit
+        return measure >= limit if self.bound == "min" else measure <= limit
+
+    def say(self, rule: Rule) -> str:
+        amount = counted(rule.limit, self.noun) if self.noun else rule.limit
+        return f"{_BOUND_WORDS[self.bound]} {amount}"
+
+
+@dataclass(frozen=True)
+class Kind:
+    applies_to: FieldType | None
+    """None for any single value."""
+    read: Callable[[Node], Any]
+    check: Callable[[Rule, Any], Iterable[Breach]]
+    say: Callable[[Rule], str]
+    scale: Scale | None = None
+    options: Mapping[str, Callable[[Node], Any]] = field(default_factory=dict)
+
+
+def _listed(shown: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(shown))
+    more = len(distinct) - _MOST_NAMED
+    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _as_json(values: Iterable[Any]) -> str:
+    return ", ".join(json.dumps(value, ensure_ascii=False) for value in values)
+
+
+def _read_characters(node: Node) -> tuple[str, ...]:
+    if not isinstance(node, SequenceNode):
+        return tuple(nodes.text(node))
+    characters = tuple(item.value for item in node.value)
+    for item, character in zip(node.value, characters, strict=True):
+        if not isinstance(character, str) or text.UNITS["graphemes"].measure(character) != 1:
+            raise nodes.expected(item, "one character in straight quotes")
+    return characters
+
+
+def _read_categories(node: Node) -> tuple[str, ...]:
+    for item in nodes.one_or_many(node):
+        entry = item.value
+        if not isinstance(entry, str) or (len(entry) != 1 and not _CATEGORY.fullmatch(entry)):
+            raise nodes.expected(item, "a Unicode category such as L or Nd, or one character")
+    return tuple(item.value for item in nodes.one_or_many(node))
+
+
+def _read_pattern(node: Node) -> str:
+    try:
+        return regex.compile(nodes.text(node)).pattern
+    except (regex.error, RecursionError, OverflowError) as error:
+        raise nodes.flaw(node, f"this is not a valid pattern: {error}.") from None
+
+
+def _read_choices(node: Node) -> tuple[Any, ...]:
+    choices = tuple(nodes.plain(item) for item in nodes.one_or_many(node))
+    if not choices or any(isinstance(choice, list | dict | None) for choice in choices):
+        raise nodes.expected(node, "a list of one or more single values")
+    return choices
+
+
+def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: Any) -> Kind:
+    def check(rule: Rule, value: Any) -> Iterator[Breach]:
+        measure = scale.measure(rule, value)
+        if not scale.allows(rule.limit, measure):
+            has = f"has {counted(int(measure), scale.noun)}{after}" if scale.noun else "is outside"
+            gap = abs(measure - rule.limit)
+            way = "many" if measure > rule.limit else "few"
+            by = f", {gap} too {way}" if scale.noun else " the range"
+            limit = f"{_BOUND_WORDS[scale.bound]} {rule.limit}"
+            yield Breach(f"{quote(value)} {has}{by}; the limit is {limit}.", measure)
+
+    read = nodes.whole_number if scale.noun else nodes.number
+    return Kind(applies_to, read, check, lambda rule: scale.say(rule) + after, scale, options)
+
+
+def separator(rule: Rule) -> str:
+    return str(rule.options.get("separator", ","))
+
+
+def _length_kinds(name: str, unit: text.Unit, bound: Bound) -> dict[str, Kind]:
+    single = Scale(name, bound, unit.noun, lambda _, value: unit.measure(value))
+    joined = Scale(
+        f"joined_{name}",
+        bound,
+        unit.noun,
+        lambda rule, items: unit.measure(separator(rule).join(map(str, items))),
+    )
+    return {
+        f"{bound}_{name}": _measured("string", single),
+        f"{bound}_joined_{name}": _measured(
+            "array", joined, " when joined", separator=lambda node: str(nodes.plain(node) or "")
+        ),
+    }
+
+
+def _capped(
+    noun: str, find: Callable[[Rule, str], list[str]], what: Callable[[Rule], str], **options: Any
+) -> Kind:
+    scale = Scale(noun, "max", noun, lambda rule, value: len(find(rule, value)))
+
+    def check(rule: Rule, value: str) -> Iterator[Breach]:
+        if len(found := find(rule, value)) > rule.limit:
+            yield Breach(
+                f"{quote(value)} has {counted(len(found), noun)}{what(rule)} "
+                f"({_listed(map(quote, found))}); the limit is at most {rule.limit}.",
+                len(found),
+            )
+
+    return Kind(
+        "string", nodes.whole_number, check, lambda r: scale.say(r) + what(r), scale, options
+    )
+
+
+def _contains(value: str, found: list[str], verdict: str) -> Iterator[Breach]:
+    if found:
+        yield Breach(f"{quote(value)} contains {_listed(found)}, {verdict}.", len(found))
+
+
+def _forbidden_chars(rule: Rule, value: str) -> Iterator[Breach]:
+    composed = text.composed(value)
+    found = [
+        " + ".join(map(text.name_character, entry))
+        for entry in rule.limit
+        for _ in range(max(value.count(entry), composed.count(text.composed(entry))))
+    ]
+    return _contains(value, found, "which this field forbids")
+
+
+def _say_categories(rule: Rule) -> str:
+    named = [entry for entry in rule.limit if _CATEGORY.fullmatch(entry)]
+    kinds = ", ".join(_CATEGORY_WORDS.get(entry, f"Unicode category {entry}") for entry in named)
+    others = " ".join(entry for entry in rule.limit if entry not in named)
+    return "only " + " and ".join(filter(None, (kinds, others)))
+
+
+def _allowed_categories(rule: Rule, value: str) -> Iterator[Breach]:
+    named = tuple(entry for entry in rule.limit if _CATEGORY.fullmatch(entry))
+    # Not normalised: the destination is sent these very code points.
+    refused = {
+        character: text.name_character(character)
+        for character in set(value).difference(rule.limit)
+        if not unicodedata.category(character).startswith(named)
+    }
+    found = [refused[character] for character in value if character in refused]
+    return _contains(value, found, f"but may have {_say_categories(rule)}")
+
+
+def _once_only_chars(rule: Rule, value: str) -> Iterator[Breach]:
+    for character in rule.limit:
+        if (times := value.count(character)) > 1:
+            yield Breach(f"{quote(value)} has {character!r} {times} times; once is allowed.", times)
+
+
+def _word_repeats(rule: Rule, value: str) -> Iterator[Breach]:
+    exempt = {text.folded(word) for word in rule.options.get("except", ())}
+    for word, times in Counter(text.folded_words(value)).items():
+        if times > rule.limit and word not in exempt:
+            yield Breach(
+                f"{quote(value)} has {quote(word)} {times} times; the limit is {rule.limit}.", times
+            )
+
+
+def _pattern(rule: Rule, value: str) -> Iterator[Breach]:
+    if not text.matches(rule.limit, value):
+        meaning = f" {rule.note}" if rule.note else ""
+        yield Breach(f"{quote(value)} does not match the pattern {rule.limit}.{meaning}")
+
+
+def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Breach]:
+    found = [quote(match) for match in text.matches(rule.limit, value)]
+    return _contains(value, found, f"matching the forbidden pattern {rule.limit}")
+
+
+def _banned_phrases(rule: Rule, value: str) -> Iterator[Breach]:
+    folded = text.folded(value)
+    found = [repr(phrase) for phrase in rule.limit if text.has_phrase(folded, phrase)]
+    return _contains(value, found, "which is unwanted wording")
+
+
+def _html(_: Rule, value: str) -> Iterator[Breach]:
+    return _contains(value, [quote(tag) for tag in text.html_in(value)], "but may have no HTML")
+
+
+def _keyword_list(_: Rule, value: str) -> Iterator[Breach]:
+    if found := len(text.keywords_in(value)):
+        yield Breach(f"{quote(value)} reads as a list of {found} keywords, not a sentence.", found)
+
+
+def _duplicates(_: Rule, items: list[Any]) -> Iterator[Breach]:
+    first_at: dict[tuple[bool, str], int] = {}
+    for index, item in enumerate(items):
+        written = item if isinstance(item, str) else json.dumps(item, sort_keys=True, default=repr)
+        first = first_at.setdefault((isinstance(item, str), text.folded(written)), index)
+        if first != index:
+            message = f"{quote(item)} repeats {quote(items[first])}; every item must differ."
+            yield Breach(message, index=index)
+
+
+def _choices(rule: Rule, value: Any) -> Iterator[Breach]:
+    # In Python, True equals 1.
+    if not any(value == c and isinstance(value, bool) == isinstance(c, bool) for c in rule.limit):
+        yield Breach(f"{quote(value)} is not one of {_as_json(rule.limit)}.")
+
+
+def _switch(
+    applies_to: FieldType, check: Callable[[Rule, Any], Iterable[Breach]], demand: str
+) -> Kind:
+    """An `allow_...` rule, which only has something to say when it is false."""
+    return Kind(
+        applies_to,
+        nodes.flag,
+        lambda rule, value: () if rule.limit else check(rule, value),
+        lambda rule: "" if rule.limit else demand,
+    )
+
+
+def _item_count(bound: Bound) -> Kind:
+    return _measured("array", Scale("items", bound, "item", lambda _, items: len(items)))
+
+
+def _range(bound: Bound) -> Kind:
+    return _measured("number", Scale("value", bound, "", lambda _, value: value))
+
+
+KINDS: dict[str, Kind] = {
+    "count": _item_count("exact"),
+    "min_items": _item_count("min"),
+    "max_items": _item_count("max"),
+    "allow_duplicates": _switch("array", _duplicates, "all different"),
+    "minimum": _range("min"),
+    "maximum": _range("max"),
+    "choices": Kind(None, _read_choices, _choices, lambda r: f"one of {_as_json(r.limit)}"),
+    "forbidden_chars": Kind(
+        "string", _read_characters, _forbidden_chars, lambda r: f"none of {_as_json(r.limit)}"
+    ),
+    "allowed_categories": Kind("string", _read_categories, _allowed_categories, _say_categories),
+    "once_only_chars": Kind(
+        "string",
+        _read_characters,
+        _once_only_chars,
+        lambda r: f"each of {' '.join(r.limit)} at most once",
+    ),
+    "max_allcaps_words": _capped(
+        "all-caps word", lambda _, value: text.allcaps_words(value), lambda _: ""
+    ),
+    "max_double_capital_words": _capped(
+        "word",
+        lambda _, value: text.double_capital_words(value),
+        lambda _: " beginning with two capitals",
+    ),
+    "max_matches": _capped(
+        "passage",
+        lambda rule, value: text.matches(rule.options["pattern"], value),
+        lambda rule: f" matching {rule.options['pattern']}",
+        pattern=_read_pattern,
+    ),
+    "max_word_repeats": Kind(
+        "string",
+        nodes.whole_number,
+        _word_repeats,
+        lambda r: f"no word more than {counted(r.limit, 'time')}",
+        options={"except": nodes.texts},
+    ),
+    "pattern": Kind("string", _read_pattern, _pattern, lambda r: f"matching {r.limit}"),
+    "forbidden_pattern": Kind(
+        "string", _read_pattern, _forbidden_pattern, lambda r: f"nothing matching {r.limit}"
+    ),
+    "banned_phrases": Kind(
+        "string", nodes.texts, _banned_phrases, lambda r: f"without {_as_json(r.limit)}"
+    ),
+    "allow_html": _switch("string", _html, "no HTML"),
+    "allow_keyword_list": _switch("string", _keyword_list, "a sentence, not a list of keywords"),
+}
+for _name, _unit in text.UNITS.items():
+    KINDS |= _length_kinds(_name, _unit, "min") | _length_kinds(_name, _unit, "max")

@@ -1,0 +1,112 @@
+"""Ways to measure text, and to find things in it."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable
+from html.entities import html5
+from typing import NamedTuple
+
+import regex
+from wcwidth import wcswidth
+
+PATTERN_SECONDS = 0.25
+
+_GRAPHEME = regex.compile(r"\X")
+_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}']*")
+_ALPHANUMERIC = regex.compile(r"[\p{L}\p{N}]")
+_TWO_CAPITALS = regex.compile(r"\p{P}*\p{Lu}\p{M}*\p{Lu}")
+_ELEMENTS = (
+    "a|abbr|article|b|big|blockquote|body|br|button|center|code|del|div|em|embed|font|form|h[1-6]|"
+    "head|hr|html|i|iframe|img|input|li|link|mark|meta|object|ol|p|pre|s|script|section|small|span|"
+    "strike|strong|style|sub|sup|svg|table|tbody|td|th|thead|title|tr|u|ul|video"
+)
+# An opening tag needs a known name or an attribute, so "<3" and "a <b and c> d" stay text.
+_HTML = regex.compile(
+    rf"<(?:{_ELEMENTS})\s*+/?>|</[a-z][a-z0-9-]*+\s*+>|<[a-z][a-z0-9-]*+[\s/][^<>=]*+=[^<>]*+>"
+    r"|<[a-z][a-z0-9-]*+\s*+/>|<!--|<!doctype|&#x?[0-9a-f]{1,7};|&(?P<entity>[a-z0-9]{2,31};)",
+    regex.I,
+)
+_LIST_SEPARATOR = regex.compile(r"[,;|•·\n#，、]|\s[-–/]\s")
+_FEWEST_KEYWORDS = 4
+_LONGEST_KEYWORD = 4
+
+
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    """The form in which two texts are the same, whatever their case, accents' form or spacing."""
+    caseless = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return " ".join(caseless.replace("’", "'").split())
+
+
+def words(text: str) -> list[str]:
+    return [token for token in text.split() if _ALPHANUMERIC.search(token)]
+
+
+def folded_words(text: str) -> list[str]:
+    return _WORD.findall(folded(text))
+
+
+def _width(text: str) -> int:
+    # wcswidth gives up on control characters, which take no room.
+    return int(wcswidth(regex.sub(r"\p{Cc}", "", text)))
+
+
+class Unit(NamedTuple):
+    noun: str
+    measure: Callable[[str], int]
+
+
+UNITS = {
+    "chars": Unit("character", lambda text: len(composed(text))),
+    "graphemes": Unit("grapheme", lambda text: len(_GRAPHEME.findall(text))),
+    "bytes": Unit("UTF-8 byte", lambda text: len(text.encode())),
+    "utf16": Unit("UTF-16 unit", lambda text: len(text.encode("utf-16-le")) // 2),
+    "width": Unit("display column", _width),
+    "words": Unit("word", lambda text: len(words(text))),
+}
+
+
+def allcaps_words(text: str) -> list[str]:
+    """Words of two or more capitals and no small letter: "USB", but not "I" or "A4"."""
+    return [word for word in text.split() if word.isupper() and sum(map(str.isupper, word)) > 1]
+
+
+def double_capital_words(text: str) -> list[str]:
+    """Words that begin with two capitals: "USB", and also "PDFs" and "USB-c"."""
+    return [word for word in text.split() if _TWO_CAPITALS.match(word)]
+
+
+def html_in(text: str) -> list[str]:
+    found = _HTML.finditer(text)
+    return [match[0] for match in found if not match["entity"] or match["entity"] in html5]
+
+
+def keywords_in(text: str) -> list[str]:
+    """The pieces of a text that is a run of short phrases and nothing else."""
+    pieces = [piece for piece in _LIST_SEPARATOR.split(text) if words(piece)]
+    long = sum(len(words(piece)) > _LONGEST_KEYWORD for piece in pieces)
+    # One long phrase in six does not make a sentence of a list.
+    return pieces if len(pieces) >= _FEWEST_KEYWORDS and long <= len(pieces) // 6 else []
+
+
+def has_phrase(folded_text: str, phrase: str) -> bool:
+    """Whole words only, except in scripts that are written without spaces."""
+    letter = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
+    edge = rf"(?:(?<!{letter})|(?!{letter}))"
+    return bool(regex.search(edge + regex.escape(folded(phrase)) + edge, folded_text, regex.V1))
+
+
+def matches(pattern: str, text: str) -> list[str]:
+    """Every match. Raises TimeoutError where the pattern runs away."""
+    return [match[0] for match in regex.finditer(pattern, text, timeout=PATTERN_SECONDS)]
+
+
+def name_character(character: str) -> str:
+    if character.isascii() and character.isprintable():
+        return repr(character)
+    name = unicodedata.name(character, "").lower()
+    return f"{character!r} ({f'U+{ord(character):04X} {name}'.strip()})"
