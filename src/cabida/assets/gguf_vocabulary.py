@@ -1,0 +1,160 @@
+"""Build a tokenizer from a GGUF file's vocabulary, as Ollama's `/api/show` reports it."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from cabida.core.conversation import Json
+from cabida.core.errors import ConfigError
+from cabida.counting.templated import ModelFiles, Tokenizer
+
+_PREFIX = "tokenizer.ggml."
+_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
+
+_SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+
+
+def _words(digits: str) -> str:
+    return rf"{_SUFFIX}|{_LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+
+
+def _cased_words(suffix: str, digits: str) -> str:
+    return (
+        rf"{_LEAD}{_UPPER}*{_LOWER}+{suffix}|{_LEAD}{_UPPER}+{_LOWER}*{suffix}|{digits}"
+        rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+    )
+
+
+_LLAMA3 = ("llama3", "llama-v3", "llama-bpe", "falcon3", "pixtral", "lfm2")
+_SPLITS: dict[str, tuple[str, ...]] = {
+    name: patterns
+    for names, patterns in (
+        (("gpt-2", "phi-2", "mpt", "olmo"), (_GPT2,)),
+        (("smollm", "starcoder", "refact", "command-r", "exaone"), (r"\p{N}", _GPT2)),
+        ((*_LLAMA3, "dbrx", "smaug-bpe", "glm4", "chatglm-bpe"), (_words(r"\p{N}{1,3}"),)),
+        (("qwen2", "deepseek-r1-qwen", "stablelm2", "qwen35"), (_words(r"\p{N}"),)),
+        (("gpt-4o", "llama4"), (_cased_words(_SUFFIX + "?", r"\p{N}{1,3}"),)),
+        (("tekken",), (_cased_words("", r"\p{N}"),)),
+    )
+    for name in names
+}
+_VERIFIED = frozenset({"smollm"})
+"""Pre-tokenizers whose counts were compared with a real engine's."""
+
+
+class _Vocabulary(msgspec.Struct):
+    model: str
+    tokens: list[str]
+    pre: str = "default"
+    merges: list[str] | None = None
+    scores: list[float] | None = None
+    token_type: list[int] | None = None
+    bos_token_id: int | None = None
+    eos_token_id: int | None = None
+    add_bos_token: bool | None = None
+    add_eos_token: bool = False
+    add_space_prefix: bool = True
+
+
+def tokenizer_from_gguf(model_info: Mapping[str, Any]) -> ModelFiles:
+    """Read `model_info` from a verbose `/api/show`. This blocks for about a second."""
+    stated = {key.removeprefix(_PREFIX): value for key, value in model_info.items()}
+    try:
+        vocabulary = msgspec.convert(stated, _Vocabulary)
+    except msgspec.ValidationError as error:
+        raise _unusable(str(error)) from None
+    if vocabulary.model == "gpt2" and vocabulary.merges:
+        kind, definition = vocabulary.pre, _byte_level(vocabulary)
+    elif vocabulary.merges or (vocabulary.model == "llama" and vocabulary.scores):
+        kind, definition = "SentencePiece", _sentencepiece(vocabulary)
+    else:
+        raise _unusable(f"its kind, {vocabulary.model!r}, comes with no merges")
+    # Compressed, since it is kept only in case a variant is wanted.
+    packed = zlib.compress(msgspec.json.encode(definition), 1)
+    ids = {"bos_token": vocabulary.bos_token_id, "eos_token": vocabulary.eos_token_id}
+    adds_bos = vocabulary.add_bos_token
+    template = model_info.get("tokenizer.chat_template")
+    return ModelFiles(
+        tokenizer=Tokenizer(lambda: zlib.decompress(packed)),
+        templates={"default": template} if isinstance(template, str) else {},
+        special_tokens={
+            name: vocabulary.tokens[index]
+            for name, index in ids.items()
+            if index is not None and 0 <= index < len(vocabulary.tokens)
+        },
+        adds_bos=kind in ("SentencePiece", "tekken", *_LLAMA3) if adds_bos is None else adds_bos,
+        adds_eos=vocabulary.add_eos_token,
+        doubt=None
+        if kind in _VERIFIED
+        else f"The {kind} tokenizer was rebuilt from the engine's vocabulary, and may differ.",
+    )
+
+
+def _unusable(cause: str) -> ConfigError:
+    return ConfigError(
+        f"Cannot build a tokenizer from the engine's vocabulary: {cause}. "
+        "Set `tokenizer` to the model's Hugging Face name or folder."
+    )
+
+
+def _byte_level(vocabulary: _Vocabulary) -> Json:
+    splits = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in _SPLITS.get(vocabulary.pre, _SPLITS["smollm"])
+    ]
+    to_bytes = {
+        "type": "ByteLevel",
+        "add_prefix_space": False,
+        "trim_offsets": False,
+        "use_regex": False,
+    }
+    definition = _definition(vocabulary, ignore_merges=vocabulary.pre in (*_LLAMA3, "tekken"))
+    return definition | {
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, to_bytes]}
+    }
+
+
+def _sentencepiece(vocabulary: _Vocabulary) -> Json:
+    prefix = [{"type": "Prepend", "prepend": "▁"}] if vocabulary.add_space_prefix else []
+    spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    definition = _definition(vocabulary, byte_fallback=True)
+    return definition | {"normalizer": {"type": "Sequence", "normalizers": [*prefix, spaces]}}
+
+
+def _definition(vocabulary: _Vocabulary, **options: bool) -> Json:
+    ids = {token: index for index, token in enumerate(vocabulary.tokens)}
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    added = [
+        {"id": index, "content": token, "special": kind != _USER_DEFINED, **flags}
+        for index, (token, kind) in enumerate(
+            zip(vocabulary.tokens, vocabulary.token_type or (), strict=False)
+        )
+        if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED) and token and ids[token] == index
+    ]
+    model = {"type": "BPE", "vocab": ids, "merges": _merges(vocabulary, ids), **options}
+    return {"version": "1.0", "added_tokens": added, "model": model}
+
+
+def _merges(vocabulary: _Vocabulary, ids: Mapping[str, int]) -> list[tuple[str, str]]:
+    if vocabulary.merges:
+        cuts = ((merge, merge.find(" ", 1)) for merge in vocabulary.merges)
+        pairs = [(merge[:cut], merge[cut + 1 :]) for merge, cut in cuts]
+    else:
+        # SentencePiece joins the two neighbours whose union scores highest.
+        ranked = sorted(
+            zip(vocabulary.scores or (), vocabulary.tokens, strict=False), key=lambda pair: -pair[0]
+        )
+        pairs = [(token[:at], token[at:]) for _, token in ranked for at in range(1, len(token))]
+    return [
+        (left, right)
+        for left, right in pairs
+        if left in ids and right in ids and left + right in ids
+    ]

@@ -1,0 +1,81 @@
+"""Where a text can be cut so that its pieces' counts add up to the count of the whole."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from cabida.core.conversation import Json
+
+_LETTER = "[A-Za-zÀ-ÖØ-öø-ɏα-ωА-яא-תء-غぁ-ゖァ-ヺ一-龥가-힣]"
+_MOST_ANCHORS = 64
+_LOCAL_STEPS = frozenset(
+    {"Sequence", "NFC", "NFKC", "Prepend", "Replace", "ByteLevel", "Digits", "Split", "Metaspace"}
+)
+
+
+class AddedToken(Struct, frozen=True):
+    content: str
+    single_word: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    normalized: bool = False
+
+
+def steps(component: Json | None) -> Iterator[Json]:
+    """Flatten a normalizer, pre-tokenizer or post-processor into its steps."""
+    if component:
+        yield component
+        for key in ("normalizers", "pretokenizers", "processors"):
+            for child in component.get(key) or ():
+                yield from steps(child)
+
+
+def word_ends(
+    pipeline: Sequence[Json], added: Sequence[AddedToken], spanning_text: str | None
+) -> re.Pattern[str] | None:
+    """Match a letter that no token can join to what follows it, if the tokenizer has any.
+
+    `spanning_text` is the vocabulary, for a tokenizer that does not split words before merging.
+    """
+    if any(step.get("type") not in _LOCAL_STEPS for step in pipeline):
+        return None
+    if spanning_text is None:
+        pattern = re.compile(f"{_LETTER}(?=[ \n，。、])")
+    elif re.search(f"{_LETTER}[ ▁]", spanning_text):
+        return None
+    else:
+        pattern = re.compile(f"{_LETTER}(?= )")
+    for token in added:
+        if token.single_word or pattern.search(token.content + " " * token.rstrip):
+            return None
+    return pattern
+
+
+def anchors(added: Sequence[AddedToken]) -> re.Pattern[str] | None:
+    """Match an added token that is a token wherever it stands, and leaves its left side alone."""
+    plain = {
+        token.content
+        for token in added
+        if re.match(r"[<\[]", token.content)
+        and not (token.normalized or token.lstrip or token.single_word)
+    }
+    rivals = [token.content for token in added if token.content not in plain]
+    rivals += _inner_starts(token.content for token in added)
+    # Numbered tokens are reserved slots, of which there may be thousands.
+    chosen = [
+        content
+        for content in sorted(plain, key=lambda text: (bool(re.search(r"\d", text)), text))[
+            :_MOST_ANCHORS
+        ]
+        if not any(rival.startswith(content) or content.startswith(rival) for rival in rivals)
+    ]
+    return re.compile("|".join(map(re.escape, chosen))) if chosen else None
+
+
+def _inner_starts(contents: Iterable[str]) -> set[str]:
+    return {
+        content[at:] for content in contents for at in range(1, len(content)) if content[at] in "<["
+    }

@@ -1,0 +1,124 @@
+"""Find each message's text in a rendered prompt. What is not there was dropped, and is free."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from cabida.core.conversation import Conversation, Reasoning, Text, ToolCall, ToolResult
+
+_FRAMING = 512
+"""How much a template ordinarily puts between one text and the next."""
+_FARTHEST = 65_536
+_OPENING = 32
+_WHOLE_SEARCHES = 8
+
+
+class Located:
+    """The texts that reached the prompt, each with its offset and the message that owns it.
+
+    The offset is -1 for a text that was rewritten or moved. Searches look a short way ahead, and
+    only a few cover the whole prompt, so the work stays linear however much is dropped.
+    """
+
+    def __init__(self, conversation: Conversation, prompt: str) -> None:
+        self.texts: list[tuple[int, str]] = []
+        self.owners: list[int] = []
+        self.media: list[int] = []
+        """The owner of each image, audio clip and file."""
+        self._prompt = prompt
+        self._position = 0
+        self._reach = _FRAMING
+        self._allowance = _WHOLE_SEARCHES * len(prompt) + 1_000_000
+        for owner, message in enumerate(conversation.messages):
+            for part in message.parts:
+                if type(part) is Text:
+                    self._text(owner, part.text, message.role)
+                elif type(part) is ToolResult:
+                    for inner in part.parts:
+                        if type(inner) is Text:
+                            self._text(owner, inner.text, "tool")
+                        else:
+                            self.media.append(owner)
+                elif type(part) is ToolCall:
+                    self._call(owner, part)
+                elif type(part) is Reasoning:
+                    self._next(owner, part.text.strip())
+                else:
+                    self.media.append(owner)
+
+    def framing(self) -> str:
+        """The prompt without the texts found in it."""
+        pieces = []
+        position = 0
+        for offset, text in self.texts:
+            if offset >= 0:
+                pieces.append(self._prompt[position:offset])
+                position = offset + len(text)
+        return "".join([*pieces, self._prompt[position:]])
+
+    def _text(self, owner: int, text: str, role: str) -> None:
+        stripped = text.strip()
+        if self._next(owner, text if len(text) - len(stripped) > 2 else stripped):
+            return
+        forms = list(_forms(stripped))
+        if any(self._next(owner, form) for form in forms):
+            return
+        if not any(self._anywhere(owner, form, role) for form in forms):
+            self._reach = min(self._reach + len(text) + _FRAMING, _FARTHEST)
+
+    def _next(self, owner: int, text: str) -> bool:
+        """Take a text that comes soon after the last one."""
+        if not text:
+            return True
+        prompt, position = self._prompt, self._position
+        offset = prompt.find(text[:_OPENING], position, position + self._reach)
+        if offset < 0:
+            return False
+        end = offset + len(text)
+        if prompt[offset:end] != text:
+            offset = prompt.find(text, offset, end + self._reach)
+            if offset < 0:
+                return False
+            end = offset + len(text)
+        self.texts.append((offset, text))
+        self.owners.append(owner)
+        self._position = end
+        self._reach = _FRAMING
+        return True
+
+    def _anywhere(self, owner: int, text: str, role: str) -> bool:
+        if self._allowance < 0:
+            return False
+        offset = self._prompt.find(text, self._position)
+        self._allowance -= len(self._prompt) if offset < 0 else offset - self._position
+        if offset < 0 and self._prompt.find(text, 0, self._position + len(text)) < 0:
+            return False
+        # Some templates move the system prompt to the last turn; following it would skip the rest.
+        if offset >= 0 and (role not in ("system", "developer") or offset < _FARTHEST // 16):
+            self._position = offset
+            return self._next(owner, text)
+        self._loose(owner, text)
+        return True
+
+    def _call(self, owner: int, call: ToolCall) -> None:
+        offset = self._prompt.find(call.name, self._position, self._position + self._reach)
+        if offset >= 0:
+            self._loose(owner, call.name + call.arguments)
+            self._position = offset + len(call.name)
+            self._reach = 2 * (_FRAMING + len(call.arguments))
+
+    def _loose(self, owner: int, text: str) -> None:
+        self.texts.append((-1, text))
+        self.owners.append(owner)
+
+
+def _forms(text: str) -> Iterator[str]:
+    """What templates make of a text: itself, a JSON string, or its parts around the thinking."""
+    yield text
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+    if escaped != text:
+        yield escaped
+    _, closed, answer = text.rpartition("</think>")
+    if closed:
+        yield answer.strip()

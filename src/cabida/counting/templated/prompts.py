@@ -1,0 +1,164 @@
+"""Turn a rendered prompt into a count by component."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from cabida.core.conversation import Conversation, Tool
+from cabida.core.count import COMPONENTS, Count, Method, apportion, message_components
+from cabida.counting.templated.files import ModelFiles
+from cabida.counting.templated.locate import Located
+
+_MEDIA_FRAMING = 16
+_DROPPED_TOOLS = (
+    "The chat template leaves out the tools, so the model will not see them. "
+    "Use a template that supports tools."
+)
+
+
+def count_prompt(
+    conversation: Conversation, prompt: str, files: ModelFiles, *, image_tokens: int
+) -> Count:
+    """Count a prompt that the engine rendered, with the model's tokenizer."""
+    located = Located(conversation, prompt)
+    tokens, sizes = files.tokenizer.count_around(prompt, located.texts)
+    tokens += added_tokens(prompt, files)
+    return assemble(
+        conversation,
+        located,
+        sizes,
+        _mentioned_tools(conversation, located, files.tokenizer.count),
+        tokens=tokens,
+        method="engine",
+        image_tokens=image_tokens,
+        doubts=[(files.doubt, tokenizer_slack(tokens, conversation))] if files.doubt else [],
+    )
+
+
+def count_pieces(
+    conversation: Conversation, prompt: str, piece_lengths: Sequence[int], *, image_tokens: int
+) -> Count:
+    """Count a prompt that the engine rendered and tokenized, from each token's length in bytes."""
+    located = Located(conversation, prompt)
+    ends = list(accumulate(piece_lengths))
+    length = len(prompt.encode())
+
+    def estimate(text: str) -> int:
+        return round(len(text.encode()) * len(ends) / max(1, length))
+
+    sizes = []
+    position = 0
+    # Whatever the pieces hold beyond the prompt, such as BOS, comes first.
+    byte = max(0, sum(piece_lengths) - length)
+    for offset, text in located.texts:
+        if offset < 0:
+            sizes.append(estimate(text))
+            continue
+        start = byte + len(prompt[position:offset].encode())
+        byte, position = start + len(text.encode()), offset + len(text)
+        sizes.append(bisect_right(ends, byte) - bisect_right(ends, start))
+    return assemble(
+        conversation,
+        located,
+        sizes,
+        _mentioned_tools(conversation, located, estimate),
+        tokens=len(ends),
+        method="engine",
+        image_tokens=image_tokens,
+        doubts=[],
+    )
+
+
+def added_tokens(prompt: str, files: ModelFiles) -> int:
+    """The BOS and EOS that the vocabulary asks for, where the template has not written them."""
+    special = files.special_tokens
+    bos = files.adds_bos and not prompt.startswith(special.get("bos_token") or ())
+    eos = files.adds_eos and not prompt.endswith(special.get("eos_token") or ())
+    return bos + eos
+
+
+def tokenizer_slack(tokens: int, conversation: Conversation) -> int:
+    """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
+    return tokens // 10 + 4 * len(conversation.messages) + 8
+
+
+def tool_text(tool: Tool) -> str:
+    """A definition as most templates print it."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    definition = tool.native or {"type": "function", "function": function}
+    return json.dumps(definition, ensure_ascii=False)
+
+
+def assemble(
+    conversation: Conversation,
+    located: Located,
+    sizes: Sequence[int],
+    tools: tuple[int, ...],
+    *,
+    tokens: int,
+    method: Method,
+    image_tokens: int,
+    doubts: Sequence[tuple[str, int]],
+) -> Count:
+    """Share a prompt's tokens among its components. A doubt is a reason and the tokens it risks."""
+    messages = [0] * len(conversation.messages)
+    for owner, size in zip(located.owners, sizes, strict=True):
+        messages[owner] += size
+    components = dict.fromkeys(COMPONENTS, 0)
+    for name, size in zip(message_components(conversation), messages, strict=True):
+        components[name] += size
+    spare = tokens - sum(messages)
+    if spare < 0:
+        components = apportion(components, tokens)
+        messages = list(shares(messages, tokens))
+        spare = 0
+    warnings = [_DROPPED_TOOLS] if tools and not any(tools) else []
+    if sum(tools) > spare:
+        tools = shares(tools, spare)
+    components["tools"] = sum(tools)
+    components["template"] += spare - sum(tools)
+    if located.media:
+        for owner in located.media:
+            messages[owner] += image_tokens
+        components["images"] = image_tokens * len(located.media)
+        reason = f"Each image, audio clip or file is allowed {image_tokens:,} tokens."
+        doubts = [*doubts, (reason, _MEDIA_FRAMING * len(located.media))]
+    total = bound = tokens + components["images"]
+    for reason, slack in doubts:
+        warnings.append(reason)
+        bound += slack
+    return Count(
+        total=total,
+        upper_bound=bound,
+        exact=not doubts,
+        method=method,
+        components=components,
+        messages=tuple(messages),
+        tools=tools,
+        warnings=tuple(warnings),
+    )
+
+
+def shares(weights: Sequence[int], total: int) -> tuple[int, ...]:
+    """Divide a total in proportion, in whole numbers that sum to it."""
+    whole = max(1, sum(weights))
+    marks = [running * total // whole for running in accumulate(weights, initial=0)]
+    return tuple(marks[index + 1] - marks[index] for index in range(len(weights)))
+
+
+def _mentioned_tools(
+    conversation: Conversation, located: Located, size: Callable[[str], int]
+) -> tuple[int, ...]:
+    """Size the tools in a prompt whose template we cannot run."""
+    if not conversation.tools:
+        return ()
+    framing = located.framing()
+    # Templates print all the tools or none. A name also appears in each call that was kept.
+    tool = max(conversation.tools, key=lambda tool: len(tool.name))
+    calls = sum(offset < 0 and text.startswith(tool.name) for offset, text in located.texts)
+    if framing.count(tool.name) <= calls:
+        return (0,) * len(conversation.tools)
+    return tuple(size(tool_text(tool)) for tool in conversation.tools)
