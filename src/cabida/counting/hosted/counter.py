@@ -1,0 +1,263 @@
+"""Adds up a request for a hosted model: its text, its media, and its family's framing."""
+
+from __future__ import annotations
+
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date
+from typing import TYPE_CHECKING, TypeVar, assert_never, get_args
+
+from msgspec.json import encode
+from xxhash import xxh3_128_digest
+
+from cabida.core.conversation import (
+    Api,
+    Attachment,
+    Conversation,
+    Image,
+    Message,
+    Opaque,
+    OutputFormat,
+    Part,
+    Reasoning,
+    Request,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+from cabida.core.count import COMPONENTS, Component, Count, Counter, message_components
+from cabida.counting.hosted.families import Family, encoding_name, family_of
+from cabida.counting.hosted.memo import Memo
+from cabida.counting.hosted.notation import Written, compact
+from cabida.counting.hosted.text import Measure, Size, Tokenizer, remembered
+from cabida.counting.images import image_size
+
+if TYPE_CHECKING:
+    import tiktoken
+
+ALLOWANCES = {"file": 4_000, "audio": 2_000}
+BUILT_IN_TOOL = (700, 4_500)
+_IMAGE_FRAMING_AT_MOST = 8
+_REMEMBERED_DEFINITIONS = 4_096
+_NO_VOCABULARY = (
+    "The {} vocabulary is not at hand, so this count is a conservative estimate. "
+    "Install it with: pip install 'cabida[offline]'"
+)
+_HELD_HISTORY = "The provider holds part of this prompt, and that part is not in this count."
+_Definition = TypeVar("_Definition", Tool, OutputFormat)
+
+
+def hosted_counter(
+    model: str,
+    provider: str,
+    encoding: tiktoken.Encoding | None,
+    *,
+    image_tokens: int | None = None,
+) -> Counter:
+    """A counter for one deployment. `image_tokens` replaces the allowances for unknown sizes."""
+    return _HostedCounter(model, provider, encoding, image_tokens)
+
+
+class _HostedCounter:
+    def __init__(
+        self, model: str, provider: str, encoding: tiktoken.Encoding | None, allowance: int | None
+    ) -> None:
+        self.families: dict[Api, Family] = {
+            api: family_of(model, provider, api, has_encoding=encoding is not None)
+            for api in get_args(Api)
+        }
+        self.tokenizes = encoding is not None
+        self.measure: Measure = remembered(
+            Tokenizer(encoding) if encoding else self.families["chat"].estimator
+        )
+        self.definitions: Memo[Size] = Memo(_REMEMBERED_DEFINITIONS)
+        self.allowance = allowance
+        missing = None if encoding else encoding_name(model)
+        self.warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
+
+    def count(self, request: Request, today: date) -> Count:
+        return _Tally(self, self.families[request.api]).count(request.conversation)
+
+
+class _Tally:
+    """The running sums for one request."""
+
+    def __init__(self, counter: _HostedCounter, family: Family) -> None:
+        self._counter = counter
+        self._family = family
+        self._measure = counter.measure
+        self._components: dict[Component, int] = dict.fromkeys(COMPONENTS, 0)
+        self._doubt = 0
+        """How far the upper bound stands above the total."""
+        self._guesses: dict[str, None] = {}
+        self._call_names: dict[str, int] = {}
+
+    def count(self, conversation: Conversation) -> Count:
+        messages = self._messages(conversation)
+        tools = tuple(map(self._tool, conversation.tools))
+        self._components["tools"] += sum(tools)
+        self._hidden_prompts(conversation)
+        total = sum(self._components.values())
+        held = (_HELD_HISTORY,) if conversation.held_history else ()
+        return Count(
+            total=total,
+            upper_bound=total + self._doubt,
+            exact=False,
+            method="tiktoken" if self._counter.tokenizes and not self._guesses else "estimate",
+            components=self._components,
+            messages=messages,
+            tools=tools,
+            warnings=(*self._counter.warnings, *self._guesses, *held),
+        )
+
+    def _take(self, size: Size, times: int = 1) -> int:
+        self._doubt += (size[1] - size[0]) * times
+        return size[0] * times
+
+    def _frame(self, size: Size, times: int = 1) -> None:
+        self._components["template"] += self._take(size, times)
+
+    def _messages(self, conversation: Conversation) -> tuple[int, ...]:
+        components, measure = self._components, self._measure
+        names = message_components(conversation)
+        latest_user = names.index("instruction") if "instruction" in names else 0
+        costs = []
+        doubt = 0
+        for index, message in enumerate(conversation.messages):
+            parts = message.parts
+            # Most of a long history is one text a message, so that case skips the dispatch.
+            if len(parts) == 1 and type(part := parts[0]) is Text and message.name is None:
+                tokens, most = measure(part.text)
+                doubt += most - tokens
+                costs.append(tokens)
+            else:
+                images = components["images"]
+                tokens = self._message(message, earlier=index < latest_user)
+                costs.append(tokens + components["images"] - images)
+            components[names[index]] += tokens
+        self._doubt += doubt
+        self._frame(self._family.request)
+        self._frame(self._family.message, len(costs))
+        return tuple(costs)
+
+    def _message(self, message: Message, *, earlier: bool) -> int:
+        family = self._family
+        if message.name and message.role != "tool":
+            self._frame(self._measure(message.name))
+            self._frame((1, 1))
+        tokens = calls = texts = 0
+        for part in message.parts:
+            tokens += self._part(part, earlier)
+            calls += type(part) is ToolCall
+            texts += type(part) is Text and part.text != ""
+        if calls > 1:
+            self._frame(family.parallel_calls)
+            self._frame(family.parallel_call, calls)
+        if texts + bool(calls) > 1:
+            # Blocks may be joined by a line break, and calls may open a message of their own.
+            self._doubt += texts + family.message[1] * bool(calls)
+        return tokens
+
+    def _part(self, part: Part, earlier: bool) -> int:
+        """The tokens of a part's text. Its framing and its media go to their own components."""
+        if isinstance(part, Text):
+            return self._take(self._measure(part.text))
+        if isinstance(part, ToolCall):
+            self._frame(self._family.call)
+            name = self._call_names[part.id] = self._take(self._measure(part.name))
+            return name + self._take(self._measure(part.arguments))
+        if isinstance(part, ToolResult):
+            self._frame(self._family.result)
+            if self._family.results_repeat_name:
+                self._components["template"] += self._call_names.get(part.call_id, 0)
+            return sum([self._part(inner, earlier) for inner in part.parts])
+        if isinstance(part, Reasoning):
+            return self._reasoning(part, earlier)
+        if isinstance(part, Image):
+            self._components["images"] += self._image(part)
+            return 0
+        if isinstance(part, Attachment):
+            return self._attachment(part)
+        if isinstance(part, Opaque):
+            self._guesses["A block that only the provider understands is counted as its JSON."] = (
+                None
+            )
+            return self._take(self._measure(part.json))
+        assert_never(part)
+
+    def _reasoning(self, part: Reasoning, earlier: bool) -> int:
+        fate = self._family.earlier_reasoning if earlier else "kept"
+        if fate == "dropped":
+            return 0
+        tokens, most = self._measure(part.text)
+        if part.signature:
+            # The text may be a summary. The signature seals the whole, and grows with it.
+            self._guesses["Signed or encrypted reasoning is estimated from its length."] = None
+            most = max(most, len(part.signature) // 3)
+        return self._take((tokens if fate == "kept" else 0, most + self._family.message[1]))
+
+    def _image(self, image: Image) -> int:
+        family = self._family
+        size = image_size(image.url)
+        tokens = family.images.tokens(size, image.detail)
+        most = (family.costliest_images or family.images).tokens(size, image.detail)
+        if size is None:
+            most = self._allow("An image", most)
+            return self._take((most, most))
+        return self._take((tokens, max(tokens, most) + _IMAGE_FRAMING_AT_MOST))
+
+    def _attachment(self, attachment: Attachment) -> int:
+        if attachment.url.startswith("data:text/"):
+            with suppress(ValueError, IndexError):
+                text = b64decode(attachment.url.split(";base64,", 1)[1]).decode()
+                self._frame(self._family.call)
+                return self._take(self._measure(text))
+        what = "A file" if attachment.kind == "file" else "Audio"
+        self._components["images"] += self._allow(what, ALLOWANCES[attachment.kind])
+        return 0
+
+    def _allow(self, what: str, default: int) -> int:
+        tokens = default if self._counter.allowance is None else self._counter.allowance
+        self._guesses[f"{what} of unknown size is counted as {tokens:,} tokens."] = None
+        return tokens
+
+    def _tool(self, tool: Tool) -> int:
+        if tool.native is None:
+            return self._definition(tool, self._family.write_tool) + self._take(self._family.tool)
+        tokens = self._take(self._measure(compact(tool.native)))
+        if "description" in tool.native or "custom" in tool.native:
+            return tokens + self._take(self._family.call)
+        guess = f"A provider's built-in tool is counted as {BUILT_IN_TOOL[0]:,} tokens."
+        self._guesses[guess] = None
+        return tokens + self._take(BUILT_IN_TOOL)
+
+    def _definition(self, definition: _Definition, write: Callable[[_Definition], Written]) -> int:
+        memo = self._counter.definitions
+        key = xxh3_128_digest(encode(definition))
+        if (size := memo.get(key)) is None:
+            text, doubtful = write(definition)
+            tokens, most = self._measure(text)
+            size = memo.put(key, (tokens, most + self._measure(doubtful)[1]))
+        return self._take(size)
+
+    def _hidden_prompts(self, conversation: Conversation) -> None:
+        family, choice, output = self._family, conversation.tool_choice, conversation.output_format
+        hidden = 0
+        if conversation.tools:
+            forced = choice is not None and choice.mode in ("required", "named")
+            hidden += self._take(family.forced_tools if forced else family.tools)
+            if choice and choice.name:
+                hidden += self._take(family.named_choice) + self._take(self._measure(choice.name))
+        if output and output.schema is not None:
+            hidden += self._take(family.schema) + self._definition(output, family.write_schema)
+        if hidden and family.system_preamble:
+            first = conversation.messages[0].role if conversation.messages else None
+            if first not in ("system", "developer"):
+                self._frame(family.message)
+        self._components["tools"] += hidden
+        if conversation.reasoning_budget:
+            self._frame(family.thinking)
+        elif conversation.reasoning_effort:
+            self._doubt += family.thinking[1]

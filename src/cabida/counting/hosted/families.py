@@ -1,0 +1,213 @@
+"""What each family of models adds around the text, and which family a name belongs to.
+
+The figures come from the providers' guides, and otherwise from recorded usage. A version newer
+than any named here takes the rules of the newest.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from cabida.core.conversation import Api, OutputFormat, Tool
+from cabida.counting.hosted import notation, weights
+from cabida.counting.hosted.notation import Written
+from cabida.counting.hosted.text import Estimator, Size
+from cabida.counting.images import Crops, Flat, ImageRule, Patches, Tiles
+
+_NOTHING = (0, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Each `Size` is the likely tokens of that framing, and the most."""
+
+    estimator: Estimator
+    request: Size
+    message: Size
+    call: Size
+    result: Size
+    tools: Size
+    """The hidden prompt that any tool brings."""
+    forced_tools: Size
+    """That prompt, where the model must call a tool."""
+    images: ImageRule
+    costliest_images: ImageRule | None = None
+    """For the upper bound, where the guide and the recordings disagree."""
+    tool: Size = _NOTHING
+    parallel_calls: Size = _NOTHING
+    """Added once to a turn of several calls."""
+    parallel_call: Size = _NOTHING
+    """Added to each of those calls."""
+    named_choice: Size = _NOTHING
+    schema: Size = _NOTHING
+    thinking: Size = _NOTHING
+    system_preamble: bool = False
+    """Tools and schemas go in the system message, which is opened for them if there is none."""
+    results_repeat_name: bool = True
+    earlier_reasoning: Literal["kept", "dropped", "unknown"] = "unknown"
+    write_tool: Callable[[Tool], Written] = notation.tool_as_json
+    write_schema: Callable[[OutputFormat], Written] = notation.schema_as_json
+
+
+# A name may follow a reseller's prefix: `openai/gpt-4o`, `openai.gpt-5.5`, `ft:gpt-4o:acme`.
+_GPT = re.compile(r"(?:^|[/:.]|openai-|azure-)(?:chat)?gpt-(\d)(?:[.-](\d)(?!\w)|(5)|(o))?(?!\w)")
+_O_SERIES = re.compile(r"(?:^|[/:.]|openai-)o([134])(?![^-:])")
+_UNNUMBERED = re.compile(r"(?:^|/)(?:codex-mini|gpt-chat-latest|gpt-audio|computer-use-preview)")
+_CLAUDE = re.compile(r"claude(?:-[a-z]+)?(?:-(\d)(?:[.-](\d)(?!\d))?)?")
+_GEMINI = re.compile(r"gemini(?:-(\d)(?:\.(\d))?)?")
+_NEWEST = 99.0
+
+
+def _openai_version(name: str) -> float | None:
+    """A number that orders OpenAI's models by their habits. GPT-4o is 4.05, the o-series 4.9."""
+    if match := _GPT.search(name):
+        major, minor, azure_minor, omni = match.groups()
+        version = 4.05 if omni else float(f"{major}.{minor or azure_minor or 0}")
+        return version if version >= 3.5 else None
+    if _O_SERIES.search(name):
+        return 4.9
+    return 5.0 if _UNNUMBERED.search(name) else None
+
+
+def _version(match: re.Match[str]) -> float:
+    return float(f"{match[1]}.{match[2] or 0}") if match[1] else _NEWEST
+
+
+def encoding_name(model: str) -> str | None:
+    """The tiktoken vocabulary of one of OpenAI's hosted models, or None for any other."""
+    version = _openai_version(model.lower())
+    if version is None:
+        return None
+    return "o200k_base" if version > 4 else "cl100k_base"
+
+
+def family_of(model: str, provider: str, api: Api, *, has_encoding: bool) -> Family:
+    """The name decides. The provider speaks only for a name that says nothing."""
+    name = model.lower()
+    if version := _openai_version(name):
+        return _openai(name, version, api)
+    if has_encoding:
+        return _openai("gpt-4o", 4.05, "chat")
+    if match := _CLAUDE.search(name):
+        return _claude(name, _version(match))
+    if match := _GEMINI.search(name):
+        return _gemini(_version(match))
+    if provider == "anthropic":
+        return _claude(name, _NEWEST)
+    if provider == "deepseek":
+        return replace(_UNKNOWN, estimator=Estimator(weights.LARGE))
+    return _UNKNOWN
+
+
+def _openai(name: str, version: float, api: Api) -> Family:
+    images, costliest_images = _openai_images(name, version)
+    family = Family(
+        estimator=Estimator(weights.LARGE if version > 4 else weights.ANY),
+        request=(3, 5),
+        message=(4, 4),
+        call=(3, 6),
+        result=(2, 4),
+        parallel_calls=(12, 20),
+        parallel_call=(7, 10),
+        tools=(12, 20),
+        forced_tools=(12, 20),
+        tool=(0, 2),
+        named_choice=(4, 8),
+        schema=(0, 8),
+        system_preamble=True,
+        images=images,
+        costliest_images=costliest_images,
+        write_tool=notation.tool_as_typescript,
+        write_schema=notation.schema_as_response_format,
+    )
+    if version <= 4:
+        return replace(family, write_tool=notation.tool_as_bare_typescript)
+    if version >= 4.9:
+        family = replace(family, request=(2, 5))
+    return family
+
+
+def _openai_images(name: str, version: float) -> tuple[ImageRule, ImageRule | None]:
+    small = "mini" in name or "nano" in name
+    if version == 4.05 and small:
+        return Tiles(2833, 5667), None
+    if version < 5.2 and not small:
+        base = 85 if version < 4.9 else 75 if version < 5 else 70
+        return Tiles(base, 2 * base), None
+    if small or version < 5.4:
+        patches = Patches(32, budget=1536, longest=2048)
+    else:
+        budget = 10_000 if version < 5.6 else 1_000_000
+        patches = Patches(
+            32, budget, longest=6000 if version < 5.6 else 65_535, high_detail_budget=2500
+        )
+    guide = 2.46 if "nano" in name else 1.72 if version == 4.9 else 1.62 if small else 1.2
+    recorded = 1.2 if version >= 5 and "nano" not in name else guide
+    return replace(patches, multiplier=recorded), replace(patches, multiplier=guide)
+
+
+def _claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
+    """The hidden prompt, with a free choice and with a forced one."""
+    if version < 3.5 and "opus" in name:
+        return 530, 281
+    if version < 4.5:
+        return 346, 313
+    if version < 4.7:
+        return 497, 589
+    if version < 4.8:
+        return 675, 804
+    return (354, 474) if "sonnet" in name else (290, 410)
+
+
+def _claude(name: str, version: float) -> Family:
+    finer = version >= 4.7  # A new vocabulary, with about 30% more tokens for the same text.
+    free, forced = _claude_tool_prompts(name, version)
+    keeps_thinking = "haiku" not in name and version >= (4.5 if "opus" in name else 4.6)
+    return Family(
+        estimator=Estimator(weights.CLAUDE, *((1.4, 1.55) if finer else (1.1, 1.15))),
+        request=(4, 12),
+        message=(3, 5),
+        call=(30, 40),
+        result=(12, 20),
+        tools=(free, free + 60),
+        forced_tools=(forced, forced + 60),
+        tool=(6, 10),
+        named_choice=(4, 8),
+        schema=(135, 200),
+        thinking=(29, 36),
+        results_repeat_name=False,
+        earlier_reasoning="kept" if keeps_thinking else "dropped",
+        images=Patches(28, 4784, 2576) if finer else Patches(28, 1568, 1568),
+    )
+
+
+def _gemini(version: float) -> Family:
+    return Family(
+        estimator=Estimator(weights.LARGE, 1.03, 1.1),
+        request=(0, 8),
+        message=(1, 4),
+        call=(4, 16),
+        result=(4, 16),
+        tools=(0, 30),
+        forced_tools=(0, 30),
+        schema=(0, 10),
+        images=Flat(1120) if version >= 3 else Crops(),
+    )
+
+
+_UNKNOWN = Family(
+    estimator=Estimator(weights.ANY),
+    request=(8, 80),
+    message=(4, 8),
+    call=(12, 30),
+    result=(6, 20),
+    tools=(100, 600),
+    forced_tools=(100, 600),
+    tool=(8, 20),
+    schema=(10, 100),
+    images=Patches(28, 1568, 1568),
+    costliest_images=Patches(28, 4784, 2576, multiplier=1.5),
+)

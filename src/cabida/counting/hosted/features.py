@@ -1,0 +1,106 @@
+"""What a text is made of, as counts that predict its tokens without any vocabulary.
+
+Everything is `bytes.translate` and `bytes.count`, so the time is linear whatever the text.
+"""
+
+from __future__ import annotations
+
+import re
+from string import ascii_lowercase, ascii_uppercase, digits, punctuation
+
+ASCII_FEATURES = (
+    "word",
+    "letter",
+    "capital",
+    "open_ending",
+    "six_letters",
+    "twelve_letters",
+    "three_consonants",
+    "rare_letter",
+    "english",
+    "number",
+    "digit",
+    "mark_run",
+    "mark",
+    "three_marks",
+    "loose_space",
+    "two_spaces",
+    "line_or_tab",
+    "control",
+)
+# A character's first UTF-8 byte tells its script closely enough.
+_SCRIPTS = {
+    "accented": range(0xC2, 0xC6),
+    "cyrillic": range(0xD0, 0xD2),
+    "other_two_bytes": [*range(0xC6, 0xD0), *range(0xD2, 0xE0)],
+    "indic_or_thai": [0xE0],
+    "kana": [0xE3],
+    "han": range(0xE4, 0xEA),
+    "hangul": range(0xEA, 0xEE),
+    "other_three_bytes": [0xE1, 0xE2, 0xEE, 0xEF],
+    "four_bytes": range(0xF0, 0xF5),
+}
+FEATURES = (*ASCII_FEATURES, *_SCRIPTS, "uncommon_han")
+
+
+def _table(**classes: str) -> bytes:
+    """Map each byte to the letter that names its class, or to `_`."""
+    named = {ord(member): ord(name) for name, members in classes.items() for member in members}
+    return bytes(named.get(byte, ord("_")) for byte in range(256))
+
+
+_CONTROLS = "".join(chr(code) for code in [*range(32), 127] if chr(code) not in "\n\t\r")
+_KINDS = _table(
+    a=ascii_lowercase + ascii_uppercase, d=digits, m=punctuation, s=" ", n="\n\t\r", x=_CONTROLS
+)
+_SOUNDS = _table(c="bcdfghjklmnpqrstvwxzBCDFGHJKLMNPQRSTVWXZ", o="aiouAIOU", s=" ")
+_CAPITALS = ascii_uppercase.encode()
+_SCRIPT_TABLE = bytes(
+    next((index for index, leads in enumerate(_SCRIPTS.values()) if byte in leads), 255)
+    for byte in range(256)
+)
+_NOT_LEAD_BYTES = bytes(range(0xC2))
+_NOT_HAN = re.compile("[^\u4000-\u9fff]+")
+# Every vocabulary favours English, so its commonest words mark text that costs less per letter.
+_ENGLISH = (b" th", b" and ", b" of ", b" you", b"ing ")
+
+
+def features(text: str, utf8: bytes) -> list[int]:
+    """Count each of `FEATURES`, stopping after the ASCII ones if there is nothing else."""
+    kinds, sounds = utf8.translate(_KINDS), utf8.translate(_SOUNDS)
+    count = kinds.count
+    letters, figures, marks, pairs = count(b"a"), count(b"d"), count(b"m"), count(b"ss")
+    found = [
+        _runs(kinds, b"a"),
+        letters,
+        len(utf8) - len(utf8.translate(None, _CAPITALS)),
+        sounds.count(b"os"),
+        count(b"a" * 6),
+        count(b"a" * 12),
+        sounds.count(b"ccc"),
+        len(utf8) - len(utf8.translate(None, b"jkqxzJKQXZ")),
+        sum(map(utf8.count, _ENGLISH)),
+        _runs(kinds, b"d") if figures else 0,
+        figures,
+        _runs(kinds, b"m"),
+        marks,
+        count(b"mmm"),
+        # Spaces that join neither the next word nor the next mark.
+        _runs(kinds, b"s") - count(b"sa") - count(b"sm") + count(b"ssa"),
+        pairs,
+        count(b"n"),
+        count(b"x"),
+    ]
+    if len(utf8) > len(text):
+        scripts = utf8.translate(_SCRIPT_TABLE, _NOT_LEAD_BYTES)
+        found += map(scripts.count, range(len(_SCRIPTS)))
+        # GB 2312 holds the everyday characters; the others are mostly spelled byte by byte.
+        found.append(_NOT_HAN.sub("", text).encode("gb2312", "replace").count(b"?"))
+    return found
+
+
+_ONLY = {kind.encode(): _table(**{kind: kind}) for kind in "adms"}
+
+
+def _runs(kinds: bytes, kind: bytes) -> int:
+    return kinds.translate(_ONLY[kind]).count(b"_" + kind) + kinds.startswith(kind)

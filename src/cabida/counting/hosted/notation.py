@@ -1,0 +1,190 @@
+"""Tool definitions and output schemas, written out as each provider shows them to its model."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from cabida.core.conversation import Json, OutputFormat, Tool
+
+_DEEPEST = 48
+_MOST_EXPANDED_CHARACTERS = 400_000
+_PLAIN_TYPES = {"string": "string", "integer": "number", "number": "number", "boolean": "boolean"}
+_DEFINITIONS = ("$defs", "definitions")
+_UNDERSTOOD = frozenset(
+    {"type", "properties", "required", "items", "enum", "const", "anyOf", "oneOf", "allOf"}
+    | {"$ref", "description", "title", "default", *_DEFINITIONS}
+)
+
+
+class Written(NamedTuple):
+    text: str
+    doubtful: str = ""
+    """What the provider may or may not show as well. It counts towards the upper bound only."""
+
+
+def compact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def tool_as_json(tool: Tool) -> Written:
+    definition = {"description": tool.description or "", "name": tool.name}
+    return Written(json.dumps({**definition, "parameters": tool.parameters}, ensure_ascii=False))
+
+
+def schema_as_json(output: OutputFormat) -> Written:
+    return Written(f"{output.description or ''}{json.dumps(output.schema, ensure_ascii=False)}")
+
+
+def tool_as_typescript(tool: Tool) -> Written:
+    return _TypeScript(tool, annotated=True).write()
+
+
+def tool_as_bare_typescript(tool: Tool) -> Written:
+    """GPT-3.5 and GPT-4 indent nested objects, and leave their descriptions out."""
+    return _TypeScript(tool, annotated=False).write()
+
+
+def schema_as_response_format(output: OutputFormat) -> Written:
+    comment = _comment(output.description)
+    dropped: list[object] = []
+    shown = compact(_without_enforced(output.schema, dropped))
+    heading = f"# Response Formats\n\n## {output.name or ''}\n\n"
+    return Written(f"{heading}{comment}{shown}", compact(dropped) if dropped else "")
+
+
+def _without_enforced(node: Any, dropped: list[object]) -> Any:
+    """OpenAI enforces these two keywords while decoding, and does not show them."""
+    if isinstance(node, list):
+        return [_without_enforced(child, dropped) for child in node]
+    if not isinstance(node, dict):
+        return node
+    shown = {}
+    for key, value in node.items():
+        if key in ("required", "additionalProperties") and not isinstance(value, dict):
+            dropped.append({key: value})
+        else:
+            shown[key] = _without_enforced(value, dropped)
+    return shown
+
+
+def _comment(text: object) -> str:
+    return "".join(f"// {line}\n" for line in str(text).split("\n")) if text else ""
+
+
+class _TypeScript:
+    """One function of OpenAI's `namespace functions`, with references expanded in place.
+
+    A reference that is recursive, too deep or past the budget is left as a name, and the whole
+    schema then joins the doubtful text, so that nothing in it goes uncounted.
+    """
+
+    def __init__(self, tool: Tool, *, annotated: bool) -> None:
+        self._tool = tool
+        self._root = tool.parameters or {}
+        self._annotated = annotated
+        self._doubtful: list[str] = []
+        self._expanding: list[str] = []
+        self._budget = _MOST_EXPANDED_CHARACTERS
+        self._cut_short = False
+
+    def write(self) -> Written:
+        argument = self._type(self._root, 0, 0)
+        signature = "()" if argument in ("object", "any") else f"(_: {argument})"
+        if self._cut_short:
+            self._doubtful.append(compact(self._root))
+        comment = _comment(self._tool.description)
+        if self._annotated:
+            comment += _comment(self._root.get("description"))
+        # It opens with the end of the one before, as the tokens do, so that the counts add up.
+        text = f";\n\n{comment}type {self._tool.name} = {signature} => any"
+        return Written(text, "\n".join(self._doubtful))
+
+    def _type(self, node: Any, indent: int, depth: int) -> str:
+        if not isinstance(node, dict):
+            return "any"
+        if depth > _DEEPEST:
+            self._cut_short = True
+            return "any"
+        self._note_doubts(node)
+        if isinstance(reference := node.get("$ref"), str):
+            return self._expand(reference, indent, depth)
+        if "const" in node:
+            return compact(node["const"])
+        if isinstance(node.get("enum"), list):
+            return " | ".join(map(compact, node["enum"]))
+        members = [self._own_type(node, indent, depth)]
+        for keyword in ("anyOf", "oneOf", "allOf"):
+            if isinstance(options := node.get(keyword), list):
+                members += (self._option(option, indent, depth + 1) for option in options)
+        return " | ".join(filter(None, members)) or "any"
+
+    def _option(self, node: Any, indent: int, depth: int) -> str:
+        return self._remarks(node, indent) + self._type(node, indent, depth)
+
+    def _own_type(self, node: Json, indent: int, depth: int) -> str:
+        declared = node.get("type")
+        kinds = dict.fromkeys(map(str, declared if isinstance(declared, list) else [declared]))
+        written = [
+            _PLAIN_TYPES.get(kind, kind) for kind in kinds if kind in (*_PLAIN_TYPES, "null")
+        ]
+        if isinstance(node.get("properties"), dict) and node["properties"]:
+            written.append(self._object(node, indent, depth))
+        elif "object" in kinds:
+            written.append("object")
+        if "array" in kinds or "items" in node:
+            items = node.get("items")
+            items = {"anyOf": items} if isinstance(items, list) else items
+            written.append(f"{self._option(items, indent, depth + 1)}[]")
+        return " | ".join(written)
+
+    def _object(self, node: Json, indent: int, depth: int) -> str:
+        listed = node.get("required")
+        required = set(map(str, listed)) if isinstance(listed, list) else set()
+        margin = "" if self._annotated else "  " * indent
+        lines = []
+        for name, child in node["properties"].items():
+            remarks = self._remarks(child, indent)
+            kind = self._type(child, indent + 1, depth + 1)
+            line = f"{remarks}{margin}{name}{'' if name in required else '?'}: {kind},"
+            if self._annotated and isinstance(child, dict) and "default" in child:
+                line += f" // default: {compact(child['default'])}"
+            lines.append(line)
+        return "{\n" + "\n".join(lines) + "\n}"
+
+    def _remarks(self, node: Any, indent: int) -> str:
+        comment = _comment(node.get("description")) if isinstance(node, dict) else ""
+        if comment and indent and not self._annotated:
+            self._doubtful.append(comment)
+            return ""
+        return comment
+
+    def _note_doubts(self, node: Json) -> None:
+        for keyword, value in node.items():
+            closed = keyword == "additionalProperties" and isinstance(value, bool)
+            if keyword == "title":
+                self._doubtful.append(_comment(value))
+            elif keyword not in _UNDERSTOOD and not closed:
+                self._doubtful.append(f"// {keyword}: {compact(value)}")
+                # A definition that is reached only from here would otherwise go uncounted.
+                self._cut_short |= '"$ref"' in self._doubtful[-1]
+
+    def _expand(self, reference: str, indent: int, depth: int) -> str:
+        name = reference.rpartition("/")[2]
+        target = self._resolve(reference) if self._budget > 0 else None
+        if target is None or reference in self._expanding:
+            self._cut_short = True
+            return name
+        self._budget -= len(compact(target))
+        self._expanding.append(reference)
+        written = self._option(target, indent, depth + 1)
+        self._expanding.pop()
+        return written
+
+    def _resolve(self, reference: str) -> Any:
+        """Follow a pointer within the schema. Nothing is ever fetched."""
+        node: Any = self._root if reference.startswith("#/") else None
+        for step in reference.split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            node = node.get(key) if isinstance(node, dict) else None
+        return node

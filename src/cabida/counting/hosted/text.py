@@ -1,0 +1,79 @@
+"""The tokens in a piece of text, with an upper bound: by tiktoken, or by estimate."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil
+from operator import mul
+from typing import TYPE_CHECKING, TypeAlias
+
+from xxhash import xxh3_128_digest
+
+from cabida.counting.hosted.features import features
+from cabida.counting.hosted.memo import Memo
+from cabida.counting.hosted.weights import Weights
+
+if TYPE_CHECKING:
+    import tiktoken
+
+Size: TypeAlias = tuple[int, int]
+"""The likely tokens, and the most that there can be."""
+Measure: TypeAlias = Callable[[str], Size]
+
+REMEMBERED_TEXTS = 65_536
+_CHUNK = 16_384
+# Both vocabularies always start a new token here, so a cut changes nothing.
+_SEAM = re.compile(r'(?<=\S)(?= )|(?<=\n)(?=\w)|(?<=[^\W_])(?=[,，。"])')
+_FORCED_CUT_TOKENS = 2
+# The weights just cover the costliest text they were fitted on; this is for text they never saw.
+_HEADROOM = 1.05
+
+
+def remembered(measure: Measure, capacity: int = REMEMBERED_TEXTS) -> Measure:
+    """Measure each distinct text once."""
+    memo: Memo[Size] = Memo(capacity)
+    get, put = memo.get, memo.put
+
+    def recall(text: str) -> Size:
+        key = xxh3_128_digest(text.encode("utf-8", "surrogatepass"))
+        return get(key) or put(key, measure(text))
+
+    return recall
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """Counts with tiktoken, in chunks, since its pattern panics on a very long run."""
+
+    encoding: tiktoken.Encoding
+
+    def __call__(self, text: str) -> Size:
+        tokens = forced_cuts = start = 0
+        while len(text) - start > 2 * _CHUNK:
+            seam = _SEAM.search(text, start + _CHUNK, start + 2 * _CHUNK)
+            end = seam.start() if seam else start + 2 * _CHUNK
+            forced_cuts += seam is None
+            tokens += len(self.encoding.encode_ordinary(text[start:end]))
+            start = end
+        tokens += len(self.encoding.encode_ordinary(text[start:]))
+        return tokens, tokens + forced_cuts * _FORCED_CUT_TOKENS
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Weighs a text's features. The scales adapt a known vocabulary's weights to a secret one."""
+
+    weights: Weights
+    scale: float = 1
+    bound_scale: float = 1
+
+    def __call__(self, text: str) -> Size:
+        utf8 = text.encode("utf-8", "surrogatepass")
+        found = features(text, utf8)
+        likely = sum(map(mul, found, self.weights.likely)) * self.scale
+        most = sum(map(mul, found, self.weights.most)) * self.bound_scale * _HEADROOM
+        # No token is shorter than a byte. A short text has no room to average out, hence the 2.
+        tokens = min(len(utf8), max(1, round(likely)))
+        return tokens, min(len(utf8), ceil(max(most, likely * 1.1)) + 2)

@@ -1,0 +1,152 @@
+"""An image's size, read from its header, and the ways that providers charge for it."""
+
+from __future__ import annotations
+
+import struct
+from base64 import b64decode
+from dataclasses import dataclass
+from math import ceil, floor, sqrt
+from typing import Protocol
+
+_MOST_JPEG_SEGMENTS = 2_000
+_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+
+def image_size(url: str) -> tuple[int, int] | None:
+    """Width and height of a PNG, JPEG, GIF or WebP in a `data:` URL. Nothing is ever fetched."""
+    start = url.find(";base64,", 0, 256) + len(";base64,")
+    if not url.startswith("data:") or start < len(";base64,"):
+        return None
+    if len(url[start : start + 160].split()) > 1:
+        url, start = "".join(url[start:].split()), 0  # Wrapped in lines, as `base64` prints it.
+    try:
+        width, height = _header_size(_Base64(url, start))
+    except (ValueError, struct.error):
+        return None
+    return (width, height) if width and height else None
+
+
+@dataclass(frozen=True)
+class _Base64:
+    """Reads bytes from anywhere in base64 text, decoding only those."""
+
+    text: str
+    start: int
+
+    def read(self, offset: int, length: int) -> bytes:
+        first, last = offset // 3, (offset + length + 2) // 3
+        groups = self.text[self.start + first * 4 : self.start + last * 4]
+        return b64decode(groups + "==", altchars="-_")[offset % 3 :][:length]
+
+
+def _header_size(data: _Base64) -> tuple[int, ...]:
+    head = data.read(0, 30)
+    if head.startswith(b"\x89PNG\r\n\x1a\n") and head[12:16] == b"IHDR":
+        return struct.unpack_from(">II", head, 16)
+    if head.startswith((b"GIF87a", b"GIF89a")):
+        return struct.unpack_from("<HH", head, 6)
+    if head.startswith(b"\xff\xd8"):
+        return _jpeg_size(data)
+    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
+        return _webp_size(head)
+    return 0, 0
+
+
+def _jpeg_size(data: _Base64) -> tuple[int, int]:
+    offset = 2
+    for _ in range(_MOST_JPEG_SEGMENTS):
+        lead, marker, length, height, width = struct.unpack(">BBHxHH", data.read(offset, 9))
+        if lead != 0xFF:
+            break
+        if marker in _JPEG_FRAMES:
+            return width, height
+        offset += 1 if marker == 0xFF else 2 + length
+    return 0, 0
+
+
+def _webp_size(head: bytes) -> tuple[int, int]:
+    match head[12:16]:
+        case b"VP8 ":
+            width, height = struct.unpack_from("<HH", head, 26)
+            return width & 0x3FFF, height & 0x3FFF
+        case b"VP8L":
+            (bits,) = struct.unpack_from("<I", head, 21)
+            return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+        case b"VP8X":
+            across, down = struct.unpack_from("3s3s", head, 24)
+            return int.from_bytes(across, "little") + 1, int.from_bytes(down, "little") + 1
+    return 0, 0
+
+
+class ImageRule(Protocol):
+    def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
+        """What one image costs; where its size is unknown, the allowance for a large one."""
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """OpenAI: fit within 2,048 pixels, shrink the short side to 768, count 512-pixel tiles."""
+
+    base: int
+    per_tile: int
+
+    def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
+        if detail == "low":
+            return self.base
+        size = size or (2048, 768)
+        scale = min(1, 2048 / max(size), 768 / min(size))
+        return self.base + self.per_tile * _cells(size, scale, 512)
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Square patches, after shrinking to a longest side and a budget of patches."""
+
+    side: int
+    budget: int
+    longest: int
+    multiplier: float = 1
+    high_detail_budget: int | None = None
+    """The lower budget that applies when the request asks for `high` or `low` detail."""
+
+    def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
+        budget = self.budget
+        if self.high_detail_budget and detail in ("high", "low"):
+            budget = self.high_detail_budget
+        patches = self._patches(size, budget) if size else min(budget, _LARGE_IMAGE_PATCHES)
+        return ceil(patches * self.multiplier)
+
+    def _patches(self, size: tuple[int, int], budget: int) -> int:
+        scale = min(1, self.longest / max(size))
+        if _cells(size, scale, self.side) > budget:
+            scale = min(scale, self.side * sqrt(budget / (size[0] * size[1])))
+            spans = [pixels * scale / self.side for pixels in size]
+            scale *= min(max(1, floor(span)) / span for span in spans)
+        return min(budget, _cells(size, scale, self.side))
+
+
+_LARGE_IMAGE_PATCHES = 10_000
+
+
+@dataclass(frozen=True)
+class Crops:
+    """Gemini 2: 258 tokens for a small image, otherwise for each crop and for the whole."""
+
+    def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
+        size = size or (1920, 1080)
+        if max(size) <= 384:
+            return 258
+        return 258 * (1 + _cells(size, 1, min(768, max(256, int(min(size) / 1.5)))))
+
+
+@dataclass(frozen=True)
+class Flat:
+    each: int
+
+    def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
+        return self.each
+
+
+def _cells(size: tuple[int, int], scale: float, side: int) -> int:
+    across, down = (ceil(max(1, round(pixels * scale)) / side) for pixels in size)
+    return across * down
