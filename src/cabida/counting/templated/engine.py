@@ -1,26 +1,29 @@
-"""What every engine's habits have in common."""
+"""What the engines' habits have in common."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
-from typing import Any, Protocol
-
-from msgspec import Struct
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from cabida.core.conversation import Json
-from cabida.core.errors import InvalidRequest
+from cabida.core.errors import InvalidRequest, TemplateRefused
+from cabida.counting.templated.sandbox import Template, check_size
+
+Doubt: TypeAlias = tuple[str, int]
+"""A reason why the engine's count may differ from ours, and the most tokens that it could add."""
 
 
-class Rendered(Struct):
+class Rendered(NamedTuple):
     prompt: str
-    doubts: list[tuple[str, int]] = []
-    """Each reason why the engine's prompt may differ, and by how many tokens at most."""
+    doubts: list[Doubt]
 
 
 class Renderer(Protocol):
     """One template, as one engine runs it."""
+
+    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None: ...
 
     def render(self, body: Json, today: date) -> Rendered: ...
 
@@ -33,13 +36,11 @@ def to_json(
     sort_keys: bool = False,
 ) -> str:
     """The `tojson` of chat templates, which unlike Jinja's keeps the order and escapes no HTML."""
+    if isinstance(indent, int):
+        check_size(indent * 100_000)
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
-
-
-def clock(today: date) -> Mapping[str, Any]:
-    return {"strftime_now": today.strftime}
 
 
 def template_arguments(body: Json) -> Json:
@@ -49,21 +50,68 @@ def template_arguments(body: Json) -> Json:
     return arguments
 
 
+def wants_generation_prompt(body: Json) -> bool:
+    """An explicit continuation implies that no new turn is opened."""
+    stated = body.get("add_generation_prompt")
+    continued = bool(body.get("continue_final_message"))
+    if stated and continued:
+        raise InvalidRequest("Set `continue_final_message` or `add_generation_prompt`, not both.")
+    return not continued if stated is None else bool(stated)
+
+
+def is_plain(message: Json) -> bool:
+    """Most messages are a role and a string, which no engine changes."""
+    return len(message) == 2 and type(message.get("content")) is str
+
+
 def texts(content: Any) -> list[str]:
-    """The text parts of a message's content."""
-    if isinstance(content, list):
-        found = (
-            part.get("text", part.get("refusal")) for part in content if isinstance(part, dict)
-        )
-        return [text for text in found if isinstance(text, str)]
-    return [content] if isinstance(content, str) else []
+    """The text parts of a message's content. Images and files are allowed for separately."""
+    if not isinstance(content, list):
+        return [content] if isinstance(content, str) else []
+    found = (
+        part.get("text", part.get("refusal", part.get("thinking"))) if type(part) is dict else part
+        for part in content
+    )
+    return [text for text in found if isinstance(text, str)]
+
+
+def text_parts(content: Any) -> list[Json]:
+    return [{"type": "text", "text": text} for text in texts(content)]
 
 
 def parsed_arguments(arguments: Any) -> Any:
-    """A call's arguments as a value; text that is not JSON stays text."""
+    """A call's arguments as a value. Text that is not JSON stays text."""
     if not isinstance(arguments, str):
         return arguments
     try:
-        return json.loads(arguments)
+        value = json.loads(arguments)
+        if "\\u" in arguments:
+            # Half a surrogate pair would get past the request's parser inside this string.
+            json.dumps(value, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         return arguments
+    return value
+
+
+def with_arguments(calls: list[Json], convert: Callable[[Any], Any]) -> list[Json]:
+    return [
+        {**call, "function": {**function, "arguments": convert(function.get("arguments"))}}
+        if isinstance(function := call.get("function"), dict)
+        else call
+        for call in calls
+    ]
+
+
+def function_tools(body: Json) -> list[Json]:
+    """The definitions of the request's function tools."""
+    found = (tool.get("function") for tool in body.get("tools") or ())
+    return [function for function in found if isinstance(function, dict)]
+
+
+def attempt(template: Template, **variables: Any) -> str | None:
+    """Try a made-up conversation on a template, to learn what it can do."""
+    given = {"bos_token": "", "eos_token": "", "strftime_now": date(2000, 1, 1).strftime}
+    try:
+        return template.render({**given, "add_generation_prompt": True, **variables})
+    except TemplateRefused:
+        return None

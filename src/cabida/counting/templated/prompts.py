@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from cabida.core.conversation import Conversation, Tool
 from cabida.core.count import COMPONENTS, Count, Method, apportion, message_components
+from cabida.counting.templated.engine import Doubt
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.locate import Located
 
@@ -34,7 +35,7 @@ def count_prompt(
         tokens=tokens,
         method="engine",
         image_tokens=image_tokens,
-        doubts=[(files.doubt, tokenizer_slack(tokens, conversation))] if files.doubt else [],
+        doubts=tokenizer_doubts(files, tokens, conversation),
     )
 
 
@@ -80,9 +81,10 @@ def added_tokens(prompt: str, files: ModelFiles) -> int:
     return bos + eos
 
 
-def tokenizer_slack(tokens: int, conversation: Conversation) -> int:
+def tokenizer_doubts(files: ModelFiles, tokens: int, conversation: Conversation) -> list[Doubt]:
     """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
-    return tokens // 10 + 4 * len(conversation.messages) + 8
+    slack = tokens // 10 + 4 * len(conversation.messages) + 8
+    return [(files.doubt, slack)] if files.doubt else []
 
 
 def tool_text(tool: Tool) -> str:
@@ -101,9 +103,9 @@ def assemble(
     tokens: int,
     method: Method,
     image_tokens: int,
-    doubts: Sequence[tuple[str, int]],
+    doubts: Sequence[Doubt],
 ) -> Count:
-    """Share a prompt's tokens among its components. A doubt is a reason and the tokens it risks."""
+    """Share a prompt's tokens among its components."""
     messages = [0] * len(conversation.messages)
     for owner, size in zip(located.owners, sizes, strict=True):
         messages[owner] += size

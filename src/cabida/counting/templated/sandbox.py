@@ -54,7 +54,7 @@ def check_size(characters: int) -> None:
         )
 
 
-def _sized(value: Any) -> Any:
+def sized(value: Any) -> Any:
     kind = type(value)
     if kind is str:
         if len(value) > 4096:
@@ -182,7 +182,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         for name, function in {**self.filters, **filters}.items():
             cheap = name in ("length", "count", "default") or name.startswith("_")
             self.filters[name] = function if cheap else _metered(name, function)
-        self.filters.update(_sized=_sized, _looped=_looped)
+        self.filters.update(_sized=sized, _looped=_looped)
 
     def adapt(self, tree: nodes.Template) -> nodes.Template:
         """Rewrite a template for an engine whose Jinja differs from Python's."""
@@ -227,7 +227,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 check_size(len(repeated) * times * (1 if isinstance(repeated, str) else 8))
         elif operator == "%":
             _check_widths(left, right if type(right) is tuple else (right,))
-        return _sized(self.binop_table[operator](left, right))
+        return sized(self.binop_table[operator](left, right))
 
     @staticmethod
     def concat(pieces: Iterable[str]) -> str:  # type: ignore[override]

@@ -1,4 +1,4 @@
-"""How transformers renders a request."""
+"""How transformers' `apply_chat_template` renders a Chat Completions request."""
 
 from __future__ import annotations
 
@@ -6,50 +6,92 @@ from collections.abc import Mapping
 from datetime import date
 
 from cabida.core.conversation import Json
-from cabida.counting.templated.engine import (
-    Rendered,
-    clock,
-    parsed_arguments,
-    template_arguments,
-    texts,
-    to_json,
-)
+from cabida.core.errors import TemplateRefused
+from cabida.counting.templated import engine
+from cabida.counting.templated.engine import Rendered
 from cabida.counting.templated.sandbox import Sandbox, Template
+
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_END_MARK = "CABIDA_END_OF_PREFILL"
 
 
 class TransformersRenderer:
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        self._template = Template(source, Sandbox({"tojson": to_json}))
+        self._template = Template(source, Sandbox({"tojson": engine.to_json}))
         self._special_tokens = special_tokens
+        self._knows_developer = "'developer'" in source or '"developer"' in source
+        self._needs_parts = self._drops_plain_text()
 
     def render(self, body: Json, today: date) -> Rendered:
-        messages = []
-        for message in body["messages"]:
-            message = {**message, "content": "\n".join(texts(message.get("content")))}
-            if message["role"] == "developer":
-                message["role"] = "system"
-            if message.get("tool_calls"):
-                message["tool_calls"] = [
-                    {
-                        **c,
-                        "function": {
-                            **c["function"],
-                            "arguments": parsed_arguments(c["function"].get("arguments")),
-                        },
-                    }
-                    for c in message["tool_calls"]
-                ]
-            messages.append(message)
-        return Rendered(
-            self._template.render(
-                {
-                    **self._special_tokens,
-                    **clock(today),
-                    "messages": messages,
-                    "tools": body.get("tools"),
-                    "documents": None,
-                    "add_generation_prompt": True,
-                    **template_arguments(body),
-                }
-            )
+        messages = [
+            message
+            if engine.is_plain(message) and not self._needs_parts
+            else self._message(message)
+            for message in body["messages"]
+        ]
+        if not self._knows_developer:
+            messages = [
+                {**message, "role": "system"} if message["role"] == "developer" else message
+                for message in messages
+            ]
+        variables = {"tools": body.get("tools")}
+        if (effort := body.get("reasoning_effort")) is not None:
+            variables["reasoning_effort"] = effort
+        variables |= engine.template_arguments(body)
+        return Rendered(self._apply(messages, variables, body, today), [])
+
+    def _drops_plain_text(self) -> bool:
+        """A vision model's template may read nothing but a list of parts."""
+        plain, listed = (
+            engine.attempt(self._template, messages=[{"role": "user", "content": content}]) or ""
+            for content in (_END_MARK, engine.text_parts(_END_MARK))
         )
+        return _END_MARK in listed and _END_MARK not in plain
+
+    def _message(self, message: Json) -> Json:
+        shaped = {key: value for key, value in message.items() if value is not None}
+        content = message.get("content")
+        parts = self._needs_parts
+        shaped["content"] = (
+            engine.text_parts(content) if parts else "\n".join(engine.texts(content))
+        )
+        if calls := shaped.get("tool_calls"):
+            shaped["tool_calls"] = engine.with_arguments(calls, engine.parsed_arguments)
+        for key in _REASONING_KEYS:
+            if key in shaped:
+                return {"thinking": shaped[key], **shaped, "reasoning_content": shaped[key]}
+        return shaped
+
+    def _apply(self, messages: list[Json], variables: Json, body: Json, today: date) -> str:
+        continued = body.get("continue_final_message")
+        if continued:
+            messages = [*messages[:-1], _marked(messages[-1])]
+        prompt = self._template.render(
+            {
+                **self._special_tokens,
+                "strftime_now": today.strftime,
+                "documents": body.get("documents"),
+                "add_generation_prompt": engine.wants_generation_prompt(body),
+                **variables,
+                "messages": messages,
+            }
+        )
+        return _cut_at_mark(prompt) if continued else prompt
+
+
+def _marked(message: Json) -> Json:
+    """End the message with a mark and a space, which shows whether the template trims it."""
+    content = message["content"]
+    if isinstance(content, str):
+        return {**message, "content": f"{content}{_END_MARK} "}
+    last = [{**part, "text": f"{part['text']}{_END_MARK} "} for part in content[-1:]]
+    return {**message, "content": [*content[:-1], *last]}
+
+
+def _cut_at_mark(prompt: str) -> str:
+    kept, mark, rest = prompt.rpartition(_END_MARK)
+    if not mark:
+        raise TemplateRefused(
+            "`continue_final_message` is set, but the chat template leaves out the final message."
+        )
+    return kept if rest.startswith(" ") else kept.rstrip()

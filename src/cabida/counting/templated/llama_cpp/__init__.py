@@ -1,0 +1,1 @@
+"""llama.cpp's habits, as measured on build 9222."""

@@ -1,0 +1,175 @@
+"""How llama-server rebuilds a request's messages and tools, and prefills an answer."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from datetime import date
+
+from cabida.core.conversation import Json
+from cabida.counting.templated import engine
+from cabida.counting.templated.engine import Doubt, Rendered
+from cabida.counting.templated.llama_cpp.dialect import LlamaSandbox
+from cabida.counting.templated.llama_cpp.traits import detect
+from cabida.counting.templated.sandbox import Template
+
+_TURN_END, _MODEL_TURN = "<turn|>\n", "<|turn>model\n"
+_THINKING_DOUBT = ("llama.cpp may add thinking tags that this template does not show.", 64)
+_FORMAT_DOUBT = "llama.cpp rewrites tool calls and thinking for this template by rules of its own."
+_REWRITTEN_MESSAGE = 32
+
+
+class LlamaCppRenderer:
+    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+        self._template = Template(source, LlamaSandbox())
+        self._traits = traits = detect(self._template)
+        self._tokens = {name: special_tokens.get(name, "") for name in ("bos_token", "eos_token")}
+        self._joins_parts = traits.takes_strings and not traits.takes_parts
+        self._needs_parts = traits.takes_parts and not traits.takes_strings
+
+    def render(self, body: Json, today: date) -> Rendered:
+        given, traits = body["messages"], self._traits
+        opens_turn = engine.wants_generation_prompt(body)
+        prefilled = body.get("continue_final_message") or given[-1]["role"] == "assistant"
+        messages = self._messages(given[:-1] if prefilled else given)
+        variables: Json = {
+            **self._tokens,
+            "strftime_now": today.strftime,
+            "datetime": today.strftime("%b %d %Y"),
+            "date_string": today.strftime("%d %b %Y"),
+            "enable_thinking": traits.thinking_tags is not None,
+            "messages": messages,
+        }
+        if tools := _tools(body):
+            variables["tools"] = tools
+        variables |= engine.template_arguments(body)
+
+        def render(opening: bool) -> str:
+            flag = {"add_generation_prompt": True} if opening else {}
+            return self._template.render(variables | flag)
+
+        if prefilled:
+            prompt = self._prefill(render, given[-1], body.get("continue_final_message"))
+        else:
+            prompt = render(opens_turn)
+            if opens_turn and traits.format == "turns" and prompt.endswith(_TURN_END):
+                prompt += _MODEL_TURN
+        doubts: list[Doubt] = []
+        if traits.hides_thinking and (prefilled or "enable_thinking" in self._template.source):
+            doubts.append(_THINKING_DOUBT)
+        if traits.format == "unmeasured":
+            rewritten = sum(not engine.is_plain(message) for message in given) + bool(prefilled)
+            doubts += [(_FORMAT_DOUBT, _REWRITTEN_MESSAGE * rewritten)] * bool(rewritten)
+        return Rendered(prompt, doubts)
+
+    def _messages(self, given: list[Json]) -> list[Json]:
+        format_ = self._traits.format
+        messages = [
+            message
+            if engine.is_plain(message) and not self._needs_parts and message["role"] != "developer"
+            else self._message(message)
+            for message in given
+        ]
+        if not self._traits.takes_system and messages and messages[0]["role"] == "system":
+            system, *messages = messages
+            if messages:
+                both = engine.texts(system["content"]) + engine.texts(messages[0]["content"])
+                messages[0] = {**messages[0], "content": "\n".join(both)}
+        if format_ == "thinking blocks":
+            return list(map(_with_thinking_block, messages))
+        if format_ == "channels":
+            return list(map(_with_thinking_field, messages))
+        return messages
+
+    def _message(self, message: Json) -> Json:
+        role, content = message["role"], message.get("content")
+        if role == "developer" and self._traits.format != "channels":
+            role = "system"
+        shaped: Json = {"role": role}
+        if self._needs_parts or (isinstance(content, list) and content and not self._joins_parts):
+            shaped["content"] = engine.text_parts(content or "")
+        else:
+            shaped["content"] = _joined(content)
+        for key in ("reasoning_content", "name", "tool_call_id"):
+            if message.get(key):
+                shaped[key] = message[key]
+        if calls := message.get("tool_calls"):
+            shaped["tool_calls"] = list(map(self._call, calls))
+        return shaped
+
+    def _call(self, call: Json) -> Json:
+        function = call.get("function") or {}
+        arguments = function.get("arguments")
+        if self._traits.takes_object_arguments:
+            arguments = engine.parsed_arguments(arguments)
+        rebuilt = {"name": function.get("name"), "arguments": arguments}
+        identity = {"id": call["id"]} if call.get("id") else {}
+        return {"type": "function", "function": rebuilt, **identity}
+
+    def _prefill(self, render: Callable[[bool], str], answer: Json, field: object) -> str:
+        """llama.cpp leaves the last message out of the template, and appends it by hand."""
+        prompt = render(False)
+        thought = answer.get("reasoning_content") or ""
+        content = _joined(answer.get("content"), "\n\n")
+        format_ = self._traits.format
+        if format_ == "channels":
+            before, found, after = prompt.rpartition("<|return|>")
+            prompt = f"{before}<|end|>{after}" if found else prompt
+        if not (thought or answer.get("content") or answer.get("tool_calls") or answer.get("name")):
+            return prompt
+        if format_ == "turns":
+            prompt += _MODEL_TURN * prompt.endswith(_TURN_END)
+            opening = ""
+        else:
+            opening = "" if format_ == "channels" else _beyond(prompt, render(True))
+        still_thinking = field == "reasoning_content" or (
+            field != "content" and bool(thought) and not content
+        )
+        if tags := self._traits.thinking_tags:
+            opening = opening.partition(tags[0])[0] + tags[0] + str(thought)
+            opening += "" if still_thinking else tags[1]
+        return prompt + opening + ("" if still_thinking else content)
+
+
+def _beyond(shorter: str, longer: str) -> str:
+    """What is left of the second text after the start that the two share."""
+    shared = bisect_left(
+        range(len(shorter)), True, key=lambda size: not longer.startswith(shorter[: size + 1])
+    )
+    return longer[shared:]
+
+
+def _joined(content: object, glue: str = "\n") -> str:
+    """Join the parts, from the first that has any text."""
+    texts = engine.texts(content)
+    first = next((at for at, text in enumerate(texts) if text), 0)
+    return glue.join(texts[first:])
+
+
+def _tools(body: Json) -> list[Json]:
+    defaults: Json = {"name": "", "description": "", "parameters": {}}
+    return [
+        {
+            "type": "function",
+            "function": {key: function.get(key, defaults[key]) for key in defaults},
+        }
+        for function in engine.function_tools(body)
+    ]
+
+
+def _with_thinking_block(message: Json) -> Json:
+    if message["role"] not in ("system", "assistant"):
+        return message
+    shaped = {**message, "content": engine.text_parts(message["content"])}
+    if thought := shaped.pop("reasoning_content", None):
+        shaped["content"].insert(0, {"type": "thinking", "thinking": thought})
+    return shaped
+
+
+def _with_thinking_field(message: Json) -> Json:
+    if "reasoning_content" not in message:
+        return message
+    shaped = {**message, "thinking": message["reasoning_content"]}
+    if "tool_calls" in shaped:
+        del shaped["content"]
+    return shaped

@@ -1,0 +1,181 @@
+"""How vLLM prepares a request before it hands the rendering to transformers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from datetime import date
+from itertools import takewhile
+from typing import Any
+
+from jinja2 import nodes
+
+from cabida.core.conversation import Json
+from cabida.core.errors import TemplateRefused
+from cabida.counting.templated import engine
+from cabida.counting.templated.engine import Doubt, Rendered
+from cabida.counting.templated.transformers import TransformersRenderer
+
+_DEVELOPER_DOUBT = "vLLM's versions merge developer messages with their neighbours differently."
+_MESSAGE_FRAMING = 32
+
+
+class VllmRenderer(TransformersRenderer):
+    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+        super().__init__(source, special_tokens)
+        self._needs_parts = _loops_over_content(self._template.tree)
+
+    def render(self, body: Json, today: date) -> Rendered:
+        messages = [
+            message
+            if engine.is_plain(message) and not self._needs_parts
+            else self._message(message)
+            for message in body["messages"]
+        ]
+        stated = engine.template_arguments(body)
+        variables: Json = {"tools": _tools(body)}
+        if (effort := body.get("reasoning_effort")) is not None:
+            variables["enable_thinking"] = effort != "none"
+        variables |= {key: value for key, value in stated.items() if value not in (None, "auto")}
+        if effort is not None:
+            variables["reasoning_effort"] = effort
+        developers = [at for at, message in enumerate(messages) if message["role"] == "developer"]
+        if self._knows_developer or not developers:
+            return Rendered(self._apply(messages, variables, body, today), [])
+        leading = len(list(takewhile(_instructs, messages)))
+        doubts: list[Doubt] = []
+        if developers != [0] or leading > 1:
+            doubts.append((_DEVELOPER_DOUBT, _MESSAGE_FRAMING * (len(developers) + leading)))
+        merged = self._merged(messages[:leading]) if developers[0] < leading else messages[:leading]
+        later = [
+            {**message, "role": "system"} if message["role"] == "developer" else message
+            for message in messages[leading:]
+        ]
+        try:
+            prompt = self._apply([*merged, *later], variables, body, today)
+            if not doubts or all(_opening(messages[at]) in prompt for at in developers[-1:]):
+                return Rendered(prompt, doubts)
+        except TemplateRefused:
+            if not doubts:
+                raise
+        # vLLM finds another place for the text where the template has no later system turn.
+        gathered = self._merged([message for message in messages if _instructs(message)])
+        rest = [message for message in messages if not _instructs(message)]
+        return Rendered(self._apply([*gathered, *rest], variables, body, today), doubts)
+
+    def _merged(self, messages: list[Json]) -> list[Json]:
+        if len(messages) == 1:
+            return [{"role": "system", "content": messages[0]["content"]}]
+        found = (text for message in messages for text in engine.texts(message["content"]))
+        return [self._message({"role": "system", "content": "\n\n".join(filter(None, found))})]
+
+    def _message(self, message: Json) -> Json:
+        role, content = message["role"], message.get("content")
+        shaped: Json = {"role": role}
+        if not self._needs_parts:
+            shaped["content"] = "\n".join(filter(None, engine.texts(content)))
+        elif role == "tool":
+            shaped["content"] = "\n".join(engine.texts(content))
+        else:
+            shaped["content"] = engine.text_parts(content)
+        if role == "assistant":
+            if calls := message.get("tool_calls"):
+                shaped["tool_calls"] = engine.with_arguments(list(map(_call, calls)), _object)
+            thought = message.get("reasoning")
+            if thought is not None or (thought := message.get("reasoning_content")) is not None:
+                shaped |= dict.fromkeys(("thinking", "reasoning", "reasoning_content"), thought)
+        for key in ("tool_call_id", "name"):
+            if message.get(key) is not None:
+                shaped[key] = message[key]
+        return shaped
+
+
+def _instructs(message: Json) -> bool:
+    return message["role"] in ("system", "developer")
+
+
+def _opening(message: Json) -> str:
+    return "".join(engine.texts(message["content"])[:1]).strip()[:64]
+
+
+def _call(call: Json) -> Json:
+    """Validation puts a call's keys in the order of the OpenAI SDK's types."""
+    function = call.get("function") or {}
+    ordered = {"arguments": function.get("arguments"), "name": function.get("name")}
+    return {"id": call.get("id"), "function": ordered, "type": "function"}
+
+
+def _object(arguments: Any) -> Json:
+    value = engine.parsed_arguments(arguments)
+    return value if isinstance(value, dict) else {}
+
+
+def _tools(body: Json) -> list[Json] | None:
+    tools = []
+    for function in engine.function_tools(body):
+        rebuilt = {key: function.get(key) for key in ("name", "description", "parameters")}
+        if function.get("strict") is not None:
+            rebuilt["strict"] = function["strict"]
+        tools.append({"type": "function", "function": rebuilt})
+    return tools or None
+
+
+def _loops_over_content(tree: nodes.Template) -> bool:
+    """vLLM passes content as a list of parts to a template that it can see looping over it."""
+    lists = {"messages"}
+    assignments = list(tree.find_all(nodes.Assign))
+    while (
+        found := {
+            alias
+            for node in assignments
+            for alias, value in _bindings(node)
+            if _name(value) in lists
+        }
+        - lists
+    ):
+        lists |= found
+    loops = list(tree.find_all(nodes.For))
+    contents = {f"{_name(loop.target)}.content" for loop in loops if _name(loop.iter) in lists}
+    if any(_name(loop.iter) in contents for loop in loops):
+        return True
+    calls = list(tree.find_all(nodes.Call))
+    in_macros: set[int] = set()
+    for macro in tree.find_all(nodes.Macro):
+        names = [argument.name for argument in macro.args]
+        given_content = {
+            name
+            for call in calls
+            if _name(call.node) == macro.name
+            for name, value in (
+                *zip(names, call.args, strict=False),
+                *((keyword.key, keyword.value) for keyword in call.kwargs),
+            )
+            if _name(value) in contents
+        }
+        for loop in macro.find_all(nodes.For):
+            in_macros.add(id(loop))
+            if _name(loop.iter) in given_content:
+                return True
+    return any(_name(loop.iter) == "content" and id(loop) not in in_macros for loop in loops)
+
+
+def _bindings(node: nodes.Assign) -> Iterator[tuple[str, nodes.Node]]:
+    target = _name(node.target)
+    yield target, node.node
+    if isinstance(node.node, nodes.Call) and _name(node.node.node) == "namespace":
+        yield from ((f"{target}.{keyword.key}", keyword.value) for keyword in node.node.kwargs)
+
+
+def _name(node: nodes.Node | None) -> str:
+    """The dotted name that an expression reads, seen through filters and slices."""
+    match node:
+        case nodes.Name():
+            return node.name
+        case nodes.NSRef():
+            return f"{node.name}.{node.attr}"
+        case nodes.Getattr():
+            return f"{_name(node.node)}.{node.attr}"
+        case nodes.Getitem(arg=nodes.Const(value=key)):
+            return f"{_name(node.node)}.{key}"
+        case nodes.Filter() | nodes.Getitem(arg=nodes.Slice()):
+            return _name(node.node)
+    return "?"
