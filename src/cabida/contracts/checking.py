@@ -115,7 +115,7 @@ class _Walk:
                 self.too_slow.append(rule)
             self.findings.append(
                 Finding(
-                    path=path if breach.index is None else child_path(path, breach.index),
+                    path=path if breach.item is None else child_path(path, breach.item),
                     rule=rule.name,
                     severity=rule.severity,
                     limit=rule.limit,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from cabida.contracts import document, nodes
 from cabida.contracts.terms import Address
@@ -64,7 +64,9 @@ def _replace(text: str, node: Node, value: Any, indent: int | None = None) -> st
 
 
 def _splice(text: str, node: Node, start: int, end: int, written: str) -> str:
-    if isinstance(node, SequenceNode) and not node.flow_style:
+    if anchor := re.match(r"&\S+", text[start:end]):
+        written = f"{anchor[0]} {written}"
+    elif isinstance(node, SequenceNode) and not node.flow_style:
         # Dashes may sit level with their key, which other values may not. Comments stay.
         indent = _newline(text) + " " * node.start_mark.column
         ends = [start, *(_end(text, item) for item in node.value)]
@@ -76,7 +78,7 @@ def _splice(text: str, node: Node, start: int, end: int, written: str) -> str:
 
 def _end(text: str, node: Node) -> int:
     """Where a value's own characters end. YAML's marks run on over blank lines and comments."""
-    if not isinstance(node, ScalarNode) and not node.flow_style:
+    if isinstance(node, MappingNode | SequenceNode) and not node.flow_style:
         last = node.value[-1]
         return _end(text, last[1] if isinstance(node, MappingNode) else last)
     return len(text[: node.end_mark.index].rstrip())

@@ -18,7 +18,7 @@ _LANDMARK = re.compile(
 _REASONING_END = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]", re.I)
 _STOP = re.compile(r'"stop_reason"\s*:\s*"((?:[^"\\]|\\.)*+)')
 _MOST_FAILURES = 100
-_MOST_DEPTH = 64
+MOST_DEPTH = 64
 
 
 @dataclass
@@ -73,7 +73,7 @@ def read_answer(text: str) -> Answer:
 
 
 def _read_object(text: str, start: int, objects: list[Json]) -> tuple[int, str | None]:
-    too_deep = f"it is nested more than {_MOST_DEPTH} deep"
+    too_deep = f"it is nested more than {MOST_DEPTH} deep"
     try:
         _, end = json.JSONDecoder().raw_decode(text, start)
         # Stricter than the standard library, which lets NaN and lone surrogates through.
@@ -93,7 +93,7 @@ def _read_object(text: str, start: int, objects: list[Json]) -> tuple[int, str |
 
 def is_too_deep(value: object) -> bool:
     level = [value]
-    for _ in range(_MOST_DEPTH + 1):
+    for _ in range(MOST_DEPTH + 1):
         level = [
             child
             for parent in level

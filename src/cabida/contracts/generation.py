@@ -75,9 +75,10 @@ def _failure(reply: Reply, answer: Answer) -> tuple[Cause, str] | None:
         spent = reply.usage.reasoning_tokens if reply.usage else 0
         reasoned = spent or answer.reasoned or any(isinstance(p, Reasoning) for p in reply.parts)
         if reasoned and not written:
+            amount = f" ({spent} tokens)" if spent else ""
             return "reasoning_exhausted", (
-                f"The model spent its output cap on reasoning{f' ({spent} tokens)' if spent else ''}"
-                " and wrote no answer; raise the cap or lower the reasoning effort."
+                f"The model spent its output cap on reasoning{amount} and wrote no answer; "
+                "raise the cap or lower the reasoning effort."
             )
         return "cut_off", "The answer was cut off at the output cap; raise the cap or ask for less."
     if not written:

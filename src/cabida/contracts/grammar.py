@@ -47,7 +47,7 @@ def _object(fields: Sequence[Field]) -> Json:
 
 
 def _field(field: Field) -> Json:
-    schema = _object(field.fields) if field.fields else {"type": field.type or "string"}
+    schema: Json = _object(field.fields) if field.fields else {"type": field.type or "string"}
     if field.items:
         schema["items"] = _field(field.items)
     for rule in field.rules:

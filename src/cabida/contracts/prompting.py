@@ -57,7 +57,7 @@ def _field_lines(field: Field, terms: Terms, *, structured: bool, depth: int = 0
 
 
 def _demands(field: Field, blocks: list[Block]) -> Iterator[str]:
-    for severity, lead in (("error", "Must be"), ("warning", "Preferably")):
+    for severity, lead in (("error", "Rules"), ("warning", "Preferably")):
         rules = [_less_blocks(rule, blocks) for rule in field.rules if rule.severity == severity]
         if said := [phrase for rule in rules if (phrase := KINDS[rule.kind].say(rule))]:
             yield f"{lead}: {'; '.join(dict.fromkeys(said))}"

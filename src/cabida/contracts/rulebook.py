@@ -40,7 +40,7 @@ _CATEGORY_WORDS = {
 class Breach(NamedTuple):
     message: str
     measure: int | float | None = None
-    index: int | None = None
+    item: int | None = None
     """The item at fault, where a rule on a list can tell."""
 
 
@@ -251,7 +251,7 @@ def _duplicates(_: Rule, items: list[Any]) -> Iterator[Breach]:
         first = first_at.setdefault((isinstance(item, str), text.folded(written)), index)
         if first != index:
             message = f"{quote(item)} repeats {quote(items[first])}; every item must differ."
-            yield Breach(message, index=index)
+            yield Breach(message, item=index)
 
 
 def _choices(rule: Rule, value: Any) -> Iterator[Breach]:

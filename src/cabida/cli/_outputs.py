@@ -1,0 +1,81 @@
+"""Reads the outputs that `cabida check` is given: JSON, JSON Lines or CSV."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from cabida.contracts.extraction import MOST_DEPTH, is_too_deep
+from cabida.core.errors import InvalidRequest
+
+
+@dataclass(frozen=True)
+class Record:
+    place: tuple[str, int] | None
+    """("line", 3), or None for a file that is one output."""
+    output: Any = None
+    problem: str | None = None
+    """Why this one could not be read. The rest are still checked."""
+
+
+def decode(data: bytes, name: str) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidRequest(
+            f"{name}, line {line}: this is not UTF-8 text. Save it as UTF-8 "
+            '(in a spreadsheet, as "CSV UTF-8").'
+        ) from None
+    if not text.strip():
+        raise InvalidRequest(f"{name} is empty.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_json(text: str) -> Any:
+    """Raises ValueError, with the cause."""
+    try:
+        value = msgspec.json.decode(text)
+        if not is_too_deep(value):
+            return value
+    except RecursionError:
+        pass
+    raise ValueError(f"JSON is nested more than {MOST_DEPTH} deep")
+
+
+def json_records(text: str, name: str) -> list[Record]:
+    """One object, a list of them, or one a line."""
+    try:
+        value = parse_json(text)
+    except ValueError as error:
+        lines = list(_line_records(text))
+        whole_lines = [r for r in lines if isinstance(r.output, dict)]
+        if name.lower().endswith((".jsonl", ".ndjson")) or (
+            lines[0] in whole_lines[:1] or 2 * len(whole_lines) > len(lines)
+        ):
+            return lines
+        raise InvalidRequest(f"{name}{_line_in(error, text)}: {error}.") from None
+    if isinstance(value, list):
+        return [Record(("item", number), item) for number, item in enumerate(value, 1)]
+    return [Record(None, value)]
+
+
+def _line_records(text: str) -> Iterator[Record]:
+    # Not splitlines, which also breaks at characters that JSON allows inside a string.
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                yield Record(("line", number), parse_json(line))
+            except ValueError as error:
+                yield Record(("line", number), problem=f"{error}.")
+
+
+def _line_in(error: ValueError, text: str) -> str:
+    offset = str(error).rpartition("(byte ")[2].removesuffix(")")
+    if not offset.isdigit():
+        return ""
+    line = text.encode().count(b"\n", 0, int(offset)) + 1
+    return f", line {line}"

@@ -1,0 +1,229 @@
+"""`cabida rules`: copy a shipped contract, see its age, and keep it true to its sources."""
+
+from __future__ import annotations
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+from cabida.cli._findings import say
+from cabida.cli._outputs import decode
+from cabida.cli.shared import (
+    ConfigOption,
+    JsonOption,
+    ModelOption,
+    err,
+    out,
+    plain,
+    print_json,
+    read_input,
+    resolve_contract,
+)
+from cabida.config.contract_files import copy_contract, is_shipped, shipped_contracts
+from cabida.contracts.outcome import counted
+from cabida.contracts.overview import Overview, RuleStatus, overview
+from cabida.core.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from cabida.reverify import Proposal
+
+app = typer.Typer(no_args_is_help=True, help="Copy a contract, see its age, and re-verify it.")
+
+_CONTRACT_HELP = "A path, a configured name or a shipped one."
+ContractArgument = Annotated[str, typer.Argument(metavar="CONTRACT", help=_CONTRACT_HELP)]
+ProposalOption = Annotated[
+    Path | None,
+    typer.Option("--proposal", help="The saved proposal. Else beside the contract."),
+]
+_VERDICT_STYLES = {"confirmed": "green", "changed": "cyan", "unverified": "yellow"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@app.command()
+def copy(
+    name: Annotated[str, typer.Argument(help=f"One of {', '.join(shipped_contracts())}.")],
+    destination: Annotated[str, typer.Argument(help="A new file, or a folder.")] = ".",
+    block: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="Your own text for a block.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy a shipped contract to a file of your own. Nothing is overwritten."""
+    texts = {}
+    for given in block or ():
+        block_name, _, file = given.partition("=")
+        if not file:
+            raise InvalidRequest(f"--block takes NAME=FILE, not {given!r}.")
+        texts[block_name] = decode(read_input(file), file)
+    path = copy_contract(name, destination, blocks=texts)
+    if as_json:
+        print_json({"contract": name, "path": str(path)})
+    else:
+        say(f"Copied {name} to {path}. Edit it, then use it: cabida check {path} FILE")
+
+
+@app.command()
+def status(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CONTRACT]...", help="Else those configured, or those shipped."),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail on undated, unverified or placeholder too.")
+    ] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show every rule with its source and age. Exit 1 if any is stale."""
+    if not names:
+        from cabida.config.loading import load_config
+
+        names = list(load_config(config).contracts) or shipped_contracts()
+    today = datetime.now(UTC).date()
+    views = [overview(resolve_contract(name, config), today) for name in names]
+    for view in views:
+        if as_json:
+            print_json(view.to_json())
+        else:
+            _print_status(view)
+    raise typer.Exit(int(any(view.stale or (strict and _doubts(view)) for view in views)))
+
+
+def _doubts(view: Overview) -> list[str]:
+    doubts = [f"{b.name} is still the placeholder." for b in view.blocks if b.is_placeholder]
+    if unverified := sum(each.rule.unverified for each in view.rules):
+        doubts.append(f"{counted(unverified, 'rule')} unverified.")
+    if view.verified_date is None:
+        doubts.append("There is no verified_date, so the rules never go stale.")
+    if any((each.age_days or 0) < -1 for each in view.rules):
+        doubts.append("A verified_date is in the future.")
+    return doubts
+
+
+def _print_status(view: Overview) -> None:
+    verdict = ("stale", "red") if view.stale else ("current", "green")
+    age = ""
+    if view.age_days is None:
+        verdict = ("undated", "yellow")
+    else:
+        age = (
+            f", verified {view.verified_date} ({counted(view.age_days, 'day')} ago; "
+            f"stale after {view.stale_after_days})"
+        )
+    say((view.contract.name, "bold"), ": ", verdict, age)
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Field", "Rule", "Severity", "Source", "Verified"):
+        table.add_column(heading, overflow="fold")
+    for each in view.rules:
+        cells = (each.rule.path, each.says, each.rule.severity, _origin(each), _verified(each))
+        table.add_row(*map(plain, cells), style="red" if each.stale else None)
+    out.print(table)
+    for source in view.sources:
+        say((f"{source.name}: {source.location or source.note or 'no address'}", "dim"))
+    for doubt in _doubts(view):
+        say((doubt, "yellow"))
+    if view.stale:
+        say(f"To re-verify: cabida rules reverify {view.contract.path}")
+    say()
+
+
+def _origin(status: RuleStatus) -> str:
+    rule = status.rule
+    origin = "house rule" if rule.house_rule else rule.source.name if rule.source else ""
+    return f"{origin} ({rule.grade})".strip() if rule.grade else origin
+
+
+def _verified(status: RuleStatus) -> str:
+    marks = ("stale" * status.stale, "unverified" * status.rule.unverified)
+    return " ".join(filter(None, (str(status.rule.verified_date or ""), *marks)))
+
+
+@app.command()
+def reverify(
+    contract_name: ContractArgument,
+    model: ModelOption = None,
+    search_model: Annotated[
+        str | None, typer.Option(help="A deployment with web search, for `search:` sources.")
+    ] = None,
+    proposal_file: ProposalOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read the contract's sources and propose a diff. The contract is not written."""
+    import asyncio
+
+    from cabida.app import Cabida
+    from cabida.reverify import proposal_path, propose
+
+    contract = resolve_contract(contract_name, config)
+
+    async def ask() -> Proposal:
+        async with Cabida.from_config(config) as cabida:
+            return await propose(cabida, contract, model=model, search_model=search_model)
+
+    with err.status("Reading the sources"):
+        proposal = asyncio.run(ask())
+    saved = None
+    if proposal.diff and not is_shipped(contract):
+        saved = proposal_file or proposal_path(contract)
+        proposal.save(saved)
+    if as_json:
+        print_json(proposal.to_json() | {"saved": saved})
+        return
+    _print_proposal(proposal)
+    if saved:
+        option = f" --proposal {saved}" if proposal_file else ""
+        say(f"Nothing was changed. To accept this: cabida rules apply {contract_name}{option}")
+    elif proposal.diff:
+        say(f"A shipped contract is never changed. First: cabida rules copy {contract.name}")
+    else:
+        say("There is nothing to change.")
+
+
+def _print_proposal(proposal: Proposal) -> None:
+    for source in proposal.sources:
+        state = source.problem or ("read in excerpts" if source.excerpted else "read")
+        say((f"{source.location}: {state}", "yellow" if source.problem else "dim"))
+    for review in proposal.reviews:
+        verdict = (f"{review.verdict:<11}", _VERDICT_STYLES[review.verdict])
+        say(verdict, (f"{review.path} {review.rule}", "bold"), f": {review.detail}")
+        if review.quotation:
+            say((f"{'':<11}{review.quotation!r} ({review.source})", "dim"))
+    say()
+    for line in proposal.diff.splitlines():
+        say((line, _DIFF_STYLES.get(line[:1], "")))
+
+
+@app.command()
+def apply(
+    contract_name: ContractArgument,
+    proposal_file: ProposalOption = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the saved proposal and, once confirmed, write it to the contract."""
+    from cabida.reverify import Proposal, apply_proposal, proposal_path, require_applicable
+
+    contract = resolve_contract(contract_name, config)
+    saved = proposal_file or proposal_path(contract)
+    proposal = Proposal.load(saved)
+    require_applicable(proposal, contract)
+    if not as_json:
+        _print_proposal(proposal)
+    if not yes:
+        err.print(plain(f"Write this to {contract.path}? [y/N] "), end="", soft_wrap=True)
+        yes = sys.stdin.readline().strip().lower() in ("y", "yes")
+    if yes:
+        contract = apply_proposal(proposal, contract)
+        if proposal_file is None:
+            saved.unlink(missing_ok=True)
+    if as_json:
+        print_json({"applied": yes, "path": contract.path, "version": contract.version})
+    else:
+        say(f"Updated {contract.path}." if yes else "Not confirmed, so nothing was changed.")
+    raise typer.Exit(int(not yes))

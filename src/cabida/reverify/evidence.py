@@ -1,0 +1,107 @@
+"""Decides, in code, whether a source bears out what a model says of it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from cabida.contracts.terms import Rule
+from cabida.contracts.text import folded
+from cabida.reverify.proposal import Review
+
+_SHORTEST_QUOTATION = 10
+_NUMBER = re.compile(r"(?<![\w-])-\d+(?:\.\d+)?|\d{1,3}(?:,\d{3})+(?!\d)|\d+(?:\.\d+)?")
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+_LONGEST_NUMBER = 20
+
+
+def comparable(text: str) -> str:
+    """Blind to what copying changes: case, spacing, curly quotes and JSON's backslashes."""
+    return folded(re.sub("[“”]", '"', text.replace("\\n", " ").replace("\\", "")))
+
+
+def review_claim(rule: Rule, quotation: str, limit: Any, location: str, source: str) -> Review:
+    """`source` is in its comparable form."""
+    limit = _in_form_of(rule.limit, limit)
+    same = _is_same(rule.limit, limit)
+    quoted = comparable(quotation)
+    start = source.find(quoted)
+    doubt = None
+    if start < 0:
+        doubt = "its quotation is not in the source"
+    elif len(quoted) < _SHORTEST_QUOTATION:
+        doubt = "its quotation is too short to show anything"
+    elif not _states(source, start, start + len(quoted), rule.limit, limit):
+        doubt = "its quotation does not contain that limit"
+    if doubt:
+        return unverified(rule, f"the model gave {_shown(limit)}, but {doubt}", limit)
+    return Review(
+        path=rule.path,
+        rule=rule.name,
+        verdict="confirmed" if same else "changed",
+        limit=rule.limit,
+        proposed=None if same else limit,
+        quotation=quotation,
+        source=location,
+        detail=f"still {_shown(limit)}" if same else f"{_shown(rule.limit)} -> {_shown(limit)}",
+    )
+
+
+def unverified(rule: Rule, why: str, proposed: Any = None) -> Review:
+    return Review(
+        path=rule.path,
+        rule=rule.name,
+        verdict="unverified",
+        limit=rule.limit,
+        proposed=proposed,
+        detail=why,
+    )
+
+
+def settle(rule: Rule, reviews: Sequence[Review]) -> Review:
+    """One verdict from all that was said of a rule."""
+    backed = [review for review in reviews if review.verdict != "unverified"]
+    if any(review.proposed != backed[0].proposed for review in backed):
+        sides = "; ".join(f"{review.source}: {review.detail}" for review in backed)
+        return unverified(rule, f"the sources disagree ({sides})")
+    return next(iter([*backed, *reviews]), None) or unverified(
+        rule, "no source was found to say so"
+    )
+
+
+def _shown(limit: Any) -> str:
+    return json.dumps(limit, ensure_ascii=False)
+
+
+def _in_form_of(current: Any, limit: Any) -> Any:
+    """A model may write 140 as "140" or 140.0."""
+    if isinstance(limit, str) and not isinstance(current, str | tuple):
+        try:
+            limit = json.loads(limit)
+        except ValueError:
+            return limit
+    return int(limit) if isinstance(limit, float) and limit.is_integer() else limit
+
+
+def _is_same(current: Any, limit: Any) -> bool:
+    if isinstance(current, tuple):
+        return isinstance(limit, list) and set(current) == set(limit)
+    return bool(current == limit and isinstance(current, bool) == isinstance(limit, bool))
+
+
+def _states(source: str, start: int, end: int, current: Any, limit: Any) -> bool:
+    """A number must be in the quotation; so must whatever a list or a pattern gains."""
+    quoted = source[start:end]
+    if isinstance(limit, bool):
+        return isinstance(current, bool)
+    if isinstance(limit, int | float):
+        # Read with their surroundings, so that a quotation cut short cannot make 14 of 140.
+        around = _NUMBER.finditer(source, max(0, start - _LONGEST_NUMBER), end + _LONGEST_NUMBER)
+        inside = (found[0] for found in around if start <= found.start() and found.end() <= end)
+        spelt = (n for n, word in enumerate(_NUMBER_WORDS.split()) if word in quoted.split())
+        return limit in {*(float(number.replace(",", "")) for number in inside), *spelt}
+    held = current if isinstance(current, tuple) else (current,)
+    entries = limit if isinstance(limit, list) else [limit]
+    return all(entry in held or comparable(str(entry)) in quoted for entry in entries)

@@ -1,0 +1,93 @@
+"""A proposed revision of a contract, and its saved form."""
+
+from __future__ import annotations
+
+from datetime import date
+from difflib import unified_diff
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from cabida.contracts import Contract
+from cabida.core.conversation import Json
+from cabida.core.errors import ConfigError
+
+
+class SourceReport(Struct, frozen=True, kw_only=True):
+    name: str
+    location: str
+    problem: str | None = None
+    excerpted: bool = False
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """What the sources say of one rule."""
+
+    path: str
+    rule: str
+    verdict: Literal["confirmed", "changed", "unverified"]
+    limit: Any
+    proposed: Any = None
+    """Goes into the contract only where the verdict is `changed`."""
+    quotation: str | None = None
+    """Only ever one that code found in the source."""
+    source: str | None = None
+    detail: str
+
+
+class Proposal(Struct, frozen=True, kw_only=True):
+    proposal_format: Literal[1] = 1
+    contract: str
+    made: date
+    sources: tuple[SourceReport, ...]
+    reviews: tuple[Review, ...]
+    original: str
+    revised: str
+
+    @property
+    def diff(self) -> str:
+        """Always worked out from the two texts, so what is shown is what would be written."""
+        before, after = self.original.splitlines(), self.revised.splitlines()
+        lines = unified_diff(
+            before, after, self.contract, f"{self.contract} (proposed)", lineterm=""
+        )
+        return "".join(f"{line}\n" for line in lines)
+
+    def to_json(self) -> Json:
+        report: Json = msgspec.to_builtins(self)
+        del report["original"], report["revised"]
+        return report | {"diff": self.diff}
+
+    def save(self, path: Path) -> None:
+        """Replaces an earlier proposal, but no other file."""
+        if path.exists():
+            self.load(path)
+        try:
+            path.write_bytes(msgspec.json.format(msgspec.json.encode(self)))
+        except OSError as error:
+            raise ConfigError(f"Cannot save the proposal as {path}: {error.strerror}.") from None
+
+    @classmethod
+    def load(cls, path: Path) -> Proposal:
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=cls)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot read a proposal from {path}: {error.strerror}. "
+                "`cabida rules reverify` makes one."
+            ) from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise ConfigError(f"{path} is not a saved proposal: {error}.") from None
+
+
+def file_of(contract: Contract) -> Path:
+    if contract.path is None:
+        raise ConfigError(f"The {contract.name} contract is not a file, so it cannot be revised.")
+    return Path(contract.path)
+
+
+def proposal_path(contract: Contract) -> Path:
+    """Where a proposal is saved unless the user says otherwise."""
+    return Path(f"{file_of(contract)}.proposal.json")

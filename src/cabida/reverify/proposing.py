@@ -1,0 +1,92 @@
+"""Reads a contract's sources, asks a model about each, and keeps what code can confirm."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from cabida.config.contract_files import read_contract_text
+from cabida.contracts import Contract
+from cabida.contracts.terms import Rule, Source
+from cabida.core.errors import ConfigError, UpstreamError
+from cabida.reverify.asking import ask_about, search
+from cabida.reverify.evidence import comparable, review_claim, settle
+from cabida.reverify.proposal import Proposal, Review, SourceReport, file_of
+from cabida.reverify.revising import revise
+from cabida.reverify.sources import Unreadable, read_source
+
+if TYPE_CHECKING:
+    from cabida.app import Cabida
+
+
+async def propose(
+    cabida: Cabida, contract: Contract, *, model: str | None = None, search_model: str | None = None
+) -> Proposal:
+    """Hold every rule but the house rules against its source. Nothing is written."""
+    path = file_of(contract)
+    original = read_contract_text(path)
+    terms = Contract.parse(original, name=contract.name, path=contract.path)._terms
+    rules = {number: rule for number, rule in enumerate(terms.rules, 1) if not rule.house_rule}
+    asked = [
+        (source, citing)
+        for source in terms.sources
+        if source.location and (citing := _rules_for(source, rules))
+    ]
+    if not asked:
+        raise ConfigError(
+            f"{path} has no source to hold its rules against. List pages or files under `sources:`."
+        )
+
+    reports: list[SourceReport] = []
+    said: defaultdict[int, list[Review]] = defaultdict(list)
+    for source, citing in asked:
+        places = [source.location or ""]
+        if source.search:
+            try:
+                if search_model is None:
+                    raise Unreadable("no model was named for web search (--search-model)")
+                cited = [each.url for each in terms.sources if each.url]
+                places = await search(cabida, source.search, cited, search_model)
+            except Unreadable as why:
+                reports.append(SourceReport(name=source.name, location=places[0], problem=str(why)))
+                continue
+        for place in places:
+            try:
+                text = await read_source(place, path.parent)
+                claims, excerpted = await ask_about(cabida, text, citing, model)
+            except Unreadable as why:
+                reports.append(SourceReport(name=source.name, location=place, problem=str(why)))
+                continue
+            reports.append(SourceReport(name=source.name, location=place, excerpted=excerpted))
+            evidence = await asyncio.to_thread(comparable, text)
+            for claim in claims:
+                review = review_claim(
+                    rules[claim.rule], claim.quotation, claim.limit, place, evidence
+                )
+                said[claim.rule].append(review)
+    if all(report.problem for report in reports):
+        problems = "; ".join(f"{report.location}: {report.problem}" for report in reports)
+        raise UpstreamError(f"No source could be used. {problems.rstrip('.')}.")
+
+    today = datetime.now(UTC).date()
+    verdicts = {number: settle(rule, said[number]) for number, rule in rules.items()}
+    revised, reviews = await asyncio.to_thread(revise, original, verdicts, today)
+    return Proposal(
+        contract=path.name,
+        made=today,
+        sources=tuple(reports),
+        reviews=tuple(reviews.values()),
+        original=original,
+        revised=revised,
+    )
+
+
+def _rules_for(source: Source, rules: dict[int, Rule]) -> dict[int, Rule]:
+    """A rule answers to its own source; to any, if it has none that can be read."""
+    return {
+        number: rule
+        for number, rule in rules.items()
+        if rule.source in (source, None) or (rule.source and not rule.source.location)
+    }

@@ -1,0 +1,73 @@
+"""Turns reviews into a contract's new text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+
+from cabida.contracts import Contract
+from cabida.contracts.editing import set_values
+from cabida.contracts.nodes import Flaw
+from cabida.contracts.terms import Rule
+from cabida.core.errors import ConfigError
+from cabida.reverify.evidence import unverified
+from cabida.reverify.proposal import Review
+
+
+def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, dict[int, Review]]:
+    """Reviews go by a rule's number, from 1. A change that will not load becomes unverified."""
+    rules = _rules(text)
+    settled = dict(reviews)
+    pending = [number for number, review in reviews.items() if review.verdict == "changed"]
+    # Twice, since a new minimum may only fit once the maximum has moved.
+    for _ in range(2):
+        for number in list(pending):
+            try:
+                text = _with_limit(text, number, reviews[number].proposed)
+            except ConfigError as error:
+                why = f"{reviews[number].detail} cannot be made: {error.message}"
+                settled[number] = unverified(rules[number], why, reviews[number].proposed)
+            else:
+                settled[number] = reviews[number]
+                pending.remove(number)
+
+    doubted = [number for number, review in settled.items() if review.verdict == "unverified"]
+    if len(doubted) < len(settled):
+        text = _edit(text, None, {"verified_date": today.isoformat()})
+    for number, rule in _rules(text).items():
+        if number in settled and number not in doubted:
+            marks: dict[str, Any] = {"unverified": False} if rule.unverified else {}
+            if rule.verified_date != today:
+                marks["verified_date"] = today.isoformat()
+            text = _edit(text, rule, marks)
+    # These keep their old dates, so that they go on ageing; and come last, in case of aliases.
+    for number in doubted:
+        rule = rules[number]
+        marks = {"unverified": True}
+        if rule.verified_date:
+            marks["verified_date"] = rule.verified_date.isoformat()
+        if rule.verified_date or not rule.unverified:
+            text = _edit(text, rule, marks)
+    _rules(text)
+    return text, settled
+
+
+def _rules(text: str) -> dict[int, Rule]:
+    return dict(enumerate(Contract.parse(text, name="the revision")._terms.rules, 1))
+
+
+def _edit(text: str, rule: Rule | None, values: Mapping[str, Any]) -> str:
+    try:
+        return set_values(text, rule.address if rule else (), values)
+    except Flaw as flaw:
+        raise ConfigError(f"Line {flaw.line} is in a form that must be edited by hand.") from None
+
+
+def _with_limit(text: str, number: int, limit: Any) -> str:
+    before = _rules(text)
+    revised = _edit(text, before[number], {"limit": limit})
+    after = _rules(revised)
+    if any(n not in after or after[n].limit != before[n].limit for n in before if n != number):
+        raise ConfigError("another rule shares this limit through a YAML alias.")
+    return revised
