@@ -1,0 +1,256 @@
+from datetime import date
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cabida.config.contract_files import copy_contract, load_contract, shipped_contracts
+from cabida.contracts import Contract
+from cabida.contracts.editing import set_values
+from cabida.contracts.generation import instructions
+from cabida.contracts.overview import overview
+from cabida.core.errors import ConfigError
+from tests.contracts.samples import SHORT_FORM, TAGS, TITLE, TODAY, broken, listing
+
+PROSE = (
+    "\n# Voice\nBe warm.\n<!-- private -->\n## Sources\n- https://shop.example/a.\n- [b](b.txt)\n"
+)
+
+
+def limits(contract):
+    view = overview(contract, TODAY)
+    return view.verified_date, [(s.rule.path, s.rule.name, s.rule.limit) for s in view.rules]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SHORT_FORM,
+        "\ufeff" + SHORT_FORM.replace("\n", "\r\n"),
+        SHORT_FORM.replace('"2026-07-11"', "2026-07-11"),
+        SHORT_FORM.replace("140", '"140"').replace("false", "No"),
+        f"---\n{SHORT_FORM}",
+        f"---\n{SHORT_FORM}---\n{PROSE}",
+        f"\ufeff```yaml\n{SHORT_FORM}```\n{PROSE}".replace("\n", "\r\n"),
+        f"# Etsy rules\n\n```yml\n{SHORT_FORM}```",
+    ],
+)
+def test_the_short_form_however_it_is_saved(text):
+    assert limits(Contract.parse(text)) == (
+        date(2026, 7, 11),
+        [
+            ("title", "max_chars", 140),
+            ("title", "forbidden_chars", ("$", "^", "`", ".", "°")),
+            ("title", "max_allcaps_words", 3),
+            ("tags", "count", 13),
+            ("tags", "allow_duplicates", False),
+            ("tags[]", "max_chars_per_tag", 20),
+            ("alt_text", "max_chars", 250),
+        ],
+    )
+
+
+def test_markdown_gives_instructions_and_sources():
+    contract = Contract.parse(f"---\n{SHORT_FORM}---\n{PROSE}")
+
+    assert instructions(contract).startswith("# Voice\nBe warm.\n\nAnswer with")
+    assert [s.location for s in overview(contract, TODAY).sources] == [
+        "https://shop.example/a",
+        "b.txt",
+    ]
+
+
+def test_under_fields_a_field_may_share_a_settings_name():
+    contract = Contract.parse("fields:\n  instructions: {max_chars: 2}")
+
+    assert contract.check({"instructions": "abc"}, TODAY).status == "invalid"
+
+
+BOMB = "a: &a0 [x, x]\n" + "".join(f"b{n}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("", 1, "empty"),
+        ("title:\n  max_char: 1", 2, "Did you mean 'max_chars'"),
+        ("```yaml\ntitle:\n  max_char: 1\n```", 3, "unknown rule"),
+        ("```yaml\ntitle:\n", 1, "never closed"),
+        ("tags:\n  max_chars_per_tga: 1", 2, "Did you mean 'max_chars_per_tag'"),
+        ("title:\nmax_chars: 1", 2, "indented"),
+        ("verifed_date: 2026-07-11\ntitle:", 1, "Did you mean 'verified_date'"),
+        ("verified_date: 07/11/2026\ntitle:", 1, "year first"),
+        ("verified_date: 2026-02-30\ntitle:", 1, "year first"),
+        ("title:\n  max_chars: -1", 2, "whole number"),
+        ("title:\n  max_chars:\n\nb:", 2, "found nothing"),
+        ("title:\n  max_chars: 1\n  max_chars: 2", 3, "already given on line 2"),
+        ("title:\n\tmax_chars: 1", 2, "not tabs"),
+        ('title:\n  forbidden_chars: ["$"\nb:\n  count: 1', 2, "not valid YAML"),
+        ("title:\n  forbidden_chars: [“$”]", 2, "straight quotes"),
+        ("title:\n  pattern: '('", 2, "not a valid pattern"),
+        ("title:\n  allowed_categories: [Letters]", 2, "Unicode category"),
+        ("title:\n  max_chars: {limit: 1, severity: fatal}", 2, "error, warning"),
+        ("title:\n  max_chars: {limit: 1, source: api}", 2, "neither listed"),
+        ("title:\n  max_chars: {severity: warning}", 2, "`limit` is missing"),
+        ("contract_format: 2\nnovelty: 1", 1, "upgrade"),
+        ("a:\nschema: {type: objekt}", 2, "schema is invalid"),
+        ("a: &a\n  items: *a", 1, "nested"),
+        (BOMB, 1, "more than 20000 values"),
+        ("a:\n  min_chars: 5\n  max_chars: 4", 3, "contradict"),
+        ("a:\n  min_graphemes: 5\n  max_bytes: 4", 3, "contradict"),
+        ("a:\n  count: 13\n  max_items: 12", 3, "contradict"),
+        ("a:\n  minimum: 2\n  maximum: 1.5", 3, "contradict"),
+        ("a:\n  count: 3\n  min_chars_per_item: 2\n  max_joined_chars: 7", 4, "contradict"),
+        ("a:\n  count: 2\n  allow_duplicates: no\n  choices_per_item: [x]", 4, "contradict"),
+        ("a:\n  choices: [abc]\n  max_chars: 2", 2, "contradict"),
+        ("a:\n  pattern: x\n  forbidden_pattern: x", 3, "contradict"),
+        ("a:\n  count: 3\n  max_chars: 2", 3, "max_chars_per_item"),
+        ("a: {max_chars: 2}\nblocks:\n  B: {field: a, text: abc}", 3, "contradicts"),
+        ("a:\nblocks:\n  B: {field: b, text: abc}", 3, "not a text field"),
+    ],
+)
+def test_a_broken_contract_is_reported_with_its_line(text, line, cause):
+    with pytest.raises(ConfigError) as caught:
+        Contract.parse(text, path="rules.md")
+
+    assert caught.value.message.startswith(f"rules.md, line {line}: ")
+    assert cause in caught.value.message
+
+
+def test_limits_that_only_just_agree_load():
+    rules = "a: {count: 3, min_chars_per_item: 2, max_chars_per_item: 2, max_joined_chars: 8}"
+
+    assert Contract.parse(rules).check({"a": ["ab", "cd", "ef"]}, TODAY).status == "valid"
+
+
+@given(st.integers(0, 4000), st.integers(0, 12), st.text(":-[]{}&*!|>'\"#\n ?%a1", max_size=4))
+def test_any_slip_of_the_hand_loads_or_names_a_line(at, removed, typed):
+    text = Path(load_contract("etsy").path).read_text(encoding="utf-8")
+    try:
+        assert Contract.parse(text[:at] + typed + text[at + removed :]).version
+    except ConfigError as error:
+        assert ", line " in error.message
+
+
+def test_an_edit_applies_at_once_and_a_broken_one_not_at_all(tmp_path):
+    path = tmp_path / "rules.yaml"
+    path.write_text("title: {max_chars: 140}")
+    first = load_contract(path)
+    assert load_contract(path) is first
+
+    path.write_text("title: {max_chars: 120}")
+    assert limits(load_contract(path))[1] == [("title", "max_chars", 120)]
+    assert load_contract(path).version != first.version
+
+    path.write_text("title: {max_chars: 100}\ntags: {cuont: 1}")
+    with pytest.raises(ConfigError, match="line 2"):
+        load_contract(path)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(SHORT_FORM.encode("cp1252"), "line 4: this is not UTF-8"), (b"#" * 2_000_000, "longer than")],
+    ids=["encoding", "size"],
+)
+def test_an_unreadable_file_names_the_cause(tmp_path, data, cause):
+    (tmp_path / "rules.yaml").write_bytes(data)
+
+    with pytest.raises(ConfigError, match=cause):
+        load_contract(tmp_path / "rules.yaml")
+
+
+def test_every_shipped_rule_says_where_it_comes_from():
+    assert shipped_contracts() == ["app-store", "bluesky", "etsy", "google-ads"]
+    for name in shipped_contracts():
+        for status in overview(load_contract(name), TODAY).rules:
+            rule = status.rule
+            assert rule.house_rule or rule.unverified or (rule.source and rule.grade), rule
+
+
+@pytest.mark.parametrize(
+    ("changes", "errors", "warnings"),
+    [
+        ({}, [], []),
+        ({"title": TITLE + " 8×10″ – A/B ™"}, [], []),
+        ({"title": TITLE + " 🦊"}, ["allowed_categories"], []),
+        ({"title": TITLE + " 8.5"}, ["forbidden_chars"], []),
+        ({"title": TITLE + " & a & b"}, ["once_only_chars"], []),
+        ({"title": TITLE + " PDFs USB-c JPGs PNGs"}, ["max_double_capital_words"], []),
+        ({"title": "x" * 79}, [], ["min_chars"]),
+        ({"title": "x" * 140}, [], ["max_chars"]),
+        ({"title": "x" * 141}, ["max_chars"], ["max_chars"]),
+        ({"title": "Stunning " + TITLE}, [], ["banned_phrases"]),
+        ({"tags": [*TAGS[1:], "mother's day"]}, [], []),
+        ({"tags": [*TAGS[1:], "mother’s day"]}, ["allowed_categories_per_tag"], []),
+        ({"tags": TAGS[1:]}, ["count"], []),
+        ({"description": "<p>Fox</p> [[PRACTICAL_BLOCK]]"}, ["allow_html"], []),
+        ({"alt_text": "x" * 251}, ["max_chars"], []),
+        ({"alt_text": "fox, wall art, nursery, gift"}, [], ["allow_keyword_list"]),
+    ],
+)
+def test_etsy(changes, errors, warnings):
+    outcome = load_contract("etsy").check(listing(**changes), TODAY)
+
+    assert [error.rule for error in outcome.errors] == errors
+    assert {warning.rule for warning in outcome.warnings} == {*warnings, "placeholder"}
+
+
+ADS = {"headlines": ["a", "b", "猫" * 15], "descriptions": ["a", "b"]}
+APP = {"name": "Ab", "subtitle": "a", "description": "a", "keywords": ["é" * 50, "b" * 49]}
+
+
+@pytest.mark.parametrize(
+    ("name", "inside", "outside", "error"),
+    [
+        ("google-ads", ADS, {"headlines": ["a", "b", "猫" * 15 + "a"]}, "max_width_per_headline"),
+        ("app-store", APP, {"keywords": ["a" * 50, "b" * 50]}, "max_joined_chars"),
+        ("bluesky", {"text": "😀" * 300}, {"text": "a" * 301}, "max_graphemes"),
+        ("bluesky", {"text": "👨‍👩‍👧" * 166}, {"text": "👨‍👩‍👧" * 167}, "max_bytes"),
+    ],
+)
+def test_the_other_shipped_contracts(name, inside, outside, error):
+    contract = load_contract(name)
+
+    assert contract.check(inside, TODAY).errors == ()
+    assert [found.rule for found in contract.check(inside | outside, TODAY).errors] == [error]
+
+
+@pytest.mark.parametrize(
+    "own", ["Paper: 308 gsm # rag\n\n  Inks: “pigment” \\1\n---\n```", " a\tb\n\u2028c", "One line"]
+)
+def test_a_copy_takes_the_sellers_block_and_never_overwrites(tmp_path, own):
+    path = copy_contract("etsy", tmp_path, blocks={"PRACTICAL_BLOCK": own})
+    outcome = load_contract(path).check(listing(description="[[PRACTICAL_BLOCK]]"), TODAY)
+
+    assert outcome.output["description"] == own
+    assert broken(outcome.errors + outcome.warnings) == []
+    with pytest.raises(ConfigError, match="already exists"):
+        copy_contract("etsy", path)
+
+
+def test_a_block_that_breaks_the_contract_is_not_written(tmp_path):
+    with pytest.raises(ConfigError, match="allow_html"):
+        copy_contract("etsy", tmp_path, blocks={"PRACTICAL_BLOCK": "<b>Paper</b>"})
+
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "values", "after"),
+    [
+        ("r: 1  # why\n", {"limit": 2}, "r: 2  # why\n"),
+        ("r: &n 1\n", {"limit": 2}, "r: &n 2\n"),
+        ("r: 1 # why\n", {"unverified": True}, "r: {limit: 1, unverified: true} # why\n"),
+        ("r: { limit: 1 }\n", {"limit": 2, "a": "b"}, 'r: { limit: 2, a: "b" }\n'),
+        ("r:\r\n  limit: 1\r\n", {"a": True}, "r:\r\n  a: true\r\n  limit: 1\r\n"),
+        (
+            "r:\n- a # one\n- b # two\n\n# end",
+            {"limit": ["c"]},
+            'r:\n# one\n  ["c"] # two\n\n# end',
+        ),
+        ("\ufeff---\nr: [é]\n---\nr: 1", {"limit": ["°"]}, '\ufeff---\nr: ["°"]\n---\nr: 1'),
+    ],
+)
+def test_an_edit_keeps_every_other_byte(before, values, after):
+    assert set_values(before, ("r",), values) == after
