@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -36,9 +36,9 @@ _PRICE_LISTS = {
 _OPENROUTER_VENDORS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini"}
 _MONTH, _DAY = "(?:0[1-9]|1[0-2])", "(?:0[1-9]|[12][0-9]|3[01])"
 _RELEASE = re.compile(
-    rf"(?:[-@]20\d\d-?{_MONTH}-?{_DAY}|-latest|-00\d|-{_MONTH}-(?:{_DAY}|20\d\d)|-preview|-exp"
-    r"|:(?:free|thinking|nitro|floor|online))$"
+    rf"(?:[-@]20\d\d-?{_MONTH}-?{_DAY}|-latest|:(?:free|thinking|nitro|floor|online))$"
 )
+_GEMINI_RELEASE = re.compile(rf"-(?:00\d|{_MONTH}-(?:{_DAY}|20\d\d)|preview|exp)$")
 _LONGEST_NAME = 200
 
 
@@ -77,7 +77,7 @@ class _Overlay(Struct, frozen=True, forbid_unknown_fields=True):
 @lru_cache(maxsize=1024)
 def lookup(model: str, provider: str | None, today: date) -> ModelFacts | None:
     """Find a model at one provider or, given none, at the first that offers it."""
-    name = model.strip().lower()
+    name = model.strip().lower().removeprefix("models/")
     if len(name) > _LONGEST_NAME:
         return None
     for engine in [provider] if provider else _likely_providers(name):
@@ -112,7 +112,7 @@ def _stems(name: str) -> Iterator[str]:
     yield name
     if name.startswith("ft:"):
         yield from _stems(name.split(":")[1])
-    elif release := _RELEASE.search(name):
+    elif release := _RELEASE.search(name) or ("gemini" in name and _GEMINI_RELEASE.search(name)):
         yield from _stems(name[: release.start()])
 
 
@@ -120,7 +120,12 @@ def _find(name: str, price_list: str) -> ModelInfo | None:
     spellings = _spellings(price_list)
     for stem in _stems(name):
         if stem in spellings:
-            return _price_list(price_list).find_model(name) or spellings[stem]
+            if info := _price_list(price_list).find_model(name):
+                return info
+            # A tuned model costs more than its base, so it never borrows that price.
+            return (
+                replace(spellings[stem], prices=[]) if name.startswith("ft:") else spellings[stem]
+            )
     return None
 
 
@@ -131,7 +136,7 @@ def _caps(name: str, engine: str) -> _Caps | None:
     if engine == "openrouter" and vendor in _OPENROUTER_VENDORS:
         name, makers = bare, (_OPENROUTER_VENDORS[vendor],)
     for maker in makers:
-        groups = _overlay().providers[maker] if maker in _overlay().providers else ()
+        groups = _overlay().providers.get(maker, ())
         by_name = {model: group for group in groups for model in group.models}
         for stem in _stems(name):
             if stem in by_name:
@@ -145,10 +150,12 @@ def _caps(name: str, engine: str) -> _Caps | None:
 def _facts(name: str, engine: str, info: ModelInfo, today: date) -> ModelFacts:
     found = _caps(name, engine)
     caps = found or _Caps()
+    tuned_from = lookup(name.split(":")[1], engine, today) if name.startswith("ft:") else None
+    inherited = tuned_from.context_window if tuned_from else None
     return ModelFacts(
         name=info.id,
         provider=engine,
-        context_window=caps.window or info.context_window,
+        context_window=caps.window or info.context_window or inherited,
         max_input_tokens=caps.input,
         max_output_tokens=caps.output,
         output_shares_window=engine != "gemini",
@@ -162,10 +169,12 @@ def _facts(name: str, engine: str, info: ModelInfo, today: date) -> ModelFacts:
 
 def _price(info: ModelInfo, today: date) -> Price | None:
     """The day's price. Where it varies by the hour, the dearest, so that budgets hold."""
+    if info.prices == []:
+        return None
     hourly = (info.get_prices(datetime.combine(today, time(hour), UTC)) for hour in range(24))
     listed = max(hourly, key=lambda prices: _rate(prices, "input_mtok", 0) or 0)
     if _rate(listed, "input_mtok", 0) is None and any(vars(listed).values()):
-        return None  # Sold by the minute or the page. An empty list of prices means free.
+        return None  # Sold by the minute or the page. A price with no rates at all means free.
 
     def rates(size: int) -> Rates:
         return Rates(

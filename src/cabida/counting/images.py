@@ -5,9 +5,10 @@ from __future__ import annotations
 import struct
 from base64 import b64decode
 from dataclasses import dataclass
-from math import ceil, floor, sqrt
+from math import ceil, floor, inf, sqrt
 from typing import Protocol
 
+_LARGE_IMAGE_PATCHES = 10_000
 _MOST_JPEG_SEGMENTS = 2_000
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
@@ -125,18 +126,18 @@ class Patches:
         return min(budget, _cells(size, scale, self.side))
 
 
-_LARGE_IMAGE_PATCHES = 10_000
-
-
 @dataclass(frozen=True)
 class Crops:
     """Gemini 2: 258 tokens for a small image, otherwise for each crop and for the whole."""
+
+    largest_crop: float = inf
 
     def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
         size = size or (1920, 1080)
         if max(size) <= 384:
             return 258
-        return 258 * (1 + _cells(size, 1, min(768, max(256, int(min(size) / 1.5)))))
+        side = min(self.largest_crop, max(256, min(size) / 1.5))
+        return 258 * (1 + _cells(size, 1, side))
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,6 @@ class Flat:
         return self.each
 
 
-def _cells(size: tuple[int, int], scale: float, side: int) -> int:
+def _cells(size: tuple[int, int], scale: float, side: float) -> int:
     across, down = (ceil(max(1, round(pixels * scale)) / side) for pixels in size)
     return across * down

@@ -6,8 +6,11 @@ verified_date: 2026-12-25
 source: LiteLLM 1.114.2's model table
 providers:
   openai:
-    - {models: [gpt-3.5-turbo, gpt-3.5-turbo-1106], output: 4096, tools: true}
-    - {models: [gpt-4], output: 4096, tools: true}
+    - models: [gpt-3.5-turbo, gpt-3.5-turbo-1106, gpt-4]
+      output: 4096
+      tools: true
+      images: false
+      note: The table is silent on images; these models predate image input.
     - {models: [gpt-4-turbo], output: 4096, tools: true}
     - {models: [gpt-4o-2024-05-13], output: 4096, tools: true, images: true}
     - {models: [gpt-4o, gpt-4o-mini], output: 16384, tools: true, images: true}

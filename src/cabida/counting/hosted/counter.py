@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING, TypeVar, assert_never, get_args
 
-from msgspec.json import encode
+from msgspec import Raw
+from msgspec.json import Decoder, encode
 from xxhash import xxh3_128_digest
 
 from cabida.core.conversation import (
@@ -40,12 +42,15 @@ if TYPE_CHECKING:
 ALLOWANCES = {"file": 4_000, "audio": 2_000}
 BUILT_IN_TOOL = (700, 4_500)
 _IMAGE_FRAMING_AT_MOST = 8
+_SEALED_CHARACTERS_PER_TOKEN = 3
+_BLOB = re.compile(r'"((?:data:[\w/+.-]{1,80};base64,)?[A-Za-z0-9+/=_-]{512,}+)"')
 _REMEMBERED_DEFINITIONS = 4_096
 _NO_VOCABULARY = (
     "The {} vocabulary is not at hand, so this count is a conservative estimate. "
     "Install it with: pip install 'cabida[offline]'"
 )
 _HELD_HISTORY = "The provider holds part of this prompt, and that part is not in this count."
+_split_arguments = Decoder(dict[str, Raw]).decode
 _Definition = TypeVar("_Definition", Tool, OutputFormat)
 
 
@@ -78,7 +83,7 @@ class _HostedCounter:
         self.warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
 
     def count(self, request: Request, today: date) -> Count:
-        return _Tally(self, self.families[request.api]).count(request.conversation)
+        return _Tally(self, self.families[request.api]).count(request)
 
 
 class _Tally:
@@ -94,11 +99,14 @@ class _Tally:
         self._guesses: dict[str, None] = {}
         self._call_names: dict[str, int] = {}
 
-    def count(self, conversation: Conversation) -> Count:
+    def count(self, request: Request) -> Count:
+        conversation = request.conversation
         messages = self._messages(conversation)
         tools = tuple(map(self._tool, conversation.tools))
         self._components["tools"] += sum(tools)
         self._hidden_prompts(conversation)
+        if _asks_for_thinking(request):
+            self._frame(self._family.thinking)
         total = sum(self._components.values())
         held = (_HELD_HISTORY,) if conversation.held_history else ()
         return Count(
@@ -139,8 +147,23 @@ class _Tally:
             components[names[index]] += tokens
         self._doubt += doubt
         self._frame(self._family.request)
-        self._frame(self._family.message, len(costs))
+        self._frame(self._family.message, self._framed_messages(conversation))
+        if self._family.answer[1]:
+            answers = [m.parts for m in conversation.messages if m.role == "assistant" and m.parts]
+            self._frame(self._family.answer, sum(type(parts[0]) is Text for parts in answers))
         return tuple(costs)
+
+    def _framed_messages(self, conversation: Conversation) -> int:
+        messages = conversation.messages
+        framed = len(messages)
+        if self._family.items_are_messages:
+            for message in messages:
+                if len(message.sources) > 1:
+                    thoughts = sum(type(part) is Reasoning for part in message.parts)
+                    framed += max(0, len(message.sources) - thoughts - 1)
+        if not self._family.system_is_a_turn and messages and messages[0].role == "system":
+            framed -= 1
+        return framed
 
     def _message(self, message: Message, *, earlier: bool) -> int:
         family = self._family
@@ -166,6 +189,8 @@ class _Tally:
             return self._take(self._measure(part.text))
         if isinstance(part, ToolCall):
             self._frame(self._family.call)
+            if self._family.argument[1]:
+                self._frame(self._family.argument, _argument_count(part.arguments))
             name = self._call_names[part.id] = self._take(self._measure(part.name))
             return name + self._take(self._measure(part.arguments))
         if isinstance(part, ToolResult):
@@ -181,11 +206,20 @@ class _Tally:
         if isinstance(part, Attachment):
             return self._attachment(part)
         if isinstance(part, Opaque):
-            self._guesses["A block that only the provider understands is counted as its JSON."] = (
-                None
-            )
-            return self._take(self._measure(part.json))
+            return self._opaque(part)
         assert_never(part)
+
+    def _opaque(self, block: Opaque) -> int:
+        """Its JSON, but for the screenshots and sealed state inside, which are not read as text."""
+        self._guesses["A block that only the provider understands is counted as its JSON."] = None
+        tokens = 0
+        for blob in _BLOB.findall(block.json):
+            image = Image(blob if blob.startswith("data:") else f"data:;base64,{blob}")
+            if image_size(image.url):
+                self._components["images"] += self._image(image)
+            else:
+                tokens += self._take((len(blob) // 6, len(blob) // _SEALED_CHARACTERS_PER_TOKEN))
+        return tokens + self._take(self._measure(_BLOB.sub('""', block.json)))
 
     def _reasoning(self, part: Reasoning, earlier: bool) -> int:
         fate = self._family.earlier_reasoning if earlier else "kept"
@@ -195,7 +229,7 @@ class _Tally:
         if part.signature:
             # The text may be a summary. The signature seals the whole, and grows with it.
             self._guesses["Signed or encrypted reasoning is estimated from its length."] = None
-            most = max(most, len(part.signature) // 3)
+            most = max(most, len(part.signature) // _SEALED_CHARACTERS_PER_TOKEN)
         return self._take((tokens if fate == "kept" else 0, most + self._family.message[1]))
 
     def _image(self, image: Image) -> int:
@@ -248,7 +282,7 @@ class _Tally:
         if conversation.tools:
             forced = choice is not None and choice.mode in ("required", "named")
             hidden += self._take(family.forced_tools if forced else family.tools)
-            if choice and choice.name:
+            if choice and choice.name and family.named_choice:
                 hidden += self._take(family.named_choice) + self._take(self._measure(choice.name))
         if output and output.schema is not None:
             hidden += self._take(family.schema) + self._definition(output, family.write_schema)
@@ -257,7 +291,21 @@ class _Tally:
             if first not in ("system", "developer"):
                 self._frame(family.message)
         self._components["tools"] += hidden
-        if conversation.reasoning_budget:
-            self._frame(family.thinking)
-        elif conversation.reasoning_effort:
-            self._doubt += family.thinking[1]
+
+
+def _asks_for_thinking(request: Request) -> bool:
+    conversation = request.conversation
+    if request.api == "messages":  # There an effort alone adds nothing to the prompt.
+        return bool(conversation.reasoning_budget)
+    match request.body.get("reasoning"):  # OpenRouter's own setting, on either other protocol.
+        case {"enabled": False} | {"effort": "none"}:
+            return False
+        case setting:
+            return bool(setting) or conversation.reasoning_effort not in (None, "none")
+
+
+def _argument_count(arguments: str) -> int:
+    try:
+        return len(_split_arguments(arguments))
+    except (ValueError, RecursionError):
+        return 1

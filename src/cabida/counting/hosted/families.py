@@ -18,6 +18,8 @@ from cabida.counting.hosted.text import Estimator, Size
 from cabida.counting.images import Crops, Flat, ImageRule, Patches, Tiles
 
 _NOTHING = (0, 0)
+# Literary prose costs these vocabularies more than the technical text behind the weights.
+_LARGE_VOCABULARY = Estimator(weights.LARGE, bound_scale=1.15)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,15 +39,23 @@ class Family:
     costliest_images: ImageRule | None = None
     """For the upper bound, where the guide and the recordings disagree."""
     tool: Size = _NOTHING
+    answer: Size = _NOTHING
+    """Added to each assistant message that opens with text."""
+    argument: Size = _NOTHING
+    """Added for each argument of a call."""
     parallel_calls: Size = _NOTHING
     """Added once to a turn of several calls."""
     parallel_call: Size = _NOTHING
     """Added to each of those calls."""
-    named_choice: Size = _NOTHING
+    named_choice: Size | None = None
+    """Added, with the name, where the prompt says which tool to call."""
     schema: Size = _NOTHING
     thinking: Size = _NOTHING
     system_preamble: bool = False
     """Tools and schemas go in the system message, which is opened for them if there is none."""
+    system_is_a_turn: bool = True
+    items_are_messages: bool = False
+    """Each item of a Responses request is framed alone, even within one turn."""
     results_repeat_name: bool = True
     earlier_reasoning: Literal["kept", "dropped", "unknown"] = "unknown"
     write_tool: Callable[[Tool], Written] = notation.tool_as_json
@@ -56,8 +66,8 @@ class Family:
 _GPT = re.compile(r"(?:^|[/:.]|openai-|azure-)(?:chat)?gpt-(\d)(?:[.-](\d)(?!\w)|(5)|(o))?(?!\w)")
 _O_SERIES = re.compile(r"(?:^|[/:.]|openai-)o([134])(?![^-:])")
 _UNNUMBERED = re.compile(r"(?:^|/)(?:codex-mini|gpt-chat-latest|gpt-audio|computer-use-preview)")
-_CLAUDE = re.compile(r"claude(?:-[a-z]+)?(?:-(\d)(?:[.-](\d)(?!\d))?)?")
-_GEMINI = re.compile(r"gemini(?:-(\d)(?:\.(\d))?)?")
+_CLAUDE = re.compile(r"(?:^|[/:.])claude(?:-[a-z]+)?(?:-(\d)(?:[.-](\d)(?!\d))?)?")
+_GEMINI = re.compile(r"(?:^|[/:.])gemini(?:-(\d)(?:\.(\d))?)?")
 _NEWEST = 99.0
 
 
@@ -88,45 +98,72 @@ def family_of(model: str, provider: str, api: Api, *, has_encoding: bool) -> Fam
     """The name decides. The provider speaks only for a name that says nothing."""
     name = model.lower()
     if version := _openai_version(name):
-        return _openai(name, version, api)
+        return _openai(name, version, provider, api)
     if has_encoding:
-        return _openai("gpt-4o", 4.05, "chat")
+        return _openai("gpt-4o", 4.05, "openai", "chat")
     if match := _CLAUDE.search(name):
-        return _claude(name, _version(match))
+        return _claude(name, _version(match), api)
     if match := _GEMINI.search(name):
         return _gemini(_version(match))
     if provider == "anthropic":
-        return _claude(name, _NEWEST)
+        return _claude(name, _NEWEST, api)
     if provider == "deepseek":
-        return replace(_UNKNOWN, estimator=Estimator(weights.LARGE))
+        return replace(_UNKNOWN, estimator=_LARGE_VOCABULARY)
     return _UNKNOWN
 
 
-def _openai(name: str, version: float, api: Api) -> Family:
+def _openai(name: str, version: float, provider: str, api: Api) -> Family:
     images, costliest_images = _openai_images(name, version)
     family = Family(
-        estimator=Estimator(weights.LARGE if version > 4 else weights.ANY),
+        estimator=_LARGE_VOCABULARY if version > 4 else Estimator(weights.ANY),
         request=(3, 5),
         message=(4, 4),
         call=(3, 6),
         result=(2, 4),
-        parallel_calls=(12, 20),
-        parallel_call=(7, 10),
+        parallel_calls=(7, 14),
+        parallel_call=(5, 8),
         tools=(12, 20),
         forced_tools=(12, 20),
         tool=(0, 2),
-        named_choice=(4, 8),
-        schema=(0, 8),
-        system_preamble=True,
+        named_choice=(7, 10),
+        schema=(1, 8),
+        system_preamble=api != "responses",
+        items_are_messages=api == "responses",
         images=images,
         costliest_images=costliest_images,
         write_tool=notation.tool_as_typescript,
         write_schema=notation.schema_as_response_format,
     )
     if version <= 4:
-        return replace(family, write_tool=notation.tool_as_bare_typescript)
+        return replace(family, named_choice=(4, 10), write_tool=notation.tool_as_bare_typescript)
     if version >= 4.9:
-        family = replace(family, request=(2, 5))
+        # Reasoning models give each call a message with a channel, and tools one of their own.
+        # On Chat Completions, tools also bring a paragraph, though not through OpenRouter.
+        tools = (16, 32) if api == "responses" else (16 if provider == "openrouter" else 98, 112)
+        return replace(
+            family,
+            request=(2, 5),
+            answer=(2, 2),
+            call=(8, 14),
+            parallel_calls=(0, 14),
+            parallel_call=(0, 4) if api == "responses" else (4, 8),
+            tools=tools,
+            forced_tools=tools,
+            named_choice=None,
+            schema=(0, 12),
+            system_preamble=False,
+        )
+    if api == "responses":
+        # Some recordings carry about 220 tokens more, for no reason that the request shows.
+        return replace(
+            family,
+            call=(1, 6),
+            parallel_calls=(0, 14),
+            parallel_call=(0, 4),
+            tools=(10, 260),
+            forced_tools=(10, 260),
+            named_choice=None,
+        )
     return family
 
 
@@ -154,7 +191,7 @@ def _claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
     if version < 3.5 and "opus" in name:
         return 530, 281
     if version < 4.5:
-        return 346, 313
+        return 320, 313
     if version < 4.7:
         return 497, 589
     if version < 4.8:
@@ -162,22 +199,28 @@ def _claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
     return (354, 474) if "sonnet" in name else (290, 410)
 
 
-def _claude(name: str, version: float) -> Family:
+def _claude(name: str, version: float, api: Api) -> Family:
     finer = version >= 4.7  # A new vocabulary, with about 30% more tokens for the same text.
     free, forced = _claude_tool_prompts(name, version)
+    published = version <= 4.8 or (version == 5 and ("opus" in name or "sonnet" in name))
+    slack = 30 if published else 200
     keeps_thinking = "haiku" not in name and version >= (4.5 if "opus" in name else 4.6)
     return Family(
-        estimator=Estimator(weights.CLAUDE, *((1.4, 1.55) if finer else (1.1, 1.15))),
-        request=(4, 12),
-        message=(3, 5),
-        call=(30, 40),
-        result=(12, 20),
-        tools=(free, free + 60),
-        forced_tools=(forced, forced + 60),
-        tool=(6, 10),
+        estimator=Estimator(weights.CLAUDE, *((1.3, 1.55) if finer else (1, 1.15))),
+        request=(4, 10),
+        message=(3, 4),
+        call=(26, 34),
+        argument=(13, 16),
+        result=(12, 16),
+        tools=(free, free + slack),
+        forced_tools=(forced, forced + slack),
+        tool=(6, 8),
         named_choice=(4, 8),
-        schema=(135, 200),
+        # A reseller may turn an output schema into a forced tool.
+        schema=(135, 200 if api == "messages" else forced + slack),
         thinking=(29, 36),
+        system_is_a_turn=False,
+        parallel_call=(10, 12),
         results_repeat_name=False,
         earlier_reasoning="kept" if keeps_thinking else "dropped",
         images=Patches(28, 4784, 2576) if finer else Patches(28, 1568, 1568),
@@ -186,26 +229,31 @@ def _claude(name: str, version: float) -> Family:
 
 def _gemini(version: float) -> Family:
     return Family(
-        estimator=Estimator(weights.LARGE, 1.03, 1.1),
+        estimator=_LARGE_VOCABULARY,
         request=(0, 8),
         message=(1, 4),
         call=(4, 16),
         result=(4, 16),
-        tools=(0, 30),
-        forced_tools=(0, 30),
+        tools=(0, 10),
+        forced_tools=(0, 10),
+        tool=(2, 10),
         schema=(0, 10),
+        write_tool=notation.tool_as_declaration,
+        write_schema=notation.schema_as_constraint,
+        system_is_a_turn=False,
         images=Flat(1120) if version >= 3 else Crops(),
+        costliest_images=None if version >= 3 else Crops(largest_crop=768),
     )
 
 
 _UNKNOWN = Family(
     estimator=Estimator(weights.ANY),
-    request=(8, 80),
+    request=(8, 90),
     message=(4, 8),
     call=(12, 30),
     result=(6, 20),
-    tools=(100, 600),
-    forced_tools=(100, 600),
+    tools=(100, 650),
+    forced_tools=(100, 650),
     tool=(8, 20),
     schema=(10, 100),
     images=Patches(28, 1568, 1568),

@@ -23,6 +23,7 @@ ASCII_FEATURES = (
     "mark_run",
     "mark",
     "three_marks",
+    "json_separator",
     "loose_space",
     "two_spaces",
     "line_or_tab",
@@ -85,6 +86,7 @@ def features(text: str, utf8: bytes) -> list[int]:
         _runs(kinds, b"m"),
         marks,
         count(b"mmm"),
+        utf8.count(b'":') + utf8.count(b'",'),
         # Spaces that join neither the next word nor the next mark.
         _runs(kinds, b"s") - count(b"sa") - count(b"sm") + count(b"ssa"),
         pairs,

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 from cabida.core.conversation import Json, OutputFormat, Tool
 
 _DEEPEST = 48
-_MOST_EXPANDED_CHARACTERS = 400_000
+_MOST_EXPANSION = 32  # Times the size of the schema itself.
 _PLAIN_TYPES = {"string": "string", "integer": "number", "number": "number", "boolean": "boolean"}
-_DEFINITIONS = ("$defs", "definitions")
-_UNDERSTOOD = frozenset(
-    {"type", "properties", "required", "items", "enum", "const", "anyOf", "oneOf", "allOf"}
-    | {"$ref", "description", "title", "default", *_DEFINITIONS}
-)
+_BESIDE_A_REFERENCE = {"$ref", "$defs", "definitions", "description", "title", "default", "type"}
+_STRUCTURE = {"properties", "required", "items", "enum", "const", "anyOf", "oneOf", "allOf"}
+_UNDERSTOOD = _BESIDE_A_REFERENCE | _STRUCTURE
 
 
 class Written(NamedTuple):
@@ -32,8 +30,20 @@ def tool_as_json(tool: Tool) -> Written:
     return Written(json.dumps({**definition, "parameters": tool.parameters}, ensure_ascii=False))
 
 
+def tool_as_declaration(tool: Tool) -> Written:
+    """Gemini charges about as much as compact JSON, and may expand the references in it."""
+    schema = compact(tool.parameters)
+    expanded = "".join(tool_as_typescript(tool)) if '"$ref"' in schema else ""
+    return Written(f"{tool.name} {tool.description or ''}{schema}", expanded)
+
+
 def schema_as_json(output: OutputFormat) -> Written:
     return Written(f"{output.description or ''}{json.dumps(output.schema, ensure_ascii=False)}")
+
+
+def schema_as_constraint(output: OutputFormat) -> Written:
+    """Gemini's recorded usage leaves the schema out, though its guide says that it counts."""
+    return Written("", schema_as_json(output).text)
 
 
 def tool_as_typescript(tool: Tool) -> Written:
@@ -69,7 +79,8 @@ def _without_enforced(node: Any, dropped: list[object]) -> Any:
 
 
 def _comment(text: object) -> str:
-    return "".join(f"// {line}\n" for line in str(text).split("\n")) if text else ""
+    lines = map(str.strip, str(text or "").split("\n"))
+    return "".join(f"// {line}\n" for line in lines if line)
 
 
 class _TypeScript:
@@ -85,7 +96,7 @@ class _TypeScript:
         self._annotated = annotated
         self._doubtful: list[str] = []
         self._expanding: list[str] = []
-        self._budget = _MOST_EXPANDED_CHARACTERS
+        self._budget = _MOST_EXPANSION * len(compact(self._root))
         self._cut_short = False
 
     def write(self) -> Written:
@@ -93,9 +104,7 @@ class _TypeScript:
         signature = "()" if argument in ("object", "any") else f"(_: {argument})"
         if self._cut_short:
             self._doubtful.append(compact(self._root))
-        comment = _comment(self._tool.description)
-        if self._annotated:
-            comment += _comment(self._root.get("description"))
+        comment = _comment(self._tool.description) + self._remarks(self._root, indent=1)
         # It opens with the end of the one before, as the tokens do, so that the counts add up.
         text = f";\n\n{comment}type {self._tool.name} = {signature} => any"
         return Written(text, "\n".join(self._doubtful))
@@ -108,6 +117,7 @@ class _TypeScript:
             return "any"
         self._note_doubts(node)
         if isinstance(reference := node.get("$ref"), str):
+            self._cut_short |= bool(node.keys() - _BESIDE_A_REFERENCE)
             return self._expand(reference, indent, depth)
         if "const" in node:
             return compact(node["const"])
@@ -150,7 +160,10 @@ class _TypeScript:
             if self._annotated and isinstance(child, dict) and "default" in child:
                 line += f" // default: {compact(child['default'])}"
             lines.append(line)
-        return "{\n" + "\n".join(lines) + "\n}"
+        body = "\n".join(lines)
+        if self._annotated and "// " not in body:
+            return "{ " + " ".join(lines).removesuffix(",") + " }"
+        return "{\n" + body + "\n}"
 
     def _remarks(self, node: Any, indent: int) -> str:
         comment = _comment(node.get("description")) if isinstance(node, dict) else ""
@@ -162,7 +175,7 @@ class _TypeScript:
     def _note_doubts(self, node: Json) -> None:
         for keyword, value in node.items():
             closed = keyword == "additionalProperties" and isinstance(value, bool)
-            if keyword == "title":
+            if keyword == "title" or (keyword == "default" and not self._annotated):
                 self._doubtful.append(_comment(value))
             elif keyword not in _UNDERSTOOD and not closed:
                 self._doubtful.append(f"// {keyword}: {compact(value)}")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xxhash import xxh3_128_digest
 
-from cabida.counting.hosted.features import features
+from cabida.counting.hosted.features import FEATURES, features
 from cabida.counting.hosted.memo import Memo
 from cabida.counting.hosted.weights import Weights
 
@@ -29,6 +29,8 @@ _SEAM = re.compile(r'(?<=\S)(?= )|(?<=\n)(?=\w)|(?<=[^\W_])(?=[,，。"])')
 _FORCED_CUT_TOKENS = 2
 # The weights just cover the costliest text they were fitted on; this is for text they never saw.
 _HEADROOM = 1.05
+_WORDS, _NUMBERS = FEATURES.index("word"), FEATURES.index("number")
+_PIECES = (_WORDS, _NUMBERS, FEATURES.index("loose_space"), FEATURES.index("line_or_tab"))
 
 
 def remembered(measure: Measure, capacity: int = REMEMBERED_TEXTS) -> Measure:
@@ -74,6 +76,9 @@ class Estimator:
         found = features(text, utf8)
         likely = sum(map(mul, found, self.weights.likely)) * self.scale
         most = sum(map(mul, found, self.weights.most)) * self.bound_scale * _HEADROOM
+        # Every word and number starts a token, however much credit the text has earned.
+        likely = max(likely, found[_WORDS] + found[_NUMBERS])
+        most = max(most, likely * 1.1, sum([found[index] for index in _PIECES]))
         # No token is shorter than a byte. A short text has no room to average out, hence the 2.
         tokens = min(len(utf8), max(1, round(likely)))
-        return tokens, min(len(utf8), ceil(max(most, likely * 1.1)) + 2)
+        return tokens, min(len(utf8), ceil(most) + 2)

@@ -1,0 +1,98 @@
+import random
+
+import pytest
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from tokenizers import Tokenizer as OpenTokenizer
+
+from cabida.counting.hosted import hosted_counter
+from cabida.counting.hosted.memo import Memo
+from cabida.counting.hosted.text import Tokenizer, remembered
+from tests.counting.hosted.samples import SAMPLES
+
+
+def bound_for_text(count, model, text):
+    """Leave out the framing's slack, which would hide a shortfall in a sample of this size."""
+    estimating = hosted_counter(model, "generic", None)
+    return count(estimating, text).upper_bound - count(estimating, "").upper_bound
+
+
+@pytest.fixture(scope="module")
+def smollm2():
+    file = ("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
+    loaded = OpenTokenizer.from_file(try_to_load_from_cache(*file) or hf_hub_download(*file))
+    return loaded.compile() if hasattr(loaded, "compile") else loaded
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("gpt-4o", "o200k_base"),
+        ("gpt-4", "cl100k_base"),
+        ("gemini-2.5-pro", "o200k_base"),
+        ("claude-sonnet-4-5", "cl100k_base"),
+        ("mystery", "o200k_base"),
+        ("mystery", "cl100k_base"),
+    ],
+)
+def test_an_estimates_bound_covers_real_vocabularies(count, vocabulary, model, name, kind):
+    real = len(vocabulary(name).encode_ordinary(SAMPLES[kind]))
+
+    assert bound_for_text(count, model, SAMPLES[kind]) >= real
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_an_unknown_models_bound_covers_a_small_vocabulary(count, smollm2, kind):
+    real = len(smollm2.encode(SAMPLES[kind], add_special_tokens=False).ids)
+
+    assert bound_for_text(count, "mystery", SAMPLES[kind]) >= real
+
+
+@pytest.mark.parametrize("kind", ["english", "spanish", "code", "json", "base64"])
+def test_an_estimate_is_near_and_its_bound_is_not_wild(count, vocabulary, kind):
+    real = len(vocabulary("o200k_base").encode_ordinary(SAMPLES[kind]))
+
+    counted = count(hosted_counter("gpt-4o", "openai", None), SAMPLES[kind])
+
+    assert counted.total == pytest.approx(real, rel=0.15)
+    assert counted.upper_bound < 2 * real
+
+
+@pytest.mark.parametrize("name", ["o200k_base", "cl100k_base"])
+def test_counting_in_chunks_changes_nothing(vocabulary, name):
+    source = "".join(SAMPLES.values())
+    starts = random.Random(1).choices(range(len(source)), k=12_000)
+    text = "".join(source[start : start + 50] for start in starts) + SAMPLES["chinese"] * 20
+    whole = len(vocabulary(name).encode_ordinary(text))
+
+    assert Tokenizer(vocabulary(name))(text) == (whole, whole)
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-5"])
+@pytest.mark.parametrize("unit", [" ", "a", "\n", "=", "中"])
+def test_a_million_of_one_character_is_counted(count, model, unit):
+    (short,) = count(model, unit * 10_000).messages
+
+    assert count(model, unit * 1_200_000).total == pytest.approx(short * 120, rel=0.03)
+
+
+def test_only_new_text_is_measured():
+    seen = []
+    measure = remembered(lambda text: seen.append(text) or (len(text), len(text)))
+
+    sizes = [measure(text) for text in ["one", "", "one", "", "half \ud83d"]]
+
+    assert [tokens for tokens, _ in sizes] == [3, 0, 3, 0, 6]
+    assert seen == ["one", "", "half \ud83d"]
+
+
+def test_the_memory_is_bounded_and_keeps_what_is_in_use():
+    memo = Memo(10)
+    memo.put(b"kept", 1)
+
+    for n in range(100):
+        memo.put(bytes([n]), n)
+        assert memo.get(b"kept") == 1
+
+    assert len(memo) <= 10
+    assert memo.get(bytes([0])) is None
