@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cabida.core.count import COMPONENTS
+from cabida.core.errors import LimitExceeded
 from cabida.counting.hosted import encoding_name, hosted_counter
 
 MODELS = ["gpt-3.5-turbo", "gpt-4o", "gpt-5", "claude-sonnet-4-5", "gemini-2.5-pro", "mystery"]
@@ -129,6 +130,15 @@ def test_hidden_tool_prompts_count_as_tools(count, model, choice, prompt):
     counted = count(model, "hi", tools=[tool()], tool_choice=choice)
 
     assert prompt <= counted.components["tools"] - counted.tools[0] <= prompt + 20
+
+
+def test_a_schema_nested_without_end_is_refused_clearly(count):
+    schema = {}
+    for _ in range(3_000):
+        schema = takes(a=schema)
+
+    with pytest.raises(LimitExceeded, match="nested"):
+        count("gpt-4o", "hi", tools=[tool(schema)])
 
 
 def test_an_output_schema_is_counted(count):

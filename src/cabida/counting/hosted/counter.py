@@ -30,6 +30,7 @@ from cabida.core.conversation import (
     ToolResult,
 )
 from cabida.core.count import COMPONENTS, Component, Count, Counter, message_components
+from cabida.core.errors import LimitExceeded
 from cabida.counting.hosted.families import Family, encoding_name, family_of
 from cabida.counting.hosted.memo import Memo
 from cabida.counting.hosted.notation import Written, compact
@@ -83,7 +84,10 @@ class _HostedCounter:
         self.warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
 
     def count(self, request: Request, today: date) -> Count:
-        return _Tally(self, self.families[request.api]).count(request)
+        try:
+            return _Tally(self, self.families[request.api]).count(request)
+        except RecursionError:
+            raise LimitExceeded("A schema in the request is nested too deeply to count.") from None
 
 
 class _Tally:
