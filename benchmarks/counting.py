@@ -19,8 +19,12 @@ from pydoc_data.topics import topics
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MESSAGES, CHARACTERS = 200, 2050
 CONVERSATIONS, TURNS, SMALL_REQUESTS = 5, 3, 200
-TARGETS = [("next turn", "transformers", 100), ("next turn", "litellm", 10)]
-TARGETS += [("first sight", "transformers", 20)]
+TARGETS = [
+    ("next turn", "transformers", 100),
+    ("next turn", "litellm", 10),
+    ("next turn", "litellm gpt-4o", 10),
+    ("first sight", "transformers", 20),
+]
 # Python's own manual: prose, code and tables, with some typographic quotes.
 CORPUS = "".join(topics.values())
 
@@ -59,12 +63,27 @@ def transformers(options: argparse.Namespace) -> Count:
 
 
 def litellm(options: argparse.Namespace) -> Count:
+    """With this model's vocabulary, though without its template."""
+    from huggingface_hub import hf_hub_download
+    from litellm import create_tokenizer, token_counter
+
+    tokenizer = create_tokenizer(Path(hf_hub_download(MODEL, "tokenizer.json")).read_text("utf-8"))
+    return lambda body: token_counter(MODEL, tokenizer, messages=body["messages"])
+
+
+def litellm_openai(options: argparse.Namespace) -> Count:
+    """With another model's vocabulary, for which LiteLLM remembers long messages."""
     from litellm import token_counter
 
     return lambda body: token_counter(model="gpt-4o", messages=body["messages"])
 
 
-TOOLS = {"cabida": cabida, "transformers": transformers, "litellm": litellm}
+TOOLS = {
+    "cabida": cabida,
+    "transformers": transformers,
+    "litellm": litellm,
+    "litellm gpt-4o": litellm_openai,
+}
 
 
 def measure(count: Count) -> dict[str, float]:
@@ -94,7 +113,10 @@ def compare(rounds: int) -> int:
     from cabida.assets.tokenizers import load_tokenizer
 
     load_tokenizer(MODEL)  # The peers run offline, and find it in the hub's cache.
-    pythons = {name: sys.executable if name == "cabida" else peers.python(name) for name in TOOLS}
+    pythons = {
+        name: sys.executable if name == "cabida" else peers.python(name.split()[0])
+        for name in TOOLS
+    }
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in TOOLS}
     for _ in range(rounds):
         for name, python in pythons.items():
@@ -113,7 +135,7 @@ def compare(rounds: int) -> int:
         ratio = results[peer][case] / ours[case]
         missed |= ratio < wanted
         verdict = "met" if ratio >= wanted else "MISSED"
-        print(f"{case}: {ratio:.0f} times faster than {peer} (target {wanted}: {verdict})")
+        print(f"{case}: {ratio:.1f} times as fast as {peer} (target {wanted}: {verdict})")
     return int(missed)
 
 

@@ -48,7 +48,7 @@ def load_tokenizer(source: str) -> ModelFiles:
 
 def _folder(source: str) -> Path:
     path = Path(source).expanduser()
-    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
+    if source and os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
         return path
     if path.name == "tokenizer.json" and path.is_file():
         return path.parent
@@ -112,7 +112,7 @@ def _read(folder: Path) -> ModelFiles:
         special_tokens=special_tokens,
         adds_bos=_flag(config.get("add_bos_token"), before),
         adds_eos=_flag(config.get("add_eos_token"), after),
-        tokenizer_class=config.get("tokenizer_class"),
+        tokenizer_class=msgspec.convert(config.get("tokenizer_class"), str | None),
     )
 
 

@@ -68,6 +68,7 @@ class TemplateCounter:
         tokens, sizes = files.tokenizer.count_around(prompt, located.texts)
         if self._engine == "llama.cpp":
             tokens += prompts.added_tokens(prompt, files)
+            doubts += prompts.skipped_doubts(files, prompt)
         elif self._engine == "vllm" and body.get("add_special_tokens"):
             tokens += files.adds_bos + files.adds_eos
         tools: tuple[int, ...] = ()

@@ -94,12 +94,15 @@ def parsed_arguments(arguments: Any) -> Any:
 
 
 def with_arguments(calls: list[Json], convert: Callable[[Any], Any]) -> list[Json]:
-    return [
-        {**call, "function": {**function, "arguments": convert(function.get("arguments"))}}
-        if isinstance(function := call.get("function"), dict)
-        else call
-        for call in calls
-    ]
+    converted = []
+    for call in calls:
+        if isinstance(function := call.get("function"), dict):
+            call = {
+                **call,
+                "function": {**function, "arguments": convert(function.get("arguments"))},
+            }
+        converted.append(call)
+    return converted
 
 
 def function_tools(body: Json) -> list[Json]:

@@ -33,13 +33,14 @@ class Located:
         for owner, message in enumerate(conversation.messages):
             for part in message.parts:
                 if type(part) is Text:
-                    self._text(owner, part.text, message.role)
+                    if not self._next(owner, part.text):
+                        self._altered(owner, part.text, message.role)
                 elif type(part) is ToolResult:
                     for inner in part.parts:
-                        if type(inner) is Text:
-                            self._text(owner, inner.text, "tool")
-                        else:
+                        if type(inner) is not Text:
                             self.media.append(owner)
+                        elif not self._next(owner, inner.text):
+                            self._altered(owner, inner.text, "tool")
                 elif type(part) is ToolCall:
                     self._call(owner, part)
                 elif type(part) is Reasoning:
@@ -57,12 +58,11 @@ class Located:
                 position = offset + len(text)
         return "".join([*pieces, self._prompt[position:]])
 
-    def _text(self, owner: int, text: str, role: str) -> None:
-        stripped = text.strip()
-        if self._next(owner, text if len(text) - len(stripped) > 2 else stripped):
+    def _altered(self, owner: int, text: str, role: str) -> None:
+        if self._next(owner, text.strip()):
             return
-        forms = list(_forms(stripped))
-        if any(self._next(owner, form) for form in forms):
+        forms = list(_forms(text.strip()))
+        if any(self._next(owner, form) for form in forms[1:]):
             return
         if not any(self._anywhere(owner, form, role) for form in forms):
             self._reach = min(self._reach + len(text) + _FRAMING, _FARTHEST)

@@ -35,7 +35,7 @@ def count_prompt(
         tokens=tokens,
         method="engine",
         image_tokens=image_tokens,
-        doubts=tokenizer_doubts(files, tokens, conversation),
+        doubts=tokenizer_doubts(files, tokens, conversation) + skipped_doubts(files, prompt),
     )
 
 
@@ -85,6 +85,13 @@ def tokenizer_doubts(files: ModelFiles, tokens: int, conversation: Conversation)
     """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
     slack = tokens // 10 + 4 * len(conversation.messages) + 8
     return [(files.doubt, slack)] if files.doubt else []
+
+
+def skipped_doubts(files: ModelFiles, prompt: str) -> list[Doubt]:
+    """llama.cpp drops an unknown byte after merging, where tokenizers drops it before."""
+    found = sum(prompt.count(code) for code in files.tokenizer.skipped if code in prompt)
+    reason = "The text holds control characters that the model's vocabulary lacks."
+    return [(reason, 4 * found)] if found else []
 
 
 def tool_text(tool: Tool) -> str:

@@ -22,6 +22,7 @@ MAX_STEPS = 10_000_000
 """A step is one turn of a loop, or 256 characters handled. A call or a filter is four."""
 MAX_CHARACTERS = 64_000_000
 _CALL_STEPS = 4
+_ITEM_SIZE = 16
 _LARGEST_INTEGER_BITS = 4096
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_ATTRIBUTES = frozenset({"first", "last", "index", "index0", "length", "previtem", "nextitem"})
@@ -29,6 +30,10 @@ _TEXT_METHODS = frozenset({"startswith", "endswith", "split", "strip", "lstrip",
 _PADDING = frozenset(
     {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice", "to_bytes"}
 )
+
+_GROWING = _PADDING | {"replace", "join", "format"}
+_WIDTH = re.compile(r"[%:][^\d\s]{0,3}(\d{1,18})")
+_MISSING = Undefined()
 
 
 class _Meter(threading.local):
@@ -61,6 +66,7 @@ def sized(value: Any) -> Any:
             check_size(len(value))
             _spend(len(value) >> 8)
     elif kind is list or kind is tuple:
+        check_size(len(value) * _ITEM_SIZE)
         _spend(len(value) >> 4)
     return value
 
@@ -93,10 +99,6 @@ def _check_widths(pattern: Any, given: Iterable[Any]) -> None:
     check_size(max(map(int, _WIDTH.findall(text)), default=0))
     if "*" in text or ":{" in text:
         check_size(max((value for value in given if type(value) is int), default=0))
-
-
-_GROWING = _PADDING | {"replace", "join", "format"}
-_WIDTH = re.compile(r"[%:][^\d\s]{0,3}(\d{1,18})")
 
 
 def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -205,7 +207,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return getattr(obj, attribute, _MISSING)
         return super().getattr(obj, attribute)
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         function_name = getattr(function, "__name__", "")
         subject = getattr(getattr(function, "__wrapped__", function), "__self__", None)
         _spend(_CALL_STEPS + (len(subject) >> 8 if type(subject) is str else 0))
@@ -224,13 +226,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
         elif operator == "*":
             repeated, times = (left, right) if type(right) is int else (right, left)
             if isinstance(repeated, str | list | tuple) and type(times) is int:
-                check_size(len(repeated) * times * (1 if isinstance(repeated, str) else 8))
+                check_size(len(repeated) * times * (1 if isinstance(repeated, str) else _ITEM_SIZE))
         elif operator == "%":
             _check_widths(left, right if type(right) is tuple else (right,))
         return sized(self.binop_table[operator](left, right))
 
     @staticmethod
-    def concat(pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(pieces: Iterable[str]) -> str:
         kept = []
         size = 0
         for piece in pieces:
@@ -240,9 +242,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 check_size(size)
         _spend(size >> 8)
         return "".join(kept)
-
-
-_MISSING = Undefined()
 
 
 def _without_scope(named: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,14 @@ _PROBE = "One of the best, in the end\n\nit's  12 apples of a kind\n 你好，�
 _Value = TypeVar("_Value")
 
 
+def fingerprint(text: str) -> int:
+    """64 bits of SipHash, under a key that is random in each process.
+
+    Python hashes a string's bytes in memory, so "ab" and "扡" differ only by the length added.
+    """
+    return hash(text) + len(text)
+
+
 class Recent(Generic[_Value]):
     """A bounded cache in two generations. Each step is atomic, and a race only loses an entry."""
 
@@ -95,6 +103,8 @@ class Tokenizer:
             outline.added_tokens,
             None if self.byte_level else _vocabulary_text(outline.model),
         )
+        self.skipped = [chr(code) for code in range(32) if not self.count_uncached(chr(code))]
+        """Control characters that are not in the vocabulary, and so vanish."""
         self._context_tokens = self.count_uncached(_CONTEXT)
         if not self._cuts_add_up():
             self._word_end = None
@@ -121,25 +131,24 @@ class Tokenizer:
         return len(self._encode(text, add_special_tokens=False))
 
     def count(self, text: str) -> int:
-        return self._texts.get(hash(text), self._study, text)[0]
+        return self._texts.get(fingerprint(text), self._study, text)[0]
 
     def count_around(self, prompt: str, texts: Sequence[tuple[int, str]]) -> tuple[int, list[int]]:
         """Count a prompt, and each of some texts alone.
 
         A text comes with its offset in the prompt, or -1. Offsets rise, and texts do not overlap.
         """
-        # Python's string hash is 64 bits of SipHash under a key that is random in each process.
         known_text, known_gap = self._texts.young.get, self._gaps.young.get
         sizes = []
         total = position = 0
         context = ""
         for offset, text in texts:
-            key = hash(text)
+            key = fingerprint(text)
             size, start, end, core = known_text(key) or self._texts.get(key, self._study, text)
             sizes.append(size)
             if end and offset >= 0:
                 gap = context + prompt[position : offset + start]
-                total += core + (known_gap(hash(gap)) or self._count_gap(gap))
+                total += core + (known_gap(fingerprint(gap)) or self._count_gap(gap))
                 position = offset + end
                 context = _CONTEXT
         return total + self._count_gap(context + prompt[position:]), sizes
@@ -159,14 +168,16 @@ class Tokenizer:
         return size, start, end, size - edges - self._context_tokens
 
     def _count_gap(self, gap: str) -> int:
-        return self._gaps.get(hash(gap), self._count_segments, gap)
+        return self._gaps.get(fingerprint(gap), self._count_segments, gap)
 
     def _count_segments(self, gap: str) -> int:
         if len(gap) < _LONG or self._anchors is None:
             return self.count_uncached(gap)
         edges = [0, *(match.start() for match in self._anchors.finditer(gap, 1)), len(gap)]
         segments = (gap[start:end] for start, end in pairwise(edges))
-        return sum(self._gaps.get(hash(text), self.count_uncached, text) for text in segments)
+        return sum(
+            self._gaps.get(fingerprint(text), self.count_uncached, text) for text in segments
+        )
 
     def _cuts_add_up(self) -> bool:
         """Catch a splitting rule that lets tokens span words."""

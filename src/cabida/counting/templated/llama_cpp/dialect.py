@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 from jinja2 import ChainableUndefined, Undefined, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.visitor import NodeTransformer
 
 from cabida.counting.templated import engine
@@ -14,7 +15,7 @@ from cabida.counting.templated.sandbox import Sandbox, sized, through
 
 _SPACES = " \t\n\r\v\f"
 _DEFAULT_ARGUMENTS = {"strip": _SPACES, "lstrip": _SPACES, "rstrip": _SPACES, "split": " "}
-_CASES = ("upper", "lower", "capitalize", "title")
+_CASES = ("upper", "lower", "capitalize")
 _MAYBE_FLOAT = re.compile(r"[.e][-+0-9](?<=[0-9]..)")
 _STRING_OR_FLOAT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|(-?\d++[.e][-+.e\d]++)')
 
@@ -107,8 +108,18 @@ class _Absent(ChainableUndefined):
     __slots__ = ()
     unsafe_callable = alters_data = False
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if self._undefined_exception is SecurityError:
+            self._fail_with_undefined_error()
         return self
+
+
+def _is_text(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Filter) and node.name == "_sum" and node.node:
+        return any(map(_is_text, (node.node, *node.args)))
+    return isinstance(node, nodes.TemplateData) or (
+        isinstance(node, nodes.Const) and isinstance(node.value, str)
+    )
 
 
 class _Rewriter(NodeTransformer):
@@ -126,8 +137,7 @@ class _Rewriter(NodeTransformer):
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
         self.generic_visit(node)
         node.nodes = [
-            child if isinstance(child, nodes.TemplateData) else through("_printed", child)
-            for child in node.nodes
+            child if _is_text(child) else through("_printed", child) for child in node.nodes
         ]
         return node
 

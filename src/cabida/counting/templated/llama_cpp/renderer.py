@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from datetime import date
+from functools import lru_cache
 
 from cabida.core.conversation import Json
 from cabida.counting.templated import engine
@@ -34,9 +35,7 @@ class LlamaCppRenderer:
         messages = self._messages(given[:-1] if prefilled else given)
         variables: Json = {
             **self._tokens,
-            "strftime_now": today.strftime,
-            "datetime": today.strftime("%b %d %Y"),
-            "date_string": today.strftime("%d %b %Y"),
+            **_dates(today),
             "enable_thinking": traits.thinking_tags is not None,
             "messages": messages,
         }
@@ -129,6 +128,15 @@ class LlamaCppRenderer:
             opening = opening.partition(tags[0])[0] + tags[0] + str(thought)
             opening += "" if still_thinking else tags[1]
         return prompt + opening + ("" if still_thinking else content)
+
+
+@lru_cache(maxsize=2)
+def _dates(today: date) -> Json:
+    return {
+        "strftime_now": today.strftime,
+        "datetime": today.strftime("%b %d %Y"),
+        "date_string": today.strftime("%d %b %Y"),
+    }
 
 
 def _beyond(shorter: str, longer: str) -> str:

@@ -80,7 +80,7 @@ class _Content(str):
         self.used_as_list |= isinstance(index, int)
         return super().__getitem__(index)
 
-    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[str]:
         self.used_as_list = True
         raise TypeError
 
