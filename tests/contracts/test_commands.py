@@ -26,8 +26,10 @@ def exported(tags):
 FILES = {
     "a.json": json.dumps(ROWS, indent=2),
     "a.jsonl": "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS)),
+    "fenced.txt": f"```json\n{json.dumps(ROWS, indent=2)}\n```\n",
     "lines.txt": "\n".join(map(json.dumps, ROWS)),
     "a.csv": sheet(),
+    "fenced.csv": f"```csv\n{sheet()}```",
     "crlf.csv": "\ufeff" + sheet(lineterminator="\n").replace("\n", "\r\n"),
     "semicolons.csv": "sep=;\n" + sheet(delimiter=";"),
     "tabs.tsv": sheet(delimiter="\t"),

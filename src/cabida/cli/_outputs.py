@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,10 @@ from typing import Any
 import msgspec
 
 from cabida.contracts.extraction import MOST_DEPTH, is_too_deep
+from cabida.contracts.outcome import quote
 from cabida.core.errors import InvalidRequest
+
+_FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.S)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,12 @@ def decode(data: bytes, name: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def unfenced(text: str) -> str:
+    """What is copied from a chat comes in a code fence. Lines keep their numbers."""
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1] + fenced[2] if fenced else text
+
+
 def parse_json(text: str) -> Any:
     """Raises ValueError, with the cause."""
     try:
@@ -52,10 +62,9 @@ def json_records(text: str, name: str) -> list[Record]:
         value = parse_json(text)
     except ValueError as error:
         lines = list(_line_records(text))
-        whole_lines = [r for r in lines if isinstance(r.output, dict)]
-        if name.lower().endswith((".jsonl", ".ndjson")) or (
-            lines[0] in whole_lines[:1] or 2 * len(whole_lines) > len(lines)
-        ):
+        whole = [isinstance(record.output, dict) for record in lines]
+        named = name.lower().endswith((".jsonl", ".ndjson"))
+        if named or any(whole[:1]) or 2 * sum(whole) > len(whole):
             return lines
         raise InvalidRequest(f"{name}{_line_in(error, text)}: {error}.") from None
     if isinstance(value, list):
@@ -77,5 +86,6 @@ def _line_in(error: ValueError, text: str) -> str:
     offset = str(error).rpartition("(byte ")[2].removesuffix(")")
     if not offset.isdigit():
         return ""
-    line = text.encode().count(b"\n", 0, int(offset)) + 1
-    return f", line {line}"
+    before = text.encode().count(b"\n", 0, int(offset))
+    written = text.split("\n")[before].strip()
+    return f", line {before + 1}, at {quote(written, 60)}"

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from cabida.cli._findings import print_outcome, say
-from cabida.cli._outputs import Record, decode, json_records
+from cabida.cli._outputs import Record, decode, json_records, unfenced
 from cabida.cli._sheet import Sheet
 from cabida.cli.shared import (
     ConfigOption,
@@ -45,7 +45,7 @@ def check(
     contract = resolve_contract(contract_name, config)
     wanted = _wanted_fields(contract, only)
     name = "standard input" if file == "-" else file
-    records = _read(contract, decode(read_input(file), name), name, wanted)
+    records = _read(contract, unfenced(decode(read_input(file), name)), name, wanted)
     if not records:
         raise InvalidRequest(f"{name} holds no outputs to check.")
 
@@ -62,7 +62,7 @@ def check(
         say(f"{len(records)} checked: ", ", ".join(f"{n} {s}" for s, n in statuses.most_common()))
     if (age := overview(contract, today)).stale:
         _note(
-            f"the {contract.name} rules are stale: verified {age.age_days} days ago, on "
+            f"the rules in {contract_name} are stale: verified {age.age_days} days ago, on "
             f"{age.verified_date}. See `cabida rules status {contract_name}`."
         )
     if any(record.problem for record in records):

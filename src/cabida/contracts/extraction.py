@@ -100,4 +100,6 @@ def is_too_deep(value: object) -> bool:
             if isinstance(parent, dict | list)
             for child in (parent.values() if isinstance(parent, dict) else parent)
         ]
-    return bool(level)
+        if not level:
+            return False
+    return True

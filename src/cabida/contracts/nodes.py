@@ -43,19 +43,24 @@ def compose(yaml: str) -> Node:
     try:
         root: Node | None = YAML(typ="safe", pure=True).compose(yaml)
     except MarkedYAMLError as error:
-        raise _syntax_flaw(error) from None
+        raise _syntax_flaw(error, yaml) from None
     except ReaderError as error:
         line = yaml.count("\n", 0, error.position) + 1
         raise Flaw(line, "this is not valid YAML: it holds a control character.") from None
     except RecursionError:
         raise Flaw(1, f"the YAML is nested more than {MAX_DEPTH} deep.") from None
+    except (AssertionError, KeyError, OverflowError, ValueError):
+        # What the parser raises, with no place, for an unknown %YAML version or a bad \U escape.
+        at = re.search(r"(?m)^%YAML|\\U|\Z", yaml)
+        line = yaml.count("\n", 0, at.start() if at else 0) + 1
+        raise Flaw(line, "this is not valid YAML: an unknown version or escape.") from None
     if root is None:
         raise Flaw(1, "the contract is empty.")
     _refuse_oversized(root)
     return root
 
 
-def _syntax_flaw(error: MarkedYAMLError) -> Flaw:
+def _syntax_flaw(error: MarkedYAMLError, yaml: str) -> Flaw:
     problem = str(error.problem)
     if "'\\t'" in problem:
         problem = "indent with spaces, not tabs"
@@ -65,6 +70,9 @@ def _syntax_flaw(error: MarkedYAMLError) -> Flaw:
     # An unclosed quote or bracket is only noticed later; the line to mend is where it opened.
     if re.search("flow|quoted|simple key", error.context or "") and error.context_mark:
         line = error.context_mark.line + 1
+    if pasted := re.search(r"(?m)(^ *|:)\xa0", yaml[: error.problem_mark.index + 1]):
+        line = yaml.count("\n", 0, pasted.end()) + 1
+        problem = "it has a no-break space where a plain one is needed"
     return Flaw(line, f"this is not valid YAML: {problem}.")
 
 

@@ -78,6 +78,7 @@ def parse_terms(text: str) -> Terms:
         top = {name: value for name, (_, value) in given.items() if name in TOP_KEYS}
         declared, address = {n: pair for n, pair in given.items() if n not in TOP_KEYS}, ()
         _refuse_stray_settings(declared)
+        _refuse_rules_on_settings(top)
     if not declared and "schema" not in top:
         raise flaw(root, "the contract has no fields and no schema.")
     if STOP_REASON in declared:
@@ -125,6 +126,12 @@ def _refuse_stray_settings(declared: Mapping[str, tuple[Node, Node]]) -> None:
                 raise flaw(key, f"the rule {name} must be indented under its field.")
             hint = suggest(name, TOP_KEYS) or " A field has its rules indented beneath it."
             raise flaw(key, f"{quote(name)} is neither a setting nor a field.{hint}")
+
+
+def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
+    for name, node in top.items():
+        if isinstance(node, MappingNode) and nodes.entries(node).keys() & KINDS.keys():
+            raise flaw(node, f"{name} is a setting; for such a field, put them all in `fields:`.")
 
 
 def _date_or_unverified(node: Node) -> date | None:

@@ -78,6 +78,8 @@ def _from_schema(schema: Json) -> Structure:
         except TimeoutError:
             yield ValidationError(TOO_SLOW.message.removesuffix("."))
 
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ConfigError("The schema is invalid: $schema must be an address.")
     dialect = validators.validator_for(schema, default=Draft202012Validator)
     # Left in, it would switch a self-referring schema back to untimed patterns.
     schema.pop("$schema", None)
