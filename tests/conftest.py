@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 # Set before any library reads them: nothing but model downloads may leave loopback.
@@ -17,3 +18,28 @@ for name in list(os.environ):
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def upstream():
+    from tests.support.scripted import Scripted
+
+    with Scripted() as scripted:
+        yield scripted
+
+
+@pytest.fixture(scope="session")
+def llama():
+    """SmolLM2 on real llama.cpp, with a window of 2,048."""
+    from tests.support.programs import llama_server
+
+    with llama_server("--ctx-size", 2048, "--parallel", 1) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.programs import Postgres
+
+    with Postgres() as cluster:
+        yield cluster

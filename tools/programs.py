@@ -4,6 +4,7 @@ import asyncio
 import os
 import platform
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -21,11 +22,11 @@ PACKAGES = {
 }
 
 
-def cached(name: str, build: Callable[[Path], None]) -> Path:
+def cached(name: str, build: Callable[[Path], None], cache: Path = CACHE) -> Path:
     """Build a folder once, even when several processes ask for it or one was interrupted."""
-    folder = CACHE / name
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / f"{name}.lock"):
+    folder = cache / name
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / f"{name}.lock"):
         if not (folder / ".ready").exists():
             print(f"Preparing {name} (first run only)", file=sys.stderr)
             shutil.rmtree(folder, ignore_errors=True)
@@ -37,10 +38,17 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
 
 def program(name: str) -> Path:
     folder, spec = PACKAGES[name]
-    return cached(folder, lambda prefix: asyncio.run(_install(spec, prefix))) / "bin" / name
+
+    def build(prefix: Path) -> None:
+        # In a process of its own, since the caller may be inside an event loop.
+        subprocess.run([sys.executable, __file__, spec, prefix], check=True)
+
+    # PostgreSQL refuses to run as root, and the user who runs it cannot read root's cache.
+    shared = name == "postgres" and os.geteuid() == 0
+    return cached(folder, build, Path("/var/cache/cabida-dev") if shared else CACHE) / "bin" / name
 
 
-async def _install(spec: str, prefix: Path) -> None:
+async def _install(spec: str, prefix: str) -> None:
     from rattler import VirtualPackage, install, solve
 
     records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
@@ -48,6 +56,6 @@ async def _install(spec: str, prefix: Path) -> None:
 
 
 if __name__ == "__main__":
-    # The installer's threads can crash the interpreter as it exits, so it gets its own process.
-    print(program(sys.argv[1]), flush=True)
+    asyncio.run(_install(*sys.argv[1:]))
+    # Skips the interpreter's teardown, which the installer's native threads need not survive.
     os._exit(0)

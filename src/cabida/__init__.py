@@ -1,0 +1,67 @@
+"""Nothing reaches a model unmeasured, and nothing leaves it unchecked.
+
+These names are the public API; every submodule is private. Each loads on first use, so that the
+command line starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cabida.app import Cabida
+    from cabida.blocking import SyncCabida
+    from cabida.config.contract_files import load_contract
+    from cabida.contracts import Contract, Finding, Outcome
+    from cabida.core.errors import (
+        CabidaError,
+        ConfigError,
+        InvalidRequest,
+        OutputRejected,
+        RequestRejected,
+        UpstreamError,
+    )
+    from cabida.core.reply import Usage
+    from cabida.core.verdict import Plan, Verdict
+    from cabida.pipeline.call import Result
+
+__all__ = [
+    "Cabida",
+    "CabidaError",
+    "ConfigError",
+    "Contract",
+    "Finding",
+    "InvalidRequest",
+    "Outcome",
+    "OutputRejected",
+    "Plan",
+    "RequestRejected",
+    "Result",
+    "SyncCabida",
+    "UpstreamError",
+    "Usage",
+    "Verdict",
+    "load_contract",
+]
+
+_HOMES = {
+    "Cabida": "app",
+    "SyncCabida": "blocking",
+    "load_contract": "config.contract_files",
+    "Contract": "contracts",
+    "Finding": "contracts",
+    "Outcome": "contracts",
+    "Usage": "core.reply",
+    "Plan": "core.verdict",
+    "Verdict": "core.verdict",
+    "Result": "pipeline.call",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'cabida' has no attribute {name!r}")
+        return getattr(import_module(f"cabida.{_HOMES.get(name, 'core.errors')}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -141,7 +141,7 @@ class DeploymentSettings(Section):
 
 class RemedySettings(Section):
     lower_output_to: Tokens | None = None
-    shorten_tool_results_to: Tokens | None = None
+    shorten_results_to_chars: Tokens | None = None
     drop_oldest_turns: bool = False
 
 

@@ -135,7 +135,7 @@ def _judge(
         cause = "tokens_per_minute"
         reason = f"{per_minute} tokens are over its rate of {envelope.tokens_per_minute} a minute"
         remedy = "Send a smaller request, or have the provider raise the rate."
-    expected_output = min(reserved, envelope.own_reserve(count.total))
+    price, expected_output = envelope.price, min(reserved, envelope.own_reserve(count.total))
     return Verdict(
         deployment=envelope.deployment,
         cause=cause,
@@ -155,7 +155,7 @@ def _judge(
         window=envelope.window,
         marketed_context_window=envelope.marketed,
         real_context_window=envelope.real,
-        expected_nanos=envelope.price and envelope.price.cost(Usage(count.total, expected_output)),
+        expected_nanos=price.cost(Usage(count.total, expected_output)) if price else None,
         warnings=count.warnings + envelope.warnings,
     )
 

@@ -40,10 +40,13 @@ class Drift:
         large = [s for s in self._samples if s.bound >= SMALL_PROMPT]
         self._share = _high([(s.reported - s.bound - self._offset) / s.bound for s in large])
 
+    def widening(self, bound: int) -> int:
+        return self._offset + math.ceil(bound * self._share)
+
     def widen(self, count: Count) -> Count:
         if not self._misses:
             return count
-        extra = self._offset + math.ceil(count.upper_bound * self._share)
+        extra = self.widening(count.upper_bound)
         note = f"Reported usage has differed from our count, so the bound is {extra} tokens wider."
         return replace(
             count,

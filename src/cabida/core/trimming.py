@@ -26,11 +26,12 @@ def shortened(text: str, keep: int) -> str:
     return text[:head] + note + text[len(text) - tail :]
 
 
-def droppable_turns(conversation: Conversation) -> list[list[int]]:
+def droppable_turns(conversation: Conversation, *, alternate: bool) -> list[list[int]]:
     """Groups of message positions that may go, oldest first.
 
-    A turn runs from one assistant message to the next, so roles still alternate when it goes.
-    System prompts, the first and latest instruction and the last turn always stay.
+    With `alternate`, a group runs from one assistant message to the next, so that roles still
+    alternate when it goes, as some templates demand. A call and its results are always one group.
+    System prompts, the first and latest instruction and the last message always stay.
     """
     messages = conversation.messages
     users = [index for index, message in enumerate(messages) if message.role == "user"]
@@ -56,7 +57,8 @@ def droppable_turns(conversation: Conversation) -> list[list[int]]:
         reach = min(reach, tied_back_to[index])
         if message.role not in ("system", "developer"):
             turn.append(index)
-        if turn and reach >= index and (message.role == "assistant" or index < first_answer):
+        may_begin = message.role == "assistant" or index < first_answer or not alternate
+        if turn and reach >= index and may_begin:
             turns.append(turn[::-1])
             turn = []
     return [turn for turn in reversed(turns) if kept.isdisjoint(turn)]

@@ -1,0 +1,185 @@
+"""Configuration in, pipeline out: the only wiring, and the library's async face."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from cabida.config.loading import load_config, parse_config
+from cabida.config.schema import Config, DeploymentSettings, normalise_url
+from cabida.core.conversation import Api, Json
+from cabida.core.errors import ConfigError, InvalidRequest
+from cabida.core.verdict import Plan, Verdict
+from cabida.pipeline.call import Call, Result
+from cabida.pipeline.failures import final_error
+from cabida.pipeline.pulling import pull
+from cabida.pipeline.runner import Pipeline
+from cabida.store.database import Database
+from cabida.store.ledger import Ledger
+from cabida.store.state import MemoryState, State
+from cabida.upstream import discovery
+from cabida.upstream.endpoint import Connections, Endpoint, UpstreamFailed
+from cabida.wire import jsonio
+from cabida.wire.sse import FrameSplitter
+
+if TYPE_CHECKING:
+    from cabida.contracts import Contract
+
+Body: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+ConfigSource: TypeAlias = str | Path | Mapping[str, Any] | None
+UPSTREAM_KEY_ENV = "CABIDA_UPSTREAM_KEY"
+
+
+def open_ledger(config: Config) -> Ledger:
+    return Ledger(Database(config.ledger))
+
+
+def open_pipeline(config: Config, state: State | None = None) -> Pipeline:
+    """Nothing is connected or created until it is needed. `state` yields to a configured Redis."""
+    if config.redis:
+        from cabida.store.redis_state import RedisState
+
+        state = RedisState(config.redis)
+    return Pipeline(config, open_ledger(config), state or MemoryState())
+
+
+async def discover(upstream: str) -> dict[str, DeploymentSettings]:
+    """A deployment for each model that a running server offers, named after it."""
+    try:
+        base_url = normalise_url(upstream)
+    except ValueError as error:
+        raise ConfigError(f"The upstream address is wrong: it {error}.") from None
+    connections, key = Connections(), os.environ.get(UPSTREAM_KEY_ENV)
+    endpoint = Endpoint(connections, base_url, key=key)
+    try:
+        engine, models = await discovery.identify(endpoint)
+    except UpstreamFailed as error:
+        failed = final_error([("upstream", error.failure)])
+        if error.failure.kind == "authentication":
+            failed.message += f" Put its key in {UPSTREAM_KEY_ENV}."
+        raise failed from None
+    finally:
+        await connections.close()
+    if not models:
+        raise ConfigError(
+            f"{endpoint.address}/models lists no model. Check the address, or load a model."
+        )
+    key_env = UPSTREAM_KEY_ENV if key else None
+    return {
+        model: DeploymentSettings(
+            engine=engine, base_url=base_url, model=model, api_key_env=key_env
+        )
+        for model in models
+    }
+
+
+def with_deployments(config: Config, deployments: dict[str, DeploymentSettings]) -> Config:
+    return config.model_copy(update={"deployments": deployments, "routes": {}})
+
+
+class Cabida:
+    """Count, plan and run requests. Use it as an async context manager, or call `aclose`.
+
+    `config` is a file, or a mapping with the keys of `cabida.yaml`; by default the file is found
+    as the CLI finds it. `upstream` is a running server's address, in place of any deployments.
+    """
+
+    def __init__(self, config: ConfigSource = None, *, upstream: str | None = None) -> None:
+        loaded = parse_config(config, None) if isinstance(config, Mapping) else load_config(config)
+        self._pipeline = open_pipeline(loaded)
+        self._upstream = upstream
+
+    @classmethod
+    def from_config(cls, path: Path | None) -> Self:
+        return cls(path)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._pipeline.close()
+
+    async def count(
+        self,
+        request: Body,
+        *,
+        model: str | None = None,
+        api: Api | None = None,
+        offline: bool = False,
+    ) -> Verdict:
+        """The verdict of the deployment that would be chosen, or else of the nearest to fitting."""
+        return (await self.plan(request, model=model, api=api, offline=offline)).candidates[0]
+
+    async def plan(
+        self,
+        request: Body,
+        *,
+        model: str | None = None,
+        api: Api | None = None,
+        offline: bool = False,
+    ) -> Plan:
+        """Every candidate's verdict. Nothing is sent or recorded; `offline` asks no engine."""
+        pipeline = await self._ready()
+        return await pipeline.plan(Call(body=request, model=model, api=_api(api), offline=offline))
+
+    async def run(
+        self,
+        request: Body,
+        *,
+        model: str | None = None,
+        api: Api | None = None,
+        contract: Contract | str | None = None,
+        conversation: str | None = None,
+    ) -> Result:
+        """Admit, send, check and record a request. Raises `RequestRejected` if nothing fits it."""
+        call = Call(
+            body=request, model=model, api=_api(api), contract=contract, conversation=conversation
+        )
+        return await (await self._ready()).run(call)
+
+    async def stream(
+        self,
+        request: Body,
+        *,
+        model: str | None = None,
+        api: Api | None = None,
+        contract: Contract | str | None = None,
+        conversation: str | None = None,
+    ) -> AsyncGenerator[Json]:
+        """As `run`, yielding the protocol's own events. A fault at any point is raised."""
+        pipeline = await self._ready()
+        call = Call(
+            body=request,
+            model=model,
+            api=_api(api),
+            contract=contract,
+            conversation=conversation,
+            stream=True,
+        )
+        splitter = FrameSplitter(pipeline.config.limits.reply_bytes)
+        async with aclosing(pull(pipeline, call)) as pieces:
+            async for piece in pieces:
+                for frame in splitter.feed(piece):
+                    if frame.data and frame.data != b"[DONE]":
+                        yield jsonio.loads(frame.data)
+
+    async def _ready(self) -> Pipeline:
+        if upstream := self._upstream:
+            deployments = await discover(upstream)
+            if self._upstream:
+                self._upstream = None
+                config = with_deployments(self._pipeline.config, deployments)
+                self._pipeline.adopt(self._pipeline.fleet_for(config))
+        return self._pipeline
+
+
+def _api(api: Api | None) -> Api | None:
+    if api not in (None, "chat", "messages", "responses"):
+        raise InvalidRequest(f"api must be chat, messages or responses, not {api!r}.")
+    return api

@@ -1,0 +1,109 @@
+"""The synchronous face: the async one, run on a thread of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from cabida.app import Cabida, ConfigSource
+from cabida.core.conversation import Json
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class LoopThread:
+    """Runs coroutines for callers on any thread, even one that has its own event loop."""
+
+    def __init__(self, closing: Callable[[], Awaitable[None]]) -> None:
+        self._loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=self._loop.run_forever, name="cabida", daemon=True)
+        thread.start()
+        self.close = weakref.finalize(self, _shut_down, self._loop, thread, closing)
+        """Also runs when this is collected or the program ends, so that no record is lost."""
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if not self.close.alive:
+            work.close()
+            raise RuntimeError("This client is closed.")
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def iterate(self, items: AsyncGenerator[T]) -> Generator[T]:
+        async def following() -> list[T]:
+            async for item in items:
+                return [item]
+            return []
+
+        try:
+            while found := self.wait(following()):
+                yield found[0]
+        finally:
+            if self.close.alive and not items.ag_running:  # type: ignore[attr-defined]
+                self.wait(items.aclose())
+
+
+def _shut_down(
+    loop: asyncio.AbstractEventLoop,
+    thread: threading.Thread,
+    closing: Callable[[], Awaitable[None]],
+) -> None:
+    async def finish() -> None:
+        try:
+            await closing()
+        finally:
+            loop.stop()
+
+    asyncio.run_coroutine_threadsafe(finish(), loop)
+    if thread is not threading.current_thread():
+        thread.join()
+        loop.close()
+
+
+def _waiting(
+    method: Callable[Concatenate[Cabida, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[SyncCabida, P], T]:
+    @wraps(method)
+    def call(self: SyncCabida, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return self._thread.wait(method(self._cabida, *arguments, **options))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[Cabida, P], AsyncGenerator[Json]],
+) -> Callable[Concatenate[SyncCabida, P], Generator[Json]]:
+    @wraps(method)
+    def call(self: SyncCabida, /, *arguments: P.args, **options: P.kwargs) -> Generator[Json]:
+        return self._thread.iterate(method(self._cabida, *arguments, **options))
+
+    return call
+
+
+class SyncCabida:
+    """`Cabida` without `await`. Use it as a context manager, or call `close`."""
+
+    def __init__(self, config: ConfigSource = None, *, upstream: str | None = None) -> None:
+        self._cabida = Cabida(config, upstream=upstream)
+        self._thread = LoopThread(self._cabida.aclose)
+
+    count = _waiting(Cabida.count)
+    plan = _waiting(Cabida.plan)
+    run = _waiting(Cabida.run)
+    stream = _iterating(Cabida.stream)
+
+    def close(self) -> None:
+        self._thread.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,164 @@
+"""The checks behind `cabida doctor`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from cabida.config.contract_files import load_contract
+from cabida.core.errors import CabidaError, ConfigError, suggest
+from cabida.pipeline import counters
+from cabida.pipeline.call import Call
+from cabida.pipeline.deployment import Deployment, today
+from cabida.pipeline.fleet import Route, providers_with_keys
+from cabida.pipeline.runner import Pipeline
+from cabida.server.access import Access
+from cabida.upstream import discovery
+from cabida.upstream.endpoint import UpstreamFailed
+
+_SAMPLE = {
+    "messages": [{"role": "user", "content": "What time is it in Lima?"}],
+    "tools": [{"type": "function", "function": {"name": "now", "description": "The time."}}],
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    status: Literal["ok", "warning", "error"]
+    subject: str
+    message: str
+    fix: str | None = None
+    exit_status: int = 0
+
+
+def _error(subject: str, error: CabidaError, fix: str | None = None) -> Check:
+    return Check("error", subject, error.message, fix, error.exit_status)
+
+
+async def examine(pipeline: Pipeline) -> AsyncIterator[Check]:
+    config, deployments = pipeline.config, pipeline.fleet.deployments.values()
+    if deployments or providers_with_keys():
+        yield Check("ok", "configuration", str(config.path or "none, so the defaults hold"))
+    else:
+        nothing = ConfigError("there are no deployments, and no provider's key is set.")
+        yield _error("configuration", nothing, "Run `cabida init --upstream URL`.")
+    yield await asyncio.to_thread(_ledger, pipeline)
+    if config.redis:
+        await pipeline.state.notes(["doctor"])
+        down = ConfigError("it does not answer.")
+        fix = "Start Valkey or Redis, or correct `redis`."
+        yield (
+            _error("redis", down, fix)
+            if pipeline.state.problem
+            else Check("ok", "redis", "answers")
+        )
+    try:
+        Access(config, "127.0.0.1")
+    except ConfigError as error:
+        yield _error("keys", error)
+    for check in _contracts(pipeline):
+        yield check
+    for deployment in deployments:
+        async for check in _deployment(pipeline, deployment):
+            yield check
+
+
+def _ledger(pipeline: Pipeline) -> Check:
+    database, fix = pipeline.ledger.database, "Correct `ledger`, or make it reachable and writable."
+    try:
+        pipeline.ledger.newest(limit=1)
+    except ConfigError as error:
+        return _error("ledger", error, fix)
+    if database.file:
+        nearest = next(each for each in (database.file, *database.file.parents) if each.exists())
+        if not os.access(nearest, os.W_OK) or (nearest != database.file and not nearest.is_dir()):
+            return _error("ledger", ConfigError(f"{nearest} cannot be written to."), fix)
+    return Check("ok", "ledger", database.name)
+
+
+def _contracts(pipeline: Pipeline) -> Iterator[Check]:
+    config = pipeline.config
+    routed = [each.contract for each in config.routes.values() if each.contract]
+    for name, source in ({each: each for each in routed} | config.contracts).items():
+        try:
+            stale = load_contract(source).check({}, today()).stale
+        except CabidaError as error:
+            yield _error(f"contract {name}", error)
+        else:
+            fix = f"Run `cabida rules reverify {name}`." if stale else None
+            message = "its rules are stale" if stale else "loads"
+            yield Check("warning" if stale else "ok", f"contract {name}", message, fix)
+
+
+async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterator[Check]:
+    name = deployment.name
+    server = await _server(deployment)
+    yield server
+    offline = server.status == "error"
+    try:
+        await pipeline.prepare(deployment, offline=offline)
+        await counters.local_counter(deployment, offline=offline)
+        sample = _SAMPLE if deployment.supports("tools") is not False else _SAMPLE["messages"]
+        call = Call(body=sample, api="chat", route=Route.over(name, deployment), offline=offline)
+        verdict = (await pipeline.plan(call)).candidates[0]
+    except CabidaError as error:
+        yield _error(name, error)
+        return
+    how = "exact" if verdict.exact else "an estimate with an upper bound"
+    wants_tokenizer = deployment.preset.self_hosted and not (
+        deployment.settings.tokenizer or offline
+    )
+    if wants_tokenizer and not verdict.exact:
+        yield Check("warning", name, f"its count is {how}", "State the model's `tokenizer`.")
+    elif not offline:
+        yield Check("ok", name, f"its count is {how} ({verdict.method})")
+    limit, stated = deployment.envelope.usable_input(), deployment.settings.served_context_window
+    if limit is not None and limit <= 0:
+        no_room = ConfigError(f"its window of {verdict.window} leaves no room for input.")
+        yield _error(name, no_room, "Lower `reserved_output` or `margin`.")
+    elif limit:
+        real = "" if deployment.windows.real else "; its real window is unmeasured"
+        yield Check("ok", name, f"window {verdict.window}, input limit {limit}{real}")
+    served = deployment.engine_facts.served_window
+    if stated and served and stated.tokens > served:
+        message = f"served_context_window is {stated.tokens}, but the engine serves {served}"
+        yield Check("warning", name, message, "Remove it, or restart the engine with more.")
+    for warning in verdict.warnings:
+        yield Check("warning", name, warning, _fix_for(warning, name))
+
+
+def _fix_for(warning: str, name: str) -> str | None:
+    if "stale" in warning:
+        return f"Run `cabida probe {name} --save`, or correct the figure and its date."
+    if "tool" in warning:
+        return "Serve a template that renders tools, or state `tools: false` to route around it."
+    return None
+
+
+async def _server(deployment: Deployment) -> Check:
+    name, engine, model = deployment.name, deployment.settings.engine, deployment.settings.model
+    try:
+        endpoint = deployment.endpoint
+        if deployment.preset.key_env:
+            await endpoint.ask("/models")
+            return Check("ok", name, f"{endpoint.address} answers, and takes the key")
+        found, models = await discovery.identify(endpoint)
+    except ConfigError as error:
+        return _error(name, error)
+    except UpstreamFailed as error:
+        if error.failure.kind == "authentication":
+            return _error(
+                name, error, f"Set a valid key in {deployment.key_env or '`api_key_env`'}."
+            )
+        return _error(name, error, "Start the server, or correct `base_url`.")
+    if found not in (engine, "generic"):
+        return Check(
+            "warning", name, f"the server is {found}, not {engine}", f"Set `engine: {found}`."
+        )
+    if model and models and not {model, f"{model}:latest"} & set(models):
+        message = f"the server does not list {model!r}.{suggest(model, models)}"
+        return Check("warning", name, message, f"Set `model` to one of: {', '.join(models[:10])}.")
+    return Check("ok", name, f"{engine} answers at {endpoint.address}")

@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from rich.text import Text
+
+from cabida.cli import COMMANDS, drawing
+from cabida.cli.requests import planning_command
+from cabida.cli.shared import out, print_json
+from cabida.core.verdict import Plan
+
+
+def _show(plan: Plan, line: int | None, as_json: bool) -> None:
+    verdict = plan.candidates[0]
+    if as_json:
+        print_json(verdict.to_json() | {"changes": plan.changes})
+    elif line is not None:
+        out.print(Text(f"line {line}: ") + drawing.headline(verdict), soft_wrap=True)
+    else:
+        drawing.draw_verdict(verdict)
+        for change in plan.changes:
+            drawing.say(f"To make it fit, the route {change}.", "yellow")
+
+
+app = planning_command(COMMANDS["count"], _show)

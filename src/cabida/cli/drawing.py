@@ -1,0 +1,142 @@
+"""Draw a verdict, and the tables that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+from rich.text import Text
+
+from cabida.cli.shared import out, plain
+
+if TYPE_CHECKING:
+    from cabida.core.count import Component
+    from cabida.core.verdict import Verdict
+
+COLOURS: dict[Component, str] = {
+    "template": "bright_black",
+    "system": "blue",
+    "tools": "magenta",
+    "history": "cyan",
+    "tool_results": "yellow",
+    "images": "green",
+    "instruction": "bright_blue",
+}
+
+
+def number(value: int | None, unknown: str = "-") -> str:
+    return unknown if value is None else f"{value:,}"
+
+
+def dollars(value: float | None) -> str:
+    return "-" if value is None else "$0" if not value else f"${value:,.{2 if value >= 1 else 6}f}"
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    """A column whose name begins with `>` holds figures, and is aligned to the right."""
+    drawn = Table(box=None, pad_edge=False, header_style="bold")
+    for name in columns:
+        figures = name.startswith(">")
+        drawn.add_column(name.lstrip(">"), justify="right" if figures else "left", overflow="fold")
+    for row in rows:
+        drawn.add_row(*(Text(plain(each)) if isinstance(each, str) else each for each in row))
+    return drawn
+
+
+def say(text: str, style: str = "") -> None:
+    out.print(Text(plain(text), style), soft_wrap=True)
+
+
+def headline(verdict: Verdict) -> Text:
+    line = Text.assemble(
+        ("admitted", "bold green") if verdict.admitted else ("rejected", "bold red")
+    )
+    line.append(f" by {plain(verdict.deployment)}")
+    if verdict.input_tokens is not None:
+        bound = "exact" if verdict.exact else f"an estimate, at most {number(verdict.upper_bound)}"
+        limit = number(verdict.input_limit, "unknown")
+        line.append(f": {verdict.input_tokens:,} tokens ({bound}), limit {limit}")
+    if verdict.excess:
+        line.append(f", {verdict.excess:,} too many", "red")
+    return line
+
+
+def draw_verdict(verdict: Verdict) -> None:
+    out.print(headline(verdict), soft_wrap=True)
+    if verdict.input_tokens is not None:
+        out.print()
+        out.print(_components(verdict.components, verdict.input_tokens, verdict.input_limit))
+        out.print()
+    if verdict.window:
+        say(
+            f"Window {verdict.window:,}, output reserve {verdict.reserved_output:,}, "
+            f"margin {verdict.margin:,}."
+        )
+    if verdict.output_cap:
+        say(f"The output would be capped at {verdict.output_cap:,} tokens.")
+    if item := verdict.largest_item:
+        say(f"Largest item: {item} ({item.tokens:,} tokens).")
+    if not verdict.admitted:
+        say(f"Cause: {(verdict.reason or '').rstrip('.')}.")
+    if verdict.remedy:
+        say(f"Remedy: {verdict.remedy}", "bold")
+    for warning in verdict.warnings:
+        say(f"Warning: {warning}", "yellow")
+
+
+def _components(components: Mapping[Component, int], total: int, limit: int | None) -> Table:
+    """Each bar begins where the last one ended, so the one that crosses the limit stands out."""
+    width = max(10, min(50, out.width - 32))
+    scale = width / max(total, limit or 0, 1)
+    edge = None if limit is None else round(max(0, limit) * scale)
+    block, rule = ("#", "|") if out.options.ascii_only else ("█", "│")
+
+    def bar(start: int, tokens: int, colour: str) -> Text:
+        first = min(round(start * scale), width - 1)
+        last = max(first + bool(tokens), round((start + tokens) * scale))
+        cells = Text()
+        for cell in range(width + 1):
+            if cell == edge:
+                cells.append(rule, "bold")
+            over = edge is not None and cell >= edge
+            cells.append(block if first <= cell < last else " ", "red" if over else colour)
+        cells.rstrip()
+        return cells
+
+    rows: list[tuple[str | Text, ...]] = []
+    start = 0
+    for name, tokens in components.items():
+        share = f"{tokens / total:.0%}" if total else ""
+        rows.append((name, f"{tokens:,}", share, bar(start, tokens, COLOURS[name])))
+        start += tokens
+    rows.append(("total", f"{total:,}", "", bar(0, total, "default")))
+    mark = "" if edge is None else f"{'limit':>{max(edge + 1, 5)}}"
+    return table(("component", ">tokens", ">share", mark), rows)
+
+
+def draw_candidates(candidates: Sequence[Verdict]) -> None:
+    from cabida.core.money import usd
+
+    def outcome(position: int, verdict: Verdict) -> Text:
+        if not verdict.admitted:
+            return Text("ruled out", "red")
+        return Text("stand-in") if position else Text("chosen", "bold green")
+
+    rows = [
+        (
+            each.deployment,
+            outcome(position, each),
+            number(each.input_tokens) + ("" if each.exact or not each.components else "~"),
+            number(each.input_limit),
+            number(each.window),
+            dollars(usd(each.expected_nanos)),
+        )
+        for position, each in enumerate(candidates)
+    ]
+    out.print(table(("deployment", "verdict", ">tokens", ">limit", ">window", ">cost"), rows))
+    reasons = [each for each in candidates if each.reason]
+    if reasons:
+        out.print()
+    for each in reasons:
+        say(f"{each.deployment}: {(each.reason or '').rstrip('.')}.")

@@ -1,0 +1,115 @@
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cabida.cli.drawing import say
+from cabida.cli.shared import JsonOption, print_json
+from cabida.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from cabida.pipeline.deployment import Deployment
+
+app = typer.Typer()
+
+_HEAD = """\
+# cabida's configuration. Paths are relative to this file, and a running gateway follows edits.
+# `cabida doctor` checks it; `cabida models` shows the windows in force.
+version: 1
+
+# Sizes, verdicts and timings, with no prompt text. Or postgresql://USER@HOST/DATABASE.
+ledger: sqlite:///cabida.db
+
+deployments:
+"""
+_SETTINGS = """\
+    # real_context_window: 4096   # where answers are still good; `cabida probe` measures it
+    # reserved_output: 1024       # kept for the answer; tokens, or a share of the input like 20%
+    # margin: 256
+    # timeout: 600                # seconds
+"""
+_PLACEHOLDER = """\
+  # No server was named. Edit this, or delete the file and run `cabida init --upstream URL`.
+  local:
+    engine: llama.cpp             # or vllm, ollama, lmstudio, openai, anthropic, generic, ...
+    base_url: http://127.0.0.1:8080/v1
+"""
+_TAIL = """
+# A route picks among deployments: the cheapest that fits, the largest, or by priority.
+# routes:
+#   auto: {{deployments: [{names}], strategy: cheapest}}
+"""
+
+
+@app.command()
+def init(
+    upstream: Annotated[
+        str | None, typer.Option(help="A running server to learn the deployments from.")
+    ] = None,
+    config: Annotated[Path, typer.Option("--config", "-c", help="The file to write.")] = Path(
+        "cabida.yaml"
+    ),
+    as_json: JsonOption = False,
+) -> None:
+    """Write a first, commented cabida.yaml. An existing file is never overwritten."""
+    entries = asyncio.run(_learned(upstream)) if upstream else {"local": _PLACEHOLDER + _SETTINGS}
+    text = _HEAD + "\n".join(entries.values()) + _TAIL.format(names=", ".join(entries))
+    try:
+        with config.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise ConfigError(
+            f"{config} already exists. Move it, or name another with --config."
+        ) from None
+    except OSError as error:
+        raise ConfigError(f"Cannot write {config}: {error.strerror}.") from None
+    if as_json:
+        print_json({"path": str(config), "deployments": list(entries)})
+    else:
+        say(f"Wrote {config}. Next: `cabida doctor`, then `cabida serve`.")
+
+
+async def _learned(upstream: str) -> dict[str, str]:
+    from cabida.app import discover, open_pipeline, with_deployments
+    from cabida.config.loading import parse_config
+
+    config = with_deployments(parse_config({}, None), await discover(upstream))
+    async with open_pipeline(config) as pipeline:
+        deployments = list(pipeline.fleet.deployments.values())
+        if len(deployments) == 1:
+            await deployments[0].learn()
+            return {"local": _entry("local", deployments[0])}
+        return {_scalar(each.name): _entry(_scalar(each.name), each) for each in deployments}
+
+
+def _scalar(text: str) -> str:
+    """A server's words as YAML, quoted unless they are plainly safe."""
+    safe = re.fullmatch(r"[A-Za-z][\w./:-]*[\w/]", text, re.ASCII)
+    return text if safe and text.lower() not in ("true", "false", "null") else json.dumps(text)
+
+
+def _entry(name: str, deployment: Deployment) -> str:
+    settings, window = deployment.settings, deployment.engine_facts.served_window
+    lines = [
+        f"engine: {settings.engine}",
+        f"base_url: {_scalar(settings.base_url or '')}",
+        f"model: {_scalar(deployment.model)}",
+        *([f"api_key_env: {settings.api_key_env}"] if settings.api_key_env else []),
+    ]
+    if window:
+        lines.append(
+            "# The server is asked for its window. State it to count with the server down."
+        )
+    else:
+        lines.append("# State the window if the server does not tell it, or run `cabida probe`.")
+    lines.append(f"# served_context_window: {window or 8192}")
+    if settings.engine != "ollama":
+        hub_name = deployment.model if "/" in deployment.model.strip("/") else "ORGANISATION/MODEL"
+        lines.append("# With its tokenizer (a hub name or folder), counts are made here, exactly.")
+        lines.append(f"# tokenizer: {_scalar(hub_name)}")
+    return f"  {name}:\n" + "".join(f"    {line}\n" for line in lines) + _SETTINGS

@@ -1,0 +1,88 @@
+from __future__ import annotations
+
+import asyncio
+from typing import Annotated, Any
+
+import typer
+
+from cabida.cli.drawing import number, say, table
+from cabida.cli.requests import OfflineOption, pipeline_for
+from cabida.cli.shared import ConfigOption, JsonOption, UpstreamOption, out, print_json
+from cabida.core.errors import ConfigError
+
+app = typer.Typer()
+KINDS = ("marketed", "served", "real")
+
+
+@app.command()
+def models(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Routes, deployments or catalogue models. Else all.")
+    ] = None,
+    offline: OfflineOption = False,
+    upstream: UpstreamOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show each deployment's marketed, served and real windows and price, with their sources."""
+    from cabida.pipeline.overview import describe
+
+    async def run() -> list[dict[str, Any]]:
+        async with await pipeline_for(config, upstream) as pipeline:
+            fleet = pipeline.fleet
+            routes = [fleet.resolve(name) for name in names or ()] or fleet.offered()
+            deployments = dict.fromkeys(each for route in routes for each in route.deployments)
+            return await describe(pipeline, list(deployments), offline=offline)
+
+    described = asyncio.run(run())
+    if not described:
+        raise ConfigError(
+            "No deployments are configured. Run `cabida init`, or name a model such as gpt-4o."
+        )
+    if as_json:
+        print_json(described)
+        return
+    columns = (
+        "deployment",
+        ">marketed",
+        ">served",
+        ">real",
+        ">usable",
+        ">input limit",
+        ">$/M in, out",
+    )
+    out.print(table(columns, map(_row, described)))
+    out.print()
+    out.print(table(("deployment", "figure", "source", "age"), _sources(described)))
+    for each in described:
+        for warning in each["warnings"]:
+            say(f"Warning: {warning}", "yellow")
+
+
+def _row(each: dict[str, Any]) -> tuple[str, ...]:
+    price, share = each["price"], each["usable_share"]
+    paid = price and (price["input"] or price["output"])
+    return (
+        each["deployment"],
+        number(each["marketed_context_window"]),
+        number(each["served_context_window"]),
+        number(each["real_context_window"], "unmeasured"),
+        f"{share:.0%}" if share else "-",
+        number(each["input_limit"]),
+        f"{price['input']:.2f}, {price['output']:.2f}" if paid else "free" if price else "unknown",
+    )
+
+
+def _sources(described: list[dict[str, Any]]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+    for each in described:
+        for kind, figure in each["sources"].items():
+            days, live = (
+                figure["age_days"],
+                figure["source"] in ("the engine", "the model's metadata"),
+            )
+            age = "now" if live else "undated" if days is None else f"{days} d"
+            rows.append((each["deployment"], kind, figure["source"], age))
+        if each["price"]:
+            rows.append((each["deployment"], "price", each["price"]["source"], ""))
+    return rows

@@ -1,0 +1,27 @@
+from __future__ import annotations
+
+from cabida.cli import COMMANDS, drawing
+from cabida.cli.requests import planning_command
+from cabida.cli.shared import out, print_json
+from cabida.core.routing import rejection
+from cabida.core.verdict import Plan
+
+
+def _show(plan: Plan, line: int | None, as_json: bool) -> None:
+    message = None if plan.chosen else rejection(plan).message
+    if as_json:
+        print_json(plan.to_json() | {"message": message})
+        return
+    if line is not None:
+        drawing.say(f"\nline {line}", "bold")
+    drawing.draw_candidates(plan.candidates)
+    for change in plan.changes:
+        drawing.say(f"To make it fit, the route {change}.", "yellow")
+    for warning in dict.fromkeys(each for verdict in plan.candidates for each in verdict.warnings):
+        drawing.say(f"Warning: {warning}", "yellow")
+    if message:
+        out.print()
+        drawing.say(message, "red")
+
+
+app = planning_command(COMMANDS["route"], _show)

@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cabida.cli.shared import ConfigOption, UpstreamOption, err, plain
+from cabida.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from cabida.config.schema import Config
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    upstream: UpstreamOption = None,
+    host: Annotated[str, typer.Option(help="Beyond loopback, keys are required.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 4141,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes on this machine.")] = 1,
+    config: ConfigOption = None,
+) -> None:
+    """Run the gateway and its console until Ctrl-C or SIGTERM."""
+    import asyncio
+    import logging
+
+    from cabida.app import discover
+    from cabida.config.loading import find_config
+    from cabida.server import serving
+    from cabida.server.access import Access
+    from cabida.server.logs import configure_logging
+
+    discovered = asyncio.run(discover(upstream)) if upstream else None
+    launch = serving.Launch(find_config(config), host, discovered)
+    loaded = launch.load()
+    offer = _offer(loaded)
+    Access(loaded, host)
+    configure_logging(loaded.log_format)
+    listener = serving.listen(host, port)
+    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+    def ready() -> None:
+        message = f"cabida is serving {offer} at {address}/v1, with its console at {address}/"
+        if loaded.log_format == "json":
+            logging.getLogger("cabida.server").info("%s", message)
+        else:
+            err.print(plain(message), soft_wrap=True)
+
+    if workers == 1:
+        serving.run_loop(serving.serve(launch, listener, ready, asyncio.Event()))
+    else:
+        from cabida.server.supervisor import Supervisor
+
+        serving.run_loop(Supervisor(launch, listener).run(workers, ready))
+
+
+def _offer(config: Config) -> str:
+    from cabida.pipeline.fleet import providers_with_keys
+
+    if names := [*config.routes, *config.deployments]:
+        return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    if providers := providers_with_keys():
+        return f"the models of {', '.join(providers)}"
+    raise ConfigError(
+        "There is nothing to serve. Give --upstream URL, write a cabida.yaml with `cabida init`, "
+        "or set a provider's key such as OPENAI_API_KEY."
+    )

@@ -1,0 +1,99 @@
+"""Who may call the gateway. It holds provider keys, so a web page must not be able to."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import ipaddress
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from cabida.config.schema import Config
+from cabida.core.errors import AccessDenied, ConfigError
+from cabida.pipeline.quotas import Key
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+@lru_cache(maxsize=256)
+def _host_name(authority: str) -> str:
+    try:
+        return urlsplit(f"//{authority}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _digest(secret: str) -> bytes:
+    # Looked up by digest, so that the time taken says nothing about a key's first characters.
+    return hashlib.sha256(secret.strip().encode(errors="replace")).digest()
+
+
+class Access:
+    def __init__(self, config: Config, host: str) -> None:
+        if not config.keys and not is_loopback(host):
+            raise ConfigError(
+                f"Listening on {host} would let anyone on the network spend your providers' keys. "
+                "Add `keys:` to the configuration, or listen on 127.0.0.1."
+            )
+        self._allowed_hosts = {_host_name(each) for each in config.allowed_hosts}
+        # Beyond loopback the gateway goes by names that it cannot know, and keys guard it.
+        self._any_host = not is_loopback(host) and not config.allowed_hosts
+        self._keys: dict[bytes, Key] = {}
+        for name, settings in config.keys.items():
+            secret = os.environ.get(settings.key_env, "").strip()
+            if not secret:
+                raise ConfigError(f"Key {name!r} has no value: set {settings.key_env}.")
+            if twin := self._keys.get(_digest(secret)):
+                raise ConfigError(f"Keys {twin.name!r} and {name!r} have the same value.")
+            self._keys[_digest(secret)] = Key(name, settings)
+
+    def check_origin(self, method: str, headers: Mapping[str, str]) -> None:
+        """Refuse DNS rebinding and cross-site requests."""
+        host = headers.get("host", "")
+        name = _host_name(host)
+        if not (is_loopback(name) or self._any_host or name in self._allowed_hosts):
+            raise _forbidden(f"The Host {name[:100]!r} is not allowed. Add it to allowed_hosts.")
+        origin = headers.get("origin")
+        authority = origin.partition("://")[2] if origin else host
+        foreign = authority.lower() != host.lower() and authority not in self._allowed_hosts
+        site = headers.get("sec-fetch-site", "none") if method != "GET" else "none"
+        if foreign or site not in ("none", "same-origin"):
+            raise _forbidden("A request from another site's page (its Origin) is not allowed.")
+
+    def caller(self, headers: Mapping[str, str]) -> Key | None:
+        """The caller's key, or None where no keys are configured."""
+        if not self._keys:
+            return None
+        for secret in (_from_authorization(headers), headers.get("x-api-key")):
+            if secret and (key := self._keys.get(_digest(secret))):
+                return key
+        raise AccessDenied("A valid key is needed, as `Authorization: Bearer KEY` or `x-api-key`.")
+
+    def admin(self, headers: Mapping[str, str]) -> None:
+        key = self.caller(headers)
+        if key and not key.settings.admin:
+            raise _forbidden(f"Key {key.name!r} is not an admin key (`admin: true`).")
+
+
+def _from_authorization(headers: Mapping[str, str]) -> str | None:
+    scheme, _, value = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        return value or scheme
+    # A browser sends the key as the password, with any user name.
+    try:
+        user, _, password = base64.b64decode(value).decode().partition(":")
+    except ValueError:
+        return None
+    return password or user
+
+
+def _forbidden(message: str) -> AccessDenied:
+    return AccessDenied(message, status=403, code="forbidden")

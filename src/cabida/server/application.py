@@ -1,0 +1,77 @@
+"""The aiohttp application: its guard, its routes and its health."""
+
+from __future__ import annotations
+
+import logging
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from cabida.core.conversation import Api, Json
+from cabida.core.errors import AccessDenied, CabidaError, InvalidRequest
+from cabida.server import api
+from cabida.server.gateway import GATEWAY, Gateway
+from cabida.server.replies import error_reply, json_reply
+
+logger = logging.getLogger("cabida.server")
+
+
+def create_app(gateway: Gateway) -> web.Application:
+    app = web.Application(
+        middlewares=[_guard], client_max_size=gateway.pipeline.config.limits.body_bytes
+    )
+    app[GATEWAY] = gateway
+    api.add_routes(app)
+    app.router.add_get("/health", _health)
+    return app
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Everything outside `/v1` and `/health` is the operator's, and needs an admin key."""
+    access, path = request.app[GATEWAY].access, request.path
+    protocol: Api = "messages" if path.startswith("/v1/messages") else "chat"
+    operators = not path.startswith("/v1/") and path != "/health"
+    try:
+        access.check_origin(request.method, request.headers)
+        if operators:
+            access.admin(request.headers)
+        return await handler(request)
+    except CabidaError as error:
+        challenge = operators and error.status == 401
+        headers = {"www-authenticate": 'Basic realm="cabida"'} if challenge else {}
+        return error_reply(protocol, error, headers)
+    except web.HTTPException as error:
+        if error.status < 400:
+            raise
+        message = f"{request.method} {path[:200]}: {error.reason}."
+        if error.status == 404 and request.method == "POST":
+            message += " The routes are /v1/chat/completions, /v1/messages and /v1/responses."
+        return error_reply(protocol, InvalidRequest(message, status=error.status))
+    except ConnectionError:
+        return web.Response(status=499)
+    except Exception:
+        logger.exception("%s %r failed.", request.method, path[:200])
+        return error_reply(protocol, CabidaError("cabida itself failed. Its log has the details."))
+
+
+async def _health(request: web.Request) -> web.Response:
+    """Always 200, because a degraded gateway still serves. Only an admin is told the causes."""
+    gateway = request.app[GATEWAY]
+    recorder = gateway.pipeline.recorder
+    problems = {
+        "ledger": recorder.problem,
+        "state": gateway.pipeline.state.problem,
+        "configuration": gateway.config_problem,
+    }
+    health: Json = {
+        "status": "degraded" if any(problems.values()) else "ok",
+        **{part: "degraded" if problem else "ok" for part, problem in problems.items()},
+        "records_waiting": recorder.waiting,
+        "records_lost": recorder.lost,
+    }
+    try:
+        gateway.access.admin(request.headers)
+    except AccessDenied:
+        return json_reply(health)
+    return json_reply(health | {"problems": [each for each in problems.values() if each]})

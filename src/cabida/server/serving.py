@@ -1,0 +1,134 @@
+"""Run one gateway process, from its first check to the end of its last stream."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from cabida.app import open_pipeline, with_deployments
+from cabida.config.loading import load_config
+from cabida.config.schema import Config, DeploymentSettings
+from cabida.core.errors import ConfigError
+from cabida.pipeline.runner import Pipeline
+from cabida.server import upkeep
+from cabida.server.access import Access
+from cabida.server.application import create_app
+from cabida.server.gateway import Gateway
+from cabida.store.database import DatabaseError
+from cabida.store.state import State
+
+BACKLOG = 2048
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a worker needs to start, in a form that crosses to another process."""
+
+    config_path: Path | None
+    host: str
+    discovered: dict[str, DeploymentSettings] | None = None
+
+    def load(self) -> Config:
+        config = load_config(self.config_path)
+        return with_deployments(config, self.discovered) if self.discovered else config
+
+
+def run_loop(main: Coroutine[Any, Any, None]) -> None:
+    if sys.platform == "win32":
+        asyncio.run(main)
+    else:
+        import uvloop
+
+        uvloop.run(main)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        # Each stream holds two sockets, and the usual allowance is 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (while")[0]
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another with --host or --port."
+        ) from None
+
+
+def on_signals(stop: Callable[[], object], reload: Callable[[], object]) -> None:
+    if threading.current_thread() is not threading.main_thread():
+        return
+    loop = asyncio.get_running_loop()
+    for name, action in (("SIGTERM", stop), ("SIGINT", stop), ("SIGHUP", reload)):
+        with suppress(AttributeError, NotImplementedError):
+            loop.add_signal_handler(getattr(signal, name), action)
+
+
+async def serve(
+    launch: Launch,
+    listener: socket.socket,
+    ready: Callable[[], object],
+    stop: asyncio.Event,
+    state: State | None = None,
+) -> None:
+    config = launch.load()
+    access = Access(config, launch.host)
+    pipeline = open_pipeline(config, state)
+    gateway = Gateway(pipeline, access, launch.host)
+    reload_asked, chores = asyncio.Event(), []
+    runner = web.AppRunner(
+        create_app(gateway),
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=config.limits.drain_timeout,
+        keepalive_timeout=config.limits.client_timeout,
+    )
+    try:
+        await _open_ledger(pipeline)
+        await upkeep.warm(pipeline, pipeline.fleet)
+        await pipeline.recall_turns()
+        on_signals(stop.set, reload_asked.set)
+        await runner.setup()
+        await web.SockSite(runner, listener, backlog=BACKLOG).start()
+        chores.append(asyncio.create_task(upkeep.watch(gateway, launch.load, reload_asked)))
+        chores.append(asyncio.create_task(upkeep.prune(pipeline)))
+        # What is loaded by now lives for ever, so the collector need not keep walking it.
+        gc.collect()
+        gc.freeze()
+        ready()
+        await stop.wait()
+    finally:
+        for chore in chores:
+            chore.cancel()
+        await runner.cleanup()
+        await pipeline.close()
+
+
+async def _open_ledger(pipeline: Pipeline) -> None:
+    """A file that will not open is a mistake to mend. A server that is down may come back."""
+
+    def touch() -> None:
+        with pipeline.ledger.database.transaction():
+            pass
+
+    try:
+        await asyncio.to_thread(touch)
+    except DatabaseError as error:
+        if pipeline.ledger.database.is_sqlite and "locked" not in error.message:
+            raise
+        pipeline.recorder.degrade(error.message)

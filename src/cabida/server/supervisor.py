@@ -1,0 +1,112 @@
+"""Run several workers on one socket, hold the state that they share, and replace any that die."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+
+from cabida.core.errors import CabidaError, ConfigError
+from cabida.server.logs import configure_logging
+from cabida.server.serving import Launch, on_signals, run_loop, serve
+from cabida.store.state import MemoryState
+from cabida.store.worker_state import WorkerState, serve_state
+
+RESTART_SECONDS = 1
+
+logger = logging.getLogger("cabida.server")
+_spawn = multiprocessing.get_context("spawn")
+
+
+class Supervisor:
+    def __init__(self, launch: Launch, listener: socket.socket) -> None:
+        self._launch, self._listener = launch, listener
+        self._state = MemoryState()
+        self._workers: set[BaseProcess] = set()
+        self._stop = asyncio.Event()
+
+    async def run(self, workers: int, ready: Callable[[], object]) -> None:
+        on_signals(self._stop.set, lambda: self._signal(signal.SIGHUP))
+        started = [asyncio.get_running_loop().create_future() for _ in range(workers)]
+        with tempfile.TemporaryDirectory(prefix="cabida-metrics-") as folder:
+            # Whichever worker is asked for /metrics then answers for them all.
+            os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", folder)
+            keepers = [asyncio.create_task(self._keep_one(each)) for each in started]
+            try:
+                if problem := next(filter(None, await asyncio.gather(*started)), None):
+                    raise ConfigError(problem)
+                ready()
+                await self._stop.wait()
+            finally:
+                self._stop.set()
+                self._listener.close()
+                self._signal(signal.SIGTERM)
+                await asyncio.gather(*keepers)
+
+    def _signal(self, number: int) -> None:
+        for worker in self._workers:
+            if worker.pid and worker.is_alive():
+                os.kill(worker.pid, number)
+
+    async def _keep_one(self, started: asyncio.Future[str | None]) -> None:
+        while True:
+            ours, theirs = socket.socketpair()
+            news, report = _spawn.Pipe(duplex=False)
+            worker = _spawn.Process(
+                target=_work, args=(self._launch, self._listener, theirs, report)
+            )
+            worker.start()
+            self._workers.add(worker)
+            theirs.close()
+            report.close()
+            sharing = asyncio.create_task(serve_state(self._state, ours))
+            problem = await asyncio.to_thread(_first_word, news)
+            if not started.done():
+                started.set_result(problem)
+            elif problem:
+                logger.error("A worker could not start. %s", problem)
+            await sharing
+            await asyncio.to_thread(worker.join)
+            self._workers.remove(worker)
+            await asyncio.wait([asyncio.create_task(self._stop.wait())], timeout=RESTART_SECONDS)
+            if self._stop.is_set():
+                return
+            logger.warning(
+                "Worker %s ended with status %s; replacing it.", worker.pid, worker.exitcode
+            )
+
+
+def _first_word(news: Connection) -> str | None:
+    """None once the worker is serving, or else why it is not."""
+    try:
+        with news:
+            return news.recv()  # type: ignore[no-any-return]
+    except EOFError:
+        return "A worker ended before it was ready."
+
+
+def _work(
+    launch: Launch, listener: socket.socket, channel: socket.socket, report: Connection
+) -> None:
+    async def main() -> None:
+        configure_logging(launch.load().log_format)
+        state, stop = WorkerState(await asyncio.open_connection(sock=channel)), asyncio.Event()
+        # A worker does not outlive its supervisor.
+        state.connection.add_done_callback(lambda _: stop.set())
+        await serve(launch, listener, lambda: report.send(None), stop, state)
+
+    try:
+        run_loop(main())
+    except CabidaError as error:
+        report.send(error.message)
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        pass

@@ -1,0 +1,100 @@
+"""What a running gateway does by itself: follow its configuration, and prune its ledger."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from cabida.config.schema import Config
+from cabida.core.errors import CabidaError, ConfigError
+from cabida.pipeline import counters
+from cabida.pipeline.fleet import Fleet
+from cabida.pipeline.runner import Pipeline
+from cabida.server.access import Access
+from cabida.server.gateway import Gateway
+from cabida.upstream.endpoint import UpstreamFailed
+
+WATCH_SECONDS = 0.5
+PRUNE_SECONDS = 3600
+DAY_MS = 86_400_000
+_NEED_A_RESTART = ("ledger", "redis", "tracing", "log_format")
+
+logger = logging.getLogger("cabida.server")
+
+
+async def warm(pipeline: Pipeline, fleet: Fleet) -> None:
+    """Load what the first request would wait for. A server that is down is only a warning."""
+    for deployment in fleet.deployments.values():
+        try:
+            # Asking Ollama for a model's window loads it, so several are left until needed.
+            lazy = deployment.settings.engine == "ollama" and len(fleet.deployments) > 1
+            await pipeline.prepare(deployment, offline=lazy)
+            deployment.endpoint  # noqa: B018 - a missing key or address shows here
+        except (UpstreamFailed, ConfigError) as error:
+            logger.warning("%s is not ready: %s", deployment.name, error.message)
+        else:
+            for warning in () if lazy else deployment.envelope.warnings:
+                logger.warning("%s", warning)
+        await counters.local_counter(deployment, offline=False)
+
+
+async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
+    """Take up the edited configuration whole, or not at all."""
+    pipeline = gateway.pipeline
+    try:
+        config = await asyncio.to_thread(load)
+        if pipeline.config.deployments and not config.deployments:
+            raise ConfigError(f"{config.path} has no deployments left.")
+        access, fleet = Access(config, gateway.host), pipeline.fleet_for(config)
+        await warm(pipeline, fleet)
+    except CabidaError as error:
+        gateway.config_problem = f"The previous configuration stays in force. {error.message}"
+        logger.error("%s", gateway.config_problem)
+        return
+    for name in _NEED_A_RESTART:
+        if getattr(config, name) != getattr(pipeline.config, name):
+            logger.warning("The change to `%s` takes effect at the next start.", name)
+    gateway.access, gateway.config_problem = access, None
+    pipeline.adopt(fleet)
+    logger.info("The configuration was reloaded.")
+
+
+async def watch(gateway: Gateway, load: Callable[[], Config], asked: asyncio.Event) -> None:
+    """Reload when the file has changed and then stood still, or when `asked` is set."""
+    path = gateway.pipeline.config.path
+    applied = seen = _signature(path)
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asked.wait(), WATCH_SECONDS)
+        previous, seen = seen, _signature(path)
+        if asked.is_set() or (seen != applied and seen == previous):
+            asked.clear()
+            applied = seen
+            await reload(gateway, load)
+
+
+def _signature(path: Path | None) -> tuple[int, ...] | None:
+    try:
+        status = path.stat() if path else None
+    except OSError:
+        return None
+    return status and (status.st_mtime_ns, status.st_size, status.st_ino)
+
+
+async def prune(pipeline: Pipeline) -> None:
+    while True:
+        config, now = pipeline.config, int(time.time() * 1000)
+        # With capture turned off, the bodies that it left behind go too.
+        captures = now - (config.capture_days or 0) * DAY_MS
+        requests = now - config.ledger_days * DAY_MS if config.ledger_days else 0
+        try:
+            await asyncio.to_thread(
+                pipeline.ledger.prune, requests_before_ms=requests, captures_before_ms=captures
+            )
+        except ConfigError as error:
+            logger.warning("Old records were not pruned. %s", error.message)
+        await asyncio.sleep(PRUNE_SECONDS)

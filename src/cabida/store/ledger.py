@@ -1,0 +1,134 @@
+"""Write the ledger and read back what the pipeline needs. Every call here blocks."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Insert, delete, func, select
+
+from cabida.core.errors import InvalidRequest
+from cabida.store.database import Database
+from cabida.store.records import Record, first_id_at
+from cabida.store.tables import TOTALS_PERIOD_MS, captures, lessons, requests, totals
+
+PRUNE_BATCH = 2000
+_TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
+_TOTALS_SUMS = ("requests", "rerouted", "input_tokens", "output_tokens", "cost_nanos")
+
+Entry = tuple[Record, bytes | None]
+"""A record, and its request body where bodies are captured."""
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._insert = requests.insert()
+
+    def append(self, entries: Sequence[Entry], *, again: bool = False) -> None:
+        """Write one group. `again` allows for a commit that succeeded although it seemed not to."""
+        with self.database.transaction() as connection:
+            if again:
+                ids = [record.id for record, _ in entries]
+                known = set(connection.scalars(select(requests.c.id).where(requests.c.id.in_(ids))))
+                entries = [entry for entry in entries if entry[0].id not in known]
+            if entries:
+                self._write(connection, entries)
+
+    def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
+        connection.execute(self._insert, [record.to_row() for record, _ in entries])
+        connection.execute(self._add_to_totals, _summed([record for record, _ in entries]))
+        bodies = [{"id": each.id, "body": zlib.compress(body, 1)} for each, body in entries if body]
+        if bodies:
+            connection.execute(captures.insert(), bodies)
+
+    @cached_property
+    def _add_to_totals(self) -> Insert:
+        statement = self.database.upsert(totals)
+        sums = {name: totals.c[name] + statement.excluded[name] for name in _TOTALS_SUMS}
+        return statement.on_conflict_do_update(index_elements=_TOTALS_KEY, set_=sums)
+
+    def newest(self, *conditions: ColumnElement[bool], limit: int) -> list[Record]:
+        """The latest requests that meet every condition on `tables.requests`, newest first."""
+        if not self.database.exists:
+            return []
+        query = select(requests).where(*conditions).order_by(requests.c.id.desc()).limit(limit)
+        with self.database.transaction() as connection:
+            return [Record.from_row(row) for row in connection.execute(query)]
+
+    def get(self, request_id: str) -> Record:
+        """Find a request by its id, or the latest one by `last`."""
+        conditions = [] if request_id == "last" else [requests.c.id == request_id]
+        if found := self.newest(*conditions, limit=1):
+            return found[0]
+        raise InvalidRequest(
+            f"The ledger {self.database.name} has no request {request_id!r}. "
+            "`cabida log` lists them.",
+            status=404,
+            code="not_found",
+        )
+
+    def by_response(self, response_id: str) -> Record | None:
+        return next(iter(self.newest(requests.c.response_id == response_id, limit=1)), None)
+
+    def captured(self, request_id: str) -> bytes | None:
+        with self.database.transaction() as connection:
+            body = connection.scalar(select(captures.c.body).where(captures.c.id == request_id))
+        return None if body is None else zlib.decompress(body)
+
+    def spent(self, key_name: str, since_ms: int) -> int:
+        query = select(func.sum(totals.c.cost_nanos)).where(
+            totals.c.key_name == key_name, totals.c.period >= since_ms
+        )
+        with self.database.transaction() as connection:
+            return int(connection.scalar(query) or 0)
+
+    def teach(self, setup: str, kind: str, tokens: int, at_ms: int) -> None:
+        statement = self.database.upsert(lessons).values(
+            setup=setup, kind=kind, tokens=tokens, at=at_ms
+        )
+        with self.database.transaction() as connection:
+            connection.execute(
+                statement.on_conflict_do_update(
+                    index_elements=("setup", "kind"), set_={"tokens": tokens, "at": at_ms}
+                )
+            )
+
+    def lessons(self, setup: str) -> dict[str, tuple[int, int]]:
+        """Each learned limit's tokens and time, by kind."""
+        if not self.database.exists:
+            return {}
+        with self.database.transaction() as connection:
+            rows = connection.execute(select(lessons).where(lessons.c.setup == setup))
+            return {row.kind: (row.tokens, row.at) for row in rows}
+
+    def prune(self, *, requests_before_ms: int, captures_before_ms: int) -> None:
+        """Delete in small transactions, so that new records never wait long."""
+        oldest_capture = max(requests_before_ms, captures_before_ms)
+        for table, before in ((requests, requests_before_ms), (captures, oldest_capture)):
+            old = select(table.c.id).where(table.c.id < first_id_at(before)).limit(PRUNE_BATCH)
+            deleted = PRUNE_BATCH if before else 0
+            while deleted == PRUNE_BATCH:
+                with self.database.transaction() as connection:
+                    deleted = connection.execute(delete(table).where(table.c.id.in_(old))).rowcount
+
+
+def _summed(records: Sequence[Record]) -> list[dict[str, Any]]:
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    for record in records:
+        period = record.at - record.at % TOTALS_PERIOD_MS
+        names = (record.key_name or "", record.deployment or "", record.status, record.cause or "")
+        sums = groups.setdefault((period, *names), [0, 0, 0, 0, 0])
+        sums[0] += 1
+        sums[1] += record.rerouted
+        sums[4] += record.cost_nanos or 0
+        for attempt in record.details.attempts:
+            sums[2] += attempt.input_tokens or 0
+            sums[3] += attempt.output_tokens or 0
+    # One order for every replica, so that their row locks cannot deadlock.
+    return [
+        dict(zip(_TOTALS_KEY + _TOTALS_SUMS, (*key, *sums), strict=True))
+        for key, sums in sorted(groups.items())
+    ]

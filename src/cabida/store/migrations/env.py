@@ -1,0 +1,6 @@
+from alembic import context
+
+context.configure(
+    connection=context.config.attributes["connection"], version_table="cabida_version"
+)
+context.run_migrations()

@@ -1,0 +1,182 @@
+"""What the ledger keeps of one request. No prompt text, and never a key."""
+
+from __future__ import annotations
+
+import random
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct, field, json, to_builtins
+from msgspec.structs import asdict
+
+from cabida.core.count import COMPONENTS, Component
+from cabida.core.money import usd
+from cabida.core.verdict import Item, Verdict
+
+Status: TypeAlias = Literal[
+    "answered",
+    "rejected",  # no deployment could take it
+    "failed",  # every upstream that was tried failed
+    "cancelled",  # the caller left
+    "invalid",  # the request was malformed, or named an unknown model
+    "denied",  # its key was over a rate or budget, or not allowed the route
+    "output_invalid",
+    "output_stopped",
+]
+
+
+class Attempt(Struct, kw_only=True, omit_defaults=True):
+    """One call to an upstream."""
+
+    deployment: str
+    outcome: str
+    """`answered`, `truncated`, `cancelled`, or the kind of failure."""
+    repair: bool = False
+    status: int | None = None
+    code: str | None = None
+    message: str | None = None
+    """Only our own words, unless bodies are captured: an upstream's may quote the prompt."""
+    duration_ms: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_nanos: int | None = None
+
+
+class Breach(Struct, frozen=True):
+    """A contract finding, without the text that it quoted."""
+
+    attempt: int
+    path: str
+    rule: str
+    severity: str
+
+
+class Details(Struct, kw_only=True, omit_defaults=True):
+    message: str | None = None
+    candidates: tuple[Verdict, ...] = ()
+    attempts: list[Attempt] = []
+    changes: tuple[str, ...] = ()
+    findings: list[Breach] = []
+    messages: int = 0
+    added: list[Item] = []
+    """The largest messages that the previous turn did not have."""
+    repeated: list[Item] = []
+    """Tool results that repeat an earlier one word for word."""
+    tools: dict[str, int] = {}
+    """What each tool on offer costs."""
+    called: list[str] = []
+    """Tools called in the history or the reply."""
+    stop_reason: str | None = None
+    trace_parent: str | None = None
+
+
+class Record(Struct, kw_only=True):
+    id: str
+    at: int
+    purpose: str = "request"
+    """`request`, `draft`, `probe`, `reverify` or `replay`."""
+    api: str = "chat"
+    route: str | None = None
+    key_name: str | None = None
+    conversation: str | None = None
+    parent_id: str | None = None
+    tip: str | None = None
+    frame: str | None = None
+    response_id: str | None = None
+    streamed: bool = False
+    verdict: Literal["admitted", "rejected", "invalid"] = "invalid"
+    status: Status = "invalid"
+    cause: str | None = None
+    """For an overflow, the largest component. Otherwise the limit, failure or error code."""
+    rerouted: bool = False
+    """It was served by another deployment than its route would have preferred."""
+    deployment: str | None = None
+    setup: str | None = None
+    """A hash of what the deployment was, so that nothing learned outlives a change to it."""
+    served_model: str | None = None
+    input_tokens: int | None = None
+    upper_bound: int | None = None
+    exact: bool = False
+    method: str | None = None
+    input_limit: int | None = None
+    reserved_output: int | None = None
+    margin: int | None = None
+    output_cap: int | None = None
+    components: dict[Component, int] = {}
+    local_tokens: int | None = None
+    local_bound: int | None = None
+    """The count before anchoring, drift or an upstream's own figure."""
+    calibrates: bool = False
+    """Its reported usage is a fair test of our count."""
+    truncated: bool = False
+    reported_input: int | None = None
+    reported_output: int | None = None
+    reported_cached: int | None = None
+    cost_nanos: int | None = None
+    """Over every attempt."""
+    planning_us: int = 0
+    first_content_ms: int | None = None
+    duration_ms: int = 0
+    contract: str | None = None
+    contract_version: str | None = None
+    details: Details = field(default_factory=Details)
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromtimestamp(self.at / 1000, UTC)
+
+    def to_row(self) -> dict[str, Any]:
+        row = asdict(self)
+        components = row.pop("components")
+        for name, column in _COMPONENT_COLUMNS:
+            row[column] = components.get(name, 0)
+        row["details"] = _encode(self.details).decode()
+        return row
+
+    @classmethod
+    def from_row(cls, row: Any) -> Record:
+        values = dict(row._mapping)
+        values["components"] = {name: values.pop(column) for name, column in _COMPONENT_COLUMNS}
+        values["details"] = _decode_details(values["details"])
+        return cls(**values)
+
+    def to_json(self) -> dict[str, Any]:
+        """The form that `log --json`, `why --json` and the decision log give."""
+        hidden = ("at", "tip", "frame", "setup", "cost_nanos", "details", "calibrates")
+        values = {name: value for name, value in asdict(self).items() if name not in hidden}
+        details = self.details
+        attempts = [asdict(attempt) for attempt in details.attempts]
+        for attempt in attempts:
+            attempt["cost_usd"] = usd(attempt.pop("cost_nanos"))
+        return {
+            "id": self.id,
+            "time": self.time.isoformat(timespec="milliseconds"),
+            **values,
+            "excess": details.candidates[0].excess if details.candidates else 0,
+            "cost_usd": usd(self.cost_nanos),
+            "message": details.message,
+            "candidates": [verdict.to_json() for verdict in details.candidates],
+            "attempts": attempts,
+            "changes": list(details.changes),
+            "findings": to_builtins(details.findings),
+        }
+
+
+_COMPONENT_COLUMNS = [(name, f"{name}_tokens") for name in COMPONENTS]
+_encode = json.Encoder().encode
+_decode_details = json.Decoder(Details).decode
+_random = random.Random()
+
+
+def new_id(at_microseconds: int) -> str:
+    return f"{at_microseconds:013x}{_random.getrandbits(28):07x}"
+
+
+def first_id_at(at_ms: int) -> str:
+    """Every request from this moment on has an id at or above this."""
+    return f"{max(0, at_ms) * 1000:013x}"
+
+
+def label(text: str, length: int = 200) -> str:
+    """Make a name from outside fit to store: bounded, and with nothing a database refuses."""
+    return text[:length].replace("\0", "").encode(errors="replace").decode()

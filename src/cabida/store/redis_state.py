@@ -1,0 +1,78 @@
+"""State in Valkey or Redis, for several replicas. Its clock times every lease."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cabida.core.errors import ConfigError
+from cabida.store.remote_state import RemoteState
+
+# KEYS: a hash of amounts by lease, with their sum and what is spent; a sorted set of expiries.
+_POOL = """
+local operation, lease, amount = ARGV[1], 'lease:' .. ARGV[2], ARGV[3]
+local clock = redis.call('TIME')
+local now = clock[1] + clock[2] / 1000000
+local function number(field) return tonumber(redis.call('HGET', KEYS[1], field) or 0) end
+local function forget(name)
+  local held = redis.call('HGET', KEYS[1], name)
+  if held and held ~= '0' then redis.call('HINCRBY', KEYS[1], 'held', '-' .. held) end
+  redis.call('HDEL', KEYS[1], name)
+  return held
+end
+local function hold()
+  redis.call('HSET', KEYS[1], lease, amount)
+  redis.call('HINCRBY', KEYS[1], 'held', amount)
+end
+if operation == 'acquire' then
+  for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do forget(name) end
+  redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
+  if number('spent') + number('held') + amount > tonumber(ARGV[4]) then
+    local first = redis.call('ZRANGE', KEYS[2], 0, 0, 'WITHSCORES')[2]
+    return tostring(first and first - now or ARGV[5])
+  end
+  forget(lease)
+  hold()
+  redis.call('ZADD', KEYS[2], now + ARGV[5], lease)
+elseif operation == 'amend' then
+  if forget(lease) then hold() end
+elseif operation == 'renew' then
+  redis.call('ZADD', KEYS[2], 'XX', now + amount, lease)
+elseif operation == 'release' then
+  forget(lease)
+  redis.call('ZREM', KEYS[2], lease)
+  redis.call('HINCRBY', KEYS[1], 'spent', amount)
+elseif tonumber(ARGV[2]) > number('spent') then
+  redis.call('HSET', KEYS[1], 'spent', ARGV[2])
+end
+return '0'
+"""
+
+
+class RedisState(RemoteState):
+    def __init__(self, address: str) -> None:
+        try:
+            import redis.asyncio
+        except ImportError:
+            raise ConfigError("The `redis` setting needs cabida's `redis` extra.") from None
+        super().__init__("Redis", (redis.RedisError,))
+        try:
+            pool = redis.asyncio.BlockingConnectionPool.from_url(
+                address.replace("valkey", "redis", 1) if address.startswith("valkey") else address
+            )
+        except ValueError:
+            raise ConfigError("redis must be an address such as redis://HOST:6379/0.") from None
+        self._client = redis.asyncio.Redis.from_pool(pool)
+        self._pool_script = self._client.register_script(_POOL)
+
+    async def _remote(self, operation: str, *arguments: Any) -> Any:
+        if operation == "notes":
+            return await self._client.mget([f"cabida:note:{name}" for name in arguments[0]])
+        if operation == "note":
+            name, value, ttl = arguments
+            return await self._client.set(f"cabida:note:{name}", value, px=max(1, int(ttl * 1000)))
+        pool, *rest = arguments
+        keys = [f"cabida:{{{pool}}}:amounts", f"cabida:{{{pool}}}:expiries"]
+        return await self._pool_script(keys, [operation, *rest])
+
+    async def close(self) -> None:
+        await self._client.aclose()

@@ -1,0 +1,119 @@
+"""Short-lived state: leases on a limited pool, and notes that expire.
+
+Rates, budgets and tokens in flight are all pools. A rate is a lease that runs out after a minute,
+tokens in flight are a lease that is released, and a budget is a lease that settles into `spent`.
+"""
+
+from __future__ import annotations
+
+import heapq
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+MAX_NOTES = 20_000
+
+
+class State(Protocol):
+    problem: str | None
+
+    async def acquire(self, pool: str, lease: str, amount: int, limit: int, ttl: float) -> float:
+        """Take a lease and return 0, or else the seconds until the next one runs out."""
+
+    async def amend(self, pool: str, lease: str, amount: int) -> None:
+        """Change a lease's amount, whatever the limit."""
+
+    async def renew(self, pool: str, lease: str, ttl: float) -> None: ...
+
+    async def release(self, pool: str, lease: str, spent: int) -> None: ...
+
+    async def spent_at_least(self, pool: str, spent: int) -> None: ...
+
+    async def note(self, name: str, value: bytes, ttl: float) -> None: ...
+
+    async def notes(self, names: Sequence[str]) -> list[bytes | None]: ...
+
+    async def close(self) -> None: ...
+
+
+@dataclass
+class _Pool:
+    spent: int = 0
+    held: int = 0
+    leases: dict[str, tuple[int, float]] = field(default_factory=dict)
+    expiries: list[tuple[float, str]] = field(default_factory=list)
+
+    def put(self, lease: str, amount: int, expiry: float) -> None:
+        self.remove(lease)
+        self.leases[lease] = amount, expiry
+        self.held += amount
+        heapq.heappush(self.expiries, (expiry, lease))
+
+    def remove(self, lease: str) -> None:
+        self.held -= self.leases.pop(lease, (0, 0))[0]
+
+    def expire(self, now: float) -> None:
+        while self.expiries:
+            expiry, lease = self.expiries[0]
+            current = self.leases.get(lease, (0, None))[1] == expiry
+            if current and expiry > now:
+                return
+            heapq.heappop(self.expiries)
+            if current:
+                self.remove(lease)
+
+
+class MemoryState:
+    """The state of one process, or of one machine's workers when their supervisor holds it."""
+
+    problem: str | None = None
+
+    def __init__(self) -> None:
+        self._pools: dict[str, _Pool] = {}
+        self._notes: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
+
+    def _pool(self, name: str) -> _Pool:
+        return self._pools.get(name) or self._pools.setdefault(name, _Pool())
+
+    async def acquire(self, pool: str, lease: str, amount: int, limit: int, ttl: float) -> float:
+        now, shared = time.monotonic(), self._pool(pool)
+        shared.expire(now)
+        if shared.spent + shared.held + amount > limit:
+            return shared.expiries[0][0] - now if shared.expiries else ttl
+        shared.put(lease, amount, now + ttl)
+        return 0
+
+    async def amend(self, pool: str, lease: str, amount: int) -> None:
+        shared = self._pool(pool)
+        if held := shared.leases.get(lease):
+            shared.leases[lease] = amount, held[1]
+            shared.held += amount - held[0]
+
+    async def renew(self, pool: str, lease: str, ttl: float) -> None:
+        if held := self._pool(pool).leases.get(lease):
+            self._pool(pool).put(lease, held[0], time.monotonic() + ttl)
+
+    async def release(self, pool: str, lease: str, spent: int) -> None:
+        shared = self._pool(pool)
+        shared.remove(lease)
+        shared.spent += spent
+
+    async def spent_at_least(self, pool: str, spent: int) -> None:
+        shared = self._pool(pool)
+        shared.spent = max(shared.spent, spent)
+
+    async def note(self, name: str, value: bytes, ttl: float) -> None:
+        self._notes[name] = value, time.monotonic() + ttl
+        self._notes.move_to_end(name)
+        if len(self._notes) > MAX_NOTES:
+            self._notes.popitem(last=False)
+
+    async def notes(self, names: Sequence[str]) -> list[bytes | None]:
+        now = time.monotonic()
+        found = map(self._notes.get, names)
+        return [each[0] if each and each[1] > now else None for each in found]
+
+    async def close(self) -> None:
+        pass

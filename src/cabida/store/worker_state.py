@@ -1,0 +1,60 @@
+"""One machine's workers share their supervisor's memory, each over an inherited socket."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from msgspec import msgpack
+
+from cabida.store.remote_state import RemoteState
+from cabida.store.state import MemoryState
+
+
+def _framed(value: object) -> bytes:
+    payload = msgpack.encode(value)
+    return len(payload).to_bytes(4) + payload
+
+
+async def _receive(reader: asyncio.StreamReader) -> Any:
+    return msgpack.decode(await reader.readexactly(int.from_bytes(await reader.readexactly(4))))
+
+
+async def serve_state(state: MemoryState, channel: socket.socket) -> None:
+    """Answer one worker until it goes."""
+    reader, writer = await asyncio.open_connection(sock=channel)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            operation, arguments = await _receive(reader)
+            writer.write(_framed(await getattr(state, operation)(*arguments)))
+    writer.close()
+
+
+class WorkerState(RemoteState):
+    def __init__(self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter]) -> None:
+        super().__init__("The supervisor", ())
+        self._reader, self._writer = streams
+        self._asked: deque[asyncio.Future[Any]] = deque()
+        self.connection = asyncio.create_task(self._collect())
+        """Ends when the supervisor has gone."""
+
+    async def _remote(self, operation: str, *arguments: Any) -> Any:
+        if self.connection.done():
+            raise ConnectionResetError
+        answer = asyncio.get_running_loop().create_future()
+        self._asked.append(answer)
+        self._writer.write(_framed((operation, arguments)))
+        return await answer
+
+    async def _collect(self) -> None:
+        with suppress(EOFError, ConnectionError):
+            while True:
+                value = await _receive(self._reader)
+                if not (answer := self._asked.popleft()).done():
+                    answer.set_result(value)
+
+    async def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,210 @@
+"""HTTP to one upstream. Every fault leaves here as a classified `UpstreamFailed`."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from msgspec.structs import replace
+from yarl import URL
+
+from cabida.core.conversation import Api, Json
+from cabida.core.errors import InvalidRequest, UpstreamError
+from cabida.core.failure import Failure
+from cabida.wire import jsonio
+from cabida.wire.failures import classify
+
+ANTHROPIC_VERSION = "2023-06-01"
+CONNECT_SECONDS = 10
+ERROR_BODY_BYTES = 2**20
+NETWORK_ERRORS = (aiohttp.ClientError, ConnectionError)
+_PASSED_ON = {
+    "chat": ("openai-beta",),
+    "responses": ("openai-beta",),
+    "messages": ("anthropic-beta", "anthropic-version"),
+}
+# Providers quote part of a key that they refuse.
+_KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{6,}")
+
+
+class UpstreamFailed(UpstreamError):
+    def __init__(self, failure: Failure, **options: Any) -> None:
+        super().__init__(failure.message, **options)
+        self.failure = failure
+
+
+def unreachable(message: str) -> UpstreamFailed:
+    return UpstreamFailed(Failure(kind="unreachable", message=message))
+
+
+class Connections:
+    """One pool for every upstream, opened on first use so that counting needs no event loop."""
+
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        loop = asyncio.get_running_loop()
+        if self._session is None or self._loop is not loop:
+            self._loop = loop
+            self._session = aiohttp.ClientSession(
+                # llama.cpp closes an idle connection after five seconds.
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+                headers={"user-agent": "cabida"},
+            )
+        return self._session
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+            self._session = None
+
+
+class Endpoint:
+    def __init__(
+        self,
+        connections: Connections,
+        base_url: str,
+        *,
+        key: str | None = None,
+        key_header: str = "authorization",
+        api: Api = "chat",
+        reply_bytes: int = 64 * 2**20,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._connections = connections
+        self._base = URL(base_url)
+        self.key = key
+        self._api = api
+        self._reply_bytes = reply_bytes
+        self._urls: dict[str, URL] = {}
+        self.address = str(self._base.with_query(None))
+        """Safe to show: a query can hold a key."""
+        self._headers = {"content-type": "application/json"}
+        if key:
+            self._headers[key_header] = f"Bearer {key}" if key_header == "authorization" else key
+        if api == "messages":
+            self._headers["anthropic-version"] = ANTHROPIC_VERSION
+        self._headers.update(headers or {})
+        host = self._base.host or ""
+        direct = host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
+        self._proxy = None if direct else getproxies().get(self._base.scheme)
+
+    def url(self, path: str) -> URL:
+        """`/x` lies below the base URL; `../x` lies beside its last segment, usually `/v1`."""
+        if path not in self._urls:
+            base = self._base.path.rstrip("/")
+            whole = base.rpartition("/")[0] + path[2:] if path.startswith("..") else base + path
+            self._urls[path] = self._base.with_path(whole, keep_query=True)
+        return self._urls[path]
+
+    def passed_on(self, caller_headers: Mapping[str, str]) -> dict[str, str]:
+        """The few of a caller's headers that go upstream. Credentials are never among them."""
+        names = _PASSED_ON[self._api]
+        return {name: caller_headers[name] for name in names if name in caller_headers}
+
+    def _with(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Add to our headers; an empty value removes one."""
+        return {name: value for name, value in {**self._headers, **headers}.items() if value}
+
+    async def open(
+        self, path: str, payload: bytes | None, headers: Mapping[str, str] | None = None
+    ) -> aiohttp.ClientResponse:
+        """Send a request and return a successful reply unread. The caller releases it."""
+        try:
+            response = await self._connections.session.request(
+                "GET" if payload is None else "POST",
+                self.url(path),
+                data=payload if payload is None or len(payload) < 2**20 else _Chunked(payload),
+                headers=self._with(headers) if headers else self._headers,
+                proxy=self._proxy,
+                allow_redirects=False,
+            )
+        except NETWORK_ERRORS as error:
+            raise self.lost(error) from None
+        except ValueError:
+            raise unreachable("a header, such as the key, holds a line break") from None
+        if response.status < 300:
+            return response
+        try:
+            if response.status < 400:
+                raise unreachable(f"{self.address} redirects elsewhere; check base_url")
+            body = await self.read(response, ERROR_BODY_BYTES)
+            raise self.failed(classify(response.status, response.headers, body))
+        finally:
+            response.release()
+
+    async def read(self, response: aiohttp.ClientResponse, limit: int | None = None) -> bytes:
+        limit = limit or self._reply_bytes
+        chunks, size = [], 0
+        try:
+            while chunk := await response.content.readany():
+                size += len(chunk)
+                if size > limit:
+                    raise unreachable(f"the reply is larger than the limit of {limit} bytes")
+                chunks.append(chunk)
+        except NETWORK_ERRORS as error:
+            raise self.lost(error) from None
+        return b"".join(chunks)
+
+    async def ask(
+        self,
+        path: str,
+        body: Json | None = None,
+        *,
+        timeout: float = 10,
+        headers: Mapping[str, str] | None = None,
+    ) -> Json:
+        """Fetch a JSON object from one of the upstream's side endpoints."""
+        try:
+            async with asyncio.timeout(timeout):
+                payload = None if body is None else jsonio.dumps(body)
+                async with await self.open(path, payload, headers) as response:
+                    return json_object(await self.read(response))
+        except TimeoutError:
+            message = f"{self.address} did not answer within {timeout:g} seconds"
+            raise UpstreamFailed(Failure(kind="timeout", message=message)) from None
+
+    def lost(self, error: Exception) -> UpstreamFailed:
+        if isinstance(error, aiohttp.ClientSSLError):
+            return unreachable(f"no secure connection to {self.address} could be made")
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            return unreachable(f"nothing answers at {self.address}. Is the server running?")
+        return unreachable(f"the connection to {self.address} broke before the reply was whole")
+
+    def failed(self, failure: Failure) -> UpstreamFailed:
+        message = failure.message
+        for secret in (self.key, *self._base.query.values()):
+            message = message.replace(secret, "[key]") if secret and len(secret) > 5 else message
+        return UpstreamFailed(replace(failure, message=_KEY_LIKE.sub("[key]", message)))
+
+
+def json_object(content: bytes) -> Json:
+    try:
+        value = jsonio.loads(content)
+    except InvalidRequest:
+        value = None
+    if not isinstance(value, dict):
+        raise unreachable("the reply is not a JSON object; check base_url")
+    return value
+
+
+class _Chunked(aiohttp.BytesPayload):
+    """A large body, written a piece at a time so that other requests keep moving."""
+
+    def __init__(self, payload: bytes) -> None:
+        super().__init__(b"")
+        self._value, self._size = payload, len(payload)
+
+    async def write_with_length(self, writer: Any, content_length: int | None) -> None:
+        whole = memoryview(self._value)
+        for start in range(0, len(whole), 2**18):
+            await writer.write(whole[start : start + 2**18])

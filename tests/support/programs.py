@@ -1,0 +1,100 @@
+"""Real servers on loopback: llama.cpp, Ollama, PostgreSQL and Valkey."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.needs import missing
+from tools import model_server, programs
+from tools.processes import accepts, answers, free_port, running
+
+SMOL = model_server.MODELS["chat"]
+
+
+@dataclass
+class Server:
+    url: str
+    process: subprocess.Popen
+
+
+def _obtained(what, fetch):
+    try:
+        return fetch()
+    except Exception as error:
+        missing(f"{what} could not be installed: {error}")
+
+
+def _program(name):
+    return _obtained(name, lambda: programs.program(name))
+
+
+@contextmanager
+def llama_server(*flags, kind="chat", port=None):
+    port = port or free_port()
+    command = _obtained("llama.cpp", lambda: model_server.command(kind, port, *map(str, flags)))
+    with running(command, answers(f"http://127.0.0.1:{port}/health")) as process:
+        yield Server(f"http://127.0.0.1:{port}/v1", process)
+
+
+@contextmanager
+def ollama_server(window):
+    """Serves SmolLM2 as `smol`."""
+    ollama, host = _program("ollama"), f"127.0.0.1:{free_port()}"
+    weights = _obtained(SMOL, lambda: model_server.model_folder("chat")) / "model.gguf"
+    with tempfile.TemporaryDirectory() as home:
+        settings = {"HOME": home, "OLLAMA_HOST": host, "OLLAMA_CONTEXT_LENGTH": str(window)}
+        env = os.environ | settings | {"OLLAMA_NO_CLOUD": "1", "OLLAMA_MODELS": f"{home}/models"}
+        with running([ollama, "serve"], answers(f"http://{host}/api/version"), env=env) as process:
+            Path(home, "Modelfile").write_text(f"FROM {weights}\n")
+            create = [ollama, "create", "smol", "-f", f"{home}/Modelfile"]
+            subprocess.run(create, env=env, check=True, capture_output=True)
+            yield Server(f"http://{host}/v1", process)
+
+
+@contextmanager
+def valkey_server(port=None):
+    port = port or free_port()
+    command = [_program("valkey-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+    with running(command, accepts(port)) as process:
+        yield Server(f"redis://127.0.0.1:{port}/0", process)
+
+
+class Postgres:
+    """A cluster that can be stopped and started again. `database()` gives a new, empty one."""
+
+    def __enter__(self):
+        self._port, self._count = free_port(), 0
+        self._folder = Path(tempfile.mkdtemp())
+        self._bin, self._as = _program("postgres").parent, {"cwd": self._folder}
+        if os.geteuid() == 0:
+            shutil.chown(self._folder, "nobody")
+            self._as["user"] = "nobody"
+        self._as["env"] = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
+        self._run("initdb", "-D", "data", "-U", "cabida", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def _run(self, name, *arguments, check=True):
+        done = subprocess.run([self._bin / name, *arguments], capture_output=True, **self._as)
+        assert not (check and done.returncode), done.stderr.decode()
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k {self._folder} -F"
+        self._run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-D", "data", "-m", "fast", check=False)
+
+    def database(self):
+        self._count += 1
+        name = f"ledger{self._count}"
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self._port), "-U", "cabida", name)
+        return f"postgresql://cabida@127.0.0.1:{self._port}/{name}"

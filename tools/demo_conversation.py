@@ -1,0 +1,137 @@
+"""Start a real model behind the gateway, and play an agent whose conversation outgrows it."""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import openai
+
+from tools import model_server
+from tools.environment import ROOT
+from tools.processes import accepts, answers, free_port, running
+
+WINDOW = 2048
+CONFIG = """\
+ledger: sqlite:///cabida.db
+deployments:
+  local:
+    engine: llama.cpp
+    base_url: http://127.0.0.1:{port}/v1
+    model: {model}
+    tokenizer: {model}
+    reserved_output: 256
+"""
+VISION = """\
+  vision:
+    engine: llama.cpp
+    base_url: http://127.0.0.1:{port}/v1
+    model: {model}
+    reserved_output: 700
+    image_tokens: 160
+drafts:
+  model: vision
+"""
+
+
+def _log(lines: int) -> str:
+    return "\n".join(
+        f"step {number}: compiling module orders/part_{number}.py ... ok" for number in range(lines)
+    )
+
+
+# The model is too small to call tools by itself, so the agent's calls are played for it.
+TURNS = [
+    ("In one sentence, what does a build server do?", None),
+    ("Which files are in the project?", ("list_files", "README.md\norders.py\ntest_orders.py")),
+    ("How did the short build go?", ("read_log", _log(12) + "\nbuild passed")),
+    ("And the nightly build?", ("read_log", _log(28) + "\nbuild passed")),
+    ("Why did the release build fail?", ("read_log", _log(90) + "\nerror: disk full")),
+]
+
+
+def play(url: str) -> str:
+    """Talk until the gateway rejects a turn, and return that request's id."""
+    client = openai.OpenAI(base_url=url, api_key="unused")
+    messages = [{"role": "system", "content": "You are a build assistant. Answer briefly."}]
+    for number, (question, tool) in enumerate(TURNS, 1):
+        messages.append({"role": "user", "content": question})
+        print(f"\n[{number}] {question}")
+        if tool:
+            name, result = tool
+            function = {"name": name, "arguments": json.dumps({})}
+            call = {"id": f"call_{number}", "type": "function", "function": function}
+            messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+            print(f"    {name} returned {len(result.splitlines())} lines")
+        try:
+            reply = client.chat.completions.with_raw_response.create(
+                model="local", messages=messages, temperature=0, max_tokens=32
+            )
+        except openai.BadRequestError as error:
+            print(f"    400 {error.code}, and the model was never called:")
+            print(f"    {error.body['message']}\n", flush=True)
+            return error.response.headers["x-cabida-request-id"]
+        answer, counted = reply.parse(), reply.headers["x-cabida-input-tokens"]
+        text = answer.choices[0].message.content
+        messages.append({"role": "assistant", "content": text})
+        print(f"    model: {' '.join(text.split())}")
+        print(
+            f"    counted {counted} of {reply.headers['x-cabida-input-limit']} tokens; "
+            f"llama.cpp reported {answer.usage.prompt_tokens}",
+            flush=True,
+        )
+    raise SystemExit("The conversation never outgrew the window.")
+
+
+def _model(stack: ExitStack, kind: str, window: int, template: str) -> str:
+    port = free_port()
+    command = model_server.command(kind, port, "--ctx-size", str(window), "--parallel", "1")
+    print(f"Starting {model_server.MODELS[kind]} on llama.cpp", flush=True)
+    stack.enter_context(running(command, answers(f"http://127.0.0.1:{port}/health")))
+    return template.format(port=port, model=model_server.MODELS[kind])
+
+
+def _port(wanted: int) -> int:
+    with suppress(OSError):
+        accepts(wanted)()
+        return free_port()
+    return wanted
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python tools/demo.py", description=__doc__)
+    parser.add_argument("--port", type=int, default=4141, help="the gateway's port, if it is free")
+    parser.add_argument("--vision", action="store_true", help="add SmolVLM, for the drafts page")
+    parser.add_argument("--exit", action="store_true", help="stop after the conversation")
+    parser.add_argument("--folder", type=Path, default=ROOT / ".demo", help="for its ledger")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    options.folder.mkdir(exist_ok=True)
+    config, port = options.folder / "cabida.yaml", _port(options.port)
+    cabida, address = [sys.executable, "-m", "cabida"], f"http://127.0.0.1:{port}"
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        text = _model(stack, "chat", WINDOW, CONFIG)
+        config.write_text(text + (_model(stack, "vision", 4096, VISION) if options.vision else ""))
+        serve = [*cabida, "serve", "--config", str(config), "--port", str(port)]
+        gateway = stack.enter_context(running(serve, answers(f"{address}/health")))
+        rejected = play(f"{address}/v1")
+        print(f"$ cabida why {rejected}", flush=True)
+        subprocess.run([*cabida, "why", rejected, "--config", config], check=True)
+        if not options.exit:
+            print(f"\nThe gateway is at {address}/v1 (model: local), and its console at {address}/")
+            print(f"For the CLI: .venv/bin/cabida log --config {os.path.relpath(config)}")
+            print("Press Ctrl-C to stop.", flush=True)
+        while not options.exit and gateway.poll() is None:
+            time.sleep(0.5)
+
+
+if __name__ == "__main__":
+    main()
