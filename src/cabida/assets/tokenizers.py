@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import ctypes
 import json
 import os
 import re
+import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -43,7 +45,14 @@ def load_tokenizer(source: str) -> ModelFiles:
                     f"Cannot read the tokenizer {source!r}: {str(error).rstrip('.')}. "
                     "It needs the model's tokenizer.json and tokenizer_config.json, as published."
                 ) from None
+            release_memory()
         return _loaded[folder]
+
+
+def release_memory() -> None:
+    """Hand back what building a tokenizer used, which glibc would keep: about 20 MB each."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _folder(source: str) -> Path:

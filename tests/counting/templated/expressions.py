@@ -69,7 +69,12 @@ d.c|list|length
 'x' if n else ''
 ('x' if n) ~ 'y'
 """.strip().splitlines()
-TEMPLATE = "{{ messages[-1].content }}:" + "".join(
-    f"{{% if case == {index} %}}{{{{ {expression} }}}}{{% endif %}}"
-    for index, expression in enumerate(EXPRESSIONS)
+SORTED_KEYS = "{% for key, _ in {'b': 1, 'Z': 2, 'a': 3} | dictsort %}{{ key }}{% endfor %}"
+TEMPLATE = (
+    "{{ messages[-1].content }}:"
+    + SORTED_KEYS
+    + "".join(
+        f"{{% if case == {index} %}}{{{{ {expression} }}}}{{% endif %}}"
+        for index, expression in enumerate(EXPRESSIONS)
+    )
 )

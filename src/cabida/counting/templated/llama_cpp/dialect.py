@@ -92,6 +92,13 @@ def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
     return default_value if absent else value
 
 
+def _dictsort(
+    value: Any, case_sensitive: bool = True, by: str = "key", reverse: bool = False
+) -> Any:
+    """Capitals sort first, whatever the template asks for."""
+    return sorted(value.items(), key=lambda pair: pair[by == "value"], reverse=reverse)
+
+
 def _recased(value: Any, method: str) -> str:
     """Only ASCII letters change case."""
     recased: bytes = getattr(str(value).encode(), method)()
@@ -162,6 +169,7 @@ class LlamaSandbox(Sandbox):
         super().__init__(
             {
                 "default": _default,
+                "dictsort": _dictsort,
                 "join": _join,
                 "recased": _recased,
                 "safe": _string,
