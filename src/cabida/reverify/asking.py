@@ -87,7 +87,8 @@ async def ask_about(
         chars = int(chars * _SHRINK)
 
     outcome = (await cabida.run(_body(question), model=model, contract=_ANSWER)).outcome
-    assert outcome is not None
+    if outcome is None:
+        raise Unreadable("the model called a tool instead of answering")
     if outcome.status != "valid":
         why = outcome.errors[0].message if outcome.errors else outcome.message
         raise Unreadable(f"the model gave no usable answer: {why}")
