@@ -11,7 +11,6 @@ import msgspec
 from cabida.core.errors import InvalidRequest, LimitExceeded
 
 MAX_DEPTH = 128
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, which is the limit."
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -35,7 +34,7 @@ def loads(data: bytes | str, what: str = "The request") -> Any:
     except ValueError as error:
         raise InvalidRequest(f"{what} is not valid JSON: {error}.") from None
     except RecursionError:
-        raise LimitExceeded(f"{what} {_TOO_DEEP}") from None
+        raise too_deep(what) from None
 
 
 def dumps(value: object) -> bytes:
@@ -52,7 +51,7 @@ def sanitized(value: Any) -> Any:
     except UnicodeEncodeError:
         return _decode(_mended(value))
     except RecursionError:
-        raise LimitExceeded(f"The request {_TOO_DEEP}") from None
+        raise too_deep() from None
     except TypeError as error:
         raise InvalidRequest(f"The request holds a value that is not JSON: {error}.") from None
     return value
@@ -69,7 +68,11 @@ def check_depth(value: object, what: str = "The request") -> None:
         ]
         if not level:
             return
-    raise LimitExceeded(f"{what} {_TOO_DEEP}")
+    raise too_deep(what)
+
+
+def too_deep(what: str = "The request") -> LimitExceeded:
+    return LimitExceeded(f"{what} is nested more than {MAX_DEPTH} levels deep, which is the limit.")
 
 
 def _mended(value: object) -> bytes:

@@ -124,7 +124,7 @@ def assistant_parts(item: Json, at: str, pins: Pins, legacy_call: str) -> tuple[
         pins.append(parsing.SIGNED_REASONING)
     if thought or signature:
         parts.append(Reasoning(thought, signature))
-    parts += parsing.content(item, "content", at, pins, _block)
+    parts += parsing.content(item, "content", at, pins, _assistant_block)
     if refusal := string(item, "refusal", at):
         parts.append(Text(refusal))
     if audio := section(item, "audio", at):
@@ -178,6 +178,19 @@ def arguments_text(function: Json, at: str) -> str:
     if isinstance(arguments := function.get("arguments"), dict):
         return dumps(arguments).decode()
     return string(function, "arguments", at)
+
+
+def block_reasoning(block: Json, at: str) -> str:
+    """Read one of Mistral's thinking blocks."""
+    if isinstance(text := block.get("thinking"), str):
+        return text
+    return "".join(string(part, "text", path) for part, path in objects(block, "thinking", at))
+
+
+def _assistant_block(block: Json, at: str, pins: Pins) -> Part:
+    if block.get("type") == "thinking" and not block.get("signature"):
+        return Reasoning(block_reasoning(block, at))
+    return _block(block, at, pins)
 
 
 def _block(block: Json, at: str, pins: Pins) -> Media:

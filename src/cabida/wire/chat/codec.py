@@ -1,0 +1,24 @@
+"""OpenAI Chat Completions as a `Codec`."""
+
+from cabida.core.conversation import Api
+from cabida.wire import editing
+from cabida.wire.chat import edits, encoder, errors, reply, request, stream
+
+
+class ChatCodec:
+    api: Api = "chat"
+    path = "/chat/completions"
+
+    parse = staticmethod(request.parse)
+    encode = staticmethod(encoder.encode)
+    retarget = staticmethod(edits.retarget)
+    drop = staticmethod(editing.drop_messages)
+    replace_result = staticmethod(edits.replace_result)
+    instruct = staticmethod(edits.instruct)
+    follow_up = staticmethod(editing.follow_up_messages)
+    parse_reply = staticmethod(reply.parse_reply)
+    encode_reply = staticmethod(reply.encode_reply)
+    replace_text = staticmethod(reply.replace_text)
+    reader = staticmethod(stream.Reader)
+    writer = staticmethod(stream.Writer)
+    error_body = staticmethod(errors.error_body)

@@ -1,0 +1,264 @@
+"""Tell an upstream's errors apart: by code, then by wording, then by status."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from cabida.core.conversation import Json
+from cabida.core.errors import InvalidRequest
+from cabida.core.failure import Failure, FailureKind
+from cabida.wire import retry_after
+from cabida.wire.jsonio import dumps, loads
+
+MAX_MESSAGE = 600
+_MAX_READ = 8000
+
+_KIND_BY_CODE: dict[str, FailureKind] = {
+    "context_length_exceeded": "overflow",
+    "exceed_context_size_error": "overflow",
+    "insufficient_quota": "quota",
+    "credit_balance_exhausted": "quota",
+    "organization_usage_limit_exceeded": "quota",
+    "enforced_spend_limit_reached": "quota",
+    "billing_error": "quota",
+    "rate_limit_exceeded": "rate_limit",
+    "rate_limit_error": "rate_limit",
+    "resource_exhausted": "rate_limit",
+    "invalid_api_key": "authentication",
+    "api_key_invalid": "authentication",
+    "authentication_error": "authentication",
+    "permission_error": "authentication",
+    "model_not_found": "not_found",
+    "not_found_error": "not_found",
+    "overloaded_error": "overload",
+    "timeout_error": "timeout",
+    "deadline_exceeded": "timeout",
+    # Groq's 400 for a call that its model wrote badly: another attempt can succeed.
+    "tool_use_failed": "overload",
+}
+_KIND_BY_STATUS: dict[int, FailureKind] = {
+    401: "authentication",
+    402: "quota",
+    403: "authentication",
+    404: "not_found",
+    405: "not_found",
+    407: "authentication",
+    408: "timeout",
+    409: "overload",
+    429: "rate_limit",
+    498: "overload",
+    504: "timeout",
+    524: "timeout",
+}
+_KIND_BY_WORDING: tuple[tuple[FailureKind, re.Pattern[str]], ...] = (
+    # llama.cpp answers the caller's mistakes, and a full shared cache, with the same 500.
+    (
+        "caller",
+        re.compile(
+            r"(image|audio) input is not supported|jinja exception|failed to load image"
+            r"|failed to parse (messages|tools|tool call arguments)|requires moderation"
+        ),
+    ),
+    ("overload", re.compile(r"context size has been exceeded|server busy")),
+    ("quota", re.compile(r"credit balance is too low|reached your specified [\w ]{0,30}limit")),
+    (
+        "overflow",
+        re.compile(
+            r"prompt is too long|maximum context length|context length is only"
+            r"|(exceeds?|longer than|greater than) [^.]{0,50}context (length|window|size|limit)"
+            r"|input tokens exceed|input token count.{0,20} exceeds|trying to keep the first"
+            r"|reduce the length of the messages"
+        ),
+    ),
+)
+_CALLER_CODE = re.compile(r"invalid|bad_?request|too_large|content_(policy|filter)")
+
+
+def _figures(*patterns: str) -> re.Pattern[str]:
+    """Match any of the patterns, in which `#` is the figure wanted."""
+    return re.compile("|".join(patterns).replace("#", r"(?<![\d,])(\d{1,12}(?:,\d{3}){0,3})(?!\d)"))
+
+
+_INPUT_LIMIT = _figures(r"configured limit of #", r"tokens allowed \(?#")
+_WINDOW = _figures(
+    r"context length (?:is|of) (?:only )?#",
+    r"context (?:length|size|window) \(#",
+    r"> # maximum",
+    r"context limit: \d+ \+ \d+ > #",
+    r"with # maximum context length",
+    r"n_ctx: #",
+)
+_SIZE = _figures(
+    r"prompt is too long: # tokens",
+    r"context limit: # \+",
+    r"resulted in # tokens",
+    r"\(# in the messages, \d+ in the completion",
+    r"(?:input token count|the input|request) \(#",
+    r"prompt contains # (?:input )?tokens",
+    r"request has # input tokens",
+    r"# tokens from the input messages",
+)
+_RATE_LIMIT = _figures(r"\blimit:? #")
+_REQUESTED = _figures(r"requested:? ~?#")
+
+
+class _Report(Struct, frozen=True):
+    """An error body, whatever its layout."""
+
+    message: str
+    codes: list[str]
+    """The most specific first."""
+    status: int | None
+    fields: Json
+    details: list[Json]
+
+
+def classify(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+    """Classify a reply whose status is not a success."""
+    try:
+        value = loads(body)
+    except InvalidRequest:
+        value = body[:_MAX_READ].decode(errors="replace")
+        if value.lstrip().startswith("<"):
+            title = re.search(r"<title>([^<]*)", value, re.IGNORECASE)
+            value = html.unescape(title[1]) if title else "an HTML page"
+    return _failure(_report(value), status, {key.lower(): text for key, text in headers.items()})
+
+
+def classify_event(payload: object) -> Failure:
+    """Classify an error that came after a 200. Its status is the one it names, if any."""
+    report = _report(payload)
+    return _failure(report, report.status, {})
+
+
+def error_in(body: Json) -> Failure | None:
+    """Find the error in a 200 reply or a stream's chunk, if it holds one."""
+    if not isinstance(body, dict):
+        return None
+    if body.get("error") or "error" in (body.get("type"), body.get("object")):
+        return classify_event(body)
+    if body.get("status") == "failed":
+        return classify_event("The response failed, and no reason was given.")
+    match body.get("choices"):
+        case [{"finish_reason": "error" | "insufficient_system_resource" as why} as choice, *_]:
+            return classify_event(choice.get("error") or f"Generation ended with {why!r}.")
+    return None
+
+
+def _report(value: object) -> _Report:
+    if isinstance(value, list) and value:  # Gemini sometimes wraps its error in a list
+        value = value[0]
+    outer: Json = value if isinstance(value, dict) else {"message": value}
+    inner = outer.get("error") or outer.get("detail")
+    fields = inner if isinstance(inner, dict) else outer
+    listed = fields.get("details")
+    extras = [*(listed if isinstance(listed, list) else [listed]), fields.get("metadata")]
+    details = [detail for detail in extras if isinstance(detail, dict)]
+    said = [fields.get("message") or inner or outer.get("message", outer)]
+    said += [detail.get("raw") for detail in details]  # OpenRouter keeps its provider's words here
+    names = [
+        detail.get(key) for detail in details for key in ("error_code", "error_type", "reason")
+    ]
+    names += [fields.get(key) for key in ("code", "status", "type")]
+    numbers = (fields.get("status_code"), outer.get("status_code"), fields.get("code"))
+    return _Report(
+        message=": ".join(_text(part) for part in said if part),
+        codes=[name[:100] for name in names if isinstance(name, str) and name not in ("", "error")],
+        status=next((n for n in numbers if type(n) is int and 400 <= n < 600), None),
+        fields=fields,
+        details=details,
+    )
+
+
+def _text(value: object) -> str:
+    try:
+        text = value if isinstance(value, str) else dumps(value).decode()
+    except RecursionError:
+        return "an unreadable error"
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[:_MAX_READ]).split())
+
+
+def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) -> Failure:
+    # Validation errors quote the caller's input, which must not pass for the upstream's words.
+    wording = re.split(r"""['"]input['"]:|input_value=""", report.message.lower())[0]
+    kind = _kind(report, wording, status)
+    limit = size = input_limit = None
+    if kind == "rate_limit":
+        kind, limit = _throttled(report, wording, status)
+    elif kind == "overflow":
+        input_limit = _figure(_INPUT_LIMIT, wording)
+        limit = _count(report.fields.get("n_ctx")) or input_limit or _figure(_WINDOW, wording)
+        # vLLM derives "at least N" from the limit, so N says nothing of the prompt.
+        if "at least" not in wording:
+            size = _count(report.fields.get("n_prompt_tokens")) or _figure(_SIZE, wording)
+    message = report.message or (f"HTTP {status}, with no message." if status else "No message.")
+    return Failure(
+        kind=kind,
+        message=message if len(message) <= MAX_MESSAGE else message[: MAX_MESSAGE - 1] + "…",
+        status=status,
+        code=next(iter(report.codes), None),
+        retry_after=_wait(kind, report, wording, headers),
+        limit=limit,
+        limit_is_input=input_limit is not None,
+        input_tokens=size,
+    )
+
+
+def _kind(report: _Report, wording: str, status: int | None) -> FailureKind:
+    codes = [code.lower() for code in report.codes]
+    for code in codes:
+        if code.endswith("spend_limit_exceeded"):
+            return "quota"
+        if code in _KIND_BY_CODE:
+            return _KIND_BY_CODE[code]
+    if status not in (401, 402, 429):
+        for kind, pattern in _KIND_BY_WORDING:
+            if pattern.search(wording):
+                return kind
+    if status is None:
+        return "caller" if any(map(_CALLER_CODE.search, codes)) else "overload"
+    if status in _KIND_BY_STATUS:
+        return _KIND_BY_STATUS[status]
+    if status < 400:
+        return "unreachable"
+    return "caller" if status < 500 else "overload"
+
+
+def _throttled(report: _Report, wording: str, status: int | None) -> tuple[FailureKind, int | None]:
+    """Say whether waiting helps, and give the tokens per minute where they are named."""
+    violations = _text([detail.get("violations") for detail in report.details])
+    if "PerDay" in violations or "per day" in wording:
+        return "quota", None
+    limit, requested = _figure(_RATE_LIMIT, wording), _figure(_REQUESTED, wording)
+    if status == 413 or "request too large" in wording or (limit and (requested or 0) > limit):
+        return "too_large_for_rate", limit
+    return "rate_limit", limit if "tokens per min" in wording else None
+
+
+def _wait(
+    kind: FailureKind, report: _Report, wording: str, headers: Mapping[str, str]
+) -> float | None:
+    if kind in ("overflow", "too_large_for_rate", "caller"):
+        return None
+    waits = [
+        retry_after.from_headers(headers),
+        *(retry_after.duration(_text(detail.get("retryDelay"))) for detail in report.details),
+        retry_after.from_wording(wording),
+        retry_after.from_reset(headers) if kind == "rate_limit" else None,
+    ]
+    if kind == "quota":  # Gemini advises seconds even when the day's allowance is spent
+        del waits[1:]
+    return next((wait for wait in waits if wait is not None), None)
+
+
+def _figure(pattern: re.Pattern[str], wording: str) -> int | None:
+    match = pattern.search(wording)
+    return _count(int(match[match.lastindex or 0].replace(",", ""))) if match else None
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and 0 < value < 2**63 else None

@@ -1,0 +1,147 @@
+"""Write an Anthropic Messages request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from cabida.core.conversation import (
+    Attachment,
+    Conversation,
+    Image,
+    Json,
+    Part,
+    Reasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+)
+from cabida.core.errors import InvalidRequest
+from cabida.wire import encoding
+from cabida.wire.fields import present
+from cabida.wire.jsonio import loads
+
+_NAME = "Messages"
+_MODES = {"auto": "auto", "none": "none", "required": "any", "named": "tool"}
+_EFFORTS: dict[str | None, str | None] = {"none": None, "minimal": "low"}
+
+
+def encode(conversation: Conversation) -> Json:
+    prompts = [turn for turn in conversation.messages if turn.role in ("system", "developer")]
+    wanted, effort = conversation.output_format, conversation.reasoning_effort
+    if wanted is not None and wanted.schema is None:
+        raise encoding.cannot_carry(_NAME, "JSON output without a schema")
+    config = present(
+        format=None if wanted is None else {"type": "json_schema", "schema": wanted.schema},
+        effort=_EFFORTS.get(effort, effort),
+    )
+    choice, temperature = conversation.tool_choice, conversation.temperature
+    return present(
+        model=conversation.model,
+        max_tokens=conversation.output_cap,
+        system=encoding.system_text(_NAME, prompts) or None,
+        messages=_messages(conversation),
+        tools=[_tool(tool) for tool in conversation.tools] or None,
+        tool_choice=_tool_choice(choice) if choice and conversation.tools else None,
+        output_config=config or None,
+        # Anthropic's scale ends at 1, and its recent models refuse both settings at once.
+        temperature=None if temperature is None else min(temperature, 1),
+        top_p=conversation.top_p if temperature is None else None,
+        stop_sequences=list(conversation.stop) or None,
+        stream=conversation.stream or None,
+    )
+
+
+def call_input(call: ToolCall) -> Json | None:
+    """A call's arguments as an object, or None if they are not one."""
+    try:
+        value = loads(call.arguments.strip() or "{}")
+    except InvalidRequest:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _messages(conversation: Conversation) -> list[Json]:
+    out: list[Json] = []
+    for message in conversation.messages:
+        if message.role in ("system", "developer") or not (blocks := _blocks(message.parts)):
+            continue
+        role = "assistant" if message.role == "assistant" else "user"
+        if out and out[-1]["role"] == role:
+            out[-1]["content"] += blocks
+        else:
+            out.append({"role": role, "content": blocks})
+    if not out:
+        raise encoding.cannot_carry(_NAME, "a conversation with no user message")
+    if out[-1]["role"] == "assistant":
+        raise encoding.cannot_carry(_NAME, "a final assistant turn, which it would take as prefill")
+    for turn in out:
+        turn["content"].sort(key=lambda block: block["type"] != "tool_result")
+    return out
+
+
+def _blocks(parts: Iterable[Part]) -> list[Json]:
+    """Anthropic refuses blank text, and reasoning that it did not sign."""
+    return [
+        _block(part)
+        for part in parts
+        if not isinstance(part, Reasoning)
+        and not (isinstance(part, Text) and not part.text.strip())
+    ]
+
+
+def _block(part: Part) -> Json:
+    match part:
+        case Text(text):
+            return {"type": "text", "text": text}
+        case Image(url):
+            return {"type": "image", "source": _source(url)}
+        case Attachment("file", url, filename):
+            return present(type="document", source=_source(url), title=filename)
+        case ToolCall(call_id, name):
+            arguments = call_input(part)
+            if arguments is None:
+                raise encoding.cannot_carry(_NAME, "tool arguments that are not a JSON object")
+            return {"type": "tool_use", "id": _call_id(call_id), "name": name, "input": arguments}
+        case ToolResult(call_id, parts, is_error):
+            return present(
+                type="tool_result",
+                tool_use_id=_call_id(call_id),
+                content=_blocks(parts) or None,
+                is_error=is_error or None,
+            )
+    raise encoding.foreign(_NAME, part)
+
+
+def _call_id(call_id: str) -> str:
+    """Anthropic allows fewer characters in an id than other providers use."""
+    return re.sub(r"[^a-zA-Z0-9_-]", lambda match: f"_{ord(match[0]):x}_", call_id) or "call"
+
+
+def _source(url: str) -> Json:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    head, _, data = url[5:].partition(",")
+    if not head.endswith(";base64"):
+        raise encoding.cannot_carry(_NAME, "a data URL that is not base64")
+    media_type = head.partition(";")[0].lower().replace("image/jpg", "image/jpeg")
+    return {"type": "base64", "media_type": media_type, "data": unquote(data)}
+
+
+def _tool(tool: Tool) -> Json:
+    return present(
+        name=tool.name,
+        description=tool.description,
+        input_schema={"type": "object", **encoding.parameters(tool)},
+        strict=tool.strict or None,
+    )
+
+
+def _tool_choice(choice: ToolChoice) -> Json:
+    serial = choice.parallel is False and choice.mode != "none"
+    return present(
+        type=_MODES[choice.mode], name=choice.name, disable_parallel_tool_use=serial or None
+    )

@@ -1,0 +1,115 @@
+"""A whole Anthropic Messages reply."""
+
+from __future__ import annotations
+
+from cabida.core.conversation import Json, Reasoning, Text, ToolCall
+from cabida.core.errors import UpstreamError
+from cabida.core.reply import Reply, StopReason, Usage
+from cabida.wire import replies
+from cabida.wire.editing import sole
+from cabida.wire.fields import objects, required, string
+from cabida.wire.messages.encoder import call_input
+from cabida.wire.messages.request import assistant_block
+from cabida.wire.replies import tokens
+
+_REASONS: dict[str, StopReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+    "refusal": "refusal",
+}
+STOP_REASONS: dict[StopReason | None, str] = {
+    "stop": "end_turn",
+    "length": "max_tokens",
+    "tool_calls": "tool_use",
+    "refusal": "refusal",
+}
+
+
+def stop_reason(node: Json, *, called: bool) -> StopReason | None:
+    reason = string(node, "stop_reason")
+    return replies.settled(_REASONS.get(reason, "other"), called=called) if reason else None
+
+
+def read_usage(node: object) -> Usage | None:
+    """Anthropic's `input_tokens` leaves out what was read from or written to the cache."""
+    if not isinstance(node, dict) or not node:
+        return None
+    fresh = tokens(node, "input_tokens")
+    read = tokens(node, "cache_read_input_tokens") or 0
+    written = tokens(node, "cache_creation_input_tokens") or 0
+    return Usage(
+        None if fresh is None else fresh + read + written,
+        tokens(node, "output_tokens"),
+        read,
+        written,
+        tokens(node.get("output_tokens_details"), "thinking_tokens") or 0,
+    )
+
+
+def write_usage(usage: Usage | None) -> Json:
+    usage = usage or Usage()
+    cached = usage.cached_tokens + usage.cache_write_tokens
+    figures: Json = {
+        "input_tokens": max(0, (usage.input_tokens or 0) - cached),
+        "cache_read_input_tokens": usage.cached_tokens,
+        "cache_creation_input_tokens": usage.cache_write_tokens,
+        "output_tokens": usage.output_tokens or 0,
+    }
+    if usage.reasoning_tokens:
+        figures["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}
+    return figures
+
+
+def parse_reply(body: Json) -> Reply:
+    return replies.read_reply(body, "Messages", _read)
+
+
+def _read(body: Json) -> Reply:
+    required(body, "content", list)
+    parts = replies.spoken(assistant_block(block, at, []) for block, at in objects(body, "content"))
+    return Reply(
+        id=string(body, "id"),
+        model=string(body, "model"),
+        parts=parts,
+        stop_reason=stop_reason(body, called=replies.has_calls(parts)),
+        usage=read_usage(body.get("usage")),
+    )
+
+
+def encode_reply(reply: Reply, created: int) -> Json:
+    content: list[Json] = []
+    for part in reply.parts:
+        match part:
+            case Text(text) if text:
+                content.append({"type": "text", "text": text})
+            case Reasoning(text) if text:
+                content.append({"type": "thinking", "thinking": text, "signature": ""})
+            case ToolCall():
+                content.append(_tool_use(part, reply.stop_reason))
+    return {
+        "id": reply.id or "msg_cabida",
+        "type": "message",
+        "role": "assistant",
+        "model": reply.model,
+        "content": content,
+        "stop_reason": STOP_REASONS.get(reply.stop_reason),
+        "stop_sequence": None,
+        "usage": write_usage(reply.usage),
+    }
+
+
+def _tool_use(call: ToolCall, reason: StopReason | None) -> Json:
+    arguments = call_input(call)
+    # Under `max_tokens` a client knows that the call was cut; otherwise it would run it.
+    if arguments is None and reason != "length":
+        raise UpstreamError(
+            f"The model called {call.name[:60]!r} with arguments that are not a JSON object."
+        )
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments or {}}
+
+
+def replace_text(reply_body: Json, text: str) -> Json:
+    return {**reply_body, "content": sole(reply_body["content"], "text", text=text)}

@@ -1,0 +1,97 @@
+"""What the three protocols' replies, streams and errors have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from cabida.core.conversation import Json, Opaque, Part, Reasoning, Text, ToolCall
+from cabida.core.errors import CabidaError, InvalidRequest, UpstreamError
+from cabida.core.failure import Failure
+from cabida.core.reply import Event, Failed, Reply, StopReason, Usage
+from cabida.wire.failures import classify_event, error_in
+from cabida.wire.jsonio import loads
+from cabida.wire.sse import Frame
+
+KEEP_ALIVE = b": keep-alive\n\n"
+
+
+def read_reply(body: Json, protocol: str, read: Callable[[Json], Reply]) -> Reply:
+    """The field readers blame the caller for a wrong shape; in a reply it is the upstream's."""
+    try:
+        return read(body)
+    except (InvalidRequest, RecursionError) as error:
+        raise UpstreamError(f"The upstream's reply is not a {protocol} reply: {error}") from None
+
+
+def read_frame(frame: Frame, read: Callable[[Json], Sequence[Event]]) -> Sequence[Event]:
+    if not frame.data:
+        return ()
+    try:
+        payload = loads(frame.data, "It")
+        if frame.event == "error":
+            return (Failed(classify_event(payload)),)
+        if not isinstance(payload, dict):
+            raise InvalidRequest("It is not a JSON object.")
+        failure = error_in(payload)
+        return (Failed(failure),) if failure else read(payload)
+    except (InvalidRequest, RecursionError) as error:
+        if frame.event == "error":
+            return (Failed(classify_event(frame.data.decode(errors="replace"))),)
+        message = f"A stream event is malformed. {error}"
+        return (Failed(Failure(kind="unreachable", message=message)),)
+
+
+def spoken(parts: Iterable[Part]) -> tuple[Text | Reasoning | ToolCall | Opaque, ...]:
+    """The parts that a model can answer with."""
+    return tuple(part for part in parts if isinstance(part, Text | Reasoning | ToolCall | Opaque))
+
+
+def has_calls(parts: Iterable[Part]) -> bool:
+    return any(isinstance(part, ToolCall) for part in parts)
+
+
+def settled(reason: StopReason, *, called: bool, refused: bool = False) -> StopReason:
+    """Some upstreams say a plain stop after a tool call or a refusal."""
+    if reason != "stop":
+        return reason
+    return "refusal" if refused else "tool_calls" if called else "stop"
+
+
+def tokens(node: object, key: str) -> int | None:
+    value = node.get(key) if isinstance(node, dict) else None
+    return value if type(value) is int and 0 <= value < 2**63 else None
+
+
+def read_openai_usage(node: object, prompt: str, answer: str) -> Usage | None:
+    """Chat and Responses differ only in their names. Cached tokens are part of the input."""
+    if not isinstance(node, dict) or not node:
+        return None
+    details = node.get(f"{prompt}_tokens_details")
+    return Usage(
+        tokens(node, f"{prompt}_tokens"),
+        tokens(node, f"{answer}_tokens"),
+        tokens(details, "cached_tokens") or tokens(node, "prompt_cache_hit_tokens") or 0,
+        tokens(details, "cache_write_tokens") or 0,
+        tokens(node.get(f"{answer}_tokens_details"), "reasoning_tokens") or 0,
+    )
+
+
+def openai_usage(usage: Usage | None, prompt: str, answer: str) -> Json | None:
+    if usage is None:
+        return None
+    given, written = usage.input_tokens or 0, usage.output_tokens or 0
+    return {
+        f"{prompt}_tokens": given,
+        f"{answer}_tokens": written,
+        "total_tokens": given + written,
+        f"{prompt}_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
+        f"{answer}_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }
+
+
+def error_fields(error: CabidaError, kind: str) -> Json:
+    fields: Json = {"message": error.message, "type": kind, "code": error.code}
+    return fields if error.details is None else fields | {"cabida": error.details}
