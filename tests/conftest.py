@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
@@ -43,3 +44,30 @@ def postgres():
 
     with Postgres() as cluster:
         yield cluster
+
+
+@pytest.fixture
+def second_upstream():
+    from tests.support.scripted import Scripted
+
+    with Scripted() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Start a gateway with these configuration keys, for the rest of the test."""
+    from tests.support.gateway import gateway
+
+    with ExitStack() as stack:
+        yield lambda **config: stack.enter_context(gateway(tmp_path, **config))
+
+
+@pytest.fixture
+def library(tmp_path):
+    """Open the synchronous library with these configuration keys, for the rest of the test."""
+    from cabida import SyncCabida
+
+    ledger = f"sqlite:///{tmp_path}/cabida.db"
+    with ExitStack() as stack:
+        yield lambda **config: stack.enter_context(SyncCabida({"ledger": ledger, **config}))

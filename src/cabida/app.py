@@ -92,10 +92,6 @@ class Cabida:
         self._pipeline = open_pipeline(loaded)
         self._upstream = upstream
 
-    @classmethod
-    def from_config(cls, path: Path | None) -> Self:
-        return cls(path)
-
     async def __aenter__(self) -> Self:
         return self
 

@@ -162,7 +162,7 @@ def reverify(
     contract = resolve_contract(contract_name, config)
 
     async def ask() -> Proposal:
-        async with Cabida.from_config(config) as cabida:
+        async with Cabida(config) as cabida:
             return await propose(cabida, contract, model=model, search_model=search_model)
 
     with err.status("Reading the sources"):

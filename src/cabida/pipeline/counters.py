@@ -47,9 +47,13 @@ async def local_counter(deployment: Deployment, *, offline: bool) -> Counter:
 async def ollama_files(deployment: Deployment) -> ModelFiles:
     async def load() -> ModelFiles:
         from cabida.assets.gguf_vocabulary import tokenizer_from_gguf
+        from cabida.assets.tokenizers import release_memory
 
         info = await remote_counts.ollama_vocabulary(deployment.endpoint, deployment.model)
-        return await asyncio.to_thread(tokenizer_from_gguf, info)
+        files = await asyncio.to_thread(tokenizer_from_gguf, info)
+        del info
+        release_memory()
+        return files
 
     return await _once(deployment, "vocabulary", deployment.serving, load)
 

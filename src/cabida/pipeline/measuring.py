@@ -38,7 +38,9 @@ class Measurer:
     async def measure(self, deployment: Deployment, request: Request) -> tuple[Count, Count]:
         """The count to decide on, and the one that reported usage will be compared with."""
         basis = await self._locally(deployment, request)
-        if not basis.exact and deployment.preset.self_hosted and not self.offline:
+        # An engine that takes no tools will not count them either.
+        refused = request.conversation.tools and deployment.supports("tools") is False
+        if deployment.preset.self_hosted and not (basis.exact or self.offline or refused):
             basis = await self._from_engine(deployment, request, basis)
         drift = deployment.engine_drift if basis.method == "engine" else deployment.local_drift
         count, previous = drift.widen(basis), self.previous

@@ -35,7 +35,7 @@ from cabida.upstream.endpoint import (
 )
 from cabida.wire.codecs import CODECS, replay
 from cabida.wire.failures import error_in
-from cabida.wire.sse import Frame, FrameSplitter
+from cabida.wire.sse import Frame, FrameSplitter, encode_frame
 
 
 class Whole:
@@ -150,7 +150,12 @@ class Relay:
         if not self._ended:
             if self._stop_reason is None:
                 raise unreachable(f"the stream from {endpoint.address} ended before the answer did")
-            self._held.append(Ended())
+            if not self._passes_through:
+                self._held.append(Ended())
+            elif api == "chat":
+                self._held.append(encode_frame(b"[DONE]"))
+            elif api == "messages":
+                self._held.append(encode_frame(b'{"type":"message_stop"}', "message_stop"))
 
     def hold(self, reply: Reply) -> None:
         """Queue a whole reply, to go out as a stream at `finish`."""

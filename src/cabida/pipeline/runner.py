@@ -209,10 +209,8 @@ class Pipeline:
     async def _place_in_conversation(self, exchange: Exchange, lineage: Lineage) -> None:
         record, planner, said = exchange.record, exchange.planner, exchange.request.conversation
         record.tip, record.frame = lineage.tip, lineage.frame
-        if self._turns_recalled is None and lineage.ancestors:
-            self._turns_recalled = asyncio.create_task(self.recall_turns())
-        if self._turns_recalled and not self._turns_recalled.done():
-            await asyncio.shield(self._turns_recalled)
+        if lineage.ancestors or record.conversation:
+            await self.recall_turns()
         previous = await turns.extended(self.state, lineage)
         if previous:
             exchange.known_messages = previous.messages
@@ -231,7 +229,12 @@ class Pipeline:
 
     async def recall_turns(self) -> None:
         """Pick up the conversations that were under way before a restart."""
-        self._turns_recalled = self._turns_recalled or asyncio.current_task()
+        if self._turns_recalled is None:
+            self._turns_recalled = asyncio.create_task(self._recall_turns())
+        if not self._turns_recalled.done():
+            await asyncio.shield(self._turns_recalled)
+
+    async def _recall_turns(self) -> None:
         with suppress(ConfigError, TimeoutError):
             async with asyncio.timeout(learning.RECALL_SECONDS):
                 recent = await asyncio.to_thread(self.ledger.newest, limit=RECALLED_TURNS)
