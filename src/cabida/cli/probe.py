@@ -1,0 +1,264 @@
+from __future__ import annotations
+
+import asyncio
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cabida.cli import COMMANDS
+from cabida.cli.drawing import dollars, number, say
+from cabida.cli.requests import pipeline_for
+from cabida.cli.shared import (
+    ConfigOption,
+    JsonOption,
+    UpstreamOption,
+    err,
+    out,
+    plain,
+    print_json,
+    read_input,
+)
+from cabida.core.errors import CabidaError, InvalidRequest, LimitExceeded
+
+if TYPE_CHECKING:
+    from cabida.pipeline.deployment import Deployment
+    from cabida.pipeline.runner import Pipeline
+    from cabida.probe.measuring import Options, Probe
+    from cabida.probe.report import Report
+
+SMALLEST_BUDGET = 1000
+MAX_FILLER_BYTES = 64 * 2**20
+_RESUMES = "Run the same command again to resume; nothing is paid for twice."
+
+app = typer.Typer()
+
+
+class FamilyName(StrEnum):
+    lookup = "lookup"
+    multi_step = "multi-step"
+
+
+class LanguageName(StrEnum):
+    en = "en"
+    es = "es"
+
+
+@app.command(
+    help=f"{COMMANDS['probe']}\n\n"
+    "Exit status: 0 finished, whatever was found; 1 stopped; 2 bad input; 3 upstream."
+)
+def probe(
+    deployment: Annotated[str, typer.Argument(help="A deployment or a catalogue model.")],
+    budget: Annotated[
+        str, typer.Option(metavar="TOKENS", help="The most tokens to spend, such as 500k or 2M.")
+    ] = "1M",
+    served_only: Annotated[
+        bool, typer.Option("--served-only", help="Stop after the served window.")
+    ] = False,
+    save: Annotated[
+        bool, typer.Option("--save", help="Write the windows into the configuration.")
+    ] = False,
+    task: Annotated[FamilyName, typer.Option(help="What to ask.")] = FamilyName.lookup,
+    language: Annotated[LanguageName, typer.Option(help="The task's language.")] = LanguageName.en,
+    questions: Annotated[int, typer.Option(min=1, max=8, help="Questions in each prompt.")] = 4,
+    filler: Annotated[
+        list[Path] | None,
+        typer.Option(help="A text file of your own to use as filler. Repeatable."),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, max=2**53, help="Repeat a probe's prompts.")
+    ] = None,
+    resume: Annotated[
+        bool | None,
+        typer.Option(
+            "--resume/--fresh",
+            help="Build on the last probe even if it finished, or not even if it was interrupted.",
+            show_default=False,
+        ),
+    ] = None,
+    svg: Annotated[Path | None, typer.Option(help="Draw the curve in this file.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Spend money without asking.")] = False,
+    upstream: UpstreamOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    from cabida.pipeline.failures import final_error
+    from cabida.probe.measuring import Options, Probe
+    from cabida.probe.saving import file_to_change
+    from cabida.probe.tasks import Task
+    from cabida.upstream.endpoint import UpstreamFailed
+
+    documents = "\n\n".join(map(_document, filler or ()))
+    asked = Task(
+        family=task.value, language=language.value, questions=questions, documents=documents
+    )
+    options = Options(
+        budget=_tokens(budget), task=asked, served_only=served_only, seed=seed, resume=resume
+    )
+    if svg and (served_only or svg.is_dir() or not svg.parent.is_dir()):
+        need = "the real window's curve" if served_only else "a file name in a folder that exists"
+        raise InvalidRequest(f"--svg needs {need}.")
+    if save and upstream:
+        raise InvalidRequest("--save needs a configured deployment, not --upstream.")
+
+    async def run() -> None:
+        async with await pipeline_for(config, upstream) as pipeline:
+            target = pipeline.fleet.deployment(deployment)
+            if save:
+                file_to_change(pipeline, target)
+            target.endpoint  # noqa: B018 - a missing key or address shows here
+            try:
+                await pipeline.prepare(target)
+            except UpstreamFailed as error:
+                raise final_error([(target.name, error.failure)]) from None
+            measuring = Probe(pipeline, target, options)
+            _announce(measuring, target, confirmed=yes)
+            report = await _measure(measuring, options)
+            if not as_json:
+                _show(report)
+            try:
+                saved = _save(pipeline, target, report, _note if as_json else say) if save else None
+                if svg:
+                    _write_chart(report, svg)
+            except CabidaError as error:
+                error.message += " The measurement is kept: add --resume to use it."
+                raise
+            if as_json:
+                print_json(report.to_json() | {"saved": saved})
+            elif not save and (report.served.tokens or (report.real and report.real.low)):
+                say("To route by this, run the command again with --resume --save.")
+
+    try:
+        asyncio.run(run())
+    except KeyboardInterrupt:
+        _note(f"Stopped. {_RESUMES}")
+        raise typer.Exit(1) from None
+
+
+def _note(text: str) -> None:
+    err.print(plain(text), soft_wrap=True)
+
+
+def _tokens(text: str) -> int:
+    match = re.fullmatch(
+        r"(\d{1,12})|(\d{1,6}(?:\.\d+)?) ?([km])", re.sub("[,_](?=\\d{3})", "", text.strip()), re.I
+    )
+    if not match:
+        raise InvalidRequest(f"--budget is {text!r}; give a number of tokens, such as 500k or 2M.")
+    tokens = int(match[1] or float(match[2]) * (1e3 if match[3] in "kK" else 1e6))
+    if tokens < SMALLEST_BUDGET:
+        raise InvalidRequest(f"--budget must be at least {SMALLEST_BUDGET:,} tokens.")
+    return tokens
+
+
+def _document(path: Path) -> str:
+    if path.is_file() and path.stat().st_size > MAX_FILLER_BYTES:
+        raise LimitExceeded(f"{path} is larger than the limit of {MAX_FILLER_BYTES} bytes.")
+    try:
+        text = read_input(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InvalidRequest(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    if not text.strip():
+        raise InvalidRequest(f"{path} is empty.")
+    return "\n".join(" ".join(words) for line in text.splitlines() if (words := line.split()))
+
+
+def _announce(measuring: Probe, deployment: Deployment, *, confirmed: bool) -> None:
+    most, journal = measuring.most_cost_usd, measuring.journal
+    if journal.calls:
+        _note(f"Resuming after {journal.calls:,} calls and {journal.spent:,} tokens.")
+    cost = "at a price that is not known" if most is None else f"or {dollars(most)}"
+    _note(f"Probing {deployment.name} spends at most {measuring.tokens_left:,} tokens, {cost}.")
+    # An endpoint that takes a key is presumed to charge.
+    if confirmed or not (most or (most is None and deployment.key_env)):
+        return
+    if not sys.stdin.isatty():
+        raise InvalidRequest("This probe costs money, and there is no terminal to ask. Add --yes.")
+    if not typer.confirm("Go on?", err=True):
+        raise typer.Exit(1)
+
+
+async def _measure(measuring: Probe, options: Options) -> Report:
+    with _progress(lambda: measuring.journal.spent, options.budget) as measuring.on_progress:
+        try:
+            return await measuring.run()
+        except CabidaError as error:
+            error.message += f" {_RESUMES}" * bool(measuring.journal.readings)
+            raise
+
+
+@contextmanager
+def _progress(spent: Callable[[], int], budget: int) -> Iterator[Callable[[str], None]]:
+    """One line that is rewritten on a terminal. Elsewhere, a line for each change."""
+    latest = ""
+
+    def tell(news: str) -> None:
+        nonlocal latest
+        line = f"{spent():,} of {budget:,} tokens spent; {news}"
+        if err.is_terminal:
+            status.update(line)
+        elif news != latest:
+            _note(line)
+        latest = news
+
+    with err.status("") as status:
+        yield tell
+
+
+def _show(report: Report) -> None:
+    from cabida.probe.chart import Chart
+
+    if report.real and report.real.curve:
+        say("\n".join(Chart(report).lines(out.width, ascii_only=out.options.ascii_only)) + "\n")
+    say(f"marketed  {number(report.marketed, 'unknown')}{' tokens' * bool(report.marketed)}")
+    say(f"served    {report.served_in_words}", "" if report.real else "bold")
+    say(f"real      {report.real_in_words}", "bold" if report.real else "")
+    for note in report.served.notes:
+        say(note, "yellow")
+    if report.real:
+        say(f"Task: {report.task}; seed {report.seed}.")
+    cost = f", {dollars(report.cost_usd)}" if report.cost_usd else ""
+    say(f"Spent {report.tokens_spent:,} of {report.budget:,} tokens in {report.calls} calls{cost}.")
+    unsettled = report.served.status != "measured" or (
+        report.real and report.real.status in ("at_least", "inconclusive")
+    )
+    if unsettled and report.tokens_spent > report.budget / 2:
+        say("A larger --budget with --resume builds on these calls.")
+
+
+def _save(
+    pipeline: Pipeline, deployment: Deployment, report: Report, tell: Callable[[str], None]
+) -> dict[str, Any] | None:
+    from cabida.probe.saving import proposed_change
+
+    change = proposed_change(pipeline, deployment, report)
+    if change is None:
+        tell("Nothing was saved, since no window was found.")
+        return None
+    tell(f"\n{change.edit.diff}\n")
+    tell(
+        f"This would have refused {change.refused:,} of its {change.recent:,} most recent requests."
+        if change.recent
+        else "The ledger has no requests of its own to try this on."
+    )
+    change.edit.write()
+    tell(f"Saved to {change.edit.path}. A running gateway takes it up by itself.")
+    return {"diff": change.edit.diff, "recent_requests": change.recent, "refused": change.refused}
+
+
+def _write_chart(report: Report, path: Path) -> None:
+    from cabida.config.editing import replace_file
+    from cabida.probe.chart import Chart
+
+    if report.real and report.real.curve:
+        replace_file(path, Chart(report).svg().encode())
+    else:
+        _note(f"There is no curve to draw, so {path} was not written.")

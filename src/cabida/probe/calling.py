@@ -1,0 +1,240 @@
+"""Send one prompt of a wanted size through the pipeline, within the budget."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from cabida.core.errors import RequestRejected
+from cabida.core.failure import Failure
+from cabida.core.reply import Usage
+from cabida.core.verdict import Verdict
+from cabida.pipeline.call import Call, Result
+from cabida.pipeline.deployment import Deployment
+from cabida.pipeline.fleet import Route
+from cabida.pipeline.runner import Pipeline
+from cabida.probe.journal import Journal
+from cabida.probe.readings import Phase, Reading, Ruler
+from cabida.probe.tasks import Prompt, Writer, codes_writer
+from cabida.upstream.endpoint import UpstreamFailed
+from cabida.wire.failures import classify_event
+
+WAITS = (0.5, 1, 2, 4, 8, 16, 32)
+"""Seconds before each further try at a busy endpoint that names no wait of its own."""
+LONGEST_WAIT = 120
+THINKING_ALLOWANCES = (0, 1024, 4096)
+_SIZING_ROUNDS = 6
+_UNREAD = ("rate_limit", "too_large_for_rate", "quota", "authentication", "not_found")
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Order:
+    phase: Phase
+    size: int
+    cap: int
+    writer: Callable[[int], Writer]
+    """Given the call's number, so that no two calls begin alike."""
+    ruler: Ruler
+    graded: bool = True
+
+
+@dataclass(frozen=True)
+class _Sized:
+    prompt: Prompt
+    verdict: Verdict
+    counted: int
+
+
+class Caller:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        deployment: Deployment,
+        journal: Journal,
+        budget: int,
+        waiting: Callable[[str], None],
+    ) -> None:
+        self._pipeline, self._deployment = pipeline, deployment
+        self._journal, self._budget, self._waiting = journal, budget, waiting
+        self._characters_per_token: dict[Phase, float] = {"served": 4.0, "real": 2.5}
+        self._answered = False
+
+    @property
+    def tokens_left(self) -> int:
+        return self._budget - self._journal.spent
+
+    def room(self, phase: Phase, ruler: Ruler) -> int:
+        """About the longest prompt whose reservation the budget still covers."""
+        latest = next((r for r in reversed(self._journal.readings) if r.phase == phase), None)
+        if latest is None or latest.exact:
+            return int(self.tokens_left / 1.02)
+        return int(self.tokens_left / (1.6 * max(1, latest.counted / ruler.size(latest.counted))))
+
+    async def read(self, order: Order) -> Reading:
+        """Try until the endpoint answers or refuses. Raises where waiting is of no use."""
+        waits, faults = iter(WAITS), 0
+        while True:
+            outcome = await self._try(order, faults)
+            if isinstance(outcome, Reading):
+                return outcome
+            failure = outcome.failure
+            if not _is_busy(failure):
+                faults += 1
+                if failure.kind not in ("overload", "unreachable", "timeout") or faults > 2:
+                    raise outcome
+                if failure.kind == "unreachable" and not self._answered:
+                    raise outcome
+            usual = next(waits, None)
+            if usual is None or (wait := failure.retry_after or usual) > LONGEST_WAIT:
+                raise outcome
+            self._waiting(f"{failure.kind.replace('_', ' ')}; trying again in {wait:.3g} s")
+            await asyncio.sleep(wait)
+            if faults == 2 and not _is_busy(failure):
+                # Only if a short prompt still works can the length be to blame.
+                codes = partial(codes_writer, self._journal.seed)
+                control = Order("served", 0, order.cap, codes, Ruler())
+                if isinstance(failed := await self._try(control, 0, kept=False), UpstreamFailed):
+                    raise failed
+
+    async def _try(
+        self, order: Order, faults: int, *, kept: bool = True
+    ) -> Reading | UpstreamFailed:
+        sized = await self._sized(order)
+        bound = self._bound(sized, order)
+        if bound + order.cap > self.tokens_left:
+            raise OutOfBudget
+        reading = Reading(
+            phase=order.phase,
+            target=order.size,
+            counted=sized.counted,
+            exact=sized.verdict.exact,
+            cap=order.cap,
+            outcome="refused",
+        )
+        self._journal.reserve(bound + order.cap)
+        sent = sized.verdict.upper_bound or bound
+        if order.ruler.follows_usage:
+            sent = order.ruler.size(sized.counted)
+        try:
+            result = await self._pipeline.run(self._call(sized.prompt, order.cap))
+        except RequestRejected as error:
+            # The pipeline puts its own figures ahead of the upstream's words.
+            said = classify_event(error.message.partition(f"{self._deployment.name}: ")[2])
+            reading = replace(
+                reading, named_limit=said.limit, reported=said.input_tokens, why=said.message
+            )
+            self._journal.settle(
+                min(said.input_tokens or sent, bound), 0, reading if kept else None
+            )
+            return reading
+        except UpstreamFailed as error:
+            failure = error.failure
+            failed = self._about_the_length(reading, failure, faults) if kept else None
+            unread = failure.kind in _UNREAD or _is_busy(failure)
+            spent = sent + order.cap * (failure.kind == "timeout")
+            self._journal.settle(0 if unread else spent, 0, failed)
+            return failed or error
+        self._answered = True
+        usage = result.usage or Usage()
+        graded = order.graded and not _starved(result)
+        reading = replace(
+            reading,
+            outcome="answered",
+            reported=max(0, usage.input_tokens or 0) or None,
+            right=sized.prompt.grade(result.text) if graded else (),
+        )
+        written = usage.output_tokens
+        if written is None or written < 0:
+            written = min(order.cap, len(result.text.encode()))
+        read = self._whole_size(reading, order.ruler) or sent
+        self._journal.settle(read + written, result.cost_usd or 0, reading if kept else None)
+        return reading
+
+    def _whole_size(self, reading: Reading, ruler: Ruler) -> int | None:
+        """The reported size, unless more was sent: a server that truncates reports too little."""
+        reported = reading.reported or 0
+        stalled = reading.phase == "served" and any(
+            each.reported == reported and each.counted != reading.counted
+            for each in self._journal.readings
+        )
+        doubtful = stalled or reported < reading.counted / 4 or ruler.falls_short(reading)
+        return None if doubtful else reported
+
+    def _about_the_length(self, reading: Reading, failure: Failure, faults: int) -> Reading | None:
+        """A fault counts against a length only at an endpoint that has answered something."""
+        if not any(each.outcome == "answered" for each in self._journal.readings):
+            return None
+        persists = faults == 2 and not _is_busy(failure)
+        if failure.kind == "too_large_for_rate" or (failure.kind == "timeout" and persists):
+            return replace(reading, outcome="unanswered", why=failure.message)
+        if failure.kind == "caller" or (failure.kind in ("overload", "unreachable") and persists):
+            return replace(reading, why=failure.message)
+        return None
+
+    def _bound(self, sized: _Sized, order: Order) -> int:
+        """The most that the endpoint can make of this prompt."""
+        bound = sized.verdict.upper_bound or sized.counted
+        if order.ruler.follows_usage:
+            expected = order.ruler.size(sized.counted)
+            return (
+                bound
+                if sized.verdict.exact and expected == bound
+                else max(bound, expected * 11 // 10)
+            )
+        if sized.verdict.exact or self._is_usage_hopeless(order.phase):
+            return bound
+        # Until it has shown how it counts, a token may be as little as a byte.
+        return bound + len(sized.prompt.text.encode())
+
+    def _is_usage_hopeless(self, phase: Phase) -> bool:
+        return sum(each.phase == phase for each in self._journal.readings) >= 2
+
+    async def _sized(self, order: Order) -> _Sized:
+        """Adjust the filler until the prompt counts as the size that was asked for."""
+        write = order.writer(self._journal.calls)
+        tolerance = max(1, order.size * (0.0005 if order.phase == "served" else 0.015))
+        rate = self._characters_per_token[order.phase]
+        characters, tries = max(0, int((order.size - 80) * rate)), []
+        for _ in range(_SIZING_ROUNDS):
+            prompt = write(characters)
+            verdict = (await self._pipeline.plan(self._call(prompt, order.cap))).candidates[0]
+            counted = verdict.input_tokens or 1
+            size = max(1, order.ruler.size(counted))
+            tries.append((abs(size - order.size), _Sized(prompt, verdict, counted)))
+            rate = self._characters_per_token[order.phase] = len(prompt.text) / size
+            adjusted = max(0, characters + math.floor((order.size - size) * rate))
+            if tries[-1][0] <= tolerance or adjusted == characters:
+                break
+            characters = adjusted
+        return min(tries, key=lambda each: each[0])[1]
+
+    def _call(self, prompt: Prompt, cap: int) -> Call:
+        deployment = self._deployment
+        body = {"messages": [{"role": "user", "content": prompt.text}], "max_tokens": cap}
+        # Hosted reasoning models refuse any temperature but their own.
+        if deployment.preset.self_hosted:
+            body["temperature"] = 0
+        route = Route.over(deployment.name, deployment)
+        return Call(body=body, api="chat", route=route, probing=True, purpose="probe")
+
+
+def _is_busy(failure: Failure) -> bool:
+    return failure.kind == "rate_limit" or failure.status in (503, 529)
+
+
+def _starved(result: Result) -> bool:
+    """Did thinking use up the output cap? That is no wrong answer."""
+    choice = result.body["choices"][0]
+    message = choice.get("message") or {}
+    thought = message.get("reasoning_content") or message.get("reasoning")
+    thought = thought or "<think>" in result.text or (result.usage or Usage()).reasoning_tokens
+    return bool(thought) and choice.get("finish_reason") == "length"

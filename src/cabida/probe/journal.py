@@ -1,0 +1,101 @@
+"""Every call's cost and reading, on disk as it happens, so that a probe can be resumed."""
+
+from __future__ import annotations
+
+import secrets
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from cabida.core.errors import ConfigError
+from cabida.probe.readings import Reading
+
+
+class _Start(Struct, tag="start"):
+    version: Literal[1]
+    seed: int
+
+
+class _Reserved(Struct, tag="reserved"):
+    """Stands as spent unless it is settled, since a call that was cut off may still be billed."""
+
+    tokens: int
+
+
+class _Settled(Struct, tag="settled"):
+    tokens: int
+    cost_usd: float
+    reading: Reading | None
+
+
+class _Finished(Struct, tag="finished"):
+    pass
+
+
+_Line = _Start | _Reserved | _Settled | _Finished
+
+
+class Journal:
+    def __init__(self, path: Path, *, seed: int | None, resume: bool | None) -> None:
+        """With `resume` unset, only a probe that was interrupted is taken up."""
+        self.path = path
+        self.spent = self.calls = self._reserved = 0
+        self.cost_usd = 0.0
+        self.readings: list[Reading] = []
+        self.seed = secrets.randbelow(10**9) if seed is None else seed
+        self._kept_bytes = 0
+        self._writing = False
+        lines, size = ([], 0) if resume is False else self._read()
+        if resume and not lines:
+            raise ConfigError("There is no earlier probe of this deployment and task to resume.")
+        if lines and (resume or not isinstance(lines[-1], _Finished)):
+            self._kept_bytes = size
+            for line in lines:
+                self._apply(line)
+
+    def _read(self) -> tuple[list[_Line], int]:
+        try:
+            content = self.path.read_bytes() if self.path.exists() else b""
+            # A last line without its end was being written when the probe was killed.
+            whole = content[: content.rfind(b"\n") + 1]
+            return msgspec.json.Decoder(_Line).decode_lines(whole), len(whole)
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise ConfigError(
+                f"Cannot resume from {self.path}: {error}. Start again with --fresh."
+            ) from None
+
+    def reserve(self, tokens: int) -> None:
+        self._write(_Reserved(tokens))
+
+    def settle(self, tokens: int, cost_usd: float, reading: Reading | None) -> None:
+        self._write(_Settled(tokens, cost_usd, reading))
+
+    def finish(self) -> None:
+        self._write(_Finished())
+
+    def _apply(self, line: _Line) -> None:
+        match line:
+            case _Start(seed=seed):
+                self.seed = seed
+            case _Reserved(tokens):
+                self.spent, self._reserved = self.spent + tokens, tokens
+                self.calls += 1
+            case _Settled(tokens, cost_usd, reading):
+                self.spent += tokens - self._reserved
+                self.cost_usd += cost_usd
+                self.readings += [reading] if reading else []
+
+    def _write(self, line: _Line) -> None:
+        lines = [line] if self._writing or self._kept_bytes else [_Start(1, self.seed), line]
+        try:
+            self.path.parent.mkdir(exist_ok=True)
+            with self.path.open("ab") as file:
+                if not self._writing:
+                    file.truncate(self._kept_bytes)
+                file.write(msgspec.json.Encoder().encode_lines(lines))
+        except OSError as error:
+            raise ConfigError(f"Cannot write {self.path}: {error.strerror}.") from None
+        self._writing = True
+        self._apply(line)

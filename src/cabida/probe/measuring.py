@@ -1,0 +1,167 @@
+"""One probe of one deployment: the served window, then the real one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
+
+from cabida.core.errors import UpstreamError
+from cabida.core.money import usd
+from cabida.core.reply import Usage
+from cabida.pipeline.deployment import Deployment, today
+from cabida.pipeline.runner import Pipeline
+from cabida.probe.calling import THINKING_ALLOWANCES, Caller, Order, OutOfBudget
+from cabida.probe.journal import Journal
+from cabida.probe.readings import Reading, Ruler
+from cabida.probe.real import SHORTEST, RealSearch, RealWindow
+from cabida.probe.report import Report
+from cabida.probe.served import FIRST_SIZES, ServedSearch, ServedWindow
+from cabida.probe.tasks import Task, codes_writer
+
+CODES_CAP = 48
+CLIMBING_SHARE = 0.6
+"""Of the budget, for an endpoint that takes everything, when the real window is still to come."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    budget: int
+    task: Task
+    served_only: bool = False
+    seed: int | None = None
+    resume: bool | None = None
+
+
+class Probe:
+    """The deployment must have been prepared, so that what it serves is known."""
+
+    def __init__(self, pipeline: Pipeline, deployment: Deployment, options: Options) -> None:
+        self._deployment, self._options = deployment, options
+        self.on_progress: Callable[[str], None] = lambda news: None
+        # Readings are of use only to a probe of the same model, served alike, with the same task.
+        same = (deployment.setup, deployment.serving, deployment.engine_facts.served_window)
+        name = xxh3_64_hexdigest(repr((same, options.task, options.seed)).encode())
+        folder = pipeline.config.path.parent if pipeline.config.path else Path.cwd()
+        path = folder / ".cabida" / f"probe-{name}.jsonl"
+        self.journal = Journal(path, seed=options.seed, resume=options.resume)
+        self._caller = Caller(
+            pipeline, deployment, self.journal, options.budget, lambda news: self.on_progress(news)
+        )
+
+    @property
+    def tokens_left(self) -> int:
+        return max(0, self._caller.tokens_left)
+
+    @property
+    def most_cost_usd(self) -> float | None:
+        """If every token left were billed at the dearest rate that it could be."""
+        price, tokens = self._deployment.price, self.tokens_left
+        if price is None:
+            return None
+        # A model that thinks may spend nearly all of a short call on output.
+        dearest = (Usage(tokens, 0), Usage(tokens, 0, cache_write_tokens=tokens))
+        with_output = price.cost(Usage(tokens, tokens)) - price.cost(Usage(tokens, 0))
+        return usd(max(with_output, *map(price.cost, dearest)))
+
+    async def run(self) -> Report:
+        served = await self._served()
+        real = None if self._options.served_only else await self._real(served)
+        self.journal.finish()
+        deployment, marketed = self._deployment, self._deployment.windows.marketed
+        return Report(
+            deployment=deployment.name,
+            model=deployment.serving,
+            date=today(),
+            task=str(self._options.task),
+            seed=self.journal.seed,
+            marketed=marketed.tokens if marketed else None,
+            served=served,
+            real=real,
+            budget=self._options.budget,
+            tokens_spent=self.journal.spent,
+            calls=self.journal.calls,
+            cost_usd=round(self.journal.cost_usd, 6) if deployment.price else None,
+        )
+
+    async def _served(self) -> ServedWindow:
+        deployment, options, caller = self._deployment, self._options, self._caller
+        windows = deployment.windows
+        guesses = [each.tokens for each in (windows.served, windows.marketed) if each]
+        guesses += filter(None, [deployment.envelope.max_input_tokens])
+        search = ServedSearch(
+            deployment.engine_facts.served_window,
+            guesses,
+            trusts_usage=deployment.preset.self_hosted,
+        )
+        for reading in self.journal.readings:
+            if reading.phase == "served":
+                search.observe(reading)
+        # Hosted providers refuse a cap of a few tokens.
+        caps = (16 if deployment.preset.key_env or deployment.api != "chat" else 1, CODES_CAP)
+        held_back = 0 if options.served_only else int(options.budget * (1 - CLIMBING_SHARE))
+        writer = partial(codes_writer, self.journal.seed)
+        with suppress(OutOfBudget):
+            while True:
+                room = caller.room("served", search.ruler) - CODES_CAP
+                share = 1 - held_back / max(1, caller.tokens_left)
+                step = search.next_step(room, int(room * share), caps)
+                if step is None:
+                    break
+                self.on_progress(f"served window: trying {step.size:,} tokens")
+                codes = step.wants_codes
+                ruler = search.ruler if search.calibrated else Ruler()
+                order = Order("served", step.size, caps[codes], writer, ruler, codes)
+                reading = await caller.read(order)
+                if step.size == FIRST_SIZES[0] and reading.outcome != "answered":
+                    self.journal.finish()
+                    raise UpstreamError(
+                        f"{deployment.name} does not take even {step.size} tokens: {reading.why}"
+                    )
+                search.observe(reading)
+        return search.result()
+
+    async def _real(self, served: ServedWindow) -> RealWindow:
+        task, journal, ruler = self._options.task, self.journal, Ruler()
+        # Where truncation cannot be seen, it will show as wrong answers instead.
+        taken = (r.target for r in journal.readings if r.outcome == "answered")
+        longest = served.tokens or served.low or max(taken, default=0)
+        for allowance in THINKING_ALLOWANCES:
+            cap = 24 * (task.questions + 1) + allowance
+            cap = min(cap, self._deployment.envelope.max_output_tokens or cap)
+            ceiling = int((longest - cap) * 0.97)
+            if ceiling < SHORTEST:
+                break
+            search = RealSearch(ceiling, task.questions, overhead=min(cap, 100 + allowance))
+            earlier = [r for r in journal.readings if r.phase == "real" and r.cap == cap]
+            starved = sum(_record(search, ruler, each) for each in earlier)
+            with suppress(OutOfBudget):
+                # A model that now and then thinks too long loses those prompts, and no marks.
+                while starved <= len(earlier) // 5:
+                    length = search.next_length(self._caller.room("real", ruler))
+                    if length is None:
+                        break
+                    self.on_progress(f"real window: trying {length:,} tokens")
+                    writer = partial(task.writer, journal.seed, search.prompts_at(length))
+                    earlier.append(
+                        await self._caller.read(Order("real", length, cap, writer, ruler))
+                    )
+                    starved += _record(search, ruler, earlier[-1])
+            if starved <= len(earlier) // 5:
+                return search.result()
+        return RealWindow(status="inconclusive")
+
+
+def _record(search: RealSearch, ruler: Ruler, reading: Reading) -> bool:
+    """Give the search a reading. Say whether thinking left the model no room to answer."""
+    if reading.outcome != "answered" or ruler.falls_short(reading):
+        search.bar(reading.target)
+        return False
+    ruler.add(reading)
+    if reading.right:
+        search.observe(reading.target, sum(reading.right))
+    return not reading.right

@@ -1,0 +1,144 @@
+"""Search for the real window: choose each length for what it tells per token. No I/O."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from cabida.probe.posterior import Posterior
+
+SHORT, SHORTEST = 512, 256
+"""Where the model's own accuracy is taken; the second is for a model that fails at the first."""
+USABLE_ACCURACY = 0.8
+NARROWEST = 1.25
+"""No interval is given tighter than this factor, since no curve is exactly logistic."""
+WIDEST = 2.5
+_SETTLED = 1.12
+_FIRST_PROMPTS = 6
+_RUNGS_PER_DOUBLING = 4
+_FITTED_POINTS = 32
+
+Status: TypeAlias = Literal["measured", "at_least", "inconclusive", "unable"]
+
+
+class Point(Struct, frozen=True):
+    tokens: int
+    accuracy: float
+    questions: int
+
+
+class RealWindow(Struct, frozen=True, kw_only=True):
+    status: Status
+    low: int | None = None
+    estimate: int | None = None
+    high: int | None = None
+    short_accuracy: float | None = None
+    curve: tuple[Point, ...] = ()
+    fitted: tuple[tuple[int, float], ...] = ()
+
+
+class RealSearch:
+    """Call `next_length`, try a prompt of that length, and `observe` its score, until None."""
+
+    def __init__(self, ceiling: int, questions: int, overhead: int) -> None:
+        """`ceiling` is the longest input to try, and `overhead` what an answer may cost."""
+        self._ceiling, self._questions, self._overhead = ceiling, questions, overhead
+        self._scores: dict[int, list[int]] = defaultdict(list)
+        self._barred = math.inf
+        self._begin(SHORT if ceiling >= 4 * SHORT else SHORTEST)
+
+    def _begin(self, short: int) -> None:
+        self._short, self._repeats, self._length = short, 0, short
+        self._posterior = Posterior(short, max(self._ceiling, short), self._questions)
+        for length, scores in self._scores.items():
+            for score in scores:
+                self._posterior.observe(length, score)
+
+    def prompts_at(self, length: int) -> int:
+        return len(self._scores.get(length, ()))
+
+    def observe(self, length: int, score: int) -> None:
+        if length < self._short:
+            self._begin(length)
+        self._scores[length].append(score)
+        self._posterior.observe(length, score)
+
+    def bar(self, length: int) -> None:
+        """The endpoint did not take this length after all."""
+        self._barred = min(self._barred, length)
+
+    def next_length(self, tokens_left: int) -> int | None:
+        longest = min(self._ceiling, self._barred - 1, tokens_left - self._overhead)
+        if longest < self._short:
+            return None
+        if self.prompts_at(self._short) < _FIRST_PROMPTS:
+            return self._short
+        if self._repeats and self._length <= longest:
+            self._repeats -= 1
+            return self._length
+        if self._unable():
+            return SHORTEST if self._short > SHORTEST else None
+        if not self._fit_to_report():
+            return self._short
+        low, estimate, high = self._quantiles()
+        if low >= self._ceiling or high / low <= _SETTLED**2:
+            return None
+        rungs = [each for each in self._rungs() if each <= min(longest, 3 * estimate)]
+        useful = [self._short, *(each for each in rungs if each >= estimate / 2)]
+        if len(useful) == 1:
+            useful += rungs[-1:]
+        self._length = max(useful, key=lambda n: self._posterior.gain(n) / (n + self._overhead))
+        # Late in a search one answer changes little, so a choice stands for several prompts.
+        self._repeats = sum(map(len, self._scores.values())) // 24
+        return self._length
+
+    def _rungs(self) -> list[int]:
+        steps = math.ceil(math.log2(self._ceiling / self._short) * _RUNGS_PER_DOUBLING - 0.5)
+        rungs = (round(self._short * 2 ** (n / _RUNGS_PER_DOUBLING)) for n in range(steps))
+        return [*rungs, self._ceiling]
+
+    def _quantiles(self) -> list[float]:
+        return self._posterior.window(0.05, 0.5, 0.95)
+
+    def _unable(self) -> bool:
+        return self._posterior.baseline_below(USABLE_ACCURACY) > 0.995
+
+    def _fit_to_report(self) -> bool:
+        return self._posterior.baseline_below(USABLE_ACCURACY) <= 0.9
+
+    def result(self) -> RealWindow:
+        curve = tuple(
+            Point(length, round(sum(scores) / asked, 3), asked)
+            for length, scores in sorted(self._scores.items())
+            for asked in [len(scores) * self._questions]
+        )
+        if not curve:
+            return RealWindow(status="inconclusive")
+        longest = curve[-1].tokens
+        low, estimate, high = self._quantiles()
+        low, high = min(low, estimate / NARROWEST), max(high, estimate * NARROWEST)
+        status: Status = "inconclusive"
+        bounds: tuple[int | None, ...] = (None, None, None)
+        if self._unable():
+            status = "unable"
+        elif self._fit_to_report() and self.prompts_at(self._short) >= _FIRST_PROMPTS:
+            if high <= self._ceiling * NARROWEST and estimate < longest and high / low <= WIDEST**2:
+                status, bounds = "measured", (int(low), round(estimate), math.ceil(high))
+            elif estimate > longest / 2 and min(low, longest) >= 1.5 * self._short:
+                status, bounds = "at_least", (int(min(low, longest)), None, None)
+        steps = range(_FITTED_POINTS + 1 if bounds[0] else 0)
+        along = [
+            round(self._short * (longest / self._short) ** (n / _FITTED_POINTS)) for n in steps
+        ]
+        return RealWindow(
+            status=status,
+            low=bounds[0],
+            estimate=bounds[1],
+            high=bounds[2],
+            short_accuracy=curve[0].accuracy,
+            curve=curve,
+            fitted=tuple(zip(along, self._posterior.accuracies(along), strict=True)),
+        )

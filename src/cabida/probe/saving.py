@@ -1,0 +1,87 @@
+"""Turn a probe's findings into a change to the configuration, and say what it would refuse."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cabida.config.editing import Edit, Keys, prepare_edit
+from cabida.core.admission import Envelope
+from cabida.core.errors import ConfigError
+from cabida.pipeline.deployment import Deployment
+from cabida.pipeline.runner import Pipeline
+from cabida.probe.posterior import KEPT_SHARE
+from cabida.probe.report import EVIDENCE, Report
+from cabida.store.records import Record
+from cabida.store.tables import requests
+
+RECENT_REQUESTS = 1000
+
+
+@dataclass(frozen=True)
+class Change:
+    edit: Edit
+    recent: int
+    """The deployment's latest admitted requests."""
+    refused: int
+    """How many of them the new windows have no room for."""
+
+
+def file_to_change(pipeline: Pipeline, deployment: Deployment) -> Path:
+    config = pipeline.config
+    if config.path is None or deployment.name not in config.deployments:
+        raise ConfigError(
+            f"--save needs {deployment.name!r} to be a deployment in the configuration. "
+            "`cabida init` writes a first one."
+        )
+    return config.path
+
+
+def proposed_change(pipeline: Pipeline, deployment: Deployment, report: Report) -> Change | None:
+    """None where the probe found nothing firm enough to route by."""
+    settings = _settings(report)
+    if not settings:
+        return None
+    edit = prepare_edit(file_to_change(pipeline, deployment), settings)
+    name, column = deployment.name, requests.c
+    changed = Deployment(name, edit.config.deployments[name], edit.config, pipeline.connections)
+    changed.engine_facts = deployment.engine_facts
+    recent = pipeline.ledger.newest(
+        column.deployment == name,
+        column.purpose != "probe",
+        column.verdict == "admitted",
+        limit=RECENT_REQUESTS,
+    )
+    return Change(edit, len(recent), sum(_refuses(changed.envelope, each) for each in recent))
+
+
+def _refuses(envelope: Envelope, record: Record) -> bool:
+    """A route lowers an output cap to the deployment's own reserve before it refuses."""
+    reserved = envelope.own_reserve(record.input_tokens or 0)
+    limit, _ = envelope.input_limit(min(reserved, record.reserved_output or reserved))
+    return limit is not None and (record.upper_bound or 0) > limit
+
+
+def _settings(report: Report) -> dict[Keys, Any]:
+    served, real = report.served, report.real
+    common = {"verified_date": report.date, "source": "cabida probe"}
+    common |= {"model": report.model} if report.model else {}
+    found: dict[str, dict[str, Any]] = {}
+    if served.tokens and served.evidence:
+        found["served_context_window"] = {
+            "tokens": served.tokens,
+            **common,
+            "method": EVIDENCE[served.evidence],
+            "interval": [served.low, served.high],
+        }
+    if real and real.low:
+        found["real_context_window"] = {
+            "tokens": real.low,
+            **common,
+            "task": report.task,
+            "method": f"adaptive search for {KEPT_SHARE:.0%} of short-input accuracy, 90% interval",
+            "interval": [real.low, real.high],
+            "curve": [[each.tokens, each.accuracy] for each in real.curve],
+        }
+    return {("deployments", report.deployment, key): value for key, value in found.items()}

@@ -1,0 +1,234 @@
+"""Search for the served window: where an endpoint refuses, or silently truncates. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from cabida.probe.readings import Reading, Ruler
+
+FIRST_SIZES = (128, 256)
+"""Read whole by any endpoint. They show how it counts, and whether its model repeats codes."""
+LONGEST = 2**22
+PRECISION = 0.01
+_FINEST = 6
+_BESIDE = 0.004
+_CODE_TRIES = 3
+
+Evidence: TypeAlias = Literal["refusal", "usage", "codes"]
+
+
+class Step(Struct, frozen=True):
+    size: int
+    wants_codes: bool
+    """Otherwise the answer is capped at almost nothing."""
+
+
+class ServedWindow(Struct, frozen=True, kw_only=True):
+    status: Literal["measured", "at_least", "inconclusive"]
+    tokens: int | None = None
+    low: int | None = None
+    """The longest prompt that was taken whole."""
+    high: int | None = None
+    evidence: Evidence | None = None
+    """How a longer prompt was seen to fail."""
+    notes: tuple[str, ...] = ()
+
+
+class ServedSearch:
+    """Call `next_step`, try such a prompt, and `observe` the reading, until None."""
+
+    def __init__(self, stated: int | None, guesses: Iterable[int], *, trusts_usage: bool) -> None:
+        """The window that the engine has `stated`, and `guesses`, only say where to look first."""
+        self.ruler = Ruler()
+        self._stated = [stated] if stated else []
+        self._guesses = list(guesses)
+        self._trusts_usage = trusts_usage
+        self._whole: list[Reading] = []
+        self._failed: list[tuple[Reading, Evidence]] = []
+        self._suspects: list[Reading] = []
+        self._stopped: Reading | None = None
+        self._repeats_codes = self._has_usage = True
+        self._tried: set[tuple[int, bool]] = set()
+
+    @property
+    def calibrated(self) -> bool:
+        return len(self._whole) >= len(FIRST_SIZES)
+
+    def observe(self, reading: Reading) -> None:
+        self._tried.add((reading.target, bool(reading.right)))
+        suspects, self._suspects = self._suspects, []
+        if reading.outcome == "unanswered":
+            self._stopped = reading
+        elif reading.outcome == "refused":
+            self._failed.append((reading, "refusal"))
+            self._stated[:0] = [reading.named_limit] if reading.named_limit else []
+            if not self._has_usage:
+                self.ruler.add(reading)
+        elif self._cut_by_usage(reading):
+            self._failed.append((reading, "usage"))
+        elif not self.calibrated:
+            self._repeats_codes &= reading.right == (True, True, True)
+            self._take(reading)
+            if self.calibrated and not self.ruler.follows_usage:
+                self._has_usage, self.ruler = False, Ruler()
+        elif not self._lost_codes(reading):
+            self._take(reading)
+        elif len(suspects) + 1 < _CODE_TRIES:
+            self._suspects = [*suspects, reading]
+        else:
+            self._failed.append((reading, "codes"))
+
+    def _take(self, reading: Reading) -> None:
+        self._whole.append(reading)
+        if self._has_usage:
+            self.ruler.add(reading)
+
+    def _cut_by_usage(self, reading: Reading) -> bool:
+        if not (reading.reported and self._has_usage and self.ruler.follows_usage):
+            return False
+        # A count that has stalled shows a cut of a few tokens, which no margin could.
+        missing = self.ruler.size(reading.counted) - reading.reported
+        stalled = reading.reported <= self._low and missing >= _FINEST
+        level = reading.reported in self._plateaus() and missing >= 2
+        return stalled or level or self.ruler.falls_short(reading)
+
+    def _plateaus(self) -> list[int]:
+        return [each.reported or 0 for each, evidence in self._failed if evidence == "usage"]
+
+    def _lost_codes(self, reading: Reading) -> bool:
+        if not (self._judges_by_codes and reading.right):
+            return False
+        start, _, end = reading.right
+        # With the usage in order, a lost middle or a useless answer is the model's own failing.
+        return start != end if self._has_usage else not all(reading.right)
+
+    @property
+    def _judges_by_codes(self) -> bool:
+        usage_tells = self._has_usage and (self._trusts_usage or self._plateaus())
+        return self._repeats_codes and not usage_tells
+
+    @property
+    def _low(self) -> int:
+        """Reported usage is taken only from a prompt that passed, and never overstates."""
+        sizes = (
+            (self._has_usage and each.reported) or self.ruler.size(each.counted)
+            for each in self._whole
+        )
+        return max(sizes, default=0)
+
+    @property
+    def _high(self) -> tuple[int, Evidence] | None:
+        """A refusal may have been of the prompt and its output cap together."""
+        bounds = (
+            (self.ruler.size(each.counted) + each.cap * (evidence == "refusal"), evidence)
+            for each, evidence in self._failed
+        )
+        return min(bounds, default=None)
+
+    def _likely(self) -> list[int]:
+        # Ollama reports the window after a cut, or in some versions half of it plus two.
+        cuts = [size for each in self._plateaus()[:1] for size in (each, 2 * (each - 2))]
+        return [*self._stated, *cuts, *self._guesses]
+
+    def next_step(self, room: int, room_to_climb: int, caps: tuple[int, int]) -> Step | None:
+        """`room` is the longest prompt affordable, and `caps` the output without and with codes.
+
+        Until some prompt fails, only `room_to_climb` is used.
+        """
+        if self._stopped:
+            return None
+        step: Step | None
+        if self._suspects:
+            step = Step(self._suspects[0].target, True)
+        elif not self.calibrated:
+            step = None if self._failed else Step(FIRST_SIZES[len(self._whole)], True)
+        else:
+            step = self._narrowing(caps) if self._failed else self._climbing(room_to_climb, caps)
+        return step if step and step.size <= room else None
+
+    def _climbing(self, room: int, caps: tuple[int, int]) -> Step | None:
+        low, codes = self._low, self._judges_by_codes
+        marks = self._marks(self._likely(), low, LONGEST, codes, caps)
+        if marks:
+            # A guess may be far too high, and a truncated prompt is still paid for.
+            size = min(marks)
+            while size > 6 * low:
+                size //= 4
+        else:
+            size = int(2 ** (low * 3 // 2).bit_length() * (1 - _BESIDE)) - caps[codes]
+        if size > room:
+            size = room if room > 1.2 * low else 0
+        return Step(size, codes) if 0 < size <= LONGEST else None
+
+    def _narrowing(self, caps: tuple[int, int]) -> Step | None:
+        assert self._high
+        low, (high, evidence) = self._low, self._high
+        refused = evidence == "refusal"
+        # Close to a refusal, room for the codes would blur where it begins.
+        codes = self._judges_by_codes and (not refused or high - caps[True] > 1.15 * low)
+        high -= caps[codes] * refused
+        if high - low <= max(_FINEST + 2, PRECISION * low):
+            return None
+        likely = [*self._likely(), 2 ** (low - 1).bit_length()]
+        # A prompt may come out a little off its size, so one middle may be asked for again.
+        middle = round((low * high) ** 0.5)
+        sizes = [*self._marks(likely, low, high, codes, caps), middle, middle + 1, middle - 1]
+        return next((Step(n, codes) for n in sizes if not self._has_tried(n, codes)), None)
+
+    def _has_tried(self, size: int, codes: bool) -> bool:
+        return (size, codes) in self._tried or (size, False) in self._tried
+
+    def _marks(
+        self, windows: list[int], low: int, high: int, codes: bool, caps: tuple[int, int]
+    ) -> list[int]:
+        """The sizes just below and just above each window that are still worth trying."""
+        marks = []
+        for window in windows:
+            gap = max(3, int(_BESIDE * window))
+            # A cut as small as the first gap may pass unseen; at the last size the count stalls.
+            sizes = (window - caps[codes] - gap, window + gap, window + 2 * gap + _FINEST - 1)
+            marks += [size for size in sizes if low + gap * 0.75 < size < high - gap * 0.75]
+        return [size for size in marks if not self._has_tried(size, codes)]
+
+    def result(self) -> ServedWindow:
+        low, notes = self._low, []
+        if self._stopped:
+            notes.append(
+                f"A prompt of {self._stopped.target:,} tokens got no answer: {self._stopped.why}"
+            )
+        if not low:
+            return ServedWindow(status="inconclusive", notes=tuple(notes))
+        blind = not (self._has_usage or self._repeats_codes)
+        if blind:
+            notes.append(
+                "The endpoint reports no usable token counts and its model does not repeat codes, "
+                "so silent truncation could not be seen."
+            )
+        if self._high is None:
+            status: Literal["at_least", "inconclusive"] = "inconclusive" if blind else "at_least"
+            return ServedWindow(status=status, low=None if blind else low, notes=tuple(notes))
+        high, evidence = self._high
+        slack = min(each.cap for each, _ in self._failed) * (evidence == "refusal")
+        narrow = high - slack - low <= max(3 * _FINEST, 1.8 * PRECISION * low)
+        estimated = not (self._has_usage or self._whole[-1].exact)
+        # The endpoint's own figure stands only where the prompts on both sides bear it out.
+        leeway = 2 if estimated and evidence == "refusal" else 1 + _BESIDE / 2
+        own = [*self._stated, *self._plateaus()]
+        borne_out = [each for each in own if low / leeway <= each <= high * leeway]
+        if estimated and not borne_out:
+            notes.append(
+                "The endpoint reports no usable token counts, so this is in cabida's estimate of "
+                "them. State the deployment's tokenizer for a closer figure."
+            )
+        tokens = next(iter(borne_out), low) if narrow else None
+        return ServedWindow(
+            status="measured" if narrow else "at_least",
+            tokens=tokens,
+            low=min(low, tokens or low),
+            high=max(high, tokens or high),
+            evidence=evidence,
+            notes=tuple(notes),
+        )

@@ -1,0 +1,172 @@
+"""The probe's prompts: invented, reproducible from a seed, and graded by code."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Family: TypeAlias = Literal["lookup", "multi-step"]
+Language: TypeAlias = Literal["en", "es"]
+
+HOPS = 2
+_GOLDEN = 0.6180339887
+_DOCUMENT_CHARACTERS_PER_RECORD = 600
+_SYLLABLES = [c + v for c in "bdfgklmnprstvz" for v in "aeiou"]
+_THINKING = re.compile(r"<think>.*?(</think>|\Z)", re.S)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    answers: tuple[str, ...]
+
+    def grade(self, reply: str) -> tuple[bool, ...]:
+        """An answer is right if the reply holds it, in whatever form of words."""
+        said = set(re.findall(r"\d+", _THINKING.sub("", reply)))
+        return tuple(answer in said for answer in self.answers)
+
+
+Writer: TypeAlias = Callable[[int], Prompt]
+"""Writes one prompt with so many characters of filler."""
+
+
+@dataclass(frozen=True)
+class _Wording:
+    opening: str
+    record: str
+    link: str
+    following: str
+    question: str
+    closing: str
+
+
+_WORDINGS: dict[Language, _Wording] = {
+    "en": _Wording(
+        opening="File {}. Read these notes, then answer from them.",
+        record="The code for {} is {}.",
+        link="{} has the same code as {}.",
+        following="Follow the notes from name to name until you reach a number.",
+        question="What is the code for {}?",
+        closing="Reply with only the number for each question.",
+    ),
+    "es": _Wording(
+        opening="Archivo {}. Lee estas notas y responde según lo que dicen.",
+        record="El código de {} es {}.",
+        link="{} tiene el mismo código que {}.",
+        following="Sigue las notas de nombre en nombre hasta llegar a un número.",
+        question="¿Cuál es el código de {}?",
+        closing="Responde solo con el número de cada pregunta.",
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    family: Family = "lookup"
+    language: Language = "en"
+    questions: int = 4
+    documents: str = ""
+    """The user's own text, as filler between the records."""
+
+    def __str__(self) -> str:
+        questions = f"{self.questions} question{'s' * (self.questions > 1)} a prompt"
+        return f"{self.family}, {self.language}, {questions}" + ", own filler" * bool(
+            self.documents
+        )
+
+    def writer(self, seed: int, item: int, call: int) -> Writer:
+        """An `item` has the same facts, at the same depths, whatever the length."""
+        wording = _WORDINGS[self.language]
+
+        def write(characters: int) -> Prompt:
+            facts, rng = random.Random(f"{seed} item {item}"), random.Random(f"{seed} call {call}")
+            names: set[str] = set()
+            codes = [str(each) for each in facts.sample(range(10_000, 100_000), self.questions)]
+            chains = [self._chain(facts, names, code) for code in codes]
+            # The random first words keep a provider from reading the prompt from its cache.
+            opening = wording.opening.format(f"{rng.getrandbits(32):08x}")
+            lines = _take(self._filler(rng, names, set(codes)), characters)
+            if not self.documents:
+                rng.shuffle(lines)
+            for number, (_, sentences) in enumerate(chains):
+                for hop, sentence in enumerate(sentences):
+                    # Steps of the golden ratio cover every depth evenly, even in few prompts.
+                    depth = (item * self.questions + number + 1) * _GOLDEN + hop / len(sentences)
+                    lines.insert(int(depth % 1 * (len(lines) + 1)), sentence)
+            asked = [wording.following] * (self.family == "multi-step")
+            asked += [wording.question.format(name) for name, _ in chains]
+            return Prompt("\n".join([opening, "", *lines, "", *asked, wording.closing]), (*codes,))
+
+        return write
+
+    def _chain(self, rng: random.Random, taken: set[str], code: str) -> tuple[str, list[str]]:
+        """A name, and the sentences that lead from it to its code."""
+        wording = _WORDINGS[self.language]
+        names = [_name(rng, taken) for _ in range(1 + HOPS * (self.family == "multi-step"))]
+        links = [wording.link.format(*pair) for pair in itertools.pairwise(names)]
+        return names[0], [*links, wording.record.format(names[-1], code)]
+
+    def _filler(self, rng: random.Random, names: set[str], answers: set[str]) -> Iterator[str]:
+        at = rng.randrange(len(self.documents) or 1)
+        while True:
+            code = str(rng.randrange(10_000, 100_000))
+            for sentence in () if code in answers else self._chain(rng, names, code)[1]:
+                yield sentence
+                if self.documents:
+                    end = self.documents.find(" ", at + _DOCUMENT_CHARACTERS_PER_RECORD)
+                    end = end if 0 < end - at < 2 * _DOCUMENT_CHARACTERS_PER_RECORD else -1
+                    end = max(end, at + _DOCUMENT_CHARACTERS_PER_RECORD)
+                    yield self.documents[at:end].strip()
+                    at = end if end < len(self.documents) else 0
+
+
+def _name(rng: random.Random, taken: set[str]) -> str:
+    while (name := "".join(rng.choices(_SYLLABLES, k=4)).title()) in taken:
+        pass
+    taken.add(name)
+    return name
+
+
+def _take(lines: Iterable[str], characters: int) -> list[str]:
+    taken: list[str] = []
+    for line in lines:
+        if len(line) > characters:
+            # A record goes in whole or not at all, but a passage may be cut short.
+            return [*taken, line[:characters]] if len(line) > 100 else taken
+        taken.append(line)
+        characters -= len(line) + 1
+    return taken
+
+
+_PLAIN_SENTENCE = (
+    "the road runs past a farm and over low hills to an old town by the sea where "
+    "boats come in with fish each day as people walk home in warm rain.\n"
+)
+_REPEAT = (
+    "Repeat the start code, the middle code and the end code. Reply with only the three codes."
+)
+
+
+def codes_writer(seed: int, call: int) -> Writer:
+    """Plain words with a code at the start, the middle and the end, to show what was read.
+
+    The words are always the same, so that a longer prompt never has fewer tokens.
+    """
+    codes = random.Random(f"{seed} call {call}").sample(range(10_000, 100_000), 3)
+
+    def write(characters: int) -> Prompt:
+        repeated = _PLAIN_SENTENCE * (characters // len(_PLAIN_SENTENCE) + 1)
+        words = repeated[:characters].rpartition(" ")[0]
+        half = words.find(" ", len(words) // 2) + 1
+        # The request stands at both ends, so that it survives a cut at either.
+        text = (
+            f"{codes[0]} is the start code. {_REPEAT}\n{words[:half]}\n"
+            f"{codes[1]} is the middle code.\n{words[half:]}\n{_REPEAT} The end code is {codes[2]}."
+        )
+        return Prompt(text, tuple(map(str, codes)))
+
+    return write
