@@ -221,7 +221,7 @@ def _show(report: Report) -> None:
     say(f"marketed  {number(report.marketed, 'unknown')}{' tokens' * bool(report.marketed)}")
     say(f"served    {report.served_in_words}", "" if report.real else "bold")
     say(f"real      {report.real_in_words}", "bold" if report.real else "")
-    for note in report.served.notes:
+    for note in report.served.notes + (report.real.notes if report.real else ()):
         say(note, "yellow")
     if report.real:
         say(f"Task: {report.task}; seed {report.seed}.")

@@ -27,8 +27,10 @@ from cabida.wire.failures import classify_event
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)
 """Seconds before each further try at a busy endpoint that names no wait of its own."""
 LONGEST_WAIT = 120
-THINKING_ALLOWANCES = (0, 1024, 4096)
+MOST_TRIES = 30
 _SIZING_ROUNDS = 6
+_RULER_MARGIN = 1.15
+_FAULTS = ("overload", "unreachable", "timeout")
 _UNREAD = ("rate_limit", "too_large_for_rate", "quota", "authentication", "not_found")
 
 
@@ -45,6 +47,8 @@ class Order:
     """Given the call's number, so that no two calls begin alike."""
     ruler: Ruler
     graded: bool = True
+    control: bool = False
+    """It shows only whether the endpoint is up, and is not kept."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Caller:
         self._journal, self._budget, self._waiting = journal, budget, waiting
         self._characters_per_token: dict[Phase, float] = {"served": 4.0, "real": 2.5}
         self._answered = False
+        self._patience = 2
+        """How many faults in a row may be chance."""
 
     @property
     def tokens_left(self) -> int:
@@ -74,40 +80,34 @@ class Caller:
 
     def room(self, phase: Phase, ruler: Ruler) -> int:
         """About the longest prompt whose reservation the budget still covers."""
-        latest = next((r for r in reversed(self._journal.readings) if r.phase == phase), None)
-        if latest is None or latest.exact:
-            return int(self.tokens_left / 1.02)
-        return int(self.tokens_left / (1.6 * max(1, latest.counted / ruler.size(latest.counted))))
+        latest = self._readings(phase)[-1:]
+        close = not latest or latest[0].exact or (phase == "served" and ruler.follows_usage)
+        return int(self.tokens_left / (_RULER_MARGIN + 0.02 if close else 2))
 
     async def read(self, order: Order) -> Reading:
         """Try until the endpoint answers or refuses. Raises where waiting is of no use."""
-        waits, faults = iter(WAITS), 0
-        while True:
-            outcome = await self._try(order, faults)
-            if isinstance(outcome, Reading):
-                return outcome
+        tries, faults, waited = 0, 0, 0.0
+        while isinstance(outcome := await self._try(order, faults), UpstreamFailed):
             failure = outcome.failure
-            if not _is_busy(failure):
-                faults += 1
-                if failure.kind not in ("overload", "unreachable", "timeout") or faults > 2:
-                    raise outcome
-                if failure.kind == "unreachable" and not self._answered:
-                    raise outcome
-            usual = next(waits, None)
-            if usual is None or (wait := failure.retry_after or usual) > LONGEST_WAIT:
+            wait = failure.retry_after or WAITS[min(tries, len(WAITS) - 1)]
+            down = failure.kind == "unreachable" and not self._answered
+            passing = _is_busy(failure) or (failure.kind in _FAULTS and faults < self._patience)
+            too_long = wait > LONGEST_WAIT or (tries >= len(WAITS) and waited >= sum(WAITS))
+            if down or not passing or too_long or tries == MOST_TRIES:
                 raise outcome
             self._waiting(f"{failure.kind.replace('_', ' ')}; trying again in {wait:.3g} s")
             await asyncio.sleep(wait)
-            if faults == 2 and not _is_busy(failure):
+            tries, faults, waited = tries + 1, faults + (not _is_busy(failure)), waited + wait
+            if faults == self._patience and not _is_busy(failure) and not order.control:
                 # Only if a short prompt still works can the length be to blame.
                 codes = partial(codes_writer, self._journal.seed)
-                control = Order("served", 0, order.cap, codes, Ruler())
-                if isinstance(failed := await self._try(control, 0, kept=False), UpstreamFailed):
-                    raise failed
+                await self.read(Order("served", 0, order.cap, codes, Ruler(), control=True))
+        if faults and outcome.outcome == "answered":
+            self._patience = 6
+        return outcome
 
-    async def _try(
-        self, order: Order, faults: int, *, kept: bool = True
-    ) -> Reading | UpstreamFailed:
+    async def _try(self, order: Order, faults: int) -> Reading | UpstreamFailed:
+        kept = not order.control
         sized = await self._sized(order)
         bound = self._bound(sized, order)
         if bound + order.cap > self.tokens_left:
@@ -164,7 +164,7 @@ class Caller:
         reported = reading.reported or 0
         stalled = reading.phase == "served" and any(
             each.reported == reported and each.counted != reading.counted
-            for each in self._journal.readings
+            for each in self._readings("served")
         )
         doubtful = stalled or reported < reading.counted / 4 or ruler.falls_short(reading)
         return None if doubtful else reported
@@ -173,30 +173,28 @@ class Caller:
         """A fault counts against a length only at an endpoint that has answered something."""
         if not any(each.outcome == "answered" for each in self._journal.readings):
             return None
-        persists = faults == 2 and not _is_busy(failure)
+        persists = faults >= self._patience and not _is_busy(failure)
         if failure.kind == "too_large_for_rate" or (failure.kind == "timeout" and persists):
             return replace(reading, outcome="unanswered", why=failure.message)
-        if failure.kind == "caller" or (failure.kind in ("overload", "unreachable") and persists):
+        if failure.kind == "caller" or (failure.kind in _FAULTS and persists):
             return replace(reading, why=failure.message)
         return None
 
     def _bound(self, sized: _Sized, order: Order) -> int:
         """The most that the endpoint can make of this prompt."""
-        bound = sized.verdict.upper_bound or sized.counted
-        if order.ruler.follows_usage:
-            expected = order.ruler.size(sized.counted)
-            return (
-                bound
-                if sized.verdict.exact and expected == bound
-                else max(bound, expected * 11 // 10)
-            )
-        if sized.verdict.exact or self._is_usage_hopeless(order.phase):
-            return bound
-        # Until it has shown how it counts, a token may be as little as a byte.
-        return bound + len(sized.prompt.text.encode())
+        bound, earlier = sized.verdict.upper_bound or sized.counted, self._readings(order.phase)
+        if not earlier:
+            # Until it has shown how it counts, a token may be as little as a byte.
+            return bound + len(sized.prompt.text.encode())
+        if not order.ruler.follows_usage:
+            ratio = max((each.reported or 0) / each.counted for each in earlier)
+            return max(bound, math.ceil(sized.counted * ratio * _RULER_MARGIN))
+        measured = math.ceil(order.ruler.size(sized.counted) * _RULER_MARGIN)
+        # The served window's filler never varies, but a user's documents may.
+        return measured if order.phase == "served" else max(bound, measured)
 
-    def _is_usage_hopeless(self, phase: Phase) -> bool:
-        return sum(each.phase == phase for each in self._journal.readings) >= 2
+    def _readings(self, phase: Phase) -> list[Reading]:
+        return [each for each in self._journal.readings if each.phase == phase]
 
     async def _sized(self, order: Order) -> _Sized:
         """Adjust the filler until the prompt counts as the size that was asked for."""

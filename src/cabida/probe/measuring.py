@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from cabida.core.errors import UpstreamError
@@ -15,15 +16,16 @@ from cabida.core.money import usd
 from cabida.core.reply import Usage
 from cabida.pipeline.deployment import Deployment, today
 from cabida.pipeline.runner import Pipeline
-from cabida.probe.calling import THINKING_ALLOWANCES, Caller, Order, OutOfBudget
+from cabida.probe.calling import Caller, Order, OutOfBudget
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Reading, Ruler
 from cabida.probe.real import SHORTEST, RealSearch, RealWindow
 from cabida.probe.report import Report
-from cabida.probe.served import FIRST_SIZES, ServedSearch, ServedWindow
+from cabida.probe.served import FIRST_SIZE, ServedSearch, ServedWindow
 from cabida.probe.tasks import Task, codes_writer
 
 CODES_CAP = 48
+THINKING_ALLOWANCES = (0, 1024, 4096)
 CLIMBING_SHARE = 0.6
 """Of the budget, for an endpoint that takes everything, when the real window is still to come."""
 
@@ -117,7 +119,7 @@ class Probe:
                 ruler = search.ruler if search.calibrated else Ruler()
                 order = Order("served", step.size, caps[codes], writer, ruler, codes)
                 reading = await caller.read(order)
-                if step.size == FIRST_SIZES[0] and reading.outcome != "answered":
+                if step.size == FIRST_SIZE and reading.outcome != "answered":
                     self.journal.finish()
                     raise UpstreamError(
                         f"{deployment.name} does not take even {step.size} tokens: {reading.why}"
@@ -135,7 +137,8 @@ class Probe:
             cap = min(cap, self._deployment.envelope.max_output_tokens or cap)
             ceiling = int((longest - cap) * 0.97)
             if ceiling < SHORTEST:
-                break
+                why = f"Too little input is known to fit beside an answer of {cap:,} tokens."
+                return RealWindow(status="inconclusive", notes=(why,))
             search = RealSearch(ceiling, task.questions, overhead=min(cap, 100 + allowance))
             earlier = [r for r in journal.readings if r.phase == "real" and r.cap == cap]
             starved = sum(_record(search, ruler, each) for each in earlier)
@@ -152,8 +155,11 @@ class Probe:
                     )
                     starved += _record(search, ruler, earlier[-1])
             if starved <= len(earlier) // 5:
-                return search.result()
-        return RealWindow(status="inconclusive")
+                failed = (each for each in earlier if each.why)
+                notes = [f"A task of {each.target:,} tokens failed: {each.why}" for each in failed]
+                return replace(search.result(), notes=tuple(notes[-1:]))
+        why = f"The model was still thinking after {cap:,} tokens of output."
+        return RealWindow(status="inconclusive", notes=(why,))
 
 
 def _record(search: RealSearch, ruler: Ruler, reading: Reading) -> bool:

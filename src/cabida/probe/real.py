@@ -17,7 +17,8 @@ NARROWEST = 1.25
 """No interval is given tighter than this factor, since no curve is exactly logistic."""
 WIDEST = 2.5
 _SETTLED = 1.12
-_FIRST_PROMPTS = 6
+_FIRST_PROMPTS, _PATIENT_PROMPTS = 6, 40
+_TOO_DOUBTFUL = 0.9
 _RUNGS_PER_DOUBLING = 4
 _FITTED_POINTS = 32
 
@@ -38,6 +39,7 @@ class RealWindow(Struct, frozen=True, kw_only=True):
     short_accuracy: float | None = None
     curve: tuple[Point, ...] = ()
     fitted: tuple[tuple[int, float], ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class RealSearch:
@@ -81,7 +83,9 @@ class RealSearch:
             return self._length
         if self._unable():
             return SHORTEST if self._short > SHORTEST else None
-        if not self._fit_to_report():
+        # Long prompts are wasted until the model has shown that it can do short ones.
+        doubt = 0.5 if self.prompts_at(self._short) < _PATIENT_PROMPTS else _TOO_DOUBTFUL
+        if self._posterior.baseline_below(USABLE_ACCURACY) > doubt:
             return self._short
         low, estimate, high = self._quantiles()
         if low >= self._ceiling or high / low <= _SETTLED**2:
@@ -107,7 +111,8 @@ class RealSearch:
         return self._posterior.baseline_below(USABLE_ACCURACY) > 0.995
 
     def _fit_to_report(self) -> bool:
-        return self._posterior.baseline_below(USABLE_ACCURACY) <= 0.9
+        doubt = self._posterior.baseline_below(USABLE_ACCURACY)
+        return doubt <= _TOO_DOUBTFUL and self.prompts_at(self._short) >= _FIRST_PROMPTS
 
     def result(self) -> RealWindow:
         curve = tuple(
@@ -124,7 +129,7 @@ class RealSearch:
         bounds: tuple[int | None, ...] = (None, None, None)
         if self._unable():
             status = "unable"
-        elif self._fit_to_report() and self.prompts_at(self._short) >= _FIRST_PROMPTS:
+        elif self._fit_to_report():
             if high <= self._ceiling * NARROWEST and estimate < longest and high / low <= WIDEST**2:
                 status, bounds = "measured", (int(low), round(estimate), math.ceil(high))
             elif estimate > longest / 2 and min(low, longest) >= 1.5 * self._short:

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from cabida.probe.readings import Reading, Ruler
 
-FIRST_SIZES = (128, 256)
-"""Read whole by any endpoint. They show how it counts, and whether its model repeats codes."""
+FIRST_SIZE = 80
+"""This and its double are taken to fit. They show how it counts, and if it repeats codes."""
 LONGEST = 2**22
 PRECISION = 0.01
 _FINEST = 6
@@ -55,7 +55,7 @@ class ServedSearch:
 
     @property
     def calibrated(self) -> bool:
-        return len(self._whole) >= len(FIRST_SIZES)
+        return len(self._whole) >= 2
 
     def observe(self, reading: Reading) -> None:
         self._tried.add((reading.target, bool(reading.right)))
@@ -76,7 +76,7 @@ class ServedSearch:
                 self._has_usage, self.ruler = False, Ruler()
         elif not self._lost_codes(reading):
             self._take(reading)
-        elif len(suspects) + 1 < _CODE_TRIES:
+        elif len(suspects) + 1 < _CODE_TRIES and not self._seen_to_fail_so(reading):
             self._suspects = [*suspects, reading]
         else:
             self._failed.append((reading, "codes"))
@@ -94,6 +94,9 @@ class ServedSearch:
         stalled = reading.reported <= self._low and missing >= _FINEST
         level = reading.reported in self._plateaus() and missing >= 2
         return stalled or level or self.ruler.falls_short(reading)
+
+    def _seen_to_fail_so(self, reading: Reading) -> bool:
+        return any(each.right == reading.right for each, why in self._failed if why == "codes")
 
     def _plateaus(self) -> list[int]:
         return [each.reported or 0 for each, evidence in self._failed if evidence == "usage"]
@@ -144,7 +147,8 @@ class ServedSearch:
         if self._suspects:
             step = Step(self._suspects[0].target, True)
         elif not self.calibrated:
-            step = None if self._failed else Step(FIRST_SIZES[len(self._whole)], True)
+            size = 2 * self._whole[0].counted if self._whole else FIRST_SIZE
+            step = None if self._failed else Step(size, True)
         else:
             step = self._narrowing(caps) if self._failed else self._climbing(room_to_climb, caps)
         return step if step and step.size <= room else None
