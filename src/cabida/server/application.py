@@ -8,9 +8,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from cabida.core.conversation import Api, Json
-from cabida.core.errors import AccessDenied, CabidaError, InvalidRequest
-from cabida.server import api
+from cabida.core.errors import AccessDenied, CabidaError, ConfigError, InvalidRequest
+from cabida.server import api, console
 from cabida.server.gateway import GATEWAY, Gateway
+from cabida.server.metrics import add_metrics
 from cabida.server.replies import error_reply, json_reply
 
 logger = logging.getLogger("cabida.server")
@@ -22,7 +23,15 @@ def create_app(gateway: Gateway) -> web.Application:
     )
     app[GATEWAY] = gateway
     api.add_routes(app)
+    console.add_routes(app)
     app.router.add_get("/health", _health)
+    add_metrics(app, gateway.pipeline)
+    if gateway.pipeline.config.tracing:
+        try:
+            from cabida.server.tracing import add_tracing
+        except ImportError:
+            raise ConfigError("`tracing: true` needs cabida's `otel` extra.") from None
+        add_tracing(app, gateway.pipeline)
     return app
 
 
