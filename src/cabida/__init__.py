@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from cabida.core.reply import Usage
     from cabida.core.verdict import Plan, Verdict
     from cabida.pipeline.call import Result
+    from cabida.sdk import async_http_client, http_client
 
 __all__ = [
     "Cabida",
@@ -40,6 +41,8 @@ __all__ = [
     "UpstreamError",
     "Usage",
     "Verdict",
+    "async_http_client",
+    "http_client",
     "load_contract",
 ]
 
@@ -54,6 +57,8 @@ _HOMES = {
     "Plan": "core.verdict",
     "Verdict": "core.verdict",
     "Result": "pipeline.call",
+    "http_client": "sdk",
+    "async_http_client": "sdk",
 }
 
 if not TYPE_CHECKING:

@@ -14,6 +14,7 @@ from cabida.core.conversation import Api, Json
 from cabida.core.errors import ConfigError, InvalidRequest
 from cabida.core.verdict import Plan, Verdict
 from cabida.pipeline.call import Call, Result
+from cabida.pipeline.exchange import Exchange
 from cabida.pipeline.failures import final_error
 from cabida.pipeline.pulling import pull
 from cabida.pipeline.runner import Pipeline
@@ -159,7 +160,7 @@ class Cabida:
             stream=True,
         )
         splitter = FrameSplitter(pipeline.config.limits.reply_bytes)
-        async with aclosing(pull(pipeline, call)) as pieces:
+        async with aclosing(pull(pipeline, Exchange.begin(call, pipeline.fleet))) as pieces:
             async for piece in pieces:
                 for frame in splitter.feed(piece):
                     if frame.data and frame.data != b"[DONE]":

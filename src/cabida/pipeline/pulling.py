@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator
 
-from cabida.pipeline.call import Call
 from cabida.pipeline.exchange import Exchange
 from cabida.pipeline.runner import Pipeline
 
@@ -22,10 +21,10 @@ class _QueueSink:
         await self.pieces.put(data)
 
 
-async def pull(pipeline: Pipeline, call: Call) -> AsyncGenerator[bytes]:
-    """Yield the stream's bytes, and raise any fault. Closing it early cancels the upstream call."""
+async def pull(pipeline: Pipeline, exchange: Exchange) -> AsyncGenerator[bytes]:
+    """Yield the reply's bytes, and raise any fault. Closing it early cancels the upstream call."""
     sink = _QueueSink()
-    serving = asyncio.create_task(pipeline.serve(Exchange.begin(call, pipeline.fleet), sink))
+    serving = asyncio.create_task(pipeline.serve(exchange, sink))
     piece = None
     try:
         while not serving.done() or not sink.pieces.empty():
@@ -33,7 +32,8 @@ async def pull(pipeline: Pipeline, call: Call) -> AsyncGenerator[bytes]:
             await asyncio.wait([piece, serving], return_when=asyncio.FIRST_COMPLETED)
             if piece.done() or not sink.pieces.empty():
                 yield await piece
-        await serving
+        if whole := await serving:
+            yield whole._content
     finally:
         for task in (serving, piece):
             if task:

@@ -9,11 +9,10 @@ from aiohttp import web
 
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import CabidaError
-from cabida.core.routing import rejection
 from cabida.pipeline.call import Call
 from cabida.pipeline.exchange import Exchange
 from cabida.pipeline.fleet import Route
-from cabida.pipeline.http import goes_in_band
+from cabida.pipeline.http import COUNTING_PATHS, call_from, counted, goes_in_band
 from cabida.pipeline.overview import describe
 from cabida.server.gateway import GATEWAY
 from cabida.server.replies import StreamSink, error_reply, json_reply, read_body
@@ -23,8 +22,8 @@ from cabida.wire.codecs import CODECS
 def add_routes(app: web.Application) -> None:
     for api, codec in CODECS.items():
         app.router.add_post(f"/v1{codec.path}", partial(_generate, api))
-    app.router.add_post("/v1/messages/count_tokens", partial(_count, "messages"))
-    app.router.add_post("/v1/responses/input_tokens", partial(_count, "responses"))
+    for api, path in COUNTING_PATHS.items():
+        app.router.add_post(f"/v1{path}", partial(_count, api))
     app.router.add_get("/v1/models", _models)
     app.router.add_get("/v1/models/{name:.+}", _model)
 
@@ -32,14 +31,7 @@ def add_routes(app: web.Application) -> None:
 async def _call(api: Api, request: web.Request) -> Call:
     gateway, headers = request.app[GATEWAY], request.headers
     key = gateway.access.caller(headers)
-    return Call(
-        body=await read_body(request, gateway.pipeline.config.limits),
-        api=api,
-        key=key,
-        contract=headers.get("x-cabida-contract") or None,
-        conversation=headers.get("x-cabida-conversation"),
-        headers=headers,
-    )
+    return call_from(api, await read_body(request, gateway.pipeline.config.limits), headers, key)
 
 
 async def _generate(api: Api, request: web.Request) -> web.StreamResponse:
@@ -63,15 +55,7 @@ async def _generate(api: Api, request: web.Request) -> web.StreamResponse:
 
 
 async def _count(api: Api, request: web.Request) -> web.Response:
-    """A request that is too long has a size like any other, and clients ask in order to compact."""
-    call = await _call(api, request)
-    call.counting = True
-    plan = await request.app[GATEWAY].pipeline.plan(call)
-    verdict = plan.candidates[0]
-    if verdict.input_tokens is None:
-        raise rejection(plan)
-    kind = {"object": "response.input_tokens"} if api == "responses" else {}
-    return json_reply(kind | {"input_tokens": verdict.input_tokens, "cabida": verdict.to_json()})
+    return json_reply(await counted(request.app[GATEWAY].pipeline, await _call(api, request)))
 
 
 async def _models(request: web.Request) -> web.Response:

@@ -94,6 +94,7 @@ class Endpoint:
         if api == "messages":
             self._headers["anthropic-version"] = ANTHROPIC_VERSION
         self._headers.update(headers or {})
+        self._callers_own = headers
         host = self._base.host or ""
         direct = host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
         self._proxy = None if direct else getproxies().get(self._base.scheme)
@@ -107,7 +108,9 @@ class Endpoint:
         return self._urls[path]
 
     def passed_on(self, caller_headers: Mapping[str, str]) -> dict[str, str]:
-        """The few of a caller's headers that go upstream. Credentials are never among them."""
+        """The caller's headers that go upstream: credentials only to its own endpoint."""
+        if self._callers_own is not None:
+            return dict.fromkeys(self._callers_own, "") | dict(caller_headers)
         names = _PASSED_ON[self._api]
         return {name: caller_headers[name] for name in names if name in caller_headers}
 

@@ -1,0 +1,109 @@
+"""Two thin httpx2 transports over one core, which runs on a thread of its own.
+
+The async one uses that thread too, so it outlives any one event loop, keeps tokenizing off the
+application's loop, and leaves nothing open if the client is never closed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing
+
+import httpx2
+
+from cabida.app import Cabida
+from cabida.blocking import LoopThread
+from cabida.sdk.answering import Answer, Answerer, Body, operation_of
+
+
+class _Core:
+    def __init__(self, cabida: Cabida) -> None:
+        self.answerer = Answerer(cabida)
+        self._starting = threading.Lock()
+        self._thread: LoopThread | None = None
+
+    @property
+    def thread(self) -> LoopThread:
+        """Started on first use, since a server may make its client and then fork."""
+        with self._starting:
+            self._thread = self._thread or LoopThread(self.answerer.aclose)
+            return self._thread
+
+    def response(self, answer: Answer) -> httpx2.Response:
+        if answer.rest is None:
+            return httpx2.Response(answer.status, headers=answer.headers, content=answer.content)
+        stream = _Stream(self.thread, answer.content, answer.rest)
+        return httpx2.Response(answer.status, headers=answer.headers, stream=stream)
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.close()
+
+
+class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, thread: LoopThread, first: bytes, rest: Body) -> None:
+        self._thread, self._first, self._rest = thread, first, rest
+
+    def __iter__(self) -> Iterator[bytes]:
+        with closing(self):
+            yield self._first
+            while piece := self._thread.wait(self._rest.following()):
+                yield piece
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._first
+        while piece := await asyncio.wrap_future(self._thread.submit(self._rest.following())):
+            yield piece
+
+    def close(self) -> None:
+        # Not waited for: the garbage collector may call this on the very thread that does it.
+        if self._thread.close.alive:
+            self._thread.submit(self._rest.aclose())
+
+    async def aclose(self) -> None:
+        self.close()
+
+
+class Transport(httpx2.BaseTransport):
+    def __init__(self, cabida: Cabida) -> None:
+        self._core = _Core(cabida)
+        # A client, not a bare transport, because only a client obeys the proxy variables.
+        self._plain = httpx2.Client()
+
+    def client(self) -> httpx2.Client:
+        """The timeout is left at httpx2's default, which the SDKs replace with their own."""
+        return httpx2.Client(transport=self, follow_redirects=True)
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        if operation := operation_of(request):
+            request.read()
+            if answer := self._core.thread.wait(self._core.answerer.answer(request, operation)):
+                return self._core.response(answer)
+        return self._plain.send(request, stream=True)
+
+    def close(self) -> None:
+        self._core.close()
+        self._plain.close()
+
+
+class AsyncTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, cabida: Cabida) -> None:
+        self._core = _Core(cabida)
+        self._plain = httpx2.AsyncClient()
+
+    def client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(transport=self, follow_redirects=True)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if operation := operation_of(request):
+            await request.aread()
+            answering = self._core.thread.submit(self._core.answerer.answer(request, operation))
+            if answer := await asyncio.wrap_future(answering):
+                return self._core.response(answer)
+        return await self._plain.send(request, stream=True)
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._core.close)
+        await self._plain.aclose()
