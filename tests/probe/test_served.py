@@ -72,6 +72,21 @@ def test_without_usage_a_refusal_s_own_figure_gives_the_unit(measure, usage, ref
     assert measure(Endpoint(5000, refusal, usage=usage), served_only=True).served.tokens == 5000
 
 
+def test_a_poor_first_calibration_is_not_taken_for_truncation(measure, upstream):
+    endpoint = Endpoint(6000, accuracy=useless)
+
+    def a_little_short(seen):
+        answer = endpoint(seen)
+        answer["usage"]["prompt_tokens"] -= 22
+        return answer
+
+    upstream.will(a_little_short)
+
+    report = measure(endpoint, {"served_context_window": 3600}, served_only=True)
+
+    assert_found(report, 6000, "refusal")
+
+
 def test_no_usage_and_no_codes_is_inconclusive(measure):
     endpoint = Endpoint(2000, "start", usage=None, accuracy=useless)
 

@@ -190,6 +190,7 @@ class Caller:
             ratio = max((each.reported or 0) / each.counted for each in earlier)
             return max(bound, math.ceil(sized.counted * ratio * _RULER_MARGIN))
         measured = math.ceil(order.ruler.size(sized.counted) * _RULER_MARGIN)
+        measured += order.ruler.doubt(sized.counted)
         # The served window's filler never varies, but a user's documents may.
         return measured if order.phase == "served" else max(bound, measured)
 

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from cabida.core.drift import falls_short
 
+_NOISE = 12
+"""Tokens by which our estimate of a prompt's fixed words and codes may vary."""
+
 Phase: TypeAlias = Literal["served", "real"]
 
 
@@ -67,7 +70,16 @@ class Ruler:
             return round(counted * min(max(reported / known, 0.5), 2))
         return round(reported + (counted - known) * self._slope)
 
+    def doubt(self, counted: int) -> int:
+        """How far `size` may be out, since a short line points less surely the further it goes."""
+        if self._exact or not self.follows_usage:
+            return 0
+        (small, _), (large, _) = self._points
+        return _NOISE * max(0, counted - large) // (large - small)
+
     def falls_short(self, reading: Reading) -> bool:
         if not (reading.reported and self.follows_usage):
             return False
-        return falls_short(self.size(reading.counted), reading.reported)
+        return falls_short(
+            self.size(reading.counted) - self.doubt(reading.counted), reading.reported
+        )
