@@ -92,7 +92,8 @@ def _messages(items: list[Any], pins: Pins) -> tuple[Message, ...]:
     for index, item in enumerate(items):
         if not isinstance(item, dict):
             raise wrong(f"messages[{index}]", "an object", item)
-        role, text = item.get("role"), item.get("content")
+        role: Any = item.get("role")
+        text = item.get("content")
         if type(text) is str and len(item) == 2 and role in _SPEAKERS:
             messages.append(Message(role, (Text(text),), None, (index,)))
             continue
