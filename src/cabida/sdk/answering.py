@@ -12,7 +12,7 @@ from weakref import WeakSet
 import httpx2
 
 from cabida.app import Cabida
-from cabida.core.conversation import Api
+from cabida.core.conversation import Api, Json
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.pipeline.call import Call, offload
 from cabida.pipeline.exchange import Exchange
@@ -101,8 +101,8 @@ class Answerer:
 
     async def answer(self, request: httpx2.Request, operation: Operation) -> Answer | None:
         """None for a request that is not ours, and should go on as it is."""
-        model = await offload(len(request.content), _model_in, request.content)
-        if not model:
+        fields = await offload(len(request.content), _fields_of, request.content)
+        if not isinstance(model := fields.get("model"), str) or not model:
             return None
         call = call_from(operation.api, request.content, request.headers)
         call.headers = _forwardable(request.headers)
@@ -114,7 +114,7 @@ class Answerer:
                     return await _count(pipeline, call) if configured else None
                 if not configured:
                     call.route = await self._own.route(
-                        pipeline, _base_url(request, operation), operation.api, model, call.headers
+                        pipeline, _base_url(request, operation), operation.api, fields, call.headers
                     )
         except CabidaError as error:
             return _refusal(operation.api, error, {})
@@ -163,13 +163,12 @@ async def _within_timeout(request: httpx2.Request) -> AsyncIterator[None]:
         raise httpx2.ReadTimeout("The model did not answer in time.", request=request) from None
 
 
-def _model_in(content: bytes) -> str | None:
+def _fields_of(content: bytes) -> Json:
     try:
         body = jsonio.loads(content)
     except InvalidRequest:
-        return None
-    model = body.get("model") if isinstance(body, dict) else None
-    return model if isinstance(model, str) else None
+        return {}
+    return body if isinstance(body, dict) else {}
 
 
 def _base_url(request: httpx2.Request, operation: Operation) -> str:

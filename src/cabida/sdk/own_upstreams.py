@@ -9,7 +9,7 @@ from yarl import URL
 
 from cabida.config.presets import PRESETS
 from cabida.config.schema import DeploymentSettings
-from cabida.core.conversation import Api
+from cabida.core.conversation import Api, Json
 from cabida.core.errors import CabidaError
 from cabida.pipeline.deployment import Deployment
 from cabida.pipeline.fleet import Route
@@ -26,15 +26,16 @@ _AZURE_DOMAINS = (".openai.azure.com", ".cognitiveservices.azure.com")
 
 class OwnUpstreams:
     def __init__(self) -> None:
-        self._deployments: dict[tuple[str, Api, str, str], Deployment] = {}
+        self._deployments: dict[tuple[object, ...], Deployment] = {}
 
     async def route(
-        self, pipeline: Pipeline, base_url: str, api: Api, model: str, headers: Mapping[str, str]
+        self, pipeline: Pipeline, base_url: str, api: Api, body: Json, headers: Mapping[str, str]
     ) -> Route:
         """A route with no other member, so the client's key can reach no other host."""
         given = (headers[name] for name in _CREDENTIALS if name in headers)
         key = next(given, "").removeprefix("Bearer ")
-        identity = (base_url, api, model, key)
+        model, newer_cap = body["model"], "max_completion_tokens" in body
+        identity = (base_url, api, model, key, newer_cap)
         if known := self._deployments.get(identity):
             return Route.over(model, known)
         endpoint = Endpoint(pipeline.connections, base_url, api=api, headers=headers)
@@ -47,6 +48,9 @@ class OwnUpstreams:
         deployment = Deployment(
             model, settings, pipeline.config, pipeline.connections, headers=headers
         )
+        if settings.engine == "generic" and newer_cap:
+            # The client knows better than we do which field an unknown server reads.
+            deployment.cap_field = "max_completion_tokens"
         # One account's rate limit must not hold up another's.
         deployment.setup = sha256(f"{deployment.setup}{key}".encode()).hexdigest()[:16]
         # So that it is struck from any error that quotes it.
