@@ -1,46 +1,113 @@
 from __future__ import annotations
 
-from typing import Annotated
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.table import Table
 
 from cabida.cli.drawing import dollars, number, say, table
 from cabida.cli.shared import ConfigOption, JsonOption, out, print_json
 
+if TYPE_CHECKING:
+    from cabida.store.records import Record
+
 app = typer.Typer()
+SHOWN = 20
+WIDE = 100
+
+
+def _filter(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Filters")
 
 
 @app.command()
 def log(
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many requests.")] = 20,
+    limit: Annotated[
+        int | None,
+        typer.Option("--limit", "-n", min=1, help=f"How many. Else {SHOWN}, or all for --export."),
+    ] = None,
+    status: Annotated[str | None, _filter("answered, rejected, failed, ...")] = None,
+    cause: Annotated[str | None, _filter("Such as tool_results or timeout.")] = None,
+    deployment: Annotated[str | None, _filter("A deployment's name.")] = None,
+    route: Annotated[str | None, _filter("A route's name.")] = None,
+    key: Annotated[str | None, _filter("A key's name.")] = None,
+    conversation: Annotated[str | None, _filter("A conversation's name.")] = None,
+    purpose: Annotated[str | None, _filter("request, draft, probe, reverify or replay.")] = None,
+    since: Annotated[str | None, _filter("An age such as 12h, or a UTC date or time.")] = None,
+    until: Annotated[str | None, _filter("As --since. That moment is left out.")] = None,
+    rerouted: Annotated[
+        bool, typer.Option("--rerouted", help="Only those rerouted.", rich_help_panel="Filters")
+    ] = False,
+    near: Annotated[
+        bool, typer.Option("--near", help="Only above 80% of the limit.", rich_help_panel="Filters")
+    ] = False,
+    export: Annotated[Path | None, typer.Option(help="Write a .jsonl or .csv file.")] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the latest requests, newest first."""
+    """List or export the requests in the ledger, newest first."""
     from cabida.app import open_ledger
+    from cabida.cli import _export
     from cabida.config.loading import load_config
-    from cabida.core.money import usd
+    from cabida.insights.search import Filters, every
 
+    filters = Filters.parse(
+        {
+            "status": status,
+            "cause": cause,
+            "deployment": deployment,
+            "route": route,
+            "key": key,
+            "conversation": conversation,
+            "purpose": purpose,
+            "since": since,
+            "until": until,
+            "rerouted": "on" if rerouted else None,
+            "near": "on" if near else None,
+        }
+    )
     ledger = open_ledger(load_config(config))
-    records = ledger.newest(limit=limit)
-    if as_json:
-        for record in records:
-            print_json(record.to_json())
-    elif not records:
-        say(f"The ledger {ledger.database.name} has no requests yet.")
+    records = every(ledger, filters, limit or (None if export else SHOWN))
+    if export:
+        written = _export.export(records, export)
+        if as_json:
+            print_json({"file": str(export), "requests": written})
+        else:
+            say(f"Wrote {written:,} request{'' if written == 1 else 's'} to {export}.")
+    elif as_json:
+        _export.write_jsonl(records, sys.stdout)
+        sys.stdout.flush()
+    elif listed := list(records):
+        out.print(_listing(listed))
     else:
-        rows = [
-            (
-                each.id,
-                each.status,
-                each.cause or "",
-                each.deployment or "",
-                number(each.input_tokens),
-                number(each.input_limit),
-                dollars(usd(each.cost_nanos)),
-            )
-            for each in records
-        ]
-        out.print(
-            table(("id", "status", "cause", "deployment", ">tokens", ">limit", ">cost"), rows)
-        )
+        ending = "yet" if filters == Filters() else "that match"
+        say(f"The ledger {ledger.database.name} has no requests {ending}.")
+
+
+def _listing(records: list[Record]) -> Table:
+    from cabida.core.money import usd
+    from cabida.insights.growth import used_share
+
+    columns = ("id", "time, UTC", "outcome", "deployment", ">tokens", ">used", ">limit", ">cost")
+    shown = len(columns) if out.width >= WIDE else -2
+    rows = [
+        (
+            each.id,
+            f"{each.time:%m-%d %H:%M}",
+            ": ".join(filter(None, (each.status, each.cause or "rerouted" * each.rerouted))),
+            each.deployment or "",
+            number(each.input_tokens),
+            "-" if (share := used_share(each)) is None else f"{share:.0%}",
+            number(each.input_limit),
+            dollars(usd(each.cost_nanos)),
+        )[:shown]
+        for each in records
+    ]
+    drawn = table(columns[:shown], rows)
+    # An id is for copying, so names fold and it does not.
+    for column in drawn.columns:
+        column.no_wrap = column.header not in ("outcome", "deployment")
+    drawn.columns[0].min_width = len(records[0].id)
+    return drawn

@@ -1,27 +1,198 @@
 from __future__ import annotations
 
-from typing import Annotated
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
-from cabida.cli import drawing
-from cabida.cli.shared import ConfigOption, JsonOption, print_json
+from cabida.cli.drawing import COLOURS, dollars, draw_verdict, number, say, table
+from cabida.cli.shared import ConfigOption, JsonOption, out, print_json
+from cabida.core.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from cabida.insights.advice import Advice
+    from cabida.insights.growth import Growth
+    from cabida.store.records import Record
 
 app = typer.Typer()
+BAR_WIDTH = 20
 
 
 @app.command()
 def why(
-    request_id: Annotated[str, typer.Argument(metavar="ID", help="A request's id, or `last`.")],
+    name: Annotated[
+        str,
+        typer.Argument(metavar="ID", help="A request's id, `last`, or a conversation's name."),
+    ] = "last",
+    conversation: Annotated[
+        bool, typer.Option("--conversation", help="Show the whole conversation that ID is in.")
+    ] = False,
+    turns: Annotated[int, typer.Option(min=1, max=10_000, help="How many turns to list.")] = 12,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Explain one request."""
+    """Explain one request, or a conversation's growth, and say what would save tokens."""
+    from msgspec import to_builtins
+
+    from cabida.insights.advice import advise
+
+    record, growth = _look_up(config, name, conversation, turns)
+    advice = advise(growth.records if growth else [record] if record else [])
+    if as_json:
+        explained = record or (growth.turns[-1].record if growth else None)
+        assert explained is not None
+        more = {"growth": growth and growth.to_json(), "advice": to_builtins(advice)}
+        print_json(explained.to_json() | more)
+        return
+    if record:
+        _draw_request(record)
+    if growth and (record is None or len(growth.turns) > 1):
+        _draw_growth(growth, turns, apart=record is not None)
+    _draw_advice(advice)
+
+
+def _look_up(
+    config: Path | None, name: str, whole: bool, turns: int
+) -> tuple[Record | None, Growth | None]:
+    """A request with the turns that led to it, or a conversation alone."""
     from cabida.app import open_ledger
     from cabida.config.loading import load_config
+    from cabida.insights.growth import TURNS, growth_of
+    from cabida.store.records import label
 
-    record = open_ledger(load_config(config)).get(request_id)
-    if as_json:
-        print_json(record.to_json())
-    elif record.details.candidates:
-        drawing.draw_verdict(record.details.candidates[0])
+    ledger, turns = open_ledger(load_config(config)), max(turns, TURNS)
+    if whole and (growth := growth_of(ledger, name, turns=turns)):
+        return None, growth
+    try:
+        record = ledger.get(label(name.strip()))
+    except InvalidRequest:
+        if growth := growth_of(ledger, name, turns=turns):
+            return None, growth
+        raise
+    if record.conversation is None:
+        return record, None
+    through = None if whole else record.id
+    growth = growth_of(ledger, record.conversation, through=through, turns=turns)
+    return None if whole and growth else record, growth
+
+
+def _heading(text: str) -> None:
+    out.print()
+    say(text, "bold underline")
+
+
+def _draw_request(record: Record) -> None:
+    from cabida.core.money import usd
+    from cabida.insights import wording
+
+    details = record.details
+    say(wording.outcome(record), "bold green" if record.status == "answered" else "bold red")
+    facts = [
+        f"{record.id} at {record.time:%Y-%m-%d %H:%M:%S} UTC",
+        record.route and f"route {record.route}",
+        record.key_name and f"key {record.key_name}",
+        record.purpose != "request" and record.purpose,
+        f"{record.duration_ms:,} ms",
+        record.cost_nanos and dollars(usd(record.cost_nanos)),
+    ]
+    say(", ".join(str(each) for each in facts if each))
+    verdict = wording.verdict_of(record)
+    if details.message and not (verdict and verdict.excess):
+        say(details.message)
+    if verdict:
+        out.print()
+        draw_verdict(verdict)
+    for change in details.changes:
+        say(f"To make it fit, the route {change}.", "yellow")
+    if reconciled := wording.reconciliation(record):
+        say(reconciled)
+    if len(details.candidates) > 1:
+        _heading("Candidates")
+        rows = [
+            (
+                each.deployment,
+                wording.standing(record, each),
+                number(each.input_tokens),
+                number(each.input_limit),
+                each.reason or "",
+            )
+            for each in details.candidates
+        ]
+        out.print(table(("deployment", "verdict", ">tokens", ">limit", "reason"), rows))
+    if details.attempts:
+        _draw_attempts(record)
+    if details.findings:
+        _heading(f"Findings under {record.contract}")
+        found = [(str(f.attempt), f.severity, f.path, f.rule) for f in details.findings]
+        out.print(table((">answer", "severity", "path", "rule"), found))
+
+
+def _draw_attempts(record: Record) -> None:
+    from cabida.core.money import usd
+    from cabida.insights.wording import attempt_phrase
+
+    _heading("Attempts")
+    rows = [
+        (
+            each.deployment,
+            attempt_phrase(each),
+            number(each.input_tokens),
+            number(each.output_tokens),
+            number(each.duration_ms),
+            dollars(usd(each.cost_nanos)),
+        )
+        for each in record.details.attempts
+    ]
+    out.print(table(("deployment", "outcome", ">in", ">out", ">ms", ">cost"), rows))
+    for each in record.details.attempts:
+        if each.message:
+            say(f"{each.deployment}: {each.message}")
+
+
+def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
+    if apart:
+        out.print()
+    say(f"Conversation {growth.name}", "bold underline")
+    shown = growth.turns[-turns:]
+    sizes = (max(t.record.input_tokens or 0, t.record.input_limit or 0) for t in shown)
+    scale = BAR_WIDTH / max(1, *sizes)
+    rows = [
+        (
+            f"{turn.number:,}",
+            number(turn.record.input_tokens),
+            "" if turn.change is None else f"{turn.change:+,}",
+            _bar(turn.record, scale),
+            "; ".join(filter(None, (_unusual(turn.record), turn.source.removeprefix("the ")))),
+        )
+        for turn in shown
+    ]
+    out.print(table((">turn", ">tokens", ">change", "against the limit", "what grew"), rows))
+    say(" ".join(filter(None, (growth.cause, growth.outlook))), "bold")
+
+
+def _unusual(record: Record) -> str:
+    notes = (record.purpose, record.status)
+    return ", ".join(each for each in notes if each not in ("request", "answered"))
+
+
+def _bar(record: Record, scale: float) -> Text:
+    block, rule = ("#", "|") if out.options.ascii_only else ("█", "│")
+    bar, reached = Text(no_wrap=True), 0
+    for name, tokens in record.components.items():
+        reached += tokens
+        bar.append(block * (round(reached * scale) - len(bar)), COLOURS[name])
+    if record.input_limit is None:
+        return bar
+    edge = round(max(0, record.input_limit) * scale)
+    bar.pad_right(max(0, edge - len(bar)))
+    return bar[:edge] + Text(rule, "bold") + Text(bar.plain[edge:], "red")
+
+
+def _draw_advice(advice: Sequence[Advice]) -> None:
+    if advice:
+        _heading("Advice")
+    for each in advice:
+        say(f"{each.title}. {each.saving}.", "bold")
+        say(f"  {each.detail}")

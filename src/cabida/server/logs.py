@@ -3,11 +3,36 @@
 from __future__ import annotations
 
 import logging
+from datetime import UTC, datetime
+
+from cabida.wire import jsonio
+
+
+class JsonFormatter(logging.Formatter):
+    """One object a line. A decision carries its whole record under `request`."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if decision := record.__dict__.get("cabida"):
+            line["request"] = decision
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return jsonio.dumps(line).decode()
 
 
 def configure_logging(log_format: str) -> None:
+    """Libraries' warnings go the same way, so that a JSON log holds nothing else."""
+    # Neither format shows these, and every line would pay to look them up.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    logger = logging.getLogger("cabida")
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    text = logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S")
+    handler.setFormatter(JsonFormatter() if log_format == "json" else text)
+    logging.getLogger().addHandler(handler)
+    logging.captureWarnings(True)
+    logging.getLogger("cabida").setLevel(logging.INFO)

@@ -1,0 +1,69 @@
+"""Write the ledger's records as JSON lines or as a spreadsheet, one at a time."""
+
+from __future__ import annotations
+
+import csv
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TextIO
+
+from cabida.core.count import COMPONENTS
+from cabida.core.errors import InvalidRequest
+from cabida.store.records import Record
+
+COLUMNS = (
+    *("id", "time", "purpose", "api", "route", "key_name", "conversation", "status", "cause"),
+    *("rerouted", "deployment", "served_model", "input_tokens", "exact", "upper_bound"),
+    *("input_limit", "excess", "reserved_output", "reported_input", "reported_output"),
+    *("reported_cached", "cost_usd", "duration_ms", "contract", "message"),
+)
+
+
+def write_jsonl(records: Iterable[Record], file: TextIO) -> int:
+    written = 0
+    for record in records:
+        file.write(json.dumps(record.to_json()) + "\n")
+        written += 1
+    return written
+
+
+def write_csv(records: Iterable[Record], file: TextIO) -> int:
+    writer, written = csv.writer(file), 0
+    writer.writerow([*COLUMNS, *(f"{name}_tokens" for name in COMPONENTS), "attempts", "findings"])
+    for record in records:
+        values, details = record.to_json(), record.details
+        cells = [
+            *(values[name] for name in COLUMNS),
+            *(record.components[name] for name in COMPONENTS),
+            len(details.attempts),
+            "; ".join(f"{each.path}: {each.rule}" for each in details.findings),
+        ]
+        writer.writerow([_text_cell(each) if isinstance(each, str) else each for each in cells])
+        written += 1
+    return written
+
+
+def _text_cell(text: str) -> str:
+    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") or text[:1] in tuple("\t\r") else text
+
+
+def export(records: Iterable[Record], path: Path) -> int:
+    """The file's ending chooses the format. It appears whole or not at all."""
+    kind = path.suffix.lower()
+    if kind not in (".csv", ".jsonl", ".ndjson"):
+        raise InvalidRequest(f"The export {path} must end in .csv or .jsonl.")
+    # Excel reads a CSV file as UTF-8 only where it begins with the mark.
+    write, encoding = (write_csv, "utf-8-sig") if kind == ".csv" else (write_jsonl, "utf-8")
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        file = partial.open("w", encoding=encoding, newline="")
+        try:
+            with file:
+                written = write(records, file)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
+    return written

@@ -1,0 +1,46 @@
+"""How a deployment's recent counts compare with the usage that it reported."""
+
+from __future__ import annotations
+
+from statistics import median
+
+from msgspec import Struct
+from sqlalchemy import select
+
+from cabida.store.ledger import Ledger
+from cabida.store.tables import requests
+
+RECENT = 300
+
+
+class Accuracy(Struct, frozen=True, kw_only=True):
+    samples: int
+    equal: int
+    above_bound: int
+    truncated: int
+    typical: float
+    """The median of reported over counted, less one. Above zero, we count too few."""
+    worst: float
+
+
+def accuracy(ledger: Ledger, deployment: str) -> Accuracy | None:
+    column = requests.c
+    figures = (column.input_tokens, column.upper_bound, column.reported_input)
+    query = select(*figures, column.calibrates, column.truncated).where(
+        column.deployment == deployment
+    )
+    with ledger.database.transaction() as connection:
+        rows = connection.execute(query.order_by(column.id.desc()).limit(RECENT)).all()
+    fair = [row[:3] for row in rows if row.calibrates and all(row[:3])]
+    errors = [reported / counted - 1 for counted, _, reported in fair]
+    truncated = sum(row.truncated for row in rows)
+    if not (fair or truncated):
+        return None
+    return Accuracy(
+        samples=len(fair),
+        equal=errors.count(0),
+        above_bound=sum(reported > bound for _, bound, reported in fair),
+        truncated=truncated,
+        typical=median(errors or [0]),
+        worst=max(errors, key=abs, default=0),
+    )

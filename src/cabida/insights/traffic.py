@@ -1,0 +1,72 @@
+"""Outcomes, causes and spend over time, from the five-minute totals."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from msgspec import Struct
+from sqlalchemy import func, literal_column, select
+
+from cabida.store.ledger import Ledger
+from cabida.store.tables import TOTALS_PERIOD_MS, totals
+
+HOUR_MS = 3_600_000
+SPANS = {"1h": (TOTALS_PERIOD_MS, 12), "24h": (HOUR_MS, 24), "7d": (6 * HOUR_MS, 28)}
+"""Each span's step, and how many steps it has."""
+OUTCOMES = ("admitted", "rerouted", "rejected", "failed")
+_REFUSED = ("rejected", "denied", "invalid")
+_SUMS = ("requests", "rerouted", "input_tokens", "output_tokens", "cost_nanos")
+
+
+class Traffic(Struct, frozen=True):
+    step_ms: int
+    steps: dict[int, Counter[str]]
+    """Requests by outcome, under each step's first millisecond. Each request has one outcome."""
+    causes: list[tuple[str, str, int]]
+    """Status, cause and requests, the commonest first."""
+    deployments: dict[str, Counter[str]]
+    """Each deployment's outcomes and sums, the costliest first."""
+
+    @property
+    def outcomes(self) -> Counter[str]:
+        return sum(self.steps.values(), Counter())
+
+    @property
+    def cost_nanos(self) -> int:
+        return sum(each["cost_nanos"] for each in self.deployments.values())
+
+
+def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
+    step, count = SPANS[span]
+    first = (now_ms // step - count + 1) * step
+    # Written out, because PostgreSQL cannot tell that two parameters group alike.
+    start = totals.c.period - totals.c.period % literal_column(str(step))
+    groups = (start, totals.c.deployment, totals.c.status, totals.c.cause)
+    query = (
+        select(*groups, *(func.sum(totals.c[name]) for name in _SUMS))
+        .where(totals.c.period >= first, totals.c.period < first + step * count)
+        .group_by(*groups)
+    )
+    with ledger.database.transaction() as connection:
+        rows = connection.execute(query).all()
+    steps: dict[int, Counter[str]] = {first + step * index: Counter() for index in range(count)}
+    causes: Counter[tuple[str, str]] = Counter()
+    deployments: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for at, deployment, status, cause, *figures in rows:
+        sums = dict(zip(_SUMS, map(int, figures), strict=True))
+        outcomes = _outcomes(status, sums["requests"], sums.pop("rerouted"))
+        steps[at].update(outcomes)
+        if status != "answered":
+            causes[status, cause] += sums["requests"]
+        if deployment:
+            deployments[deployment].update(sums | outcomes)
+    ranked = sorted(deployments.items(), key=lambda e: (-e[1]["cost_nanos"], -e[1]["requests"]))
+    return Traffic(step, steps, [(*key, n) for key, n in causes.most_common()], dict(ranked))
+
+
+def _outcomes(status: str, requests: int, rerouted: int) -> dict[str, int]:
+    if status in _REFUSED:
+        return {"rejected": requests}
+    if status in ("failed", "output_invalid"):
+        return {"failed": requests}
+    return {"admitted": requests - rerouted, "rerouted": rerouted}

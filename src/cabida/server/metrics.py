@@ -1,0 +1,170 @@
+"""Prometheus metrics. Every label's values are ours or the operator's, never a caller's."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
+from prometheus_client.exposition import choose_encoder
+
+from cabida.config import catalogue
+from cabida.core.money import NANOS_PER_USD
+from cabida.pipeline.runner import Pipeline
+from cabida.store.records import Record
+
+MOST_CATALOGUE_LABELS = 50
+FLUSH_SECONDS = 1
+_SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_COUNTERS = {
+    "requests": ("Finished requests.", "deployment status cause"),
+    "rerouted": ("Requests that their route's preferred deployment did not serve.", "deployment"),
+    "attempts": ("Calls to an upstream.", "deployment outcome"),
+    "tokens": ("Tokens billed over every attempt.", "deployment key direction"),
+    "cost_usd": ("Spend in US dollars.", "deployment key"),
+    "counted_tokens": ("Input tokens by component, rejections included.", "deployment component"),
+    "count_checks": ("Our counts against reported usage.", "deployment result"),
+    "contract_findings": ("Rules that an answer broke.", "rule severity"),
+    "ledger_lost_records": ("Records dropped because the ledger's buffer was full.", ""),
+}
+_HISTOGRAMS = {
+    "request_duration_seconds": ("From arrival to the end of the answer.", _SECONDS),
+    "first_content_seconds": ("From arrival to a stream's first content.", _SECONDS),
+    "planning_seconds": ("Parsing, counting and routing.", (0.0005, 0.002, 0.01, 0.05, 0.25, 1)),
+    "input_limit_ratio": ("A request's size over its input limit.", (0.25, 0.5, 0.8, 0.9, 1, 2)),
+}
+_GAUGES = {
+    "ledger_waiting_records": "Records that are not yet written.",
+    "ledger_buffer_records": "How many records may wait before any is lost.",
+    "ledger_degraded": "Workers whose ledger is not taking records.",
+}
+
+
+class Metrics:
+    """Counts gather in a plain table and reach the library once a second, which is far cheaper."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._registry = registry = CollectorRegistry()
+        self._counters = {
+            name: Counter(f"cabida_{name}", text, labels.split(), registry=registry)
+            for name, (text, labels) in _COUNTERS.items()
+        }
+        histograms = {
+            name: Histogram(f"cabida_{name}", text, ["deployment"], registry=registry, buckets=ends)
+            for name, (text, ends) in _HISTOGRAMS.items()
+        }
+        self._histogram = cache(lambda name, deployment: histograms[name].labels(deployment))
+        self._gauges = {
+            name: Gauge(f"cabida_{name}", text, registry=registry, multiprocess_mode="livesum")
+            for name, text in _GAUGES.items()
+        }
+        self._pending: defaultdict[tuple[str, ...], float] = defaultdict(float)
+        self._catalogue_labels: set[str] = set()
+        self._lost = 0
+        if folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+            _forget_dead_workers(Path(folder))
+            self._registry = CollectorRegistry()
+            multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+
+    def observe(self, record: Record) -> None:
+        pending, histogram = self._pending, self._histogram
+        where, key = self._label(record.deployment), record.key_name or ""
+        pending["requests", where, record.status, record.cause or ""] += 1
+        if record.rerouted:
+            pending["rerouted", where] += 1
+        for component, tokens in record.components.items():
+            if tokens:
+                pending["counted_tokens", where, component] += tokens
+        for attempt in record.details.attempts:
+            tried = self._label(attempt.deployment)
+            pending["attempts", tried, attempt.outcome] += 1
+            pending["tokens", tried, key, "input"] += attempt.input_tokens or 0
+            pending["tokens", tried, key, "output"] += attempt.output_tokens or 0
+            pending["cost_usd", tried, key] += (attempt.cost_nanos or 0) / NANOS_PER_USD
+        if record.calibrates or record.truncated:
+            pending["count_checks", where, _count_check(record)] += 1
+        for finding in record.details.findings:
+            pending["contract_findings", finding.rule, finding.severity] += 1
+        if record.details.attempts:
+            histogram("request_duration_seconds", where).observe(record.duration_ms / 1e3)
+        if record.first_content_ms is not None:
+            histogram("first_content_seconds", where).observe(record.first_content_ms / 1e3)
+        if record.upper_bound is not None:
+            histogram("planning_seconds", where).observe(record.planning_us / 1e6)
+            if record.input_limit and record.input_limit > 0:
+                ratio = record.upper_bound / record.input_limit
+                histogram("input_limit_ratio", where).observe(ratio)
+
+    def _label(self, deployment: str | None) -> str:
+        """A catalogue deployment bears the name that a caller wrote, in any of many spellings."""
+        if not deployment or deployment in self._pipeline.fleet.deployments:
+            return deployment or ""
+        labels = self._catalogue_labels
+        if len(labels) < MOST_CATALOGUE_LABELS and deployment in self._catalogue_names:
+            labels.add(deployment)
+        return deployment if deployment in labels else "other"
+
+    @cached_property
+    def _catalogue_names(self) -> frozenset[str]:
+        return frozenset(catalogue.model_names())
+
+    def flush(self) -> None:
+        for (name, *labels), amount in self._pending.items():
+            self._counters[name].labels(*labels).inc(amount)
+        self._pending.clear()
+        recorder = self._pipeline.recorder
+        self._counters["ledger_lost_records"].inc(recorder.lost - self._lost)
+        self._lost = recorder.lost
+        self._gauges["ledger_waiting_records"].set(recorder.waiting)
+        self._gauges["ledger_buffer_records"].set(recorder.capacity)
+        self._gauges["ledger_degraded"].set(bool(recorder.problem))
+
+    async def scrape(self, request: web.Request) -> web.Response:
+        self.flush()
+        encode, content_type = choose_encoder(request.headers.get("accept", ""))
+        body = await asyncio.to_thread(encode, self._registry)
+        return web.Response(body=body, headers={"content-type": content_type})
+
+    async def running(self, _app: web.Application) -> AsyncIterator[None]:
+        async def keep_flushing() -> None:
+            while True:
+                self.flush()
+                await asyncio.sleep(FLUSH_SECONDS)
+
+        flushing = asyncio.create_task(keep_flushing())
+        yield
+        flushing.cancel()
+        self.flush()
+
+
+def add_metrics(app: web.Application, pipeline: Pipeline) -> None:
+    metrics = Metrics(pipeline)
+    pipeline.observers.append(metrics.observe)
+    app.router.add_get("/metrics", metrics.scrape)
+    app.cleanup_ctx.append(metrics.running)
+
+
+def _count_check(record: Record) -> str:
+    if record.truncated:
+        return "truncated"
+    if record.reported_input == record.input_tokens:
+        return "equal"
+    within = (record.reported_input or 0) <= (record.upper_bound or 0)
+    return "within_bound" if within else "above_bound"
+
+
+def _forget_dead_workers(folder: Path) -> None:
+    """A worker that was killed leaves its gauges behind, for its replacement to clear."""
+    for file in folder.glob("gauge_livesum_*.db"):
+        try:
+            os.kill(int(file.stem.rpartition("_")[2]), 0)
+        except ProcessLookupError:
+            with suppress(FileNotFoundError):
+                file.unlink()
