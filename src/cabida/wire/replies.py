@@ -15,15 +15,19 @@ from cabida.wire.sse import Frame
 KEEP_ALIVE = b": keep-alive\n\n"
 
 
-def read_reply(body: Json, protocol: str, read: Callable[[Json], Reply]) -> Reply:
+def read_reply(body: object, protocol: str, read: Callable[[Json], Reply]) -> Reply:
     """The field readers blame the caller for a wrong shape; in a reply it is the upstream's."""
     try:
+        if not isinstance(body, dict):
+            raise InvalidRequest("It is not a JSON object.")
         return read(body)
     except (InvalidRequest, RecursionError) as error:
         raise UpstreamError(f"The upstream's reply is not a {protocol} reply: {error}") from None
 
 
 def read_frame(frame: Frame, read: Callable[[Json], Sequence[Event]]) -> Sequence[Event]:
+    if frame.data is None and frame.raw.startswith(b"error:"):  # older llama.cpp
+        frame = Frame(frame.raw, "error", frame.raw[6:])
     if not frame.data:
         return ()
     try:
@@ -43,7 +47,8 @@ def read_frame(frame: Frame, read: Callable[[Json], Sequence[Event]]) -> Sequenc
 
 def spoken(parts: Iterable[Part]) -> tuple[Text | Reasoning | ToolCall | Opaque, ...]:
     """The parts that a model can answer with."""
-    return tuple(part for part in parts if isinstance(part, Text | Reasoning | ToolCall | Opaque))
+    kept = (part for part in parts if isinstance(part, Text | Reasoning | ToolCall | Opaque))
+    return tuple(part for part in kept if part != Text(""))
 
 
 def has_calls(parts: Iterable[Part]) -> bool:
@@ -59,7 +64,7 @@ def settled(reason: StopReason, *, called: bool, refused: bool = False) -> StopR
 
 def tokens(node: object, key: str) -> int | None:
     value = node.get(key) if isinstance(node, dict) else None
-    return value if type(value) is int and 0 <= value < 2**63 else None
+    return value if type(value) is int and 0 <= value < 2**31 else None
 
 
 def read_openai_usage(node: object, prompt: str, answer: str) -> Usage | None:
@@ -67,12 +72,18 @@ def read_openai_usage(node: object, prompt: str, answer: str) -> Usage | None:
     if not isinstance(node, dict) or not node:
         return None
     details = node.get(f"{prompt}_tokens_details")
+    given, written = tokens(node, f"{prompt}_tokens"), tokens(node, f"{answer}_tokens")
+    reasoning = tokens(node.get(f"{answer}_tokens_details"), "reasoning_tokens") or 0
+    if given is not None and written is not None:
+        # Gemini leaves reasoning out of the output, but not out of the total.
+        hidden = max(0, (tokens(node, "total_tokens") or 0) - given - written)
+        written, reasoning = written + hidden, reasoning or hidden
     return Usage(
-        tokens(node, f"{prompt}_tokens"),
-        tokens(node, f"{answer}_tokens"),
+        given,
+        written,
         tokens(details, "cached_tokens") or tokens(node, "prompt_cache_hit_tokens") or 0,
         tokens(details, "cache_write_tokens") or 0,
-        tokens(node.get(f"{answer}_tokens_details"), "reasoning_tokens") or 0,
+        reasoning,
     )
 
 
@@ -94,4 +105,4 @@ def openai_usage(usage: Usage | None, prompt: str, answer: str) -> Json | None:
 
 def error_fields(error: CabidaError, kind: str) -> Json:
     fields: Json = {"message": error.message, "type": kind, "code": error.code}
-    return fields if error.details is None else fields | {"cabida": error.details}
+    return fields if error.details is None else fields | {"cabida": dict(error.details)}

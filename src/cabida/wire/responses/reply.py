@@ -6,7 +6,7 @@ from cabida.core.conversation import Json, Part, Reasoning, Text, ToolCall
 from cabida.core.reply import Reply, StopReason, Usage
 from cabida.wire import replies
 from cabida.wire.editing import sole
-from cabida.wire.fields import objects, required, section, string
+from cabida.wire.fields import objects, required, section, string, wrong
 from cabida.wire.responses.encoder import assistant_message, function_call, output_text
 from cabida.wire.responses.request import OWN_REASONING_ID, read_item
 
@@ -49,6 +49,9 @@ def _read(body: Json) -> Reply:
     parts: list[Part] = []
     refused = False
     for item, at in objects(body, "output"):
+        # An untyped item would be read as text that `replace_text` then leaves unchecked.
+        if not string(item, "type", at):
+            raise wrong(f"{at}.type", "an item type", item.get("type"))
         parts += read_item({"role": "assistant", **item}, at, [])[1]
         if item.get("type") == "message" and isinstance(item.get("content"), list):
             refused |= any(block["type"] == "refusal" for block in item["content"])
