@@ -13,7 +13,7 @@ from cabida.core.errors import InvalidRequest
 from cabida.store.records import Record
 
 COLUMNS = (
-    *("id", "time", "purpose", "api", "route", "key_name", "conversation", "status", "cause"),
+    *("id", "purpose", "api", "route", "key_name", "conversation", "status", "cause"),
     *("rerouted", "deployment", "served_model", "input_tokens", "exact", "upper_bound"),
     *("input_limit", "excess", "reserved_output", "reported_input", "reported_output"),
     *("reported_cached", "cost_usd", "duration_ms", "contract", "message"),
@@ -29,8 +29,11 @@ def write_jsonl(records: Iterable[Record], file: TextIO) -> int:
 
 
 def write_csv(records: Iterable[Record], file: TextIO) -> int:
+    from cabida.drafts.export import as_text
+
     writer, written = csv.writer(file), 0
-    writer.writerow([*COLUMNS, *(f"{name}_tokens" for name in COMPONENTS), "attempts", "findings"])
+    parts = (f"{name}_tokens" for name in COMPONENTS)
+    writer.writerow(["time", *COLUMNS, *parts, "attempts", "findings"])
     for record in records:
         values, details = record.to_json(), record.details
         cells = [
@@ -39,13 +42,10 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
             len(details.attempts),
             "; ".join(f"{each.path}: {each.rule}" for each in details.findings),
         ]
-        writer.writerow([_text_cell(each) if isinstance(each, str) else each for each in cells])
+        escaped = [as_text(each) if isinstance(each, str) else each for each in cells]
+        writer.writerow([values["time"], *escaped])
         written += 1
     return written
-
-
-def _text_cell(text: str) -> str:
-    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") or text[:1] in tuple("\t\r") else text
 
 
 def export(records: Iterable[Record], path: Path) -> int:

@@ -18,6 +18,7 @@ from cabida.store.tables import requests
 TURNS = 60
 RATE_TURNS = 5
 MOST_COUNTED = 100_000
+LISTED_COUNT = 5000
 
 
 class Turn(Struct, frozen=True):
@@ -63,6 +64,12 @@ class Growth(Struct, frozen=True):
         return [turn.record for turn in self.turns]
 
     @property
+    def length(self) -> str:
+        if not self.numbered_from_start:
+            return f"over {self.earlier:,} turns"
+        return plural(self.earlier + len(self.turns), "turn")
+
+    @property
     def latest(self) -> Record:
         """The latest turn that could be counted, or else the latest."""
         counted = (each for each in reversed(self.records) if each.input_tokens is not None)
@@ -97,7 +104,8 @@ class Growth(Struct, frozen=True):
     def cause(self) -> str | None:
         if (turn := self.jump) is None:
             return None
-        said = f"Turn {turn.number:,} added {turn.change:,} tokens"
+        which = f"Turn {turn.number:,}" if self.numbered_from_start else "A recent turn"
+        said = f"{which} added {turn.change:,} tokens"
         if turn.item and turn.item.tokens <= (turn.change or 0):
             return f"{said}, {turn.item.tokens:,} of them in {turn.source}."
         return f"{said}, mostly in {turn.source}." if turn.source else f"{said}."
@@ -162,6 +170,15 @@ def growth_of(
     counted = earlier < most_counted
     # The extra record is there only to give the first turn its change.
     return Growth(name, _turns(records, earlier if counted else 0)[1:], earlier, counted)
+
+
+def latest_growths(ledger: Ledger, records: Sequence[Record]) -> list[Growth]:
+    """Enough of each record's conversation for a line in a list."""
+    growths = (
+        growth_of(ledger, each.conversation or "", turns=RATE_TURNS, most_counted=LISTED_COUNT)
+        for each in records
+    )
+    return [each for each in growths if each]
 
 
 def _turns(records: Sequence[Record], first_number: int) -> list[Turn]:

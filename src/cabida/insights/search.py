@@ -66,6 +66,10 @@ class Page(Struct, frozen=True):
     stopped_early: bool = False
     """The page is short because the search paused, not because the ledger ended."""
 
+    @property
+    def older_ms(self) -> int:
+        return int((self.older or "0")[:13], 16) // 1000
+
 
 def find(
     ledger: Ledger, filters: Filters, *, limit: int, before: str | None = None, scan: int = SCAN

@@ -1,0 +1,185 @@
+"""Serve every console page from a ledger of a million requests. The target is 300 ms a page.
+
+python -m benchmarks.console [--requests N] [--days D] [--ledger postgresql://...]
+
+By default all of them fall in the last day, and every fifth belongs to one huge conversation.
+"""
+
+import argparse
+import asyncio
+import random
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cabida.app import open_pipeline
+from cabida.config.loading import parse_config
+from cabida.core.count import COMPONENTS
+from cabida.core.verdict import Item, Verdict
+from cabida.server.metrics import Metrics
+from cabida.store.database import Database
+from cabida.store.ledger import Ledger
+from cabida.store.records import Attempt, Details, Record, first_id_at
+from tests.support.gateway import gateway_process
+from tools.processes import free_port
+
+TARGET_MS = 300
+LIMIT = 28_416
+NOWHERE = f"http://127.0.0.1:{free_port()}/v1"
+DEPLOYMENTS = ("local", "mini", "large", "backup")
+KEYS = [f"team-{number}" for number in range(8)]
+TROUBLES = [
+    *(("rejected", cause) for cause in ("tool_results", "history", "tools")),
+    *(("failed", cause) for cause in ("timeout", "overload", "rate_limit")),
+    ("denied", "rate_limit_exceeded"),
+    ("cancelled", None),
+]
+TURNS, UNDER_WAY, BATCH = 12, 200, 10_000
+
+
+def turn(number):
+    """An agent's request, which reaches nine tenths of its limit on the last turn."""
+    parts = dict(zip(COMPONENTS, (60, 300, 2000, 300 * number, 1600 * number, 0, 50), strict=True))
+    total, result = sum(parts.values()), Item(f"messages[{number}]", "tool result", "read", 1600)
+    sizes = {"input_tokens": total, "upper_bound": total, "input_limit": LIMIT, "components": parts}
+    details = Details(
+        candidates=tuple(
+            Verdict(deployment=name, window=32_768, largest_item=result, **sizes)
+            for name in DEPLOYMENTS[:2]
+        ),
+        attempts=[
+            Attempt(deployment="local", outcome="answered", input_tokens=total, output_tokens=90)
+        ],
+        added=[result],
+        tools={f"tool_{index}": 200 for index in range(10)},
+        called=["tool_1"],
+    )
+    return Record(
+        id="",
+        at=0,
+        route="auto",
+        verdict="admitted",
+        calibrates=True,
+        reserved_output=4096,
+        reported_input=total,
+        reported_output=90,
+        cost_nanos=total * 150,
+        duration_ms=1500,
+        details=details,
+        **sizes,
+    )
+
+
+def history(count, days):
+    chance, turns = random.Random(1), [turn(number + 1) for number in range(TURNS)]
+    span = days * 86_400_000 * 0.95
+    began = time.time() * 1000 - span
+    for index in range(count):
+        at = int(began + span * index / count)
+        status, cause = chance.choice(TROUBLES) if chance.random() < 0.1 else ("answered", None)
+        conversation = f"chat-{index // (TURNS * UNDER_WAY)}-{index % UNDER_WAY}"
+        yield replace(
+            turns[index // UNDER_WAY % TURNS],
+            id=f"{first_id_at(at)}{index:07x}",
+            at=at,
+            status=status,
+            cause=cause,
+            conversation="huge" if index % 5 == 0 else conversation,
+            deployment=chance.choice(DEPLOYMENTS),
+            key_name=chance.choice(KEYS),
+            rerouted=chance.random() < 0.05,
+        )
+
+
+def fill(address, count, days):
+    """Returns the id of a request in the middle, and of the huge conversation's last."""
+    ledger, batch, huge = Ledger(Database(address)), [], []
+    for record in history(count, days):
+        batch.append((record, None))
+        if record.conversation == "huge":
+            huge.append(record.id)
+        if len(batch) == BATCH:
+            ledger.append(batch)
+            batch = []
+    ledger.append(batch)
+    with ledger.database.transaction() as connection:
+        # PostgreSQL would have done this by itself while the ledger grew.
+        if not ledger.database.is_sqlite:
+            connection.exec_driver_sql("ANALYZE")
+    ledger.database.close()
+    return huge[len(huge) // 2], huge[-1]
+
+
+def paths(middle, last):
+    return [
+        *(f"/?span={span}" for span in ("1h", "24h", "7d")),
+        "/conversations",
+        "/conversations?near=on",
+        f"/conversations?before={middle}",
+        "/conversations?name=huge",
+        f"/conversations?name=huge&through={middle}",
+        "/conversations?name=chat-1-1",
+        "/requests",
+        f"/requests?before={middle}",
+        "/requests?status=rejected&cause=tools",
+        "/requests?status=invalid",
+        "/requests?key=nobody",
+        "/requests?key=nobody&since=30d&until=1h",
+        "/requests?status=failed&route=nothing",
+        "/requests?status=answered&deployment=local&purpose=replay",
+        "/requests?status=invalid&conversation=huge",
+        "/requests?deployment=local&rerouted=on&near=on",
+        f"/requests/{last}",
+        "/models",
+        "/inspector",
+    ]
+
+
+async def observer_microseconds():
+    deployments = {"local": {"base_url": NOWHERE}}
+    async with open_pipeline(parse_config({"deployments": deployments}, None)) as pipeline:
+        metrics, record = Metrics(pipeline), replace(turn(5), deployment="local")
+        began = time.process_time()
+        for _ in range(20_000):
+            metrics.observe(record)
+        return (time.process_time() - began) / 20_000 * 1e6
+
+
+def measure(gateway, pages):
+    print(f"{'first':>7} {'median':>7}  ms")
+    slowest = 0
+    for path in pages:
+        times = []
+        for _ in range(5):
+            began = time.perf_counter()
+            gateway.http.get(path).raise_for_status()
+            times.append((time.perf_counter() - began) * 1000)
+        print(f"{times[0]:7.0f} {statistics.median(times):7.0f}  {path}", flush=True)
+        slowest = max(slowest, statistics.median(times))
+    return slowest
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--days", type=float, default=1)
+    parser.add_argument("--ledger", help="an empty database; else a temporary SQLite file")
+    options = parser.parse_args()
+    print(f"metrics: {asyncio.run(observer_microseconds()):.1f} microseconds a request", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        address = options.ledger or f"sqlite:///{Path(folder) / 'cabida.db'}"
+        pages = paths(*fill(address, options.requests, options.days))
+        settings = {"base_url": NOWHERE, "served_context_window": 32_768}
+        deployments = dict.fromkeys(DEPLOYMENTS, settings)
+        with gateway_process(folder, ledger=address, deployments=deployments) as gateway:
+            slowest = measure(gateway, pages)
+    print(f"The slowest median is {slowest:.0f} ms; the target is {TARGET_MS}.")
+    sys.exit(slowest > TARGET_MS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The geometry of the charts. Across is in per cent and down in pixels, so text never shrinks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+MOST_LABELS = 6
+FEWEST_SLOTS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    label: str
+    title: str
+    parts: Mapping[str, int]
+    limit: int | None = None
+    link: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One part of a stack or a bar."""
+
+    name: str
+    start: float
+    size: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placed:
+    column: Column
+    left: float
+    pieces: list[Piece]
+    top: float
+    limit: float | None
+    labelled: bool
+
+
+@dataclass(frozen=True)
+class Stacks:
+    height: int
+    slot: float
+    columns: list[Placed]
+    ticks: list[tuple[float, str]]
+    names: list[str]
+    """The parts that appear at all."""
+
+
+def stacks(columns: Sequence[Column], height: int) -> Stacks:
+    tallest = max(sum(each.parts.values()) for each in columns)
+    # A limit far above every column would flatten them all, so it is left off the chart.
+    limits = [each.limit for each in columns if each.limit and 0 < each.limit <= 8 * tallest]
+    highest = max(1, tallest, *limits)
+    scale, slot = height / highest, 100 / max(len(columns), FEWEST_SLOTS)
+    every = math.ceil(len(columns) / MOST_LABELS)
+    placed = []
+    for index, column in enumerate(columns):
+        pieces, top = [], float(height)
+        for name, amount in column.parts.items():
+            if amount:
+                top -= amount * scale
+                pieces.append(Piece(name, round(top, 1), round(amount * scale, 1)))
+        placed.append(
+            Placed(
+                column=column,
+                left=index * slot,
+                pieces=pieces,
+                top=round(top, 1),
+                limit=round(height - (column.limit or 0) * scale, 1)
+                if column.limit in limits
+                else None,
+                labelled=(len(columns) - 1 - index) % every == 0,
+            )
+        )
+    step = _round_step(highest / 4)
+    ticks = [(round(height - at * scale, 1), short(at)) for at in range(0, highest + 1, step)]
+    names = [name for name in columns[0].parts if any(each.parts[name] for each in columns)]
+    return Stacks(height, slot, placed, ticks, names)
+
+
+def bar(parts: Mapping[str, int], limit: int | None) -> tuple[list[Piece], float | None]:
+    """Parts laid end to end, and where the limit falls."""
+    scale = 100 / max(1, sum(parts.values()), limit or 0)
+    pieces, start = [], 0.0
+    for name, amount in parts.items():
+        if amount:
+            pieces.append(Piece(name, round(start, 2), round(amount * scale, 2)))
+            start += amount * scale
+    return pieces, None if limit is None else round(max(0, limit) * scale, 2)
+
+
+@dataclass(frozen=True)
+class Curve:
+    points: list[tuple[float, float, int, float]]
+    """Across, down, and the tokens and accuracy that they stand for."""
+    mark: float
+
+    @property
+    def segments(self) -> list[tuple[tuple[float, ...], tuple[float, ...]]]:
+        return list(pairwise(self.points))
+
+
+def curve(readings: Sequence[tuple[int, float]], window: int, height: int) -> Curve:
+    """Accuracy against length, on the logarithmic scale by which the probe chooses lengths."""
+    logs = [math.log(max(1, tokens)) for tokens in (window, *(each for each, _ in readings))]
+
+    def across(tokens: int) -> float:
+        return round(4 + 92 * (math.log(max(1, tokens)) - min(logs)) / (max(logs) - min(logs) or 1))
+
+    points = [
+        (across(n), round(height * (1 - share), 1), n, share) for n, share in sorted(readings)
+    ]
+    return Curve(points, across(window))
+
+
+def short(amount: int) -> str:
+    for unit, size in (("B", 10**9), ("M", 10**6), ("k", 10**3)):
+        if amount >= size * 0.9995:
+            return f"{amount / size:.3g}{unit}"
+    return str(amount)
+
+
+def _round_step(least: float) -> int:
+    power = 10 ** int(math.log10(max(1, least)))
+    return int(next(power * times for times in (1, 2, 5, 10) if power * times >= least))

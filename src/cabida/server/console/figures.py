@@ -1,0 +1,61 @@
+"""What the ledger's pages share: their links and their formats."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+from cabida.core.money import NANOS_PER_USD
+from cabida.insights import wording
+from cabida.insights.growth import used_share
+from cabida.pipeline.exchange import NEAR_LIMIT
+from cabida.server.console import charts, rendering
+from cabida.server.gateway import GATEWAY
+from cabida.store.ledger import Ledger
+
+
+def ledger_of(request: web.Request) -> Ledger:
+    return request.app[GATEWAY].pipeline.ledger
+
+
+def link(path: str, **query: object) -> str:
+    """Names are anyone's text, so they travel in the query and never in the path."""
+    given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+    return f"{path}?{given}" if given else path
+
+
+def moment(at_ms: int, form: str = "%b %d, %H:%M:%S") -> str:
+    return datetime.fromtimestamp(at_ms / 1000, UTC).strftime(form)
+
+
+def _number(value: int | None, unknown: str = "–") -> str:
+    return unknown if value is None else f"{value:,}"
+
+
+def _money(nanos: int | None) -> str:
+    if not nanos:
+        return "–" if nanos is None else "$0"
+    dollars = nanos / NANOS_PER_USD
+    return f"${dollars:,.{2 if dollars >= 1 else 4 if dollars >= 0.01 else 6}f}"
+
+
+def _tone(share: float | None) -> str:
+    return "bad" if (share or 0) > 1 else "warn" if (share or 0) > NEAR_LIMIT else "plain"
+
+
+def install_helpers() -> None:
+    helpers: dict[str, Any] = {
+        "link": link,
+        "moment": moment,
+        "number": _number,
+        "money": _money,
+        "tone": _tone,
+        "used_share": used_share,
+        "wording": wording,
+        "charts": charts,
+    }
+    # Under one name, because other pages share this environment.
+    rendering.environment().globals["ledger"] = helpers

@@ -1,0 +1,80 @@
+"""The first page: what is going wrong now, and the traffic behind it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import Any
+
+from aiohttp import web
+
+from cabida.core.errors import InvalidRequest
+from cabida.insights.advice import advise
+from cabida.insights.growth import latest_growths
+from cabida.insights.search import Filters, find
+from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
+from cabida.server.console import charts
+from cabida.server.console.figures import ledger_of, link, moment
+from cabida.server.console.rendering import page, render
+from cabida.server.gateway import GATEWAY
+from cabida.store.ledger import Ledger
+
+NEAR_SHOWN = 6
+ADVICE_SAMPLE = 300
+SPAN_NAMES = {"1h": "Hour", "24h": "Day", "7d": "Week"}
+
+
+@page
+async def overview(request: web.Request) -> web.Response:
+    span = request.query.get("span", "24h")
+    if span not in SPANS:
+        raise InvalidRequest(f"The span must be one of {', '.join(SPANS)}.")
+    gateway = request.app[GATEWAY]
+    pipeline = gateway.pipeline
+    problems = (pipeline.recorder.problem, pipeline.state.problem, gateway.config_problem)
+    return render(
+        request,
+        "overview.html",
+        span=span,
+        spans=SPAN_NAMES,
+        problems=[each for each in problems if each],
+        address=f"{request.scheme}://{request.host}/v1",
+        **await asyncio.to_thread(_read, ledger_of(request), span),
+    )
+
+
+def _read(ledger: Ledger, span: str) -> dict[str, Any]:
+    seen = traffic(ledger, span, int(time.time() * 1000))
+    since = min(seen.steps)
+    pressed = Filters(since_ms=since, near_limit=True, latest_turns=True)
+    near = find(ledger, pressed, limit=NEAR_SHOWN)
+    sample = find(ledger, Filters(since_ms=since), limit=ADVICE_SAMPLE).records
+    return {
+        "traffic": seen,
+        "since": _bound(since),
+        "chart": charts.stacks(_columns(seen, span), 170),
+        "near": latest_growths(ledger, near.records),
+        "more_near": near.older,
+        "advice": advise(sample[::-1]),
+        "sampled": len(sample),
+        "ever": bool(sample or ledger.newest(limit=1)),
+    }
+
+
+def _bound(at_ms: int) -> str:
+    return moment(at_ms, "%Y-%m-%dT%H:%M")
+
+
+def _columns(seen: Traffic, span: str) -> list[charts.Column]:
+    return [
+        charts.Column(
+            label=moment(at, "%a %Hh" if span == "7d" else "%H:%M"),
+            title=moment(at, "%b %d, %H:%M: ")
+            + (", ".join(f"{counts[n]:,} {n}" for n in OUTCOMES if counts[n]) or "no requests"),
+            parts={name: counts[name] for name in OUTCOMES},
+            link=link("/requests", since=_bound(at), until=_bound(at + seen.step_ms))
+            if counts.total()
+            else None,
+        )
+        for at, counts in seen.steps.items()
+    ]

@@ -1,0 +1,63 @@
+"""The list of requests, and one request in full."""
+
+from __future__ import annotations
+
+import asyncio
+
+from aiohttp import web
+
+from cabida.core.errors import InvalidRequest
+from cabida.insights.advice import advise
+from cabida.insights.growth import growth_of
+from cabida.insights.search import NAMED, STATUSES, Filters, Page, find
+from cabida.server.console.figures import ledger_of
+from cabida.server.console.rendering import page, render
+from cabida.server.gateway import GATEWAY
+from cabida.store.records import label
+
+PAGE = 50
+FIELDS = (*NAMED, "since", "until", "rerouted", "near")
+
+
+@page
+async def request_list(request: web.Request) -> web.Response:
+    given = {name: request.query.get(name, "") for name in FIELDS}
+    before, problem = request.query.get("before"), None
+    try:
+        filters = Filters.parse(given)
+    except InvalidRequest as error:
+        found, problem = Page([]), error.message
+    else:
+        found = await asyncio.to_thread(
+            find, ledger_of(request), filters, limit=PAGE, before=before
+        )
+    fleet = request.app[GATEWAY].pipeline.fleet
+    offers = {"deployment": fleet.deployments, "route": fleet.routes, "key": fleet.config.keys}
+    return render(
+        request,
+        "requests.html",
+        status=400 if problem else 200,
+        found=found,
+        given=given,
+        before=before,
+        problem=problem,
+        statuses=STATUSES,
+        offers=offers,
+    )
+
+
+@page
+async def one_request(request: web.Request) -> web.Response:
+    ledger = ledger_of(request)
+    record = await asyncio.to_thread(ledger.get, label(request.match_info["id"]))
+    growth = None
+    if record.conversation:
+        growth = await asyncio.to_thread(growth_of, ledger, record.conversation, through=record.id)
+    return render(
+        request,
+        "request.html",
+        record=record,
+        growth=growth,
+        advice=advise(growth.records if growth else [record]),
+        capturing=request.app[GATEWAY].pipeline.config.capture_days,
+    )

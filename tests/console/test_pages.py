@@ -1,0 +1,198 @@
+"""Every page in a real browser. Set CABIDA_SCREENSHOTS to a folder to keep the pictures."""
+
+import json
+import os
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.story import CONVERSATION, MODEL, TOOL, WIDE, converse
+from tests.support.browser import chromium, tab
+from tests.support.gateway import ask
+from tests.support.requests import smol, words
+
+ONE_CONVERSATION = "/conversations?" + urlencode({"name": CONVERSATION})
+PHONE = {"viewport": {"width": 375, "height": 740}, "color_scheme": "dark"}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser, told):
+    with tab(browser, told[0].url, refusals=(400, 404)) as opened:
+        yield opened
+
+
+def look(page, name):
+    """No name has become an element, and nothing is wider than the screen."""
+    assert page.locator("main :is(img, script, b, i, u, [style])").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
+    if folder := os.environ.get("CABIDA_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
+
+
+def test_the_overview_names_the_cause_and_leads_to_the_conversation(page):
+    page.goto("/")
+
+    expect(page.locator(".finding")).to_contain_text("Turn 3 added")
+    expect(page.locator(".finding")).to_contain_text(f"the result of {TOOL}")
+    assert page.locator(".tiles dd").all_inner_texts()[:4] == ["5", "2", "2", "0"]
+    expect(page.locator("#advice")).to_contain_text(f"Shorten what {TOOL} returns")
+    look(page, "overview")
+    page.locator(".finding a").focus()
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text(CONVERSATION)
+
+
+def test_a_cause_leads_to_its_requests(page, told):
+    page.goto("/?span=1h")
+    page.get_by_role("link", name="too long, mostly tool results").click()
+
+    expect(page.locator("#found tbody tr")).to_have_count(1)
+    page.locator("#found tbody a").first.click()
+    expect(page.locator("h1")).to_contain_text(told[1].turns[-1])
+    expect(page.locator(".finding")).to_contain_text("too many for small")
+    expect(page.locator("#candidates")).to_contain_text("ruled out")
+    look(page, "request-rejected")
+
+
+def test_a_conversation_is_stacked_against_its_limit(page, told):
+    page.goto("/conversations")
+    expect(page.locator("tbody tr")).to_have_count(4)
+    look(page, "conversations")
+    page.get_by_role("link", name=CONVERSATION).click()
+
+    expect(page.locator(".chart .limit-label")).to_have_text("input limit 1,900")
+    expect(page.locator("#turns .largest")).to_contain_text("Turn 3")
+    limit = page.locator(".chart line.limit").first.bounding_box()["y"]
+    tops = [each.bounding_box()["y"] for each in page.locator(".chart .part-tool_results").all()]
+    assert [top < limit for top in tops] == [False, False, False, False, True]
+    look(page, "conversation")
+    page.locator(".chart a").nth(2).click()
+    expect(page.locator("h1")).to_contain_text(told[1].turns[2])
+
+
+def test_a_request_shows_its_candidates_attempts_counts_and_findings(page, told):
+    story = told[1]
+    page.goto(f"/requests/{story.rerouted}")
+    expect(page.locator(".headline")).to_have_text(
+        f"Rerouted to and answered by {WIDE}, as {MODEL}."
+    )
+    expect(page.locator("#facts")).to_contain_text("Counted 2,530; the upstream reported 2,600")
+    assert page.locator("#candidates .badge").all_inner_texts() == ["answered", "ruled out"]
+    look(page, "request-rerouted")
+
+    page.goto(f"/requests/{story.failed_over}")
+    expect(page.locator("#attempts tbody tr").first).to_contain_text("overload (503)")
+    look(page, "request-failed-over")
+
+    page.goto(f"/requests/{story.repaired}")
+    expect(page.locator("#findings")).to_contain_text("max_chars")
+    expect(page.locator("#attempts")).to_contain_text("a repair")
+    look(page, "request-repaired")
+
+
+def test_the_list_is_filtered_and_a_bad_filter_keeps_the_form(page):
+    page.goto("/requests")
+    expect(page.locator("#found tbody tr")).to_have_count(9)
+    look(page, "requests")
+
+    page.get_by_label("Conversation").fill(CONVERSATION)
+    page.get_by_label("Status").select_option("answered")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator("#found tbody tr")).to_have_count(4)
+
+    page.get_by_label("Since").fill("last Tuesday")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("is not a time")
+    expect(page.get_by_label("Conversation")).to_have_value(CONVERSATION)
+
+
+def test_models_shows_three_windows_the_curve_and_drift(page):
+    page.goto("/models")
+
+    small, wide = page.locator(".model").all()
+    assert wide.locator(".windows strong").all_inner_texts() == ["32,000", "16,000", "4,000"]
+    expect(wide.locator("circle")).to_have_count(6)
+    expect(wide).to_contain_text("typically +2.8%")
+    expect(small).to_contain_text("unmeasured")
+    look(page, "models")
+
+
+def test_the_inspector_judges_against_every_deployment_and_sends_nothing(page, told):
+    gateway, _, upstream = told
+    before = (len(upstream.calls), len(upstream.other_calls), len(gateway.records()))
+    pasted = json.dumps(ask(f"</textarea><b>{words(2500)}"), indent=1)
+    page.goto("/inspector")
+    page.get_by_label("Request body").fill(pasted)
+    page.get_by_role("button", name="Inspect").click()
+
+    assert page.locator("#candidates .badge").all_inner_texts() == ["chosen", "ruled out"]
+    expect(page.get_by_label("Request body")).to_have_value(pasted)
+    assert (len(upstream.calls), len(upstream.other_calls), len(gateway.records())) == before
+    look(page, "inspector")
+
+    page.get_by_label("Request body").fill("{oops")
+    page.get_by_role("button", name="Inspect").click()
+    expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
+    expect(page.get_by_label("Request body")).to_have_value("{oops")
+
+
+@pytest.mark.parametrize(
+    ("path", "said"),
+    [
+        ("/requests/nothing%00", "has no request"),
+        ("/conversations?name=%3Cb%3Enobody", "no conversation named '<b>nobody'"),
+        ("/?span=year", "must be one of"),
+    ],
+)
+def test_what_does_not_exist_is_said_plainly(page, path, said):
+    page.goto(path)
+
+    expect(page.get_by_role("alert")).to_contain_text(said)
+
+
+def test_every_page_fits_a_phone_in_the_dark(browser, told):
+    paths = ["/", "/conversations", ONE_CONVERSATION, "/requests", "/models", "/inspector"]
+    with tab(browser, told[0].url, **PHONE) as page:
+        for number, path in enumerate([*paths, f"/requests/{told[1].turns[-1]}"]):
+            assert page.goto(path).status == 200
+            look(page, f"phone-{number}")
+
+
+def test_an_empty_gateway_says_what_to_do(browser, serve):
+    said = {
+        "/": "Point a client at",
+        "/conversations": "No conversations yet",
+        "/requests": "No requests yet",
+        "/models": "No deployments are configured",
+        "/inspector": "Paste a Chat Completions",
+    }
+    with tab(browser, serve().url, viewport={"width": 1000, "height": 420}) as page:
+        for path, text in said.items():
+            page.goto(path)
+            expect(page.locator("main")).to_contain_text(text)
+            look(page, f"empty-{path[1:]}")
+
+
+def test_long_lists_are_paged_without_gaps(browser, serve, upstream):
+    gateway = serve(deployments={"small": smol(upstream, 8000)})
+    ids = converse(gateway, [40] * 30 + [900] + [40] * 34)
+    name = gateway.records()[0].conversation
+    with tab(browser, gateway.url) as page:
+        for path, rows in (("/requests", "#found"), (f"/conversations?name={name}", "#turns")):
+            page.goto(path)
+            look(page, f"long-{rows[1:]}")
+            links = page.locator(f"{rows} td:first-child a")
+            seen = links.evaluate_all("links => links.map(each => each.pathname)")
+            page.goto(page.locator("[rel=next]").get_attribute("href"))
+            seen += links.evaluate_all("links => links.map(each => each.pathname)")
+
+            assert list(dict.fromkeys(seen)) == [f"/requests/{each}" for each in reversed(ids)]
+            expect(page.locator("[rel=next]")).to_have_count(0)
