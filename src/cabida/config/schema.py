@@ -184,7 +184,7 @@ class DraftSettings(Section):
     timeout: Seconds = 600
     max_file_bytes: Positive = 2 * 2**30
     max_pixels: Positive = 1_000_000_000
-    image_size: Positive = 1568
+    image_size: Annotated[Positive, Field(ge=64, le=8192)] = 1568
 
 
 class Config(Section):

@@ -1,0 +1,45 @@
+"""A field's value as the text that a person edits and pastes, and back again."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from cabida.contracts.terms import Field
+
+# Lists that their destinations take as one line. An item of any other may hold a comma.
+_ONE_LINE = ("tags", "keywords", "materials")
+
+
+def is_text_list(field: Field) -> bool:
+    return field.type == "array" and (field.items is None or field.items.type in ("string", None))
+
+
+def is_one_line(field: Field) -> bool:
+    return is_text_list(field) and field.name.lower() in _ONE_LINE
+
+
+def to_text(field: Field, value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    if is_text_list(field) and isinstance(value, list) and all(isinstance(v, str) for v in value):
+        return (", " if is_one_line(field) else "\n").join(value)
+    return json.dumps(value, ensure_ascii=False)
+
+
+def from_text(field: Field, text: str) -> Any:
+    """What is not of its field's type stays text, for the check to report."""
+    if not text.strip() and field.required is False:
+        return None
+    if is_text_list(field):
+        items = re.split(r"[,\n]" if is_one_line(field) else r"\n", text)
+        return [item.strip() for item in items if item.strip()]
+    if field.type in ("string", None):
+        return text
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return text
+    return value

@@ -1,0 +1,143 @@
+"""A program: a print file on standard input, a small sRGB JPEG on standard output.
+
+It runs apart from the gateway, so that a decoder's memory is given back and its crash is its own.
+The first line written is JSON, with `original` or `problem`; the JPEG follows.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import sys
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+MEMORY_BYTES = 4 * 2**30
+READABLE = {
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "PNG": rb"\x89PNG",
+    "JPEG": rb"\xff\xd8\xff",
+    "WebP": rb"RIFF....WEBP",
+    "PDF": rb".{0,1024}%PDF-",
+}
+UNREADABLE = {
+    "a Photoshop file": rb"8BPS",
+    "a HEIC or AVIF image, or a video": rb"....ftyp",
+    "a GIF": rb"GIF8",
+    "a BMP": rb"BM",
+    "an EPS file": rb"%!PS|\xc5\xd0\xd3\xc6",
+    "a ZIP archive": rb"PK\x03\x04",
+    "an SVG": rb".*<svg",
+}
+
+
+class Unusable(Exception):
+    pass
+
+
+def reduce(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, bytes]:
+    kind = _kind(file)
+    import pyvips
+
+    pyvips.cache_set_max(0)
+    try:
+        original, image = _page(file, size) if kind == "PDF" else _picture(file, size, max_pixels)
+        image = image.colourspace("srgb")
+        if image.hasalpha():
+            image = image.flatten(background=255)
+        # Pixels are decoded only now, so this is where a truncated file shows.
+        return f"{kind}, {original}", image[:3].jpegsave_buffer(Q=85, keep="none")
+    except pyvips.Error as error:
+        cause = (error.detail or error.message).strip().partition("\n")[0]
+        raise Unusable(
+            f"This {kind} is incomplete or damaged. Export it again. ({cause[:200]})"
+        ) from None
+
+
+def _kind(file: BinaryIO) -> str:
+    """By its first bytes, whatever its name. No other decoder ever sees the file."""
+    file.seek(0)
+    head = file.read(2048)
+    file.seek(0)
+    if not head:
+        raise Unusable("The file is empty.")
+    found = (name for name, mark in (UNREADABLE | READABLE).items() if re.match(mark, head, re.S))
+    kinds = list(found)
+    if readable := [name for name in kinds if name in READABLE]:
+        return readable[0]
+    what = f"This is {kinds[0]}, which is not supported" if kinds else "This is not an image"
+    raise Unusable(f"{what}. Use TIFF, PNG, JPEG, WebP or PDF.")
+
+
+def _picture(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, Any]:
+    import pyvips
+
+    source = pyvips.Source.new_from_descriptor(file.fileno())
+    header = pyvips.Image.new_from_source(source, "", access="sequential")
+    original = f"{header.width:,} × {header.height:,} pixels"
+    if header.width * header.height > max_pixels:
+        raise Unusable(
+            f"The image is {original}, over the limit of {max_pixels:,} (drafts.max_pixels)."
+        )
+    # thumbnail_source does not pass its own fail_on to the decoder.
+    return original, pyvips.Image.thumbnail_source(
+        source,
+        size,
+        height=size,
+        size="down",
+        output_profile="srgb",
+        fail_on="truncated",
+        option_string="fail_on=truncated",
+    )
+
+
+def _page(file: BinaryIO, size: int) -> tuple[str, Any]:
+    import pypdfium2
+    import pyvips
+
+    # pdfium would mend a truncated file, and draw what is left of it.
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+    if b"%%EOF" not in file.read():
+        raise Unusable("This PDF is incomplete or damaged. Export it again.")
+    try:
+        document = pypdfium2.PdfDocument(file)
+        page = document[0]
+        width, height = page.get_size()
+        # The renderer rounds up, so aim just under.
+        bitmap = page.render(scale=(size - 0.01) / max(width, height), rev_byteorder=True)
+    except pypdfium2.PdfiumError as error:
+        if "password" in str(error).lower():
+            raise Unusable("This PDF needs a password. Export it without one.") from None
+        raise Unusable(f"This PDF is damaged. Export it again. ({error})") from None
+    pages = f", page 1 of {len(document)}" if len(document) > 1 else ""
+    image = pyvips.Image.new_from_array(bitmap.to_numpy().copy(), interpretation="srgb")
+    return f"{width / 72:.3g} × {height / 72:.3g} inches{pages}", image
+
+
+def _restrain(seconds: int) -> None:
+    """Yield to the gateway, and end by ourselves even if it has been killed."""
+    with suppress(ImportError, AttributeError, ValueError, OSError):
+        import resource
+
+        signal.alarm(seconds)
+        os.nice(5)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+
+
+def main() -> None:
+    size, max_pixels, seconds = map(int, sys.argv[1:])
+    _restrain(seconds)
+    jpeg = b""
+    try:
+        original, jpeg = reduce(sys.stdin.buffer, size, max_pixels)
+        report = {"original": original}
+    except Unusable as problem:
+        report = {"problem": str(problem)}
+    sys.stdout.buffer.write(json.dumps(report).encode() + b"\n" + jpeg)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Works through the queue. Every gateway process runs one; the database keeps them apart."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from cabida.core.errors import CabidaError, ConfigError
+from cabida.drafts.ownership import contract_named
+from cabida.drafts.pieces import stored_form
+from cabida.drafts.writing import write
+from cabida.pipeline.runner import Pipeline
+from cabida.store.database import DatabaseError
+from cabida.store.drafts import Draft, DraftStore
+
+IDLE_SECONDS = 10
+BUSY_SECONDS = 1
+
+logger = logging.getLogger("cabida.drafts")
+
+
+class Worker:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.store = DraftStore(pipeline.ledger.database)
+        self._pipeline = pipeline
+        self._woken = asyncio.Event()
+        self._jobs: set[asyncio.Task[None]] = set()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        """Until cancelled. Drafts under way are then handed back to the queue."""
+        try:
+            while True:
+                self._woken.clear()
+                pause = IDLE_SECONDS
+                # /health already reports a database that is locked or down.
+                with suppress(ConfigError):
+                    if await asyncio.to_thread(self.store.has_work):
+                        pause = BUSY_SECONDS
+                        await self._start_jobs()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._woken.wait()
+        finally:
+            for job in self._jobs:
+                job.cancel()
+            await asyncio.gather(*self._jobs, return_exceptions=True)
+
+    async def _start_jobs(self) -> None:
+        config = self._pipeline.config
+        concurrency, lease = config.drafts.concurrency, config.limits.lease
+        claim = partial(self.store.claim, concurrency=concurrency, lease_seconds=lease)
+        while len(self._jobs) < concurrency and (draft := await asyncio.to_thread(claim)):
+            job = asyncio.create_task(self._job(draft, lease))
+            self._jobs.add(job)
+            job.add_done_callback(self._jobs.discard)
+            job.add_done_callback(lambda _: self.wake())
+
+    async def _job(self, draft: Draft, lease: float) -> None:
+        work = asyncio.create_task(self._draft(draft))
+        holding = asyncio.create_task(self._hold(draft, lease))
+        try:
+            await asyncio.wait([work, holding], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+            holding.cancel()
+            ending = partial(self.store.release, draft) if work.cancelled() else work.result()
+            recorded = await _recorded(ending)
+        # An answer has been paid for, so it waits for the database however long that takes.
+        while not recorded:
+            await asyncio.sleep(BUSY_SECONDS)
+            recorded = await _recorded(ending)
+
+    async def _hold(self, draft: Draft, lease: float) -> None:
+        """Return once the lease is lost, or may be: another process could then start the draft."""
+        loop = asyncio.get_running_loop()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(lease) as expiry:
+                while True:
+                    await asyncio.sleep(min(BUSY_SECONDS, lease / 4))
+                    asked = loop.time()
+                    with suppress(DatabaseError):
+                        if not await asyncio.to_thread(self.store.renew, draft, lease):
+                            return
+                        expiry.reschedule(asked + lease)
+
+    async def _draft(self, draft: Draft) -> Callable[[], object]:
+        """Ask the model, and give back the change that records what came of it."""
+        try:
+            jpeg = await asyncio.to_thread(self.store.image, draft.id)
+            config = self._pipeline.config
+            contract = await asyncio.to_thread(contract_named, config, draft.contract)
+            written = await write(self._pipeline, contract, jpeg, draft.notes)
+        except DatabaseError:
+            return partial(self.store.release, draft)
+        except CabidaError as error:
+            return partial(self.store.fail, draft, error.message, None)
+        except Exception:
+            logger.exception("Draft %s failed.", draft.id)
+            problem = "cabida itself failed. Its log has the details."
+            return partial(self.store.fail, draft, problem, None)
+        if isinstance(written.result, CabidaError):
+            return partial(self.store.fail, draft, written.result.message, written.usage)
+        outcome = stored_form(contract, written.result)
+        return partial(self.store.finish, draft, outcome, written.usage)
+
+
+async def _recorded(change: Callable[[], object]) -> bool:
+    try:
+        await asyncio.to_thread(change)
+    except DatabaseError:
+        return False
+    return True

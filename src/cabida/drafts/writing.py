@@ -1,0 +1,125 @@
+"""One draft: choose a model, ask it under the contract, and account for the tokens."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cabida.contracts import Contract, Outcome
+from cabida.core.conversation import Json
+from cabida.core.errors import CabidaError, ConfigError, UnknownModel, UpstreamError
+from cabida.core.money import usd
+from cabida.pipeline.call import Call
+from cabida.pipeline.fleet import Route
+from cabida.pipeline.runner import Pipeline
+from cabida.store.records import Record
+
+GRACE_SECONDS = 2
+NO_USAGE: Json = dict.fromkeys(
+    ("request_id", "deployment", "input_tokens", "output_tokens", "cost_usd")
+)
+
+
+@dataclass(frozen=True)
+class Written:
+    """An outcome, or the error that came in its place. Either may have cost something."""
+
+    result: Outcome | CabidaError
+    usage: Json
+
+
+async def route_for(pipeline: Pipeline, model: str | None, *, images: bool) -> Route:
+    """The model named; else the default route; else whichever deployments take images."""
+    fleet = pipeline.fleet
+    if named := model or fleet.config.drafts.model:
+        return fleet.resolve(named)
+    routes = []
+    with suppress(UnknownModel):
+        routes.append(fleet.resolve(None))
+    if fleet.deployments:
+        routes.append(Route.over("drafts", *fleet.deployments.values()))
+    advice = "Name one with drafts.model in cabida.yaml, or with --model."
+    if not routes:
+        raise ConfigError(f"There is no model to draft with. {advice}")
+    if not images:
+        return routes[0]
+    for deployment in fleet.deployments.values():
+        with suppress(CabidaError):
+            await pipeline.prepare(deployment)
+    # One that is known to take images comes before one of which nobody has said.
+    for wanted in (True, None):
+        for route in routes:
+            if able := tuple(d for d in route.deployments if d.supports("images") is wanted):
+                return Route(route.name, able, route.settings)
+    raise ConfigError(
+        f"No model here takes images ({', '.join(fleet.deployments)}). Add one that does. {advice}"
+    )
+
+
+async def write(
+    pipeline: Pipeline, contract: Contract, jpeg: bytes | None, notes: str, model: str | None = None
+) -> Written:
+    """With no image, `notes` is the whole prompt."""
+    seconds, usage = pipeline.config.drafts.timeout, dict(NO_USAGE)
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    deadline = loop.time() + seconds
+
+    def observe(record: Record) -> None:
+        # Taken in passing, because the ledger may be down and a failure has no Result.
+        if asyncio.current_task() is task:
+            usage.update(_usage(record))
+
+    pipeline.observers.append(observe)
+    try:
+        # The pipeline's own deadline comes first, so a repair that is late keeps the first draft.
+        async with asyncio.timeout_at(deadline + GRACE_SECONDS):
+            route = await route_for(pipeline, model, images=jpeg is not None)
+            call = Call(
+                body=_body(jpeg, notes),
+                api="chat",
+                model=route.name,
+                route=route,
+                contract=contract,
+                purpose="draft",
+                timeout=seconds,
+            )
+            outcome = (await pipeline.run(call)).outcome
+        return Written(outcome or UpstreamError("The model called a tool, but has none."), usage)
+    except (CabidaError, TimeoutError) as error:
+        if isinstance(error, CabidaError) and loop.time() < deadline:
+            return Written(error, usage)
+        late = (
+            f"Timed out: the model did not finish within {seconds:g} s. "
+            "Run it again, or raise drafts.timeout."
+        )
+        return Written(UpstreamError(late, code="timeout"), usage)
+    finally:
+        pipeline.observers.remove(observe)
+
+
+def _body(jpeg: bytes | None, notes: str) -> Json:
+    if jpeg is None:
+        return {"messages": [{"role": "user", "content": notes}]}
+    text = "Write the fields for the piece in this image."
+    if notes.strip():
+        text += f"\n\nNotes from its owner:\n{notes.strip()}"
+    address = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+    parts = [{"type": "image_url", "image_url": {"url": address}}, {"type": "text", "text": text}]
+    return {"messages": [{"role": "user", "content": parts}]}
+
+
+def _usage(record: Record) -> Json:
+    def total(name: str) -> int | None:
+        counts = [getattr(attempt, name) for attempt in record.details.attempts]
+        known = [count for count in counts if count is not None]
+        return sum(known) if known else None
+
+    return {
+        "request_id": record.id,
+        "deployment": record.deployment,
+        "input_tokens": total("input_tokens"),
+        "output_tokens": total("output_tokens"),
+        "cost_usd": usd(record.cost_nanos),
+    }

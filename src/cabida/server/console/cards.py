@@ -1,0 +1,130 @@
+"""A draft laid out as a card: each field with its counts, its chips and its findings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from cabida.contracts import Contract, Finding, Outcome
+from cabida.contracts.outcome import child_path, counted
+from cabida.contracts.overview import Gauge, fields, gauges
+from cabida.contracts.terms import Field
+from cabida.drafts.fields import is_one_line, is_text_list, to_text
+from cabida.drafts.pieces import Piece, piece_of
+from cabida.pipeline.deployment import today
+from cabida.server.console.rendering import fragment
+from cabida.server.console.uploads import MAX_NOTES_CHARS
+from cabida.store.drafts import Draft
+
+_STATES = {
+    "queued": ("plain", "Waiting"),
+    "running": ("busy", "Drafting"),
+    "cancelled": ("plain", "Cancelled"),
+    "failed": ("bad", "Not drafted"),
+    "stopped": ("bad", "Stopped"),
+}
+_WORDS = {"good": "Passes", "warn": "Warning", "bad": "Error"}
+
+
+@dataclass(frozen=True)
+class Chip:
+    text: str
+    tone: str
+    count: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldView:
+    name: str
+    label: str
+    text: str
+    tone: str
+    count: str
+    hint: str
+    chips: list[Chip] | None
+    findings: list[Finding]
+
+
+def card(draft: Draft, contract: Contract) -> Markup:
+    piece = piece_of(draft, contract, today())
+    outcome = piece.outcome
+    views = _field_views(contract, outcome) if outcome and outcome.output is not None else []
+    placed = [finding for view in views for finding in view.findings]
+    findings = (*outcome.errors, *outcome.warnings) if outcome else ()
+    tone, verdict = _verdict(piece)
+    return Markup(
+        fragment(
+            "drafts/card.html",
+            draft=draft,
+            piece=piece,
+            outcome=outcome,
+            tone=tone,
+            verdict=verdict,
+            fields=views,
+            general=[finding for finding in findings if finding not in placed],
+            words=_WORDS,
+            max_notes=MAX_NOTES_CHARS,
+        )
+    )
+
+
+def _verdict(piece: Piece) -> tuple[str, str]:
+    if piece.outcome is None or piece.status in _STATES:
+        return _STATES[piece.status]
+    if errors := piece.outcome.errors:
+        return "bad", counted(len(errors), "error")
+    return "good", "Passes"
+
+
+def _field_views(contract: Contract, outcome: Outcome) -> list[FieldView]:
+    measured = gauges(contract, outcome.output)
+    return [_field_view(field, outcome, measured) for field in fields(contract)]
+
+
+def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> FieldView:
+    value = outcome.output.get(field.name)
+    findings = [each for each in (*outcome.errors, *outcome.warnings) if each.field == field.name]
+    chips, hint = None, ""
+    if is_text_list(field):
+        hint = "Separate them with commas" if is_one_line(field) else "One on each line"
+        chips = []
+        for index, item in enumerate(value if isinstance(value, list) else ()):
+            path = child_path(field.name, index)
+            tone = _tone(each for each in findings if each.path == path)
+            limits = _limits(measured, path)
+            count = f"{limits[0].measure}/{limits[0].limit}" if limits else ""
+            chips.append(Chip(str(item), tone, count))
+    counts = [
+        f"{each.measure:,} {'· at least' if each.bound == 'min' else '/'} {each.limit:,}"
+        + ("" if each.unit in ("item", "") else f" {each.unit}s")
+        for each in _limits(measured, field.name)
+    ]
+    if not counts and isinstance(value, str):
+        counts = [counted(len(value), "character")]
+    return FieldView(
+        name=field.name,
+        label=field.name.replace("_", " ").capitalize(),
+        text=to_text(field, value),
+        tone=_tone(findings),
+        count=" · ".join(counts),
+        hint=hint,
+        chips=chips,
+        findings=findings,
+    )
+
+
+def _limits(measured: Sequence[Gauge], path: str) -> list[Gauge]:
+    """For each unit, the limit that matters most: a hard ceiling before a floor or a warning."""
+    here = [each for each in measured if each.path == path]
+    here.sort(key=lambda each: (each.bound == "min", each.severity != "error", each.limit))
+    by_unit: dict[str, Gauge] = {}
+    for each in here:
+        by_unit.setdefault(each.unit, each)
+    return list(by_unit.values())
+
+
+def _tone(findings: Iterable[Finding]) -> str:
+    severities = {each.severity for each in findings}
+    return "bad" if "error" in severities else "warn" if severities else "good"

@@ -1,0 +1,105 @@
+"""Take one print file: stream it to disk, reduce it, and queue what is left."""
+
+from __future__ import annotations
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import IO
+
+from aiohttp import BodyPartReader, web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from cabida.config.schema import Config
+from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.drafts import images
+from cabida.server.console.workbench import WORKER, chosen
+from cabida.server.gateway import GATEWAY
+from cabida.server.replies import json_reply
+
+MAX_NOTES_CHARS = 2000
+CHUNK_BYTES = 2**18
+REDUCING = web.AppKey("reducing", asyncio.Lock)
+_FIELDS = ("name", "size", "notes", "file")
+
+
+async def upload(request: web.Request) -> web.Response:
+    """A file that cannot be used still gets a card, which says why."""
+    config, worker = request.app[GATEWAY].pipeline.config, request.app[WORKER]
+    contract, _ = await chosen(request)
+    images.require_decoders()
+    form: dict[str, str] = {}
+    add = partial(worker.store.add, contract=contract)
+    try:
+        # It has no name on disk, so even after kill -9 nothing of the original is left.
+        with tempfile.TemporaryFile() as file:
+            await _receive(request, config, form, file)
+            async with request.app[REDUCING]:
+                reduced = await images.reduce(file, config.drafts)
+        add = partial(add, image=reduced.jpeg, original=reduced.original)
+    except InvalidRequest as error:
+        if "name" not in form:
+            raise
+        add = partial(add, problem=error.message)
+    except ConnectionError:
+        raise
+    except OSError as error:
+        add = partial(add, problem=f"The gateway could not store the file: {error.strerror}.")
+    name, notes = form.get("name", "untitled"), form.get("notes", "")
+    draft_id = await asyncio.to_thread(add, file=name, notes=notes)
+    worker.wake()
+    return json_reply({"id": draft_id})
+
+
+def checked_notes(notes: str) -> str:
+    notes = notes.replace("\r\n", "\n").strip()
+    if len(notes) > MAX_NOTES_CHARS:
+        raise LimitExceeded(f"The notes are over the limit of {MAX_NOTES_CHARS:,} characters.")
+    return notes
+
+
+async def _receive(
+    request: web.Request, config: Config, form: dict[str, str], file: IO[bytes]
+) -> None:
+    expected, stall = set(_FIELDS), config.limits.client_timeout
+    if request.content_type != "multipart/form-data":
+        raise InvalidRequest("Send multipart/form-data, with `file` and optional `notes`.")
+    try:
+        parts = await request.multipart()
+        while part := await asyncio.wait_for(parts.next(), stall):
+            if not isinstance(part, BodyPartReader) or part.name not in expected:
+                raise InvalidRequest(f"The form takes {', '.join(_FIELDS)}, once each.")
+            expected.remove(part.name)
+            if part.name != "file":
+                form[part.name] = await _text(part, stall)
+                # The page states the size first, and then leaves out a file that is too large.
+                if part.name == "size":
+                    images.refuse_oversized(int(form["size"]), config.drafts)
+                continue
+            form.setdefault("name", part.filename or "untitled")
+            async for chunk in _chunks(part, stall):
+                images.refuse_oversized(file.tell() + len(chunk), config.drafts)
+                await asyncio.to_thread(file.write, chunk)
+    except TimeoutError:
+        raise InvalidRequest(f"The upload stalled for {stall:g} s. Add the file again.") from None
+    except (ValueError, AssertionError, HttpProcessingError):
+        raise InvalidRequest("The upload was incomplete. Add the file again.") from None
+    if "file" in expected:
+        raise InvalidRequest("The form has no `file`.")
+    form["notes"] = checked_notes(form.get("notes", ""))
+    await asyncio.to_thread(file.flush)
+
+
+async def _chunks(part: BodyPartReader, stall: float) -> AsyncIterator[bytes]:
+    while not part.at_eof():
+        yield await asyncio.wait_for(part.read_chunk(CHUNK_BYTES), stall)
+
+
+async def _text(part: BodyPartReader, stall: float) -> str:
+    content = b""
+    async for chunk in _chunks(part, stall):
+        content += chunk
+        if len(content) > 4 * MAX_NOTES_CHARS:
+            raise LimitExceeded(f"`{part.name}` is over {MAX_NOTES_CHARS:,} characters.")
+    return content.decode(errors="replace")
