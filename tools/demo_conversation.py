@@ -101,7 +101,7 @@ def _port(wanted: int) -> int:
     with suppress(OSError):
         accepts(wanted)()
         return free_port()
-    return wanted
+    return wanted or free_port()
 
 
 def main() -> None:

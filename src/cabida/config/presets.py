@@ -7,6 +7,8 @@ from typing import Literal
 
 from cabida.core.conversation import Api
 
+Habits = Literal["llama.cpp", "vllm", "transformers"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
@@ -18,7 +20,7 @@ class Preset:
     speaks: tuple[Api, ...] = ("chat",)
     """What a catalogue model may be sent untranslated."""
     cap_field: str = "max_tokens"
-    habits: Literal["llama.cpp", "vllm", "transformers"] = "transformers"
+    habits: Habits = "transformers"
     """How it prepares a request for a chat template."""
     self_hosted: bool = False
     structured_output: bool = True

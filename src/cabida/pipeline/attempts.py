@@ -73,6 +73,9 @@ async def _send(
     try:
         async with asyncio.timeout(seconds):
             headers = endpoint.passed_on(exchange.call.headers)
+            if receiver.streams and deployment.settings.engine == "llama.cpp":
+                # It closes the connection after a stream without saying so.
+                headers["connection"] = "close"
             response = await endpoint.open(CODECS[deployment.api].path, payload, headers)
             try:
                 await receiver.receive(endpoint, deployment.api, response)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from cabida.config.loading import read_text
+from cabida.config.presets import Habits
 from cabida.core.count import Counter
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.pipeline.deployment import Deployment
@@ -79,16 +81,13 @@ async def _once(
 def _load(deployment: Deployment, offline: bool) -> Counter:
     settings, facts = deployment.settings, deployment.engine_facts
     if has_template(deployment):
-        from cabida.assets.tokenizers import load_tokenizer
-        from cabida.counting.templated import TemplateCounter
-
         stated = settings.chat_template and read_text(Path(settings.chat_template))
-        return TemplateCounter(
-            load_tokenizer(str(settings.tokenizer)),
-            engine=deployment.preset.habits,
-            template=stated or facts.template,
-            special_tokens=facts.special_tokens or None,
-            image_tokens=image_tokens(deployment),
+        return _template_counter(
+            str(settings.tokenizer),
+            deployment.preset.habits,
+            stated or facts.template,
+            tuple(facts.special_tokens.items()),
+            image_tokens(deployment),
         )
 
     from cabida.counting.hosted import encoding_name, hosted_counter
@@ -102,3 +101,26 @@ def _load(deployment: Deployment, offline: bool) -> Counter:
     return hosted_counter(
         deployment.model, settings.engine, encoding, image_tokens=settings.image_tokens
     )
+
+
+@lru_cache(maxsize=64)
+def _template_counter(
+    tokenizer: str,
+    habits: Habits,
+    template: str | None,
+    special_tokens: tuple[tuple[str, str], ...],
+    allowance: int,
+) -> Counter:
+    """Deployments of one model share a counter, and so its caches."""
+    from cabida.assets.tokenizers import load_tokenizer, release_memory
+    from cabida.counting.templated import TemplateCounter
+
+    counter = TemplateCounter(
+        load_tokenizer(tokenizer),
+        engine=habits,
+        template=template,
+        special_tokens=dict(special_tokens) or None,
+        image_tokens=allowance,
+    )
+    release_memory()
+    return counter

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from cabida.core.conversation import Attachment, Conversation, Image, Request, ToolResult
-from cabida.core.count import Count, apportion
+from cabida.core.count import Count, Counter, apportion
 from cabida.core.drift import Sample, anchor
 from cabida.core.errors import ConfigError, TemplateRefused
 from cabida.pipeline import counters
@@ -34,6 +34,8 @@ class Measurer:
     """The earlier request that this one extends, with the same tools."""
     held: Turn | None = None
     """The response that this request continues, whose history the provider holds."""
+    _counted: dict[int, tuple[Request, Count]] = field(default_factory=dict)
+    """By counter, so that deployments of one model are counted once between them."""
 
     async def measure(self, deployment: Deployment, request: Request) -> tuple[Count, Count]:
         """The count to decide on, and the one that reported usage will be compared with."""
@@ -60,12 +62,19 @@ class Measurer:
     async def _locally(self, deployment: Deployment, request: Request) -> Count:
         counter = await counters.local_counter(deployment, offline=self.offline)
         if not counters.has_template(deployment):
-            return await offload(self.size, counter.count, request, today())
+            return await self._count(counter, request)
         chat = request if request.api == "chat" else approximate_chat(request)
-        count = await offload(self.size, counter.count, chat, today())
+        count = await self._count(counter, chat)
         if chat is request and deployment.settings.engine in _VERIFIED_HABITS:
             return count
         return _loosened(_aligned(count, request))
+
+    async def _count(self, counter: Counter, request: Request) -> Count:
+        known = self._counted.get(id(counter))
+        if known is None or known[0] is not request:
+            known = request, await offload(self.size, counter.count, request, today())
+            self._counted[id(counter)] = known
+        return known[1]
 
     async def _from_engine(self, deployment: Deployment, request: Request, local: Count) -> Count:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 
@@ -36,6 +37,12 @@ from cabida.upstream.endpoint import (
 from cabida.wire.codecs import CODECS, replay
 from cabida.wire.failures import error_in
 from cabida.wire.sse import Frame, FrameSplitter, encode_frame
+
+# Most of a stream's cost is one write for each event. Where events come faster than anyone can
+# read, those of one screen refresh are gathered into a single write. The first is never delayed.
+RAPID_SECONDS = 0.008
+GATHER_SECONDS = 0.016
+GATHER_BYTES = 32 * 1024
 
 
 class Whole:
@@ -122,6 +129,7 @@ class Relay:
         splitter, read = FrameSplitter(self._event_bytes), CODECS[api].reader().read
         size = 0
         while not self._ended:
+            waiting_since = time.monotonic()
             try:
                 chunk = await response.content.readany()
                 frames = splitter.feed(chunk) if chunk else splitter.close()
@@ -145,6 +153,9 @@ class Relay:
                 raise endpoint.failed(error.failure) from None
             if self._ready:
                 await self._flush(self._ready)
+                rapid = time.monotonic() - waiting_since < RAPID_SECONDS
+                if rapid and len(chunk) < GATHER_BYTES and not response.content.is_eof():
+                    await asyncio.sleep(GATHER_SECONDS)
             if not chunk:
                 break
         if not self._ended:

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy import (
+    ClauseElement,
+    Connection,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from cabida.core.errors import ConfigError
@@ -17,6 +27,7 @@ from cabida.core.errors import ConfigError
 if TYPE_CHECKING:
     from sqlalchemy.dialects.postgresql import Insert
 
+Prepared = Callable[[Connection, list[dict[str, Any]]], None]
 MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x6361_6269
 # Alembic keeps the running migration in a global.
@@ -73,6 +84,16 @@ class Database:
         dialect: Any = __import__(f"sqlalchemy.dialects.{self._engine.name}", fromlist=["insert"])
         statement: Insert = dialect.insert(table)
         return statement
+
+    def prepare(self, statement: ClauseElement) -> Prepared:
+        """Compile once for every request's rows, which need none of SQLAlchemy's conversions."""
+        compiled: Any = statement.compile(self._engine)
+        sql, ordered = str(compiled), compiled.positional and itemgetter(*compiled.positiontup)
+
+        def execute(connection: Connection, rows: list[dict[str, Any]]) -> None:
+            connection.exec_driver_sql(sql, list(map(ordered, rows)) if ordered else rows)
+
+        return execute
 
     def close(self) -> None:
         self._engine.dispose()

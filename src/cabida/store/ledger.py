@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Insert, delete, func, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from cabida.core.errors import InvalidRequest
-from cabida.store.database import Database
+from cabida.store.database import Database, Prepared
 from cabida.store.records import Record, first_id_at
 from cabida.store.tables import TOTALS_PERIOD_MS, captures, lessons, requests, totals
 
@@ -25,7 +25,6 @@ Entry = tuple[Record, bytes | None]
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._insert = requests.insert()
 
     def append(self, entries: Sequence[Entry], *, again: bool = False) -> None:
         """Write one group. `again` allows for a commit that succeeded although it seemed not to."""
@@ -38,17 +37,22 @@ class Ledger:
                 self._write(connection, entries)
 
     def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
-        connection.execute(self._insert, [record.to_row() for record, _ in entries])
-        connection.execute(self._add_to_totals, _summed([record for record, _ in entries]))
+        self._insert(connection, [record.to_row() for record, _ in entries])
+        self._add_to_totals(connection, _summed([record for record, _ in entries]))
         bodies = [{"id": each.id, "body": zlib.compress(body, 1)} for each, body in entries if body]
         if bodies:
             connection.execute(captures.insert(), bodies)
 
     @cached_property
-    def _add_to_totals(self) -> Insert:
+    def _insert(self) -> Prepared:
+        return self.database.prepare(requests.insert())
+
+    @cached_property
+    def _add_to_totals(self) -> Prepared:
         statement = self.database.upsert(totals)
         sums = {name: totals.c[name] + statement.excluded[name] for name in _TOTALS_SUMS}
-        return statement.on_conflict_do_update(index_elements=_TOTALS_KEY, set_=sums)
+        adding = statement.on_conflict_do_update(index_elements=_TOTALS_KEY, set_=sums)
+        return self.database.prepare(adding)
 
     def newest(self, *conditions: ColumnElement[bool], limit: int) -> list[Record]:
         """The latest requests that meet every condition on `tables.requests`, newest first."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,8 @@ from cabida.store.records import Record
 GROUP = 500
 PATIENCE_SECONDS = 2.0
 """How long a reply waits for its record before the ledger counts as degraded."""
+LINGER_SECONDS = 0.002
+"""Under load, how long the next group may grow. A commit costs several times what a row does."""
 RETRY_SECONDS = 0.5
 CLOSING_SECONDS = 8
 CAPTURE_BUFFER_BYTES = 256 * 2**20
@@ -127,6 +130,8 @@ class Recorder:
                     self._captured_bytes -= len(self._entries.popleft()[1] or b"")
             written, again = written + len(group), False
             self._tell_loop(self._written, written, len(group) < GROUP)
+            if 0 < len(self._entries) < GROUP:
+                time.sleep(LINGER_SECONDS)
 
     def _tell_loop(self, callback: Callable[..., None], *arguments: object) -> None:
         # A closed loop refuses callbacks, and then nobody is waiting.

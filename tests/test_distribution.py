@@ -1,0 +1,70 @@
+"""The package as a user gets it: installed elsewhere, and through the README's demo."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from tests.support.gateway import gateway_process
+from tests.support.needs import ROOT, missing
+from tests.support.requests import sized, smol
+
+
+def uv(*arguments):
+    done = subprocess.run(
+        [find_uv_bin(), "--quiet", *map(str, arguments)], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_counts_and_serves(source, tmp_path, upstream):
+    if source == "wheel":
+        uv("build", "--wheel", "--out-dir", tmp_path, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        missing("this copy is not a git checkout")
+    uv("venv", "--python", sys.executable, tmp_path / "env")
+    uv("pip", "install", "--python", tmp_path / "env", package)
+    cabida = [tmp_path / "env" / "bin" / "cabida"]
+
+    with gateway_process(tmp_path, command=cabida, deployments={"local": smol(upstream)}) as served:
+        statuses = [served.chat(sized(size)).status_code for size in (900, 901)]
+        statuses += [
+            served.http.get(page).status_code for page in ("/", "/drafts", "/rules", "/metrics")
+        ]
+    counted = subprocess.run(
+        [*cabida, "count", "-", "--json"],
+        input=json.dumps(sized(77)).encode(),
+        cwd=tmp_path,
+        capture_output=True,
+    )
+
+    assert statuses == [200, 400, 200, 200, 200, 200]
+    assert json.loads(counted.stdout)["input_tokens"] == 77
+    installed = {path.name for path in tmp_path.glob("env/lib/*/site-packages/*")}
+    assert not installed & {"torch", "transformers", "tools"}
+
+
+def test_the_demo_answers_and_then_rejects(tmp_path, llama):
+    command = [
+        sys.executable,
+        "-m",
+        "tools.demo_conversation",
+        "--exit",
+        "--folder",
+        tmp_path,
+        "--port",
+        "0",
+    ]
+
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("llama.cpp reported") == 4
+    assert "prompt is too long" in done.stdout
+    assert "Shorten the tool result of 'read_log'" in done.stdout
