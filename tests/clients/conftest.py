@@ -35,7 +35,6 @@ def _hub(tmp_path_factory):
             "deployments": {api: deployment(upstream, api, 8000) for api in APIS},
             "routes": {"auto": {"deployments": APIS, "strategy": "priority"}},
             "contracts": {"short": "rules.yaml"},
-            "limits": {"keep_alive": 0.1},
         }
         with gateway(folder, **keys) as served:
             yield SimpleNamespace(gateway=served, upstream=upstream)

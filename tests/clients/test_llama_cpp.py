@@ -20,6 +20,7 @@ CALL = '<tool_call>{"name": "weather", "arguments": {"city": "Logroño"}}</tool_
 def engine():
     template = Path(__file__).with_name("tools.jinja")
     flags = ("--ctx-size", 1024, "--parallel", 1, "--temp", 0, "--chat-template-file", template)
+    # On a busy machine, threads that wait for each other are far slower than one.
     with llama_server(*flags, "--threads", 1) as server:
         yield server
 
@@ -41,7 +42,7 @@ def test_a_tool_loop_is_counted_as_the_engine_reports_it(served, api, spoken, st
     answered = client.run_tools(asked)
 
     assert list(asked.calls.values()) == [{"city": "Logroño"}]
-    assert answered.text or answered.calls
+    assert "21" in answered.text
     for record, heard in zip(served.records(2), (asked, answered), strict=True):
         assert record.input_tokens == record.reported_input == heard.usage[0]
         assert record.exact == (spoken != "responses")

@@ -12,6 +12,7 @@ from tests.clients.providers import (
     OUTPUT_TOKENS,
     PATHS,
     Said,
+    deployment,
     encoded,
     opening,
     overloaded,
@@ -87,12 +88,13 @@ def test_a_fault_in_mid_stream_is_raised_by_the_sdk(hub, api, spoken, fault):
     assert hub.gateway.records(1)[0].status == "failed"
 
 
-def test_a_held_stream_is_kept_alive_in_a_way_that_the_sdk_accepts(hub, api):
+def test_a_held_stream_is_kept_alive_in_a_way_that_the_sdk_accepts(serve, upstream, api):
     slow = Events([0.35, *streamed(api, Said("Late."))])
-    hub.upstream.will(slow, slow)
+    upstream.will(slow, slow)
+    gateway = serve(deployments={api: deployment(upstream, api)}, limits={"keep_alive": 0.05})
 
-    heard = caller(api, hub.gateway, model=api, stream=True).say("Hello")
-    raw = hub.gateway.http.post(PATHS[api], json=question(api, model=api) | {"stream": True})
+    heard = caller(api, gateway, model=api, stream=True).say("Hello")
+    raw = gateway.http.post(PATHS[api], json=question(api, model=api) | {"stream": True})
 
     assert heard.text == "Late."
     assert raw.text.startswith("event: ping" if api == "messages" else ": keep-alive")

@@ -58,8 +58,7 @@ def test_a_stream_is_passed_on_byte_for_byte(hub, api):
         PATHS[api], json=REQUESTS[api] | usage | {"model": api, "stream": True}
     )
 
-    ours = (b": keep-alive\n\n", b'event: ping\ndata: {"type":"ping"}\n\n')
-    assert reply.content.replace(ours[0], b"").replace(ours[1], b"") == encoded(events)
+    assert reply.content == encoded(events)
 
 
 @pytest.mark.parametrize("beta", [False, True])

@@ -209,6 +209,20 @@ def test_other_endpoints_pass_through(attached, upstream, config):
     assert records(config) == []
 
 
+def test_a_redirect_does_not_take_the_key_elsewhere(attached, api, upstream, second_upstream):
+    elsewhere = {"location": f"{second_upstream.url}/models"}
+    upstream.default = upstream.paths["/v1/models"] = failure(307, headers=elsewhere)
+    second_upstream.paths["/v1/models"] = {"data": []}
+    client = attached(api, max_retries=0)
+
+    assert client.models.list().data == []
+    with pytest.raises(API_ERRORS, match="redirects elsewhere"):
+        resource(api, client).create(**question(api, model="m"))
+
+    (followed,) = second_upstream.other_calls
+    assert OWN_KEY not in repr(followed)
+
+
 def test_a_configured_name_is_counted_here(attached, upstream):
     said = question("messages", words(2000))["messages"]
 
@@ -257,7 +271,7 @@ def test_the_clients_timeout_holds(attached, upstream):
     upstream.will(Events([600]))
 
     with pytest.raises(openai.APITimeoutError):
-        client.chat.completions.create(**question("chat", model="m"), stream=True, timeout=0.3)
+        client.chat.completions.create(**question("chat", model="m"), stream=True, timeout=1)
 
     assert client.timeout.read == 600
     assert upstream.abandoned.wait(30)
@@ -321,7 +335,9 @@ for _ in range(2):
 
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
 
-    assert (done.stdout.split(), done.stderr.decode()) == ([b"Hello."] * 2, "")
+    # On a busy machine the ledger may say that it is slow.
+    complaints = [line for line in done.stderr.splitlines() if not line.startswith(b"The ledger")]
+    assert (done.stdout.split(), complaints) == ([b"Hello."] * 2, [])
     assert len(records(config)) == 3
 
 

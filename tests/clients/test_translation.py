@@ -6,7 +6,9 @@ from tests.clients.callers import CITY, caller, question, resource, sdk_client, 
 from tests.clients.providers import CITIES, FORECAST, Said, results_in, streamed, whole
 from tests.support.scripted import Events, chunk
 
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="  # fmt: skip
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
 URL = f"data:image/png;base64,{PIXEL}"
 IMAGES = {
     "chat": {"type": "image_url", "image_url": {"url": URL, "detail": "auto"}},
