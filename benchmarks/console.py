@@ -12,9 +12,12 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
+import psutil
 from msgspec.structs import replace
+from sqlalchemy import select
 
 from cabida.app import open_pipeline
 from cabida.config.loading import parse_config
@@ -24,6 +27,7 @@ from cabida.server.metrics import Metrics
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.records import Attempt, Details, Record, first_id_at
+from cabida.store.tables import requests
 from tests.support.gateway import gateway_process
 from tools.processes import free_port
 
@@ -96,20 +100,17 @@ def history(count, days):
 
 
 def fill(address, count, days):
-    """Returns the id of a request in the middle, and of the huge conversation's last."""
-    ledger, batch, huge = Ledger(Database(address)), [], []
-    for record in history(count, days):
-        batch.append((record, None))
-        if record.conversation == "huge":
-            huge.append(record.id)
-        if len(batch) == BATCH:
-            ledger.append(batch)
-            batch = []
-    ledger.append(batch)
+    """Returns the ids of the huge conversation's middle and last requests."""
+    ledger = Ledger(Database(address))
+    entries = ((each, None) for each in (() if ledger.newest(limit=1) else history(count, days)))
+    while batch := list(islice(entries, BATCH)):
+        ledger.append(batch)
     with ledger.database.transaction() as connection:
         # PostgreSQL would have done this by itself while the ledger grew.
         if not ledger.database.is_sqlite:
             connection.exec_driver_sql("ANALYZE")
+        ids = select(requests.c.id).where(requests.c.conversation == "huge")
+        huge = sorted(connection.scalars(ids))
     ledger.database.close()
     return huge[len(huge) // 2], huge[-1]
 
@@ -150,15 +151,16 @@ async def observer_microseconds():
 
 
 def measure(gateway, pages):
-    print(f"{'first':>7} {'median':>7}  ms")
-    slowest = 0
+    print(f"{'first':>7} {'median':>7} {'CPU':>7}  ms; CPU is the gateway's, a page")
+    slowest, process = 0, psutil.Process(gateway.process.pid)
     for path in pages:
-        times = []
+        times, used = [], sum(process.cpu_times()[:2])
         for _ in range(5):
             began = time.perf_counter()
             gateway.http.get(path).raise_for_status()
             times.append((time.perf_counter() - began) * 1000)
-        print(f"{times[0]:7.0f} {statistics.median(times):7.0f}  {path}", flush=True)
+        cpu = (sum(process.cpu_times()[:2]) - used) * 1000 / len(times)
+        print(f"{times[0]:7.0f} {statistics.median(times):7.0f} {cpu:7.0f}  {path}", flush=True)
         slowest = max(slowest, statistics.median(times))
     return slowest
 
@@ -167,7 +169,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000)
     parser.add_argument("--days", type=float, default=1)
-    parser.add_argument("--ledger", help="an empty database; else a temporary SQLite file")
+    parser.add_argument(
+        "--ledger", help="a scratch database, filled if empty; else a temporary one"
+    )
     options = parser.parse_args()
     print(f"metrics: {asyncio.run(observer_microseconds()):.1f} microseconds a request", flush=True)
     with tempfile.TemporaryDirectory() as folder:

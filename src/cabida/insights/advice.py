@@ -45,7 +45,7 @@ class Advice(Struct, frozen=True, kw_only=True):
             return f"Saves up to {spent} of repairs" if self.total_tokens else "No repair was made"
         if self.requests == 1:
             return said
-        return f"{said} on the latest request, {self.total_tokens:,} over {self.requests:,}"
+        return f"{said} on the latest, and {self.total_tokens:,} over {self.requests:,} requests"
 
 
 Savings = list[tuple[Record, int]]

@@ -18,7 +18,7 @@ from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
 from cabida.store.tables import requests
 
-SCAN = 20_000
+SCAN = 10_000
 """The most requests that one page looks through, so that a rare match cannot stall it."""
 BATCH = 1000
 STATUSES: tuple[str, ...] = get_args(Status)

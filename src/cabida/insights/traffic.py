@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from msgspec import Struct
-from sqlalchemy import func, literal_column, select
+from sqlalchemy import bindparam, func, select
 
 from cabida.store.ledger import Ledger
 from cabida.store.tables import TOTALS_PERIOD_MS, totals
@@ -39,17 +39,20 @@ class Traffic(Struct, frozen=True):
 def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
     step, count = SPANS[span]
     first = (now_ms // step - count + 1) * step
-    # Written out, because PostgreSQL cannot tell that two parameters group alike.
-    start = totals.c.period - totals.c.period % literal_column(str(step))
-    groups = (start, totals.c.deployment, totals.c.status, totals.c.cause)
+    steps: dict[int, Counter[str]] = {first + step * index: Counter() for index in range(count)}
+    groups = (totals.c.deployment, totals.c.status, totals.c.cause)
     query = (
         select(*groups, *(func.sum(totals.c[name]) for name in _SUMS))
-        .where(totals.c.period >= first, totals.c.period < first + step * count)
+        .where(totals.c.period >= bindparam("start"), totals.c.period < bindparam("end"))
         .group_by(*groups)
     )
+    # A step at a time, because many small sorts are quicker than one large one.
     with ledger.database.transaction() as connection:
-        rows = connection.execute(query).all()
-    steps: dict[int, Counter[str]] = {first + step * index: Counter() for index in range(count)}
+        rows = [
+            (at, *row)
+            for at in steps
+            for row in connection.execute(query, {"start": at, "end": at + step}).all()
+        ]
     causes: Counter[tuple[str, str]] = Counter()
     deployments: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for at, deployment, status, cause, *figures in rows:

@@ -6,7 +6,6 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -165,6 +164,5 @@ def _forget_dead_workers(folder: Path) -> None:
     for file in folder.glob("gauge_livesum_*.db"):
         try:
             os.kill(int(file.stem.rpartition("_")[2]), 0)
-        except ProcessLookupError:
-            with suppress(FileNotFoundError):
-                file.unlink()
+        except (ProcessLookupError, PermissionError):
+            file.unlink(missing_ok=True)

@@ -19,6 +19,7 @@ class Column:
     limit: int | None = None
     link: str | None = None
     note: str | None = None
+    culprit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def stacks(columns: Sequence[Column], height: int) -> Stacks:
                 labelled=(len(columns) - 1 - index) % every == 0,
             )
         )
-    step = _round_step(highest / 4)
+    step = _round_step(highest / 6)
     ticks = [(round(height - at * scale, 1), short(at)) for at in range(0, highest + 1, step)]
     names = [name for name in columns[0].parts if any(each.parts[name] for each in columns)]
     return Stacks(height, slot, placed, ticks, names)

@@ -11,8 +11,8 @@ from cabida.insights.advice import advise
 from cabida.insights.growth import Growth, growth_of, latest_growths
 from cabida.insights.search import Filters, find
 from cabida.server.console import charts
-from cabida.server.console.figures import ledger_of
-from cabida.server.console.rendering import page, render
+from cabida.server.console.figures import ledger_of, show
+from cabida.server.console.rendering import page
 
 PAGE = 25
 
@@ -25,7 +25,7 @@ async def conversations(request: web.Request) -> web.Response:
     filters, before = Filters(near_limit=near, latest_turns=True), request.query.get("before")
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
     growths = await asyncio.to_thread(latest_growths, ledger, found.records)
-    return render(
+    return await show(
         request, "conversations.html", found=found, growths=growths, near=near, before=before
     )
 
@@ -35,7 +35,7 @@ async def _one(request: web.Request, name: str) -> web.Response:
     growth = await asyncio.to_thread(growth_of, ledger_of(request), name, through=through)
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)
-    return render(
+    return await show(
         request,
         "conversation.html",
         growth=growth,
@@ -48,10 +48,7 @@ async def _one(request: web.Request, name: str) -> web.Response:
 def _columns(growth: Growth) -> list[charts.Column]:
     jump, columns = growth.jump, []
     for turn in growth.turns:
-        record, note = turn.record, None
-        if turn is jump:
-            named = turn.item and turn.item.name
-            note = f"+{turn.change:,} {(named or '')[:24]}".strip()
+        record = turn.record
         size = "not counted" if record.input_tokens is None else f"{record.input_tokens:,} tokens"
         columns.append(
             charts.Column(
@@ -60,7 +57,8 @@ def _columns(growth: Growth) -> list[charts.Column]:
                 parts={str(name): tokens for name, tokens in record.components.items()},
                 limit=record.input_limit,
                 link=f"/requests/{record.id}",
-                note=note,
+                note=f"+{turn.change:,}" if turn is jump else None,
+                culprit=turn.item.name if turn.item else None,
             )
         )
     return columns

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
 from aiohttp import web
 
+from cabida.core.count import COMPONENTS
 from cabida.core.money import NANOS_PER_USD
 from cabida.insights import wording
 from cabida.insights.growth import used_share
@@ -19,6 +21,11 @@ from cabida.store.ledger import Ledger
 
 def ledger_of(request: web.Request) -> Ledger:
     return request.app[GATEWAY].pipeline.ledger
+
+
+async def show(request: web.Request, template: str, /, **values: Any) -> web.Response:
+    """A page of charts takes long enough to draw that streams would feel it on the event loop."""
+    return await asyncio.to_thread(rendering.render, request, template, **values)
 
 
 def link(path: str, **query: object) -> str:
@@ -56,6 +63,7 @@ def install_helpers() -> None:
         "used_share": used_share,
         "wording": wording,
         "charts": charts,
+        "components": COMPONENTS,
     }
     # Under one name, because other pages share this environment.
     rendering.environment().globals["ledger"] = helpers

@@ -9,8 +9,9 @@ from cabida.core.verdict import Plan
 from cabida.pipeline.call import Call
 from cabida.pipeline.fleet import Route
 from cabida.pipeline.runner import Pipeline
+from cabida.server.console.figures import show
 from cabida.server.console.models import shown_deployments
-from cabida.server.console.rendering import page, render
+from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
 
 EXAMPLE = """{
@@ -37,7 +38,7 @@ async def inspector(request: web.Request) -> web.Response:
             plan = await _plan(pipeline, body, model, offline=not ask)
         except CabidaError as error:
             problem = error
-    return render(
+    return await show(
         request,
         "inspector.html",
         status=problem.status if problem else 200,

@@ -13,7 +13,8 @@ from cabida.pipeline.deployment import Deployment
 from cabida.pipeline.fleet import Fleet
 from cabida.pipeline.overview import describe
 from cabida.server.console import charts
-from cabida.server.console.rendering import page, render
+from cabida.server.console.figures import show
+from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
 
 MOST_FROM_CATALOGUE = 12
@@ -39,7 +40,7 @@ async def models(request: web.Request) -> web.Response:
         facts | {"hour": hour.deployments.get(each.name), "drift": drift, "curve": _curve(each)}
         for each, facts, drift in zip(deployments, described, accuracies, strict=True)
     ]
-    return render(request, "models.html", cards=cards, curve_height=CURVE_HEIGHT)
+    return await show(request, "models.html", cards=cards, curve_height=CURVE_HEIGHT)
 
 
 def _curve(deployment: Deployment) -> charts.Curve | None:

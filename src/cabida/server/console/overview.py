@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from typing import Any
 
@@ -10,12 +11,12 @@ from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
-from cabida.insights.growth import latest_growths
+from cabida.insights.growth import Growth, growth_of, latest_growths
 from cabida.insights.search import Filters, find
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console import charts
-from cabida.server.console.figures import ledger_of, link, moment
-from cabida.server.console.rendering import page, render
+from cabida.server.console.figures import ledger_of, link, moment, show
+from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
 
@@ -32,7 +33,7 @@ async def overview(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
     pipeline = gateway.pipeline
     problems = (pipeline.recorder.problem, pipeline.state.problem, gateway.config_problem)
-    return render(
+    return await show(
         request,
         "overview.html",
         span=span,
@@ -48,17 +49,25 @@ def _read(ledger: Ledger, span: str) -> dict[str, Any]:
     since = min(seen.steps)
     pressed = Filters(since_ms=since, near_limit=True, latest_turns=True)
     near = find(ledger, pressed, limit=NEAR_SHOWN)
+    growths = latest_growths(ledger, near.records)
+    worst = min(growths, key=_urgency, default=None)
     sample = find(ledger, Filters(since_ms=since), limit=ADVICE_SAMPLE).records
     return {
         "traffic": seen,
         "since": _bound(since),
         "chart": charts.stacks(_columns(seen, span), 170),
-        "near": latest_growths(ledger, near.records),
+        "near": growths,
+        "worst": worst and growth_of(ledger, worst.name),
         "more_near": near.older,
         "advice": advise(sample[::-1]),
         "sampled": len(sample),
         "ever": bool(sample or ledger.newest(limit=1)),
     }
+
+
+def _urgency(growth: Growth) -> tuple[bool, float]:
+    left = growth.turns_left
+    return (growth.room or 0) >= 0, math.inf if left is None else left
 
 
 def _bound(at_ms: int) -> str:

@@ -10,8 +10,8 @@ from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
 from cabida.insights.growth import growth_of
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, find
-from cabida.server.console.figures import ledger_of
-from cabida.server.console.rendering import page, render
+from cabida.server.console.figures import ledger_of, show
+from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
 from cabida.store.records import label
 
@@ -33,7 +33,7 @@ async def request_list(request: web.Request) -> web.Response:
         )
     fleet = request.app[GATEWAY].pipeline.fleet
     offers = {"deployment": fleet.deployments, "route": fleet.routes, "key": fleet.config.keys}
-    return render(
+    return await show(
         request,
         "requests.html",
         status=400 if problem else 200,
@@ -53,7 +53,7 @@ async def one_request(request: web.Request) -> web.Response:
     growth = None
     if record.conversation:
         growth = await asyncio.to_thread(growth_of, ledger, record.conversation, through=record.id)
-    return render(
+    return await show(
         request,
         "request.html",
         record=record,
