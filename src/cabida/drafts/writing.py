@@ -64,6 +64,7 @@ async def write(
     """With no image, `notes` is the whole prompt."""
     seconds, usage = pipeline.config.drafts.timeout, dict(NO_USAGE)
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    cap = pipeline.config.drafts.max_output_tokens
     deadline = loop.time() + seconds
 
     def observe(record: Record) -> None:
@@ -77,7 +78,7 @@ async def write(
         async with asyncio.timeout_at(deadline + GRACE_SECONDS):
             route = await route_for(pipeline, model, images=jpeg is not None)
             call = Call(
-                body=_body(jpeg, notes),
+                body=_body(jpeg, notes) | ({"max_tokens": cap} if cap else {}),
                 api="chat",
                 model=route.name,
                 route=route,

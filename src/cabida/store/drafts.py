@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,20 @@ State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE = ("queued", "running")
 MAX_STARTS = 3
 
+
+class _JsonText(sa.TypeDecorator[Json]):
+    """Plain text, because PostgreSQL's own JSON type refuses some of what a model can write."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Json | None, dialect: sa.Dialect) -> str | None:
+        return None if value is None else json.dumps(value)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Json | None:
+        return None if value is None else dict(json.loads(value))
+
+
 drafts = sa.Table(
     "drafts",
     metadata,
@@ -38,8 +53,8 @@ drafts = sa.Table(
     sa.Column("problem", sa.Text),
     sa.Column("lease", sa.Text),
     sa.Column("lease_until", sa.BigInteger),
-    sa.Column("outcome", sa.JSON(none_as_null=True)),
-    sa.Column("usage", sa.JSON(none_as_null=True)),
+    sa.Column("outcome", _JsonText),
+    sa.Column("usage", _JsonText),
     sa.Column("image", sa.LargeBinary),
     sa.Index("drafts_by_state", "state", "id"),
     sa.Index("drafts_by_contract", "contract", "id"),

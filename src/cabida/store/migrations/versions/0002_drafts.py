@@ -17,7 +17,7 @@ def upgrade() -> None:
         *(sa.Column(name, sa.Boolean, nullable=False) for name in ("edited", "reviewed")),
         *(sa.Column(name, sa.Text) for name in ("original", "problem", "lease")),
         sa.Column("lease_until", sa.BigInteger),
-        *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("outcome", "usage")),
+        *(sa.Column(name, sa.Text) for name in ("outcome", "usage")),
         sa.Column("image", sa.LargeBinary),
     )
     op.create_index("drafts_by_state", "drafts", ["state", "id"])

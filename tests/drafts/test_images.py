@@ -1,0 +1,98 @@
+import io
+import random
+
+import pypdfium2
+import pytest
+import pyvips
+
+from cabida.config.schema import DraftSettings
+from cabida.core.errors import InvalidRequest
+from cabida.drafts.images import reduce_path
+
+RED, WHITE = [200, 30, 40], [255, 255, 255]
+
+
+def flat(colour=RED):
+    return (pyvips.Image.black(400, 200) + colour).cast("uchar").copy(interpretation="srgb")
+
+
+def noise():
+    pixels = random.Random(1).randbytes(300 * 300 * 3)
+    return pyvips.Image.new_from_memory(pixels, 300, 300, 3, "uchar").copy(interpretation="srgb")
+
+
+def pdf():
+    document, saved = pypdfium2.PdfDocument.new(), io.BytesIO()
+    page, picture = document.new_page(400, 200), pypdfium2.PdfImage.new(document)
+    picture.load_jpeg(io.BytesIO(flat().jpegsave_buffer(Q=98)), inline=True)
+    picture.set_matrix(pypdfium2.PdfMatrix().scale(400, 200))
+    page.insert_obj(picture)
+    page.gen_content()
+    document.save(saved)
+    return saved.getvalue()
+
+
+@pytest.fixture
+def reduced(tmp_path):
+    async def run(content, **settings):
+        path = tmp_path / "named wrongly[0].jpg"
+        path.write_bytes(content)
+        result = await reduce_path(path, DraftSettings(image_size=100, **settings))
+        assert path.read_bytes() == content
+        return pyvips.Image.jpegload_buffer(result.jpeg)
+
+    return run
+
+
+FILES = {
+    "cmyk tiff": (lambda: flat().icc_transform("cmyk").tiffsave_buffer(compression="lzw"), RED),
+    "16-bit tiff": (lambda: flat().colourspace("rgb16").tiffsave_buffer(bigtiff=True), RED),
+    "16-bit grey": (lambda: flat([90] * 3).colourspace("grey16").pngsave_buffer(), [90] * 3),
+    "display p3": (lambda: flat().icc_transform("p3").jpegsave_buffer(Q=98), RED),
+    "transparent": (lambda: flat([0, 0, 0, 0]).pngsave_buffer(), WHITE),
+    "webp": (lambda: flat().webpsave_buffer(lossless=True), RED),
+    "pdf": (pdf, RED),
+}
+
+
+@pytest.mark.parametrize("kind", FILES)
+async def test_every_kind_of_print_file_becomes_a_small_srgb_jpeg(reduced, kind):
+    make, colour = FILES[kind]
+    image = await reduced(make())
+
+    assert (image.width, image.height, image.interpretation) == (100, 50, "srgb")
+    assert image(50, 25) == pytest.approx(colour, abs=12)
+    assert not {"icc-profile-data", "exif-data", "xmp-data"} & set(image.get_fields())
+
+
+async def test_exif_rotation_is_applied_and_the_metadata_dropped(reduced):
+    photo = flat().copy()
+    photo.set_type(pyvips.GValue.gint_type, "orientation", 6)
+    image = await reduced(photo.jpegsave_buffer())
+
+    assert (image.width, image.height) == (50, 100)
+    assert "exif-data" not in image.get_fields()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp", ".pdf"])
+async def test_a_truncated_file_is_refused(reduced, suffix):
+    whole = pdf() if suffix == ".pdf" else noise().write_to_buffer(suffix)
+    with pytest.raises(InvalidRequest, match="incomplete or damaged"):
+        await reduced(whole[: len(whole) * 2 // 3])
+
+
+@pytest.mark.parametrize(
+    ("content", "said"), [(b"", "empty"), (b"8BPS\0\1", "Photoshop"), (b"hello", "not an image")]
+)
+async def test_an_unsupported_file_is_named(reduced, content, said):
+    with pytest.raises(InvalidRequest, match=said):
+        await reduced(content)
+
+
+async def test_the_limits_hold_on_both_sides(reduced):
+    content = flat().pngsave_buffer()
+    assert (await reduced(content, max_pixels=80_000, max_file_bytes=len(content))).width == 100
+    with pytest.raises(InvalidRequest, match=r"400 × 200 pixels.*max_pixels"):
+        await reduced(content, max_pixels=79_999)
+    with pytest.raises(InvalidRequest, match="max_file_bytes"):
+        await reduced(content, max_file_bytes=len(content) - 1)
