@@ -182,6 +182,7 @@ class DraftSettings(Section):
     model: str | None = None
     concurrency: Positive = 1
     timeout: Seconds = 600
+    max_output_tokens: Tokens | None = None
     max_file_bytes: Positive = 2 * 2**30
     max_pixels: Positive = 1_000_000_000
     image_size: Annotated[Positive, Field(ge=64, le=8192)] = 1568
