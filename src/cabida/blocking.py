@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
@@ -16,19 +17,32 @@ from cabida.core.conversation import Json
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_running: dict[threading.Thread, Callable[[], object]] = {}
+"""Each loop's thread, and what tells it to stop."""
+
 
 class LoopThread:
     """Runs coroutines for callers on any thread, even one that has its own event loop."""
 
     def __init__(self, closing: Callable[[], Awaitable[None]]) -> None:
         self._loop = asyncio.new_event_loop()
-        thread = threading.Thread(target=self._loop.run_forever, name="cabida", daemon=True)
-        thread.start()
-        self.close = weakref.finalize(self, _shut_down, self._loop, thread, closing)
-        """Also runs when this is collected or the program ends, so that no record is lost."""
+        self._thread = threading.Thread(target=_run, args=[self._loop], name="cabida", daemon=True)
+        # This does not wait, since the collector may call it on a thread that `closing` needs.
+        self._stop = _running[self._thread] = weakref.finalize(self, _stop, self._loop, closing)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return self._stop.alive
+
+    def close(self) -> None:
+        """The same happens when this is collected or the program ends, so no record is lost."""
+        self._stop()
+        if self._thread is not threading.current_thread():
+            self._thread.join()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        if not self.close.alive:
+        if not self.alive:
             work.close()
             raise RuntimeError("This client is closed.")
         return asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -50,15 +64,19 @@ class LoopThread:
             while found := self.wait(following()):
                 yield found[0]
         finally:
-            if self.close.alive and not items.ag_running:  # type: ignore[attr-defined]
+            if self.alive and not items.ag_running:  # type: ignore[attr-defined]
                 self.wait(items.aclose())
 
 
-def _shut_down(
-    loop: asyncio.AbstractEventLoop,
-    thread: threading.Thread,
-    closing: Callable[[], Awaitable[None]],
-) -> None:
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    try:
+        loop.run_forever()
+    finally:
+        loop.close()
+        del _running[threading.current_thread()]
+
+
+def _stop(loop: asyncio.AbstractEventLoop, closing: Callable[[], Awaitable[None]]) -> None:
     async def finish() -> None:
         try:
             await closing()
@@ -66,9 +84,13 @@ def _shut_down(
             loop.stop()
 
     asyncio.run_coroutine_threadsafe(finish(), loop)
-    if thread is not threading.current_thread():
+
+
+@atexit.register
+def _close_all() -> None:
+    for thread, stop in _running.copy().items():
+        stop()
         thread.join()
-        loop.close()
 
 
 def _waiting(

@@ -14,6 +14,7 @@ import pytest
 
 import cabida
 from cabida.app import open_ledger
+from cabida.blocking import LoopThread
 from cabida.config.loading import parse_config
 from cabida.sdk.own_upstreams import provider_at
 from tests.clients.callers import API_ERRORS, BAD_REQUEST, CALLERS, question, resource, sdk_client
@@ -339,6 +340,20 @@ for _ in range(2):
     complaints = [line for line in done.stderr.splitlines() if not line.startswith(b"The ledger")]
     assert (done.stdout.split(), complaints) == ([b"Hello."] * 2, [])
     assert len(records(config)) == 3
+
+
+def test_collecting_a_client_does_not_hold_up_the_thread_that_happens_to_do_it():
+    """That may be the ledger's own thread, which the closing waits for."""
+    collected, closed = threading.Event(), threading.Event()
+
+    async def closing():
+        if await asyncio.to_thread(collected.wait, 5):
+            closed.set()
+
+    LoopThread(closing)
+    collected.set()
+
+    assert closed.wait(10)
 
 
 def test_a_body_that_names_no_model_is_left_to_the_upstream(config, upstream):

@@ -59,7 +59,7 @@ class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     def close(self) -> None:
         # Not waited for: the garbage collector may call this on the very thread that does it.
-        if self._thread.close.alive:
+        if self._thread.alive:
             self._thread.submit(self._rest.aclose())
 
     async def aclose(self) -> None:
