@@ -169,9 +169,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000)
     parser.add_argument("--days", type=float, default=1)
-    parser.add_argument(
-        "--ledger", help="a scratch database, filled if empty; else a temporary one"
-    )
+    parser.add_argument("--ledger", help="a scratch database, which is filled if it is empty")
     options = parser.parse_args()
     print(f"metrics: {asyncio.run(observer_microseconds()):.1f} microseconds a request", flush=True)
     with tempfile.TemporaryDirectory() as folder:

@@ -155,7 +155,12 @@ def test_a_long_conversation_keeps_its_turn_numbers(ledger):
 
     assert [(turn.number, turn.change) for turn in shown.turns] == [(13, 10), (14, 10), (15, 10)]
     assert (shown.length, uncounted.length) == ("15 turns", "over 10 turns")
-    assert uncounted.cause.startswith("A recent turn")
+
+
+def test_where_no_turn_explains_the_size_the_largest_part_is_the_cause(ledger):
+    written(ledger, record(0, 850), record(1, 870), record(2, 900))
+
+    assert growth_of(ledger, "chat").cause == "The largest part is history: 900 of 900 tokens."
 
 
 def test_drift_uses_only_fair_samples(ledger):

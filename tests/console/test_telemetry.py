@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import psutil
 import pytest
@@ -92,8 +93,8 @@ def test_any_worker_answers_for_all_and_logs_are_json(tmp_path, upstream):
         os.kill(workers()[0], signal.SIGKILL)
         eventually(lambda: "replacing it" in served.process.output())
         served.http.headers["connection"] = "close"
-        files = psutil.Process(workers()[0]).environ()["PROMETHEUS_MULTIPROC_DIR"]
-        eventually(lambda: sum(name.startswith("counter") for name in os.listdir(files)) == 3)
+        files = Path(psutil.Process(workers()[0]).environ()["PROMETHEUS_MULTIPROC_DIR"])
+        eventually(lambda: len(list(files.glob("counter_*"))) == 3)
         eventually(lambda: total(served, "ledger_buffer_records") == 20_000)
         assert total(served, "requests_total") == 12
         lines = list(map(json.loads, served.process.output().splitlines()))

@@ -17,6 +17,7 @@ from cabida.store.tables import requests
 
 TURNS = 60
 RATE_TURNS = 5
+NOTABLE_SHARE = 0.1
 MOST_COUNTED = 100_000
 LISTED_COUNT = 5000
 
@@ -102,8 +103,13 @@ class Growth(Struct, frozen=True):
 
     @property
     def cause(self) -> str | None:
-        if (turn := self.jump) is None:
+        """The jump or, where no one turn explains the size, the largest component."""
+        turn, total, parts = self.jump, self.latest.input_tokens, self.latest.components
+        if not total:
             return None
+        if turn is None or (turn.change or 0) < NOTABLE_SHARE * total:
+            name = max(parts, key=parts.__getitem__)
+            return f"The largest part is {words(name)}: {parts[name]:,} of {total:,} tokens."
         which = f"Turn {turn.number:,}" if self.numbered_from_start else "A recent turn"
         said = f"{which} added {turn.change:,} tokens"
         if turn.item and turn.item.tokens <= (turn.change or 0):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import bindparam, func, select
@@ -48,7 +49,7 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
     )
     # A step at a time, because many small sorts are quicker than one large one.
     with ledger.database.transaction() as connection:
-        rows = [
+        rows: list[tuple[Any, ...]] = [
             (at, *row)
             for at in steps
             for row in connection.execute(query, {"start": at, "end": at + step}).all()

@@ -36,11 +36,6 @@ def verdict_of(record: Record) -> Verdict | None:
     return next((each for each in candidates if each.deployment == record.deployment), None)
 
 
-def largest_part(record: Record) -> str:
-    name = max(record.components, key=record.components.__getitem__)
-    return f"{words(name)}, at {plural(record.components[name], 'token')}"
-
-
 def standing(record: Record, verdict: Verdict) -> str:
     """What became of one candidate."""
     outcomes = [a.outcome for a in record.details.attempts if a.deployment == verdict.deployment]
