@@ -36,6 +36,7 @@ VISION = """\
     image_tokens: 160
 drafts:
   model: vision
+  max_output_tokens: 500
 """
 
 
@@ -47,21 +48,20 @@ def _log(lines: int) -> str:
 
 # The model is too small to call tools by itself, so the agent's calls are played for it.
 TURNS = [
-    ("In one sentence, what does a build server do?", None),
-    ("Which files are in the project?", ("list_files", "README.md\norders.py\ntest_orders.py")),
-    ("How did the short build go?", ("read_log", _log(12) + "\nbuild passed")),
-    ("And the nightly build?", ("read_log", _log(28) + "\nbuild passed")),
-    ("Why did the release build fail?", ("read_log", _log(90) + "\nerror: disk full")),
+    (None, "In one sentence, what is a unit test?"),
+    (("list_files", "README.md\norders.py\ntest_orders.py"), "What is a README file for?"),
+    (("read_log", _log(12) + "\nbuild passed"), "What does a compiler do?"),
+    (("read_log", _log(28) + "\nbuild passed"), "What is a nightly build?"),
+    (("read_log", _log(90) + "\nerror: disk full"), "Why did the release build fail?"),
 ]
 
 
 def play(url: str) -> str:
     """Talk until the gateway rejects a turn, and return that request's id."""
     client = openai.OpenAI(base_url=url, api_key="unused")
-    messages = [{"role": "system", "content": "You are a build assistant. Answer briefly."}]
-    for number, (question, tool) in enumerate(TURNS, 1):
-        messages.append({"role": "user", "content": question})
-        print(f"\n[{number}] {question}")
+    messages = [{"role": "system", "content": "You are a helpful assistant."}]
+    for number, (tool, question) in enumerate(TURNS, 1):
+        print(f"\nTurn {number}")
         if tool:
             name, result = tool
             function = {"name": name, "arguments": json.dumps({})}
@@ -69,9 +69,11 @@ def play(url: str) -> str:
             messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
             print(f"    {name} returned {len(result.splitlines())} lines")
+        messages.append({"role": "user", "content": question})
+        print(f"    user: {question}")
         try:
             reply = client.chat.completions.with_raw_response.create(
-                model="local", messages=messages, temperature=0, max_tokens=32
+                model="local", messages=messages, temperature=0, max_tokens=48, stop=["."]
             )
         except openai.BadRequestError as error:
             print(f"    400 {error.code}, and the model was never called:")

@@ -101,8 +101,8 @@ def test_a_blanket_cap_is_lowered_and_reported(serve, upstream, field):
     reply = gateway.chat(sized(40, **{field: 32_000}))
 
     assert reply.headers["x-cabida-output-cap"] == str(2048 - 256 - 40)
-    assert upstream.calls[0].body["max_tokens"] == gateway.records()[0].output_cap == 1752
-    assert "max_completion_tokens" not in upstream.calls[0].body
+    assert upstream.calls[0].body[field] == gateway.records()[0].output_cap == 1752
+    assert 32_000 not in upstream.calls[0].body.values()
 
 
 def test_a_long_prompt_with_a_blanket_cap_is_told_a_limit_that_compaction_can_meet(

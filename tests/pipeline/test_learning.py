@@ -236,3 +236,11 @@ def test_lm_studio_gives_the_loaded_window_not_the_largest(library, upstream):
     verdict = library(deployments={"d": deployment}).count(ask())
 
     assert (verdict.window, verdict.marketed_context_window) == (1024, 131_072)
+
+
+def test_one_wild_report_does_not_lock_every_request_out(library, upstream):
+    upstream.will(completion(prompt_tokens=90_000))
+    cabida = library(deployments={"local": smol(upstream, 2000)})
+    cabida.run(sized(40))
+
+    assert cabida.count(sized(40)).admitted

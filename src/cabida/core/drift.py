@@ -13,6 +13,8 @@ from cabida.core.count import Count, apportion
 SAMPLES = 100
 SMALL_PROMPT = 256
 """Below this, an overshoot is taken for fixed framing; from here on, for a share of the text."""
+MOST_FRAMING = 1024
+"""A wild report must not widen the bound so far that no request is left to correct it."""
 
 
 class Sample(Struct, frozen=True):
@@ -36,7 +38,7 @@ class Drift:
             return
         self._misses = sum(map(_missed, self._samples))
         small = [s.reported - s.bound for s in self._samples if s.bound < SMALL_PROMPT]
-        self._offset = int(_high(small))
+        self._offset = min(int(_high(small)), MOST_FRAMING)
         large = [s for s in self._samples if s.bound >= SMALL_PROMPT]
         self._share = _high([(s.reported - s.bound - self._offset) / s.bound for s in large])
 

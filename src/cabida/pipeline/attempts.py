@@ -35,7 +35,8 @@ async def attempt(
         if exchange.call.key:
             await quotas.charge(hold, exchange.call.key, candidate)
         exchange.note_candidate(candidate)
-        payload = await offload(exchange.size, jsonio.dumps, _outgoing(candidate, receiver.streams))
+        body = _outgoing(candidate, exchange.request.body, receiver.streams)
+        payload = await offload(exchange.size, jsonio.dumps, body)
         record.details.attempts.append(entry)
         sent = billable = True
         await _send(exchange, candidate, payload, receiver)
@@ -87,7 +88,8 @@ async def _send(
         raise UpstreamFailed(Failure(kind="timeout", message=message)) from None
 
 
-def _outgoing(candidate: Candidate, stream: bool) -> Json:
+def _outgoing(candidate: Candidate, own: Json, stream: bool) -> Json:
+    """`own` is the body as the caller wrote it."""
     deployment, verdict, request = candidate.deployment, candidate.verdict, candidate.request
     cap = verdict.output_cap
     if request.api == "messages" and not (cap or request.conversation.output_cap):
@@ -97,11 +99,15 @@ def _outgoing(candidate: Candidate, stream: bool) -> Json:
             envelope.output_room(verdict.upper_bound or 0) if envelope.max_output_tokens else None
         )
         cap = room if room and room > 0 else verdict.reserved_output or DEFAULT_RESERVE
+    cap_field, settings = deployment.cap_field, deployment.settings
+    if settings.engine == "generic" and not settings.output_cap_field:
+        # Nothing says which spelling this server reads, so the caller's stands.
+        cap_field = "max_completion_tokens" if "max_completion_tokens" in own else cap_field
     body = CODECS[request.api].retarget(
         request.body,
         model=deployment.model,
         output_cap=cap,
-        cap_field=deployment.cap_field,
+        cap_field=cap_field,
         stream=stream,
     )
     if deployment.settings.engine == "openrouter" and "plugins" not in body:

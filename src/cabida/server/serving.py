@@ -45,6 +45,9 @@ class Launch:
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
+    # The loop gives up the GIL at every read and write. While a thread works on a large body it
+    # waits this long to get it back each time, and the default is 5 ms.
+    sys.setswitchinterval(0.0005)
     if sys.platform == "win32":
         asyncio.run(main)
     else:
