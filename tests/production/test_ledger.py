@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -10,11 +11,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import Engine, event
 
-import cabida.store.drafts
-from cabida import ConfigError
+from cabida import ConfigError, load_contract
 from cabida.app import open_ledger
 from cabida.config.loading import load_config
 from cabida.store.database import Database
+from cabida.store.drafts import DraftStore
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, new_id
 from cabida.store.tables import metadata
@@ -170,9 +171,12 @@ def test_what_a_release_wrote_opens_whole(release, tmp_path):
     assert holds(
         config.model_dump(mode="json", exclude={"ledger", "contracts"}), expected["configuration"]
     )
+    drafts, draft = DraftStore(ledger.database), expected["draft"]
+    assert holds(asdict(drafts.get(draft["id"])), draft)
+    assert drafts.image(draft["id"]).startswith(b"\xff\xd8")
     assert ledger.spent("team-a", 0) == expected["spent"]
     assert json.loads(ledger.captured(found[-1]["id"])) == expected["captured"]
-    assert cabida.load_contract(config.contracts["listing"]).version == expected["contract_version"]
+    assert load_contract(config.contracts["listing"]).version == expected["contract_version"]
 
 
 def holds(found, expected):
