@@ -93,9 +93,8 @@ def main():
     for case, wanted in TARGETS.items() if {"cabida", "litellm"} <= results.keys() else ():
         ratio = results["litellm"][case][0] / results["cabida"][case][0]
         missed |= ratio < wanted
-        print(
-            f"{case}: {ratio:.1f} times less CPU (target {wanted}: {'met' if ratio >= wanted else 'MISSED'})"
-        )
+        verdict = "met" if ratio >= wanted else "MISSED"
+        print(f"{case}: {ratio:.1f} times less CPU (target {wanted}: {verdict})")
     return int(missed)
 
 

@@ -244,3 +244,13 @@ def test_one_wild_report_does_not_lock_every_request_out(library, upstream):
     cabida.run(sized(40))
 
     assert cabida.count(sized(40)).admitted
+
+
+@pytest.mark.parametrize(("reported", "status"), [(2400, 200), (514, 400)])
+def test_an_engine_known_to_truncate_is_judged_even_on_an_estimate(
+    serve, upstream, reported, status
+):
+    upstream.will(completion(prompt_tokens=reported))
+    gateway = serve(deployments={"d": unknown(upstream, engine="lmstudio")})
+
+    assert gateway.chat(sized(3000)).status_code == status

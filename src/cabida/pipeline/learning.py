@@ -30,13 +30,12 @@ def truncation(candidate: Candidate, reported: int) -> Failure | None:
     # An image's allowance is a guess, and so no evidence.
     counted = verdict.input_tokens - verdict.components["images"]
     sure = basis.exact or candidate.deployment.preset.truncates
-    if not (sure and falls_short(counted, reported)):
+    # An estimate can be well above the truth, so only its lower end is evidence.
+    least = counted * 7 // 10 if verdict.method == "estimate" else counted
+    if not (sure and falls_short(least, reported)):
         return None
-    return Failure(
-        kind="overflow",
-        code="truncated",
-        message=f"the upstream silently truncated the prompt: it read {reported} of {counted} tokens",
-    )
+    message = f"the upstream silently truncated the prompt: it read {reported} of {counted} tokens"
+    return Failure(kind="overflow", code="truncated", message=message)
 
 
 def is_fair_sample(candidate: Candidate) -> bool:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
-from uuid import uuid4
-
 from cabida.config.contract_files import is_shipped, load_contract, read_contract_text
+from cabida.config.editing import replace_file
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
 from cabida.reverify.proposal import Proposal, file_of
@@ -30,13 +28,5 @@ def require_applicable(proposal: Proposal, contract: Contract) -> None:
 def apply_proposal(proposal: Proposal, contract: Contract) -> Contract:
     """Replace the file in one step, so that no request ever reads half of it."""
     require_applicable(proposal, contract)
-    target = file_of(contract).resolve()
-    draft = target.with_name(f".{target.name}.{uuid4().hex}")
-    try:
-        draft.write_bytes(proposal.revised.encode())
-        shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise ConfigError(f"Cannot write {target}: {error.strerror}.") from None
+    replace_file(file_of(contract), proposal.revised.encode())
     return load_contract(file_of(contract))
