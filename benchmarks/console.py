@@ -153,6 +153,9 @@ async def observer_microseconds():
 def measure(gateway, pages):
     print(f"{'first':>7} {'median':>7} {'CPU':>7}  ms; CPU is the gateway's, a page")
     slowest, process = 0, psutil.Process(gateway.process.pid)
+    # A new gateway is still searching this ledger for what it knows of each deployment.
+    while process.cpu_percent(0.5) > 5:
+        pass
     for path in pages:
         times, used = [], sum(process.cpu_times()[:2])
         for _ in range(5):
