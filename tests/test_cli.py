@@ -109,3 +109,21 @@ def test_a_missing_file_is_named(run):
         2,
         "cabida: Cannot read absent.json: No such file or directory.\n",
     )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["check", "listing.json", "etsy"], "The contract comes first"),
+        (["check", "rules.yaml", "listing.json"], "Did you mean 'max_chars'?"),
+        (["count", "listing.json", "--upstream", "127.0.0.1:80800"], "port between 1 and 65535"),
+        (["why", "last"], "has no requests yet"),
+    ],
+)
+def test_a_slip_is_met_with_its_fix(run, tmp_path, arguments, words):
+    (tmp_path / "listing.json").write_text('{"title": "Bees"}')
+    (tmp_path / "rules.yaml").write_text("title: {max_length: 10}")
+
+    done = run(*arguments)
+
+    assert (done.returncode, words in done.stderr) == (2, True)

@@ -89,3 +89,10 @@ def test_aliases_cannot_multiply_without_end(load):
 
     with pytest.raises(ConfigError, match="more than 200000 values"):
         load("\n".join(["k0: &k0 [x]", *levels]))
+
+
+def test_the_other_spelling_of_the_extension_is_found(tmp_path, monkeypatch):
+    (tmp_path / "cabida.yml").write_text(CLEAN)
+    monkeypatch.chdir(tmp_path)
+
+    assert list(load_config().deployments) == ["local"]

@@ -213,7 +213,7 @@ def test_a_request_near_its_limit_is_warned(serve, upstream):
     gateway = serve(deployments={"local": smol(upstream, 1100)})
 
     assert "x-cabida-warning" not in gateway.chat(sized(800)).headers
-    assert gateway.chat(sized(801)).headers["x-cabida-warning"].startswith("80")
+    assert gateway.chat(sized(801)).headers["x-cabida-warning"].startswith("80% of the input")
 
 
 def test_models_shows_the_usable_window(serve, upstream):
@@ -224,3 +224,9 @@ def test_models_shows_the_usable_window(serve, upstream):
 
     assert (model.id, model.context_window, model.max_input_tokens) == ("local", 4000, 3900)
     assert client.models.retrieve("local").marketed_context_window == 128_000
+
+
+def test_a_window_with_no_room_for_any_input_blames_the_settings(library, upstream):
+    local = smol(upstream, 256, margin=256, reserved_output=None)
+
+    assert "margin or reserve" in library(deployments={"local": local}).count(ask()).remedy

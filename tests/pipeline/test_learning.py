@@ -94,7 +94,7 @@ def test_drift_widens_the_bound_across_restarts(library, upstream):
     changed = library(deployments={"local": smol(upstream, 9000, model="other")}).count(sized(2000))
 
     assert (verdict.input_tokens, verdict.upper_bound, verdict.exact) == (2000, 2230, False)
-    assert "230 tokens wider" in verdict.warnings[0]
+    assert "wider by 230" in verdict.warnings[0]
     assert changed.exact
 
 

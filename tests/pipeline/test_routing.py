@@ -241,3 +241,14 @@ def test_a_stated_figure_outranks_the_catalogue(library):
     stated = {"engine": "openai", "model": "gpt-4o", "marketed_context_window": 200_000}
 
     assert library(deployments={"d": stated}).count(ask()).window == 200_000
+
+
+def test_a_measurement_of_an_alias_is_not_stale_for_being_one(library, upstream):
+    upstream.paths["/v1/models"] = {"data": [{"id": "listed"}]}
+    unmeasured = library(deployments={"d": smol(upstream, None)})
+    unmeasured.count(ask())
+    serving = unmeasured._cabida._pipeline.fleet.deployment("d").serving
+
+    measured = library(deployments={"d": smol(upstream, {"tokens": 900, "model": serving})})
+
+    assert measured.count(ask()).warnings == ()

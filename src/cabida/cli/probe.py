@@ -54,7 +54,9 @@ class LanguageName(StrEnum):
     "Exit status: 0 finished, whatever was found; 1 stopped; 2 bad input; 3 upstream."
 )
 def probe(
-    deployment: Annotated[str, typer.Argument(help="A deployment or a catalogue model.")],
+    deployment: Annotated[
+        str | None, typer.Argument(help="A deployment or a catalogue model. Else the only one.")
+    ] = None,
     budget: Annotated[
         str, typer.Option(metavar="TOKENS", help="The most tokens to spend, such as 500k or 2M.")
     ] = "1M",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from cabida.core.errors import InvalidRequest
+from cabida.core.errors import ConfigError, InvalidRequest
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
@@ -56,6 +56,11 @@ def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:
     from cabida.config.contract_files import load_contract
     from cabida.config.loading import load_config
 
-    if Path(name_or_path).is_file():
-        return load_contract(name_or_path)
-    return load_contract(load_config(config_path).contracts.get(name_or_path, name_or_path))
+    path = Path(name_or_path)
+    named = {} if path.is_file() else load_config(config_path).contracts
+    try:
+        return load_contract(named.get(name_or_path, name_or_path))
+    except ConfigError as error:
+        if path.exists() and path.suffix.lower() not in (".md", ".yaml", ".yml"):
+            error.message += " The contract comes first, as in `cabida check etsy FILE`."
+        raise

@@ -23,8 +23,8 @@ MAX_CONFIG_VALUES = 200_000
 def find_config(path: str | Path | None) -> Path | None:
     if named := path or os.environ.get("CABIDA_CONFIG"):
         return Path(named).expanduser().absolute()
-    default = Path("cabida.yaml").absolute()
-    return default if default.exists() else None
+    names = (Path(name).absolute() for name in ("cabida.yaml", "cabida.yml"))
+    return next((each for each in names if each.exists()), None)
 
 
 def load_config(path: str | Path | None = None) -> Config:

@@ -220,7 +220,13 @@ class Config(Section):
 def normalise_url(value: str) -> str:
     """Accept a server's address with or without its scheme, `/v1` or an endpoint's path."""
     parts = urlsplit(value.strip() if "://" in value else f"http://{value.strip()}")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    try:
+        port = parts.port
+    except ValueError:
+        port = 0
+    if port == 0:
+        raise ValueError("must have a port between 1 and 65535")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("must be an http or https address")
     if parts.username or parts.password:
         raise ValueError("must not hold credentials; name the key with api_key_env")

@@ -332,7 +332,8 @@ def _kind_of(written: str, field_name: str, key: Node) -> str:
     if kind in KINDS and (not per or noun in nouns):
         return kind
     known = [f"{name}_per_{n}" for name in KINDS for n in nouns] if per else [*KINDS, *_FIELD_KEYS]
-    hint = suggest(written, known)
+    # Other tools say "length", and the nearest of our names by spelling is the wrong unit.
+    hint = suggest(written.lower().replace("length", "chars"), known)
     if written in _RULE_KEYS:
         hint = f" It belongs inside a rule, as in `max_chars: {{limit: 80, {written}: ...}}`."
     raise flaw(key, f"unknown rule {quote(written)} for {field_name}.{hint}")

@@ -127,6 +127,8 @@ def _judge(
             envelope.input_limit(room)[0] or 0
         )
         remedy = remedy_for(request, count, excess, reserved, room if lowering_helps else None)
+        if not lowering_helps and (limit or 0) <= 0:
+            remedy = "No input fits. Lower the deployment's margin or reserve, or widen its window."
     elif reserved == cap and cap > (envelope.max_output_tokens or cap):
         cause = "output_cap"
         reason = f"an output of {cap} tokens is over its cap of {envelope.max_output_tokens}"

@@ -49,7 +49,7 @@ class Drift:
         if not self._misses:
             return count
         extra = self.widening(count.upper_bound)
-        note = f"Reported usage has differed from our count, so the bound is {extra} tokens wider."
+        note = f"Reported usage has differed from our count, so the bound is wider by {extra}."
         return replace(
             count,
             exact=False,

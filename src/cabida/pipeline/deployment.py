@@ -82,8 +82,9 @@ class Deployment:
     def serving(self) -> str | None:
         """What the engine says that it serves, which a measurement is tied to."""
         facts = self.engine_facts
-        if not facts.model:
-            return self.settings.model if not self.preset.self_hosted else None
+        # Other servers are asked only while their window is unknown, so their word comes and goes.
+        if not self.preset.self_hosted:
+            return self.settings.model
         return f"{facts.model}@{facts.revision[:12]}" if facts.revision else facts.model
 
     @property

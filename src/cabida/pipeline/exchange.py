@@ -36,7 +36,7 @@ NEAR_LIMIT = 0.8
 MAX_NAMED_TOOLS = 256
 MAX_OUTPUT_CAP = 2**32
 MAX_CHOICES = 128
-_HEADER_SAFE = " !\"#$&'()*+,/:;<=>?@[]^`{|}"
+_HEADER_SAFE = " !\"#$%&'()*+,/:;<=>?@[]^`{|}"
 
 
 @dataclass(slots=True)

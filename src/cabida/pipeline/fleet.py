@@ -9,11 +9,12 @@ from cabida.config import catalogue
 from cabida.config.presets import PRESETS
 from cabida.config.schema import Config, DeploymentSettings, RouteSettings
 from cabida.core.conversation import Api
-from cabida.core.errors import ConfigError, UnknownModel, suggest
+from cabida.core.errors import ConfigError, InvalidRequest, UnknownModel, suggest
 from cabida.pipeline.deployment import Deployment, today
 from cabida.upstream.endpoint import Connections
 
 MAX_CATALOGUE_DEPLOYMENTS = 512
+_LISTED = "`/v1/models` and `cabida models` list the names."
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,8 @@ class Fleet:
         if route is None:
             shown = model[:100]
             hint = suggest(shown, self.names()) or suggest(shown, catalogue.model_names())
-            offered = f" On offer: {', '.join(list(self.routes)[:20])}." if self.routes else ""
-            raise UnknownModel(f"No route, deployment or model is named {shown!r}.{hint}{offered}")
+            message = f"No route, deployment or model is named {shown!r}.{hint}"
+            raise UnknownModel(f"{message} {_LISTED}" if self.routes else message)
         if len(self._found) >= MAX_CATALOGUE_DEPLOYMENTS:
             del self._found[next(iter(self._found))]
         self._found[model, api] = route
@@ -103,8 +104,12 @@ class Fleet:
             return self.routes[next(iter(self.deployments))]
         if self.deployments and not self.config.routes:
             return Route.over("", *self.deployments.values())
-        choices = f"one of {', '.join(self.routes)}" if self.routes else "such as gpt-4o"
-        raise UnknownModel(f"The request names no model. Give one, {choices}.", status=400)
+        if self.routes:
+            raise InvalidRequest(f"The request names no model, and there are several. {_LISTED}")
+        raise InvalidRequest(
+            f"The request names no model, and {self.config.path or 'the configuration'} has no "
+            "deployments. Name a model such as gpt-4o, or run `cabida init`."
+        )
 
     def _by_model(self, model: str) -> Route | None:
         spellings = (model, f"{model}:latest", model.removesuffix(":latest"))
@@ -126,11 +131,11 @@ class Fleet:
         )
         return Route.over(model, Deployment(model, settings, self.config, self._connections))
 
-    def deployment(self, name: str) -> Deployment:
+    def deployment(self, name: str | None) -> Deployment:
         route = self.resolve(name)
         if len(route.deployments) > 1:
             members = ", ".join(each.name for each in route.deployments)
-            raise ConfigError(f"{name!r} is a route. Name one of its deployments: {members}.")
+            raise ConfigError(f"Name one deployment: {members}.")
         return route.deployments[0]
 
 

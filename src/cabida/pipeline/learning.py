@@ -13,7 +13,6 @@ from cabida.core.failure import Failure
 from cabida.pipeline.deployment import Deployment, Lesson
 from cabida.pipeline.planning import Candidate
 from cabida.store.ledger import Ledger
-from cabida.store.tables import requests
 
 STATED_LIMIT_SECONDS = 7 * 24 * 3600
 INFERRED_LIMIT_SECONDS = 600
@@ -91,13 +90,11 @@ def _store(ledger: Ledger, setup: str, kind: str, tokens: int, at_ms: int) -> No
 
 async def recall(ledger: Ledger, deployment: Deployment) -> None:
     """Take up what earlier runs learned. Serving never waits long on the ledger, or fails by it."""
-    column = requests.c
-    conditions = (column.deployment == deployment.name, column.setup == deployment.setup)
     try:
         async with asyncio.timeout(RECALL_SECONDS):
             lessons = await asyncio.to_thread(ledger.lessons, deployment.setup)
             records = await asyncio.to_thread(
-                lambda: ledger.newest(*conditions, column.calibrates, limit=SAMPLES)
+                ledger.samples, deployment.name, deployment.setup, SAMPLES
             )
     except (ConfigError, TimeoutError) as error:
         logger.warning("Nothing is recalled about %s. %s", deployment.name, error)

@@ -88,4 +88,8 @@ def _dropping(request: Request, alternate: bool) -> _Stage:
 
 def _positions(sources: list[int] | set[int]) -> str:
     first, last, number = min(sources), max(sources), len(set(sources))
-    return f"position {first}" if number == 1 else f"{number} positions from {first} to {last}"
+    if number == 1:
+        return f"position {first}"
+    if number == last - first + 1:
+        return f"positions {first} to {last}"
+    return f"{number} of the positions {first} to {last}"

@@ -90,7 +90,8 @@ async def ask_about(
     if outcome is None:
         raise Unreadable("the model called a tool instead of answering")
     if outcome.status != "valid":
-        why = outcome.errors[0].message if outcome.errors else outcome.message
+        first = outcome.errors[0] if outcome.errors else None
+        why = f"{first.path}: {first.message}" if first else outcome.message
         raise Unreadable(f"the model gave no usable answer: {why}")
     findings = (each for each in outcome.output["findings"] if each["rule"] in rules)
     claims = [Claim(int(each["rule"]), each["quotation"], each["limit"]) for each in findings]

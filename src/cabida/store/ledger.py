@@ -62,14 +62,23 @@ class Ledger:
         with self.database.transaction() as connection:
             return [Record.from_row(row) for row in connection.execute(query)]
 
+    def samples(self, deployment: str, setup: str, limit: int) -> list[Record]:
+        """Recent fair tests of our count. The search is bounded, since there may be none."""
+        column = requests.c
+        recent = select(column.id).where(column.deployment == deployment)
+        recent = recent.order_by(column.id.desc()).limit(20 * limit)
+        return self.newest(
+            column.id.in_(recent), column.setup == setup, column.calibrates, limit=limit
+        )
+
     def get(self, request_id: str) -> Record:
         """Find a request by its id, or the latest one by `last`."""
         conditions = [] if request_id == "last" else [requests.c.id == request_id]
         if found := self.newest(*conditions, limit=1):
             return found[0]
+        lacks = f"request {request_id!r}. `cabida log` lists them" if conditions else "requests yet"
         raise InvalidRequest(
-            f"The ledger {self.database.name} has no request {request_id!r}. "
-            "`cabida log` lists them.",
+            f"The ledger {self.database.name} has no {lacks}.",
             status=404,
             code="not_found",
         )
