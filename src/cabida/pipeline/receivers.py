@@ -43,6 +43,7 @@ from cabida.wire.sse import Frame, FrameSplitter, encode_frame
 RAPID_SECONDS = 0.008
 GATHER_SECONDS = 0.016
 GATHER_BYTES = 32 * 1024
+_WRITING = (TextDelta, ReasoningDelta, ArgumentsDelta)
 
 
 class Whole:
@@ -155,7 +156,7 @@ class Relay:
                 await self._flush(self._ready)
                 rapid = time.monotonic() - waiting_since < RAPID_SECONDS
                 if rapid and len(chunk) < GATHER_BYTES and not response.content.is_eof():
-                    await asyncio.sleep(GATHER_SECONDS)
+                    await _let_events_gather(response)
             if not chunk:
                 break
         if not self._ended:
@@ -175,7 +176,7 @@ class Relay:
     def _take(self, events: Sequence[Event], frame: Frame | None) -> None:
         content = False
         for event in events:
-            if isinstance(event, TextDelta | ReasoningDelta | ArgumentsDelta):
+            if isinstance(event, _WRITING):
                 self.written += len(event.text)
                 content = content or bool(event.text)
             elif isinstance(event, CallStarted):
@@ -213,6 +214,19 @@ class Relay:
 
     async def finish(self) -> None:
         await self._flush(len(self._held))
+
+
+async def _let_events_gather(response: aiohttp.ClientResponse) -> None:
+    """Leave them in the socket's buffer, so that they cost one read as well as one write."""
+    transport = response.connection.transport if response.connection else None
+    if transport is None or not transport.is_reading():
+        return
+    transport.pause_reading()
+    try:
+        await asyncio.sleep(GATHER_SECONDS)
+    finally:
+        if not transport.is_closing():
+            transport.resume_reading()
 
 
 def _is_only_usage(events: Sequence[Event]) -> bool:

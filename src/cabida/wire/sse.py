@@ -26,6 +26,9 @@ class FrameSplitter:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         buffer = self._buffer
+        # Nearly every read holds whole events with plain line ends, which need no searching.
+        if not buffer and chunk.endswith(b"\n\n") and b"\r" not in chunk and b"\n\n\n" not in chunk:
+            return [self._frame(event + b"\n\n") for event in chunk[:-2].split(b"\n\n")]
         # Only the last three old bytes can begin a blank line, so scanning stays linear.
         resume = max(0, len(buffer) - 3)
         buffer += chunk
@@ -49,6 +52,8 @@ class FrameSplitter:
 
     def _frame(self, raw: bytes) -> Frame:
         self._check(len(raw))
+        if raw.startswith(b"data: ") and raw.find(b"\n") == len(raw) - 2 and b"\r" not in raw:
+            return Frame(raw, None, raw[6:-2])
         event, data = None, None
         for line in raw.splitlines():
             if line.startswith(b"data:"):

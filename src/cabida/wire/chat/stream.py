@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.json import Decoder
 
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError
@@ -28,6 +32,29 @@ from cabida.wire.jsonio import dumps
 from cabida.wire.sse import Frame, encode_frame
 
 
+class _Words(Struct, forbid_unknown_fields=True):
+    content: str
+
+
+class _WordsChoice(Struct):
+    delta: _Words
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class _WordsChunk(Struct):
+    """The usual chunk, which is more text and nothing else. Any other fails to decode as one."""
+
+    choices: tuple[_WordsChoice]
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    usage: None = None
+    x_groq: None = None
+    error: None = None
+
+
+_decode_words = Decoder(_WordsChunk).decode
+
+
 class Reader:
     def __init__(self) -> None:
         self._id: str | None = None
@@ -37,6 +64,12 @@ class Reader:
         """The call that each of the upstream's indices now stands for."""
 
     def read(self, frame: Frame) -> Sequence[Event]:
+        if frame.data and self._id is not None and frame.event is None:
+            try:
+                if text := _decode_words(frame.data).choices[0].delta.content:
+                    return (TextDelta(text),)
+            except (ValueError, RecursionError):
+                pass
         if frame.data is not None and frame.data.startswith(b"[DONE]"):
             return (Ended(),)
         return replies.read_frame(frame, self._chunk)
