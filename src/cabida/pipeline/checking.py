@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
@@ -13,7 +14,6 @@ from cabida.contracts import Contract, Finding, Outcome, generation
 from cabida.core.conversation import Request, Text, ToolCall
 from cabida.core.errors import CabidaError, InvalidRequest, suggest
 from cabida.core.reply import Reply
-from cabida.pipeline.call import offload
 from cabida.pipeline.deployment import today
 from cabida.pipeline.exchange import Exchange
 from cabida.pipeline.receivers import Whole
@@ -101,7 +101,7 @@ def checked_reply(reply: Reply, outcome: Outcome | None) -> Reply:
 
 async def _judged(exchange: Exchange, contract: Contract, reply: Reply, attempt: int) -> Outcome:
     # Patterns and callers' own checks may be slow, whatever the size of the answer.
-    outcome = await offload(2**30, generation.judge, contract, reply, today())
+    outcome = await asyncio.to_thread(generation.judge, contract, reply, today())
     findings = (*outcome.errors, *outcome.warnings)[:MAX_RECORDED_FINDINGS]
     exchange.record.details.findings += [
         Breach(attempt, label(each.path), each.rule, each.severity) for each in findings
