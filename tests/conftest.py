@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -16,6 +17,9 @@ os.environ.update(
 for name in list(os.environ):
     if name.endswith("_API_KEY") or name == "CABIDA_CONFIG":
         del os.environ[name]
+
+# A background job starts with Ctrl-C ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
