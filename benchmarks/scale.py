@@ -41,6 +41,7 @@ async def growth(target, bodies):
     async with load.session() as client:
         await load.send(client, target, bodies.small(1)[0])
         before = target.megabytes()
+        status.with_name("clear_refs").write_text("5")  # forget the peak of starting up
         for messages in (201, 601, 2001):
             repeats = [bodies.encode(bodies.turns(messages, 2050)) for _ in range(5)]
             began = target.cpu_seconds()

@@ -161,7 +161,7 @@ def test_every_decision_is_logged_and_recorded(serve, upstream, caplog):
     large = smol(
         upstream, 9000, price=price(2), marketed_context_window=16_000, real_context_window=4000
     )
-    gateway = serve(deployments={"small": small, "large": large})
+    gateway = serve(deployments={"small": small, "large": large}, log_format="json")
     upstream.will(completion(prompt_tokens=1500, completion_tokens=500, model="smol-2026"))
 
     with caplog.at_level(logging.INFO, "cabida.decisions"):
@@ -252,3 +252,17 @@ def test_a_measurement_of_an_alias_is_not_stale_for_being_one(library, upstream)
     measured = library(deployments={"d": smol(upstream, {"tokens": 900, "model": serving})})
 
     assert measured.count(ask()).warnings == ()
+
+
+def test_what_cannot_be_translated_goes_to_a_provider_that_speaks_its_protocol(library, upstream):
+    hosted = {"engine": "openai", "model": "gpt-4o", "base_url": upstream.url}
+    cabida = library(deployments={"free": smol(upstream, price=price(0)), "hosted": hosted})
+    upstream.will({"id": "resp_1", "status": "completed", "output": []})
+    request = {"input": "Any news?", "tools": [{"type": "web_search"}]}
+
+    assert cabida.run(request).deployment == "hosted"
+    assert (upstream.calls[0].path, upstream.calls[0].body["tools"]) == (
+        "/v1/responses",
+        request["tools"],
+    )
+    assert cabida.plan(request).candidates[1].cause == "protocol"

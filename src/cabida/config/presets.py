@@ -18,7 +18,7 @@ class Preset:
     key_header: str = "authorization"
     api: Api = "chat"
     speaks: tuple[Api, ...] = ("chat",)
-    """What a catalogue model may be sent untranslated."""
+    """What it may be sent untranslated."""
     cap_field: str = "max_tokens"
     habits: Habits = "transformers"
     """How it prepares a request for a chat template."""

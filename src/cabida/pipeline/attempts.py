@@ -77,9 +77,9 @@ async def _send(
             if receiver.streams and deployment.settings.engine == "llama.cpp":
                 # It closes the connection after a stream without saying so.
                 headers["connection"] = "close"
-            response = await endpoint.open(CODECS[deployment.api].path, payload, headers)
+            response = await endpoint.open(CODECS[candidate.request.api].path, payload, headers)
             try:
-                await receiver.receive(endpoint, deployment.api, response)
+                await receiver.receive(endpoint, candidate.request.api, response)
             finally:
                 # With the body unread this closes the connection, which stops the generation.
                 response.release()

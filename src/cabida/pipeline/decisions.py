@@ -15,6 +15,11 @@ def log_decision(record: Record) -> None:
         logger.info("%s", _summary(record), extra={"cabida": record.to_json()})
 
 
+def log_summary(record: Record) -> None:
+    """For a log that prints only the line, and so need not pay for the record."""
+    logger.info("%s", _summary(record))
+
+
 def _summary(record: Record) -> str:
     cause = f" ({record.cause})" if record.cause else ""
     facts = [f"{record.id} {record.status}{cause}"]

@@ -17,6 +17,7 @@ from cabida.config import catalogue
 from cabida.config.presets import PRESETS
 from cabida.config.schema import Config, DeploymentSettings, WindowSetting, normalise_url
 from cabida.core.admission import Envelope
+from cabida.core.conversation import Api, Request
 from cabida.core.drift import Drift
 from cabida.core.errors import ConfigError
 from cabida.core.money import Price, Rates
@@ -124,6 +125,16 @@ class Deployment:
             return None
         provider = self.settings.engine if self.preset.key_env else None
         return catalogue.lookup(self.model, provider, today())
+
+    def api_for(self, request: Request) -> Api:
+        """A provider that speaks the caller's protocol is sent it untranslated.
+
+        At another address it may be a proxy that speaks less, so only what must is sent that way.
+        """
+        native = self.settings.api is None and request.api in self.preset.speaks
+        if native and (request.conversation.pins or not self.settings.base_url):
+            return request.api
+        return self.api
 
     def supports(self, feature: str) -> bool | None:
         """Whether it takes `tools` or `images`, where anyone has said."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from cabida.config import catalogue
 from cabida.config.presets import PRESETS
 from cabida.config.schema import Config, DeploymentSettings, RouteSettings
-from cabida.core.conversation import Api
 from cabida.core.errors import ConfigError, InvalidRequest, UnknownModel, suggest
 from cabida.pipeline.deployment import Deployment, today
 from cabida.upstream.endpoint import Connections
@@ -49,7 +48,7 @@ class Fleet:
         for name, settings in config.routes.items():
             members = tuple(self.deployments[each] for each in dict.fromkeys(settings.deployments))
             self.routes[name] = Route(name, members, settings)
-        self._found: dict[tuple[str, Api], Route] = {}
+        self._found: dict[str, Route] = {}
 
     def _carried_over(
         self, previous: Fleet | None, name: str, settings: DeploymentSettings
@@ -61,12 +60,12 @@ class Fleet:
         same = (old.limits, old.stale_after_days) == (new.limits, new.stale_after_days)
         return previous.deployments[name] if same else None
 
-    def resolve(self, model: str | None, api: Api = "chat") -> Route:
+    def resolve(self, model: str | None) -> Route:
         if not model:
             return self._default()
-        if route := self.routes.get(model) or self._found.get((model, api)):
+        if route := self.routes.get(model) or self._found.get(model):
             return route
-        route = self._by_model(model) or self._from_catalogue(model, api)
+        route = self._by_model(model) or self._from_catalogue(model)
         if route is None:
             shown = model[:100]
             hint = suggest(shown, self.names()) or suggest(shown, catalogue.model_names())
@@ -74,7 +73,7 @@ class Fleet:
             raise UnknownModel(f"{message} {_LISTED}" if self.routes else message)
         if len(self._found) >= MAX_CATALOGUE_DEPLOYMENTS:
             del self._found[next(iter(self._found))]
-        self._found[model, api] = route
+        self._found[model] = route
         return route
 
     def names(self) -> list[str]:
@@ -116,7 +115,7 @@ class Fleet:
         serving = [each for each in self.deployments.values() if each.model in spellings]
         return Route.over(model, *serving) if serving else None
 
-    def _from_catalogue(self, model: str, api: Api) -> Route | None:
+    def _from_catalogue(self, model: str) -> Route | None:
         engine, slash, name = model.partition("/")
         if not (slash and engine in PRESETS and PRESETS[engine].key_env):
             engine, name = "", model
@@ -125,10 +124,7 @@ class Fleet:
             name, facts = model, catalogue.lookup(model, None, today())
         if facts is None:
             return None
-        preset = PRESETS[facts.provider]
-        settings = DeploymentSettings(
-            engine=facts.provider, model=name, api=api if api in preset.speaks else preset.api
-        )
+        settings = DeploymentSettings(engine=facts.provider, model=name)
         return Route.over(model, Deployment(model, settings, self.config, self._connections))
 
     def deployment(self, name: str | None) -> Deployment:

@@ -121,7 +121,7 @@ class Planner:
     async def _candidate(self, deployment: Deployment, request: Request) -> Candidate:
         try:
             await self.prepare(deployment)
-            if self.instructions or deployment.api != request.api:
+            if self.instructions or deployment.api_for(request) != request.api:
                 request = await offload(self.measurer.size, self._addressed, deployment, request)
             held = self.measurer.held
             if held and held.deployment and self._elsewhere(held.deployment, deployment):
@@ -145,7 +145,7 @@ class Planner:
             enforced = structure if deployment.structured_output else None
             body = CODECS[request.api].instruct(request.body, text, enforced)
             request = parse_request(request.api, body)
-        return translate(request, deployment.api)
+        return translate(request, deployment.api_for(request))
 
     def _envelope(self, deployment: Deployment) -> Envelope:
         if self.probing:

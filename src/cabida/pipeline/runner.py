@@ -150,7 +150,7 @@ class Pipeline:
             reply = checking.checked_reply(answer.reply, outcome)
             content = b""
         assert exchange.candidate is not None
-        if exchange.candidate.deployment.api != api or (outcome and outcome.status == "stopped"):
+        if exchange.candidate.request.api != api or (outcome and outcome.status == "stopped"):
             content = jsonio.dumps(codec.encode_reply(reply, int(time.time())))
         elif contract:
             content = jsonio.dumps(codec.replace_text(answer.body, reply.text))
@@ -176,9 +176,7 @@ class Pipeline:
         lineage = await exchange.read()
         request = exchange.request
         record.route = label(call.model or request.conversation.model or "") or None
-        route = call.route or exchange.fleet.resolve(
-            call.model or request.conversation.model, request.api
-        )
+        route = call.route or exchange.fleet.resolve(call.model or request.conversation.model)
         record.route = label(route.name)
         if call.key:
             call.key.check_route(route.name)

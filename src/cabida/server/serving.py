@@ -20,6 +20,7 @@ from cabida.app import open_pipeline, with_deployments
 from cabida.config.loading import load_config
 from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.errors import ConfigError
+from cabida.pipeline.decisions import log_summary
 from cabida.pipeline.runner import Pipeline
 from cabida.server import upkeep
 from cabida.server.access import Access
@@ -92,6 +93,8 @@ async def serve(
     config = launch.load()
     access = Access(config, launch.host)
     pipeline = open_pipeline(config, state)
+    if config.log_format == "text":
+        pipeline.observers[:] = [log_summary]
     gateway = Gateway(pipeline, access, launch.host)
     reload_asked, chores = asyncio.Event(), []
     runner = web.AppRunner(
