@@ -1,4 +1,5 @@
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -139,7 +140,7 @@ def test_a_conversation_grows_from_one_server_to_the_next_and_survives_a_kill(se
         requests = [ask(f"{n} {words(200)}", max_tokens=2, stream=n % 2 == 0) for n in range(4)]
         with ThreadPoolExecutor(4) as pool:
             replies = pool.map(gateway.chat, requests)
-            gateway.http.get("/v1/models")
+            time.sleep(0.05)  # the requests have arrived, and no prompt is read this soon
             small.process.kill()
             assert [(each.status_code, '"error"' in each.text) for each in replies] == [
                 (200, False)

@@ -1,5 +1,6 @@
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -91,6 +92,7 @@ def test_workers_share_limits_and_a_dead_one_is_replaced(tmp_path, upstream):
 
         eventually(lambda: "is serving" in served.process.output())
         first, second = workers()
+        time.sleep(1)  # a worker stopped in its first pruning would keep the ledger locked
         # Each is stopped in turn, so that the other must be the one that answers.
         second.suspend()
         assert statuses(8) == [200] * 8
