@@ -19,6 +19,7 @@ from cabida.core.errors import (
 )
 from cabida.core.growth import added_items, repeated_results
 from cabida.core.lineage import Lineage, trace
+from cabida.core.remedy import NAME_LENGTH
 from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.pipeline.call import Call, offload
 from cabida.pipeline.fleet import Fleet
@@ -77,7 +78,7 @@ class Exchange:
     async def read(self) -> Lineage:
         """Parse the body, within the stated limits."""
         body = self.call.body
-        raw = body if isinstance(body, bytes) else jsonio.dumps(jsonio.sanitized(body))
+        raw = body if isinstance(body, bytes) else jsonio.request_bytes(body)
         self.size = len(raw)
         check_size(self.size, self.fleet.config.limits.body_bytes)
         self.captured = raw if self.captures else None
@@ -123,13 +124,13 @@ class Exchange:
             details.repeated = repeated_results(request, count)
         if conversation.tools:
             offered = zip(conversation.tools[:MAX_NAMED_TOOLS], count.tools, strict=False)
-            details.tools = {tool.name[:80]: tokens for tool, tokens in offered}
+            details.tools = {tool.name[:NAME_LENGTH]: tokens for tool, tokens in offered}
             parts = (part for each in conversation.messages for part in each.parts)
             self.note_calls([part for part in parts if type(part) is ToolCall])
 
     def note_calls(self, calls: list[ToolCall]) -> None:
         details = self.record.details
-        names = dict.fromkeys([*details.called, *(call.name[:80] for call in calls)])
+        names = dict.fromkeys([*details.called, *(call.name[:NAME_LENGTH] for call in calls)])
         details.called = list(names)[:MAX_NAMED_TOOLS]
 
     def note_candidate(self, candidate: Candidate) -> None:

@@ -86,11 +86,15 @@ class Fleet:
                 self.routes.values(), key=lambda each: each.name not in self.config.routes
             )
         providers = providers_with_keys()
-        listed = (catalogue.lookup(name, None, today()) for name in catalogue.model_names())
-        named = zip(catalogue.model_names(), listed, strict=True) if providers else ()
         return [
-            self.resolve(name) for name, facts in named if facts and facts.provider in providers
+            self.resolve(name)
+            for name in (catalogue.model_names() if providers else ())
+            if (facts := catalogue.lookup(name, None, today())) and facts.provider in providers
         ]
+
+    def left_until_needed(self, deployment: Deployment) -> bool:
+        """Asking Ollama for a model's window loads it, so several are not all asked up front."""
+        return deployment.settings.engine == "ollama" and len(self.deployments) > 1
 
     def every_deployment(self) -> list[Deployment]:
         found = (each for route in self._found.values() for each in route.deployments)

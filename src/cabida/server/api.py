@@ -77,11 +77,9 @@ async def _model(request: web.Request) -> web.Response:
 
 async def _entry(request: web.Request, route: Route) -> Json:
     """A route is as wide as its widest deployment. Clients read the window under various names."""
-    # Asking Ollama for a model's window loads it, and a listing must not load them all.
-    lazy = len(request.app[GATEWAY].pipeline.fleet.deployments) > 1 and all(
-        each.settings.engine == "ollama" for each in route.deployments
-    )
-    described = await describe(request.app[GATEWAY].pipeline, route.deployments, offline=lazy)
+    pipeline = request.app[GATEWAY].pipeline
+    lazy = all(map(pipeline.fleet.left_until_needed, route.deployments))
+    described = await describe(pipeline, route.deployments, offline=lazy)
     widest = max(described, key=lambda each: each["input_limit"] or 0)
     windows = ("marketed_context_window", "served_context_window", "real_context_window")
     return {

@@ -30,8 +30,7 @@ async def warm(pipeline: Pipeline, fleet: Fleet) -> None:
     """Load what the first request would wait for. A server that is down is only a warning."""
     for deployment in fleet.deployments.values():
         try:
-            # Asking Ollama for a model's window loads it, so several are left until needed.
-            lazy = deployment.settings.engine == "ollama" and len(fleet.deployments) > 1
+            lazy = fleet.left_until_needed(deployment)
             await pipeline.prepare(deployment, offline=lazy)
             deployment.endpoint  # noqa: B018 - a missing key or address shows here
         except (UpstreamFailed, ConfigError) as error:

@@ -44,17 +44,14 @@ def dumps(value: object) -> bytes:
         return _mended(value)
 
 
-def sanitized(value: Any) -> Any:
-    """Give a Python caller's value the guarantees of parsed JSON, copying it only if need be."""
+def request_bytes(value: object) -> bytes:
+    """Encode a Python caller's request, naming whatever in it is not JSON."""
     try:
-        _encode(value)
-    except UnicodeEncodeError:
-        return _decode(_mended(value))
+        return dumps(value)
     except RecursionError:
         raise too_deep() from None
     except TypeError as error:
         raise InvalidRequest(f"The request holds a value that is not JSON: {error}.") from None
-    return value
 
 
 def check_depth(value: object, what: str = "The request") -> None:
