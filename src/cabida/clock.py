@@ -1,0 +1,7 @@
+"""Today's date. It is UTC's everywhere, so that a command and a gateway agree on what is stale."""
+
+from datetime import UTC, date, datetime
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
