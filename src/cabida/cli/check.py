@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from datetime import UTC, date, datetime
 from typing import Annotated
 
 import typer
@@ -21,6 +20,7 @@ from cabida.cli.shared import (
     read_input,
     resolve_contract,
 )
+from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import WHOLE
 from cabida.contracts.overview import fields, overview
@@ -49,10 +49,9 @@ def check(
     if not records:
         raise InvalidRequest(f"{name} holds no outputs to check.")
 
-    today = datetime.now(UTC).date()
     statuses: Counter[str] = Counter()
     for record in records:
-        outcome = _judge(contract, record, wanted, today)
+        outcome = _judge(contract, record, wanted)
         statuses[outcome.status] += 1
         if as_json:
             print_json(dict([record.place] if record.place else []) | outcome.to_json())
@@ -60,7 +59,7 @@ def check(
             print_outcome(outcome, " ".join(map(str, record.place or [name])))
     if len(records) > 1 and not as_json:
         say(f"{len(records)} checked: ", ", ".join(f"{n} {s}" for s, n in statuses.most_common()))
-    if (age := overview(contract, today)).stale:
+    if (age := overview(contract, today())).stale:
         _note(
             f"the rules in {contract_name} are stale: verified {age.age_days} days ago, on "
             f"{age.verified_date}. See `cabida rules status {contract_name}`."
@@ -101,8 +100,8 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str]) -> list[Re
     return records
 
 
-def _judge(contract: Contract, record: Record, wanted: set[str], today: date) -> Outcome:
-    outcome = contract.check(record.output, today)
+def _judge(contract: Contract, record: Record, wanted: set[str]) -> Outcome:
+    outcome = contract.check(record.output, today())
     if record.problem:
         unreadable = Finding(path=WHOLE, rule="unreadable", message=record.problem)
         return replace(outcome, errors=(unreadable,))

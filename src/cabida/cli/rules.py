@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +22,7 @@ from cabida.cli.shared import (
     read_input,
     resolve_contract,
 )
+from cabida.clock import today
 from cabida.config.contract_files import copy_contract, is_shipped, shipped_contracts
 from cabida.contracts.outcome import counted
 from cabida.contracts.overview import Overview, RuleStatus, overview
@@ -83,8 +83,7 @@ def status(
         from cabida.config.loading import load_config
 
         names = list(load_config(config).contracts) or shipped_contracts()
-    today = datetime.now(UTC).date()
-    views = [overview(resolve_contract(name, config), today) for name in names]
+    views = [overview(resolve_contract(name, config), today()) for name in names]
     for view in views:
         if as_json:
             print_json(view.to_json())

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from cabida.clock import today
 from cabida.config.contract_files import read_contract_text
 from cabida.contracts import Contract
 from cabida.contracts.terms import Rule, Source
@@ -70,12 +70,12 @@ async def propose(
         problems = "; ".join(f"{report.location}: {report.problem}" for report in reports)
         raise UpstreamError(f"No source could be used. {problems.rstrip('.')}.")
 
-    today = datetime.now(UTC).date()
+    made = today()
     verdicts = {number: settle(rule, said[number]) for number, rule in rules.items()}
-    revised, reviews = await asyncio.to_thread(revise, original, verdicts, today)
+    revised, reviews = await asyncio.to_thread(revise, original, verdicts, made)
     return Proposal(
         contract=path.name,
-        made=today,
+        made=made,
         sources=tuple(reports),
         reviews=tuple(reviews.values()),
         original=original,
