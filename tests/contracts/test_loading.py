@@ -255,7 +255,18 @@ def test_a_block_that_breaks_the_contract_is_not_written(tmp_path):
             'r:\n# one\n  ["c"] # two\n\n# end',
         ),
         ("\ufeff---\nr: [é]\n---\nr: 1", {"limit": ["°"]}, '\ufeff---\nr: ["°"]\n---\nr: 1'),
+        ("q: &q {limit: 1}\nr: *q\n", {"a": 2}, "q: &q {limit: 1, a: 2}\nr: *q\n"),
+        ("r: &r {limit: 1}\ns: {<<: *r}\n", {"a": 2}, "r: &r {limit: 1, a: 2}\ns: {<<: *r}\n"),
+        ("n: &n 1\nr: {limit: *n}\n", {"a": 2}, "n: &n 1\nr: {limit: *n, a: 2}\n"),
+        ("r:\n  text: a # b\n", {"text": "c\nd"}, "r:\n  text: |- # b\n    c\n    d\n"),
+        # As a literal block, the text would take in the comment below it.
+        ("r:\n  text: a\n    # b\n", {"text": "c\nd"}, 'r:\n  text: "c\\nd"\n    # b\n'),
     ],
 )
 def test_an_edit_keeps_every_other_byte(before, values, after):
     assert set_values(before, ("r",), values) == after
+
+
+def test_an_edit_that_would_say_something_else_is_refused():
+    with pytest.raises(ConfigError, match=r"Line 3 .* by hand"):
+        set_values("n: &n a\nr:\n- b\n- *n\n", ("r",), {"limit": ["c"]})

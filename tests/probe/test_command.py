@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cabida.config.editing import set_key
+from cabida.config.editing import prepare_edit
 from cabida.config.loading import load_config
 from tests.probe.endpoints import Endpoint, configure
 from tests.support.gateway import CABIDA, ask, cli, eventually, gateway
@@ -78,9 +78,9 @@ def test_a_saved_measurement_goes_stale(tmp_path, upstream, endpoint):
     assert "stale" not in warnings()
     window = ("deployments", "it", "served_context_window")
     verified: date = load_config(config).deployments["it"].served_context_window.verified_date
-    set_key(config, (*window, "verified_date"), verified - timedelta(days=91))
+    prepare_edit(config, {(*window, "verified_date"): verified - timedelta(days=91)}).write()
     assert "verified 91 days ago" in warnings()
-    set_key(config, ("deployments", "it", "model"), "another")
+    prepare_edit(config, {("deployments", "it", "model"): "another"}).write()
     assert "measured on scripted-model, and the endpoint now serves another" in warnings()
 
 

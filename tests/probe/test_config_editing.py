@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from cabida.config.editing import prepare_edit, set_key
+from cabida.config.editing import prepare_edit
 from cabida.config.loading import load_config
 from cabida.core.errors import ConfigError
 
@@ -53,6 +53,10 @@ LAYOUTS = {
     ),
     "only comments": ("# ours", HEAD + f"    real_context_window:\n{BLOCK}"),
 }
+
+
+def set_key(path, keys, value):
+    prepare_edit(path, {tuple(keys): value}).write()
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ class Document:
     yaml: str
     """With all that precedes it blanked out, so that its lines and offsets are the file's."""
     prose: str = ""
+    start: int = 0
 
 
 def split(text: str) -> Document:
@@ -35,7 +36,7 @@ def split(text: str) -> Document:
         start, end, after = found.end(), closing.start(), closing.end()
     else:
         return Document(text)
-    return Document(re.sub(r"[^\r\n]", " ", text[:start]) + text[start:end], text[after:])
+    return Document(re.sub(r"[^\r\n]", " ", text[:start]) + text[start:end], text[after:], start)
 
 
 def read_prose(prose: str) -> tuple[str, list[Source]]:

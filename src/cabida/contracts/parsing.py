@@ -17,7 +17,6 @@ from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import (
     DEFAULT_STALE_AFTER_DAYS,
     STOP_REASON,
-    Address,
     Block,
     Field,
     FieldType,
@@ -26,6 +25,7 @@ from cabida.contracts.terms import (
     Terms,
 )
 from cabida.core.errors import suggest
+from cabida.core.yaml_editing import Address
 
 T = TypeVar("T")
 

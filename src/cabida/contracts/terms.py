@@ -9,10 +9,9 @@ from typing import Any, Literal, TypeAlias
 
 from cabida.contracts.outcome import Severity
 from cabida.core.conversation import Json
+from cabida.core.yaml_editing import Address
 
 FieldType: TypeAlias = Literal["string", "integer", "number", "boolean", "array", "object"]
-Address: TypeAlias = tuple[str | int, ...]
-"""The keys and positions that lead to a value in the YAML."""
 
 STOP_REASON = "stop_reason"
 DEFAULT_STALE_AFTER_DAYS = 30

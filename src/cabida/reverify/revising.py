@@ -8,7 +8,6 @@ from typing import Any
 
 from cabida.contracts import Contract
 from cabida.contracts.editing import set_values
-from cabida.contracts.nodes import Flaw
 from cabida.contracts.terms import Rule
 from cabida.core.errors import ConfigError
 from cabida.reverify.evidence import unverified
@@ -34,13 +33,13 @@ def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, 
 
     doubted = [number for number, review in settled.items() if review.verdict == "unverified"]
     if len(doubted) < len(settled):
-        text = _edit(text, None, {"verified_date": today.isoformat()})
+        text = set_values(text, (), {"verified_date": today.isoformat()})
     for number, rule in _rules(text).items():
         if number in settled and number not in doubted:
             marks: dict[str, Any] = {"unverified": False} if rule.unverified else {}
             if rule.verified_date != today:
                 marks["verified_date"] = today.isoformat()
-            text = _edit(text, rule, marks)
+            text = set_values(text, rule.address, marks) if marks else text
     # These keep their old dates, so that they go on ageing; and come last, in case of aliases.
     for number in doubted:
         rule = rules[number]
@@ -48,7 +47,7 @@ def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, 
         if rule.verified_date:
             marks["verified_date"] = rule.verified_date.isoformat()
         if rule.verified_date or not rule.unverified:
-            text = _edit(text, rule, marks)
+            text = set_values(text, rule.address, marks)
     _rules(text)
     return text, settled
 
@@ -57,16 +56,9 @@ def _rules(text: str) -> dict[int, Rule]:
     return dict(enumerate(Contract.parse(text, name="the revision")._terms.rules, 1))
 
 
-def _edit(text: str, rule: Rule | None, values: Mapping[str, Any]) -> str:
-    try:
-        return set_values(text, rule.address if rule else (), values)
-    except Flaw as flaw:
-        raise ConfigError(f"Line {flaw.line} is in a form that must be edited by hand.") from None
-
-
 def _with_limit(text: str, number: int, limit: Any) -> str:
     before = _rules(text)
-    revised = _edit(text, before[number], {"limit": limit})
+    revised = set_values(text, before[number].address, {"limit": limit})
     after = _rules(revised)
     if any(n not in after or after[n].limit != before[n].limit for n in before if n != number):
         raise ConfigError("another rule shares this limit through a YAML alias.")
