@@ -1,4 +1,4 @@
-from cabida.cli import main
+from cabida.cli.main import main
 
 if __name__ == "__main__":
     main()

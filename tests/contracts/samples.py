@@ -4,7 +4,7 @@ import json
 import sys
 from datetime import date
 
-from cabida.cli import main
+from cabida.cli.main import main
 from cabida.contracts import Contract
 
 TODAY = date(2026, 7, 12)

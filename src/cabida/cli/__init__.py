@@ -1,17 +1,4 @@
-"""The command line. Only the command that was asked for is imported."""
-
-from __future__ import annotations
-
-import io
-import os
-import sys
-from importlib import import_module
-from typing import Annotated
-
-import typer
-
-from cabida.cli.shared import err, plain, print_json
-from cabida.core.errors import CabidaError
+"""The command line. Each command is the module of its name."""
 
 COMMANDS = {
     "count": "Count a request by component and judge it against the limit.",
@@ -28,45 +15,3 @@ COMMANDS = {
     "init": "Write a first cabida.yaml.",
     "doctor": "Check the set-up and name each fix.",
 }
-
-
-def main() -> None:
-    arguments = sys.argv[1:]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        if arguments and arguments[0] in COMMANDS:
-            command = import_module(f"cabida.cli.{arguments[0]}").app
-            _run(command, arguments[1:], f"cabida {arguments[0]}")
-        else:
-            _run(_overview(), arguments or ["--help"], "cabida")
-    except CabidaError as error:
-        if "--json" in arguments:
-            print_json({"verdict": "invalid", "error": error.message, "code": error.code})
-        err.print(f"cabida: {plain(error.message)}", soft_wrap=True)
-        sys.exit(error.exit_status)
-    except BrokenPipeError:
-        # The reader has gone, as with `| head`. Spare it a second error from the final flush.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _run(app: typer.Typer, arguments: list[str], name: str) -> None:
-    command = typer.main.get_command(app)
-    command.params = [each for each in command.params if "completion" not in (each.name or "")]
-    command.main(arguments, prog_name=name, help_option_names=["-h", "--help"])
-
-
-def _overview() -> typer.Typer:
-    app = typer.Typer(add_completion=False)
-
-    @app.callback(invoke_without_command=True)
-    def cabida(
-        version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
-    ) -> None:
-        """Nothing reaches a model unmeasured, and nothing leaves it unchecked."""
-        if version:
-            print("cabida", import_module("importlib.metadata").version("cabida"))
-
-    for name, summary in COMMANDS.items():
-        app.command(name, help=summary)(lambda: None)
-    return app

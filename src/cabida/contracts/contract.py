@@ -9,7 +9,8 @@ from datetime import date
 from hashlib import sha256
 from typing import Any, TypeAlias
 
-from cabida.contracts import document, nodes
+import cabida.contracts.document as document
+import cabida.contracts.nodes as nodes
 from cabida.contracts.checking import check_fields, wrong_type
 from cabida.contracts.conflicts import refuse_conflicts
 from cabida.contracts.nodes import Flaw

@@ -10,7 +10,8 @@ from typing import TypeVar, cast
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from cabida.contracts import document, nodes
+import cabida.contracts.document as document
+import cabida.contracts.nodes as nodes
 from cabida.contracts.nodes import Flaw, flaw
 from cabida.contracts.outcome import Severity, quote
 from cabida.contracts.rulebook import KINDS

@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import regex
 from ruamel.yaml.nodes import Node, SequenceNode
 
-from cabida.contracts import nodes, text
+import cabida.contracts.nodes as nodes
+import cabida.contracts.text as text
 from cabida.contracts.outcome import counted, quote
 from cabida.contracts.terms import FieldType, Rule
 

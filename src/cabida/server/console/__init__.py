@@ -2,11 +2,23 @@
 
 from aiohttp import web
 
-from cabida.server.console import drafts, rendering, rules, telemetry
+from cabida.server.console import drafts, figures, rendering, rules
+from cabida.server.console.conversations import conversations_page
+from cabida.server.console.inspector import inspector_page
+from cabida.server.console.models import models_page
+from cabida.server.console.overview import overview_page
+from cabida.server.console.requests import one_request, request_list
 
 
 def add_routes(app: web.Application) -> None:
+    figures.install_helpers()
     rendering.add_routes(app)
     drafts.add_routes(app)
     rules.add_routes(app)
-    telemetry.add_routes(app)
+    app.router.add_get("/", overview_page)
+    app.router.add_get("/conversations", conversations_page)
+    app.router.add_get("/requests", request_list)
+    app.router.add_get("/requests/{id}", one_request)
+    app.router.add_get("/models", models_page)
+    app.router.add_get("/inspector", inspector_page)
+    app.router.add_post("/inspector", inspector_page)

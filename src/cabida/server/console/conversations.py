@@ -10,7 +10,7 @@ from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
 from cabida.insights.growth import Growth, growth_of, latest_growths
 from cabida.insights.search import Filters, find
-from cabida.server.console import charts
+from cabida.server.console.charts import Column, stacks
 from cabida.server.console.figures import ledger_of, show
 from cabida.server.console.rendering import page
 
@@ -18,7 +18,7 @@ PAGE = 25
 
 
 @page
-async def conversations(request: web.Request) -> web.Response:
+async def conversations_page(request: web.Request) -> web.Response:
     if name := request.query.get("name"):
         return await _one(request, name)
     ledger, near = ledger_of(request), bool(request.query.get("near"))
@@ -40,18 +40,18 @@ async def _one(request: web.Request, name: str) -> web.Response:
         "conversation.html",
         growth=growth,
         through=through,
-        chart=charts.stacks(_columns(growth), 250),
+        chart=stacks(_columns(growth), 250),
         advice=advise(growth.records),
     )
 
 
-def _columns(growth: Growth) -> list[charts.Column]:
+def _columns(growth: Growth) -> list[Column]:
     jump, columns = growth.jump, []
     for turn in growth.turns:
         record = turn.record
         size = "not counted" if record.input_tokens is None else f"{record.input_tokens:,} tokens"
         columns.append(
-            charts.Column(
+            Column(
                 label=f"{turn.number:,}",
                 title=f"Turn {turn.number:,}: {size}, {record.status}",
                 parts={str(name): tokens for name, tokens in record.components.items()},

@@ -19,9 +19,9 @@ from cabida.drafts.ownership import contract_names
 from cabida.drafts.pieces import piece_of, with_markers
 from cabida.drafts.writing import route_for
 from cabida.pipeline.deployment import today
-from cabida.server.console import uploads
 from cabida.server.console.cards import card
 from cabida.server.console.rendering import fragment, page, render
+from cabida.server.console.uploads import MAX_NOTES_CHARS, REDUCING, checked_notes, upload
 from cabida.server.console.workbench import WORKER, chosen, working
 from cabida.server.gateway import GATEWAY
 from cabida.store.drafts import DraftStore
@@ -47,10 +47,10 @@ class Review(msgspec.Struct):
 
 def add_routes(app: web.Application) -> None:
     app.cleanup_ctx.append(working)
-    app[uploads.REDUCING] = asyncio.Lock()
+    app[REDUCING] = asyncio.Lock()
     one = "/drafts/{id:[0-9a-f]{20}}"
     app.router.add_get("/drafts", _page)
-    app.router.add_post("/drafts", uploads.upload)
+    app.router.add_post("/drafts", upload)
     app.router.add_get("/drafts/changes", _changes)
     app.router.add_get("/drafts/export.{kind:csv|json}", _export)
     app.router.add_get(f"{one}/image", _image)
@@ -72,7 +72,7 @@ async def _page(request: web.Request) -> web.Response:
         rules=overview(contract, today()),
         obstacle=await _obstacle(request),
         max_bytes=config.drafts.max_file_bytes,
-        max_notes=uploads.MAX_NOTES_CHARS,
+        max_notes=MAX_NOTES_CHARS,
         board=board,
     )
 
@@ -131,7 +131,7 @@ async def _act(request: web.Request) -> web.Response:
             await asyncio.to_thread(store.review, draft_id, (await _read(request, Review)).reviewed)
         case "again":
             notes = (await _read(request, Again)).notes
-            notes = notes and uploads.checked_notes(notes)
+            notes = notes and checked_notes(notes)
             await asyncio.to_thread(store.run_again, draft_id, notes)
             worker.wake()
         case _:

@@ -14,7 +14,8 @@ from cabida.core.money import NANOS_PER_USD
 from cabida.insights import wording
 from cabida.insights.growth import used_share
 from cabida.pipeline.exchange import NEAR_LIMIT
-from cabida.server.console import charts, rendering
+from cabida.server.console.charts import bar, short
+from cabida.server.console.rendering import environment, render
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
 
@@ -25,7 +26,7 @@ def ledger_of(request: web.Request) -> Ledger:
 
 async def show(request: web.Request, template: str, /, **values: Any) -> web.Response:
     """A page of charts takes long enough to draw that streams would feel it on the event loop."""
-    return await asyncio.to_thread(rendering.render, request, template, **values)
+    return await asyncio.to_thread(render, request, template, **values)
 
 
 def link(path: str, **query: object) -> str:
@@ -62,8 +63,9 @@ def install_helpers() -> None:
         "tone": _tone,
         "used_share": used_share,
         "wording": wording,
-        "charts": charts,
+        "bar": bar,
+        "short": short,
         "components": COMPONENTS,
     }
     # Under one name, because other pages share this environment.
-    rendering.environment().globals["ledger"] = helpers
+    environment().globals["ledger"] = helpers

@@ -24,7 +24,7 @@ EXAMPLE = """{
 
 
 @page
-async def inspector(request: web.Request) -> web.Response:
+async def inspector_page(request: web.Request) -> web.Response:
     pipeline, plan, problem = request.app[GATEWAY].pipeline, None, None
     body, model, ask = EXAMPLE, "", False
     if request.method == "POST":

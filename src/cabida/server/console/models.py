@@ -12,7 +12,7 @@ from cabida.insights.traffic import traffic
 from cabida.pipeline.deployment import Deployment
 from cabida.pipeline.fleet import Fleet
 from cabida.pipeline.overview import describe
-from cabida.server.console import charts
+from cabida.server.console.charts import Curve, curve
 from cabida.server.console.figures import show
 from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
@@ -29,7 +29,7 @@ def shown_deployments(fleet: Fleet) -> list[Deployment]:
 
 
 @page
-async def models(request: web.Request) -> web.Response:
+async def models_page(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     deployments, ledger = shown_deployments(pipeline.fleet), pipeline.ledger
     # What the gateway already knows: an engine that is down must not hold the page up.
@@ -43,6 +43,6 @@ async def models(request: web.Request) -> web.Response:
     return await show(request, "models.html", cards=cards, curve_height=CURVE_HEIGHT)
 
 
-def _curve(deployment: Deployment) -> charts.Curve | None:
+def _curve(deployment: Deployment) -> Curve | None:
     real = deployment.settings.real_context_window
-    return charts.curve(real.curve, real.tokens, CURVE_HEIGHT) if real and real.curve else None
+    return curve(real.curve, real.tokens, CURVE_HEIGHT) if real and real.curve else None

@@ -14,7 +14,7 @@ from cabida.insights.advice import advise
 from cabida.insights.growth import Growth, growth_of, latest_growths
 from cabida.insights.search import Filters, find
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
-from cabida.server.console import charts
+from cabida.server.console.charts import Column, stacks
 from cabida.server.console.figures import ledger_of, link, moment, show
 from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
@@ -26,7 +26,7 @@ SPAN_NAMES = {"1h": "Hour", "24h": "Day", "7d": "Week"}
 
 
 @page
-async def overview(request: web.Request) -> web.Response:
+async def overview_page(request: web.Request) -> web.Response:
     span = request.query.get("span", "24h")
     if span not in SPANS:
         raise InvalidRequest(f"The span must be one of {', '.join(SPANS)}.")
@@ -55,7 +55,7 @@ def _read(ledger: Ledger, span: str) -> dict[str, Any]:
     return {
         "traffic": seen,
         "since": _bound(since),
-        "chart": charts.stacks(_columns(seen, span), 170),
+        "chart": stacks(_columns(seen, span), 170),
         "near": growths,
         "worst": worst and growth_of(ledger, worst.name),
         "more_near": near.older,
@@ -74,9 +74,9 @@ def _bound(at_ms: int) -> str:
     return moment(at_ms, "%Y-%m-%dT%H:%M")
 
 
-def _columns(seen: Traffic, span: str) -> list[charts.Column]:
+def _columns(seen: Traffic, span: str) -> list[Column]:
     return [
-        charts.Column(
+        Column(
             label=moment(at, "%a %Hh" if span == "7d" else "%H:%M"),
             title=moment(at, "%b %d, %H:%M: ")
             + (", ".join(f"{counts[n]:,} {n}" for n in OUTCOMES if counts[n]) or "no requests"),
