@@ -13,9 +13,9 @@ from cabida.cli._outputs import Record, decode, json_records, unfenced
 from cabida.cli._sheet import Sheet
 from cabida.cli.shared import (
     ConfigOption,
+    ContractArgument,
     JsonOption,
-    err,
-    plain,
+    note,
     print_json,
     read_input,
     resolve_contract,
@@ -31,9 +31,7 @@ app = typer.Typer()
 
 @app.command()
 def check(
-    contract_name: Annotated[
-        str, typer.Argument(metavar="CONTRACT", help="A path, a configured name or a shipped one.")
-    ],
+    contract_name: ContractArgument,
     file: Annotated[str, typer.Argument(help="JSON, JSON Lines or CSV; - is standard input.")],
     only: Annotated[
         str | None, typer.Option(help="Check only these fields, such as title,tags.")
@@ -60,7 +58,7 @@ def check(
     if len(records) > 1 and not as_json:
         say(f"{len(records)} checked: ", ", ".join(f"{n} {s}" for s, n in statuses.most_common()))
     if (age := overview(contract, today())).stale:
-        _note(
+        _warn(
             f"the rules in {contract_name} are stale: verified {age.age_days} days ago, on "
             f"{age.verified_date}. See `cabida rules status {contract_name}`."
         )
@@ -69,8 +67,8 @@ def check(
     raise typer.Exit(0 if statuses["valid"] == len(records) else 1)
 
 
-def _note(message: str) -> None:
-    err.print(f"cabida: {plain(message)}", soft_wrap=True, style="yellow")
+def _warn(message: str) -> None:
+    note(f"cabida: {message}", "yellow")
 
 
 def _wanted_fields(contract: Contract, only: str | None) -> set[str]:
@@ -94,9 +92,9 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str]) -> list[Re
     ]
     if absent:
         present = ",".join(field.name for field in fields(contract) if field not in sheet.absent)
-        _note(f"{name} has no {' or '.join(absent)} column. To check the rest: --only {present}")
+        _warn(f"{name} has no {' or '.join(absent)} column. To check the rest: --only {present}")
     if sheet.restored_spaces:
-        _note("underscores in lists were read as spaces, as Etsy's export writes them.")
+        _warn("underscores in lists were read as spaces, as Etsy's export writes them.")
     return records
 
 

@@ -16,8 +16,7 @@ def _show(plan: Plan, line: int | None, as_json: bool) -> None:
         out.print(Text(f"line {line}: ") + drawing.headline(verdict), soft_wrap=True)
     else:
         drawing.draw_verdict(verdict)
-        for change in plan.changes:
-            drawing.say(f"To make it fit, the route {change}.", "yellow")
+        drawing.draw_changes(plan.changes)
 
 
 app = planning_command(COMMANDS["count"], _show)

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import asdict
 
 import typer
-from rich.text import Text
 
-from cabida.cli.shared import ConfigOption, JsonOption, UpstreamOption, out, plain, print_json
+from cabida.cli._findings import say
+from cabida.cli.shared import ConfigOption, JsonOption, UpstreamOption, print_json
 
 app = typer.Typer()
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
@@ -19,8 +20,6 @@ def doctor(
 
     Exit status: 0 ready, 2 the configuration needs mending, 3 an upstream is failing.
     """
-    from dataclasses import asdict
-
     from cabida.cli.checkup import Check, examine
     from cabida.cli.requests import pipeline_for
 
@@ -33,8 +32,7 @@ def doctor(
     if as_json:
         print_json({"ok": not statuses, "checks": [asdict(check) for check in checks]})
     for check in () if as_json else checks:
-        line = Text.assemble((f"{check.status:8}", _STYLES[check.status]))
-        out.print(line.append(plain(f"{check.subject}: {check.message}")), soft_wrap=True)
+        say((f"{check.status:8}", _STYLES[check.status]), f"{check.subject}: {check.message}")
         if check.fix:
-            out.print(Text(plain(f"{'':8}Fix: {check.fix}"), "bold"), soft_wrap=True)
+            say((f"{'':8}Fix: {check.fix}", "bold"))
     raise typer.Exit(min(statuses, default=0))

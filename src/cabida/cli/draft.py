@@ -13,10 +13,12 @@ from cabida.cli._findings import print_outcome, say
 from cabida.cli.requests import pipeline_for
 from cabida.cli.shared import (
     ConfigOption,
+    ContractArgument,
     JsonOption,
     ModelOption,
     UpstreamOption,
     err,
+    note,
     plain,
     print_json,
     resolve_contract,
@@ -38,9 +40,7 @@ _ARTWORK = _READABLE | {".psd", ".psb", ".heic", ".heif", ".avif", ".gif", ".bmp
 
 @app.command()
 def draft(
-    contract_name: Annotated[
-        str, typer.Argument(metavar="CONTRACT", help="A path, a configured name or a shipped one.")
-    ],
+    contract_name: ContractArgument,
     paths: Annotated[
         list[str] | None,
         typer.Argument(metavar="[IMAGE|FOLDER]...", help="TIFF, PNG, JPEG, WebP or PDF."),
@@ -174,4 +174,4 @@ def _save(path: Path, content: bytes, pieces: list[Piece]) -> None:
     except OSError as error:
         raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
     valid = sum(piece.status == "valid" for piece in pieces)
-    err.print(plain(f"Wrote {path}: {valid} of {len(pieces)} valid."), soft_wrap=True)
+    note(f"Wrote {path}: {valid} of {len(pieces)} valid.")

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cabida.cli.shared import out, plain
+from cabida.core.money import usd
 
 if TYPE_CHECKING:
     from cabida.core.count import Component
@@ -46,6 +47,11 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table
 
 def say(text: str, style: str = "") -> None:
     out.print(Text(plain(text), style), soft_wrap=True)
+
+
+def draw_changes(changes: Iterable[str]) -> None:
+    for change in changes:
+        say(f"To make it fit, the route {change}.", "yellow")
 
 
 def headline(verdict: Verdict) -> Text:
@@ -116,8 +122,6 @@ def _components(components: Mapping[Component, int], total: int, limit: int | No
 
 
 def draw_candidates(candidates: Sequence[Verdict]) -> None:
-    from cabida.core.money import usd
-
     def outcome(position: int, verdict: Verdict) -> Text:
         if not verdict.admitted:
             return Text("ruled out", "red")

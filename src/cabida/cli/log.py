@@ -9,6 +9,7 @@ from rich.table import Table
 
 from cabida.cli.drawing import dollars, number, say, table
 from cabida.cli.shared import ConfigOption, JsonOption, out, print_json
+from cabida.core.money import usd
 
 if TYPE_CHECKING:
     from cabida.store.records import Record
@@ -24,6 +25,7 @@ def _filter(text: str) -> Any:
 
 @app.command()
 def log(
+    context: typer.Context,
     limit: Annotated[
         int | None,
         typer.Option("--limit", "-n", min=1, help=f"How many. Else {SHOWN}, or all for --export."),
@@ -53,21 +55,7 @@ def log(
     from cabida.config.loading import load_config
     from cabida.insights.search import Filters, every
 
-    filters = Filters.parse(
-        {
-            "status": status,
-            "cause": cause,
-            "deployment": deployment,
-            "route": route,
-            "key": key,
-            "conversation": conversation,
-            "purpose": purpose,
-            "since": since,
-            "until": until,
-            "rerouted": "on" if rerouted else None,
-            "near": "on" if near else None,
-        }
-    )
+    filters = Filters.parse(context.params)
     ledger = open_ledger(load_config(config))
     records = every(ledger, filters, limit or (None if export else SHOWN))
     if export:
@@ -87,7 +75,6 @@ def log(
 
 
 def _listing(records: list[Record]) -> Table:
-    from cabida.core.money import usd
     from cabida.insights.growth import used_share
 
     columns = ("id", "time, UTC", "outcome", "deployment", ">tokens", ">used", ">limit", ">cost")

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from cabida.cli import COMMANDS
-from cabida.cli.shared import err, plain, print_json
+from cabida.cli.shared import note, print_json
 from cabida.core.errors import CabidaError
 
 
@@ -28,7 +28,7 @@ def main() -> None:
     except CabidaError as error:
         if "--json" in arguments:
             print_json({"verdict": "invalid", "error": error.message, "code": error.code})
-        err.print(f"cabida: {plain(error.message)}", soft_wrap=True)
+        note(f"cabida: {error.message}")
         sys.exit(error.exit_status)
     except BrokenPipeError:
         # The reader has gone, as with `| head`. Spare it a second error from the final flush.

@@ -16,8 +16,7 @@ from cabida.cli.shared import (
     JsonOption,
     ModelOption,
     UpstreamOption,
-    err,
-    plain,
+    note,
     print_json,
     read_input,
 )
@@ -68,7 +67,7 @@ def _report(error: CabidaError, line: int, as_json: bool) -> None:
     if as_json:
         print_json({"verdict": "invalid", "error": error.message, "code": error.code, "line": line})
     else:
-        err.print(f"line {line}: invalid. {plain(error.message)}", soft_wrap=True)
+        note(f"line {line}: invalid. {error.message}")
 
 
 def planning_command(summary: str, show: Callable[[Plan, int | None, bool], None]) -> typer.Typer:

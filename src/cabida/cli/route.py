@@ -15,8 +15,7 @@ def _show(plan: Plan, line: int | None, as_json: bool) -> None:
     if line is not None:
         drawing.say(f"\nline {line}", "bold")
     drawing.draw_candidates(plan.candidates)
-    for change in plan.changes:
-        drawing.say(f"To make it fit, the route {change}.", "yellow")
+    drawing.draw_changes(plan.changes)
     for warning in dict.fromkeys(each for verdict in plan.candidates for each in verdict.warnings):
         drawing.say(f"Warning: {warning}", "yellow")
     if message:

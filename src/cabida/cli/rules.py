@@ -13,9 +13,11 @@ from cabida.cli._findings import say
 from cabida.cli._outputs import decode
 from cabida.cli.shared import (
     ConfigOption,
+    ContractArgument,
     JsonOption,
     ModelOption,
     err,
+    note,
     out,
     plain,
     print_json,
@@ -33,11 +35,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Copy a contract, see its age, and re-verify it.")
 
-_CONTRACT_HELP = "A path, a configured name or a shipped one."
-ContractArgument = Annotated[str, typer.Argument(metavar="CONTRACT", help=_CONTRACT_HELP)]
 ProposalOption = Annotated[
-    Path | None,
-    typer.Option("--proposal", help="The saved proposal. Else beside the contract."),
+    Path | None, typer.Option("--proposal", help="The saved proposal. Else beside the contract.")
 ]
 _VERDICT_STYLES = {"confirmed": "green", "changed": "cyan", "unverified": "yellow"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -79,10 +78,9 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show every rule with its source and age. Exit 1 if any is stale."""
-    if not names:
-        from cabida.config.loading import load_config
+    from cabida.config.loading import load_config
 
-        names = list(load_config(config).contracts) or shipped_contracts()
+    names = names or list(load_config(config).contracts) or shipped_contracts()
     views = [overview(resolve_contract(name, config), today()) for name in names]
     for view in views:
         if as_json:
@@ -215,7 +213,7 @@ def apply(
     if not as_json:
         _print_proposal(proposal)
     if not yes:
-        err.print(plain(f"Write this to {contract.path}? [y/N] "), end="", soft_wrap=True)
+        note(f"Write this to {contract.path}? [y/N] ", end="")
         yes = sys.stdin.readline().strip().lower() in ("y", "yes")
     if yes:
         contract = apply_proposal(proposal, contract)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cabida.cli.shared import ConfigOption, UpstreamOption, err, plain
+from cabida.cli.shared import ConfigOption, UpstreamOption, note
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def serve(
         if loaded.log_format == "json":
             logging.getLogger("cabida.server").info("%s", message)
         else:
-            err.print(plain(message), soft_wrap=True)
+            note(message)
 
     if workers == 1:
         serving.run_loop(serving.serve(launch, listener, ready, asyncio.Event()))

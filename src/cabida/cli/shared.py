@@ -20,6 +20,8 @@ ConfigOption = Annotated[
     Path | None,
     typer.Option("--config", "-c", help="Configuration file. Else CABIDA_CONFIG or ./cabida.yaml."),
 ]
+_CONTRACT_HELP = "A path, a configured name or a shipped one."
+ContractArgument = Annotated[str, typer.Argument(metavar="CONTRACT", help=_CONTRACT_HELP)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelOption = Annotated[
     str | None, typer.Option("--model", "-m", help="A route, a deployment or a catalogue model.")
@@ -37,6 +39,11 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def plain(text: str) -> str:
     """Keep other people's text from steering the terminal."""
     return _CONTROL.sub("\ufffd", text)
+
+
+def note(text: str, style: str = "", end: str = "\n") -> None:
+    """A line for the person, on standard error."""
+    err.print(plain(text), style=style, end=end, soft_wrap=True)
 
 
 def print_json(value: object) -> None:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from cabida.cli.drawing import COLOURS, dollars, draw_verdict, number, say, table
+from cabida.cli.drawing import COLOURS, dollars, draw_changes, draw_verdict, number, say, table
 from cabida.cli.shared import ConfigOption, JsonOption, out, print_json
 from cabida.core.errors import InvalidRequest
+from cabida.core.money import usd
 
 if TYPE_CHECKING:
     from cabida.insights.advice import Advice
@@ -84,7 +85,6 @@ def _heading(text: str) -> None:
 
 
 def _draw_request(record: Record) -> None:
-    from cabida.core.money import usd
     from cabida.insights import wording
 
     details = record.details
@@ -104,8 +104,7 @@ def _draw_request(record: Record) -> None:
     if verdict:
         out.print()
         draw_verdict(verdict)
-    for change in details.changes:
-        say(f"To make it fit, the route {change}.", "yellow")
+    draw_changes(details.changes)
     if reconciled := wording.reconciliation(record):
         say(reconciled)
     if len(details.candidates) > 1:
@@ -130,7 +129,6 @@ def _draw_request(record: Record) -> None:
 
 
 def _draw_attempts(record: Record) -> None:
-    from cabida.core.money import usd
     from cabida.insights.wording import attempt_phrase
 
     _heading("Attempts")

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import get_args
+from typing import Any, get_args
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, exists, func, select
@@ -37,7 +37,7 @@ class Filters(Struct, frozen=True, kw_only=True):
     """Only the latest request of each conversation."""
 
     @classmethod
-    def parse(cls, given: Mapping[str, str | None]) -> Filters:
+    def parse(cls, given: Mapping[str, Any]) -> Filters:
         """Read filters as the console's form and the CLI's options give them."""
         equal = {
             "key_name" if name == "key" else name: label(value)

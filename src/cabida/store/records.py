@@ -71,6 +71,8 @@ class Details(Struct, kw_only=True, omit_defaults=True):
 
 
 class Record(Struct, kw_only=True):
+    """Each field is a column of the ledger, so a new one needs a migration."""
+
     id: str
     at: int
     purpose: str = "request"

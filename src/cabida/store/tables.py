@@ -1,58 +1,35 @@
-"""The ledger's tables as they stand today. A change here needs a migration."""
+"""The ledger's tables as they stand today. A change here, or to `Record`, needs a migration."""
 
+from collections.abc import Iterator
+from types import NoneType
+from typing import Any, get_args
+
+from msgspec import structs
 from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, MetaData, Table, Text
 
 from cabida.core.count import COMPONENTS
+from cabida.store.records import Record
 
 metadata = MetaData()
+
+
+def _request_columns() -> Iterator[Column[Any]]:
+    """A column for each field of a record, and one for each component."""
+    for field in structs.fields(Record):
+        if field.name == "components":
+            yield from (Column(f"{name}_tokens", BigInteger, nullable=False) for name in COMPONENTS)
+            continue
+        held = get_args(field.type) or (field.type,)
+        stored = Boolean if bool in held else BigInteger if int in held else Text
+        yield Column(field.name, stored, primary_key=field.name == "id", nullable=NoneType in held)
+
 
 # Ids sort by time, so the primary key is also the index for time. Times are in milliseconds
 # since 1970, and money is in billionths of a US dollar.
 requests = Table(
     "requests",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("at", BigInteger, nullable=False),
-    Column("purpose", Text, nullable=False),
-    Column("api", Text, nullable=False),
-    Column("route", Text),
-    Column("key_name", Text),
-    Column("conversation", Text),
-    Column("parent_id", Text),
-    Column("tip", Text),
-    Column("frame", Text),
-    Column("response_id", Text),
-    Column("streamed", Boolean, nullable=False),
-    Column("verdict", Text, nullable=False),
-    Column("status", Text, nullable=False),
-    Column("cause", Text),
-    Column("rerouted", Boolean, nullable=False),
-    Column("deployment", Text),
-    Column("setup", Text),
-    Column("served_model", Text),
-    Column("input_tokens", BigInteger),
-    Column("upper_bound", BigInteger),
-    Column("exact", Boolean, nullable=False),
-    Column("method", Text),
-    Column("input_limit", BigInteger),
-    Column("reserved_output", BigInteger),
-    Column("margin", BigInteger),
-    Column("output_cap", BigInteger),
-    *(Column(f"{name}_tokens", BigInteger, nullable=False) for name in COMPONENTS),
-    Column("local_tokens", BigInteger),
-    Column("local_bound", BigInteger),
-    Column("calibrates", Boolean, nullable=False),
-    Column("truncated", Boolean, nullable=False),
-    Column("reported_input", BigInteger),
-    Column("reported_output", BigInteger),
-    Column("reported_cached", BigInteger),
-    Column("cost_nanos", BigInteger),
-    Column("planning_us", BigInteger, nullable=False),
-    Column("first_content_ms", BigInteger),
-    Column("duration_ms", BigInteger, nullable=False),
-    Column("contract", Text),
-    Column("contract_version", Text),
-    Column("details", Text, nullable=False),
+    *_request_columns(),
     Index("requests_by_conversation", "conversation", "id"),
     Index("requests_by_deployment", "deployment", "id"),
     Index("requests_by_status", "status", "id"),
