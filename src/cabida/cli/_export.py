@@ -1,7 +1,5 @@
 """Write the ledger's records as JSON lines or as a spreadsheet, one at a time."""
 
-from __future__ import annotations
-
 import csv
 import json
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Prints an outcome for a person."""
 
-from __future__ import annotations
-
 from rich.text import Text
 
 from cabida.cli.shared import out, plain

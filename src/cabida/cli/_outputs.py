@@ -1,7 +1,5 @@
 """Reads the outputs that `cabida check` is given: JSON, JSON Lines or CSV."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reads outputs from a CSV file, as spreadsheets and shop exports save it."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -1,7 +1,5 @@
 """`cabida check`: validate outputs against a contract, without a model."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from typing import Annotated

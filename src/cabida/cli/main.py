@@ -1,7 +1,5 @@
 """The entry point. Only the command that was asked for is imported."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from cabida.cli import COMMANDS, drawing
 from cabida.cli.requests import planning_command
 from cabida.cli.shared import out, print_json

@@ -1,7 +1,5 @@
 """Contracts on disk: the user's own files, and those shipped with cabida."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path

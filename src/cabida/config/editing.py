@@ -1,7 +1,5 @@
 """Change keys in `cabida.yaml`, leaving its comments, line endings and other lines alone."""
 
-from __future__ import annotations
-
 import difflib
 import shutil
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Literal blocks: the model writes a marker, and code puts in the text byte for byte."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Walks an output beside a contract's fields, and reports every broken rule."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Finds rules that no output could meet together, so that no model is paid to try."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import permutations
 

@@ -1,7 +1,5 @@
 """Finds the YAML in a contract's text, and reads the Markdown that may follow it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Finds the JSON object in what a model wrote: bare, fenced, amid prose or after reasoning."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Generating under a contract: what to ask a model, and what to make of its reply."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from datetime import date
 

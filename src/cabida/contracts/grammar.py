@@ -4,8 +4,6 @@ It holds structure only. A grammar meets a length limit or a pattern by cutting 
 would pass the check and read badly; those rules go in the prompt and are checked afterwards.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from copy import deepcopy

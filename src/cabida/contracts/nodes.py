@@ -1,7 +1,5 @@
 """Typed values from YAML nodes. Nodes keep their place, so every complaint has a line."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Collection

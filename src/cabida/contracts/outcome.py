@@ -1,7 +1,5 @@
 """What a check found. One finding serves the retry prompt, the red mark and the ledger."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 

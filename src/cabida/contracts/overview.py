@@ -1,7 +1,5 @@
 """A contract laid out for people: its rules and their age, and each value against its limits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date

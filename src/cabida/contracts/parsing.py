@@ -1,7 +1,5 @@
 """A contract's text to its terms. Format 1 is described in docs/contracts.md."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace

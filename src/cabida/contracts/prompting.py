@@ -1,7 +1,5 @@
 """What a model is told: the same rules that its answer will be checked against."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Every kind of rule: how its limit is read, how it is checked, and how it is put to a model."""
 
-from __future__ import annotations
-
 import json
 import unicodedata
 from collections import Counter

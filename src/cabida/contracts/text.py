@@ -1,7 +1,5 @@
 """Ways to measure text, and to find things in it."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Callable
 from html.entities import html5

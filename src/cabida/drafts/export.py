@@ -1,7 +1,5 @@
 """Drafts as CSV or JSON. Every row says whether it may be used."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

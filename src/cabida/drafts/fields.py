@@ -1,7 +1,5 @@
 """A field's value as the text that a person edits and pastes, and back again."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

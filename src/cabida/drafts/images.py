@@ -1,7 +1,5 @@
 """From a print file of any size to the small JPEG that a model is shown."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os

@@ -1,7 +1,5 @@
 """The user's own copy of a shipped contract: made once, and found again by the same name."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

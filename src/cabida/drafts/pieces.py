@@ -1,7 +1,5 @@
 """A stored draft, judged by its contract as that stands now."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from datetime import date
 

@@ -4,8 +4,6 @@ It runs apart from the gateway, so that a decoder's memory is given back and its
 The first line written is JSON, with `original` or `problem`; the JPEG follows.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

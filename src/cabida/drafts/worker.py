@@ -1,7 +1,5 @@
 """Works through the queue. Every gateway process runs one; the database keeps them apart."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Callable

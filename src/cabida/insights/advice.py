@@ -1,7 +1,5 @@
 """What to change, judged from a run of requests, with the tokens that it would save."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

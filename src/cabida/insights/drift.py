@@ -1,7 +1,5 @@
 """How a deployment's recent counts compare with the usage that it reported."""
 
-from __future__ import annotations
-
 from statistics import median
 
 from msgspec import Struct

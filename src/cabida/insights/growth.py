@@ -1,7 +1,5 @@
 """How a conversation grew, what made it jump, and how long it has left."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Outcomes, causes and spend over time, from the five-minute totals."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The phrases that the console and the CLI share."""
 
-from __future__ import annotations
-
 from cabida.core.count import COMPONENTS
 from cabida.core.verdict import Item, Verdict
 from cabida.store.records import Attempt, Record

@@ -1,7 +1,5 @@
 """Accuracy against length, with the three windows marked: for a terminal, and as SVG."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

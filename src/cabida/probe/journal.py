@@ -1,7 +1,5 @@
 """Every call's cost and reading, on disk as it happens, so that a probe can be resumed."""
 
-from __future__ import annotations
-
 import secrets
 from pathlib import Path
 from typing import Literal

@@ -1,7 +1,5 @@
 """One probe of one deployment: the served window, then the real one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass

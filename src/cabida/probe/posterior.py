@@ -5,8 +5,6 @@ combination of four unknowns: the real window, the slope, the accuracy on short 
 far the answers to one prompt stand or fall together.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable

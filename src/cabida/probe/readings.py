@@ -1,7 +1,5 @@
 """What one call showed, and how our counts translate into the endpoint's own tokens."""
 
-from __future__ import annotations
-
 from typing import Literal, TypeAlias
 
 from msgspec import Struct

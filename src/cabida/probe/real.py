@@ -1,7 +1,5 @@
 """Search for the real window: choose each length for what it tells per token. No I/O."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from typing import Literal, TypeAlias

@@ -1,7 +1,5 @@
 """What a probe found, in words and as JSON."""
 
-from __future__ import annotations
-
 import datetime
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turn a probe's findings into a change to the configuration, and say what it would refuse."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

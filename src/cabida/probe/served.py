@@ -1,7 +1,5 @@
 """Search for the served window: where an endpoint refuses, or silently truncates. No I/O."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 

@@ -1,7 +1,5 @@
 """The probe's prompts: invented, reproducible from a seed, and graded by code."""
 
-from __future__ import annotations
-
 import itertools
 import random
 import re

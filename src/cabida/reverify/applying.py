@@ -1,7 +1,5 @@
 """Writes a proposal that a person has confirmed."""
 
-from __future__ import annotations
-
 from cabida.config.contract_files import is_shipped, load_contract, read_contract_text
 from cabida.config.editing import replace_file
 from cabida.contracts import Contract

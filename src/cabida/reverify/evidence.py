@@ -1,7 +1,5 @@
 """Decides, in code, whether a source bears out what a model says of it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Chooses the passages of a long source that bear on some rules."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

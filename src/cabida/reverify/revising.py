@@ -1,7 +1,5 @@
 """Turns reviews into a contract's new text."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from datetime import date
 from typing import Any

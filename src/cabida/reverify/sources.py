@@ -1,7 +1,5 @@
 """Fetches a source as text, within limits of time and size."""
 
-from __future__ import annotations
-
 import asyncio
 from html.parser import HTMLParser
 from pathlib import Path

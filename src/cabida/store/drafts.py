@@ -1,7 +1,5 @@
 """The durable queue of drafts, shared by every worker and replica. Every call here blocks."""
 
-from __future__ import annotations
-
 import json
 import math
 import time

@@ -1,7 +1,5 @@
 """Write the ledger and read back what the pipeline needs. Every call here blocks."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Commit records in groups, and keep serving when the database will not take them."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import threading

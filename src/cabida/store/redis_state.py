@@ -1,7 +1,5 @@
 """State in Valkey or Redis, for several replicas. Its clock times every lease."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from cabida.core.errors import ConfigError

@@ -1,7 +1,5 @@
 """State that lives in another process, with this process's memory standing in when it is down."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time

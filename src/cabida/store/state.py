@@ -4,8 +4,6 @@ Rates, budgets and tokens in flight are all pools. A rate is a lease that runs o
 tokens in flight are a lease that is released, and a budget is a lease that settles into `spent`.
 """
 
-from __future__ import annotations
-
 import heapq
 import time
 from collections import OrderedDict

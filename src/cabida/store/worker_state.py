@@ -1,7 +1,5 @@
 """One machine's workers share their supervisor's memory, each over an inherited socket."""
 
-from __future__ import annotations
-
 import asyncio
 import socket
 from collections import deque

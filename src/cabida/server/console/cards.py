@@ -1,7 +1,5 @@
 """A draft laid out as a card: each field with its counts, its chips and its findings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The geometry of the charts. Across is in per cent and down in pixels, so text never shrinks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

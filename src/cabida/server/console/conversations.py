@@ -1,7 +1,5 @@
 """The list of conversations, and one conversation turn by turn."""
 
-from __future__ import annotations
-
 import asyncio
 
 from aiohttp import web

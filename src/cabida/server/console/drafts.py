@@ -1,7 +1,5 @@
 """The drafts page: its cards, what can be done to one, and the export."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from typing import Any, TypeVar

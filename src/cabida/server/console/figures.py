@@ -1,7 +1,5 @@
 """What the ledger's pages share: their links and their formats."""
 
-from __future__ import annotations
-
 import asyncio
 from datetime import UTC, datetime
 from typing import Any

@@ -1,7 +1,5 @@
 """Judge a pasted request against every deployment. No model is called, and nothing is recorded."""
 
-from __future__ import annotations
-
 from aiohttp import web
 
 from cabida.core.errors import CabidaError, InvalidRequest

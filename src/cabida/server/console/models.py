@@ -1,7 +1,5 @@
 """Each deployment's three windows, the probe's curve, its health and how well it is counted."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 

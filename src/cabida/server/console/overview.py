@@ -1,7 +1,5 @@
 """The first page: what is going wrong now, and the traffic behind it."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time

@@ -1,7 +1,5 @@
 """Pages from templates. All text is escaped, and a page runs no script or style but our files."""
 
-from __future__ import annotations
-
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any

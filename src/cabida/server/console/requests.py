@@ -1,7 +1,5 @@
 """The list of requests, and one request in full."""
 
-from __future__ import annotations
-
 import asyncio
 
 from aiohttp import web

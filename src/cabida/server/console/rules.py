@@ -1,7 +1,5 @@
 """The rules page: make a contract your own, see each limit's source, and re-verify it."""
 
-from __future__ import annotations
-
 import asyncio
 from hashlib import sha256
 from urllib.parse import urlencode

@@ -1,7 +1,5 @@
 """Take one print file: stream it to disk, reduce it, and queue what is left."""
 
-from __future__ import annotations
-
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator

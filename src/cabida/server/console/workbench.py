@@ -1,7 +1,5 @@
 """What the drafts and rules pages share: the queue's worker, and the contract in view."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
