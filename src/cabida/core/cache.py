@@ -7,6 +7,14 @@ Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 
+def fingerprint(text: str | bytes) -> int:
+    """A key that keeps no prompt text: 64 bits of SipHash, whose key is random in each process.
+
+    Python hashes a string's bytes in memory, so "ab" and "扡" differ only by the length added.
+    """
+    return hash(text) + len(text)
+
+
 class Cache(Generic[Key, Value]):
     """Two generations: when the young one fills, the old is dropped, and a hit there moves up.
 

@@ -4,8 +4,8 @@ import pytest
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer as OpenTokenizer
 
+from cabida.core.cache import Cache
 from cabida.counting.hosted import hosted_counter
-from cabida.counting.hosted.memo import Memo
 from cabida.counting.hosted.text import Tokenizer, remembered
 from tests.counting.hosted.samples import SAMPLES
 
@@ -87,12 +87,12 @@ def test_only_new_text_is_measured():
 
 
 def test_the_memory_is_bounded_and_keeps_what_is_in_use():
-    memo = Memo(10)
-    memo.put(b"kept", 1)
+    cache = Cache(10)
+    cache.put(b"kept", 1)
 
     for n in range(100):
-        memo.put(bytes([n]), n)
-        assert memo.get(b"kept") == 1
+        cache.put(bytes([n]), n)
+        assert cache.get(b"kept") == 1
 
-    assert len(memo) <= 10
-    assert memo.get(bytes([0])) is None
+    assert len(cache) <= 10
+    assert cache.get(bytes([0])) is None

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cabida.core.cache import fingerprint
 from cabida.counting.templated import Tokenizer
-from cabida.counting.templated.tokenizer import fingerprint
 from tests.counting.templated.further_requests import chat, turn
 from tests.counting.templated.support import count
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar, assert_never, get_args
 
 from msgspec import Raw
 from msgspec.json import Decoder, encode
-from xxhash import xxh3_128_digest
 
+from cabida.core.cache import Cache, fingerprint
 from cabida.core.conversation import (
     Api,
     Attachment,
@@ -32,7 +32,6 @@ from cabida.core.conversation import (
 from cabida.core.count import COMPONENTS, Component, Count, Counter, message_components
 from cabida.core.errors import LimitExceeded
 from cabida.counting.hosted.families import Family, encoding_name, family_of
-from cabida.counting.hosted.memo import Memo
 from cabida.counting.hosted.notation import Written, compact
 from cabida.counting.hosted.text import Measure, Size, Tokenizer, remembered
 from cabida.counting.images import image_size
@@ -78,7 +77,7 @@ class _HostedCounter:
         self.measure: Measure = remembered(
             Tokenizer(encoding) if encoding else self.families["chat"].estimator
         )
-        self.definitions: Memo[Size] = Memo(_REMEMBERED_DEFINITIONS)
+        self.definitions: Cache[int, Size] = Cache(_REMEMBERED_DEFINITIONS)
         self.allowance = allowance
         missing = None if encoding else encoding_name(model)
         self.warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
@@ -272,12 +271,12 @@ class _Tally:
         return tokens + self._take(BUILT_IN_TOOL)
 
     def _definition(self, definition: _Definition, write: Callable[[_Definition], Written]) -> int:
-        memo = self._counter.definitions
-        key = xxh3_128_digest(encode(definition))
-        if (size := memo.get(key)) is None:
+        sizes = self._counter.definitions
+        key = fingerprint(encode(definition))
+        if (size := sizes.get(key)) is None:
             text, doubtful = write(definition)
             tokens, most = self._measure(text)
-            size = memo.put(key, (tokens, most + self._measure(doubtful)[1]))
+            size = sizes.put(key, (tokens, most + self._measure(doubtful)[1]))
         return self._take(size)
 
     def _hidden_prompts(self, conversation: Conversation) -> None:

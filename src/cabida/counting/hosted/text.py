@@ -9,10 +9,8 @@ from math import ceil
 from operator import mul
 from typing import TYPE_CHECKING, TypeAlias
 
-from xxhash import xxh3_128_digest
-
+from cabida.core.cache import Cache, fingerprint
 from cabida.counting.hosted.features import FEATURES, features
-from cabida.counting.hosted.memo import Memo
 from cabida.counting.hosted.weights import Weights
 
 if TYPE_CHECKING:
@@ -33,14 +31,13 @@ _WORDS, _NUMBERS = FEATURES.index("word"), FEATURES.index("number")
 _PIECES = (_WORDS, _NUMBERS, FEATURES.index("loose_space"), FEATURES.index("line_or_tab"))
 
 
-def remembered(measure: Measure, capacity: int = REMEMBERED_TEXTS) -> Measure:
+def remembered(measure: Measure) -> Measure:
     """Measure each distinct text once."""
-    memo: Memo[Size] = Memo(capacity)
-    get, put = memo.get, memo.put
+    sizes: Cache[int, Size] = Cache(REMEMBERED_TEXTS)
 
     def recall(text: str) -> Size:
-        key = xxh3_128_digest(text.encode("utf-8", "surrogatepass"))
-        return get(key) or put(key, measure(text))
+        key = fingerprint(text)
+        return sizes.get(key) or sizes.put(key, measure(text))
 
     return recall
 

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from cabida.core.cache import Cache, fingerprint
 from cabida.core.conversation import Json, Request
 from cabida.core.count import Count
 from cabida.core.errors import ConfigError, LimitExceeded, TemplateRefused
@@ -17,7 +18,6 @@ from cabida.counting.templated.engine import Renderer
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.llama_cpp.renderer import LlamaCppRenderer
 from cabida.counting.templated.locate import Located
-from cabida.counting.templated.tokenizer import Recent
 from cabida.counting.templated.transformers import TransformersRenderer
 from cabida.counting.templated.vllm import VllmRenderer
 
@@ -59,7 +59,7 @@ class TemplateCounter:
         self._engine = engine
         self._files = _as_loaded_by(engine, replace(files, special_tokens=tokens))
         self._image_tokens = image_tokens
-        self._tool_sets: Recent[tuple[int, ...]] = Recent(_TOOL_SETS)
+        self._tool_sets: Cache[int, tuple[int, ...]] = Cache(_TOOL_SETS)
 
     def count(self, request: Request, today: date) -> Count:
         body, conversation, files = request.body, request.conversation, self._files
@@ -73,8 +73,9 @@ class TemplateCounter:
             tokens += files.adds_bos + files.adds_eos
         tools: tuple[int, ...] = ()
         if conversation.tools:
-            key = hash(msgspec.json.encode([conversation.tools, body.get("chat_template_kwargs")]))
-            tools = self._tool_sets.get(key, self._size_tools, request, today)
+            offered = msgspec.json.encode([conversation.tools, body.get("chat_template_kwargs")])
+            key, known = fingerprint(offered), self._tool_sets
+            tools = known.get(key) or known.put(key, self._size_tools(request, today))
         return prompts.assemble(
             conversation,
             located,

@@ -10,11 +10,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 import tokenizers
 
+from cabida.core.cache import Cache, fingerprint
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated import cuts
@@ -29,39 +30,6 @@ _REACH = 256
 _CONTEXT = "a"
 """Stands for the word before a cut, so that what follows is not taken for the start of a text."""
 _PROBE = "One of the best, in the end\n\nit's  12 apples of a kind\n 你好，世界。 That is all"
-
-_Value = TypeVar("_Value")
-
-
-def fingerprint(text: str) -> int:
-    """64 bits of SipHash, under a key that is random in each process.
-
-    Python hashes a string's bytes in memory, so "ab" and "扡" differ only by the length added.
-    """
-    return hash(text) + len(text)
-
-
-class Recent(Generic[_Value]):
-    """A bounded cache in two generations. Each step is atomic, and a race only loses an entry."""
-
-    def __init__(self, capacity: int) -> None:
-        self._half = max(1, capacity // 2)
-        self.young: dict[int, _Value] = {}
-        self._old: dict[int, _Value] = {}
-
-    def __len__(self) -> int:
-        return len(self.young) + len(self._old)
-
-    def get(self, key: int, compute: Callable[..., _Value], *arguments: Any) -> _Value:
-        value = self.young.get(key)
-        if value is None:
-            value = self._old.get(key)
-            if value is None:
-                value = compute(*arguments)
-            if len(self.young) >= self._half:
-                self._old, self.young = self.young, {}
-            self.young[key] = value
-        return value
 
 
 class _Model(msgspec.Struct):
@@ -86,8 +54,8 @@ class Tokenizer:
         self._read = read
         self._variants: dict[bytes, Tokenizer] = {}
         self._lock = threading.Lock()
-        self._texts: Recent[tuple[int, int, int, int]] = Recent(cache_entries // 2)
-        self._gaps: Recent[int] = Recent(cache_entries // 2)
+        self._texts: Cache[int, tuple[int, int, int, int]] = Cache(cache_entries // 2)
+        self._gaps: Cache[int, int] = Cache(cache_entries // 2)
         definition = read()
         try:
             outline = msgspec.json.decode(definition, type=_Outline)
@@ -131,7 +99,7 @@ class Tokenizer:
         return len(self._encode(text, add_special_tokens=False))
 
     def count(self, text: str) -> int:
-        return self._texts.get(fingerprint(text), self._study, text)[0]
+        return self._recall(text)[0]
 
     def count_around(self, prompt: str, texts: Sequence[tuple[int, str]]) -> tuple[int, list[int]]:
         """Count a prompt, and each of some texts alone.
@@ -143,8 +111,7 @@ class Tokenizer:
         total = position = 0
         context = ""
         for offset, text in texts:
-            key = fingerprint(text)
-            size, start, end, core = known_text(key) or self._texts.get(key, self._study, text)
+            size, start, end, core = known_text(fingerprint(text)) or self._recall(text)
             sizes.append(size)
             if end and offset >= 0:
                 gap = context + prompt[position : offset + start]
@@ -152,6 +119,10 @@ class Tokenizer:
                 position = offset + end
                 context = _CONTEXT
         return total + self._count_gap(context + prompt[position:]), sizes
+
+    def _recall(self, text: str) -> tuple[int, int, int, int]:
+        key = fingerprint(text)
+        return self._texts.get(key) or self._texts.put(key, self._study(text))
 
     def _study(self, text: str) -> tuple[int, int, int, int]:
         """A text's size, its core's start and end, and what the core adds to the gaps' counts."""
@@ -167,17 +138,15 @@ class Tokenizer:
         edges = self.count_uncached(text[:start] + text[end:])
         return size, start, end, size - edges - self._context_tokens
 
-    def _count_gap(self, gap: str) -> int:
-        return self._gaps.get(fingerprint(gap), self._count_segments, gap)
-
-    def _count_segments(self, gap: str) -> int:
-        if len(gap) < _LONG or self._anchors is None:
-            return self.count_uncached(gap)
+    def _count_gap(self, gap: str, *, split: bool = True) -> int:
+        key = fingerprint(gap)
+        if (size := self._gaps.get(key)) is not None:
+            return size
+        if not split or len(gap) < _LONG or self._anchors is None:
+            return self._gaps.put(key, self.count_uncached(gap))
         edges = [0, *(match.start() for match in self._anchors.finditer(gap, 1)), len(gap)]
         segments = (gap[start:end] for start, end in pairwise(edges))
-        return sum(
-            self._gaps.get(fingerprint(text), self.count_uncached, text) for text in segments
-        )
+        return self._gaps.put(key, sum(self._count_gap(text, split=False) for text in segments))
 
     def _cuts_add_up(self) -> bool:
         """Catch a splitting rule that lets tokens span words."""
