@@ -8,44 +8,13 @@ from typing import Any
 
 import msgspec
 
+from cabida.assets.splitting import BY_GGUF_NAME, LLAMA3_NAMES
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated import ModelFiles, Tokenizer
 
 _PREFIX = "tokenizer.ggml."
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
-
-_SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-
-
-def _words(digits: str) -> str:
-    return rf"{_SUFFIX}|{_LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
-
-
-def _cased_words(suffix: str, digits: str) -> str:
-    return (
-        rf"{_LEAD}{_UPPER}*{_LOWER}+{suffix}|{_LEAD}{_UPPER}+{_LOWER}*{suffix}|{digits}"
-        rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
-    )
-
-
-_LLAMA3 = ("llama3", "llama-v3", "llama-bpe", "falcon3", "pixtral", "lfm2")
-_SPLITS: dict[str, tuple[str, ...]] = {
-    name: patterns
-    for names, patterns in (
-        (("gpt-2", "phi-2", "mpt", "olmo"), (_GPT2,)),
-        (("smollm", "starcoder", "refact", "command-r", "exaone"), (r"\p{N}", _GPT2)),
-        ((*_LLAMA3, "dbrx", "smaug-bpe", "glm4", "chatglm-bpe"), (_words(r"\p{N}{1,3}"),)),
-        (("qwen2", "deepseek-r1-qwen", "stablelm2", "qwen35"), (_words(r"\p{N}"),)),
-        (("gpt-4o", "llama4"), (_cased_words(_SUFFIX + "?", r"\p{N}{1,3}"),)),
-        (("tekken",), (_cased_words("", r"\p{N}"),)),
-    )
-    for name in names
-}
 _VERIFIED = frozenset({"smollm"})
 """Pre-tokenizers whose counts were compared with a real engine's."""
 
@@ -90,7 +59,9 @@ def tokenizer_from_gguf(model_info: Mapping[str, Any]) -> ModelFiles:
             for name, index in ids.items()
             if index is not None and 0 <= index < len(vocabulary.tokens)
         },
-        adds_bos=kind in ("SentencePiece", "tekken", *_LLAMA3) if adds_bos is None else adds_bos,
+        adds_bos=kind in ("SentencePiece", "tekken", *LLAMA3_NAMES)
+        if adds_bos is None
+        else adds_bos,
         adds_eos=vocabulary.add_eos_token,
         doubt=None
         if kind in _VERIFIED
@@ -108,7 +79,7 @@ def _unusable(cause: str) -> ConfigError:
 def _byte_level(vocabulary: _Vocabulary) -> Json:
     splits = [
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        for pattern in _SPLITS.get(vocabulary.pre, _SPLITS["smollm"])
+        for pattern in BY_GGUF_NAME.get(vocabulary.pre, BY_GGUF_NAME["smollm"])
     ]
     to_bytes = {
         "type": "ByteLevel",
@@ -116,7 +87,7 @@ def _byte_level(vocabulary: _Vocabulary) -> Json:
         "trim_offsets": False,
         "use_regex": False,
     }
-    definition = _definition(vocabulary, ignore_merges=vocabulary.pre in (*_LLAMA3, "tekken"))
+    definition = _definition(vocabulary, ignore_merges=vocabulary.pre in (*LLAMA3_NAMES, "tekken"))
     return definition | {
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, to_bytes]}
     }

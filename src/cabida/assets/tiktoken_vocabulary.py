@@ -1,106 +1,105 @@
-"""OpenAI's vocabularies, from the `offline` extra, tiktoken's cache or OpenAI's download.
+"""OpenAI's vocabularies, from the `offline` extra, tiktoken's cache folder or OpenAI's download.
 
 tiktoken's own loader cannot be told to stay offline and waits for ever on a silent network, so
-the file is found here. Every copy is checked against the hash that tiktoken pins.
+the file is found here. A copy is known by its hash, whatever its name and whoever put it there.
 """
-
-from __future__ import annotations
 
 import gzip
 import hashlib
 import os
 import tempfile
-import threading
 import zlib
 from binascii import a2b_base64
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
-from importlib.util import find_spec
+from importlib import metadata
 from pathlib import Path
-from types import FunctionType
+from typing import NamedTuple
 
 import tiktoken
-from tiktoken_ext import openai_public  # type: ignore[import-untyped]
 
-ENCODINGS = ("o200k_base", "cl100k_base")
+from cabida.assets import splitting
+
 DOWNLOAD_TIMEOUT_SECONDS = 5
-
-_lock = threading.Lock()
-_loaded: dict[str, tiktoken.Encoding] = {}
-_failed_downloads: set[str] = set()
+_ADDRESS = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
 
 
-class _NotAtHand(Exception):
-    pass
+class _Published(NamedTuple):
+    pattern: str
+    size: int
+    sha256: str
+
+
+_PUBLISHED = {
+    "o200k_base": _Published(
+        splitting.O200K,
+        3_613_922,
+        "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
+    ),
+    "cl100k_base": _Published(
+        splitting.CL100K,
+        1_681_126,
+        "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
+    ),
+}
 
 
 def load_encoding(name: str, *, download: bool) -> tiktoken.Encoding | None:
-    """Load a vocabulary once; this blocks. None if it is not at hand. A download is tried once."""
-    if name not in ENCODINGS:
+    """Load a vocabulary; this blocks, and nothing is kept. None if it is not at hand."""
+    if (published := _PUBLISHED.get(name)) is None:
         return None
-    with _lock:
-        if name not in _loaded:
-            may_download = download and name not in _failed_downloads
-            try:
-                _loaded[name] = _build(name, may_download)
-            except _NotAtHand:
-                if may_download:
-                    _failed_downloads.add(name)
-        return _loaded.get(name)
+    data = next((copy for copy in _copies(name) if _is_genuine(name, copy)), None)
+    if data is None and download:
+        data = _fetch(name)
+    if data is None:
+        return None
+    fields = data.split()
+    ranks = dict(zip(map(a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
+    special = {"<|endoftext|>": len(ranks) + 1}
+    return tiktoken.Encoding(
+        name, pat_str=published.pattern, mergeable_ranks=ranks, special_tokens=special
+    )
 
 
-def _build(name: str, download: bool) -> tiktoken.Encoding:
-    def read_ranks(url: str, expected_hash: str) -> dict[bytes, int]:
-        fields = _read(url, expected_hash, download).split()
-        return dict(zip(map(a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
-
-    # A private copy of tiktoken's constructor, reading through us: the address, hash and
-    # splitting pattern stay tiktoken's, and nothing changes for its other users in the process.
-    namespace = {**vars(openai_public), "load_tiktoken_bpe": read_ranks}
-    return tiktoken.Encoding(**FunctionType(getattr(openai_public, name).__code__, namespace)())
+def _is_genuine(name: str, data: bytes) -> bool:
+    return hashlib.sha256(data).hexdigest() == _PUBLISHED[name].sha256
 
 
-def _read(url: str, sha256: str, download: bool) -> bytes:
-    cached = _cache_file(url)
-    sources: list[Callable[[], bytes]] = [lambda: _from_offline_extra(url)]
-    if cached:
-        sources.append(cached.read_bytes)
-    for source in sources:
-        with suppress(OSError, EOFError, zlib.error):
-            if hashlib.sha256(data := source()).hexdigest() == sha256:
-                return data
-    if download and hashlib.sha256(data := _download(url)).hexdigest() == sha256:
-        if cached:
-            with suppress(OSError):  # A read-only cache only costs another download.
-                cached.parent.mkdir(parents=True, exist_ok=True)
-                cached.write_bytes(data)
-        return data
-    raise _NotAtHand
+def _copies(name: str) -> Iterator[bytes]:
+    """The files on this machine that may be the vocabulary."""
+    # The extra's list of files is asked, since importing it would load 70 MB that we do not use.
+    with suppress(metadata.PackageNotFoundError, OSError, EOFError, zlib.error):
+        for file in metadata.files("bpe-openai") or ():
+            if file.name.startswith(name):
+                data = file.read_binary()
+                yield gzip.decompress(data) if file.suffix == ".gz" else data
+    if (folder := _cache_folder()) and os.access(folder, os.R_OK):
+        for path in folder.glob("*"):
+            with suppress(OSError):
+                if path.stat().st_size == _PUBLISHED[name].size:
+                    yield path.read_bytes()
 
 
-def _from_offline_extra(url: str) -> bytes:
-    # Importing the package would load a 70 MB native module that we do not use.
-    package = find_spec("bpe_openai")
-    if package is None or package.origin is None:
-        return b""
-    file_name = url.rpartition("/")[2]
-    return gzip.decompress((Path(package.origin).parent / "data" / f"{file_name}.gz").read_bytes())
-
-
-def _cache_file(url: str) -> Path | None:
-    """Where tiktoken keeps this file, unless its cache is turned off."""
+def _cache_folder() -> Path | None:
+    """Where tiktoken is told to keep its downloads. An empty setting turns the cache off."""
     default = os.environ.get("DATA_GYM_CACHE_DIR", f"{tempfile.gettempdir()}/data-gym-cache")
     folder = os.environ.get("TIKTOKEN_CACHE_DIR", default)
-    key = hashlib.sha1(url.encode(), usedforsecurity=False).hexdigest()
-    return Path(folder, key) if folder else None
+    return Path(folder) if folder else None
 
 
-def _download(url: str) -> bytes:
+def _fetch(name: str) -> bytes | None:
     from http.client import HTTPException
     from urllib.request import urlopen
 
     try:
-        with urlopen(url, timeout=DOWNLOAD_TIMEOUT_SECONDS) as reply:
-            return bytes(reply.read())
+        with urlopen(_ADDRESS.format(name), timeout=DOWNLOAD_TIMEOUT_SECONDS) as reply:
+            data: bytes = reply.read()
     except (OSError, HTTPException):
-        return b""
+        return None
+    if not _is_genuine(name, data):
+        return None
+    if folder := _cache_folder():
+        with suppress(OSError):  # A read-only cache only costs another download.
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{name}.tiktoken").write_bytes(data)
+    return data

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import sys
-import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ import msgspec
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated import ModelFiles, Tokenizer
-from cabida.counting.templated.cuts import steps
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _CONFIG = "tokenizer_config.json"
@@ -29,24 +28,20 @@ _WANTED = [
     "chat_template.json",
     "additional_chat_templates/*.jinja",
 ]
-_loaded: dict[Path, ModelFiles] = {}
-_lock = threading.Lock()
 
 
 def load_tokenizer(source: str) -> ModelFiles:
-    """Load from a folder or a hub name. This blocks, and deployments share the result."""
+    """Load from a folder or a hub name. This blocks, and nothing is kept."""
     folder = _folder(source).resolve()
-    with _lock:
-        if folder not in _loaded:
-            try:
-                _loaded[folder] = _read(folder)
-            except (OSError, ValueError, ConfigError) as error:
-                raise ConfigError(
-                    f"Cannot read the tokenizer {source!r}: {str(error).rstrip('.')}. "
-                    "It needs the model's tokenizer.json and tokenizer_config.json, as published."
-                ) from None
-            release_memory()
-        return _loaded[folder]
+    try:
+        files = _read(folder)
+    except (OSError, ValueError, ConfigError) as error:
+        raise ConfigError(
+            f"Cannot read the tokenizer {source!r}: {str(error).rstrip('.')}. "
+            "It needs the model's tokenizer.json and tokenizer_config.json, as published."
+        ) from None
+    release_memory()
+    return files
 
 
 def release_memory() -> None:
@@ -70,19 +65,16 @@ def _folder(source: str) -> Path:
 
 
 def _cached(name: str) -> Path | None:
-    """Find a complete copy by the hub cache's documented layout, with no request."""
-    from huggingface_hub.constants import HF_HUB_CACHE
+    """Find a complete copy in the hub's cache, with no request."""
+    from huggingface_hub import try_to_load_from_cache
 
-    repository = Path(HF_HUB_CACHE, "models--" + name.replace("/", "--"))
-    try:
-        folder = repository / "snapshots" / (repository / "refs" / "main").read_text().strip()
-        # Another program may have fetched the vocabulary alone.
-        complete = (folder / "tokenizer.json").is_file() and (
-            _templates(folder, _json(folder / _CONFIG)) or os.environ.get("HF_HUB_OFFLINE")
-        )
-    except (OSError, ValueError):
-        return None
-    return folder if complete else None
+    with suppress(OSError, ValueError):
+        if isinstance(file := try_to_load_from_cache(name, "tokenizer.json"), str):
+            folder = Path(file).parent
+            # Another program may have fetched the vocabulary alone.
+            if _templates(folder, _json(folder / _CONFIG)) or os.environ.get("HF_HUB_OFFLINE"):
+                return folder
+    return None
 
 
 def _download(name: str) -> Path:
@@ -100,10 +92,8 @@ def _download(name: str) -> Path:
 
 
 def _read(folder: Path) -> ModelFiles:
-    def definition() -> bytes:
-        return (folder / "tokenizer.json").read_bytes().removeprefix(codecs.BOM_UTF8)
-
-    tokenizer = Tokenizer(definition)
+    definition = folder / "tokenizer.json"
+    tokenizer = Tokenizer(lambda: definition.read_bytes().removeprefix(codecs.BOM_UTF8))
     config = _json(folder / _CONFIG)
     named = {**_json(folder / "special_tokens_map.json"), **config}
     if isinstance(extra := config.get("extra_special_tokens"), dict):
@@ -114,31 +104,18 @@ def _read(folder: Path) -> ModelFiles:
         if name.endswith("_token")
         and isinstance(text := token.get("content") if isinstance(token, dict) else token, str)
     }
-    before, after = _wrapping(definition())
     return ModelFiles(
         tokenizer=tokenizer,
         templates=_templates(folder, config),
         special_tokens=special_tokens,
-        adds_bos=_flag(config.get("add_bos_token"), before),
-        adds_eos=_flag(config.get("add_eos_token"), after),
+        adds_bos=_flag(config.get("add_bos_token"), tokenizer.opens_with_token),
+        adds_eos=_flag(config.get("add_eos_token"), tokenizer.closes_with_token),
         tokenizer_class=msgspec.convert(config.get("tokenizer_class"), str | None),
     )
 
 
 def _flag(stated: object, default: bool) -> bool:
     return stated if isinstance(stated, bool) else default
-
-
-class _Processing(msgspec.Struct):
-    post_processor: Json | None = None
-
-
-def _wrapping(definition: bytes) -> tuple[bool, bool]:
-    """Whether the post-processor puts a token before a text, and after it."""
-    for step in steps(msgspec.json.decode(definition, type=_Processing).post_processor):
-        if single := step.get("single"):
-            return "SpecialToken" in single[0], "SpecialToken" in single[-1]
-    return False, False
 
 
 def _templates(folder: Path, config: Json) -> dict[str, str]:

@@ -18,6 +18,8 @@ from cabida.pipeline.deployment import Deployment
 from cabida.upstream import remote_counts
 
 if TYPE_CHECKING:
+    from tiktoken import Encoding
+
     from cabida.counting.templated import ModelFiles
 
 T = TypeVar("T")
@@ -95,12 +97,24 @@ def _load(deployment: Deployment, offline: bool) -> Counter:
     encoding = None
     implied = None if deployment.preset.self_hosted else encoding_name(deployment.model)
     if vocabulary := settings.tokenizer or implied:
-        from cabida.assets.tiktoken_vocabulary import load_encoding
-
-        encoding = load_encoding(vocabulary, download=not offline)
+        encoding = _encoding(vocabulary, not offline)
     return hosted_counter(
         deployment.model, settings.engine, encoding, image_tokens=settings.image_tokens
     )
+
+
+@lru_cache
+def _encoding(name: str, download: bool) -> Encoding | None:
+    from cabida.assets.tiktoken_vocabulary import load_encoding
+
+    return load_encoding(name, download=download)
+
+
+@lru_cache
+def _model_files(source: str) -> ModelFiles:
+    from cabida.assets.tokenizers import load_tokenizer
+
+    return load_tokenizer(source)
 
 
 @lru_cache(maxsize=64)
@@ -112,11 +126,11 @@ def _template_counter(
     allowance: int,
 ) -> Counter:
     """Deployments of one model share a counter, and so its caches."""
-    from cabida.assets.tokenizers import load_tokenizer, release_memory
+    from cabida.assets.tokenizers import release_memory
     from cabida.counting.templated import TemplateCounter
 
     counter = TemplateCounter(
-        load_tokenizer(tokenizer),
+        _model_files(tokenizer),
         engine=habits,
         template=template,
         special_tokens=dict(special_tokens) or None,

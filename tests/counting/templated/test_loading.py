@@ -63,7 +63,13 @@ def test_special_tokens_and_bos_come_from_the_configuration(folder):
 
     assert files.special_tokens == {"bos_token": "<s>", "eos_token": "<t>"}
     assert (files.adds_bos, files.adds_eos) == (True, False)
-    assert load_tokenizer(source) is files
+
+
+def test_each_load_reads_the_folder_as_it_is(folder):
+    first = load_tokenizer(folder(config(chat_template="A")))
+    second = load_tokenizer(folder(config(chat_template="B")))
+
+    assert (first.templates, second.templates) == ({"default": "A"}, {"default": "B"})
 
 
 def test_a_published_truncation_and_post_processor_do_not_change_counts(folder):

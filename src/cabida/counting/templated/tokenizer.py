@@ -44,6 +44,7 @@ class _Outline(msgspec.Struct):
     added_tokens: list[cuts.AddedToken] = []
     normalizer: Json | None = None
     pre_tokenizer: Json | None = None
+    post_processor: Json | None = None
 
 
 class Tokenizer:
@@ -65,6 +66,10 @@ class Tokenizer:
         self.normalizers = [step.get("type") for step in cuts.steps(outline.normalizer)]
         self.pre_tokenizers = [step.get("type") for step in cuts.steps(outline.pre_tokenizer)]
         self.byte_level = "ByteLevel" in self.pre_tokenizers
+        layouts = (step.get("single") for step in cuts.steps(outline.post_processor))
+        layout = next(filter(None, layouts), [{}])
+        self.opens_with_token = "SpecialToken" in layout[0]
+        self.closes_with_token = "SpecialToken" in layout[-1]
         self._anchors = cuts.anchors(outline.added_tokens)
         self._word_end = cuts.word_ends(
             [*cuts.steps(outline.normalizer), *cuts.steps(outline.pre_tokenizer)],
