@@ -28,7 +28,7 @@ from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.records import Attempt, Details, Record, first_id_at
 from cabida.store.tables import requests
-from tests.support.gateway import gateway_process
+from tools.gateway import gateway_process
 from tools.processes import free_port
 
 TARGET_MS = 300

@@ -1,5 +1,7 @@
 """Time the count of a 200-message, 100,000-token history, beside transformers and LiteLLM.
 
+    python -m benchmarks.counting [--only cabida]
+
 Each tool runs in a process of its own, on the same conversations, each freshly parsed from JSON.
 Figures are median CPU milliseconds. The exit status is 1 if a target is missed.
 """
@@ -23,7 +25,7 @@ TARGETS = [
     ("next turn", "transformers", 100),
     ("next turn", "litellm", 10),
     ("next turn", "litellm gpt-4o", 10),
-    ("first sight", "transformers", 20),
+    ("all new", "transformers", 20),
 ]
 # Python's own manual: prose, code and tables, with some typographic quotes.
 CORPUS = "".join(topics.values())
@@ -48,8 +50,10 @@ def cabida(options: argparse.Namespace) -> Count:
     from cabida.assets.tokenizers import load_tokenizer
     from cabida.counting.templated import TemplateCounter
     from cabida.wire.codecs import parse_request
+    from tools.counters import RENDERERS
 
-    counter = TemplateCounter(load_tokenizer(MODEL), engine=options.engine, template=options.source)
+    renderer = RENDERERS[options.engine]
+    counter = TemplateCounter(load_tokenizer(MODEL), renderer=renderer, template=options.source)
     return lambda body: counter.count(parse_request("chat", body), date(2026, 1, 1)).total
 
 
@@ -87,7 +91,7 @@ TOOLS = {
 
 
 def measure(count: Count) -> dict[str, float]:
-    samples: dict[str, list[float]] = {"first sight": [], "next turn": [], "1 KB": []}
+    samples: dict[str, list[float]] = {"all new": [], "next turn": [], "1 KB": []}
 
     def timed(case: str, turns: list[dict]) -> int:
         body = json.loads(json.dumps({"messages": turns}))
@@ -99,7 +103,7 @@ def measure(count: Count) -> dict[str, float]:
     count({"messages": messages(-1, MESSAGES, CHARACTERS)})
     for seed in range(1, CONVERSATIONS + 1):
         history = messages(seed + 1, MESSAGES + 2 * TURNS, CHARACTERS)
-        tokens = timed("first sight", history[:MESSAGES])
+        tokens = timed("all new", history[:MESSAGES])
         for turn in range(1, TURNS + 1):
             timed("next turn", history[: MESSAGES + 2 * turn])
     for seed in range(SMALL_REQUESTS):
@@ -108,8 +112,7 @@ def measure(count: Count) -> dict[str, float]:
 
 
 def compare(rounds: int) -> int:
-    import peers
-
+    from benchmarks import peers
     from cabida.assets.tokenizers import load_tokenizer
 
     load_tokenizer(MODEL)  # The peers run offline, and find it in the hub's cache.
@@ -120,7 +123,8 @@ def compare(rounds: int) -> int:
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in TOOLS}
     for _ in range(rounds):
         for name, python in pythons.items():
-            command = [python, "-P", __file__, *sys.argv[1:], "--only", name]
+            script = ["-m", "benchmarks.counting"] if name == "cabida" else ["-P", __file__]
+            command = [python, *script, *sys.argv[1:], "--only", name]
             runs[name].append(json.loads(subprocess.check_output(command, env=peers.environment())))
     results = {
         name: {case: statistics.median(run[case] for run in done) for case in done[0]}

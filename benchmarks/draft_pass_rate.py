@@ -9,17 +9,17 @@ import tempfile
 import time
 from collections import Counter
 
-from tests.drafts.artwork import landscape
-from tests.support.gateway import cli, write_config
-from tests.support.programs import llama_server
+from tools.artwork import landscape
+from tools.gateway import cli, write_config
+from tools.model_server import served
 
 
 def main(count: int) -> None:
     flags = ("--ctx-size", 4096, "--parallel", 1, "--seed", 1, "--threads", 1)
-    with tempfile.TemporaryDirectory() as folder, llama_server(*flags, kind="vision") as server:
+    with tempfile.TemporaryDirectory() as folder, served("vision", *flags) as url:
         for number in range(count):
             landscape(number).write_to_file(f"{folder}/{number}.png")
-        vision = {"engine": "llama.cpp", "base_url": server.url, "image_tokens": 160}
+        vision = {"engine": "llama.cpp", "base_url": url, "image_tokens": 160}
         write_config(folder, deployments={"vision": vision}, drafts={"max_output_tokens": 500})
         began = time.monotonic()
         done = cli("draft", "etsy", ".", "--json", cwd=folder)

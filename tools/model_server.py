@@ -7,8 +7,11 @@ The first run installs llama.cpp and converts the model; later runs reuse both.
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from tools.processes import answers, free_port, running
 from tools.programs import cached, program
 
 MODELS = {
@@ -40,6 +43,15 @@ def command(kind: str, port: int, *flags: str) -> list[str]:
         *(("--mmproj", str(projector)) if projector.exists() else ()),
         *flags,
     ]
+
+
+@contextmanager
+def served(kind: str, *flags: object) -> Iterator[str]:
+    """Serve on a free port, and give the base URL."""
+    port = free_port()
+    ready = answers(f"http://127.0.0.1:{port}/health")
+    with running(command(kind, port, *map(str, flags)), ready):
+        yield f"http://127.0.0.1:{port}/v1"
 
 
 if __name__ == "__main__":

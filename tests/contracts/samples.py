@@ -6,6 +6,9 @@ from datetime import date
 
 from cabida.cli import main
 from cabida.contracts import Contract
+from tools.listings import TAGS as TAGS
+from tools.listings import TITLE as TITLE
+from tools.listings import listing as listing
 
 TODAY = date(2026, 7, 12)
 
@@ -22,18 +25,6 @@ tags:
 alt_text:
   max_chars: 250
 """
-
-TITLE = "Red Fox in Winter Birches, Watercolour Woodland Art Print for a Nursery or Reading Nook"
-TAGS = [f"fox print {letter}" for letter in "abcdefghijklm"]
-
-
-def listing(**changes):
-    return {
-        "title": TITLE,
-        "tags": TAGS,
-        "description": "A fox pauses among birches.\n\n[[PRACTICAL_BLOCK]]",
-        "alt_text": "A red fox stands in snow between pale birch trunks.",
-    } | changes
 
 
 def broken(findings):

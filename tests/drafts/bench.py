@@ -1,33 +1,10 @@
 """What the tests of the workbench share."""
 
 import asyncio
-import json
-from functools import cache
 
-from tests.contracts.samples import listing
-from tests.drafts.artwork import landscape
-from tests.support.gateway import eventually
-from tests.support.scripted import completion
+from tools.workbench import answer, exported, png, seeing, settled, upload
 
-
-@cache
-def png(number=0):
-    return landscape(number).pngsave_buffer()
-
-
-def seeing(upstream, **settings):
-    return {
-        "base_url": upstream.url,
-        "model": "scripted-model",
-        "served_context_window": 32_000,
-        "price": {"input": 1, "output": 10},
-        **settings,
-    }
-
-
-def answer(**changes):
-    text = json.dumps({"stop_reason": None} | listing(**changes))
-    return completion(text, prompt_tokens=1000, completion_tokens=200)
+__all__ = ["answer", "exported", "never", "once", "png", "seeing", "settled", "upload"]
 
 
 async def never(seen):
@@ -41,22 +18,3 @@ def once(event, reply):
         return reply
 
     return wait
-
-
-def upload(gateway, name="dusk.png", content=None, contract="etsy", **form):
-    files = {"file": (name, png() if content is None else content)}
-    reply = gateway.http.post("/drafts", params={"contract": contract}, data=form, files=files)
-    assert reply.status_code == 200, reply.text
-    return reply.json()["id"]
-
-
-def exported(gateway, contract="etsy"):
-    return gateway.http.get("/drafts/export.json", params={"contract": contract}).json()
-
-
-def settled(gateway, contract="etsy", seconds=30):
-    def finished():
-        pieces = exported(gateway, contract)
-        return all(each["status"] not in ("queued", "running") for each in pieces) and pieces
-
-    return eventually(finished, seconds)

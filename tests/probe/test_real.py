@@ -1,9 +1,9 @@
 import pytest
 
-from benchmarks import probe_simulation as simulation
 from cabida.probe.tasks import Task
 from tests.probe.endpoints import Endpoint, solve
 from tests.support.scripted import completion, failure
+from tools import simulated_models as simulation
 
 
 @pytest.mark.parametrize("multiple", simulation.TARGETS)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tools.recordings import folder as recordings_folder
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -17,7 +19,7 @@ def missing(reason):
 
 def recordings(name):
     """A folder of other projects' recordings, read in place beside the checkout."""
-    folder = Path(os.environ.get("CABIDA_RECORDINGS", ROOT.parent / "shared" / "data")) / name
+    folder = recordings_folder(name)
     if not folder.is_dir():
         pytest.skip(f"the {name} recordings are absent; set CABIDA_RECORDINGS to their folder")
     return folder

@@ -49,7 +49,8 @@ def tokenizer_from_gguf(model_info: Mapping[str, Any]) -> ModelFiles:
     # Compressed, since it is kept only in case a variant is wanted.
     packed = zlib.compress(msgspec.json.encode(definition), 1)
     ids = {"bos_token": vocabulary.bos_token_id, "eos_token": vocabulary.eos_token_id}
-    adds_bos = vocabulary.add_bos_token
+    if (adds_bos := vocabulary.add_bos_token) is None:
+        adds_bos = kind in ("SentencePiece", "tekken", *LLAMA3_NAMES)
     template = model_info.get("tokenizer.chat_template")
     return ModelFiles(
         tokenizer=Tokenizer(lambda: zlib.decompress(packed)),
@@ -59,9 +60,7 @@ def tokenizer_from_gguf(model_info: Mapping[str, Any]) -> ModelFiles:
             for name, index in ids.items()
             if index is not None and 0 <= index < len(vocabulary.tokens)
         },
-        adds_bos=kind in ("SentencePiece", "tekken", *LLAMA3_NAMES)
-        if adds_bos is None
-        else adds_bos,
+        adds_bos=adds_bos,
         adds_eos=vocabulary.add_eos_token,
         doubt=None
         if kind in _VERIFIED

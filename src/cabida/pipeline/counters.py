@@ -20,12 +20,14 @@ from cabida.upstream import remote_counts
 if TYPE_CHECKING:
     from tiktoken import Encoding
 
+    from cabida.counting.hosted import FamilyName
     from cabida.counting.templated import ModelFiles
 
 T = TypeVar("T")
 DEFAULT_IMAGE_TOKENS = 1024
 RETRY_SECONDS = 10
 TIKTOKEN_VOCABULARIES = ("o200k_base", "cl100k_base")
+_FAMILIES: dict[str, FamilyName] = {"anthropic": "claude", "deepseek": "large-vocabulary"}
 
 _loads: WeakKeyDictionary[Deployment, dict[str, tuple[object, float, asyncio.Future[Any]]]] = (
     WeakKeyDictionary()
@@ -99,7 +101,11 @@ def _load(deployment: Deployment, offline: bool) -> Counter:
     if vocabulary := settings.tokenizer or implied:
         encoding = _encoding(vocabulary, not offline)
     return hosted_counter(
-        deployment.model, settings.engine, encoding, image_tokens=settings.image_tokens
+        deployment.model,
+        encoding,
+        image_tokens=settings.image_tokens,
+        family=_FAMILIES.get(settings.engine),
+        adds_tool_paragraph=settings.engine != "openrouter",
     )
 
 
@@ -127,11 +133,16 @@ def _template_counter(
 ) -> Counter:
     """Deployments of one model share a counter, and so its caches."""
     from cabida.assets.tokenizers import release_memory
-    from cabida.counting.templated import TemplateCounter
+    from cabida.counting import templated
 
-    counter = TemplateCounter(
+    renderers: dict[Habits, type[templated.Renderer]] = {
+        "llama.cpp": templated.LlamaCppRenderer,
+        "vllm": templated.VllmRenderer,
+        "transformers": templated.TransformersRenderer,
+    }
+    counter = templated.TemplateCounter(
         _model_files(tokenizer),
-        engine=habits,
+        renderer=renderers[habits],
         template=template,
         special_tokens=dict(special_tokens) or None,
         image_tokens=allowance,

@@ -1,30 +1,27 @@
 from datetime import date
-from functools import cache
 
 import pytest
 
-from cabida.assets.tiktoken_vocabulary import load_encoding
-from cabida.counting.hosted import encoding_name, hosted_counter
 from cabida.wire.codecs import parse_request
 from tests.support.needs import missing
+from tools import counters
 
 
 @pytest.fixture(scope="session")
 def vocabulary():
-    @cache
     def load(name):
-        return load_encoding(name, download=False) or missing("install the `offline` extra")
+        try:
+            return counters.encoding(name)
+        except LookupError as error:
+            missing(str(error))
 
     return load
 
 
 @pytest.fixture(scope="session")
 def counter(vocabulary):
-    def make(model, provider="generic", **options):
-        name = encoding_name(model)
-        return hosted_counter(model, provider, name and vocabulary(name), **options)
-
-    return make
+    vocabulary("o200k_base")
+    return counters.hosted
 
 
 @pytest.fixture(scope="session")

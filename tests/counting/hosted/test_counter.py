@@ -156,7 +156,7 @@ def test_special_token_text_is_plain_text(count, vocabulary):
 
 
 def test_openai_without_a_vocabulary_is_a_labelled_estimate(count):
-    counted = count(hosted_counter("gpt-4o", "openai", None), ESSAY)
+    counted = count(hosted_counter("gpt-4o", None), ESSAY)
 
     assert counted.method == "estimate"
     assert counted.upper_bound >= count("gpt-4o", ESSAY).total
@@ -164,9 +164,32 @@ def test_openai_without_a_vocabulary_is_a_labelled_estimate(count):
 
 
 def test_a_stated_vocabulary_brings_openais_framing(count, vocabulary):
-    stated = hosted_counter("mystery", "generic", vocabulary("o200k_base"))
+    stated = hosted_counter("mystery", vocabulary("o200k_base"))
 
     assert count(stated, ESSAY) == count("gpt-4o", ESSAY)
+
+
+@pytest.mark.parametrize(
+    ("model", "counted_as"), [("mystery", "claude"), ("gemini-2.5-pro", "gemini-2.5-pro")]
+)
+def test_a_family_is_assumed_only_for_a_name_that_says_nothing(count, model, counted_as):
+    assuming = hosted_counter(model, None, family="claude")
+
+    assert count(assuming, ESSAY, tools=[tool()]) == count(counted_as, ESSAY, tools=[tool()])
+
+
+def test_a_large_vocabulary_tightens_an_unknown_models_bound(count):
+    large = hosted_counter("mystery", None, family="large-vocabulary")
+
+    assert count(large, "東京" * 500).upper_bound < count("mystery", "東京" * 500).upper_bound
+
+
+def test_a_reseller_may_leave_out_the_tool_paragraph(count, counter):
+    direct = count("gpt-5", "hi", tools=[tool()])
+
+    resold = count(counter("gpt-5", adds_tool_paragraph=False), "hi", tools=[tool()])
+
+    assert (resold.total, resold.upper_bound) == (direct.total - 82, direct.upper_bound)
 
 
 def test_held_history_only_warns(count):

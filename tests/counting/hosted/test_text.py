@@ -12,7 +12,7 @@ from tests.counting.hosted.samples import SAMPLES
 
 def bound_for_text(count, model, text):
     """Leave out the framing's slack, which would hide a shortfall in a sample of this size."""
-    estimating = hosted_counter(model, "generic", None)
+    estimating = hosted_counter(model, None)
     return count(estimating, text).upper_bound - count(estimating, "").upper_bound
 
 
@@ -52,7 +52,7 @@ def test_an_unknown_models_bound_covers_a_small_vocabulary(count, smollm2, kind)
 def test_an_estimate_is_near_and_its_bound_is_not_wild(count, vocabulary, kind):
     real = len(vocabulary("o200k_base").encode_ordinary(SAMPLES[kind]))
 
-    counted = count(hosted_counter("gpt-4o", "openai", None), SAMPLES[kind])
+    counted = count(hosted_counter("gpt-4o", None), SAMPLES[kind])
 
     assert counted.total == pytest.approx(real, rel=0.15)
     assert counted.upper_bound < 2 * real

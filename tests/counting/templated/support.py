@@ -2,6 +2,7 @@ from datetime import date
 
 from cabida.counting.templated import TemplateCounter
 from cabida.wire.codecs import parse_request
+from tools.counters import RENDERERS
 
 TODAY = date(2031, 3, 9)
 ENGINES = ["llama.cpp", "vllm", "transformers"]
@@ -35,7 +36,7 @@ You may call these:
 
 
 def count(files, body, engine="llama.cpp", **options):
-    result = TemplateCounter(files, engine=engine, **options).count(
+    result = TemplateCounter(files, renderer=RENDERERS[engine], **options).count(
         parse_request("chat", body), TODAY
     )
     assert min(result.components.values()) >= 0

@@ -5,7 +5,8 @@ import pytest
 from cabida.core.errors import ConfigError, InvalidRequest, TemplateRefused
 from cabida.counting.templated import count_pieces, count_prompt
 from cabida.wire.codecs import parse_request
-from tests.counting.templated.further_requests import (
+from tests.counting.templated.support import AGENT_TEMPLATE, ENGINES, count
+from tools.further_requests import (
     AGAIN,
     ASK,
     CALL,
@@ -21,7 +22,6 @@ from tests.counting.templated.further_requests import (
     turn,
     with_tools,
 )
-from tests.counting.templated.support import AGENT_TEMPLATE, ENGINES, count
 
 every_engine = pytest.mark.parametrize("engine", ENGINES)
 TEXTS = "{% for m in messages %}<|im_start|>{{ m.content }}{% endfor %}"

@@ -1,27 +1,38 @@
 """Counts against what real engines make of the same request."""
 
+from contextlib import ExitStack
+from importlib.util import find_spec
+
 import pytest
 
-from benchmarks import template_accuracy as accuracy
 from cabida.core.errors import TemplateRefused
-from cabida.counting.templated import count_pieces
-from cabida.counting.templated.llama_cpp.renderer import LlamaCppRenderer
+from cabida.counting.hosted import hosted_counter
+from cabida.counting.templated import LlamaCppRenderer, count_pieces
 from cabida.wire.codecs import parse_request
+from tests.counting.hosted.samples import SAMPLES
 from tests.counting.templated import expressions
-from tests.counting.templated.further_requests import ASK, REQUESTS, chat, turn
+from tests.counting.templated.styles import STYLES
 from tests.counting.templated.support import AGENT_TEMPLATE, ENGINES, TODAY, count
-from tests.support.needs import recordings
+from tests.support.needs import missing, recordings
+from tests.support.programs import llama_server
+from tools import template_counts as accuracy
+from tools.further_requests import ASK, REQUESTS, chat, turn
 
 
 @pytest.fixture
-def template_file(tmp_path):
-    pytest.importorskip("rattler", reason="llama.cpp comes with the development set-up")
+def rendering(tmp_path):
+    """Start llama-server with a template, or with the model's own. Gives its URL and the file."""
+    if not find_spec("rattler"):
+        missing("llama.cpp is installed by rattler, which comes with the development set-up")
 
-    def write(source):
-        (tmp_path / "chat.jinja").write_text(source, "utf-8")
-        return tmp_path / "chat.jinja"
+    def start(source):
+        file = source and tmp_path / "chat.jinja"
+        if file:
+            file.write_text(source, "utf-8")
+        return stack.enter_context(llama_server(*accuracy.template_flags(file))).url, file
 
-    return write
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -53,27 +64,64 @@ def test_the_tally_notices_a_wrong_count(smol):
 
 
 @pytest.mark.parametrize("source", [None, AGENT_TEMPLATE], ids=["own", "agent"])
-def test_counts_equal_a_real_llama_server(smol, template_file, source):
-    file = template_file(source) if source else None
-
-    tally = accuracy.score(accuracy.from_llama_server(file, REQUESTS))["llama.cpp"]
+def test_counts_equal_a_real_llama_server(smol, rendering, source):
+    tally = accuracy.score(accuracy.from_llama_server(*rendering(source), REQUESTS))["llama.cpp"]
 
     assert tally["equal"] == tally["called exact"] == tally["requests"] > 45
 
 
-def test_expressions_mean_what_they_mean_to_llama_server(template_file):
+@pytest.mark.parametrize("style", STYLES)
+def test_counts_equal_a_real_llama_server_on_each_style_of_template(smol, rendering, style):
+    rows = accuracy.from_llama_server(*rendering(STYLES[style]), REQUESTS)
+
+    tally = accuracy.score(rows)["llama.cpp"]
+
+    assert tally["equal"] == tally["called exact"] == tally["requests"] > 35
+
+
+def test_long_texts_of_every_kind_count_as_on_a_real_llama_server(smol, rendering):
+    bodies = {kind: chat(turn("user", text)) for kind, text in SAMPLES.items()}
+    history = [turn(role, text) for text in SAMPLES.values() for role in ("assistant", "user")]
+    bodies["all of them"] = chat(ASK, *history)
+
+    tally = accuracy.score(accuracy.from_llama_server(*rendering(None), bodies))["llama.cpp"]
+
+    assert tally["equal"] == tally["called exact"] == len(bodies)
+
+
+@pytest.mark.parametrize("source", [None, AGENT_TEMPLATE], ids=["own", "agent"])
+def test_an_unknown_models_estimate_bounds_a_real_llama_server(rendering, source):
+    bodies = REQUESTS | {kind: chat(turn("user", text)) for kind, text in SAMPLES.items()}
+    rows = [
+        row for row in accuracy.from_llama_server(*rendering(source), bodies) if "tokens" in row
+    ]
+    estimate = hosted_counter("mystery", None).count
+
+    too_low = [
+        row["request"]
+        for row in rows
+        if estimate(parse_request("chat", row["body"]), TODAY).upper_bound < row["tokens"]
+    ]
+
+    assert len(rows) > 70
+    assert too_low == []
+
+
+def test_expressions_mean_what_they_mean_to_llama_server(rendering):
     renderer = LlamaCppRenderer(expressions.TEMPLATE, {})
-    with accuracy.llama_server(template_file(expressions.TEMPLATE)) as ask:
-        for case, expression in enumerate(expressions.EXPRESSIONS):
-            body = chat(ASK, chat_template_kwargs=expressions.VALUES | {"case": case})
-            assert renderer.render(body, TODAY).prompt == ask(body)["prompt"], expression
+    url, _ = rendering(expressions.TEMPLATE)
+    for case, expression in enumerate(expressions.EXPRESSIONS):
+        body = chat(ASK, chat_template_kwargs=expressions.VALUES | {"case": case})
+        prompt = accuracy.ask_llama_server(url, body)["prompt"]
+        assert renderer.render(body, TODAY).prompt == prompt, expression
 
 
-def test_the_engines_pieces_give_the_components_that_its_tokenizer_gives(smol, template_file):
+def test_the_engines_pieces_give_the_components_that_its_tokenizer_gives(smol, rendering):
     body = chat(turn("system", "Responde en español, 東京."), ASK)
     unknown_bytes = chat(turn("user", ".\x04/"))
-    with accuracy.llama_server(None) as ask:
-        answer, truth = ask(body), ask(unknown_bytes)["tokens"]
+    url, _ = rendering(None)
+    answer = accuracy.ask_llama_server(url, body)
+    truth = accuracy.ask_llama_server(url, unknown_bytes)["tokens"]
     lengths = [len(piece.encode() if type(piece) is str else piece) for piece in answer["pieces"]]
 
     conversation = parse_request("chat", body).conversation

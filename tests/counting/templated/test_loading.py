@@ -9,9 +9,9 @@ import pytest
 from cabida.assets.gguf_vocabulary import tokenizer_from_gguf
 from cabida.assets.tokenizers import load_tokenizer
 from cabida.core.errors import ConfigError
-from tests.counting.templated.further_requests import REQUESTS, chat, turn
 from tests.counting.templated.support import count
 from tests.counting.templated.test_tokenizer import definition
+from tools.further_requests import REQUESTS, chat, turn
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FIRST_TEXT = "{{ messages[0].content }}"

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from cabida.core.cache import fingerprint
 from cabida.counting.templated import Tokenizer
-from tests.counting.templated.further_requests import chat, turn
 from tests.counting.templated.support import count
+from tools.further_requests import chat, turn
 
 METASPACE = {"type": "Metaspace", "replacement": "▁"}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}

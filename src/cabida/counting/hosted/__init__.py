@@ -1,6 +1,6 @@
 """Counting for models whose prompt we cannot render: OpenAI's, Claude, Gemini and the unknown."""
 
 from cabida.counting.hosted.counter import hosted_counter
-from cabida.counting.hosted.families import encoding_name
+from cabida.counting.hosted.families import FamilyName, encoding_name
 
-__all__ = ["encoding_name", "hosted_counter"]
+__all__ = ["FamilyName", "encoding_name", "hosted_counter"]

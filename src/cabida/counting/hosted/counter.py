@@ -6,6 +6,7 @@ import re
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING, TypeVar, assert_never, get_args
 
@@ -29,9 +30,9 @@ from cabida.core.conversation import (
     ToolCall,
     ToolResult,
 )
-from cabida.core.count import COMPONENTS, Component, Count, Counter, message_components
+from cabida.core.count import COMPONENTS, Component, Count, message_components
 from cabida.core.errors import LimitExceeded
-from cabida.counting.hosted.families import Family, encoding_name, family_of
+from cabida.counting.hosted.families import Family, FamilyName, encoding_name, family_of
 from cabida.counting.hosted.notation import Written, compact
 from cabida.counting.hosted.text import Measure, Size, Tokenizer, remembered
 from cabida.counting.images import image_size
@@ -56,31 +57,35 @@ _Definition = TypeVar("_Definition", Tool, OutputFormat)
 
 def hosted_counter(
     model: str,
-    provider: str,
     encoding: tiktoken.Encoding | None,
     *,
     image_tokens: int | None = None,
-) -> Counter:
-    """A counter for one deployment. `image_tokens` replaces the allowances for unknown sizes."""
-    return _HostedCounter(model, provider, encoding, image_tokens)
+    family: FamilyName | None = None,
+    adds_tool_paragraph: bool = True,
+) -> HostedCounter:
+    """A counter for one deployment. `image_tokens` replaces the allowances for unknown sizes.
+
+    `family` is assumed for a name that says nothing. `adds_tool_paragraph` is false where
+    OpenAI's reasoning models are served without the paragraph that introduces their tools.
+    """
+    tokenizes = encoding is not None
+    families: dict[Api, Family] = {
+        api: family_of(model, api, tokenizes, family, adds_tool_paragraph) for api in get_args(Api)
+    }
+    measure = remembered(Tokenizer(encoding) if encoding else families["chat"].estimator)
+    missing = None if tokenizes else encoding_name(model)
+    warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
+    return HostedCounter(families, measure, tokenizes, image_tokens, warnings)
 
 
-class _HostedCounter:
-    def __init__(
-        self, model: str, provider: str, encoding: tiktoken.Encoding | None, allowance: int | None
-    ) -> None:
-        self.families: dict[Api, Family] = {
-            api: family_of(model, provider, api, has_encoding=encoding is not None)
-            for api in get_args(Api)
-        }
-        self.tokenizes = encoding is not None
-        self.measure: Measure = remembered(
-            Tokenizer(encoding) if encoding else self.families["chat"].estimator
-        )
-        self.definitions: Cache[int, Size] = Cache(_REMEMBERED_DEFINITIONS)
-        self.allowance = allowance
-        missing = None if encoding else encoding_name(model)
-        self.warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
+@dataclass
+class HostedCounter:
+    families: dict[Api, Family]
+    measure: Measure
+    tokenizes: bool
+    allowance: int | None
+    warnings: tuple[str, ...]
+    definitions: Cache[int, Size] = field(default_factory=lambda: Cache(_REMEMBERED_DEFINITIONS))
 
     def count(self, request: Request, today: date) -> Count:
         try:
@@ -92,7 +97,7 @@ class _HostedCounter:
 class _Tally:
     """The running sums for one request."""
 
-    def __init__(self, counter: _HostedCounter, family: Family) -> None:
+    def __init__(self, counter: HostedCounter, family: Family) -> None:
         self._counter = counter
         self._family = family
         self._measure = counter.measure
@@ -284,7 +289,7 @@ class _Tally:
         hidden = 0
         if conversation.tools:
             forced = choice is not None and choice.mode in ("required", "named")
-            hidden += self._take(family.forced_tools if forced else family.tools)
+            hidden += self._take((forced and family.forced_tools) or family.tools)
             if choice and choice.name and family.named_choice:
                 hidden += self._take(family.named_choice) + self._take(self._measure(choice.name))
         if output and output.schema is not None:

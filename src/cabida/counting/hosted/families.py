@@ -1,7 +1,7 @@
 """What each family of models adds around the text, and which family a name belongs to.
 
-The figures come from the providers' guides, and otherwise from recorded usage. A version newer
-than any named here takes the rules of the newest.
+The figures come from the providers' guides, and otherwise from recorded usage, which
+`tools/refit.py` compares them with. A version newer than any here takes the rules of the newest.
 """
 
 from __future__ import annotations
@@ -9,13 +9,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from cabida.core.conversation import Api, OutputFormat, Tool
 from cabida.counting.hosted import notation, weights
 from cabida.counting.hosted.notation import Written
 from cabida.counting.hosted.text import Estimator, Size
 from cabida.counting.images import Crops, Flat, ImageRule, Patches, Tiles
+
+FamilyName: TypeAlias = Literal["claude", "large-vocabulary"]
 
 _NOTHING = (0, 0)
 # Literary prose costs these vocabularies more than the technical text behind the weights.
@@ -33,8 +35,8 @@ class Family:
     result: Size
     tools: Size
     """The hidden prompt that any tool brings."""
-    forced_tools: Size
-    """That prompt, where the model must call a tool."""
+    forced_tools: Size | None = None
+    """That prompt, if it differs where the model must call a tool."""
     images: ImageRule
     costliest_images: ImageRule | None = None
     """For the upper bound, where the guide and the recordings disagree."""
@@ -94,25 +96,27 @@ def encoding_name(model: str) -> str | None:
     return "o200k_base" if version > 4 else "cl100k_base"
 
 
-def family_of(model: str, provider: str, api: Api, *, has_encoding: bool) -> Family:
-    """The name decides. The provider speaks only for a name that says nothing."""
+def family_of(
+    model: str, api: Api, has_encoding: bool, assumed: FamilyName | None, tool_paragraph: bool
+) -> Family:
+    """The name decides. `assumed` speaks only for a name that says nothing."""
     name = model.lower()
     if version := _openai_version(name):
-        return _openai(name, version, provider, api)
+        return _openai(name, version, api, tool_paragraph)
     if has_encoding:
-        return _openai("gpt-4o", 4.05, "openai", "chat")
+        return _openai("gpt-4o", 4.05, "chat", tool_paragraph)
     if match := _CLAUDE.search(name):
         return _claude(name, _version(match), api)
     if match := _GEMINI.search(name):
         return _gemini(_version(match))
-    if provider == "anthropic":
+    if assumed == "claude":
         return _claude(name, _NEWEST, api)
-    if provider == "deepseek":
+    if assumed == "large-vocabulary":
         return replace(_UNKNOWN, estimator=_LARGE_VOCABULARY)
     return _UNKNOWN
 
 
-def _openai(name: str, version: float, provider: str, api: Api) -> Family:
+def _openai(name: str, version: float, api: Api, tool_paragraph: bool) -> Family:
     images, costliest_images = _openai_images(name, version)
     family = Family(
         estimator=_LARGE_VOCABULARY if version > 4 else Estimator(weights.ANY),
@@ -123,7 +127,6 @@ def _openai(name: str, version: float, provider: str, api: Api) -> Family:
         parallel_calls=(7, 14),
         parallel_call=(5, 8),
         tools=(12, 20),
-        forced_tools=(12, 20),
         tool=(0, 2),
         named_choice=(7, 10),
         schema=(1, 8),
@@ -138,8 +141,8 @@ def _openai(name: str, version: float, provider: str, api: Api) -> Family:
         return replace(family, named_choice=(4, 10), write_tool=notation.tool_as_bare_typescript)
     if version >= 4.9:
         # Reasoning models give each call a message with a channel, and tools one of their own.
-        # On Chat Completions, tools also bring a paragraph, though not through OpenRouter.
-        tools = (16, 32) if api == "responses" else (16 if provider == "openrouter" else 98, 112)
+        # On Chat Completions, tools also bring a paragraph, though not through every reseller.
+        tools = (16, 32) if api == "responses" else (98 if tool_paragraph else 16, 112)
         return replace(
             family,
             request=(2, 5),
@@ -148,7 +151,6 @@ def _openai(name: str, version: float, provider: str, api: Api) -> Family:
             parallel_calls=(0, 14),
             parallel_call=(0, 4) if api == "responses" else (4, 8),
             tools=tools,
-            forced_tools=tools,
             named_choice=None,
             schema=(0, 12),
             system_preamble=False,
@@ -161,7 +163,6 @@ def _openai(name: str, version: float, provider: str, api: Api) -> Family:
             parallel_calls=(0, 14),
             parallel_call=(0, 4),
             tools=(10, 260),
-            forced_tools=(10, 260),
             named_choice=None,
         )
     return family
@@ -235,7 +236,6 @@ def _gemini(version: float) -> Family:
         call=(4, 16),
         result=(4, 16),
         tools=(0, 10),
-        forced_tools=(0, 10),
         tool=(2, 10),
         schema=(0, 10),
         write_tool=notation.tool_as_declaration,
@@ -253,7 +253,6 @@ _UNKNOWN = Family(
     call=(12, 30),
     result=(6, 20),
     tools=(100, 650),
-    forced_tools=(100, 650),
     tool=(8, 20),
     schema=(10, 100),
     images=Patches(28, 1568, 1568),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest, TemplateRefused
+from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.sandbox import Template, check_size
 
 Doubt: TypeAlias = tuple[str, int]
@@ -26,6 +27,14 @@ class Renderer(Protocol):
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None: ...
 
     def render(self, body: Json, today: date) -> Rendered: ...
+
+    def as_loaded(self, files: ModelFiles) -> ModelFiles:
+        """Engines do not all use tokenizer.json as it was published."""
+        return files
+
+    def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
+        """The tokens that the engine adds as it tokenizes the prompt, and why they may differ."""
+        return 0, []
 
 
 def to_json(

@@ -14,6 +14,7 @@ from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.locate import Located
 
 _MEDIA_FRAMING = 16
+_UNKNOWN_BYTES = "The text holds control characters that the model's vocabulary lacks."
 _DROPPED_TOOLS = (
     "The chat template leaves out the tools, so the model will not see them. "
     "Use a template that supports tools."
@@ -26,7 +27,8 @@ def count_prompt(
     """Count a prompt that the engine rendered, with the model's tokenizer."""
     located = Located(conversation, prompt)
     tokens, sizes = files.tokenizer.count_around(prompt, located.texts)
-    tokens += added_tokens(prompt, files)
+    added, doubts = llama_tokenizing(prompt, files)
+    tokens += added
     return assemble(
         conversation,
         located,
@@ -35,7 +37,7 @@ def count_prompt(
         tokens=tokens,
         method="engine",
         image_tokens=image_tokens,
-        doubts=tokenizer_doubts(files, tokens, conversation) + skipped_doubts(files, prompt),
+        doubts=tokenizer_doubts(files, tokens, conversation) + doubts,
     )
 
 
@@ -73,25 +75,20 @@ def count_pieces(
     )
 
 
-def added_tokens(prompt: str, files: ModelFiles) -> int:
-    """The BOS and EOS that the vocabulary asks for, where the template has not written them."""
+def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
+    """llama.cpp adds the BOS and EOS that the vocabulary asks for, unless the prompt has them."""
     special = files.special_tokens
     bos = files.adds_bos and not prompt.startswith(special.get("bos_token") or ())
     eos = files.adds_eos and not prompt.endswith(special.get("eos_token") or ())
-    return bos + eos
+    # It drops an unknown byte after merging, where tokenizers drops it before.
+    unknown = sum(prompt.count(code) for code in files.tokenizer.skipped if code in prompt)
+    return bos + eos, [(_UNKNOWN_BYTES, 4 * unknown)] if unknown else []
 
 
 def tokenizer_doubts(files: ModelFiles, tokens: int, conversation: Conversation) -> list[Doubt]:
     """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
     slack = tokens // 10 + 4 * len(conversation.messages) + 8
     return [(files.doubt, slack)] if files.doubt else []
-
-
-def skipped_doubts(files: ModelFiles, prompt: str) -> list[Doubt]:
-    """llama.cpp drops an unknown byte after merging, where tokenizers drops it before."""
-    found = sum(prompt.count(code) for code in files.tokenizer.skipped if code in prompt)
-    reason = "The text holds control characters that the model's vocabulary lacks."
-    return [(reason, 4 * found)] if found else []
 
 
 def tool_text(tool: Tool) -> str:

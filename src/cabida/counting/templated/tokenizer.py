@@ -67,7 +67,7 @@ class Tokenizer:
         self.pre_tokenizers = [step.get("type") for step in cuts.steps(outline.pre_tokenizer)]
         self.byte_level = "ByteLevel" in self.pre_tokenizers
         layouts = (step.get("single") for step in cuts.steps(outline.post_processor))
-        layout = next(filter(None, layouts), [{}])
+        layout: list[Json] = next(filter(None, layouts), [{}])
         self.opens_with_token = "SpecialToken" in layout[0]
         self.closes_with_token = "SpecialToken" in layout[-1]
         self._anchors = cuts.anchors(outline.added_tokens)

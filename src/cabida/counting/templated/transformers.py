@@ -8,45 +8,43 @@ from datetime import date
 from cabida.core.conversation import Json
 from cabida.core.errors import TemplateRefused
 from cabida.counting.templated import engine
-from cabida.counting.templated.engine import Rendered
+from cabida.counting.templated.engine import Rendered, Renderer
 from cabida.counting.templated.sandbox import Sandbox, Template
 
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _END_MARK = "CABIDA_END_OF_PREFILL"
 
 
-class TransformersRenderer:
+class TransformersRenderer(Renderer):
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         self._template = Template(source, Sandbox({"tojson": engine.to_json}))
         self._special_tokens = special_tokens
         self._knows_developer = "'developer'" in source or '"developer"' in source
-        self._needs_parts = self._drops_plain_text()
+        self._needs_parts = self._wants_parts()
 
     def render(self, body: Json, today: date) -> Rendered:
-        messages = [
-            message
-            if engine.is_plain(message) and not self._needs_parts
-            else self._message(message)
-            for message in body["messages"]
-        ]
+        messages = self._messages(body)
         if not self._knows_developer:
-            messages = [
-                {**message, "role": "system"} if message["role"] == "developer" else message
-                for message in messages
-            ]
+            messages = developers_as_system(messages)
         variables = {"tools": body.get("tools")}
         if (effort := body.get("reasoning_effort")) is not None:
             variables["reasoning_effort"] = effort
         variables |= engine.template_arguments(body)
         return Rendered(self._apply(messages, variables, body, today), [])
 
-    def _drops_plain_text(self) -> bool:
+    def _wants_parts(self) -> bool:
         """A vision model's template may read nothing but a list of parts."""
         plain, listed = (
             engine.attempt(self._template, messages=[{"role": "user", "content": content}]) or ""
             for content in (_END_MARK, engine.text_parts(_END_MARK))
         )
         return _END_MARK in listed and _END_MARK not in plain
+
+    def _messages(self, body: Json) -> list[Json]:
+        return [
+            each if engine.is_plain(each) and not self._needs_parts else self._message(each)
+            for each in body["messages"]
+        ]
 
     def _message(self, message: Json) -> Json:
         shaped = {key: value for key, value in message.items() if value is not None}
@@ -77,6 +75,10 @@ class TransformersRenderer:
             }
         )
         return _cut_at_mark(prompt) if continued else prompt
+
+
+def developers_as_system(messages: list[Json]) -> list[Json]:
+    return [each | {"role": "system"} if each["role"] == "developer" else each for each in messages]
 
 
 def _marked(message: Json) -> Json:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from itertools import takewhile
 from typing import Any
@@ -13,24 +14,33 @@ from cabida.core.conversation import Json
 from cabida.core.errors import TemplateRefused
 from cabida.counting.templated import engine
 from cabida.counting.templated.engine import Doubt, Rendered
-from cabida.counting.templated.transformers import TransformersRenderer
+from cabida.counting.templated.files import ModelFiles
+from cabida.counting.templated.transformers import TransformersRenderer, developers_as_system
 
 _DEVELOPER_DOUBT = "vLLM's versions merge developer messages with their neighbours differently."
 _MESSAGE_FRAMING = 32
+_GPT2_SPLIT = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+_OWN_RENDERER_TOKENS = ("<|channel|>", "[INST]")
+_OWN_RENDERER_DOUBT = "vLLM may render this model with its maker's library, not its template."
 
 
 class VllmRenderer(TransformersRenderer):
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        super().__init__(source, special_tokens)
-        self._needs_parts = _loops_over_content(self._template.tree)
+    def as_loaded(self, files: ModelFiles) -> ModelFiles:
+        tokenizer, doubt = files.tokenizer, files.doubt
+        rebuilt = (files.tokenizer_class or "").removesuffix("Fast")
+        if rebuilt == "GPT2Tokenizer" and tokenizer.pre_tokenizers != ["ByteLevel"]:
+            tokenizer = tokenizer.variant(pre_tokenizer=_GPT2_SPLIT | {"use_regex": True})
+        elif rebuilt == "LlamaTokenizer" and "Metaspace" not in tokenizer.pre_tokenizers:
+            doubt = doubt or "vLLM rebuilds this tokenizer, and may place spaces differently."
+        if any(tokenizer.count(token) == 1 for token in _OWN_RENDERER_TOKENS):
+            doubt = doubt or _OWN_RENDERER_DOUBT
+        return replace(files, tokenizer=tokenizer, doubt=doubt)
+
+    def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
+        return files.adds_bos + files.adds_eos if body.get("add_special_tokens") else 0, []
 
     def render(self, body: Json, today: date) -> Rendered:
-        messages = [
-            message
-            if engine.is_plain(message) and not self._needs_parts
-            else self._message(message)
-            for message in body["messages"]
-        ]
+        messages = self._messages(body)
         stated = engine.template_arguments(body)
         variables: Json = {"tools": _tools(body)}
         if (effort := body.get("reasoning_effort")) is not None:
@@ -46,10 +56,7 @@ class VllmRenderer(TransformersRenderer):
         if developers != [0] or leading > 1:
             doubts.append((_DEVELOPER_DOUBT, _MESSAGE_FRAMING * (len(developers) + leading)))
         merged = self._merged(messages[:leading]) if developers[0] < leading else messages[:leading]
-        later = [
-            {**message, "role": "system"} if message["role"] == "developer" else message
-            for message in messages[leading:]
-        ]
+        later = developers_as_system(messages[leading:])
         try:
             prompt = self._apply([*merged, *later], variables, body, today)
             if not doubts or all(_opening(messages[at]) in prompt for at in developers[-1:]):
@@ -61,6 +68,9 @@ class VllmRenderer(TransformersRenderer):
         gathered = self._merged([message for message in messages if _instructs(message)])
         rest = [message for message in messages if not _instructs(message)]
         return Rendered(self._apply([*gathered, *rest], variables, body, today), doubts)
+
+    def _wants_parts(self) -> bool:
+        return _loops_over_content(self._template.tree)
 
     def _merged(self, messages: list[Json]) -> list[Json]:
         if len(messages) == 1:
@@ -122,17 +132,9 @@ def _tools(body: Json) -> list[Json] | None:
 def _loops_over_content(tree: nodes.Template) -> bool:
     """vLLM passes content as a list of parts to a template that it can see looping over it."""
     lists = {"messages"}
-    assignments = list(tree.find_all(nodes.Assign))
-    while (
-        found := {
-            alias
-            for node in assignments
-            for alias, value in _bindings(node)
-            if _name(value) in lists
-        }
-        - lists
-    ):
-        lists |= found
+    bindings = [binding for node in tree.find_all(nodes.Assign) for binding in _bindings(node)]
+    while aliases := {alias for alias, value in bindings if _name(value) in lists} - lists:
+        lists |= aliases
     loops = list(tree.find_all(nodes.For))
     contents = {f"{_name(loop.target)}.content" for loop in loops if _name(loop.iter) in lists}
     if any(_name(loop.iter) in contents for loop in loops):

@@ -4,29 +4,45 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import date
 from functools import lru_cache
+from itertools import dropwhile
+from operator import not_
 
 from cabida.core.conversation import Json
 from cabida.counting.templated import engine
-from cabida.counting.templated.engine import Doubt, Rendered
+from cabida.counting.templated.engine import Doubt, Rendered, Renderer
+from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.llama_cpp.dialect import LlamaSandbox
 from cabida.counting.templated.llama_cpp.traits import detect
+from cabida.counting.templated.prompts import llama_tokenizing
 from cabida.counting.templated.sandbox import Template
 
 _TURN_END, _MODEL_TURN = "<turn|>\n", "<|turn>model\n"
 _THINKING_DOUBT = ("llama.cpp may add thinking tags that this template does not show.", 64)
 _FORMAT_DOUBT = "llama.cpp rewrites tool calls and thinking for this template by rules of its own."
+_SPACES_DOUBT = "llama.cpp places spaces its own way in a SentencePiece vocabulary."
 _REWRITTEN_MESSAGE = 32
 
 
-class LlamaCppRenderer:
+class LlamaCppRenderer(Renderer):
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         self._template = Template(source, LlamaSandbox())
         self._traits = traits = detect(self._template)
         self._tokens = {name: special_tokens.get(name, "") for name in ("bos_token", "eos_token")}
         self._joins_parts = traits.takes_strings and not traits.takes_parts
         self._needs_parts = traits.takes_parts and not traits.takes_strings
+
+    def as_loaded(self, files: ModelFiles) -> ModelFiles:
+        if not files.tokenizer.byte_level:
+            return replace(files, doubt=files.doubt or _SPACES_DOUBT)
+        if files.tokenizer.normalizers == ["NFC"]:
+            return replace(files, tokenizer=files.tokenizer.variant(normalizer=None))
+        return files
+
+    def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
+        return llama_tokenizing(prompt, files)
 
     def render(self, body: Json, today: date) -> Rendered:
         given, traits = body["messages"], self._traits
@@ -149,19 +165,14 @@ def _beyond(shorter: str, longer: str) -> str:
 
 def _joined(content: object, glue: str = "\n") -> str:
     """Join the parts, from the first that has any text."""
-    texts = engine.texts(content)
-    first = next((at for at, text in enumerate(texts) if text), 0)
-    return glue.join(texts[first:])
+    return glue.join(dropwhile(not_, engine.texts(content)))
 
 
 def _tools(body: Json) -> list[Json]:
     defaults: Json = {"name": "", "description": "", "parameters": {}}
     return [
-        {
-            "type": "function",
-            "function": {key: function.get(key, defaults[key]) for key in defaults},
-        }
-        for function in engine.function_tools(body)
+        {"type": "function", "function": {key: given.get(key, defaults[key]) for key in defaults}}
+        for given in engine.function_tools(body)
     ]
 
 
