@@ -18,12 +18,16 @@ from cabida.pipeline.deployment import Deployment
 from cabida.upstream import remote_counts
 
 if TYPE_CHECKING:
+    from tiktoken import Encoding
+
+    from cabida.counting.hosted import FamilyName
     from cabida.counting.templated import ModelFiles
 
 T = TypeVar("T")
 DEFAULT_IMAGE_TOKENS = 1024
 RETRY_SECONDS = 10
 TIKTOKEN_VOCABULARIES = ("o200k_base", "cl100k_base")
+_FAMILIES: dict[str, FamilyName] = {"anthropic": "claude", "deepseek": "large-vocabulary"}
 
 _loads: WeakKeyDictionary[Deployment, dict[str, tuple[object, float, asyncio.Future[Any]]]] = (
     WeakKeyDictionary()
@@ -95,12 +99,28 @@ def _load(deployment: Deployment, offline: bool) -> Counter:
     encoding = None
     implied = None if deployment.preset.self_hosted else encoding_name(deployment.model)
     if vocabulary := settings.tokenizer or implied:
-        from cabida.assets.tiktoken_vocabulary import load_encoding
-
-        encoding = load_encoding(vocabulary, download=not offline)
+        encoding = _encoding(vocabulary, not offline)
     return hosted_counter(
-        deployment.model, settings.engine, encoding, image_tokens=settings.image_tokens
+        deployment.model,
+        encoding,
+        image_tokens=settings.image_tokens,
+        family=_FAMILIES.get(settings.engine),
+        adds_tool_paragraph=settings.engine != "openrouter",
     )
+
+
+@lru_cache
+def _encoding(name: str, download: bool) -> Encoding | None:
+    from cabida.assets.tiktoken_vocabulary import load_encoding
+
+    return load_encoding(name, download=download)
+
+
+@lru_cache
+def _model_files(source: str) -> ModelFiles:
+    from cabida.assets.tokenizers import load_tokenizer
+
+    return load_tokenizer(source)
 
 
 @lru_cache(maxsize=64)
@@ -112,12 +132,17 @@ def _template_counter(
     allowance: int,
 ) -> Counter:
     """Deployments of one model share a counter, and so its caches."""
-    from cabida.assets.tokenizers import load_tokenizer, release_memory
-    from cabida.counting.templated import TemplateCounter
+    from cabida.assets.tokenizers import release_memory
+    from cabida.counting import templated
 
-    counter = TemplateCounter(
-        load_tokenizer(tokenizer),
-        engine=habits,
+    renderers: dict[Habits, type[templated.Renderer]] = {
+        "llama.cpp": templated.LlamaCppRenderer,
+        "vllm": templated.VllmRenderer,
+        "transformers": templated.TransformersRenderer,
+    }
+    counter = templated.TemplateCounter(
+        _model_files(tokenizer),
+        renderer=renderers[habits],
         template=template,
         special_tokens=dict(special_tokens) or None,
         image_tokens=allowance,

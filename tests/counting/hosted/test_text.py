@@ -4,15 +4,15 @@ import pytest
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer as OpenTokenizer
 
+from cabida.core.cache import Cache
 from cabida.counting.hosted import hosted_counter
-from cabida.counting.hosted.memo import Memo
 from cabida.counting.hosted.text import Tokenizer, remembered
 from tests.counting.hosted.samples import SAMPLES
 
 
 def bound_for_text(count, model, text):
     """Leave out the framing's slack, which would hide a shortfall in a sample of this size."""
-    estimating = hosted_counter(model, "generic", None)
+    estimating = hosted_counter(model, None)
     return count(estimating, text).upper_bound - count(estimating, "").upper_bound
 
 
@@ -52,7 +52,7 @@ def test_an_unknown_models_bound_covers_a_small_vocabulary(count, smollm2, kind)
 def test_an_estimate_is_near_and_its_bound_is_not_wild(count, vocabulary, kind):
     real = len(vocabulary("o200k_base").encode_ordinary(SAMPLES[kind]))
 
-    counted = count(hosted_counter("gpt-4o", "openai", None), SAMPLES[kind])
+    counted = count(hosted_counter("gpt-4o", None), SAMPLES[kind])
 
     assert counted.total == pytest.approx(real, rel=0.15)
     assert counted.upper_bound < 2 * real
@@ -87,12 +87,12 @@ def test_only_new_text_is_measured():
 
 
 def test_the_memory_is_bounded_and_keeps_what_is_in_use():
-    memo = Memo(10)
-    memo.put(b"kept", 1)
+    cache = Cache(10)
+    cache.put(b"kept", 1)
 
     for n in range(100):
-        memo.put(bytes([n]), n)
-        assert memo.get(b"kept") == 1
+        cache.put(bytes([n]), n)
+        assert cache.get(b"kept") == 1
 
-    assert len(memo) <= 10
-    assert memo.get(bytes([0])) is None
+    assert len(cache) <= 10
+    assert cache.get(bytes([0])) is None
