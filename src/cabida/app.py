@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -12,17 +13,17 @@ from cabida.config.loading import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import ConfigError, InvalidRequest
+from cabida.core.failure import UpstreamFailed
+from cabida.core.refusal import final_error
 from cabida.core.verdict import Plan, Verdict
+from cabida.engines import identify
+from cabida.http.pulling import Pull
 from cabida.pipeline.call import Call, Result
-from cabida.pipeline.exchange import Exchange
-from cabida.pipeline.failures import final_error
-from cabida.pipeline.pulling import pull
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.state import MemoryState, State
-from cabida.upstream import discovery
-from cabida.upstream.endpoint import Connections, Endpoint, UpstreamFailed
+from cabida.upstream.endpoint import Connections, Endpoint
 from cabida.wire import jsonio
 from cabida.wire.sse import FrameSplitter
 
@@ -56,7 +57,7 @@ async def discover(upstream: str) -> dict[str, DeploymentSettings]:
     connections, key = Connections(), os.environ.get(UPSTREAM_KEY_ENV)
     endpoint = Endpoint(connections, base_url, key=key)
     try:
-        engine, models = await discovery.identify(endpoint)
+        engine, models = await identify(endpoint)
     except UpstreamFailed as error:
         failed = final_error([("upstream", error.failure)])
         if error.failure.kind == "authentication":
@@ -71,7 +72,7 @@ async def discover(upstream: str) -> dict[str, DeploymentSettings]:
     key_env = UPSTREAM_KEY_ENV if key else None
     return {
         model: DeploymentSettings(
-            engine=engine, base_url=base_url, model=model, api_key_env=key_env
+            engine=engine.name, base_url=base_url, model=model, api_key_env=key_env
         )
         for model in models
     }
@@ -110,8 +111,12 @@ class Cabida:
         api: Api | None = None,
         offline: bool = False,
     ) -> Verdict:
-        """The verdict of the deployment that would be chosen, or else of the nearest to fitting."""
-        return (await self.plan(request, model=model, api=api, offline=offline)).candidates[0]
+        """The verdict of the deployment that would be chosen, or else of the nearest to fitting.
+
+        The request is counted whole. `plan` shows what its route would do to make it fit.
+        """
+        call = Call(body=request, model=model, api=_api(api), offline=offline, counting=True)
+        return (await (await self._ready()).plan(call)).candidates[0]
 
     async def plan(
         self,
@@ -160,11 +165,13 @@ class Cabida:
             stream=True,
         )
         splitter = FrameSplitter(pipeline.config.limits.reply_bytes)
-        async with aclosing(pull(pipeline, Exchange.begin(call, pipeline.fleet))) as pieces:
-            async for piece in pieces:
+        async with aclosing(Pull(partial(pipeline.answer, call))) as stream:
+            while piece := await stream.read():
                 for frame in splitter.feed(piece):
                     if frame.data and frame.data != b"[DONE]":
                         yield jsonio.loads(frame.data)
+            if error := stream.serving.result().error:
+                raise error
 
     async def _ready(self) -> Pipeline:
         if upstream := self._upstream:

@@ -5,3 +5,8 @@ from datetime import UTC, date, datetime
 
 def today() -> date:
     return datetime.now(UTC).date()
+
+
+def local_today() -> date:
+    """For a chat template alone, which its engine gives the date of its own machine."""
+    return date.today()  # noqa: DTZ011

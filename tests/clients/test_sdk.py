@@ -16,7 +16,7 @@ import cabida
 from cabida.app import open_ledger
 from cabida.blocking import LoopThread
 from cabida.config.loading import parse_config
-from cabida.sdk.own_upstreams import provider_at
+from cabida.engines import ENGINES, provider_at
 from tests.clients.callers import API_ERRORS, BAD_REQUEST, CALLERS, question, resource, sdk_client
 from tests.clients.conftest import RULES
 from tests.clients.providers import (
@@ -152,7 +152,7 @@ def test_clients_that_share_an_attachment_keep_their_own_keys_and_limits(attache
     ],
 )
 def test_a_hosted_provider_is_known_by_its_address(url, provider):
-    assert provider_at(url) == provider
+    assert provider_at(url) is ENGINES.get(provider)
 
 
 def test_a_catalogue_model_is_held_to_its_listed_window(attached, upstream, config):

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import pytest
 
 from cabida import ConfigError, RequestRejected, SyncCabida
-from cabida.config.presets import PRESETS
+from cabida.engines import ENGINES
 from tests.support.gateway import ask
 from tests.support.needs import ROOT
 from tests.support.requests import assistant, sized, smol, tool, user, words
@@ -220,7 +220,7 @@ def test_presets_send_our_key_and_never_the_callers(
 
 
 def test_with_no_configuration_the_providers_with_keys_are_offered(serve, monkeypatch):
-    monkeypatch.setenv(PRESETS["anthropic"].key_env, "sk-ant-unused")
+    monkeypatch.setenv(ENGINES["anthropic"].key_env, "sk-ant-unused")
 
     names = [model.id for model in serve().openai().models.list()]
 
@@ -247,7 +247,7 @@ def test_a_measurement_of_an_alias_is_not_stale_for_being_one(library, upstream)
     upstream.paths["/v1/models"] = {"data": [{"id": "listed"}]}
     unmeasured = library(deployments={"d": smol(upstream, None)})
     unmeasured.count(ask())
-    serving = unmeasured._cabida._pipeline.fleet.deployment("d").serving
+    serving = unmeasured._cabida._pipeline.fleet.deployment("d").snapshot.serving
 
     measured = library(deployments={"d": smol(upstream, {"tokens": 900, "model": serving})})
 

@@ -86,7 +86,7 @@ def probe(config, budget=1_000_000, task=None, **options):
     async def run():
         async with open_pipeline(load_config(config)) as pipeline:
             deployment = pipeline.fleet.deployment("it")
-            await pipeline.prepare(deployment)
+            await deployment.refreshed()
             chosen = Options(budget=budget, task=task or Task(), seed=1, **options)
             return await Probe(pipeline, deployment, chosen).run()
 

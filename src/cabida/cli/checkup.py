@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from cabida.clock import today
 from cabida.config.contract_files import load_contract
 from cabida.core.errors import CabidaError, ConfigError, suggest
-from cabida.pipeline import counters
+from cabida.core.failure import UpstreamFailed
+from cabida.engines import GENERIC, identify, providers_with_keys
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
-from cabida.pipeline.deployment import Deployment, today
-from cabida.pipeline.fleet import Route, providers_with_keys
 from cabida.pipeline.runner import Pipeline
 from cabida.server.access import Access
-from cabida.upstream import discovery
-from cabida.upstream.endpoint import UpstreamFailed
 
 _SAMPLE = {
     "messages": [{"role": "user", "content": "What time is it in Lima?"}],
@@ -99,30 +99,32 @@ async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterat
     yield server
     offline = server.status == "error"
     try:
-        await pipeline.prepare(deployment, offline=offline)
-        await counters.local_counter(deployment, offline=offline)
-        sample = _SAMPLE if deployment.supports("tools") is not False else _SAMPLE["messages"]
-        call = Call(body=sample, api="chat", route=Route.over(name, deployment), offline=offline)
+        await deployment.counter(await deployment.refreshed(offline=offline), offline=offline)
+        sample = _SAMPLE if deployment.snapshot.tools is not False else _SAMPLE["messages"]
+        call = Call(body=sample, api="chat", route=Route(name, [deployment]), offline=offline)
         verdict = (await pipeline.plan(call)).candidates[0]
     except CabidaError as error:
         yield _error(name, error)
         return
     how = "exact" if verdict.exact else "an estimate with an upper bound"
-    wants_tokenizer = deployment.preset.self_hosted and not (
+    wants_tokenizer = deployment.engine.self_hosted and not (
         deployment.settings.tokenizer or offline
     )
     if wants_tokenizer and not verdict.exact:
         yield Check("warning", name, f"its count is {how}", "State the model's `tokenizer`.")
     elif not offline:
         yield Check("ok", name, f"its count is {how} ({verdict.method})")
-    limit, stated = deployment.envelope.usable_input(), deployment.settings.served_context_window
+    limit, stated = (
+        deployment.snapshot.envelope.usable_input(),
+        deployment.settings.served_context_window,
+    )
     if limit is not None and limit <= 0:
         no_room = ConfigError(f"its window of {verdict.window} leaves no room for input.")
         yield _error(name, no_room, "Lower `reserved_output` or `margin`.")
     elif limit:
-        real = "" if deployment.windows.real else "; its real window is unmeasured"
+        real = "" if deployment.snapshot.windows.real else "; its real window is unmeasured"
         yield Check("ok", name, f"window {verdict.window}, input limit {limit}{real}")
-    served = deployment.engine_facts.served_window
+    served = deployment.snapshot.facts.served_window
     if stated and served and stated.tokens > served:
         message = f"served_context_window is {stated.tokens}, but the engine serves {served}"
         yield Check("warning", name, message, "Remove it, or restart the engine with more.")
@@ -139,26 +141,29 @@ def _fix_for(warning: str, name: str) -> str | None:
 
 
 async def _server(deployment: Deployment) -> Check:
-    name, engine, model = deployment.name, deployment.settings.engine, deployment.settings.model
+    name, engine, model = deployment.name, deployment.engine, deployment.settings.model
     try:
         endpoint = deployment.endpoint
-        if deployment.preset.key_env:
-            await endpoint.ask("/models")
+        if deployment.engine.key_env:
+            await engine.listing(endpoint)
             return Check("ok", name, f"{endpoint.address} answers, and takes the key")
-        found, models = await discovery.identify(endpoint)
+        found, models = await identify(endpoint)
     except ConfigError as error:
         return _error(name, error)
     except UpstreamFailed as error:
-        if error.failure.kind == "authentication":
+        if engine.classify(error.failure).kind == "authentication":
             return _error(
                 name, error, f"Set a valid key in {deployment.key_env or '`api_key_env`'}."
             )
         return _error(name, error, "Start the server, or correct `base_url`.")
-    if found not in (engine, "generic"):
+    if found not in (engine, GENERIC):
         return Check(
-            "warning", name, f"the server is {found}, not {engine}", f"Set `engine: {found}`."
+            "warning",
+            name,
+            f"the server is {found.name}, not {engine.name}",
+            f"Set `engine: {found.name}`.",
         )
     if model and models and not {model, f"{model}:latest"} & set(models):
         message = f"the server does not list {model!r}.{suggest(model, models)}"
         return Check("warning", name, message, f"Set `model` to one of: {', '.join(models[:10])}.")
-    return Check("ok", name, f"{engine} answers at {endpoint.address}")
+    return Check("ok", name, f"{engine.name} answers at {endpoint.address}")

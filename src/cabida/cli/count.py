@@ -14,7 +14,6 @@ def _show(plan: Plan, line: int | None, as_json: bool) -> None:
         out.print(Text(f"line {line}: ") + drawing.headline(verdict), soft_wrap=True)
     else:
         drawing.draw_verdict(verdict)
-        drawing.draw_changes(plan.changes)
 
 
-app = planning_command(COMMANDS["count"], _show)
+app = planning_command(COMMANDS["count"], _show, whole=True)

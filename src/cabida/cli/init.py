@@ -13,7 +13,7 @@ from cabida.cli.shared import JsonOption, print_json
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from cabida.pipeline.deployment import Deployment
+    from cabida.fleet.deployment import Deployment
 
 app = typer.Typer()
 
@@ -82,7 +82,7 @@ async def _learned(upstream: str) -> dict[str, str]:
     async with open_pipeline(config) as pipeline:
         deployments = list(pipeline.fleet.deployments.values())
         if len(deployments) == 1:
-            await deployments[0].learn()
+            await deployments[0].refreshed()
             return {"local": _entry("local", deployments[0])}
         return {_scalar(each.name): _entry(_scalar(each.name), each) for each in deployments}
 
@@ -94,11 +94,11 @@ def _scalar(text: str) -> str:
 
 
 def _entry(name: str, deployment: Deployment) -> str:
-    settings, window = deployment.settings, deployment.engine_facts.served_window
+    settings, window = deployment.settings, deployment.snapshot.facts.served_window
     lines = [
         f"engine: {settings.engine}",
         f"base_url: {_scalar(settings.base_url or '')}",
-        f"model: {_scalar(deployment.model)}",
+        f"model: {_scalar(deployment.snapshot.model)}",
         *([f"api_key_env: {settings.api_key_env}"] if settings.api_key_env else []),
     ]
     if window:
@@ -108,8 +108,12 @@ def _entry(name: str, deployment: Deployment) -> str:
     else:
         lines.append("# State the window if the server does not tell it, or run `cabida probe`.")
     lines.append(f"# served_context_window: {window or 8192}")
-    if settings.engine != "ollama":
-        hub_name = deployment.model if "/" in deployment.model.strip("/") else "ORGANISATION/MODEL"
+    if deployment.engine.takes_tokenizer:
+        hub_name = (
+            deployment.snapshot.model
+            if "/" in deployment.snapshot.model.strip("/")
+            else "ORGANISATION/MODEL"
+        )
         lines.append("# With its tokenizer (a hub name or folder), counts are made here, exactly.")
         lines.append(f"# tokenizer: {_scalar(hub_name)}")
     return f"  {name}:\n" + "".join(f"    {line}\n" for line in lines) + _SETTINGS

@@ -23,14 +23,14 @@ def models(
     as_json: JsonOption = False,
 ) -> None:
     """Show each deployment's marketed, served and real windows and price, with their sources."""
-    from cabida.pipeline.overview import describe
+    from cabida.fleet.overview import describe
 
     async def run() -> list[dict[str, Any]]:
         async with await pipeline_for(config, upstream) as pipeline:
             fleet = pipeline.fleet
             routes = [fleet.resolve(name) for name in names or ()] or fleet.offered()
             deployments = dict.fromkeys(each for route in routes for each in route.deployments)
-            return await describe(pipeline, list(deployments), offline=offline)
+            return await describe(pipeline.fleet, list(deployments), offline=offline)
 
     described = asyncio.run(run())
     if not described:

@@ -27,7 +27,7 @@ from cabida.cli.shared import (
 from cabida.core.errors import CabidaError, InvalidRequest, LimitExceeded
 
 if TYPE_CHECKING:
-    from cabida.pipeline.deployment import Deployment
+    from cabida.fleet.deployment import Deployment
     from cabida.pipeline.runner import Pipeline
     from cabida.probe.measuring import Options, Probe
     from cabida.probe.report import Report
@@ -90,11 +90,11 @@ def probe(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    from cabida.pipeline.failures import final_error
+    from cabida.core.failure import UpstreamFailed
+    from cabida.core.refusal import final_error
     from cabida.probe.measuring import Options, Probe
     from cabida.probe.saving import file_to_change
     from cabida.probe.tasks import Task
-    from cabida.upstream.endpoint import UpstreamFailed
 
     documents = "\n\n".join(map(_document, filler or ()))
     asked = Task(
@@ -116,7 +116,7 @@ def probe(
                 file_to_change(pipeline, target)
             target.endpoint  # noqa: B018 - a missing key or address shows here
             try:
-                await pipeline.prepare(target)
+                await target.refreshed()
             except UpstreamFailed as error:
                 raise final_error([(target.name, error.failure)]) from None
             measuring = Probe(pipeline, target, options)

@@ -70,7 +70,9 @@ def _report(error: CabidaError, line: int, as_json: bool) -> None:
         note(f"line {line}: invalid. {error.message}")
 
 
-def planning_command(summary: str, show: Callable[[Plan, int | None, bool], None]) -> typer.Typer:
+def planning_command(
+    summary: str, show: Callable[[Plan, int | None, bool], None], *, whole: bool = False
+) -> typer.Typer:
     """`count` and `route` take the same options, and differ in what they show."""
     app = typer.Typer()
 
@@ -93,7 +95,11 @@ def planning_command(summary: str, show: Callable[[Plan, int | None, bool], None
             async with pipeline:
                 for line, body in requests:
                     call = Call(
-                        body=body, model=model, api=api.value if api else None, offline=offline
+                        body=body,
+                        model=model,
+                        api=api.value if api else None,
+                        offline=offline,
+                        counting=whole,
                     )
                     try:
                         plan = await pipeline.plan(call)

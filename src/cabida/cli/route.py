@@ -1,7 +1,7 @@
 from cabida.cli import COMMANDS, drawing
 from cabida.cli.requests import planning_command
 from cabida.cli.shared import out, print_json
-from cabida.core.routing import rejection
+from cabida.core.refusal import rejection
 from cabida.core.verdict import Plan
 
 

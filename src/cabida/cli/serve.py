@@ -56,7 +56,7 @@ def serve(
 
 
 def _offer(config: Config) -> str:
-    from cabida.pipeline.fleet import providers_with_keys
+    from cabida.engines import providers_with_keys
 
     if names := [*config.routes, *config.deployments]:
         return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

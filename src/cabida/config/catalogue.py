@@ -7,7 +7,7 @@ which would price a typo as the nearest model, so a name must first be a spellin
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
 from functools import cache, lru_cache
@@ -17,28 +17,20 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from cabida import clock
 from cabida.core.money import Price, Rates
+from cabida.engines import ENGINES, Engine
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider
 
-# Our engine names, in the order that a bare model name is tried, and the price lists for each.
-_PRICE_LISTS = {
-    "openai": ("openai",),
-    "anthropic": ("anthropic",),
-    "deepseek": ("deepseek",),
-    "mistral": ("mistral",),
-    "gemini": ("google",),
-    "groq": ("groq",),
-    "openrouter": ("openrouter",),
-    "azure": ("azure", "openai", "anthropic", "deepseek"),
-}
-_OPENROUTER_VENDORS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini"}
+_PROVIDERS = sorted(ENGINES.values(), key=lambda engine: engine.resells)
+_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 _MONTH, _DAY = "(?:0[1-9]|1[0-2])", "(?:0[1-9]|[12][0-9]|3[01])"
 _RELEASE = re.compile(
-    rf"(?:[-@]20\d\d-?{_MONTH}-?{_DAY}|-latest|:(?:free|thinking|nitro|floor|online))$"
+    rf"([-@]20\d\d-?{_MONTH}-?{_DAY}|-latest|:(?:free|thinking|nitro|floor|online))$"
 )
-_GEMINI_RELEASE = re.compile(rf"-(?:00\d|{_MONTH}-(?:{_DAY}|20\d\d)|preview|exp)$")
+_GEMINI_RELEASE = re.compile(rf"gemini.*?(-(?:00\d|{_MONTH}-(?:{_DAY}|20\d\d)|preview|exp))$")
 _LONGEST_NAME = 200
 
 
@@ -80,31 +72,37 @@ def lookup(model: str, provider: str | None, today: date) -> ModelFacts | None:
     name = model.strip().lower().removeprefix("models/")
     if len(name) > _LONGEST_NAME:
         return None
-    for engine in [provider] if provider else _likely_providers(name):
-        for price_list in _PRICE_LISTS.get(engine, ()):
+    for engine in [ENGINES[provider]] if provider else _likely_providers(name):
+        for price_list in engine.price_lists:
             if info := _find(name, price_list):
                 return _facts(name, engine, info, today)
     return None
 
 
-def model_names() -> list[str]:
+def provider_of(model: str) -> tuple[str, str] | None:
+    """The provider that `gpt-4o` or `groq/NAME` means, and its own name for the model."""
+    prefix, slash, name = model.partition("/")
+    if slash and prefix in ENGINES and lookup(name, prefix, clock.today()):
+        return prefix, name
+    facts = lookup(model, None, clock.today())
+    return (facts.provider, model) if facts else None
+
+
+def model_names(engines: Collection[str] = ENGINES) -> list[str]:
     """The names worth suggesting: those that resolve, unaided, to a model with a known window."""
-    names = {name for groups in _overlay().providers.values() for g in groups for name in g.models}
-    for engine, price_lists in _PRICE_LISTS.items():
-        names.update(
-            info.id
-            for info in _price_list(price_lists[0]).models
-            if info.context_window and engine in _likely_providers(info.id)
-        )
+    names = set()
+    for engine in (each for each in _PROVIDERS if each.price_lists and each.name in engines):
+        capped = _overlay().providers.get(engine.name, ())
+        names.update(name for caps in capped for name in caps.models)
+        for info in _price_list(engine.price_lists[0]).models:
+            name = info.id if engine.bare_names else f"{engine.name}/{info.id}"
+            if info.context_window and provider_of(name) == (engine.name, info.id):
+                names.add(name)
     return sorted(names)
 
 
-def _likely_providers(name: str) -> list[str]:
-    if "/" in name:
-        return ["groq", "openrouter"]
-    # Google's price list also holds the other vendors' models that Vertex resells.
-    google = ["gemini"] if name.startswith("gem") else []
-    return ["openai", "anthropic", "deepseek", "mistral", *google, "groq"]
+def _likely_providers(name: str) -> list[Engine]:
+    return [each for each in _PROVIDERS if each.bare_names and re.fullmatch(each.bare_names, name)]
 
 
 def _stems(name: str) -> Iterator[str]:
@@ -112,8 +110,8 @@ def _stems(name: str) -> Iterator[str]:
     yield name
     if name.startswith("ft:"):
         yield from _stems(name.split(":")[1])
-    elif release := _RELEASE.search(name) or ("gemini" in name and _GEMINI_RELEASE.search(name)):
-        yield from _stems(name[: release.start()])
+    elif release := _RELEASE.search(name) or _GEMINI_RELEASE.search(name):
+        yield from _stems(name[: release.start(1)])
 
 
 def _find(name: str, price_list: str) -> ModelInfo | None:
@@ -129,36 +127,32 @@ def _find(name: str, price_list: str) -> ModelInfo | None:
     return None
 
 
-def _caps(name: str, engine: str) -> _Caps | None:
+def _caps(model: str, engine: Engine) -> _Caps | None:
     """The overlay's entry. A reseller's models have the caps that their makers give them."""
-    makers = _PRICE_LISTS[engine][1:] or (engine,)
-    vendor, _, bare = name.partition("/")
-    if engine == "openrouter" and vendor in _OPENROUTER_VENDORS:
-        name, makers = bare, (_OPENROUTER_VENDORS[vendor],)
-    for maker in makers:
+    for maker, name in engine.makers(model):
         groups = _overlay().providers.get(maker, ())
         by_name = {model: group for group in groups for model in group.models}
         for stem in _stems(name):
             if stem in by_name:
                 return by_name[stem]
         for stem in _stems(name):
-            if (info := _find(stem, _PRICE_LISTS[maker][0])) and info.id in by_name:
+            if (info := _find(stem, ENGINES[maker].price_lists[0])) and info.id in by_name:
                 return by_name[info.id]
     return None
 
 
-def _facts(name: str, engine: str, info: ModelInfo, today: date) -> ModelFacts:
+def _facts(name: str, engine: Engine, info: ModelInfo, today: date) -> ModelFacts:
     found = _caps(name, engine)
     caps = found or _Caps()
-    tuned_from = lookup(name.split(":")[1], engine, today) if name.startswith("ft:") else None
+    tuned_from = lookup(name.split(":")[1], engine.name, today) if name.startswith("ft:") else None
     inherited = tuned_from.context_window if tuned_from else None
     return ModelFacts(
         name=info.id,
-        provider=engine,
+        provider=engine.name,
         context_window=caps.window or info.context_window or inherited,
         max_input_tokens=caps.input,
         max_output_tokens=caps.output,
-        output_shares_window=engine != "gemini",
+        output_shares_window=engine.output_shares_window,
         tools=caps.tools,
         images=caps.images,
         price=_price(info, today),
@@ -173,18 +167,16 @@ def _price(info: ModelInfo, today: date) -> Price | None:
         return None
     hourly = (info.get_prices(datetime.combine(today, time(hour), UTC)) for hour in range(24))
     listed = max(hourly, key=lambda prices: _rate(prices, "input_mtok", 0) or 0)
-    if _rate(listed, "input_mtok", 0) is None and any(vars(listed).values()):
+    if listed.input_mtok is None and listed != type(listed)():
         return None  # Sold by the minute or the page. A price with no rates at all means free.
 
     def rates(size: int) -> Rates:
+        given, written, read, write = (_rate(listed, unit, size) for unit in _RATES)
         return Rates(
-            input=_rate(listed, "input_mtok", size) or 0.0,
-            output=_rate(listed, "output_mtok", size) or 0.0,
-            cached_input=_rate(listed, "cache_read_mtok", size),
-            cache_write=_rate(listed, "cache_write_mtok", size),
+            input=given or 0.0, output=written or 0.0, cached_input=read, cache_write=write
         )
 
-    starts = {tier.start for rate in vars(listed).values() for tier in getattr(rate, "tiers", ())}
+    starts = {tier.start for unit in _RATES for tier in getattr(getattr(listed, unit), "tiers", ())}
     tiers = tuple((start, rates(start + 1)) for start in sorted(starts))
     return Price(rates=rates(0), tiers=tiers, source=_price_source())
 
@@ -192,7 +184,7 @@ def _price(info: ModelInfo, today: date) -> Price | None:
 def _rate(prices: ModelPrice, unit: str, prompt_size: int) -> float | None:
     from genai_prices.types import TieredPrices
 
-    rate = vars(prices).get(unit)
+    rate = getattr(prices, unit)
     if isinstance(rate, TieredPrices):
         rate = [rate.base, *(tier.price for tier in rate.tiers if prompt_size > tier.start)][-1]
     return None if rate is None else float(rate)
@@ -209,12 +201,10 @@ def _spellings(price_list: str) -> dict[str, ModelInfo]:
 
 
 def _literals(clause: object) -> Iterator[str]:
-    for kind, value in vars(clause).items():
-        if kind in ("or_", "and_"):
-            for inner in value:
-                yield from _literals(inner)
-        elif kind in ("equals", "starts_with", "ends_with", "contains"):
-            yield value
+    for inner in getattr(clause, "or_", None) or getattr(clause, "and_", ()):
+        yield from _literals(inner)
+    kinds = ("equals", "starts_with", "ends_with", "contains")
+    yield from (getattr(clause, kind) for kind in kinds if hasattr(clause, kind))
 
 
 def _price_list(name: str) -> Provider:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
+from cabida.config.schema import Config
 from cabida.contracts import Contract
 from cabida.contracts.contract import MAX_CONTRACT_CHARS
 from cabida.contracts.editing import set_values
-from cabida.core.errors import ConfigError, suggest
+from cabida.core.errors import ConfigError, InvalidRequest, suggest
 
 SHIPPED = Path(__file__).parent.parent / "data" / "contracts"
 
@@ -27,6 +28,20 @@ def load_contract(source: str | Path) -> Contract:
         path = SHIPPED / f"{source}.md"
     # Keyed by content: a file's time and size can miss an edit such as 140 to 120.
     return _parse(read_contract_text(path), str(path))
+
+
+def contract_for(named: Contract | str, config: Config, *, trusted: bool) -> Contract:
+    """Only the operator's own configuration may name a file; a caller's header may not."""
+    if not isinstance(named, str):
+        return named
+    known = [*config.contracts, *shipped_contracts()]
+    if not trusted and named not in known:
+        raise InvalidRequest(
+            f"No contract is named {named[:100]!r}.{suggest(named, known)} "
+            f"The contracts are {', '.join(dict.fromkeys(known))}.",
+            code="contract_not_found",
+        )
+    return load_contract(config.contracts.get(named, named))
 
 
 @lru_cache(maxsize=64)

@@ -19,10 +19,10 @@ from pydantic import (
     model_validator,
 )
 
-from cabida.config.presets import PRESETS
 from cabida.core.conversation import Api
 from cabida.core.errors import suggest
 from cabida.core.routing import Strategy
+from cabida.engines import ENGINES, GENERIC
 
 
 def _number(value: Any) -> Any:
@@ -92,7 +92,7 @@ class PriceSetting(Section):
 
 
 class DeploymentSettings(Section):
-    engine: str = "generic"
+    engine: str = GENERIC.name
     base_url: str | None = None
     model: str | None = None
     api: Api | None = None
@@ -120,10 +120,10 @@ class DeploymentSettings(Section):
     @field_validator("engine")
     @classmethod
     def _known_engine(cls, value: str) -> str:
-        spelled = {re.sub(r"[\W_]", "", name): name for name in PRESETS}
+        spelled = {re.sub(r"[\W_]", "", name): name for name in ENGINES}
         if engine := spelled.get(re.sub(r"[\W_]", "", value.lower())):
             return engine
-        raise ValueError(f"is not one of {', '.join(PRESETS)}.{suggest(value, PRESETS)}")
+        raise ValueError(f"is not one of {', '.join(ENGINES)}.{suggest(value, ENGINES)}")
 
     @field_validator("base_url")
     @classmethod

@@ -19,6 +19,8 @@ from cabida.core.verdict import Cause, Verdict
 
 DEFAULT_RESERVE = 4096
 SMALLEST_USEFUL_OUTPUT = 16
+NEAR_LIMIT = 0.8
+"""The share of the input limit above which a request is worth a warning."""
 
 
 class Envelope(Struct, frozen=True, kw_only=True):

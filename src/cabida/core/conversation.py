@@ -121,3 +121,12 @@ class Request(Struct, frozen=True):
     api: Api
     body: Json
     conversation: Conversation
+
+
+def has_media(conversation: Conversation, kinds: tuple[type, ...] = (Image, Attachment)) -> bool:
+    return any(
+        isinstance(each, kinds)
+        for message in conversation.messages
+        for part in message.parts
+        for each in (part.parts if isinstance(part, ToolResult) else (part,))
+    )

@@ -24,31 +24,32 @@ class Sample(Struct, frozen=True):
 
 
 class Drift:
-    """Widens a deployment's bound until it covers what was recently reported."""
+    """Works out how much wider a deployment's bound must be to cover what was recently reported."""
 
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque(maxlen=SAMPLES)
-        self._offset = 0
-        self._share = 0.0
-        self._misses = 0
+        self.widening: Widening | None = None
 
     def add(self, sample: Sample) -> None:
         self._samples.append(sample)
-        if not self._misses and not _missed(sample):
+        if self.widening is None and not _missed(sample):
             return
-        self._misses = sum(map(_missed, self._samples))
         small = [s.reported - s.bound for s in self._samples if s.bound < SMALL_PROMPT]
-        self._offset = min(int(_high(small)), MOST_FRAMING)
+        offset = min(int(_high(small)), MOST_FRAMING)
         large = [s for s in self._samples if s.bound >= SMALL_PROMPT]
-        self._share = _high([(s.reported - s.bound - self._offset) / s.bound for s in large])
+        share = _high([(s.reported - s.bound - offset) / s.bound for s in large])
+        self.widening = Widening(offset, share) if any(map(_missed, self._samples)) else None
 
-    def widening(self, bound: int) -> int:
-        return self._offset + math.ceil(bound * self._share)
+
+class Widening(Struct, frozen=True):
+    offset: int
+    share: float
+
+    def of(self, bound: int) -> int:
+        return self.offset + math.ceil(bound * self.share)
 
     def widen(self, count: Count) -> Count:
-        if not self._misses:
-            return count
-        extra = self.widening(count.upper_bound)
+        extra = self.of(count.upper_bound)
         note = f"Reported usage has differed from our count, so the bound is wider by {extra}."
         return replace(
             count,

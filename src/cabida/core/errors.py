@@ -46,6 +46,9 @@ class CabidaError(Exception):
         self.request_id: str | None = None
         """The ledger's id for the request, once it has one."""
 
+    def __str__(self) -> str:
+        return self.message
+
 
 class InvalidRequest(CabidaError):
     status = 400

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+
+from cabida.core.errors import UpstreamError
 
 FailureKind: TypeAlias = Literal[
     "overflow",  # the prompt does not fit this deployment
@@ -33,3 +35,16 @@ class Failure(Struct, frozen=True, kw_only=True):
     """The limit caps the input alone, not input and output together."""
     input_tokens: int | None = None
     """The prompt's size, only where the upstream gave the size itself and not a bound."""
+
+
+class UpstreamFailed(UpstreamError):
+    def __init__(self, failure: Failure, **options: Any) -> None:
+        super().__init__(failure.message, **options)
+        self.failure = failure
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.failure,), vars(self) | {"args": self.args}
+
+
+def unreachable(message: str) -> UpstreamFailed:
+    return UpstreamFailed(Failure(kind="unreachable", message=message))

@@ -33,6 +33,11 @@ class Reply(Struct, frozen=True, kw_only=True):
     def text(self) -> str:
         return "".join(part.text for part in self.parts if isinstance(part, Text))
 
+    @property
+    def written(self) -> int:
+        """Its length in characters, reasoning and arguments included."""
+        return sum([len(getattr(p, "text", "") or getattr(p, "arguments", "")) for p in self.parts])
+
 
 class Started(Struct, frozen=True):
     id: str

@@ -1,4 +1,4 @@
-"""Rank the candidates that can take a request, and word the refusal when none can."""
+"""Rank the candidates that can take a request."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cabida.core.errors import RequestRejected
 from cabida.core.money import usd
-from cabida.core.verdict import Plan, Verdict
+from cabida.core.verdict import Verdict
 
 Strategy: TypeAlias = Literal["cheapest", "largest", "priority"]
 OVERFLOW_CAUSES = ("window", "input_cap")
@@ -28,35 +27,33 @@ class Standing(Struct, frozen=True):
 
 def rank(
     verdicts: Sequence[Verdict], standings: Sequence[Standing], strategy: Strategy
-) -> list[tuple[int, Verdict]]:
-    """Order candidates by position, best first. Each admitted loser is told why it lost."""
-    if len(verdicts) == 1:
-        return [(0, verdicts[0])]
+) -> tuple[list[tuple[int, Verdict]], bool]:
+    """Order candidates by position, best first. Each admitted loser is told why it lost.
 
-    def merits(index: int) -> tuple[float, ...]:
-        verdict, standing = verdicts[index], standings[index]
-        score = {
-            "cheapest": _or_last(verdict.expected_nanos),
-            "largest": -(verdict.input_limit or 0),
-            "priority": 0,
-        }[strategy]
-        return (
+    Also says whether the route would have preferred one that cannot take the request now.
+    """
+    merits = [
+        (
             bool(standing.handicap),
             not standing.holds_conversation,
-            score,
+            _score(verdict, strategy),
             _or_last(standing.priority),
             index,
         )
+        for index, (verdict, standing) in enumerate(zip(verdicts, standings, strict=True))
+    ]
 
     def nearness(index: int) -> tuple[float, ...]:
         verdict = verdicts[index]
         return verdict.cause not in OVERFLOW_CAUSES, not verdict.components, verdict.excess
 
-    admitted = sorted((i for i, verdict in enumerate(verdicts) if verdict.admitted), key=merits)
+    admitted = sorted(
+        (i for i, verdict in enumerate(verdicts) if verdict.admitted), key=merits.__getitem__
+    )
     ruled_out = sorted((i for i in range(len(verdicts)) if i not in admitted), key=nearness)
     ranked = [(index, verdicts[index]) for index in admitted[:1]]
     for index in admitted[1:]:
-        pairs = zip(merits(index), merits(admitted[0]), strict=True)
+        pairs = zip(merits[index], merits[admitted[0]], strict=True)
         decider = next(step for step, (own, best) in enumerate(pairs) if own != best)
         reason = (
             standings[index].handicap,
@@ -66,7 +63,16 @@ def rank(
             "it ties, and is listed later",
         )[decider]
         ranked.append((index, replace(verdicts[index], reason=reason)))
-    return ranked + [(index, verdicts[index]) for index in ruled_out]
+    blocked = ruled_out + [index for index in admitted if standings[index].handicap]
+    # The route's own preference leaves out the first two merits, which are about this moment.
+    passed_over = bool(admitted) and any(merits[i][2:] < merits[admitted[0]][2:] for i in blocked)
+    return ranked + [(index, verdicts[index]) for index in ruled_out], passed_over
+
+
+def _score(verdict: Verdict, strategy: Strategy) -> float:
+    if strategy == "cheapest":
+        return _or_last(verdict.expected_nanos)
+    return -(verdict.input_limit or 0) if strategy == "largest" else 0
 
 
 def _or_last(value: int | None) -> float:
@@ -80,39 +86,3 @@ def _lost_on_score(loser: Verdict, winner: Verdict, strategy: Strategy) -> str:
         return "its price is unknown"
     own, best = usd(loser.expected_nanos), usd(winner.expected_nanos)
     return f"it would cost ${own:.6f}, against ${best:.6f}"
-
-
-def rejection(plan: Plan) -> RequestRejected:
-    """Word a refusal so that agents recognise an overflow and compact by themselves."""
-    nearest = plan.candidates[0]
-    details = nearest.to_json()
-    reasons = "; ".join(f"{each.deployment}: {each.reason}" for each in plan.candidates)
-    reasons = reasons.rstrip(".")
-    if len(plan.candidates) > 1:
-        details["candidates"] = [verdict.to_json() for verdict in plan.candidates]
-    if nearest.cause not in OVERFLOW_CAUSES:
-        message = f"No deployment can take this request. {reasons}. {nearest.remedy or ''}"
-        return RequestRejected(message.strip(), code="no_capable_deployment", details=details)
-    sentences = [
-        overflow_wording(nearest.upper_bound, max(0, nearest.input_limit or 0))
-        + f" by {nearest.excess} tokens ({reasons})."
-    ]
-    if not nearest.exact:
-        sentences.append(f"That size is the upper bound of an estimate of {nearest.input_tokens}.")
-    if len(plan.candidates) > 1:
-        widest = max(plan.candidates, key=lambda verdict: verdict.window or 0)
-        sentences.append(
-            f"The largest real capacity on offer is {widest.window} tokens, on {widest.deployment}."
-        )
-    if component := nearest.largest_component:
-        sentences.append(
-            f"The largest component is {component} ({nearest.components[component]} tokens)."
-        )
-    if item := nearest.largest_item:
-        sentences.append(f"The largest item is {item} ({item.tokens} tokens).")
-    return RequestRejected(" ".join([*sentences, nearest.remedy or ""]).strip(), details=details)
-
-
-def overflow_wording(size: int | None, limit: int | None) -> str:
-    figures = f": {size} tokens > {limit} maximum" if size and limit is not None else ""
-    return f"prompt is too long{figures}. The request exceeds the context window"

@@ -6,6 +6,8 @@ from datetime import date
 
 from msgspec import Struct
 
+KINDS = ("marketed", "served", "real")
+
 
 class Figure(Struct, frozen=True):
     tokens: int
@@ -29,9 +31,12 @@ class Windows(Struct, frozen=True):
     real: Figure | None = None
 
     @property
+    def known(self) -> dict[str, Figure]:
+        return {kind: figure for kind in KINDS if (figure := getattr(self, kind))}
+
+    @property
     def in_force(self) -> int | None:
-        known = [figure.tokens for figure in (self.marketed, self.served, self.real) if figure]
-        return min(known, default=None)
+        return min((figure.tokens for figure in self.known.values()), default=None)
 
     @property
     def usable_share(self) -> float | None:

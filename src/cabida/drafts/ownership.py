@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cabida.config.contract_files import (
+    contract_for,
     copy_contract,
     is_shipped,
     read_contract_text,
@@ -15,7 +16,6 @@ from cabida.config.schema import Config
 from cabida.contracts import Contract
 from cabida.contracts.editing import set_values
 from cabida.core.errors import ConfigError, InvalidRequest
-from cabida.pipeline.checking import contract_for
 from cabida.store.records import label
 
 FIRST = "etsy"

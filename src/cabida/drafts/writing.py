@@ -11,8 +11,8 @@ from cabida.contracts import Contract, Outcome
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError, ConfigError, UnknownModel, UpstreamError
 from cabida.core.money import usd
+from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
-from cabida.pipeline.fleet import Route
 from cabida.pipeline.runner import Pipeline
 from cabida.store.records import Record
 
@@ -39,7 +39,7 @@ async def route_for(pipeline: Pipeline, model: str | None, *, images: bool) -> R
     with suppress(UnknownModel):
         routes.append(fleet.resolve(None))
     if fleet.deployments:
-        routes.append(Route.over("drafts", *fleet.deployments.values()))
+        routes.append(Route("drafts", [*fleet.deployments.values()]))
     advice = "Name one with drafts.model in cabida.yaml, or with --model."
     if not routes:
         raise ConfigError(f"There is no model to draft with. {advice}")
@@ -47,11 +47,11 @@ async def route_for(pipeline: Pipeline, model: str | None, *, images: bool) -> R
         return routes[0]
     for deployment in fleet.deployments.values():
         with suppress(CabidaError):
-            await pipeline.prepare(deployment)
+            await deployment.refreshed()
     # One that is known to take images comes before one of which nobody has said.
     for wanted in (True, None):
         for route in routes:
-            if able := tuple(d for d in route.deployments if d.supports("images") is wanted):
+            if able := tuple(d for d in route.deployments if d.snapshot.images is wanted):
                 return Route(route.name, able, route.settings)
     raise ConfigError(
         f"No model here takes images ({', '.join(fleet.deployments)}). Add one that does. {advice}"

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from cabida.core.admission import NEAR_LIMIT
 from cabida.insights.growth import used_share
 from cabida.insights.wording import plural, verdict_of
-from cabida.pipeline.exchange import NEAR_LIMIT
 from cabida.store.records import Record
 
 ENOUGH_OFFERS = 3

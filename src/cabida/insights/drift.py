@@ -3,10 +3,11 @@
 from statistics import median
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import Select, func, select
 
 from cabida.store.ledger import Ledger
 from cabida.store.tables import requests
+from cabida.wire import jsonio
 
 RECENT = 300
 
@@ -29,9 +30,10 @@ def accuracy(ledger: Ledger, deployment: str) -> Accuracy | None:
     )
     with ledger.database.transaction() as connection:
         rows = connection.execute(query.order_by(column.id.desc()).limit(RECENT)).all()
+        moved_on = connection.scalar(_truncated_then_moved(deployment)) or 0
     fair = [row[:3] for row in rows if row.calibrates and all(row[:3])]
     errors = [reported / counted - 1 for counted, _, reported in fair]
-    truncated = sum(row.truncated for row in rows)
+    truncated = sum(row.truncated for row in rows) + moved_on
     if not (fair or truncated):
         return None
     return Accuracy(
@@ -41,4 +43,15 @@ def accuracy(ledger: Ledger, deployment: str) -> Accuracy | None:
         truncated=truncated,
         typical=median(errors or [0]),
         worst=max(errors, key=abs, default=0),
+    )
+
+
+def _truncated_then_moved(deployment: str) -> Select[int]:
+    """Where another deployment then answered, only the attempt says who truncated."""
+    column = requests.c
+    recent = select(column.details, column.deployment).order_by(column.id.desc())
+    latest = recent.limit(10 * RECENT).subquery().c
+    attempt = jsonio.dumps({"deployment": deployment, "outcome": "truncated"}).decode()[:-1]
+    return select(func.count()).where(
+        latest.deployment != deployment, latest.details.contains(attempt, autoescape=True)
     )

@@ -12,8 +12,8 @@ from typing import Any, get_args
 from msgspec import Struct
 from sqlalchemy import ColumnElement, exists, func, select
 
+from cabida.core.admission import NEAR_LIMIT
 from cabida.core.errors import InvalidRequest, suggest
-from cabida.pipeline.exchange import NEAR_LIMIT
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
 from cabida.store.tables import requests

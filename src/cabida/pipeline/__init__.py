@@ -1,1 +1,1 @@
-"""The one path to a model: plan, call, reconcile, check, record."""
+"""The stages of a request. Each takes values and returns one, and none imports another."""

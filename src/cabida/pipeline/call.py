@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
+from msgspec import Struct
+
+from cabida.config.schema import KeySettings
 from cabida.core.conversation import Api, Json
+from cabida.core.errors import AccessDenied, LimitExceeded
 from cabida.core.reply import Reply, Usage
 from cabida.core.verdict import Verdict
+from cabida.fleet.routes import Route
 from cabida.wire import jsonio
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract, Outcome
-    from cabida.pipeline.fleet import Route
-    from cabida.pipeline.quotas import Key
-
-T = TypeVar("T")
-LARGE_BYTES = 512 * 1024
 
 
-async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    """Keep work on a large body off the event loop. A small one is quicker done in place."""
-    return await asyncio.to_thread(work, *arguments) if size > LARGE_BYTES else work(*arguments)
+class Key(Struct, frozen=True):
+    name: str
+    settings: KeySettings
+
+    def allows(self, route: str) -> bool:
+        return self.settings.routes is None or route in self.settings.routes
+
+    def check_route(self, route: str) -> None:
+        if not self.allows(route):
+            allowed = ", ".join(self.settings.routes or ()) or "nothing"
+            raise AccessDenied(
+                f"Key {self.name!r} may not use {route!r}. It may use {allowed}.",
+                status=403,
+                code="route_not_allowed",
+            )
 
 
-@dataclass(slots=True, kw_only=True)
-class Call:
+class Call(Struct, frozen=True, kw_only=True):
     body: object
     """JSON bytes, or the value itself."""
     api: Api | None = None
@@ -39,7 +49,7 @@ class Call:
     """A name is a configured or shipped contract, never a path."""
     key: Key | None = None
     conversation: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     purpose: str = "request"
     timeout: float | None = None
     stream: bool = False
@@ -49,6 +59,19 @@ class Call:
     """Count the request as it stands, with none of its route's remedies."""
     probing: bool = False
     """Lift the known windows, try once, and learn nothing. No gateway caller can set this."""
+
+    def content(self, limit: int) -> bytes:
+        raw = self.body if isinstance(self.body, bytes) else jsonio.request_bytes(self.body)
+        check_size(len(raw), limit)
+        return raw
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise LimitExceeded(
+            f"The request body is larger than the limit of {limit} bytes (limits.body_bytes).",
+            status=413,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +114,10 @@ class Result:
 class Sink(Protocol):
     """Where a streamed reply goes."""
 
+    keep_alive: float | None
+    """After how many idle seconds it needs something to be written."""
+
     async def start(self, headers: dict[str, str]) -> None:
-        """The reply is settled on one deployment, and its first bytes follow."""
+        """The first bytes follow. Only the first call counts."""
 
     async def write(self, data: bytes) -> None: ...

@@ -1,178 +1,159 @@
 """Try the admitted candidates in turn, waiting only where waiting can help."""
 
-from __future__ import annotations
-
 import asyncio
-import itertools
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
 
-from cabida.core.conversation import Request
+from msgspec import Struct
+from msgspec.structs import replace
+
 from cabida.core.errors import AccessDenied, CabidaError, ConfigError
-from cabida.core.failure import Failure
-from cabida.core.routing import rejection
-from cabida.pipeline import health, learning
-from cabida.pipeline.attempts import attempt
-from cabida.pipeline.exchange import Exchange
-from cabida.pipeline.failures import PASSING, final_error
-from cabida.pipeline.planning import Candidate, Planned
-from cabida.pipeline.quotas import Hold, Quotas
-from cabida.pipeline.receivers import Receiver
-from cabida.store.ledger import Ledger
-from cabida.store.state import State
-from cabida.upstream.endpoint import UpstreamFailed
+from cabida.core.failure import Failure, UpstreamFailed
+from cabida.core.refusal import PASSING, final_error, rejection
+from cabida.pipeline.values import (
+    FAULTS,
+    Answer,
+    Attempt,
+    Candidate,
+    Intake,
+    Planned,
+    Question,
+    WindowFull,
+)
 
 RETRIES = 2
 """Further rounds over the deployments whose failure may pass."""
 BACKOFF_SECONDS = 0.25
 LONGEST_WAIT_SECONDS = 30
-QUEUE_POLL_SECONDS = 0.02
-
-_leases = itertools.count()
 
 
-class Failover:
-    """Gets one answer for one request, or raises the error that the caller should see."""
+class Lease(Protocol):
+    candidate: Candidate
+    used_by: Attempt | None
 
-    def __init__(
-        self, exchange: Exchange, receiver: Receiver, state: State, quotas: Quotas, ledger: Ledger
-    ) -> None:
-        self._exchange, self._receiver = exchange, receiver
-        self._state, self._quotas, self._ledger = state, quotas, ledger
+
+class Stages(Struct, frozen=True):
+    """The stages that failover repeats."""
+
+    plan: Callable[[Intake, Question], Awaitable[Planned]]
+    reserve: Callable[[Intake, Candidate, bool], AbstractAsyncContextManager[Lease]]
+    send: Callable[[Candidate], Awaitable[Attempt]]
+
+
+async def fail_over(intake: Intake, planned: Planned, stages: Stages) -> Answer:
+    rounds, fault = _Rounds(intake, planned, stages), None
+    try:
+        await rounds.until_answered()
+    except FAULTS as error:
+        fault = error
+    return Answer(planned, rounds.attempts, fault, rounds.corrected)
+
+
+class _Rounds:
+    def __init__(self, intake: Intake, planned: Planned, stages: Stages) -> None:
+        self._intake, self._planned, self._stages = intake, planned, stages
+        self.attempts: list[Attempt] = []
+        self.corrected: Planned | None = None
         self._failures: list[tuple[str, Failure]] = []
         self._refusal: CabidaError | None = None
         self._passing: list[Candidate] = []
 
-    async def answer(self, request: Request) -> Candidate:
-        exchange = self._exchange
-        planned = await self._plan(request)
-        if not exchange.repairing:
-            exchange.note_plan(planned)
-        if not planned.admitted:
-            raise _why_none(planned)
-        answered = await self._round(planned.admitted)
-        if not answered and not exchange.call.probing:
-            answered = await self._replanned(request, planned) or await self._retried()
-        if answered is None:
-            if self._refusal and not self._failures:
-                raise self._refusal
-            raise final_error(
-                self._failures, exchange.candidate.verdict if exchange.candidate else None
-            )
-        if answered.deployment is not planned.candidates[0].deployment:
-            exchange.record.rerouted = True
-        return answered
+    async def until_answered(self) -> None:
+        if not (admitted := self._planned.admitted):
+            raise _why_none(self._planned)
+        if await self._round(admitted):
+            return
+        if not self._intake.call.probing and (await self._replanned() or await self._retried()):
+            return
+        if self._refusal and not self._failures:
+            raise self._refusal
+        last = self.attempts[-1].candidate if self.attempts else admitted[0]
+        raise final_error(self._failures, last.verdict)
 
     @property
     def _seconds_left(self) -> float:
-        return self._exchange.deadline - asyncio.get_running_loop().time()
+        return self._intake.deadline - asyncio.get_running_loop().time()
 
-    async def _plan(self, request: Request, *only: Candidate) -> Planned:
-        try:
-            async with asyncio.timeout_at(self._exchange.deadline):
-                return await self._exchange.planner.plan(request, [c.deployment for c in only])
-        except TimeoutError:
-            late = Failure(kind="timeout", message="the deadline passed while counting")
-            raise final_error([(self._exchange.planner.route.name, late)]) from None
-
-    async def _round(self, candidates: list[Candidate]) -> Candidate | None:
+    async def _round(self, candidates: list[Candidate]) -> bool:
         busy = []
         for candidate in candidates:
-            if (cooling := candidate.cooling) and cooling.binding and cooling.seconds_left:
-                left = cooling.seconds_left
-                self._failed(
-                    candidate, Failure(kind=cooling.kind, message=str(cooling), retry_after=left)
-                )
-            elif (tried := await self._try(candidate, queue=False)) is None:
+            if (
+                (cooling := candidate.cooling)
+                and cooling.binding
+                and (left := cooling.seconds_left)
+            ):
+                failure = Failure(kind=cooling.kind, message=str(cooling), retry_after=left)
+                self._failed(candidate, failure)
+                continue
+            try:
+                if await self._try(candidate, queue=False):
+                    return True
+            except WindowFull:
                 busy.append(candidate)
-            elif tried:
-                return candidate
         for candidate in busy:
-            if await self._try(candidate, queue=True):
-                return candidate
-        return None
+            try:
+                if await self._try(candidate, queue=True):
+                    return True
+            except WindowFull as full:
+                self._failed(candidate, Failure(kind="timeout", message=str(full)))
+        return False
 
-    async def _try(self, candidate: Candidate, *, queue: bool) -> bool | None:
-        """Whether it answered, or None if its shared window is full and we are not to wait."""
-        exchange, deployment = self._exchange, candidate.deployment
-        if self._seconds_left <= 0 and self._failures:
+    async def _try(self, candidate: Candidate, *, queue: bool) -> bool:
+        if self._failures and self._seconds_left <= 0:
             return False
-        hold = Hold(f"{exchange.record.id}.{next(_leases)}")
         try:
-            deployment.endpoint  # noqa: B018 - a missing key or address shows here
-            if window := deployment.shared_window:
-                if queue:
-                    await self._wait_for_room(hold, candidate, window)
-                elif deployment.queue.locked() or not await self._quotas.take_window(
-                    hold, candidate, window
-                ):
-                    return None
-            await attempt(exchange, candidate, self._receiver, self._quotas, hold)
+            async with self._stages.reserve(self._intake, candidate, queue) as lease:
+                attempt = lease.used_by = await self._stages.send(lease.candidate)
+                self.attempts.append(attempt)
         except (AccessDenied, ConfigError) as error:
             if error.code == "rate_limit_exceeded":
                 raise
             # A cheaper deployment may still be within the budget, and another may have its key.
             self._refusal = self._refusal or error
             return False
-        except UpstreamFailed as error:
-            failure = error.failure
-            if not exchange.call.probing and failure.code != "window_full":
-                learning.correct(self._ledger, candidate, failure)
-                candidate.cooling = await health.cool(self._state, deployment, failure)
-            self._failed(candidate, failure)
-            if failure.kind == "caller" or self._receiver.begun:
-                raise final_error(self._failures[-1:], candidate.verdict) from None
-            return False
-        await health.recover(self._state, deployment, candidate.cooling)
-        return True
-
-    async def _wait_for_room(self, hold: Hold, candidate: Candidate, window: int) -> None:
-        try:
-            async with asyncio.timeout_at(self._exchange.deadline), candidate.deployment.queue:
-                while not await self._quotas.take_window(hold, candidate, window):  # noqa: ASYNC110
-                    await asyncio.sleep(QUEUE_POLL_SECONDS)
-        except TimeoutError:
-            message = f"other requests filled its shared window of {window} until the deadline"
-            raise UpstreamFailed(
-                Failure(kind="timeout", code="window_full", message=message)
-            ) from None
+        if attempt.fault:
+            raise attempt.fault
+        cooling = None
+        if not self._intake.call.probing:
+            cooling = await candidate.deployment.observe(attempt.evidence)
+        if attempt.failure is None:
+            return True
+        self._failed(replace(candidate, cooling=cooling), attempt.failure)
+        if attempt.failure.kind == "caller" or attempt.received.begun:
+            raise final_error(self._failures[-1:], attempt.candidate.verdict)
+        return False
 
     def _failed(self, candidate: Candidate, failure: Failure) -> None:
         self._failures.append((candidate.deployment.name, failure))
         if failure.kind in PASSING:
             self._passing.append(candidate)
 
-    async def _replanned(self, request: Request, first: Planned) -> Candidate | None:
+    async def _replanned(self) -> bool:
         """With some deployments out and others' limits corrected, a lower cap or remedy may fit."""
-        failed = dict(self._failures)
+        first, failed = self._planned, dict(self._failures)
         overflowed = {name for name, failure in failed.items() if failure.kind == "overflow"}
-        open_to = [
-            each
+        open_to = tuple(
+            each.deployment
             for each in first.candidates
             if each.deployment.name in overflowed or (each.count and not each.verdict.admitted)
-        ]
+        )
         if not open_to or self._seconds_left <= 0:
-            return None
+            return False
         try:
-            planned = await self._plan(request, *open_to)
+            planned = await self._stages.plan(self._intake, replace(first.question, only=open_to))
         except CabidaError:
-            return None
-        before = {each.deployment.name: _footprint(each) for each in first.admitted}
-        smaller = [
-            each
-            for each in planned.admitted
-            if each.deployment.name not in before or _is_smaller(each, before[each.deployment.name])
-        ]
-        if smaller:
-            self._exchange.record.details.changes = planned.changes
+            return False
+        before = {each.deployment: each for each in first.admitted}
+        if smaller := [c for c in planned.admitted if _is_smaller(c, before.get(c.deployment))]:
             return await self._round(smaller)
         nearest = planned.candidates[0].verdict
         if overflowed == set(failed) and nearest.deployment in overflowed and nearest.excess:
-            if not self._exchange.repairing:
-                self._exchange.record.details.candidates = planned.plan.candidates
-            self._exchange.note_candidate(planned.candidates[0])
+            self.corrected = planned
             raise rejection(planned.plan)
-        return None
+        return False
 
-    async def _retried(self) -> Candidate | None:
+    async def _retried(self) -> bool:
         for round_number in range(RETRIES):
             candidates, self._passing = self._passing, []
             waits = [
@@ -182,23 +163,22 @@ class Failover:
                 for each in candidates
             ]
             if not waits or min(waits) > min(self._seconds_left, LONGEST_WAIT_SECONDS):
-                return None
+                return False
             # A little over, since the loop's clock and the wall's may differ.
             await asyncio.sleep(min(waits) + 0.005)
-            if answered := await self._round(candidates):
-                return answered
-        return None
+            if await self._round(candidates):
+                return True
+        return False
 
 
-def _footprint(candidate: Candidate) -> tuple[int, float]:
+def _footprint(candidate: Candidate) -> tuple[int, int]:
     cap = candidate.verdict.output_cap or candidate.request.conversation.output_cap
     return candidate.basis.total if candidate.basis else 0, cap or 0
 
 
-def _is_smaller(candidate: Candidate, before: tuple[int, float]) -> bool:
+def _is_smaller(candidate: Candidate, tried: Candidate | None) -> bool:
     """Only a shorter prompt or a lower cap can succeed where an overflow failed."""
-    prompt, cap = _footprint(candidate)
-    return prompt < before[0] or cap < before[1]
+    return tried is None or any(map(int.__lt__, _footprint(candidate), _footprint(tried)))
 
 
 def _why_none(planned: Planned) -> CabidaError:

@@ -11,17 +11,16 @@ from functools import partial
 from msgspec.structs import replace
 
 from cabida.core.errors import RequestRejected
-from cabida.core.failure import Failure
+from cabida.core.failure import Failure, UpstreamFailed
 from cabida.core.reply import Usage
 from cabida.core.verdict import Verdict
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call, Result
-from cabida.pipeline.deployment import Deployment
-from cabida.pipeline.fleet import Route
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Phase, Reading, Ruler
 from cabida.probe.tasks import Prompt, Writer, codes_writer
-from cabida.upstream.endpoint import UpstreamFailed
 from cabida.wire.failures import classify_event
 
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)
@@ -220,9 +219,9 @@ class Caller:
         deployment = self._deployment
         body = {"messages": [{"role": "user", "content": prompt.text}], "max_tokens": cap}
         # Hosted reasoning models refuse any temperature but their own.
-        if deployment.preset.self_hosted:
+        if deployment.engine.self_hosted:
             body["temperature"] = 0
-        route = Route.over(deployment.name, deployment)
+        route = Route(deployment.name, [deployment])
         return Call(body=body, api="chat", route=route, probing=True, purpose="probe")
 
 

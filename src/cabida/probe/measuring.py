@@ -9,10 +9,11 @@ from pathlib import Path
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
+from cabida.clock import today
 from cabida.core.errors import UpstreamError
 from cabida.core.money import usd
 from cabida.core.reply import Usage
-from cabida.pipeline.deployment import Deployment, today
+from cabida.fleet.deployment import Deployment
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.calling import Caller, Order, OutOfBudget
 from cabida.probe.journal import Journal
@@ -44,7 +45,11 @@ class Probe:
         self._deployment, self._options = deployment, options
         self.on_progress: Callable[[str], None] = lambda news: None
         # Readings are of use only to a probe of the same model, served alike, with the same task.
-        same = (deployment.setup, deployment.serving, deployment.engine_facts.served_window)
+        same = (
+            deployment.setup,
+            deployment.snapshot.serving,
+            deployment.snapshot.facts.served_window,
+        )
         name = xxh3_64_hexdigest(repr((same, options.task, options.seed)).encode())
         folder = pipeline.config.path.parent if pipeline.config.path else Path.cwd()
         path = folder / ".cabida" / f"probe-{name}.jsonl"
@@ -60,7 +65,7 @@ class Probe:
     @property
     def most_cost_usd(self) -> float | None:
         """If every token left were billed at the dearest rate that it could be."""
-        price, tokens = self._deployment.price, self.tokens_left
+        price, tokens = self._deployment.snapshot.envelope.price, self.tokens_left
         if price is None:
             return None
         # A model that thinks may spend nearly all of a short call on output.
@@ -72,10 +77,10 @@ class Probe:
         served = await self._served()
         real = None if self._options.served_only else await self._real(served)
         self.journal.finish()
-        deployment, marketed = self._deployment, self._deployment.windows.marketed
+        deployment, marketed = self._deployment, self._deployment.snapshot.windows.marketed
         return Report(
             deployment=deployment.name,
-            model=deployment.serving,
+            model=deployment.snapshot.serving,
             date=today(),
             task=str(self._options.task),
             seed=self.journal.seed,
@@ -85,24 +90,26 @@ class Probe:
             budget=self._options.budget,
             tokens_spent=self.journal.spent,
             calls=self.journal.calls,
-            cost_usd=round(self.journal.cost_usd, 6) if deployment.price else None,
+            cost_usd=round(self.journal.cost_usd, 6)
+            if deployment.snapshot.envelope.price
+            else None,
         )
 
     async def _served(self) -> ServedWindow:
         deployment, options, caller = self._deployment, self._options, self._caller
-        windows = deployment.windows
+        windows = deployment.snapshot.windows
         guesses = [each.tokens for each in (windows.served, windows.marketed) if each]
-        guesses += filter(None, [deployment.envelope.max_input_tokens])
+        guesses += filter(None, [deployment.snapshot.envelope.max_input_tokens])
         search = ServedSearch(
-            deployment.engine_facts.served_window,
+            deployment.snapshot.facts.served_window,
             guesses,
-            trusts_usage=deployment.preset.self_hosted,
+            trusts_usage=deployment.engine.self_hosted,
         )
         for reading in self.journal.readings:
             if reading.phase == "served":
                 search.observe(reading)
         # Hosted providers refuse a cap of a few tokens.
-        caps = (16 if deployment.preset.key_env or deployment.api != "chat" else 1, CODES_CAP)
+        caps = (16 if deployment.engine.key_env or deployment.api != "chat" else 1, CODES_CAP)
         held_back = 0 if options.served_only else int(options.budget * (1 - CLIMBING_SHARE))
         writer = partial(codes_writer, self.journal.seed)
         with suppress(OutOfBudget):
@@ -132,7 +139,7 @@ class Probe:
         longest = served.tokens or served.low or max(taken, default=0)
         for allowance in THINKING_ALLOWANCES:
             cap = 24 * (task.questions + 1) + allowance
-            cap = min(cap, self._deployment.envelope.max_output_tokens or cap)
+            cap = min(cap, self._deployment.snapshot.envelope.max_output_tokens or cap)
             ceiling = int((longest - cap) * 0.97)
             if ceiling < SHORTEST:
                 why = f"Too little input is known to fit beside an answer of {cap:,} tokens."

@@ -7,7 +7,8 @@ from typing import Any
 from cabida.config.editing import Edit, Keys, prepare_edit
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
-from cabida.pipeline.deployment import Deployment
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.snapshot import survey
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.posterior import KEPT_SHARE
 from cabida.probe.report import EVIDENCE, Report
@@ -43,8 +44,9 @@ def proposed_change(pipeline: Pipeline, deployment: Deployment, report: Report) 
         return None
     edit = prepare_edit(file_to_change(pipeline, deployment), settings)
     name, column = deployment.name, requests.c
-    changed = Deployment(name, edit.config.deployments[name], edit.config, pipeline.connections)
-    changed.engine_facts = deployment.engine_facts
+    changed = survey(
+        name, edit.config.deployments[name], edit.config, deployment.snapshot.facts, {}
+    )
     recent = pipeline.ledger.newest(
         column.deployment == name,
         column.purpose != "probe",

@@ -1,184 +1,89 @@
-"""Answer an SDK's request as the gateway would. Everything here runs on cabida's own loop."""
-
-from __future__ import annotations
+"""Hand an SDK's request to the HTTP adapter. Everything here runs on cabida's own loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
-from typing import Any
-from weakref import WeakSet
+from functools import partial
+from typing import TypeAlias
 
 import httpx2
 
 from cabida.app import Cabida
-from cabida.core.conversation import Api, Json
+from cabida.background import offload
 from cabida.core.errors import CabidaError, InvalidRequest
-from cabida.pipeline.call import Call, offload
-from cabida.pipeline.exchange import Exchange
-from cabida.pipeline.http import COUNTING_PATHS, STREAM_HEADERS, call_from, counted, error_headers
-from cabida.pipeline.pulling import pull
-from cabida.pipeline.runner import Pipeline
-from cabida.sdk.own_upstreams import OwnUpstreams, restore_status
+from cabida.http.adapter import OPERATIONS, HttpReply, HttpRequest, Operation, error_reply, respond
+from cabida.http.pulling import Pull
+from cabida.pipeline.call import Sink
 from cabida.wire import jsonio
-from cabida.wire.codecs import CODECS
 
-_JSON = {"content-type": "application/json"}
-_OF_THE_CONNECTION = {
-    "host",
-    "connection",
-    "content-length",
-    "transfer-encoding",
-    "accept-encoding",
-}
-
-
-@dataclass(frozen=True)
-class Operation:
-    api: Api
-    path: str
-    counts: bool = False
-
-
-_OPERATIONS = [
-    *(Operation(api, codec.path) for api, codec in CODECS.items()),
-    *(Operation(api, path, counts=True) for api, path in COUNTING_PATHS.items()),
-]
+Replying: TypeAlias = Pull[HttpReply | None]
 
 
 def operation_of(request: httpx2.Request) -> Operation | None:
-    matching = (each for each in _OPERATIONS if request.url.path.endswith(each.path))
+    matching = (each for each in OPERATIONS if request.url.path.endswith(each.path))
     return next(matching, None) if request.method == "POST" else None
-
-
-class Body:
-    """A reply under way, read a piece at a time."""
-
-    def __init__(self, exchange: Exchange, pipeline: Pipeline, request: httpx2.Request) -> None:
-        self._exchange, self._request = exchange, request
-        self._pieces: AsyncGenerator[bytes] = pull(pipeline, exchange)
-        self._reader: asyncio.Task[Any] | None = None
-        self._closing = asyncio.Lock()
-
-    async def first(self) -> bytes:
-        """A fault before any content is raised, so that it can have a status of its own."""
-        self._reader = asyncio.current_task()
-        try:
-            async with _within_timeout(self._request):
-                return await anext(self._pieces, b"")
-        finally:
-            self._reader = None
-
-    async def following(self) -> bytes:
-        """Empty at the end."""
-        try:
-            return await self.first()
-        except CabidaError as error:
-            return self._exchange.in_band(error)
-
-    async def aclose(self) -> None:
-        async with self._closing:
-            if reader := self._reader:
-                reader.cancel()
-                await asyncio.wait([reader])
-            await self._pieces.aclose()
-
-
-@dataclass(frozen=True)
-class Answer:
-    status: int
-    headers: dict[str, str]
-    content: bytes
-    rest: Body | None = None
-    """What follows `content` in a stream."""
 
 
 class Answerer:
     def __init__(self, cabida: Cabida) -> None:
         self._cabida = cabida
-        self._own = OwnUpstreams()
-        self._bodies: WeakSet[Body] = WeakSet()
+        self._under_way: set[Replying] = set()
 
-    async def answer(self, request: httpx2.Request, operation: Operation) -> Answer | None:
-        """None for a request that is not ours, and should go on as it is."""
-        fields = await offload(len(request.content), _fields_of, request.content)
-        if not isinstance(model := fields.get("model"), str) or not model:
+    async def answer(
+        self, request: httpx2.Request, operation: Operation
+    ) -> tuple[HttpReply | None, Replying | None]:
+        """A whole reply, or a stream's first piece and its rest. No reply if it is not for us."""
+        replying = Pull(partial(self._respond, request, operation))
+        self._under_way.add(replying)
+        replying.serving.add_done_callback(lambda _: self._under_way.discard(replying))
+        if first := await following(replying, request):
+            return HttpReply(200, replying.headers, first), replying
+        return replying.serving.result(), None
+
+    async def _respond(
+        self, request: httpx2.Request, operation: Operation, sink: Sink
+    ) -> HttpReply | None:
+        """Never raises a fault of ours, which the SDKs would retry and call a lost connection."""
+        if not (model := await offload(len(request.content), _model_in, request.content)):
             return None
-        call = call_from(operation.api, request.content, request.headers)
-        call.headers = _forwardable(request.headers)
+        headers, route = dict(request.headers), None
         try:
             pipeline = await self._cabida._ready()
-            configured = model in pipeline.fleet.routes
-            async with _within_timeout(request):
+            if model not in pipeline.fleet.routes:
                 if operation.counts:
-                    return await _count(pipeline, call) if configured else None
-                if not configured:
-                    call.route = await self._own.route(
-                        pipeline, _base_url(request, operation), operation.api, fields, call.headers
-                    )
+                    return None
+                path = request.url.path.removesuffix(operation.path)
+                address = str(request.url.copy_with(path=path or "/", userinfo=b""))
+                route = await pipeline.fleet.at_address(address, operation.api, model, headers)
         except CabidaError as error:
-            return _refusal(operation.api, error, {})
-        return await self._generate(pipeline, call, request, operation.api)
-
-    async def _generate(
-        self, pipeline: Pipeline, call: Call, request: httpx2.Request, api: Api
-    ) -> Answer:
-        exchange = Exchange.begin(call, pipeline.fleet)
-        body = Body(exchange, pipeline, request)
-        self._bodies.add(body)
-        try:
-            content = await body.first()
-        except CabidaError as error:
-            if call.route:
-                restore_status(error)
-            return _refusal(api, error, exchange.headers())
-        if exchange.record.streamed:
-            return Answer(200, exchange.headers() | STREAM_HEADERS, content, body)
-        async with aclosing(body):
-            return Answer(200, exchange.headers() | _JSON, content)
+            return error_reply(operation.api, error)
+        asked = HttpRequest(operation, request.content, headers, own_route=route)
+        # Programs rely on `BadRequestError` at the call, streamed or not.
+        return await respond(pipeline, asked, sink, overflow_as_event=False)
 
     async def aclose(self) -> None:
-        for body in list(self._bodies):
-            await body.aclose()
-        self._own.close()
+        for replying in list(self._under_way):
+            await replying.aclose()
         await self._cabida.aclose()
 
 
-async def _count(pipeline: Pipeline, call: Call) -> Answer:
-    return Answer(200, _JSON, jsonio.dumps(await counted(pipeline, call)))
-
-
-def _refusal(api: Api, error: CabidaError, headers: dict[str, str]) -> Answer:
-    """Never an exception, which the SDKs would retry and report as a lost connection."""
-    content = jsonio.dumps(CODECS[api].error_body(error))
-    return Answer(error.status, headers | error_headers(error) | _JSON, content)
-
-
-@asynccontextmanager
-async def _within_timeout(request: httpx2.Request) -> AsyncIterator[None]:
+async def following(replying: Replying, request: httpx2.Request) -> bytes:
+    """The next piece, within the client's timeout. Empty at the end."""
     try:
         async with asyncio.timeout(request.extensions.get("timeout", {}).get("read")):
-            yield
+            piece = await replying.read()
     except TimeoutError:
+        await replying.aclose()
         raise httpx2.ReadTimeout("The model did not answer in time.", request=request) from None
+    except asyncio.CancelledError:
+        replying.serving.cancel()
+        raise
+    if not piece:
+        replying.serving.result()
+    return piece
 
 
-def _fields_of(content: bytes) -> Json:
+def _model_in(content: bytes) -> str | None:
     try:
         body = jsonio.loads(content)
     except InvalidRequest:
-        return {}
-    return body if isinstance(body, dict) else {}
-
-
-def _base_url(request: httpx2.Request, operation: Operation) -> str:
-    path = request.url.path.removesuffix(operation.path)
-    return str(request.url.copy_with(path=path or "/", userinfo=b""))
-
-
-def _forwardable(headers: httpx2.Headers) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in headers.items()
-        if name not in _OF_THE_CONNECTION and not name.startswith("x-cabida-")
-    }
+        return None
+    return model if isinstance(body, dict) and isinstance(model := body.get("model"), str) else None

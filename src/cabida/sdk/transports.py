@@ -10,12 +10,14 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
+from functools import partial
 
 import httpx2
 
 from cabida.app import Cabida
 from cabida.blocking import LoopThread
-from cabida.sdk.answering import Answer, Answerer, Body, operation_of
+from cabida.http.adapter import HttpReply
+from cabida.sdk.answering import Answerer, Replying, following, operation_of
 
 
 class _Core:
@@ -31,11 +33,13 @@ class _Core:
             self._thread = self._thread or LoopThread(self.answerer.aclose)
             return self._thread
 
-    def response(self, answer: Answer) -> httpx2.Response:
-        if answer.rest is None:
-            return httpx2.Response(answer.status, headers=answer.headers, content=answer.content)
-        stream = _Stream(self.thread, answer.content, answer.rest)
-        return httpx2.Response(answer.status, headers=answer.headers, stream=stream)
+    def response(
+        self, request: httpx2.Request, reply: HttpReply, rest: Replying | None
+    ) -> httpx2.Response:
+        if rest is None:
+            return httpx2.Response(reply.status, headers=reply.headers, content=reply.content)
+        stream = _Stream(self.thread, request, reply.content, rest)
+        return httpx2.Response(reply.status, headers=reply.headers, stream=stream)
 
     def close(self) -> None:
         if self._thread:
@@ -43,24 +47,29 @@ class _Core:
 
 
 class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    def __init__(self, thread: LoopThread, first: bytes, rest: Body) -> None:
+    def __init__(
+        self, thread: LoopThread, request: httpx2.Request, first: bytes, rest: Replying
+    ) -> None:
+        self._following = partial(following, rest, request)
         self._thread, self._first, self._rest = thread, first, rest
 
     def __iter__(self) -> Iterator[bytes]:
         with closing(self):
             yield self._first
-            while piece := self._thread.wait(self._rest.following()):
+            while piece := self._thread.wait(self._following()):
                 yield piece
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         yield self._first
-        while piece := await asyncio.wrap_future(self._thread.submit(self._rest.following())):
+        while piece := await asyncio.wrap_future(self._thread.submit(self._following())):
             yield piece
 
     def close(self) -> None:
         # Not waited for: the garbage collector may call this on the very thread that does it.
-        if self._thread.alive:
+        if self._thread.alive and not self._rest.serving.done():
             self._thread.submit(self._rest.aclose())
+
+    __del__ = close
 
     async def aclose(self) -> None:
         self.close()
@@ -79,8 +88,9 @@ class Transport(httpx2.BaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         if operation := operation_of(request):
             request.read()
-            if answer := self._core.thread.wait(self._core.answerer.answer(request, operation)):
-                return self._core.response(answer)
+            reply, rest = self._core.thread.wait(self._core.answerer.answer(request, operation))
+            if reply:
+                return self._core.response(request, reply, rest)
         return self._plain.send(request, stream=True)
 
     def close(self) -> None:
@@ -100,8 +110,9 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
         if operation := operation_of(request):
             await request.aread()
             answering = self._core.thread.submit(self._core.answerer.answer(request, operation))
-            if answer := await asyncio.wrap_future(answering):
-                return self._core.response(answer)
+            reply, rest = await asyncio.wrap_future(answering)
+            if reply:
+                return self._core.response(request, reply, rest)
         return await self._plain.send(request, stream=True)
 
     async def aclose(self) -> None:

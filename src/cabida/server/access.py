@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from cabida.config.schema import Config
 from cabida.core.errors import AccessDenied, ConfigError
-from cabida.pipeline.quotas import Key
+from cabida.pipeline.call import Key
 
 
 @lru_cache(maxsize=256)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import AccessDenied, CabidaError, ConfigError, InvalidRequest
+from cabida.http.adapter import error_reply, json_reply
 from cabida.server import api, console
 from cabida.server.gateway import GATEWAY, Gateway
 from cabida.server.metrics import add_metrics
-from cabida.server.replies import error_reply, json_reply
+from cabida.server.replies import to_response
 
 logger = logging.getLogger("cabida.server")
 
@@ -49,19 +51,20 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     except CabidaError as error:
         challenge = operators and error.status == 401
         headers = {"www-authenticate": 'Basic realm="cabida"'} if challenge else {}
-        return error_reply(protocol, error, headers)
+        reply = error_reply(protocol, error, headers)
     except web.HTTPException as error:
         if error.status < 400:
             raise
         message = f"{request.method} {path[:200]}: {error.reason}."
         if error.status == 404 and request.method == "POST":
             message += " The routes are /v1/chat/completions, /v1/messages and /v1/responses."
-        return error_reply(protocol, InvalidRequest(message, status=error.status))
+        reply = error_reply(protocol, InvalidRequest(message, status=error.status))
     except ConnectionError:
         return web.Response(status=499)
     except Exception:
         logger.exception("%s %r failed.", request.method, path[:200])
-        return error_reply(protocol, CabidaError("cabida itself failed. Its log has the details."))
+        reply = error_reply(protocol, CabidaError("cabida itself failed. Its log has the details."))
+    return to_response(reply)
 
 
 async def _health(request: web.Request) -> web.Response:
@@ -79,8 +82,7 @@ async def _health(request: web.Request) -> web.Response:
         "records_waiting": recorder.waiting,
         "records_lost": recorder.lost,
     }
-    try:
+    with suppress(AccessDenied):
         gateway.access.admin(request.headers)
-    except AccessDenied:
-        return json_reply(health)
-    return json_reply(health | {"problems": [each for each in problems.values() if each]})
+        health["problems"] = [each for each in problems.values() if each]
+    return to_response(json_reply(health))

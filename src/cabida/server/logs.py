@@ -29,7 +29,6 @@ def configure_logging(log_format: str) -> None:
     """Libraries' warnings go the same way, so that a JSON log holds nothing else."""
     # Neither format shows these, and every line would pay to look them up.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-    logging._srcfile = None
     handler = logging.StreamHandler()
     text = logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S")
     handler.setFormatter(JsonFormatter() if log_format == "json" else text)

@@ -87,7 +87,9 @@ class Metrics:
             pending["tokens", tried, key, "input"] += attempt.input_tokens or 0
             pending["tokens", tried, key, "output"] += attempt.output_tokens or 0
             pending["cost_usd", tried, key] += (attempt.cost_nanos or 0) / NANOS_PER_USD
-        if record.calibrates or record.truncated:
+            if attempt.outcome == "truncated":
+                pending["count_checks", tried, "truncated"] += 1
+        if record.calibrates:
             pending["count_checks", where, _count_check(record)] += 1
         for finding in record.details.findings:
             pending["contract_findings", finding.rule, finding.severity] += 1
@@ -151,8 +153,6 @@ def add_metrics(app: web.Application, pipeline: Pipeline) -> None:
 
 
 def _count_check(record: Record) -> str:
-    if record.truncated:
-        return "truncated"
     if record.reported_input == record.input_tokens:
         return "equal"
     within = (record.reported_input or 0) <= (record.upper_bound or 0)

@@ -1,20 +1,13 @@
-"""Bodies in, and replies, streams and errors out, in the caller's protocol."""
-
-from __future__ import annotations
+"""The socket's side of a call: a body in, and a reply or a stream out."""
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import suppress
 
 from aiohttp import web
 
 from cabida.config.schema import LimitSettings
-from cabida.core.conversation import Api
-from cabida.core.errors import CabidaError, InvalidRequest, LimitExceeded
-from cabida.pipeline.exchange import Exchange, check_size
-from cabida.pipeline.http import STREAM_HEADERS, error_headers
-from cabida.wire import jsonio
-from cabida.wire.codecs import CODECS
+from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.http.adapter import HttpReply
+from cabida.pipeline.call import check_size
 
 _BACKLOG_BYTES = 32 * 1024
 
@@ -42,36 +35,24 @@ async def read_body(request: web.Request, limits: LimitSettings) -> bytes:
     return b"".join(chunks)
 
 
-def json_reply(
-    value: object, *, status: int = 200, headers: Mapping[str, str] | None = None
-) -> web.Response:
-    body = value if isinstance(value, bytes) else jsonio.dumps(value)
-    return web.Response(body=body, status=status, headers=headers, content_type="application/json")
-
-
-def error_reply(api: Api, error: CabidaError, headers: Mapping[str, str] = {}) -> web.Response:
-    body = CODECS[api].error_body(error)
-    return json_reply(body, status=error.status, headers={**headers, **error_headers(error)})
+def to_response(reply: HttpReply) -> web.Response:
+    return web.Response(body=reply.content, status=reply.status, headers=reply.headers)
 
 
 class StreamSink:
-    """Writes a stream to a caller, and keeps it alive while there is nothing to send."""
+    response: web.StreamResponse
+    _started = False
 
-    def __init__(self, request: web.Request, exchange: Exchange, limits: LimitSettings) -> None:
-        self.response: web.StreamResponse | None = None
-        self._request, self._exchange, self._limits = request, exchange, limits
-        self._wrote = False
-        self._pinging: asyncio.Task[None] | None = None
-        self._timer = asyncio.get_running_loop().call_later(limits.keep_alive, self._tick)
+    def __init__(self, request: web.Request, limits: LimitSettings) -> None:
+        self._request, self._limits = request, limits
+        self.keep_alive: float | None = limits.keep_alive
 
     async def start(self, headers: dict[str, str]) -> None:
-        if self.response is None:
-            self.response = web.StreamResponse(headers=headers | STREAM_HEADERS)
+        if not self._started:
+            self._started, self.response = True, web.StreamResponse(headers=headers)
             await self.response.prepare(self._request)
 
     async def write(self, data: bytes) -> None:
-        assert self.response is not None
-        self._wrote = True
         transport = self._request.transport
         if transport is None or transport.get_write_buffer_size() + len(data) < _BACKLOG_BYTES:
             await self.response.write(data)
@@ -82,22 +63,3 @@ class StreamSink:
         except TimeoutError:
             transport.abort()
             raise ConnectionResetError("The client stopped reading.") from None
-
-    def close(self) -> None:
-        self._timer.cancel()
-        if self._pinging:
-            self._pinging.cancel()
-
-    def _tick(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._limits.keep_alive, self._tick)
-        if self._exchange.relay and not self._wrote:
-            self._pinging = asyncio.create_task(
-                self._ping(self._exchange.relay.writer.keep_alive())
-            )
-        self._wrote = False
-
-    async def _ping(self, ping: bytes) -> None:
-        with suppress(ConnectionError):
-            await self.start(self._exchange.headers())
-            await self.write(ping)
-        self._wrote = False

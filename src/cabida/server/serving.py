@@ -20,13 +20,13 @@ from cabida.app import open_pipeline, with_deployments
 from cabida.config.loading import load_config
 from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.errors import ConfigError
-from cabida.pipeline.decisions import log_summary
 from cabida.pipeline.runner import Pipeline
 from cabida.server import upkeep
 from cabida.server.access import Access
 from cabida.server.application import create_app
 from cabida.server.gateway import Gateway
 from cabida.store.database import DatabaseError
+from cabida.store.decisions import log_summary
 from cabida.store.state import State
 
 BACKLOG = 2048
@@ -106,8 +106,8 @@ async def serve(
     )
     try:
         await _open_ledger(pipeline)
-        await upkeep.warm(pipeline, pipeline.fleet)
-        await pipeline.recall_turns()
+        await upkeep.warm(pipeline.fleet)
+        await pipeline.turns.recall()
         on_signals(stop.set, reload_asked.set)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=BACKLOG).start()

@@ -22,8 +22,6 @@ from cabida.pipeline.runner import Pipeline
 from cabida.store.records import Attempt, Record
 
 NS_PER_MS = 1_000_000
-_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai"}
-"""The engines whose name in the conventions is not their name here."""
 
 
 class Tracing:
@@ -61,12 +59,12 @@ class Tracing:
             (d for d in self._pipeline.fleet.every_deployment() if d.name == attempt.deployment),
             None,
         )
-        model = known.model if known else attempt.deployment
-        engine = known.settings.engine if known else "unknown"
+        model = known.snapshot.model if known else attempt.deployment
+        provider = known.engine.telemetry_name or known.engine.name if known else "unknown"
         answered = attempt.outcome == "answered"
         attributes: dict[str, Any] = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": _PROVIDERS.get(engine, engine),
+            "gen_ai.provider.name": provider,
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": record.output_cap,
             "gen_ai.conversation.id": record.conversation,

@@ -11,12 +11,11 @@ from pathlib import Path
 
 from cabida.config.schema import Config
 from cabida.core.errors import CabidaError, ConfigError
-from cabida.pipeline import counters
-from cabida.pipeline.fleet import Fleet
+from cabida.core.failure import UpstreamFailed
+from cabida.fleet.routes import Fleet
 from cabida.pipeline.runner import Pipeline
 from cabida.server.access import Access
 from cabida.server.gateway import Gateway
-from cabida.upstream.endpoint import UpstreamFailed
 
 WATCH_SECONDS = 0.5
 PRUNE_SECONDS = 3600
@@ -26,19 +25,19 @@ _NEED_A_RESTART = ("ledger", "redis", "tracing", "log_format")
 logger = logging.getLogger("cabida.server")
 
 
-async def warm(pipeline: Pipeline, fleet: Fleet) -> None:
+async def warm(fleet: Fleet) -> None:
     """Load what the first request would wait for. A server that is down is only a warning."""
     for deployment in fleet.deployments.values():
         try:
             lazy = fleet.left_until_needed(deployment)
-            await pipeline.prepare(deployment, offline=lazy)
+            await deployment.refreshed(offline=lazy)
             deployment.endpoint  # noqa: B018 - a missing key or address shows here
         except (UpstreamFailed, ConfigError) as error:
             logger.warning("%s is not ready: %s", deployment.name, error.message)
         else:
-            for warning in () if lazy else deployment.envelope.warnings:
+            for warning in () if lazy else deployment.snapshot.envelope.warnings:
                 logger.warning("%s", warning)
-        await counters.local_counter(deployment, offline=False)
+        await deployment.counter(deployment.snapshot)
 
 
 async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
@@ -49,7 +48,7 @@ async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
         if pipeline.config.deployments and not config.deployments:
             raise ConfigError(f"{config.path} has no deployments left.")
         access, fleet = Access(config, gateway.host), pipeline.fleet_for(config)
-        await warm(pipeline, fleet)
+        await warm(fleet)
     except CabidaError as error:
         gateway.config_problem = f"The previous configuration stays in force. {error.message}"
         logger.error("%s", gateway.config_problem)

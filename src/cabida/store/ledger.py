@@ -13,6 +13,8 @@ from cabida.store.records import Record, first_id_at
 from cabida.store.tables import TOTALS_PERIOD_MS, captures, lessons, requests, totals
 
 PRUNE_BATCH = 2000
+RECALL_SECONDS = 2
+"""How long serving waits to read back what earlier runs learned."""
 _TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
 _TOTALS_SUMS = ("requests", "rerouted", "input_tokens", "output_tokens", "cost_nanos")
 

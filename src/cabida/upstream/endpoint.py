@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -12,11 +13,14 @@ import aiohttp
 from msgspec.structs import replace
 from yarl import URL
 
+from cabida.background import offload
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import InvalidRequest, UpstreamError
-from cabida.core.failure import Failure
+from cabida.core.failure import Failure, UpstreamFailed, unreachable
+from cabida.core.reply import Reply
 from cabida.wire import jsonio
-from cabida.wire.failures import classify
+from cabida.wire.codecs import CODECS
+from cabida.wire.failures import classify, error_in
 
 ANTHROPIC_VERSION = "2023-06-01"
 CONNECT_SECONDS = 10
@@ -27,18 +31,11 @@ _PASSED_ON = {
     "responses": ("openai-beta",),
     "messages": ("anthropic-beta", "anthropic-version"),
 }
+_NOT_FORWARDED = re.compile(
+    r"(host|connection|content-length|transfer-encoding|accept-encoding)$|x-cabida-"
+)
 # Providers quote part of a key that they refuse.
 _KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{6,}")
-
-
-class UpstreamFailed(UpstreamError):
-    def __init__(self, failure: Failure, **options: Any) -> None:
-        super().__init__(failure.message, **options)
-        self.failure = failure
-
-
-def unreachable(message: str) -> UpstreamFailed:
-    return UpstreamFailed(Failure(kind="unreachable", message=message))
 
 
 class Connections:
@@ -80,9 +77,11 @@ class Endpoint:
         reply_bytes: int = 64 * 2**20,
         headers: Mapping[str, str] | None = None,
     ) -> None:
+        """`headers` are a client's own, credentials included, for the address that it chose."""
+        headers = None if headers is None else _forwardable(headers)
         self._connections = connections
         self._base = URL(base_url)
-        self.key = key
+        self.key = key_in(headers) if headers else key
         self._api = api
         self._reply_bytes = reply_bytes
         self._urls: dict[str, URL] = {}
@@ -110,7 +109,7 @@ class Endpoint:
     def passed_on(self, caller_headers: Mapping[str, str]) -> dict[str, str]:
         """The caller's headers that go upstream: credentials only to its own endpoint."""
         if self._callers_own is not None:
-            return dict.fromkeys(self._callers_own, "") | dict(caller_headers)
+            return dict.fromkeys(self._callers_own, "") | _forwardable(caller_headers)
         names = _PASSED_ON[self._api]
         return {name: caller_headers[name] for name in names if name in caller_headers}
 
@@ -126,7 +125,8 @@ class Endpoint:
             response = await self._connections.session.request(
                 "GET" if payload is None else "POST",
                 self.url(path),
-                data=payload if payload is None or len(payload) < 2**20 else _Chunked(payload),
+                # A file is written a piece at a time, so other requests keep moving.
+                data=io.BytesIO(payload) if payload and len(payload) > 2**20 else payload,
                 headers=self._with(headers) if headers else self._headers,
                 proxy=self._proxy,
                 allow_redirects=False,
@@ -158,23 +158,40 @@ class Endpoint:
             raise self.lost(error) from None
         return b"".join(chunks)
 
-    async def ask(
+    async def read_reply(
+        self, response: aiohttp.ClientResponse, api: Api
+    ) -> tuple[bytes, Json, Reply]:
+        """A model's whole answer: as it came, as JSON, and in no protocol's terms."""
+        content = await self.read(response)
+        body = _object(await offload(len(content), _json, content))
+        if failure := error_in(body):
+            raise self.failed(failure)
+        try:
+            return content, body, CODECS[api].parse_reply(body)
+        except UpstreamError as error:
+            raise unreachable(error.message) from None
+
+    async def fetch(
         self,
         path: str,
         body: Json | None = None,
         *,
         timeout: float = 10,
         headers: Mapping[str, str] | None = None,
-    ) -> Json:
-        """Fetch a JSON object from one of the upstream's side endpoints."""
+    ) -> Json | list[Any]:
+        """Fetch JSON from one of the upstream's side endpoints."""
         try:
             async with asyncio.timeout(timeout):
                 payload = None if body is None else jsonio.dumps(body)
                 async with await self.open(path, payload, headers) as response:
-                    return json_object(await self.read(response))
+                    value = _json(await self.read(response))
         except TimeoutError:
             message = f"{self.address} did not answer within {timeout:g} seconds"
             raise UpstreamFailed(Failure(kind="timeout", message=message)) from None
+        return value if isinstance(value, list) else _object(value)
+
+    async def ask(self, path: str, body: Json | None = None, **options: Any) -> Json:
+        return _object(await self.fetch(path, body, **options))
 
     def lost(self, error: Exception) -> UpstreamFailed:
         if isinstance(error, aiohttp.ClientSSLError):
@@ -190,24 +207,23 @@ class Endpoint:
         return UpstreamFailed(replace(failure, message=_KEY_LIKE.sub("[key]", message)))
 
 
-def json_object(content: bytes) -> Json:
+def _json(content: bytes) -> object:
     try:
-        value = jsonio.loads(content)
+        return jsonio.loads(content)
     except InvalidRequest:
-        value = None
+        return None
+
+
+def _object(value: object) -> Json:
     if not isinstance(value, dict):
         raise unreachable("the reply is not a JSON object; check base_url")
     return value
 
 
-class _Chunked(aiohttp.BytesPayload):
-    """A large body, written a piece at a time so that other requests keep moving."""
+def key_in(headers: Mapping[str, str]) -> str:
+    given = (headers[name] for name in ("authorization", "x-api-key", "api-key") if name in headers)
+    return next(given, "").removeprefix("Bearer ")
 
-    def __init__(self, payload: bytes) -> None:
-        super().__init__(b"")
-        self._value, self._size = payload, len(payload)
 
-    async def write_with_length(self, writer: Any, content_length: int | None) -> None:
-        whole = memoryview(self._value)
-        for start in range(0, len(whole), 2**18):
-            await writer.write(whole[start : start + 2**18])
+def _forwardable(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if not _NOT_FORWARDED.match(name)}

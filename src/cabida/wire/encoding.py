@@ -12,10 +12,12 @@ from cabida.core.conversation import (
     Part,
     Text,
     Tool,
+    ToolCall,
     ToolResult,
 )
-from cabida.core.errors import Untranslatable
+from cabida.core.errors import InvalidRequest, Untranslatable
 from cabida.wire.fields import present
+from cabida.wire.jsonio import loads
 
 
 def cannot_carry(protocol: str, what: str) -> Untranslatable:
@@ -55,6 +57,14 @@ def result_parts(result: ToolResult) -> tuple[Part, ...]:
     if result.is_error and "error" not in joined_text(result.parts)[:20].lower():
         return (Text("Error:"), *result.parts)
     return result.parts
+
+
+def call_arguments(call: ToolCall) -> object:
+    """A call's arguments as a value, for counting: what is not JSON is wrapped, not refused."""
+    try:
+        return loads(call.arguments or "{}")
+    except InvalidRequest:
+        return {"arguments": call.arguments}
 
 
 def parameters(tool: Tool) -> Json:

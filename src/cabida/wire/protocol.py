@@ -31,6 +31,8 @@ class Codec(Protocol):
     api: Api
     path: str
     """Below the base URL, such as `/chat/completions`."""
+    last_frame: bytes
+    """What closes a stream whose upstream finished its answer and then fell silent."""
 
     def parse(self, body: Json) -> Conversation:
         """Read a request, or raise `InvalidRequest` naming the field."""

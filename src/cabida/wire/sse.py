@@ -8,6 +8,11 @@ from msgspec import Struct
 
 from cabida.core.errors import UpstreamError
 
+STREAM_HEADERS = {
+    "content-type": "text/event-stream",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
 _BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r(?!\Z)){2}")
 
 

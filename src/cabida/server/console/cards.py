@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import child_path, counted
 from cabida.contracts.overview import Gauge, fields, gauges
 from cabida.contracts.terms import Field
 from cabida.drafts.fields import is_one_line, is_text_list, to_text
 from cabida.drafts.pieces import Piece, piece_of
-from cabida.pipeline.deployment import today
 from cabida.server.console.rendering import fragment
 from cabida.server.console.uploads import MAX_NOTES_CHARS
 from cabida.store.drafts import Draft

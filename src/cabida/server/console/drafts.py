@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
+from cabida.clock import today
 from cabida.contracts import Contract
 from cabida.contracts.overview import fields, overview
 from cabida.core.errors import CabidaError, InvalidRequest, LimitExceeded
@@ -16,7 +17,6 @@ from cabida.drafts.images import require_decoders
 from cabida.drafts.ownership import contract_names
 from cabida.drafts.pieces import piece_of, with_markers
 from cabida.drafts.writing import route_for
-from cabida.pipeline.deployment import today
 from cabida.server.console.cards import card
 from cabida.server.console.rendering import fragment, page, render
 from cabida.server.console.uploads import MAX_NOTES_CHARS, REDUCING, checked_notes, upload

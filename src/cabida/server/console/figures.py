@@ -7,11 +7,11 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
+from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.money import NANOS_PER_USD
 from cabida.insights import wording
 from cabida.insights.growth import used_share
-from cabida.pipeline.exchange import NEAR_LIMIT
 from cabida.server.console.charts import bar, short
 from cabida.server.console.rendering import environment, render
 from cabida.server.gateway import GATEWAY

@@ -4,8 +4,8 @@ from aiohttp import web
 
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.core.verdict import Plan
+from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
-from cabida.pipeline.fleet import Route
 from cabida.pipeline.runner import Pipeline
 from cabida.server.console.figures import show
 from cabida.server.console.models import shown_deployments
@@ -53,6 +53,6 @@ async def _plan(pipeline: Pipeline, body: str, model: str, *, offline: bool) -> 
     if not body.strip():
         raise InvalidRequest("Paste a request's JSON body first.")
     everyone = [] if model else shown_deployments(pipeline.fleet)
-    route = Route.over("every deployment", *everyone) if everyone else None
+    route = Route("every deployment", [*everyone]) if everyone else None
     pasted = body.encode(errors="replace")
     return await pipeline.plan(Call(body=pasted, model=model or None, route=route, offline=offline))

@@ -5,11 +5,11 @@ import time
 
 from aiohttp import web
 
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.overview import describe
+from cabida.fleet.routes import Fleet
 from cabida.insights.drift import accuracy
 from cabida.insights.traffic import traffic
-from cabida.pipeline.deployment import Deployment
-from cabida.pipeline.fleet import Fleet
-from cabida.pipeline.overview import describe
 from cabida.server.console.charts import Curve, curve
 from cabida.server.console.figures import show
 from cabida.server.console.rendering import page
@@ -31,7 +31,7 @@ async def models_page(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     deployments, ledger = shown_deployments(pipeline.fleet), pipeline.ledger
     # What the gateway already knows: an engine that is down must not hold the page up.
-    described = await describe(pipeline, deployments, offline=True)
+    described = await describe(pipeline.fleet, deployments, offline=True)
     hour = await asyncio.to_thread(traffic, ledger, "1h", int(time.time() * 1000))
     accuracies = await asyncio.to_thread(lambda: [accuracy(ledger, d.name) for d in deployments])
     cards = [

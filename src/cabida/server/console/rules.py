@@ -7,13 +7,13 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from cabida.app import Cabida
+from cabida.clock import today
 from cabida.config.contract_files import is_shipped
 from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.drafts.ownership import config_file, contract_names, copy_path, save_blocks
 from cabida.drafts.writing import route_for
-from cabida.pipeline.deployment import today
 from cabida.pipeline.runner import Pipeline
 from cabida.reverify import Proposal, apply_proposal, proposal_path, propose
 from cabida.server.console.rendering import page, render

@@ -14,7 +14,6 @@ from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.drafts import images
 from cabida.server.console.workbench import WORKER, chosen
 from cabida.server.gateway import GATEWAY
-from cabida.server.replies import json_reply
 
 MAX_NOTES_CHARS = 2000
 CHUNK_BYTES = 2**18
@@ -47,7 +46,7 @@ async def upload(request: web.Request) -> web.Response:
     name, notes = form.get("name", "untitled"), form.get("notes", "")
     draft_id = await asyncio.to_thread(add, file=name, notes=notes)
     worker.wake()
-    return json_reply({"id": draft_id})
+    return web.json_response({"id": draft_id})
 
 
 def checked_notes(notes: str) -> str:

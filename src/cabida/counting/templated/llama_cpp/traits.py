@@ -12,7 +12,7 @@ from cabida.counting.templated.engine import attempt
 from cabida.counting.templated.sandbox import Template
 
 Format: TypeAlias = Literal[
-    "generic", "thinking blocks", "channels", "call sections", "tool list", "turns", "unmeasured"
+    "plain", "thinking blocks", "channels", "call sections", "tool list", "turns", "unmeasured"
 ]
 
 _MARK = "CABIDA_PROBE"
@@ -92,7 +92,7 @@ def detect(template: Template) -> Traits:
         for name, present, absent in _FORMATS
         if all(text in source for text in present) and not any(text in source for text in absent)
     )
-    format_: Format = next(found, "generic")
+    format_: Format = next(found, "plain")
     content = _Content("content")
     as_string = attempt(template, messages=[{"role": "user", "content": content}], tools=[None])
     system = attempt(template, messages=[{"role": "system", "content": _MARK}, _USER], tools=[])

@@ -1,0 +1,99 @@
+"""Tell the caller why it gets no answer, in terms that lead its client to do the right thing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cabida.core.errors import CabidaError, RequestRejected
+from cabida.core.failure import Failure, FailureKind, UpstreamFailed
+from cabida.core.routing import OVERFLOW_CAUSES
+from cabida.core.verdict import Plan, Verdict
+
+# In order of precedence. What may pass by itself comes first, since trying again may then work.
+# A refused key is the gateway's own, so it is not the caller's 401; and no 413 is passed on,
+# because some clients compact on any.
+_FORMS: dict[FailureKind, tuple[int, str]] = {
+    "caller": (400, "invalid_request"),
+    "rate_limit": (429, "rate_limit_exceeded"),
+    "overload": (503, "upstream_overloaded"),
+    "unreachable": (502, "upstream_unreachable"),
+    "timeout": (504, "upstream_timeout"),
+    "overflow": (400, "context_length_exceeded"),
+    "too_large_for_rate": (429, "request_too_large_for_rate"),
+    "quota": (429, "insufficient_quota"),
+    "authentication": (502, "upstream_authentication"),
+    "not_found": (502, "upstream_not_found"),
+}
+PASSING: tuple[FailureKind, ...] = ("rate_limit", "overload", "unreachable")
+
+
+def final_error(
+    failures: Sequence[tuple[str, Failure]], verdict: Verdict | None = None
+) -> CabidaError:
+    """`verdict` is our own judgement of the last attempt, for the figures of an overflow."""
+    latest = dict(failures)
+    failure = min(latest.values(), key=lambda each: list(_FORMS).index(each.kind))
+    account = "; ".join(f"{name}: {each.message.rstrip('.')}" for name, each in latest.items())
+    account += "" if account.endswith("?") else "."
+    details = {
+        "failures": [
+            {"deployment": name, "kind": each.kind, "status": each.status}
+            for name, each in failures
+        ]
+    }
+    if failure.kind == "overflow":
+        size = failure.input_tokens or (verdict and verdict.upper_bound) or None
+        limit = failure.limit
+        if limit and verdict and not failure.limit_is_input:
+            limit = max(0, limit - verdict.reserved_output - verdict.margin)
+        known = size and limit is not None and size > limit
+        wording = overflow_wording(size, limit) if known else overflow_wording(None, None)
+        figures = verdict.to_json() | {"verdict": "rejected"} if verdict else {}
+        return RequestRejected(f"{wording}. {account}", details=figures | details)
+    status, code = _FORMS[failure.kind]
+    error = UpstreamFailed(failure, status=status, code=code, details=details)
+    if failure.kind == "caller":
+        error.code, error.exit_status = failure.code or code, 2
+    if failure.kind in PASSING:
+        error.retry_after = failure.retry_after or 1
+    error.message = f"The upstream failed ({failure.kind.replace('_', ' ')}). {account}"
+    if failure.kind == "caller":
+        error.message = f"The upstream refused the request. {account}"
+    error.args = (error.message,)
+    return error
+
+
+def rejection(plan: Plan) -> RequestRejected:
+    """Word a refusal so that agents recognise an overflow and compact by themselves."""
+    nearest = plan.candidates[0]
+    details = nearest.to_json()
+    reasons = "; ".join(f"{each.deployment}: {each.reason}" for each in plan.candidates)
+    reasons = reasons.rstrip(".")
+    if len(plan.candidates) > 1:
+        details["candidates"] = [verdict.to_json() for verdict in plan.candidates]
+    if nearest.cause not in OVERFLOW_CAUSES:
+        message = f"No deployment can take this request. {reasons}. {nearest.remedy or ''}"
+        return RequestRejected(message.strip(), code="no_capable_deployment", details=details)
+    sentences = [
+        overflow_wording(nearest.upper_bound, max(0, nearest.input_limit or 0))
+        + f" by {nearest.excess} tokens ({reasons})."
+    ]
+    if not nearest.exact:
+        sentences.append(f"That size is the upper bound of an estimate of {nearest.input_tokens}.")
+    if len(plan.candidates) > 1:
+        widest = max(plan.candidates, key=lambda verdict: verdict.window or 0)
+        sentences.append(
+            f"The largest real capacity on offer is {widest.window} tokens, on {widest.deployment}."
+        )
+    if component := nearest.largest_component:
+        sentences.append(
+            f"The largest component is {component} ({nearest.components[component]} tokens)."
+        )
+    if item := nearest.largest_item:
+        sentences.append(f"The largest item is {item} ({item.tokens} tokens).")
+    return RequestRejected(" ".join([*sentences, nearest.remedy or ""]).strip(), details=details)
+
+
+def overflow_wording(size: int | None, limit: int | None) -> str:
+    figures = f": {size} tokens > {limit} maximum" if size and limit is not None else ""
+    return f"prompt is too long{figures}. The request exceeds the context window"

@@ -1,0 +1,64 @@
+from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
+from cabida.engines.generic import Counting, Engine, field
+from cabida.wire.encoding import call_arguments
+
+
+class Gemini(Engine):
+    name = "gemini"
+    telemetry_name = "gcp.gemini"
+    base_url = "https://generativelanguage.googleapis.com/v1beta/openai"
+    key_env = "GEMINI_API_KEY"
+    output_shares_window = False
+    tells_facts = False
+    price_lists = ("google",)
+    # Google's price list also holds the other makers' models that Vertex resells.
+    bare_names = r"gem[^/]*"
+
+    async def count_total(self, counting: Counting) -> int | None:
+        endpoint, model = counting.endpoint, counting.model
+        if not (question := _native(counting.request.conversation, model)):
+            return None
+        headers = {"x-goog-api-key": endpoint.key or "", "authorization": ""}
+        reply = await endpoint.ask(f"../models/{model}:countTokens", question, headers=headers)
+        return int(field(reply, int, "totalTokens"))
+
+
+def _native(conversation: Conversation, model: str) -> Json | None:
+    """Its counting route takes only its native form, which we write for text and tools."""
+    names: dict[str, str] = {}
+
+    def native(part: Part) -> Json | None:
+        if isinstance(part, Text):
+            return {"text": part.text}
+        if isinstance(part, ToolCall):
+            names[part.id] = part.name
+            return {"functionCall": {"name": part.name, "args": call_arguments(part)}}
+        if isinstance(part, ToolResult) and all(isinstance(each, Text) for each in part.parts):
+            text = "".join(each.text for each in part.parts if isinstance(each, Text))
+            name = names.get(part.call_id, part.call_id)
+            return {"functionResponse": {"name": name, "response": {"result": text}}}
+        return None
+
+    system, contents = [], []
+    for message in conversation.messages:
+        parts = [native(part) for part in message.parts]
+        if None in parts:
+            return None
+        if message.role in ("system", "developer"):
+            system += parts
+        else:
+            role = "model" if message.role == "assistant" else "user"
+            contents.append({"role": role, "parts": parts})
+    question: Json = {"model": f"models/{model}", "contents": contents}
+    if system:
+        question["systemInstruction"] = {"parts": system}
+    if conversation.tools:
+        declarations = [
+            {"name": t.name, "description": t.description, "parametersJsonSchema": t.parameters}
+            for t in conversation.tools
+        ]
+        question["tools"] = [{"functionDeclarations": declarations}]
+    return {"generateContentRequest": question}
+
+
+ENGINE = Gemini()

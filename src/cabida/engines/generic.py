@@ -1,0 +1,200 @@
+"""Any Chat Completions server. Every other engine says only how it differs from this one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cabida.core.conversation import Api, Json, Request
+from cabida.core.count import Count
+from cabida.core.failure import Failure, unreachable
+
+if TYPE_CHECKING:
+    from cabida.counting.templated.engine import Renderer
+    from cabida.upstream.endpoint import Endpoint
+
+PLAIN_NAMES = r"[^/]+"
+# The counting route refuses fields that do not shape the prompt.
+_COUNTED_BY_MESSAGES = (
+    *("messages", "system", "tools", "tool_choice", "thinking"),
+    *("output_config", "context_management", "mcp_servers"),
+)
+
+
+class Facts(Struct, frozen=True, kw_only=True):
+    """What a server says of the model that it serves."""
+
+    model: str | None = None
+    served_window: int | None = None
+    trained_window: int | None = None
+    template: str | None = None
+    special_tokens: tuple[tuple[str, str], ...] = ()
+    slots: int = 1
+    tools: bool | None = None
+    images: bool | None = None
+    revision: str | None = None
+    """Changes when the weights behind the same name change."""
+
+
+class Counting(Struct, frozen=True):
+    """A request to be counted by its upstream, and how to ask."""
+
+    request: Request
+    endpoint: Endpoint
+    headers: Mapping[str, str]
+    model: str
+    serving: str | None
+    size: int
+    image_tokens: int
+
+    async def total(self, path: str, fields: tuple[str, ...], answer: str) -> int:
+        """Post these fields of the request, and read a number from the reply."""
+        body = self.request.body
+        question = {"model": self.model} | {name: body[name] for name in fields if name in body}
+        return int(
+            field(await self.endpoint.ask(path, question, headers=self.headers), int, answer)
+        )
+
+
+class Engine:
+    name = "generic"
+    telemetry_name: str | None = None
+    """Its name in OpenTelemetry's conventions, where that differs."""
+
+    # Where it is, and how it is recognised.
+    base_url: str | None = None
+    domains: tuple[str, ...] = ()
+    """Endings of its other hosts' names."""
+    key_env: str | None = None
+    """Set for hosted providers, which refuse a request without a key."""
+    key_header = "authorization"
+    self_hosted = False
+    lists_models_as: str | None = None
+    """The `owned_by` of its models."""
+    telltale: tuple[str, str] | None = None
+    """A path, and a field that only this engine's reply to it has."""
+
+    # What it takes.
+    api: Api = "chat"
+    speaks: tuple[Api, ...] = ("chat",)
+    """What it may be sent untranslated."""
+    cap_field: str | None = "max_tokens"
+    """The Chat field for the output cap. None leaves the caller's spelling."""
+    structured_output = True
+    stream_headers: Mapping[str, str] = {}
+    truncates = False
+    """It may cut a long prompt and answer as if it had not."""
+    output_shares_window = True
+    rate_counts_output = False
+    """The output cap counts towards its tokens per minute."""
+    overflow: str | None = None
+    """Its own wording of an overflow, with the groups `size` and `window` or `input_limit`."""
+
+    # What is known of its models.
+    tells_facts = True
+    loads_when_asked = False
+    """Asking about a model loads it."""
+    price_lists: tuple[str, ...] = ()
+    """genai-prices' names for the lists that hold its models, its own first."""
+    bare_names: str | None = None
+    """The model names that are looked for here when a caller names no provider."""
+    resells = False
+    """Its models are other makers', who are looked at first."""
+
+    # How its prompts are counted.
+    renders_as_we_do = False
+    """Its way of filling in a chat template has been compared with `renderer`'s."""
+    takes_tokenizer = True
+    """False where it gives its own vocabulary, so that nobody need name one."""
+    family: Literal["claude", "large-vocabulary"] | None = None
+    """How to estimate for a model whose name says nothing."""
+    adds_tool_paragraph = True
+    """OpenAI's reasoning models are given a paragraph about their tools."""
+
+    def address(self) -> str | None:
+        """Where it is, for a deployment that does not say."""
+        return self.base_url
+
+    def makers(self, model: str) -> list[tuple[str, str]]:
+        """The providers whose caps may hold for a model here, each with its own name for it."""
+        return [(self.name, model)]
+
+    def renderer(self) -> type[Renderer]:
+        from cabida.counting.templated import TransformersRenderer
+
+        return TransformersRenderer
+
+    def prepare(self, request: Request) -> Request:
+        """Make a request right for this engine. What comes back is counted, and then sent."""
+        return request
+
+    def classify(self, failure: Failure) -> Failure:
+        """Correct what the wordings that most servers share made of a failure."""
+        if not (self.overflow and (said := re.search(self.overflow, failure.message))):
+            return failure
+        figures = {name: int(figure) for name, figure in said.groupdict().items()}
+        return replace(
+            failure,
+            kind="overflow",
+            limit=figures.get("window") or figures.get("input_limit"),
+            limit_is_input="input_limit" in figures,
+            input_tokens=figures.get("size"),
+        )
+
+    async def listing(self, endpoint: Endpoint) -> list[Json]:
+        reply = await endpoint.fetch("/models")
+        listed = reply.get("data") if isinstance(reply, dict) else reply
+        entries = listed if isinstance(listed, list) else []
+        return [each for each in entries if type(each) is dict and type(each.get("id")) is str]
+
+    async def entry(self, endpoint: Endpoint, model: str | None) -> Json:
+        listing = await self.listing(endpoint)
+        named = [entry for entry in listing if entry["id"] == model]
+        return (named or (listing if model is None or len(listing) == 1 else []) or [{}])[0]
+
+    async def learn(self, endpoint: Endpoint, model: str | None) -> Facts:
+        """A reply of the wrong shape may raise `AttributeError`, `KeyError` or `TypeError`."""
+        entry = await self.entry(endpoint, model)
+        names = ("max_model_len", "context_length", "max_context_length", "context_window")
+        window = next(filter(None, (tokens(entry.get(name)) for name in names)), None)
+        return Facts(model=entry.get("id"), served_window=window)
+
+    async def count_prompt(self, counting: Counting) -> Count | None:
+        """Count the Chat prompt that the engine renders, where it will show it."""
+        return None
+
+    async def count_total(self, counting: Counting) -> int | None:
+        """The upstream's own total, where it offers one for this protocol."""
+        if counting.request.api != "messages":
+            return None
+        return await counting.total("/messages/count_tokens", _COUNTED_BY_MESSAGES, "input_tokens")
+
+    def total_falls_short(self, request: Request) -> bool:
+        """Does `count_total` leave out part of this request?"""
+        return False
+
+
+class Generic(Engine):
+    # Nothing says which spelling an unknown server reads, or whether it takes a schema.
+    cap_field = None
+    structured_output = False
+    renders_as_we_do = True
+
+
+def tokens(value: Any) -> int | None:
+    return value if type(value) is int and value > 0 else None
+
+
+def field(reply: Any, kind: type, *path: str) -> Any:
+    for name in path:
+        reply = reply.get(name) if isinstance(reply, dict) else None
+    if type(reply) is not kind:
+        raise unreachable(f"the reply has no {'.'.join(path)}")
+    return reply
+
+
+ENGINE = Generic()

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from cabida.background import offload
+from cabida.core.conversation import Json, Request, has_media
+from cabida.core.count import Count
+from cabida.core.failure import UpstreamFailed
+from cabida.engines.generic import Counting, Engine, Facts, field, tokens
+from cabida.wire.codecs import approximate_chat
+
+if TYPE_CHECKING:
+    from cabida.counting.templated.engine import Renderer
+    from cabida.upstream.endpoint import Endpoint
+
+
+class LlamaCpp(Engine):
+    name = "llama.cpp"
+    base_url = "http://127.0.0.1:8080/v1"
+    self_hosted = True
+    lists_models_as = "llamacpp"
+    telltale = ("../props", "default_generation_settings")
+    # It closes the connection after a stream without saying so.
+    stream_headers = {"connection": "close"}  # noqa: RUF012
+    renders_as_we_do = True
+
+    def renderer(self) -> type[Renderer]:
+        from cabida.counting.templated import LlamaCppRenderer
+
+        return LlamaCppRenderer
+
+    async def learn(self, endpoint: Endpoint, model: str | None) -> Facts:
+        props = await endpoint.ask("../props")
+        entry: Json = {}
+        with suppress(UpstreamFailed):
+            entry = await self.entry(endpoint, model)
+        special = [name for name in ("bos_token", "eos_token") if name in props]
+        return Facts(
+            model=entry.get("id") or props.get("model_alias"),
+            served_window=tokens(props["default_generation_settings"].get("n_ctx")),
+            trained_window=tokens((entry.get("meta") or {}).get("n_ctx_train")),
+            template=props.get("chat_template") or None,
+            special_tokens=tuple((name, props[name]) for name in special),
+            slots=tokens(props.get("total_slots")) or 1,
+            images=props.get("modalities", {}).get("vision"),
+        )
+
+    async def count_prompt(self, counting: Counting) -> Count:
+        from cabida.counting.templated import count_pieces
+
+        chat, ask, named = approximate_chat(counting.request), counting.endpoint.ask, counting.model
+        rendered = await ask(
+            "../apply-template", _without_media(chat) | {"model": named}, timeout=30
+        )
+        prompt = field(rendered, str, "prompt")
+        question = {"model": named, "content": prompt, "add_special": True, "with_pieces": True}
+        listed = field(await ask("../tokenize", question, timeout=30), list, "tokens")
+
+        def count() -> Count:
+            pieces = (each.get("piece", "") if isinstance(each, dict) else "" for each in listed)
+            sizes = [len(each.encode() if isinstance(each, str) else each) for each in pieces]
+            return count_pieces(
+                chat.conversation, prompt, sizes, image_tokens=counting.image_tokens
+            )
+
+        return await offload(counting.size, count)
+
+
+def _without_media(chat: Request) -> Json:
+    """It would fetch and decode an image just to render its placeholder."""
+    if not has_media(chat.conversation):
+        return chat.body
+    messages = [
+        each | {"content": [part for part in content if part.get("type") == "text"] or ""}
+        if isinstance(content := each.get("content"), list)
+        else each
+        for each in chat.body["messages"]
+    ]
+    return chat.body | {"messages": messages}
+
+
+ENGINE = LlamaCpp()

@@ -1,0 +1,28 @@
+from typing import TYPE_CHECKING
+
+from cabida.engines.generic import Engine, Facts, tokens
+
+if TYPE_CHECKING:
+    from cabida.upstream.endpoint import Endpoint
+
+
+class LmStudio(Engine):
+    name = "lmstudio"
+    base_url = "http://127.0.0.1:1234/v1"
+    self_hosted = True
+    telltale = ("../api/v1/models", "models")
+    truncates = True
+
+    async def learn(self, endpoint: "Endpoint", model: str | None) -> Facts:
+        for entry in (await endpoint.ask("../api/v1/models"))["models"]:
+            for instance in entry.get("loaded_instances") or ():
+                if model in (None, entry.get("key"), instance.get("id")):
+                    return Facts(
+                        model=instance.get("id") or entry.get("key"),
+                        served_window=tokens(instance["config"].get("context_length")),
+                        trained_window=tokens(entry.get("max_context_length")),
+                    )
+        return Facts(model=model)
+
+
+ENGINE = LmStudio()

@@ -1,0 +1,17 @@
+from cabida.engines.generic import Counting, Engine
+from cabida.engines.vllm import RENDERED
+
+
+class SGLang(Engine):
+    name = "sglang"
+    base_url = "http://127.0.0.1:30000/v1"
+    self_hosted = True
+    lists_models_as = "sglang"
+
+    async def count_total(self, counting: Counting) -> int | None:
+        if counting.request.api != "chat":
+            return await super().count_total(counting)
+        return await counting.total("/tokenize", RENDERED, "count")
+
+
+ENGINE = SGLang()

@@ -1,0 +1,38 @@
+from typing import TYPE_CHECKING
+
+from cabida.core.conversation import Request
+from cabida.engines.generic import Counting, Engine
+
+if TYPE_CHECKING:
+    from cabida.counting.templated.engine import Renderer
+
+RENDERED = (
+    *("messages", "tools", "chat_template", "chat_template_kwargs"),
+    *("add_generation_prompt", "continue_final_message"),
+)
+
+
+class Vllm(Engine):
+    name = "vllm"
+    base_url = "http://127.0.0.1:8000/v1"
+    self_hosted = True
+    lists_models_as = "vllm"
+    renders_as_we_do = True
+
+    def renderer(self) -> "type[Renderer]":
+        from cabida.counting.templated import VllmRenderer
+
+        return VllmRenderer
+
+    async def count_total(self, counting: Counting) -> int | None:
+        if counting.request.api != "chat":
+            return await super().count_total(counting)
+        return await counting.total("../tokenize", RENDERED, "count")
+
+    def total_falls_short(self, request: Request) -> bool:
+        # Its counting route leaves out reasoning that its chat route renders.
+        messages = request.body.get("messages", ())
+        return any(each.get("reasoning_content") or each.get("reasoning") for each in messages)
+
+
+ENGINE = Vllm()

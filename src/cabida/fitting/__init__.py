@@ -1,0 +1,1 @@
+"""Make an oversized conversation fit. No I/O."""

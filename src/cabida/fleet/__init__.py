@@ -1,0 +1,1 @@
+"""Deployments and their live state. Stages read a snapshot, and write only through `observe`."""

@@ -1,0 +1,60 @@
+"""Load the counter that suits a deployment."""
+
+from asyncio import to_thread
+from pathlib import Path
+
+from cabida.background import once
+from cabida.config.loading import read_text
+from cabida.config.schema import DeploymentSettings
+from cabida.core.count import Counter
+from cabida.engines import Engine
+from cabida.fleet.snapshot import Snapshot
+
+DEFAULT_IMAGE_TOKENS = 1024
+TIKTOKEN_VOCABULARIES = ("o200k_base", "cl100k_base")
+
+
+async def template_counter(
+    settings: DeploymentSettings, engine: Engine, snapshot: Snapshot
+) -> Counter:
+    """Deployments of one model share a counter, and so its caches."""
+    from cabida.assets.tokenizers import load_tokenizer, release_memory
+    from cabida.counting.templated import TemplateCounter
+
+    source, facts, renderer = str(settings.tokenizer), snapshot.facts, engine.renderer()
+    template = read_text(Path(settings.chat_template)) if settings.chat_template else facts.template
+    allowance = settings.image_tokens or DEFAULT_IMAGE_TOKENS
+    files = await once(source, lambda: to_thread(load_tokenizer, source))
+
+    def build() -> Counter:
+        counter = TemplateCounter(
+            files,
+            renderer=renderer,
+            template=template,
+            special_tokens=dict(facts.special_tokens) or None,
+            image_tokens=allowance,
+        )
+        release_memory()
+        return counter
+
+    recipe = (source, renderer, template, facts.special_tokens, allowance)
+    return await once(recipe, lambda: to_thread(build))
+
+
+async def estimating_counter(
+    settings: DeploymentSettings, engine: Engine, snapshot: Snapshot, *, download: bool
+) -> Counter:
+    from cabida.counting.hosted import encoding_name, hosted_counter
+
+    encoding = None
+    if name := settings.tokenizer or (not engine.self_hosted and encoding_name(snapshot.model)):
+        from cabida.assets.tiktoken_vocabulary import load_encoding
+
+        encoding = await once(name, lambda: to_thread(load_encoding, name, download=download))
+    return hosted_counter(
+        snapshot.model,
+        encoding,
+        image_tokens=settings.image_tokens,
+        family=engine.family,
+        adds_tool_paragraph=engine.adds_tool_paragraph,
+    )

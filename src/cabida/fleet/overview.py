@@ -1,0 +1,57 @@
+"""Each deployment's windows, price and health, for `cabida models`, the console and `doctor`."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec import to_builtins
+
+from cabida.clock import today
+from cabida.core.conversation import Json
+from cabida.core.errors import CabidaError
+from cabida.core.windows import KINDS, Figure
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.routes import Fleet
+
+
+async def describe(
+    fleet: Fleet, deployments: Sequence[Deployment], *, offline: bool = False
+) -> list[Json]:
+    return list(await asyncio.gather(*(_describe(fleet, each, offline) for each in deployments)))
+
+
+async def _describe(fleet: Fleet, deployment: Deployment, offline: bool) -> Json:
+    problems = []
+    try:
+        await deployment.refreshed(offline=offline)
+    except CabidaError as error:
+        problems.append(f"{deployment.name} gave no window: {error.message}")
+    (cooling,) = await fleet.coolings([deployment])
+    snapshot = deployment.snapshot
+    envelope, figures = snapshot.envelope, snapshot.windows.known
+    share, price = snapshot.windows.usable_share, envelope.price
+    return {
+        "deployment": deployment.name,
+        "engine": deployment.engine.name,
+        "model": snapshot.model,
+        "api": deployment.api,
+        **{f"{kind}_context_window": getattr(figures.get(kind), "tokens", None) for kind in KINDS},
+        "window": envelope.window,
+        "usable_share": share and round(share, 4),
+        "input_limit": envelope.usable_input(),
+        "max_input_tokens": envelope.max_input_tokens,
+        "max_output_tokens": envelope.max_output_tokens,
+        "price": price and to_builtins(price.rates) | {"source": price.source},
+        "sources": {kind: _source(each) for kind, each in figures.items()},
+        "cooling": cooling and str(cooling),
+        "stale": snapshot.stale,
+        "warnings": problems or list(envelope.warnings),
+    }
+
+
+def _source(figure: Figure) -> Json:
+    verified = figure.verified_date
+    return {
+        "source": figure.source,
+        "verified_date": verified and verified.isoformat(),
+        "age_days": verified and (today() - verified).days,
+    }

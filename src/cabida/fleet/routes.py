@@ -1,0 +1,149 @@
+"""Turn a request's `model` into the deployments that may serve it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from msgspec import msgpack
+
+from cabida.config import catalogue
+from cabida.config.schema import Config, DeploymentSettings, RouteSettings
+from cabida.core.cache import Cache
+from cabida.core.conversation import Api
+from cabida.core.errors import ConfigError, InvalidRequest, UnknownModel, suggest
+from cabida.core.failure import UpstreamFailed
+from cabida.engines import GENERIC, Engine, identify, provider_at, providers_with_keys
+from cabida.fleet.deployment import Deployment, Services
+from cabida.fleet.health import Cooling
+from cabida.upstream.endpoint import Endpoint, key_in
+
+MOST_FOUND = 1024
+# A client's own timeout governs, and that lets a stream run for as long as it keeps coming.
+OWN_ADDRESS_SECONDS = 24 * 3600
+_LISTED = "`/v1/models` and `cabida models` list the names."
+_read_cooling = msgpack.Decoder(Cooling).decode
+
+
+class Route:
+    def __init__(
+        self, name: str, deployments: Sequence[Deployment], settings: RouteSettings | None = None
+    ) -> None:
+        self.name, self.deployments = name, tuple(deployments)
+        self.names = tuple(each.name for each in deployments)
+        self.settings = settings or RouteSettings(deployments=self.names)
+        self.counts_remotely = sum(each.settings.tokenizer is None for each in deployments) > 1
+        """Several may each wait on an upstream for a count, so they had better wait together."""
+        self.timeout = self.settings.timeout or sum(each.settings.timeout for each in deployments)
+        """By default there is time for every deployment to time out in turn."""
+
+
+class Fleet:
+    """Everything that one version of the configuration offers."""
+
+    def __init__(self, config: Config, services: Services, previous: Fleet | None = None) -> None:
+        self.config, self.services = config, services
+        self.deployments = {
+            name: (previous and previous._unchanged(name, config))
+            or Deployment(name, settings, config, services)
+            for name, settings in config.deployments.items()
+        }
+        self.routes = {name: Route(name, [each]) for name, each in self.deployments.items()}
+        for name, settings in config.routes.items():
+            members = [self.deployments[each] for each in dict.fromkeys(settings.deployments)]
+            self.routes[name] = Route(name, members, settings)
+        self._default = None
+        if len(config.routes) == 1:
+            self._default = self.routes[next(iter(config.routes))]
+        elif len(self.deployments) == 1:
+            self._default = self.routes[next(iter(self.deployments))]
+        elif self.deployments and not config.routes:
+            self._default = Route("", list(self.deployments.values()))
+        self._found: Cache[Hashable, Route] = Cache(MOST_FOUND)
+        """Routes that callers brought about, by naming a model or an address."""
+
+    def _unchanged(self, name: str, new: Config) -> Deployment | None:
+        """An unchanged deployment keeps its caches and what it has learned."""
+        old = self.config
+        same = (old.limits, old.stale_after_days) == (new.limits, new.stale_after_days)
+        same = same and old.deployments.get(name) == new.deployments[name]
+        return self.deployments[name] if same else None
+
+    def resolve(self, model: str | None) -> Route:
+        if not model:
+            return self._default or self._no_default()
+        if route := self.routes.get(model) or self._found.get(model):
+            return route
+        spellings = (model, f"{model}:latest", model.removesuffix(":latest"))
+        serving = [each for each in self.deployments.values() if each.snapshot.model in spellings]
+        if not serving and (listed := catalogue.provider_of(model)):
+            settings = DeploymentSettings(engine=listed[0], model=listed[1])
+            serving = [Deployment(model, settings, self.config, self.services)]
+        if not serving:
+            shown = model[:100]
+            names = [*self.routes, *(each.snapshot.model for each in self.deployments.values())]
+            hint = suggest(shown, names) or suggest(shown, catalogue.model_names())
+            message = f"No route, deployment or model is named {shown!r}.{hint}"
+            raise UnknownModel(f"{message} {_LISTED}" if self.routes else message)
+        return self._found.put(model, Route(model, serving))
+
+    def _no_default(self) -> Route:
+        if self.routes:
+            raise InvalidRequest(f"The request names no model, and there are several. {_LISTED}")
+        raise InvalidRequest(
+            f"The request names no model, and {self.config.path or 'the configuration'} has no "
+            "deployments. Name a model such as gpt-4o, or run `cabida init`."
+        )
+
+    def deployment(self, name: str | None) -> Deployment:
+        route = self.resolve(name)
+        if len(route.deployments) > 1:
+            members = ", ".join(each.name for each in route.deployments)
+            raise ConfigError(f"Name one deployment: {members}.")
+        return route.deployments[0]
+
+    async def at_address(
+        self, base_url: str, api: Api, model: str, headers: Mapping[str, str]
+    ) -> Route:
+        """A client's own upstream. It is alone on its route, so the key reaches no other host."""
+        identity = (base_url, api, model, key_in(headers))
+        if known := self._found.get(identity):
+            return known
+        endpoint = Endpoint(self.services.connections, base_url, api=api, headers=headers)
+        engine = provider_at(base_url) or await _engine_at(endpoint)
+        settings = DeploymentSettings(
+            engine=(engine or GENERIC).name, model=model, api=api, timeout=OWN_ADDRESS_SECONDS
+        )
+        # Validation would put `/v1` on an address that the client uses without it.
+        settings = settings.model_copy(update={"base_url": base_url})
+        route = Route(model, [Deployment(model, settings, self.config, self.services, headers)])
+        return self._found.put(identity, self._found.get(identity) or route) if engine else route
+
+    def offered(self) -> list[Route]:
+        """The configured names or, with none, the models of each provider whose key is set."""
+        if self.routes:
+            return sorted(
+                self.routes.values(), key=lambda each: each.name not in self.config.routes
+            )
+        return [self.resolve(name) for name in catalogue.model_names(providers_with_keys())]
+
+    def left_until_needed(self, deployment: Deployment) -> bool:
+        """Where asking for a model's window loads it, several are not all asked up front."""
+        return deployment.engine.loads_when_asked and len(self.deployments) > 1
+
+    def every_deployment(self) -> list[Deployment]:
+        found = (each for route in self._found.values() for each in route.deployments)
+        return list(dict.fromkeys([*self.deployments.values(), *found]))
+
+    async def coolings(self, deployments: Sequence[Deployment]) -> list[Cooling | None]:
+        notes = await self.services.state.notes([each.cooling_note for each in deployments])
+        return [_read_cooling(note) if note else None for note in notes]
+
+
+async def _engine_at(endpoint: Endpoint) -> Engine | None:
+    """None where the server may yet say: it is down, or still loading."""
+    try:
+        return (await identify(endpoint))[0]
+    except UpstreamFailed as error:
+        failure = error.failure
+        unanswered = failure.kind in ("timeout", "overload", "rate_limit") or not failure.status
+        return None if unanswered else GENERIC

@@ -1,0 +1,136 @@
+"""A deployment's settings, joined with what the catalogue, its engine and experience say."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+
+from msgspec import Struct
+
+from cabida.clock import today
+from cabida.config import catalogue
+from cabida.config.schema import Config, DeploymentSettings, WindowSetting
+from cabida.core.admission import Envelope
+from cabida.core.drift import Widening
+from cabida.core.money import Price, Rates
+from cabida.core.windows import Figure, Windows
+from cabida.engines import ENGINES
+from cabida.engines.generic import Facts
+
+FREE = Price(rates=Rates(input=0, output=0), source="self-hosted")
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    facts: Facts
+    model: str
+    serving: str | None
+    """What the engine says that it serves, which a measurement is tied to."""
+    windows: Windows
+    envelope: Envelope
+    stale: bool
+    tools: bool | None
+    images: bool | None
+    """Whether it takes them, where anyone has said."""
+    shared_window: int | None
+    """The tokens that all its requests in flight must share, if they do."""
+    local_drift: Widening | None = None
+    engine_drift: Widening | None = None
+
+
+def survey(
+    name: str, settings: DeploymentSettings, config: Config, facts: Facts, limits: Mapping[str, int]
+) -> Snapshot:
+    """`limits` are those that refusals have taught: `window`, `input` and `rate`."""
+    engine, model = ENGINES[settings.engine], settings.model or facts.model or name
+    # Other servers are asked only while their window is unknown, so their word comes and goes.
+    serving, listed, price = settings.model, None, None
+    if engine.self_hosted:
+        serving = f"{facts.model}@{facts.revision[:12]}" if facts.revision else facts.model
+        price = FREE
+    elif listed := catalogue.lookup(model, engine.name if engine.key_env else None, today()):
+        price = listed.price
+    if settings.price:
+        price = Price(rates=Rates(**settings.price.model_dump()))
+    windows = _windows(settings, listed, facts, limits.get("window"))
+    stale = [
+        f"The {kind} window of {name} is stale: it {why}."
+        for kind, figure in windows.known.items()
+        if (why := figure.staleness(today(), config.stale_after_days, serving))
+    ]
+    window, reserve = windows.in_force, settings.reserved_output
+    unknown = (
+        f"No window is known for {name}, so nothing is too long for it. "
+        "State served_context_window, or run `cabida probe`."
+    )
+    sizes = {kind: figure.tokens for kind, figure in windows.known.items()}
+    listed_window = listed.context_window if listed else None
+    # A stated window outranks the catalogue, and so does it the cap that goes with it.
+    outranked = window and window > (listed_window or window)
+    listed_input = listed.max_input_tokens if listed and not outranked else None
+    served = facts.served_window or sizes.get("served")
+    own_limit = served or listed_window or sizes.get("marketed")
+    separate_output = listed and not listed.output_shares_window and window == listed_window
+    envelope = Envelope(
+        deployment=name,
+        window=window,
+        marketed=sizes.get("marketed"),
+        real=sizes.get("real"),
+        max_input_tokens=_least(settings.max_input_tokens or listed_input, limits.get("input")),
+        max_output_tokens=settings.max_output_tokens
+        or ((listed and listed.max_output_tokens) or None),
+        tokens_per_minute=_least(settings.tokens_per_minute, limits.get("rate")),
+        rate_counts_output=engine.rate_counts_output,
+        output_shares_window=not separate_output,
+        stops_at_window=window is None or (window == own_limit and not engine.truncates),
+        reserve=Fraction(reserve[:-1]) / 100 if isinstance(reserve, str) else reserve,
+        margin=settings.margin,
+        price=price,
+        warnings=tuple(stale) if window else (unknown,),
+    )
+    shares = facts.slots > 1 if settings.shared_window is None else settings.shared_window
+    return Snapshot(
+        facts=facts,
+        model=model,
+        serving=serving,
+        windows=windows,
+        envelope=envelope,
+        stale=bool(stale),
+        tools=_first_said(settings.tools, facts.tools, listed and listed.tools),
+        images=_first_said(settings.images, facts.images, listed and listed.images),
+        shared_window=served if shares else None,
+    )
+
+
+def _windows(
+    settings: DeploymentSettings,
+    listed: catalogue.ModelFacts | None,
+    facts: Facts,
+    learned: int | None,
+) -> Windows:
+    marketed = _stated(settings.marketed_context_window)
+    if not marketed and listed and listed.context_window:
+        marketed = Figure(listed.context_window, listed.window_source, listed.verified_date)
+    # An engine may stretch a model past its trained length, and then that is no limit.
+    trained = facts.trained_window
+    if not marketed and trained and trained >= (facts.served_window or 0):
+        marketed = Figure(trained, "the model's metadata")
+    served = (
+        _stated(settings.served_context_window),
+        Figure(facts.served_window, "the engine") if facts.served_window else None,
+        Figure(learned, "an overflow error") if learned else None,
+    )
+    smallest = min(filter(None, served), key=lambda figure: figure.tokens, default=None)
+    return Windows(marketed, smallest, _stated(settings.real_context_window))
+
+
+def _stated(setting: WindowSetting | None) -> Figure | None:
+    if setting is None:
+        return None
+    source = setting.source or "configuration"
+    return Figure(setting.tokens, source, setting.verified_date, setting.model)
+
+
+def _least(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)
+
+
+def _first_said(*claims: object) -> bool | None:
+    return next((bool(claim) for claim in claims if claim is not None), None)

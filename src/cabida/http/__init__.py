@@ -1,0 +1,1 @@
+"""Requests in and replies out, for the gateway and the SDK transports alike."""

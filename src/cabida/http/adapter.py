@@ -1,0 +1,118 @@
+"""The one place where an HTTP reply to a model call is worded."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+from msgspec import Struct
+
+from cabida.core.conversation import Api
+from cabida.core.errors import CabidaError
+from cabida.core.failure import UpstreamFailed
+from cabida.core.refusal import rejection
+from cabida.fleet.routes import Route
+from cabida.pipeline.call import Call, Key, Sink
+from cabida.pipeline.runner import Pipeline
+from cabida.wire import jsonio
+from cabida.wire.codecs import CODECS
+from cabida.wire.sse import STREAM_HEADERS
+
+_JSON = {"content-type": "application/json"}
+
+
+class Operation(Struct, frozen=True):
+    api: Api
+    path: str
+    counts: bool = False
+
+
+OPERATIONS = (
+    *(Operation(api, codec.path) for api, codec in CODECS.items()),
+    Operation("messages", "/messages/count_tokens", counts=True),
+    Operation("responses", "/responses/input_tokens", counts=True),
+)
+
+
+class HttpRequest(Struct, frozen=True):
+    operation: Operation
+    body: bytes
+    headers: Mapping[str, str]
+    key: Key | None = None
+    own_route: Route | None = None
+    """The upstream that the client was going to call anyway, with its own credentials."""
+
+
+class HttpReply(Struct, frozen=True):
+    status: int
+    headers: dict[str, str]
+    content: bytes
+
+
+async def respond(
+    pipeline: Pipeline, request: HttpRequest, sink: Sink, *, overflow_as_event: bool = True
+) -> HttpReply | None:
+    """None where the reply went to `sink` as a stream.
+
+    Codex takes a 400 for a malformed request, and compacts only on `response.failed`. So that is
+    how a streamed Responses request hears of an overflow, unless `overflow_as_event` is false.
+    """
+    operation, headers = request.operation, request.headers
+    call = Call(
+        body=request.body,
+        api=operation.api,
+        route=request.own_route,
+        key=request.key,
+        contract=headers.get("x-cabida-contract") or None,
+        conversation=headers.get("x-cabida-conversation"),
+        headers=headers,
+        counting=operation.counts,
+    )
+    if operation.counts:
+        return await _counted(pipeline, call, operation.api)
+    report = await pipeline.answer(call, sink)
+    if not (error := report.error):
+        whole = report.result
+        return HttpReply(200, report.headers | _JSON, whole._content) if whole else None
+    overflow = operation.api == "responses" and error.code == "context_length_exceeded"
+    if report.ending and (report.opened or (overflow and overflow_as_event)):
+        with suppress(ConnectionError):
+            await sink.start(report.headers | STREAM_HEADERS)
+            await sink.write(report.ending)
+        return None
+    if request.own_route:
+        _restore_status(error)
+    return error_reply(operation.api, error, report.headers)
+
+
+def json_reply(value: object) -> HttpReply:
+    return HttpReply(200, _JSON, jsonio.dumps(value))
+
+
+def error_reply(api: Api, error: CabidaError, headers: Mapping[str, str] = {}) -> HttpReply:
+    # The official SDKs repeat a failed request by themselves unless told that it is no use.
+    advice = {"x-should-retry": "false"}
+    if error.retry_after is not None:
+        advice = {"retry-after": str(math.ceil(error.retry_after))}
+    content = jsonio.dumps(CODECS[api].error_body(error))
+    return HttpReply(error.status, {**headers, **advice, **_JSON}, content)
+
+
+async def _counted(pipeline: Pipeline, call: Call, api: Api) -> HttpReply:
+    """A request that is too long has a size like any other, and clients ask in order to compact."""
+    try:
+        plan = await pipeline.plan(call)
+    except CabidaError as error:
+        return error_reply(api, error)
+    if (verdict := plan.candidates[0]).input_tokens is None:
+        return error_reply(api, rejection(plan))
+    kind = {"object": "response.input_tokens"} if api == "responses" else {}
+    return json_reply(kind | {"input_tokens": verdict.input_tokens, "cabida": verdict.to_json()})
+
+
+def _restore_status(error: CabidaError) -> None:
+    """A refused key or a missing model is a gateway's 502, but here it is the client's to hear."""
+    if isinstance(error, UpstreamFailed) and error.failure.kind in ("authentication", "not_found"):
+        failure = error.failure
+        usual = 401 if failure.kind == "authentication" else 404
+        error.status = failure.status if failure.status and failure.status >= 400 else usual
+        error.code = failure.code or error.code

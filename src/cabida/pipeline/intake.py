@@ -1,0 +1,105 @@
+"""Read a request, and find its route, its conversation and its contract."""
+
+import asyncio
+import time
+
+from cabida.background import offload
+from cabida.core.conversation import Conversation
+from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.core.lineage import Lineage, trace
+from cabida.fleet.routes import Fleet
+from cabida.pipeline.call import Call
+from cabida.pipeline.values import Arrival, Intake, Parsed, Thread
+from cabida.store.records import label, new_id
+from cabida.store.turns import Turns
+from cabida.wire import jsonio
+from cabida.wire.codecs import detect_api, parse_request
+
+MAX_OUTPUT_CAP = 2**32
+MAX_CHOICES = 128
+CACHE_LIFETIME_MS = 3600 * 1000
+"""After this long no prompt cache is left to stay for."""
+
+
+def arrive(call: Call, fleet: Fleet) -> Arrival:
+    now = time.time_ns() // 1000
+    return Arrival(call, fleet, new_id(now), now // 1000, time.monotonic())
+
+
+async def read(arrival: Arrival) -> Parsed:
+    """Parse the body, within the stated limits."""
+    call, limits = arrival.call, arrival.fleet.config.limits
+    raw = call.content(limits.body_bytes)
+    return await offload(len(raw), _parse, call, raw, limits.messages)
+
+
+def _parse(call: Call, raw: bytes, most_messages: int) -> Parsed:
+    body = jsonio.loads(raw)
+    listed = body.get("messages", body.get("input")) if isinstance(body, dict) else body
+    if isinstance(listed, list) and len(listed) > most_messages:
+        raise LimitExceeded(
+            f"The request has {len(listed)} messages; the limit is {most_messages}."
+        )
+    if isinstance(body, dict | list):
+        jsonio.check_depth(body)
+    request = parse_request(call.api or detect_api(body), body)
+    said = request.conversation
+    if (said.output_cap or 0) > MAX_OUTPUT_CAP or said.choices > MAX_CHOICES:
+        raise LimitExceeded(
+            f"The output cap may be {MAX_OUTPUT_CAP} at most, and `n` {MAX_CHOICES}."
+        )
+    return Parsed(raw, request, trace(said, call.key.name if call.key else ""))
+
+
+async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
+    call, fleet, said = arrival.call, arrival.fleet, parsed.request.conversation
+    route = call.route or fleet.resolve(call.model or said.model)
+    if call.key:
+        call.key.check_route(route.name)
+    deadline = asyncio.get_running_loop().time() + (call.timeout or route.timeout)
+    thread = contract = instructions = None
+    if not (call.probing or call.offline):
+        thread = await _place(arrival, said, parsed.lineage, turns)
+    # A route's contract is the operator's rule, which a caller's header cannot replace.
+    named = call.contract
+    if named is None or isinstance(named, str):
+        named = route.settings.contract or named
+    if named is not None:
+        from cabida.config.contract_files import contract_for
+        from cabida.contracts import generation
+
+        contract = contract_for(named, fleet.config, trusted=named == route.settings.contract)
+        if said.choices > 1:
+            raise InvalidRequest("A contract checks one answer, so `n` must be 1.")
+        instructions = generation.instructions(contract), generation.output_format(contract)
+    extends = thread.extends if thread and not contract else None
+    return Intake(
+        id=arrival.id,
+        call=call,
+        fleet=fleet,
+        request=parsed.request,
+        size=len(parsed.raw),
+        route=route,
+        deadline=deadline,
+        thread=thread,
+        anchor=extends if extends and extends.frame == parsed.lineage.frame else None,
+        contract=contract,
+        instructions=instructions,
+    )
+
+
+async def _place(arrival: Arrival, said: Conversation, lineage: Lineage, turns: Turns) -> Thread:
+    call, held = arrival.call, None
+    name = label(call.conversation) if call.conversation else None
+    if lineage.ancestors or name:
+        await turns.recall()
+    previous = extends = await turns.extended(lineage) if lineage.ancestors else None
+    if previous is None and said.previous_response_id:
+        previous = held = await turns.by_response(said.previous_response_id)
+    if previous is None and name:
+        previous = await turns.last_named(call.key.name if call.key else None, name)
+    if previous is None or name not in (None, previous.conversation):
+        return Thread(name or arrival.id, None, None, extends, held)
+    warm = arrival.at - previous.at < CACHE_LIFETIME_MS
+    stay_on = previous.deployment if warm else None
+    return Thread(previous.conversation, previous.request_id, stay_on, extends, held)

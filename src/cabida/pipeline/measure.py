@@ -1,0 +1,219 @@
+"""For one deployment: the request as it would be sent there, its count and its verdict."""
+
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from cabida.background import offload
+from cabida.clock import local_today
+from cabida.core.admission import Envelope, admit
+from cabida.core.conversation import Image, Request, has_media
+from cabida.core.count import Count, apportion
+from cabida.core.drift import anchor
+from cabida.core.errors import CabidaError, ConfigError, TemplateRefused, Untranslatable
+from cabida.core.failure import UpstreamFailed
+from cabida.core.refusal import final_error
+from cabida.core.verdict import Cause, Verdict
+from cabida.engines.generic import Counting
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.snapshot import Snapshot
+from cabida.pipeline.values import Candidate, Intake
+from cabida.store.turns import Turn
+from cabida.wire.codecs import CODECS, approximate_chat, parse_request, translate
+
+Counted: TypeAlias = dict[int, tuple[Request, Count]]
+"""Each counter's latest count, so that deployments of one model are counted once between them."""
+
+
+async def measure(
+    intake: Intake, deployment: Deployment, request: Request, counted: Counted
+) -> Candidate:
+    anchored = request is intake.request
+    try:
+        snapshot = await deployment.refreshed(offline=intake.call.offline)
+        if intake.call.probing:
+            unlimited = Envelope(deployment=deployment.name, price=snapshot.envelope.price)
+            snapshot = replace(snapshot, envelope=unlimited)
+        if intake.instructions or deployment.api_for(request) != request.api:
+            request = await offload(intake.size, _addressed, intake, deployment, request)
+        request = deployment.engine.prepare(request)
+        basis = await _count(intake, deployment, snapshot, request, counted)
+        count = _adjusted(intake, deployment, snapshot, request, basis, anchored)
+        if not (count.exact or deployment.engine.self_hosted or intake.call.offline):
+            count = await _confirmed(intake, deployment, snapshot, request, count)
+    except (Untranslatable, TemplateRefused, ConfigError, UpstreamFailed) as error:
+        return _uncounted(deployment, request, error)
+    verdict = admit(request, count, snapshot.envelope)
+    if lacking := _lacks(snapshot, request, count):
+        reason = f"it takes no {lacking}"
+        verdict = replace(verdict, cause=lacking, reason=reason, remedy=None, output_cap=None)
+    return Candidate(deployment, snapshot, verdict, request, count, basis)
+
+
+def _addressed(intake: Intake, deployment: Deployment, request: Request) -> Request:
+    if intake.instructions:
+        text, structure = intake.instructions
+        enforced = structure if deployment.structured_output else None
+        body = CODECS[request.api].instruct(request.body, text, enforced)
+        request = parse_request(request.api, body)
+    return translate(request, deployment.api_for(request))
+
+
+async def _count(
+    intake: Intake, deployment: Deployment, snapshot: Snapshot, request: Request, counted: Counted
+) -> Count:
+    """Our own count or, where that is not exact, a self-hosted engine's."""
+    held, engine = intake.thread and intake.thread.held, deployment.engine
+    if held and held.deployment != deployment.name and held.deployment in intake.route.names:
+        raise Untranslatable(f"The previous response is held by {held.deployment}.")
+    counter = await deployment.counter(snapshot, offline=intake.call.offline)
+    shown = approximate_chat(request) if deployment.has_template else request
+    known = counted.get(id(counter))
+    if known is None or known[0] is not shown:
+        known = shown, await offload(intake.size, counter.count, shown, local_today())
+        counted[id(counter)] = known
+    count = known[1]
+    if deployment.has_template and not (shown is request and engine.renders_as_we_do):
+        count = _loosened(count, request)
+    # An engine that takes no tools will not count them either.
+    refused = request.conversation.tools and snapshot.tools is False
+    if count.exact or intake.call.offline or refused or not engine.self_hosted:
+        return count
+    try:
+        counting = _counting(intake, deployment, snapshot, request)
+        if rendered := await engine.count_prompt(counting):
+            if request.api == "chat":
+                return rendered
+            count = _loosened(rendered, request)
+        # Engines count an image's placeholder, not the image.
+        return (
+            count if has_media(request.conversation) else await _total(deployment, counting, count)
+        )
+    except UpstreamFailed as error:
+        if error.failure.kind == "caller" and request.api == "chat":
+            raise TemplateRefused(f"The engine refuses this request: {error.message}") from None
+        return _noted(count, f"The engine gave no count ({error.message}).")
+    except ConfigError as error:
+        return _noted(count, f"The engine gave no count. {error.message}")
+
+
+def _adjusted(
+    intake: Intake,
+    deployment: Deployment,
+    snapshot: Snapshot,
+    request: Request,
+    basis: Count,
+    anchored: bool,
+) -> Count:
+    """Apply what reported usage has shown, of this deployment and of this conversation."""
+    drift = snapshot.engine_drift if basis.method == "engine" else snapshot.local_drift
+    count, previous = drift.widen(basis) if drift else basis, intake.anchor
+    if request.conversation.held_history:
+        return _with_held_history(count, intake.thread.held if intake.thread else None)
+    if basis.exact or basis.method == "engine" or not (anchored and previous):
+        return count
+    if previous.setup != deployment.setup or not (sample := previous.sample):
+        return count
+    return anchor(
+        count, replace(sample, bound=sample.bound + drift.of(sample.bound)) if drift else sample
+    )
+
+
+async def _confirmed(
+    intake: Intake, deployment: Deployment, snapshot: Snapshot, request: Request, count: Count
+) -> Count:
+    """Ask a provider for its count, where ours is too unsure to decide on."""
+    unknown = request.conversation.held_history and not (intake.thread and intake.thread.held)
+    if not (unknown or _could_change_verdict(count, request, snapshot.envelope)):
+        return count
+    try:
+        return await _total(deployment, _counting(intake, deployment, snapshot, request), count)
+    except (UpstreamFailed, ConfigError):
+        return _noted(count, "The provider gave no count, so the upper bound decides.")
+
+
+def _counting(
+    intake: Intake, deployment: Deployment, snapshot: Snapshot, request: Request
+) -> Counting:
+    endpoint = deployment.endpoint
+    headers, served = endpoint.passed_on(intake.call.headers), (snapshot.model, snapshot.serving)
+    return Counting(request, endpoint, headers, *served, intake.size, deployment.image_tokens)
+
+
+async def _total(deployment: Deployment, counting: Counting, count: Count) -> Count:
+    """Put the upstream's own total in place of ours, where it offers one."""
+    engine, request = deployment.engine, counting.request
+    total = await engine.count_total(counting)
+    if total is None or total <= 0:
+        return count
+    unsure = engine.total_falls_short(request)
+    return replace(
+        count,
+        total=total,
+        upper_bound=max(total, count.upper_bound) if unsure else total,
+        exact=(engine.self_hosted and not unsure) or request.api == "responses",
+        method="engine" if engine.self_hosted else "provider",
+        components=apportion(count.components, total),
+    )
+
+
+def _could_change_verdict(count: Count, request: Request, envelope: Envelope) -> bool:
+    reserved = envelope.own_reserve(count.total)
+    # The bound is not a certainty, so the range reaches a little past it.
+    spread = (count.upper_bound - count.total) * 5 // 4
+    reserves = (reserved, request.conversation.output_cap or reserved)
+    limits = (envelope.input_limit(each)[0] for each in reserves)
+    return any(limit is not None and abs(limit - count.total) <= spread for limit in limits)
+
+
+def _loosened(count: Count, request: Request) -> Count:
+    """Allow for an engine that may prepare this request in its own way.
+
+    Sizes by message or tool are dropped where a Chat rendition has regrouped them.
+    """
+    messages, tools = len(request.conversation.messages), len(request.conversation.tools)
+    return replace(
+        count,
+        exact=False,
+        upper_bound=count.upper_bound + 48 + 2 * messages + count.total // 100,
+        messages=count.messages if len(count.messages) == messages else (0,) * messages,
+        tools=count.tools if len(count.tools) == tools else (0,) * tools,
+    )
+
+
+def _noted(count: Count, warning: str) -> Count:
+    return replace(count, warnings=(*count.warnings, warning))
+
+
+def _with_held_history(count: Count, held: Turn | None) -> Count:
+    others = tuple(each for each in count.warnings if "holds" not in each)
+    if held is None or held.history is None:
+        unknown = "The provider holds earlier turns of unknown size, which this count leaves out."
+        return replace(count, exact=False, warnings=(*others, unknown))
+    return replace(
+        count,
+        total=count.total + held.history,
+        upper_bound=count.upper_bound + held.history,
+        exact=False,
+        method="anchored",
+        components=count.components | {"history": count.components["history"] + held.history},
+        warnings=others,
+    )
+
+
+def _lacks(snapshot: Snapshot, request: Request, count: Count) -> Cause | None:
+    if snapshot.tools is False and request.conversation.tools:
+        return "tools"
+    if snapshot.images is False and has_media(request.conversation, (Image,)):
+        return "images" if count.components["images"] else None
+    return None
+
+
+def _uncounted(deployment: Deployment, request: Request, error: CabidaError) -> Candidate:
+    cause: Cause = "unavailable"
+    if isinstance(error, Untranslatable | TemplateRefused):
+        cause = "protocol" if isinstance(error, Untranslatable) else "template"
+    verdict = Verdict(deployment=deployment.name, cause=cause, reason=error.message)
+    if isinstance(error, UpstreamFailed):
+        error = final_error([(deployment.name, error.failure)])
+    return Candidate(deployment, deployment.snapshot, verdict, request, error=error)

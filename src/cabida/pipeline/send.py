@@ -1,0 +1,110 @@
+"""One attempt on one deployment: its reply or failure, what it cost, and what it shows."""
+
+import asyncio
+import time
+
+from aiohttp import ClientResponse
+
+from cabida.background import offload
+from cabida.core.admission import DEFAULT_RESERVE
+from cabida.core.conversation import Json
+from cabida.core.failure import Failure, UpstreamFailed
+from cabida.core.reply import Reply, Usage
+from cabida.fleet.evidence import Evidence, credible, is_fair_test, truncation
+from cabida.pipeline.values import FAULTS, Attempt, Candidate, Intake, Received, Receiver
+from cabida.wire import jsonio
+from cabida.wire.codecs import CODECS
+
+CHARACTERS_PER_TOKEN = 3
+_NOTHING = Received(Reply())
+
+
+class Whole:
+    streams = False
+    _received = _NOTHING
+
+    async def receive(self, candidate: Candidate, response: ClientResponse) -> None:
+        api = candidate.request.api
+        content, body, reply = await candidate.deployment.endpoint.read_reply(response, api)
+        self._received = Received(reply, reply.written, False, content, body)
+
+    def received(self) -> Received:
+        return self._received
+
+
+async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Attempt:
+    deployment, began = candidate.deployment, time.monotonic()
+    endpoint, engine = deployment.endpoint, deployment.engine
+    payload = await offload(intake.size, jsonio.dumps, _outgoing(intake, candidate, receiver))
+    headers = endpoint.passed_on(intake.call.headers)
+    if receiver.streams:
+        headers.update(engine.stream_headers)
+    seconds = min(deployment.settings.timeout, intake.deadline - asyncio.get_running_loop().time())
+    failure = fault = None
+    try:
+        async with asyncio.timeout(seconds):
+            response = await endpoint.open(CODECS[candidate.request.api].path, payload, headers)
+            try:
+                await receiver.receive(candidate, response)
+            finally:
+                # With the body unread this closes the connection, which stops the generation.
+                response.release()
+    except TimeoutError:
+        message = f"no whole answer came within {max(seconds, 0):.3g} seconds"
+        failure = Failure(kind="timeout", message=message)
+    except UpstreamFailed as error:
+        failure = engine.classify(error.failure)
+    except FAULTS as error:
+        fault = error
+    received, completed = receiver.received(), failure is None and fault is None
+    usage, basis, verdict = credible(received.reply.usage), candidate.basis, candidate.verdict
+    reported = usage.input_tokens if usage and completed else failure and failure.input_tokens
+    if completed and reported and basis and not intake.call.probing:
+        failure = truncation(verdict, reported, sure=basis.exact or engine.truncates)
+    fair = basis and is_fair_test(candidate.request.conversation, basis)
+    tested = basis if fair and not (completed and failure) else None
+    billed = cost = None
+    if completed or received.begun or failure is None or failure.kind == "timeout":
+        billed = _billed(usage or Usage(), verdict.input_tokens, received.written, completed)
+        cost = price.cost(billed) if (price := candidate.snapshot.envelope.price) else None
+    cooled = candidate.cooling is not None and not candidate.cooling.binding
+    return Attempt(
+        candidate=candidate,
+        received=received,
+        completed=completed,
+        failure=failure,
+        fault=fault,
+        evidence=Evidence(verdict, tested, reported or None, failure, cooled),
+        reported=usage if completed else None,
+        billed=billed,
+        cost_nanos=cost,
+        duration_ms=int((time.monotonic() - began) * 1000),
+    )
+
+
+def _outgoing(intake: Intake, candidate: Candidate, receiver: Receiver) -> Json:
+    verdict, request, envelope = candidate.verdict, candidate.request, candidate.snapshot.envelope
+    cap = verdict.output_cap
+    if request.api == "messages" and not (cap or request.conversation.output_cap):
+        # This protocol requires a cap, and a provider refuses one above the model's own.
+        room = envelope.max_output_tokens and envelope.output_room(verdict.upper_bound or 0)
+        cap = room if room and room > 0 else verdict.reserved_output or DEFAULT_RESERVE
+    newer = "max_completion_tokens"
+    return CODECS[request.api].retarget(
+        request.body,
+        model=candidate.snapshot.model,
+        output_cap=cap,
+        cap_field=candidate.deployment.cap_field
+        or (newer if newer in intake.request.body else "max_tokens"),
+        stream=receiver.streams,
+    )
+
+
+def _billed(usage: Usage, counted: int | None, characters: int, completed: bool) -> Usage:
+    """Where an upstream reports no usage, our own count stands in, so that nothing is free."""
+    written = usage.output_tokens
+    if written is None or not completed:
+        # An interrupted stream has reported at most its first token.
+        written = max(written or 0, -(-characters // CHARACTERS_PER_TOKEN))
+    given = usage.input_tokens or counted
+    return Usage(given, written, usage.cached_tokens, usage.cache_write_tokens)
