@@ -1,11 +1,15 @@
 """Rules of the source's shape that the import linter cannot hold."""
 
 import ast
+import shutil
 
 import pytest
 
 from cabida.engines import ENGINES
+from tests.support.gateway import ask, gateway_process
 from tests.support.needs import ROOT
+from tests.support.scripted import failure
+from tests.test_docs import blocks
 
 PACKAGE = ROOT / "src" / "cabida"
 
@@ -31,3 +35,14 @@ def test_every_engine_is_documented():
     page = (ROOT / "docs" / "routing.md").read_text(encoding="utf-8")
 
     assert [name for name in ENGINES if f"`{name}`" not in page] == []
+
+
+def test_the_documented_provider_needs_only_its_file(tmp_path, upstream):
+    shutil.copytree(PACKAGE, tmp_path / "cabida")
+    (source,) = blocks(ROOT / "docs" / "architecture.md", "python")
+    (tmp_path / "cabida" / "engines" / "acme.py").write_text(source)
+    upstream.will(failure(400, "No: you sent 9 tokens, and we take 8."))
+    acme = {"engine": "acme", "base_url": upstream.url}
+
+    with gateway_process(tmp_path, deployments={"d": acme}) as served:
+        assert served.chat(ask()).json()["error"]["code"] == "context_length_exceeded"

@@ -6,7 +6,7 @@ import pytest
 from genai_prices import Usage as TheirUsage
 from genai_prices import __version__, calc_price
 
-from cabida.config.catalogue import lookup, model_names
+from cabida.config.catalogue import lookup, model_names, provider_of
 from cabida.core.reply import Usage
 
 TODAY = date(2026, 12, 25)
@@ -111,7 +111,9 @@ def test_every_suggested_name_resolves_to_a_window():
     names = model_names()
 
     assert "gpt-4o-mini" in names
-    assert [name for name in names if not lookup(name, None, TODAY).context_window] == []
+    assert [
+        name for name in names if not lookup(*provider_of(name)[::-1], TODAY).context_window
+    ] == []
 
 
 def test_importing_the_catalogue_loads_no_prices():

@@ -40,6 +40,6 @@ def test_its_overflow_is_recognised_and_corrects_the_window(library, together, u
     gate = library(**together)
 
     with pytest.raises(RequestRejected, match="prompt is too long"):
-        gate.run(ask("word " * 4000, max_tokens=100))
+        gate.run(ask("word " * 3000, max_tokens=100))
 
     assert gate.count(ask()).window == 4097

@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from cabida import clock
 from cabida.core.money import Price, Rates
 from cabida.engines import ENGINES, Engine
 
@@ -69,40 +68,45 @@ class _Overlay(Struct, frozen=True, forbid_unknown_fields=True):
 @lru_cache(maxsize=1024)
 def lookup(model: str, provider: str | None, today: date) -> ModelFacts | None:
     """Find a model at one provider or, given none, at the first that offers it."""
-    name = model.strip().lower().removeprefix("models/")
-    if len(name) > _LONGEST_NAME:
-        return None
-    for engine in [ENGINES[provider]] if provider else _likely_providers(name):
-        for price_list in engine.price_lists:
-            if info := _find(name, price_list):
-                return _facts(name, engine, info, today)
-    return None
+    found = _locate(model, provider)
+    return _facts(*found, today) if found else None
 
 
 def provider_of(model: str) -> tuple[str, str] | None:
     """The provider that `gpt-4o` or `groq/NAME` means, and its own name for the model."""
     prefix, slash, name = model.partition("/")
-    if slash and prefix in ENGINES and lookup(name, prefix, clock.today()):
+    if slash and prefix in ENGINES and _locate(name, prefix):
         return prefix, name
-    facts = lookup(model, None, clock.today())
-    return (facts.provider, model) if facts else None
+    found = _locate(model, None)
+    return (found[1].name, model) if found else None
+
+
+def _locate(model: str, provider: str | None) -> tuple[str, Engine, ModelInfo] | None:
+    name = model.strip().lower().removeprefix("models/")
+    if len(name) > _LONGEST_NAME:
+        return None
+    likely = (
+        each for each in _PROVIDERS if each.bare_names and re.fullmatch(each.bare_names, name)
+    )
+    for engine in [ENGINES[provider]] if provider else likely:
+        for price_list in engine.price_lists:
+            if info := _find(name, price_list):
+                return name, engine, info
+    return None
 
 
 def model_names(engines: Collection[str] = ENGINES) -> list[str]:
     """The names worth suggesting: those that resolve, unaided, to a model with a known window."""
-    names = set()
+    names: set[str] = set()
     for engine in (each for each in _PROVIDERS if each.price_lists and each.name in engines):
         capped = _overlay().providers.get(engine.name, ())
         names.update(name for caps in capped for name in caps.models)
         for info in _price_list(engine.price_lists[0]).models:
-            name = info.id if engine.bare_names else f"{engine.name}/{info.id}"
-            if info.context_window and provider_of(name) == (engine.name, info.id):
-                names.add(name)
+            if info.context_window and provider_of(info.id) == (engine.name, info.id):
+                names.add(info.id)
+            elif info.context_window and engine.resells:
+                names.add(f"{engine.name}/{info.id}")
     return sorted(names)
-
-
-def _likely_providers(name: str) -> list[Engine]:
-    return [each for each in _PROVIDERS if each.bare_names and re.fullmatch(each.bare_names, name)]
 
 
 def _stems(name: str) -> Iterator[str]:

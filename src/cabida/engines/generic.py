@@ -103,7 +103,7 @@ class Engine:
     bare_names: str | None = None
     """The model names that are looked for here when a caller names no provider."""
     resells = False
-    """Its models are other makers', who are looked at first."""
+    """Its models are other makers', so a name that both list means the maker's."""
 
     # How its prompts are counted.
     renders_as_we_do = False

@@ -8,6 +8,7 @@ class Together(Engine):
     key_env = "TOGETHER_API_KEY"
     overflow = r"max_new_tokens` must be <= (?P<window>\d{1,9})\. Given: (?P<size>\d{1,9}) `inputs`"
     price_lists = ("together",)
+    resells = True
 
 
 ENGINE = Together()
