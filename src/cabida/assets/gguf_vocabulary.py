@@ -1,7 +1,5 @@
 """Build a tokenizer from a GGUF file's vocabulary, as Ollama's `/api/show` reports it."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +10,7 @@ from cabida.assets.splitting import BY_GGUF_NAME, LLAMA3_NAMES
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated import ModelFiles, Tokenizer
+from cabida.counting.templated.tokenizer import BYTE_LEVEL
 
 _PREFIX = "tokenizer.ggml."
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
@@ -80,16 +79,9 @@ def _byte_level(vocabulary: _Vocabulary) -> Json:
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
         for pattern in BY_GGUF_NAME.get(vocabulary.pre, BY_GGUF_NAME["smollm"])
     ]
-    to_bytes = {
-        "type": "ByteLevel",
-        "add_prefix_space": False,
-        "trim_offsets": False,
-        "use_regex": False,
-    }
+    steps = [*splits, BYTE_LEVEL | {"use_regex": False}]
     definition = _definition(vocabulary, ignore_merges=vocabulary.pre in (*LLAMA3_NAMES, "tekken"))
-    return definition | {
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, to_bytes]}
-    }
+    return definition | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
 
 
 def _sentencepiece(vocabulary: _Vocabulary) -> Json:

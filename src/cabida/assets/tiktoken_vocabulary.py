@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import tiktoken
 
-from cabida.assets import splitting
+from cabida.assets.splitting import CL100K, O200K
 
 DOWNLOAD_TIMEOUT_SECONDS = 5
 _ADDRESS = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
@@ -32,14 +32,10 @@ class _Published(NamedTuple):
 
 _PUBLISHED = {
     "o200k_base": _Published(
-        splitting.O200K,
-        3_613_922,
-        "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
+        O200K, 3_613_922, "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
     ),
     "cl100k_base": _Published(
-        splitting.CL100K,
-        1_681_126,
-        "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
+        CL100K, 1_681_126, "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7"
     ),
 }
 

@@ -1,7 +1,5 @@
 """Load a model's tokenizer, chat templates and special tokens from the hub or a folder."""
 
-from __future__ import annotations
-
 import codecs
 import ctypes
 import json

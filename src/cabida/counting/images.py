@@ -1,10 +1,10 @@
 """An image's size, read from its header, and the ways that providers charge for it."""
 
-from __future__ import annotations
-
 import struct
 from base64 import b64decode
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import ceil, floor, inf, sqrt
 from typing import Protocol
 
@@ -21,42 +21,36 @@ def image_size(url: str) -> tuple[int, int] | None:
     if len(url[start : start + 160].split()) > 1:
         url, start = "".join(url[start:].split()), 0  # Wrapped in lines, as `base64` prints it.
     try:
-        width, height = _header_size(_Base64(url, start))
+        width, height = _header_size(partial(_decoded, url, start))
     except (ValueError, struct.error):
         return None
     return (width, height) if width and height else None
 
 
-@dataclass(frozen=True)
-class _Base64:
-    """Reads bytes from anywhere in base64 text, decoding only those."""
-
-    text: str
-    start: int
-
-    def read(self, offset: int, length: int) -> bytes:
-        first, last = offset // 3, (offset + length + 2) // 3
-        groups = self.text[self.start + first * 4 : self.start + last * 4]
-        return b64decode(groups + "==", altchars="-_")[offset % 3 :][:length]
+def _decoded(text: str, start: int, offset: int, length: int) -> bytes:
+    """Bytes from anywhere in the base64 that begins at `start`, decoding only those."""
+    first, last = offset // 3, (offset + length + 2) // 3
+    groups = text[start + first * 4 : start + last * 4]
+    return b64decode(groups + "==", altchars="-_")[offset % 3 :][:length]
 
 
-def _header_size(data: _Base64) -> tuple[int, ...]:
-    head = data.read(0, 30)
+def _header_size(read: Callable[[int, int], bytes]) -> tuple[int, ...]:
+    head = read(0, 30)
     if head.startswith(b"\x89PNG\r\n\x1a\n") and head[12:16] == b"IHDR":
         return struct.unpack_from(">II", head, 16)
     if head.startswith((b"GIF87a", b"GIF89a")):
         return struct.unpack_from("<HH", head, 6)
     if head.startswith(b"\xff\xd8"):
-        return _jpeg_size(data)
+        return _jpeg_size(read)
     if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
         return _webp_size(head)
     return 0, 0
 
 
-def _jpeg_size(data: _Base64) -> tuple[int, int]:
+def _jpeg_size(read: Callable[[int, int], bytes]) -> tuple[int, int]:
     offset = 2
     for _ in range(_MOST_JPEG_SEGMENTS):
-        lead, marker, length, height, width = struct.unpack(">BBHxHH", data.read(offset, 9))
+        lead, marker, length, height, width = struct.unpack(">BBHxHH", read(offset, 9))
         if lead != 0xFF:
             break
         if marker in _JPEG_FRAMES:

@@ -88,7 +88,7 @@ def test_cached_and_uncached_counts_agree(pipeline, flag, turns, filler, spannin
 
     assert_agrees(tokenizer, turns, filler + "ab ab")
 
-    assert tokenizer.cached <= 64
+    assert len(tokenizer._texts) + len(tokenizer._gaps) <= 64
 
 
 real_text = st.lists(

@@ -4,8 +4,6 @@ The figures come from the providers' guides, and otherwise from recorded usage, 
 `tools/refit.py` compares them with. A version newer than any here takes the rules of the newest.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -3,8 +3,6 @@
 Everything is `bytes.translate` and `bytes.count`, so the time is linear whatever the text.
 """
 
-from __future__ import annotations
-
 import re
 from string import ascii_lowercase, ascii_uppercase, digits, punctuation
 

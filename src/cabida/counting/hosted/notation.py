@@ -1,7 +1,5 @@
 """Tool definitions and output schemas, written out as each provider shows them to its model."""
 
-from __future__ import annotations
-
 import json
 from typing import Any, NamedTuple
 

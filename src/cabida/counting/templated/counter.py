@@ -1,7 +1,5 @@
 """Count a chat request as its engine would, without asking the engine."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
@@ -9,13 +7,13 @@ from datetime import date
 import msgspec
 
 from cabida.core.cache import Cache, fingerprint
-from cabida.core.conversation import Json, Request
+from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.core.errors import ConfigError, LimitExceeded, TemplateRefused
-from cabida.counting.templated import prompts
 from cabida.counting.templated.engine import Renderer
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.locate import Located
+from cabida.counting.templated.prompts import assemble, shares, tokenizer_doubts, tool_text
 
 _TOOL_SETS = 256
 
@@ -49,36 +47,24 @@ class TemplateCounter:
 
     def count(self, request: Request, today: date) -> Count:
         body, conversation, files = request.body, request.conversation, self._files
-        renderer = self._renderer(body)
+        renderer = self._with_tools if body.get("tools") else self._plain
         prompt, doubts = renderer.render(body, today)
         located = Located(conversation, prompt)
         tokens, sizes = files.tokenizer.count_around(prompt, located.texts)
         added, more_doubts = renderer.tokenizing(body, prompt, files)
         tokens += added
+        doubts += more_doubts + tokenizer_doubts(files, tokens, conversation)
         tools: tuple[int, ...] = ()
         if conversation.tools:
             offered = msgspec.json.encode([conversation.tools, body.get("chat_template_kwargs")])
             key, known = fingerprint(offered), self._tool_sets
-            tools = known.get(key) or known.put(key, self._size_tools(request, today))
-        return prompts.assemble(
-            conversation,
-            located,
-            sizes,
-            tools,
-            tokens=tokens,
-            method="template",
-            image_tokens=self._image_tokens,
-            doubts=doubts + more_doubts + prompts.tokenizer_doubts(files, tokens, conversation),
-        )
+            tools = known.get(key) or known.put(key, self._size_tools(renderer, request, today))
+        return assemble(located, tokens, sizes, tools, "template", self._image_tokens, doubts)
 
-    def _renderer(self, body: Json) -> Renderer:
-        return self._with_tools if body.get("tools") else self._plain
-
-    def _size_tools(self, request: Request, today: date) -> tuple[int, ...]:
+    def _size_tools(self, renderer: Renderer, request: Request, today: date) -> tuple[int, ...]:
         """The tools cost what they add to a one-line conversation, instructions and all."""
         count = self._files.tokenizer.count
-        weights = [count(prompts.tool_text(tool)) for tool in request.conversation.tools]
-        renderer = self._renderer(request.body)
+        weights = [count(tool_text(tool)) for tool in request.conversation.tools]
         probe = {
             "messages": [{"role": "user", "content": "Hello"}],
             "chat_template_kwargs": request.body.get("chat_template_kwargs"),
@@ -88,4 +74,4 @@ class TemplateCounter:
             offered = renderer.render({**probe, "tools": request.body.get("tools")}, today).prompt
         except (TemplateRefused, LimitExceeded):
             return tuple(weights)
-        return prompts.shares(weights, max(0, count(offered) - count(without)))
+        return shares(weights, max(0, count(offered) - count(without)))

@@ -1,7 +1,5 @@
 """Where a text can be cut so that its pieces' counts add up to the count of the whole."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 

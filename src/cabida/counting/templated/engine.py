@@ -1,7 +1,5 @@
 """What the engines' habits have in common."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping
 from datetime import date
@@ -102,22 +100,10 @@ def parsed_arguments(arguments: Any) -> Any:
     return value
 
 
-def with_arguments(calls: list[Json], convert: Callable[[Any], Any]) -> list[Json]:
-    converted = []
-    for call in calls:
-        if isinstance(function := call.get("function"), dict):
-            call = {
-                **call,
-                "function": {**function, "arguments": convert(function.get("arguments"))},
-            }
-        converted.append(call)
-    return converted
-
-
-def function_tools(body: Json) -> list[Json]:
-    """The definitions of the request's function tools."""
+def rebuilt_tools(body: Json, rebuild: Callable[[Json], Json]) -> list[Json]:
+    """The request's function tools, each with its definition as the engine rebuilds it."""
     found = (tool.get("function") for tool in body.get("tools") or ())
-    return [function for function in found if isinstance(function, dict)]
+    return [{"type": "function", "function": rebuild(it)} for it in found if isinstance(it, dict)]
 
 
 def attempt(template: Template, **variables: Any) -> str | None:

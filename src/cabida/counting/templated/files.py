@@ -1,7 +1,5 @@
 """What a model publishes about its prompts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Find each message's text in a rendered prompt. What is not there was dropped, and is free."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 
@@ -22,6 +20,7 @@ class Located:
     """
 
     def __init__(self, conversation: Conversation, prompt: str) -> None:
+        self.conversation = conversation
         self.texts: list[tuple[int, str]] = []
         self.owners: list[int] = []
         self.media: list[int] = []

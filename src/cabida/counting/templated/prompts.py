@@ -1,11 +1,9 @@
 """Turn a rendered prompt into a count by component."""
 
-from __future__ import annotations
-
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from cabida.core.conversation import Conversation, Tool
 from cabida.core.count import COMPONENTS, Count, Method, apportion, message_components
@@ -29,16 +27,9 @@ def count_prompt(
     tokens, sizes = files.tokenizer.count_around(prompt, located.texts)
     added, doubts = llama_tokenizing(prompt, files)
     tokens += added
-    return assemble(
-        conversation,
-        located,
-        sizes,
-        _mentioned_tools(conversation, located, files.tokenizer.count),
-        tokens=tokens,
-        method="engine",
-        image_tokens=image_tokens,
-        doubts=tokenizer_doubts(files, tokens, conversation) + doubts,
-    )
+    doubts = tokenizer_doubts(files, tokens, conversation) + doubts
+    tools = _mentioned_tools(located, files.tokenizer.count)
+    return assemble(located, tokens, sizes, tools, "engine", image_tokens, doubts)
 
 
 def count_pieces(
@@ -63,16 +54,8 @@ def count_pieces(
         start = byte + len(prompt[position:offset].encode())
         byte, position = start + len(text.encode()), offset + len(text)
         sizes.append(bisect_right(ends, byte) - bisect_right(ends, start))
-    return assemble(
-        conversation,
-        located,
-        sizes,
-        _mentioned_tools(conversation, located, estimate),
-        tokens=len(ends),
-        method="engine",
-        image_tokens=image_tokens,
-        doubts=[],
-    )
+    tools = _mentioned_tools(located, estimate)
+    return assemble(located, len(ends), sizes, tools, "engine", image_tokens, doubts=[])
 
 
 def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
@@ -99,22 +82,20 @@ def tool_text(tool: Tool) -> str:
 
 
 def assemble(
-    conversation: Conversation,
     located: Located,
+    tokens: int,
     sizes: Sequence[int],
     tools: tuple[int, ...],
-    *,
-    tokens: int,
     method: Method,
     image_tokens: int,
     doubts: Sequence[Doubt],
 ) -> Count:
-    """Share a prompt's tokens among its components."""
-    messages = [0] * len(conversation.messages)
+    """Share a prompt's tokens among its components. `sizes` are those of the located texts."""
+    messages = [0] * len(located.conversation.messages)
     for owner, size in zip(located.owners, sizes, strict=True):
         messages[owner] += size
     components = dict.fromkeys(COMPONENTS, 0)
-    for name, size in zip(message_components(conversation), messages, strict=True):
+    for name, size in zip(message_components(located.conversation), messages, strict=True):
         components[name] += size
     spare = tokens - sum(messages)
     if spare < 0:
@@ -132,19 +113,16 @@ def assemble(
         components["images"] = image_tokens * len(located.media)
         reason = f"Each image, audio clip or file is allowed {image_tokens:,} tokens."
         doubts = [*doubts, (reason, _MEDIA_FRAMING * len(located.media))]
-    total = bound = tokens + components["images"]
-    for reason, slack in doubts:
-        warnings.append(reason)
-        bound += slack
+    total = tokens + components["images"]
     return Count(
         total=total,
-        upper_bound=bound,
+        upper_bound=total + sum(slack for _, slack in doubts),
         exact=not doubts,
         method=method,
         components=components,
         messages=tuple(messages),
         tools=tools,
-        warnings=tuple(warnings),
+        warnings=(*warnings, *(reason for reason, _ in doubts)),
     )
 
 
@@ -152,19 +130,17 @@ def shares(weights: Sequence[int], total: int) -> tuple[int, ...]:
     """Divide a total in proportion, in whole numbers that sum to it."""
     whole = max(1, sum(weights))
     marks = [running * total // whole for running in accumulate(weights, initial=0)]
-    return tuple(marks[index + 1] - marks[index] for index in range(len(weights)))
+    return tuple(end - start for start, end in pairwise(marks))
 
 
-def _mentioned_tools(
-    conversation: Conversation, located: Located, size: Callable[[str], int]
-) -> tuple[int, ...]:
+def _mentioned_tools(located: Located, size: Callable[[str], int]) -> tuple[int, ...]:
     """Size the tools in a prompt whose template we cannot run."""
-    if not conversation.tools:
+    if not (tools := located.conversation.tools):
         return ()
     framing = located.framing()
     # Templates print all the tools or none. A name also appears in each call that was kept.
-    tool = max(conversation.tools, key=lambda tool: len(tool.name))
+    tool = max(tools, key=lambda tool: len(tool.name))
     calls = sum(offset < 0 and text.startswith(tool.name) for offset, text in located.texts)
     if framing.count(tool.name) <= calls:
-        return (0,) * len(conversation.tools)
-    return tuple(size(tool_text(tool)) for tool in conversation.tools)
+        return (0,) * len(tools)
+    return tuple(size(tool_text(tool)) for tool in tools)

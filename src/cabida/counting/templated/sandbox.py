@@ -1,7 +1,5 @@
 """Run a chat template, which is a stranger's program, within limits on its work and its output."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -212,7 +210,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         subject = getattr(getattr(function, "__wrapped__", function), "__self__", None)
         _spend(_CALL_STEPS + (len(subject) >> 8 if type(subject) is str else 0))
         if type(subject) is str and function_name in _TEXT_METHODS:
-            return function(*arguments, **_without_scope(named))
+            # Jinja passes its variables along with a call inside a loop or block.
+            named.pop("_loop_vars", None)
+            named.pop("_block_vars", None)
+            return function(*arguments, **named)
         if function_name in _GROWING:
             arguments = tuple(list(it) if isinstance(it, Iterator) else it for it in arguments)
             _check_growth(function_name, subject, arguments)
@@ -244,13 +245,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return "".join(kept)
 
 
-def _without_scope(named: dict[str, Any]) -> dict[str, Any]:
-    """Drop the variables that Jinja passes along with a call inside a loop or block."""
-    named.pop("_loop_vars", None)
-    named.pop("_block_vars", None)
-    return named
-
-
 class Template:
     """One compiled chat template."""
 
@@ -268,7 +262,6 @@ class Template:
         except (RecursionError, SyntaxError) as error:
             raise ConfigError(f"The chat template does not compile: {error}.") from None
         self._globals = dict(self._compiled.globals)
-        self._concat = sandbox.concat
 
     def render(self, variables: Mapping[str, Any]) -> str:
         _meter.steps = MAX_STEPS
@@ -277,7 +270,7 @@ class Template:
             compiled.environment, {**self._globals, **variables}, None, compiled.blocks
         )
         try:
-            return self._concat(compiled.root_render_func(context))
+            return Sandbox.concat(compiled.root_render_func(context))
         except CabidaError:
             raise
         except RecursionError:

@@ -21,6 +21,7 @@ from cabida.core.errors import ConfigError
 from cabida.counting.templated import cuts
 
 CACHE_ENTRIES = 100_000
+BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 _SHORT = 96
 """Text shorter than this has no core worth cutting out."""
 _LONG = 1024
@@ -94,11 +95,6 @@ class Tokenizer:
             if key not in self._variants:
                 self._variants[key] = Tokenizer(read)
             return self._variants[key]
-
-    @property
-    def cached(self) -> int:
-        """How many entries the caches hold."""
-        return len(self._texts) + len(self._gaps)
 
     def count_uncached(self, text: str) -> int:
         return len(self._encode(text, add_special_tokens=False))

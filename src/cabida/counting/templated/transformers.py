@@ -1,7 +1,5 @@
 """How transformers' `apply_chat_template` renders a Chat Completions request."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from datetime import date
 
@@ -49,12 +47,12 @@ class TransformersRenderer(Renderer):
     def _message(self, message: Json) -> Json:
         shaped = {key: value for key, value in message.items() if value is not None}
         content = message.get("content")
-        parts = self._needs_parts
-        shaped["content"] = (
-            engine.text_parts(content) if parts else "\n".join(engine.texts(content))
-        )
+        if self._needs_parts:
+            shaped["content"] = engine.text_parts(content)
+        else:
+            shaped["content"] = "\n".join(engine.texts(content))
         if calls := shaped.get("tool_calls"):
-            shaped["tool_calls"] = engine.with_arguments(calls, engine.parsed_arguments)
+            shaped["tool_calls"] = list(map(_call, calls))
         for key in _REASONING_KEYS:
             if key in shaped:
                 return {"thinking": shaped[key], **shaped, "reasoning_content": shaped[key]}
@@ -79,6 +77,13 @@ class TransformersRenderer(Renderer):
 
 def developers_as_system(messages: list[Json]) -> list[Json]:
     return [each | {"role": "system"} if each["role"] == "developer" else each for each in messages]
+
+
+def _call(call: Json) -> Json:
+    if not isinstance(function := call.get("function"), dict):
+        return call
+    arguments = engine.parsed_arguments(function.get("arguments"))
+    return {**call, "function": {**function, "arguments": arguments}}
 
 
 def _marked(message: Json) -> Json:

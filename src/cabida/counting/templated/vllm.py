@@ -1,12 +1,9 @@
 """How vLLM prepares a request before it hands the rendering to transformers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from itertools import takewhile
-from typing import Any
 
 from jinja2 import nodes
 
@@ -15,11 +12,11 @@ from cabida.core.errors import TemplateRefused
 from cabida.counting.templated import engine
 from cabida.counting.templated.engine import Doubt, Rendered
 from cabida.counting.templated.files import ModelFiles
+from cabida.counting.templated.tokenizer import BYTE_LEVEL
 from cabida.counting.templated.transformers import TransformersRenderer, developers_as_system
 
 _DEVELOPER_DOUBT = "vLLM's versions merge developer messages with their neighbours differently."
 _MESSAGE_FRAMING = 32
-_GPT2_SPLIT = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 _OWN_RENDERER_TOKENS = ("<|channel|>", "[INST]")
 _OWN_RENDERER_DOUBT = "vLLM may render this model with its maker's library, not its template."
 
@@ -29,7 +26,7 @@ class VllmRenderer(TransformersRenderer):
         tokenizer, doubt = files.tokenizer, files.doubt
         rebuilt = (files.tokenizer_class or "").removesuffix("Fast")
         if rebuilt == "GPT2Tokenizer" and tokenizer.pre_tokenizers != ["ByteLevel"]:
-            tokenizer = tokenizer.variant(pre_tokenizer=_GPT2_SPLIT | {"use_regex": True})
+            tokenizer = tokenizer.variant(pre_tokenizer=BYTE_LEVEL | {"use_regex": True})
         elif rebuilt == "LlamaTokenizer" and "Metaspace" not in tokenizer.pre_tokenizers:
             doubt = doubt or "vLLM rebuilds this tokenizer, and may place spaces differently."
         if any(tokenizer.count(token) == 1 for token in _OWN_RENDERER_TOKENS):
@@ -42,7 +39,7 @@ class VllmRenderer(TransformersRenderer):
     def render(self, body: Json, today: date) -> Rendered:
         messages = self._messages(body)
         stated = engine.template_arguments(body)
-        variables: Json = {"tools": _tools(body)}
+        variables: Json = {"tools": engine.rebuilt_tools(body, _definition) or None}
         if (effort := body.get("reasoning_effort")) is not None:
             variables["enable_thinking"] = effort != "none"
         variables |= {key: value for key, value in stated.items() if value not in (None, "auto")}
@@ -89,7 +86,7 @@ class VllmRenderer(TransformersRenderer):
             shaped["content"] = engine.text_parts(content)
         if role == "assistant":
             if calls := message.get("tool_calls"):
-                shaped["tool_calls"] = engine.with_arguments(list(map(_call, calls)), _object)
+                shaped["tool_calls"] = list(map(_call, calls))
             thought = message.get("reasoning")
             if thought is not None or (thought := message.get("reasoning_content")) is not None:
                 shaped |= dict.fromkeys(("thinking", "reasoning", "reasoning_content"), thought)
@@ -110,23 +107,16 @@ def _opening(message: Json) -> str:
 def _call(call: Json) -> Json:
     """Validation puts a call's keys in the order of the OpenAI SDK's types."""
     function = call.get("function") or {}
-    ordered = {"arguments": function.get("arguments"), "name": function.get("name")}
+    value = engine.parsed_arguments(function.get("arguments"))
+    ordered = {"arguments": value if isinstance(value, dict) else {}, "name": function.get("name")}
     return {"id": call.get("id"), "function": ordered, "type": "function"}
 
 
-def _object(arguments: Any) -> Json:
-    value = engine.parsed_arguments(arguments)
-    return value if isinstance(value, dict) else {}
-
-
-def _tools(body: Json) -> list[Json] | None:
-    tools = []
-    for function in engine.function_tools(body):
-        rebuilt = {key: function.get(key) for key in ("name", "description", "parameters")}
-        if function.get("strict") is not None:
-            rebuilt["strict"] = function["strict"]
-        tools.append({"type": "function", "function": rebuilt})
-    return tools or None
+def _definition(function: Json) -> Json:
+    rebuilt = {key: function.get(key) for key in ("name", "description", "parameters")}
+    if function.get("strict") is not None:
+        rebuilt["strict"] = function["strict"]
+    return rebuilt
 
 
 def _loops_over_content(tree: nodes.Template) -> bool:

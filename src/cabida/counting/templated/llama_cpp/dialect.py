@@ -1,7 +1,5 @@
 """Where llama.cpp's own Jinja interpreter differs from Python's."""
 
-from __future__ import annotations
-
 import re
 from functools import reduce
 from typing import Any

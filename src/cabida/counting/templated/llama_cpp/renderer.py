@@ -1,7 +1,5 @@
 """How llama-server rebuilds a request's messages and tools, and prefills an answer."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -55,7 +53,7 @@ class LlamaCppRenderer(Renderer):
             "enable_thinking": traits.thinking_tags is not None,
             "messages": messages,
         }
-        if tools := _tools(body):
+        if tools := engine.rebuilt_tools(body, _definition):
             variables["tools"] = tools
         variables |= engine.template_arguments(body)
 
@@ -168,12 +166,9 @@ def _joined(content: object, glue: str = "\n") -> str:
     return glue.join(dropwhile(not_, engine.texts(content)))
 
 
-def _tools(body: Json) -> list[Json]:
+def _definition(function: Json) -> Json:
     defaults: Json = {"name": "", "description": "", "parameters": {}}
-    return [
-        {"type": "function", "function": {key: given.get(key, defaults[key]) for key in defaults}}
-        for given in engine.function_tools(body)
-    ]
+    return {key: function.get(key, default) for key, default in defaults.items()}
 
 
 def _with_thinking_block(message: Json) -> Json:

@@ -1,7 +1,5 @@
 """What llama.cpp concludes about a template, by trying it and by looking for markers in it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
