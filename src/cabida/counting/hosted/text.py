@@ -37,7 +37,7 @@ def remembered(measure: Measure) -> Measure:
 
     def recall(text: str) -> Size:
         key = fingerprint(text)
-        return sizes.get(key) or sizes.put(key, measure(text))
+        return sizes.young.get(key) or sizes.get(key) or sizes.put(key, measure(text))
 
     return recall
 
