@@ -4,18 +4,9 @@ from functools import cache
 
 from cabida.assets.tiktoken_vocabulary import load_encoding
 from cabida.counting.hosted import encoding_name, hosted_counter
-from cabida.counting.templated import LlamaCppRenderer, TransformersRenderer, VllmRenderer
+from cabida.engines import ENGINES, GENERIC
 
-RENDERERS = {
-    "llama.cpp": LlamaCppRenderer,
-    "vllm": VllmRenderer,
-    "transformers": TransformersRenderer,
-}
-HOSTED_OPTIONS = {
-    "anthropic": {"family": "claude"},
-    "deepseek": {"family": "large-vocabulary"},
-    "openrouter": {"adds_tool_paragraph": False},
-}
+RENDERERS = {name: engine.renderer() for name, engine in ENGINES.items()}
 
 
 @cache
@@ -28,5 +19,6 @@ def encoding(name):
 
 def hosted(model, provider="generic", **options):
     name = encoding_name(model)
-    habits = HOSTED_OPTIONS.get(provider, {})
+    engine = ENGINES.get(provider, GENERIC)
+    habits = {"family": engine.family, "adds_tool_paragraph": engine.adds_tool_paragraph}
     return hosted_counter(model, name and encoding(name), **habits, **options)

@@ -1,6 +1,7 @@
 """Load the counter that suits a deployment."""
 
 from asyncio import to_thread
+from functools import partial
 from pathlib import Path
 
 from cabida.background import once
@@ -50,7 +51,10 @@ async def estimating_counter(
     if name := settings.tokenizer or (not engine.self_hosted and encoding_name(snapshot.model)):
         from cabida.assets.tiktoken_vocabulary import load_encoding
 
-        encoding = await once(name, lambda: to_thread(load_encoding, name, download=download))
+        load = partial(to_thread, load_encoding, name)
+        encoding = await once(name, partial(load, download=False))
+        if encoding is None and download:
+            encoding = await once((name, "download"), partial(load, download=True))
     return hosted_counter(
         snapshot.model,
         encoding,
