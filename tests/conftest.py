@@ -1,9 +1,13 @@
 import os
 import signal
+import threading
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from hypothesis import settings
+
+pytest_plugins = ["tests.support.quick"]
 
 # Set before any library reads them: nothing but model downloads may leave loopback.
 os.environ.update(
@@ -75,3 +79,24 @@ def library(tmp_path):
     ledger = f"sqlite:///{tmp_path}/cabida.db"
     with ExitStack() as stack:
         yield lambda **config: stack.enter_context(SyncCabida({"ledger": ledger, **config}))
+
+
+@pytest.fixture
+def collected(monkeypatch):
+    """The bodies that an OTLP collector on loopback receives."""
+    bodies = []
+
+    class Collector(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(200)
+            self.end_headers()
+
+    for name in [each for each in os.environ if each.startswith("OTEL_")]:
+        monkeypatch.delenv(name)
+    with HTTPServer(("127.0.0.1", 0), Collector) as server:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield bodies
+        server.shutdown()

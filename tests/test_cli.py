@@ -89,6 +89,7 @@ def test_models_shows_the_usable_share_of_the_example(tmp_path):
         ({"reserved_ouput": 5}, 2, "Did you mean 'reserved_output'?"),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_set_up_gets_one_message(tmp_path, deployment, status, words):
     dead = f"http://127.0.0.1:{free_port()}"
     write_config(tmp_path, deployments={"local": {"base_url": dead, **deployment}})

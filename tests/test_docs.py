@@ -69,6 +69,7 @@ def test_configurations_load_and_links_lead_somewhere(page, monkeypatch):
             ]
 
 
+@pytest.mark.slow
 def test_the_piped_commands_run(tmp_path):
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     piped = re.findall(r"^(?:\$ )?echo '(.*)' \| cabida (count .*)$", text, re.M)

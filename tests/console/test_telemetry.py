@@ -5,8 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import psutil
@@ -78,6 +76,7 @@ async def test_catalogue_labels_are_capped_and_lost_records_are_counted():
     assert metrics._registry.get_sample_value("cabida_ledger_lost_records_total") == 1
 
 
+@pytest.mark.slow
 def test_any_worker_answers_for_all_and_logs_are_json(tmp_path, upstream):
     settings = {"log_format": "json", "deployments": {"local": smol(upstream)}}
     with gateway_process(tmp_path, "--workers", 2, **settings) as served:
@@ -101,27 +100,6 @@ def test_any_worker_answers_for_all_and_logs_are_json(tmp_path, upstream):
 
     decisions = [line["request"] for line in lines if line["logger"] == "cabida.decisions"]
     assert [each["conversation"] for each in decisions] == ['a "b"'] * 12
-
-
-@pytest.fixture
-def collected(monkeypatch):
-    """The bodies that an OTLP collector on loopback receives."""
-    bodies = []
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(self.rfile.read(int(self.headers["content-length"])))
-            self.send_response(200)
-            self.end_headers()
-
-    for name in [each for each in os.environ if each.startswith("OTEL_")]:
-        monkeypatch.delenv(name)
-    with HTTPServer(("127.0.0.1", 0), Collector) as server:
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield bodies
-        server.shutdown()
 
 
 def attributes(holder):

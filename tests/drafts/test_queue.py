@@ -60,6 +60,7 @@ def test_a_draft_that_keeps_dying_does_not_block_the_queue(store):
     assert store.get(first).state == "failed"
 
 
+@pytest.mark.slow
 def test_kill_9_loses_none_and_finishes_none_twice(ledger, upstream, tmp_path):
     config = {"ledger": ledger, "limits": {"lease": 2}, "deployments": {"v": seeing(upstream)}}
     upstream.default = answer()
@@ -96,6 +97,7 @@ def test_two_replicas_run_each_draft_once_and_one_at_a_time(postgres, upstream, 
     assert asked == [f"piece {number}" for number in range(4)]
 
 
+@pytest.mark.slow
 def test_a_shutdown_hands_the_draft_back_at_once(upstream, tmp_path):
     upstream.will(never)
     with gateway_process(tmp_path, deployments={"v": seeing(upstream)}) as gateway:

@@ -41,6 +41,7 @@ def test_the_curve_is_drawn_with_the_three_windows(tmp_path, upstream, endpoint)
     assert "●" in done.stdout and "<b>&" in drawing
 
 
+@pytest.mark.slow
 def test_a_running_gateway_routes_by_a_saved_measurement(tmp_path, upstream, endpoint):
     long = ask("word " * 4000, max_tokens=10)
     deployment = {"base_url": upstream.url, "model": "scripted-model"}
@@ -67,6 +68,7 @@ def test_a_running_gateway_routes_by_a_saved_measurement(tmp_path, upstream, end
     assert window.task.startswith("lookup, en") and window.method and window.curve[0] == (512, 1)
 
 
+@pytest.mark.slow
 def test_a_saved_measurement_goes_stale(tmp_path, upstream, endpoint):
     config = configure(tmp_path, upstream)
     reported("--served-only", "--save", cwd=tmp_path)
@@ -84,6 +86,7 @@ def test_a_saved_measurement_goes_stale(tmp_path, upstream, endpoint):
     assert "measured on scripted-model, and the endpoint now serves another" in warnings()
 
 
+@pytest.mark.slow
 def test_nothing_is_saved_from_an_unsettled_probe(tmp_path, upstream, endpoint):
     before = configure(tmp_path, upstream).read_text()
 
@@ -95,6 +98,7 @@ def test_nothing_is_saved_from_an_unsettled_probe(tmp_path, upstream, endpoint):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_an_interrupted_probe_resumes_within_its_budget(tmp_path, upstream, endpoint, stop):
     configure(tmp_path, upstream, served_context_window=8000)
 
@@ -119,6 +123,7 @@ def test_an_interrupted_probe_resumes_within_its_budget(tmp_path, upstream, endp
     assert endpoint.received <= 45_000
 
 
+@pytest.mark.slow
 def test_a_finished_probe_is_reused_only_on_request(tmp_path, upstream, endpoint):
     configure(tmp_path, upstream)
     first = reported(cwd=tmp_path)

@@ -10,6 +10,7 @@ from tests.support.scripted import completion, failure
 @pytest.mark.parametrize(
     "model", [simulation.Model(1.5, 0.88), simulation.Model(simulation.CLIFF, 0.88)], ids=str
 )
+@pytest.mark.slow
 def test_simulated_models_are_measured_within_the_targets(model, multiple):
     found = simulation.simulate(model, multiple, runs=20)
 

@@ -39,6 +39,7 @@ def test_a_reload_drops_nothing_and_a_bad_edit_keeps_the_old(serve, upstream, tm
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_sigterm_drains_streams(tmp_path, upstream, workers):
     upstream.will(Events([chunk("Begun"), 2, *chat_stream("Ended").items]))
     with gateway_process(
@@ -55,6 +56,7 @@ def test_sigterm_drains_streams(tmp_path, upstream, workers):
         assert [each.status for each in served.records()] == ["answered"]
 
 
+@pytest.mark.slow
 def test_after_kill_9_every_answered_request_is_in_the_ledger(tmp_path, upstream):
     answered = []
     with gateway_process(tmp_path, deployments={"local": smol(upstream)}) as served:
@@ -75,6 +77,7 @@ def test_after_kill_9_every_answered_request_is_in_the_ledger(tmp_path, upstream
         assert set(answered) <= {each.id for each in served.records() if each.status == "answered"}
 
 
+@pytest.mark.slow
 def test_workers_share_limits_and_a_dead_one_is_replaced(tmp_path, upstream):
     config = {
         "deployments": {"local": smol(upstream)},
