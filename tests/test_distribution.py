@@ -5,20 +5,16 @@ import subprocess
 import sys
 
 import pytest
-from uv import find_uv_bin
 
 from tests.support.gateway import gateway_process
+from tests.support.installing import install, uv
 from tests.support.needs import ROOT, missing
 from tests.support.requests import sized, smol
 
-
-def uv(*arguments):
-    done = subprocess.run(
-        [find_uv_bin(), "--quiet", *map(str, arguments)], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+LARGEST_INSTALL_BYTES = 175 * 2**20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_it_counts_and_serves(source, tmp_path, upstream):
     if source == "wheel":
@@ -28,8 +24,9 @@ def test_installed_outside_the_checkout_it_counts_and_serves(source, tmp_path, u
         package = f"git+{ROOT.as_uri()}"
     else:
         missing("this copy is not a git checkout")
-    uv("venv", "--python", sys.executable, tmp_path / "env")
-    uv("pip", "install", "--python", tmp_path / "env", package)
+    packages = install(tmp_path / "env", package)
+    # Before anything runs, so that no bytecode is counted.
+    size = sum(path.stat().st_size for path in packages.rglob("*") if path.is_file())
     cabida = [tmp_path / "env" / "bin" / "cabida"]
 
     with gateway_process(tmp_path, command=cabida, deployments={"local": smol(upstream)}) as served:
@@ -46,8 +43,9 @@ def test_installed_outside_the_checkout_it_counts_and_serves(source, tmp_path, u
 
     assert statuses == [200, 400, 200, 200, 200, 200]
     assert json.loads(counted.stdout)["input_tokens"] == 77
-    installed = {path.name for path in tmp_path.glob("env/lib/*/site-packages/*")}
+    installed = {path.name for path in packages.iterdir()}
     assert not installed & {"torch", "transformers", "tools"}
+    assert size < LARGEST_INSTALL_BYTES
 
 
 def test_the_demo_answers_and_then_rejects(tmp_path, llama):
