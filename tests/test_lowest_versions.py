@@ -9,13 +9,13 @@ import tomllib
 import pytest
 
 from tests.contracts.samples import TITLE
-from tests.drafts.artwork import landscape
 from tests.drafts.bench import answer, seeing
 from tests.support.gateway import ask, events, gateway_process, write_config
 from tests.support.installing import install
 from tests.support.needs import ROOT
 from tests.support.programs import valkey_server
 from tests.support.requests import sized, smol
+from tools.artwork import landscape
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]

@@ -21,4 +21,4 @@ def hosted(model, provider="generic", **options):
     name = encoding_name(model)
     engine = ENGINES.get(provider, GENERIC)
     habits = {"family": engine.family, "adds_tool_paragraph": engine.adds_tool_paragraph}
-    return hosted_counter(model, name and encoding(name), **habits, **options)
+    return hosted_counter(model, name and encoding(name), **habits | options)
