@@ -79,7 +79,7 @@ async def discover(upstream: str) -> dict[str, DeploymentSettings]:
 
 
 def with_deployments(config: Config, deployments: dict[str, DeploymentSettings]) -> Config:
-    return config.model_copy(update={"deployments": deployments, "routes": {}})
+    return config.model_copy(update={"deployments": deployments, "routes": {}, "aliases": {}})
 
 
 class Cabida:

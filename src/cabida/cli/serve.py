@@ -60,7 +60,7 @@ def _offer(config: Config) -> str:
 
     if names := [*config.routes, *config.deployments]:
         return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-    if providers := providers_with_keys():
+    if config.catalogue and (providers := providers_with_keys()):
         return f"the models of {', '.join(providers)}"
     raise ConfigError(
         "There is nothing to serve. Give --upstream URL, write a cabida.yaml with `cabida init`, "

@@ -120,6 +120,10 @@ def _broken_references(config: Config) -> Iterator[tuple[Location, str]]:
             if member not in config.deployments:
                 hint = suggest(member, config.deployments)
                 yield ("routes", name, "deployments"), f"names no deployment {member!r}.{hint}"
+    for pattern, target in config.aliases.items():
+        if target not in (names := [*config.routes, *config.deployments]):
+            hint = suggest(target, names)
+            yield ("aliases", pattern), f"names no route or deployment {target!r}.{hint}"
     for name, deployment in config.deployments.items():
         if deployment.chat_template and not deployment.tokenizer:
             yield ("deployments", name, "chat_template"), "needs a tokenizer beside it"

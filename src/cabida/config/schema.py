@@ -145,15 +145,40 @@ class RemedySettings(Section):
     drop_oldest_turns: bool = False
 
 
+class FitSettings(Section):
+    target_tokens: Tokens | None = None
+
+
+class ToolSettings(Section):
+    allow: Names | None = None
+    deny: Names = ()
+
+
+def _switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        return {} if value else None
+    if not isinstance(value, dict | FitSettings):
+        raise ValueError("must be true, false or a mapping such as {target_tokens: 24000}")
+    return value
+
+
 class RouteSettings(Section):
     deployments: Names = Field(min_length=1)
     strategy: Strategy = "cheapest"
     lower_output_cap: Literal["last", "first", "never"] = "last"
     sticky: bool = True
     remedies: RemedySettings = RemedySettings()
+    fit: Annotated[FitSettings | None, BeforeValidator(_switch)] = None
+    tools: ToolSettings | None = None
     timeout: Seconds | None = None
     contract: str | None = None
     on_invalid: Literal["error", "return"] = "error"
+
+    @model_validator(mode="after")
+    def _one_way_to_fit(self) -> Self:
+        if self.fit and self.remedies != RemedySettings():
+            raise ValueError("has both `fit` and `remedies`; keep one")
+        return self
 
 
 class KeySettings(Section):
@@ -200,6 +225,8 @@ class Config(Section):
     tracing: bool = False
     deployments: dict[str, DeploymentSettings] = {}
     routes: dict[str, RouteSettings] = {}
+    aliases: dict[str, str] = {}
+    catalogue: bool = True
     contracts: dict[str, str] = {}
     keys: dict[str, KeySettings] = {}
     limits: LimitSettings = LimitSettings()

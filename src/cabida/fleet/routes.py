@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 from msgspec import msgpack
 
@@ -18,6 +19,7 @@ from cabida.fleet.health import Cooling
 from cabida.upstream.endpoint import Endpoint, key_in
 
 MOST_FOUND = 1024
+LONGEST_ALIASED = 200
 # A client's own timeout governs, and that lets a stream run for as long as it keeps coming.
 OWN_ADDRESS_SECONDS = 24 * 3600
 _LISTED = "`/v1/models` and `cabida models` list the names."
@@ -68,20 +70,31 @@ class Fleet:
         same = same and old.deployments.get(name) == new.deployments[name]
         return self.deployments[name] if same else None
 
+    def configured(self, model: str) -> Route | None:
+        """The route or deployment of this name, or else the first alias that matches it."""
+        if route := self.routes.get(model):
+            return route
+        for pattern, target in self.config.aliases.items() if len(model) <= LONGEST_ALIASED else ():
+            if fnmatchcase(model, pattern):
+                return self.routes[target]
+        return None
+
     def resolve(self, model: str | None) -> Route:
         if not model:
             return self._default or self._no_default()
-        if route := self.routes.get(model) or self._found.get(model):
+        if route := self.configured(model) or self._found.get(model):
             return route
         spellings = (model, f"{model}:latest", model.removesuffix(":latest"))
         serving = [each for each in self.deployments.values() if each.snapshot.model in spellings]
-        if not serving and (listed := catalogue.provider_of(model)):
+        if not serving and self.config.catalogue and (listed := catalogue.provider_of(model)):
             settings = DeploymentSettings(engine=listed[0], model=listed[1])
             serving = [Deployment(model, settings, self.config, self.services)]
         if not serving:
             shown = model[:100]
             names = [*self.routes, *(each.snapshot.model for each in self.deployments.values())]
-            hint = suggest(shown, names) or suggest(shown, catalogue.model_names())
+            hint = suggest(shown, names)
+            if not hint and self.config.catalogue:
+                hint = suggest(shown, catalogue.model_names())
             message = f"No route, deployment or model is named {shown!r}.{hint}"
             raise UnknownModel(f"{message} {_LISTED}" if self.routes else message)
         return self._found.put(model, Route(model, serving))
@@ -120,7 +133,7 @@ class Fleet:
 
     def offered(self) -> list[Route]:
         """The configured names or, with none, the models of each provider whose key is set."""
-        if self.routes:
+        if self.routes or not self.config.catalogue:
             return sorted(
                 self.routes.values(), key=lambda each: each.name not in self.config.routes
             )

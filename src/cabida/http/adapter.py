@@ -38,6 +38,8 @@ class HttpRequest(Struct, frozen=True):
     body: bytes
     headers: Mapping[str, str]
     key: Key | None = None
+    conversation: str | None = None
+    """For a request that names none itself."""
     own_route: Route | None = None
     """The upstream that the client was going to call anyway, with its own credentials."""
 
@@ -63,7 +65,7 @@ async def respond(
         route=request.own_route,
         key=request.key,
         contract=headers.get("x-cabida-contract") or None,
-        conversation=headers.get("x-cabida-conversation"),
+        conversation=headers.get("x-cabida-conversation") or request.conversation,
         headers=headers,
         counting=operation.counts,
     )

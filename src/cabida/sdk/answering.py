@@ -47,7 +47,7 @@ class Answerer:
         headers, route = dict(request.headers), None
         try:
             pipeline = await self._cabida._ready()
-            if model not in pipeline.fleet.routes:
+            if not pipeline.fleet.configured(model):
                 if operation.counts:
                     return None
                 path = request.url.path.removesuffix(operation.path)

@@ -20,7 +20,8 @@ def add_routes(app: web.Application) -> None:
 async def _call(operation: Operation, request: web.Request) -> web.StreamResponse:
     gateway, headers = request.app[GATEWAY], request.headers
     key, limits = gateway.access.caller(headers), gateway.pipeline.fleet.config.limits
-    asked = HttpRequest(operation, await read_body(request, limits), headers, key)
+    body = await read_body(request, limits)
+    asked = HttpRequest(operation, body, headers, key, gateway.conversation)
     sink = StreamSink(request, limits)
     reply = await respond(gateway.pipeline, asked, sink)
     return to_response(reply) if reply else sink.response

@@ -17,6 +17,8 @@ class Gateway:
     host: str
     config_problem: str | None = None
     """Why the file on disk is not the configuration in force."""
+    conversation: str | None = None
+    """Set where the gateway serves one run of an agent: all its requests belong together."""
 
 
 GATEWAY = web.AppKey("gateway", Gateway)

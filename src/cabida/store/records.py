@@ -51,6 +51,23 @@ class Breach(Struct, frozen=True):
     severity: str
 
 
+class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What `fit` did. The record's own figures are those of what was sent."""
+
+    history_tokens: int
+    """The request as it came."""
+    components: dict[Component, int]
+    """Of the request as it came."""
+    step: int
+    """Turns that are cut in the same places have the same step, and share a prompt cache."""
+    dropped: int = 0
+    """Messages that were left out whole."""
+    shortened: int = 0
+    """Older messages that were shortened to a note."""
+    clipped: int = 0
+    """Messages of the latest exchange that kept only their ends."""
+
+
 class Details(Struct, kw_only=True, omit_defaults=True):
     message: str | None = None
     candidates: tuple[Verdict, ...] = ()
@@ -68,6 +85,13 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     """Tools called in the history or the reply."""
     stop_reason: str | None = None
     trace_parent: str | None = None
+    agent: str | None = None
+    """The coding agent that sent it, where one was recognised."""
+    kind: str = "main"
+    """Its part in the conversation: `main`, `subagent`, `title`, `compaction` or `side`."""
+    fit: Fit | None = None
+    sent_whole: bool = False
+    """It has `changes`, but none of them is to the history."""
 
 
 class Record(Struct, kw_only=True):
@@ -160,6 +184,9 @@ class Record(Struct, kw_only=True):
             "candidates": [verdict.to_json() for verdict in details.candidates],
             "attempts": attempts,
             "changes": list(details.changes),
+            "agent": details.agent,
+            "kind": details.kind,
+            "fit": details.fit and asdict(details.fit),
             "findings": to_builtins(details.findings),
         }
 
