@@ -3,7 +3,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cabida import RequestRejected
-from cabida.wire.codecs import parse_request, translate
+from cabida.wire.codecs import parse_request
+from cabida.wire.translation import translate
 from tests.support.requests import assistant, sized, smol, system, tool_turn, user, words
 from tests.support.scripted import completion
 

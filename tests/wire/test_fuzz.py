@@ -11,13 +11,12 @@ from cabida.core.errors import InvalidRequest, Untranslatable, UpstreamError
 from cabida.core.reply import Failed
 from cabida.wire.codecs import (
     CODECS,
-    approximate_chat,
     detect_api,
     parse_request,
     replay,
-    translate,
 )
 from cabida.wire.failures import MAX_MESSAGE, classify
+from cabida.wire.translation import approximate_chat, translate
 from tests.wire.samples import APIS, REPLY, REQUESTS, payloads, read, sse, written
 from tests.wire.test_failures import GEMINI, LLAMA
 

@@ -77,6 +77,8 @@ class Tool(Struct, frozen=True):
     strict: bool | None = None
     native: Json | None = None
     """The whole definition, where this is not a plain function (a server-side tool, say)."""
+    form: Literal["plain", "namespace", "custom", "deferred"] = "plain"
+    """What it was, where another protocol can have it only as a plain function."""
 
 
 class ToolChoice(Struct, frozen=True):
@@ -113,6 +115,11 @@ class Conversation(Struct, frozen=True, kw_only=True):
     """The provider holds part of the prompt: a previous response, a conversation, a stored item."""
     pins: tuple[str, ...] = ()
     """What cannot be carried to another protocol, each as a phrase: "signed reasoning"."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Any protocol can carry it as it is."""
+        return not self.pins and all(tool.form == "plain" for tool in self.tools)
 
 
 class Request(Struct, frozen=True):

@@ -35,6 +35,8 @@ class Failure(Struct, frozen=True, kw_only=True):
     """The limit caps the input alone, not input and output together."""
     input_tokens: int | None = None
     """The prompt's size, only where the upstream gave the size itself and not a bound."""
+    system_misplaced: bool = False
+    """The model may take a system message only at the front."""
 
 
 class UpstreamFailed(UpstreamError):

@@ -25,6 +25,10 @@ _FORMS: dict[FailureKind, tuple[int, str]] = {
     "not_found": (502, "upstream_not_found"),
 }
 PASSING: tuple[FailureKind, ...] = ("rate_limit", "overload", "unreachable")
+HOPELESS = "invalid_prompt"
+"""The one code on which Codex stops at once and shows the message."""
+LEAST_FRAMING = 32
+WORKING_ROOM = 4096
 
 
 def final_error(
@@ -49,7 +53,9 @@ def final_error(
         known = size and limit is not None and size > limit
         wording = overflow_wording(size, limit) if known else overflow_wording(None, None)
         figures = verdict.to_json() | {"verdict": "rejected"} if verdict else {}
-        return RequestRejected(f"{wording}. {account}", details=figures | details)
+        return RequestRejected(
+            f"{wording}. {_known_to_aider(failure.limit)} {account}", details=figures | details
+        )
     status, code = _FORMS[failure.kind]
     error = UpstreamFailed(failure, status=status, code=code, details=details)
     if failure.kind == "caller":
@@ -76,7 +82,8 @@ def rejection(plan: Plan) -> RequestRejected:
         return RequestRejected(message.strip(), code="no_capable_deployment", details=details)
     sentences = [
         overflow_wording(nearest.upper_bound, max(0, nearest.input_limit or 0))
-        + f" by {nearest.excess} tokens ({reasons})."
+        + f" by {nearest.excess} tokens ({reasons}).",
+        _known_to_aider(nearest.window if nearest.cause == "window" else nearest.input_limit),
     ]
     if not nearest.exact:
         sentences.append(f"That size is the upper bound of an estimate of {nearest.input_tokens}.")
@@ -97,3 +104,35 @@ def rejection(plan: Plan) -> RequestRejected:
 def overflow_wording(size: int | None, limit: int | None) -> str:
     figures = f": {size} tokens > {limit} maximum" if size and limit is not None else ""
     return f"prompt is too long{figures}. The request exceeds the context window"
+
+
+def _known_to_aider(tokens: int | None) -> str:
+    return f"This model's maximum context length is {f'{tokens} tokens' if tokens else 'shorter'}."
+
+
+def fixed_size(verdict: Verdict) -> int:
+    """The least that a request with this system prompt and these tools can come to."""
+    parts = verdict.components
+    fixed = parts["system"] + parts["tools"] + min(parts["template"], LEAST_FRAMING)
+    return fixed * (verdict.upper_bound or 1) // (verdict.input_tokens or 1)
+
+
+def hopeless(
+    agent: str, verdict: Verdict, limit: int, tools: Sequence[tuple[int, str]]
+) -> RequestRejected:
+    """Stop an agent that would compact for ever. So none of an overflow's usual words appear."""
+    parts, fixed = verdict.components, fixed_size(verdict)
+    needed = (verdict.window or limit) + fixed - limit + WORKING_ROOM
+    dearest = ", ".join(f"{name[:40]} ({size})" for size, name in sorted(tools, reverse=True)[:3])
+    cut = f"Take tools away with the route's `tools` setting (the largest: {dearest})"
+    remedy = (
+        f"{cut if tools else 'Shorten the system prompt'}, or use a model whose window is "
+        f"{needed} tokens or more."
+    )
+    message = (
+        f"{agent} cannot work on {verdict.deployment}: its system prompt ({parts['system']}) "
+        f"and tools ({parts['tools']}) alone need {fixed} tokens, and there is room for "
+        f"{max(0, limit)}. Compacting will not help. {remedy}"
+    )
+    details = verdict.to_json() | {"remedy": remedy}
+    return RequestRejected(message, code=HOPELESS, details=details)

@@ -42,6 +42,8 @@ class Reply(Struct, frozen=True, kw_only=True):
 class Started(Struct, frozen=True):
     id: str
     model: str
+    input_tokens: int | None = None
+    """Our count, for a protocol that states the prompt's size before the upstream has."""
 
 
 class TextDelta(Struct, frozen=True):

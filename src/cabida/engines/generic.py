@@ -85,6 +85,8 @@ class Engine:
     cap_field: str | None = "max_tokens"
     """The Chat field for the output cap. None leaves the caller's spelling."""
     structured_output = True
+    takes_late_system = False
+    """Every model of its own takes a system message in mid-conversation."""
     stream_headers: Mapping[str, str] = {}
     truncates = False
     """It may cut a long prompt and answer as if it had not."""

@@ -8,7 +8,7 @@ from cabida.core.conversation import Json, Request, has_media
 from cabida.core.count import Count
 from cabida.core.failure import UpstreamFailed
 from cabida.engines.generic import Counting, Engine, Facts, field, tokens
-from cabida.wire.codecs import approximate_chat
+from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer

@@ -8,8 +8,8 @@ from cabida.background import offload, once
 from cabida.core.conversation import Conversation, Json, Reasoning, Text, ToolCall, ToolResult
 from cabida.core.count import Count
 from cabida.engines.generic import Counting, Engine, Facts, field, tokens
-from cabida.wire.codecs import approximate_chat
 from cabida.wire.encoding import call_arguments
+from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
     from cabida.counting.templated import ModelFiles

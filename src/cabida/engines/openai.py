@@ -13,6 +13,7 @@ class OpenAI(Engine):
     key_env = "OPENAI_API_KEY"
     speaks = ("chat", "responses")
     cap_field = "max_completion_tokens"
+    takes_late_system = True
     tells_facts = False
     price_lists: tuple[str, ...] = ("openai",)
     bare_names: str | None = PLAIN_NAMES

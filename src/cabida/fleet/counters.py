@@ -1,7 +1,6 @@
 """Load the counter that suits a deployment."""
 
 from asyncio import to_thread
-from functools import partial
 from pathlib import Path
 
 from cabida.background import once
@@ -51,10 +50,11 @@ async def estimating_counter(
     if name := settings.tokenizer or (not engine.self_hosted and encoding_name(snapshot.model)):
         from cabida.assets.tiktoken_vocabulary import load_encoding
 
-        load = partial(to_thread, load_encoding, name)
-        encoding = await once(name, partial(load, download=False))
+        encoding = await once(name, lambda: to_thread(load_encoding, name, download=False))
         if encoding is None and download:
-            encoding = await once((name, "download"), partial(load, download=True))
+            encoding = await once(
+                (name, "download"), lambda: to_thread(load_encoding, name, download=True)
+            )
     return hosted_counter(
         snapshot.model,
         encoding,

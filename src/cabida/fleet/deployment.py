@@ -101,9 +101,13 @@ class Deployment:
         At another address it may be a proxy that speaks less, so only what must is sent that way.
         """
         native = self.settings.api is None and request.api in self.engine.speaks
-        if native and (request.conversation.pins or not self.settings.base_url):
+        if native and not (self.settings.base_url and request.conversation.is_plain):
             return request.api
         return self.api
+
+    def has_hosted_tools(self, request: Request) -> bool:
+        """An unknown server may stand in front of a provider, so it is taken to have them."""
+        return self.api_for(request) == request.api and not self.engine.self_hosted
 
     @property
     def snapshot(self) -> Snapshot:

@@ -52,7 +52,7 @@ def credible(usage: Usage | None) -> Usage | None:
 
 def is_fair_test(conversation: Conversation, count: Count) -> bool:
     """Media, server-side tools and held history cost what no count of ours could know."""
-    return not (conversation.pins or conversation.held_history or count.components["images"])
+    return conversation.is_plain and not (conversation.held_history or count.components["images"])
 
 
 def truncation(verdict: Verdict, reported: int, *, sure: bool) -> Failure | None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from cabida.core.conversation import Api
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
-from cabida.core.refusal import rejection
+from cabida.core.refusal import HOPELESS, rejection
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call, Key, Sink
 from cabida.pipeline.runner import Pipeline
@@ -75,7 +75,7 @@ async def respond(
     if not (error := report.error):
         whole = report.result
         return HttpReply(200, report.headers | _JSON, whole._content) if whole else None
-    overflow = operation.api == "responses" and error.code == "context_length_exceeded"
+    overflow = operation.api == "responses" and error.code in ("context_length_exceeded", HOPELESS)
     if report.ending and (report.opened or (overflow and overflow_as_event)):
         with suppress(ConnectionError):
             await sink.start(report.headers | STREAM_HEADERS)

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from cabida.core.errors import AccessDenied, CabidaError, ConfigError
 from cabida.core.failure import Failure, UpstreamFailed
-from cabida.core.refusal import PASSING, final_error, rejection
+from cabida.core.refusal import PASSING, final_error, fixed_size, hopeless, rejection
+from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.pipeline.values import (
     FAULTS,
     Answer,
@@ -21,6 +22,7 @@ from cabida.pipeline.values import (
     Question,
     WindowFull,
 )
+from cabida.wire.translation import MOVED_SYSTEM, with_system_first
 
 RETRIES = 2
 """Further rounds over the deployments whose failure may pass."""
@@ -61,7 +63,7 @@ class _Rounds:
 
     async def until_answered(self) -> None:
         if not (admitted := self._planned.admitted):
-            raise _why_none(self._planned)
+            raise _why_none(self._planned, self._intake)
         if await self._round(admitted):
             return
         if not self._intake.call.probing and (await self._replanned() or await self._retried()):
@@ -119,10 +121,22 @@ class _Rounds:
             cooling = await candidate.deployment.observe(attempt.evidence)
         if attempt.failure is None:
             return True
+        if attempt.failure.system_misplaced and (again := await self._system_moved(candidate)):
+            return await self._round(again)
         self._failed(replace(candidate, cooling=cooling), attempt.failure)
         if attempt.failure.kind == "caller" or attempt.received.begun:
             raise final_error(self._failures[-1:], attempt.candidate.verdict)
         return False
+
+    async def _system_moved(self, refused: Candidate) -> list[Candidate]:
+        """Only its refusal can tell us this of a model whose template we do not have."""
+        question = self._planned.question
+        if MOVED_SYSTEM in refused.changes or not (moved := with_system_first(question.request)):
+            return []
+        again = replace(
+            question, request=moved, only=(refused.deployment,), changes=(MOVED_SYSTEM,)
+        )
+        return (await self._stages.plan(self._intake, again)).admitted
 
     def _failed(self, candidate: Candidate, failure: Failure) -> None:
         self._failures.append((candidate.deployment.name, failure))
@@ -150,7 +164,7 @@ class _Rounds:
         nearest = planned.candidates[0].verdict
         if overflowed == set(failed) and nearest.deployment in overflowed and nearest.excess:
             self.corrected = planned
-            raise rejection(planned.plan)
+            raise _rejection(planned, self._intake)
         return False
 
     async def _retried(self) -> bool:
@@ -181,12 +195,31 @@ def _is_smaller(candidate: Candidate, tried: Candidate | None) -> bool:
     return tried is None or any(map(int.__lt__, _footprint(candidate), _footprint(tried)))
 
 
-def _why_none(planned: Planned) -> CabidaError:
+def _why_none(planned: Planned, intake: Intake) -> CabidaError:
     """Where a deployment is down, compacting for the others would be the wrong advice."""
     down = [each.error for each in planned.candidates if isinstance(each.error, UpstreamFailed)]
     if not down:
-        return rejection(planned.plan)
+        return _rejection(planned, intake)
     others = [each.verdict for each in planned.candidates if each.error is not down[0]]
     reasons = "; ".join(f"{each.deployment}: {each.cause}" for each in others)
     down[0].message += f" No other deployment can take the request ({reasons})."
     return down[0]
+
+
+def _rejection(planned: Planned, intake: Intake) -> CabidaError:
+    """An agent answers an overflow by compacting, so it is told apart where that cannot help."""
+    lowers = intake.route.settings.lower_output_cap != "never"
+    shortfalls = []
+    for each in planned.candidates if intake.caller.agent else ():
+        if each.verdict.cause in OVERFLOW_CAUSES:
+            usable = each.snapshot.envelope.usable_input() if lowers else None
+            limit = max(each.verdict.input_limit or 0, usable or 0)
+            shortfalls.append((fixed_size(each.verdict) - limit, limit, each))
+    if not (intake.caller.agent and shortfalls):
+        return rejection(planned.plan)
+    shortfall, limit, nearest = min(shortfalls, key=lambda each: each[0])
+    if shortfall <= 0 or nearest.count is None:
+        return rejection(planned.plan)
+    names = (tool.name for tool in nearest.request.conversation.tools)
+    tools = list(zip(nearest.count.tools, names, strict=True))
+    return hopeless(intake.caller.agent, nearest.verdict, limit, tools)

@@ -4,16 +4,19 @@ import asyncio
 import time
 
 from cabida.background import offload
-from cabida.core.conversation import Conversation
+from cabida.core.conversation import Request
 from cabida.core.errors import InvalidRequest, LimitExceeded
-from cabida.core.lineage import Lineage, trace
-from cabida.fleet.routes import Fleet
+from cabida.core.lineage import trace
+from cabida.fitting import tools
+from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.values import Arrival, Intake, Parsed, Thread
 from cabida.store.records import label, new_id
 from cabida.store.turns import Turns
 from cabida.wire import jsonio
+from cabida.wire.agents import recognise
 from cabida.wire.codecs import detect_api, parse_request
+from cabida.wire.offering import is_hosted
 
 MAX_OUTPUT_CAP = 2**32
 MAX_CHOICES = 128
@@ -57,9 +60,9 @@ async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
     if call.key:
         call.key.check_route(route.name)
     deadline = asyncio.get_running_loop().time() + (call.timeout or route.timeout)
-    thread = contract = instructions = None
+    caller, thread, contract, instructions = recognise(call.headers, said), None, None, None
     if not (call.probing or call.offline):
-        thread = await _place(arrival, said, parsed.lineage, turns)
+        thread = await _place(arrival, call.conversation or caller.session, parsed, turns)
     # A route's contract is the operator's rule, which a caller's header cannot replace.
     named = call.contract
     if named is None or isinstance(named, str):
@@ -72,12 +75,19 @@ async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
         if said.choices > 1:
             raise InvalidRequest("A contract checks one answer, so `n` must be 1.")
         instructions = generation.instructions(contract), generation.output_format(contract)
+    request, changes = (
+        await offload(len(parsed.raw), _offered, parsed.request, route)
+        if said.tools
+        else (parsed.request, ())
+    )
     extends = thread.extends if thread and not contract else None
     return Intake(
         id=arrival.id,
         call=call,
         fleet=fleet,
-        request=parsed.request,
+        caller=caller,
+        request=request,
+        changes=changes,
         size=len(parsed.raw),
         route=route,
         deadline=deadline,
@@ -88,9 +98,20 @@ async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
     )
 
 
-async def _place(arrival: Arrival, said: Conversation, lineage: Lineage, turns: Turns) -> Thread:
-    call, held = arrival.call, None
-    name = label(call.conversation) if call.conversation else None
+def _offered(request: Request, route: Route) -> tuple[Request, tuple[str, ...]]:
+    changes: tuple[str, ...] = ()
+    if wanted := route.settings.tools:
+        request, changes = tools.filtered(request, wanted.allow, wanted.deny)
+    hosted = any(is_hosted(tool.native) for tool in request.conversation.tools)
+    if hosted and not any(each.has_hosted_tools(request) for each in route.deployments):
+        request, further = tools.unhosted(request)
+        changes += further
+    return request, changes
+
+
+async def _place(arrival: Arrival, name: str | None, parsed: Parsed, turns: Turns) -> Thread:
+    call, said, lineage, held = arrival.call, parsed.request.conversation, parsed.lineage, None
+    name = label(name) if name else None
     if lineage.ancestors or name:
         await turns.recall()
     previous = extends = await turns.extended(lineage) if lineage.ancestors else None

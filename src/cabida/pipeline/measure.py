@@ -19,7 +19,8 @@ from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.values import Candidate, Intake
 from cabida.store.turns import Turn
-from cabida.wire.codecs import CODECS, approximate_chat, parse_request, translate
+from cabida.wire.codecs import CODECS, parse_request
+from cabida.wire.translation import MOVED_SYSTEM, approximate_chat, carried, with_system_first
 
 Counted: TypeAlias = dict[int, tuple[Request, Count]]
 """Each counter's latest count, so that deployments of one model are counted once between them."""
@@ -28,16 +29,22 @@ Counted: TypeAlias = dict[int, tuple[Request, Count]]
 async def measure(
     intake: Intake, deployment: Deployment, request: Request, counted: Counted
 ) -> Candidate:
-    anchored = request is intake.request
+    anchored, changes = request is intake.request, intake.changes
     try:
         snapshot = await deployment.refreshed(offline=intake.call.offline)
         if intake.call.probing:
             unlimited = Envelope(deployment=deployment.name, price=snapshot.envelope.price)
             snapshot = replace(snapshot, envelope=unlimited)
         if intake.instructions or deployment.api_for(request) != request.api:
-            request = await offload(intake.size, _addressed, intake, deployment, request)
+            request, changes = await offload(intake.size, _addressed, intake, deployment, request)
         request = deployment.engine.prepare(request)
-        basis = await _count(intake, deployment, snapshot, request, counted)
+        try:
+            basis = await _count(intake, deployment, snapshot, request, counted)
+        except TemplateRefused:
+            if not (moved := with_system_first(request)):
+                raise
+            request, changes = moved, (*changes, MOVED_SYSTEM)
+            basis = await _count(intake, deployment, snapshot, request, counted)
         count = _adjusted(intake, deployment, snapshot, request, basis, anchored)
         if not (count.exact or deployment.engine.self_hosted or intake.call.offline):
             count = await _confirmed(intake, deployment, snapshot, request, count)
@@ -47,16 +54,20 @@ async def measure(
     if lacking := _lacks(snapshot, request, count):
         reason = f"it takes no {lacking}"
         verdict = replace(verdict, cause=lacking, reason=reason, remedy=None, output_cap=None)
-    return Candidate(deployment, snapshot, verdict, request, count, basis)
+    return Candidate(deployment, snapshot, verdict, request, count, basis, None, changes)
 
 
-def _addressed(intake: Intake, deployment: Deployment, request: Request) -> Request:
+def _addressed(
+    intake: Intake, deployment: Deployment, request: Request
+) -> tuple[Request, tuple[str, ...]]:
     if intake.instructions:
         text, structure = intake.instructions
         enforced = structure if deployment.structured_output else None
         body = CODECS[request.api].instruct(request.body, text, enforced)
         request = parse_request(request.api, body)
-    return translate(request, deployment.api_for(request))
+    api, late = deployment.api_for(request), deployment.engine.takes_late_system
+    request, changes = carried(request, api, takes_late_system=late)
+    return request, intake.changes + changes
 
 
 async def _count(

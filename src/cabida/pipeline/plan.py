@@ -32,7 +32,9 @@ async def make_plan(intake: Intake, question: Question, measure: Measure) -> Pla
             trimmed = await _remedied(
                 intake, question, lambda each: _judged(intake, deployments, each, measure, floor)
             )
-    candidates = trimmed or candidates
+    wholes, candidates = candidates, trimmed or candidates
+    if question.changes:
+        candidates = [replace(c, changes=(*c.changes, *question.changes)) for c in candidates]
     if not intake.call.offline:
         coolings = await intake.fleet.coolings(deployments)
         if any(coolings):
@@ -46,7 +48,8 @@ async def make_plan(intake: Intake, question: Question, measure: Measure) -> Pla
         ]
         order, passed_over = rank([c.verdict for c in candidates], standings, settings.strategy)
         candidates = [replace(candidates[index], verdict=verdict) for index, verdict in order]
-    return Planned(question, candidates, passed_over, trimmed is not None, time.monotonic())
+    whole = wholes[deployments.index(candidates[0].deployment)]
+    return Planned(question, candidates, passed_over, whole, time.monotonic())
 
 
 async def _judged(
@@ -105,7 +108,9 @@ async def _remedied(intake: Intake, question: Question, judge: Judge) -> list[Ca
         changes.append(change)
     if found and remedies.lower_output_to and any(each.verdict.output_cap for each in found):
         changes.insert(0, "lowered the output cap")
-    return found and [replace(each, changes=(*changes, *each.changes)) for each in found]
+    return found and [
+        replace(each, changes=(*changes, *each.changes), trimmed=True) for each in found
+    ]
 
 
 def _handicap(candidate: Candidate) -> str | None:

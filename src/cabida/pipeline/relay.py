@@ -49,19 +49,17 @@ class Relay:
         self.began, self.opened = arrival.began, False
         self.first_content_ms: int | None = None
         self._headers: Callable[[], dict[str, str]] = lambda: {"x-cabida-request-id": arrival.id}
-        self._passage = _Passage(self)
+        self._id, self.passage = arrival.id, _Passage(self, Started("", ""))
         self._wrote = False
         self._timer: asyncio.TimerHandle | None = None
         self._pinging: asyncio.Task[None] | None = None
         self._wait_to_ping()
 
-    def expect(self, headers: Callable[[], dict[str, str]]) -> None:
-        """Say what the stream is to open with, should it open now."""
-        self._headers = headers
-
-    def receiver(self) -> _Passage:
-        self._passage = _Passage(self)
-        return self._passage
+    def expect(self, candidate: Candidate, headers: Callable[[], dict[str, str]]) -> None:
+        """Begin an attempt, and say what the stream is to open with, should it open now."""
+        self._headers, translated = headers, candidate.request.api != self.request.api
+        own_id = CODECS[self.request.api].id_prefix + self._id if translated else ""
+        self.passage = _Passage(self, Started(own_id, "", candidate.verdict.input_tokens))
 
     async def write(self, data: bytes) -> None:
         if not self.opened:
@@ -73,13 +71,13 @@ class Relay:
 
     async def finish(self, headers: dict[str, str], whole: Reply | None) -> None:
         """Release the ending, or all of a reply that was fetched whole."""
-        self.expect(lambda: headers)
+        self._headers = lambda: headers
         if whole:
-            self._passage.take(replay(whole), None)
-        await self._passage.flush(len(self._passage.held))
+            self.passage.take(replay(whole), None)
+        await self.passage.flush(len(self.passage.held))
 
     def ending(self, error: CabidaError) -> bytes:
-        return self._passage.writer.fail(error)
+        return self.passage.writer.fail(error)
 
     def close(self) -> None:
         for waiting in (self._timer, self._pinging):
@@ -98,7 +96,7 @@ class Relay:
 
     async def _ping(self) -> None:
         with suppress(ConnectionError):
-            await self.write(self._passage.writer.keep_alive())
+            await self.write(self.passage.writer.keep_alive())
         self._wrote = False
 
 
@@ -107,8 +105,9 @@ class _Passage:
 
     streams = True
 
-    def __init__(self, relay: Relay) -> None:
-        self._relay, caller = relay, relay.request
+    def __init__(self, relay: Relay, opening: Started) -> None:
+        """`opening` has our count and, for a translated reply, its id: upstreams repeat theirs."""
+        self._relay, self._opening, caller = relay, opening, relay.request
         self.writer = CODECS[caller.api].writer(caller.body, int(time.time()))
         options = caller.body.get("stream_options")
         wants_usage = isinstance(options, dict) and options.get("include_usage")
@@ -208,6 +207,9 @@ class _Passage:
         items, self.held, self._ready = self.held[:count], self.held[count:], 0
         if not self._begun:
             self._begun = True
+            if not self._passes_through:
+                ours, theirs = self._opening, self._started
+                items.insert(0, Started(ours.id or theirs.id, theirs.model, ours.input_tokens))
             self._relay.first_content_ms = int((time.monotonic() - self._relay.began) * 1000)
         write = self.writer.write
         await self._relay.write(b"".join([x if isinstance(x, bytes) else write(x) for x in items]))

@@ -10,6 +10,8 @@ from asyncio import CancelledError
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.conversation import ToolCall
 from cabida.core.errors import (
@@ -45,8 +47,11 @@ def result_of(intake: Intake, answer: Answer, checked: Checked) -> Result:
     """Raises where the reply cannot be put in the caller's protocol."""
     attempt, reply, outcome = checked.attempt, checked.reply, checked.outcome
     codec, content = CODECS[intake.request.api], attempt.received.content
-    if attempt.candidate.request.api != codec.api or (outcome and outcome.status == "stopped"):
-        content = jsonio.dumps(codec.encode_reply(reply, int(time.time())))
+    translated = attempt.candidate.request.api != codec.api
+    if translated or (outcome and outcome.status == "stopped"):
+        # Some upstreams repeat their ids, and Claude Code merges the turns that share one.
+        named = replace(reply, id=codec.id_prefix + intake.id) if translated else reply
+        content = jsonio.dumps(codec.encode_reply(named, int(time.time()), intake.request.body))
     elif intake.contract:
         content = jsonio.dumps(codec.replace_text(attempt.received.body, reply.text))
     return Result(
@@ -80,7 +85,7 @@ def headers_of(
     if verdict.output_cap is not None:
         headers["x-cabida-output-cap"] = str(verdict.output_cap)
     if changes := changes or candidate.changes:
-        headers["x-cabida-changes"] = "; ".join(changes)
+        headers["x-cabida-changes"] = quote("; ".join(changes), _HEADER_SAFE)
     if outcome:
         headers["x-cabida-contract-status"] = outcome.status
         headers["x-cabida-attempts"] = str(outcome.attempts)
@@ -194,15 +199,18 @@ def _account(
         "candidates": tuple([each.verdict for each in (answer.corrected or planned).candidates]),
         "changes": _changes(answer, checked),
         "attempts": attempts,
+        "agent": intake.caller.agent,
+        "kind": intake.caller.kind,
+        "fit": answer.candidate.fit,
+        "sent_whole": bool(answer.candidate.changes) and not answer.candidate.trimmed,
     }
     parts: list[object] = []
-    request, count = planned.candidates[0].request, planned.candidates[0].count
+    request, count = planned.whole.request, planned.whole.count
     if count:
         said, extends = request.conversation, intake.thread.extends if intake.thread else None
-        if not planned.trimmed:
-            # Translation and contracts add messages only at the front.
-            new = len(intake.request.conversation.messages) - (extends.messages if extends else 0)
-            account["added"] = added_items(request, count, len(said.messages) - new)
+        # Translation and contracts add messages only at the front.
+        new = len(intake.request.conversation.messages) - (extends.messages if extends else 0)
+        account["added"] = added_items(request, count, len(said.messages) - new)
         if count.components["tool_results"]:
             account["repeated"] = repeated_results(request, count)
         if said.tools:

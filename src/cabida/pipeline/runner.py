@@ -83,7 +83,8 @@ class Pipeline:
         headers = headers_of(arrival.id, candidate, record.details.changes, outcome)
         try:
             # However a request ends, its record is committed before the caller hears of it.
-            await self._commit(record, arrival, parsed)
+            named = call.conversation or (intake and intake.caller.session)
+            await self._commit(record, arrival, parsed, bool(named))
             if isinstance(fault, CabidaError):
                 fault.request_id = arrival.id
                 ending = relay.ending(fault) if relay else None
@@ -112,7 +113,9 @@ class Pipeline:
         intake = await take_in(arrival, await read(arrival), self.turns)
         return (await make_plan(intake, _first_question(intake), measure)).plan
 
-    async def _commit(self, record: Record, arrival: Arrival, parsed: Parsed | None) -> None:
+    async def _commit(
+        self, record: Record, arrival: Arrival, parsed: Parsed | None, named: bool
+    ) -> None:
         call, config, captured = arrival.call, arrival.fleet.config, None
         if config.capture_days:
             with suppress(CabidaError):
@@ -121,7 +124,7 @@ class Pipeline:
             observe(record)
         committed = self.recorder.submit(record, captured)
         if record.tip:
-            await self.turns.remember(record, named=bool(call.conversation))
+            await self.turns.remember(record, named=named)
         if committed and record.status != "cancelled":
             await committed
 
@@ -175,8 +178,8 @@ async def _plan(intake: Intake, question: Question) -> Planned:
 async def _send(intake: Intake, relay: Relay | None, candidate: Candidate) -> Attempt:
     """Under a contract even a stream's answer is fetched whole, so that it can be checked."""
     if relay:
-        relay.expect(partial(headers_of, intake.id, candidate))
-    receiver = relay.receiver() if relay and not intake.contract else Whole()
+        relay.expect(candidate, partial(headers_of, intake.id, candidate))
+    receiver = relay.passage if relay and not intake.contract else Whole()
     return await send(intake, candidate, receiver)
 
 

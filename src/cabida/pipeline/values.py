@@ -20,8 +20,9 @@ from cabida.fleet.health import Cooling
 from cabida.fleet.routes import Fleet, Route
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.call import Call, Result
-from cabida.store.records import Record
+from cabida.store.records import Fit, Record
 from cabida.store.turns import Turn
+from cabida.wire.agents import Caller
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -66,7 +67,10 @@ class Intake(Struct, frozen=True, kw_only=True):
     id: str
     call: Call
     fleet: Fleet
+    caller: Caller
     request: Request
+    """Less any tools that its route does not send, as `changes` says."""
+    changes: tuple[str, ...]
     size: int
     route: Route
     deadline: float
@@ -87,6 +91,7 @@ class Question(Struct, frozen=True):
     appended: int = 0
     """How many messages at its end are a repair's. They stay, and so does what they ask about."""
     only: tuple[Deployment, ...] = ()
+    changes: tuple[str, ...] = ()
 
 
 class Candidate(Struct, frozen=True):
@@ -101,6 +106,9 @@ class Candidate(Struct, frozen=True):
     error: CabidaError | None = None
     """Why it could not be counted."""
     changes: tuple[str, ...] = ()
+    trimmed: bool = False
+    """Some of the changes are to the history."""
+    fit: Fit | None = None
     cooling: Cooling | None = None
 
 
@@ -110,7 +118,8 @@ class Planned(Struct, frozen=True):
     """The choice first, then its stand-ins, then those ruled out."""
     passed_over: bool
     """The route would have preferred a deployment that cannot take this request."""
-    trimmed: bool
+    whole: Candidate
+    """The choice's measure of the request before anything was trimmed."""
     at: float
 
     @property

@@ -40,7 +40,8 @@ class Turn(Struct, frozen=True, array_like=True):
         reported, counted, sample, history = record.reported_input, record.local_tokens, None, None
         if answered and reported:
             # Usage under a third of our count is no prompt size, whatever the upstream meant.
-            plain = not (record.details.changes or record.contract or record.method == "engine")
+            trimmed = record.details.changes and not record.details.sent_whole
+            plain = not (trimmed or record.contract or record.method == "engine")
             if plain and counted and record.local_bound and reported * 3 > counted:
                 sample = Sample(counted, record.local_bound, reported)
             resent = record.components.get("tools", 0)
@@ -69,7 +70,7 @@ class Turns:
     async def remember(self, record: Record, *, named: bool) -> None:
         """`named` says that the caller gave the conversation's name."""
         turn, names = Turn.of(record), [f"turn:{record.tip}"]
-        if named and turn.deployment:
+        if named and turn.deployment and record.details.kind in ("main", "compaction"):
             names.append(f"named:{record.key_name}:{record.conversation}")
         if record.response_id:
             names.append(f"response:{record.response_id}")

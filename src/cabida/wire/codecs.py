@@ -1,23 +1,16 @@
-"""The three codecs, and translation between them."""
+"""The three codecs."""
 
 from __future__ import annotations
 
-from msgspec.structs import replace
-
 from cabida.core.conversation import (
     Api,
-    Attachment,
-    Image,
-    Message,
     Opaque,
-    Part,
     Reasoning,
     Request,
     Text,
     ToolCall,
-    ToolResult,
 )
-from cabida.core.errors import InvalidRequest, Untranslatable
+from cabida.core.errors import InvalidRequest
 from cabida.core.reply import (
     ArgumentsDelta,
     CallStarted,
@@ -38,7 +31,7 @@ from cabida.wire.messages.codec import MessagesCodec
 from cabida.wire.protocol import Codec
 from cabida.wire.responses.codec import ResponsesCodec
 
-__all__ = ["CODECS", "approximate_chat", "detect_api", "parse_request", "replay", "translate"]
+__all__ = ["CODECS", "detect_api", "parse_request", "replay"]
 
 CODECS: dict[Api, Codec] = {
     "chat": ChatCodec(),
@@ -57,50 +50,6 @@ def parse_request(api: Api, body: object) -> Request:
         return Request(api, body, CODECS[api].parse(body))
     except RecursionError:
         raise too_deep() from None
-
-
-def translate(request: Request, api: Api) -> Request:
-    """Rewrite a request in a protocol, and read it back so that what is counted is what is sent."""
-    if request.api == api:
-        return request
-    if pins := request.conversation.pins:
-        raise Untranslatable(
-            f"This {request.api.title()} request cannot be translated to {api.title()}, "
-            f"because it uses {', '.join(pins[:8])}."
-        )
-    return parse_request(api, CODECS[api].encode(request.conversation))
-
-
-def approximate_chat(request: Request) -> Request:
-    """The nearest Chat request, for counting only: what Chat cannot carry becomes text."""
-    if request.api == "chat":
-        return request
-    original = request.conversation
-    messages = tuple(
-        replace(turn, parts=tuple(_nearest(part, turn.role) for part in turn.parts))
-        for turn in original.messages
-    )
-    plain = replace(original, messages=messages or (Message("user", ()),))
-    chat = parse_request("chat", CODECS["chat"].encode(plain))
-    conversation = replace(
-        chat.conversation,
-        held_history=original.held_history,
-        previous_response_id=original.previous_response_id,
-    )
-    return replace(chat, conversation=conversation)
-
-
-def _nearest(part: Part, role: str) -> Part:
-    match part:
-        case Opaque(json=json):
-            return Text(json)
-        case ToolResult(call_id, parts, is_error):
-            return ToolResult(call_id, tuple(_nearest(inner, role) for inner in parts), is_error)  # type: ignore[misc]
-        case Image() | Attachment() if role not in ("user", "tool"):
-            return Text("")
-        case Attachment(url=url) if not url.startswith("data:"):
-            return replace(part, url="data:,")
-    return part
 
 
 def replay(reply: Reply) -> list[Event]:

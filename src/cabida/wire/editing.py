@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
+from itertools import takewhile
 from typing import Any
 
 from cabida.core.conversation import Json
+
+THINKING = ("thinking", "redacted_thinking")
 
 
 def addressed(body: Json, model: str, stream: bool) -> Json:
@@ -30,6 +33,23 @@ def extended(content: str | list[Json] | None, text: str) -> str | list[Json]:
     if isinstance(content, list):
         return [*content, {"type": "text", "text": text}]
     return f"{content}\n\n{text}" if content else text
+
+
+def prefaced(
+    content: str | list[Json] | None, text: str, marker: Mapping[str, Any] = {}
+) -> str | list[Json]:
+    """Put a paragraph first, though after any thinking, which must open its turn."""
+    if not (marker or isinstance(content, list)):
+        return f"{text}\n\n{content}" if content else text
+    blocks = (
+        content
+        if isinstance(content, list)
+        else [{"type": "text", "text": content}]
+        if content
+        else []
+    )
+    at = sum(1 for _ in takewhile(lambda block: block.get("type") in THINKING, blocks))
+    return [*blocks[:at], {"type": "text", "text": text, **marker}, *blocks[at:]]
 
 
 def drop_messages(body: Json, sources: Set[int]) -> Json:

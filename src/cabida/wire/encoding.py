@@ -33,6 +33,18 @@ def joined_text(parts: Iterable[Part]) -> str:
     return "\n\n".join(part.text for part in parts if isinstance(part, Text) and part.text)
 
 
+def listed(noun: str, names: list[str], most: int = 6) -> str:
+    """`tools a, b and 3 more`, of a bounded length."""
+    shown = ", ".join(name[:40] for name in names[:most])
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"{noun}{'s' * (len(names) > 1)} {shown}{more}"
+
+
+def as_remark(text: str) -> str:
+    """System text, for a user's turn. Put at the front, it would spoil the prompt cache."""
+    return f"<system>\n{text}\n</system>"
+
+
 def only_text(parts: Iterable[Part]) -> bool:
     return all(isinstance(part, Text) for part in parts)
 

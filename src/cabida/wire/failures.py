@@ -75,6 +75,10 @@ _KIND_BY_WORDING: tuple[tuple[FailureKind, re.Pattern[str]], ...] = (
         ),
     ),
 )
+_SYSTEM_MISPLACED = re.compile(
+    r"system (message|role|prompt)s? [^.]{0,40}(beginning|first)"
+    r"|unexpected role 'system' after|roles must alternate"
+)
 _CALLER_CODE = re.compile(r"invalid|bad_?request|too_large|content_(policy|filter)")
 
 
@@ -185,7 +189,8 @@ def _text(value: object) -> str:
 def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) -> Failure:
     # Validation errors quote the caller's input, which must not pass for the upstream's words.
     wording = re.split(r"""['"]input['"]:|input_value=""", report.message.lower())[0]
-    kind = _kind(report, wording, status)
+    misplaced = bool(_SYSTEM_MISPLACED.search(wording))
+    kind = "caller" if misplaced else _kind(report, wording, status)
     limit = size = input_limit = None
     if kind == "rate_limit":
         kind, limit = _throttled(report, wording, status)
@@ -201,6 +206,7 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
         message=message if len(message) <= MAX_MESSAGE else message[: MAX_MESSAGE - 1] + "…",
         status=status,
         code=next(iter(report.codes), None),
+        system_misplaced=misplaced,
         retry_after=_wait(kind, report, wording, headers),
         limit=limit,
         limit_is_input=input_limit is not None,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeAlias, TypeVar
 
+from msgspec.structs import replace
+
 from cabida.core.conversation import (
     Attachment,
     Image,
@@ -73,10 +75,7 @@ def flat_tool(definition: Json, at: str, pins: Pins, plain: str, schema_key: str
         return native_tool(definition, kind, at, pins)
     tool = function_tool(definition, at, schema_key)
     if definition.get("defer_loading"):
-        pins.append("deferred tools")
-        return Tool(
-            tool.name, tool.description, tool.parameters, tool.strict, _unmarked(definition)
-        )
+        return replace(tool, native=_unmarked(definition), form="deferred")
     return tool
 
 

@@ -31,6 +31,8 @@ class Codec(Protocol):
     api: Api
     path: str
     """Below the base URL, such as `/chat/completions`."""
+    id_prefix: str
+    """What its replies' ids begin with."""
     last_frame: bytes
     """What closes a stream whose upstream finished its answer and then fell silent."""
 
@@ -61,7 +63,8 @@ class Codec(Protocol):
     def parse_reply(self, body: Json) -> Reply:
         """Read a whole reply, or raise `UpstreamError` if it is not one."""
 
-    def encode_reply(self, reply: Reply, created: int) -> Json: ...
+    def encode_reply(self, reply: Reply, created: int, request_body: Json | None = None) -> Json:
+        """Write a whole reply. The request says what its tools are really called."""
 
     def replace_text(self, reply_body: Json, text: str) -> Json:
         """Put checked output in place of a reply's text."""

@@ -8,6 +8,7 @@ from cabida.wire.chat import edits, encoder, errors, reply, request, stream
 class ChatCodec:
     api: Api = "chat"
     path = "/chat/completions"
+    id_prefix = "chatcmpl-"
     last_frame = b"data: [DONE]\n\n"
 
     parse = staticmethod(request.parse)

@@ -78,7 +78,7 @@ def envelope(kind: str, reply_id: str, model: str, created: int) -> Json:
     return {"id": reply_id or "chatcmpl-cabida", "object": kind, "created": created, "model": model}
 
 
-def encode_reply(reply: Reply, created: int) -> Json:
+def encode_reply(reply: Reply, created: int, request_body: Json | None = None) -> Json:
     calls = [tool_call(part) for part in reply.parts if isinstance(part, ToolCall)]
     thought = "".join(part.text for part in reply.parts if isinstance(part, Reasoning))
     message = {

@@ -8,6 +8,7 @@ from cabida.wire.messages import edits, encoder, errors, reply, request, stream
 class MessagesCodec:
     api: Api = "messages"
     path = "/messages"
+    id_prefix = "msg_"
     last_frame = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 
     parse = staticmethod(request.parse)

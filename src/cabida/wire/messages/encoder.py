@@ -30,7 +30,7 @@ _EFFORTS: dict[str | None, str | None] = {"none": None, "minimal": "low"}
 
 
 def encode(conversation: Conversation) -> Json:
-    prompts = [turn for turn in conversation.messages if turn.role in ("system", "developer")]
+    prompts = conversation.messages[: encoding.leading_system(conversation)]
     wanted, effort = conversation.output_format, conversation.reasoning_effort
     if wanted is not None and wanted.schema is None:
         raise encoding.cannot_carry(_NAME, "JSON output without a schema")
@@ -66,8 +66,12 @@ def call_input(call: ToolCall) -> Json | None:
 
 def _messages(conversation: Conversation) -> list[Json]:
     out: list[Json] = []
-    for message in conversation.messages:
-        if message.role in ("system", "developer") or not (blocks := _blocks(message.parts)):
+    for message in conversation.messages[encoding.leading_system(conversation) :]:
+        parts = message.parts
+        if message.role in ("system", "developer"):
+            text = encoding.system_text(_NAME, [message])
+            parts = (Text(text and encoding.as_remark(text)),)
+        if not (blocks := _blocks(parts)):
             continue
         role = "assistant" if message.role == "assistant" else "user"
         if out and out[-1]["role"] == role:

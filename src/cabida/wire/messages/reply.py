@@ -79,7 +79,7 @@ def _read(body: Json) -> Reply:
     )
 
 
-def encode_reply(reply: Reply, created: int) -> Json:
+def encode_reply(reply: Reply, created: int, request_body: Json | None = None) -> Json:
     content: list[Json] = []
     for part in reply.parts:
         match part:

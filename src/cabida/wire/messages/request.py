@@ -31,6 +31,7 @@ from cabida.wire.fields import (
     wrong,
 )
 from cabida.wire.jsonio import dumps
+from cabida.wire.offering import tool_loaded_by
 from cabida.wire.parsing import Media, Pins
 
 _PINNING_FIELDS = {"mcp_servers": "MCP servers", "container": "a container"}
@@ -129,7 +130,7 @@ def _media(block: Json, at: str, pins: Pins) -> Media:
     if kind == "text":
         return Text(required(block, "text", str, at))
     if kind not in ("image", "document"):
-        return parsing.opaque(block, kind, pins)
+        return parsing.opaque(block, kind, [] if tool_loaded_by(block) else pins)
     source, inner = required(block, "source", dict, at), f"{at}.source"
     if section(block, "citations", at).get("enabled"):
         pins.append("citations")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError
 from cabida.core.reply import (
@@ -17,6 +19,7 @@ from cabida.core.reply import (
     Reply,
     Started,
     TextDelta,
+    Usage,
     UsageReported,
 )
 from cabida.wire.blocks import Block, BlockWriter
@@ -109,8 +112,8 @@ class Writer(BlockWriter):
         super().__init__()
 
     def begin(self, started: Started) -> bytes:
-        message = reply.encode_reply(Reply(id=started.id, model=started.model), 0)
-        return _frame("message_start", message=message)
+        opening = Reply(id=started.id, model=started.model, usage=Usage(started.input_tokens))
+        return _frame("message_start", message=reply.encode_reply(opening, 0))
 
     def open(self, block: Block) -> bytes:
         empty = {
@@ -129,8 +132,13 @@ class Writer(BlockWriter):
 
     def end(self) -> bytes:
         delta = {"stop_reason": reply.STOP_REASONS.get(self.stop_reason), "stop_sequence": None}
-        usage = reply.write_usage(self.usage)
-        return _frame("message_delta", delta=delta, usage=usage) + _frame("message_stop")
+        usage = self.usage or Usage()
+        if self.started and not usage.input_tokens:
+            # A client takes this figure in place of the first, so a zero would empty its gauge.
+            usage = replace(usage, input_tokens=self.started.input_tokens)
+        return _frame("message_delta", delta=delta, usage=reply.write_usage(usage)) + _frame(
+            "message_stop"
+        )
 
     def fail(self, error: CabidaError) -> bytes:
         return encode_frame(dumps(error_body(error)), "error")

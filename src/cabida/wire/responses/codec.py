@@ -8,6 +8,7 @@ from cabida.wire.responses import edits, encoder, reply, request, stream
 class ResponsesCodec:
     api: Api = "responses"
     path = "/responses"
+    id_prefix = "resp_"
     last_frame = b""
 
     parse = staticmethod(request.parse)

@@ -18,6 +18,7 @@ from cabida.core.conversation import (
 )
 from cabida.wire import encoding
 from cabida.wire.fields import present
+from cabida.wire.responses.tools import call_item
 
 _NAME = "Responses"
 
@@ -58,15 +59,6 @@ def output_text(text: str) -> Json:
     return {"type": "output_text", "text": text, "annotations": []}
 
 
-def function_call(call: ToolCall) -> Json:
-    return {
-        "type": "function_call",
-        "call_id": call.id,
-        "name": call.name,
-        "arguments": call.arguments or "{}",
-    }
-
-
 def _items(message: Message) -> list[Json]:
     if message.role not in ("assistant", "tool"):
         return [{"role": message.role, "content": _content(message.parts)}]
@@ -78,7 +70,7 @@ def _items(message: Message) -> list[Json]:
             case Text(text):
                 items.append(assistant_message(text))
             case ToolCall():
-                items.append(function_call(part))
+                items.append(call_item(part))
             case ToolResult(call_id):
                 output = _content(encoding.result_parts(part))
                 items.append({"type": "function_call_output", "call_id": call_id, "output": output})

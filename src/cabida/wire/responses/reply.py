@@ -7,8 +7,9 @@ from cabida.core.reply import Reply, StopReason, Usage
 from cabida.wire import replies
 from cabida.wire.editing import sole
 from cabida.wire.fields import objects, required, section, string, wrong
-from cabida.wire.responses.encoder import assistant_message, function_call, output_text
+from cabida.wire.responses.encoder import assistant_message, output_text
 from cabida.wire.responses.request import OWN_REASONING_ID, read_item
+from cabida.wire.responses.tools import Origin, call_item, origins
 
 _CUT_SHORT: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}
 _WHY_CUT: dict[StopReason | None, str] = {reason: why for why, reason in _CUT_SHORT.items()}
@@ -64,13 +65,14 @@ def _read(body: Json) -> Reply:
     )
 
 
-def encode_reply(reply: Reply, created: int) -> Json:
+def encode_reply(reply: Reply, created: int, request_body: Json | None = None) -> Json:
     parts = [
         part
         for part in reply.parts
         if isinstance(part, ToolCall) or (isinstance(part, Text | Reasoning) and part.text)
     ]
-    output = [output_item(part, reply.id, index) for index, part in enumerate(parts)]
+    known = origins(request_body or {})
+    output = [output_item(part, reply.id, index, known) for index, part in enumerate(parts)]
     return envelope(reply.id, reply.model, created, {}) | outcome(
         output, reply.stop_reason, reply.usage
     )
@@ -107,14 +109,17 @@ def outcome(output: list[Json], reason: StopReason | None, usage: Usage | None) 
     }
 
 
-def output_item(part: Text | Reasoning | ToolCall, reply_id: str, index: int) -> Json:
+def output_item(
+    part: Text | Reasoning | ToolCall, reply_id: str, index: int, known: dict[str, Origin]
+) -> Json:
     suffix = f"{''.join(filter(str.isalnum, reply_id))[-32:]}_{index}"
     if isinstance(part, Reasoning):
         summary = [{"type": "summary_text", "text": part.text}]
         return {"id": OWN_REASONING_ID + suffix, "type": "reasoning", "summary": summary}
     if isinstance(part, Text):
         return {"id": f"msg_{suffix}", **assistant_message(part.text), "status": "completed"}
-    return {"id": f"fc_{suffix}", **function_call(part), "status": "completed"}
+    item = call_item(part, known.get(part.name))
+    return {"id": f"{'ctc' if 'input' in item else 'fc'}_{suffix}", **item, "status": "completed"}
 
 
 def replace_text(reply_body: Json, text: str) -> Json:

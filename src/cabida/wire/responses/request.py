@@ -11,17 +11,19 @@ from cabida.core.conversation import (
     Reasoning,
     Role,
     Text,
-    ToolCall,
     ToolResult,
 )
 from cabida.core.errors import InvalidRequest
 from cabida.wire import parsing
 from cabida.wire.fields import number, objects, optional, positive, required, section, string, wrong
 from cabida.wire.parsing import Media, Pins
+from cabida.wire.responses.tools import read_call, read_tools
 
 OWN_REASONING_ID = "rs_cabida_"
 """Begins the id of reasoning that we wrote, which no provider holds."""
 
+CALLS = ("function_call", "custom_tool_call")
+RESULTS = ("function_call_output", "custom_tool_call_output")
 _HELD_FIELDS = {
     "previous_response_id": "previous_response_id",
     "conversation": "a stored conversation",
@@ -53,10 +55,7 @@ def parse(body: Json) -> Conversation:
     return Conversation(
         model=optional(body, "model", str),
         messages=tuple(messages),
-        tools=tuple(
-            parsing.flat_tool(tool, at, pins, "function", "parameters")
-            for tool, at in objects(body, "tools")
-        ),
+        tools=read_tools(body, pins),
         tool_choice=parsing.openai_tool_choice(body, "tool_choice", pins),
         output_format=parsing.output_format(wanted, "text.format", pins),
         output_cap=positive(body, "max_output_tokens"),
@@ -84,7 +83,7 @@ def _messages(body: Json, pins: Pins) -> list[Message]:
         turns[-1][1].extend(parts)
         turns[-1][2].append(index)
         spoken = spoken or speaks
-        called = called or item.get("type") == "function_call"
+        called = called or item.get("type") in CALLS
     return [Message(role, tuple(parts), None, tuple(sources)) for role, parts, sources in turns]
 
 
@@ -97,10 +96,9 @@ def read_item(item: Json, at: str, pins: Pins) -> tuple[Role, tuple[Part, ...]]:
         if item.get("content") is None and role != "assistant":
             raise wrong(f"{at}.content", "a string or a list of blocks", None)
         return role, parsing.content(item, "content", at, pins, _block)
-    if kind == "function_call":
-        call_id, name = required(item, "call_id", str, at), required(item, "name", str, at)
-        return "assistant", (ToolCall(call_id, name, string(item, "arguments", at)),)
-    if kind == "function_call_output":
+    if kind in CALLS:
+        return "assistant", (read_call(item, at),)
+    if kind in RESULTS:
         output = parsing.content(item, "output", at, pins, _block)
         return "tool", (ToolResult(required(item, "call_id", str, at), output),)
     if kind == "reasoning":

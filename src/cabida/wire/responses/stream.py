@@ -27,6 +27,7 @@ from cabida.wire.replies import KEEP_ALIVE, read_frame
 from cabida.wire.responses import reply
 from cabida.wire.responses.encoder import output_text
 from cabida.wire.responses.errors import failed_event
+from cabida.wire.responses.tools import origins
 from cabida.wire.sse import Frame, encode_frame
 
 
@@ -119,7 +120,7 @@ def _keys(event: Json, item: Json) -> list[str | int]:
 class Writer(BlockWriter):
     def __init__(self, request_body: Json, created: int) -> None:
         super().__init__()
-        self._request = request_body
+        self._request, self._origins = request_body, origins(request_body)
         self._created = created
         self._sequence = 0
         self._output: list[Json] = []
@@ -135,7 +136,7 @@ class Writer(BlockWriter):
         item = self._item(block, "")
         self._place = {"item_id": item["id"], "output_index": block.index}
         if block.kind == "call":
-            item |= {"arguments": "", "status": "in_progress"}
+            item |= {"input" if "input" in item else "arguments": "", "status": "in_progress"}
         elif block.kind == "text":
             item |= {"content": [], "status": "in_progress"}
             self._place["content_index"] = 0
@@ -146,21 +147,22 @@ class Writer(BlockWriter):
         return added + self._part(block, "added", "")
 
     def extend(self, block: Block, text: str) -> bytes:
-        return self._content(block, "delta", delta=text)
+        # A custom tool's text can be taken out of its arguments only once they are whole.
+        origin = self._origins.get(block.name)
+        return b"" if origin and origin.custom else self._content(block, "delta", delta=text)
 
     def close(self, block: Block) -> bytes:
         text = "".join(block.pieces)
         item = self._item(block, text)
         self._output.append(item)
-        if block.kind == "call":
-            whole = {"name": block.name, "arguments": item["arguments"]}
+        if "input" in item:
+            whole = self._frame("custom_tool_call_input.delta", **self._place, delta=item["input"])
+            whole += self._frame("custom_tool_call_input.done", **self._place, input=item["input"])
+        elif block.kind == "call":
+            whole = self._content(block, "done", name=item["name"], arguments=item["arguments"])
         else:
-            whole = {"text": text}
-        return (
-            self._content(block, "done", **whole)
-            + self._part(block, "done", text)
-            + self._frame("output_item.done", output_index=block.index, item=item)
-        )
+            whole = self._content(block, "done", text=text) + self._part(block, "done", text)
+        return whole + self._frame("output_item.done", output_index=block.index, item=item)
 
     def end(self) -> bytes:
         response = self._response() | reply.outcome(self._output, self.stop_reason, self.usage)
@@ -180,7 +182,8 @@ class Writer(BlockWriter):
         part: Text | Reasoning | ToolCall = ToolCall(block.call_id, block.name, text)
         if block.kind != "call":
             part = Text(text) if block.kind == "text" else Reasoning(text)
-        return reply.output_item(part, self.started.id if self.started else "", block.index)
+        reply_id = self.started.id if self.started else ""
+        return reply.output_item(part, reply_id, block.index, self._origins)
 
     def _content(self, block: Block, stage: str, **fields: str) -> bytes:
         if block.kind == "text":

@@ -1,0 +1,76 @@
+"""Recognise a coding agent, its session, and what part a request plays in that."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from cabida.core.conversation import Conversation
+from cabida.wire.encoding import joined_text
+
+Kind: TypeAlias = Literal["main", "subagent", "title", "compaction", "side"]
+
+# A subagent of opencode's has a session of its own, so its parent's comes first.
+_SESSIONS = ("x-claude-code-session-id", "session-id", "x-parent-session-id", "x-session-id")
+_CODEX_KIND = re.compile(r'"request_kind"\s*:\s*"(\w+)"')
+
+
+class Caller(Struct, frozen=True):
+    agent: str | None = None
+    session: str | None = None
+    kind: Kind = "main"
+
+
+_NOBODY = Caller()
+
+
+def recognise(headers: Mapping[str, str], said: Conversation) -> Caller:
+    session = next(filter(None, map(headers.get, _SESSIONS)), None)
+    client = headers.get("user-agent", "")
+    for agent, opening, own_header, kind_of in _AGENTS:
+        if client.startswith(opening) or own_header in headers:
+            return Caller(agent, session, kind_of(headers, said))
+    if session is None:
+        return _NOBODY
+    helping = "x-parent-session-id" in headers or "x-openai-subagent" in headers
+    return Caller(None, session, "subagent" if helping else "main")
+
+
+def _claude_code(headers: Mapping[str, str], said: Conversation) -> Kind:
+    """It says which only where its hint headers are turned on."""
+    hint = headers.get("x-claude-code-request-class")
+    asked = next((each for each in reversed(said.messages) if each.role == "user"), None)
+    summarise = asked and "create a detailed summary of" in joined_text(asked.parts[-1:])[:2000]
+    if hint == "compaction" or (hint is None and summarise):
+        return "compaction"
+    if hint == "subagent" or "x-claude-code-agent-id" in headers:
+        return "subagent"
+    answered = any(each.role == "assistant" for each in said.messages)
+    if hint == "auxiliary" or (hint is None and not (said.tools or answered)):
+        return "title" if _wants_title(said) else "side"
+    return "main"
+
+
+def _codex(headers: Mapping[str, str], said: Conversation) -> Kind:
+    stated = _CODEX_KIND.search(headers.get("x-codex-turn-metadata", ""))
+    if stated and stated[1] != "turn":
+        return "compaction" if stated[1] == "compaction" else "side"
+    return "subagent" if "x-openai-subagent" in headers else "main"
+
+
+def _opencode(headers: Mapping[str, str], said: Conversation) -> Kind:
+    if not said.tools:
+        return "title" if _wants_title(said) else "compaction"
+    return "subagent" if "x-parent-session-id" in headers else "main"
+
+
+def _wants_title(said: Conversation) -> bool:
+    return bool(said.messages) and "title" in joined_text(said.messages[0].parts)[:600].lower()
+
+
+_AGENTS: tuple[tuple[str, str, str, Callable[[Mapping[str, str], Conversation], Kind]], ...] = (
+    ("Claude Code", "claude-cli/", "x-claude-code-session-id", _claude_code),
+    ("Codex", "codex", "x-codex-turn-metadata", _codex),
+    ("opencode", "opencode/", "x-opencode-session-id", _opencode),
+)

@@ -1,0 +1,108 @@
+"""Responses' `namespace` and `custom` tools, as the plain functions that other protocols have."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh32_hexdigest
+
+from cabida.core.conversation import Json, Tool, ToolCall
+from cabida.core.errors import InvalidRequest
+from cabida.wire import parsing
+from cabida.wire.fields import objects, present, required, section, string
+from cabida.wire.jsonio import dumps, loads
+from cabida.wire.parsing import Pins
+
+LONGEST_NAME = 64
+_ONE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+class Origin(Struct, frozen=True):
+    """What the caller knows a flattened tool as."""
+
+    namespace: str | None
+    name: str
+    custom: bool
+
+
+def read_tools(body: Json, pins: Pins) -> tuple[Tool, ...]:
+    tools = tuple(tool for tool, _ in _flattened(body, "", None, pins))
+    names = [tool.name for tool in tools]
+    if any(tool.form == "namespace" and names.count(tool.name) > 1 for tool in tools):
+        pins.append("a namespace whose tools' names clash with others")
+    return tools
+
+
+def origins(body: Json) -> dict[str, Origin]:
+    """By the name that a model may call: the flat one or, where that is plain, the bare one."""
+    found = {tool.name: origin for tool, origin in _flattened(body, "", None, [])}
+    bare = [origin.name for origin in found.values()]
+    return {each.name: each for each in found.values() if bare.count(each.name) == 1} | found
+
+
+def read_call(item: Json, at: str) -> ToolCall:
+    call_id = required(item, "call_id", str, at)
+    name = _flat_name(string(item, "namespace", at), required(item, "name", str, at))
+    arguments = string(item, "arguments", at)
+    if item["type"] == "custom_tool_call":
+        arguments = dumps({"input": string(item, "input", at)}).decode()
+    return ToolCall(call_id, name, arguments)
+
+
+def call_item(call: ToolCall, origin: Origin | None = None) -> Json:
+    origin = origin or Origin(None, call.name, False)
+    named = present(call_id=call.id, name=origin.name, namespace=origin.namespace)
+    if origin.custom:
+        return {"type": "custom_tool_call", **named, "input": custom_input(call.arguments)}
+    return {"type": "function_call", **named, "arguments": call.arguments or "{}"}
+
+
+def custom_input(arguments: str) -> str:
+    """The one text of a call, even from a model that named it otherwise or wrote it bare."""
+    try:
+        value = loads(arguments)
+    except InvalidRequest:
+        return arguments
+    if isinstance(value, dict):
+        value = value.get("input", next(iter(value.values())) if len(value) == 1 else None)
+    return value if isinstance(value, str) else arguments
+
+
+def _flattened(
+    node: Json, at: str, namespace: str | None, pins: Pins
+) -> Iterator[tuple[Tool, Origin]]:
+    # What a namespace says of itself is said once, by its first tool.
+    about = string(node, "description", at) if namespace else ""
+    for definition, path in objects(node, "tools", at):
+        kind = definition.get("type")
+        if kind == "namespace" and namespace is None:
+            yield from _flattened(definition, path, required(definition, "name", str, path), pins)
+            continue
+        if kind == "custom":
+            tool = _custom(definition, path)
+        else:
+            tool = parsing.flat_tool(definition, path, pins, "function", "parameters")
+        origin = Origin(namespace, tool.name, kind == "custom")
+        if namespace:
+            described = "\n\n".join(filter(None, (about, tool.description))) or None
+            name, about = _flat_name(namespace, tool.name), ""
+            form = "deferred" if tool.form == "deferred" else "namespace"
+            tool = replace(tool, name=name, description=described, form=form)
+        yield tool, origin
+
+
+def _custom(definition: Json, at: str) -> Tool:
+    said = [string(definition, "description", at), "Give its whole text as `input`."]
+    if grammar := string(shape := section(definition, "format", at), "definition"):
+        said.append(f"It follows this {string(shape, 'syntax')} grammar:\n{grammar}")
+    name = required(definition, "name", str, at)
+    return Tool(name, "\n\n".join(filter(None, said)), _ONE_TEXT, form="custom")
+
+
+def _flat_name(namespace: str, name: str) -> str:
+    if not namespace:
+        return name
+    joined = f"{namespace.removesuffix('__')}__{name}"
+    if len(joined) <= LONGEST_NAME:
+        return joined
+    return f"{joined[: LONGEST_NAME - 9]}_{xxh32_hexdigest(joined.encode())}"
