@@ -19,9 +19,16 @@ SIGNED = {
 }
 FILE = {"type": "input_file", "file_id": "file-1"}
 PINNED = [
-    ("messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search"),
+    (
+        "messages",
+        {
+            "tools": [{"type": "web_search_20250305", "name": "web_search"}],
+            "tool_choice": {"type": "tool", "name": "web_search"},
+        },
+        "web_search",
+    ),
     ("messages", {"messages": [user("Hi"), SIGNED, user("Go on")]}, "signed reasoning"),
-    ("responses", {"tools": [{"type": "web_search"}]}, "web_search"),
+    ("responses", {"tools": [{"type": "web_search"}], "tool_choice": "required"}, "web_search"),
     ("responses", {"input": [user([FILE])]}, "file id"),
     ("responses", {"previous_response_id": "resp_unseen"}, "previous_response_id"),
     ("chat", {"n": 2}, "several choices"),

@@ -124,6 +124,16 @@ def test_a_hosted_tool_is_dropped_unless_forced(gateway, upstream, fields, statu
         assert ("tool_choice" in upstream.calls[0].body) == bool(left)
 
 
+def test_a_hosted_tool_goes_to_the_candidate_that_has_it(serve, upstream, second_upstream):
+    second_upstream.default = {"output": [], "status": "completed"}
+    hosted = estimated(second_upstream, api="responses")
+    gateway = serve(deployments={"local": estimated(upstream), "hosted": hosted})
+
+    gateway.http.post("/v1/responses", json={"input": "Go", "tools": [SEARCH, GOALS, PATCH]})
+
+    assert second_upstream.calls[0].body["tools"] == [SEARCH, GOALS, PATCH]
+
+
 def deferred(name):
     return {"name": name, "input_schema": OBJECT, "defer_loading": True}
 

@@ -6,6 +6,7 @@ import pytest
 from cabida.core.conversation import Image, OutputFormat, Reasoning, Text, ToolResult
 from cabida.core.errors import InvalidRequest, Untranslatable
 from cabida.wire.codecs import CODECS, detect_api, parse_request
+from cabida.wire.rewriting import Rewrite, rewritten
 from cabida.wire.translation import approximate_chat, translate
 from tests.support.needs import recordings
 from tests.wire.samples import APIS, HI, IMAGE_BLOCK, PNG, REPLY, REQUESTS, SCHEMA
@@ -190,8 +191,8 @@ def test_edits_change_only_what_they_name(api):
     before = copy.deepcopy(body)
     turns = codec.parse(body).messages
 
-    edited = codec.replace_result(body, turns[3].sources[0], "a", "cut")
-    edited = codec.drop(edited, set(turns[1].sources))
+    kept = [(each, Rewrite(text="cut") if each is turns[3] else None) for each in turns[2:]]
+    edited = rewritten(parse_request(api, body), [(turns[0], None), *kept])
     edited = codec.instruct(edited, "Use JSON.", OutputFormat({**SCHEMA, "title": "T"}))
     edited = codec.follow_up(codec.follow_up(edited, "bad", "Again."), " ", "Once more.")
     edited = codec.retarget(edited, model="x", output_cap=7, cap_field="max_tokens", stream=True)

@@ -128,6 +128,8 @@ class Request(Struct, frozen=True):
     api: Api
     body: Json
     conversation: Conversation
+    paths: tuple[str, ...] = ()
+    """Where each message stood in the caller's own request, if some have since been left out."""
 
 
 def has_media(conversation: Conversation, kinds: tuple[type, ...] = (Image, Attachment)) -> bool:

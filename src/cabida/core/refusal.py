@@ -85,6 +85,8 @@ def rejection(plan: Plan) -> RequestRejected:
         + f" by {nearest.excess} tokens ({reasons}).",
         _known_to_aider(nearest.window if nearest.cause == "window" else nearest.input_limit),
     ]
+    if plan.changes:
+        sentences.append(f"That is after cabida {'; '.join(plan.changes)}.")
     if not nearest.exact:
         sentences.append(f"That size is the upper bound of an estimate of {nearest.input_tokens}.")
     if len(plan.candidates) > 1:

@@ -9,10 +9,16 @@ from cabida.core.verdict import Item
 NAME_LENGTH = 80
 
 
-def message_item(request: Request, index: int, tokens: int) -> Item:
+def path_of(request: Request, index: int) -> str:
+    if request.paths:
+        return request.paths[index]
     message = request.conversation.messages[index]
     listing = "input" if request.api == "responses" else "messages"
-    path = f"{listing}[{message.sources[0]}]" if message.sources else message.role
+    return f"{listing}[{message.sources[0]}]" if message.sources else message.role
+
+
+def message_item(request: Request, index: int, tokens: int) -> Item:
+    message, path = request.conversation.messages[index], path_of(request, index)
     if message.role == "tool":
         return Item(path, "tool result", result_name(request.conversation, index), tokens)
     return Item(path, f"{message.role} message", None, tokens)

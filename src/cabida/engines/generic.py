@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from cabida.upstream.endpoint import Endpoint
 
 PLAIN_NAMES = r"[^/]+"
+_BINDS_THINKING = re.compile(r"claude-(fable-5[-.]1|[a-z]+-5[-.][2-9]|[a-z]+-[6-9])(?!\d)")
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 # The counting route refuses fields that do not shape the prompt.
 _COUNTED_BY_MESSAGES = (
     *("messages", "system", "tools", "tool_choice", "thinking"),
@@ -133,6 +135,21 @@ class Engine:
     def prepare(self, request: Request) -> Request:
         """Make a request right for this engine. What comes back is counted, and then sent."""
         return request
+
+    def after_trimming(self, body: Json, headers: Json) -> tuple[Json, Json]:
+        """Mend a Messages request whose history was cut, and which still has signed thinking.
+
+        Claude's newer models refuse a thought whose earlier text has changed, unless told to drop
+        it. Any server may stand in front of them.
+        """
+        if not _BINDS_THINKING.search(body["model"]):
+            return body, headers
+        thinking = body.get("thinking") or {"type": "adaptive"}
+        if thinking.get("type") == "disabled" or "block_binding" in thinking:
+            return body, headers
+        thinking = thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        betas = ",".join(filter(None, (headers.get("anthropic-beta"), _BINDING_BETA)))
+        return body | {"thinking": thinking}, headers | {"anthropic-beta": betas}
 
     def classify(self, failure: Failure) -> Failure:
         """Correct what the wordings that most servers share made of a failure."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cabida.core.conversation import Conversation, Text, ToolCall, ToolResult
 
 
-def old_results(conversation: Conversation, appended: int) -> list[tuple[int, ToolResult, str]]:
+def old_results(conversation: Conversation, appended: int) -> list[tuple[int, str]]:
     """Text-only results that the model has already answered, oldest first, with their text."""
     messages = conversation.messages[: len(conversation.messages) - appended]
     answered = max((i for i, each in enumerate(messages) if each.role == "assistant"), default=0)
@@ -15,7 +15,7 @@ def old_results(conversation: Conversation, appended: int) -> list[tuple[int, To
             if isinstance(part, ToolResult):
                 texts = [each.text for each in part.parts if isinstance(each, Text)]
                 if len(texts) == len(part.parts):
-                    found.append((index, part, "\n".join(texts)))
+                    found.append((index, "\n".join(texts)))
     return found
 
 

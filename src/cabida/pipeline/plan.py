@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -10,35 +11,35 @@ from msgspec.structs import replace
 from cabida.core.admission import admit_lowered, is_blanket
 from cabida.core.conversation import Request
 from cabida.core.routing import OVERFLOW_CAUSES, Standing, rank
-from cabida.fitting.remedies import trimmings
+from cabida.fitting.search import Search, Trial
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.values import Candidate, Intake, Planned, Question
+from cabida.store.records import Fit
 
 Measure: TypeAlias = Callable[[Intake, Deployment, Request, dict[Any, Any]], Awaitable[Candidate]]
 Judge: TypeAlias = Callable[[Request], Awaitable[list[Candidate]]]
+Found: TypeAlias = tuple[Trial, list[Candidate]]
 
 
 async def make_plan(intake: Intake, question: Question, measure: Measure) -> Planned:
     """Raises the cause where no candidate could so much as count the request."""
     deployments, settings = question.only or intake.route.deployments, intake.route.settings
-    candidates = await _judged(intake, deployments, question.request, measure)
-    causes, trimmed = {each.verdict.cause for each in candidates}, None
-    if None not in causes:
-        if len(errors := [each.error for each in candidates if each.error]) == len(candidates):
-            # An outage outranks a refusal, since the deployment that is down might have served.
-            raise max(errors, key=lambda error: error.status)
-        if not (intake.call.counting or causes.isdisjoint(OVERFLOW_CAUSES)):
-            floor = settings.remedies.lower_output_to
-            trimmed = await _remedied(
-                intake, question, lambda each: _judged(intake, deployments, each, measure, floor)
-            )
-    wholes, candidates = candidates, trimmed or candidates
+    judge = partial(_judged, intake, deployments, measure)
+    wholes = candidates = await judge(question.request)
+    causes = {each.verdict.cause for each in wholes}
+    if None not in causes and len(errors := [c.error for c in wholes if c.error]) == len(wholes):
+        # An outage outranks a refusal, since the deployment that is down might have served.
+        raise max(errors, key=lambda error: error.status)
+    overflows = None not in causes and not causes.isdisjoint(OVERFLOW_CAUSES)
+    if settings.fit and not intake.call.counting and (overflows or settings.fit.target_tokens):
+        candidates = await _fitted(question, wholes, judge, settings.fit.target_tokens)
+    elif overflows and not intake.call.counting:
+        floored = partial(judge, floor=settings.remedies.lower_output_to)
+        candidates = await _remedied(intake, question, floored) or wholes
     if question.changes:
         candidates = [replace(c, changes=(*c.changes, *question.changes)) for c in candidates]
-    if not intake.call.offline:
-        coolings = await intake.fleet.coolings(deployments)
-        if any(coolings):
-            candidates = [replace(c, cooling=k) for c, k in zip(candidates, coolings, strict=True)]
+    if not intake.call.offline and any(coolings := await intake.fleet.coolings(deployments)):
+        candidates = [replace(c, cooling=k) for c, k in zip(candidates, coolings, strict=True)]
     passed_over = False
     if len(candidates) > 1:
         stay_on = question.stay_on
@@ -55,8 +56,8 @@ async def make_plan(intake: Intake, question: Question, measure: Measure) -> Pla
 async def _judged(
     intake: Intake,
     deployments: tuple[Deployment, ...],
-    request: Request,
     measure: Measure,
+    request: Request,
     floor: int | None = None,
 ) -> list[Candidate]:
     """Each deployment's verdict, with the output cap lowered where the route allows that."""
@@ -82,35 +83,97 @@ def _lowered(candidate: Candidate, cap: int | None, floor: int | None) -> Candid
 
 
 async def _remedied(intake: Intake, question: Question, judge: Judge) -> list[Candidate] | None:
-    """The verdicts on the least-trimmed request that fits, found by halving."""
+    from cabida.fitting.remedies import remedy
+
     remedies, request = intake.route.settings.remedies, question.request
+    trial, found = Trial(request=request), await judge(request) if remedies.lower_output_to else []
+    if not _within(found, None):
+        options = (remedies.shorten_results_to_chars, remedies.drop_oldest_turns)
+        search = remedy(request, question.appended, *options)
+        trial, found = await _searched(search, judge, None) or (trial, [])
+    if not _within(found, None):
+        return None
+    lowered = remedies.lower_output_to and any(each.verdict.output_cap for each in found)
+    changes = ("lowered the output cap", *trial.changes) if lowered else trial.changes
+    return [replace(each, changes=(*changes, *each.changes), trimmed=True) for each in found]
 
-    async def fitting(trimmed: Request) -> list[Candidate] | None:
-        candidates = await judge(trimmed)
-        return candidates if any(each.verdict.admitted for each in candidates) else None
 
-    found, changes = await fitting(request) if remedies.lower_output_to else None, []
-    for build in trimmings(remedies.shorten_results_to_chars, remedies.drop_oldest_turns):
-        if found:
-            break
-        steps, apply = await asyncio.to_thread(build, request, question.appended)
-        if not steps:
-            continue
-        request, change = await asyncio.to_thread(apply, steps)
-        found, too_few = await fitting(request), 0
-        while found and steps - too_few > 1:
-            middle = (too_few + steps) // 2
-            trimmed, described = await asyncio.to_thread(apply, middle)
-            if fits := await fitting(trimmed):
-                found, change, steps = fits, described, middle
-            else:
-                too_few = middle
-        changes.append(change)
-    if found and remedies.lower_output_to and any(each.verdict.output_cap for each in found):
-        changes.insert(0, "lowered the output cap")
-    return found and [
-        replace(each, changes=(*changes, *each.changes), trimmed=True) for each in found
+async def _fitted(
+    question: Question, wholes: list[Candidate], judge: Judge, target: int | None
+) -> list[Candidate]:
+    """Where even the shortest form is too long, its verdicts are given, for the true cause."""
+    from cabida.fitting.cuts import Space, fit
+
+    able = [c for c in wholes if c.basis and c.verdict.cause in (None, *OVERFLOW_CAUSES)]
+    if _within(wholes, target) or not able:
+        return wholes
+    widest = max(able, key=_usable)
+    count, usable = widest.basis, _usable(widest)
+    assert count is not None
+    fixed = count.components["system"] + count.components["tools"]
+    estimated = count.method == "estimate" and not (target and target < usable / 2)
+    space = Space(min(usable, target or usable), fixed, count.total, estimated)
+    found = await _searched(fit(question.request, question.appended, space), judge, target)
+    if target and not (found and _within(found[1], target)):
+        # A target that cannot be met is no reason to refuse what the window has room for.
+        return await _fitted(question, wholes, judge, 2 * target if 2 * target < usable else None)
+    if found is None:
+        return wholes
+    return [
+        # One that could not read the whole may be able to read what is left.
+        _as_fitted(each, whole if whole.count else widest, found[0])
+        for each, whole in zip(found[1], wholes, strict=True)
     ]
+
+
+def _usable(candidate: Candidate) -> int:
+    return candidate.snapshot.envelope.usable_input() or 2**30
+
+
+def _as_fitted(candidate: Candidate, whole: Candidate, trial: Trial) -> Candidate:
+    before, after = whole.verdict.input_tokens, candidate.verdict.input_tokens
+    if before is None or after is None or not (trial.dropped or trial.shortened or trial.clipped):
+        return candidate
+    what = {
+        "left out": trial.dropped,
+        "shortened": trial.shortened,
+        "cut the middle of": trial.clipped,
+    }
+    done = ", ".join(
+        f"{verb} {number} message{'s' * (number > 1)}" for verb, number in what.items() if number
+    )
+    fit = Fit(
+        history_tokens=before,
+        components=whole.verdict.components,
+        step=trial.step,
+        dropped=trial.dropped,
+        shortened=trial.shortened,
+        clipped=trial.clipped,
+    )
+    change = f"fitted the history from {before} to {after} tokens ({done})"
+    return replace(candidate, changes=(change, *candidate.changes), trimmed=True, fit=fit)
+
+
+async def _searched(search: Search, judge: Judge, target: int | None) -> Found | None:
+    """The last trial that fits or, with none, the last of all. Trials are made off the loop."""
+
+    def following(fitted: bool | None) -> Trial | None:
+        try:
+            return next(search) if fitted is None else search.send(fitted)
+        except StopIteration:
+            return None
+
+    best = last = fits = None
+    while trial := await asyncio.to_thread(following, fits):
+        last = trial, await judge(trial.request)
+        if fits := _within(last[1], target):
+            best = last
+    return best or last
+
+
+def _within(candidates: list[Candidate], target: int | None) -> bool:
+    sizes = (each.verdict.input_tokens or 0 for each in candidates if each.verdict.admitted)
+    return any(size <= (target or size) for size in sizes)
 
 
 def _handicap(candidate: Candidate) -> str | None:

@@ -14,6 +14,7 @@ from cabida.fleet.evidence import Evidence, credible, is_fair_test, truncation
 from cabida.pipeline.values import FAULTS, Attempt, Candidate, Intake, Received, Receiver
 from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS
+from cabida.wire.parsing import SIGNED_REASONING
 
 CHARACTERS_PER_TOKEN = 3
 _NOTHING = Received(Reply())
@@ -35,15 +36,22 @@ class Whole:
 async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Attempt:
     deployment, began = candidate.deployment, time.monotonic()
     endpoint, engine = deployment.endpoint, deployment.engine
-    payload = await offload(intake.size, jsonio.dumps, _outgoing(intake, candidate, receiver))
-    headers = endpoint.passed_on(intake.call.headers)
+    body, headers = _outgoing(intake, candidate, receiver), endpoint.passed_on(intake.call.headers)
+    request = candidate.request
+    if (
+        candidate.trimmed
+        and request.api == "messages"
+        and SIGNED_REASONING in request.conversation.pins
+    ):
+        body, headers = engine.after_trimming(body, headers)
+    payload = await offload(intake.size, jsonio.dumps, body)
     if receiver.streams:
         headers.update(engine.stream_headers)
     seconds = min(deployment.settings.timeout, intake.deadline - asyncio.get_running_loop().time())
     failure = fault = None
     try:
         async with asyncio.timeout(seconds):
-            response = await endpoint.open(CODECS[candidate.request.api].path, payload, headers)
+            response = await endpoint.open(CODECS[request.api].path, payload, headers)
             try:
                 await receiver.receive(candidate, response)
             finally:

@@ -52,10 +52,6 @@ def prefaced(
     return [*blocks[:at], {"type": "text", "text": text, **marker}, *blocks[at:]]
 
 
-def drop_messages(body: Json, sources: Set[int]) -> Json:
-    return {**body, "messages": without(body["messages"], sources)}
-
-
 def follow_up_messages(body: Json, answer: str, text: str) -> Json:
     said = [{"role": "assistant", "content": answer}] if answer.strip() else []
     return {**body, "messages": [*body["messages"], *said, {"role": "user", "content": text}]}

@@ -26,7 +26,7 @@ P = TypeVar("P")
 
 SIGNED_REASONING = "signed reasoning"
 FILE_ID = "a file id"
-_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 
 def content(
@@ -48,7 +48,7 @@ def opaque(block: Json, kind: str, pins: Pins) -> Opaque:
 
 def _unmarked(block: Json) -> Json:
     """Leave out cache marks, which clients move on every turn."""
-    kept = {key: value for key, value in block.items() if key not in _CACHE_MARKS}
+    kept = {key: value for key, value in block.items() if key not in CACHE_MARKS}
     if isinstance(inner := kept.get("content"), list):
         kept["content"] = [_unmarked(item) if isinstance(item, dict) else item for item in inner]
     return kept

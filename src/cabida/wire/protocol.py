@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from typing import Protocol
 
 from cabida.core.conversation import Api, Conversation, Json, OutputFormat
@@ -49,10 +49,6 @@ class Codec(Protocol):
 
         `cap_field` is the Chat field that this upstream reads; the other protocols have one.
         """
-
-    def drop(self, body: Json, sources: Set[int]) -> Json: ...
-
-    def replace_result(self, body: Json, source: int, call_id: str, text: str) -> Json: ...
 
     def instruct(self, body: Json, text: str, output_format: OutputFormat | None) -> Json:
         """Add to the system prompt, and ask for structured output if a format is given."""

@@ -26,10 +26,6 @@ def retarget(
     return outgoing
 
 
-def replace_result(body: Json, source: int, call_id: str, text: str) -> Json:
-    return {**body, "messages": changed(body["messages"], source, content=text)}
-
-
 def instruct(body: Json, text: str, output_format: OutputFormat | None) -> Json:
     messages = body["messages"]
     if text and messages[0]["role"] in _INSTRUCTING:

@@ -14,8 +14,6 @@ class MessagesCodec:
     parse = staticmethod(request.parse)
     encode = staticmethod(encoder.encode)
     retarget = staticmethod(edits.retarget)
-    drop = staticmethod(editing.drop_messages)
-    replace_result = staticmethod(edits.replace_result)
     instruct = staticmethod(edits.instruct)
     follow_up = staticmethod(editing.follow_up_messages)
     parse_reply = staticmethod(reply.parse_reply)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cabida.core.conversation import Json, OutputFormat
-from cabida.wire.editing import addressed, changed, extended
+from cabida.wire.editing import addressed, extended
 from cabida.wire.fields import section
 
 _LEAST_BUDGET = 1024
@@ -25,14 +25,6 @@ def retarget(
             {**thinking, "budget_tokens": budget} if fits else {"type": "disabled"}
         )
     return outgoing
-
-
-def replace_result(body: Json, source: int, call_id: str, text: str) -> Json:
-    blocks = [
-        {**block, "content": text} if block.get("tool_use_id") == call_id else block
-        for block in body["messages"][source]["content"]
-    ]
-    return {**body, "messages": changed(body["messages"], source, content=blocks)}
 
 
 def instruct(body: Json, text: str, output_format: OutputFormat | None) -> Json:

@@ -14,8 +14,6 @@ class ResponsesCodec:
     parse = staticmethod(request.parse)
     encode = staticmethod(encoder.encode)
     retarget = staticmethod(edits.retarget)
-    drop = staticmethod(edits.drop)
-    replace_result = staticmethod(edits.replace_result)
     instruct = staticmethod(edits.instruct)
     follow_up = staticmethod(edits.follow_up)
     parse_reply = staticmethod(reply.parse_reply)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-
 from cabida.core.conversation import Json, OutputFormat
-from cabida.wire.editing import addressed, changed, extended, without
+from cabida.wire.editing import addressed, extended
 from cabida.wire.fields import section
 from cabida.wire.responses.encoder import assistant_message, text_format
 
@@ -17,18 +15,6 @@ def retarget(
     if output_cap is not None:
         outgoing["max_output_tokens"] = output_cap
     return outgoing
-
-
-def drop(body: Json, sources: Set[int]) -> Json:
-    return {**body, "input": without(_items(body), sources)}
-
-
-def replace_result(body: Json, source: int, call_id: str, text: str) -> Json:
-    items = _items(body)
-    # A built-in tool's output has a shape of its own, which text would break.
-    if items[source].get("type") not in ("function_call_output", "custom_tool_call_output"):
-        return body
-    return {**body, "input": changed(items, source, output=text)}
 
 
 def instruct(body: Json, text: str, output_format: OutputFormat | None) -> Json:

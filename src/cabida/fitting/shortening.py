@@ -1,0 +1,196 @@
+"""What a cut leaves of each message."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cabida.core.conversation import Attachment, Image, Message, Reasoning, Text, ToolCall
+from cabida.core.remedy import path_of
+from cabida.fitting import notes
+from cabida.fitting.history import (
+    MEDIA,
+    OLD_INSTRUCTION,
+    SHORT,
+    History,
+    Turn,
+    naming_for,
+    parts_of,
+)
+from cabida.fitting.search import Trial
+from cabida.wire.codecs import parse_request
+from cabida.wire.encoding import joined_text
+from cabida.wire.rewriting import Rewrite, entries_of, marker_in, rewritten
+
+# Shares of the room that the history has.
+KEPT_INSTRUCTIONS = 0.1
+"""For earlier turns in which the user spoke, among those that are left out."""
+NAMES_OF_DROPPED = 0.1
+
+CHARACTERS_PER_TOKEN = 4
+OLD_ARGUMENT_ENDS = 240
+NAMING_MESSAGES = 400
+ALWAYS_NAMED = 6
+"""A note gives its first names even where they stand elsewhere, to say what it was about."""
+
+
+class Cut(Struct, frozen=True):
+    step: int
+    room: int
+    dropped: int
+    """The first so many turns are left out."""
+    noted: int
+    """Those after them are shortened to notes, up to this one."""
+    saved: int
+    ends: int | None = None
+    """The characters that a text of the latest exchange may keep."""
+
+
+def cut_to(history: History, cut: Cut) -> Trial:
+    messages, entries = history.messages, entries_of(history.request)
+    dropped, spared = history.turns[: cut.dropped], _spared(history, cut)
+    noted_end = history.turns[cut.noted - 1].end if cut.noted else history.opening
+    kept: dict[int, Rewrite | None] = dict.fromkeys(range(history.opening))
+    standing = {name for at in kept for name in notes.names_in(joined_text(messages[at].parts))}
+    names = notes.chosen(_names_of(history, dropped), int(NAMES_OF_DROPPED * cut.room), standing)
+    standing.update(names)
+    gap: list[Message] = []
+    said: set[object] = set()
+    shortened = clipped = 0
+    for at in range(history.opening, len(messages)):
+        message, change = messages[at], None
+        instructs = message.role in ("system", "developer")
+        if dropped and at < dropped[-1].end and at not in spared:
+            if instructs and message.parts not in said:
+                kept[at] = None
+                said.add(message.parts)
+            else:
+                gap.append(message)
+            continue
+        if at < noted_end and not (instructs or at in history.instructions):
+            change = _noted(message, standing)
+            shortened += change is not None
+        if gap:
+            marker = marker_in([entries[source] for each in gap for source in each.sources])
+            preface = notes.note(f"{len(gap)} earlier messages", names)
+            change, gap, names = (
+                replace(change or Rewrite(), preface=preface, marker=marker),
+                [],
+                [],
+            )
+        kept[at] = change
+    for at in _clippable(history) if cut.ends else ():
+        if change := _clipped(messages[at], cut.ends or 0, kept[at] or Rewrite()):
+            kept[at], clipped = change, clipped + 1
+    body = rewritten(history.request, [(messages[at], change) for at, change in kept.items()])
+    request = parse_request(history.request.api, body)
+    if len(request.conversation.messages) == len(kept):
+        request = replace(request, paths=tuple(path_of(history.request, at) for at in kept))
+    left_out = len(messages) - len(kept)
+    return Trial(
+        request=request, step=cut.step, dropped=left_out, shortened=shortened, clipped=clipped
+    )
+
+
+def longest_in_latest(history: History) -> int:
+    """In characters, with images at their worth."""
+    return max((_length(history.messages[at]) for at in _clippable(history)), default=0)
+
+
+def _spared(history: History, cut: Cut) -> set[int]:
+    """The messages that stay although their turn is due to go.
+
+    The last turn in which the user spoke stays whether or not it holds the latest instruction, so
+    that a new instruction changes nothing before it.
+    """
+    spared: set[int] = set()
+    budget, first = KEPT_INSTRUCTIONS * cut.room, bool(cut.room)
+    for turn in reversed(history.turns[: cut.dropped]):
+        span = range(turn.start, turn.end)
+        if turn.instructs:
+            budget -= turn.noted
+            latest = not history.instructions.isdisjoint(span)
+            spared.update(span if first or latest or budget >= 0 else ())
+            first = False
+        spared.update(span if turn.pinned else ())
+    return spared
+
+
+def _names_of(history: History, dropped: Sequence[Turn]) -> Iterator[str]:
+    """What calls used comes first, since the work has shown that it matters. Then the newest."""
+    messages = (
+        history.messages[dropped[0].start : dropped[-1].end][:-NAMING_MESSAGES:-1]
+        if dropped
+        else ()
+    )
+    used = (part.arguments for each in messages for part in each.parts if type(part) is ToolCall)
+    seen = (joined_text(parts_of(each)) for each in messages)
+    return chain.from_iterable(notes.names_in(text)[:24] for text in chain(used, seen))
+
+
+def _noted(message: Message, standing: set[str]) -> Rewrite | None:
+    """`standing` holds the names that earlier text has, and gains this message's."""
+    parts = parts_of(message)
+    text, media = joined_text(parts), _media_in(message)
+    size, note = notes.size_of(text), None
+    if message.role == "user":
+        if media or size > OLD_INSTRUCTION:
+            note = notes.ends_of(text, OLD_INSTRUCTION * 3, SHORT) + _lost(media)
+    elif media or size > SHORT:
+        names = notes.names_in(text)
+        known = standing.difference(names[:ALWAYS_NAMED])
+        error = notes.last_error(text) if message.role == "tool" else ""
+        what = f"{len(text)} characters" + (f" and {media} attached" if media else "")
+        note = notes.note(what, notes.chosen(names, naming_for(size), known), error)
+        note = note if media or len(note) < len(text) else None
+    calls = [part.arguments for part in parts if type(part) is ToolCall]
+    arguments = tuple(notes.arguments_within(each, OLD_ARGUMENT_ENDS, SHORT) for each in calls)
+    for shown in (note or text, *(new or old for new, old in zip(arguments, calls, strict=True))):
+        standing.update(notes.names_in(shown))
+    thought = any(type(part) is Reasoning for part in parts)
+    if note is None and not thought and not any(arguments):
+        return None
+    return Rewrite(text=note, arguments=arguments, reasoning=not thought)
+
+
+def _clippable(history: History) -> list[int]:
+    latest = range(history.latest, len(history.messages))
+    return [
+        at
+        for at in (*range(history.opening), *latest)
+        if at not in history.instructions
+        and history.messages[at].role not in ("system", "developer")
+    ]
+
+
+def _clipped(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
+    parts = parts_of(message)
+    text, media, naming = joined_text(parts), _media_in(message), min(keep // 32, 200)
+    room_for = min(media, keep // (MEDIA * CHARACTERS_PER_TOKEN))
+    ends = notes.ends_of(text, keep, naming) + _lost(media - room_for)
+    calls = [part.arguments for part in parts if type(part) is ToolCall]
+    arguments = tuple(notes.arguments_within(each, keep, naming) for each in calls)
+    # A signed thought cannot be changed, and the turn that it opens is refused without it.
+    rambles = any(type(p) is Reasoning and len(p.text) > keep and not p.signature for p in parts)
+    if ends == text and not rambles and not any(arguments):
+        return None
+    shorter = None if ends == text else ends
+    return replace(change, text=shorter, media=room_for, arguments=arguments, reasoning=not rambles)
+
+
+def _media_in(message: Message) -> int:
+    return sum(isinstance(part, Image | Attachment) for part in parts_of(message))
+
+
+def _lost(media: int) -> str:
+    return f"\n{notes.note(f'{media} attached', [])}" if media else ""
+
+
+def _length(message: Message) -> int:
+    lengths = (
+        len(part.arguments if isinstance(part, ToolCall) else part.text)
+        for part in parts_of(message)
+        if isinstance(part, Text | Reasoning | ToolCall)
+    )
+    return sum(lengths) + _media_in(message) * MEDIA * CHARACTERS_PER_TOKEN
