@@ -8,7 +8,6 @@ import pytest
 from cabida.engines import ENGINES
 from tests.support.gateway import ask, gateway_process
 from tests.support.needs import ROOT
-from tests.support.scripted import failure
 from tests.test_docs import blocks
 
 PACKAGE = ROOT / "src" / "cabida"
@@ -41,8 +40,10 @@ def test_the_documented_provider_needs_only_its_file(tmp_path, upstream):
     shutil.copytree(PACKAGE, tmp_path / "cabida")
     (source,) = blocks(ROOT / "docs" / "architecture.md", "python")
     (tmp_path / "cabida" / "engines" / "acme.py").write_text(source)
-    upstream.will(failure(400, "No: you sent 9 tokens, and we take 8."))
     acme = {"engine": "acme", "base_url": upstream.url}
 
     with gateway_process(tmp_path, deployments={"d": acme}) as served:
-        assert served.chat(ask()).json()["error"]["code"] == "context_length_exceeded"
+        reply = served.chat(ask(store=True))
+
+    assert reply.headers["x-cabida-changes"] == "left out the setting store"
+    assert "store" not in upstream.calls[0].body

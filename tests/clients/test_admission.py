@@ -13,10 +13,6 @@ from tests.support.requests import FRAMING, smol, user, words
 from tests.support.scripted import failure
 
 TOO_LONG = r"prompt is too long: \d+ tokens > 7950 maximum.*exceeds the context window"
-SIGNED = {
-    "role": "assistant",
-    "content": [{"type": "thinking", "thinking": "Hm", "signature": "s"}],
-}
 FILE = {"type": "input_file", "file_id": "file-1"}
 PINNED = [
     (
@@ -27,7 +23,7 @@ PINNED = [
         },
         "web_search",
     ),
-    ("messages", {"messages": [user("Hi"), SIGNED, user("Go on")]}, "signed reasoning"),
+    ("messages", {"max_tokens": 0}, "warm the cache"),
     ("responses", {"tools": [{"type": "web_search"}], "tool_choice": "required"}, "web_search"),
     ("responses", {"input": [user([FILE])]}, "file id"),
     ("responses", {"previous_response_id": "resp_unseen"}, "previous_response_id"),

@@ -100,18 +100,10 @@ def test_minus_one_and_null_are_no_cap(cap):
         ("chat", user({"type": "video_url"}), "responses", "video_url"),
         ("chat", [*HI, {"role": "assistant", "content": "{"}], "messages", "prefill"),
         ("messages", [*HI, {"role": "assistant", "content": "{"}], "chat", "prefill"),
-        (
-            "messages",
-            after({"type": "thinking", "thinking": "x", "signature": "s"}),
-            "chat",
-            "signed",
-        ),
         ("messages", {"messages": HI, "tools": [{"type": "web_search_1"}]}, "chat", "web_search"),
         ("responses", {"previous_response_id": "r"}, "chat", "previous_response_id"),
         ("responses", {"input": "x", "conversation": "c"}, "chat", "stored conversation"),
         ("responses", [{"id": "msg_1"}], "chat", "item reference"),
-        ("responses", [{"type": "reasoning", "id": "rs_1", "summary": []}], "chat", "stored"),
-        ("responses", [{"type": "reasoning", "encrypted_content": "e"}], "messages", "encrypted"),
         (
             "responses",
             user({"type": "input_file", "file_url": "https://a.test"}),

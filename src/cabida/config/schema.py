@@ -115,6 +115,9 @@ class DeploymentSettings(Section):
     tools: bool | None = None
     images: bool | None = None
     structured_output: bool | None = None
+    prompt_cache: Annotated[
+        Literal["auto", "off"], BeforeValidator(lambda v: "off" if v is False else v)
+    ] = "auto"
     output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
 
     @field_validator("engine")

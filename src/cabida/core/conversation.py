@@ -37,11 +37,13 @@ class Reasoning(Struct, frozen=True, tag=True):
     """Signed or encrypted state that only its own provider can read."""
 
 
-class ToolCall(Struct, frozen=True, tag=True):
+class ToolCall(Struct, frozen=True, tag=True, omit_defaults=True):
     id: str
     name: str
     arguments: str
     """JSON text."""
+    signature: str | None = None
+    """What Gemini wants back with it."""
 
 
 class Opaque(Struct, frozen=True, tag=True):
@@ -114,12 +116,14 @@ class Conversation(Struct, frozen=True, kw_only=True):
     held_history: bool = False
     """The provider holds part of the prompt: a previous response, a conversation, a stored item."""
     pins: tuple[str, ...] = ()
-    """What cannot be carried to another protocol, each as a phrase: "signed reasoning"."""
+    """What cannot be carried to another protocol, each as a phrase: "a file id"."""
+    signed: bool = False
+    """It has reasoning that only its own provider can read, and that another does without."""
 
     @property
     def is_plain(self) -> bool:
         """Any protocol can carry it as it is."""
-        return not self.pins and all(tool.form == "plain" for tool in self.tools)
+        return not (self.pins or self.signed) and all(tool.form == "plain" for tool in self.tools)
 
 
 class Request(Struct, frozen=True):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from cabida.core.conversation import Conversation
 from cabida.core.errors import UpstreamError
 
 FailureKind: TypeAlias = Literal[
@@ -16,10 +19,12 @@ FailureKind: TypeAlias = Literal[
     "overload",  # busy, loading, a full shared cache, or any other 5xx
     "authentication",
     "not_found",  # the deployment has no such model or path
-    "caller",  # the request itself is wrong, and would be anywhere
+    "caller",  # it refused the request, which another deployment may yet take
     "timeout",
     "unreachable",  # no connection, a dropped one, or a reply that makes no sense
 ]
+Mend: TypeAlias = Literal["system", "signatures", "cap"]
+_ID = re.compile(r"\b(?:file|resp|msg|rs|fc|conv|container|cntr|pmpt|vs|skill)[-_][\w-]+")
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -30,13 +35,15 @@ class Failure(Struct, frozen=True, kw_only=True):
     retry_after: float | None = None
     """Seconds."""
     limit: int | None = None
-    """The window, or the tokens per minute, that the upstream named."""
+    """The window, output cap or tokens per minute that the upstream named."""
     limit_is_input: bool = False
     """The limit caps the input alone, not input and output together."""
     input_tokens: int | None = None
     """The prompt's size, only where the upstream gave the size itself and not a bound."""
-    system_misplaced: bool = False
-    """The model may take a system message only at the front."""
+    mend: Mend | None = None
+    """What it refused, where it may take the request with that changed."""
+    callers_fault: bool = False
+    """We know that the request is wrong, and that no other deployment need be asked."""
 
 
 class UpstreamFailed(UpstreamError):
@@ -50,3 +57,16 @@ class UpstreamFailed(UpstreamError):
 
 def unreachable(message: str) -> UpstreamFailed:
     return UpstreamFailed(Failure(kind="unreachable", message=message))
+
+
+def blamed(failure: Failure, payload: bytes, said: Conversation, model: str) -> Failure:
+    """Mark a refusal as the caller's fault, where the request itself shows that it is."""
+    if failure.mend or failure.kind not in ("caller", "not_found"):
+        return failure
+    words = failure.message.lower()
+    ids = (each for each in _ID.findall(failure.message) if each not in model and model not in each)
+    missing = failure.kind == "not_found" and any(f'"{each}"'.encode() in payload for each in ids)
+    wrong = ("temperature" in words and not 0 <= (said.temperature or 0) <= 2) or (
+        "top_p" in words and not 0 <= (said.top_p or 0) <= 1
+    )
+    return replace(failure, kind="caller", callers_fault=True) if missing or wrong else failure

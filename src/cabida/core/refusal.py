@@ -13,7 +13,6 @@ from cabida.core.verdict import Plan, Verdict
 # A refused key is the gateway's own, so it is not the caller's 401; and no 413 is passed on,
 # because some clients compact on any.
 _FORMS: dict[FailureKind, tuple[int, str]] = {
-    "caller": (400, "invalid_request"),
     "rate_limit": (429, "rate_limit_exceeded"),
     "overload": (503, "upstream_overloaded"),
     "unreachable": (502, "upstream_unreachable"),
@@ -21,6 +20,7 @@ _FORMS: dict[FailureKind, tuple[int, str]] = {
     "overflow": (400, "context_length_exceeded"),
     "too_large_for_rate": (429, "request_too_large_for_rate"),
     "quota": (429, "insufficient_quota"),
+    "caller": (400, "invalid_request"),
     "authentication": (502, "upstream_authentication"),
     "not_found": (502, "upstream_not_found"),
 }
@@ -37,6 +37,8 @@ def final_error(
     """`verdict` is our own judgement of the last attempt, for the figures of an overflow."""
     latest = dict(failures)
     failure = min(latest.values(), key=lambda each: list(_FORMS).index(each.kind))
+    if failure.kind == "caller":
+        latest = {name: each for name, each in latest.items() if each is failure}
     account = "; ".join(f"{name}: {each.message.rstrip('.')}" for name, each in latest.items())
     account += "" if account.endswith("?") else "."
     details = {
@@ -60,6 +62,7 @@ def final_error(
     error = UpstreamFailed(failure, status=status, code=code, details=details)
     if failure.kind == "caller":
         error.code, error.exit_status = failure.code or code, 2
+        error.status = 404 if failure.status == 404 else status
     if failure.kind in PASSING:
         error.retry_after = failure.retry_after or 1
     error.message = f"The upstream failed ({failure.kind.replace('_', ' ')}). {account}"

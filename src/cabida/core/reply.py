@@ -59,6 +59,7 @@ class CallStarted(Struct, frozen=True):
     """Counts tool calls only, from 0."""
     id: str
     name: str
+    signature: str | None = None
 
 
 class ArgumentsDelta(Struct, frozen=True):

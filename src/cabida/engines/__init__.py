@@ -17,7 +17,8 @@ from cabida.engines.generic import Engine
 if TYPE_CHECKING:
     from cabida.upstream.endpoint import Endpoint
 
-_found = (import_module(f"{__name__}.{module.name}").ENGINE for module in iter_modules(__path__))
+_modules = (each.name for each in iter_modules(__path__) if not each.ispkg)
+_found = (import_module(f"{__name__}.{name}").ENGINE for name in _modules)
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in _found}
 
 __all__ = ["ENGINES", "GENERIC", "Engine", "identify", "provider_at", "providers_with_keys"]

@@ -1,4 +1,8 @@
+from collections.abc import Sequence
+
 from cabida.engines.generic import PLAIN_NAMES, Engine
+from cabida.engines.habits import claude
+from cabida.engines.habits.editing import Edit, Target
 
 
 class Anthropic(Engine):
@@ -8,12 +12,15 @@ class Anthropic(Engine):
     key_header = "x-api-key"
     api = "messages"
     speaks = ("messages",)
-    # Only its newer models take a schema, and the older ones refuse the request.
+    # The profile says which of its models take a schema.
     structured_output = False
     tells_facts = False
     price_lists = ("anthropic",)
     bare_names = PLAIN_NAMES
     family = "claude"
+
+    def edits(self, target: Target) -> Sequence[Edit]:
+        return claude.EDITS if target.api == "messages" else super().edits(target)
 
 
 ENGINE = Anthropic()

@@ -1,4 +1,17 @@
-from cabida.engines.generic import PLAIN_NAMES, Engine
+from cabida.core.conversation import Json
+from cabida.engines.generic import PLAIN_NAMES, USUAL_EDITS, Engine
+from cabida.engines.habits.calls import call_ids
+from cabida.engines.habits.editing import Edited, Target, each_entry
+from cabida.engines.habits.reasoning import chat_reasoning
+
+
+def reasoning_with_calls(body: Json, target: Target) -> Edited:
+    def message(entry: Json) -> Json:
+        lacking = entry.get("tool_calls") and not entry.get("reasoning_content")
+        return entry | {"reasoning_content": " "} if lacking else entry
+
+    wanted = target.profile.wants_reasoning
+    return each_entry(body, message, "gave calls blank reasoning") if wanted else None
 
 
 class DeepSeek(Engine):
@@ -6,6 +19,9 @@ class DeepSeek(Engine):
     base_url = "https://api.deepseek.com/v1"
     key_env = "DEEPSEEK_API_KEY"
     structured_output = False
+    chat_edits = (
+        *(call_ids(".+"), chat_reasoning("reasoning_content"), reasoning_with_calls, *USUAL_EDITS),
+    )
     price_lists = ("deepseek",)
     bare_names = PLAIN_NAMES
     family = "large-vocabulary"

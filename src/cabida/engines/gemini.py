@@ -1,6 +1,27 @@
 from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
-from cabida.engines.generic import Counting, Engine, field
+from cabida.engines.generic import USUAL_EDITS, Counting, Engine, field
+from cabida.engines.habits.calls import call_ids
+from cabida.engines.habits.editing import Edited, Target, each_entry
+from cabida.engines.habits.reasoning import chat_reasoning
+from cabida.engines.habits.settings import leaving_out
 from cabida.wire.encoding import call_arguments
+from cabida.wire.signatures import signature_of, with_signature
+
+UNSIGNED = "skip_thought_signature_validator"
+"""It takes this for a call that it did not make, and answers less well."""
+
+
+def signatures(body: Json, target: Target) -> Edited:
+    """It checks only the current turn's, but every step gets one, so that none changes later."""
+
+    def message(entry: Json) -> Json:
+        if not (calls := entry.get("tool_calls")) or signature_of(calls[0]):
+            return entry
+        signature = target.signatures.get(calls[0].get("id"), UNSIGNED)
+        return entry | {"tool_calls": [with_signature(calls[0], signature), *calls[1:]]}
+
+    signing = target.profile.signs_calls
+    return each_entry(body, message, "gave unsigned calls a signature") if signing else None
 
 
 class Gemini(Engine):
@@ -9,6 +30,11 @@ class Gemini(Engine):
     base_url = "https://generativelanguage.googleapis.com/v1beta/openai"
     key_env = "GEMINI_API_KEY"
     output_shares_window = False
+    chat_edits = (
+        *(signatures, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_EDITS),
+        # It refuses any field that it does not know.
+        leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
+    )
     tells_facts = False
     price_lists = ("google",)
     # Google's price list also holds the other makers' models that Vertex resells.

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from cabida.core.conversation import Api, Json, Request
 from cabida.core.count import Count
 from cabida.core.failure import Failure, unreachable
+from cabida.core.profile import Profile
+from cabida.engines.habits import claude, settings
+from cabida.engines.habits.calls import call_ids
+from cabida.engines.habits.editing import Edit, Target
+from cabida.engines.habits.reasoning import unissued_items, unsigned_thinking
+from cabida.engines.habits.roles import no_developer
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
     from cabida.upstream.endpoint import Endpoint
 
 PLAIN_NAMES = r"[^/]+"
-_BINDS_THINKING = re.compile(r"claude-(fable-5[-.]1|[a-z]+-5[-.][2-9]|[a-z]+-[6-9])(?!\d)")
-_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+USUAL_EDITS = (no_developer, settings.effort, settings.forced_tools)
+"""What a hosted Chat provider needs, unless it is OpenAI."""
+_OWN_IDS = call_ids(None)
 # The counting route refuses fields that do not shape the prompt.
 _COUNTED_BY_MESSAGES = (
     *("messages", "system", "tools", "tool_choice", "thinking"),
@@ -95,8 +100,10 @@ class Engine:
     output_shares_window = True
     rate_counts_output = False
     """The output cap counts towards its tokens per minute."""
-    overflow: str | None = None
-    """Its own wording of an overflow, with the groups `size` and `window` or `input_limit`."""
+    takes_stream_options = True
+    least_output = 1
+    """The lowest output cap that it takes through Responses."""
+    chat_edits: Sequence[Edit] = ()
 
     # What is known of its models.
     tells_facts = True
@@ -132,37 +139,27 @@ class Engine:
 
         return TransformersRenderer
 
-    def prepare(self, request: Request) -> Request:
-        """Make a request right for this engine. What comes back is counted, and then sent."""
-        return request
+    def maker_of(self, model: str, api: Api) -> str:
+        """Whose rules in `data/profiles.yaml` hold here. Any server may front Claude."""
+        return "anthropic" if api == "messages" and not self.self_hosted else self.name
 
-    def after_trimming(self, body: Json, headers: Json) -> tuple[Json, Json]:
-        """Mend a Messages request whose history was cut, and which still has signed thinking.
+    def api_needed(self, request: Request, profile: Profile) -> Api | None:
+        """The protocol in which this model must be sent this request, if only one will do."""
+        return None
 
-        Claude's newer models refuse a thought whose earlier text has changed, unless told to drop
-        it. Any server may stand in front of them.
-        """
-        if not _BINDS_THINKING.search(body["model"]):
-            return body, headers
-        thinking = body.get("thinking") or {"type": "adaptive"}
-        if thinking.get("type") == "disabled" or "block_binding" in thinking:
-            return body, headers
-        thinking = thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-        betas = ",".join(filter(None, (headers.get("anthropic-beta"), _BINDING_BETA)))
-        return body | {"thinking": thinking}, headers | {"anthropic-beta": betas}
+    def edits(self, target: Target) -> Sequence[Edit]:
+        """What makes a request right for this engine. The result is counted, and then sent."""
+        if target.api == "chat":
+            return self.chat_edits
+        if target.profile.claude:
+            return claude.EDITS
+        if self.self_hosted:
+            return (_OWN_IDS,)
+        return _OWN_IDS, unsigned_thinking if target.api == "messages" else unissued_items
 
     def classify(self, failure: Failure) -> Failure:
         """Correct what the wordings that most servers share made of a failure."""
-        if not (self.overflow and (said := re.search(self.overflow, failure.message))):
-            return failure
-        figures = {name: int(figure) for name, figure in said.groupdict().items()}
-        return replace(
-            failure,
-            kind="overflow",
-            limit=figures.get("window") or figures.get("input_limit"),
-            limit_is_input="input_limit" in figures,
-            input_tokens=figures.get("size"),
-        )
+        return failure
 
     async def listing(self, endpoint: Endpoint) -> list[Json]:
         reply = await endpoint.fetch("/models")

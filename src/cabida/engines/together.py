@@ -1,4 +1,5 @@
-from cabida.engines.generic import Engine
+from cabida.engines.generic import USUAL_EDITS, Engine
+from cabida.engines.habits.reasoning import chat_reasoning
 
 
 class Together(Engine):
@@ -6,7 +7,7 @@ class Together(Engine):
     base_url = "https://api.together.ai/v1"
     domains = (".together.xyz",)
     key_env = "TOGETHER_API_KEY"
-    overflow = r"max_new_tokens` must be <= (?P<window>\d{1,9})\. Given: (?P<size>\d{1,9}) `inputs`"
+    chat_edits = (chat_reasoning("reasoning_content", "reasoning"), *USUAL_EDITS)
     price_lists = ("together",)
     resells = True
 

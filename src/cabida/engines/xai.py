@@ -1,7 +1,8 @@
 from msgspec.structs import replace
 
 from cabida.core.failure import Failure
-from cabida.engines.generic import Engine
+from cabida.engines.generic import USUAL_EDITS, Engine
+from cabida.engines.habits.reasoning import chat_reasoning
 
 
 class XAI(Engine):
@@ -10,7 +11,7 @@ class XAI(Engine):
     base_url = "https://api.x.ai/v1"
     key_env = "XAI_API_KEY"
     speaks = ("chat", "responses")
-    overflow = r"length is (?P<input_limit>\d{1,9}) but the request contains (?P<size>\d{1,9})"
+    chat_edits = (chat_reasoning("reasoning_content"), *USUAL_EDITS)
     tells_facts = False
     price_lists = ("x-ai",)
     bare_names = r"grok[^/]*"
@@ -19,7 +20,7 @@ class XAI(Engine):
         # It refuses a wrong key with a 400, which would pass for the caller's mistake.
         if failure.message.startswith("Incorrect API key"):
             return replace(failure, kind="authentication")
-        return super().classify(failure)
+        return failure
 
 
 ENGINE = XAI()

@@ -52,8 +52,6 @@ class Deployment:
         self.api = settings.api or engine.api
         self.key_env = settings.api_key_env or engine.key_env
         self.cap_field = settings.output_cap_field or engine.cap_field
-        stated = settings.structured_output
-        self.structured_output = engine.structured_output if stated is None else stated
         self.has_template = settings.tokenizer not in (None, *counters.TIKTOKEN_VOCABULARIES)
         self.image_tokens = settings.image_tokens or counters.DEFAULT_IMAGE_TOKENS
         identity = (name, settings.engine, settings.base_url, settings.model, settings.tokenizer)
@@ -100,8 +98,13 @@ class Deployment:
 
         At another address it may be a proxy that speaks less, so only what must is sent that way.
         """
-        native = self.settings.api is None and request.api in self.engine.speaks
-        if native and not (self.settings.base_url and request.conversation.is_plain):
+        if self.settings.api:
+            return self.settings.api
+        if needed := self.engine.api_needed(request, self.snapshot.profile):
+            return needed
+        if request.api in self.engine.speaks and not (
+            self.settings.base_url and request.conversation.is_plain
+        ):
             return request.api
         return self.api
 

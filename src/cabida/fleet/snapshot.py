@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from cabida.clock import today
 from cabida.config import catalogue
+from cabida.config.profiles import profile_of
 from cabida.config.schema import Config, DeploymentSettings, WindowSetting
 from cabida.core.admission import Envelope
 from cabida.core.drift import Widening
 from cabida.core.money import Price, Rates
+from cabida.core.profile import Profile
 from cabida.core.windows import Figure, Windows
 from cabida.engines import ENGINES
 from cabida.engines.generic import Facts
@@ -25,6 +27,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """What the engine says that it serves, which a measurement is tied to."""
     windows: Windows
     envelope: Envelope
+    profile: Profile
+    structured_output: bool
     stale: bool
     tools: bool | None
     images: bool | None
@@ -85,6 +89,7 @@ def survey(
         price=price,
         warnings=tuple(stale) if window else (unknown,),
     )
+    profile = profile_of(engine.maker_of(model, settings.api or engine.api), model)
     shares = facts.slots > 1 if settings.shared_window is None else settings.shared_window
     return Snapshot(
         facts=facts,
@@ -92,6 +97,10 @@ def survey(
         serving=serving,
         windows=windows,
         envelope=envelope,
+        profile=profile,
+        structured_output=bool(
+            _first_said(settings.structured_output, profile.schemas, engine.structured_output)
+        ),
         stale=bool(stale),
         tools=_first_said(settings.tools, facts.tools, listed and listed.tools),
         images=_first_said(settings.images, facts.images, listed and listed.images),

@@ -60,6 +60,11 @@ class Call(Struct, frozen=True, kw_only=True):
     probing: bool = False
     """Lift the known windows, try once, and learn nothing. No gateway caller can set this."""
 
+    @property
+    def owner(self) -> str:
+        """Keeps what is remembered for one key from every other."""
+        return self.key.name if self.key else ""
+
     def content(self, limit: int) -> bytes:
         raw = self.body if isinstance(self.body, bytes) else jsonio.request_bytes(self.body)
         check_size(len(raw), limit)

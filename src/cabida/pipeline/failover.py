@@ -9,9 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.core.errors import AccessDenied, CabidaError, ConfigError
-from cabida.core.failure import Failure, UpstreamFailed
+from cabida.core.failure import Failure, Mend, UpstreamFailed
 from cabida.core.refusal import PASSING, final_error, fixed_size, hopeless, rejection
 from cabida.core.routing import OVERFLOW_CAUSES
+from cabida.engines.habits.editing import edited
+from cabida.engines.habits.reasoning import no_signatures
 from cabida.pipeline.values import (
     FAULTS,
     Answer,
@@ -60,6 +62,7 @@ class _Rounds:
         self._failures: list[tuple[str, Failure]] = []
         self._refusal: CabidaError | None = None
         self._passing: list[Candidate] = []
+        self._mends: set[tuple[object, Mend]] = set()
 
     async def until_answered(self) -> None:
         if not (admitted := self._planned.admitted):
@@ -121,22 +124,38 @@ class _Rounds:
             cooling = await candidate.deployment.observe(attempt.evidence)
         if attempt.failure is None:
             return True
-        if attempt.failure.system_misplaced and (again := await self._system_moved(candidate)):
+        if not attempt.received.begun and (again := await self._mended(candidate, attempt.failure)):
             return await self._round(again)
         self._failed(replace(candidate, cooling=cooling), attempt.failure)
-        if attempt.failure.kind == "caller" or attempt.received.begun:
+        if attempt.failure.callers_fault or attempt.received.begun:
             raise final_error(self._failures[-1:], attempt.candidate.verdict)
         return False
 
-    async def _system_moved(self, refused: Candidate) -> list[Candidate]:
-        """Only its refusal can tell us this of a model whose template we do not have."""
-        question = self._planned.question
-        if MOVED_SYSTEM in refused.changes or not (moved := with_system_first(question.request)):
+    async def _mended(self, refused: Candidate, failure: Failure) -> list[Candidate]:
+        """The request with what was refused put right. Each thing is tried once a deployment."""
+        question, deployment, target = self._planned.question, refused.deployment, refused.target
+        if target is None or failure.mend is None or (deployment, failure.mend) in self._mends:
             return []
-        again = replace(
-            question, request=moved, only=(refused.deployment,), changes=(MOVED_SYSTEM,)
-        )
-        return (await self._stages.plan(self._intake, again)).admitted
+        self._mends.add((deployment, failure.mend))
+        if failure.mend == "system" and (moved := with_system_first(question.request)):
+            again = replace(question, request=moved, only=(deployment,), changes=(MOVED_SYSTEM,))
+            return (await self._stages.plan(self._intake, again)).admitted
+        # The other two only take something away, so the count still bounds what is sent.
+        if failure.mend == "signatures":
+            target = replace(target, signatures={})
+            edits = (no_signatures, *deployment.engine.edits(target))
+            request, changes = edited(refused.request, target, edits)
+            if request.body != refused.request.body:
+                merged = tuple(dict.fromkeys((*refused.changes, *changes)))
+                return [replace(refused, request=request, changes=merged)]
+        may_lower = self._intake.route.settings.lower_output_cap != "never"
+        if (
+            failure.mend == "cap"
+            and may_lower
+            and 0 < (failure.limit or 0) < _footprint(refused)[1]
+        ):
+            return [replace(refused, verdict=replace(refused.verdict, output_cap=failure.limit))]
+        return []
 
     def _failed(self, candidate: Candidate, failure: Failure) -> None:
         self._failures.append((candidate.deployment.name, failure))

@@ -51,7 +51,7 @@ def _parse(call: Call, raw: bytes, most_messages: int) -> Parsed:
         raise LimitExceeded(
             f"The output cap may be {MAX_OUTPUT_CAP} at most, and `n` {MAX_CHOICES}."
         )
-    return Parsed(raw, request, trace(said, call.key.name if call.key else ""))
+    return Parsed(raw, request, trace(said, call.owner))
 
 
 async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:

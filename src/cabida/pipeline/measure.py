@@ -1,5 +1,6 @@
 """For one deployment: the request as it would be sent there, its count and its verdict."""
 
+from functools import partial
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from cabida.background import offload
 from cabida.clock import local_today
 from cabida.core.admission import Envelope, admit
-from cabida.core.conversation import Image, Request, has_media
+from cabida.core.conversation import Image, Request, ToolCall, has_media
 from cabida.core.count import Count, apportion
 from cabida.core.drift import anchor
 from cabida.core.errors import CabidaError, ConfigError, TemplateRefused, Untranslatable
@@ -15,9 +16,11 @@ from cabida.core.failure import UpstreamFailed
 from cabida.core.refusal import final_error
 from cabida.core.verdict import Cause, Verdict
 from cabida.engines.generic import Counting
+from cabida.engines.habits.editing import Target, edited
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.values import Candidate, Intake
+from cabida.store import signatures
 from cabida.store.turns import Turn
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.translation import MOVED_SYSTEM, approximate_chat, carried, with_system_first
@@ -35,9 +38,13 @@ async def measure(
         if intake.call.probing:
             unlimited = Envelope(deployment=deployment.name, price=snapshot.envelope.price)
             snapshot = replace(snapshot, envelope=unlimited)
-        if intake.instructions or deployment.api_for(request) != request.api:
-            request, changes = await offload(intake.size, _addressed, intake, deployment, request)
-        request = deployment.engine.prepare(request)
+        api = deployment.api_for(request)
+        caching = api != request.api and deployment.settings.prompt_cache == "auto"
+        known = await _signatures(intake, request) if snapshot.profile.signs_calls else {}
+        target = Target(api, snapshot.profile, intake.call.headers, caching, known)
+        if intake.instructions or api != request.api or deployment.engine.edits(target):
+            prepare = partial(_prepared, intake, deployment, request, target)
+            request, changes = await offload(intake.size, prepare, snapshot.structured_output)
         try:
             basis = await _count(intake, deployment, snapshot, request, counted)
         except TemplateRefused:
@@ -54,20 +61,36 @@ async def measure(
     if lacking := _lacks(snapshot, request, count):
         reason = f"it takes no {lacking}"
         verdict = replace(verdict, cause=lacking, reason=reason, remedy=None, output_cap=None)
-    return Candidate(deployment, snapshot, verdict, request, count, basis, None, changes)
+    return Candidate(deployment, snapshot, verdict, request, count, basis, None, changes, target)
 
 
-def _addressed(
-    intake: Intake, deployment: Deployment, request: Request
+def _prepared(
+    intake: Intake, deployment: Deployment, request: Request, target: Target, enforces: bool
 ) -> tuple[Request, tuple[str, ...]]:
+    """The request under its contract, in the deployment's protocol, and made right for it."""
+    engine, addressed = deployment.engine, request
     if intake.instructions:
         text, structure = intake.instructions
-        enforced = structure if deployment.structured_output else None
-        body = CODECS[request.api].instruct(request.body, text, enforced)
-        request = parse_request(request.api, body)
-    api, late = deployment.api_for(request), deployment.engine.takes_late_system
-    request, changes = carried(request, api, takes_late_system=late)
-    return request, intake.changes + changes
+        body = CODECS[request.api].instruct(request.body, text, structure if enforces else None)
+        addressed = parse_request(request.api, body)
+    try:
+        addressed, lost = carried(addressed, target.api, takes_late_system=engine.takes_late_system)
+        addressed, changed = edited(addressed, target, engine.edits(target))
+    except Untranslatable:
+        if not (intake.instructions and enforces):
+            raise
+        # The answer is checked anyway, so a schema that it cannot take is no reason to pass it by.
+        return _prepared(intake, deployment, request, target, False)
+    return addressed, (*intake.changes, *lost, *changed)
+
+
+async def _signatures(intake: Intake, request: Request) -> dict[str, str]:
+    """Chat has a field for a call's signature, and many clients do not return it."""
+    parts = (part for each in request.conversation.messages for part in each.parts)
+    unsigned = [part.id for part in parts if type(part) is ToolCall and not part.signature]
+    if request.api != "chat" or not unsigned or intake.call.offline:
+        return {}
+    return await signatures.recall(intake.fleet.services.state, intake.call.owner, unsigned)
 
 
 async def _count(

@@ -139,7 +139,8 @@ class _Passage:
             self.take(replay((await endpoint.read_reply(response, codec.api))[2]), None)
             return
         self._passes_through, limits = codec.api == self._relay.request.api, self._relay.limits
-        splitter, read, size = FrameSplitter(limits.event_bytes), codec.reader().read, 0
+        read = codec.reader(candidate.snapshot.profile.signs_calls).read
+        splitter, size = FrameSplitter(limits.event_bytes), 0
         while not self._ended:
             waiting_since = time.monotonic()
             try:
@@ -180,7 +181,7 @@ class _Passage:
                 self._written += len(event.text)
                 content = content or bool(event.text)
             elif isinstance(event, CallStarted):
-                self._calls.append(ToolCall(event.id, event.name, ""))
+                self._calls.append(ToolCall(event.id, event.name, "", event.signature))
                 content = True
             elif isinstance(event, OpaqueDelta):
                 content = True

@@ -173,7 +173,7 @@ def _figures(arrival: Arrival, answer: Answer, checked: Checked | None) -> dict[
     attempt = answer.attempts[-1] if answer.attempts else None
     if attempt and attempt.completed and attempt.candidate.deployment is candidate.deployment:
         given = checked.attempt if checked else attempt
-        if given.candidate.request.api == "responses":
+        if given.candidate.request.api == "responses" or "thread" in given.candidate.request.body:
             figures["response_id"] = label(given.received.reply.id) or None
         figures["served_model"] = label(attempt.received.reply.model) or None
         figures["truncated"] = attempt.failure is not None

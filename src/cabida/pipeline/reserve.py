@@ -182,10 +182,10 @@ class Lease:
             )
         self.budget, said = await self._quotas.budget_pool(key), candidate.request.conversation
         cap = verdict.output_cap or said.output_cap
-        longest = cap or envelope.output_room(_input(candidate))
+        longest = envelope.output_room(_input(candidate)) if cap is None else cap
         # With no cap, an answer could be any length. If that is unaffordable, it is given one.
-        options = [(longest, verdict.output_cap)] if longest else []
-        if not cap and (reserve := max(1, verdict.reserved_output)) < (longest or math.inf):
+        options = [(longest, verdict.output_cap)] if longest is not None else []
+        if cap is None and (reserve := max(1, verdict.reserved_output)) < (longest or math.inf):
             options.append((reserve, reserve))
         for output, new_cap in options:
             nanos = _most(price, _input(candidate), output * said.choices)

@@ -38,6 +38,7 @@ from cabida.pipeline.values import (
     Question,
     Report,
 )
+from cabida.store import signatures
 from cabida.store.decisions import log_decision
 from cabida.store.ledger import Ledger
 from cabida.store.recorder import Recorder
@@ -85,6 +86,12 @@ class Pipeline:
             # However a request ends, its record is committed before the caller hears of it.
             named = call.conversation or (intake and intake.caller.session)
             await self._commit(record, arrival, parsed, bool(named))
+            if (
+                checked
+                and record.api == "chat"
+                and checked.attempt.candidate.snapshot.profile.signs_calls
+            ):
+                await signatures.keep(self.state, call.owner, checked.reply.parts)
             if isinstance(fault, CabidaError):
                 fault.request_id = arrival.id
                 ending = relay.ending(fault) if relay else None

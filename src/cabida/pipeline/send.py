@@ -8,13 +8,13 @@ from aiohttp import ClientResponse
 from cabida.background import offload
 from cabida.core.admission import DEFAULT_RESERVE
 from cabida.core.conversation import Json
-from cabida.core.failure import Failure, UpstreamFailed
+from cabida.core.failure import Failure, UpstreamFailed, blamed
 from cabida.core.reply import Reply, Usage
+from cabida.engines.habits.claude import after_trimming
 from cabida.fleet.evidence import Evidence, credible, is_fair_test, truncation
 from cabida.pipeline.values import FAULTS, Attempt, Candidate, Intake, Received, Receiver
 from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS
-from cabida.wire.parsing import SIGNED_REASONING
 
 CHARACTERS_PER_TOKEN = 3
 _NOTHING = Received(Reply())
@@ -40,10 +40,12 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
     request = candidate.request
     if (
         candidate.trimmed
-        and request.api == "messages"
-        and SIGNED_REASONING in request.conversation.pins
+        and candidate.snapshot.profile.binds_thinking
+        and request.conversation.signed
     ):
-        body, headers = engine.after_trimming(body, headers)
+        body, headers = after_trimming(body, headers)
+    if not engine.takes_stream_options:
+        body.pop("stream_options", None)
     payload = await offload(intake.size, jsonio.dumps, body)
     if receiver.streams:
         headers.update(engine.stream_headers)
@@ -62,6 +64,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         failure = Failure(kind="timeout", message=message)
     except UpstreamFailed as error:
         failure = engine.classify(error.failure)
+        failure = blamed(failure, payload, request.conversation, candidate.snapshot.model)
     except FAULTS as error:
         fault = error
     received, completed = receiver.received(), failure is None and fault is None
@@ -93,7 +96,9 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
 def _outgoing(intake: Intake, candidate: Candidate, receiver: Receiver) -> Json:
     verdict, request, envelope = candidate.verdict, candidate.request, candidate.snapshot.envelope
     cap = verdict.output_cap
-    if request.api == "messages" and not (cap or request.conversation.output_cap):
+    if cap and request.api == "responses":
+        cap = max(cap, candidate.deployment.engine.least_output)
+    if request.api == "messages" and cap is None and request.conversation.output_cap is None:
         # This protocol requires a cap, and a provider refuses one above the model's own.
         room = envelope.max_output_tokens and envelope.output_room(verdict.upper_bound or 0)
         cap = room if room and room > 0 else verdict.reserved_output or DEFAULT_RESERVE

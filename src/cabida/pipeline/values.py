@@ -14,6 +14,7 @@ from cabida.core.failure import Failure
 from cabida.core.lineage import Lineage
 from cabida.core.reply import Reply, Usage
 from cabida.core.verdict import Plan, Verdict
+from cabida.engines.habits.editing import Target
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.health import Cooling
@@ -106,6 +107,7 @@ class Candidate(Struct, frozen=True):
     error: CabidaError | None = None
     """Why it could not be counted."""
     changes: tuple[str, ...] = ()
+    target: Target | None = None
     trimmed: bool = False
     """Some of the changes are to the history."""
     fit: Fit | None = None

@@ -22,6 +22,7 @@ from cabida.core.reply import (
     UsageReported,
 )
 from cabida.wire.jsonio import loads
+from cabida.wire.signatures import signed_id
 
 
 @dataclass
@@ -85,8 +86,9 @@ class BlockWriter(ABC):
                 self._latest("text").pieces.append(text)
             case ReasoningDelta(text) if text:
                 self._latest("reasoning").pieces.append(text)
-            case CallStarted(index, call_id, name):
-                self._calls[index] = self._add(Block(self._blocks, "call", call_id, name))
+            case CallStarted(index, call_id, name, signature):
+                block = Block(self._blocks, "call", signed_id(call_id, signature), name)
+                self._calls[index] = self._add(block)
             case ArgumentsDelta(index, text) if index in self._calls:
                 self._calls[index].pieces.append(text)
             case UsageReported(usage):

@@ -53,7 +53,7 @@ def parse_request(api: Api, body: object) -> Request:
 
 
 def replay(reply: Reply) -> list[Event]:
-    """A whole reply as the events of a stream. Events carry no signatures or opaque content."""
+    """A whole reply as a stream. Events carry no signed reasoning or opaque content."""
     events: list[Event] = [Started(reply.id, reply.model)]
     calls = 0
     for part in reply.parts:
@@ -62,8 +62,8 @@ def replay(reply: Reply) -> list[Event]:
                 events.append(TextDelta(text))
             case Reasoning(text) if text:
                 events.append(ReasoningDelta(text))
-            case ToolCall(call_id, name, arguments):
-                events.append(CallStarted(calls, call_id, name))
+            case ToolCall(call_id, name, arguments, signature):
+                events.append(CallStarted(calls, call_id, name, signature))
                 events.append(ArgumentsDelta(calls, arguments or "{}"))
                 calls += 1
             case Opaque(kind):

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
-from cabida.core.failure import Failure, FailureKind
+from cabida.core.failure import Failure, FailureKind, Mend
 from cabida.wire import retry_after
 from cabida.wire.jsonio import dumps, loads
 
@@ -20,6 +20,7 @@ _MAX_READ = 8000
 _KIND_BY_CODE: dict[str, FailureKind] = {
     "context_length_exceeded": "overflow",
     "exceed_context_size_error": "overflow",
+    "model_max_prompt_tokens_exceeded": "overflow",
     "insufficient_quota": "quota",
     "credit_balance_exhausted": "quota",
     "organization_usage_limit_exceeded": "quota",
@@ -71,13 +72,15 @@ _KIND_BY_WORDING: tuple[tuple[FailureKind, re.Pattern[str]], ...] = (
             r"prompt is too long|maximum context length|context length is only"
             r"|(exceeds?|longer than|greater than) [^.]{0,50}context (length|window|size|limit)"
             r"|input tokens exceed|input token count.{0,20} exceeds|trying to keep the first"
-            r"|reduce the length of the messages"
+            r"|reduce the length of the (messages|prompt)|maximum prompt length|input is too long"
+            r"|longer than the maximum model length|too long to fit into the model"
+            r"|`max_new_tokens` must be <=|`inputs` must have less than|too many tokens:"
+            r"|exceeded model token limit|range of input length should be|prompt exceeds max length"
+            r"|context window exceeds limit|prompt token count of \d+ exceeds|prompt too long"
+            r"|exceeded this model context window|context[_ ]length[_ ]exceeded"
+            r"|exceeds the maximum (number of tokens|allowed input length)|too many input tokens"
         ),
     ),
-)
-_SYSTEM_MISPLACED = re.compile(
-    r"system (message|role|prompt)s? [^.]{0,40}(beginning|first)"
-    r"|unexpected role 'system' after|roles must alternate"
 )
 _CALLER_CODE = re.compile(r"invalid|bad_?request|too_large|content_(policy|filter)")
 
@@ -87,7 +90,14 @@ def _figures(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns).replace("#", r"(?<![\d,])(\d{1,12}(?:,\d{3}){0,3})(?!\d)"))
 
 
-_INPUT_LIMIT = _figures(r"configured limit of #", r"tokens allowed \(?#")
+_INPUT_LIMIT = _figures(
+    r"configured limit of #",
+    r"tokens allowed \(?#",
+    r"maximum prompt length is #",
+    r"input length should be \[1, ?#",
+    r"count of \d+ exceeds the limit of #",
+    r"`inputs` must have less than #",
+)
 _WINDOW = _figures(
     r"context length (?:is|of) (?:only )?#",
     r"context (?:length|size|window) \(#",
@@ -95,6 +105,12 @@ _WINDOW = _figures(
     r"context limit: \d+ \+ \d+ > #",
     r"with # maximum context length",
     r"n_ctx: #",
+    r"maximum model length of #",
+    r"\(context length #",
+    r"context length: #",
+    r"`max_new_tokens` must be <= #",
+    r"model token limit: #",
+    r"context window limit \(#",
 )
 _SIZE = _figures(
     r"prompt is too long: # tokens",
@@ -105,6 +121,36 @@ _SIZE = _figures(
     r"prompt contains # (?:input )?tokens",
     r"request has # input tokens",
     r"# tokens from the input messages",
+    r"prompt \((?:total )?length #",
+    r"given: # `inputs`",
+    r"request contains # tokens",
+    r"prompt token count of #",
+)
+_CAP = r"max_(?:completion_|output_)?tokens"
+_MOST_OUTPUT = _figures(
+    rf"range of {_CAP} (?:is|should be) \[1, ?#",
+    r"supports at most # completion tokens",
+    rf"{_CAP}: \d+ > #, which is the maximum",
+    rf"{_CAP}`? must be less than or equal to `?#",
+)
+_REFUSING = (400, 404, 422, 500)
+_MENDS: tuple[tuple[Mend, re.Pattern[str]], ...] = (
+    ("cap", _MOST_OUTPUT),
+    (
+        "system",
+        re.compile(
+            r"system (message|role|prompt)s? [^.]{0,40}(beginning|first)"
+            r"|unexpected role 'system' after|roles must alternate"
+        ),
+    ),
+    (
+        "signatures",
+        re.compile(
+            r"invalid `(signature|data)` in|bound to a different conversation|encrypted.content"
+            r"|(corrupted|invalid) thought.signature|thought.signature is not valid"
+            r"|item with id 'rs_\w+' not found"
+        ),
+    ),
 )
 _RATE_LIMIT = _figures(r"\blimit:? #")
 _REQUESTED = _figures(r"requested:? ~?#")
@@ -147,6 +193,10 @@ def error_in(body: Json) -> Failure | None:
         return classify_event(body)
     if body.get("status") == "failed":
         return classify_event("The response failed, and no reason was given.")
+    stopped = body["delta"] if isinstance(body.get("delta"), dict) else body
+    if stopped.get("stop_reason") == "schema_enforcement_failed":
+        message = "the answer could not be held to its schema"
+        return Failure(kind="caller", code="schema_enforcement_failed", message=message)
     match body.get("choices"):
         case [{"finish_reason": "error" | "insufficient_system_resource" as why} as choice, *_]:
             return classify_event(choice.get("error") or f"Generation ended with {why!r}.")
@@ -189,10 +239,13 @@ def _text(value: object) -> str:
 def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) -> Failure:
     # Validation errors quote the caller's input, which must not pass for the upstream's words.
     wording = re.split(r"""['"]input['"]:|input_value=""", report.message.lower())[0]
-    misplaced = bool(_SYSTEM_MISPLACED.search(wording))
-    kind = "caller" if misplaced else _kind(report, wording, status)
+    refusal = status is None or status in _REFUSING
+    mend = next((name for name, words in _MENDS if refusal and words.search(wording)), None)
+    kind = "caller" if mend else _kind(report, wording, status)
     limit = size = input_limit = None
-    if kind == "rate_limit":
+    if mend == "cap":
+        limit = _figure(_MOST_OUTPUT, wording)
+    elif kind == "rate_limit":
         kind, limit = _throttled(report, wording, status)
     elif kind == "overflow":
         input_limit = _figure(_INPUT_LIMIT, wording)
@@ -206,7 +259,7 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
         message=message if len(message) <= MAX_MESSAGE else message[: MAX_MESSAGE - 1] + "…",
         status=status,
         code=next(iter(report.codes), None),
-        system_misplaced=misplaced,
+        mend=mend,
         retry_after=_wait(kind, report, wording, headers),
         limit=limit,
         limit_is_input=input_limit is not None,

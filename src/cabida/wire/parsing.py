@@ -25,6 +25,8 @@ Media: TypeAlias = Text | Image | Attachment | Opaque
 P = TypeVar("P")
 
 SIGNED_REASONING = "signed reasoning"
+STORED_REASONING = "stored reasoning"
+_SIGNED = (SIGNED_REASONING, STORED_REASONING)
 FILE_ID = "a file id"
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
@@ -119,7 +121,12 @@ def output_format(node: Json, at: str, pins: Pins) -> OutputFormat | None:
 
 def all_pins(body: Json, pinning_fields: Mapping[str, str], pins: Pins) -> tuple[str, ...]:
     fields = [phrase for key, phrase in pinning_fields.items() if body.get(key)]
-    return tuple(dict.fromkeys(fields + pins))
+    return tuple(each for each in dict.fromkeys(fields + pins) if each not in _SIGNED)
+
+
+def is_signed(pins: Pins) -> bool:
+    """Parsers note signed reasoning among the pins, although a translation can leave it out."""
+    return SIGNED_REASONING in pins or STORED_REASONING in pins
 
 
 def openai_file(file: Json, at: str, pins: Pins) -> Attachment:

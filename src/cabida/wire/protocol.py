@@ -65,7 +65,8 @@ class Codec(Protocol):
     def replace_text(self, reply_body: Json, text: str) -> Json:
         """Put checked output in place of a reply's text."""
 
-    def reader(self) -> StreamReader: ...
+    def reader(self, holds_calls: bool = False) -> StreamReader:
+        """`holds_calls` matters where a call's signature may come after its arguments."""
 
     def writer(self, request_body: Json, created: int) -> StreamWriter: ...
 

@@ -10,6 +10,7 @@ from cabida.core.conversation import (
     Message,
     Opaque,
     Part,
+    Reasoning,
     Request,
     Text,
     ToolResult,
@@ -44,7 +45,9 @@ def carried(
     if deferred := [tool.name for tool in unloaded(said)]:
         changes.append(f"left out the deferred {listed('tool', deferred)}")
         said = replace(said, tools=tuple(tool for tool in said.tools if tool.name not in deferred))
-    body = CODECS[api].encode(_references_as_text(said) if request.api == "messages" else said)
+    if said.signed:
+        changes.append("left out signed reasoning")
+    body = CODECS[api].encode(_portable(said) if said.signed or request.api == "messages" else said)
     later = said.messages[leading_system(said) :]
     if any(each.role in ("system", "developer") for each in later):
         if api == "chat" and not takes_late_system:
@@ -60,16 +63,21 @@ def with_system_first(request: Request) -> Request | None:
     return parse_request("chat", body) if body else None
 
 
-def _references_as_text(conversation: Conversation) -> Conversation:
+def _portable(conversation: Conversation) -> Conversation:
     def plain(part: Part) -> Part:
         if isinstance(part, ToolResult) and any(map(referenced, part.parts)):
             return replace(part, parts=tuple(map(plain, part.parts)))
         return Text(f"The tool {name} is now available.") if (name := referenced(part)) else part
 
     messages = (
-        replace(each, parts=tuple(map(plain, each.parts))) for each in conversation.messages
+        replace(each, parts=tuple(plain(part) for part in each.parts if not _is_signed(part)))
+        for each in conversation.messages
     )
     return replace(conversation, messages=tuple(messages))
+
+
+def _is_signed(part: Part) -> bool:
+    return isinstance(part, Reasoning) and part.signature is not None
 
 
 def approximate_chat(request: Request) -> Request:

@@ -20,6 +20,7 @@ from cabida.core.conversation import (
 from cabida.wire import encoding
 from cabida.wire.encoding import joined_text
 from cabida.wire.fields import present
+from cabida.wire.signatures import with_signature
 
 _NAME = "Chat"
 
@@ -45,7 +46,7 @@ def response_format(wanted: OutputFormat) -> Json:
 
 def tool_call(call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": call.arguments or "{}"}
-    return {"id": call.id, "type": "function", "function": function}
+    return with_signature({"id": call.id, "type": "function", "function": function}, call.signature)
 
 
 def _messages(conversation: Conversation) -> list[Json]:

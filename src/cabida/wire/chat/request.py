@@ -34,6 +34,7 @@ from cabida.wire.fields import (
 )
 from cabida.wire.jsonio import dumps
 from cabida.wire.parsing import Media, Pins
+from cabida.wire.signatures import signature_of
 
 CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 _SPEAKERS: tuple[Role, ...] = ("user", "assistant", "system", "developer")
@@ -81,6 +82,7 @@ def parse(body: Json) -> Conversation:
         stop=strings(body, "stop"),
         reasoning_effort=optional(body, "reasoning_effort", str),
         pins=parsing.all_pins(body, _PINNING_FIELDS, pins),
+        signed=parsing.is_signed(pins),
     )
 
 
@@ -167,11 +169,12 @@ def _call(call: Json, at: str, pins: Pins) -> ToolCall | Opaque:
     if kind != "function":
         return parsing.opaque(call, kind, pins)
     function = required(call, "function", dict, at)
-    return _function_call(string(call, "id", at), function, f"{at}.function")
+    return _function_call(string(call, "id", at), function, f"{at}.function", signature_of(call))
 
 
-def _function_call(call_id: str, function: Json, at: str) -> ToolCall:
-    return ToolCall(call_id, required(function, "name", str, at), arguments_text(function, at))
+def _function_call(call_id: str, function: Json, at: str, signature: str | None = None) -> ToolCall:
+    name = required(function, "name", str, at)
+    return ToolCall(call_id, name, arguments_text(function, at), signature)
 
 
 def arguments_text(function: Json, at: str) -> str:

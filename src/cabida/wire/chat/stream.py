@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
@@ -29,6 +30,7 @@ from cabida.wire.chat.errors import error_body
 from cabida.wire.chat.request import arguments_text, block_reasoning, reasoning_text
 from cabida.wire.fields import objects, optional, section, string, wrong
 from cabida.wire.jsonio import dumps
+from cabida.wire.signatures import signature_of, with_signature
 from cabida.wire.sse import Frame, encode_frame
 
 
@@ -55,12 +57,28 @@ class _WordsChunk(Struct):
 _decode_words = Decoder(_WordsChunk).decode
 
 
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    signature: str | None = None
+    unsent: str = ""
+    closed: bool = False
+    """Its arguments so far end as a whole object does."""
+    number: int | None = None
+    """Set once it is announced."""
+
+
 class Reader:
-    def __init__(self) -> None:
+    """A call is announced with its first arguments, since its id and name may come in pieces."""
+
+    def __init__(self, holds_calls: bool = False) -> None:
+        """`holds_calls` keeps them until the answer ends, for a signature that may come last."""
         self._id: str | None = None
-        self._refused = False
-        self._call_ids: list[str] = []
-        self._slots: dict[int | None, int] = {}
+        self._holds_calls, self._refused, self._finish = holds_calls, False, ""
+        self._calls: list[_Call] = []
+        self._announced = 0
+        self._slots: dict[int | None, _Call] = {}
         """The call that each of the upstream's indices now stands for."""
 
     def read(self, frame: Frame) -> Sequence[Event]:
@@ -71,7 +89,9 @@ class Reader:
             except (ValueError, RecursionError):
                 pass
         if frame.data is not None and frame.data.startswith(b"[DONE]"):
-            return (Ended(),)
+            return (
+                (*self._finished(), Ended()) if self._announced < len(self._calls) else (Ended(),)
+            )
         return replies.read_frame(frame, self._chunk)
 
     def _chunk(self, chunk: Json) -> list[Event]:
@@ -90,9 +110,10 @@ class Reader:
             if delta := optional(choice, "delta", dict):
                 self._delta(delta, events)
             if choice.get("finish_reason"):
-                finish, called = string(choice, "finish_reason"), bool(self._call_ids)
-                reason = reply.stop_reason(finish, called=called, refused=self._refused)
-                events.append(Finished(reason))
+                self._finish = string(choice, "finish_reason")
+            # Some servers give the reason before their last call.
+            if choice.get("finish_reason") or (self._finish and delta and delta.get("tool_calls")):
+                events += self._finished()
         reported = chunk.get("usage") or section(chunk, "x_groq").get("usage")
         if reported and (usage := reply.read_usage(reported)):
             events.append(UsageReported(usage))
@@ -124,15 +145,46 @@ class Reader:
             return
         function = section(call, "function", at)
         slot, call_id = optional(call, "index", int, at), string(call, "id", at)
-        name = string(function, "name", at)
-        index = self._slots.get(slot)
-        # Gemini gives every call the same index, or none: a new id with a name is a new call.
-        if index is None or (name and call_id and call_id != self._call_ids[index]):
-            index = self._slots[slot] = len(self._call_ids)
-            self._call_ids.append(call_id or reply.made_call_id(self._id or "", index))
-            events.append(CallStarted(index, self._call_ids[index], name))
-        if arguments := arguments_text(function, at):
-            events.append(ArgumentsDelta(index, arguments))
+        name, arguments = string(function, "name", at), arguments_text(function, at)
+        known = self._slots.get(slot)
+        if call_id and (slot is None or (known and known.id not in ("", call_id))):
+            known = next(
+                (each for each in self._calls if each.id == call_id), None if name else known
+            )
+        # Gemini gives every call the same index, or none, and may give no id.
+        if known is None or (name and not call_id and known.closed and arguments.startswith("{")):
+            self._calls.append(known := _Call())
+        self._slots[slot] = known
+        known.id, known.signature = known.id or call_id, known.signature or signature_of(call)
+        known.name += name if name != known.name and known.number is None else ""
+        known.unsent += arguments
+        known.closed = arguments.rstrip().endswith("}") if arguments.strip() else known.closed
+        if known.name and known.unsent and not self._holds_calls:
+            events += self._released(known)
+
+    def _released(self, last: _Call) -> list[Event]:
+        """What is waiting of this call and of those before it, in order."""
+        events: list[Event] = []
+        for call in self._calls:
+            if call.number is None and call.name:
+                call.number, self._announced = self._announced, self._announced + 1
+                call_id = call.id or reply.made_call_id(self._id or "", call.number)
+                events.append(CallStarted(call.number, call_id, call.name, call.signature))
+            if call.number is not None and call.unsent:
+                events.append(ArgumentsDelta(call.number, call.unsent))
+                call.unsent = ""
+            if call is last:
+                break
+        return events
+
+    def _finished(self) -> list[Event]:
+        events = self._released(self._calls[-1]) if self._calls else []
+        if self._finish:
+            called = bool(self._announced)
+            events.append(
+                Finished(reply.stop_reason(self._finish, called=called, refused=self._refused))
+            )
+        return events
 
 
 def _block(block: Json, at: str) -> Event:
@@ -171,10 +223,10 @@ class Writer:
                 return self._chunk({"content": text})
             case ReasoningDelta(text):
                 return self._chunk({"reasoning_content": text})
-            case CallStarted(index, call_id, name):
+            case CallStarted(index, call_id, name, signature):
                 function = {"name": name, "arguments": ""}
                 call = {"index": index, "id": call_id, "type": "function", "function": function}
-                return self._chunk({"tool_calls": [call]})
+                return self._chunk({"tool_calls": [with_signature(call, signature)]})
             case ArgumentsDelta(index, text):
                 call = {"index": index, "function": {"arguments": text}}
                 return self._chunk({"tool_calls": [call]})

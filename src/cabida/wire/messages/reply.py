@@ -11,6 +11,7 @@ from cabida.wire.fields import objects, required, string
 from cabida.wire.messages.encoder import call_input
 from cabida.wire.messages.request import assistant_block
 from cabida.wire.replies import tokens
+from cabida.wire.signatures import signed_id
 
 _REASONS: dict[str, StopReason] = {
     "end_turn": "stop",
@@ -108,7 +109,8 @@ def _tool_use(call: ToolCall, reason: StopReason | None) -> Json:
         raise UpstreamError(
             f"The model called {call.name[:60]!r} with arguments that are not a JSON object."
         )
-    return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments or {}}
+    call_id = signed_id(call.id, call.signature)
+    return {"type": "tool_use", "id": call_id, "name": call.name, "input": arguments or {}}
 
 
 def replace_text(reply_body: Json, text: str) -> Json:

@@ -33,8 +33,9 @@ from cabida.wire.fields import (
 from cabida.wire.jsonio import dumps
 from cabida.wire.offering import tool_loaded_by
 from cabida.wire.parsing import Media, Pins
+from cabida.wire.signatures import split_id
 
-_PINNING_FIELDS = {"mcp_servers": "MCP servers", "container": "a container"}
+_PINNING_FIELDS = {"mcp_servers": "MCP servers", "container": "a container", "thread": "a thread"}
 _MODES: dict[str, Literal["auto", "none", "required", "named"]] = {
     "auto": "auto",
     "none": "none",
@@ -54,6 +55,9 @@ def parse(body: Json) -> Conversation:
         messages += _turn(item, at, (index,), pins)
     if messages[-1].role == "assistant":
         pins.append("assistant prefill")
+    if warming := type(body.get("max_tokens")) is int and body["max_tokens"] == 0:
+        pins.append("max_tokens: 0, to warm the cache")
+    continued = optional(section(body, "thread"), "previous_message_id", str, "thread")
     config = section(body, "output_config")
     if wanted := section(config, "format", "output_config"):
         output_format = parsing.output_format(wanted, "output_config.format", pins)
@@ -68,7 +72,9 @@ def parse(body: Json) -> Conversation:
         ),
         tool_choice=_tool_choice(section(body, "tool_choice")),
         output_format=output_format,
-        output_cap=positive(body, "max_tokens"),
+        output_cap=0 if warming else positive(body, "max_tokens"),
+        previous_response_id=continued,
+        held_history=continued is not None,
         stream=bool(optional(body, "stream", bool)),
         temperature=number(body, "temperature"),
         top_p=number(body, "top_p"),
@@ -76,6 +82,7 @@ def parse(body: Json) -> Conversation:
         reasoning_effort=optional(config, "effort", str, "output_config"),
         reasoning_budget=optional(section(body, "thinking"), "budget_tokens", int, "thinking"),
         pins=parsing.all_pins(body, _PINNING_FIELDS, pins),
+        signed=parsing.is_signed(pins),
     )
 
 
@@ -101,7 +108,7 @@ def _user_block(block: Json, at: str, pins: Pins) -> Part:
     if block.get("type") != "tool_result":
         return _media(block, at, pins)
     return ToolResult(
-        required(block, "tool_use_id", str, at),
+        split_id(required(block, "tool_use_id", str, at))[0],
         parsing.content(block, "content", at, pins, _media),
         bool(optional(block, "is_error", bool, at)),
     )
@@ -111,10 +118,12 @@ def assistant_block(block: Json, at: str, pins: Pins) -> Part:
     kind = block.get("type")
     if kind == "tool_use":
         arguments = block.get("input")
+        call_id, signed = split_id(required(block, "id", str, at))
         return ToolCall(
-            required(block, "id", str, at),
+            call_id,
             required(block, "name", str, at),
             "{}" if arguments is None else dumps(arguments).decode(),
+            signed,
         )
     if kind in ("thinking", "redacted_thinking"):
         # Reasoning that came through us, or from a local engine, has an empty signature.

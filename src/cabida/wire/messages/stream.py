@@ -38,7 +38,7 @@ _DELTAS = {
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, holds_calls: bool = False) -> None:
         self._usage: Json = {}
         self._calls: dict[int, int] = {}
         """Each call's number, by its block's index."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from cabida.core.conversation import Json, Part, Reasoning, Text, ToolCall
 from cabida.core.reply import Reply, StopReason, Usage
 from cabida.wire import replies
 from cabida.wire.editing import sole
 from cabida.wire.fields import objects, required, section, string, wrong
 from cabida.wire.responses.encoder import assistant_message, output_text
-from cabida.wire.responses.request import OWN_REASONING_ID, read_item
+from cabida.wire.responses.request import OWN_ID, read_item
 from cabida.wire.responses.tools import Origin, call_item, origins
+from cabida.wire.signatures import signed_id
 
 _CUT_SHORT: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}
 _WHY_CUT: dict[StopReason | None, str] = {reason: why for why, reason in _CUT_SHORT.items()}
@@ -112,14 +115,14 @@ def outcome(output: list[Json], reason: StopReason | None, usage: Usage | None) 
 def output_item(
     part: Text | Reasoning | ToolCall, reply_id: str, index: int, known: dict[str, Origin]
 ) -> Json:
-    suffix = f"{''.join(filter(str.isalnum, reply_id))[-32:]}_{index}"
+    suffix = f"{OWN_ID}{''.join(filter(str.isalnum, reply_id))[-32:]}_{index}"
     if isinstance(part, Reasoning):
         summary = [{"type": "summary_text", "text": part.text}]
-        return {"id": OWN_REASONING_ID + suffix, "type": "reasoning", "summary": summary}
+        return {"id": f"rs{suffix}", "type": "reasoning", "summary": summary}
     if isinstance(part, Text):
-        return {"id": f"msg_{suffix}", **assistant_message(part.text), "status": "completed"}
-    item = call_item(part, known.get(part.name))
-    return {"id": f"{'ctc' if 'input' in item else 'fc'}_{suffix}", **item, "status": "completed"}
+        return {"id": f"msg{suffix}", **assistant_message(part.text), "status": "completed"}
+    item = call_item(replace(part, id=signed_id(part.id, part.signature)), known.get(part.name))
+    return {"id": f"{'ctc' if 'input' in item else 'fc'}{suffix}", **item, "status": "completed"}
 
 
 def replace_text(reply_body: Json, text: str) -> Json:

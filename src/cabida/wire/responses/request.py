@@ -18,9 +18,10 @@ from cabida.wire import parsing
 from cabida.wire.fields import number, objects, optional, positive, required, section, string, wrong
 from cabida.wire.parsing import Media, Pins
 from cabida.wire.responses.tools import read_call, read_tools
+from cabida.wire.signatures import split_id
 
-OWN_REASONING_ID = "rs_cabida_"
-"""Begins the id of reasoning that we wrote, which no provider holds."""
+OWN_ID = "_cabida_"
+"""Marks the id of an item that we wrote, which no provider holds."""
 
 CALLS = ("function_call", "custom_tool_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -31,7 +32,6 @@ _HELD_FIELDS = {
 }
 _PINNING_FIELDS = {**_HELD_FIELDS, "background": "background mode", "top_logprobs": "logprobs"}
 _REFERENCE = "an item reference"
-_STORED_REASONING = "stored reasoning"
 
 
 def parse(body: Json) -> Conversation:
@@ -64,8 +64,9 @@ def parse(body: Json) -> Conversation:
         top_p=number(body, "top_p"),
         reasoning_effort=optional(section(body, "reasoning"), "effort", str, "reasoning"),
         previous_response_id=optional(body, "previous_response_id", str),
-        held_history=held or _REFERENCE in pins or _STORED_REASONING in pins,
+        held_history=held or _REFERENCE in pins or parsing.STORED_REASONING in pins,
         pins=parsing.all_pins(body, _PINNING_FIELDS, pins),
+        signed=parsing.is_signed(pins),
     )
 
 
@@ -100,7 +101,7 @@ def read_item(item: Json, at: str, pins: Pins) -> tuple[Role, tuple[Part, ...]]:
         return "assistant", (read_call(item, at),)
     if kind in RESULTS:
         output = parsing.content(item, "output", at, pins, _block)
-        return "tool", (ToolResult(required(item, "call_id", str, at), output),)
+        return "tool", (ToolResult(split_id(required(item, "call_id", str, at))[0], output),)
     if kind == "reasoning":
         return "assistant", (_reasoning(item, at, pins),)
     if kind == "item_reference":
@@ -119,9 +120,9 @@ def _reasoning(item: Json, at: str, pins: Pins) -> Reasoning:
     )
     signature, item_id = string(item, "encrypted_content", at), string(item, "id", at)
     if signature:
-        pins.append("encrypted reasoning")
-    elif item_id and not full and not item_id.startswith(OWN_REASONING_ID):
-        pins.append(_STORED_REASONING)
+        pins.append(parsing.SIGNED_REASONING)
+    elif item_id and not full and OWN_ID not in item_id:
+        pins.append(parsing.STORED_REASONING)
     return Reasoning(full or summary, signature or None)
 
 

@@ -32,7 +32,7 @@ from cabida.wire.sse import Frame, encode_frame
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, holds_calls: bool = False) -> None:
         self._refused = False
         self._spoke = False
         """The current message's text came as deltas."""

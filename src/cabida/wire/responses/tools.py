@@ -12,6 +12,7 @@ from cabida.wire import parsing
 from cabida.wire.fields import objects, present, required, section, string
 from cabida.wire.jsonio import dumps, loads
 from cabida.wire.parsing import Pins
+from cabida.wire.signatures import split_id
 
 LONGEST_NAME = 64
 _ONE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -41,12 +42,12 @@ def origins(body: Json) -> dict[str, Origin]:
 
 
 def read_call(item: Json, at: str) -> ToolCall:
-    call_id = required(item, "call_id", str, at)
+    call_id, signature = split_id(required(item, "call_id", str, at))
     name = _flat_name(string(item, "namespace", at), required(item, "name", str, at))
     arguments = string(item, "arguments", at)
     if item["type"] == "custom_tool_call":
         arguments = dumps({"input": string(item, "input", at)}).decode()
-    return ToolCall(call_id, name, arguments)
+    return ToolCall(call_id, name, arguments, signature)
 
 
 def call_item(call: ToolCall, origin: Origin | None = None) -> Json:

@@ -1,0 +1,35 @@
+"""What each model refuses or needs, from the dated rules in `data/profiles.yaml`."""
+
+import re
+from datetime import date
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from ruamel.yaml import YAML
+
+from cabida.core.profile import Profile
+
+
+class _Maker(Struct, frozen=True, forbid_unknown_fields=True):
+    verified_date: date
+    source: str
+    rules: dict[str, dict[str, Any]]
+
+
+@lru_cache(maxsize=1024)
+def profile_of(maker: str, model: str) -> Profile:
+    known, name = _makers().get(maker), model[:200].lower().replace(".", "-")
+    traits: dict[str, Any] = {}
+    for pattern, rule in known.rules.items() if known else ():
+        if re.search(rf"(?<![a-z0-9])(?:{pattern})", name):
+            traits |= rule
+    return msgspec.convert(traits, Profile)
+
+
+@cache
+def _makers() -> dict[str, _Maker]:
+    text = files("cabida").joinpath("data/profiles.yaml").read_text("utf-8")
+    return msgspec.convert(YAML(typ="safe").load(text), dict[str, _Maker])

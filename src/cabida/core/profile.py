@@ -1,0 +1,31 @@
+"""What one model refuses or needs, beyond what its provider does."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The defaults are those of a model of which nothing is known: it is sent what was asked."""
+
+    efforts: tuple[str, ...] | None = None
+    """The reasoning efforts that it takes."""
+    reasons_unasked: bool = False
+    sampling: Literal["any", "one", "unless_reasoning", "none"] = "any"
+    """`one` is temperature or top_p, not both."""
+    chat: Literal["always", "unless_effort", "unless_reasoning", "without_tools", "never"] = (
+        "always"
+    )
+    """When it can be called through Chat. The first three conditions are on a call with tools."""
+    forced_tools: bool = True
+    schemas: bool | None = None
+    """It can be held to a JSON Schema."""
+    late_system: bool = True
+    thinking: Literal["any", "budget", "adaptive", "always"] = "any"
+    binds_thinking: bool = False
+    """It refuses a thought whose earlier text has changed."""
+    signs_calls: bool = False
+    """It wants its signature back with each step's first call."""
+    wants_reasoning: bool = False
+    """It wants its reasoning back with each turn that made a call."""
+    claude: bool = False

@@ -1,0 +1,79 @@
+"""Reasoning and signatures: each provider takes back its own, and refuses the others'."""
+
+from cabida.core.conversation import Json
+from cabida.engines.habits.editing import Edit, Edited, Target, blocks_of, each_entry, without
+from cabida.wire.chat.request import block_reasoning, reasoning_text
+from cabida.wire.editing import THINKING
+from cabida.wire.responses.request import CALLS, OWN_ID
+
+FOREIGN = "left out another model's reasoning"
+_CHAT_FORMS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+
+
+def chat_reasoning(*kept: str, blocks: bool = False) -> Edit:
+    """Keep these fields of an assistant's message. `reasoning_content` takes any form's text."""
+
+    def message(entry: Json) -> Json:
+        if entry["role"] != "assistant":
+            return entry
+        new, text = without(entry, set(_CHAT_FORMS) - set(kept)), reasoning_text(entry)
+        thoughts = [each for each in blocks_of(entry) if each.get("type") in THINKING]
+        if thoughts and not blocks:
+            text = text or "".join(block_reasoning(each, "") for each in thoughts)
+            new["content"] = "".join(each.get("text", "") for each in blocks_of(entry))
+        if text and "reasoning_content" in kept and not any(map(new.get, _CHAT_FORMS[:2])):
+            new["reasoning_content"] = text
+        if entry.get("tool_calls") and "extra_content" not in kept:
+            new["tool_calls"] = [without(each, ["extra_content"]) for each in entry["tool_calls"]]
+        return new
+
+    return lambda body, target: each_entry(body, message, FOREIGN)
+
+
+def unsigned_thinking(body: Json, target: Target) -> Edited:
+    return _without_thoughts(body, signed_too=False)
+
+
+def unissued_items(body: Json, target: Target) -> Edited:
+    """Responses items that we wrote, or a local engine did, which no provider can look up."""
+
+    def item(entry: Json) -> Json | None:
+        ours = OWN_ID in str(entry.get("id"))
+        if entry.get("type") != "reasoning":
+            return without(entry, ["id"]) if ours else entry
+        return (
+            None if ours or (entry.get("content") and not entry.get("encrypted_content")) else entry
+        )
+
+    return each_entry(body, item, FOREIGN)
+
+
+def no_signatures(body: Json, target: Target) -> Edited:
+    """For a provider that has refused one: it may be another account's, or a reseller's."""
+    if target.api == "chat":
+        return chat_reasoning("reasoning_content", "reasoning", blocks=True)(body, target)
+    if target.api == "messages":
+        return _without_thoughts(body, signed_too=True)
+
+    def item(entry: Json) -> Json | None:
+        # An item with an id is refused without the reasoning that came with it.
+        followed = entry.get("type") in (*CALLS, "message")
+        return None if entry.get("type") == "reasoning" else without(entry, ["id"] * followed)
+
+    return each_entry(body, item, FOREIGN)
+
+
+def _without_thoughts(body: Json, *, signed_too: bool) -> Edited:
+    def message(entry: Json) -> Json | None:
+        if isinstance(entry["content"], str):
+            return entry
+        kept = [
+            each
+            for each in entry["content"]
+            if each["type"] not in THINKING
+            or (not signed_too and (each.get("signature") or each.get("data")))
+        ]
+        # A turn with nothing in it is refused.
+        return entry | {"content": kept} if kept or entry["role"] != "assistant" else None
+
+    return each_entry(body, message, FOREIGN)

@@ -1,0 +1,84 @@
+"""Settings that a model refuses. A hint is left out; a demand rules the deployment out."""
+
+from cabida.core.conversation import Json
+from cabida.core.errors import Untranslatable
+from cabida.engines.habits.editing import Edit, Edited, Target, without
+from cabida.wire.encoding import listed
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
+_EFFORT_WITHIN = {"responses": "reasoning", "messages": "output_config"}
+
+
+def leaving_out(*keys: str) -> Edit:
+    def edit(body: Json, target: Target) -> Edited:
+        present = [key for key in keys if key in body]
+        return (
+            (without(body, present), f"left out the {listed('setting', present)}")
+            if present
+            else None
+        )
+
+    return edit
+
+
+def sampling(body: Json, target: Target) -> Edited:
+    rule, effort = target.profile.sampling, _effort_in(body, target)
+    reasons = target.profile.reasons_unasked if effort is None else effort != "none"
+    if rule == "none" or (rule == "unless_reasoning" and reasons):
+        return no_sampling(body, target)
+    return leaving_out("top_p")(body, target) if rule == "one" and "temperature" in body else None
+
+
+no_sampling = leaving_out(*_SAMPLING)
+
+
+def effort(body: Json, target: Target) -> Edited:
+    """The most that the model takes without passing what was asked, or else its least."""
+    offered, asked, within = (
+        target.profile.efforts,
+        _effort_in(body, target),
+        _EFFORT_WITHIN.get(target.api),
+    )
+    if offered == () and target.api == "responses":
+        return _no_reasoning(body)
+    if offered is None or asked not in EFFORTS or asked in offered:
+        return None
+    lower = [each for each in offered if EFFORTS.index(each) < EFFORTS.index(asked)]
+    # Some reasoning is nearer to what was asked than none is.
+    given = next((each for each in (*lower[::-1], *offered) if each != "none"), None)
+    phrase = f"set the effort to {given}" if given else "left out the effort"
+    key, node = ("effort", body[within]) if within else ("reasoning_effort", body)
+    node = node | {key: given} if given else without(node, [key])
+    if within:
+        node = body | {within: node} if node else without(body, [within])
+    return node, phrase
+
+
+def forced_tools(body: Json, target: Target) -> Edited:
+    choice, thinking = body.get("tool_choice"), body.get("thinking")
+    mode = choice.get("type") if isinstance(choice, dict) else choice
+    # DeepSeek refuses it only while it thinks.
+    unthinking = target.api == "chat" and thinking == {"type": "disabled"}
+    if mode in ("required", "any", "tool", "function") and not (
+        target.profile.forced_tools or unthinking
+    ):
+        raise Untranslatable("This model cannot be made to call a tool.")
+    return None
+
+
+def _effort_in(body: Json, target: Target) -> str | None:
+    within = _EFFORT_WITHIN.get(target.api)
+    asked: str | None = (
+        (body.get(within) or {}).get("effort") if within else body.get("reasoning_effort")
+    )
+    return asked
+
+
+def _no_reasoning(body: Json) -> Edited:
+    wanted = body.get("include") or []
+    kept = [each for each in wanted if each != "reasoning.encrypted_content"]
+    if "reasoning" not in body and kept == wanted:
+        return None
+    rest = without(body, ["reasoning", "include"]) | ({"include": kept} if kept else {})
+    return rest, "left out the reasoning settings"
