@@ -24,7 +24,17 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider
 
 _PROVIDERS = sorted(ENGINES.values(), key=lambda engine: engine.resells)
-_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+_RATES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cached_input": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "hour_write": "cache_write_1h_mtok",
+    "audio_input": "input_audio_mtok",
+    "audio_output": "output_audio_mtok",
+    "web_searches": "web_searches_kcount",
+    "file_searches": "storage_searches_kcount",
+}
 _MONTH, _DAY = "(?:0[1-9]|1[0-2])", "(?:0[1-9]|[12][0-9]|3[01])"
 _RELEASE = re.compile(
     rf"([-@]20\d\d-?{_MONTH}-?{_DAY}|-latest|:(?:free|thinking|nitro|floor|online))$"
@@ -169,19 +179,27 @@ def _price(info: ModelInfo, today: date) -> Price | None:
     """The day's price. Where it varies by the hour, the dearest, so that budgets hold."""
     if info.prices == []:
         return None
-    hourly = (info.get_prices(datetime.combine(today, time(hour), UTC)) for hour in range(24))
-    listed = max(hourly, key=lambda prices: _rate(prices, "input_mtok", 0) or 0)
+    hours = (datetime.combine(today, time(hour), UTC) for hour in range(24))
+    dearest = max(hours, key=lambda hour: _rate(info.get_prices(hour), "input_mtok", 0) or 0)
+    listed = info.get_prices(dearest)
     if listed.input_mtok is None and listed != type(listed)():
         return None  # Sold by the minute or the page. A price with no rates at all means free.
+    terms = {term for variant in info.price_variants or () for term in variant.when.items()}
+    variants = tuple(
+        ((key, str(value)), _tiered(info.get_prices(dearest, {key: value})))
+        for key, value in sorted(terms)
+    )
+    return msgspec.structs.replace(_tiered(listed), variants=variants)
 
+
+def _tiered(listed: ModelPrice) -> Price:
     def rates(size: int) -> Rates:
-        given, written, read, write = (_rate(listed, unit, size) for unit in _RATES)
-        return Rates(
-            input=given or 0.0, output=written or 0.0, cached_input=read, cache_write=write
-        )
+        known = {name: _rate(listed, unit, size) for name, unit in _RATES.items()}
+        return Rates(input=known.pop("input") or 0.0, output=known.pop("output") or 0.0, **known)
 
-    starts = {tier.start for unit in _RATES for tier in getattr(getattr(listed, unit), "tiers", ())}
-    tiers = tuple((start, rates(start + 1)) for start in sorted(starts))
+    tiered = (getattr(getattr(listed, unit), "tiers", ()) for unit in _RATES.values())
+    starts = sorted({tier.start for tiers in tiered for tier in tiers})
+    tiers = tuple((start, rates(start + 1)) for start in starts)
     return Price(rates=rates(0), tiers=tiers, source=_price_source())
 
 

@@ -12,6 +12,31 @@ from cabida.core.failure import Failure
 StopReason: TypeAlias = Literal["stop", "length", "tool_calls", "refusal", "other"]
 
 
+class Step(Struct, frozen=True):
+    """One run of a model, of the several that a provider may make for one request."""
+
+    model: str | None
+    usage: Usage
+
+
+class Charges(Struct, frozen=True, kw_only=True):
+    """What else changes the price. Its tokens are part of those of its `Usage`."""
+
+    terms: tuple[tuple[str, str], ...] = ()
+    """How it was served, where not in the standard way: `("speed", "fast")`."""
+    hour_write_tokens: int = 0
+    audio_input_tokens: int = 0
+    audio_output_tokens: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
+    steps: tuple[Step, ...] | None = None
+    """What is billed in place of the totals, which leave some runs out."""
+    context: Usage | None = None
+    """The last run on the conversation itself, where the totals sum several."""
+    stated_usd: float | None = None
+    """The upstream's own figure."""
+
+
 class Usage(Struct, frozen=True):
     input_tokens: int | None = None
     """The whole prompt, cached tokens included, however the provider splits it."""
@@ -20,6 +45,7 @@ class Usage(Struct, frozen=True):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    charges: Charges = Charges()
 
 
 class Reply(Struct, frozen=True, kw_only=True):

@@ -3,11 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 
-from msgspec import to_builtins
-
 from cabida.clock import today
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError
+from cabida.core.money import Price
 from cabida.core.windows import KINDS, Figure
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Fleet
@@ -40,7 +39,7 @@ async def _describe(fleet: Fleet, deployment: Deployment, offline: bool) -> Json
         "input_limit": envelope.usable_input(),
         "max_input_tokens": envelope.max_input_tokens,
         "max_output_tokens": envelope.max_output_tokens,
-        "price": price and to_builtins(price.rates) | {"source": price.source},
+        "price": price and _rates(price),
         "sources": {kind: _source(each) for kind, each in figures.items()},
         "cooling": cooling and str(cooling),
         "stale": snapshot.stale,
@@ -55,3 +54,8 @@ def _source(figure: Figure) -> Json:
         "verified_date": verified and verified.isoformat(),
         "age_days": verified and (today() - verified).days,
     }
+
+
+def _rates(price: Price) -> dict[str, object]:
+    shown = ("input", "output", "cached_input", "cache_write")
+    return {name: getattr(price.rates, name) for name in shown} | {"source": price.source}

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from cabida.config.schema import KeySettings
 from cabida.core.errors import AccessDenied, ConfigError
-from cabida.core.money import NANOS_PER_USD, Price
-from cabida.core.reply import Usage
+from cabida.core.money import NANOS_PER_USD
+from cabida.fleet import billing
 from cabida.pipeline.call import Key
 from cabida.pipeline.values import FAULTS, Arrival, Attempt, Candidate, Intake, WindowFull
 from cabida.store.ledger import Ledger
@@ -173,7 +173,7 @@ class Lease:
     async def _take_budget(self, key: Key, usd: float) -> None:
         candidate = self.candidate
         verdict, envelope = candidate.verdict, candidate.snapshot.envelope
-        if (price := envelope.price) is None:
+        if envelope.price is None:
             raise AccessDenied(
                 f"Key {key.name!r} has a budget, and the price of {verdict.deployment} is unknown. "
                 "State its price in the configuration.",
@@ -181,14 +181,15 @@ class Lease:
                 code="price_unknown",
             )
         self.budget, said = await self._quotas.budget_pool(key), candidate.request.conversation
-        cap = verdict.output_cap or said.output_cap
+        cap, engine = verdict.output_cap or said.output_cap, candidate.deployment.engine.name
         longest = envelope.output_room(_input(candidate)) if cap is None else cap
         # With no cap, an answer could be any length. If that is unaffordable, it is given one.
         options = [(longest, verdict.output_cap)] if longest is not None else []
         if cap is None and (reserve := max(1, verdict.reserved_output)) < (longest or math.inf):
             options.append((reserve, reserve))
         for output, new_cap in options:
-            nanos = _most(price, _input(candidate), output * said.choices)
+            sizes = _input(candidate), output * said.choices
+            nanos = billing.most(candidate.snapshot, engine, candidate.request.body, *sizes)
             if await self._quotas.hold(self, self.budget, nanos, round(usd * NANOS_PER_USD)):
                 if new_cap != verdict.output_cap:
                     self.candidate = replace(
@@ -220,12 +221,6 @@ def _input(candidate: Candidate) -> int:
 def _output(candidate: Candidate) -> int:
     verdict, conversation = candidate.verdict, candidate.request.conversation
     return (verdict.output_cap or verdict.reserved_output) * conversation.choices
-
-
-def _most(price: Price, prompt: int, output: int) -> int:
-    """Writing to a prompt cache can cost more than plain input."""
-    written = Usage(prompt, output, cache_write_tokens=prompt)
-    return max(price.cost(Usage(prompt, output)), price.cost(written))
 
 
 def _over_rate(key: Key, rate: str, wait: float) -> AccessDenied:

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from aiohttp import ClientResponse
+from msgspec.structs import replace
 
 from cabida.background import offload
 from cabida.core.admission import DEFAULT_RESERVE
@@ -11,6 +12,7 @@ from cabida.core.conversation import Json
 from cabida.core.failure import Failure, UpstreamFailed, blamed
 from cabida.core.reply import Reply, Usage
 from cabida.engines.habits.claude import after_trimming
+from cabida.fleet import billing
 from cabida.fleet.evidence import Evidence, credible, is_fair_test, truncation
 from cabida.pipeline.values import FAULTS, Attempt, Candidate, Intake, Received, Receiver
 from cabida.wire import jsonio
@@ -69,7 +71,8 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         fault = error
     received, completed = receiver.received(), failure is None and fault is None
     usage, basis, verdict = credible(received.reply.usage), candidate.basis, candidate.verdict
-    reported = usage.input_tokens if usage and completed else failure and failure.input_tokens
+    context = (usage.charges.context or usage) if usage and completed else None
+    reported = context.input_tokens if context else failure and failure.input_tokens
     if completed and reported and basis and not intake.call.probing:
         failure = truncation(verdict, reported, sure=basis.exact or engine.truncates)
     fair = basis and is_fair_test(candidate.request.conversation, basis)
@@ -77,7 +80,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
     billed = cost = None
     if completed or received.begun or failure is None or failure.kind == "timeout":
         billed = _billed(usage or Usage(), verdict.input_tokens, received.written, completed)
-        cost = price.cost(billed) if (price := candidate.snapshot.envelope.price) else None
+        cost = billing.cost(candidate.snapshot, engine.name, billed)
     cooled = candidate.cooling is not None and not candidate.cooling.binding
     return Attempt(
         candidate=candidate,
@@ -86,7 +89,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         failure=failure,
         fault=fault,
         evidence=Evidence(verdict, tested, reported or None, failure, cooled),
-        reported=usage if completed else None,
+        reported=context,
         billed=billed,
         cost_nanos=cost,
         duration_ms=int((time.monotonic() - began) * 1000),
@@ -119,5 +122,4 @@ def _billed(usage: Usage, counted: int | None, characters: int, completed: bool)
     if written is None or not completed:
         # An interrupted stream has reported at most its first token.
         written = max(written or 0, -(-characters // CHARACTERS_PER_TOKEN))
-    given = usage.input_tokens or counted
-    return Usage(given, written, usage.cached_tokens, usage.cache_write_tokens)
+    return replace(usage, input_tokens=usage.input_tokens or counted, output_tokens=written)

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from cabida.core.conversation import Json, Opaque, Part, Reasoning, Text, ToolCall
 from cabida.core.errors import CabidaError, InvalidRequest, UpstreamError
 from cabida.core.failure import Failure
-from cabida.core.reply import Event, Failed, Reply, StopReason, Usage
+from cabida.core.reply import Charges, Event, Failed, Reply, StopReason, Usage
+from cabida.wire.charges import searches, terms
 from cabida.wire.failures import classify_event, error_in
 from cabida.wire.jsonio import loads
 from cabida.wire.sse import Frame
 
 KEEP_ALIVE = b": keep-alive\n\n"
+MOST_USD = 10_000
 
 
 def read_reply(body: object, protocol: str, read: Callable[[Json], Reply]) -> Reply:
@@ -67,13 +69,14 @@ def tokens(node: object, key: str) -> int | None:
     return value if type(value) is int and 0 <= value < 2**31 else None
 
 
-def read_openai_usage(node: object, prompt: str, answer: str) -> Usage | None:
+def read_openai_usage(reply: Json, prompt: str, answer: str) -> Usage | None:
     """Chat and Responses differ only in their names. Cached tokens are part of the input."""
+    node = reply.get("usage")
     if not isinstance(node, dict) or not node:
         return None
-    details = node.get(f"{prompt}_tokens_details")
+    details, answered = node.get(f"{prompt}_tokens_details"), node.get(f"{answer}_tokens_details")
     given, written = tokens(node, f"{prompt}_tokens"), tokens(node, f"{answer}_tokens")
-    reasoning = tokens(node.get(f"{answer}_tokens_details"), "reasoning_tokens") or 0
+    reasoning = tokens(answered, "reasoning_tokens") or 0
     if given is not None and written is not None:
         # Gemini leaves reasoning out of the output, but not out of the total.
         hidden = max(0, (tokens(node, "total_tokens") or 0) - given - written)
@@ -84,7 +87,22 @@ def read_openai_usage(node: object, prompt: str, answer: str) -> Usage | None:
         tokens(details, "cached_tokens") or tokens(node, "prompt_cache_hit_tokens") or 0,
         tokens(details, "cache_write_tokens") or 0,
         reasoning,
+        Charges(
+            terms=terms(reply),
+            audio_input_tokens=tokens(details, "audio_tokens") or 0,
+            audio_output_tokens=tokens(answered, "audio_tokens") or 0,
+            web_searches=searches(reply.get("output"), "web_search_call"),
+            file_searches=searches(reply.get("output"), "file_search_call"),
+            stated_usd=_stated_cost(node),
+        ),
     )
+
+
+def _stated_cost(usage: Json) -> float | None:
+    """OpenRouter's, whose hosts differ in price. With the user's own key it is only a fee."""
+    cost = usage.get("cost")
+    credible = isinstance(cost, int | float) and 0 <= cost < MOST_USD
+    return cost if credible and not usage.get("is_byok") else None
 
 
 def openai_usage(usage: Usage | None, prompt: str, answer: str) -> Json | None:

@@ -35,8 +35,8 @@ def stop_reason(finish: str, *, called: bool, refused: bool) -> StopReason:
     return replies.settled(_REASONS.get(finish.lower(), "other"), called=called, refused=refused)
 
 
-def read_usage(node: object) -> Usage | None:
-    return replies.read_openai_usage(node, "prompt", "completion")
+def read_usage(body: Json) -> Usage | None:
+    return replies.read_openai_usage(body, "prompt", "completion")
 
 
 def write_usage(usage: Usage | None) -> Json | None:
@@ -70,7 +70,7 @@ def _read(body: Json) -> Reply:
         model=string(body, "model"),
         parts=parts,
         stop_reason=stop_reason(finish, called=called, refused=refused) if finish else None,
-        usage=read_usage(body.get("usage")),
+        usage=read_usage(body),
     )
 
 

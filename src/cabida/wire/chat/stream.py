@@ -115,7 +115,7 @@ class Reader:
             if choice.get("finish_reason") or (self._finish and delta and delta.get("tool_calls")):
                 events += self._finished()
         reported = chunk.get("usage") or section(chunk, "x_groq").get("usage")
-        if reported and (usage := reply.read_usage(reported)):
+        if reported and (usage := reply.read_usage(chunk | {"usage": reported})):
             events.append(UsageReported(usage))
         return events
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from cabida.core.conversation import Json, Reasoning, Text, ToolCall
 from cabida.core.errors import UpstreamError
-from cabida.core.reply import Reply, StopReason, Usage
+from cabida.core.reply import Charges, Reply, Step, StopReason, Usage
 from cabida.wire import replies
+from cabida.wire.charges import terms
 from cabida.wire.editing import sole
 from cabida.wire.fields import objects, required, string
 from cabida.wire.messages.encoder import call_input
@@ -27,6 +30,7 @@ STOP_REASONS: dict[StopReason | None, str] = {
     "tool_calls": "tool_use",
     "refusal": "refusal",
 }
+_ON_THE_CONVERSATION = ("message", "fallback_message")
 
 
 def stop_reason(node: Json, *, called: bool) -> StopReason | None:
@@ -34,19 +38,46 @@ def stop_reason(node: Json, *, called: bool) -> StopReason | None:
     return replies.settled(_REASONS.get(reason, "other"), called=called) if reason else None
 
 
-def read_usage(node: object) -> Usage | None:
-    """Anthropic's `input_tokens` leaves out what was read from or written to the cache."""
+def read_usage(node: object, *, refused: bool = False) -> Usage | None:
     if not isinstance(node, dict) or not node:
         return None
+    totals, listed = _tokens(node), node.get("iterations")
+    runs = [run for run in listed if isinstance(run, dict)] if isinstance(listed, list) else []
+    kinds = [run.get("type") for run in runs]
+    if not any(kind in _ON_THE_CONVERSATION for kind in kinds):
+        runs.append(node | {"type": "message"})
+    steps = [
+        Step(model if isinstance(model := run.get("model"), str) else None, _tokens(run))
+        for run in runs
+    ]
+    own = [run for run in runs if run.get("type") in _ON_THE_CONVERSATION]
+    if refused or "fallback_message" in kinds:
+        # A run that was declined before any output is free.
+        steps = [step for step in steps if step.usage.output_tokens]
+    charges = replace(
+        totals.charges,
+        terms=terms(node),
+        web_searches=tokens(node.get("server_tool_use"), "web_search_requests") or 0,
+        steps=tuple(steps) if kinds or not steps else None,
+        context=_tokens(own[-1]) if kinds else None,
+    )
+    return replace(totals, charges=charges)
+
+
+def _tokens(node: Json) -> Usage:
+    """Anthropic's `input_tokens` leaves out what was read from or written to the cache."""
     fresh = tokens(node, "input_tokens")
     read = tokens(node, "cache_read_input_tokens") or 0
-    written = tokens(node, "cache_creation_input_tokens") or 0
+    hourly = tokens(node.get("cache_creation"), "ephemeral_1h_input_tokens") or 0
+    brief = tokens(node.get("cache_creation"), "ephemeral_5m_input_tokens") or 0
+    written = tokens(node, "cache_creation_input_tokens") or hourly + brief
     return Usage(
         None if fresh is None else fresh + read + written,
         tokens(node, "output_tokens"),
         read,
         written,
         tokens(node.get("output_tokens_details"), "thinking_tokens") or 0,
+        Charges(hour_write_tokens=hourly),
     )
 
 
@@ -76,7 +107,7 @@ def _read(body: Json) -> Reply:
         model=string(body, "model"),
         parts=parts,
         stop_reason=stop_reason(body, called=replies.has_calls(parts)),
-        usage=read_usage(body.get("usage")),
+        usage=read_usage(body.get("usage"), refused=body.get("stop_reason") == "refusal"),
     )
 
 

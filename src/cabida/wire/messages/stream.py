@@ -65,7 +65,10 @@ class Reader:
                 return (started, *self._reported(message))
             case "message_delta":
                 reason = reply.stop_reason(section(event, "delta"), called=bool(self._calls))
-                return (*self._reported(event), *([Finished(reason)] if reason else ()))
+                return (
+                    *self._reported(event, reason == "refusal"),
+                    *([Finished(reason)] if reason else ()),
+                )
             case "message_stop":
                 return (Ended(),)
         return ()
@@ -96,10 +99,10 @@ class Reader:
         self._unsent.pop(index, None)
         return (ArgumentsDelta(self._calls[index], text),)
 
-    def _reported(self, node: Json) -> Sequence[Event]:
+    def _reported(self, node: Json, refused: bool = False) -> Sequence[Event]:
         """Figures are cumulative, and a later event leaves out those that have not changed."""
         self._usage |= present(**section(node, "usage"))
-        usage = reply.read_usage(self._usage)
+        usage = reply.read_usage(self._usage, refused=refused)
         return () if usage is None else (UsageReported(usage),)
 
 

@@ -41,7 +41,7 @@ def stop_reason(response: Json, *, called: bool, refused: bool) -> StopReason | 
 
 
 def read_usage(response: Json) -> Usage | None:
-    return replies.read_openai_usage(response.get("usage"), "input", "output")
+    return replies.read_openai_usage(response, "input", "output")
 
 
 def parse_reply(body: Json) -> Reply:

@@ -1,0 +1,26 @@
+"""What a call costs on a deployment, where a provider may have run other models for it."""
+
+from cabida.clock import today
+from cabida.config import catalogue
+from cabida.core.conversation import Json
+from cabida.core.money import Price
+from cabida.core.reply import Usage
+from cabida.fleet.snapshot import Snapshot
+from cabida.wire import charges
+
+
+def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
+    """In billionths of a dollar, or None where the deployment has no price."""
+
+    def price_of(model: str) -> Price | None:
+        other, own = (catalogue.lookup(each, engine, today()) for each in (model, snapshot.model))
+        return other.price if other and not (own and own.name == other.name) else None
+
+    price = snapshot.envelope.price
+    return price.cost(usage, price_of) if price else None
+
+
+def most(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: int) -> int:
+    """The dearest that this request allows."""
+    usages = charges.allowed(body, prompt, output)
+    return max(cost(snapshot, engine, usage) or 0 for usage in usages)

@@ -1,0 +1,90 @@
+"""What changes a call's price beyond its tokens: as a reply reports it, or a request allows it."""
+
+from collections.abc import Iterator
+
+from cabida.core.conversation import Json
+from cabida.core.reply import Charges, Step, Usage
+
+SEARCHES_IF_UNCAPPED = 10
+"""Anthropic pauses a turn after this many rounds of its own tools."""
+
+_TERMS = ("speed", "service_tier", "inference_geo")
+_STANDARD = ("standard", "default", "auto", "global", "not_available")
+
+
+def terms(node: Json) -> tuple[tuple[str, str], ...]:
+    """Requests and replies name the way that they are served with the same keys."""
+    stated = ((key, node.get(key)) for key in _TERMS)
+    return tuple(
+        (key, value) for key, value in stated if isinstance(value, str) and value not in _STANDARD
+    )
+
+
+def searches(output: object, kind: str) -> int:
+    """Responses reports none in its usage. Opening a page that a search found is free."""
+    return sum(
+        item.get("type") == kind
+        and item.get("status") != "failed"
+        and next(_objects([item.get("action")]), {}).get("type", "search") == "search"
+        for item in _objects(output)
+    )
+
+
+def allowed(body: Json, prompt: int, output: int) -> list[Usage]:
+    """The dearest usages that a request can lead to: as plain input, and written to a cache."""
+    nodes = list(_nodes(body))
+    hourly = any(node.get("ttl") == "1h" for node in nodes)
+    hears = any(node.get("type") == "input_audio" for node in nodes)
+    speaks = isinstance(kinds := body.get("modalities"), list) and "audio" in kinds
+    fallbacks = list(_objects(body.get("fallbacks")))
+    models = [None, *(each.get("model") for each in fallbacks)]
+    models += [None] * (body.get("fallbacks") == "default")
+    models += [None for node in nodes if str(node.get("type")).startswith("compact_")]
+    for advisor in _tools(body, "advisor"):
+        models += [advisor.get("model")] * min(_uses(advisor, body, 1), SEARCHES_IF_UNCAPPED)
+
+    def whole(written: int) -> Usage:
+        each = Charges(
+            hour_write_tokens=written * hourly,
+            audio_input_tokens=(prompt - written) * hears,
+            audio_output_tokens=output * speaks,
+        )
+        once = Usage(prompt, output, cache_write_tokens=written, charges=each)
+        charges = Charges(
+            terms=tuple(term for node in (body, *fallbacks) for term in terms(node)),
+            web_searches=_searches_allowed(body, "web_search") + ("web_search_options" in body),
+            file_searches=_searches_allowed(body, "file_search"),
+            steps=tuple(Step(model if isinstance(model, str) else None, once) for model in models),
+        )
+        return Usage(prompt, output, charges=charges)
+
+    return [whole(0), whole(prompt)]
+
+
+def _searches_allowed(body: Json, kind: str) -> int:
+    return sum(_uses(tool, body, SEARCHES_IF_UNCAPPED) for tool in _tools(body, kind))
+
+
+def _uses(tool: Json, body: Json, otherwise: int) -> int:
+    cap = tool.get("max_uses") or body.get("max_tool_calls")
+    return cap if type(cap) is int and cap > 0 else otherwise
+
+
+def _tools(body: Json, kind: str) -> list[Json]:
+    return [tool for tool in _objects(body.get("tools")) if str(tool.get("type")).startswith(kind)]
+
+
+def _objects(nodes: object) -> Iterator[Json]:
+    return (
+        (node for node in nodes if isinstance(node, dict)) if isinstance(nodes, list) else iter(())
+    )
+
+
+def _nodes(body: Json) -> Iterator[Json]:
+    waiting: list[object] = [body]
+    while waiting:
+        if isinstance(node := waiting.pop(), dict):
+            yield node
+            waiting += node.values()
+        elif isinstance(node, list):
+            waiting += node
