@@ -1,4 +1,4 @@
-"""Write a Llama or Idefics3 checkpoint as 8-bit model.gguf, plus mmproj.gguf for images."""
+"""Write a Llama, Idefics3 or BERT checkpoint as 8-bit model.gguf, plus mmproj.gguf for images."""
 
 import json
 from pathlib import Path
@@ -11,6 +11,9 @@ from huggingface_hub import snapshot_download
 def convert(repo: str, out: Path) -> None:
     source = Path(snapshot_download(repo, allow_patterns=["*.json", "model.safetensors"]))
     tensors = dict(_tensors(source / "model.safetensors"))
+    if _json(source / "config.json")["model_type"] == "bert":
+        _write_encoder(repo, source, out, tensors)
+        return
     image_names = {name for name in tensors if ".vision_model." in name or ".connector." in name}
     _write_text_model(repo, source, out, {k: v for k, v in tensors.items() if k not in image_names})
     if image_names:
@@ -25,17 +28,18 @@ def _tensors(path):
     raw = np.memmap(path, mode="r")
     size = int.from_bytes(raw[:8].tobytes(), "little")
     for name, tensor in json.loads(raw[8 : 8 + size].tobytes()).items():
-        if name != "__metadata__":
-            assert tensor["dtype"] == "BF16", name
+        if tensor.get("dtype") in ("BF16", "F32"):
             start, end = (8 + size + offset for offset in tensor["data_offsets"])
-            wide = np.asarray(raw[start:end]).view("<u2").astype("<u4") << 16
-            yield name, wide.view("<f4").reshape(tensor["shape"])
+            data = np.asarray(raw[start:end])
+            if tensor["dtype"] == "BF16":
+                data = data.view("<u2").astype("<u4") << 16
+            yield name, data.view("<f4").reshape(tensor["shape"])
 
 
 def _save(writer, names, tensors):
     for name, data in tensors.items():
         name = names.get_name(name, try_suffixes=(".weight", ".bias"))
-        if data.ndim == 2 and "position" not in name:
+        if data.ndim == 2 and "position" not in name and "token_types" not in name:
             q8 = gguf.GGMLQuantizationType.Q8_0
             writer.add_tensor(name, gguf.quantize(data, q8), raw_dtype=q8)
         else:
@@ -81,6 +85,34 @@ def _write_text_model(repo, source, out, tensors):
         arranged[name.replace("text_model.", "")] = data
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, text["num_hidden_layers"])
     _save(writer, names, arranged)
+
+
+def _write_encoder(repo, source, out, tensors):
+    config = _json(source / "config.json")
+    writer = gguf.GGUFWriter(out / "model.gguf", "bert")
+    writer.add_name(repo)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_layer_norm_eps(config["layer_norm_eps"])
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(gguf.PoolingType.MEAN)
+    writer.add_token_type_count(config["type_vocab_size"])
+
+    tokenizer = _json(source / "tokenizer.json")
+    ids, kinds = tokenizer["model"]["vocab"], gguf.TokenType
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    pieces = sorted(ids, key=ids.get)
+    # GGUF marks the pieces that begin a word.
+    marked = {each: each[2:] if each.startswith("##") else f"▁{each}" for each in pieces}
+    writer.add_tokenizer_model("bert")
+    writer.add_token_list([each if each in special else marked[each] for each in pieces])
+    writer.add_token_types([kinds.CONTROL if each in special else kinds.NORMAL for each in pieces])
+    gguf.SpecialVocab(source).add_to_gguf(writer)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
+    _save(writer, names, {name: data for name, data in tensors.items() if "pooler" not in name})
 
 
 def _write_projector(source, out, tensors):

@@ -1,6 +1,6 @@
 """Serve a small real model with llama.cpp on loopback.
 
-    python -m tools.model_server chat|vision|HUB_NAME PORT [llama-server flags]
+    python -m tools.model_server chat|vision|embeddings|HUB_NAME PORT [llama-server flags]
 
 The first run installs llama.cpp and converts the model; later runs reuse both.
 """
@@ -17,6 +17,7 @@ from tools.programs import cached, program
 MODELS = {
     "chat": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "vision": "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "embeddings": "sentence-transformers/all-MiniLM-L6-v2",
 }
 
 

@@ -128,7 +128,7 @@ AUDIO = {
 def test_a_chat_bill(at, upstream, engine, model, reply, usage, usd, streamed):
     figures = reply | {"usage": {"prompt_tokens": 1000, "completion_tokens": 100} | usage}
     last = chunk("Hi", finish="stop") | figures
-    upstream.will(Events([last, "[DONE]"]) if streamed else completion() | figures)
+    upstream.will(Events([last, b"data: [DONE]\n\n"]) if streamed else completion() | figures)
     gateway = at(engine, model, api="chat")
 
     gateway.chat(ask(stream=streamed)).raise_for_status()

@@ -41,10 +41,10 @@ def llama_server(*flags, kind="chat", port=None):
 
 
 @contextmanager
-def ollama_server(window):
-    """Serves SmolLM2 as `smol`."""
+def ollama_server(window, kind="chat"):
+    """Serves the model as `smol`."""
     ollama, host = _program("ollama"), f"127.0.0.1:{free_port()}"
-    weights = _obtained(SMOL, lambda: model_server.model_folder("chat")) / "model.gguf"
+    weights = _obtained(kind, lambda: model_server.model_folder(kind)) / "model.gguf"
     with tempfile.TemporaryDirectory() as home:
         settings = {"HOME": home, "OLLAMA_HOST": host, "OLLAMA_CONTEXT_LENGTH": str(window)}
         env = os.environ | settings | {"OLLAMA_NO_CLOUD": "1", "OLLAMA_MODELS": f"{home}/models"}

@@ -41,6 +41,8 @@ def tokenizer_from_gguf(model_info: Mapping[str, Any]) -> ModelFiles:
         raise _unusable(str(error)) from None
     if vocabulary.model == "gpt2" and vocabulary.merges:
         kind, definition = vocabulary.pre, _byte_level(vocabulary)
+    elif vocabulary.model == "bert":
+        kind, definition = "WordPiece", _wordpiece(vocabulary)
     elif vocabulary.merges or (vocabulary.model == "llama" and vocabulary.scores):
         kind, definition = "SentencePiece", _sentencepiece(vocabulary)
     else:
@@ -59,8 +61,8 @@ def tokenizer_from_gguf(model_info: Mapping[str, Any]) -> ModelFiles:
             for name, index in ids.items()
             if index is not None and 0 <= index < len(vocabulary.tokens)
         },
-        adds_bos=adds_bos,
-        adds_eos=vocabulary.add_eos_token,
+        adds_bos=adds_bos or kind == "WordPiece",
+        adds_eos=vocabulary.add_eos_token or kind == "WordPiece",
         doubt=None
         if kind in _VERIFIED
         else f"The {kind} tokenizer was rebuilt from the engine's vocabulary, and may differ.",
@@ -89,6 +91,28 @@ def _sentencepiece(vocabulary: _Vocabulary) -> Json:
     spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
     definition = _definition(vocabulary, byte_fallback=True)
     return definition | {"normalizer": {"type": "Sequence", "normalizers": [*prefix, spaces]}}
+
+
+def _wordpiece(vocabulary: _Vocabulary) -> Json:
+    """GGUF marks the pieces that begin a word, where tokenizers marks those that continue one."""
+    kinds = vocabulary.token_type or ()
+    special = [index for index, kind in enumerate(kinds) if kind in (_UNKNOWN, _CONTROL)]
+    ids = {
+        token if index in special else token[1:] if token.startswith("▁") else f"##{token}": index
+        for index, token in enumerate(vocabulary.tokens)
+    }
+    pieces = {
+        "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 2**20,
+    }
+    cleaning = dict.fromkeys(("clean_text", "handle_chinese_chars", "lowercase"), True)
+    return {
+        "version": "1.0",
+        "normalizer": {"type": "BertNormalizer", "strip_accents": True, **cleaning},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {"type": "WordPiece", "vocab": {"[UNK]": len(ids)} | ids, **pieces},
+    }
 
 
 def _definition(vocabulary: _Vocabulary, **options: bool) -> Json:

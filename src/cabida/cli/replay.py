@@ -39,6 +39,7 @@ def replay(
     """
     from cabida.pipeline.call import Call
     from cabida.store.records import label
+    from cabida.wire.codecs import CODECS
 
     async def run() -> int:
         async with await pipeline_for(config, upstream) as pipeline:
@@ -52,7 +53,8 @@ def replay(
                 return 0
             call = Call(
                 body=captured,
-                api=first.api,  # type: ignore[arg-type]
+                api=next((api for api in CODECS if api == first.api), None),
+                embeds=first.api == "embeddings",
                 model=model or first.route,
                 contract=_contract_name(first, pipeline.config),
                 conversation=first.conversation,

@@ -134,6 +134,8 @@ class Request(Struct, frozen=True):
     conversation: Conversation
     paths: tuple[str, ...] = ()
     """Where each message stood in the caller's own request, if some have since been left out."""
+    inputs: tuple[str | int, ...] = ()
+    """For embeddings, which have no messages: each text, or how many token ids were given."""
 
 
 def has_media(conversation: Conversation, kinds: tuple[type, ...] = (Image, Attachment)) -> bool:

@@ -19,6 +19,8 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+NO_TEMPLATE = "no_chat_template"
+
 
 class CabidaError(Exception):
     """The root error. It knows its HTTP status, its wire code and the CLI's exit status."""

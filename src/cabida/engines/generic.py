@@ -189,6 +189,12 @@ class Engine:
             return None
         return await counting.total("/messages/count_tokens", _COUNTED_BY_MESSAGES, "input_tokens")
 
+    async def count_inputs(
+        self, counting: Counting, texts: Sequence[str], window: int | None
+    ) -> list[tuple[int, int]] | None:
+        """The tokens of each text to be embedded, and their bound, where the engine can say."""
+        return None
+
     def total_falls_short(self, request: Request) -> bool:
         """Does `count_total` leave out part of this request?"""
         return False

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -65,6 +66,13 @@ class LlamaCpp(Engine):
             )
 
         return await offload(counting.size, count)
+
+    async def count_inputs(
+        self, counting: Counting, texts: Sequence[str], window: int | None
+    ) -> list[tuple[int, int]]:
+        ask, question = counting.endpoint.ask, {"model": counting.model, "add_special": True}
+        replies = (await ask("../tokenize", question | {"content": text}) for text in texts)
+        return [(size := len(field(reply, list, "tokens")), size) async for reply in replies]
 
 
 def _without_media(chat: Request) -> Json:

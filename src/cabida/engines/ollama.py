@@ -1,12 +1,15 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from cabida.background import offload, once
 from cabida.core.conversation import Conversation, Json, Reasoning, Text, ToolCall, ToolResult
 from cabida.core.count import Count
+from cabida.core.failure import UpstreamFailed
 from cabida.engines.generic import Counting, Engine, Facts, field, tokens
 from cabida.wire.encoding import call_arguments
 from cabida.wire.translation import approximate_chat
@@ -30,12 +33,13 @@ class Ollama(Engine):
     async def learn(self, endpoint: Endpoint, model: str | None) -> Facts:
         model = model or (await self.entry(endpoint, None))["id"]
         shown = await endpoint.ask("../api/show", {"model": model})
-        # Only a loaded model shows its window, and this loads it as a Chat request would.
-        await endpoint.ask("../api/generate", {"model": model}, timeout=MODEL_LOAD_SECONDS)
+        info, capabilities = shown.get("model_info") or {}, shown.get("capabilities")
+        # Only a loaded model shows its window, and this loads it as a request would.
+        path = "../api/embed" if "embedding" in (capabilities or ()) else "../api/generate"
+        await endpoint.ask(path, {"model": model}, timeout=MODEL_LOAD_SECONDS)
         names = (model.lower(), f"{model.lower()}:latest")
         running = (await endpoint.ask("../api/ps"))["models"]
         loaded: Json = next((each for each in running if each["name"].lower() in names), {})
-        info, capabilities = shown.get("model_info") or {}, shown.get("capabilities")
         return Facts(
             model=model,
             served_window=tokens(loaded.get("context_length")),
@@ -51,8 +55,7 @@ class Ollama(Engine):
 
         endpoint, model = counting.endpoint, counting.model
         said = approximate_chat(counting.request).conversation
-        served = (endpoint.address, model, counting.serving)
-        files = await once(served, partial(_vocabulary, endpoint, model))
+        files = await _files(counting)
         reply = await endpoint.ask("../api/chat", _native(said, model), timeout=MODEL_LOAD_SECONDS)
         prompt = field(reply, str, "_debug_info", "rendered_template")
         count = partial(count_prompt, said, prompt, files, image_tokens=counting.image_tokens)
@@ -60,6 +63,25 @@ class Ollama(Engine):
 
     async def count_total(self, counting: Counting) -> None:
         return None
+
+    async def count_inputs(
+        self, counting: Counting, texts: Sequence[str], window: int | None
+    ) -> list[tuple[int, int]]:
+        files = await _files(counting)
+        sizes = await offload(counting.size, lambda: list(map(files.input_size, texts)))
+        for index, (likely, most) in enumerate(sizes):
+            if window and likely <= window < most:
+                # Only the native route can refuse an input, and so say whether it fits.
+                question = {"model": counting.model, "input": texts[index], "truncate": False}
+                with suppress(UpstreamFailed):
+                    reply = await counting.endpoint.ask("../api/embed", question, timeout=60)
+                    sizes[index] = (field(reply, int, "prompt_eval_count"),) * 2
+        return sizes
+
+
+async def _files(counting: Counting) -> ModelFiles:
+    served = (counting.endpoint.address, counting.model, counting.serving)
+    return await once(served, partial(_vocabulary, counting.endpoint, counting.model))
 
 
 async def _vocabulary(endpoint: Endpoint, model: str) -> ModelFiles:

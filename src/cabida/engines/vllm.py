@@ -1,7 +1,8 @@
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cabida.core.conversation import Request
-from cabida.engines.generic import Counting, Engine
+from cabida.engines.generic import Counting, Engine, field
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
@@ -28,6 +29,13 @@ class Vllm(Engine):
         if counting.request.api != "chat":
             return await super().count_total(counting)
         return await counting.total("../tokenize", RENDERED, "count")
+
+    async def count_inputs(
+        self, counting: Counting, texts: Sequence[str], window: int | None
+    ) -> list[tuple[int, int]]:
+        ask, question = counting.endpoint.ask, {"model": counting.model}
+        replies = (await ask("../tokenize", question | {"prompt": text}) for text in texts)
+        return [(size := field(reply, int, "count"), size) async for reply in replies]
 
     def total_falls_short(self, request: Request) -> bool:
         # Its counting route leaves out reasoning that its chat route renders.

@@ -1,14 +1,19 @@
 """Load the counter that suits a deployment."""
 
 from asyncio import to_thread
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cabida.background import once
 from cabida.config.loading import read_text
 from cabida.config.schema import DeploymentSettings
-from cabida.core.count import Counter
+from cabida.core.count import Counter, Method
 from cabida.engines import Engine
 from cabida.fleet.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from cabida.counting.hosted.counter import HostedCounter
 
 DEFAULT_IMAGE_TOKENS = 1024
 TIKTOKEN_VOCABULARIES = ("o200k_base", "cl100k_base")
@@ -41,9 +46,23 @@ async def template_counter(
     return await once(recipe, lambda: to_thread(build))
 
 
+async def text_measure(
+    settings: DeploymentSettings, engine: Engine, snapshot: Snapshot
+) -> tuple[Callable[[str], tuple[int, int]], Method]:
+    """For bare text, as it is embedded: its tokens and their bound, and how they were found."""
+    from cabida.assets.tokenizers import load_tokenizer
+
+    if (source := settings.tokenizer) and source not in TIKTOKEN_VOCABULARIES:
+        return (
+            await once(source, lambda: to_thread(load_tokenizer, source))
+        ).input_size, "template"
+    counter = await estimating_counter(settings, engine, snapshot, download=True)
+    return counter.measure, "tiktoken" if counter.tokenizes else "estimate"
+
+
 async def estimating_counter(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot, *, download: bool
-) -> Counter:
+) -> "HostedCounter":
     from cabida.counting.hosted import encoding_name, hosted_counter
 
     encoding = None

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
 from cabida.core.conversation import Api, Request
 from cabida.core.count import Counter
-from cabida.core.errors import CabidaError, ConfigError
+from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import Failure, UpstreamFailed, unreachable
 from cabida.engines import ENGINES
 from cabida.fleet import counters
@@ -150,7 +150,8 @@ class Deployment:
                     counter = await counters.estimating_counter(*recipe, download=not offline)
             except CabidaError as error:
                 # Every caller gets an error of its own, since each is stamped with a request's id.
-                raise ConfigError(f"Deployment {self.name!r}: {error.message}") from None
+                code = NO_TEMPLATE if error.code == NO_TEMPLATE else None
+                raise ConfigError(f"Deployment {self.name!r}: {error.message}", code=code) from None
             self._counter = snapshot.facts, counter
         return self._counter[1]
 

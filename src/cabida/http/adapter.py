@@ -13,7 +13,7 @@ from cabida.core.refusal import HOPELESS, rejection
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call, Key, Sink
 from cabida.pipeline.runner import Pipeline
-from cabida.wire import jsonio
+from cabida.wire import embeddings, jsonio
 from cabida.wire.codecs import CODECS
 from cabida.wire.sse import STREAM_HEADERS
 
@@ -24,6 +24,7 @@ class Operation(Struct, frozen=True):
     api: Api
     path: str
     counts: bool = False
+    embeds: bool = False
 
 
 OPERATIONS = (
@@ -31,6 +32,8 @@ OPERATIONS = (
     Operation("messages", "/messages/count_tokens", counts=True),
     Operation("responses", "/responses/input_tokens", counts=True),
 )
+EMBEDDINGS = Operation("chat", embeddings.PATH, embeds=True)
+"""The gateway's alone: an SDK transport leaves a client's embeddings to its own upstream."""
 
 
 class HttpRequest(Struct, frozen=True):
@@ -68,6 +71,7 @@ async def respond(
         conversation=headers.get("x-cabida-conversation") or request.conversation,
         headers=headers,
         counting=operation.counts,
+        embeds=operation.embeds,
     )
     if operation.counts:
         return await _counted(pipeline, call, operation.api)

@@ -55,6 +55,7 @@ class Call(Struct, frozen=True, kw_only=True):
     stream: bool = False
     """Stream whatever the body says."""
     offline: bool = False
+    embeds: bool = False
     counting: bool = False
     """Count the request as it stands, with none of its route's remedies."""
     probing: bool = False

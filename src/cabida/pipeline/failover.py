@@ -227,6 +227,8 @@ def _why_none(planned: Planned, intake: Intake) -> CabidaError:
 
 def _rejection(planned: Planned, intake: Intake) -> CabidaError:
     """An agent answers an overflow by compacting, so it is told apart where that cannot help."""
+    if intake.call.embeds:
+        return rejection(planned.plan)
     lowers = intake.route.settings.lower_output_cap != "never"
     shortfalls = []
     for each in planned.candidates if intake.caller.agent else ():

@@ -13,7 +13,7 @@ from cabida.pipeline.call import Call
 from cabida.pipeline.values import Arrival, Intake, Parsed, Thread
 from cabida.store.records import label, new_id
 from cabida.store.turns import Turns
-from cabida.wire import jsonio
+from cabida.wire import embeddings, jsonio
 from cabida.wire.agents import recognise
 from cabida.wire.codecs import detect_api, parse_request
 from cabida.wire.offering import is_hosted
@@ -38,6 +38,10 @@ async def read(arrival: Arrival) -> Parsed:
 
 def _parse(call: Call, raw: bytes, most_messages: int) -> Parsed:
     body = jsonio.loads(raw)
+    if call.embeds:
+        jsonio.check_depth([body])
+        request = embeddings.parse_request(body)
+        return Parsed(raw, request, trace(request.conversation, call.owner))
     listed = body.get("messages", body.get("input")) if isinstance(body, dict) else body
     if isinstance(listed, list) and len(listed) > most_messages:
         raise LimitExceeded(
@@ -61,13 +65,13 @@ async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
         call.key.check_route(route.name)
     deadline = asyncio.get_running_loop().time() + (call.timeout or route.timeout)
     caller, thread, contract, instructions = recognise(call.headers, said), None, None, None
-    if not (call.probing or call.offline):
+    if not (call.probing or call.offline or call.embeds):
         thread = await _place(arrival, call.conversation or caller.session, parsed, turns)
     # A route's contract is the operator's rule, which a caller's header cannot replace.
     named = call.contract
     if named is None or isinstance(named, str):
         named = route.settings.contract or named
-    if named is not None:
+    if named is not None and not call.embeds:
         from cabida.config.contract_files import contract_for
         from cabida.contracts import generation
 

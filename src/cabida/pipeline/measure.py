@@ -11,15 +11,14 @@ from cabida.core.admission import Envelope, admit
 from cabida.core.conversation import Image, Request, ToolCall, has_media
 from cabida.core.count import Count, apportion
 from cabida.core.drift import anchor
-from cabida.core.errors import CabidaError, ConfigError, TemplateRefused, Untranslatable
+from cabida.core.errors import ConfigError, TemplateRefused, Untranslatable
 from cabida.core.failure import UpstreamFailed
-from cabida.core.refusal import final_error
-from cabida.core.verdict import Cause, Verdict
+from cabida.core.verdict import Cause
 from cabida.engines.generic import Counting
 from cabida.engines.habits.editing import Target, edited
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
-from cabida.pipeline.values import Candidate, Intake
+from cabida.pipeline.values import Candidate, Intake, uncounted
 from cabida.store import signatures
 from cabida.store.turns import Turn
 from cabida.wire.codecs import CODECS, parse_request
@@ -56,7 +55,7 @@ async def measure(
         if not (count.exact or deployment.engine.self_hosted or intake.call.offline):
             count = await _confirmed(intake, deployment, snapshot, request, count)
     except (Untranslatable, TemplateRefused, ConfigError, UpstreamFailed) as error:
-        return _uncounted(deployment, request, error)
+        return uncounted(deployment, request, error)
     verdict = admit(request, count, snapshot.envelope)
     if lacking := _lacks(snapshot, request, count):
         reason = f"it takes no {lacking}"
@@ -241,13 +240,3 @@ def _lacks(snapshot: Snapshot, request: Request, count: Count) -> Cause | None:
     if snapshot.images is False and has_media(request.conversation, (Image,)):
         return "images" if count.components["images"] else None
     return None
-
-
-def _uncounted(deployment: Deployment, request: Request, error: CabidaError) -> Candidate:
-    cause: Cause = "unavailable"
-    if isinstance(error, Untranslatable | TemplateRefused):
-        cause = "protocol" if isinstance(error, Untranslatable) else "template"
-    verdict = Verdict(deployment=deployment.name, cause=cause, reason=error.message)
-    if isinstance(error, UpstreamFailed):
-        error = final_error([(deployment.name, error.failure)])
-    return Candidate(deployment, deployment.snapshot, verdict, request, error=error)

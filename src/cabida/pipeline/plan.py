@@ -31,9 +31,10 @@ async def make_plan(intake: Intake, question: Question, measure: Measure) -> Pla
         # An outage outranks a refusal, since the deployment that is down might have served.
         raise max(errors, key=lambda error: error.status)
     overflows = None not in causes and not causes.isdisjoint(OVERFLOW_CAUSES)
-    if settings.fit and not intake.call.counting and (overflows or settings.fit.target_tokens):
+    may_trim = not (intake.call.counting or intake.call.embeds)
+    if settings.fit and may_trim and (overflows or settings.fit.target_tokens):
         candidates = await _fitted(question, wholes, judge, settings.fit.target_tokens)
-    elif overflows and not intake.call.counting:
+    elif overflows and may_trim:
         floored = partial(judge, floor=settings.remedies.lower_output_to)
         candidates = await _remedied(intake, question, floored) or wholes
     if question.changes:

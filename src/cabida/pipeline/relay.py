@@ -136,7 +136,7 @@ class _Passage:
     async def receive(self, candidate: Candidate, response: ClientResponse) -> None:
         endpoint, codec = candidate.deployment.endpoint, CODECS[candidate.request.api]
         if response.content_type == "application/json":
-            self.take(replay((await endpoint.read_reply(response, codec.api))[2]), None)
+            self.take(replay((await endpoint.read_reply(response, codec.parse_reply))[2]), None)
             return
         self._passes_through, limits = codec.api == self._relay.request.api, self._relay.limits
         read = codec.reader(candidate.snapshot.profile.signs_calls).read

@@ -127,7 +127,7 @@ def record_of(
         id=arrival.id,
         at=arrival.at,
         purpose=call.purpose,
-        api=parsed.request.api if parsed else call.api or "chat",
+        api="embeddings" if call.embeds else parsed.request.api if parsed else call.api or "chat",
         route=label(route) if isinstance(route, str) else None,
         key_name=call.key.name if call.key else None,
         conversation=label(conversation) if conversation else None,

@@ -20,6 +20,7 @@ from cabida.pipeline.check import check
 from cabida.pipeline.failover import Stages, fail_over
 from cabida.pipeline.intake import arrive, read, take_in
 from cabida.pipeline.measure import measure
+from cabida.pipeline.measure_inputs import measure_inputs
 from cabida.pipeline.plan import make_plan
 from cabida.pipeline.relay import Relay
 from cabida.pipeline.report import headers_of, record_of, result_of
@@ -118,7 +119,7 @@ class Pipeline:
         arrival = arrive(call, self.fleet)
         await self._quotas.count_request(arrival)
         intake = await take_in(arrival, await read(arrival), self.turns)
-        return (await make_plan(intake, _first_question(intake), measure)).plan
+        return (await _planned(intake, _first_question(intake))).plan
 
     async def _commit(
         self, record: Record, arrival: Arrival, parsed: Parsed | None, named: bool
@@ -173,10 +174,14 @@ async def _ask(intake: Intake, stages: Stages, question: Question) -> Answer:
     return await fail_over(intake, await _plan(intake, question), stages)
 
 
+async def _planned(intake: Intake, question: Question) -> Planned:
+    return await make_plan(intake, question, measure_inputs if intake.call.embeds else measure)
+
+
 async def _plan(intake: Intake, question: Question) -> Planned:
     try:
         async with asyncio.timeout_at(intake.deadline):
-            return await make_plan(intake, question, measure)
+            return await _planned(intake, question)
     except TimeoutError:
         late = Failure(kind="timeout", message="the deadline passed while counting")
         raise final_error([(intake.route.name, late)]) from None

@@ -15,7 +15,7 @@ from cabida.engines.habits.claude import after_trimming
 from cabida.fleet import billing
 from cabida.fleet.evidence import Evidence, credible, is_fair_test, truncation
 from cabida.pipeline.values import FAULTS, Attempt, Candidate, Intake, Received, Receiver
-from cabida.wire import jsonio
+from cabida.wire import embeddings, jsonio
 from cabida.wire.codecs import CODECS
 
 CHARACTERS_PER_TOKEN = 3
@@ -27,8 +27,9 @@ class Whole:
     _received = _NOTHING
 
     async def receive(self, candidate: Candidate, response: ClientResponse) -> None:
-        api = candidate.request.api
-        content, body, reply = await candidate.deployment.endpoint.read_reply(response, api)
+        request = candidate.request
+        parse = embeddings.parse_reply if request.inputs else CODECS[request.api].parse_reply
+        content, body, reply = await candidate.deployment.endpoint.read_reply(response, parse)
         self._received = Received(reply, reply.written, False, content, body)
 
     def received(self) -> Received:
@@ -52,10 +53,11 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
     if receiver.streams:
         headers.update(engine.stream_headers)
     seconds = min(deployment.settings.timeout, intake.deadline - asyncio.get_running_loop().time())
+    path = embeddings.PATH if request.inputs else CODECS[request.api].path
     failure = fault = None
     try:
         async with asyncio.timeout(seconds):
-            response = await endpoint.open(CODECS[request.api].path, payload, headers)
+            response = await endpoint.open(path, payload, headers)
             try:
                 await receiver.receive(candidate, response)
             finally:
@@ -98,6 +100,8 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
 
 def _outgoing(intake: Intake, candidate: Candidate, receiver: Receiver) -> Json:
     verdict, request, envelope = candidate.verdict, candidate.request, candidate.snapshot.envelope
+    if request.inputs:
+        return request.body | {"model": candidate.snapshot.model}
     cap = verdict.output_cap
     if cap and request.api == "responses":
         cap = max(cap, candidate.deployment.engine.least_output)

@@ -9,11 +9,12 @@ from msgspec import Struct
 
 from cabida.core.conversation import Json, OutputFormat, Request
 from cabida.core.count import Count
-from cabida.core.errors import CabidaError
-from cabida.core.failure import Failure
+from cabida.core.errors import CabidaError, TemplateRefused, Untranslatable
+from cabida.core.failure import Failure, UpstreamFailed
 from cabida.core.lineage import Lineage
+from cabida.core.refusal import final_error
 from cabida.core.reply import Reply, Usage
-from cabida.core.verdict import Plan, Verdict
+from cabida.core.verdict import Cause, Plan, Verdict
 from cabida.engines.habits.editing import Target
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.evidence import Evidence
@@ -112,6 +113,16 @@ class Candidate(Struct, frozen=True):
     """Some of the changes are to the history."""
     fit: Fit | None = None
     cooling: Cooling | None = None
+
+
+def uncounted(deployment: Deployment, request: Request, error: CabidaError) -> Candidate:
+    cause: Cause = "unavailable"
+    if isinstance(error, Untranslatable | TemplateRefused):
+        cause = "protocol" if isinstance(error, Untranslatable) else "template"
+    verdict = Verdict(deployment=deployment.name, cause=cause, reason=error.message)
+    if isinstance(error, UpstreamFailed):
+        error = final_error([(deployment.name, error.failure)])
+    return Candidate(deployment, deployment.snapshot, verdict, request, error=error)
 
 
 class Planned(Struct, frozen=True):

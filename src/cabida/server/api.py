@@ -4,14 +4,14 @@ from functools import partial
 
 from aiohttp import web
 
-from cabida.http.adapter import OPERATIONS, HttpRequest, Operation, json_reply, respond
+from cabida.http.adapter import EMBEDDINGS, OPERATIONS, HttpRequest, Operation, json_reply, respond
 from cabida.http.models import model_entry
 from cabida.server.gateway import GATEWAY
 from cabida.server.replies import StreamSink, read_body, to_response
 
 
 def add_routes(app: web.Application) -> None:
-    for operation in OPERATIONS:
+    for operation in (*OPERATIONS, EMBEDDINGS):
         app.router.add_post(f"/v1{operation.path}", partial(_call, operation))
     app.router.add_get("/v1/models", _models)
     app.router.add_get("/v1/models/{name:.+}", _model)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cabida.config.schema import Config
-from cabida.core.errors import CabidaError, ConfigError
+from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import UpstreamFailed
 from cabida.fleet.routes import Fleet
 from cabida.pipeline.runner import Pipeline
@@ -37,7 +37,12 @@ async def warm(fleet: Fleet) -> None:
         else:
             for warning in () if lazy else deployment.snapshot.envelope.warnings:
                 logger.warning("%s", warning)
-        await deployment.counter(deployment.snapshot)
+        try:
+            await deployment.counter(deployment.snapshot)
+        except ConfigError as error:
+            if error.code != NO_TEMPLATE:
+                raise
+            logger.warning("%s Until then it can serve only embeddings.", error.message)
 
 
 async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:

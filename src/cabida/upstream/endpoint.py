@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -19,7 +19,6 @@ from cabida.core.errors import InvalidRequest, UpstreamError
 from cabida.core.failure import Failure, UpstreamFailed, unreachable
 from cabida.core.reply import Reply
 from cabida.wire import jsonio
-from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
 
 ANTHROPIC_VERSION = "2023-06-01"
@@ -159,7 +158,7 @@ class Endpoint:
         return b"".join(chunks)
 
     async def read_reply(
-        self, response: aiohttp.ClientResponse, api: Api
+        self, response: aiohttp.ClientResponse, parse: Callable[[Json], Reply]
     ) -> tuple[bytes, Json, Reply]:
         """A model's whole answer: as it came, as JSON, and in no protocol's terms."""
         content = await self.read(response)
@@ -167,7 +166,7 @@ class Endpoint:
         if failure := error_in(body):
             raise self.failed(failure)
         try:
-            return content, body, CODECS[api].parse_reply(body)
+            return content, body, parse(body)
         except UpstreamError as error:
             raise unreachable(error.message) from None
 

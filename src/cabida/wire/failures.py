@@ -79,6 +79,7 @@ _KIND_BY_WORDING: tuple[tuple[FailureKind, re.Pattern[str]], ...] = (
             r"|context window exceeds limit|prompt token count of \d+ exceeds|prompt too long"
             r"|exceeded this model context window|context[_ ]length[_ ]exceeded"
             r"|exceeds the maximum (number of tokens|allowed input length)|too many input tokens"
+            r"|increase the physical batch size|larger than the max context size"
         ),
     ),
 )
@@ -110,6 +111,8 @@ _WINDOW = _figures(
     r"context length: #",
     r"`max_new_tokens` must be <= #",
     r"model token limit: #",
+    r"current batch size: #",
+    r"max context size \(#",
     r"context window limit \(#",
 )
 _SIZE = _figures(

@@ -68,6 +68,7 @@ _O_SERIES = re.compile(r"(?:^|[/:.]|openai-)o([134])(?![^-:])")
 _UNNUMBERED = re.compile(r"(?:^|/)(?:codex-mini|gpt-chat-latest|gpt-audio|computer-use-preview)")
 _CLAUDE = re.compile(r"(?:^|[/:.])claude(?:-[a-z]+)?(?:-(\d)(?:[.-](\d)(?!\d))?)?")
 _GEMINI = re.compile(r"(?:^|[/:.])gemini(?:-(\d)(?:\.(\d))?)?")
+_OPENAI_EMBEDDINGS = re.compile(r"text-embedding-(3|ada)")
 _NEWEST = 99.0
 
 
@@ -90,7 +91,7 @@ def encoding_name(model: str) -> str | None:
     """The tiktoken vocabulary of one of OpenAI's hosted models, or None for any other."""
     version = _openai_version(model.lower())
     if version is None:
-        return None
+        return "cl100k_base" if _OPENAI_EMBEDDINGS.search(model.lower()) else None
     return "o200k_base" if version > 4 else "cl100k_base"
 
 

@@ -9,7 +9,7 @@ import msgspec
 from cabida.core.cache import Cache, fingerprint
 from cabida.core.conversation import Request
 from cabida.core.count import Count
-from cabida.core.errors import ConfigError, LimitExceeded, TemplateRefused
+from cabida.core.errors import NO_TEMPLATE, ConfigError, LimitExceeded, TemplateRefused
 from cabida.counting.templated.engine import Renderer
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.locate import Located
@@ -35,7 +35,8 @@ class TemplateCounter:
         if not default or default.isspace():
             raise ConfigError(
                 "The model has no chat template, or an empty one. Set `chat_template` to a Jinja "
-                "file, or name the tokenizer of the model's instruction-tuned version."
+                "file, or name the tokenizer of the model's instruction-tuned version.",
+                code=NO_TEMPLATE,
             )
         tokens = {**files.special_tokens, **(special_tokens or {})}
         self._plain = self._with_tools = renderer(default, tokens)

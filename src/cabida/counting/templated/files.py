@@ -20,3 +20,10 @@ class ModelFiles:
     """The transformers class named in the configuration, which may rebuild the tokenizer."""
     doubt: str | None = None
     """Why this tokenizer may differ from the engine's. Counts from it are then never exact."""
+
+    def input_size(self, text: str) -> tuple[int, int]:
+        """The tokens of a text that is embedded with no template, and their upper bound."""
+        opens = self.adds_bos or self.tokenizer.opens_with_token
+        closes = self.adds_eos or self.tokenizer.closes_with_token
+        tokens = self.tokenizer.count(text) + opens + closes
+        return tokens, tokens + (tokens // 10 + 2 if self.doubt else 0)

@@ -1,0 +1,74 @@
+"""Decide whether each input of an embeddings request fits one deployment."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from cabida.core.admission import Envelope
+from cabida.core.count import COMPONENTS, Count, Method
+from cabida.core.reply import Usage
+from cabida.core.verdict import Cause, Item, Verdict
+
+MOST_NAMED = 10
+
+
+class Sizes(Struct, frozen=True):
+    each: Sequence[tuple[int, int]]
+    """The likely tokens of each input, and the most that there can be."""
+    method: Method
+
+    def count(self) -> Count:
+        total, bound = (sum(column) for column in zip(*self.each, strict=True))
+        return Count(
+            total=total,
+            upper_bound=bound,
+            exact=total == bound and self.method != "estimate",
+            method=self.method,
+            components=dict.fromkeys(COMPONENTS, 0) | {"instruction": total},
+            messages=(),
+            tools=(),
+        )
+
+
+def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
+    """Each input has the whole window: nothing is written, so there is no reserve or margin.
+
+    A rejection's figures are those of the longest input, and an admission's are the sums.
+    """
+    limit, binding = envelope.input_limit(0)
+    limit = None if limit is None else limit + envelope.margin
+    bounds = [bound for _, bound in sizes.each]
+    index = bounds.index(max(bounds))
+    item = Item(f"input[{index}]", "input", None, sizes.each[index][0])
+    excess = 0 if limit is None else max(0, bounds[index] - limit)
+    judged = Sizes([sizes.each[index]], sizes.method) if excess else sizes
+    count, rate, price = judged.count(), envelope.tokens_per_minute, envelope.price
+    cause: Cause | None = None
+    reason = remedy = None
+    if excess and limit is not None:
+        cause, reason = binding, f"{item.path} is over its limit of {limit} tokens for one input"
+        over = [f"input[{at}]" for at, bound in enumerate(bounds) if bound > limit]
+        more = f" and {len(over) - MOST_NAMED} more" if len(over) > MOST_NAMED else ""
+        remedy = f"Split or shorten {', '.join(over[:MOST_NAMED])}{more}."
+    elif rate and count.upper_bound > rate:
+        cause, remedy = "tokens_per_minute", "Send fewer inputs at a time."
+        reason = f"{count.upper_bound} tokens are over its rate of {rate} a minute"
+    return Verdict(
+        deployment=envelope.deployment,
+        cause=cause,
+        reason=reason,
+        remedy=remedy,
+        input_tokens=count.total,
+        exact=count.exact,
+        upper_bound=count.upper_bound,
+        method=count.method,
+        components=count.components,
+        input_limit=limit and limit * len(judged.each),
+        excess=excess,
+        largest_item=item,
+        window=envelope.window,
+        marketed_context_window=envelope.marketed,
+        real_context_window=envelope.real,
+        expected_nanos=price.cost(Usage(count.total, 0)) if price else None,
+        warnings=envelope.warnings,
+    )

@@ -1,0 +1,42 @@
+"""OpenAI's embeddings route. It is passed on as it is, and its errors are worded as Chat's."""
+
+from cabida.core.conversation import Conversation, Json, Request
+from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.core.reply import Reply
+from cabida.wire import replies
+from cabida.wire.fields import optional, required, string, wrong
+
+PATH = "/embeddings"
+MOST_INPUTS = 2048
+
+
+def parse_request(body: object) -> Request:
+    if not isinstance(body, dict):
+        raise InvalidRequest("The request body must be a JSON object.")
+    given = body.get("input")
+    listed = isinstance(given, list) and bool(given) and not _is_token_ids(given)
+    items = given if listed and isinstance(given, list) else [given]
+    if len(items) > MOST_INPUTS:
+        raise LimitExceeded(f"The request has {len(items)} inputs; the limit is {MOST_INPUTS}.")
+    for index, item in enumerate(items):
+        if not (isinstance(item, str) or _is_token_ids(item)):
+            raise wrong(f"input[{index}]" if listed else "input", "text or token ids", item)
+    said = Conversation(
+        model=optional(body, "model", str), messages=(), output_cap=0, pins=("embeddings",)
+    )
+    inputs = tuple(item if isinstance(item, str) else len(item or ()) for item in items)
+    return Request("chat", body, said, inputs=inputs)
+
+
+def parse_reply(body: Json) -> Reply:
+    return replies.read_reply(body, "embeddings", _read)
+
+
+def _read(body: Json) -> Reply:
+    required(body, "data", list)
+    usage = replies.read_openai_usage(body, "prompt", "completion")
+    return Reply(model=string(body, "model"), usage=usage)
+
+
+def _is_token_ids(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(type(each) is int for each in value)
