@@ -4,6 +4,7 @@ COMMANDS = {
     "count": "Count a request by component and judge it against the limit.",
     "route": "Show every candidate's verdict and the choice, without sending.",
     "serve": "Run the gateway and its console.",
+    "run": "Run a coding agent on your own models.",
     "check": "Validate an output against a contract. No model is called.",
     "draft": "Generate under a contract, from images or a prompt.",
     "rules": "Copy a contract, see its age, and re-verify it against its sources.",

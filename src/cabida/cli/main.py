@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -24,7 +25,8 @@ def main() -> None:
         else:
             _run(_overview(), arguments or ["--help"], "cabida")
     except CabidaError as error:
-        if "--json" in arguments:
+        # What follows `--` is another program's.
+        if "--json" in takewhile(lambda each: each != "--", arguments):
             print_json({"verdict": "invalid", "error": error.message, "code": error.code})
         note(f"cabida: {error.message}")
         sys.exit(error.exit_status)

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import logging
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from cabida.wire import jsonio
+
+MOST_HELD = 10
 
 
 class JsonFormatter(logging.Formatter):
@@ -35,3 +40,22 @@ def configure_logging(log_format: str) -> None:
     logging.getLogger().addHandler(handler)
     logging.captureWarnings(True)
     logging.getLogger("cabida").setLevel(logging.INFO)
+
+
+@contextmanager
+def held_warnings() -> Iterator[deque[str]]:
+    """Print nothing, and keep the latest warnings, while another program has the terminal."""
+    held: deque[str] = deque(maxlen=MOST_HELD)
+
+    class Holder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if (line := self.format(record)) not in held:
+                held.append(line)
+
+    holder = Holder(logging.WARNING)
+    logging.getLogger().addHandler(holder)
+    logging.captureWarnings(True)
+    try:
+        yield held
+    finally:
+        logging.getLogger().removeHandler(holder)

@@ -8,8 +8,9 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,10 +40,15 @@ class Launch:
     config_path: Path | None
     host: str
     discovered: dict[str, DeploymentSettings] | None = None
+    derive: Callable[[Config], Config] | None = None
+    """Turns the file's configuration into the one to serve, at the start and at each reload."""
+    conversation: str | None = None
 
     def load(self) -> Config:
         config = load_config(self.config_path)
-        return with_deployments(config, self.discovered) if self.discovered else config
+        if self.discovered:
+            config = with_deployments(config, self.discovered)
+        return self.derive(config) if self.derive else config
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
@@ -95,7 +101,7 @@ async def serve(
     pipeline = open_pipeline(config, state)
     if config.log_format == "text":
         pipeline.observers[:] = [log_summary]
-    gateway = Gateway(pipeline, access, launch.host)
+    gateway = Gateway(pipeline, access, launch.host, conversation=launch.conversation)
     reload_asked, chores = asyncio.Event(), []
     runner = web.AppRunner(
         create_app(gateway),
@@ -123,6 +129,36 @@ async def serve(
             chore.cancel()
         await runner.cleanup()
         await pipeline.close()
+
+
+@contextmanager
+def in_background(launch: Launch) -> Iterator[str]:
+    """Serve on a free port from a thread of this process, and give the address."""
+    started: Future[Callable[[], object]] = Future()
+
+    async def main() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def ready() -> None:
+            started.set_result(lambda: loop.call_soon_threadsafe(stop.set))
+
+        try:
+            await serve(launch, listener, ready, stop)
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    with listen(launch.host, 0) as listener:
+        address = f"http://{launch.host}:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=run_loop, args=[main()], name="gateway", daemon=True)
+        thread.start()
+        ask_to_stop = started.result()
+        try:
+            yield address
+        finally:
+            ask_to_stop()
+            thread.join()
 
 
 async def _open_ledger(pipeline: Pipeline) -> None:

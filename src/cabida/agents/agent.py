@@ -1,0 +1,62 @@
+"""What the launcher tells an agent's module, and what it gets back."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cabida.agents.sizing import Sizes
+from cabida.core.conversation import Api
+
+KEY_ENV = "CABIDA_RUN_KEY"
+"""Holds the run's own key, in our environment and the agent's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    executable: str
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+    address: str
+    """The gateway's, without `/v1`."""
+    key: str = field(repr=False)
+    model: str
+    sizes: Sizes
+    hosted_tools: frozenset[Api]
+    """The protocols in which a deployment can run a provider's own tools, such as web search."""
+    folder: Path
+    """Private, and removed when the agent ends."""
+
+    def write(self, name: str, content: object) -> Path:
+        path = self.folder / name
+        with open(path, "x", encoding="utf-8", opener=_for_owner_only) as file:
+            json.dump(content, file)
+        return path
+
+
+def _for_owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invocation:
+    arguments: Sequence[str]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Laid over the user's. An empty value removes the variable."""
+    taken_away: Sequence[str] = ()
+    ignored: Sequence[str] = ()
+    """The user's options that would have led away from the gateway."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent:
+    command: str
+    title: str
+    install: str
+    fixed_prompt: int
+    """The tokens of its system prompt and its slimmed tools."""
+    needs_tools: bool = True
+    invoke: Callable[[Session], Invocation]

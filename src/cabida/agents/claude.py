@@ -1,0 +1,121 @@
+"""Claude Code. `env` in its settings files beats the environment, and `--settings` beats both."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from cabida.agents.agent import Agent, Invocation, Session
+from cabida.agents.overriding import Arguments, overlaid
+from cabida.core.conversation import Json
+from cabida.core.errors import ConfigError
+
+CORE_TOOLS = ("Bash", "Read", "Edit", "Write", "Glob", "Grep")
+_MODEL_VARIABLES = (
+    "ANTHROPIC_MODEL",
+    "ANTHROPIC_SMALL_FAST_MODEL",
+    *(f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("HAIKU", "SONNET", "OPUS", "FABLE")),
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+)
+_PROVIDERS = (
+    "ANTHROPIC_AWS",
+    "ANTHROPIC_GOOGLE_CLOUD",
+    "BEDROCK",
+    "FOUNDRY",
+    "GATEWAY",
+    "MANTLE",
+    "VERTEX",
+)
+_CLEARED = (
+    # These lead elsewhere, or would hand the gateway the user's own credentials.
+    *(f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS),
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_UNIX_SOCKET",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    # These move or remove the threshold.
+    "CLAUDE_AUTOCOMPACT_PCT_OVERRIDE",
+    "CLAUDE_CODE_AUTO_COMPACT_WINDOW",
+    "CLAUDE_CODE_DISABLE_UNKNOWN_MODEL_WINDOW_ENFORCEMENT",
+    "DISABLE_AUTO_COMPACT",
+    "DISABLE_COMPACT",
+)
+
+
+def invoke(session: Session) -> Invocation:
+    arguments = Arguments(session.arguments)
+    ignored = arguments.drop("--model", "--fallback-model", "--autocompact")
+    theirs = _read_settings(given[-1]) if (given := arguments.take("--settings")) else {}
+    variables, slimming, taken_away = _variables(session), [], []
+    # Its automatic mode asks Anthropic's servers about each command, and with no answer denies it.
+    permissions: Json = {"disableAutoMode": "disable"}
+    if session.sizes.small and not arguments.has("--tools"):
+        slimming = [f"--tools={','.join(CORE_TOOLS)}"]
+        variables["ENABLE_TOOL_SEARCH"] = "false"
+        taken_away = [f"every built-in tool but {', '.join(CORE_TOOLS)}"]
+    elif "messages" not in session.hosted_tools:
+        permissions["deny"] = [*_denied_by(theirs), "WebSearch"]
+        taken_away = ["WebSearch"]
+    ours = {
+        "env": variables,
+        "model": session.model,
+        "apiKeyHelper": "",
+        "autoCompactEnabled": True,
+        "permissions": permissions,
+    }
+    settings = session.write("settings.json", overlaid(theirs, ours))
+    return Invocation(
+        arguments=["--settings", str(settings), *slimming, *arguments.rest],
+        environment=variables,
+        taken_away=taken_away,
+        ignored=ignored,
+    )
+
+
+def _variables(session: Session) -> dict[str, str]:
+    sizes = session.sizes
+    # It compacts this far below the window that it is told.
+    kept_back = min(sizes.output_cap, 20_000) + 13_000
+    return {
+        **dict.fromkeys(_CLEARED, ""),
+        **dict.fromkeys(_MODEL_VARIABLES, session.model),
+        "ANTHROPIC_BASE_URL": session.address,
+        "ANTHROPIC_AUTH_TOKEN": session.key,
+        "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1",
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(sizes.compact_at + kept_back),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(sizes.output_cap),
+        "CLAUDE_CODE_FILE_READ_MAX_OUTPUT_TOKENS": str(sizes.largest_result),
+        "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",
+        # That line opens the prompt and differs between sessions, which spoils a prefix cache.
+        "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+    }
+
+
+def _read_settings(given: str) -> Json:
+    """It reads only one `--settings`, so the user's must go into ours."""
+    try:
+        text = given if given.lstrip().startswith("{") else Path(given).read_text("utf-8-sig")
+        settings = json.loads(text)
+    except OSError as error:
+        raise ConfigError(f"Cannot read --settings {given}: {error.strerror}.") from None
+    except ValueError as error:
+        raise ConfigError(f"--settings is not JSON: {error}.") from None
+    if not isinstance(settings, dict):
+        raise ConfigError("--settings must hold a JSON object.")
+    return settings
+
+
+def _denied_by(settings: Json) -> list[object]:
+    match settings:
+        case {"permissions": {"deny": list(rules)}}:
+            return rules
+    return []
+
+
+AGENT = Agent(
+    command="claude",
+    title="Claude Code",
+    install="npm install -g @anthropic-ai/claude-code",
+    fixed_prompt=4_700,
+    invoke=invoke,
+)

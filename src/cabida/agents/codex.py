@@ -1,0 +1,53 @@
+"""Codex. `-c` beats config.toml and profiles, and the last `-c` for a key beats the others."""
+
+from __future__ import annotations
+
+import json
+
+from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
+from cabida.agents.overriding import Arguments
+
+_SLIMMED = {
+    "features.multi_agent": False,
+    "features.goals": False,
+    "tools.experimental_request_user_input.enabled": False,
+}
+
+
+def invoke(session: Session) -> Invocation:
+    arguments, sizes = Arguments(session.arguments), session.sizes
+    ignored = arguments.drop("--model", "-m", "--local-provider", switches=["--oss"])
+    theirs = arguments.take("--config", "-c")
+    settings: dict[str, object] = {
+        "model": session.model,
+        "review_model": session.model,
+        "model_provider": "cabida",
+        "model_providers.cabida.name": "cabida",
+        "model_providers.cabida.base_url": f"{session.address}/v1",
+        "model_providers.cabida.wire_api": "responses",
+        "model_providers.cabida.env_key": KEY_ENV,
+        "model_context_window": sizes.input_limit,
+        "model_auto_compact_token_limit": sizes.compact_at,
+    }
+    taken_away = []
+    if sizes.small:
+        settings |= _SLIMMED
+        taken_away = ["subagents", "goals", "questions to the user"]
+    if "responses" not in session.hosted_tools:
+        settings["web_search"] = "disabled"
+        taken_away.append("web search")
+    # These values are spelled the same in JSON and TOML.
+    ours = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+    overrides = [word for each in (*theirs, *ours) for word in ("-c", each)]
+    return Invocation(
+        arguments=[*overrides, *arguments.rest], taken_away=taken_away, ignored=ignored
+    )
+
+
+AGENT = Agent(
+    command="codex",
+    title="Codex",
+    install="npm install -g @openai/codex",
+    fixed_prompt=5_200,
+    invoke=invoke,
+)

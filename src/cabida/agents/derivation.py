@@ -1,0 +1,76 @@
+"""The configuration of a run's gateway: the user's, with every model name led to one route."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from cabida.agents.agent import KEY_ENV
+from cabida.config.schema import (
+    Config,
+    DeploymentSettings,
+    FitSettings,
+    KeySettings,
+    RemedySettings,
+    RouteSettings,
+)
+from cabida.core.errors import ConfigError
+from cabida.fleet.routes import Route
+
+DRAIN_SECONDS = 0.5
+"""Once the agent has gone, nobody is waiting for an answer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derivation:
+    route: str
+    model: str
+    """What the agent is told. With a name that it knows, it would assume a window and tools."""
+    members: tuple[str, ...] | None
+    """The deployments, where the file has no route of this name."""
+    from_catalogue: dict[str, DeploymentSettings]
+    fit: bool
+
+    @classmethod
+    def of(cls, config: Config, route: Route, *, fit: bool) -> Derivation:
+        taken = {*config.routes, *config.deployments}
+        name = route.name or _unused("auto", taken)
+        return cls(
+            route=name,
+            model=_unused("cabida", taken),
+            members=None if name in config.routes else route.names,
+            from_catalogue={
+                each.name: each.settings for each in route.deployments if each.name not in taken
+            },
+            fit=fit,
+        )
+
+    def apply(self, config: Config) -> Config:
+        """Applied again whenever the file changes."""
+        deployments = self.from_catalogue | config.deployments
+        route = config.routes.get(self.route)
+        if route is None and self.members and set(self.members) <= set(deployments):
+            route = RouteSettings(deployments=self.members)
+        if route is None:
+            raise ConfigError(f"{self.route!r}, which the agent is using, is no longer there.")
+        wanted = self.fit and route.remedies == RemedySettings()
+        route = route.model_copy(update={"fit": (route.fit or FitSettings()) if wanted else None})
+        # The first pattern that matches wins, and none of the user's may take our own name.
+        aliases = {self.model: self.route, **config.aliases} | {self.model: self.route}
+        aliases.setdefault("*", self.route)
+        own_key = {_unused("run", config.keys): KeySettings(key_env=KEY_ENV)}
+        changes = {
+            "catalogue": False,
+            "deployments": deployments,
+            "routes": config.routes | {self.route: route},
+            "aliases": aliases,
+            "keys": config.keys and config.keys | own_key,
+            "limits": config.limits.model_copy(update={"drain_timeout": DRAIN_SECONDS}),
+        }
+        return config.model_copy(update=changes)
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

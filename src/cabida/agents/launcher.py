@@ -1,0 +1,132 @@
+"""One run, from the checks to the summary."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from cabida.agents import aider, claude, codex, opencode
+from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
+from cabida.agents.process import run_in_foreground
+from cabida.agents.readiness import Readiness, examine
+from cabida.agents.summary import summarise
+from cabida.app import discover, open_ledger
+from cabida.config.loading import find_config
+from cabida.config.schema import Config
+from cabida.core.errors import ConfigError, suggest
+from cabida.server import serving
+from cabida.server.logs import held_warnings
+
+AGENTS = {each.AGENT.command: each.AGENT for each in (claude, codex, opencode, aider)}
+HOST = "127.0.0.1"
+
+
+def launch(
+    name: str,
+    arguments: Sequence[str],
+    *,
+    model: str | None,
+    fit: bool,
+    config_path: Path | None,
+    upstream: str | None,
+    say: Callable[[str], object],
+) -> int:
+    """Run the agent to its end, and give its exit status. `say` is silent while it runs."""
+    agent, executable = _find(name)
+    discovered = asyncio.run(discover(upstream)) if upstream else None
+    users = serving.Launch(find_config(config_path), HOST, discovered)
+    config = users.load()
+    ready = asyncio.run(examine(agent, config, model, discovered=bool(upstream), fit=fit))
+    conversation = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    ours = replace(users, derive=ready.derivation.apply, conversation=conversation)
+    key = os.environ[KEY_ENV] = secrets.token_urlsafe(24)
+    with (
+        held_warnings() as warnings,
+        tempfile.TemporaryDirectory(prefix="cabida-run-") as folder,
+        serving.in_background(ours) as address,
+    ):
+        session = Session(
+            executable=executable,
+            arguments=arguments,
+            environment=_users_environment(),
+            address=address,
+            key=key,
+            model=ready.derivation.model,
+            sizes=ready.sizes,
+            hosted_tools=ready.hosted_tools,
+            folder=Path(folder),
+        )
+        invocation = agent.invoke(session)
+        for line in _opening(agent, ready, ready.derivation.apply(config), invocation):
+            say(line)
+        say(f"The console is at {address}/")
+        # What the gateway warned of as it started, the opening has said.
+        warnings.clear()
+        status = run_in_foreground(
+            [executable, *invocation.arguments], _agents_environment(session, invocation)
+        )
+    for line in (*warnings, *_closing(config, conversation)):
+        say(line)
+    return status
+
+
+def _find(name: str) -> tuple[Agent, str]:
+    if not (agent := AGENTS.get(name)):
+        raise ConfigError(
+            f"There is no agent named {name!r}; there are {', '.join(AGENTS)}."
+            f"{suggest(name, AGENTS)}"
+        )
+    if not (executable := shutil.which(agent.command)):
+        raise ConfigError(f"`{name}` is not on PATH. Install {agent.title} with: {agent.install}")
+    return agent, executable
+
+
+def _users_environment() -> dict[str, str]:
+    """A proxy could not reach our loopback, and should not see the conversation."""
+    spared = (os.environ.get(name, "").split(",") for name in ("no_proxy", "NO_PROXY"))
+    hosts = dict.fromkeys(filter(None, [host for each in spared for host in each] + [HOST]))
+    no_proxy = "*" if "*" in hosts else ",".join(hosts)
+    return {**os.environ, "no_proxy": no_proxy, "NO_PROXY": no_proxy}
+
+
+def _agents_environment(session: Session, invocation: Invocation) -> dict[str, str]:
+    laid_over = {**session.environment, **invocation.environment}
+    return {name: v for name, v in laid_over.items() if invocation.environment.get(name) != ""}
+
+
+def _opening(
+    agent: Agent, ready: Readiness, config: Config, invocation: Invocation
+) -> Iterator[str]:
+    sizes, route = ready.sizes, ready.derivation.route
+    yield from ready.warnings
+    yield (
+        f"{agent.title} on {route}: a window of {sizes.window:,} tokens, {sizes.input_limit:,} for "
+        f"input and {sizes.output_cap:,} for output; fit is "
+        f"{'on' if config.routes[route].fit else 'off'}."
+    )
+    if invocation.taken_away:
+        why = "The window is small, so it" if sizes.small else "No deployment offers it, so it"
+        yield f"{why} runs without: {', '.join(invocation.taken_away)}."
+    if invocation.ignored:
+        yield (
+            f"Ignored, since cabida sets the model: {', '.join(invocation.ignored)}. "
+            "Choose one with --model before the `--`."
+        )
+
+
+def _closing(config: Config, conversation: str) -> list[str]:
+    """The exit status is the agent's, whatever has become of the ledger."""
+    ledger = open_ledger(config)
+    try:
+        with closing(ledger.database):
+            return summarise(ledger, conversation)
+    except ConfigError as error:
+        return [f"There is no summary. {error.message}"]

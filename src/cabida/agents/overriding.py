@@ -1,0 +1,50 @@
+"""Lay our settings over the user's: on a command line, and in JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+class Arguments:
+    """An agent's command line, from which options can be taken out."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        self._options, self._operands = list(arguments[:end]), list(arguments[end:])
+
+    @property
+    def rest(self) -> list[str]:
+        return self._options + self._operands
+
+    def has(self, name: str) -> bool:
+        return any(each.partition("=")[0] == name for each in self._options)
+
+    def take(self, *names: str) -> list[str]:
+        """Remove every use of an option that has a value, and give the values."""
+        values, kept, words = [], [], iter(self._options)
+        for word in words:
+            name, equals, value = word.partition("=")
+            if name in names:
+                values.append(value if equals else next(words, ""))
+            elif word[:2] in names:
+                values.append(word[2:])
+            else:
+                kept.append(word)
+        self._options = kept
+        return values
+
+    def drop(self, *names: str, switches: Sequence[str] = ()) -> list[str]:
+        """Remove these options, and give the names of those that were there."""
+        found = [name for name in names if self.take(name)]
+        found += [name for name in switches if name in self._options]
+        self._options = [word for word in self._options if word not in switches]
+        return found
+
+
+def overlaid(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(theirs)
+    for key, value in ours.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = overlaid(merged[key], value) if both else value
+    return merged

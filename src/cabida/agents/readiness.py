@@ -1,0 +1,119 @@
+"""Choose the route, and find what would stop the agent before anything is started."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+
+from cabida.agents.agent import Agent
+from cabida.agents.derivation import Derivation
+from cabida.agents.sizing import ASSUMED_WINDOW, Sizes, sizes_for, window_needed
+from cabida.app import open_pipeline
+from cabida.config.schema import Config
+from cabida.core.conversation import Api
+from cabida.core.errors import CabidaError, ConfigError, UpstreamError
+from cabida.core.failure import UpstreamFailed
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.routes import Fleet, Route
+
+MOST_LISTED = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Readiness:
+    derivation: Derivation
+    sizes: Sizes
+    hosted_tools: frozenset[Api]
+    warnings: list[str]
+
+
+async def examine(
+    agent: Agent, config: Config, model: str | None, *, discovered: bool, fit: bool
+) -> Readiness:
+    async with open_pipeline(config) as pipeline:
+        route = _choose(pipeline.fleet, model, discovered)
+        faults = await asyncio.gather(*map(_fault_of, route.deployments))
+    ready = [each for each, fault in zip(route.deployments, faults, strict=True) if not fault]
+    errors = [fault for fault in faults if fault]
+    if not ready:
+        raise type(errors[0])(" ".join(each.message for each in errors))
+    able = [each for each in ready if not agent.needs_tools or each.snapshot.tools is not False]
+    if not able:
+        raise ConfigError(
+            f"{agent.title} needs a model that takes tools, which is not so of "
+            f"{', '.join(each.name for each in ready)}. Serve a model whose template renders "
+            "tools, or choose another with --model."
+        )
+    derivation = Derivation.of(config, route, fit=fit)
+    sizes = sizes_for([each.snapshot.envelope for each in able])
+    if not sizes.hold(agent.fixed_prompt):
+        raise ConfigError(_too_small(agent, derivation.route, sizes))
+    unknown = [
+        f"No window is known for {each.name}, so {ASSUMED_WINDOW:,} tokens are assumed. "
+        "State its served_context_window, or run `cabida probe`."
+        for each in able
+        if not each.snapshot.envelope.window
+    ]
+    return Readiness(
+        derivation=derivation,
+        sizes=sizes,
+        hosted_tools=frozenset(api for each in able for api in _hosts_tools_in(each)),
+        warnings=[each.message for each in errors] + unknown,
+    )
+
+
+def _choose(fleet: Fleet, model: str | None, discovered: bool) -> Route:
+    config, names = fleet.config, [each.name for each in fleet.offered()]
+    if model:
+        return fleet.resolve(model)
+    if not config.deployments:
+        raise ConfigError(
+            "There is no model to run on. Give --upstream URL, write a cabida.yaml with "
+            "`cabida init`, or name a provider's model with --model."
+        )
+    if len(config.deployments) > 1 and (discovered or len(config.routes) > 1):
+        more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+        raise ConfigError(f"Choose a model with --model: {', '.join(names[:MOST_LISTED])}{more}.")
+    return fleet.resolve(None)
+
+
+async def _fault_of(deployment: Deployment) -> CabidaError | None:
+    try:
+        await _knock(deployment)
+        await deployment.refreshed()
+    except UpstreamFailed as error:
+        said = f"{deployment.name} is not ready: {error.message.rstrip('.')}."
+        if error.failure.status == 401:
+            return ConfigError(f"{said} Set a valid key in {deployment.key_env or 'api_key_env'}.")
+        return UpstreamError(f"{said} Start its server, or correct its address.")
+    except ConfigError as error:
+        return error
+    return None
+
+
+async def _knock(deployment: Deployment) -> None:
+    """A stated window is believed without asking, so it shows nothing of the server."""
+    try:
+        await deployment.engine.listing(deployment.endpoint)
+    except UpstreamFailed as error:
+        # A server may well answer requests and yet not list its models, or not to this key.
+        failure = error.failure
+        if failure.kind in ("unreachable", "timeout") or failure.status in (401, 502, 503):
+            raise
+
+
+def _hosts_tools_in(deployment: Deployment) -> tuple[Api, ...]:
+    engine, stated = deployment.engine, deployment.settings.api
+    return () if engine.self_hosted else tuple(a for a in engine.speaks if stated in (None, a))
+
+
+def _too_small(agent: Agent, route: str, sizes: Sizes) -> str:
+    needed = window_needed(agent.fixed_prompt)
+    fix = f"It needs a window of at least {needed:,}, and works far better from 32,768."
+    if sizes.window >= needed:
+        fix = "Lower the deployment's reserved_output or margin, or raise its other limits."
+    return (
+        f"{route} is too small for {agent.title}: its window of {sizes.window:,} tokens leaves "
+        f"{sizes.input_limit:,} for input, and the agent's own prompt takes about "
+        f"{agent.fixed_prompt:,} before any work. {fix}"
+    )

@@ -1,0 +1,94 @@
+"""What a run came to, in a few lines, from the ledger."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from cabida.core.count import Component
+from cabida.core.money import usd
+from cabida.insights.wording import item_phrase, outcome, plural, words
+from cabida.store.ledger import Ledger
+from cabida.store.records import Record
+from cabida.store.tables import requests
+
+MOST_RECORDS = 20_000
+_OTHER_CALLS = {
+    "compaction": "compaction",
+    "subagent": "subagent turn",
+    "title": "title",
+    "side": "side call",
+}
+
+
+def summarise(ledger: Ledger, conversation: str) -> list[str]:
+    records = ledger.newest(requests.c.conversation == conversation, limit=MOST_RECORDS)[::-1]
+    if not records:
+        return ["The agent sent no request."]
+    answered = [each for each in records if each.status == "answered"]
+    turns = [each for each in answered if each.details.kind == "main"]
+    lines = [
+        " ".join(filter(None, [_calls(answered), _peak(answered), _cost(records)])),
+        _growth(turns),
+        _fitting(answered),
+        _trouble(records),
+        f"More: cabida why {conversation}",
+    ]
+    return [line for line in lines if line]
+
+
+def _calls(answered: Sequence[Record]) -> str:
+    kinds = Counter(each.details.kind for each in answered)
+    others = [plural(kinds[kind], noun) for kind, noun in _OTHER_CALLS.items() if kinds[kind]]
+    return f"{', '.join([plural(kinds['main'], 'turn'), *others])}."
+
+
+def _peak(answered: Sequence[Record]) -> str | None:
+    peak = max(answered, key=lambda each: each.input_tokens or 0, default=None)
+    if peak is None or not peak.input_tokens:
+        return None
+    size, limit = peak.input_tokens, peak.input_limit
+    if not limit:
+        return f"Peak {size:,} tokens."
+    return f"Peak {size:,} of {limit:,} tokens ({size / limit:.0%})."
+
+
+def _cost(records: Sequence[Record]) -> str:
+    total = usd(sum(each.cost_nanos or 0 for each in records)) or 0
+    amount = f"${total:,.2f}" if total >= 1 or not total else f"${total:.4f}"
+    if any(each.cost_nanos is None and each.status == "answered" for each in records):
+        return f"Cost at least {amount}: a price is unknown." if total else "Cost unknown."
+    return f"Cost {amount}."
+
+
+def _growth(turns: Sequence[Record]) -> str | None:
+    rises: Counter[Component] = Counter()
+    for before, after in pairwise(map(_as_it_came, turns)):
+        rises += after - before
+    if not rises:
+        return None
+    ((component, tokens),) = rises.most_common(1)
+    said = f"Grew most: {words(component)}, by {tokens:,} tokens."
+    added = (item for each in turns[1:] for item in each.details.added)
+    if largest := max(added, key=lambda item: item.tokens, default=None):
+        return f"{said} The largest addition was {item_phrase(largest)}, {largest.tokens:,}."
+    return said
+
+
+def _as_it_came(record: Record) -> Counter[Component]:
+    return Counter((record.details.fit or record).components)
+
+
+def _fitting(answered: Sequence[Record]) -> str | None:
+    sizes = [each.details.fit.history_tokens for each in answered if each.details.fit]
+    if not sizes:
+        return None
+    return f"Shortened to fit: {plural(len(sizes), 'request')}, of up to {max(sizes):,} tokens."
+
+
+def _trouble(records: Sequence[Record]) -> str | None:
+    refused = [each for each in records if each.status not in ("answered", "cancelled")]
+    if not refused:
+        return None
+    return f"Not answered: {plural(len(refused), 'request')}. The last: {outcome(refused[-1])}"
