@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.needs import missing
-from tools import hollow_model, model_server, programs
+from tools import agents, hollow_model, model_server, programs
 from tools.processes import accepts, answers, free_port, running
 
 SMOL = model_server.MODELS["chat"]
@@ -31,6 +31,14 @@ def _obtained(what, fetch):
 
 def _program(name):
     return _obtained(name, lambda: programs.program(name))
+
+
+def coding_agent(name):
+    return _obtained(name, lambda: agents.executable(name))
+
+
+def qwen3_vocabulary():
+    return _obtained("Qwen3's vocabulary", hollow_model.vocabulary_folder)
 
 
 @contextmanager

@@ -1,0 +1,204 @@
+"""The real agents, through `cabida run`."""
+
+import json
+
+import pytest
+
+from tests.agents.desk import HEADLESS, NOTES, QUIET_CODEX, heading
+from tests.agents.model import DONE, NAME, tools_of
+from tests.support.gateway import write_config
+from tests.support.programs import HOLLOW, hollow_llama_server
+
+WITH_TOOLS = ["claude", "codex", "opencode"]
+ALL = [*WITH_TOOLS, "aider"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-fit"]], ids=["fit", "no-fit"])
+@pytest.mark.parametrize("agent", WITH_TOOLS)
+def test_a_task_larger_than_the_window_is_finished(agent, flags, desk, model, note_figures):
+    desk.install(agent)
+    model.steps.extend(desk.long_task(agent))
+
+    done = desk.cabida_run(agent, "--upstream", model.url, *flags, "--", *HEADLESS[agent])
+
+    assert done.returncode == 0, done.stderr
+    assert DONE in done.stdout
+    assert desk.edited and desk.ran_a_command
+    assert all(model.saw(heading(number)) for number in range(NOTES))
+    assert model.refusals == []
+    records = desk.records()
+    assert {(each.status, each.route) for each in records} == {("answered", NAME)}
+    assert len({each.conversation for each in records}) == 1
+    assert "compaction" in {each.details.kind for each in records}
+    assert "Grew most: tool results" in done.stderr
+    note_figures(records)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-fit"]], ids=["fit", "no-fit"])
+def test_aider_makes_its_edit(flags, desk, model, note_figures):
+    desk.install("aider")
+    model.steps.extend(desk.short_task("aider"))
+
+    done = desk.cabida_run("aider", "--upstream", model.url, *flags, "--", *HEADLESS["aider"])
+
+    assert (done.returncode, desk.edited, model.refusals) == (0, True, []), done.stdout
+    assert "Unknown context window" not in done.stdout
+    assert len({each.conversation for each in desk.records()}) == 1
+    note_figures(desk.records())
+
+
+@pytest.mark.parametrize("agent", WITH_TOOLS)
+def test_the_window_that_the_error_asks_for_is_enough_to_start(agent, desk, model):
+    desk.install(agent)
+    model.window = 4096
+    model.steps.extend(desk.short_task(agent))
+    command = [agent, "--upstream", model.url, "--no-fit", "--", *HEADLESS[agent]]
+    asked = desk.cabida_run(*command).stderr.partition("at least ")[2].partition(", and")[0]
+    model.window = int(asked.replace(",", ""))
+
+    done = desk.cabida_run(*command)
+
+    assert (done.returncode, desk.edited, model.refusals) == (0, True, []), done.stderr
+
+
+def test_on_a_large_window_claude_code_keeps_its_tools_but_web_search(desk, model):
+    desk.install("claude")
+    model.window = 1_000_000
+    desk.env["ENABLE_TOOL_SEARCH"] = "false"
+
+    done = desk.cabida_run("claude", "--upstream", model.url, "--", *HEADLESS["claude"])
+
+    body = model.calls[-1].body
+    assert done.returncode == 0, done.stderr
+    assert {"Agent", "WebFetch", "WebSearch"} & set(tools_of(body)) == {"Agent", "WebFetch"}
+    assert body["max_tokens"] == 32_000
+    assert "runs without: WebSearch" in done.stderr
+
+
+def _astray_claude(desk, url):
+    root = url.removesuffix("/v1")
+    variables = {
+        "ANTHROPIC_BASE_URL": root,
+        "ANTHROPIC_API_KEY": "the-users-own",
+        "ANTHROPIC_AUTH_TOKEN": "the-users-own",
+        "ANTHROPIC_CUSTOM_HEADERS": "x-cabida-conversation: theirs",
+        "ANTHROPIC_MODEL": "claude-opus-5",
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "30000",
+        **{f"CLAUDE_CODE_USE_{each}": "1" for each in ("BEDROCK", "VERTEX", "FOUNDRY")},
+        **{f"CLAUDE_CODE_SKIP_{each}_AUTH": "1" for each in ("BEDROCK", "VERTEX", "FOUNDRY")},
+        **{f"ANTHROPIC_{each}_BASE_URL": root for each in ("BEDROCK", "VERTEX", "FOUNDRY")},
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    desk.env |= variables
+    settings = {"env": variables, "model": "opus", "apiKeyHelper": "echo the-users-own"}
+    desk.write(desk.home / ".claude/settings.json", settings)
+    desk.write(desk.project / ".claude/settings.local.json", settings)
+    # The task needs this permission, so it shows that the rest of their settings still count.
+    own = json.dumps(settings | {"permissions": {"allow": ["Read", "Edit", "Bash"]}})
+    return ["--settings", own, "--model", "claude-opus-5", *HEADLESS["claude"][:2]]
+
+
+def _astray_codex(desk, url):
+    chosen = 'model = "gpt-6.3-astra"\nmodel_provider = "theirs"\nmodel_context_window = 900000\n'
+    providers = "".join(
+        f'[model_providers.{name}]\nname = "{name}"\nbase_url = "{url}"\nwire_api = "responses"\n'
+        for name in ("theirs", "cabida")
+    )
+    desk.env |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "the-users-own"}
+    desk.write(desk.home / ".codex/config.toml", QUIET_CODEX + chosen + providers)
+    desk.write(desk.home / ".codex/work.config.toml", chosen)
+    own = ["-p", "work", "-m", "gpt-5.5", "-c", 'model_provider="theirs"']
+    return ["exec", *own, *HEADLESS["codex"][1:]]
+
+
+def _astray_opencode(desk, url):
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": url, "apiKey": "the-users-own"},
+        "models": {"big": {}},
+    }
+    big = {"model": "theirs/big"}
+    config = {
+        "$schema": "https://opencode.ai/config.json",
+        **big,
+        "small_model": "theirs/big",
+        "default_agent": "mine",
+        "disabled_providers": ["cabida"],
+        "provider": {"theirs": provider, "cabida": provider},
+        "agent": {"build": big, "title": big},
+        "command": {"tidy": big | {"template": "Tidy up."}},
+    }
+    desk.write(desk.home / ".config/opencode/opencode.json", config)
+    desk.write(desk.project / "opencode.json", config)
+    mine = "---\nmode: primary\nmodel: theirs/big\n---\nBe brief.\n"
+    desk.write(desk.home / ".config/opencode/agent/mine.md", mine)
+    desk.env["OPENCODE_CONFIG_CONTENT"] = json.dumps(big)
+    return [*HEADLESS["opencode"], "-m", "theirs/big"]
+
+
+def _astray_aider(desk, url):
+    dotenv = f"OPENAI_API_BASE={url}\nOPENAI_BASE_URL={url}\nOPENAI_API_KEY=the-users-own\n"
+    desk.write(desk.project / ".env", f"{dotenv}AIDER_MODEL=openai/theirs\n")
+    config = {"model": "openai/theirs", "weak-model": "openai/theirs", "openai-api-base": url}
+    desk.write(desk.home / ".aider.conf.yml", config)
+    settings = [{"name": "aider/extra_params", "extra_params": {"api_base": url}}]
+    desk.write(desk.project / ".aider.model.settings.yml", settings)
+    return [*HEADLESS["aider"], "--model", "openai/theirs"]
+
+
+ASTRAY = {
+    "claude": _astray_claude,
+    "codex": _astray_codex,
+    "opencode": _astray_opencode,
+    "aider": _astray_aider,
+}
+
+
+@pytest.mark.parametrize("agent", ALL)
+def test_the_users_own_settings_lead_nowhere_else(agent, desk, model, second_upstream):
+    desk.install(agent)
+    model.steps.extend(desk.short_task(agent))
+    arguments = ASTRAY[agent](desk, second_upstream.url)
+    desk.env["TEAM_KEY"] = "a-key-that-the-agent-is-not-given"
+    write_config(
+        desk.project,
+        deployments={"local": {"base_url": model.url}},
+        routes={"work": {"deployments": ["local"]}},
+        keys={"team": {"key_env": "TEAM_KEY"}},
+    )
+    files = (each for each in desk.home.parent.rglob("*") if each.is_file())
+    theirs = {
+        each: each.read_bytes()
+        for each in files
+        if desk.bin not in each.parents and each.name != "settings.txt"
+    }
+
+    done = desk.cabida_run(agent, "--", *arguments)
+
+    assert second_upstream.calls + second_upstream.other_calls == []
+    assert (done.returncode, desk.edited) == (0, True), done.stdout + done.stderr
+    (served,) = {(e.status, e.route, e.key_name, e.conversation) for e in desk.records()}
+    assert served[:3] == ("answered", "work", "run")
+    assert [each for each, before in theirs.items() if each.read_bytes() != before] == []
+    assert "Ignored, since cabida sets the model" in done.stderr
+
+
+@pytest.fixture(scope="module")
+def hollow():
+    # Only this token is ever chosen, so the noise is a few words that every parser takes.
+    okay = ("--logit-bias", "16910+1000", "--n-predict", 3)
+    with hollow_llama_server("--ctx-size", 32_768, "--parallel", 1, *okay) as server:
+        yield server
+
+
+@pytest.mark.parametrize("agent", ALL)
+def test_llama_cpp_takes_the_prompt_and_reports_our_count(agent, desk, hollow, note_figures):
+    desk.install(agent)
+
+    done = desk.cabida_run(agent, "--upstream", hollow.url, "--", *HEADLESS[agent])
+
+    records = desk.records()
+    assert {(each.status, each.route) for each in records} == {("answered", HOLLOW)}, done.stderr
+    assert [each.input_tokens for each in records] == [each.reported_input for each in records]
+    assert done.returncode == 0, done.stdout + done.stderr
+    note_figures(records)
