@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeAlias, TypeVar
 
+from msgspec.structs import replace
+
 from cabida.core.conversation import (
     Attachment,
     Image,
@@ -24,7 +26,7 @@ P = TypeVar("P")
 
 SIGNED_REASONING = "signed reasoning"
 FILE_ID = "a file id"
-_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 
 def content(
@@ -46,7 +48,7 @@ def opaque(block: Json, kind: str, pins: Pins) -> Opaque:
 
 def _unmarked(block: Json) -> Json:
     """Leave out cache marks, which clients move on every turn."""
-    kept = {key: value for key, value in block.items() if key not in _CACHE_MARKS}
+    kept = {key: value for key, value in block.items() if key not in CACHE_MARKS}
     if isinstance(inner := kept.get("content"), list):
         kept["content"] = [_unmarked(item) if isinstance(item, dict) else item for item in inner]
     return kept
@@ -73,10 +75,7 @@ def flat_tool(definition: Json, at: str, pins: Pins, plain: str, schema_key: str
         return native_tool(definition, kind, at, pins)
     tool = function_tool(definition, at, schema_key)
     if definition.get("defer_loading"):
-        pins.append("deferred tools")
-        return Tool(
-            tool.name, tool.description, tool.parameters, tool.strict, _unmarked(definition)
-        )
+        return replace(tool, native=_unmarked(definition), form="deferred")
     return tool
 
 

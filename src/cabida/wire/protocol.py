@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from typing import Protocol
 
 from cabida.core.conversation import Api, Conversation, Json, OutputFormat
@@ -31,6 +31,8 @@ class Codec(Protocol):
     api: Api
     path: str
     """Below the base URL, such as `/chat/completions`."""
+    id_prefix: str
+    """What its replies' ids begin with."""
     last_frame: bytes
     """What closes a stream whose upstream finished its answer and then fell silent."""
 
@@ -48,10 +50,6 @@ class Codec(Protocol):
         `cap_field` is the Chat field that this upstream reads; the other protocols have one.
         """
 
-    def drop(self, body: Json, sources: Set[int]) -> Json: ...
-
-    def replace_result(self, body: Json, source: int, call_id: str, text: str) -> Json: ...
-
     def instruct(self, body: Json, text: str, output_format: OutputFormat | None) -> Json:
         """Add to the system prompt, and ask for structured output if a format is given."""
 
@@ -61,7 +59,8 @@ class Codec(Protocol):
     def parse_reply(self, body: Json) -> Reply:
         """Read a whole reply, or raise `UpstreamError` if it is not one."""
 
-    def encode_reply(self, reply: Reply, created: int) -> Json: ...
+    def encode_reply(self, reply: Reply, created: int, request_body: Json | None = None) -> Json:
+        """Write a whole reply. The request says what its tools are really called."""
 
     def replace_text(self, reply_body: Json, text: str) -> Json:
         """Put checked output in place of a reply's text."""

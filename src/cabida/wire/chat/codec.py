@@ -8,13 +8,12 @@ from cabida.wire.chat import edits, encoder, errors, reply, request, stream
 class ChatCodec:
     api: Api = "chat"
     path = "/chat/completions"
+    id_prefix = "chatcmpl-"
     last_frame = b"data: [DONE]\n\n"
 
     parse = staticmethod(request.parse)
     encode = staticmethod(encoder.encode)
     retarget = staticmethod(edits.retarget)
-    drop = staticmethod(editing.drop_messages)
-    replace_result = staticmethod(edits.replace_result)
     instruct = staticmethod(edits.instruct)
     follow_up = staticmethod(editing.follow_up_messages)
     parse_reply = staticmethod(reply.parse_reply)

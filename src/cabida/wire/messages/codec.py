@@ -8,13 +8,12 @@ from cabida.wire.messages import edits, encoder, errors, reply, request, stream
 class MessagesCodec:
     api: Api = "messages"
     path = "/messages"
+    id_prefix = "msg_"
     last_frame = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 
     parse = staticmethod(request.parse)
     encode = staticmethod(encoder.encode)
     retarget = staticmethod(edits.retarget)
-    drop = staticmethod(editing.drop_messages)
-    replace_result = staticmethod(edits.replace_result)
     instruct = staticmethod(edits.instruct)
     follow_up = staticmethod(editing.follow_up_messages)
     parse_reply = staticmethod(reply.parse_reply)

@@ -8,13 +8,12 @@ from cabida.wire.responses import edits, encoder, reply, request, stream
 class ResponsesCodec:
     api: Api = "responses"
     path = "/responses"
+    id_prefix = "resp_"
     last_frame = b""
 
     parse = staticmethod(request.parse)
     encode = staticmethod(encoder.encode)
     retarget = staticmethod(edits.retarget)
-    drop = staticmethod(edits.drop)
-    replace_result = staticmethod(edits.replace_result)
     instruct = staticmethod(edits.instruct)
     follow_up = staticmethod(edits.follow_up)
     parse_reply = staticmethod(reply.parse_reply)
