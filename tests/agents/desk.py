@@ -56,6 +56,7 @@ class Desk:
             **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), closed),
             **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1,localhost"),
             **dict.fromkeys(_SWITCHED_ON.split(), "1"),
+            "CLAUDE_CODE_MAX_RETRIES": "2",
             "npm_config_offline": "true",
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         }
@@ -80,7 +81,7 @@ class Desk:
     def run(self, *command, input=None):
         with self.start(*command, **({"stdin": subprocess.PIPE} if input else {})) as process:
             try:
-                stdout, stderr = process.communicate(input, timeout=240)
+                stdout, stderr = process.communicate(input, timeout=150)
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)

@@ -21,7 +21,8 @@ def _qwen3():
     source = json.loads((folder / "tokenizer_config.json").read_text())["chat_template"]
     jinja = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
     jinja.filters["tojson"] = lambda value: json.dumps(value, ensure_ascii=False)
-    return jinja.from_string(source), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return jinja.from_string(source), tokenizer.compile()
 
 
 def text_of(message):
@@ -37,7 +38,7 @@ def count(body):
     template, tokenizer = _qwen3()
     messages = [each | {"content": text_of(each)} for each in body["messages"]]
     prompt = template.render(messages=messages, tools=body.get("tools"), add_generation_prompt=True)
-    return len(tokenizer.encode(prompt).ids)
+    return len(tokenizer.encode(prompt))
 
 
 def malformed(body):
@@ -67,6 +68,7 @@ class Model(Scripted):
     def __init__(self, window=32_768):
         super().__init__(self._answer)
         self.window, self.steps, self.refusals, self.summaries = window, deque(), [], 0
+        _qwen3()  # Here, because a skip or a failure on the server's thread would be lost.
         self.paths["/v1/models"] = lambda _: {"data": [{"id": NAME, "max_model_len": self.window}]}
 
     def saw(self, text):
@@ -90,7 +92,7 @@ class Model(Scripted):
     def _next_message(self, body):
         offered, last = tools_of(body), body["messages"][-1]
         step = self.steps[0] if self.steps else DONE
-        asks_for_summary = last["role"] == "user" and "<analysis>" in text_of(last)
+        asks_for_summary = last["role"] == "user" and "summary" in text_of(last) and _has_history(body)
         if asks_for_summary or not (offered or isinstance(step, str) and self.steps):
             self.summaries += 1
             return {"content": SUMMARY}
@@ -102,6 +104,10 @@ class Model(Scripted):
         function = {"name": name, "arguments": json.dumps(step[1])}
         call = {"id": f"call_{len(self.calls)}", "type": "function", "function": function}
         return {"content": None, "tool_calls": [call | {"index": 0}]}
+
+
+def _has_history(body):
+    return any(each["role"] == "assistant" for each in body["messages"])
 
 
 def _reply(message, size, stream):

@@ -185,9 +185,7 @@ def test_the_users_own_settings_lead_nowhere_else(agent, desk, model, second_ups
 
 @pytest.fixture(scope="module")
 def hollow():
-    # Only this token is ever chosen, so the noise is a few words that every parser takes.
-    okay = ("--logit-bias", "16910+1000", "--n-predict", 3)
-    with hollow_llama_server("--ctx-size", 32_768, "--parallel", 1, *okay) as server:
+    with hollow_llama_server("--ctx-size", 32_768, "--parallel", 1) as server:
         yield server
 
 

@@ -51,7 +51,7 @@ def llama_server(*flags, kind="chat", port=None):
 
 @contextmanager
 def hollow_llama_server(*flags):
-    """Qwen3's vocabulary and template with no knowledge, as `HOLLOW`. Its answers are noise."""
+    """Qwen3's vocabulary and template with no knowledge, as `HOLLOW`. It answers in one word."""
     port = free_port()
     command = _obtained("a hollow Qwen3", lambda: hollow_model.command(port, *flags))
     with running(command, answers(f"http://127.0.0.1:{port}/health")) as process:

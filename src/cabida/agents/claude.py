@@ -116,6 +116,6 @@ AGENT = Agent(
     command="claude",
     title="Claude Code",
     install="npm install -g @anthropic-ai/claude-code",
-    fixed_prompt=4_700,
+    fixed_prompt=5_100,
     invoke=invoke,
 )

@@ -28,6 +28,7 @@ def invoke(session: Session) -> Invocation:
         "model_providers.cabida.env_key": KEY_ENV,
         "model_context_window": sizes.input_limit,
         "model_auto_compact_token_limit": sizes.compact_at,
+        "tool_output_token_limit": sizes.largest_result,
     }
     taken_away = []
     if sizes.small:
@@ -48,6 +49,6 @@ AGENT = Agent(
     command="codex",
     title="Codex",
     install="npm install -g @openai/codex",
-    fixed_prompt=5_200,
+    fixed_prompt=5_800,
     invoke=invoke,
 )

@@ -15,8 +15,16 @@ from cabida.core.errors import CabidaError, ConfigError, UpstreamError
 from cabida.core.failure import UpstreamFailed
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Fleet, Route
+from cabida.pipeline.call import Call
+from cabida.pipeline.runner import Pipeline
 
 MOST_LISTED = 20
+LOOSE = 1.3
+_INSTRUCTION = (
+    "Before changing a file, read it and follow its conventions. Search with `rg --files`, "
+    "and explain briefly what each command does.\n"
+)
+_SAMPLE = {"messages": [{"role": "user", "content": _INSTRUCTION * 100}]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +40,10 @@ async def examine(
 ) -> Readiness:
     async with open_pipeline(config) as pipeline:
         route = _choose(pipeline.fleet, model, discovered)
-        faults = await asyncio.gather(*map(_fault_of, route.deployments))
-    ready = [each for each, fault in zip(route.deployments, faults, strict=True) if not fault]
-    errors = [fault for fault in faults if fault]
+        found = await asyncio.gather(*(_try(pipeline, each) for each in route.deployments))
+    tried = zip(route.deployments, found, strict=True)
+    ready = {each: result for each, result in tried if not isinstance(result, CabidaError)}
+    errors = [each for each in found if isinstance(each, CabidaError)]
     if not ready:
         raise type(errors[0])(" ".join(each.message for each in errors))
     able = [each for each in ready if not agent.needs_tools or each.snapshot.tools is not False]
@@ -45,7 +54,7 @@ async def examine(
             "tools, or choose another with --model."
         )
     derivation = Derivation.of(config, route, fit=fit)
-    sizes = sizes_for([each.snapshot.envelope for each in able])
+    sizes = sizes_for([each.snapshot.envelope for each in able], [ready[each] for each in able])
     if not sizes.hold(agent.fixed_prompt):
         raise ConfigError(_too_small(agent, derivation.route, sizes))
     unknown = [
@@ -54,11 +63,17 @@ async def examine(
         for each in able
         if not each.snapshot.envelope.window
     ]
+    loose = [
+        f"Counts for {each.name} are estimates, so less of its window can be used. "
+        "State its `tokenizer` in cabida.yaml."
+        for each in able
+        if ready[each] > LOOSE and not each.engine.key_env
+    ]
     return Readiness(
         derivation=derivation,
         sizes=sizes,
         hosted_tools=frozenset(api for each in able for api in _hosts_tools_in(each)),
-        warnings=[each.message for each in errors] + unknown,
+        warnings=[each.message for each in errors] + unknown + loose,
     )
 
 
@@ -77,18 +92,22 @@ def _choose(fleet: Fleet, model: str | None, discovered: bool) -> Route:
     return fleet.resolve(None)
 
 
-async def _fault_of(deployment: Deployment) -> CabidaError | None:
+async def _try(pipeline: Pipeline, deployment: Deployment) -> float | CabidaError:
+    """How loosely it is counted, or else why it cannot serve."""
+    route, offline = Route(deployment.name, [deployment]), not deployment.engine.self_hosted
     try:
         await _knock(deployment)
-        await deployment.refreshed()
+        await deployment.counter(await deployment.refreshed())
+        call = Call(body=_SAMPLE, api="chat", route=route, offline=offline, counting=True)
+        verdict = (await pipeline.plan(call)).candidates[0]
     except UpstreamFailed as error:
         said = f"{deployment.name} is not ready: {error.message.rstrip('.')}."
         if error.failure.status == 401:
             return ConfigError(f"{said} Set a valid key in {deployment.key_env or 'api_key_env'}.")
         return UpstreamError(f"{said} Start its server, or correct its address.")
-    except ConfigError as error:
+    except CabidaError as error:
         return error
-    return None
+    return (verdict.upper_bound or 1) / (verdict.input_tokens or 1)
 
 
 async def _knock(deployment: Deployment) -> None:
@@ -108,10 +127,12 @@ def _hosts_tools_in(deployment: Deployment) -> tuple[Api, ...]:
 
 
 def _too_small(agent: Agent, route: str, sizes: Sizes) -> str:
-    needed = window_needed(agent.fixed_prompt)
+    needed = window_needed(agent.fixed_prompt, sizes.looseness)
     fix = f"It needs a window of at least {needed:,}, and works far better from 32,768."
     if sizes.window >= needed:
         fix = "Lower the deployment's reserved_output or margin, or raise its other limits."
+    if sizes.looseness > LOOSE:
+        fix += " Less will do once its `tokenizer` is stated, since its counts are now estimates."
     return (
         f"{route} is too small for {agent.title}: its window of {sizes.window:,} tokens leaves "
         f"{sizes.input_limit:,} for input, and the agent's own prompt takes about "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from cabida.core.admission import Envelope
 ASSUMED_WINDOW = 32_768
 LARGEST_OUTPUT = 32_000
 LARGEST_RESULT = 25_000
-USUAL_HEADROOM = 6_000
+USUAL_RESULT = 6_000
 SMALL_LIMIT = 60_000
 """Below this, an agent's full set of tools would take about a third of the room or more."""
 LEAST_CONVERSATION = 2_000
@@ -24,45 +25,52 @@ class Sizes:
     window: int
     input_limit: int
     output_cap: int
+    looseness: float = 1
+    """How many times its likely size admission takes new text to be. 1 where counts are exact."""
+
+    @property
+    def largest_result(self) -> int:
+        usual = min(USUAL_RESULT, self.input_limit // 4)
+        return min(max(usual, self.input_limit // 10), LARGEST_RESULT)
 
     @property
     def headroom(self) -> int:
         """For the turn that crosses the threshold, and then the request for a summary."""
-        return max(min(USUAL_HEADROOM, self.input_limit // 4), self.input_limit // 10)
+        result = min(round(self.largest_result * self.looseness), self.input_limit * 2 // 5)
+        return max(result, self.input_limit // 10)
 
     @property
     def compact_at(self) -> int:
         return self.input_limit - self.headroom
 
     @property
-    def largest_result(self) -> int:
-        return min(self.headroom, LARGEST_RESULT)
-
-    @property
     def small(self) -> bool:
         return self.input_limit < SMALL_LIMIT
 
     def hold(self, fixed_prompt: int) -> bool:
-        return self.compact_at >= fixed_prompt + LEAST_CONVERSATION
+        least = fixed_prompt + LEAST_CONVERSATION
+        return least <= self.compact_at and least * self.looseness <= self.input_limit
 
 
-def sizes_for(envelopes: Sequence[Envelope]) -> Sizes:
+def sizes_for(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> Sizes:
     """The limit is the roomiest deployment's, since a request moves up to one that fits it.
 
     The cap is the least, since a cap that crowds a small deployment would route around it.
     """
     known = [each if each.window else replace(each, window=ASSUMED_WINDOW) for each in envelopes]
     cap = min(map(_output_cap, known))
-    limit, window = max((_input_limit(each, cap), each.window or 0) for each in known)
-    return Sizes(window=window, input_limit=max(0, limit), output_cap=cap)
+    each_one = (
+        Sizes(window=e.window or 0, input_limit=_input_limit(e, cap), output_cap=cap, looseness=by)
+        for e, by in zip(known, looseness, strict=True)
+    )
+    return max(each_one, key=lambda sizes: sizes.compact_at)
 
 
-def window_needed(fixed_prompt: int) -> int:
+def window_needed(fixed_prompt: int, looseness: float) -> int:
     """The least window, in whole 1,024s, that holds it under the usual reserve and margin."""
-    window = 1024
-    while not sizes_for([Envelope(deployment="", window=window, margin=256)]).hold(fixed_prompt):
-        window += 1024
-    return window
+    envelopes = (Envelope(deployment="", window=each, margin=256) for each in count(1024, 1024))
+    sizes = (sizes_for([each], [looseness]) for each in envelopes)
+    return next(each.window for each in sizes if each.hold(fixed_prompt))
 
 
 def _output_cap(envelope: Envelope) -> int:
@@ -75,5 +83,5 @@ def _output_cap(envelope: Envelope) -> int:
 def _input_limit(envelope: Envelope, cap: int) -> int:
     limit = min(envelope.input_limit(cap)[0] or 0, envelope.usable_input() or 0)
     if rate := envelope.tokens_per_minute:
-        return min(limit, rate - cap * envelope.rate_counts_output)
-    return limit
+        limit = min(limit, rate - cap * envelope.rate_counts_output)
+    return max(0, limit)
