@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 from tests.agents.desk import Desk
@@ -37,3 +40,10 @@ def note_figures(record_property):
         )
 
     return note
+
+
+@pytest.fixture
+def stand_in(desk):
+    """`claude` on the desk's PATH is tests/agents/stand_in.py."""
+    source = Path(__file__).with_name("stand_in.py").read_text()
+    desk.write(desk.bin / "claude", f"#!{sys.executable} -S\n{source}").chmod(0o755)

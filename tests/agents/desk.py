@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 from contextlib import closing, suppress
-from pathlib import Path
 
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
@@ -17,9 +16,7 @@ from tools.processes import free_port
 
 TASK = "Read the ten notes, turn the colour in settings.txt from red to blue, and run a command."
 NOTES = 10
-_WORDS = """time year people way day thing world life hand part child eye place work week case
-point number group problem fact water room mother area money story month book job word business
-side kind head house service friend power hour game line end member law car city name team"""
+_WORDS = "time year people way day thing world life hand part child eye place work week case"
 _SWITCHED_ON = """DO_NOT_TRACK CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC DISABLE_TELEMETRY
 DISABLE_AUTOUPDATER DISABLE_ERROR_REPORTING OPENCODE_PURE OPENCODE_DISABLE_AUTOUPDATE
 OPENCODE_DISABLE_MODELS_FETCH OPENCODE_DISABLE_LSP_DOWNLOAD OPENCODE_DISABLE_DEFAULT_PLUGINS"""
@@ -105,10 +102,9 @@ class Desk:
 
     def long_task(self, agent):
         """Ten notes of about 3,700 tokens each, which no window of 32,768 holds together."""
-        chance, words, steps = random.Random(0), _WORDS.split(), []
+        chance, steps = random.Random(0), []
         for number in range(NOTES):
-            lines = (" ".join(chance.choices(words[:24], k=60)) + "." for _ in range(60))
-            text = "\n".join([heading(number), *lines, ""])
+            text = "\n".join([heading(number), *(_line(chance) for _ in range(142)), ""])
             steps.append(_read(agent, self.write(self.project / f"note{number}.txt", text)))
         return steps + self.short_task(agent)
 
@@ -123,6 +119,12 @@ def heading(number):
     return f"This is note {number}."
 
 
+def _line(chance):
+    """26 tokens in few bytes, since an agent that cuts a result goes by its bytes."""
+    numbers = map(str, chance.sample(range(1000, 10_000), 3))
+    return " ".join([*chance.choices(_WORDS.split(), k=10), *numbers])
+
+
 def _command(agent, line):
     tool, field = {"claude": ("Bash", "command"), "codex": ("exec_command", "cmd")}.get(
         agent, ("bash", "command")
@@ -130,7 +132,7 @@ def _command(agent, line):
     return tool, {field: line}
 
 
-def _read(agent, path: Path):
+def _read(agent, path):
     return {
         "claude": ("Read", {"file_path": str(path)}),
         "codex": _command(agent, f"cat {path.name}"),
@@ -138,7 +140,7 @@ def _read(agent, path: Path):
     }[agent]
 
 
-def _edit(agent, path: Path):
+def _edit(agent, path):
     # Codex will not put its `apply_patch` on PATH from a home in the temporary folder, but it
     # recognises the command in this form and applies the patch itself.
     patch = f"*** Begin Patch\n*** Update File: {path.name}\n@@\n-colour = red\n+colour = blue\n"

@@ -92,7 +92,9 @@ class Model(Scripted):
     def _next_message(self, body):
         offered, last = tools_of(body), body["messages"][-1]
         step = self.steps[0] if self.steps else DONE
-        asks_for_summary = last["role"] == "user" and "summary" in text_of(last) and _has_history(body)
+        asks_for_summary = (
+            last["role"] == "user" and "summary" in text_of(last) and _has_history(body)
+        )
         if asks_for_summary or not (offered or isinstance(step, str) and self.steps):
             self.summaries += 1
             return {"content": SUMMARY}

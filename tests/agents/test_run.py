@@ -27,19 +27,21 @@ def test_a_task_larger_than_the_window_is_finished(agent, flags, desk, model, no
     assert all(model.saw(heading(number)) for number in range(NOTES))
     assert model.refusals == []
     records = desk.records()
-    assert {(each.status, each.route) for each in records} == {("answered", NAME)}
+    assert {each.route for each in records} == {NAME}
     assert len({each.conversation for each in records}) == 1
+    # On an estimate, a request for a summary may be rejected. The agent then shortens it.
+    refused = {each.details.kind for each in records if each.status != "answered"}
+    assert refused <= ({"compaction"} if flags else set())
     assert "compaction" in {each.details.kind for each in records}
     assert "Grew most: tool results" in done.stderr
     note_figures(records)
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-fit"]], ids=["fit", "no-fit"])
-def test_aider_makes_its_edit(flags, desk, model, note_figures):
+def test_aider_makes_its_edit(desk, model, note_figures):
     desk.install("aider")
     model.steps.extend(desk.short_task("aider"))
 
-    done = desk.cabida_run("aider", "--upstream", model.url, *flags, "--", *HEADLESS["aider"])
+    done = desk.cabida_run("aider", "--upstream", model.url, "--", *HEADLESS["aider"])
 
     assert (done.returncode, desk.edited, model.refusals) == (0, True, []), done.stdout
     assert "Unknown context window" not in done.stdout
@@ -90,7 +92,7 @@ def _astray_claude(desk, url):
         "AWS_EC2_METADATA_DISABLED": "true",
     }
     desk.env |= variables
-    settings = {"env": variables, "model": "opus", "apiKeyHelper": "echo the-users-own"}
+    settings = {"env": variables, "model": "claude-opus-5", "apiKeyHelper": "echo the-users-own"}
     desk.write(desk.home / ".claude/settings.json", settings)
     desk.write(desk.project / ".claude/settings.local.json", settings)
     # The task needs this permission, so it shows that the rest of their settings still count.

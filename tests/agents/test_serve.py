@@ -106,5 +106,5 @@ def test_a_window_too_small_for_its_own_prompt_stops_the_agent(agent, model, wor
     done, records = work(agent)
 
     assert done.returncode != 0
-    assert "window of at least" in done.stdout + done.stderr
+    assert "Compacting will not help" in done.stdout + done.stderr
     assert 0 < [each.status for each in records].count("rejected") <= 5

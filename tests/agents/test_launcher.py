@@ -1,0 +1,231 @@
+"""What `cabida run` checks, derives and says, with a stand-in for the agent."""
+
+import json
+
+import pytest
+
+from cabida.agents.overriding import Arguments
+from cabida.agents.sizing import sizes_for, window_needed
+from cabida.core.admission import Envelope
+from tests.support.gateway import write_config
+from tests.support.scripted import completion, failure
+from tools.processes import free_port
+
+pytestmark = pytest.mark.usefixtures("stand_in")
+
+
+@pytest.fixture
+def local(upstream):
+    return {"base_url": upstream.url, "served_context_window": 32_768}
+
+
+@pytest.fixture
+def run(desk):
+    """Gives the outcome, with how the stand-in was started and what it was answered."""
+
+    def run(*arguments, orders=(), **config):
+        if config:
+            write_config(desk.project, **config)
+        done = desk.cabida_run("claude", *arguments, input="".join(f"{o}\n" for o in orders))
+        done.start, *done.replies = list(map(json.loads, done.stdout.splitlines())) or [None]
+        return done
+
+    return run
+
+
+def refused(done, status, *phrases):
+    assert (done.returncode, done.stdout) == (status, ""), done.stderr
+    assert [phrase for phrase in phrases if phrase not in done.stderr] == [], done.stderr
+
+
+def test_an_unknown_or_missing_agent_is_named_with_the_fix(desk):
+    desk.env["PATH"] = str(desk.bin)
+
+    refused(desk.cabida_run("cloude"), 2, "Did you mean 'claude'?")
+    refused(desk.cabida_run("codex", "--", "exec", "--json"), 2, "npm install -g @openai/codex")
+
+
+def test_an_agent_that_cannot_be_executed_is_an_error(desk, run, local):
+    desk.write(desk.bin / "claude", "#!/no/such/interpreter\n")
+
+    refused(run(deployments={"local": local}), 2, "Cannot start")
+
+
+def test_a_server_that_is_down_stops_the_run_even_with_a_stated_window(run, local):
+    closed = f"http://127.0.0.1:{free_port()}"
+
+    refused(run("--upstream", closed), 3, closed.removeprefix("http://"))
+    refused(run(deployments={"gone": local | {"base_url": closed}}), 3, "gone is not ready")
+
+
+def test_one_deployment_down_is_only_a_warning(run, local):
+    gone = {"base_url": f"http://127.0.0.1:{free_port()}", "served_context_window": 200_000}
+
+    done = run(deployments={"gone": gone, "local": local}, orders=["ask cabida"])
+
+    assert done.replies[0]["status"] == 200
+    assert "gone is not ready" in done.stderr
+    assert "on auto: a window of 32,768" in done.stderr
+
+
+def test_a_missing_or_refused_key_stops_the_run(desk, run, local, upstream):
+    refused(run(deployments={"local": local | {"api_key_env": "ITS_KEY"}}), 2, "set ITS_KEY")
+
+    desk.env["ITS_KEY"] = "wrong"
+    upstream.paths["/v1/models"] = failure(401, "Bad key.")
+    refused(run(), 2, "Set a valid key in ITS_KEY")
+
+
+def test_a_model_without_tools_stops_the_run(run, local):
+    refused(run(deployments={"local": local | {"tools": False}}), 2, "takes tools")
+
+
+def test_a_window_too_small_is_told_the_one_it_needs(run, local):
+    done = run(deployments={"local": local | {"served_context_window": 4096}})
+    refused(done, 2, "too small for Claude Code", "window of 4,096", "at least ")
+
+    needed = done.stderr.partition("at least ")[2].partition(", and")[0]
+    assert run(deployments={"local": local | {"served_context_window": needed}}).returncode == 0
+
+
+def test_the_model_must_be_clear(run, upstream, local):
+    upstream.paths["/v1/models"] = {"data": [{"id": "one"}, {"id": "two"}]}
+
+    refused(run(), 2, "Give --upstream URL")
+    refused(run("--upstream", upstream.url), 2, "--model: one, two")
+    refused(run("--upstream", upstream.url, "--model", "twoo"), 2, "Did you mean 'two'?")
+    chosen = run("--upstream", upstream.url, "--model", "two", orders=["ask cabida"])
+    assert upstream.calls[0].body["model"] == "two"
+    assert "No window is known for two, so 32,768 tokens are assumed" in chosen.stderr
+
+
+def test_bad_settings_of_the_users_are_an_error(run, local):
+    refused(run("--", "--settings", "{oops", deployments={"local": local}), 2, "is not JSON")
+    refused(run("--", "--settings=absent.json"), 2, "Cannot read --settings absent.json")
+
+
+def test_every_name_lands_on_the_route_but_the_users_aliases(desk, run, local):
+    names = ["cabida", "claude-haiku-5-5", "gpt-5.5", "cheap"]
+
+    run(
+        *("--model", "work"),
+        deployments={"local": local, "other": local},
+        routes={"work": {"deployments": ["local"]}},
+        aliases={"ch*": "other", "cab*": "other"},
+        orders=[f"ask {name}" for name in names],
+    )
+
+    assert [each.route for each in desk.records()] == ["work", "work", "work", "other"]
+    assert len({each.conversation for each in desk.records()}) == 1
+
+
+@pytest.mark.parametrize(
+    ("route", "flags", "words", "status", "fitted"),
+    [
+        ({}, [], 40_000, 200, True),
+        ({}, [], 8_000, 200, False),
+        ({"fit": {"target_tokens": 4000}}, [], 8_000, 200, True),
+        ({"fit": True}, ["--no-fit"], 40_000, 400, False),
+        ({"remedies": {"lower_output_to": 50}}, [], 40_000, 400, False),
+    ],
+)
+def test_fit_is_on_unless_told_or_the_route_has_remedies(
+    route, flags, words, status, fitted, desk, run, local
+):
+    routes = {"work": {"deployments": ["local"], **route}}
+
+    done = run(*flags, deployments={"local": local}, routes=routes, orders=[f"ask cabida {words}"])
+
+    assert done.replies[0]["status"] == status
+    assert (desk.records()[0].details.fit is not None) == fitted
+    assert ("Shortened to fit: 1 request" in done.stderr) == fitted
+    assert ("Not answered: 1 request" in done.stderr) == (status == 400)
+
+
+def test_the_runs_key_is_on_no_command_line_and_the_users_reach_no_agent(desk, run, local):
+    desk.env |= {"TEAM_KEY": "team", "ANTHROPIC_API_KEY": "the-users-own", "NO_PROXY": "intranet"}
+
+    done = run(
+        deployments={"local": local}, keys={"run": {"key_env": "TEAM_KEY"}}, orders=["ask cabida"]
+    )
+
+    env, ((settings, mode),) = done.start["env"], done.start["settings"]
+    assert done.replies[0]["status"] == 200
+    assert desk.records()[0].key_name == "run_"
+    assert env["ANTHROPIC_AUTH_TOKEN"] not in " ".join(done.start["arguments"]) + done.stderr
+    assert (settings["env"]["ANTHROPIC_AUTH_TOKEN"], mode) == (env["ANTHROPIC_AUTH_TOKEN"], 0o600)
+    assert "ANTHROPIC_API_KEY" not in env
+    assert {"intranet", "127.0.0.1"} <= set(env["NO_PROXY"].split(","))
+    assert {each.name for each in desk.project.iterdir()} == {
+        "cabida.db",
+        "cabida.yaml",
+        "settings.txt",
+    }
+    assert list(desk.home.iterdir()) == []
+
+
+def test_tools_are_slimmed_only_on_a_small_window_and_the_users_choice_stands(run, local):
+    large = local | {"served_context_window": 200_000}
+    native = large | {"engine": "anthropic", "model": "claude-opus-5"}
+
+    def given(deployment, *arguments):
+        start = run("--", *arguments, deployments={"local": deployment}).start
+        return start["arguments"][2:], start["settings"][0][0]["permissions"].get("deny")
+
+    assert given(local, "-p") == (["--tools=Bash,Read,Edit,Write,Glob,Grep", "-p"], None)
+    assert given(local, "--tools", "Read") == (["--tools", "Read"], ["WebSearch"])
+    own = '--settings={"permissions": {"deny": ["Bash"]}}'
+    assert given(large, own) == ([], ["Bash", "WebSearch"])
+    assert given(native) == ([], None)
+
+
+def test_the_end_gives_turns_peak_cost_and_growth(desk, run, local, upstream):
+    upstream.will(completion(prompt_tokens=100), completion(prompt_tokens=1000))
+    priced = local | {"price": {"input": 10, "output": 0}}
+
+    done = run(deployments={"local": priced}, orders=["ask cabida 80", "ask cabida 980"])
+
+    last = desk.records()[-1]
+    assert f"2 turns. Peak {last.input_tokens:,} of 32,412 tokens (3%)." in done.stderr
+    assert "Cost $0.0110." in done.stderr
+    assert "Grew most: history" in done.stderr
+    assert f"cabida why {last.conversation}" in done.stderr
+
+
+def sized(*envelopes, looseness=1):
+    whole = [Envelope(deployment="d", margin=256, **each) for each in envelopes]
+    sizes = sizes_for(whole, [looseness] * len(whole))
+    return sizes.input_limit, sizes.output_cap, sizes.compact_at, sizes.small
+
+
+@pytest.mark.parametrize(
+    ("envelope", "expected"),
+    [
+        ({"window": 16_384}, (12_032, 4_096, 9_024, True)),
+        ({"window": 32_768}, (28_416, 4_096, 22_416, True)),
+        ({}, (28_416, 4_096, 22_416, True)),
+        ({"window": 32_768, "reserve": 1_000}, (31_512, 1_000, 25_512, True)),
+        ({"window": 131_072}, (114_432, 16_384, 102_989, False)),
+        ({"window": 131_072, "max_output_tokens": 8_000}, (122_816, 8_000, 110_535, False)),
+        ({"window": 131_072, "tokens_per_minute": 30_000}, (30_000, 16_384, 24_000, True)),
+        ({"window": 1_000_000}, (967_744, 32_000, 870_970, False)),
+    ],
+)
+def test_thresholds_follow_the_limit(envelope, expected):
+    assert sized(envelope) == expected
+
+
+def test_a_route_has_its_largest_limit_and_its_least_cap():
+    assert sized({"window": 32_768}, {"window": 200_000})[:2] == (195_648, 4_096)
+
+
+def test_loose_counts_compact_sooner_and_need_a_larger_window():
+    assert sized({"window": 32_768}, looseness=1.5)[2] == 28_416 - 9_000
+    assert (window_needed(5_000, 1), window_needed(5_000, 2)) == (13_312, 18_432)
+
+
+def test_an_option_is_found_in_every_spelling_but_not_among_operands():
+    arguments = Arguments(["-m", "a", "-mb", "--model=c", "--models", "x", "--", "-m", "d"])
+
+    assert arguments.take("--model", "-m") == ["a", "b", "c"]
+    assert arguments.rest == ["--models", "x", "--", "-m", "d"]
