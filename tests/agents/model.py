@@ -67,7 +67,7 @@ class Model(Scripted):
 
     def __init__(self, window=32_768):
         super().__init__(self._answer)
-        self.window, self.steps, self.refusals, self.summaries = window, deque(), [], 0
+        self.window, self.steps, self.refusals = window, deque(), []
         _qwen3()  # Here, because a skip or a failure on the server's thread would be lost.
         self.paths["/v1/models"] = lambda _: {"data": [{"id": NAME, "max_model_len": self.window}]}
 
@@ -95,8 +95,8 @@ class Model(Scripted):
         asks_for_summary = (
             last["role"] == "user" and "summary" in text_of(last) and _has_history(body)
         )
-        if asks_for_summary or not (offered or isinstance(step, str) and self.steps):
-            self.summaries += 1
+        scripted_text = self.steps and isinstance(step, str)
+        if asks_for_summary or not (offered or scripted_text):
             return {"content": SUMMARY}
         if self.steps:
             self.steps.popleft()

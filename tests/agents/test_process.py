@@ -118,6 +118,17 @@ def test_a_signal_ignored_by_nohup_stays_ignored(desk):
     assert (process.returncode, stdout) == (0, '"still here"\n')
 
 
+def test_a_ctrl_c_too_many_costs_neither_the_summary_nor_the_status(desk):
+    with started(desk) as process:
+        tell(process, "ask cabida\nexit 8")
+        eventually(lambda: not psutil.Process(process.pid).children())
+        os.killpg(process.pid, signal.SIGINT)
+        _, stderr = process.communicate()
+
+    assert process.returncode == 8
+    assert "1 turn." in stderr
+
+
 def test_the_status_survives_the_loss_of_standard_error(desk):
     with started(desk) as process:
         process.stderr.close()

@@ -15,7 +15,8 @@ from contextlib import contextmanager, suppress
 
 from cabida.core.errors import ConfigError
 
-PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP)
+_FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+PASSED_ON = (*_FROM_TERMINAL, signal.SIGTERM, signal.SIGTSTP)
 
 # A signal does not say whom else it was sent to. This process sits in our group with signals
 # blocked, and when asked about one, says whether it has it too.
@@ -30,7 +31,7 @@ while asked := os.read(0, 1):
 
 
 def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Its exit status, or 128 plus the signal that ended it."""
+    """Its exit status, or 128 plus the signal that ended it. We are meant to exit soon after."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -76,8 +77,9 @@ def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
     try:
         yield
     finally:
+        # Agents quit on repeated Ctrl-C. One too many must not cost the ledger or the status.
         for number, previous in before.items():
-            signal.signal(number, previous)
+            signal.signal(number, signal.SIG_IGN if number in _FROM_TERMINAL else previous)
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from cabida.store.records import Record
 from cabida.store.tables import requests
 
 MOST_RECORDS = 20_000
+_FIXED = ("template", "system", "tools")
+"""Their shares of an estimate waver from turn to turn, which is not growth."""
 _OTHER_CALLS = {
     "compaction": "compaction",
     "subagent": "subagent turn",
@@ -77,7 +79,8 @@ def _growth(turns: Sequence[Record]) -> str | None:
 
 
 def _as_it_came(record: Record) -> Counter[Component]:
-    return Counter((record.details.fit or record).components)
+    components = (record.details.fit or record).components
+    return Counter({name: size for name, size in components.items() if name not in _FIXED})
 
 
 def _fitting(answered: Sequence[Record]) -> str | None:
