@@ -248,6 +248,7 @@ SUMMARY = {"messages": [system("You summarise."), user("All that")]}
             CODEX,
             {
                 "subagent": ({"x-openai-subagent": "collab_spawn"}, ask("Look", **TOOLS)),
+                "title": ({"x-codex-turn-metadata": '{"thread_source":"thread_title"}'}, SUMMARY),
                 "compaction": ({"x-codex-turn-metadata": '{"request_kind":"compaction"}'}, SUMMARY),
             },
         ),

@@ -53,7 +53,10 @@ def _claude_code(headers: Mapping[str, str], said: Conversation) -> Kind:
 
 
 def _codex(headers: Mapping[str, str], said: Conversation) -> Kind:
-    stated = _CODEX_KIND.search(headers.get("x-codex-turn-metadata", ""))
+    metadata = headers.get("x-codex-turn-metadata", "")
+    if '"thread_title"' in metadata:
+        return "title"
+    stated = _CODEX_KIND.search(metadata)
     if stated and stated[1] != "turn":
         return "compaction" if stated[1] == "compaction" else "side"
     return "subagent" if "x-openai-subagent" in headers else "main"
