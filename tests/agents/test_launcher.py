@@ -1,12 +1,19 @@
 """What `cabida run` checks, derives and says, with a stand-in for the agent."""
 
+import asyncio
 import json
 
 import pytest
 
+from cabida.agents import codex
+from cabida.agents.derivation import Derivation
 from cabida.agents.overriding import Arguments
+from cabida.agents.readiness import examine
 from cabida.agents.sizing import sizes_for, window_needed
+from cabida.app import open_pipeline
+from cabida.config.loading import parse_config
 from cabida.core.admission import Envelope
+from cabida.core.errors import ConfigError
 from tests.support.gateway import write_config
 from tests.support.scripted import completion, failure
 from tools.processes import free_port
@@ -142,7 +149,7 @@ def test_fit_is_on_unless_told_or_the_route_has_remedies(
     assert ("Not answered: 1 request" in done.stderr) == (status == 400)
 
 
-def test_the_runs_key_is_on_no_command_line_and_the_users_reach_no_agent(desk, run, local):
+def test_the_runs_key_is_on_no_command_line_and_replaces_the_users(desk, run, local):
     desk.env |= {"TEAM_KEY": "team", "ANTHROPIC_API_KEY": "the-users-own", "NO_PROXY": "intranet"}
 
     done = run(
@@ -177,6 +184,35 @@ def test_tools_are_slimmed_only_on_a_small_window_and_the_users_choice_stands(ru
     own = '--settings={"permissions": {"deny": ["Bash"]}}'
     assert given(large, own) == ([], ["Bash", "WebSearch"])
     assert given(native) == ([], None)
+
+
+def test_tools_that_an_agent_cannot_drop_are_denied_beside_the_routes_own(local):
+    routes = {"work": {"deployments": ["local"], "tools": {"deny": ["Web*"]}}}
+    config = parse_config({"deployments": {"local": local}, "routes": routes}, None)
+
+    ready = asyncio.run(examine(codex.AGENT, config, None, discovered=False, fit=True))
+
+    assert ready.derivation.apply(config).routes["work"].tools.deny == ("Web*", "mcp__codex_tui*")
+
+
+def test_a_catalogue_model_is_served_though_the_catalogue_is_off():
+    config = parse_config({}, None)
+    route = open_pipeline(config).fleet.resolve("gpt-4o")
+
+    derived = Derivation.of(config, route, fit=True, denied_tools=()).apply(config)
+
+    chosen = open_pipeline(derived).fleet.resolve("claude-haiku-5-5")
+    assert (chosen.name, chosen.deployments[0].snapshot.model) == ("gpt-4o", "gpt-4o")
+    assert chosen.settings.fit and not derived.catalogue
+
+
+def test_a_reload_that_loses_the_route_is_refused(local):
+    config = parse_config({"deployments": {"local": local}}, None)
+    route = open_pipeline(config).fleet.resolve("local")
+    derivation = Derivation.of(config, route, fit=True, denied_tools=())
+
+    with pytest.raises(ConfigError, match="no longer there"):
+        derivation.apply(parse_config({"deployments": {"other": local}}, None))
 
 
 def test_the_end_gives_turns_peak_cost_and_growth(desk, run, local, upstream):

@@ -59,4 +59,6 @@ class Agent:
     fixed_prompt: int
     """The tokens of its system prompt and its slimmed tools."""
     needs_tools: bool = True
+    spare_tools: tuple[str, ...] = ()
+    """Patterns of tools that it has no setting to drop. On a small window the gateway does."""
     invoke: Callable[[Session], Invocation]

@@ -33,15 +33,17 @@ def invoke(session: Session) -> Invocation:
     taken_away = []
     if sizes.small:
         settings |= _SLIMMED
-        taken_away = ["subagents", "goals", "questions to the user"]
+        taken_away = ["subagents", "goals", "questions to the user", "thread management"]
     if "responses" not in session.hosted_tools:
         settings["web_search"] = "disabled"
         taken_away.append("web search")
     # These values are spelled the same in JSON and TOML.
     ours = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
     overrides = [word for each in (*theirs, *ours) for word in ("-c", each)]
+    # Its shared background server would not have our key, and would outlive the gateway.
+    alone = [] if arguments.has("--no-daemon") else ["--no-daemon"]
     return Invocation(
-        arguments=[*overrides, *arguments.rest], taken_away=taken_away, ignored=ignored
+        arguments=[*overrides, *alone, *arguments.rest], taken_away=taken_away, ignored=ignored
     )
 
 
@@ -50,5 +52,6 @@ AGENT = Agent(
     title="Codex",
     install="npm install -g @openai/codex",
     fixed_prompt=5_800,
+    spare_tools=("mcp__codex_tui*",),
     invoke=invoke,
 )

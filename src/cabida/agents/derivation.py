@@ -13,6 +13,7 @@ from cabida.config.schema import (
     KeySettings,
     RemedySettings,
     RouteSettings,
+    ToolSettings,
 )
 from cabida.core.errors import ConfigError
 from cabida.fleet.routes import Route
@@ -30,9 +31,12 @@ class Derivation:
     """The deployments, where the file has no route of this name."""
     from_catalogue: dict[str, DeploymentSettings]
     fit: bool
+    denied_tools: tuple[str, ...]
 
     @classmethod
-    def of(cls, config: Config, route: Route, *, fit: bool) -> Derivation:
+    def of(
+        cls, config: Config, route: Route, *, fit: bool, denied_tools: tuple[str, ...]
+    ) -> Derivation:
         taken = {*config.routes, *config.deployments}
         name = route.name or _unused("auto", taken)
         return cls(
@@ -43,6 +47,7 @@ class Derivation:
                 each.name: each.settings for each in route.deployments if each.name not in taken
             },
             fit=fit,
+            denied_tools=denied_tools,
         )
 
     def apply(self, config: Config) -> Config:
@@ -53,8 +58,6 @@ class Derivation:
             route = RouteSettings(deployments=self.members)
         if route is None:
             raise ConfigError(f"{self.route!r}, which the agent is using, is no longer there.")
-        wanted = self.fit and route.remedies == RemedySettings()
-        route = route.model_copy(update={"fit": (route.fit or FitSettings()) if wanted else None})
         # The first pattern that matches wins, and none of the user's may take our own name.
         aliases = {self.model: self.route, **config.aliases} | {self.model: self.route}
         aliases.setdefault("*", self.route)
@@ -62,12 +65,21 @@ class Derivation:
         changes = {
             "catalogue": False,
             "deployments": deployments,
-            "routes": config.routes | {self.route: route},
+            "routes": config.routes | {self.route: self._adapted(route)},
             "aliases": aliases,
             "keys": config.keys and config.keys | own_key,
             "limits": config.limits.model_copy(update={"drain_timeout": DRAIN_SECONDS}),
         }
         return config.model_copy(update=changes)
+
+    def _adapted(self, route: RouteSettings) -> RouteSettings:
+        fit, tools = None, route.tools
+        if self.fit and route.remedies == RemedySettings():
+            fit = route.fit or FitSettings()
+        if self.denied_tools:
+            tools = tools or ToolSettings()
+            tools = tools.model_copy(update={"deny": tools.deny + self.denied_tools})
+        return route.model_copy(update={"fit": fit, "tools": tools})
 
 
 def _unused(name: str, taken: Container[str]) -> str:

@@ -53,8 +53,9 @@ async def examine(
             f"{', '.join(each.name for each in ready)}. Serve a model whose template renders "
             "tools, or choose another with --model."
         )
-    derivation = Derivation.of(config, route, fit=fit)
     sizes = sizes_for([each.snapshot.envelope for each in able], [ready[each] for each in able])
+    denied = agent.spare_tools if sizes.small else ()
+    derivation = Derivation.of(config, route, fit=fit, denied_tools=denied)
     if not sizes.hold(agent.fixed_prompt):
         raise ConfigError(_too_small(agent, derivation.route, sizes))
     unknown = [
