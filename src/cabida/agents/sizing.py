@@ -48,7 +48,7 @@ class Sizes:
         return self.input_limit < SMALL_LIMIT
 
     def hold(self, fixed_prompt: int) -> bool:
-        least = fixed_prompt + LEAST_CONVERSATION
+        least = fixed_prompt + min(fixed_prompt, LEAST_CONVERSATION)
         return least <= self.compact_at and least * self.looseness <= self.input_limit
 
 
