@@ -1,4 +1,4 @@
-"""Install servers from conda-forge into the user's cache, with no conda on the machine."""
+"""Install programs into the user's cache: from npm, and from conda-forge with no conda."""
 
 import asyncio
 import os
@@ -46,6 +46,17 @@ def program(name: str) -> Path:
     # PostgreSQL refuses to run as root, and the user who runs it cannot read root's cache.
     shared = name == "postgres" and os.geteuid() == 0
     return cached(folder, build, Path("/var/cache/cabida-dev") if shared else CACHE) / "bin" / name
+
+
+def npm_package(name: str, version: str) -> Path:
+    """The `node_modules` folder of one pinned package."""
+
+    def build(folder: Path) -> None:
+        quietly = ["--silent", "--no-audit", "--no-fund", "--no-update-notifier"]
+        install = ["npm", "install", *quietly, "--prefix", folder, f"{name}@{version}"]
+        subprocess.run(install, check=True, stdin=subprocess.DEVNULL)
+
+    return cached(f"{name.rpartition('/')[2]}-{version}", build) / "node_modules"
 
 
 async def _install(spec: str, prefix: str) -> None:

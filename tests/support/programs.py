@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.needs import missing
-from tools import model_server, programs
+from tools import hollow_model, model_server, programs
 from tools.processes import accepts, answers, free_port, running
 
 SMOL = model_server.MODELS["chat"]
+HOLLOW = hollow_model.NAME
 
 
 @dataclass
@@ -36,6 +37,15 @@ def _program(name):
 def llama_server(*flags, kind="chat", port=None):
     port = port or free_port()
     command = _obtained("llama.cpp", lambda: model_server.command(kind, port, *map(str, flags)))
+    with running(command, answers(f"http://127.0.0.1:{port}/health")) as process:
+        yield Server(f"http://127.0.0.1:{port}/v1", process)
+
+
+@contextmanager
+def hollow_llama_server(*flags):
+    """Qwen3's vocabulary and template with no knowledge, as `HOLLOW`. Its answers are noise."""
+    port = free_port()
+    command = _obtained("a hollow Qwen3", lambda: hollow_model.command(port, *flags))
     with running(command, answers(f"http://127.0.0.1:{port}/health")) as process:
         yield Server(f"http://127.0.0.1:{port}/v1", process)
 
