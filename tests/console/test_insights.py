@@ -14,7 +14,7 @@ from cabida.insights.search import Filters, every, find
 from cabida.insights.traffic import traffic
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
-from cabida.store.records import Attempt, Breach, Details, Record, new_id
+from cabida.store.records import Attempt, Breach, Details, Fit, Record, new_id
 from tests.support.requests import tool, tool_turn, user, words
 
 NOW = int(time.time() * 1000)
@@ -161,6 +161,52 @@ def test_where_no_turn_explains_the_size_the_largest_part_is_the_cause(ledger):
     written(ledger, record(0, 850), record(1, 870), record(2, 900))
 
     assert growth_of(ledger, "chat").cause == "The largest part is history: 900 of 900 tokens."
+
+
+def call(second, tokens, kind, **fields):
+    return record(second, tokens, details=Details(kind=kind), **fields)
+
+
+def test_the_main_thread_is_found_behind_a_long_run_of_other_calls(ledger):
+    main = [record(n, 800 + 20 * n) for n in range(3)]
+    written(ledger, *main, *(call(n, 10 * n, "subagent") for n in range(3, 40)))
+
+    growth = growth_of(ledger, "chat", turns=5)
+
+    assert [turn.number for turn in growth.turns] == [36, 37, 38, 39, 40]
+    assert [turn.number for turn in growth.thread] == [1, 2, 3]
+    assert (growth.latest.input_tokens, growth.rate, growth.turns_left) == (840, 20, 8)
+
+
+def test_a_conversation_is_near_its_limit_by_its_main_thread(ledger):
+    ids = written(
+        ledger,
+        record(0, 900),
+        call(1, 50, "title"),
+        record(2, 100, conversation="other"),
+        call(3, 900, "subagent", conversation="other"),
+    )
+
+    near = find(ledger, Filters(near_limit=True, latest_turns=True), limit=9).records
+
+    assert [each.id for each in near] == ids[:1]
+
+
+def test_the_turn_after_a_compaction_is_measured_against_the_main_thread(ledger):
+    compaction = call(1, 150, "compaction")
+    written(ledger, record(0, 900), compaction, record(2, 200, parent_id=compaction.id))
+
+    assert [turn.change for turn in growth_of(ledger, "chat").turns] == [None, None, -700]
+
+
+def test_a_page_that_begins_within_a_step_of_fit_does_not_call_it_a_new_one(ledger):
+    fitted = Details(fit=Fit(history_tokens=2000, components={"history": 2000}, step=1, dropped=4))
+    first = record(0, 700, details=fitted)
+    later = [record(n, 700, details=fitted, parent_id=first.id) for n in range(2, 9)]
+    written(ledger, first, call(1, 50, "title"), *later)
+
+    assert [turn.number for turn in growth_of(ledger, "chat").steps] == [1]
+    assert growth_of(ledger, "chat", turns=7).steps == []
 
 
 def test_drift_uses_only_fair_samples(ledger):

@@ -1,20 +1,21 @@
-"""Every page in a real browser. Set CABIDA_SCREENSHOTS to a folder to keep the pictures."""
+"""Every page in a real browser."""
 
 import json
-import os
-from pathlib import Path
+import sqlite3
+from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.looking import PHONE, look
 from tests.console.story import CONVERSATION, MODEL, TOOL, WIDE, converse
 from tests.support.browser import chromium, tab
 from tests.support.gateway import ask
+from tests.support.needs import ROOT
 from tests.support.requests import smol, words
 
 ONE_CONVERSATION = "/conversations?" + urlencode({"name": CONVERSATION})
-PHONE = {"viewport": {"width": 375, "height": 740}, "color_scheme": "dark"}
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +28,6 @@ def browser():
 def page(browser, told):
     with tab(browser, told[0].url, refusals=(400, 404)) as opened:
         yield opened
-
-
-def look(page, name):
-    """No name has become an element, and nothing is wider than the screen."""
-    assert page.locator("main :is(img, script, b, i, u, [style])").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
-    if folder := os.environ.get("CABIDA_SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
 
 
 def test_the_overview_names_the_cause_and_leads_to_the_conversation(page):
@@ -164,6 +157,23 @@ def test_every_page_fits_a_phone_in_the_dark(browser, told):
         for number, path in enumerate([*paths, f"/requests/{told[1].turns[-1]}"]):
             assert page.goto(path).status == 200
             look(page, f"phone-{number}")
+
+
+def test_what_each_release_recorded_is_still_shown(browser, serve, tmp_path):
+    for release in (ROOT / "tests/production/releases").iterdir():
+        path = tmp_path / f"{release.name}.db"
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript((release / "ledger.sql").read_text(encoding="utf-8"))
+        gateway = serve(ledger=f"sqlite:///{path}")
+        records = gateway.records()
+        assert records
+        with tab(browser, gateway.url) as page:
+            for record in records:
+                page.goto(f"/requests/{record.id}")
+                expect(page.locator("h1")).to_contain_text(record.id)
+            for name in {each.conversation for each in records} - {None}:
+                page.goto("/conversations?" + urlencode({"name": name}))
+                expect(page.locator("#turns tbody tr").first).to_be_visible()
 
 
 def test_an_empty_gateway_says_what_to_do(browser, serve):

@@ -51,7 +51,7 @@ def say(text: str, style: str = "") -> None:
 
 def draw_changes(changes: Iterable[str]) -> None:
     for change in changes:
-        say(f"To make it fit, the route {change}.", "yellow")
+        say(f"The route {change}.", "yellow")
 
 
 def headline(verdict: Verdict) -> Text:

@@ -74,6 +74,15 @@ def log(
         say(f"The ledger {ledger.database.name} has no requests {ending}.")
 
 
+def _outcome(record: Record) -> str:
+    from cabida.insights.turns import applied_fit
+    from cabida.insights.wording import kind_label
+
+    ending = ": ".join(filter(None, (record.status, record.cause or "rerouted" * record.rerouted)))
+    fitted = "fitted" if applied_fit(record) else ""
+    return ", ".join(filter(None, (ending, kind_label(record), fitted)))
+
+
 def _listing(records: list[Record]) -> Table:
     from cabida.insights.growth import used_share
 
@@ -83,7 +92,7 @@ def _listing(records: list[Record]) -> Table:
         (
             each.id,
             f"{each.time:%m-%d %H:%M}",
-            ": ".join(filter(None, (each.status, each.cause or "rerouted" * each.rerouted))),
+            _outcome(each),
             each.deployment or "",
             number(each.input_tokens),
             "-" if (share := used_share(each)) is None else f"{share:.0%}",

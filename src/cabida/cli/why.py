@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,9 +12,11 @@ from cabida.core.errors import InvalidRequest
 from cabida.core.money import usd
 
 if TYPE_CHECKING:
+    from cabida.config.schema import Config
     from cabida.insights.advice import Advice
     from cabida.insights.growth import Growth
-    from cabida.store.records import Record
+    from cabida.insights.turns import Turn
+    from cabida.store.records import Fit, Record
 
 app = typer.Typer()
 BAR_WIDTH = 20
@@ -37,10 +38,12 @@ def why(
     """Explain one request, or a conversation's growth, and say what would save tokens."""
     from msgspec import to_builtins
 
+    from cabida.config.loading import load_config
     from cabida.insights.advice import advise
 
-    record, growth = _look_up(config, name, conversation, turns)
-    advice = advise(growth.records if growth else [record] if record else [])
+    loaded = load_config(config)
+    record, growth = _look_up(loaded, name, conversation, turns)
+    advice = advise(growth.records if growth else [record] if record else [], loaded)
     if as_json:
         explained = record or (growth.turns[-1].record if growth else None)
         assert explained is not None
@@ -55,27 +58,26 @@ def why(
 
 
 def _look_up(
-    config: Path | None, name: str, whole: bool, turns: int
+    config: Config, name: str, whole: bool, turns: int
 ) -> tuple[Record | None, Growth | None]:
     """A request with the turns that led to it, or a conversation alone."""
     from cabida.app import open_ledger
-    from cabida.config.loading import load_config
     from cabida.insights.growth import TURNS, growth_of
     from cabida.store.records import label
 
-    ledger, turns = open_ledger(load_config(config)), max(turns, TURNS)
-    if whole and (growth := growth_of(ledger, name, turns=turns)):
+    ledger, turns = open_ledger(config), max(turns, TURNS)
+    if whole and (growth := growth_of(ledger, name, config, turns=turns)):
         return None, growth
     try:
         record = ledger.get(label(name.strip()))
     except InvalidRequest:
-        if growth := growth_of(ledger, name, turns=turns):
+        if growth := growth_of(ledger, name, config, turns=turns):
             return None, growth
         raise
     if record.conversation is None:
         return record, None
     through = None if whole else record.id
-    growth = growth_of(ledger, record.conversation, through=through, turns=turns)
+    growth = growth_of(ledger, record.conversation, config, through=through, turns=turns)
     return None if whole and growth else record, growth
 
 
@@ -91,6 +93,8 @@ def _draw_request(record: Record) -> None:
     say(wording.outcome(record), "bold green" if record.status == "answered" else "bold red")
     facts = [
         f"{record.id} at {record.time:%Y-%m-%d %H:%M:%S} UTC",
+        wording.kind_label(record),
+        details.agent and f"from {details.agent}",
         record.route and f"route {record.route}",
         record.key_name and f"key {record.key_name}",
         record.purpose != "request" and record.purpose,
@@ -107,6 +111,10 @@ def _draw_request(record: Record) -> None:
     draw_changes(details.changes)
     if reconciled := wording.reconciliation(record):
         say(reconciled)
+    if record.reported_cached:
+        say(f"Cache hits: {wording.cache_hits(record) or number(record.reported_cached)}.")
+    if details.fit:
+        _draw_fit(record, details.fit)
     if len(details.candidates) > 1:
         _heading("Candidates")
         rows = [
@@ -126,6 +134,18 @@ def _draw_request(record: Record) -> None:
         _heading(f"Findings under {record.contract}")
         found = [(str(f.attempt), f.severity, f.path, f.rule) for f in details.findings]
         out.print(table((">answer", "severity", "path", "rule"), found))
+
+
+def _draw_fit(record: Record, fit: Fit) -> None:
+    _heading("Fit")
+    sizes = [(name, tokens, record.components[name]) for name, tokens in fit.components.items()]
+    rows = [
+        (name, number(before), number(after))
+        for name, before, after in (*sizes, ("total", fit.history_tokens, record.input_tokens))
+        if before or after
+    ]
+    after_fit = ">the model got" if record.details.attempts else ">fit left"
+    out.print(table(("component", ">the agent sent", after_fit), rows))
 
 
 def _draw_attempts(record: Record) -> None:
@@ -156,23 +176,56 @@ def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
     shown = growth.turns[-turns:]
     sizes = (max(t.record.input_tokens or 0, t.record.input_limit or 0) for t in shown)
     scale = BAR_WIDTH / max(1, *sizes)
-    rows = [
-        (
-            f"{turn.number:,}",
-            number(turn.record.input_tokens),
-            "" if turn.change is None else f"{turn.change:+,}",
-            _bar(turn.record, scale),
-            "; ".join(filter(None, (_unusual(turn.record), turn.source.removeprefix("the ")))),
-        )
-        for turn in shown
-    ]
-    out.print(table((">turn", ">tokens", ">change", "against the limit", "what grew"), rows))
+    if any(turn.record.details.fit for turn in shown):
+        columns = (">turn", ">history", ">change", ">sent", ">cache hits", "what grew")
+        out.print(table(columns, map(_fitted_row, shown)))
+    else:
+        rows = [
+            (
+                f"{turn.number:,}",
+                number(turn.record.input_tokens),
+                _change(turn),
+                _bar(turn.record, scale),
+                _remarks(turn),
+            )
+            for turn in shown
+        ]
+        out.print(table((">turn", ">tokens", ">change", "against the limit", "what grew"), rows))
     say(" ".join(filter(None, (growth.cause, growth.outlook))), "bold")
+    if summary := growth.fit_summary:
+        _heading("Steps of fit")
+        say(summary)
+    for turn in growth.steps:
+        say(f"  Turn {turn.number:,}: {turn.fit_note}.")
 
 
-def _unusual(record: Record) -> str:
-    notes = (record.purpose, record.status)
-    return ", ".join(each for each in notes if each not in ("request", "answered"))
+def _fitted_row(turn: Turn) -> tuple[str, ...]:
+    from cabida.insights.turns import history_size
+    from cabida.insights.wording import cache_hits
+
+    record = turn.record
+    return (
+        f"{turn.number:,}",
+        number(history_size(record)),
+        _change(turn),
+        number(record.input_tokens if record.details.attempts else None),
+        cache_hits(record) or "-",
+        _remarks(turn),
+    )
+
+
+def _change(turn: Turn) -> str:
+    return "" if turn.change is None else f"{turn.change:+,}"
+
+
+def _remarks(turn: Turn) -> str:
+    from cabida.insights.wording import kind_label
+
+    record = turn.record
+    notes = (kind_label(record), record.purpose, record.status)
+    unusual = ", ".join(each for each in notes if each not in ("", "request", "answered"))
+    fitting = "a step of fit" if turn.stepped else turn.fit_note
+    return "; ".join(filter(None, (unusual, turn.source.removeprefix("the "), fitting)))
 
 
 def _bar(record: Record, scale: float) -> Text:
@@ -194,3 +247,5 @@ def _draw_advice(advice: Sequence[Advice]) -> None:
     for each in advice:
         say(f"{each.title}. {each.saving}.", "bold")
         say(f"  {each.detail}")
+        for line in (each.setting or "").splitlines():
+            say(line, "cyan")

@@ -5,9 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
 from cabida.insights.growth import used_share
+from cabida.insights.overflow import excess_within_reach, has_fit, turning_on
 from cabida.insights.wording import plural, verdict_of
 from cabida.store.records import Record
 
@@ -31,6 +34,8 @@ class Advice(Struct, frozen=True, kw_only=True):
     """Saved over all of them."""
     requests: int
     request_id: str
+    setting: str | None = None
+    """Lines to paste into the configuration."""
 
     @property
     def saving(self) -> str:
@@ -38,6 +43,8 @@ class Advice(Struct, frozen=True, kw_only=True):
         said = f"{verb} {plural(self.tokens, 'token')}"
         if self.kind == "output_reserve":
             return f"{said} of every request's window"
+        if self.kind == "fit":
+            return f"Covers the excess of {plural(self.tokens, 'token')}"
         if self.kind == "failing_rule":
             spent = plural(self.total_tokens, "token")
             return f"Saves up to {spent} of repairs" if self.total_tokens else "No repair was made"
@@ -49,11 +56,18 @@ class Advice(Struct, frozen=True, kw_only=True):
 Savings = list[tuple[Record, int]]
 
 
-def advise(records: Sequence[Record]) -> list[Advice]:
-    """`records` are oldest first. The largest saving comes first."""
-    finders = (_large_results, _repeats, _unused_tools, _old_history, _reserves, _failing_rules)
-    found = [advice for find in finders for advice in find(records)]
-    return sorted(found, key=lambda advice: -advice.tokens)
+def advise(records: Sequence[Record], config: Config | None = None) -> list[Advice]:
+    """`records` are oldest first. What ends a rejection comes first, then the largest saving."""
+    unfitted = [each for each in records if not has_fit(each, config)]
+    found = [
+        *_large_results(records),
+        *_repeats(records),
+        *_unused_tools(records),
+        *_old_history(unfitted),
+        *_reserves(records),
+        *_failing_rules(records),
+    ]
+    return [*_overflows(unfitted, config), *sorted(found, key=lambda advice: -advice.tokens)]
 
 
 def _advice(kind: str, title: str, detail: str, savings: Savings) -> Advice:
@@ -78,6 +92,13 @@ def _is_near_limit(record: Record) -> bool:
     return (used_share(record) or 0) > NEAR_LIMIT
 
 
+def _overflows(records: Sequence[Record], config: Config | None) -> Iterator[Advice]:
+    if savings := [(each, excess) for each in records if (excess := excess_within_reach(each))]:
+        how, setting = turning_on(savings[-1][0], config)
+        detail = f"It shortens the history in rare steps, and loses what it leaves out. {how}"
+        yield replace(_advice("fit", "Turn fit on to carry on", detail, savings), setting=setting)
+
+
 def _large_results(records: Sequence[Record]) -> Iterator[Advice]:
     savings: Savings = []
     for record in filter(_is_near_limit, records):
@@ -91,14 +112,14 @@ def _large_results(records: Sequence[Record]) -> Iterator[Advice]:
             "large_result",
             f"Shorten what {largest.name or 'the tool'} returns",
             f"Its result in {largest.path} takes {largest.tokens:,} tokens, {share:.0%} of the "
-            f"input limit. Page or filter it to {cap:,}, a tenth of the limit, or give the route "
-            "remedies.shorten_results_to_chars.",
+            f"input limit. Page or filter it to {cap:,}, a tenth of the limit.",
             savings,
         )
 
 
 def _repeats(records: Sequence[Record]) -> Iterator[Advice]:
-    repeating = [each for each in records if each.details.repeated]
+    # Where `fit` cut the history, the repeats may not have been sent.
+    repeating = [each for each in records if each.details.repeated and not each.details.fit]
     if repeating:
         items = repeating[-1].details.repeated
         yield _advice(
@@ -151,7 +172,7 @@ def _old_history(records: Sequence[Record]) -> Iterator[Advice]:
             "compact_history",
             "Compact the history",
             f"Earlier turns take {earlier:,} tokens of a request near its limit. Summarise them to "
-            "a fifth of that, or give the route remedies.drop_oldest_turns.",
+            "a fifth of that, or give the route fit: true.",
             savings,
         )
 

@@ -10,13 +10,14 @@ from datetime import UTC, datetime
 from typing import Any, get_args
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, and_, exists, func, select
 
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.errors import InvalidRequest, suggest
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
 from cabida.store.tables import requests
+from cabida.wire.agents import Kind
 
 SCAN = 10_000
 """The most requests that one page looks through, so that a rare match cannot stall it."""
@@ -34,7 +35,7 @@ class Filters(Struct, frozen=True, kw_only=True):
     rerouted: bool = False
     near_limit: bool = False
     latest_turns: bool = False
-    """Only the latest request of each conversation."""
+    """Only the latest request of each conversation; with `near_limit`, of its main thread."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Filters:
@@ -122,8 +123,18 @@ def _conditions(filters: Filters) -> tuple[list[ColumnElement[bool]], list[Colum
     if filters.latest_turns:
         later = requests.alias("later").c
         continued = exists().where(later.conversation == column.conversation, later.id > column.id)
-        others += [func.coalesce(column.conversation, "") != "", ~continued]
+        others.append(func.coalesce(column.conversation, "") != "")
+        if filters.near_limit:
+            others += [~continued.where(_is_main(later.details)), _is_main(column.details)]
+        else:
+            others.append(~continued)
     return indexed, others
+
+
+def _is_main(details: ColumnElement[str]) -> ColumnElement[bool]:
+    """Quotes within a name are escaped, so no name can pass for this key."""
+    others = (kind for kind in get_args(Kind) if kind != "main")
+    return and_(*(~details.contains(f'"kind":"{kind}"') for kind in others))
 
 
 def _moment(text: str | None) -> int | None:

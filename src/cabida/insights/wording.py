@@ -2,7 +2,7 @@
 
 from cabida.core.count import COMPONENTS
 from cabida.core.verdict import Item, Verdict
-from cabida.store.records import Attempt, Record
+from cabida.store.records import Attempt, Fit, Record
 
 
 def words(name: str | None) -> str:
@@ -18,6 +18,24 @@ def item_phrase(item: Item) -> str:
         kind = "result" if item.kind == "tool result" else "definition"
         return f"the {kind} of {item.name} ({item.path})"
     return f"the {item.kind} ({item.path})"
+
+
+def kind_label(record: Record) -> str:
+    """What a call was, where it was not a turn of the main thread."""
+    kind = record.details.kind
+    return {"main": "", "side": "side call"}.get(kind, kind)
+
+
+def left_out(fit: Fit) -> str:
+    done = {"left out": fit.dropped, "shortened": fit.shortened, "cut the middle of": fit.clipped}
+    return ", ".join(f"{verb} {plural(count, 'message')}" for verb, count in done.items() if count)
+
+
+def cache_hits(record: Record) -> str | None:
+    cached, prompt = record.reported_cached, record.reported_input
+    if cached is None or not prompt:
+        return None
+    return f"{cached:,} ({cached / prompt:.0%})"
 
 
 def cause_phrase(status: str, cause: str | None) -> str:
@@ -47,7 +65,8 @@ def outcome(record: Record) -> str:
     verdict, where = verdict_of(record), record.deployment
     if record.status == "rejected" and verdict and verdict.excess:
         return (
-            f"Rejected: {plural(verdict.excess, 'token')} too many for {where}, "
+            f"Rejected: {plural(verdict.excess, 'token')} too many for {where}"
+            f"{' even after fit' if record.details.fit else ''}, "
             f"and the largest part is {words(verdict.largest_component)}."
         )
     if record.status == "answered":

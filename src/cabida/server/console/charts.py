@@ -18,6 +18,9 @@ class Column:
     link: str | None = None
     note: str | None = None
     culprit: str | None = None
+    level: int | None = None
+    """An amount to mark within the column."""
+    flagged: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Placed:
     pieces: list[Piece]
     top: float
     limit: float | None
+    level: float | None
     labelled: bool
 
 
@@ -72,6 +76,7 @@ def stacks(columns: Sequence[Column], height: int) -> Stacks:
                 limit=round(height - (column.limit or 0) * scale, 1)
                 if column.limit in limits
                 else None,
+                level=column.level and round(max(0, height - column.level * scale), 1),
                 labelled=(len(columns) - 1 - index) % every == 0,
             )
         )
@@ -81,9 +86,11 @@ def stacks(columns: Sequence[Column], height: int) -> Stacks:
     return Stacks(height, slot, placed, ticks, names)
 
 
-def bar(parts: Mapping[str, int], limit: int | None) -> tuple[list[Piece], float | None]:
-    """Parts laid end to end, and where the limit falls."""
-    scale = 100 / max(1, sum(parts.values()), limit or 0)
+def bar(
+    parts: Mapping[str, int], limit: int | None, span: int = 0
+) -> tuple[list[Piece], float | None]:
+    """Parts laid end to end, and where the limit falls. Bars of one `span` share a scale."""
+    scale = 100 / max(1, sum(parts.values()), limit or 0, span)
     pieces, start = [], 0.0
     for name, amount in parts.items():
         if amount:

@@ -6,10 +6,12 @@ from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
-from cabida.insights.growth import Growth, growth_of, latest_growths
+from cabida.insights.growth import growth_of, latest_growths
 from cabida.insights.search import Filters, find
+from cabida.insights.turns import Turn, history_parts, history_size
+from cabida.insights.wording import cache_hits
 from cabida.server.console.charts import Column, stacks
-from cabida.server.console.figures import ledger_of, show
+from cabida.server.console.figures import config_of, ledger_of, show
 from cabida.server.console.rendering import page
 
 PAGE = 25
@@ -22,41 +24,55 @@ async def conversations_page(request: web.Request) -> web.Response:
     ledger, near = ledger_of(request), bool(request.query.get("near"))
     filters, before = Filters(near_limit=near, latest_turns=True), request.query.get("before")
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
-    growths = await asyncio.to_thread(latest_growths, ledger, found.records)
+    growths = await asyncio.to_thread(latest_growths, ledger, found.records, config_of(request))
     return await show(
         request, "conversations.html", found=found, growths=growths, near=near, before=before
     )
 
 
 async def _one(request: web.Request, name: str) -> web.Response:
-    through = request.query.get("through")
-    growth = await asyncio.to_thread(growth_of, ledger_of(request), name, through=through)
+    through, config = request.query.get("through"), config_of(request)
+    growth = await asyncio.to_thread(growth_of, ledger_of(request), name, config, through=through)
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)
+    turns, jump = growth.thread, growth.jump
+    fitted = any(turn.record.details.fit for turn in turns)
     return await show(
         request,
         "conversation.html",
         growth=growth,
         through=through,
-        chart=stacks(_columns(growth), 250),
-        advice=advise(growth.records),
+        chart=stacks([_history(turn, turn is jump) for turn in turns], 170 if fitted else 250),
+        sent_chart=stacks([_sent(turn) for turn in turns], 170) if fitted else None,
+        advice=advise(growth.records, config),
     )
 
 
-def _columns(growth: Growth) -> list[Column]:
-    jump, columns = growth.jump, []
-    for turn in growth.turns:
-        record = turn.record
-        size = "not counted" if record.input_tokens is None else f"{record.input_tokens:,} tokens"
-        columns.append(
-            Column(
-                label=f"{turn.number:,}",
-                title=f"Turn {turn.number:,}: {size}, {record.status}",
-                parts={str(name): tokens for name, tokens in record.components.items()},
-                limit=record.input_limit,
-                link=f"/requests/{record.id}",
-                note=f"+{turn.change:,}" if turn is jump else None,
-                culprit=turn.item.name if turn.item else None,
-            )
-        )
-    return columns
+def _history(turn: Turn, jumped: bool) -> Column:
+    record, size = turn.record, history_size(turn.record)
+    counted = "not counted" if size is None else f"{size:,} tokens"
+    return Column(
+        label=f"{turn.number:,}",
+        title=f"Turn {turn.number:,}: {counted}, {record.status}",
+        parts={str(name): tokens for name, tokens in history_parts(record).items()},
+        limit=record.input_limit,
+        link=f"/requests/{record.id}",
+        note=f"+{turn.change:,}" if jumped else None,
+        culprit=turn.item.name if turn.item else None,
+    )
+
+
+def _sent(turn: Turn) -> Column:
+    record, hits = turn.record, cache_hits(turn.record)
+    sent = bool(record.details.attempts)
+    size = f"{record.input_tokens:,} tokens" if sent else "nothing was sent"
+    facts = (size, hits and f"{hits} from the cache", turn.fit_note)
+    return Column(
+        label=f"{turn.number:,}",
+        title=f"Turn {turn.number:,}: {'; '.join(filter(None, facts))}",
+        parts={str(name): tokens * sent for name, tokens in record.components.items()},
+        limit=record.input_limit,
+        link=f"/requests/{record.id}",
+        level=record.reported_cached or None,
+        flagged=turn.stepped,
+    )

@@ -7,11 +7,13 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
+from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.money import NANOS_PER_USD
 from cabida.insights import wording
 from cabida.insights.growth import used_share
+from cabida.insights.turns import history_size
 from cabida.server.console.charts import bar, short
 from cabida.server.console.rendering import environment, render
 from cabida.server.gateway import GATEWAY
@@ -20,6 +22,10 @@ from cabida.store.ledger import Ledger
 
 def ledger_of(request: web.Request) -> Ledger:
     return request.app[GATEWAY].pipeline.ledger
+
+
+def config_of(request: web.Request) -> Config:
+    return request.app[GATEWAY].pipeline.config
 
 
 async def show(request: web.Request, template: str, /, **values: Any) -> web.Response:
@@ -60,6 +66,7 @@ def install_helpers() -> None:
         "money": _money,
         "tone": _tone,
         "used_share": used_share,
+        "history_size": history_size,
         "wording": wording,
         "bar": bar,
         "short": short,

@@ -7,6 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
+from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
 from cabida.insights.growth import Growth, growth_of, latest_growths
@@ -38,16 +39,16 @@ async def overview_page(request: web.Request) -> web.Response:
         spans=SPAN_NAMES,
         problems=[each for each in problems if each],
         address=f"{request.scheme}://{request.host}/v1",
-        **await asyncio.to_thread(_read, ledger_of(request), span),
+        **await asyncio.to_thread(_read, ledger_of(request), pipeline.config, span),
     )
 
 
-def _read(ledger: Ledger, span: str) -> dict[str, Any]:
+def _read(ledger: Ledger, config: Config, span: str) -> dict[str, Any]:
     seen = traffic(ledger, span, int(time.time() * 1000))
     since = min(seen.steps)
     pressed = Filters(since_ms=since, near_limit=True, latest_turns=True)
     near = find(ledger, pressed, limit=NEAR_SHOWN)
-    growths = latest_growths(ledger, near.records)
+    growths = latest_growths(ledger, near.records, config)
     worst = min(growths, key=_urgency, default=None)
     sample = find(ledger, Filters(since_ms=since), limit=ADVICE_SAMPLE).records
     return {
@@ -55,17 +56,17 @@ def _read(ledger: Ledger, span: str) -> dict[str, Any]:
         "since": _bound(since),
         "chart": stacks(_columns(seen, span), 170),
         "near": growths,
-        "worst": worst and growth_of(ledger, worst.name),
+        "worst": worst and growth_of(ledger, worst.name, config),
         "more_near": near.older,
-        "advice": advise(sample[::-1]),
+        "advice": advise(sample[::-1], config),
         "sampled": len(sample),
         "ever": bool(sample or ledger.newest(limit=1)),
     }
 
 
-def _urgency(growth: Growth) -> tuple[bool, float]:
+def _urgency(growth: Growth) -> tuple[bool, bool, float]:
     left = growth.turns_left
-    return (growth.room or 0) >= 0, math.inf if left is None else left
+    return (growth.room or 0) >= 0, growth.carries_on, math.inf if left is None else left
 
 
 def _bound(at_ms: int) -> str:

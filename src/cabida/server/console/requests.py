@@ -8,7 +8,7 @@ from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
 from cabida.insights.growth import growth_of
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, find
-from cabida.server.console.figures import ledger_of, show
+from cabida.server.console.figures import config_of, ledger_of, show
 from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
 from cabida.store.records import label
@@ -46,16 +46,16 @@ async def request_list(request: web.Request) -> web.Response:
 
 @page
 async def one_request(request: web.Request) -> web.Response:
-    ledger = ledger_of(request)
+    ledger, config = ledger_of(request), config_of(request)
     record = await asyncio.to_thread(ledger.get, label(request.match_info["id"]))
     growth = None
-    if record.conversation:
-        growth = await asyncio.to_thread(growth_of, ledger, record.conversation, through=record.id)
+    if name := record.conversation:
+        growth = await asyncio.to_thread(growth_of, ledger, name, config, through=record.id)
     return await show(
         request,
         "request.html",
         record=record,
         growth=growth,
-        advice=advise(growth.records if growth else [record]),
-        capturing=request.app[GATEWAY].pipeline.config.capture_days,
+        advice=advise(growth.records if growth else [record], config),
+        capturing=config.capture_days,
     )
