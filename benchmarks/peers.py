@@ -14,6 +14,7 @@ from uv import find_uv_bin
 
 REQUIREMENTS = {
     "transformers": ["transformers==5.27.1", "jinja2"],
+    "langchain": ["langchain-core==1.9.6", "jinja2", "tokenizers"],
     "litellm": ["litellm==1.114.2"],
     "litellm-proxy": ["litellm[proxy]==1.108.22"],
 }

@@ -1,0 +1,91 @@
+"""Replay recorded conversations that outgrow their window, under `fit` and the alternatives.
+
+    python -m benchmarks.fit [--only fit remedies langchain litellm] [--later] [--llama-cpp]
+
+`fit` and `remedies` go through the gateway to a scripted model, and are judged on what it was sent.
+The exit status is 1 if `fit` misses a target on the first 60 turns.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+
+from benchmarks import peers
+from tools import hollow_model, recordings
+from tools.environment import ROOT
+from tools.fit_measures import engine_cache_hits, judge, score
+from tools.long_conversations import (
+    FIRST_TURNS,
+    LIMIT,
+    ROUTES,
+    recorded_on_llama_cpp,
+    recorded_turns,
+    sent_upstream,
+)
+
+WAYS = (*ROUTES, "langchain", "litellm")
+TARGET_HITS, TARGET_RETAINED = 0.88, 0.96
+
+
+def trimmed_by(peer, turns):
+    vocabulary = hollow_model.vocabulary_folder()
+    command = [peers.python(peer), "-m", "benchmarks.fit_peers", peer, vocabulary, str(LIMIT)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, env=peers.environment(), **pipes) as process:
+        for turn in turns:
+            print(json.dumps(turn.body(peer)), file=process.stdin, flush=True)
+            yield json.loads(process.stdout.readline())
+
+
+def show(name, found):
+    print(
+        f"{name}: served {found.served} of {found.overflowing} (within the limit "
+        f"{found.within_limit}, calls paired {found.paired}, task kept {found.keeps_task}); "
+        f"cache hits {found.cache_hits:.1%}; retained {found.retained:.1%}; "
+        f"changed {found.changed} of {found.fitting} that fit",
+        flush=True,
+    )
+
+
+def show_engine(route, judged, records):
+    answered = sum(each.status == "answered" for each in records)
+    equal = sum(each.reported_input == each.input_tokens for each in records)
+    print(
+        f"{route} on llama.cpp: answered {answered} of {len(records)}; reported our size on "
+        f"{equal}; cache hits {engine_cache_hits(judged, records):.1%} by its own figures",
+        flush=True,
+    )
+
+
+def meets_targets(found):
+    whole = found.served == found.overflowing and not found.changed
+    return whole and found.cache_hits >= TARGET_HITS and found.retained >= TARGET_RETAINED
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=WAYS, default=WAYS)
+    parser.add_argument("--later", action="store_true", help="also the turns after the first 60")
+    parser.add_argument("--llama-cpp", action="store_true", help="also the engine's own figures")
+    options = parser.parse_args()
+    folder = recordings.folder("conversations")
+    if not folder.is_dir():
+        sys.exit("The conversations are absent. Set CABIDA_RECORDINGS to the folder above them.")
+    turns, missed = recorded_turns(folder, None if options.later else FIRST_TURNS), False
+    for way in options.only:
+        judged = judge(
+            turns, sent_upstream(turns, way) if way in ROUTES else trimmed_by(way, turns)
+        )
+        first = [each for each in judged if each.number <= FIRST_TURNS]
+        show(way, score(first))
+        missed |= way == "fit" and not meets_targets(score(first))
+        if options.later:
+            show(f"{way}, later", score([each for each in judged if each.number > FIRST_TURNS]))
+        if options.llama_cpp and way in ROUTES:
+            show_engine(way, first, recorded_on_llama_cpp(recorded_turns(folder, FIRST_TURNS), way))
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()
