@@ -1,6 +1,7 @@
 """The package as a user gets it: installed elsewhere, and through the README's demo."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from tests.support.gateway import gateway_process
 from tests.support.installing import install, uv
 from tests.support.needs import ROOT, missing
 from tests.support.requests import sized, smol
+from tools import demo_conversation
 
 LARGEST_INSTALL_BYTES = 175 * 2**20
 
@@ -48,7 +50,7 @@ def test_installed_outside_the_checkout_it_counts_and_serves(source, tmp_path, u
     assert size < LARGEST_INSTALL_BYTES
 
 
-def test_the_demo_answers_and_then_rejects(tmp_path, llama):
+def test_the_demo_answers_rejects_and_then_answers_with_fit(tmp_path, llama):
     command = [
         sys.executable,
         "-m",
@@ -63,6 +65,10 @@ def test_the_demo_answers_and_then_rejects(tmp_path, llama):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("llama.cpp reported") == 4
-    assert "prompt is too long" in done.stdout
-    assert "Shorten the tool result of 'read_log'" in done.stdout
+    before, again = done.stdout.split("Turn 5 again")
+    assert before.count("llama.cpp reported") == 4
+    assert "prompt is too long" in before
+    assert "Shorten the tool result of 'read_log'" in before
+    assert demo_conversation.FIT in before
+    assert "fitted the history from" in again
+    assert re.search(r"model: \w.*\n +counted (\d+) of \d+ tokens; llama.cpp reported \1\n", again)

@@ -1,4 +1,7 @@
-"""Start a real model behind the gateway, and play an agent whose conversation outgrows it."""
+"""Start a real model behind the gateway, and play an agent whose conversation outgrows it.
+
+The turn that is rejected is then sent again, with `fit` on.
+"""
 
 import argparse
 import json
@@ -14,6 +17,7 @@ import openai
 
 from tools import model_server
 from tools.environment import ROOT
+from tools.gateway import eventually
 from tools.processes import accepts, answers, free_port, running
 
 WINDOW = 2048
@@ -38,6 +42,10 @@ drafts:
   model: vision
   max_output_tokens: 500
 """
+FIT = """\
+routes:
+  local: {deployments: [local], fit: true}
+"""
 
 
 def _log(lines: int) -> str:
@@ -56,9 +64,25 @@ TURNS = [
 ]
 
 
-def play(url: str) -> str:
-    """Talk until the gateway rejects a turn, and return that request's id."""
-    client = openai.OpenAI(base_url=url, api_key="unused")
+def send(client: openai.OpenAI, messages: list[dict]) -> str:
+    reply = client.chat.completions.with_raw_response.create(
+        model="local", messages=messages, temperature=0, max_tokens=48, stop=["."]
+    )
+    answer, headers = reply.parse(), reply.headers
+    if changes := headers.get("x-cabida-changes"):
+        print(f"    cabida {changes}")
+    text = answer.choices[0].message.content
+    print(f"    model: {' '.join(text.split())}")
+    print(
+        f"    counted {headers['x-cabida-input-tokens']} of {headers['x-cabida-input-limit']} "
+        f"tokens; llama.cpp reported {answer.usage.prompt_tokens}",
+        flush=True,
+    )
+    return text
+
+
+def play(client: openai.OpenAI) -> tuple[str, list[dict]]:
+    """Talk until the gateway rejects a turn, and return that request's id and messages."""
     messages = [{"role": "system", "content": "You are a helpful assistant."}]
     for number, (tool, question) in enumerate(TURNS, 1):
         print(f"\nTurn {number}")
@@ -72,22 +96,11 @@ def play(url: str) -> str:
         messages.append({"role": "user", "content": question})
         print(f"    user: {question}")
         try:
-            reply = client.chat.completions.with_raw_response.create(
-                model="local", messages=messages, temperature=0, max_tokens=48, stop=["."]
-            )
+            messages.append({"role": "assistant", "content": send(client, messages)})
         except openai.BadRequestError as error:
             print(f"    400 {error.code}, and the model was never called:")
             print(f"    {error.body['message']}\n", flush=True)
-            return error.response.headers["x-cabida-request-id"]
-        answer, counted = reply.parse(), reply.headers["x-cabida-input-tokens"]
-        text = answer.choices[0].message.content
-        messages.append({"role": "assistant", "content": text})
-        print(f"    model: {' '.join(text.split())}")
-        print(
-            f"    counted {counted} of {reply.headers['x-cabida-input-limit']} tokens; "
-            f"llama.cpp reported {answer.usage.prompt_tokens}",
-            flush=True,
-        )
+            return error.response.headers["x-cabida-request-id"], messages
     raise SystemExit("The conversation never outgrew the window.")
 
 
@@ -124,9 +137,14 @@ def main() -> None:
         config.write_text(text + (_model(stack, "vision", 4096, VISION) if options.vision else ""))
         serve = [*cabida, "serve", "--config", str(config), "--port", str(port)]
         gateway = stack.enter_context(running(serve, answers(f"{address}/health")))
-        rejected = play(f"{address}/v1")
+        client = openai.OpenAI(base_url=f"{address}/v1", api_key="unused")
+        rejected, messages = play(client)
         print(f"$ cabida why {rejected}", flush=True)
         subprocess.run([*cabida, "why", rejected, "--config", config], check=True)
+        config.write_text(config.read_text() + FIT)
+        eventually(lambda: "The configuration was reloaded" in gateway.output())
+        print(f"\nTurn {len(TURNS)} again, with fit: true added to the configuration")
+        send(client, messages)
         if not options.exit:
             print(f"\nThe gateway is at {address}/v1 (model: local), and its console at {address}/")
             print(f"For the CLI: .venv/bin/cabida log --config {os.path.relpath(config)}")
