@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, get_args
 
 from msgspec import Struct
@@ -121,14 +122,19 @@ def _conditions(filters: Filters) -> tuple[list[ColumnElement[bool]], list[Colum
     if filters.near_limit:
         others.append(column.upper_bound > column.input_limit * NEAR_LIMIT)
     if filters.latest_turns:
-        later = requests.alias("later").c
-        continued = exists().where(later.conversation == column.conversation, later.id > column.id)
-        others.append(func.coalesce(column.conversation, "") != "")
-        if filters.near_limit:
-            others += [~continued.where(_is_main(later.details)), _is_main(column.details)]
-        else:
-            others.append(~continued)
+        others.append(_is_latest(of_main_thread=filters.near_limit))
     return indexed, others
+
+
+@cache
+def _is_latest(*, of_main_thread: bool) -> ColumnElement[bool]:
+    """Built once, since an alias of this table takes as long to make as the query does to run."""
+    column, later = requests.c, requests.alias("later").c
+    continued = exists().where(later.conversation == column.conversation, later.id > column.id)
+    named = func.coalesce(column.conversation, "") != ""
+    if of_main_thread:
+        return and_(named, ~continued.where(_is_main(later.details)), _is_main(column.details))
+    return and_(named, ~continued)
 
 
 def _is_main(details: ColumnElement[str]) -> ColumnElement[bool]:
