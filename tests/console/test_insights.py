@@ -74,13 +74,14 @@ def test_filters_combine(ledger):
     def matches(**given):
         return sorted(ids.index(each.id) for each in every(ledger, Filters.parse(given), None))
 
+    ago = f"{5 + (int(time.time() * 1000) - NOW) // 60_000}m"  # The suite may have run for long.
     assert matches() == [0, 1, 2, 3]
     assert matches(near="on") == [0, 1]
     assert matches(status="answered", deployment="local") == [2]
     assert matches(conversation="chat", cause="history") == [0]
     assert matches(rerouted="on") == [1]
-    assert matches(since="5m") == [3]
-    assert matches(until="5m", route="auto", since="2020-01-01") == [2]
+    assert matches(since=ago) == [3]
+    assert matches(until=ago, route="auto", since="2020-01-01") == [2]
     assert matches(until="9999-12-31") == [0, 1, 2, 3]
     assert matches(key="nul\0 and \ud800") == matches(until="1960-01-01") == []
     latest = find(ledger, Filters(latest_turns=True), limit=9).records

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from cabida import RequestRejected
 from tests.support.gateway import ask, events, eventually
 from tests.support.programs import SMOL
-from tests.support.requests import assistant, sized, smol, user, words
+from tests.support.requests import assistant, sized, smol, tool, user, words
 from tests.support.scripted import chat_stream, completion, failure
 
 
@@ -133,6 +133,18 @@ def test_a_throughput_cap_is_remembered(library, upstream, second_upstream):
     assert cabida.run(sized(640)).deployment == "other"
     assert cabida.plan(sized(640)).candidates[1].cause == "tokens_per_minute"
     assert cabida.plan(sized(400)).chosen == "groq"
+
+
+def test_a_call_for_a_summary_keeps_its_anchor_though_it_sheds_the_tools(library, upstream):
+    upstream.default = completion(prompt_tokens=12_000)
+    cabida, history = library(deployments={"closed": unknown(upstream)}), [user(words(9000))]
+    cabida.run({"messages": history, "tools": [tool("read", words(3000))]})
+    turn = [*history, assistant("Done."), user("Summarise.")]
+
+    verdict = cabida.count(turn)
+
+    assert verdict.method == "anchored"
+    assert 8500 < verdict.input_tokens < 9500 < 12_000 < verdict.upper_bound < 12_500
 
 
 def test_the_next_turn_starts_from_reported_usage(library, upstream):

@@ -6,7 +6,7 @@ import math
 from collections import deque
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from cabida.core.count import Count, apportion
 
@@ -89,3 +89,11 @@ def anchor(count: Count, previous: Sample) -> Count:
         method="anchored",
         components=apportion(count.components, total),
     )
+
+
+def anchor_without(count: Count, previous: Sample, share: float) -> Count:
+    """As `anchor`, where this share of the previous prompt has gone. The bound takes no credit."""
+    counted, bound, reported = (math.floor(each * (1 - share)) for each in astuple(previous))
+    rest = anchor(count, Sample(min(counted, count.total), bound, reported))
+    most = rest.upper_bound + previous.reported - reported
+    return replace(rest, upper_bound=most) if most < count.upper_bound else count

@@ -12,7 +12,7 @@ from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.values import Arrival, Intake, Parsed, Thread
 from cabida.store.records import label, new_id
-from cabida.store.turns import Turns
+from cabida.store.turns import Turn, Turns
 from cabida.wire import embeddings, jsonio
 from cabida.wire.agents import recognise
 from cabida.wire.codecs import detect_api, parse_request
@@ -96,10 +96,17 @@ async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
         route=route,
         deadline=deadline,
         thread=thread,
-        anchor=extends if extends and extends.frame == parsed.lineage.frame else None,
+        anchor=extends if extends and _comparable(extends, parsed) else None,
         contract=contract,
         instructions=instructions,
     )
+
+
+def _comparable(previous: Turn, parsed: Parsed) -> bool:
+    """All but its messages is as before, or it has shed its tools, as a call for a summary does."""
+    said = parsed.request.conversation
+    shed = previous.tools and not (said.tools or said.output_format)
+    return bool(shed) or previous.frame == parsed.lineage.frame
 
 
 def _offered(request: Request, route: Route) -> tuple[Request, tuple[str, ...]]:

@@ -10,7 +10,7 @@ from cabida.clock import local_today
 from cabida.core.admission import Envelope, admit
 from cabida.core.conversation import Image, Request, ToolCall, has_media
 from cabida.core.count import Count, apportion
-from cabida.core.drift import anchor
+from cabida.core.drift import anchor, anchor_without
 from cabida.core.errors import ConfigError, TemplateRefused, Untranslatable
 from cabida.core.failure import UpstreamFailed
 from cabida.core.verdict import Cause
@@ -147,9 +147,10 @@ def _adjusted(
         return count
     if previous.setup != deployment.setup or not (sample := previous.sample):
         return count
-    return anchor(
-        count, replace(sample, bound=sample.bound + drift.of(sample.bound)) if drift else sample
-    )
+    sample = replace(sample, bound=sample.bound + drift.of(sample.bound)) if drift else sample
+    if previous.tools and not request.conversation.tools:
+        return anchor_without(count, sample, previous.tools)
+    return anchor(count, sample)
 
 
 async def _confirmed(

@@ -31,6 +31,8 @@ class Turn(Struct, frozen=True, array_like=True):
     sample: Sample | None
     history: int | None
     """What a provider holds after this turn: its prompt and answer, less the tools."""
+    tools: float = 0
+    """Their share of the prompt."""
 
     @classmethod
     def of(cls, record: Record) -> Turn:
@@ -56,6 +58,7 @@ class Turn(Struct, frozen=True, array_like=True):
             record.setup,
             sample,
             history,
+            record.components.get("tools", 0) / (record.input_tokens or 1),
         )
 
 

@@ -193,7 +193,7 @@ def test_sentencepiece_merges_by_score_and_falls_back_to_bytes():
 
 
 @pytest.mark.parametrize(
-    "info", [{}, model_info(model="gpt2", tokens=None), model_info(model="bert", tokens=["a"])]
+    "info", [{}, model_info(model="gpt2", tokens=None), model_info(model="t5", tokens=["a"])]
 )
 def test_a_missing_vocabulary_names_the_fix(info):
     with pytest.raises(ConfigError, match="Set `tokenizer`"):
