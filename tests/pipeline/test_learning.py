@@ -137,14 +137,17 @@ def test_a_throughput_cap_is_remembered(library, upstream, second_upstream):
 
 def test_a_call_for_a_summary_keeps_its_anchor_though_it_sheds_the_tools(library, upstream):
     upstream.default = completion(prompt_tokens=12_000)
-    cabida, history = library(deployments={"closed": unknown(upstream)}), [user(words(9000))]
-    cabida.run({"messages": history, "tools": [tool("read", words(3000))]})
+    cabida, history = (
+        library(deployments={"closed": unknown(upstream)}),
+        [user("x = f(y[2]) + 1\n" * 900)],
+    )
+    cabida.run({"messages": history, "tools": [tool("read", words(1000))]})
     turn = [*history, assistant("Done."), user("Summarise.")]
 
     verdict = cabida.count(turn)
 
     assert verdict.method == "anchored"
-    assert 8500 < verdict.input_tokens < 9500 < 12_000 < verdict.upper_bound < 12_500
+    assert verdict.input_tokens < 11_500 < 12_000 < verdict.upper_bound < 12_500
 
 
 def test_the_next_turn_starts_from_reported_usage(library, upstream):

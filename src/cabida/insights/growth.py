@@ -227,7 +227,7 @@ def growth_of(
         thread=thread,
         earlier=earlier,
         numbered_from_start=counted,
-        has_fit=has_fit(thread[-1].record, config) or any(t.record.details.fit for t in thread),
+        has_fit=has_fit(thread[-1].record, config),
     )
 
 

@@ -13,7 +13,7 @@ MOST_FIXED_SHARE = 0.9
 
 def has_fit(record: Record, config: Config | None) -> bool:
     route = config.routes.get(record.route or "") if config else None
-    return bool(record.details.fit or (route and route.fit))
+    return bool(record.details.may_fit or (route and route.fit))
 
 
 def excess_within_reach(record: Record) -> int:

@@ -201,6 +201,7 @@ def _account(
         "attempts": attempts,
         "agent": intake.caller.agent,
         "kind": intake.caller.kind,
+        "may_fit": bool(intake.route.settings.fit),
         "fit": answer.candidate.fit,
         "sent_whole": bool(answer.candidate.changes) and not answer.candidate.trimmed,
     }

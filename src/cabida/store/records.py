@@ -89,6 +89,8 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     """The coding agent that sent it, where one was recognised."""
     kind: str = "main"
     """Its part in the conversation: `main`, `subagent`, `title`, `compaction` or `side`."""
+    may_fit: bool = False
+    """Its route had `fit`, whether or not that acted."""
     fit: Fit | None = None
     sent_whole: bool = False
     """It has `changes`, but none of them is to the history."""
