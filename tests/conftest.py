@@ -9,6 +9,11 @@ from hypothesis import settings
 
 pytest_plugins = ["tests.support.quick"]
 
+CLOUD_VARIABLES = (
+    *("AWS_", "AZURE_", "IDENTITY_", "MSI_", "IMDS_", "GOOGLE_", "GCLOUD_", "GCE_", "CLOUD_ML_"),
+    *("ANTHROPIC_VERTEX_", "ANTHROPIC_FOUNDRY_"),
+)
+
 # Set before any library reads them: nothing but model downloads may leave loopback.
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
@@ -19,8 +24,20 @@ os.environ.update(
     DO_NOT_TRACK="1",
 )
 for name in list(os.environ):
-    if name.endswith("_API_KEY") or name == "CABIDA_CONFIG":
+    if name.endswith("_API_KEY") or name == "CABIDA_CONFIG" or name.startswith(CLOUD_VARIABLES):
         del os.environ[name]
+# The clouds' libraries find no identity, and never look for a metadata service.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    BOTO_CONFIG=os.devnull,
+    AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
+    NO_GCE_CHECK="true",
+    CLOUDSDK_CONFIG=os.devnull,
+    # Releases of google-auth that lack the switch stop at a file that holds no credentials.
+    GOOGLE_APPLICATION_CREDENTIALS=os.devnull,
+)
 
 # A background job starts with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

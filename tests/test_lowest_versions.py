@@ -10,6 +10,7 @@ import pytest
 
 from tests.contracts.samples import TITLE
 from tests.drafts.bench import answer, seeing
+from tests.support.clouds import aws_keys, entra_service, service_account
 from tests.support.gateway import ask, events, gateway_process, write_config
 from tests.support.installing import install
 from tests.support.needs import ROOT
@@ -125,3 +126,18 @@ with cabida.http_client() as client:
 
     assert "Hello." in done.stdout and "[DONE]" in done.stdout, done.stderr
     assert [call.body["model"] for call in upstream.calls] == ["smol", "smol"]
+
+
+def test_each_cloud_signs_in(full, tmp_path, upstream):
+    with entra_service() as (entra, _), service_account(tmp_path) as (google, _):
+        engines = {"azure": {}, "bedrock": {"region": "us-east-1"}, "vertex": {}}
+        deployments = {name: smol(upstream, engine=name, **more) for name, more in engines.items()}
+        env = entra | google | aws_keys()
+        with gateway_process(
+            tmp_path, command=[full / "cabida"], env=env, deployments=deployments
+        ) as served:
+            statuses = [served.chat(ask(model=name)).status_code for name in engines]
+
+    tokens = [call.headers["authorization"][:20] for call in upstream.calls]
+    assert statuses == [200] * 3
+    assert tokens == ["Bearer entra-token-1", "Bearer bedrock-api-k", "Bearer google-token-"]

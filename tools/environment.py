@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
-EXTRAS = {"demo": "images", "dev": "images,offline,otel,postgres,redis,sdk"}
+EXTRAS = {"demo": "images", "dev": "azure,bedrock,images,offline,otel,postgres,redis,sdk,vertex"}
 
 
 def install(group: str) -> None:

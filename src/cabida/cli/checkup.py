@@ -98,6 +98,9 @@ async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterat
     server = await _server(deployment)
     yield server
     offline = server.status == "error"
+    if not offline and await pipeline.fleet.left_unloaded(deployment):
+        yield Check("ok", name, "its model is not loaded, so its window is read on first use")
+        return
     try:
         await deployment.counter(await deployment.refreshed(offline=offline), offline=offline)
         sample = _SAMPLE if deployment.snapshot.tools is not False else _SAMPLE["messages"]
@@ -140,21 +143,44 @@ def _fix_for(warning: str, name: str) -> str | None:
     return None
 
 
+async def _credential(deployment: Deployment) -> Check | None:
+    try:
+        await deployment.endpoint.key()
+    except UpstreamFailed as error:
+        return Check("error", deployment.name, error.message, None, ConfigError.exit_status)
+    return None
+
+
+def _fix_for_refusal(deployment: Deployment) -> str:
+    if deployment.settings.api_key_command:
+        return "Have `api_key_command` print a valid key."
+    if deployment.endpoint.credential:
+        return "Give the identity that is signed in the right to call this model."
+    besides = ", and check `headers`" if deployment.settings.headers else ""
+    return f"Set a valid key in {deployment.key_env or '`api_key_env`'}{besides}."
+
+
 async def _server(deployment: Deployment) -> Check:
     name, engine, model = deployment.name, deployment.engine, deployment.settings.model
     try:
+        await deployment.locate()
         endpoint = deployment.endpoint
-        if deployment.engine.key_env:
-            await engine.listing(endpoint)
-            return Check("ok", name, f"{endpoint.address} answers, and takes the key")
+        if failed := await _credential(deployment):
+            return failed
+        if engine.hosted:
+            if await engine.greet(endpoint, deployment.snapshot.model):
+                return Check("ok", name, f"{endpoint.address} answers, and takes the key")
+            untried = f"{endpoint.address} has no free route on which to try the key"
+            return Check("ok", name, f"it is set up, but {untried}")
         found, models = await identify(endpoint)
     except ConfigError as error:
         return _error(name, error)
     except UpstreamFailed as error:
         if engine.classify(error.failure).kind == "authentication":
-            return _error(
-                name, error, f"Set a valid key in {deployment.key_env or '`api_key_env`'}."
-            )
+            return _error(name, error, _fix_for_refusal(deployment))
+        if engine.hosted:
+            keys = ", ".join(f"`{each}`" for each in ("model", *engine.placed_by))
+            return _error(name, error, f"Check {keys} and `base_url`.")
         return _error(name, error, "Start the server, or correct `base_url`.")
     if found not in (engine, GENERIC):
         return Check(

@@ -180,7 +180,7 @@ def _announce(measuring: Probe, deployment: Deployment, *, confirmed: bool) -> N
     cost = "at a price that is not known" if most is None else f"or {dollars(most)}"
     _note(f"Probing {deployment.name} spends at most {measuring.tokens_left:,} tokens, {cost}.")
     # An endpoint that takes a key is presumed to charge.
-    if confirmed or not (most or (most is None and deployment.key_env)):
+    if confirmed or not (most or (most is None and deployment.takes_key)):
         return
     if not sys.stdin.isatty():
         raise InvalidRequest("This probe costs money, and there is no terminal to ask. Add --yes.")

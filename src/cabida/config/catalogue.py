@@ -40,6 +40,9 @@ _RELEASE = re.compile(
     rf"([-@]20\d\d-?{_MONTH}-?{_DAY}|-latest|:(?:free|thinking|nitro|floor|online))$"
 )
 _GEMINI_RELEASE = re.compile(rf"gemini.*?(-(?:00\d|{_MONTH}-(?:{_DAY}|20\d\d)|preview|exp))$")
+# Bedrock puts the maker first, and a version last: `us.anthropic.claude-haiku-4-5-20251001-v1:0`.
+_MAKER_FIRST = re.compile(r"[a-z-]+\.[a-z]")
+_VERSION = re.compile(_MAKER_FIRST.pattern + r".*?(-v?\d:\d|-v\d)$")
 _LONGEST_NAME = 200
 
 
@@ -100,8 +103,8 @@ def _locate(model: str, provider: str | None) -> tuple[str, Engine, ModelInfo] |
     )
     for engine in [ENGINES[provider]] if provider else likely:
         for price_list in engine.price_lists:
-            if info := _find(name, price_list):
-                return name, engine, info
+            if info := _find(engine.listed_name(name), price_list):
+                return engine.listed_name(name), engine.serving(name), info
     return None
 
 
@@ -124,7 +127,7 @@ def _stems(name: str) -> Iterator[str]:
     yield name
     if name.startswith("ft:"):
         yield from _stems(name.split(":")[1])
-    elif release := _RELEASE.search(name) or _GEMINI_RELEASE.search(name):
+    elif release := _RELEASE.search(name) or _GEMINI_RELEASE.search(name) or _VERSION.match(name):
         yield from _stems(name[: release.start(1)])
 
 
@@ -219,6 +222,10 @@ def _spellings(price_list: str) -> dict[str, ModelInfo]:
     for info in _price_list(price_list).models:
         for spelling in (*_literals(info.match), info.id):
             spellings.setdefault(spelling.lower().rstrip("-@"), info)
+    # Bedrock's newer endpoints name the same models without their dates and versions.
+    for spelling, info in list(spellings.items()):
+        for stem in _stems(spelling) if _MAKER_FIRST.match(spelling) else ():
+            spellings.setdefault(stem, info)
     return spellings
 
 

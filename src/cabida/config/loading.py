@@ -12,8 +12,10 @@ from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from cabida.config.schema import Config
+from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.errors import ConfigError, suggest
+from cabida.engines import ENGINES
+from cabida.upstream.addresses import is_exposed
 
 Location = Sequence[str | int]
 MAX_CONFIG_BYTES = 2**20
@@ -127,6 +129,22 @@ def _broken_references(config: Config) -> Iterator[tuple[Location, str]]:
     for name, deployment in config.deployments.items():
         if deployment.chat_template and not deployment.tokenizer:
             yield ("deployments", name, "chat_template"), "needs a tokenizer beside it"
+        for key, problem in _access_problems(deployment):
+            yield ("deployments", name, key), problem
+
+
+def _access_problems(deployment: DeploymentSettings) -> Iterator[tuple[str, str]]:
+    engine, command = ENGINES[deployment.engine], deployment.api_key_command
+    if command and deployment.api_key_env:
+        yield "api_key_command", "cannot stand beside api_key_env; keep one"
+    if (command or deployment.api_key_env) and engine.key_header in deployment.headers:
+        yield "headers", f"sets {engine.key_header}, which already carries the key; keep one"
+    for key in ("headers", "api_key_command"):
+        if getattr(deployment, key) and deployment.base_url and is_exposed(deployment.base_url):
+            yield key, "cannot be sent over plain http to another machine; use an https base_url"
+    for key in ("region", "project"):
+        if getattr(deployment, key) and key not in engine.placed_by:
+            yield key, f"means nothing to the engine {engine.name}; its base_url says where it is"
 
 
 def _locate(document: Any, path: Path | None, location: Location, problem: str) -> str:
@@ -166,7 +184,7 @@ def _anchored(config: Config, folder: Path) -> Config:
         else each
         for name, each in config.routes.items()
     }
-    ledger = _expanded(config.ledger)
+    ledger = expanded(config.ledger)
     if "://" not in ledger or ledger.startswith("sqlite:///"):
         ledger = "sqlite:///" + beside(ledger.removeprefix("sqlite:///"))
     return config.model_copy(
@@ -175,17 +193,17 @@ def _anchored(config: Config, folder: Path) -> Config:
             "routes": routes,
             "contracts": {name: beside_if_path(each) for name, each in config.contracts.items()},
             "ledger": ledger,
-            "redis": config.redis and _expanded(config.redis),
+            "redis": config.redis and expanded(config.redis),
         }
     )
 
 
-def _expanded(address: str) -> str:
-    """Fill in `${NAME}`, which keeps a database's password out of the file."""
+def expanded(text: str, subject: str = "The configuration") -> str:
+    """Fill in `${NAME}`, which keeps a password out of the file."""
 
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
-            raise ConfigError(f"The configuration uses {match[0]}, which is not set.")
+            raise ConfigError(f"{subject} uses {match[0]}, which is not set.")
         return os.environ[match[1]]
 
-    return re.sub(r"\$\{(\w+)\}", value, address)
+    return re.sub(r"\$\{(\w+)\}", value, text)

@@ -15,6 +15,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -23,6 +24,9 @@ from cabida.core.conversation import Api
 from cabida.core.errors import suggest
 from cabida.core.routing import Strategy
 from cabida.engines import ENGINES, GENERIC
+from cabida.engines.generic import PLACE_NAMES
+
+_HEADERS_OF_HTTP = ("host", "connection", "content-length", "transfer-encoding")
 
 
 def _number(value: Any) -> Any:
@@ -41,6 +45,33 @@ def _variable_name(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", value) or re.match(r"gsk_|AIza", value):
         raise ValueError("must name an environment variable, not hold the key itself")
     return value
+
+
+def is_header_value(text: str) -> bool:
+    return bool(re.fullmatch(r"[ -~]+", text))
+
+
+def _headers(given: Any) -> dict[str, str]:
+    # Nothing is echoed until it is known to be a name, and so no secret.
+    if not isinstance(given, dict):
+        raise ValueError("must be a mapping of header names to values")
+    headers: dict[str, str] = {}
+    for spelled, value in given.items():
+        if not re.fullmatch(r"[a-z0-9_.-]+", name := str(spelled).lower()):
+            raise ValueError("has a name with more than letters, digits and hyphens in it")
+        if name in _HEADERS_OF_HTTP or name in headers:
+            raise ValueError(f"cannot set {name}{' twice' if name in headers else ''}")
+        if type(value) not in (str, int, date) or not is_header_value(str(value)):
+            raise ValueError("must have one line of ASCII text as each value")
+        headers[name] = str(value)
+    return headers
+
+
+def _command(given: Any) -> Any:
+    words = given if isinstance(given, list | tuple) else ()
+    if not (words and words[0]) or any("\0" in str(each) for each in words):
+        raise ValueError("must be a list, such as [vault, read, secret/llm]; no shell is used")
+    return given
 
 
 Whole = Annotated[int, BeforeValidator(_number), Field(ge=0, le=2**40)]
@@ -97,6 +128,12 @@ class DeploymentSettings(Section):
     model: str | None = None
     api: Api | None = None
     api_key_env: VariableName | None = None
+    api_key_command: Annotated[tuple[str, ...], BeforeValidator(_command)] = Field(
+        default=(), repr=False
+    )
+    headers: Annotated[dict[str, str], BeforeValidator(_headers)] = Field(default={}, repr=False)
+    region: str | None = None
+    project: str | None = None
     tokenizer: str | None = None
     chat_template: str | None = None
     marketed_context_window: Window | None = None
@@ -130,8 +167,16 @@ class DeploymentSettings(Section):
 
     @field_validator("base_url")
     @classmethod
-    def _http_address(cls, value: str) -> str:
-        return normalise_url(value)
+    def _http_address(cls, value: str, info: ValidationInfo) -> str:
+        return normalise_url(value, ENGINES[info.data.get("engine", GENERIC.name)].domains)
+
+    @field_validator("region", "project")
+    @classmethod
+    def _part_of_an_address(cls, value: str, info: ValidationInfo) -> str:
+        pattern, example = PLACE_NAMES[str(info.field_name)]
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"must be a name such as {example}")
+        return value
 
     @field_validator("reserved_output", mode="before")
     @classmethod
@@ -247,9 +292,11 @@ class Config(Section):
         return self
 
 
-def normalise_url(value: str) -> str:
+def normalise_url(value: str, secure_domains: tuple[str, ...] = ()) -> str:
     """Accept a server's address with or without its scheme, `/v1` or an endpoint's path."""
     parts = urlsplit(value.strip() if "://" in value else f"http://{value.strip()}")
+    if "://" not in value and (parts.hostname or "").endswith(secure_domains):
+        parts = parts._replace(scheme="https")
     try:
         port = parts.port
     except ValueError:

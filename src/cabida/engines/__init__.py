@@ -33,7 +33,7 @@ def provider_at(base_url: str) -> Engine | None:
     host = urlsplit(base_url).hostname or ""
     for engine in ENGINES.values():
         usual = urlsplit(engine.base_url or "").hostname
-        if engine.key_env and (host == usual or host.endswith(engine.domains)):
+        if engine.hosted and (host == usual or host.endswith(engine.domains)):
             return engine
     return None
 

@@ -1,26 +1,82 @@
-from collections.abc import Sequence
+from __future__ import annotations
 
-from cabida.engines.generic import PLAIN_NAMES, Engine
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from cabida.core.conversation import Json
+from cabida.engines.generic import COUNTED_BY_MESSAGES, PLAIN_NAMES, Counting, Engine, Facts, tokens
 from cabida.engines.habits import claude
 from cabida.engines.habits.editing import Edit, Target
+from cabida.engines.habits.settings import EFFORTS
+
+if TYPE_CHECKING:
+    from cabida.upstream.endpoint import Endpoint
 
 
-class Anthropic(Engine):
-    name = "anthropic"
-    base_url = "https://api.anthropic.com/v1"
-    key_env = "ANTHROPIC_API_KEY"
-    key_header = "x-api-key"
+class Claude(Engine):
+    """Claude through Messages, as a cloud serves it: with no list of models."""
+
     api = "messages"
     speaks = ("messages",)
     # The profile says which of its models take a schema.
     structured_output = False
     tells_facts = False
-    price_lists = ("anthropic",)
-    bare_names = PLAIN_NAMES
     family = "claude"
 
     def edits(self, target: Target) -> Sequence[Edit]:
         return claude.EDITS if target.api == "messages" else super().edits(target)
+
+    def counting_route(self) -> tuple[str, Json]:
+        """Its path, and the fields that it wants beside the request's."""
+        return "/messages/count_tokens", {}
+
+    async def count_total(self, counting: Counting) -> int | None:
+        if counting.request.api != "messages":
+            return None
+        path, added = self.counting_route()
+        return await counting.total(path, COUNTED_BY_MESSAGES, "input_tokens", **added)
+
+    async def greet(self, endpoint: Endpoint, model: str) -> bool:
+        path, added = self.counting_route()
+        question = {"model": model, "messages": [{"role": "user", "content": "Hello"}]}
+        await endpoint.ask(path, question | added)
+        return True
+
+
+class Anthropic(Claude):
+    name = "anthropic"
+    base_url = "https://api.anthropic.com/v1"
+    key_env = "ANTHROPIC_API_KEY"
+    key_header = "x-api-key"
+    tells_facts = True
+    describes_models = True
+    price_lists = ("anthropic",)
+    bare_names = PLAIN_NAMES
+
+    async def greet(self, endpoint: Endpoint, model: str) -> bool:
+        await self.listing(endpoint)
+        return True
+
+    async def learn(self, endpoint: Endpoint, model: str | None) -> Facts:
+        entry = await endpoint.ask(f"/models/{quote(model or '', safe='')}")
+        capabilities = entry.get("capabilities") or {}
+        effort, efforts = capabilities.get("effort", {}), None
+        if (takes_effort := _supported(effort)) is not None:
+            efforts = tuple(e for e in EFFORTS if takes_effort and _supported(effort.get(e)))
+        return Facts(
+            # Despite its name this is the context window, which the output shares.
+            trained_window=tokens(entry.get("max_input_tokens")),
+            max_output_tokens=tokens(entry.get("max_tokens")),
+            efforts=efforts,
+            schemas=_supported(capabilities.get("structured_outputs")),
+            images=_supported(capabilities.get("image_input")),
+        )
+
+
+def _supported(capability: Any) -> bool | None:
+    said = capability.get("supported") if isinstance(capability, dict) else None
+    return said if isinstance(said, bool) else None
 
 
 ENGINE = Anthropic()

@@ -1,3 +1,5 @@
+from urllib.parse import quote
+
 from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
 from cabida.engines.generic import USUAL_EDITS, Counting, Engine, field
 from cabida.engines.habits.calls import call_ids
@@ -27,8 +29,8 @@ def signatures(body: Json, target: Target) -> Edited:
 class Gemini(Engine):
     name = "gemini"
     telemetry_name = "gcp.gemini"
-    base_url = "https://generativelanguage.googleapis.com/v1beta/openai"
-    key_env = "GEMINI_API_KEY"
+    base_url: str | None = "https://generativelanguage.googleapis.com/v1beta/openai"
+    key_env: str | None = "GEMINI_API_KEY"
     output_shares_window = False
     chat_edits = (
         *(signatures, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_EDITS),
@@ -36,16 +38,18 @@ class Gemini(Engine):
         leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
     )
     tells_facts = False
-    price_lists = ("google",)
+    price_lists: tuple[str, ...] = ("google",)
     # Google's price list also holds the other makers' models that Vertex resells.
-    bare_names = r"gem[^/]*"
+    bare_names: str | None = r"gem[^/]*"
 
     async def count_total(self, counting: Counting) -> int | None:
         endpoint, model = counting.endpoint, counting.model
         if not (question := _native(counting.request.conversation, model)):
             return None
-        headers = {"x-goog-api-key": endpoint.key or "", "authorization": ""}
-        reply = await endpoint.ask(f"../models/{model}:countTokens", question, headers=headers)
+        headers = {"x-goog-api-key": await endpoint.key() or "", "authorization": ""}
+        reply = await endpoint.ask(
+            f"../models/{quote(model)}:countTokens", question, headers=headers
+        )
         return int(field(reply, int, "totalTokens"))
 
 

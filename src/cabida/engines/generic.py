@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from cabida.core.conversation import Api, Json, Request
 from cabida.core.count import Count
+from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure, unreachable
 from cabida.core.profile import Profile
 from cabida.engines.habits import claude, settings
@@ -16,17 +20,24 @@ from cabida.engines.habits.calls import call_ids
 from cabida.engines.habits.editing import Edit, Target
 from cabida.engines.habits.reasoning import unissued_items, unsigned_thinking
 from cabida.engines.habits.roles import no_developer
+from cabida.wire.codecs import CODECS
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
+    from cabida.upstream.credentials import Token
     from cabida.upstream.endpoint import Endpoint
 
 PLAIN_NAMES = r"[^/]+"
+PLACE_NAMES = {
+    "region": (r"[a-z0-9][a-z0-9-]*", "us-east-1"),
+    "project": (r"[A-Za-z0-9][A-Za-z0-9_.:-]*", "my-project"),
+}
+"""A pattern and an example of each. They become part of an address."""
 USUAL_EDITS = (no_developer, settings.effort, settings.forced_tools)
 """What a hosted Chat provider needs, unless it is OpenAI."""
 _OWN_IDS = call_ids(None)
 # The counting route refuses fields that do not shape the prompt.
-_COUNTED_BY_MESSAGES = (
+COUNTED_BY_MESSAGES = (
     *("messages", "system", "tools", "tool_choice", "thinking"),
     *("output_config", "context_management", "mcp_servers"),
 )
@@ -45,6 +56,40 @@ class Facts(Struct, frozen=True, kw_only=True):
     images: bool | None = None
     revision: str | None = None
     """Changes when the weights behind the same name change."""
+    max_output_tokens: int | None = None
+    efforts: tuple[str, ...] | None = None
+    schemas: bool | None = None
+
+
+class Place(Struct, frozen=True):
+    """Where a deployment says that it is."""
+
+    base_url: str | None = None
+    region: str | None = None
+    project: str | None = None
+
+    def named(self, setting: str, *variables: str) -> str:
+        """The region or project, from the setting or else from the first variable that is set."""
+        pattern, example = PLACE_NAMES[setting]
+        name = getattr(self, setting) or from_environment(*variables)
+        if not name or not re.fullmatch(pattern, name):
+            raise ConfigError(
+                f"needs a {setting}, such as {example}: "
+                f"state `{setting}`, or set {' or '.join(variables)}."
+            )
+        return name
+
+
+class SignIn(Struct, frozen=True, kw_only=True):
+    """How a cloud's own library gets a token."""
+
+    fetch: Callable[[], Token]
+    library: str
+    modules: tuple[str, ...]
+    extra: str
+    advice: str
+    optional: bool = False
+    """Without the library, a request goes with no key."""
 
 
 class Counting(Struct, frozen=True):
@@ -58,10 +103,11 @@ class Counting(Struct, frozen=True):
     size: int
     image_tokens: int
 
-    async def total(self, path: str, fields: tuple[str, ...], answer: str) -> int:
+    async def total(self, path: str, fields: tuple[str, ...], answer: str, **added: Any) -> int:
         """Post these fields of the request, and read a number from the reply."""
         body = self.request.body
         question = {"model": self.model} | {name: body[name] for name in fields if name in body}
+        question |= added
         return int(
             field(await self.endpoint.ask(path, question, headers=self.headers), int, answer)
         )
@@ -74,6 +120,10 @@ class Engine:
 
     # Where it is, and how it is recognised.
     base_url: str | None = None
+    other_base_urls: tuple[str, ...] = ()
+    """Tried in turn where no `base_url` is stated, until one gives the `telltale`."""
+    placed_by: tuple[str, ...] = ()
+    """Which of `region` and `project` it takes."""
     domains: tuple[str, ...] = ()
     """Endings of its other hosts' names."""
     key_env: str | None = None
@@ -92,6 +142,8 @@ class Engine:
     cap_field: str | None = "max_tokens"
     """The Chat field for the output cap. None leaves the caller's spelling."""
     structured_output = True
+    refuses_schemas = False
+    """Whatever a model's profile says of it elsewhere."""
     takes_late_system = False
     """Every model of its own takes a system message in mid-conversation."""
     stream_headers: Mapping[str, str] = {}
@@ -107,6 +159,8 @@ class Engine:
 
     # What is known of its models.
     tells_facts = True
+    describes_models = False
+    """It is asked about any model that the catalogue lacks, and need not answer."""
     loads_when_asked = False
     """Asking about a model loads it."""
     price_lists: tuple[str, ...] = ()
@@ -126,9 +180,42 @@ class Engine:
     adds_tool_paragraph = True
     """OpenAI's reasoning models are given a paragraph about their tools."""
 
-    def address(self) -> str | None:
+    @property
+    def hosted(self) -> bool:
+        return self.key_env is not None
+
+    def serving(self, model: str, api: Api | None = None) -> Engine:
+        """A cloud serves each maker's models in a different way."""
+        return self
+
+    def usual_address(self) -> str | None:
         """Where it is, for a deployment that does not say."""
         return self.base_url
+
+    def address(self, place: Place) -> str | None:
+        """The whole base URL. A `ConfigError` completes the sentence "Deployment NAME ..."."""
+        return place.base_url
+
+    def is_own(self, url: str) -> bool:
+        return (urlsplit(url).hostname or "").endswith(self.domains)
+
+    def completed(self, url: str, prefix: str) -> str:
+        """At its own hosts, `/v1` lies below a prefix. A proxy's address is left as it is."""
+        parts = urlsplit(url)
+        bare = self.is_own(url) and parts.path in ("/v1", prefix)
+        return parts._replace(path=f"{prefix}/v1").geturl() if bare else url
+
+    def sign_in(self, place: Place) -> SignIn | None:
+        """How to get a token where there is no key."""
+        return None
+
+    def addressed(self, api: Api, body: Json) -> tuple[str, Json]:
+        """The path to which a finished request is posted, and its body there."""
+        return CODECS[api].path, body
+
+    def listed_name(self, model: str) -> str:
+        """The model's name in its price lists."""
+        return model
 
     def makers(self, model: str) -> list[tuple[str, str]]:
         """The providers whose caps may hold for a model here, each with its own name for it."""
@@ -167,6 +254,15 @@ class Engine:
         entries = listed if isinstance(listed, list) else []
         return [each for each in entries if type(each) is dict and type(each.get("id")) is str]
 
+    async def greet(self, endpoint: Endpoint, model: str) -> bool:
+        """Have a provider check the key, at no cost. False where it has no way to."""
+        await self.listing(endpoint)
+        return True
+
+    async def is_unloaded(self, endpoint: Endpoint, model: str | None) -> bool:
+        """Would `learn` load the model, in a server that may hold several?"""
+        return False
+
     async def entry(self, endpoint: Endpoint, model: str | None) -> Json:
         listing = await self.listing(endpoint)
         named = [entry for entry in listing if entry["id"] == model]
@@ -187,7 +283,7 @@ class Engine:
         """The upstream's own total, where it offers one for this protocol."""
         if counting.request.api != "messages":
             return None
-        return await counting.total("/messages/count_tokens", _COUNTED_BY_MESSAGES, "input_tokens")
+        return await counting.total("/messages/count_tokens", COUNTED_BY_MESSAGES, "input_tokens")
 
     def total_falls_short(self, request: Request) -> bool:
         """Does `count_total` leave out part of this request?"""
@@ -199,6 +295,10 @@ class Generic(Engine):
     cap_field = None
     structured_output = False
     renders_as_we_do = True
+
+
+def from_environment(*variables: str) -> str | None:
+    return next(filter(None, (os.environ.get(each, "").strip() for each in variables)), None)
 
 
 def tokens(value: Any) -> int | None:

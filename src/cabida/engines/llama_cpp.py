@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cabida.background import offload
 from cabida.core.conversation import Json, Request, has_media
 from cabida.core.count import Count
-from cabida.core.failure import UpstreamFailed
+from cabida.core.failure import Failure, UpstreamFailed
 from cabida.engines.generic import Counting, Engine, Facts, field, tokens
 from cabida.wire.translation import approximate_chat
 
@@ -14,10 +14,14 @@ if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
     from cabida.upstream.endpoint import Endpoint
 
+LOAD_SECONDS = 300
+
 
 class LlamaCpp(Engine):
     name = "llama.cpp"
     base_url = "http://127.0.0.1:8080/v1"
+    # Newer builds listen here. The older port is first, so that no deployment changes server.
+    other_base_urls = ("http://127.0.0.1:9931/v1",)
     self_hosted = True
     lists_models_as = "llamacpp"
     telltale = ("../props", "default_generation_settings")
@@ -32,6 +36,9 @@ class LlamaCpp(Engine):
 
     async def learn(self, endpoint: Endpoint, model: str | None) -> Facts:
         props = await endpoint.ask("../props")
+        if props.get("role") == "router":
+            model = model or (await self._routed(endpoint, None)).get("id")
+            props = await _props_of(endpoint, model)
         entry: Json = {}
         with suppress(UpstreamFailed):
             entry = await self.entry(endpoint, model)
@@ -45,6 +52,18 @@ class LlamaCpp(Engine):
             slots=tokens(props.get("total_slots")) or 1,
             images=props.get("modalities", {}).get("vision"),
         )
+
+    async def is_unloaded(self, endpoint: Endpoint, model: str | None) -> bool:
+        return _status(await self._routed(endpoint, model)) == "unloaded"
+
+    async def _routed(self, endpoint: Endpoint, model: str | None) -> Json:
+        """A router's entry for a model. Where none is named, one that is loaded is preferred."""
+        entries = [
+            each
+            for each in await self.listing(endpoint)
+            if model in (None, each["id"], *(each.get("aliases") or ()))
+        ]
+        return min(entries, key=lambda each: _status(each) != "loaded", default={})
 
     async def count_prompt(self, counting: Counting) -> Count:
         from cabida.counting.templated import count_pieces
@@ -65,6 +84,24 @@ class LlamaCpp(Engine):
             )
 
         return await offload(counting.size, count)
+
+
+def _status(entry: Json) -> object:
+    status = entry.get("status")
+    return status.get("value") if isinstance(status, dict) else None
+
+
+async def _props_of(endpoint: Endpoint, model: str | None) -> Json:
+    """A router has no window of its own. It loads the model, and passes the question on."""
+    message = "the router lists no model"
+    try:
+        if model:
+            return await endpoint.ask("../props", query={"model": model}, timeout=LOAD_SECONDS)
+    except UpstreamFailed as error:
+        if error.failure.kind != "caller":
+            raise
+        message = error.message
+    raise UpstreamFailed(Failure(kind="not_found", message=message))
 
 
 def _without_media(chat: Request) -> Json:

@@ -15,6 +15,8 @@ class LmStudio(Engine):
 
     async def learn(self, endpoint: "Endpoint", model: str | None) -> Facts:
         for entry in (await endpoint.ask("../api/v1/models"))["models"]:
+            if model is None and entry.get("type") != "llm":
+                continue  # It lists embedding models too.
             for instance in entry.get("loaded_instances") or ():
                 if model in (None, entry.get("key"), instance.get("id")):
                     return Facts(

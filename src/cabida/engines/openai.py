@@ -52,8 +52,8 @@ _RESPONSES_EDITS = (call_ids(".{1,64}"), unissued_items, least_output, *_SETTING
 class OpenAI(Engine):
     name = "openai"
     base_url: str | None = "https://api.openai.com/v1"
-    key_env = "OPENAI_API_KEY"
-    speaks = ("chat", "responses")
+    key_env: str | None = "OPENAI_API_KEY"
+    speaks: tuple[Api, ...] = ("chat", "responses")
     cap_field = "max_completion_tokens"
     takes_late_system = True
     least_output = LEAST_OUTPUT

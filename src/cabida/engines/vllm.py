@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING
 
-from cabida.core.conversation import Request
+from cabida.core.conversation import Json, Request
 from cabida.engines.generic import Counting, Engine
 
 if TYPE_CHECKING:
@@ -27,12 +27,30 @@ class Vllm(Engine):
     async def count_total(self, counting: Counting) -> int | None:
         if counting.request.api != "chat":
             return await super().count_total(counting)
-        return await counting.total("../tokenize", RENDERED, "count")
+        arguments = _template_arguments(counting.request.body)
+        added = {"chat_template_kwargs": arguments} if arguments else {}
+        return await counting.total("../tokenize", RENDERED, "count", **added)
 
     def total_falls_short(self, request: Request) -> bool:
-        # Its counting route leaves out reasoning that its chat route renders.
-        messages = request.body.get("messages", ())
+        # Its counting route leaves out these, and reasoning, which its chat route renders with.
+        body, messages = request.body, request.body.get("messages", ())
+        if body.get("tool_choice") not in (None, "auto"):
+            return True
+        if body.get("response_format") not in (None, {"type": "text"}):
+            return True
         return any(each.get("reasoning_content") or each.get("reasoning") for each in messages)
+
+
+def _template_arguments(body: Json) -> Json:
+    """Its chat route hands these fields to the template, and its counting route lacks them."""
+    stated = body.get("chat_template_kwargs")
+    arguments = dict(stated) if isinstance(stated, dict) else {}
+    for name in ("documents", "reasoning_effort"):
+        if body.get(name) is not None:
+            arguments[name] = body[name]
+    if (effort := body.get("reasoning_effort")) is not None:
+        arguments.setdefault("enable_thinking", effort != "none")
+    return arguments
 
 
 ENGINE = Vllm()

@@ -1,22 +1,23 @@
 """One deployment: how to reach it, a snapshot of what is known, and the way to add to that."""
 
 import asyncio
-import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from hashlib import sha256
 
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
-from cabida.config.schema import Config, DeploymentSettings, normalise_url
+from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.conversation import Api, Request
 from cabida.core.count import Counter
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.core.failure import Failure, UpstreamFailed, unreachable
 from cabida.engines import ENGINES
 from cabida.fleet import counters
+from cabida.fleet.connecting import connect
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.health import Cooling
 from cabida.fleet.knowledge import FRESH_SECONDS, Knowledge
@@ -27,6 +28,10 @@ from cabida.upstream.endpoint import Connections, Endpoint, key_in
 
 PATIENCE_SECONDS = 0.25
 """How long a request waits for an engine to confirm what it said before."""
+DESCRIBED_SECONDS = 3600
+UNDESCRIBED_SECONDS = 60
+"""How long a provider's description of a model stands, and how long its failure to give one."""
+STRANGE_REPLY = (AttributeError, KeyError, TypeError)
 
 
 class Services(Struct, frozen=True):
@@ -48,14 +53,18 @@ class Deployment:
     ) -> None:
         """`headers` replace the key from the environment, for an SDK that holds its own."""
         self.name, self.settings = name, settings
-        self.engine = engine = ENGINES[settings.engine]
+        self.engine = engine = ENGINES[settings.engine].serving(
+            settings.model or name, settings.api
+        )
         self.api = settings.api or engine.api
         self.key_env = settings.api_key_env or engine.key_env
+        self.takes_key = bool(self.key_env or engine.hosted or settings.api_key_command)
         self.cap_field = settings.output_cap_field or engine.cap_field
         self.has_template = settings.tokenizer not in (None, *counters.TIKTOKEN_VOCABULARIES)
         self.image_tokens = settings.image_tokens or counters.DEFAULT_IMAGE_TOKENS
         identity = (name, settings.engine, settings.base_url, settings.model, settings.tokenizer)
-        self.setup = xxh3_64_hexdigest(repr((*identity, settings.chat_template)).encode())
+        place = filter(None, (settings.region, settings.project))
+        self.setup = xxh3_64_hexdigest(repr((*identity, settings.chat_template, *place)).encode())
         """A hash of what it is, so that nothing learned outlives a change to it."""
         if headers is not None:
             # One account's rate limit must not hold up another's.
@@ -69,29 +78,47 @@ class Deployment:
         self._recalled = False
         self._asking: asyncio.Task[Failure | None] | None = None
         self._ask_after = 0.0
+        self._located = False
         self._counter: tuple[object, Counter] | None = None
 
     @cached_property
     def endpoint(self) -> Endpoint:
         """Raises `ConfigError` where the address or key is missing: counting needs neither."""
-        settings, usual = self.settings, self.engine.address()
-        if not (base_url := settings.base_url or (usual and normalise_url(usual))):
-            raise ConfigError(f"Deployment {self.name!r} needs a base_url.")
-        key = os.environ.get(self.key_env or "", "").strip() if self._headers is None else None
-        # A provider's preset at another address may be a proxy that needs no key.
-        if key == "" and (settings.api_key_env or (self.key_env and not settings.base_url)):
-            raise ConfigError(
-                f"Deployment {self.name!r} needs a key: set {self.key_env} in the environment."
-            )
-        return Endpoint(
-            self._connections,
-            base_url,
-            key=key,
-            key_header=self.engine.key_header,
-            api=self.api,
-            reply_bytes=self._config.limits.reply_bytes,
-            headers=self._headers,
-        )
+        return self._endpoints[0]
+
+    @cached_property
+    def _endpoints(self) -> list[Endpoint]:
+        settings, limit = self.settings, self._config.limits.reply_bytes
+        if self._headers is None or not settings.base_url:
+            return connect(self.name, settings, self.engine, self._config, self._connections)
+        own = partial(Endpoint, api=self.api, reply_bytes=limit, headers=self._headers)
+        return [own(self._connections, settings.base_url)]
+
+    async def locate(self) -> None:
+        """Where the engine has several usual addresses, settle on the one at which it is."""
+        if self._located or len(self._endpoints) == 1 or not self.engine.telltale:
+            return
+        path, sign = self.engine.telltale
+        for endpoint in self._endpoints:
+            try:
+                if sign in await endpoint.ask(path):
+                    self.endpoint, self._located = endpoint, True
+                    return
+            except UpstreamFailed as error:
+                # It may be loading or want another key, which is the failure worth reporting.
+                if error.failure.kind in ("overload", "authentication"):
+                    self.endpoint = endpoint
+
+    async def is_unloaded(self) -> bool:
+        """Would asking for its window make its server load the model?"""
+        with suppress(ConfigError, UpstreamFailed, *STRANGE_REPLY):
+            await self.locate()
+            return await self.engine.is_unloaded(self.endpoint, self.settings.model)
+        return False
+
+    def headers_in_force(self, callers: Mapping[str, str]) -> Mapping[str, str]:
+        """Edits depend on the protocol's version, which the deployment may have fixed."""
+        return {**callers, **self.settings.headers} if self.settings.headers else callers
 
     def api_for(self, request: Request) -> Api:
         """A provider that speaks the caller's protocol is sent it untranslated.
@@ -129,7 +156,7 @@ class Deployment:
             return snapshot
         failure, snapshot = await asyncio.shield(self._asking), self._known.snapshot
         down = failure and (self.engine.self_hosted or failure.kind in ("unreachable", "timeout"))
-        if failure and down and not snapshot.envelope.window:
+        if failure and down and not self.engine.describes_models and not snapshot.envelope.window:
             self._ask_after = 0
             raise UpstreamFailed(failure)
         return snapshot
@@ -170,17 +197,31 @@ class Deployment:
 
     def _has_something_to_tell(self) -> bool:
         wanted = self.engine.self_hosted or self.snapshot.envelope.window is None
+        if self.engine.describes_models:
+            wanted = not self.snapshot.catalogued
         try:
             return self.engine.tells_facts and wanted and bool(self.endpoint)
         except ConfigError:
             return False
 
     async def _learn(self) -> Failure | None:
+        was_located, failure = self._located, await self._learn_where_it_is()
+        if failure and was_located:
+            self._located = False  # It may have been restarted at its other address.
+            failure = await self._learn_where_it_is()
+        if self.engine.describes_models:
+            stands = UNDESCRIBED_SECONDS if failure else DESCRIBED_SECONDS
+            self._ask_after = time.monotonic() + stands
+        return failure
+
+    async def _learn_where_it_is(self) -> Failure | None:
+        model = self.snapshot.model if self.engine.describes_models else self.settings.model
         try:
-            facts = await self.engine.learn(self.endpoint, self.settings.model)
+            await self.locate()
+            facts = await self.engine.learn(self.endpoint, model)
         except UpstreamFailed as error:
             return self.engine.classify(error.failure)
-        except (AttributeError, KeyError, TypeError):
+        except STRANGE_REPLY:
             strange = f"{self.endpoint.address} does not answer as {self.engine.name} does"
             return unreachable(strange).failure
         await self._known.observe(facts)

@@ -20,6 +20,9 @@ async def describe(
 
 async def _describe(fleet: Fleet, deployment: Deployment, offline: bool) -> Json:
     problems = []
+    if not offline and await fleet.left_unloaded(deployment):
+        offline = True
+        problems.append(f"{deployment.name} is not loaded, and is left so until it is needed.")
     try:
         await deployment.refreshed(offline=offline)
     except CabidaError as error:

@@ -143,6 +143,10 @@ class Fleet:
         """Where asking for a model's window loads it, several are not all asked up front."""
         return deployment.engine.loads_when_asked and len(self.deployments) > 1
 
+    async def left_unloaded(self, deployment: Deployment) -> bool:
+        """The same for a server that says which of its models are loaded."""
+        return len(self.deployments) > 1 and await deployment.is_unloaded()
+
     def every_deployment(self) -> list[Deployment]:
         found = (each for route in self._found.values() for each in route.deployments)
         return list(dict.fromkeys([*self.deployments.values(), *found]))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida.clock import today
 from cabida.config import catalogue
@@ -14,7 +15,7 @@ from cabida.core.drift import Widening
 from cabida.core.money import Price, Rates
 from cabida.core.profile import Profile
 from cabida.core.windows import Figure, Windows
-from cabida.engines import ENGINES
+from cabida.engines import ENGINES, Engine
 from cabida.engines.generic import Facts
 
 FREE = Price(rates=Rates(input=0, output=0), source="self-hosted")
@@ -29,6 +30,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     envelope: Envelope
     profile: Profile
     structured_output: bool
+    catalogued: bool
     stale: bool
     tools: bool | None
     images: bool | None
@@ -43,13 +45,14 @@ def survey(
     name: str, settings: DeploymentSettings, config: Config, facts: Facts, limits: Mapping[str, int]
 ) -> Snapshot:
     """`limits` are those that refusals have taught: `window`, `input` and `rate`."""
-    engine, model = ENGINES[settings.engine], settings.model or facts.model or name
+    model = settings.model or facts.model or name
+    engine = ENGINES[settings.engine].serving(model, settings.api)
     # Other servers are asked only while their window is unknown, so their word comes and goes.
     serving, listed, price = settings.model, None, None
     if engine.self_hosted:
         serving = f"{facts.model}@{facts.revision[:12]}" if facts.revision else facts.model
         price = FREE
-    elif listed := catalogue.lookup(model, engine.name if engine.key_env else None, today()):
+    elif listed := catalogue.lookup(model, engine.name if engine.hosted else None, today()):
         price = listed.price
     if settings.price:
         price = Price(rates=Rates(**settings.price.model_dump()))
@@ -79,7 +82,8 @@ def survey(
         real=sizes.get("real"),
         max_input_tokens=_least(settings.max_input_tokens or listed_input, limits.get("input")),
         max_output_tokens=settings.max_output_tokens
-        or ((listed and listed.max_output_tokens) or None),
+        or (listed.max_output_tokens if listed else None)
+        or facts.max_output_tokens,
         tokens_per_minute=_least(settings.tokens_per_minute, limits.get("rate")),
         rate_counts_output=engine.rate_counts_output,
         output_shares_window=not separate_output,
@@ -89,7 +93,7 @@ def survey(
         price=price,
         warnings=tuple(stale) if window else (unknown,),
     )
-    profile = profile_of(engine.maker_of(model, settings.api or engine.api), model)
+    profile = _profile(settings, engine, model, facts)
     shares = facts.slots > 1 if settings.shared_window is None else settings.shared_window
     return Snapshot(
         facts=facts,
@@ -101,11 +105,22 @@ def survey(
         structured_output=bool(
             _first_said(settings.structured_output, profile.schemas, engine.structured_output)
         ),
+        catalogued=listed is not None,
         stale=bool(stale),
         tools=_first_said(settings.tools, facts.tools, listed and listed.tools),
         images=_first_said(settings.images, facts.images, listed and listed.images),
         shared_window=served if shares else None,
     )
+
+
+def _profile(settings: DeploymentSettings, engine: Engine, model: str, facts: Facts) -> Profile:
+    """The provider's own word on a model outranks our rules for names like it."""
+    profile = profile_of(engine.maker_of(model, settings.api or engine.api), model)
+    if facts.efforts is not None:
+        profile = replace(profile, efforts=facts.efforts)
+    refused = engine.refuses_schemas and not settings.structured_output
+    schemas = False if refused else facts.schemas
+    return profile if schemas is None else replace(profile, schemas=schemas)
 
 
 def _windows(

@@ -41,7 +41,8 @@ async def measure(
         api = deployment.api_for(request)
         caching = api != request.api and deployment.settings.prompt_cache == "auto"
         known = await _signatures(intake, request) if snapshot.profile.signs_calls else {}
-        target = Target(api, snapshot.profile, intake.call.headers, caching, known)
+        headers = deployment.headers_in_force(intake.call.headers)
+        target = Target(api, snapshot.profile, headers, caching, known)
         if intake.instructions or api != request.api or deployment.engine.edits(target):
             prepare = partial(_prepared, intake, deployment, request, target)
             request, changes = await offload(intake.size, prepare, snapshot.structured_output)

@@ -48,6 +48,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         body, headers = after_trimming(body, headers)
     if not engine.takes_stream_options:
         body.pop("stream_options", None)
+    path, body = engine.addressed(request.api, body)
     payload = await offload(intake.size, jsonio.dumps, body)
     if receiver.streams:
         headers.update(engine.stream_headers)
@@ -55,7 +56,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
     failure = fault = None
     try:
         async with asyncio.timeout(seconds):
-            response = await endpoint.open(CODECS[request.api].path, payload, headers)
+            response = await endpoint.open(path, payload, headers)
             try:
                 await receiver.receive(candidate, response)
             finally:

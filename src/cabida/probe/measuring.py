@@ -109,7 +109,7 @@ class Probe:
             if reading.phase == "served":
                 search.observe(reading)
         # Hosted providers refuse a cap of a few tokens.
-        caps = (16 if deployment.engine.key_env or deployment.api != "chat" else 1, CODES_CAP)
+        caps = (16 if deployment.engine.hosted or deployment.api != "chat" else 1, CODES_CAP)
         held_back = 0 if options.served_only else int(options.budget * (1 - CLIMBING_SHARE))
         writer = partial(codes_writer, self.journal.seed)
         with suppress(OutOfBudget):

@@ -29,7 +29,7 @@ async def warm(fleet: Fleet) -> None:
     """Load what the first request would wait for. A server that is down is only a warning."""
     for deployment in fleet.deployments.values():
         try:
-            lazy = fleet.left_until_needed(deployment)
+            lazy = fleet.left_until_needed(deployment) or await fleet.left_unloaded(deployment)
             await deployment.refreshed(offline=lazy)
             deployment.endpoint  # noqa: B018 - a missing key or address shows here
         except (UpstreamFailed, ConfigError) as error:

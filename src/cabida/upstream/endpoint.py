@@ -18,6 +18,9 @@ from cabida.core.conversation import Api, Json
 from cabida.core.errors import InvalidRequest, UpstreamError
 from cabida.core.failure import Failure, UpstreamFailed, unreachable
 from cabida.core.reply import Reply
+from cabida.upstream.addresses import is_loopback
+from cabida.upstream.credentials import Credential
+from cabida.upstream.redaction import redacted, secrets_in
 from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
@@ -34,8 +37,6 @@ _PASSED_ON = {
 _NOT_FORWARDED = re.compile(
     r"(host|connection|content-length|transfer-encoding|accept-encoding)$|x-cabida-"
 )
-# Providers quote part of a key that they refuse.
-_KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{6,}")
 
 
 class Connections:
@@ -71,17 +72,24 @@ class Endpoint:
         connections: Connections,
         base_url: str,
         *,
-        key: str | None = None,
+        key: str | Credential | None = None,
         key_header: str = "authorization",
         api: Api = "chat",
         reply_bytes: int = 64 * 2**20,
         headers: Mapping[str, str] | None = None,
+        own_headers: Mapping[str, str] | None = None,
     ) -> None:
-        """`headers` are a client's own, credentials included, for the address that it chose."""
+        """`headers` are a client's own, credentials included, for the address that it chose.
+
+        `own_headers` are the deployment's, in lower case. No caller's can replace them.
+        """
+        self.credential = key if isinstance(key, Credential) else None
+        key = key if isinstance(key, str) else None
+        self._key_header, self._own_headers = key_header, own_headers or {}
         headers = None if headers is None else _forwardable(headers)
         self._connections = connections
         self._base = URL(base_url)
-        self.key = key_in(headers) if headers else key
+        self._key = key_in(headers) if headers else key
         self._api = api
         self._reply_bytes = reply_bytes
         self._urls: dict[str, URL] = {}
@@ -89,21 +97,27 @@ class Endpoint:
         """Safe to show: a query can hold a key."""
         self._headers = {"content-type": "application/json"}
         if key:
-            self._headers[key_header] = f"Bearer {key}" if key_header == "authorization" else key
+            self._headers.update(self._carrying(key))
         if api == "messages":
             self._headers["anthropic-version"] = ANTHROPIC_VERSION
-        self._headers.update(headers or {})
+        self._headers.update(headers or self._own_headers)
+        self._own_passed_on = {
+            name: value for name, value in self._own_headers.items() if name in _PASSED_ON[api]
+        }
         self._callers_own = headers
         host = self._base.host or ""
-        direct = host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
+        direct = is_loopback(host) or proxy_bypass(host)
         self._proxy = None if direct else getproxies().get(self._base.scheme)
 
     def url(self, path: str) -> URL:
-        """`/x` lies below the base URL; `../x` lies beside its last segment, usually `/v1`."""
+        """`/x` lies below the base URL; `../x` lies beside its last segment, usually `/v1`.
+
+        Any name within the path is already URL-encoded.
+        """
         if path not in self._urls:
-            base = self._base.path.rstrip("/")
+            base = self._base.raw_path.rstrip("/")
             whole = base.rpartition("/")[0] + path[2:] if path.startswith("..") else base + path
-            self._urls[path] = self._base.with_path(whole, keep_query=True)
+            self._urls[path] = self._base.with_path(whole, encoded=True, keep_query=True)
         return self._urls[path]
 
     def passed_on(self, caller_headers: Mapping[str, str]) -> dict[str, str]:
@@ -111,20 +125,47 @@ class Endpoint:
         if self._callers_own is not None:
             return dict.fromkeys(self._callers_own, "") | _forwardable(caller_headers)
         names = _PASSED_ON[self._api]
-        return {name: caller_headers[name] for name in names if name in caller_headers}
+        theirs = {name: caller_headers[name] for name in names if name in caller_headers}
+        return theirs | self._own_passed_on if self._own_passed_on else theirs
+
+    async def key(self) -> str | None:
+        return await self.credential.token() if self.credential else self._key
+
+    def _carrying(self, key: str) -> dict[str, str]:
+        return {self._key_header: f"Bearer {key}" if self._key_header == "authorization" else key}
 
     def _with(self, headers: Mapping[str, str]) -> dict[str, str]:
         """Add to our headers; an empty value removes one."""
         return {name: value for name, value in {**self._headers, **headers}.items() if value}
 
     async def open(
-        self, path: str, payload: bytes | None, headers: Mapping[str, str] | None = None
+        self,
+        path: str,
+        payload: bytes | None,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
     ) -> aiohttp.ClientResponse:
         """Send a request and return a successful reply unread. The caller releases it."""
+        url = self.url(path).update_query(query) if query else self.url(path)
+        if self.credential is None:
+            return await self._open(url, payload, headers)
+        token, headers = await self.credential.token(), dict(headers or {})
+        try:
+            return await self._open(url, payload, self._carrying(token) | headers)
+        except UpstreamFailed as error:
+            if error.failure.status != 401:
+                raise
+        self.credential.refused(token)
+        token = await self.credential.token()
+        return await self._open(url, payload, self._carrying(token) | headers)
+
+    async def _open(
+        self, url: URL, payload: bytes | None, headers: Mapping[str, str] | None
+    ) -> aiohttp.ClientResponse:
         try:
             response = await self._connections.session.request(
                 "GET" if payload is None else "POST",
-                self.url(path),
+                url,
                 # A file is written a piece at a time, so other requests keep moving.
                 data=io.BytesIO(payload) if payload and len(payload) > 2**20 else payload,
                 headers=self._with(headers) if headers else self._headers,
@@ -169,7 +210,7 @@ class Endpoint:
         try:
             return content, body, CODECS[api].parse_reply(body)
         except UpstreamError as error:
-            raise unreachable(error.message) from None
+            raise self.failed(unreachable(error.message).failure) from None
 
     async def fetch(
         self,
@@ -178,12 +219,14 @@ class Endpoint:
         *,
         timeout: float = 10,
         headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
     ) -> Json | list[Any]:
         """Fetch JSON from one of the upstream's side endpoints."""
+        await self.key()  # A slow sign-in is not the upstream's silence.
         try:
             async with asyncio.timeout(timeout):
                 payload = None if body is None else jsonio.dumps(body)
-                async with await self.open(path, payload, headers) as response:
+                async with await self.open(path, payload, headers, query) as response:
                     value = _json(await self.read(response))
         except TimeoutError:
             message = f"{self.address} did not answer within {timeout:g} seconds"
@@ -201,10 +244,12 @@ class Endpoint:
         return unreachable(f"the connection to {self.address} broke before the reply was whole")
 
     def failed(self, failure: Failure) -> UpstreamFailed:
-        message = failure.message
-        for secret in (self.key, *self._base.query.values()):
-            message = message.replace(secret, "[key]") if secret and len(secret) > 5 else message
-        return UpstreamFailed(replace(failure, message=_KEY_LIKE.sub("[key]", message)))
+        secrets = [self._key or "", *self._base.query.values()]
+        secrets += self.credential.issued if self.credential else ()
+        secrets += (each for value in self._own_headers.values() for each in secrets_in(value))
+        message = redacted(failure.message, secrets)
+        code = failure.code and redacted(failure.code, secrets)
+        return UpstreamFailed(replace(failure, message=message, code=code))
 
 
 def _json(content: bytes) -> object:

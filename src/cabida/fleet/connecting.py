@@ -1,0 +1,112 @@
+"""From a deployment's settings and the environment to its endpoint: where, and as whom."""
+
+import os
+from functools import partial
+from importlib.util import find_spec
+
+from cabida.config.loading import expanded
+from cabida.config.schema import Config, DeploymentSettings, is_header_value, normalise_url
+from cabida.core.errors import ConfigError
+from cabida.engines import Engine
+from cabida.engines.generic import Place, SignIn
+from cabida.upstream.addresses import is_exposed
+from cabida.upstream.credentials import Credential
+from cabida.upstream.endpoint import Connections, Endpoint
+from cabida.upstream.key_command import key_from
+
+
+def connect(
+    name: str,
+    settings: DeploymentSettings,
+    engine: Engine,
+    config: Config,
+    connections: Connections,
+) -> list[Endpoint]:
+    """One endpoint for each address at which it may be. Nothing is sent or run yet."""
+    try:
+        place = _place(settings, engine)
+        if not (address := engine.address(place)):
+            raise ConfigError("needs a base_url.")
+        headers = {each: _filled(each, value) for each, value in settings.headers.items()}
+        key_header, key = _key(name, settings, engine, config, place)
+        if (headers or isinstance(key, Credential)) and is_exposed(address):
+            raise ConfigError(
+                "would send its token or headers over plain http to another machine. "
+                "Use an https address."
+            )
+    except ConfigError as error:
+        raise ConfigError(f"Deployment {name!r} {error.message}") from None
+    return [
+        Endpoint(
+            connections,
+            each,
+            key=key,
+            key_header=key_header,
+            own_headers=headers,
+            api=settings.api or engine.api,
+            reply_bytes=config.limits.reply_bytes,
+        )
+        for each in (address, *(() if settings.base_url else engine.other_base_urls))
+    ]
+
+
+def _key(
+    name: str, settings: DeploymentSettings, engine: Engine, config: Config, place: Place
+) -> tuple[str, str | Credential | None]:
+    """The header that carries the key, and the key or where it comes from."""
+    header, key_env = engine.key_header, settings.api_key_env or engine.key_env
+    if command := settings.api_key_command:
+        run = partial(key_from, command, config.path.parent if config.path else None)
+        return header, Credential(run, "api_key_command", "Run it by hand to see why.")
+    if key := os.environ.get(key_env or "", "").strip():
+        return header, key
+    if not settings.api_key_env:
+        if settings.headers.keys() & {header, "authorization"}:
+            return header, None
+        # A caller who names a catalogue's model is never lent the machine's own identity.
+        if name in config.deployments and (token := _signed_in(engine.sign_in(place), key_env)):
+            return "authorization", token
+        # A provider's preset at another address may be a proxy that needs no key.
+        if settings.base_url or not engine.hosted:
+            return header, None
+    if key_env:
+        raise ConfigError(f"needs a key: set {key_env} in the environment.")
+    raise ConfigError("can sign in only if it is listed under `deployments`.")
+
+
+def _place(settings: DeploymentSettings, engine: Engine) -> Place:
+    base_url = settings.base_url
+    if not base_url and (usual := engine.usual_address()):
+        try:
+            base_url = normalise_url(usual, engine.domains)
+        except ValueError as error:
+            raise ConfigError(f"has an address in the environment, which {error}.") from None
+    return Place(base_url, settings.region, settings.project)
+
+
+def _filled(header: str, template: str) -> str:
+    value = expanded(template, f"has a header, {header}, that").strip()
+    if not is_header_value(value):
+        raise ConfigError(f"has a header, {header}, that is empty or not one line of ASCII.")
+    return value
+
+
+def _signed_in(sign_in: SignIn | None, key_env: str | None) -> Credential | None:
+    if sign_in is None:
+        return None
+    or_key = f", or set {key_env}" if key_env else ""
+    if all(map(_is_installed, sign_in.modules)):
+        return Credential(sign_in.fetch, sign_in.library, f"{sign_in.advice}{or_key}.")
+    if sign_in.optional:
+        return None
+    raise ConfigError(
+        f"needs {sign_in.library} to sign in: run `pip install 'cabida[{sign_in.extra}]'`{or_key}."
+    )
+
+
+def _is_installed(module: str) -> bool:
+    """Importing it is slow, and is left to the thread that fetches."""
+    try:
+        return find_spec(module) is not None
+    except ImportError:
+        return False
