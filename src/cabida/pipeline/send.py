@@ -15,7 +15,7 @@ from cabida.engines.habits.claude import after_trimming
 from cabida.fleet import billing
 from cabida.fleet.evidence import Evidence, credible, is_fair_test, truncation
 from cabida.pipeline.values import FAULTS, Attempt, Candidate, Intake, Received, Receiver
-from cabida.wire import jsonio
+from cabida.wire import embeddings, jsonio
 from cabida.wire.codecs import CODECS
 
 CHARACTERS_PER_TOKEN = 3
@@ -27,8 +27,9 @@ class Whole:
     _received = _NOTHING
 
     async def receive(self, candidate: Candidate, response: ClientResponse) -> None:
-        api = candidate.request.api
-        content, body, reply = await candidate.deployment.endpoint.read_reply(response, api)
+        request = candidate.request
+        parse = embeddings.parse_reply if request.inputs else CODECS[request.api].parse_reply
+        content, body, reply = await candidate.deployment.endpoint.read_reply(response, parse)
         self._received = Received(reply, reply.written, False, content, body)
 
     def received(self) -> Received:
@@ -48,7 +49,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         body, headers = after_trimming(body, headers)
     if not engine.takes_stream_options:
         body.pop("stream_options", None)
-    path, body = engine.addressed(request.api, body)
+    path, body = (embeddings.PATH, body) if request.inputs else engine.addressed(request.api, body)
     payload = await offload(intake.size, jsonio.dumps, body)
     if receiver.streams:
         headers.update(engine.stream_headers)
@@ -99,6 +100,8 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
 
 def _outgoing(intake: Intake, candidate: Candidate, receiver: Receiver) -> Json:
     verdict, request, envelope = candidate.verdict, candidate.request, candidate.snapshot.envelope
+    if request.inputs:
+        return request.body | {"model": candidate.snapshot.model}
     cap = verdict.output_cap
     if cap and request.api == "responses":
         cap = max(cap, candidate.deployment.engine.least_output)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,7 +22,6 @@ from cabida.upstream.addresses import is_loopback
 from cabida.upstream.credentials import Credential
 from cabida.upstream.redaction import redacted, secrets_in
 from cabida.wire import jsonio
-from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
 
 ANTHROPIC_VERSION = "2023-06-01"
@@ -200,7 +199,7 @@ class Endpoint:
         return b"".join(chunks)
 
     async def read_reply(
-        self, response: aiohttp.ClientResponse, api: Api
+        self, response: aiohttp.ClientResponse, parse: Callable[[Json], Reply]
     ) -> tuple[bytes, Json, Reply]:
         """A model's whole answer: as it came, as JSON, and in no protocol's terms."""
         content = await self.read(response)
@@ -208,7 +207,7 @@ class Endpoint:
         if failure := error_in(body):
             raise self.failed(failure)
         try:
-            return content, body, CODECS[api].parse_reply(body)
+            return content, body, parse(body)
         except UpstreamError as error:
             raise self.failed(unreachable(error.message).failure) from None
 
