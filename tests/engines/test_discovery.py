@@ -1,7 +1,9 @@
 """What engines say of their models, and where they are found."""
 
+import asyncio
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
 
 import pytest
@@ -11,7 +13,7 @@ from cabida.engines import ENGINES
 from tests.clients.providers import saying
 from tests.support.gateway import ask, cli
 from tests.support.requests import sized
-from tests.support.scripted import failure
+from tests.support.scripted import completion, failure
 from tools import model_server
 from tools.processes import answers, free_port, running
 
@@ -62,6 +64,27 @@ def test_with_no_model_named_a_routers_loaded_one_is_used(library, router):
     verdict = library(deployments={"d": {"engine": "llama.cpp", "base_url": router}}).count(ask())
 
     assert (verdict.window, loaded(router)) == (1024, ["wide"])
+
+
+def test_a_routers_models_do_not_wait_for_one_anothers_windows(serve, upstream):
+    both = asyncio.Barrier(2)
+
+    async def when_both_have_come(seen):
+        await both.wait()
+        return completion()
+
+    upstream.default = when_both_have_come
+    upstream.paths["/v1/models"] = {"data": [{"id": "a"}, {"id": "b"}]}
+    upstream.paths["/props"] = lambda seen: (
+        PROPS | {"total_slots": 4} if "model=" in seen.path else {"role": "router"}
+    )
+    common = {"engine": "llama.cpp", "base_url": upstream.url, "timeout": 20}
+    gateway = serve(deployments={name: common | {"model": name} for name in "ab"})
+
+    with ThreadPoolExecutor() as pool:
+        replies = pool.map(gateway.chat, [ask(model=name, max_tokens=3000) for name in "ab"])
+
+    assert [each.status_code for each in replies] == [200, 200]
 
 
 @pytest.mark.parametrize("at_first_port", ["llama.cpp", "another program", "nothing"])

@@ -119,7 +119,7 @@ class Lease:
         key, address = self._intake.call.key, self.candidate.deployment.endpoint.address
         try:
             if window := self.candidate.snapshot.shared_window:
-                await self._take_window(f"window:{address}", window)
+                await self._take_window(self._window_pool(address), window)
             if key and key.settings.budget_usd is not None:
                 await self._take_budget(key, key.settings.budget_usd)
             if key and key.settings.tokens_per_minute:
@@ -143,6 +143,11 @@ class Lease:
         if self.rate:
             tokens = (billed.input_tokens or 0) + (billed.output_tokens or 0) if billed else 0
             await state.amend(self.rate, self.name, tokens)
+
+    def _window_pool(self, address: str) -> str:
+        """A router's models share an address, and each has a window of its own."""
+        own = self.candidate.deployment.engine.self_hosted and self.candidate.snapshot.facts.model
+        return f"window:{address}:{own}" if own else f"window:{address}"
 
     async def _take_window(self, pool: str, window: int) -> None:
         self.window, line = pool, self.candidate.deployment.queue
