@@ -3,12 +3,16 @@
 import asyncio
 import json
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
 
 import pytest
 
 from cabida import CabidaError
+from cabida.agents import readiness
+from cabida.app import open_pipeline
+from cabida.config.loading import parse_config
 from cabida.engines import ENGINES
 from tests.clients.providers import saying
 from tests.support.gateway import ask, cli
@@ -192,3 +196,20 @@ def test_anthropic_is_not_asked_about_a_model_in_the_catalogue(library, upstream
     library(deployments=claude(upstream, "claude-opus-5")).run(ask())
 
     assert upstream.other_calls == []
+
+
+@pytest.mark.parametrize("signs_in", [True, False])
+async def test_an_agent_is_readied_at_the_second_port_and_not_without_a_key(
+    upstream, monkeypatch, tmp_path, signs_in
+):
+    monkeypatch.setattr(ENGINES["llama.cpp"], "base_url", f"http://127.0.0.1:{free_port()}/v1")
+    monkeypatch.setattr(ENGINES["llama.cpp"], "other_base_urls", (upstream.url,))
+    upstream.paths["/props"] = PROPS
+    command = [sys.executable, "-c", "print('key')" if signs_in else "exit(1)"]
+    deployments = {"d": {"engine": "llama.cpp", "api_key_command": command}}
+    config = parse_config({"ledger": f"{tmp_path}/cabida.db", "deployments": deployments}, None)
+
+    async with open_pipeline(config) as pipeline:
+        outcome = await readiness._try(pipeline, pipeline.fleet.deployments["d"])
+
+    assert isinstance(outcome, float) if signs_in else "ended with status 1" in outcome.message

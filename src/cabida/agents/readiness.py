@@ -68,7 +68,7 @@ async def examine(
         f"Counts for {each.name} are estimates, so less of its window can be used. "
         "State its `tokenizer` in cabida.yaml."
         for each in able
-        if ready[each] > LOOSE and not each.engine.key_env
+        if ready[each] > LOOSE and not each.engine.hosted
     ]
     return Readiness(
         derivation=derivation,
@@ -113,6 +113,11 @@ async def _try(pipeline: Pipeline, deployment: Deployment) -> float | CabidaErro
 
 async def _knock(deployment: Deployment) -> None:
     """A stated window is believed without asking, so it shows nothing of the server."""
+    await deployment.locate()
+    try:
+        await deployment.endpoint.key()
+    except UpstreamFailed as error:
+        raise ConfigError(f"{deployment.name} is not ready: {error.message}") from None
     try:
         await deployment.engine.listing(deployment.endpoint)
     except UpstreamFailed as error:
