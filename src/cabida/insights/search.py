@@ -7,16 +7,18 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, get_args
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, and_, exists, func, select
 
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.errors import InvalidRequest, suggest
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
 from cabida.store.tables import requests
+from cabida.wire.agents import Kind
 
 SCAN = 10_000
 """The most requests that one page looks through, so that a rare match cannot stall it."""
@@ -34,7 +36,7 @@ class Filters(Struct, frozen=True, kw_only=True):
     rerouted: bool = False
     near_limit: bool = False
     latest_turns: bool = False
-    """Only the latest request of each conversation."""
+    """Only the latest request of each conversation; with `near_limit`, of its main thread."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Filters:
@@ -120,10 +122,25 @@ def _conditions(filters: Filters) -> tuple[list[ColumnElement[bool]], list[Colum
     if filters.near_limit:
         others.append(column.upper_bound > column.input_limit * NEAR_LIMIT)
     if filters.latest_turns:
-        later = requests.alias("later").c
-        continued = exists().where(later.conversation == column.conversation, later.id > column.id)
-        others += [func.coalesce(column.conversation, "") != "", ~continued]
+        others.append(_is_latest(of_main_thread=filters.near_limit))
     return indexed, others
+
+
+@cache
+def _is_latest(*, of_main_thread: bool) -> ColumnElement[bool]:
+    """Built once, since an alias of this table takes as long to make as the query does to run."""
+    column, later = requests.c, requests.alias("later").c
+    continued = exists().where(later.conversation == column.conversation, later.id > column.id)
+    named = func.coalesce(column.conversation, "") != ""
+    if of_main_thread:
+        return and_(named, ~continued.where(_is_main(later.details)), _is_main(column.details))
+    return and_(named, ~continued)
+
+
+def _is_main(details: ColumnElement[str]) -> ColumnElement[bool]:
+    """Quotes within a name are escaped, so no name can pass for this key."""
+    others = (kind for kind in get_args(Kind) if kind != "main")
+    return and_(*(~details.contains(f'"kind":"{kind}"') for kind in others))
 
 
 def _moment(text: str | None) -> int | None:
