@@ -49,11 +49,11 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         body, headers = after_trimming(body, headers)
     if not engine.takes_stream_options:
         body.pop("stream_options", None)
+    path, body = (embeddings.PATH, body) if request.inputs else engine.addressed(request.api, body)
     payload = await offload(intake.size, jsonio.dumps, body)
     if receiver.streams:
         headers.update(engine.stream_headers)
     seconds = min(deployment.settings.timeout, intake.deadline - asyncio.get_running_loop().time())
-    path = embeddings.PATH if request.inputs else CODECS[request.api].path
     failure = fault = None
     try:
         async with asyncio.timeout(seconds):
