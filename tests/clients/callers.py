@@ -66,8 +66,9 @@ class Caller:
         self.history.append({"role": "user", "content": text})
         return self._send(self._fields | fields)
 
-    def run_tools(self, heard, **fields):
-        self.history += self._results({id: weather(**each) for id, each in heard.calls.items()})
+    def run_tools(self, heard, padding="", **fields):
+        results = {id: weather(**each) + padding for id, each in heard.calls.items()}
+        self.history += self._results(results)
         return self._send(self._fields | fields)
 
     def _call(self, resource, final, fields):
