@@ -32,6 +32,8 @@ class Check:
     message: str
     fix: str | None = None
     exit_status: int = 0
+    changes: tuple[str, ...] = ()
+    """What was done to a live check's requests, so that each deployment would take them."""
 
 
 def _error(subject: str, error: CabidaError, fix: str | None = None) -> Check:

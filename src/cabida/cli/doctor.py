@@ -1,36 +1,87 @@
+from __future__ import annotations
+
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cabida.cli._findings import say
-from cabida.cli.shared import ConfigOption, JsonOption, UpstreamOption, print_json
+from cabida.cli.shared import (
+    ConfigOption,
+    JsonOption,
+    UpstreamOption,
+    YesOption,
+    ask_before_spending,
+    note,
+    print_json,
+)
+
+if TYPE_CHECKING:
+    from cabida.cli.checkup import Check
+    from cabida.cli.rehearsal import Estimate
 
 app = typer.Typer()
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
+_LIVE_HELP = "Also run a short tool loop on each deployment, and between those of each route."
 
 
 @app.command()
 def doctor(
-    upstream: UpstreamOption = None, config: ConfigOption = None, as_json: JsonOption = False
+    live: Annotated[bool, typer.Option("--live", help=_LIVE_HELP)] = False,
+    yes: YesOption = False,
+    upstream: UpstreamOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Check the set-up and name each fix. No tokens are generated.
+    """Check the set-up and name each fix. No tokens are generated without --live.
 
     Exit status: 0 ready, 2 the configuration needs mending, 3 an upstream is failing.
     """
-    from cabida.cli.checkup import Check, examine
+    from cabida.cli.checkup import examine
+    from cabida.cli.drawing import dollars
+    from cabida.cli.rehearsal import Rehearsal
     from cabida.cli.requests import pipeline_for
 
-    async def run() -> list[Check]:
-        async with await pipeline_for(config, upstream) as pipeline:
-            return [check async for check in examine(pipeline)]
+    checks: list[Check] = []
 
-    checks = asyncio.run(run())
+    async def gather(coming: AsyncIterator[Check]) -> None:
+        async for check in coming:
+            checks.append(check)
+            if not as_json:
+                _show(check)
+
+    async def run() -> dict[str, object]:
+        async with await pipeline_for(config, upstream) as pipeline:
+            await gather(examine(pipeline))
+            if not live:
+                return {}
+            rehearsal = Rehearsal(pipeline)
+            estimate = await rehearsal.estimate()
+            _announce(estimate, dollars(estimate.most_usd))
+            if not (yes or estimate.free):
+                ask_before_spending("The live check")
+            await gather(rehearsal.run())
+            if rehearsal.spent_usd:
+                note(f"Spent {dollars(rehearsal.spent_usd)}.")
+            return {"live": asdict(estimate) | {"spent_usd": rehearsal.spent_usd}}
+
+    spending = asyncio.run(run())
     statuses = [check.exit_status for check in checks if check.exit_status]
     if as_json:
-        print_json({"ok": not statuses, "checks": [asdict(check) for check in checks]})
-    for check in () if as_json else checks:
-        say((f"{check.status:8}", _STYLES[check.status]), f"{check.subject}: {check.message}")
-        if check.fix:
-            say((f"{'':8}Fix: {check.fix}", "bold"))
+        print_json({"ok": not statuses, "checks": [asdict(check) for check in checks]} | spending)
     raise typer.Exit(min(statuses, default=0))
+
+
+def _announce(estimate: Estimate, most: str) -> None:
+    unknown = f", plus an unknown price on {', '.join(estimate.unpriced)}" * bool(estimate.unpriced)
+    note(f"The live check makes up to {estimate.requests} requests, for at most {most}{unknown}.")
+
+
+def _show(check: Check) -> None:
+    say((f"{check.status:8}", _STYLES[check.status]), f"{check.subject}: {check.message}")
+    for change in check.changes:
+        say(f"{'':8}Changed for {change}")
+    if check.fix:
+        say((f"{'':8}Fix: {check.fix}", "bold"))

@@ -36,7 +36,9 @@ def log(
     route: Annotated[str | None, _filter("A route's name.")] = None,
     key: Annotated[str | None, _filter("A key's name.")] = None,
     conversation: Annotated[str | None, _filter("A conversation's name.")] = None,
-    purpose: Annotated[str | None, _filter("request, draft, probe, reverify or replay.")] = None,
+    purpose: Annotated[
+        str | None, _filter("request, draft, probe, reverify, replay or doctor.")
+    ] = None,
     since: Annotated[str | None, _filter("An age such as 12h, or a UTC date or time.")] = None,
     until: Annotated[str | None, _filter("As --since. That moment is left out.")] = None,
     rerouted: Annotated[

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import asyncio
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -18,6 +17,8 @@ from cabida.cli.shared import (
     ConfigOption,
     JsonOption,
     UpstreamOption,
+    YesOption,
+    ask_before_spending,
     err,
     out,
     plain,
@@ -85,7 +86,7 @@ def probe(
         ),
     ] = None,
     svg: Annotated[Path | None, typer.Option(help="Draw the curve in this file.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Spend money without asking.")] = False,
+    yes: YesOption = False,
     upstream: UpstreamOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -180,12 +181,8 @@ def _announce(measuring: Probe, deployment: Deployment, *, confirmed: bool) -> N
     cost = "at a price that is not known" if most is None else f"or {dollars(most)}"
     _note(f"Probing {deployment.name} spends at most {measuring.tokens_left:,} tokens, {cost}.")
     # An endpoint that takes a key is presumed to charge.
-    if confirmed or not (most or (most is None and deployment.key_env)):
-        return
-    if not sys.stdin.isatty():
-        raise InvalidRequest("This probe costs money, and there is no terminal to ask. Add --yes.")
-    if not typer.confirm("Go on?", err=True):
-        raise typer.Exit(1)
+    if not confirmed and (most or (most is None and deployment.key_env)):
+        ask_before_spending("This probe")
 
 
 async def _measure(measuring: Probe, options: Options) -> Report:

@@ -29,6 +29,7 @@ ModelOption = Annotated[
 UpstreamOption = Annotated[
     str | None, typer.Option("--upstream", help="A running server, in place of any deployments.")
 ]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Spend money without asking.")]
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -44,6 +45,13 @@ def plain(text: str) -> str:
 def note(text: str, style: str = "", end: str = "\n") -> None:
     """A line for the person, on standard error."""
     err.print(plain(text), style=style, end=end, soft_wrap=True)
+
+
+def ask_before_spending(what: str) -> None:
+    if not sys.stdin.isatty():
+        raise InvalidRequest(f"{what} costs money, and there is no terminal to ask. Add --yes.")
+    if not typer.confirm("Go on?", err=True):
+        raise typer.Exit(1)
 
 
 def print_json(value: object) -> None:
