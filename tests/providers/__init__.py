@@ -3,7 +3,7 @@
 None has been compared with the live service. Each refusal names its source:
 
 - a package: anthropic 2.25, openai 3.76, groq 1.7, mistralai 3.12, mistral-common 1.13,
-  together 3.7, LiteLLM 1.114, or pydantic-ai's profiles
+  LiteLLM 1.114, or pydantic-ai's profiles
 - `owner/repo#n`, a GitHub thread
 - "reported": the error as several public repositories quote it
 

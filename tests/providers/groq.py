@@ -61,3 +61,5 @@ class Groq(Chat):
         yield from (choice({"content": each}) for each in pieces(step.text))
         yield from (choice({"tool_calls": [call]}) for call in whole_calls(step))
         yield choice({}, finish(step)) | {"x_groq": {"id": "req_1", "usage": usage(step)}}
+        if body.get("stream_options"):
+            yield {"choices": [], "usage": usage(step)}

@@ -20,7 +20,8 @@ class Local(Chat):
         return f"chatcmpl-tool-{self.unique(16).encode().hex()}"
 
     def check_chat(self, body):
-        roles = [message["role"] for message in body["messages"]]
+        # vLLM renames `developer` for a template that does not know it.
+        roles = [message["role"].replace("developer", "system") for message in body["messages"]]
         if "user" not in roles:
             raise self.refusal("No user query found in messages.")
         if "system" in roles[1:]:

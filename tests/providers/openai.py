@@ -24,7 +24,7 @@ class Model:
 MODELS = {
     "gpt-6-astra": Model((*LEVELS, "max"), "medium"),
     "gpt-5.5": Model(("none", *LEVELS), "medium"),
-    "gpt-5.3-codex": Model(("none", *LEVELS), "medium"),
+    "gpt-5.3-codex": Model(("none", *LEVELS)),
     "gpt-5.2": Model(("none", *LEVELS)),
     "gpt-4.1": Model((), most_output=32_768),
 }
@@ -57,7 +57,7 @@ class OpenAI(Chat, Responses):
             )
         for field in ("max_tokens", "stop") if model.efforts else ():
             if body.get(field):
-                # openai: neither is taken by reasoning models.
+                # openai and LiteLLM: reasoning models take neither.
                 raise self._unsupported(field)
         if cap_of(body) > model.most_output:
             # Reported.

@@ -132,7 +132,7 @@ def nodes(value):
             yield from nodes(each)
 
 
-def pieces(text, size=9):
+def pieces(text, size=14):
     return [text[n : n + size] for n in range(0, len(text), size)]
 
 

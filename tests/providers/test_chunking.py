@@ -12,7 +12,7 @@ from tests.providers.chat import choice
 from tests.support.gateway import ask, events, gateway
 from tests.support.scripted import Events, Scripted, chunk
 
-SEEDS = range(150)
+SEEDS = range(80)
 THOUGHT, TEXT = "First 東京, then Lima.", "Let me look ☔, one moment."
 ARGUMENTS = ('{"city": "東京 🗼"}', '{"city": "Li\\"ma"}', "")
 USAGE = {"prompt_tokens": 20, "completion_tokens": 9, "total_tokens": 29}

@@ -1,6 +1,7 @@
 """A tool loop with reasoning and parallel calls moves between every two providers."""
 
 import json
+import re
 from itertools import pairwise, product
 
 import pytest
@@ -17,6 +18,11 @@ PADDING = " and dry" * 1500
 NAMES = list(MOVING)
 # Each is left once and joined once, for another provider's.
 NEIGHBOURS = list(zip(NAMES, NAMES[2:] + NAMES[:2], strict=True))
+ENCRYPTING = {"astra", "azure", "xai"}
+FOREIGN_REASONING = re.compile("encrypted.content|Item with id 'rs_")
+
+# Mistral's content is a list, where the SDK declares a string.
+pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +40,11 @@ def clients(running, tmp_path_factory):
         yield {api: sdk_client(api, f"{served.url}/v1", max_retries=0) for api in APIS}
 
 
+@pytest.fixture
+def loop(clients, providers, api, stream, first, second):
+    return Loop(clients, providers, api, stream, (first, second))
+
+
 def reasoning(api, stream):
     if api == "chat":
         return {"reasoning_effort": "medium"}
@@ -47,10 +58,12 @@ def reasoning(api, stream):
 class Loop:
     """The caller sends back whatever it was given."""
 
-    def __init__(self, clients, providers, api, stream):
+    def __init__(self, clients, providers, api, stream, names):
         self._caller = CALLERS[api](clients[api], stream=stream, tools=True, cap=CAP)
         self._providers, self._fields = providers, reasoning(api, stream)
         self.heard, self.sent = [], []
+        # Nothing in a Responses item says whose it is, so only a refusal shows it to be another's.
+        self.learns_by_refusal = api == "responses" and len(ENCRYPTING & set(names)) == 2
 
     def turn(self, model, answered_by, padding=""):
         """`padding` lengthens the results that this turn brings."""
@@ -60,6 +73,9 @@ class Loop:
             self.heard.append(self._caller.run_tools(self.heard[-1], padding, **fields))
         else:
             self.heard.append(self._caller.say("How is the weather on my trip?", **fields))
+        if self.learns_by_refusal and provider.refusals:
+            assert FOREIGN_REASONING.search(provider.refusals.pop())
+            earlier += 1
         assert self._providers.refusals == []
         (sent,) = provider.calls[earlier:]
         self.sent.append(sent)
@@ -67,7 +83,8 @@ class Loop:
     def assert_nothing_was_lost(self):
         *calling, last = self.heard
         asked = [tuple(each["city"] for each in heard.calls.values()) for heard in calling]
-        assert asked == list(ROUNDS) and last.text == FORECAST
+        text = last.text if isinstance(last.text, str) else last.text[-1]["text"]
+        assert asked == list(ROUNDS) and text == FORECAST
         cities = [city for cities in ROUNDS for city in cities]
         results = {k: v.removesuffix(PADDING) for k, v in results_in(self.sent[-1]).items()}
         assert results == {city: weather(city) for city in cities}
@@ -92,8 +109,8 @@ def assert_each_extends_the_last(requests):
 
 
 @pytest.mark.parametrize(("first", "second"), list(product(MOVING, MOVING)))
-def test_a_loop_moves_and_comes_back(clients, providers, api, stream, first, second):
-    loop, owed = Loop(clients, providers, api, stream), {first: [], second: []}
+def test_a_loop_moves_and_comes_back(loop, providers, api, first, second):
+    owed = {first: [], second: []}
 
     for name in (first, second, first, second):
         issued = len(providers[name].signatures)
@@ -110,9 +127,7 @@ def test_a_loop_moves_and_comes_back(clients, providers, api, stream, first, sec
 
 
 @pytest.mark.parametrize(("first", "second"), NEIGHBOURS)
-def test_a_loop_fails_over_and_comes_back(clients, providers, api, stream, first, second):
-    loop = Loop(clients, providers, api, stream)
-
+def test_a_loop_fails_over_and_comes_back(loop, providers, first, second):
     for name in (first, second, first, second):
         providers[first].overloaded = name == second
         loop.turn(f"{first}-or-{second}", name)
@@ -121,8 +136,8 @@ def test_a_loop_fails_over_and_comes_back(clients, providers, api, stream, first
 
 
 @pytest.mark.parametrize(("first", "second"), NEIGHBOURS)
-def test_a_loop_outgrows_its_window(clients, providers, api, stream, first, second):
-    loop, route = Loop(clients, providers, api, stream), f"small-{first}-or-{second}"
+def test_a_loop_outgrows_its_window(loop, providers, first, second):
+    route = f"small-{first}-or-{second}"
 
     loop.turn(route, first)
     loop.turn(route, first)

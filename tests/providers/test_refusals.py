@@ -173,13 +173,12 @@ CASES = {
     ],
     ("xai", "responses"): [(items(FORGED_ITEM), "Could not decrypt")],
     ("together", "chat"): [
-        ({"reasoning_effort": "max"}, "validation error"),
         ({"max_tokens": 300_000}, "max_new_tokens"),
     ],
     ("local", "chat"): [
         ({"messages": [SYSTEM]}, "No user query"),
         (said(SYSTEM), "must be at the beginning"),
-        (said(SYSTEM | {"role": "developer"}), "Unexpected message role"),
+        (said(SYSTEM | {"role": "function"}), "Unexpected message role"),
         (said(assistant({"type": "thinking"})), "Unexpected item type"),
     ],
 }

@@ -79,12 +79,13 @@ def served(running, tmp_path_factory):
 def send(served, providers, api, name):
     """Returns the body that the named deployment got, or None if the stand-in answered."""
 
-    def send(fields, history=None, *, may_move=False):
+    def send(fields, history=None, *, may_move=False, refusals=0):
         history = history or [{"role": "user", "content": "When is sunset?"}]
         body = {"input" if api == "responses" else "messages": history, CAP[api]: 2048}
         body |= {"model": f"{name}-first" if may_move else name, "tools": [tool(api)]} | fields
         reply = served.http.post(PATHS[api], json={k: v for k, v in body.items() if v is not None})
-        assert (providers.refusals, reply.status_code) == ([], 200), (fields, reply.text)
+        assert len(providers.refusals) <= refusals, providers.refusals
+        assert reply.status_code == 200, reply.text
         stayed = reply.headers["x-cabida-deployment"] == name
         return providers[name].calls[-1].body if stayed else None
 
@@ -188,6 +189,7 @@ def test_an_image_arrives_or_the_request_moves(send, api, name, kind):
         assert PIXELS[kind] in json.dumps(sent)
 
 
+@pytest.mark.parametrize("api", ["messages", "responses"])
 def test_an_image_in_a_result_arrives_or_the_request_moves(send, api, name):
     history = [user("Show me."), *called(api, "call_1", [image(api, "png")])]
 
@@ -196,11 +198,14 @@ def test_an_image_in_a_result_arrives_or_the_request_moves(send, api, name):
     assert sent is None if name in ("deepseek", "groq") else PIXELS["png"] in json.dumps(sent)
 
 
-def test_late_system_text_reaches_the_model(send, api):
+def test_late_system_text_reaches_the_model(send, api, name):
     late = {"role": "system" if api == "messages" else "developer", "content": "Use kelvins."}
     history = [user("Hi"), {"role": "assistant", "content": "Hello"}, user("And Lima?"), late]
 
-    assert "Use kelvins." in json.dumps(send({}, history))
+    # Only its refusal can say what a template that we do not have will take.
+    sent = send({}, history, refusals=int((name, api) == ("local", "chat")))
+
+    assert "Use kelvins." in json.dumps(sent)
 
 
 def test_a_user_may_interrupt_a_loop(send, api):

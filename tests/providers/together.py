@@ -10,13 +10,14 @@ class Together(Chat):
     models = ("moonshotai/Kimi-K2.6",)
     reasoning_field = "reasoning"
 
+    def __init__(self):
+        super().__init__()
+        self.paths["/v1/models"] = [{"id": each, "context_length": WINDOW} for each in self.models]
+
     def call_id(self, position):
         return f"functions.weather:{position}"
 
     def check_chat(self, body):
-        if body.get("reasoning_effort") not in (None, "low", "medium", "high"):
-            # together's request type. Our wording.
-            raise self.refusal("Input validation error", param="reasoning_effort")
         if cap_of(body) >= WINDOW:
             # Reported.
             raise self.refusal(
