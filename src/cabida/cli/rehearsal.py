@@ -70,9 +70,8 @@ class Rehearsal:
         for turn, deployment in turns:
             if price := deployment.snapshot.envelope.price:
                 tokens = _most_input(turn)
-                fresh = Usage(tokens, MOST_OUTPUT)
-                cached = Usage(tokens, MOST_OUTPUT, cache_write_tokens=tokens)
-                nanos += max(price.cost(fresh), price.cost(cached))
+                writes = (Usage(tokens, MOST_OUTPUT, cache_write_tokens=n) for n in (0, tokens))
+                nanos += max(map(price.cost, writes))
             elif deployment.key_env:
                 # An endpoint that takes a key is presumed to charge.
                 unpriced.append(deployment.name)
