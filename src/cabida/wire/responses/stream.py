@@ -159,7 +159,9 @@ class Writer(BlockWriter):
             whole = self._frame("custom_tool_call_input.delta", **self._place, delta=item["input"])
             whole += self._frame("custom_tool_call_input.done", **self._place, input=item["input"])
         elif block.kind == "call":
-            whole = self._content(block, "done", name=item["name"], arguments=item["arguments"])
+            # A call without arguments is given `{}`, and its deltas must add up to that.
+            whole = b"" if text else self.extend(block, item["arguments"])
+            whole += self._content(block, "done", name=item["name"], arguments=item["arguments"])
         else:
             whole = self._content(block, "done", text=text) + self._part(block, "done", text)
         return whole + self._frame("output_item.done", output_index=block.index, item=item)
