@@ -52,6 +52,11 @@ gemini:
     'gemini-2-5-pro': {efforts: [minimal, low, medium, high]}
     'gemini-([3-9]|\w+-latest)': {efforts: [minimal, low, medium, high], signs_calls: true}
     'gemini-[3-9][\w-]*-pro': {efforts: [low, medium, high]}
+openrouter:
+  verified_date: 2026-12-26
+  source: Reports of its refusals, such as microsoft/agent-framework#2947
+  rules:
+    'google/gemini-([3-9]|\w+-latest)': {signs_calls: true}
 deepseek:
   verified_date: 2026-12-26
   source: DeepSeek's guide to thinking mode, LiteLLM 1.114.2's adapter and pydantic-ai 2.82's profiles

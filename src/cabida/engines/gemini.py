@@ -5,19 +5,20 @@ from cabida.engines.habits.editing import Edited, Target, each_entry
 from cabida.engines.habits.reasoning import chat_reasoning
 from cabida.engines.habits.settings import leaving_out
 from cabida.wire.encoding import call_arguments
-from cabida.wire.signatures import signature_of, with_signature
-
-UNSIGNED = "skip_thought_signature_validator"
-"""It takes this for a call that it did not make, and answers less well."""
+from cabida.wire.signatures import RESOLD, UNSIGNED, signature_of, with_signature
 
 
 def signatures(body: Json, target: Target) -> Edited:
     """It checks only the current turn's, but every step gets one, so that none changes later."""
 
     def message(entry: Json) -> Json:
-        if not (calls := entry.get("tool_calls")) or signature_of(calls[0]):
+        if not (calls := entry.get("tool_calls")):
             return entry
-        signature = target.signatures.get(calls[0].get("id"), UNSIGNED)
+        given = signature_of(calls[0])
+        signature = given or target.signatures.get(calls[0].get("id"), UNSIGNED)
+        signature = UNSIGNED if signature.startswith(RESOLD) else signature
+        if signature == given:
+            return entry
         return entry | {"tool_calls": [with_signature(calls[0], signature), *calls[1:]]}
 
     signing = target.profile.signs_calls

@@ -1,7 +1,10 @@
+from collections.abc import Sequence
+
 from cabida.core.conversation import Json
 from cabida.engines.generic import Engine
 from cabida.engines.habits.calls import call_ids
-from cabida.engines.habits.editing import Edited, Target
+from cabida.engines.habits.editing import Edit, Edited, Target, each_entry, without
+from cabida.wire.signatures import DETAIL, RESOLD, UNSIGNED, resold_signature, signature_of
 
 _MAKERS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini"}
 
@@ -10,6 +13,33 @@ def no_compression(body: Json, target: Target) -> Edited:
     """It cuts the middle out of a prompt for small models unless told not to."""
     whole = {"plugins": [{"id": "context-compression", "enabled": False}]}
     return None if "plugins" in body else (body | whole, "turned context compression off")
+
+
+def signatures(body: Json, target: Target) -> Edited:
+    """Gemini wants its signatures here too, but in `reasoning_details`."""
+
+    def message(entry: Json) -> Json:
+        if not (calls := entry.get("tool_calls")):
+            return entry
+        returned, call_id = resold_signature(entry), calls[0].get("id")
+        if returned and any(map(_is_intact, entry["reasoning_details"])):
+            return entry
+        given = returned or signature_of(calls[0]) or target.signatures.get(call_id, "")
+        data = given.removeprefix(RESOLD) if given.startswith(RESOLD) else UNSIGNED
+        return entry | {
+            "tool_calls": [without(each, ["extra_content"]) for each in calls],
+            "reasoning_details": [DETAIL | {"id": call_id, "data": data}],
+        }
+
+    return each_entry(body, message, "gave unsigned calls a signature")
+
+
+def _is_intact(detail: object) -> bool:
+    return isinstance(detail, dict) and DETAIL.items() <= detail.items()
+
+
+# A signature names its call, so an id is not shortened.
+_SIGNING_EDITS = (call_ids(".+"), signatures, no_compression)
 
 
 class OpenRouter(Engine):
@@ -21,6 +51,10 @@ class OpenRouter(Engine):
     bare_names = r".*/.*"
     resells = True
     adds_tool_paragraph = False
+
+    def edits(self, target: Target) -> Sequence[Edit]:
+        signing = target.api == "chat" and target.profile.signs_calls
+        return _SIGNING_EDITS if signing else super().edits(target)
 
     def makers(self, model: str) -> list[tuple[str, str]]:
         vendor, _, bare = model.partition("/")

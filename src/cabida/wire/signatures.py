@@ -10,6 +10,11 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from cabida.core.conversation import Json
 
 _SEPARATOR = "__sig_"
+UNSIGNED = "skip_thought_signature_validator"
+"""Gemini takes this for a call that it did not make, and answers less well."""
+RESOLD = "resold:"
+"""Begins a signature that came through a reseller, which only that reseller can be sent."""
+DETAIL = {"type": "reasoning.encrypted", "format": "google-gemini-v1"}
 
 
 def signed_id(call_id: str, signature: str | None) -> str:
@@ -30,6 +35,17 @@ def signature_of(call: Json) -> str | None:
     match call:
         case {"extra_content": {"google": {"thought_signature": str(signature)}}}:
             return signature
+    return None
+
+
+def resold_signature(message: Json) -> str | None:
+    """OpenRouter keeps the signature of a step's first call beside the calls."""
+    details = message.get("reasoning_details")
+    for detail in details if isinstance(details, list) else ():
+        match detail:
+            # A client that joins a stream's deltas may have repeated the format.
+            case {"data": str(data), "format": str(form)} if form.startswith(DETAIL["format"]):
+                return RESOLD + data
     return None
 
 

@@ -34,7 +34,7 @@ from cabida.wire.fields import (
 )
 from cabida.wire.jsonio import dumps
 from cabida.wire.parsing import Media, Pins
-from cabida.wire.signatures import signature_of
+from cabida.wire.signatures import resold_signature, signature_of
 
 CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 _SPEAKERS: tuple[Role, ...] = ("user", "assistant", "system", "developer")
@@ -134,7 +134,10 @@ def assistant_parts(item: Json, at: str, pins: Pins, legacy_call: str) -> tuple[
         parts.append(parsing.opaque(audio, "audio", pins))
     if item.get("prefix"):
         pins.append("assistant prefill")
-    parts += [_call(call, path, pins) for call, path in objects(item, "tool_calls", at)]
+    resold = resold_signature(item)
+    for call, path in objects(item, "tool_calls", at):
+        parts.append(_call(call, path, pins, signature_of(call) or resold))
+        resold = None
     if function := section(item, "function_call", at):
         pins.append(_LEGACY)
         parts.append(_function_call(legacy_call, function, f"{at}.function_call"))
@@ -164,12 +167,12 @@ def _signature(message: Json) -> str | None:
     return "".join(found) or None
 
 
-def _call(call: Json, at: str, pins: Pins) -> ToolCall | Opaque:
+def _call(call: Json, at: str, pins: Pins, signature: str | None) -> ToolCall | Opaque:
     kind = string(call, "type", at) or "function"
     if kind != "function":
         return parsing.opaque(call, kind, pins)
     function = required(call, "function", dict, at)
-    return _function_call(string(call, "id", at), function, f"{at}.function", signature_of(call))
+    return _function_call(string(call, "id", at), function, f"{at}.function", signature)
 
 
 def _function_call(call_id: str, function: Json, at: str, signature: str | None = None) -> ToolCall:

@@ -30,7 +30,7 @@ from cabida.wire.chat.errors import error_body
 from cabida.wire.chat.request import arguments_text, block_reasoning, reasoning_text
 from cabida.wire.fields import objects, optional, section, string, wrong
 from cabida.wire.jsonio import dumps
-from cabida.wire.signatures import signature_of, with_signature
+from cabida.wire.signatures import resold_signature, signature_of, with_signature
 from cabida.wire.sse import Frame, encode_frame
 
 
@@ -78,6 +78,7 @@ class Reader:
         self._holds_calls, self._refused, self._finish = holds_calls, False, ""
         self._calls: list[_Call] = []
         self._announced = 0
+        self._resold: str | None = None
         self._slots: dict[int | None, _Call] = {}
         """The call that each of the upstream's indices now stands for."""
 
@@ -130,6 +131,7 @@ class Reader:
                 return
         else:
             events += [_block(block, at) for block, at in objects(delta, "content")]
+        self._resold = self._resold or resold_signature(delta)
         if refusal := string(delta, "refusal"):
             self._refused = True
             events.append(TextDelta(refusal))
@@ -169,7 +171,8 @@ class Reader:
             if call.number is None and call.name:
                 call.number, self._announced = self._announced, self._announced + 1
                 call_id = call.id or reply.made_call_id(self._id or "", call.number)
-                events.append(CallStarted(call.number, call_id, call.name, call.signature))
+                signature = call.signature or (None if call.number else self._resold)
+                events.append(CallStarted(call.number, call_id, call.name, signature))
             if call.number is not None and call.unsent:
                 events.append(ArgumentsDelta(call.number, call.unsent))
                 call.unsent = ""
