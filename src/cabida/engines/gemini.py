@@ -3,6 +3,7 @@ from cabida.engines.generic import USUAL_EDITS, Counting, Engine, field
 from cabida.engines.habits.calls import call_ids
 from cabida.engines.habits.editing import Edited, Target, each_entry
 from cabida.engines.habits.reasoning import chat_reasoning
+from cabida.engines.habits.roles import no_echoed_fields
 from cabida.engines.habits.settings import leaving_out
 from cabida.wire.encoding import call_arguments
 from cabida.wire.signatures import RESOLD, UNSIGNED, signature_of, with_signature
@@ -33,7 +34,8 @@ class Gemini(Engine):
     output_shares_window = False
     chat_edits = (
         *(signatures, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_EDITS),
-        # It refuses any field that it does not know.
+        # It refuses any field that it does not know, and a null in place of an object.
+        no_echoed_fields,
         leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
     )
     tells_facts = False

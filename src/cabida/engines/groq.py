@@ -1,14 +1,7 @@
-from cabida.core.conversation import Json
 from cabida.engines.generic import USUAL_EDITS, Engine
 from cabida.engines.habits.calls import call_ids
-from cabida.engines.habits.editing import Edited, Target, each_entry, without
 from cabida.engines.habits.reasoning import chat_reasoning
-
-
-def no_echoed_fields(body: Json, target: Target) -> Edited:
-    """An SDK's reply has these, and sends them back."""
-    echoed = ("refusal", "annotations", "audio")
-    return each_entry(body, lambda entry: without(entry, echoed), "left out unknown fields")
+from cabida.engines.habits.roles import no_echoed_fields
 
 
 class Groq(Engine):
