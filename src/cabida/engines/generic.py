@@ -14,7 +14,7 @@ from cabida.core.profile import Profile
 from cabida.engines.habits import claude, settings
 from cabida.engines.habits.calls import call_ids
 from cabida.engines.habits.editing import Edit, Target
-from cabida.engines.habits.reasoning import unissued_items, unsigned_thinking
+from cabida.engines.habits.reasoning import no_thinking_blocks, unissued_items, unsigned_thinking
 from cabida.engines.habits.roles import no_developer
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class Engine:
     def edits(self, target: Target) -> Sequence[Edit]:
         """What makes a request right for this engine. The result is counted, and then sent."""
         if target.api == "chat":
-            return self.chat_edits
+            return (no_thinking_blocks, *self.chat_edits) if self.self_hosted else self.chat_edits
         if target.profile.claude:
             return claude.EDITS
         if self.self_hosted:

@@ -30,6 +30,14 @@ def chat_reasoning(*kept: str, blocks: bool = False) -> Edit:
     return lambda body, target: each_entry(body, message, FOREIGN)
 
 
+def no_thinking_blocks(body: Json, target: Target) -> Edited:
+    """Mistral's, which a chat template does not know."""
+    answers = (each for each in body["messages"] if each["role"] == "assistant")
+    if any(isinstance(each.get("content"), list) for each in answers):
+        return chat_reasoning(*_CHAT_FORMS)(body, target)
+    return None
+
+
 def unsigned_thinking(body: Json, target: Target) -> Edited:
     return _without_thoughts(body, signed_too=False)
 
