@@ -74,9 +74,10 @@ class OpenAI(Engine):
             "unless_effort": effort not in (None, "none"),
             "unless_reasoning": effort != "none",
         }.get(profile.chat, True)
-        return (
-            "responses" if profile.chat == "never" or (said.tools and refused_with_tools) else None
+        beyond_chat = profile.chat == "never" or (
+            effort == "max" and effort in (profile.efforts or ())
         )
+        return "responses" if beyond_chat or (said.tools and refused_with_tools) else None
 
     def edits(self, target: Target) -> Sequence[Edit]:
         return _RESPONSES_EDITS if target.api == "responses" else super().edits(target)
