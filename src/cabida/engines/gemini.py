@@ -37,6 +37,7 @@ class Gemini(Engine):
         # It refuses any field that it does not know, and a null in place of an object.
         no_echoed_fields,
         leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
+        leaving_out("frequency_penalty", "top_k", "reasoning"),
     )
     tells_facts = False
     price_lists = ("google",)

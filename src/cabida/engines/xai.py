@@ -3,6 +3,7 @@ from msgspec.structs import replace
 from cabida.core.failure import Failure
 from cabida.engines.generic import USUAL_EDITS, Engine
 from cabida.engines.habits.reasoning import chat_reasoning
+from cabida.engines.habits.settings import leaving_out
 
 
 class XAI(Engine):
@@ -11,7 +12,11 @@ class XAI(Engine):
     base_url = "https://api.x.ai/v1"
     key_env = "XAI_API_KEY"
     speaks = ("chat", "responses")
-    chat_edits = (chat_reasoning("reasoning_content"), *USUAL_EDITS)
+    chat_edits = (
+        *(chat_reasoning("reasoning_content"), *USUAL_EDITS),
+        # It refuses even a penalty of 0.
+        leaving_out("presence_penalty", "frequency_penalty"),
+    )
     tells_facts = False
     price_lists = ("x-ai",)
     bare_names = r"grok[^/]*"
