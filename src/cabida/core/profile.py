@@ -18,6 +18,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     )
     """When it can be called through Chat. The first three conditions are on a call with tools."""
     forced_tools: bool = True
+    stop_sequences: bool = True
     schemas: bool | None = None
     """It can be held to a JSON Schema."""
     late_system: bool = True

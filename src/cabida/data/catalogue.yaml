@@ -98,5 +98,9 @@ providers:
     - {models: [pixtral-large-latest], window: 128000, tools: true, images: true}
     - {models: [open-mistral-nemo], window: 128000}
   groq:
-    - {models: [openai/gpt-oss-120b, openai/gpt-oss-20b], output: 65536, tools: true}
+    - models: [openai/gpt-oss-120b, openai/gpt-oss-20b]
+      output: 65536
+      tools: true
+      images: false
+      note: The table is silent on images; these models read only text.
     - {models: [qwen/qwen3.8-27b], output: 16384, tools: true, images: true}

@@ -23,6 +23,7 @@ openai:
       {efforts: [low, medium, high, xhigh, max], sampling: none, chat: without_tools}
     'gpt-5-\d-chat': {efforts: [medium], reasons_unasked: true, sampling: none, chat: always}
     'gpt-5(-1)?-codex|codex-mini': {efforts: [low, medium, high], reasons_unasked: true, sampling: none}
+    'o3(?!-mini)\b|o4\b|gpt-5(?!-chat)|gpt-[6-9]': {stop_sequences: false}
     'gpt-5-pro': {efforts: [high]}
     'gpt-5-\d-pro': {efforts: [medium, high, xhigh], reasons_unasked: true, sampling: none}
     '(gpt-|o\d)[\w-]*-(codex|pro|deep-research)\b|codex-mini|computer-use': {chat: never}
@@ -80,6 +81,7 @@ xai:
   source: pydantic-ai 2.82's profiles
   rules:
     'grok-': {efforts: []}
+    'grok-(?!4-20.*non-reasoning)': {stop_sequences: false}
     'grok-3-mini': {efforts: [low, high]}
     'grok-4-3\b': {efforts: [none, low, medium, high]}
     'grok-4-[5-9]\b': {efforts: [low, medium, high]}

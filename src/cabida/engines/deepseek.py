@@ -1,4 +1,5 @@
 from cabida.core.conversation import Json
+from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_EDITS, Engine
 from cabida.engines.habits.calls import call_ids
 from cabida.engines.habits.editing import Edited, Target, each_entry
@@ -14,6 +15,12 @@ def reasoning_with_calls(body: Json, target: Target) -> Edited:
     return each_entry(body, message, "gave calls blank reasoning") if wanted else None
 
 
+def no_schema(body: Json, target: Target) -> Edited:
+    if (body.get("response_format") or {}).get("type") == "json_schema":
+        raise Untranslatable("This provider cannot be held to a JSON Schema.")
+    return None
+
+
 class DeepSeek(Engine):
     name = "deepseek"
     base_url = "https://api.deepseek.com/v1"
@@ -21,6 +28,7 @@ class DeepSeek(Engine):
     structured_output = False
     chat_edits = (
         *(call_ids(".+"), chat_reasoning("reasoning_content"), reasoning_with_calls, *USUAL_EDITS),
+        no_schema,
     )
     price_lists = ("deepseek",)
     bare_names = PLAIN_NAMES

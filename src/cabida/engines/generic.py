@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cabida.upstream.endpoint import Endpoint
 
 PLAIN_NAMES = r"[^/]+"
-USUAL_EDITS = (no_developer, settings.effort, settings.forced_tools)
+USUAL_EDITS = (no_developer, settings.effort, settings.forced_tools, settings.stop_sequences)
 """What a hosted Chat provider needs, unless it is OpenAI."""
 _OWN_IDS = call_ids(None)
 # The counting route refuses fields that do not shape the prompt.

@@ -57,7 +57,7 @@ class OpenAI(Engine):
     cap_field = "max_completion_tokens"
     takes_late_system = True
     least_output = LEAST_OUTPUT
-    chat_edits = (call_ids(".{1,40}"), chat_reasoning(), *_SETTINGS)
+    chat_edits = (call_ids(".{1,40}"), chat_reasoning(), settings.stop_sequences, *_SETTINGS)
     tells_facts = False
     price_lists: tuple[str, ...] = ("openai",)
     bare_names: str | None = PLAIN_NAMES

@@ -1,9 +1,20 @@
 from msgspec.structs import replace
 
+from cabida.core.conversation import Json
+from cabida.core.errors import Untranslatable
 from cabida.core.failure import Failure
 from cabida.engines.generic import USUAL_EDITS, Engine
+from cabida.engines.habits.editing import Edited, Target, blocks_of
 from cabida.engines.habits.reasoning import chat_reasoning
 from cabida.engines.habits.settings import leaving_out
+
+
+def no_gifs(body: Json, target: Target) -> Edited:
+    for block in (each for message in body["messages"] for each in blocks_of(message)):
+        match block:
+            case {"image_url": {"url": str(url)}} if url.startswith("data:image/gif"):
+                raise Untranslatable("This provider takes no GIF images.")
+    return None
 
 
 class XAI(Engine):
@@ -13,7 +24,7 @@ class XAI(Engine):
     key_env = "XAI_API_KEY"
     speaks = ("chat", "responses")
     chat_edits = (
-        *(chat_reasoning("reasoning_content"), *USUAL_EDITS),
+        *(chat_reasoning("reasoning_content"), no_gifs, *USUAL_EDITS),
         # It refuses even a penalty of 0.
         leaving_out("presence_penalty", "frequency_penalty"),
     )

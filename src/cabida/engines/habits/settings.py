@@ -67,6 +67,12 @@ def forced_tools(body: Json, target: Target) -> Edited:
     return None
 
 
+def stop_sequences(body: Json, target: Target) -> Edited:
+    if body.get("stop") and not target.profile.stop_sequences:
+        raise Untranslatable("This model takes no stop sequences.")
+    return None
+
+
 def _effort_in(body: Json, target: Target) -> str | None:
     within = _EFFORT_WITHIN.get(target.api)
     asked: str | None = (
