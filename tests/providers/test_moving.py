@@ -41,7 +41,12 @@ def clients(running, tmp_path_factory):
 
 
 @pytest.fixture
-def loop(clients, providers, api, stream, first, second):
+def loop(request, clients, providers, api, stream, first, second):
+    if (api, stream) == ("chat", True) and {first, second} & {"gemini", "openrouter"}:
+        why = (
+            "Their chunks are passed on with a repeated role or no index, which the SDK mishandles"
+        )
+        request.applymarker(pytest.mark.xfail(reason=why, strict=True))
     return Loop(clients, providers, api, stream, (first, second))
 
 
