@@ -74,9 +74,9 @@ class OpenAI(Engine):
             "unless_effort": effort not in (None, "none"),
             "unless_reasoning": effort != "none",
         }.get(profile.chat, True)
-        beyond_chat = profile.chat == "never" or (
-            effort == "max" and effort in (profile.efforts or ())
-        )
+        # Chat takes the effort `max` for no model.
+        at_most = said.reasoning_effort == "max" and "max" in (profile.efforts or ())
+        beyond_chat = profile.chat == "never" or at_most
         return "responses" if beyond_chat or (said.tools and refused_with_tools) else None
 
     def edits(self, target: Target) -> Sequence[Edit]:
