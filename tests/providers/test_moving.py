@@ -7,7 +7,7 @@ from itertools import pairwise, product
 import pytest
 
 from tests.clients.callers import CALLERS, sdk_client, weather
-from tests.clients.providers import APIS, results_in
+from tests.clients.providers import APIS, api_of, results_in
 from tests.providers.roster import MOVING
 from tests.providers.strict import FORECAST, ROUNDS, without
 from tests.support.gateway import gateway
@@ -43,9 +43,7 @@ def clients(running, tmp_path_factory):
 @pytest.fixture
 def loop(request, clients, providers, api, stream, first, second):
     if (api, stream) == ("chat", True) and {first, second} & {"gemini", "openrouter"}:
-        why = (
-            "Their chunks are passed on with a repeated role or no index, which the SDK mishandles"
-        )
+        why = "The SDK mishandles the repeated role and missing index that we pass on"
         request.applymarker(pytest.mark.xfail(reason=why, strict=True))
     return Loop(clients, providers, api, stream, (first, second))
 
@@ -109,8 +107,10 @@ def as_blocks(value):
 
 
 def assert_each_extends_the_last(requests):
-    for earlier, later in pairwise(map(history, requests)):
-        assert later[: len(earlier)] == earlier
+    for earlier, later in pairwise(requests):
+        # At a `base_url`, Responses is sent as Chat until it holds what only Responses can carry.
+        if (api_of(earlier), api_of(later)) != ("chat", "responses"):
+            assert history(later)[: len(history(earlier))] == history(earlier)
 
 
 @pytest.mark.parametrize(("first", "second"), list(product(MOVING, MOVING)))
