@@ -133,6 +133,11 @@ def test_sampling_effort_and_bookkeeping_are_taken(send, api):
         assert send(fields | {"tools": None, "parallel_tool_calls": None})
 
 
+@pytest.mark.parametrize(("api", "name"), [("chat", "astra")])
+def test_the_highest_effort_is_not_lowered(send):
+    assert send({"reasoning_effort": "max", "tools": None})["reasoning"] == {"effort": "max"}
+
+
 @pytest.mark.parametrize("cap", [1, 500_000])
 def test_a_cap_is_brought_into_range(send, api, cap):
     sent = send({CAP[api]: cap})

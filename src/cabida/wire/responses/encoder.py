@@ -29,7 +29,7 @@ def encode(conversation: Conversation) -> Json:
     # The input may not be empty, so a lone system prompt stays in it.
     lead = min(encoding.leading_system(conversation), len(conversation.messages) - 1)
     choice, wanted = conversation.tool_choice, conversation.output_format
-    effort = encoding.openai_effort(conversation)
+    effort = conversation.reasoning_effort or encoding.openai_effort(conversation)
     items = [item for turn in conversation.messages[lead:] for item in _items(turn)]
     if not items:
         raise encoding.cannot_carry(_NAME, "a conversation with no content")
