@@ -7,5 +7,5 @@ None has been compared with the live service. Each refusal names its source:
 - `owner/repo#n`, a GitHub thread
 - "reported": the error as several public repositories quote it
 
-"Our wording" marks a rule that is known, where its exact words are not.
+Where the source is a package, it gives the rule, and the words may differ from the provider's.
 """

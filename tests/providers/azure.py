@@ -10,7 +10,7 @@ class Azure(OpenAI):
     def check_chat(self, body):
         super().check_chat(body)
         if any(each.get("type") == "file" for each in nodes(body["messages"])):
-            # pydantic-ai: its Chat takes no documents. Our wording.
+            # pydantic-ai: its Chat takes no documents.
             raise self.refusal("Invalid Value: 'file'. This model does not support file content.")
 
     def stream_chat(self, body, step):

@@ -33,7 +33,7 @@ class Gemini(Chat):
                 f'Invalid JSON payload received. Unknown name "{field}": Cannot find field.'
             )
         if body.get("reasoning_effort") not in (None, "none", "minimal", "low", "medium", "high"):
-            # LiteLLM's levels. Our wording.
+            # LiteLLM's levels.
             raise self.refusal(f"Invalid reasoning_effort: {body['reasoning_effort']}.")
         for message in body["messages"]:
             self._check_message(message)

@@ -44,7 +44,7 @@ class XAI(Chat, Responses):
                 # miaoxworld/NativeTavern#83, where a penalty of 0 is refused too; pydantic-ai
                 raise self.refusal(f"Model {body['model']} does not support parameter {name}.")
         if effort not in (None, "low", "medium", "high"):
-            # pydantic-ai. Our wording.
+            # pydantic-ai.
             raise self.refusal(f"This model does not support `reasoning_effort` value `{effort}`.")
 
     def call_deltas(self, step):
