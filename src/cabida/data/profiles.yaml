@@ -23,6 +23,7 @@ openai:
       {efforts: [low, medium, high, xhigh, max], sampling: none, chat: without_tools}
     'gpt-5-\d-chat': {efforts: [medium], reasons_unasked: true, sampling: none, chat: always}
     'gpt-5(-1)?-codex|codex-mini': {efforts: [low, medium, high], reasons_unasked: true, sampling: none}
+    'o3(?!-mini)\b|o4\b|gpt-5(?!-chat)|gpt-[6-9]': {stop_sequences: false}
     'gpt-5-pro': {efforts: [high]}
     'gpt-5-\d-pro': {efforts: [medium, high, xhigh], reasons_unasked: true, sampling: none}
     '(gpt-|o\d)[\w-]*-(codex|pro|deep-research)\b|codex-mini|computer-use': {chat: never}
@@ -52,6 +53,11 @@ gemini:
     'gemini-2-5-pro': {efforts: [minimal, low, medium, high]}
     'gemini-([3-9]|\w+-latest)': {efforts: [minimal, low, medium, high], signs_calls: true}
     'gemini-[3-9][\w-]*-pro': {efforts: [low, medium, high]}
+openrouter:
+  verified_date: 2026-12-26
+  source: Reports of its refusals, such as microsoft/agent-framework#2947
+  rules:
+    'google/gemini-([3-9]|\w+-latest)': {signs_calls: true}
 deepseek:
   verified_date: 2026-12-26
   source: DeepSeek's guide to thinking mode, LiteLLM 1.114.2's adapter and pydantic-ai 2.82's profiles
@@ -75,6 +81,7 @@ xai:
   source: pydantic-ai 2.82's profiles
   rules:
     'grok-': {efforts: []}
+    'grok-(?!4-20.*non-reasoning)': {stop_sequences: false}
     'grok-3-mini': {efforts: [low, high]}
     'grok-4-3\b': {efforts: [none, low, medium, high]}
     'grok-4-[5-9]\b': {efforts: [low, medium, high]}

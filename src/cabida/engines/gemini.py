@@ -5,21 +5,23 @@ from cabida.engines.generic import USUAL_EDITS, Counting, Engine, field
 from cabida.engines.habits.calls import call_ids
 from cabida.engines.habits.editing import Edited, Target, each_entry
 from cabida.engines.habits.reasoning import chat_reasoning
+from cabida.engines.habits.roles import no_echoed_fields
 from cabida.engines.habits.settings import leaving_out
 from cabida.wire.encoding import call_arguments
-from cabida.wire.signatures import signature_of, with_signature
-
-UNSIGNED = "skip_thought_signature_validator"
-"""It takes this for a call that it did not make, and answers less well."""
+from cabida.wire.signatures import RESOLD, UNSIGNED, signature_of, with_signature
 
 
 def signatures(body: Json, target: Target) -> Edited:
     """It checks only the current turn's, but every step gets one, so that none changes later."""
 
     def message(entry: Json) -> Json:
-        if not (calls := entry.get("tool_calls")) or signature_of(calls[0]):
+        if not (calls := entry.get("tool_calls")):
             return entry
-        signature = target.signatures.get(calls[0].get("id"), UNSIGNED)
+        given = signature_of(calls[0])
+        signature = given or target.signatures.get(calls[0].get("id"), UNSIGNED)
+        signature = UNSIGNED if signature.startswith(RESOLD) else signature
+        if signature == given:
+            return entry
         return entry | {"tool_calls": [with_signature(calls[0], signature), *calls[1:]]}
 
     signing = target.profile.signs_calls
@@ -34,8 +36,10 @@ class Gemini(Engine):
     output_shares_window = False
     chat_edits = (
         *(signatures, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_EDITS),
-        # It refuses any field that it does not know.
+        # It refuses any field that it does not know, and a null in place of an object.
+        no_echoed_fields,
         leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
+        leaving_out("frequency_penalty", "top_k", "reasoning"),
     )
     tells_facts = False
     price_lists: tuple[str, ...] = ("google",)

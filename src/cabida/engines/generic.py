@@ -18,7 +18,7 @@ from cabida.core.profile import Profile
 from cabida.engines.habits import claude, settings
 from cabida.engines.habits.calls import call_ids
 from cabida.engines.habits.editing import Edit, Target
-from cabida.engines.habits.reasoning import unissued_items, unsigned_thinking
+from cabida.engines.habits.reasoning import no_thinking_blocks, unissued_items, unsigned_thinking
 from cabida.engines.habits.roles import no_developer
 from cabida.wire.codecs import CODECS
 
@@ -33,7 +33,7 @@ PLACE_NAMES = {
     "project": (r"[A-Za-z0-9][A-Za-z0-9_.:-]*", "my-project"),
 }
 """A pattern and an example of each. They become part of an address."""
-USUAL_EDITS = (no_developer, settings.effort, settings.forced_tools)
+USUAL_EDITS = (no_developer, settings.effort, settings.forced_tools, settings.stop_sequences)
 """What a hosted Chat provider needs, unless it is OpenAI."""
 _OWN_IDS = call_ids(None)
 # The counting route refuses fields that do not shape the prompt.
@@ -237,7 +237,7 @@ class Engine:
     def edits(self, target: Target) -> Sequence[Edit]:
         """What makes a request right for this engine. The result is counted, and then sent."""
         if target.api == "chat":
-            return self.chat_edits
+            return (no_thinking_blocks, *self.chat_edits) if self.self_hosted else self.chat_edits
         if target.profile.claude:
             return claude.EDITS
         if self.self_hosted:

@@ -57,7 +57,7 @@ class OpenAI(Engine):
     cap_field = "max_completion_tokens"
     takes_late_system = True
     least_output = LEAST_OUTPUT
-    chat_edits = (call_ids(".{1,40}"), chat_reasoning(), *_SETTINGS)
+    chat_edits = (call_ids(".{1,40}"), chat_reasoning(), settings.stop_sequences, *_SETTINGS)
     tells_facts = False
     price_lists: tuple[str, ...] = ("openai",)
     bare_names: str | None = PLAIN_NAMES
@@ -74,9 +74,10 @@ class OpenAI(Engine):
             "unless_effort": effort not in (None, "none"),
             "unless_reasoning": effort != "none",
         }.get(profile.chat, True)
-        return (
-            "responses" if profile.chat == "never" or (said.tools and refused_with_tools) else None
-        )
+        # Chat takes the effort `max` for no model.
+        at_most = said.reasoning_effort == "max" and "max" in (profile.efforts or ())
+        beyond_chat = profile.chat == "never" or at_most
+        return "responses" if beyond_chat or (said.tools and refused_with_tools) else None
 
     def edits(self, target: Target) -> Sequence[Edit]:
         return _RESPONSES_EDITS if target.api == "responses" else super().edits(target)
