@@ -41,10 +41,7 @@ def clients(running, tmp_path_factory):
 
 
 @pytest.fixture
-def loop(request, clients, providers, api, stream, first, second):
-    if (api, stream) == ("chat", True) and {first, second} & {"gemini", "openrouter"}:
-        why = "The SDK mishandles the repeated role and missing index that we pass on"
-        request.applymarker(pytest.mark.xfail(reason=why, strict=True))
+def loop(clients, providers, api, stream, first, second):
     return Loop(clients, providers, api, stream, (first, second))
 
 

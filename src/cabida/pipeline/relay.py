@@ -32,6 +32,7 @@ from cabida.core.reply import (
 from cabida.pipeline.call import Sink
 from cabida.pipeline.values import Arrival, Candidate, Received
 from cabida.upstream.endpoint import NETWORK_ERRORS
+from cabida.wire.chat.tidying import Tidier
 from cabida.wire.codecs import CODECS, replay
 from cabida.wire.sse import STREAM_HEADERS, Frame, FrameSplitter
 
@@ -112,6 +113,7 @@ class _Passage:
         options = caller.body.get("stream_options")
         wants_usage = isinstance(options, dict) and options.get("include_usage")
         self._hides_usage = caller.api == "chat" and not wants_usage
+        self._tidier = Tidier() if caller.api == "chat" else None
         self._passes_through = self._begun = self._ended = False
         self.held: list[bytes | Event] = []
         self._ready = 0
@@ -199,7 +201,7 @@ class _Passage:
             self.held += events
         # We ask for a usage chunk that the caller did not, and its empty `choices` could break it.
         elif not (self._hides_usage and len(events) == 1 and type(events[0]) is UsageReported):
-            self.held.append(frame.raw)
+            self.held.append(self._tidier.tidied(frame) if self._tidier else frame.raw)
         # Once begun, comments and pings go straight on, to keep the caller's connection alive.
         if (content or (self._begun and not self._stop_reason)) and not self._ended:
             self._ready = len(self.held)
