@@ -137,7 +137,7 @@ def test_the_makers_variables_say_where_it_is(setenv, engine, model, variables, 
         ({"engine": "openai", "region": "eu"}, "region means nothing"),
         *(
             ({"engine": engine, "base_url": "http://proxy.invalid"}, "plain http")
-            for engine in ("azure", "foundry", "vertex")
+            for engine in ("foundry", "vertex")
         ),
         ({"engine": "bedrock", "region": "r", "base_url": "proxy.invalid"}, "plain http"),
     ],
@@ -166,6 +166,18 @@ def test_a_missing_extra_is_named(monkeypatch, settings, module, extra):
 def test_a_keyless_proxy_before_azure_needs_no_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "azure.identity", None)
 
+    assert endpoint_of(engine="azure", base_url="https://proxy.invalid").credential is None
+
+
+def test_a_keyless_proxy_before_azure_still_works_once_the_extra_is_installed(library, upstream):
+    upstream.will(saying("Hello."), failure(401))
+    gate = library(deployments={"d": at(upstream, "azure", "gpt-4o")})
+
+    gate.run(ask())
+
+    with pytest.raises(CabidaError, match="azure-identity gave no credential"):
+        gate.run(ask())
+    assert "authorization" not in upstream.calls[0].headers
     assert endpoint_of(engine="azure", base_url="http://proxy.invalid").credential is None
 
 
@@ -280,7 +292,7 @@ def test_only_some_clouds_hold_claude_to_a_schema(library, upstream, engine, mor
             gate.count(ask(response_format=FORMAT), offline=True)
 
 
-@pytest.mark.parametrize("engine", ["azure", "foundry", "bedrock", "vertex"])
+@pytest.mark.parametrize("engine", ["foundry", "bedrock", "vertex"])
 def test_with_no_identity_the_library_is_named_and_nothing_is_sent(library, upstream, engine):
     with pytest.raises(CabidaError, match=r"d: \S+ gave no credential: it raised \w+Error"):
         library(deployments={"d": at(upstream, engine, OPUS)}).run(ask())

@@ -72,7 +72,7 @@ class Rehearsal:
                 tokens = _most_input(turn)
                 writes = (Usage(tokens, MOST_OUTPUT, cache_write_tokens=n) for n in (0, tokens))
                 nanos += max(map(price.cost, writes))
-            elif deployment.key_env:
+            elif deployment.takes_key:
                 # An endpoint that takes a key is presumed to charge.
                 unpriced.append(deployment.name)
         return Estimate(len(turns), usd(nanos) or 0.0, tuple(dict.fromkeys(unpriced)))

@@ -89,7 +89,7 @@ class SignIn(Struct, frozen=True, kw_only=True):
     extra: str
     advice: str
     optional: bool = False
-    """Without the library, a request goes with no key."""
+    """Without the library or an identity, a request goes with no key."""
 
 
 class Counting(Struct, frozen=True):

@@ -8,7 +8,7 @@ from cabida.config.loading import expanded
 from cabida.config.schema import Config, DeploymentSettings, is_header_value, normalise_url
 from cabida.core.errors import ConfigError
 from cabida.engines import Engine
-from cabida.engines.generic import Place, SignIn
+from cabida.engines.generic import Place
 from cabida.upstream.addresses import is_exposed
 from cabida.upstream.credentials import Credential
 from cabida.upstream.endpoint import Connections, Endpoint
@@ -64,7 +64,7 @@ def _key(
         if settings.headers.keys() & {header, "authorization"}:
             return header, None
         # A caller who names a catalogue's model is never lent the machine's own identity.
-        if name in config.deployments and (token := _signed_in(engine.sign_in(place), key_env)):
+        if name in config.deployments and (token := _signed_in(engine, place, key_env)):
             return "authorization", token
         # A provider's preset at another address may be a proxy that needs no key.
         if settings.base_url or not engine.hosted:
@@ -91,12 +91,15 @@ def _filled(header: str, template: str) -> str:
     return value
 
 
-def _signed_in(sign_in: SignIn | None, key_env: str | None) -> Credential | None:
-    if sign_in is None:
+def _signed_in(engine: Engine, place: Place, key_env: str | None) -> Credential | None:
+    sign_in = engine.sign_in(place)
+    if sign_in is None or (sign_in.optional and is_exposed(place.base_url or "")):
         return None
     or_key = f", or set {key_env}" if key_env else ""
     if all(map(_is_installed, sign_in.modules)):
-        return Credential(sign_in.fetch, sign_in.library, f"{sign_in.advice}{or_key}.")
+        return Credential(
+            sign_in.fetch, sign_in.library, f"{sign_in.advice}{or_key}.", optional=sign_in.optional
+        )
     if sign_in.optional:
         return None
     raise ConfigError(

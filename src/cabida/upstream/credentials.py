@@ -30,8 +30,11 @@ class NoToken(Exception):
 
 
 class Credential:
-    def __init__(self, fetch: Callable[[], Token], source: str, advice: str = "") -> None:
-        """`fetch` may block. `source` and `advice` word its failure."""
+    def __init__(
+        self, fetch: Callable[[], Token], source: str, advice: str = "", *, optional: bool = False
+    ) -> None:
+        """`fetch` may block. `source` and `advice` word its failure, unless it is optional."""
+        self._optional = optional
         self._fetch, self._source, self.advice = fetch, source, advice
         self._lock = threading.Lock()
         self._token: Token | None = None
@@ -47,7 +50,8 @@ class Credential:
         with self._lock:
             return tuple(self._issued)
 
-    async def token(self) -> str:
+    async def token(self, *, demanded: bool = False) -> str:
+        """Empty where an optional one cannot be had, unless the upstream has `demanded` it."""
         token, now = self._token, time.time()
         if token and now < token.expires_at:
             if now >= self._renew_at:
@@ -61,6 +65,8 @@ class Credential:
             outcome = fetching.result() if fetching.done() else "it did not answer in time"
         if isinstance(outcome, Token):
             return outcome.value
+        if self._optional and not demanded:
+            return ""
         message = f"{self._source} gave no credential: {outcome}. {self.advice}".strip()
         raise UpstreamFailed(Failure(kind="authentication", message=message))
 

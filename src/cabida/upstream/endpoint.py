@@ -131,7 +131,8 @@ class Endpoint:
         return await self.credential.token() if self.credential else self._key
 
     def _carrying(self, key: str) -> dict[str, str]:
-        return {self._key_header: f"Bearer {key}" if self._key_header == "authorization" else key}
+        bearer = key and self._key_header == "authorization"
+        return {self._key_header: f"Bearer {key}" if bearer else key}
 
     def _with(self, headers: Mapping[str, str]) -> dict[str, str]:
         """Add to our headers; an empty value removes one."""
@@ -155,7 +156,7 @@ class Endpoint:
             if error.failure.status != 401:
                 raise
         self.credential.refused(token)
-        token = await self.credential.token()
+        token = await self.credential.token(demanded=True)
         return await self._open(url, payload, self._carrying(token) | headers)
 
     async def _open(
