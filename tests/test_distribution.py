@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -48,6 +49,22 @@ def test_installed_outside_the_checkout_it_counts_and_serves(source, tmp_path, u
     installed = {path.name for path in packages.iterdir()}
     assert not installed & {"torch", "transformers", "tools"}
     assert size < LARGEST_INSTALL_BYTES
+
+
+@pytest.mark.slow
+def test_the_demo_needs_only_what_it_installs():
+    command = [sys.executable, "-m", "uv", "run", "--quiet", "--isolated", "--no-project"]
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
+    wanted = [f"--with={each}" for each in (ROOT, *groups["demo"])]
+
+    done = subprocess.run(
+        [*command, *wanted, "python", "-m", "tools.demo_conversation", "--help"],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_demo_answers_rejects_and_then_answers_with_fit(tmp_path, llama):

@@ -17,8 +17,7 @@ import openai
 
 from tools import model_server
 from tools.environment import ROOT
-from tools.gateway import eventually
-from tools.processes import accepts, answers, free_port, running
+from tools.processes import accepts, answers, eventually, free_port, running
 
 WINDOW = 2048
 CONFIG = """\

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,14 +39,6 @@ def cli(*arguments, cwd, input=None, env=None):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
-
-
-def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
-    return result
 
 
 def ask(content="Hello", **fields):

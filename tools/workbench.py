@@ -4,8 +4,8 @@ import json
 from functools import cache
 
 from tools.artwork import landscape
-from tools.gateway import eventually
 from tools.listings import listing
+from tools.processes import eventually
 from tools.scripted import completion
 
 

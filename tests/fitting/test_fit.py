@@ -62,6 +62,11 @@ def test_a_wrong_setting_is_named(library, upstream, route, said):
         library(**fitting(upstream, route=route))
 
 
+def test_a_key_in_the_wrong_place_is_told_where_it_belongs(library, upstream):
+    with pytest.raises(ConfigError, match="It belongs on a route"):
+        library(deployments={"d": smol(upstream, fit=True)})
+
+
 def test_it_is_never_silent(serve, library, upstream, tmp_path):
     gateway, history = serve(**fitting(upstream)), reading(10)
     gate = library(**fitting(upstream))
@@ -270,3 +275,10 @@ def test_it_works_in_a_stream_and_in_an_sdk(serve, upstream):
     assert all("fitted" in each.headers["x-cabida-changes"] for each in (streamed, attached))
     assert events(streamed)[0]["message"]["usage"]["input_tokens"] < 3900
     assert upstream.calls[1].body["tools"] == [tool("read_file")]
+
+
+def test_a_rejection_names_a_message_by_its_place_in_the_callers_request(library, upstream):
+    turns = [each for _ in range(9) for each in (user(words(300)), assistant(words(300)))]
+
+    with pytest.raises(RequestRejected, match=r"largest item is messages\[18\]"):
+        library(**fitting(upstream)).run([*turns, user(words(6000))])

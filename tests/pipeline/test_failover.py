@@ -262,3 +262,25 @@ def test_a_full_shared_window_reroutes_or_queues(serve, upstream, second_upstrea
     assert at_once(600, "auto") == ["other", "shared"]
     assert (at_once(600, "shared"), max(most)) == (["shared", "shared"], 1)
     assert (at_once(400, "shared"), max(most)) == (["shared", "shared"], 2)
+
+
+def test_a_fast_stream_may_close_its_connection_while_events_gather(serve, upstream):
+    rapid = [each for _ in range(3) for each in (chunk("a"), 0.001)]
+    upstream.default = Events([*rapid, *chat_stream("b").items, DISCONNECT])
+    gateway = serve(deployments={"local": smol(upstream)})
+
+    replies = [gateway.chat(ask(stream=True)).text for _ in range(20)]
+
+    assert all(each.endswith("data: [DONE]\n\n") for each in replies)
+
+
+def test_a_fault_of_our_own_ends_an_open_stream_with_an_error_event(serve, upstream, monkeypatch):
+    def broken(*_):
+        raise RuntimeError
+
+    monkeypatch.setattr("cabida.pipeline.relay.let_events_gather", broken)
+    upstream.will(Events([chunk("a"), 0.2, *chat_stream("b").items]))
+
+    reply = serve(deployments={"local": smol(upstream)}).chat(ask(stream=True))
+
+    assert "cabida itself failed" in events(reply)[-1]["error"]["message"]

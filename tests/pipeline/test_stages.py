@@ -173,7 +173,7 @@ async def first_of_three_events(upstream):
 async def test_rapid_events_share_a_read(upstream, monkeypatch):
     monkeypatch.setattr(relay, "GATHER_SECONDS", 1)
     async with first_of_three_events(upstream) as (response, first):
-        await relay.let_events_gather(response, waited=0.001, size=1)
+        relay.let_events_gather(response, waited=0.001, size=1)
 
         assert first + await response.content.readany() == b"abc"
 
@@ -182,6 +182,6 @@ async def test_rapid_events_share_a_read(upstream, monkeypatch):
 async def test_slow_events_and_full_reads_are_not_delayed(upstream, monkeypatch, waited, size):
     monkeypatch.setattr(relay, "GATHER_SECONDS", 600)
     async with first_of_three_events(upstream) as (response, _), asyncio.timeout(30):
-        await relay.let_events_gather(response, waited, size)
+        relay.let_events_gather(response, waited, size)
 
         assert await response.content.readexactly(2) == b"bc"

@@ -7,7 +7,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from cabida.server import serving
-from tools.gateway import CABIDA, Gateway, ask, cli, eventually, gateway_process, write_config
+from tools.gateway import CABIDA, Gateway, ask, cli, gateway_process, write_config
+from tools.processes import eventually
 
 __all__ = [
     "CABIDA",

@@ -184,7 +184,7 @@ def test_edits_change_only_what_they_name(api):
     turns = codec.parse(body).messages
 
     kept = [(each, Rewrite(text="cut") if each is turns[3] else None) for each in turns[2:]]
-    edited = rewritten(parse_request(api, body), [(turns[0], None), *kept])
+    edited = rewritten(parse_request(api, body), [(turns[0], None), *kept]).body
     edited = codec.instruct(edited, "Use JSON.", OutputFormat({**SCHEMA, "title": "T"}))
     edited = codec.follow_up(codec.follow_up(edited, "bad", "Again."), " ", "Once more.")
     edited = codec.retarget(edited, model="x", output_cap=7, cap_field="max_tokens", stream=True)

@@ -102,7 +102,8 @@ async def _try(pipeline: Pipeline, deployment: Deployment) -> float | CabidaErro
         call = Call(body=_SAMPLE, api="chat", route=route, offline=offline, counting=True)
         verdict = (await pipeline.plan(call)).candidates[0]
     except UpstreamFailed as error:
-        said = f"{deployment.name} is not ready: {error.message.rstrip('.')}."
+        said = f"{deployment.name} is not ready: {error.message.rstrip('.')}"
+        said += "" if said.endswith("?") else "."
         if error.failure.status == 401:
             return ConfigError(f"{said} Set a valid key in {deployment.key_env or 'api_key_env'}.")
         return UpstreamError(f"{said} Start its server, or correct its address.")

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from cabida.config.schema import Config, DeploymentSettings
+from cabida.config.schema import Config, DeploymentSettings, RouteSettings
 from cabida.core.errors import ConfigError, suggest
 from cabida.engines import ENGINES
 from cabida.upstream.addresses import is_exposed
@@ -27,6 +27,12 @@ def find_config(path: str | Path | None) -> Path | None:
         return Path(named).expanduser().absolute()
     names = (Path(name).absolute() for name in ("cabida.yaml", "cabida.yml"))
     return next((each for each in names if each.exists()), None)
+
+
+_HOMES = {
+    **dict.fromkeys(RouteSettings.model_fields, "a route"),
+    **dict.fromkeys(DeploymentSettings.model_fields, "a deployment"),
+}
 
 
 def load_config(path: str | Path | None = None) -> Config:
@@ -87,7 +93,9 @@ def _explain(error: Mapping[str, Any]) -> str:
     match error["type"]:
         case "extra_forbidden":
             valid = _section_at(error["loc"][:-1]).model_fields
-            hint = suggest(error["loc"][-1].lower(), valid) or f" The keys are {', '.join(valid)}."
+            key = error["loc"][-1].lower()
+            home = _HOMES.get(key) and f" It belongs on {_HOMES[key]}."
+            hint = home or suggest(key, valid) or f" The keys are {', '.join(valid)}."
             return f"is not a known key.{hint}"
         case "missing":
             return "is required"

@@ -20,6 +20,7 @@ from difflib import get_close_matches
 from typing import Any
 
 NO_TEMPLATE = "no_chat_template"
+OWN_FAULT = "cabida itself failed. Its log has the details."
 
 
 class CabidaError(Exception):

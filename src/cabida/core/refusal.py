@@ -97,11 +97,12 @@ def rejection(plan: Plan) -> RequestRejected:
         sentences.append(
             f"The largest real capacity on offer is {widest.window} tokens, on {widest.deployment}."
         )
-    if component := nearest.largest_component:
+    item = nearest.largest_item
+    if (component := nearest.largest_component) and not (item and item.kind == "input"):
         sentences.append(
             f"The largest component is {component} ({nearest.components[component]} tokens)."
         )
-    if item := nearest.largest_item:
+    if item:
         sentences.append(f"The largest item is {item} ({item.tokens} tokens).")
     return RequestRejected(" ".join([*sentences, nearest.remedy or ""]).strip(), details=details)
 

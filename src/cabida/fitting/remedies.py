@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from cabida.core.conversation import Request
 from cabida.fitting.search import Search, Trial, least
 from cabida.fitting.trimming import droppable_turns, old_results, shortened
-from cabida.wire.codecs import parse_request
 from cabida.wire.rewriting import Rewrite, rewritten
 
 Steps: TypeAlias = tuple[int, Callable[[int], tuple[Request, str]]]
@@ -50,9 +49,9 @@ def _shortening(request: Request, appended: int, keep: int) -> Steps:
 
     def take(steps: int) -> tuple[Request, str]:
         changes = dict(edits[:steps])
-        body = rewritten(request, [(each, changes.get(at)) for at, each in enumerate(messages)])
+        left = rewritten(request, [(each, changes.get(at)) for at, each in enumerate(messages)])
         where = _positions({messages[at].sources[0] for at in changes})
-        return parse_request(request.api, body), f"shortened the tool results at {where}"
+        return left, f"shortened the tool results at {where}"
 
     return len(edits), take
 
@@ -63,10 +62,10 @@ def _dropping(request: Request, appended: int, alternate: bool) -> Steps:
 
     def take(steps: int) -> tuple[Request, str]:
         gone = {index for turn in turns[:steps] for index in turn}
-        body = rewritten(request, [(m, None) for at, m in enumerate(messages) if at not in gone])
+        left = rewritten(request, [(m, None) for at, m in enumerate(messages) if at not in gone])
         where = _positions({source for index in gone for source in messages[index].sources})
         which = "messages" if alternate else "remaining messages"
-        return parse_request(request.api, body), f"dropped the {which} at {where}"
+        return left, f"dropped the {which} at {where}"
 
     return len(turns), take
 

@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.core.conversation import Attachment, Image, Message, Reasoning, Text, ToolCall
-from cabida.core.remedy import path_of
 from cabida.fitting import notes
 from cabida.fitting.history import (
     MEDIA,
@@ -19,7 +18,6 @@ from cabida.fitting.history import (
     parts_of,
 )
 from cabida.fitting.search import Trial
-from cabida.wire.codecs import parse_request
 from cabida.wire.encoding import joined_text
 from cabida.wire.rewriting import Rewrite, entries_of, marker_in, rewritten
 
@@ -83,10 +81,7 @@ def cut_to(history: History, cut: Cut) -> Trial:
     for at in _clippable(history) if cut.ends else ():
         if change := _clipped(messages[at], cut.ends or 0, kept[at] or Rewrite()):
             kept[at], clipped = change, clipped + 1
-    body = rewritten(history.request, [(messages[at], change) for at, change in kept.items()])
-    request = parse_request(history.request.api, body)
-    if len(request.conversation.messages) == len(kept):
-        request = replace(request, paths=tuple(path_of(history.request, at) for at in kept))
+    request = rewritten(history.request, [(messages[at], change) for at, change in kept.items()])
     left_out = len(messages) - len(kept)
     return Trial(
         request=request, step=cut.step, dropped=left_out, shortened=shortened, clipped=clipped

@@ -60,7 +60,7 @@ def advise(records: Sequence[Record], config: Config | None = None) -> list[Advi
     """`records` are oldest first. What ends a rejection comes first, then the largest saving."""
     unfitted = [each for each in records if not has_fit(each, config)]
     found = [
-        *_large_results(records),
+        *_large_results([each for each in records if not each.details.fit]),
         *_repeats(records),
         *_unused_tools(records),
         *_old_history(unfitted),
@@ -134,7 +134,7 @@ def _repeats(records: Sequence[Record]) -> Iterator[Advice]:
 
 def _unused_tools(records: Sequence[Record]) -> Iterator[Advice]:
     offers: Counter[str] = Counter()
-    for record in records:
+    for record in (each for each in records if each.status != "failed"):
         offers.update(record.details.tools.keys())
     called = {name for record in records for name in record.details.called}
     unused = {name for name, times in offers.items() if times >= ENOUGH_OFFERS} - called

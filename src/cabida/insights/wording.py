@@ -22,7 +22,7 @@ def item_phrase(item: Item) -> str:
 
 def kind_label(record: Record) -> str:
     """What a call was, where it was not a turn of the main thread."""
-    kind = record.details.kind
+    kind = record.api if record.api == "embeddings" else record.details.kind
     return {"main": "", "side": "side call"}.get(kind, kind)
 
 

@@ -81,6 +81,8 @@ def _prepared(
             raise
         # The answer is checked anyway, so a schema that it cannot take is no reason to pass it by.
         return _prepared(intake, deployment, request, target, False)
+    if len(request.paths) == len(addressed.conversation.messages):
+        addressed = replace(addressed, paths=request.paths)
     return addressed, (*intake.changes, *lost, *changed)
 
 

@@ -142,9 +142,9 @@ class _Passage:
             return
         self._passes_through, limits = codec.api == self._relay.request.api, self._relay.limits
         read = codec.reader(candidate.snapshot.profile.signs_calls).read
-        splitter, size = FrameSplitter(limits.event_bytes), 0
+        splitter, size, pause = FrameSplitter(limits.event_bytes), 0, 0.0
         while not self._ended:
-            waiting_since = time.monotonic()
+            waiting_since, pause = time.monotonic() + pause, 0.0
             try:
                 chunk = await response.content.readany()
                 frames = splitter.feed(chunk) if chunk else splitter.close()
@@ -168,7 +168,7 @@ class _Passage:
                 raise endpoint.failed(error.failure) from None
             if self._ready:
                 await self.flush(self._ready)
-                await let_events_gather(response, time.monotonic() - waiting_since, len(chunk))
+                pause = let_events_gather(response, time.monotonic() - waiting_since, len(chunk))
             if not chunk:
                 break
         if not self._ended:
@@ -218,20 +218,23 @@ class _Passage:
         await self._relay.write(b"".join([x if isinstance(x, bytes) else write(x) for x in items]))
 
 
-async def let_events_gather(response: ClientResponse, waited: float, size: int) -> None:
+def let_events_gather(response: ClientResponse, waited: float, size: int) -> float:
     """Where events come faster than anyone can read, leave a screen refresh's worth unread.
 
     Most of a stream's cost is one read and one write for each event. The kernel is told not to
-    wake us for a little data, so the next few share both.
+    wake us for a little data, so the next few share both. Returns the length of that pause.
     """
     transport = response.connection.transport if response.connection else None
     if waited >= RAPID_SECONDS or size >= GATHER_BYTES or transport is None:
-        return
+        return 0
     connection = transport.get_extra_info("socket")
-    # It may have closed meanwhile, and Windows lacks the option.
-    with suppress(OSError, AttributeError):
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, GATHER_BYTES)
-        try:
-            await asyncio.sleep(GATHER_SECONDS)
-        finally:
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+    # The reader goes on waiting: were it asleep when the connection broke, the rest would be lost.
+    _wake_at(connection, GATHER_BYTES)
+    asyncio.get_running_loop().call_later(GATHER_SECONDS, _wake_at, connection, 1)
+    return GATHER_SECONDS
+
+
+def _wake_at(connection: socket.socket, size: int) -> None:
+    # It may have closed meanwhile, which uvloop calls a ValueError, and Windows lacks the option.
+    with suppress(OSError, ValueError, AttributeError):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Self
 
 from cabida.config.schema import Config
-from cabida.core.errors import CabidaError, OutputRejected
+from cabida.core.errors import OWN_FAULT, CabidaError, OutputRejected
 from cabida.core.failure import Failure
 from cabida.core.refusal import final_error
 from cabida.core.verdict import Plan
@@ -47,6 +48,8 @@ from cabida.store.records import Record
 from cabida.store.state import State
 from cabida.store.turns import Turns
 from cabida.upstream.endpoint import Connections
+
+logger = logging.getLogger("cabida.pipeline")
 
 
 class Pipeline:
@@ -93,6 +96,10 @@ class Pipeline:
                 and checked.attempt.candidate.snapshot.profile.signs_calls
             ):
                 await signatures.keep(self.state, call.owner, checked.reply.parts)
+            if record.cause == "internal_error" and relay and relay.opened:
+                # No status can be sent now, so the stream itself must say it.
+                logger.error("Request %s failed in mid-stream.", arrival.id, exc_info=fault)
+                fault = CabidaError(OWN_FAULT)
             if isinstance(fault, CabidaError):
                 fault.request_id = arrival.id
                 ending = relay.ending(fault) if relay else None

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from cabida.core.conversation import Api, Json
-from cabida.core.errors import AccessDenied, CabidaError, ConfigError, InvalidRequest
+from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError, InvalidRequest
 from cabida.http.adapter import error_reply, json_reply
 from cabida.server import api, console
 from cabida.server.gateway import GATEWAY, Gateway
@@ -17,6 +17,8 @@ from cabida.server.metrics import add_metrics
 from cabida.server.replies import to_response
 
 logger = logging.getLogger("cabida.server")
+
+_MODEL_ROUTES = "/v1/chat/completions, /v1/messages, /v1/responses and /v1/embeddings"
 
 
 def create_app(gateway: Gateway) -> web.Application:
@@ -57,13 +59,15 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             raise
         message = f"{request.method} {path[:200]}: {error.reason}."
         if error.status == 404 and request.method == "POST":
-            message += " The routes are /v1/chat/completions, /v1/messages and /v1/responses."
+            message += (
+                " The routes are /v1/chat/completions, /messages, /responses and /embeddings."
+            )
         reply = error_reply(protocol, InvalidRequest(message, status=error.status))
     except ConnectionError:
         return web.Response(status=499)
     except Exception:
         logger.exception("%s %r failed.", request.method, path[:200])
-        reply = error_reply(protocol, CabidaError("cabida itself failed. Its log has the details."))
+        reply = error_reply(protocol, CabidaError(OWN_FAULT))
     return to_response(reply)
 
 

@@ -19,8 +19,11 @@ def parse_request(body: object) -> Request:
     if len(items) > MOST_INPUTS:
         raise LimitExceeded(f"The request has {len(items)} inputs; the limit is {MOST_INPUTS}.")
     for index, item in enumerate(items):
+        path = f"input[{index}]" if listed else "input"
+        if item == []:
+            raise InvalidRequest(f"`{path}` is an empty list.")
         if not (isinstance(item, str) or _is_token_ids(item)):
-            raise wrong(f"input[{index}]" if listed else "input", "text or token ids", item)
+            raise wrong(path, "text or a list of token ids", item)
     said = Conversation(
         model=optional(body, "model", str), messages=(), output_cap=0, pins=("embeddings",)
     )

@@ -62,6 +62,7 @@ _KIND_BY_WORDING: tuple[tuple[FailureKind, re.Pattern[str]], ...] = (
         re.compile(
             r"(image|audio) input is not supported|jinja exception|failed to load image"
             r"|failed to parse (messages|tools|tool call arguments)|requires moderation"
+            r"|does not logits computation|does not support embeddings"
         ),
     ),
     ("overload", re.compile(r"context size has been exceeded|server busy")),

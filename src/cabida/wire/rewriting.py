@@ -1,11 +1,15 @@
 """Leave out or shorten messages in the caller's own JSON. Whatever is not named stays as it is."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida.core.conversation import Api, Json, Message, Request, ToolResult
+from cabida.core.remedy import path_of
+from cabida.wire.codecs import parse_request
 from cabida.wire.editing import THINKING, prefaced
 from cabida.wire.jsonio import loads
 from cabida.wire.parsing import CACHE_MARKS
@@ -39,8 +43,8 @@ def entries_of(request: Request) -> list[Json]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else given or []
 
 
-def rewritten(request: Request, kept: Iterable[tuple[Message, Rewrite | None]]) -> Json:
-    """The body with only these messages. One with no entry, a top-level system prompt, stays."""
+def rewritten(request: Request, kept: Iterable[tuple[Message, Rewrite | None]]) -> Request:
+    """The request with only these messages. One with no entry, a top-level system prompt, stays."""
     entries, edit = entries_of(request), _EDITS[request.api]
     out: Entries = {}
     for message, change in kept:
@@ -58,7 +62,18 @@ def rewritten(request: Request, kept: Iterable[tuple[Message, Rewrite | None]]) 
                 said = prefaced(None, change.preface, marker)
                 out[at - 0.5] = {"role": message.role, "content": said}
     key = "input" if request.api == "responses" else "messages"
-    return request.body | {key: [out[position] for position in sorted(out)]}
+    positions = sorted(out)
+    left = parse_request(request.api, request.body | {key: [out[each] for each in positions]})
+    named = {
+        source: path_of(request, index)
+        for index, message in enumerate(request.conversation.messages)
+        for source in message.sources
+    }
+    paths = (
+        named.get(math.ceil(positions[each.sources[0]]), each.role) if each.sources else each.role
+        for each in left.conversation.messages
+    )
+    return replace(left, paths=tuple(paths))
 
 
 def marker_in(value: Any) -> Json:
