@@ -18,7 +18,7 @@ from tests.support.gateway import write_config
 from tests.support.scripted import completion, failure
 from tools.processes import free_port
 
-pytestmark = pytest.mark.usefixtures("stand_in")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stand_in")]
 
 
 @pytest.fixture

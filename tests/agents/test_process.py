@@ -17,7 +17,7 @@ import pytest
 from tests.support.gateway import CABIDA, eventually, write_config
 from tools.processes import accepts
 
-pytestmark = pytest.mark.usefixtures("stand_in")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stand_in")]
 
 
 @pytest.fixture(autouse=True)

@@ -51,6 +51,17 @@ def test_if_all_refuse_the_caller_gets_the_first_refusal(pair, upstream, second_
     error = reply.json()["error"]
     assert (reply.status_code, error["code"]) == (400, "first")
     assert "first reason" in error["message"] and "second reason" not in error["message"]
+    assert reply.headers["x-cabida-deployment"] == "first"
+
+
+def test_a_sampling_setting_that_translation_changes_is_reported(library, upstream):
+    upstream.will(CLAUDE_SAYS)
+
+    result = library(**hosted(upstream, "anthropic", "claude-sonnet-4-5")).run(
+        ask(temperature=1.5, top_p=0.9)
+    )
+
+    assert result.changes == ("set the temperature to 1", "left out the setting top_p")
 
 
 def test_an_outage_outranks_a_refusal(pair, upstream, second_upstream):

@@ -22,7 +22,7 @@ ENCRYPTING = {"astra", "azure", "xai"}
 FOREIGN_REASONING = re.compile("encrypted.content|Item with id 'rs_")
 
 # Mistral's content is a list, where the SDK declares a string.
-pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")]
 
 
 @pytest.fixture(scope="module")

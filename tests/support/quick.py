@@ -22,7 +22,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     global _quick
     _quick = config.getoption("quick")
-    config.addinivalue_line("markers", "slow: installs or simulates at length; --quick skips it")
+    config.addinivalue_line(
+        "markers", "slow: installs, launches or simulates at length; --quick skips it"
+    )
     if _quick:
         # Every server and model comes from this cache, whoever asks for it.
         programs.cached = model_server.cached = lambda *_: skip_if_quick("real servers")

@@ -195,7 +195,14 @@ class Answer(Struct, frozen=True):
 
     @property
     def candidate(self) -> Candidate:
-        """The one that answered, was tried last, or came nearest to fitting."""
+        """The one that answered, was tried last, or came nearest to fitting.
+
+        Where the caller gets a refusal, it is the one whose words those are.
+        """
+        if isinstance(self.fault, UpstreamFailed) and self.fault.failure.kind == "caller":
+            for attempt in self.attempts:
+                if attempt.failure is self.fault.failure:
+                    return attempt.candidate
         if self.attempts and not self.corrected:
             return self.attempts[-1].candidate
         return (self.corrected or self.planned).candidates[0]

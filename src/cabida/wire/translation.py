@@ -48,6 +48,11 @@ def carried(
     if said.signed:
         changes.append("left out signed reasoning")
     body = CODECS[api].encode(_portable(said) if said.signed or request.api == "messages" else said)
+    for name, asked in (("temperature", said.temperature), ("top_p", said.top_p)):
+        if (sent := body.get(name)) != asked:
+            changes.append(
+                f"left out the setting {name}" if sent is None else f"set the {name} to {sent}"
+            )
     later = said.messages[leading_system(said) :]
     if any(each.role in ("system", "developer") for each in later):
         if api == "chat" and not takes_late_system:

@@ -199,6 +199,20 @@ def test_held_history_only_warns(count):
     assert "holds part of this prompt" in counted.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("model", "setting", "added"),
+    [
+        ("claude-opus-4-6", {"thinking": {"type": "adaptive"}}, 17),
+        ("claude-opus-5", {"thinking": {"type": "adaptive"}}, 0),
+        ("claude-opus-4-7", {"output_config": {"task_budget": {"type": "tokens", "total": 9}}}, 35),
+    ],
+)
+def test_claudes_settings_add_hidden_tokens(count, model, setting, added):
+    plain, with_it = (count(model, "hi", "messages", **more).total for more in ({}, setting))
+
+    assert with_it - plain == added
+
+
 def test_earlier_thinking_costs_only_where_the_model_keeps_it(count):
     thought = {"type": "thinking", "thinking": ESSAY, "signature": "c2ln"}
     turns = [

@@ -115,6 +115,12 @@ class _Tally:
         self._hidden_prompts(conversation)
         if _asks_for_thinking(request):
             self._frame(self._family.thinking)
+        match request.body:
+            case {"thinking": {"type": "adaptive"}}:
+                self._frame(self._family.adaptive_thinking)
+        match request.body:
+            case {"output_config": {"task_budget": dict()}}:
+                self._frame(self._family.task_budget)
         total = sum(self._components.values())
         held = (_HELD_HISTORY,) if conversation.held_history else ()
         return Count(

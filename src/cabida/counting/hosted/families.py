@@ -51,6 +51,8 @@ class Family:
     """Added, with the name, where the prompt says which tool to call."""
     schema: Size = _NOTHING
     thinking: Size = _NOTHING
+    adaptive_thinking: Size = _NOTHING
+    task_budget: Size = _NOTHING
     system_preamble: bool = False
     """Tools and schemas go in the system message, which is opened for them if there is none."""
     system_is_a_turn: bool = True
@@ -219,6 +221,9 @@ def _claude(name: str, version: float, api: Api) -> Family:
         # A reseller may turn an output schema into a forced tool.
         schema=(135, 200 if api == "messages" else forced + slack),
         thinking=(29, 36),
+        # Each of these rests on one recording.
+        adaptive_thinking=(17, 21) if version < 4.7 else (5, 9) if version < 4.8 else (0, 4),
+        task_budget=(35, 42),
         system_is_a_turn=False,
         parallel_call=(10, 12),
         results_repeat_name=False,
