@@ -10,6 +10,8 @@ from tests.support.gateway import ask, cli, write_config
 from tests.support.requests import smol, words
 from tests.support.scripted import completion
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(told):

@@ -19,6 +19,8 @@ from tests.support.gateway import cli, gateway
 from tests.support.requests import smol, system, tool, tool_turn, user, words
 from tests.support.scripted import Scripted, completion
 
+pytestmark = pytest.mark.slow
+
 PAGE = "/conversations?" + urlencode({"name": CONVERSATION})
 RESULTS = [300] * 8 + [1500] + [300] * 13
 BEFORE_ITS_LIMIT = 6

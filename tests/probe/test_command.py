@@ -14,6 +14,8 @@ from cabida.config.loading import load_config
 from tests.probe.endpoints import Endpoint, configure
 from tests.support.gateway import CABIDA, ask, cli, eventually, gateway
 
+pytestmark = pytest.mark.slow
+
 PRICED = {"price": {"input": 2, "output": 8}}
 
 

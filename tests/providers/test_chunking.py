@@ -12,6 +12,8 @@ from tests.providers.chat import choice
 from tests.support.gateway import ask, events, gateway
 from tests.support.scripted import Events, Scripted, chunk
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(80)
 THOUGHT, TEXT = "First 東京, then Lima.", "Let me look ☔, one moment."
 ARGUMENTS = ('{"city": "東京 🗼"}', '{"city": "Li\\"ma"}', "")

@@ -12,6 +12,8 @@ from tests.support.gateway import CABIDA, cli, write_config
 from tests.support.programs import SMOL, llama_server
 from tests.support.scripted import completion, failure
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def configure(providers, tmp_path):
