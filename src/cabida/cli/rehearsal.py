@@ -11,7 +11,7 @@ from cabida.cli.checkup import Check
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError, RequestRejected, UpstreamError
 from cabida.core.money import usd
-from cabida.core.reply import Usage
+from cabida.fleet import billing
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call, Result
@@ -68,10 +68,9 @@ class Rehearsal:
                 await deployment.refreshed()
         nanos, unpriced = 0, []
         for turn, deployment in turns:
-            if price := deployment.snapshot.envelope.price:
-                tokens = _most_input(turn)
-                writes = (Usage(tokens, MOST_OUTPUT, cache_write_tokens=n) for n in (0, tokens))
-                nanos += max(map(price.cost, writes))
+            if (snapshot := deployment.snapshot).envelope.price:
+                sizes = _most_input(turn), MOST_OUTPUT
+                nanos += billing.most(snapshot, deployment.engine.name, {}, *sizes)
             elif deployment.takes_key:
                 # An endpoint that takes a key is presumed to charge.
                 unpriced.append(deployment.name)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
+from typing import Any
 
 from msgspec import Struct
 
@@ -139,28 +140,38 @@ def _judge(
         cause = "tokens_per_minute"
         reason = f"{per_minute} tokens are over its rate of {envelope.tokens_per_minute} a minute"
         remedy = "Send a smaller request, or have the provider raise the rate."
-    price, expected_output = envelope.price, min(reserved, envelope.own_reserve(count.total))
-    return Verdict(
-        deployment=envelope.deployment,
+    return verdict_on(
+        count,
+        envelope,
+        min(reserved, envelope.own_reserve(count.total)),
         cause=cause,
         reason=reason,
         remedy=remedy,
-        input_tokens=count.total,
-        exact=count.exact,
-        upper_bound=size,
-        method=count.method,
-        components=count.components,
         input_limit=limit,
         reserved_output=reserved,
         margin=envelope.margin,
         excess=excess,
         largest_item=item,
         output_cap=None if cause or output_cap is None else max(1, output_cap),
+    )
+
+
+def verdict_on(count: Count, envelope: Envelope, expected_output: int, **judged: Any) -> Verdict:
+    """What was `judged`, with the figures that the count and the deployment give."""
+    price = envelope.price
+    return Verdict(
+        deployment=envelope.deployment,
+        input_tokens=count.total,
+        exact=count.exact,
+        upper_bound=count.upper_bound,
+        method=count.method,
+        components=count.components,
         window=envelope.window,
         marketed_context_window=envelope.marketed,
         real_context_window=envelope.real,
         expected_nanos=price.cost(Usage(count.total, expected_output)) if price else None,
         warnings=count.warnings + envelope.warnings,
+        **judged,
     )
 
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from cabida.core.admission import Envelope
+from cabida.core.admission import Envelope, verdict_on
 from cabida.core.count import COMPONENTS, Count, Method
-from cabida.core.reply import Usage
 from cabida.core.verdict import Cause, Item, Verdict
 
 MOST_NAMED = 10
@@ -42,7 +41,7 @@ def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
     item = Item(f"input[{index}]", "input", None, sizes.each[index][0])
     excess = 0 if limit is None else max(0, bounds[index] - limit)
     judged = Sizes([sizes.each[index]], sizes.method) if excess else sizes
-    count, rate, price = judged.count(), envelope.tokens_per_minute, envelope.price
+    count, rate = judged.count(), envelope.tokens_per_minute
     cause: Cause | None = None
     reason = remedy = None
     if excess and limit is not None:
@@ -53,22 +52,14 @@ def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
     elif rate and count.upper_bound > rate:
         cause, remedy = "tokens_per_minute", "Send fewer inputs at a time."
         reason = f"{count.upper_bound} tokens are over its rate of {rate} a minute"
-    return Verdict(
-        deployment=envelope.deployment,
+    return verdict_on(
+        count,
+        envelope,
+        expected_output=0,
         cause=cause,
         reason=reason,
         remedy=remedy,
-        input_tokens=count.total,
-        exact=count.exact,
-        upper_bound=count.upper_bound,
-        method=count.method,
-        components=count.components,
         input_limit=limit and limit * len(judged.each),
         excess=excess,
         largest_item=item,
-        window=envelope.window,
-        marketed_context_window=envelope.marketed,
-        real_context_window=envelope.real,
-        expected_nanos=price.cost(Usage(count.total, 0)) if price else None,
-        warnings=envelope.warnings,
     )
