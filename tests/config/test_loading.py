@@ -62,11 +62,16 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
         ("64000", "-1", "line 6: .* greater than 0"),
         ("20%", "lots", "line 7: .* such as 20%"),
         ("    engine", "\tengine", "line 4: .* not tabs"),
+        ("  local", "\xa0\xa0local", "line 3: .* it has a no-break space"),
+        ("output: ", "output:\xa0", "line 7: .* it has a no-break space"),
+        ("/v1", "/v1\u200b", "line 5: .* zero-width space"),
+        ("routes:", f"#{'.' * 2**20}", "larger than the limit of 1 MiB"),
         ("2026-07-11", "2026-13-45", "not valid YAML"),
         ("routes:", "deployments:", "line 8: .* duplicate key"),
         (CLEAN, "- a list", "must be a mapping"),
         ("sqlite:///data/cabida.db", "postgresql://u:${UNSET_PASSWORD}@h/d", "not set"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_mistake_is_given_with_its_line(load, old, new, message):
     with pytest.raises(ConfigError, match=message):

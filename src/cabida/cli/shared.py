@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import re
 import sys
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from cabida.core.errors import ConfigError, InvalidRequest
+from cabida.core.errors import ConfigError, InvalidRequest, LimitExceeded
+from cabida.files import MAX_FILE_BYTES, read_file, read_stream
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
@@ -58,13 +60,14 @@ def print_json(value: object) -> None:
     print(json.dumps(value, default=str), flush=True)
 
 
-def read_input(path: str | Path) -> bytes:
-    if str(path) == "-":
-        return sys.stdin.buffer.read()
+def read_input(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    piped = str(path) == "-"
     try:
-        return Path(path).read_bytes()
+        return read_stream(sys.stdin.buffer, limit) if piped else read_file(Path(path), limit)
     except OSError as error:
-        raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from None
+        fault = LimitExceeded if error.errno == errno.EFBIG else InvalidRequest
+        name = "standard input" if piped else path
+        raise fault(f"Cannot read {name}: {error.strerror}.") from None
 
 
 def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:

@@ -14,11 +14,13 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from cabida.config.schema import Config, DeploymentSettings, RouteSettings
 from cabida.core.errors import ConfigError, suggest
+from cabida.core.yaml_spaces import misplaced_space
 from cabida.engines import ENGINES
+from cabida.files import MIB, read_file
 from cabida.upstream.addresses import is_exposed
 
 Location = Sequence[str | int]
-MAX_CONFIG_BYTES = 2**20
+MAX_CONFIG_BYTES = MIB
 MAX_CONFIG_VALUES = 200_000
 
 
@@ -41,6 +43,8 @@ def load_config(path: str | Path | None = None) -> Config:
     if found is None:
         return parse_config({}, None)
     text = read_text(found)
+    if misplaced := misplaced_space(text):
+        raise ConfigError(f"{found}, line {misplaced[0]}: not valid YAML: {misplaced[1]}.")
     try:
         document = YAML().load(text)
     except MarkedYAMLError as error:
@@ -56,9 +60,7 @@ def load_config(path: str | Path | None = None) -> Config:
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise ConfigError(f"{path} is larger than the limit of {MAX_CONFIG_BYTES} bytes.")
-        return path.read_text(encoding="utf-8-sig")
+        return re.sub(r"\r\n?", "\n", read_file(path, MAX_CONFIG_BYTES).decode("utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
