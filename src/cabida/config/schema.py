@@ -109,10 +109,25 @@ class WindowSetting(Section):
     """Accuracy at each input length."""
 
 
-Window = Annotated[
-    WindowSetting,
-    BeforeValidator(lambda v: v if isinstance(v, dict | WindowSetting) else {"tokens": v}),
-]
+class RealWindowSetting(WindowSetting):
+    at_least: bool = False
+    """Accuracy held this far and no end was found, so the figure limits nothing."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _open_interval_means_at_least(cls, value: Any) -> Any:
+        # That is all that marked such a figure when 0.1.0 saved it.
+        match value:
+            case {"source": "cabida probe", "tokens": tokens, "interval": [low, None]}:
+                return {"at_least": tokens == low} | value
+        return value
+
+
+def _tokens_alone(value: Any) -> Any:
+    return value if isinstance(value, dict | WindowSetting) else {"tokens": value}
+
+
+Window = Annotated[WindowSetting, BeforeValidator(_tokens_alone)]
 
 
 class PriceSetting(Section):
@@ -138,7 +153,7 @@ class DeploymentSettings(Section):
     chat_template: str | None = None
     marketed_context_window: Window | None = None
     served_context_window: Window | None = None
-    real_context_window: Window | None = None
+    real_context_window: Annotated[RealWindowSetting, BeforeValidator(_tokens_alone)] | None = None
     shared_window: bool | None = None
     max_input_tokens: Tokens | None = None
     max_output_tokens: Tokens | None = None

@@ -142,7 +142,8 @@ def _windows(
         Figure(learned, "an overflow error") if learned else None,
     )
     smallest = min(filter(None, served), key=lambda figure: figure.tokens, default=None)
-    return Windows(marketed, smallest, _stated(settings.real_context_window))
+    real = settings.real_context_window
+    return Windows(marketed, smallest, None if real and real.at_least else _stated(real))
 
 
 def _stated(setting: WindowSetting | None) -> Figure | None:
