@@ -1,8 +1,8 @@
 """Reads the outputs that `cabida check` is given: JSON, JSON Lines or CSV."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -21,6 +21,8 @@ class Record:
     output: Any = None
     problem: str | None = None
     """Why this one could not be read. The rest are still checked."""
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """By path, why a cell that looks like a number was left as text."""
 
 
 def decode(data: bytes, name: str) -> str:

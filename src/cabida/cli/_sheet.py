@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from cabida.cli._numbers import Ambiguous, Numbers
 from cabida.cli._outputs import Record, parse_json
 from cabida.contracts.checking import breaches_of
 from cabida.contracts.terms import STOP_REASON, Field
@@ -15,6 +16,7 @@ from cabida.core.errors import InvalidRequest
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
+_NUMERIC = ("number", "integer")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Etsy's export, known by these columns, writes the spaces in these lists as underscores.
 _ETSY_COLUMNS = {"currencycode", "image1"}
@@ -33,6 +35,8 @@ class Sheet:
         self._columns = self._match_columns()
         self.absent = [field for field in fields if field.name not in self._columns]
         self.restored_spaces = False
+        self._numbers = Numbers(self._delimiter, *self._numeric_cells())
+        self._doubts: dict[str, str] = {}
 
     def _rows(self, delimiter: str, *, strict: bool) -> Iterator[list[str]]:
         source = io.StringIO(self._text)
@@ -79,18 +83,41 @@ class Sheet:
                 columns.setdefault(field.name, []).append(position)
         return columns
 
-    def records(self) -> list[Record]:
-        records = []
+    def _body(self) -> Iterator[tuple[int, list[str]]]:
         number = 0
         try:
             for number, row in enumerate(self._rows(self._delimiter, strict=True), 1):
                 if number > self._header_row and row != self._header and "".join(row).strip():
-                    records.append(self._record(number, row))
+                    yield number, row + [""] * (len(self._header) - len(row))
         except csv.Error as error:
             raise InvalidRequest(
                 f"{self._name}, row {number + 1}: a quotation mark is unclosed or stray ({error})."
             ) from None
-        return records
+
+    def _cells(self, row: list[str]) -> Iterator[tuple[Field, str | list[str]]]:
+        """Each field's cell, or its cells where it is a list in numbered columns."""
+        for field in self._fields.values():
+            if positions := self._columns.get(field.name):
+                if _key(self._header[positions[0]]) in self._fields:
+                    yield field, row[positions[0]]
+                else:
+                    yield field, [row[each] for each in positions if row[each].strip()]
+
+    def _numeric_cells(self) -> tuple[list[str], list[str]]:
+        """Those that hold one number, and those that hold a list."""
+        singles, lists = [], []
+        for field, cell in (each for _, row in self._body() for each in self._cells(row)):
+            if (field.items or field).type in _NUMERIC:
+                if isinstance(cell, list):
+                    singles += [each.strip() for each in cell]
+                elif not field.items:
+                    singles.append(cell.strip())
+                elif "[" not in cell:
+                    lists.append(cell.strip())
+        return singles, lists
+
+    def records(self) -> list[Record]:
+        return [self._record(number, row) for number, row in self._body()]
 
     def _record(self, number: int, row: list[str]) -> Record:
         width = len(self._header)
@@ -100,18 +127,15 @@ class Sheet:
                 f"put quotes round a cell that contains {self._delimiter!r}."
             )
             return Record(("row", number), problem=problem)
-        row = row + [""] * (width - len(row))
-        output = {}
-        for field in self._fields.values():
-            if positions := self._columns.get(field.name):
-                cells = [row[position] for position in positions]
-                if _key(self._header[positions[0]]) in self._fields:
-                    output[field.name] = self._value(field, cells[0])
-                elif field.items:
-                    output[field.name] = [self._value(field.items, c) for c in cells if c.strip()]
-        return Record(("row", number), output)
+        output, self._doubts = {}, {}
+        for field, cell in self._cells(row):
+            if isinstance(cell, list):
+                output[field.name] = self._items(field, cell, field.name)
+            else:
+                output[field.name] = self._value(field, cell, field.name)
+        return Record(("row", number), output, doubts=self._doubts)
 
-    def _value(self, field: Field, cell: str) -> Any:
+    def _value(self, field: Field, cell: str, path: str) -> Any:
         """A cell that is not of its field's type is left as text, for the check to report."""
         bare = cell.strip()
         if field.type in ("string", None):
@@ -120,17 +144,30 @@ class Sheet:
             return [] if field.items and field.required is not False else None
         if field.type == "boolean":
             return _BOOLEANS.get(bare.lower(), cell)
-        if not field.items or bare.startswith("["):
-            with suppress(ValueError):
-                return parse_json(bare)
-        if not field.items:
+        try:
+            if field.type in _NUMERIC and (number := self._numbers.read(bare)) is not None:
+                return number
+            if not field.items or bare.startswith("["):
+                with suppress(ValueError):
+                    return parse_json(bare)
+            return self._items(field, self._split(field.items, bare), path) if field.items else cell
+        except Ambiguous as doubt:
+            self._doubts[path] = str(doubt)
             return cell
-        separator = next((mark for mark in "\n,;|" if mark in bare), ",")
-        items = [item.strip() for item in bare.split(separator) if item.strip()]
-        if "_" in bare and self._underscores_are_spaces(field.items, items):
+
+    def _items(self, field: Field, cells: list[str], path: str) -> list[Any]:
+        assert field.items
+        return [self._value(field.items, cell, f"{path}[{n}]") for n, cell in enumerate(cells)]
+
+    def _split(self, item: Field, cell: str) -> list[str]:
+        if item.type in _NUMERIC:
+            return self._numbers.split(cell, whole_numbers=item.type == "integer")
+        separator = next((mark for mark in "\n,;|" if mark in cell), ",")
+        items = [each.strip() for each in cell.split(separator) if each.strip()]
+        if "_" in cell and self._underscores_are_spaces(item, items):
             self.restored_spaces = True
-            items = [item.replace("_", " ") for item in items]
-        return [self._value(field.items, item) for item in items]
+            return [each.replace("_", " ") for each in items]
+        return items
 
     def _underscores_are_spaces(self, item: Field, items: list[str]) -> bool:
         if _key(item.name) not in _ETSY_LISTS or any(" " in each for each in items):

@@ -101,6 +101,8 @@ def _judge(contract: Contract, record: Record, wanted: set[str]) -> Outcome:
     if record.problem:
         unreadable = Finding(path=WHOLE, rule="unreadable", message=record.problem)
         return replace(outcome, errors=(unreadable,))
+    explained = (replace(e, message=record.doubts.get(e.path, e.message)) for e in outcome.errors)
+    outcome = replace(outcome, errors=tuple(explained))
     if not wanted or outcome.status == "stopped":
         return outcome
     errors, warnings = (

@@ -1,0 +1,104 @@
+"""Reads numbers as spreadsheets write them, with either decimal mark and grouped thousands."""
+
+import re
+from collections.abc import Iterable
+
+from cabida.cli._outputs import parse_json
+
+_POINT, _COMMA = ".", ","
+_GROUPING = " \xa0\u2009\u202f'\u2019"
+_SPELLINGS = {
+    decimal: re.compile(
+        rf"(?P<sign>[-+\u2212]?)(?=[{decimal}]?\d)"
+        r"(?P<whole>0|[1-9]\d*|[1-9]\d{0,2}"
+        rf"(?P<by>[{other}{_GROUPING}])\d{{3}}(?:(?P=by)\d{{3}})*)?"
+        rf"(?:[{decimal}](?P<fraction>\d+))?(?P<power>[eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for decimal, other in ((_POINT, _COMMA), (_COMMA, _POINT))
+}
+
+
+class Ambiguous(ValueError):
+    """With what the text could mean, and how to write each meaning."""
+
+
+def _readings(text: str) -> dict[str, int | float]:
+    """The number that the text spells, by each decimal mark under which it spells one."""
+    found = {}
+    for mark, spelling in _SPELLINGS.items():
+        if parts := spelling.fullmatch(text):
+            sign = "-" * (parts["sign"] not in "+")
+            whole = re.sub(r"\D", "", parts["whole"] or "0")
+            fraction = f".{parts['fraction']}" if parts["fraction"] else ""
+            try:
+                found[mark] = parse_json(f"{sign}{whole}{fraction}{parts['power'] or ''}")
+            except ValueError:
+                continue
+    return found
+
+
+def _parts(cell: str) -> list[str]:
+    """A list of numbers, split wherever a number cannot go on."""
+    return [part for each in re.split(r"[\n;|]|,\s", cell) if (part := each.strip(", \t"))]
+
+
+def _commas_are_in_numbers(cell: str) -> bool:
+    """As in `1,5; 2` and `1,5, 2,5`. In `1,5` or `1, 2,3` a comma may part two numbers."""
+    parts = _parts(cell)
+    return bool(re.search(r"[\n;|]", cell)) or (len(parts) > 1 and all("," in p for p in parts))
+
+
+class Numbers:
+    """One sheet's numbers. Those that can be read only one way show how to read the others."""
+
+    def __init__(self, delimiter: str, singles: Iterable[str], lists: Iterable[str]) -> None:
+        listed = (
+            part
+            for cell in lists
+            for part in _parts(cell)
+            if _COMMA not in part or _commas_are_in_numbers(cell)
+        )
+        readings = (_readings(text) for text in {*singles, *listed})
+        shown = {mark for each in readings if len(each) == 1 for mark in each}
+        self._parted_by_commas = delimiter in ",|" and _COMMA not in shown
+        self._points_prevail = delimiter in ",|" and _POINT in shown
+        self._mark = shown.pop() if len(shown) == 1 else None
+
+    def read(self, text: str) -> int | float | None:
+        """None where it is no number."""
+        readings = _readings(text)
+        if self._points_prevail and _POINT not in readings and readings:
+            raise Ambiguous(f"{text!r} has a decimal comma, but other cells have a decimal point.")
+        if len(set(readings.values())) < 2:
+            return next(iter(readings.values()), None)
+        if self._mark:
+            return readings[self._mark]
+        if self._parted_by_commas and _COMMA not in text:
+            return readings[_POINT]
+        small, large = sorted(readings.values(), key=abs)
+        raise Ambiguous(
+            f"{text!r} is ambiguous: it could be {large}, or {small} with three decimals. "
+            f"Write {large} with no thousands separator, or {text}0."
+        )
+
+    def split(self, cell: str, *, whole_numbers: bool) -> list[str]:
+        if _commas_are_in_numbers(cell):
+            return _parts(cell)
+        return [each for part in _parts(cell) for each in self._at_commas(part, whole_numbers)]
+
+    def _at_commas(self, text: str, whole_numbers: bool) -> list[str]:
+        readings = _readings(text)
+        decimal = _COMMA in readings and not whole_numbers
+        if _COMMA not in text or (decimal and self._mark == _COMMA):
+            return [text]
+        # With commas between its cells, a sheet means two numbers by 8,10 and by 100,200.
+        in_thousands = _POINT in readings and not (self._parted_by_commas and text.find(",") == 3)
+        if in_thousands or (decimal and not (self._parted_by_commas or self._mark)):
+            raise Ambiguous(
+                f"{text!r} is ambiguous: it could be a list, or one number with a "
+                f"{'thousands separator' if in_thousands else 'decimal comma'}. Put a space after "
+                "each comma of a list, or write the one number in brackets, as "
+                f"[{readings[_POINT if in_thousands else _COMMA]}]."
+            )
+        return [part for part in text.split(",") if part]

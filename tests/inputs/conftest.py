@@ -1,0 +1,3 @@
+from tests.contracts.conftest import cli
+
+__all__ = ["cli"]
