@@ -6,12 +6,12 @@ from cabida.cli.shared import out, print_json
 from cabida.core.verdict import Plan
 
 
-def _show(plan: Plan, line: int | None, as_json: bool) -> None:
+def _show(plan: Plan, place: str | None, as_json: bool) -> None:
     verdict = plan.candidates[0]
     if as_json:
         print_json(verdict.to_json() | {"changes": plan.changes})
-    elif line is not None:
-        out.print(Text(f"line {line}: ") + drawing.headline(verdict), soft_wrap=True)
+    elif place is not None:
+        out.print(Text(f"{place}: ") + drawing.headline(verdict), soft_wrap=True)
     else:
         drawing.draw_verdict(verdict)
 

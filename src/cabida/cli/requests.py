@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import codecs
 from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from cabida.cli.shared import (
@@ -21,10 +23,15 @@ from cabida.cli.shared import (
     read_input,
 )
 from cabida.core.errors import CabidaError, InvalidRequest
+from cabida.files import MIB
 
 if TYPE_CHECKING:
     from cabida.core.verdict import Plan
     from cabida.pipeline.runner import Pipeline
+
+MAX_REQUESTS_BYTES = 256 * MIB
+Place = tuple[str, int]
+"""("line", 3) or ("item", 3)."""
 
 
 class ApiName(StrEnum):
@@ -35,7 +42,7 @@ class ApiName(StrEnum):
 
 FileArgument = Annotated[
     str,
-    typer.Argument(help="A request body: JSON, .jsonl for one a line, or - for standard input."),
+    typer.Argument(help="JSON: one request, a list of them or one a line. - is standard input."),
 ]
 ApiOption = Annotated[
     ApiName | None, typer.Option(help="The request's protocol. Else recognised from the body.")
@@ -51,27 +58,58 @@ async def pipeline_for(config: Path | None, upstream: str | None) -> Pipeline:
     return open_pipeline(with_deployments(loaded, await discover(upstream)) if upstream else loaded)
 
 
-def _split(file: str, content: bytes) -> list[tuple[int | None, bytes]]:
+def _split(file: str, content: bytes) -> list[tuple[Place | None, bytes]]:
+    """One request, a list of them or one a line. The content counts for more than the suffix."""
     content = content.removeprefix(codecs.BOM_UTF8)
     name = "Standard input" if file == "-" else file
     if not content.strip():
         raise InvalidRequest(f"{name} is empty.")
     if b"\0" in content[:4]:
         raise InvalidRequest(f"{name} is not UTF-8 text. Save it as UTF-8.")
-    if not file.lower().endswith((".jsonl", ".ndjson")):
+    if listed := _listed_requests(content):
+        return [(("item", number), item) for number, item in enumerate(listed, 1)]
+    lines = [(("line", n), line) for n, line in enumerate(content.splitlines(), 1) if line.strip()]
+    first = lines[0][1]
+    if len(lines) > 1 and (first.strip() in (b"{", b"[") or _is_json(content)):
         return [(None, content)]
-    return [(number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
+    if file.lower().endswith((".jsonl", ".ndjson")) or (len(lines) > 1 and _is_json(first)):
+        return [*lines]
+    return [(None, content)]
 
 
-def _report(error: CabidaError, line: int, as_json: bool) -> None:
+def _is_json(content: bytes) -> bool:
+    with suppress(ValueError, RecursionError):
+        return bool(msgspec.json.decode(content, type=msgspec.Raw))
+    return False
+
+
+def _listed_requests(content: bytes) -> list[bytes]:
+    """Empty unless it is a list of requests: a list of messages is one request."""
+    with suppress(ValueError, RecursionError):
+        items = msgspec.json.decode(content, type=list[msgspec.Raw])
+        for item in items:
+            match msgspec.json.decode(item):
+                case {"role": _} | {"type": _}:
+                    break
+                case {"messages": _} | {"input": _} | [dict(), *_]:
+                    return [bytes(each) for each in items]
+    return []
+
+
+def _report(error: CabidaError, place: Place, as_json: bool) -> None:
     if as_json:
-        print_json({"verdict": "invalid", "error": error.message, "code": error.code, "line": line})
+        fault = {"verdict": "invalid", "error": error.message, "code": error.code}
+        print_json(fault | dict([place]))
     else:
-        note(f"line {line}: invalid. {error.message}")
+        note(f"{_in_words(place)}: invalid. {error.message}")
+
+
+def _in_words(place: Place) -> str:
+    return f"{place[0]} {place[1]}"
 
 
 def planning_command(
-    summary: str, show: Callable[[Plan, int | None, bool], None], *, whole: bool = False
+    summary: str, show: Callable[[Plan, str | None, bool], None], *, whole: bool = False
 ) -> typer.Typer:
     """`count` and `route` take the same options, and differ in what they show."""
     app = typer.Typer()
@@ -88,12 +126,12 @@ def planning_command(
     ) -> None:
         from cabida.pipeline.call import Call
 
-        requests = _split(file, read_input(file))
+        requests = _split(file, read_input(file, MAX_REQUESTS_BYTES))
 
         async def run() -> int:
             pipeline, worst = await pipeline_for(config, upstream), 0
             async with pipeline:
-                for line, body in requests:
+                for place, body in requests:
                     call = Call(
                         body=body,
                         model=model,
@@ -104,12 +142,12 @@ def planning_command(
                     try:
                         plan = await pipeline.plan(call)
                     except CabidaError as error:
-                        if line is None:
+                        if place is None:
                             raise
-                        _report(error, line, as_json)
+                        _report(error, place, as_json)
                         worst = max(worst, error.exit_status)
                     else:
-                        show(plan, line, as_json)
+                        show(plan, place and _in_words(place), as_json)
                         worst = max(worst, int(plan.chosen is None))
             return worst
 

@@ -5,13 +5,13 @@ from cabida.core.refusal import rejection
 from cabida.core.verdict import Plan
 
 
-def _show(plan: Plan, line: int | None, as_json: bool) -> None:
+def _show(plan: Plan, place: str | None, as_json: bool) -> None:
     message = None if plan.chosen else rejection(plan).message
     if as_json:
         print_json(plan.to_json() | {"message": message})
         return
-    if line is not None:
-        drawing.say(f"\nline {line}", "bold")
+    if place is not None:
+        drawing.say(f"\n{place}", "bold")
     drawing.draw_candidates(plan.candidates)
     drawing.draw_changes(plan.changes)
     for warning in dict.fromkeys(each for verdict in plan.candidates for each in verdict.warnings):
