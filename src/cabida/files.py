@@ -20,5 +20,6 @@ def read_stream(stream: BinaryIO, limit: int = MAX_FILE_BYTES) -> bytes:
     """
     content = stream.read(limit + 1)
     if len(content) > limit:
-        raise OSError(errno.EFBIG, f"it is larger than the limit of {limit / MIB:.3g} MiB")
+        why = f"it is larger than the limit of {limit / MIB:.3g} MiB"
+        raise OSError(errno.EFBIG, why, getattr(stream, "name", None))
     return content

@@ -9,6 +9,7 @@ from cabida.agents.agent import Agent, Invocation, Session
 from cabida.agents.overriding import Arguments, overlaid
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
+from cabida.files import read_file
 
 CORE_TOOLS = ("Bash", "Read", "Edit", "Write", "Glob", "Grep")
 _MODEL_VARIABLES = (
@@ -94,11 +95,11 @@ def _variables(session: Session) -> dict[str, str]:
 def _read_settings(given: str) -> Json:
     """It reads only one `--settings`, so the user's must go into ours."""
     try:
-        text = given if given.lstrip().startswith("{") else Path(given).read_text("utf-8-sig")
-        settings = json.loads(text)
+        inline = given.lstrip().startswith("{")
+        settings = json.loads(given if inline else read_file(Path(given)))
     except OSError as error:
         raise ConfigError(f"Cannot read --settings {given}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"--settings is not JSON: {error}.") from None
     if not isinstance(settings, dict):
         raise ConfigError("--settings must hold a JSON object.")

@@ -1,5 +1,6 @@
 """Contracts on disk: the user's own files, and those shipped with cabida."""
 
+import errno
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from cabida.contracts import Contract
 from cabida.contracts.contract import MAX_CONTRACT_CHARS
 from cabida.contracts.editing import set_values
 from cabida.core.errors import ConfigError, InvalidRequest, suggest
+from cabida.files import read_file
 
 SHIPPED = Path(__file__).parent.parent / "data" / "contracts"
 
@@ -53,10 +55,7 @@ def read_contract_text(path: Path) -> str:
     """The text exactly as stored, with any byte-order mark and its own line endings."""
     try:
         # No character takes over four bytes, so a file that fills this is past the limit.
-        most = 4 * MAX_CONTRACT_CHARS
-        if path.stat().st_size > most:
-            raise ConfigError(f"{path} is longer than {MAX_CONTRACT_CHARS} characters.")
-        return path.read_bytes().decode()
+        return read_file(path, 4 * MAX_CONTRACT_CHARS).decode()
     except FileNotFoundError:
         shipped = shipped_contracts()
         raise ConfigError(
@@ -67,6 +66,8 @@ def read_contract_text(path: Path) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}, line {line}: this is not UTF-8; save it as UTF-8.") from None
     except OSError as error:
+        if error.errno == errno.EFBIG:
+            raise ConfigError(f"{path} is longer than {MAX_CONTRACT_CHARS} characters.") from None
         raise ConfigError(f"Cannot read the contract {path}: {error.strerror}.") from None
 
 

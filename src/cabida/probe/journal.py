@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from cabida.core.errors import ConfigError
+from cabida.files import read_file
 from cabida.probe.readings import Reading
 
 
@@ -55,7 +56,7 @@ class Journal:
 
     def _read(self) -> tuple[list[_Line], int]:
         try:
-            content = self.path.read_bytes() if self.path.exists() else b""
+            content = read_file(self.path) if self.path.exists() else b""
             # A last line without its end was being written when the probe was killed.
             whole = content[: content.rfind(b"\n") + 1]
             return msgspec.json.Decoder(_Line).decode_lines(whole), len(whole)
