@@ -32,6 +32,8 @@ def lowest(folder, *extras):
     package = f"{ROOT}[{','.join(extras)}]" if extras else ROOT
     packages = install(folder, "--resolution", "lowest-direct", "--editable", package)
     for requirement in PROJECT["dependencies"] + [r for each in extras for r in EXTRAS[each]]:
+        if "python_version >=" in requirement:
+            continue
         bounded = re.match(r"([\w.-]+)(?:\[\w+\])?>=([\d.]+)", requirement)
         assert bounded, f"{requirement} has no lower bound"
         name = re.sub("[-.]", "[-._]", bounded[1])

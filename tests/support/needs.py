@@ -1,6 +1,7 @@
 """What a test does when a program or data set is missing."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,11 @@ def missing(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+needs_ctok = pytest.mark.skipif(
+    sys.version_info < (3, 12), reason="ctok needs Python 3.12; .ci/run runs this on a newer one"
+)
 
 
 def recordings(name):

@@ -21,7 +21,9 @@ COMPONENTS: tuple[Component, ...] = (
     "images",
     "instruction",
 )
-Method: TypeAlias = Literal["template", "engine", "provider", "tiktoken", "estimate", "anchored"]
+Method: TypeAlias = Literal[
+    "template", "engine", "provider", "tiktoken", "vocabulary", "ctok", "estimate", "anchored"
+]
 
 
 class Count(Struct, frozen=True, kw_only=True):
@@ -36,6 +38,8 @@ class Count(Struct, frozen=True, kw_only=True):
     tools: tuple[int, ...]
     """What each tool definition costs."""
     warnings: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    """The files that took an allowance only because nobody has read them yet."""
 
 
 class Counter(Protocol):

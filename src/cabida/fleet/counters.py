@@ -13,6 +13,7 @@ from cabida.engines import Engine
 from cabida.fleet.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from cabida.assets.reconstruction import Reconstruction
     from cabida.counting.hosted.counter import HostedCounter
 
 DEFAULT_IMAGE_TOKENS = 1024
@@ -46,6 +47,13 @@ async def template_counter(
     return await once(recipe, lambda: to_thread(build))
 
 
+def reconstruction_for(counter: "HostedCounter") -> "Reconstruction | None":
+    from cabida.assets.reconstruction import Reconstruction, is_installed
+
+    version = counter.families["messages"].ctok
+    return Reconstruction(counter, version) if version and is_installed() else None
+
+
 async def text_measure(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot
 ) -> tuple[Callable[[str], tuple[int, int]], Method]:
@@ -57,7 +65,7 @@ async def text_measure(
             await once(source, lambda: to_thread(load_tokenizer, source))
         ).input_size, "template"
     counter = await estimating_counter(settings, engine, snapshot, download=True)
-    return counter.measure, "tiktoken" if counter.tokenizes else "estimate"
+    return counter.measure, counter.method
 
 
 async def estimating_counter(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from hashlib import sha256
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
@@ -25,6 +26,9 @@ from cabida.fleet.snapshot import Snapshot, survey
 from cabida.store.ledger import Ledger
 from cabida.store.state import State
 from cabida.upstream.endpoint import Connections, Endpoint, key_in
+
+if TYPE_CHECKING:
+    from cabida.assets.reconstruction import Reconstruction
 
 PATIENCE_SECONDS = 0.25
 """How long a request waits for an engine to confirm what it said before."""
@@ -80,6 +84,8 @@ class Deployment:
         self._ask_after = 0.0
         self._located = False
         self._counter: tuple[object, Counter] | None = None
+        self.reconstruction: Reconstruction | None = None
+        """A slower and closer count than its counter's, where there is one."""
 
     @cached_property
     def endpoint(self) -> Endpoint:
@@ -175,6 +181,7 @@ class Deployment:
                     counter = await counters.template_counter(*recipe)
                 else:
                     counter = await counters.estimating_counter(*recipe, download=not offline)
+                    self.reconstruction = counters.reconstruction_for(counter)
             except CabidaError as error:
                 # Every caller gets an error of its own, since each is stamped with a request's id.
                 code = NO_TEMPLATE if error.code == NO_TEMPLATE else None

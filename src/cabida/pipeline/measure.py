@@ -10,6 +10,7 @@ from cabida.clock import local_today
 from cabida.core.admission import Envelope, admit
 from cabida.core.conversation import Image, Request, ToolCall, has_media
 from cabida.core.count import Count, apportion
+from cabida.core.doubt import could_fit_after_all, least_size
 from cabida.core.drift import anchor, anchor_without
 from cabida.core.errors import ConfigError, TemplateRefused, Untranslatable
 from cabida.core.failure import UpstreamFailed
@@ -53,6 +54,10 @@ async def measure(
             request, changes = moved, (*changes, MOVED_SYSTEM)
             basis = await _count(intake, deployment, snapshot, request, counted)
         count = _adjusted(intake, deployment, snapshot, request, basis, anchored)
+        if deployment.reconstruction and (
+            intake.call.counting or could_fit_after_all(request, count, snapshot.envelope)
+        ):
+            count = await _reconstructed(intake, deployment, snapshot, request, count)
         if not (count.exact or deployment.engine.self_hosted or intake.call.offline):
             count = await _confirmed(intake, deployment, snapshot, request, count)
     except (Untranslatable, TemplateRefused, ConfigError, UpstreamFailed) as error:
@@ -107,6 +112,11 @@ async def _count(
     known = counted.get(id(counter))
     if known is None or known[0] is not shown:
         known = shown, await offload(intake.size, counter.count, shown, local_today())
+        if known[1].unread:
+            from cabida.assets.attachments import read_files
+
+            await read_files(known[1].unread)
+            known = shown, await offload(intake.size, counter.count, shown, local_today())
         counted[id(counter)] = known
     count = known[1]
     if deployment.has_template and not (shown is request and engine.renders_as_we_do):
@@ -153,7 +163,25 @@ def _adjusted(
     sample = replace(sample, bound=sample.bound + drift.of(sample.bound)) if drift else sample
     if previous.tools and not request.conversation.tools:
         return anchor_without(count, sample, previous.tools)
+    doubt, doubt_before = count.upper_bound - count.total, sample.bound - sample.counted
+    if doubt < doubt_before and basis.method in ("tiktoken", "vocabulary"):
+        return count  # That turn was only estimated, as it is before a vocabulary has come.
     return anchor(count, sample)
+
+
+async def _reconstructed(
+    intake: Intake, deployment: Deployment, snapshot: Snapshot, request: Request, count: Count
+) -> Count:
+    """The closer count. The estimate stays the basis, so that turns are compared like with like."""
+    assert deployment.reconstruction is not None
+    if (closer := await deployment.reconstruction.count(request, intake.size)) is None:
+        return _noted(count, "ctok could not count this text, so it is estimated.")
+    closer = _adjusted(intake, deployment, snapshot, request, closer, anchored=False)
+    # Reported usage knows what no count of the text can, such as the size of sealed reasoning.
+    reported_is_closer = count.method == "anchored" and (
+        count.upper_bound < closer.upper_bound or closer.upper_bound < least_size(count)
+    )
+    return count if reported_is_closer else closer
 
 
 async def _confirmed(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from cabida.core.admission import admit_lowered, is_blanket
 from cabida.core.conversation import Request
+from cabida.core.doubt import Bid, cost_in_doubt
 from cabida.core.routing import OVERFLOW_CAUSES, Standing, rank
 from cabida.fitting.search import Search, Trial
 from cabida.fleet.deployment import Deployment
@@ -67,11 +68,46 @@ async def _judged(
         found = await asyncio.gather(*(measure(intake, d, request, counted) for d in deployments))
     else:
         found = [await measure(intake, each, request, counted) for each in deployments]
+    if len(found) > 1 and any(each.reconstruction for each in deployments):
+        found = await _told_apart(intake, found, measure, request, counted)
     policy, cap = intake.route.settings.lower_output_cap, request.conversation.output_cap
     honoured = None in [each.verdict.cause for each in found]
     if floor or (cap and (policy == "first" or (policy == "last" and not honoured))):
         return [_lowered(each, cap, floor) for each in found]
     return found
+
+
+async def _told_apart(
+    intake: Intake,
+    found: list[Candidate],
+    measure: Measure,
+    request: Request,
+    counted: dict[Any, Any],
+) -> list[Candidate]:
+    """Count more closely those whose estimates leave it open which is the cheapest."""
+    admitted = [each for each in found if each.verdict.cause is None]
+    stay_on = intake.thread and intake.thread.stay_on
+    if intake.route.settings.strategy != "cheapest" or any(
+        each.deployment.name == stay_on for each in admitted
+    ):
+        return found
+    doubtful = cost_in_doubt([_bid(each) for each in admitted])
+    if not doubtful:
+        return found
+    closely = replace(intake, call=replace(intake.call, counting=True))
+    return [
+        await measure(closely, c.deployment, request, counted)
+        if c.deployment.name in doubtful
+        else c
+        for c in found
+    ]
+
+
+def _bid(candidate: Candidate) -> Bid:
+    count, closer = candidate.count, candidate.deployment.reconstruction
+    assert count is not None
+    estimated = closer.version if closer and count.method in ("estimate", "anchored") else None
+    return Bid(candidate.verdict, count, candidate.snapshot.envelope, estimated)
 
 
 def _lowered(candidate: Candidate, cap: int | None, floor: int | None) -> Candidate:
@@ -112,7 +148,8 @@ async def _fitted(
     count, usable = widest.basis, _usable(widest)
     assert count is not None
     fixed = count.components["system"] + count.components["tools"]
-    estimated = count.method == "estimate" and not (target and target < usable / 2)
+    loose = count.method == "estimate" and not widest.deployment.reconstruction
+    estimated = loose and not (target and target < usable / 2)
     space = Space(min(usable, target or usable), fixed, count.total, estimated)
     found = await _searched(fit(question.request, question.appended, space), judge, target)
     if target and not (found and _within(found[1], target)):

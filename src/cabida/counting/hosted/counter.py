@@ -6,8 +6,9 @@ import re
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
+from math import ceil
 from typing import TYPE_CHECKING, TypeVar, assert_never, get_args
 
 from msgspec import Raw
@@ -30,8 +31,9 @@ from cabida.core.conversation import (
     ToolCall,
     ToolResult,
 )
-from cabida.core.count import COMPONENTS, Component, Count, message_components
+from cabida.core.count import COMPONENTS, Component, Count, Method, message_components
 from cabida.core.errors import LimitExceeded
+from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted.families import Family, FamilyName, encoding_name, family_of
 from cabida.counting.hosted.notation import Written, compact
 from cabida.counting.hosted.text import Measure, Size, Tokenizer, remembered
@@ -43,6 +45,11 @@ if TYPE_CHECKING:
 ALLOWANCES = {"file": 4_000, "audio": 2_000}
 BUILT_IN_TOOL = (700, 4_500)
 _IMAGE_FRAMING_AT_MOST = 8
+_LONGEST_DECODED = 4_000_000
+"""A longer text file is read apart, as a PDF is."""
+_MOST_UNREAD = 1_000
+_FAIR_SAMPLE = 20
+_DENSE_PAGE = 3_000
 _SEALED_CHARACTERS_PER_TOKEN = 3
 _BLOB = re.compile(r'"((?:data:[\w/+.-]{1,80};base64,)?[A-Za-z0-9+/=_-]{512,}+)"')
 _REMEMBERED_DEFINITIONS = 4_096
@@ -75,14 +82,15 @@ def hosted_counter(
     measure = remembered(Tokenizer(encoding) if encoding else families["chat"].estimator)
     missing = None if tokenizes else encoding_name(model)
     warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
-    return HostedCounter(families, measure, tokenizes, image_tokens, warnings)
+    method: Method = "tiktoken" if tokenizes else "estimate"
+    return HostedCounter(families, measure, method, image_tokens, warnings)
 
 
 @dataclass
 class HostedCounter:
     families: dict[Api, Family]
     measure: Measure
-    tokenizes: bool
+    method: Method
     allowance: int | None
     warnings: tuple[str, ...]
     definitions: Cache[int, Size] = field(default_factory=lambda: Cache(_REMEMBERED_DEFINITIONS))
@@ -93,9 +101,17 @@ class HostedCounter:
         except RecursionError:
             raise LimitExceeded("A schema in the request is nested too deeply to count.") from None
 
+    def count_by(self, request: Request, measure: Measure, method: Method) -> Count:
+        """With another measure of text, of which nothing is remembered here."""
+        definitions: Cache[int, Size] = Cache(_REMEMBERED_DEFINITIONS)
+        other = replace(self, measure=measure, method=method, definitions=definitions)
+        return other.count(request, date.min)
+
 
 class _Tally:
     """The running sums for one request."""
+
+    _unread: tuple[str, ...] = ()
 
     def __init__(self, counter: HostedCounter, family: Family) -> None:
         self._counter = counter
@@ -127,11 +143,12 @@ class _Tally:
             total=total,
             upper_bound=total + self._doubt,
             exact=False,
-            method="tiktoken" if self._counter.tokenizes and not self._guesses else "estimate",
+            method="estimate" if self._guesses else self._counter.method,
             components=self._components,
             messages=messages,
             tools=tools,
             warnings=(*self._counter.warnings, *self._guesses, *held),
+            unread=self._unread,
         )
 
     def _take(self, size: Size, times: int = 1) -> int:
@@ -257,14 +274,39 @@ class _Tally:
         return self._take((tokens, max(tokens, most) + _IMAGE_FRAMING_AT_MOST))
 
     def _attachment(self, attachment: Attachment) -> int:
-        if attachment.url.startswith("data:text/"):
+        url, contents = attachment.url, None
+        if url.startswith("data:text/") and len(url) < _LONGEST_DECODED:
             with suppress(ValueError, IndexError):
-                text = b64decode(attachment.url.split(";base64,", 1)[1]).decode()
+                text = b64decode(url.split(";base64,", 1)[1]).decode()
                 self._frame(self._family.call)
                 return self._take(self._measure(text))
+        if url.startswith("data:") and (contents := CONTENTS.get(fingerprint(url))) is None:
+            self._unread += (url,) * (len(self._unread) < _MOST_UNREAD)
+        if contents and contents != UNREADABLE:
+            self._frame(self._family.call)
+            self._frame(self._measure(attachment.filename or ""))
+            return self._contents(contents)
         what = "A file" if attachment.kind == "file" else "Audio"
         self._components["images"] += self._allow(what, ALLOWANCES[attachment.kind])
         return 0
+
+    def _contents(self, contents: Contents) -> int:
+        family, pages, read = self._family, contents.pages, contents.pages_read
+        likely, most = (ceil(contents.seconds * rate) for rate in family.audio_second)
+        self._components["images"] += self._take(family.page, pages) + self._take((likely, most))
+        likely = most = 0
+        if contents.text_bytes:
+            likely, most = family.estimator.weigh(contents.features, contents.text_bytes)
+        if unread := pages - read:
+            guess = f"The text of {unread:,} of a PDF's {pages:,} pages could not be read in time."
+            self._guesses[guess] = None
+            # A fair sample speaks for the rest, and a few pages do not.
+            each = most / read * 1.25 if read >= _FAIR_SAMPLE else _DENSE_PAGE
+            likely += likely * unread // max(1, read)
+            most = max(likely, most + ceil(each * unread))
+        elif contents.text_bytes:
+            self._guesses["A document's text is estimated."] = None
+        return self._take((likely if family.pays_for_page_text or not pages else 0, most))
 
     def _allow(self, what: str, default: int) -> int:
         tokens = default if self._counter.allowance is None else self._counter.allowance

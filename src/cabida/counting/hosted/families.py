@@ -27,6 +27,8 @@ class Family:
     """Each `Size` is the likely tokens of that framing, and the most."""
 
     estimator: Estimator
+    ctok: str | None = None
+    """ctok's name for the generation, where it can count the text."""
     request: Size
     message: Size
     call: Size
@@ -38,6 +40,11 @@ class Family:
     images: ImageRule
     costliest_images: ImageRule | None = None
     """For the upper bound, where the guide and the recordings disagree."""
+    page: Size = (1_575, 2_400)
+    """Each page of a PDF, as a picture."""
+    pays_for_page_text: bool = True
+    """Where not, the text is in the bound alone."""
+    audio_second: tuple[float, float] = (25, 32)
     tool: Size = _NOTHING
     answer: Size = _NOTHING
     """Added to each assistant message that opens with text."""
@@ -134,6 +141,9 @@ def _openai(name: str, version: float, api: Api, tool_paragraph: bool) -> Family
         system_preamble=api != "responses",
         items_are_messages=api == "responses",
         images=images,
+        # One recording has 210 for a page, and the guide has it cost what a picture does.
+        page=(210, 1_105) if version < 5 else (765, 1_900),
+        audio_second=(10, 11),
         costliest_images=costliest_images,
         write_tool=notation.tool_as_typescript,
         write_schema=notation.schema_as_response_format,
@@ -209,7 +219,9 @@ def _claude(name: str, version: float, api: Api) -> Family:
     keeps_thinking = "haiku" not in name and version >= (4.5 if "opus" in name else 4.6)
     return Family(
         estimator=Estimator(weights.CLAUDE, *((1.3, 1.55) if finer else (1, 1.15))),
-        request=(4, 10),
+        ctok="3.0" if not finer else "4.7" if version < 4.8 else "4.8",
+        request=(4, 10) if not finer else (8, 14) if version < 4.8 else (3, 9),
+        page=(1_575, 4_800 if finer else 1_600),
         message=(3, 4),
         call=(26, 34),
         argument=(13, 16),
@@ -245,6 +257,9 @@ def _gemini(version: float) -> Family:
         write_tool=notation.tool_as_declaration,
         write_schema=notation.schema_as_constraint,
         system_is_a_turn=False,
+        page=(560, 580) if version >= 3 else (258, 266),
+        pays_for_page_text=False,
+        audio_second=(25, 32) if version >= 3 else (32, 32),
         images=Flat(1120) if version >= 3 else Crops(),
         costliest_images=None if version >= 3 else Crops(largest_crop=768),
     )

@@ -4,6 +4,8 @@ Everything is `bytes.translate` and `bytes.count`, so the time is linear whateve
 """
 
 import re
+from collections.abc import Iterable
+from itertools import zip_longest
 from string import ascii_lowercase, ascii_uppercase, digits, punctuation
 
 ASCII_FEATURES = (
@@ -58,6 +60,7 @@ _SCRIPT_TABLE = bytes(
     next((index for index, leads in enumerate(_SCRIPTS.values()) if byte in leads), 255)
     for byte in range(256)
 )
+_PIECE = 65_536
 _NOT_LEAD_BYTES = bytes(range(0xC2))
 _NOT_HAN = re.compile("[^\u4000-\u9fff]+")
 # Every vocabulary favours English, so its commonest words mark text that costs less per letter.
@@ -97,6 +100,19 @@ def features(text: str, utf8: bytes) -> list[int]:
         # GB 2312 holds the everyday characters; the others are mostly spelled byte by byte.
         found.append(_NOT_HAN.sub("", text).encode("gb2312", "replace").count(b"?"))
     return found
+
+
+def summed_features(texts: Iterable[str]) -> tuple[tuple[int, ...], int]:
+    """The features of several texts of any length, and their size in UTF-8."""
+    sums: tuple[int, ...] = ()
+    size = 0
+    for text in texts:
+        for start in range(0, len(text), _PIECE):
+            piece = text[start : start + _PIECE]
+            utf8 = piece.encode("utf-8", "surrogatepass")
+            sums = tuple(map(sum, zip_longest(sums, features(piece, utf8), fillvalue=0)))
+            size += len(utf8)
+    return sums, size
 
 
 _ONLY = {kind.encode(): _table(**{kind: kind}) for kind in "adms"}

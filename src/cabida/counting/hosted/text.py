@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from operator import mul
@@ -70,12 +70,15 @@ class Estimator:
 
     def __call__(self, text: str) -> Size:
         utf8 = text.encode("utf-8", "surrogatepass")
-        found = features(text, utf8)
+        return self.weigh(features(text, utf8), len(utf8))
+
+    def weigh(self, found: Sequence[int], size: int) -> Size:
+        """For a text with these features, of `size` bytes."""
         likely = sum(map(mul, found, self.weights.likely)) * self.scale
         most = sum(map(mul, found, self.weights.most)) * self.bound_scale * _HEADROOM
         # Every word and number starts a token, however much credit the text has earned.
         likely = max(likely, found[_WORDS] + found[_NUMBERS])
         most = max(most, likely * 1.1, sum([found[index] for index in _PIECES]))
         # No token is shorter than a byte. A short text has no room to average out, hence the 2.
-        tokens = min(len(utf8), max(1, round(likely)))
-        return tokens, min(len(utf8), ceil(most) + 2)
+        tokens = min(size, max(1, round(likely)))
+        return tokens, min(size, ceil(most) + 2)

@@ -1,0 +1,87 @@
+"""Read an attached file's pages, text and length, in another process and within limits."""
+
+import signal
+import sys
+import time
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from random import Random
+
+from cabida.assets.workers import Workers
+from cabida.core.cache import fingerprint
+from cabida.counting.files import CONTENTS, UNREADABLE, Contents
+from cabida.counting.hosted.features import summed_features
+
+CPU_SECONDS_A_FILE = 3
+SECONDS_A_FILE = 10
+SECONDS_A_REQUEST = 10
+"""After this, no more of a request's files are begun."""
+
+
+async def read_files(urls: Iterable[str]) -> None:
+    began = time.monotonic()
+    for url in urls:
+        if time.monotonic() - began > SECONDS_A_REQUEST:
+            return
+        if CONTENTS.get(key := fingerprint(url)) is None:
+            CONTENTS.put(key, await READERS.run(url) or UNREADABLE)
+
+
+def contents_of(url: str) -> Contents:
+    """The bytes say what a file is, since clients label files carelessly."""
+    # Parsers raise all kinds of error on a damaged file.
+    with suppress(Exception, _OutOfTime), _cpu_limit(CPU_SECONDS_A_FILE):
+        label, _, encoded = url.partition(";base64,")
+        data = b64decode(encoded + "==", altchars="-_")
+        if b"%PDF-" in data[:1024]:
+            return _pdf(data)
+        if label.startswith("data:audio/"):
+            return _audio(data)
+        if label != "data:application/pdf" and b"\0" not in data:
+            return Contents(0, 0, *summed_features([data.decode()]))
+    return UNREADABLE
+
+
+def _pdf(data: bytes) -> Contents:
+    from pypdf import PdfReader
+
+    pages, texts = list(PdfReader(BytesIO(data)).pages), []
+    Random(0).shuffle(pages)  # Where time runs out, those read are a fair sample.
+    with suppress(_OutOfTime):
+        for page in pages:
+            with suppress(Exception):
+                texts.append(page.extract_text())
+    return Contents(len(pages), len(texts), *summed_features(texts))
+
+
+def _audio(data: bytes) -> Contents:
+    from tinytag import TinyTag
+
+    return Contents(seconds=TinyTag.get(file_obj=BytesIO(data), tags=False).duration or 0)
+
+
+class _OutOfTime(BaseException):
+    """Not an `Exception`, which a parser would catch and carry on from."""
+
+
+@contextmanager
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    """Interrupts the work, so that what was read is kept. Windows has only the worker's limit."""
+    if sys.platform == "win32":
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    signal.signal(signal.SIGPROF, interrupt)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+READERS = Workers(contents_of, processes=2, seconds=SECONDS_A_FILE)

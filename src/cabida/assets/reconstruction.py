@@ -1,0 +1,99 @@
+"""Claude's counts as ctok reconstructs them. It is slow and holds the GIL, so it runs apart."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from math import ceil
+from typing import TypeAlias
+
+from cabida.assets.workers import Workers
+from cabida.background import offload
+from cabida.core.cache import Cache, fingerprint
+from cabida.core.conversation import Request
+from cabida.core.count import Count
+from cabida.counting.hosted.counter import HostedCounter
+from cabida.counting.hosted.text import REMEMBERED_TEXTS, Size
+
+MOST_CHARACTERS = 8_000_000
+"""Of new text in one request: more than any Claude's window holds, and about 20 seconds' work."""
+_BATCH = 16_384
+"""Characters. Requests take turns by the batch, so a long one delays no other by much."""
+_CONTEXT = 256
+_HEADROOM = 0.005
+"""It is a reconstruction, which new text may find wanting."""
+
+_Piece: TypeAlias = tuple[str, str]
+"""A stretch of text, after the end of the stretch before it."""
+
+
+def is_installed() -> bool:
+    return find_spec("ctok") is not None
+
+
+@cache
+def _sizes(version: str) -> Cache[int, Size]:
+    return Cache(REMEMBERED_TEXTS)
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    counter: HostedCounter
+    version: str
+    """ctok's name for the model's generation."""
+
+    async def count(self, request: Request, size: int) -> Count | None:
+        """None where there is too much new text, or the process failed."""
+        sizes, unseen = _sizes(self.version), dict[str, None]()
+        held: dict[str, Size] = {"": (0, 0)}  # The cache may turn over while we wait.
+
+        def measure(text: str) -> Size:
+            if found := held.get(text) or sizes.get(fingerprint(text)):
+                return held.setdefault(text, found)
+            unseen[text] = None
+            return 0, 0
+
+        count = await offload(size, self.counter.count_by, request, measure, "ctok")
+        if not unseen:
+            return count
+        if sum(map(len, unseen)) > MOST_CHARACTERS:
+            return None
+        tokens = dict.fromkeys(unseen, 0)
+        for texts, pieces in _batches(unseen):
+            if (found := await COUNTERS.run((self.version, pieces))) is None:
+                return None
+            for text, added in zip(texts, found, strict=True):
+                tokens[text] += added
+        for text, total in tokens.items():
+            held[text] = sizes.put(fingerprint(text), (total, total + ceil(total * _HEADROOM)))
+        return await offload(size, self.counter.count_by, request, measure, "ctok")
+
+
+def _batches(texts: dict[str, None]) -> Iterator[tuple[list[str], tuple[_Piece, ...]]]:
+    """Pieces, each beside the text that it is from."""
+    owners, pieces, length = list[str](), list[_Piece](), 0
+    for text in texts:
+        for start in range(0, len(text), _BATCH):
+            owners.append(text)
+            pieces.append((text[max(0, start - _CONTEXT) : start], text[start : start + _BATCH]))
+            length += len(pieces[-1][1]) + 16
+            if length >= _BATCH:
+                yield owners, tuple(pieces)
+                owners, pieces, length = [], [], 0
+    if pieces:
+        yield owners, tuple(pieces)
+
+
+def tokens_added(job: tuple[str, tuple[_Piece, ...]]) -> list[int]:
+    """What each piece adds to the text before it, which comes out right wherever it was cut."""
+    from ctok import token_count
+
+    version, pieces = job
+    frame = token_count("a", version) - 1
+    return [
+        token_count(before + piece, version) - (token_count(before, version) if before else frame)
+        for before, piece in pieces
+    ]
+
+
+COUNTERS = Workers(tokens_added, processes=1, seconds=30)

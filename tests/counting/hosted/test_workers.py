@@ -1,0 +1,64 @@
+import asyncio
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from cabida.assets.workers import MEMORY_BYTES, Workers
+
+
+async def test_a_job_past_its_time_is_stopped_and_the_next_one_runs():
+    workers = Workers(eval, processes=1, seconds=30)
+    first = await workers.run("__import__('os').getpid()")
+    workers.seconds = 0.1
+
+    assert await workers.run("sum(iter(int, 1))") is None
+
+    workers.seconds = 30
+    assert await workers.run("6 * 7") == 42
+    assert not psutil.pid_exists(first)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory")
+async def test_a_job_has_limited_memory():
+    workers = Workers(eval, processes=1, seconds=30)
+
+    assert await workers.run(f"len(bytes({MEMORY_BYTES}))") is None
+    assert await workers.run(f"len(bytes({MEMORY_BYTES // 4}))") == MEMORY_BYTES // 4
+
+
+async def test_equal_jobs_are_done_once_though_a_caller_leaves():
+    workers, job = Workers(eval, processes=2, seconds=30), "__import__('os').urandom(8)"
+    leaving, *staying = (asyncio.create_task(workers.run(job)) for _ in range(3))
+    await asyncio.sleep(0)
+    leaving.cancel()
+
+    first, second = await asyncio.gather(*staying)
+
+    assert first == second != await workers.run(job)
+    assert len(first) == 8
+
+
+async def test_what_a_job_prints_is_not_taken_for_its_answer():
+    assert await Workers(eval, processes=1, seconds=30).run("print('noise') or 5") == 5
+
+
+@pytest.mark.parametrize("ending", ["", "os._exit(0)"])
+def test_a_script_needs_no_main_guard_and_leaves_no_process(ending):
+    script = (
+        "import asyncio, os; from cabida.assets.workers import Workers\n"
+        "workers = Workers(eval, 1, 30)\n"
+        "print(asyncio.run(workers.run('__import__(\"os\").getpid()')), flush=True)\n"
+    )
+
+    pid = int(subprocess.check_output([sys.executable, "-c", script + ending]))
+
+    def lives():
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    assert any(not lives() or time.sleep(0.05) for _ in range(200))
