@@ -13,7 +13,7 @@ from cabida.core.cache import Cache, fingerprint
 from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.counting.hosted.counter import HostedCounter
-from cabida.counting.hosted.text import REMEMBERED_TEXTS, Size
+from cabida.counting.hosted.text import REMEMBERED_TEXTS, Size, stretches
 
 MOST_CHARACTERS = 8_000_000
 """Of new text in one request: more than any Claude's window holds, and about 20 seconds' work."""
@@ -73,9 +73,9 @@ def _batches(texts: dict[str, None]) -> Iterator[tuple[list[str], tuple[_Piece, 
     """Pieces, each beside the text that it is from."""
     owners, pieces, length = list[str](), list[_Piece](), 0
     for text in texts:
-        for start in range(0, len(text), _BATCH):
+        for start, end, _ in stretches(text, _BATCH):
             owners.append(text)
-            pieces.append((text[max(0, start - _CONTEXT) : start], text[start : start + _BATCH]))
+            pieces.append((text[max(0, start - _CONTEXT) : start], text[start:end]))
             length += len(pieces[-1][1]) + 16
             if length >= _BATCH:
                 yield owners, tuple(pieces)
@@ -85,7 +85,7 @@ def _batches(texts: dict[str, None]) -> Iterator[tuple[list[str], tuple[_Piece, 
 
 
 def tokens_added(job: tuple[str, tuple[_Piece, ...]]) -> list[int]:
-    """What each piece adds to the text before it, which comes out right wherever it was cut."""
+    """What each piece adds to the text before it, so that no piece is read as a beginning."""
     from ctok import token_count
 
     version, pieces = job

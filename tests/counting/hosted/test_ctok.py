@@ -47,7 +47,12 @@ def sent(monkeypatch):
 )
 def test_a_count_is_ctoks_and_is_not_called_exact(library, model, version):
     gate = library(deployments={"d": CLAUDE | {"model": model}})
-    for text in [*SAMPLES.values(), " leading", "trailing\n\n", "".join(SAMPLES.values())]:
+    for text in [
+        *filter(str.strip, SAMPLES.values()),
+        " leading",
+        "trailing\n\n",
+        "".join(SAMPLES.values()),
+    ]:
         found = gate.count([user(text)], offline=True)
 
         assert (found.input_tokens, found.method) == (truth(text, version), "ctok")

@@ -35,7 +35,7 @@ def record(tmp_path, monkeypatch, vocabulary):
             row = {"provider": "openai", "api": "chat", "model": "gpt-4o", "source": source}
             usage.append(row | {"request": request, "input_tokens": tokens})
             size = held_out_tokens if source in HELD_OUT else 200
-            sizes = {texts.CLAUDE: 7 + size, texts.FINER_CLAUDE: 7 + size * 3 // 2}
+            sizes = {texts.CLAUDE: 7 + size, texts.FINER_CLAUDE: 11 + size * 3 // 2}
             row = {"corpus": "prose", "id": source, "text": "some words " * 100}
             documents.append(row | {"input_tokens": sizes})
         for folder in ("usage", "claude-counts"):

@@ -65,7 +65,7 @@ def test_counting_in_chunks_changes_nothing(vocabulary, name):
     text = "".join(source[start : start + 50] for start in starts) + SAMPLES["chinese"] * 20
     whole = len(vocabulary(name).encode_ordinary(text))
 
-    assert Tokenizer(vocabulary(name))(text) == (whole, whole)
+    assert Tokenizer(vocabulary(name).encode_ordinary)(text) == (whole, whole)
 
 
 @pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-5"])

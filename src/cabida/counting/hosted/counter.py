@@ -79,7 +79,9 @@ def hosted_counter(
     families: dict[Api, Family] = {
         api: family_of(model, api, tokenizes, family, adds_tool_paragraph) for api in get_args(Api)
     }
-    measure = remembered(Tokenizer(encoding) if encoding else families["chat"].estimator)
+    measure = remembered(
+        Tokenizer(encoding.encode_ordinary) if encoding else families["chat"].estimator
+    )
     missing = None if tokenizes else encoding_name(model)
     warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
     method: Method = "tiktoken" if tokenizes else "estimate"

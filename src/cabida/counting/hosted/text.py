@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from math import ceil
 from operator import mul
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from cabida.core.cache import Cache, fingerprint
 from cabida.counting.hosted.features import FEATURES, features
 from cabida.counting.hosted.weights import Weights
-
-if TYPE_CHECKING:
-    import tiktoken
 
 Size: TypeAlias = tuple[int, int]
 """The likely tokens, and the most that there can be."""
 Measure: TypeAlias = Callable[[str], Size]
 
 REMEMBERED_TEXTS = 65_536
+MOST_TOKENS = 2**22
+"""Of one text. Past this, which hardly a window holds, the rest is bounded by its bytes."""
 _CHUNK = 16_384
-# Both vocabularies always start a new token here, so a cut changes nothing.
+# The vocabularies start a new token here, so a cut changes nothing.
 _SEAM = re.compile(r'(?<=\S)(?= )|(?<=\n)(?=\w)|(?<=[^\W_])(?=[,，。"])')
 _FORCED_CUT_TOKENS = 2
 # The weights just cover the costliest text they were fitted on; this is for text they never saw.
@@ -42,22 +41,39 @@ def remembered(measure: Measure) -> Measure:
     return recall
 
 
+def stretches(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, bool]]:
+    """Each one's start and end, and whether it had to be cut in what may be a token's middle."""
+    start = 0
+    while len(text) - start > 2 * shortest:
+        seam = _SEAM.search(text, start + shortest, start + 2 * shortest)
+        end = seam.start() if seam else start + 2 * shortest
+        yield start, end, seam is None
+        start = end
+    yield start, len(text), False
+
+
+def _in_stretches(measure: Measure, text: str) -> Size:
+    """So memory stays small, other threads get their turn, and tiktoken's pattern cannot panic."""
+    tokens = most = 0
+    measure = remembered(measure)  # A long run of one character is slow, and all alike.
+    for start, end, forced in stretches(text):
+        if tokens > MOST_TOKENS:
+            widest = 1 if text.isascii() else 4
+            return tokens * len(text) // start, most + widest * (len(text) - start)
+        size = measure(text[start:end])
+        tokens, most = tokens + size[0], most + size[1] + forced * _FORCED_CUT_TOKENS
+    return tokens, most
+
+
 @dataclass(frozen=True)
 class Tokenizer:
-    """Counts with tiktoken, in chunks, since its pattern panics on a very long run."""
-
-    encoding: tiktoken.Encoding
+    encode: Callable[[str], Sized]
 
     def __call__(self, text: str) -> Size:
-        tokens = forced_cuts = start = 0
-        while len(text) - start > 2 * _CHUNK:
-            seam = _SEAM.search(text, start + _CHUNK, start + 2 * _CHUNK)
-            end = seam.start() if seam else start + 2 * _CHUNK
-            forced_cuts += seam is None
-            tokens += len(self.encoding.encode_ordinary(text[start:end]))
-            start = end
-        tokens += len(self.encoding.encode_ordinary(text[start:]))
-        return tokens, tokens + forced_cuts * _FORCED_CUT_TOKENS
+        if len(text) > 2 * _CHUNK:
+            return _in_stretches(self, text)
+        tokens = len(self.encode(text))
+        return tokens, tokens
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,8 @@ class Estimator:
     bound_scale: float = 1
 
     def __call__(self, text: str) -> Size:
+        if len(text) > 2 * _CHUNK:
+            return _in_stretches(self, text)
         utf8 = text.encode("utf-8", "surrogatepass")
         return self.weigh(features(text, utf8), len(utf8))
 
