@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jsonschema import validate
+from jsonschema import ValidationError, validate
 from pydantic import BaseModel, Field
 
 from cabida.config.contract_files import load_contract
@@ -107,13 +107,25 @@ def test_a_stop_comes_before_everything_and_returns_no_text(answer, finish):
     assert (outcome.output, outcome.errors, outcome.warnings) == (None, (), ())
 
 
-@pytest.mark.parametrize("go_on", [None, "", "  "])
+@pytest.mark.parametrize("go_on", [None, "", "  ", "null", "None.", "N/A", "<none>", "-"])
 def test_a_null_or_blank_stop_reason_goes_on(go_on):
     thought = '<think>{"stop_reason": "perhaps"}</think>'
     outcome = judged(ETSY, thought + json.dumps({"stop_reason": go_on} | listing()))
 
     assert outcome.status == "valid"
     assert "stop_reason" not in outcome.output
+
+
+@pytest.mark.parametrize("reason", ["None of this is original", "No: it is Mickey", "🐭", "商标"])
+def test_any_other_words_are_a_stop(reason):
+    assert judged(ETSY, {"stop_reason": reason} | listing()).stop_reason == reason
+
+
+def test_a_raw_line_break_or_tab_in_a_string_is_read_as_one():
+    outcome = judged(TITLED, '{"title": "a\r\n\tb"}')
+
+    assert (outcome.status, outcome.output) == ("valid", {"title": "a\r\n\tb"})
+    assert judged(ETSY, '{"stop_reason": "A\nbrand \\u00e9', "length").stop_reason == "A\nbrand é"
 
 
 def test_a_model_must_give_a_stop_reason_but_a_check_only_honours_one():
@@ -167,13 +179,30 @@ def test_the_repair_prompt_has_the_errors_only_and_two_failures_point_to_the_rul
     assert ETSY.path not in replace(outcome, attempts=1).message
 
 
-def test_the_grammar_has_structure_only_and_lets_a_model_stop():
+def test_the_grammar_has_counts_but_no_lengths_and_lets_a_model_stop():
     form = output_format(ETSY)
 
     assert form.strict
     assert list(form.schema["properties"]) == ["stop_reason", *listing()]
     validate({"stop_reason": "A brand"} | dict.fromkeys(listing()), form.schema)
-    validate({"stop_reason": None} | listing(title="$" * 999, tags=[]), form.schema)
+    validate({"stop_reason": None} | listing(title="$" * 999, tags=["x" * 99] * 13), form.schema)
+    with pytest.raises(ValidationError):
+        validate({"stop_reason": None} | listing(tags=["x"] * 12), form.schema)
+
+
+@pytest.mark.parametrize(
+    ("rules", "counts"),
+    [
+        ("{min_items: 1, max_items: [{limit: 5}, {limit: 3, severity: warning}]}", (1, 5)),
+        ("{min_items: 2, max_items: 2000}", (2, None)),
+    ],
+)
+def test_only_errors_and_modest_counts_are_in_the_grammar(rules, counts):
+    plain = Contract.parse(f"a: {rules}")
+
+    for contract in (plain, plain.with_structure({"properties": {"a": {"type": "array"}}})):
+        listed = output_format(contract).schema["properties"]["a"]
+        assert (listed.get("minItems"), listed.get("maxItems")) == counts
 
 
 class Size(BaseModel):
@@ -188,9 +217,9 @@ class Optional(Print):
     note: str = ""
 
 
-def test_a_models_limits_stay_out_of_the_grammar_but_are_checked():
+def test_a_models_lengths_stay_out_of_the_grammar_but_are_checked():
     contract = Contract.from_structure(Print)
-    answer = {"sizes": [{"pattern": "long"}, {"pattern": "A"}]}
+    answer = {"sizes": [{"pattern": "long"}]}
 
     validate(answer, output_format(contract).schema)
     assert judged(contract, answer).status == "invalid"

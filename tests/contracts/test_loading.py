@@ -98,7 +98,10 @@ BOMB = "a: &a0 [x, x]\n" + "".join(f"b{n}: &a{n + 1} [*a{n}, *a{n}]\n" for n in 
         ("title:\n  max_chars: {limit: 1, severity: fatal}", 2, "error, warning"),
         ("title:\n  max_chars: {limit: 1, source: api}", 2, "neither listed"),
         ("title:\n  max_chars: {severity: warning}", 2, "`limit` is missing"),
-        ("contract_format: 2\nnovelty: 1", 1, "upgrade"),
+        ("title:\n  max_chars:\xa05", 2, "no-break space"),
+        ("title:\n\xa0\xa0max_chars: 5", 2, "no-break space"),
+        ("# Rules\n\n```yaml\ntitle:\n  max_chars\u200b: 5\n```", 5, "zero-width space"),
+        ("contract_format: 3\nnovelty: 1", 1, "upgrade"),
         ("a:\nschema: {type: objekt}", 2, "schema is invalid"),
         ("a: &a\n  items: *a", 1, "nested"),
         (BOMB, 1, "more than 20000 values"),
@@ -219,6 +222,76 @@ def test_the_other_shipped_contracts(name, inside, outside, error):
 
     assert contract.check(inside, TODAY).errors == ()
     assert [found.rule for found in contract.check(inside | outside, TODAY).errors] == [error]
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        *((text, None) for text in ("Fresh Flowers From $19.99", "Acme® 24/7 Care, UK & USA")),
+        *((text, None) for text in ("Sizes 10 12 14 16 18", "Save 1,000 by 01.02.2027")),
+        *((text, None) for text in ("Visit Flowers.com Today", "B2B Plans, 4K TVs", "花を贈ろう")),
+        *((text, "error") for text in ("Flowers!!", "Really?!", "Flowers 🌷", "I ❤ Tulips")),
+        *((text, "error") for text in ("ﾌﾗﾜｰ", "• Roses", "1. Roses 2. Tulips", "Click Here")),
+        *((text, "error") for text in ("Call (800) 555-0199", "+44 20 7946 0958", "020 7946 0958")),
+        *((text, "error") for text in ("Buy  roses", "Roses,tulips", "f l o w e r s")),
+        *((text, "warning") for text in ("*Flowers*", "Fl@wers", "f1owers", "F.L.O.W.E.R.S.")),
+        *((text, "warning") for text in ("FLOWERS", "FlOwErS", "BUY NOW", "Sale, sale today")),
+    ],
+)
+def test_googles_editorial_rules(text, verdict):
+    for field in ("headlines", "descriptions"):
+        outcome = load_contract("google-ads").check(ADS | {field: ["a", "b", text]}, TODAY)
+
+        found = (*outcome.errors, *outcome.warnings)
+        assert (found[0].severity if found else None) == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "errors", "warnings"),
+    [
+        ("google-ads", ADS | {"descriptions": ["a!", "b"]}, [], []),
+        ("google-ads", ADS | {"descriptions": ["a!", "b!"]}, [], ["descriptions"]),
+        ("google-ads", ADS | {"headlines": ["a", "b", "c!"]}, [], ["headlines[2]"]),
+        ("app-store", APP | {"description": "<b>Notes</b>"}, ["description"], []),
+        ("app-store", APP | {"keywords": ["art", "ai"]}, ["keywords[1]"], []),
+        (
+            "app-store",
+            APP | {"name": "Fox Notes", "keywords": ["note", "fox"]},
+            [],
+            ["keywords[1]"],
+        ),
+        ("app-store", APP | {"keywords": ["like TikTok"]}, [], ["keywords[0]"]),
+    ],
+)
+def test_rules_across_an_ad_or_a_page(name, output, errors, warnings):
+    outcome = load_contract(name).check(output, TODAY)
+
+    assert [each.path for each in outcome.errors] == errors
+    assert [each.path for each in outcome.warnings] == warnings
+
+
+def test_format_1_still_has_a_field_named_tool_rules():
+    contract = Contract.parse("contract_format: 1\ntool_rules: {max_chars: 3}")
+
+    assert [e.path for e in contract.check({"tool_rules": "four"}, TODAY).errors] == ["tool_rules"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("tool_rules: {refund: {amount: {maximum: 1}}}", "add `contract_format: 2`"),
+        ("contract_format: 2\ntool_rules:", "each tool's name"),
+        ("contract_format: 2\ntool_rules: {refund: }", "refund has no arguments"),
+        ("contract_format: 2\ntool_rules: {refund: {amount: {maxmum: 1}}}", "mean 'maximum'"),
+        ("contract_format: 2\ntool_rules: {f: {a: {minimum: 2, maximum: 1}}}", "contradict"),
+        ("contract_format: 2\nstop_rules: [Ever.]\ntool_rules: {f: {a: }}", "need an answer"),
+        ("a: {pattern: '(a{9999}){9999}'}", "repeats too much"),
+        ("schema: {patternProperties: {'(': {}}}", "unusable pattern"),
+    ],
+)
+def test_flaws_in_tool_rules_and_patterns(text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        Contract.parse(text)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 from datetime import date
 
+import numpy
 import pytest
 from pydantic import BaseModel, Field
 
 from cabida.contracts import Contract, Finding
+from cabida.contracts.generation import instructions
 from cabida.contracts.overview import gauges, overview
+from cabida.contracts.relations import RELATIONS
 from cabida.contracts.rulebook import KINDS
 from cabida.core.errors import ConfigError
 from tests.contracts.samples import SHORT_FORM, TAGS, TODAY, broken, errors_in, listing
@@ -42,6 +45,7 @@ SIDES = [
     ("max_double_capital_words", "3", "TEST LISTING!!! app clone", "TEST LISTING!!! APP CLONE"),
     ("max_double_capital_words", "1", "PDFs Usb", "PDFs USB-c"),
     ("max_matches", "{limit: 2, pattern: '#\\w+'}", "#a #b", "#a #b #c"),
+    ("max_joined_matches", "{limit: 1, pattern: '!'}", ["a!", "b"], ["a!", "b!"]),
     ("max_word_repeats", "{limit: 2, except: [the]}", "the the the fox Fox", "fox Fox, FOX"),
     ("pattern", "'^\\p{Lu}'", "Étude", "étude"),
     ("forbidden_pattern", "'\\d{3}'", "12", "123"),
@@ -65,7 +69,7 @@ for unit, (sample, size) in MEASURES.items():
 
 
 def test_every_kind_of_rule_has_a_case():
-    assert {rule for rule, *_ in SIDES} == set(KINDS)
+    assert {rule for rule, *_ in SIDES} == set(KINDS) - set(RELATIONS)
 
 
 @pytest.mark.parametrize(("rule", "limit", "inside", "outside"), SIDES)
@@ -151,6 +155,98 @@ def test_a_runaway_pattern_is_a_finding(rules):
     (error,) = errors_in(rules, {"words": ["a" * 80 + "!"]})
 
     assert "could not be checked" in error.message
+
+
+RUNAWAY = {"patternProperties": {"^(a|aa)+$": {"type": "string"}}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "inner",
+    [
+        RUNAWAY,
+        {"additionalProperties": False} | RUNAWAY,
+        {"unevaluatedProperties": False, "allOf": [RUNAWAY]},
+        {"propertyNames": {"pattern": "^(a|aa)+$"}},
+        {"$schema": "http://json-schema.org/draft-07/schema#"} | RUNAWAY,
+        {"$ref": "#/properties/inner/x-hidden", "x-hidden": RUNAWAY},
+    ],
+)
+def test_every_pattern_that_a_schema_can_run_is_timed(inner):
+    contract = Contract.from_structure({"properties": {"inner": inner}})
+
+    (error,) = contract.check({"inner": {"a" * 80 + "!": 1}}, TODAY).errors
+
+    assert "could not be checked" in error.message
+
+
+@pytest.mark.parametrize("closing", ["additionalProperties", "unevaluatedProperties"])
+@pytest.mark.parametrize(
+    ("output", "rules"),
+    [
+        ({"n_a": 1, "n_b": 2, "copy": 3}, []),
+        ({"n_a": 1.5}, ["type"]),
+        ({"n_b": 9}, ["maximum"]),
+        ({"copy": "x"}, ["type"]),
+        ({"other": 1}, None),
+    ],
+)
+def test_keys_by_pattern_mean_what_they_did(closing, output, rules):
+    schema = {
+        "properties": {"n_b": {"maximum": 5}, "copy": {"$ref": "#/patternProperties/^n_"}},
+        "patternProperties": {"^n_": {"type": "integer"}},
+        closing: False,
+    }
+
+    errors = Contract.from_structure(schema).check(output, TODAY).errors
+
+    assert [e.rule for e in errors if e.rule != closing or rules is None] == (
+        [closing] if rules is None else rules
+    )
+
+
+def test_a_pattern_may_be_put_in_words():
+    contract = Contract.parse("a: {forbidden_pattern: {limit: '\\d', means: digits}}")
+
+    assert "may have no digits" in contract.check({"a": "1"}, TODAY).errors[0].message
+    assert instructions(contract).endswith("Rules: no digits.")
+
+
+async def is_async(output):
+    return True
+
+
+def fails_late(output):
+    yield None
+    raise KeyError("price")
+
+
+def asserts(output):
+    raise ValueError("Too dull.")
+
+
+@pytest.mark.parametrize(
+    ("check", "message"),
+    [
+        (lambda output: None, None),
+        (lambda output: True, None),
+        (lambda output: [], None),
+        (lambda output: numpy.float64(1) > 0, None),
+        (lambda output: False, "failed the check"),
+        (lambda output: 0, "failed the check"),
+        (lambda output: numpy.float64(1) < 0, "failed the check"),
+        (lambda output: [True, False], "failed the check"),
+        (lambda output: output, "not true, false or a message"),
+        (lambda output: 1 / 0, "raised ZeroDivisionError"),
+        (fails_late, "raised KeyError('price')"),
+        (asserts, "Too dull."),
+        (is_async, "is async"),
+    ],
+)
+def test_own_checks_fail_closed(check, message):
+    outcome = Contract.parse("title:").with_check(check).check({"title": "a"}, TODAY)
+
+    assert [message in error.message for error in outcome.errors] == ([True] if message else [])
 
 
 class Order(BaseModel):

@@ -3,13 +3,18 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
+import cabida.contracts.dates as dates
 from cabida.contracts.blocks import substitute
+from cabida.contracts.kinds import Breach, Placed
 from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
-from cabida.contracts.rulebook import KINDS, Breach
-from cabida.contracts.terms import Field, FieldType, Rule, Terms
-from cabida.contracts.text import PATTERN_SECONDS
+from cabida.contracts.patterns import PATTERN_SECONDS
+from cabida.contracts.relations import decimal_in
+from cabida.contracts.rulebook import KINDS
+from cabida.contracts.terms import Block, Field, FieldType, Rule
 
 TYPE_WORDS: dict[FieldType, str] = {
     "string": "text",
@@ -41,8 +46,12 @@ def has_type(value: object, wanted: FieldType) -> bool:
 
 
 def breaches_of(rule: Rule, value: object) -> list[Breach]:
+    """A rule that looks beyond its own value has nothing to say unless that is `Placed`."""
+    kind = KINDS[rule.kind]
+    if kind.refers_to and not isinstance(value, Placed):
+        return []
     try:
-        return list(KINDS[rule.kind].check(rule, value))
+        return list(kind.check(rule, value))
     except TimeoutError:
         return [TOO_SLOW]
 
@@ -56,30 +65,33 @@ def missing(path: str, state: str = "missing") -> Finding:
     return Finding(path=path, rule="required", limit=True, message=f"Required, but {state}.")
 
 
-def check_fields(
-    terms: Terms, output: Mapping[str, Any], *, structured: bool
-) -> tuple[dict[str, Any], list[Finding]]:
-    """The output with its blocks put in, and the findings. The caller's value is left alone."""
-    walk = _Walk(terms, structured)
-    return walk.members(terms.fields, output, WHOLE), walk.findings
+@dataclass
+class Walk:
+    """One check of one output. The caller's value is left alone."""
 
+    today: date
+    blocks: Sequence[Block] = ()
+    structured: bool = False
+    """A schema settles whatever the fields leave unsaid."""
+    decimals: bool = False
+    """The structure is one that takes a number written as text, as a `Decimal` often is."""
 
-class _Walk:
-    def __init__(self, terms: Terms, structured: bool) -> None:
-        self.blocks = terms.blocks
-        self.structured = structured
-        """A schema settles whatever the fields leave unsaid."""
+    def __post_init__(self) -> None:
         self.findings: list[Finding] = []
-        self.too_slow: list[Rule] = []
+        self._too_slow: list[Rule] = []
+        self._around: tuple[tuple[tuple[Field, ...], Mapping[str, Any]], ...] = ()
 
     def members(
-        self, fields: Sequence[Field], given: Mapping[str, Any], path: str
+        self, fields: tuple[Field, ...], given: Mapping[str, Any], path: str = WHOLE
     ) -> dict[str, Any]:
-        filled = dict(given)
+        """The object, with its blocks put in."""
+        filled, outer = dict(given), self._around
+        self._around = ((fields, given), *outer)
         for field in fields:
             value = self.value(field, given.get(field.name), child_path(path, field.name))
             if field.name in given:
                 filled[field.name] = value
+        self._around = outer
         return filled
 
     def value(self, field: Field, value: Any, path: str) -> Any:
@@ -91,6 +103,15 @@ class _Walk:
         if value is None or (value == "" and field.required is False and field.type == "string"):
             return value
         wanted = field.type or (None if self.structured else "string")
+        number = decimal_in(value) if self.decimals and isinstance(value, str) else None
+        if number is not None and wanted == "number":
+            for rule in field.rules:
+                self.apply(rule, number if KINDS[rule.kind].refers_to else float(number), path)
+            return value
+        if field.form and not dates.is_written_as(field.form, value):
+            message = f"{quote(value)} is not {dates.WORDS[field.form]}."
+            self.findings.append(Finding(path=path, rule="type", limit=field.form, message=message))
+            return value
         if wanted and not has_type(value, wanted):
             self.findings.append(wrong_type(path, value, wanted))
             return value
@@ -106,11 +127,13 @@ class _Walk:
 
     def apply(self, rule: Rule, value: Any, path: str) -> None:
         # A runaway pattern is paid for once, not for every item of a list.
-        if rule in self.too_slow:
+        if rule in self._too_slow:
             return
+        if KINDS[rule.kind].refers_to:
+            value = Placed(value, self._around, self.today)
         for breach in breaches_of(rule, value):
             if breach is TOO_SLOW:
-                self.too_slow.append(rule)
+                self._too_slow.append(rule)
             self.findings.append(
                 Finding(
                     path=path if breach.item is None else child_path(path, breach.item),

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import permutations
+from typing import Any
 
+import cabida.contracts.dates as dates
 from cabida.contracts.checking import breaches_of
 from cabida.contracts.nodes import Flaw
 from cabida.contracts.outcome import quote
+from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.rulebook import KINDS, separator
 from cabida.contracts.terms import Block, Field, Rule, Terms
 from cabida.contracts.text import UNITS
@@ -18,8 +21,12 @@ _MENDABLE = ("min_", "pattern", "allow_keyword_list")
 
 
 def refuse_conflicts(terms: Terms) -> None:
+    refuse_unknown_names(terms.fields, None)
+    for arguments in terms.tool_rules.values():
+        refuse_unknown_names(arguments, ())
     for field in terms.walk():
         _refuse_crossed_limits(field)
+        _refuse_crossed_dates(field)
         _refuse_unusable_choices(field)
         if field.items:
             _refuse_overfull_list(field, field.items)
@@ -63,6 +70,15 @@ def _refuse_crossed_limits(field: Field) -> None:
             raise _conflict(field, demanded[rule.limit], rule)
 
 
+def _refuse_crossed_dates(field: Field) -> None:
+    for low, high in permutations(field.rules, 2):
+        if low.kind in ("earliest", "after") and high.kind in ("latest", "before"):
+            first, last = dates.moment_in(low.limit), dates.moment_in(high.limit)
+            pair: Any = first and last and dates.comparable(first, last)
+            if pair and pair[0] > pair[1]:
+                raise _conflict(field, low, high)
+
+
 def _refuse_unusable_choices(field: Field) -> None:
     errors = [rule for rule in field.rules if rule.severity == "error"]
     for choices, other in permutations(errors, 2):
@@ -93,7 +109,8 @@ def _refuse_overfull_list(field: Field, items: Field) -> None:
 def _refuse_unusable_block(block: Block, terms: Terms) -> None:
     hosts = {
         field.path: field
-        for field in terms.walk()
+        for top in terms.fields
+        for field in top.walk()
         if field.type in ("string", None) and "[]" not in field.path
     }
     if block.field not in hosts:

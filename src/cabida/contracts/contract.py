@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from hashlib import sha256
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
-from cabida.contracts.checking import check_fields, wrong_type
+from cabida.contracts.checking import Walk, wrong_type
 from cabida.contracts.conflicts import refuse_conflicts
+from cabida.contracts.extraction import stop_reason_in
 from cabida.contracts.nodes import Flaw
-from cabida.contracts.outcome import WHOLE, Finding, Outcome
+from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
+from cabida.contracts.own_checks import Check, findings_of, name_of
 from cabida.contracts.parsing import parse_terms
+from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.structure import Shape, Structure, structure_of
 from cabida.contracts.terms import STOP_REASON, Terms
-from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError, LimitExceeded, suggest
+from cabida.core.typed import Output
 
-Check: TypeAlias = Callable[[Json], Iterable[Finding | str] | Finding | str | None]
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Model = TypeVar("Model", bound="BaseModel")
 
 MAX_CONTRACT_CHARS = 256_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contract:
+class Contract(Generic[Output]):
     """Rules for an output's form. Make one with `parse`, `from_structure` or `load_contract`."""
 
     name: str
@@ -62,11 +68,29 @@ class Contract:
             key, _ = nodes.entries(nodes.compose(document.split(text).yaml))["schema"]
             raise nodes.flaw(key, error.message) from None
 
+    @overload
+    @classmethod
+    def from_structure(
+        cls, structure: type[Model], *, name: str | None = None
+    ) -> Contract[Model]: ...
+
+    @overload
+    @classmethod
+    def from_structure(
+        cls, structure: Mapping[str, Any], *, name: str | None = None
+    ) -> Contract: ...
+
     @classmethod
     def from_structure(cls, structure: Shape, *, name: str | None = None) -> Contract:
         """A contract that is only a JSON Schema or a Pydantic model."""
         name = name or getattr(structure, "__name__", None) or "schema"
         return cls(name=name, version="", _terms=Terms()).with_structure(structure)
+
+    @overload
+    def with_structure(self, structure: type[Model]) -> Contract[Model]: ...
+
+    @overload
+    def with_structure(self, structure: Mapping[str, Any]) -> Contract: ...
 
     def with_structure(self, structure: Shape) -> Contract:
         """A copy whose types and required fields come from a JSON Schema or a Pydantic model."""
@@ -78,15 +102,20 @@ class Contract:
                     f"The contract has rules for {each.name!r}, which the schema does not "
                     f"have.{suggest(each.name, properties)}"
                 )
+        try:
+            refuse_unknown_names(self._terms.fields, built.names)
+        except Flaw as flaw:
+            raise ConfigError(flaw.problem) from None
         version = _digest(self.version + json.dumps(built.schema, sort_keys=True))
         return replace(self, version=version, _structure=built)
 
-    def with_check(self, check: Check) -> Contract:
+    def with_check(self, check: Check) -> Contract[Output]:
         """A copy that also calls `check(output)`, once the output's types are right.
 
-        It returns or yields findings, or plain messages, which are errors; None means all is well.
+        None or True passes. False, a message or an exception is an error. It may also give a
+        `Finding`, or yield several of these.
         """
-        version = _digest(self.version + _name_of(check))
+        version = _digest(self.version + name_of(check))
         return replace(self, version=version, _checks=(*self._checks, check))
 
     def check(self, output: object, today: date) -> Outcome:
@@ -101,21 +130,25 @@ class Contract:
                 return self._stopped(today, stop_reason)
             if not isinstance(reason, str | None):
                 findings.append(wrong_type(STOP_REASON, reason, "string"))
+        structure = self._structure
+        decimals = bool(structure and structure.is_model)
+        walk = Walk(today, self._terms.blocks, structured=bool(structure), decimals=decimals)
         try:
-            filled, found = check_fields(self._terms, given, structured=bool(self._structure))
-            findings += found
-            if self._structure:
-                known = {(finding.path, finding.rule) for finding in findings}
-                more: dict[tuple[str, str], Finding] = {}
-                for finding in self._structure.check(filled):
-                    if (finding.path, finding.rule) not in known:
-                        more.setdefault((finding.path, finding.message), finding)
-                findings += more.values()
+            parsed = filled = walk.members(self._terms.fields, given)
+            findings += walk.findings
+            if structure:
+                parsed, found = structure.read(filled)
+                findings = merged(findings, found)
         except RecursionError:
             raise LimitExceeded("The output is nested too deeply to check.") from None
         if not any(finding.rule in ("required", "type") for finding in findings):
-            findings += self._own_findings(filled)
-        return self._outcome(today, filled, findings)
+            findings += [found for check in self._checks for found in findings_of(check, filled)]
+        return self._outcome(today, filled, findings, parsed)
+
+    @property
+    def _shapes_text(self) -> bool:
+        """False for a contract of `tool_rules` alone, which leaves text answers free."""
+        return bool(self._terms.fields or self._structure or self._checks)
 
     @property
     def _honours_stops(self) -> bool:
@@ -123,15 +156,9 @@ class Contract:
         properties = self._structure.schema.get("properties", {}) if self._structure else {}
         return bool(self._terms.stop_rules) or STOP_REASON not in properties
 
-    def _own_findings(self, output: Json) -> Iterator[Finding]:
-        for check in self._checks:
-            result = check(output) or ()
-            for found in [result] if isinstance(result, str | Finding) else result:
-                if isinstance(found, str):
-                    found = Finding(path=WHOLE, rule=_name_of(check), message=found)
-                yield found
-
-    def _outcome(self, today: date, output: Any, findings: list[Finding]) -> Outcome:
+    def _outcome(
+        self, today: date, output: Any, findings: list[Finding], parsed: Any = None
+    ) -> Outcome:
         errors = tuple(finding for finding in findings if finding.severity == "error")
         return Outcome(
             status="invalid" if errors else "valid",
@@ -142,21 +169,11 @@ class Contract:
             contract=self.name,
             version=self.version,
             rules_file=self.path,
+            _parsed=None if errors else parsed,
         )
 
     def _stopped(self, today: date, reason: str) -> Outcome:
         return replace(self._outcome(today, None, []), status="stopped", stop_reason=reason)
-
-
-def stop_reason_in(value: object) -> str | None:
-    """Null or blank means go on. Anything else that says something is taken as a stop."""
-    if isinstance(value, str):
-        return value.strip() or None
-    return json.dumps(value, ensure_ascii=False, default=str) if value else None
-
-
-def _name_of(check: Check) -> str:
-    return getattr(check, "__name__", type(check).__name__)
 
 
 def _digest(content: str) -> str:

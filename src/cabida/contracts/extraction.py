@@ -2,11 +2,15 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
+from cabida.contracts.outcome import quote
 from cabida.core.conversation import Json
 
 _TAGS = "think|thinking|thought|reasoning"
@@ -17,6 +21,13 @@ _REASONING_END = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]", re.I)
 _STOP = re.compile(r'"stop_reason"\s*:\s*"((?:[^"\\]|\\.)*+)')
 _MOST_FAILURES = 100
 MOST_DEPTH = 64
+_TOO_DEEP = f"it is nested more than {MOST_DEPTH} deep"
+_NO_REASON = (
+    *("", "null", "none", "nil", "undefined", "empty", "false", "no", "n/a", "na", "n.a"),
+    *("not applicable", "no reason", "no stop", "no stop reason", "no reason to stop"),
+)
+# A raw line break or tab in a string can mean nothing else, so it is read as what it is.
+_DECODER = json.JSONDecoder(strict=False)
 
 
 @dataclass
@@ -38,13 +49,19 @@ class Answer:
     def written_stop(self) -> str | None:
         """A stop counts even where the JSON around it is broken or cut off."""
         for written in _STOP.findall(self.text):
-            try:
-                reason = msgspec.json.decode(f'"{written}"', type=str)
-            except msgspec.DecodeError:
-                reason = written
-            if reason.strip():
-                return reason.strip()
+            with suppress(ValueError):
+                written = _as_strict_json(_DECODER.decode(f'"{written}"'))
+            if reason := stop_reason_in(written):
+                return reason
         return None
+
+
+def stop_reason_in(value: object) -> str | None:
+    """Null, blank or a word for nothing means go on. Whatever else is said is taken as a stop."""
+    if isinstance(value, str):
+        bare = " ".join(value.casefold().replace("_", " ").split()).strip("-–—.\"'()<>[] ")
+        return None if bare in _NO_REASON else value.strip()
+    return json.dumps(value, ensure_ascii=False, default=str) if value else None
 
 
 def read_answer(text: str) -> Answer:
@@ -71,22 +88,52 @@ def read_answer(text: str) -> Answer:
 
 
 def _read_object(text: str, start: int, objects: list[Json]) -> tuple[int, str | None]:
-    too_deep = f"it is nested more than {MOST_DEPTH} deep"
     try:
-        _, end = json.JSONDecoder().raw_decode(text, start)
-        # Stricter than the standard library, which lets NaN and lone surrogates through.
-        value = msgspec.json.decode(text[start:end])
+        value, end = _DECODER.raw_decode(text, start)
+        value = _as_strict_json(value)
     except json.JSONDecodeError as error:
-        near = text[max(start, error.pos - 30) : error.pos + 20]
-        return max(error.pos, start + 1), f"{error.msg.removesuffix(' at')}, near {near!r}"
+        return max(error.pos, start + 1), _syntax_problem(error, start)
     except RecursionError:
-        return len(text), too_deep
+        return len(text), _TOO_DEEP
     except ValueError as error:
         return start + 1, str(error)
     if is_too_deep(value):
-        return end, too_deep
+        return end, _TOO_DEEP
     objects.append(value)
     return end, None
+
+
+def _as_strict_json(value: object) -> Any:
+    """Raises ValueError on NaN or a lone surrogate, which the standard library lets through."""
+    return msgspec.json.decode(json.dumps(value))
+
+
+def read_arguments(text: str) -> Json:
+    """A call's arguments, which are one object and nothing else. Raises ValueError, saying why."""
+    try:
+        value = _as_strict_json(json.loads(text, strict=False, object_pairs_hook=_unrepeated))
+    except json.JSONDecodeError as error:
+        raise ValueError(_syntax_problem(error, 0)) from None
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if not isinstance(value, dict):
+        raise ValueError(f"it is {quote(value, 60)}")
+    if is_too_deep(value):
+        raise ValueError(_TOO_DEEP)
+    return value
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> Json:
+    """We would check one of a repeated key's values, and the caller might take the other."""
+    if len(members := dict(pairs)) < len(pairs):
+        (name, _), *_ = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the key {quote(name, 60)} is given twice")
+    return members
+
+
+def _syntax_problem(error: json.JSONDecodeError, start: int) -> str:
+    near = error.doc[max(start, error.pos - 30) : error.pos + 20]
+    return f"{error.msg.removesuffix(' at')}, near {near!r}"
 
 
 def is_too_deep(value: object) -> bool:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from datetime import date
 
-from cabida.contracts.contract import Contract, stop_reason_in
-from cabida.contracts.extraction import Answer, read_answer
+from cabida.contracts.contract import Contract
+from cabida.contracts.extraction import Answer, read_answer, stop_reason_in
 from cabida.contracts.grammar import output_format
 from cabida.contracts.outcome import WHOLE, Cause, Finding, Outcome, quote
 from cabida.contracts.prompting import instructions, repair_prompt
@@ -47,7 +47,7 @@ def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
             for name in checked.output
             if name not in names
         ]
-    return contract._outcome(today, checked.output, findings)
+    return contract._outcome(today, checked.output, findings, checked._parsed)
 
 
 def _field_names(contract: Contract) -> set[str]:

@@ -1,7 +1,7 @@
 """The schema for a deployment's structured output.
 
-It holds structure only. A grammar meets a length limit or a pattern by cutting a word, which
-would pass the check and read badly; those rules go in the prompt and are checked afterwards.
+It holds structure and item counts. A grammar meets a length limit or a pattern by cutting a word,
+which would pass the check and read badly; those rules go in the prompt and are checked afterwards.
 """
 
 import re
@@ -9,20 +9,29 @@ from collections.abc import Sequence
 from copy import deepcopy
 
 from cabida.contracts.contract import Contract
-from cabida.contracts.structure import subschemas
+from cabida.contracts.subschemas import subschemas
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.core.conversation import Json, OutputFormat
 
 _STRICT_KEYWORDS = {
     *("type", "properties", "required", "additionalProperties", "items", "anyOf"),
     *("enum", "const", "$ref", "$defs", "definitions", "description"),
+    *("minItems", "maxItems", "format"),
 }
 _STRUCTURAL_KEYWORDS = _STRICT_KEYWORDS | {"oneOf", "allOf", "prefixItems", "patternProperties"}
+_COUNTS = {
+    "count": ("minItems", "maxItems"),
+    "min_items": ("minItems",),
+    "max_items": ("maxItems",),
+}
+MOST_COUNTED = 100
+"""A grammar has a rule for each item that it counts, and llama.cpp refuses one with too many."""
 
 
 def output_format(contract: Contract) -> OutputFormat:
     structure = contract._structure
     schema = _bare(structure.schema) if structure else _object(contract._terms.fields)
+    _add_counts(schema, contract._terms.fields)
     if contract._terms.stop_rules:
         fields = schema.get("properties", {})
         schema["properties"] = {
@@ -48,10 +57,33 @@ def _field(field: Field) -> Json:
     schema: Json = _object(field.fields) if field.fields else {"type": field.type or "string"}
     if field.items:
         schema["items"] = _field(field.items)
+    if field.form == "date":
+        schema["format"] = "date"
     for rule in field.rules:
         if rule.kind == "choices" and rule.severity == "error":
             schema["enum"] = list(rule.limit)
     return _nullable(schema) if field.required is False else schema
+
+
+def _add_counts(schema: Json, fields: Sequence[Field]) -> None:
+    """Not through a reference, since other fields may share what it leads to."""
+    for field in fields:
+        _count_items(schema.get("properties", {}).get(field.name), field)
+
+
+def _count_items(schema: object, field: Field) -> None:
+    if not isinstance(schema, dict):
+        return
+    for branch in schema.get("anyOf", ()):
+        _count_items(branch, field)
+    _add_counts(schema, field.fields)
+    if field.items and schema.get("type") == "array":
+        _count_items(schema.get("items"), field.items)
+        for rule in field.rules:
+            counted = rule.severity == "error" and rule.kind in _COUNTS
+            for keyword in _COUNTS[rule.kind] if counted and rule.limit <= MOST_COUNTED else ():
+                tighter = max if keyword == "minItems" else min
+                schema[keyword] = tighter(rule.limit, schema.get(keyword, rule.limit))
 
 
 def _nullable(schema: Json) -> Json:
@@ -67,6 +99,12 @@ def _bare(schema: Json) -> Json:
     for each in subschemas(bare):
         for keyword in each.keys() - ({"$ref"} if "$ref" in each else _STRUCTURAL_KEYWORDS):
             if keyword not in ("$defs", "definitions"):
+                del each[keyword]
+        # The format of a time demands a zone, which a model would then have to invent.
+        if each.get("format") != "date":
+            each.pop("format", None)
+        for keyword in _COUNTS["count"]:
+            if each.get(keyword, 0) > MOST_COUNTED:
                 del each[keyword]
         # Closing the parts of a combined schema would make each refuse the others' keys.
         if "properties" in each and not combined and not each.keys() & {"anyOf", "oneOf"}:

@@ -13,6 +13,7 @@ from ruamel.yaml.reader import ReaderError
 
 from cabida.contracts.outcome import quote
 from cabida.core.errors import suggest
+from cabida.core.yaml_spaces import misplaced_space
 
 MAX_DEPTH = 40
 MAX_VALUES = 20_000
@@ -38,10 +39,12 @@ def flaw(node: Node, problem: str) -> Flaw:
 
 
 def compose(yaml: str) -> Node:
+    if pasted := misplaced_space(yaml):
+        raise Flaw(pasted[0], f"{pasted[1]}.")
     try:
         root: Node | None = YAML(typ="safe", pure=True).compose(yaml)
     except MarkedYAMLError as error:
-        raise _syntax_flaw(error, yaml) from None
+        raise _syntax_flaw(error) from None
     except ReaderError as error:
         line = yaml.count("\n", 0, error.position) + 1
         raise Flaw(line, "this is not valid YAML: it holds a control character.") from None
@@ -58,7 +61,7 @@ def compose(yaml: str) -> Node:
     return root
 
 
-def _syntax_flaw(error: MarkedYAMLError, yaml: str) -> Flaw:
+def _syntax_flaw(error: MarkedYAMLError) -> Flaw:
     problem = str(error.problem)
     if "'\\t'" in problem:
         problem = "indent with spaces, not tabs"
@@ -68,9 +71,6 @@ def _syntax_flaw(error: MarkedYAMLError, yaml: str) -> Flaw:
     # An unclosed quote or bracket is only noticed later; the line to mend is where it opened.
     if re.search("flow|quoted|simple key", error.context or "") and error.context_mark:
         line = error.context_mark.line + 1
-    if pasted := re.search(r"(?m)(^ *|:)\xa0", yaml[: error.problem_mark.index + 1]):
-        line = yaml.count("\n", 0, pasted.end()) + 1
-        problem = "it has a no-break space where a plain one is needed"
     return Flaw(line, f"this is not valid YAML: {problem}.")
 
 

@@ -1,6 +1,8 @@
 """What a check found. One finding serves the retry prompt, the red mark and the ledger."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from cabida.core.conversation import Json
@@ -60,6 +62,9 @@ class Outcome:
     contract: str = ""
     version: str = ""
     rules_file: str | None = None
+    of_calls: bool = False
+    """It is about an answer's tool calls, and has no `output`."""
+    _parsed: Any = field(default=None, repr=False, compare=False)
 
     @property
     def message(self) -> str:
@@ -72,6 +77,8 @@ class Outcome:
     def _verdict(self) -> str:
         if self.status == "stopped":
             return f"Stopped, so no text is returned: {self.stop_reason}"
+        if self.of_calls:
+            return self._verdict_on_calls()
         if self.status == "valid":
             warned = f", with {counted(len(self.warnings), 'warning')}" if self.warnings else ""
             return f"The output meets the {self.contract} contract{warned}."
@@ -84,6 +91,16 @@ class Outcome:
         return (
             f"The output still has {errors} after {self.attempts} attempts; correct it by hand, "
             f"or review the rules in {self.rules_file or f'the {self.contract} contract'}."
+        )
+
+    def _verdict_on_calls(self) -> str:
+        """An agent shows its user nothing but this, so it has the first failures."""
+        if self.status == "valid":
+            return "The tool calls passed their checks."
+        after = f" after {self.attempts} attempts" if self.attempts > 1 else ""
+        return (
+            f"The model's tool calls had {counted(len(self.errors), 'error')}{after}, "
+            f"so none was passed on. {' '.join(map(placed, self.errors[:3]))}"
         )
 
     def to_json(self) -> Json:
@@ -101,6 +118,25 @@ class Outcome:
             "version": self.version,
             "message": self.message,
         }
+
+
+def placed(finding: Finding) -> str:
+    return finding.message if finding.path == WHOLE else f"{finding.path}: {finding.message}"
+
+
+def merged(ours: list[Finding], theirs: Iterable[Finding]) -> list[Finding]:
+    """A schema's findings after our own, less those that say the same again."""
+    known = {(finding.path, finding.rule) for finding in ours if finding.severity == "error"}
+    more = {(f.path, f.message): f for f in theirs if (f.path, f.rule) not in known}
+    return [*ours, *more.values()]
+
+
+def masked(path: str, names: Collection[str]) -> str:
+    """A path with `*` for each key that is the model's own, and so is part of its answer."""
+    known = {WHOLE, *(step for name in names for step in name.split("."))}
+    steps = path[:200].split(".")
+    shown = (step if re.sub(r"(\[\d{1,4}\])+\Z", "", step) in known else "*" for step in steps)
+    return re.sub(r"\*(\.\*)+", "*", ".".join(shown))
 
 
 def counted(number: int, noun: str) -> str:

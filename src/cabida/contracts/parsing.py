@@ -1,17 +1,19 @@
-"""A contract's text to its terms. Format 1 is described in docs/contracts.md."""
+"""A contract's text to its terms. The formats are described in docs/contracts.md."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import TypeVar, cast
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+import cabida.contracts.dates as dates
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
 from cabida.contracts.nodes import Flaw, flaw
 from cabida.contracts.outcome import Severity, quote
+from cabida.contracts.relations import RELATIONS
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import (
     DEFAULT_STALE_AFTER_DAYS,
@@ -28,10 +30,8 @@ from cabida.core.yaml_editing import Address
 
 T = TypeVar("T")
 
-FORMAT = 1
-# In the short form every other top-level key is a field, so this list can never grow.
-# A new key may only be allowed beside `fields:`.
-TOP_KEYS = (
+# In the short form every other top-level key is a field, so a released format's keys never grow.
+_FIRST_KEYS = (
     "contract_format",
     "verified_date",
     "stale_after_days",
@@ -42,6 +42,8 @@ TOP_KEYS = (
     "schema",
     "fields",
 )
+TOP_KEYS = {1: _FIRST_KEYS, 2: (*_FIRST_KEYS, "tool_rules")}
+"""By format. To add a key, list it here, and read it in `parse_terms` into a field of `Terms`."""
 _FIELD_KEYS = ("type", "required", "description", "items", "fields")
 _RULE_KEYS = (
     "limit",
@@ -54,7 +56,7 @@ _RULE_KEYS = (
     "note",
 )
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
-_TYPE_ALIASES = {"text": "string", "list": "array"}
+_TYPE_ALIASES = {"text": "string", "list": "array", **dict.fromkeys(dates.WORDS, "string")}
 _PYTHON_TYPES: dict[type, FieldType] = {
     str: "string",
     int: "integer",
@@ -68,18 +70,31 @@ def parse_terms(text: str) -> Terms:
     parts = document.split(text)
     root = nodes.compose(parts.yaml)
     given = nodes.entries(root)
-    if "contract_format" in given:
-        _require_known_format(given["contract_format"][1])
+    keys = TOP_KEYS[_format(given["contract_format"][1]) if "contract_format" in given else 1]
+    try:
+        return _terms(parts, root, keys)
+    except Flaw as problem:
+        for name in given.keys() & (set(TOP_KEYS[max(TOP_KEYS)]) - set(keys)):
+            hint = f"To use {name} as a setting, add `contract_format: {max(TOP_KEYS)}`."
+            raise Flaw(problem.line, f"{problem.problem} {hint}") from None
+        raise
+
+
+def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms:
+    given = nodes.entries(root)
     if "fields" in given:
-        top = nodes.settings(root, TOP_KEYS)
+        top = nodes.settings(root, keys)
         declared, address = nodes.entries(top["fields"]), cast(Address, ("fields",))
     else:
-        top = {name: value for name, (_, value) in given.items() if name in TOP_KEYS}
-        declared, address = {n: pair for n, pair in given.items() if n not in TOP_KEYS}, ()
-        _refuse_stray_settings(declared)
+        top = {name: value for name, (_, value) in given.items() if name in keys}
+        declared, address = {n: pair for n, pair in given.items() if n not in keys}, ()
+        _refuse_stray_settings(declared, keys)
         _refuse_rules_on_settings(top)
     if not declared and "schema" not in top:
-        raise flaw(root, "the contract has no fields and no schema.")
+        if "tool_rules" not in top:
+            raise flaw(root, "the contract has no fields and no schema.")
+        if "stop_rules" in top:
+            raise flaw(top["stop_rules"], "stop_rules need an answer with fields or a schema.")
     if STOP_REASON in declared:
         raise flaw(declared[STOP_REASON][0], f"{STOP_REASON} is not a field; use stop_rules.")
 
@@ -88,11 +103,13 @@ def parse_terms(text: str) -> Terms:
     verified = _optional(top, "verified_date", _date_or_unverified)
     reader = _FieldReader(sources, verified, unverified=verified is None and "verified_date" in top)
     fields = reader.fields(declared, "", address)
+    tool_rules = _optional(top, "tool_rules", reader.tools) or {}
     located = {source.location for source in sources.values()}
     days = _optional(top, "stale_after_days", nodes.whole_number)
     return Terms(
         fields=fields,
         schema=_optional(top, "schema", nodes.plain),
+        tool_rules=tool_rules,
         instructions="\n\n".join(
             part.strip() for part in (_optional(top, "instructions", nodes.text), prose) if part
         ),
@@ -113,23 +130,26 @@ def _optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) ->
         raise Flaw(problem.line, f"{key}: {problem.problem}") from None
 
 
-def _require_known_format(node: Node) -> None:
-    if nodes.whole_number(node) != FORMAT:
-        raise flaw(node, f"this release reads contract_format {FORMAT}; upgrade cabida.")
+def _format(node: Node) -> int:
+    if (number := nodes.whole_number(node)) not in TOP_KEYS:
+        raise flaw(node, f"the newest contract_format is {max(TOP_KEYS)}; upgrade cabida.")
+    return number
 
 
-def _refuse_stray_settings(declared: Mapping[str, tuple[Node, Node]]) -> None:
+def _refuse_stray_settings(declared: Mapping[str, tuple[Node, Node]], keys: Iterable[str]) -> None:
     for name, (key, value) in declared.items():
         if not isinstance(value, MappingNode) and not nodes.is_null(value):
             if name.partition("_per_")[0] in KINDS:
                 raise flaw(key, f"the rule {name} must be indented under its field.")
-            hint = suggest(name, TOP_KEYS) or " A field has its rules indented beneath it."
+            hint = suggest(name, keys) or " A field has its rules indented beneath it."
             raise flaw(key, f"{quote(name)} is neither a setting nor a field.{hint}")
 
 
 def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
     for name, node in top.items():
-        if isinstance(node, MappingNode) and nodes.entries(node).keys() & KINDS.keys():
+        # A tool may well be called `count`, and a source `latest`.
+        inside = nodes.entries(node) if isinstance(node, MappingNode) else {}
+        if name != "tool_rules" and inside.keys() & (KINDS.keys() - RELATIONS.keys()):
             raise flaw(node, f"{name} is a setting; for such a field, put them all in `fields:`.")
 
 
@@ -203,8 +223,9 @@ def _settle_type(field: Field) -> Field:
     for rule in field.rules:
         implied = _implied_type(rule)
         settled = settled or implied
-        if implied != settled and (implied, settled) != ("number", "integer"):
+        if implied not in (None, settled) and (implied, settled) != ("number", "integer"):
             hint = f" For each item, write {rule.name}_per_item." if settled == "array" else ""
+            hint = " For a date, use earliest and latest." if field.form else hint
             raise Flaw(
                 rule.line,
                 f"{rule.name} is a rule for the type {implied}, "
@@ -229,6 +250,16 @@ class _FieldReader:
             self.field(name, prefix + name, node, (*address, name), nodes.line_of(key))
             for name, (key, node) in declared.items()
         )
+
+    def tools(self, node: Node) -> dict[str, tuple[Field, ...]]:
+        tools = {}
+        for name, (key, arguments) in nodes.entries(node).items():
+            if not (declared := nodes.entries(arguments)):
+                raise flaw(key, f"{name} has no arguments indented beneath it.")
+            tools[name] = self.fields(declared, f"{name}.", ("tool_rules", name))
+        if not tools:
+            raise nodes.expected(node, "each tool's name, with its arguments beneath it")
+        return tools
 
     def field(self, name: str, path: str, node: Node, address: Address, line: int) -> Field:
         given = nodes.entries(node)
@@ -262,6 +293,7 @@ class _FieldReader:
                 name=name,
                 path=path,
                 type=cast(FieldType | None, next(iter(types), None)),
+                form=stated if stated in dates.WORDS else None,
                 required=_optional(own, "required", nodes.flag),
                 description=_optional(own, "description", nodes.text),
                 rules=tuple(rules),

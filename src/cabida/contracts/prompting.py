@@ -1,12 +1,16 @@
 """What a model is told: the same rules that its answer will be checked against."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import date
+from itertools import chain
 
+import cabida.contracts.dates as dates
 from cabida.contracts.checking import TYPE_WORDS
 from cabida.contracts.contract import Contract
-from cabida.contracts.outcome import WHOLE, Outcome
+from cabida.contracts.outcome import Outcome, placed
+from cabida.contracts.relations import DATED
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import STOP_REASON, Block, Field, Rule, Terms
 from cabida.contracts.text import UNITS
@@ -14,10 +18,26 @@ from cabida.contracts.text import UNITS
 _MOST_FAILURES_QUOTED = 40
 
 
-def instructions(contract: Contract) -> str:
-    """The system prompt. It is terse, because small models have small windows."""
-    terms, structure = contract._terms, contract._structure
-    lines = [terms.instructions, ""] if terms.instructions else []
+def instructions(contract: Contract, today: date | None = None, tools: Iterable[str] = ()) -> str:
+    """The system prompt. It is terse, because small models have small windows.
+
+    `tools` are those of its `tool_rules` that the request offers.
+    """
+    terms = contract._terms
+    parts = [terms.instructions] if terms.instructions else []
+    anchors = (dates.anchor_in(rule.limit) for rule in terms.rules if rule.kind in DATED)
+    if today and any(anchor.start == dates.TODAY for anchor in anchors):
+        parts.append(f"Today is {today}.")
+    for name in tools:
+        lines = (_field_lines(each, terms, structured=False) for each in terms.tool_rules[name])
+        parts.append("\n".join(chain([f"Rules for the arguments of the tool {name}:"], *lines)))
+    if contract._shapes_text:
+        parts.append(_form_of_the_answer(contract))
+    return "\n\n".join(parts)
+
+
+def _form_of_the_answer(contract: Contract) -> str:
+    terms, structure, lines = contract._terms, contract._structure, []
     if terms.stop_rules:
         lines += [
             "Before anything else, decide whether to stop. Stop if:",
@@ -41,6 +61,7 @@ def instructions(contract: Contract) -> str:
 def _field_lines(field: Field, terms: Terms, *, structured: bool, depth: int = 0) -> Iterator[str]:
     blocks = [block for block in terms.blocks if block.field == field.path]
     shape = "" if structured else TYPE_WORDS[field.type or "string"]
+    shape = dates.WORDS[field.form] if field.form else shape
     sentences = [
         shape + (", or null" if shape and field.required is False else ""),
         *([field.description.strip()] if field.description else []),
@@ -72,14 +93,16 @@ def _less_blocks(rule: Rule, blocks: list[Block]) -> Rule:
 
 def repair_prompt(outcome: Outcome) -> str:
     """The exact failures of an answer. Warnings are never worth a second request."""
-    quoted = outcome.errors[:_MOST_FAILURES_QUOTED]
-    lines = [f"- {'' if e.path == WHOLE else f'{e.path}: '}{e.message}" for e in quoted]
-    if more := len(outcome.errors) - len(quoted):
-        lines.append(f"- and {more} more.")
     return "\n".join(
         [
             "Your answer broke these rules:",
-            *lines,
+            *failures(outcome),
             "Correct them, keep the rest, and answer again with the whole JSON object only.",
         ]
     )
+
+
+def failures(outcome: Outcome) -> list[str]:
+    lines = [f"- {placed(error)}" for error in outcome.errors[:_MOST_FAILURES_QUOTED]]
+    more = len(outcome.errors) - len(lines)
+    return [*lines, f"- and {more} more."] if more else lines

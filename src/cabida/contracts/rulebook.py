@@ -3,21 +3,21 @@
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import regex
 from ruamel.yaml.nodes import Node, SequenceNode
 
 import cabida.contracts.nodes as nodes
 import cabida.contracts.text as text
+from cabida.contracts.kinds import BOUND_WORDS, Bound, Breach, Kind, Scale
 from cabida.contracts.outcome import counted, quote
+from cabida.contracts.patterns import BadPattern, is_found, matches, require_usable
+from cabida.contracts.relations import RELATIONS
 from cabida.contracts.terms import FieldType, Rule
 
-Bound: TypeAlias = Literal["min", "max", "exact"]
-
-_BOUND_WORDS = {"min": "at least", "max": "at most", "exact": "exactly"}
 _MOST_NAMED = 12
 _CATEGORY = regex.compile(r"L[ultmo]?|M[nce]?|N[dlo]?|P[cdseifo]?|S[mcko]?|Z[slp]?|C[cfson]?")
 _CATEGORY_WORDS = {
@@ -34,43 +34,6 @@ _CATEGORY_WORDS = {
     "Z": "spaces",
     "Zs": "spaces",
 }
-
-
-class Breach(NamedTuple):
-    message: str
-    measure: int | float | None = None
-    item: int | None = None
-    """The item at fault, where a rule on a list can tell."""
-
-
-@dataclass(frozen=True)
-class Scale:
-    """A number that is read off a value and held against a limit."""
-
-    quantity: str
-    bound: Bound
-    noun: str
-    measure: Callable[[Rule, Any], int | float]
-
-    def allows(self, limit: float, measure: float) -> bool:
-        if self.bound == "exact":
-            return measure == limit
-        return measure >= limit if self.bound == "min" else measure <= limit
-
-    def say(self, rule: Rule) -> str:
-        amount = counted(rule.limit, self.noun) if self.noun else rule.limit
-        return f"{_BOUND_WORDS[self.bound]} {amount}"
-
-
-@dataclass(frozen=True)
-class Kind:
-    applies_to: FieldType | None
-    """None for any single value."""
-    read: Callable[[Node], Any]
-    check: Callable[[Rule, Any], Iterable[Breach]]
-    say: Callable[[Rule], str]
-    scale: Scale | None = None
-    options: Mapping[str, Callable[[Node], Any]] = field(default_factory=dict)
 
 
 def _listed(shown: Iterable[str]) -> str:
@@ -103,9 +66,18 @@ def _read_categories(node: Node) -> tuple[str, ...]:
 
 def _read_pattern(node: Node) -> str:
     try:
-        return regex.compile(nodes.text(node)).pattern
-    except (regex.error, RecursionError, OverflowError) as error:
+        require_usable(nodes.text(node))
+    except BadPattern as error:
         raise nodes.flaw(node, f"this is not a valid pattern: {error}.") from None
+    return nodes.text(node)
+
+
+def _read_bound(node: Node) -> int | float:
+    try:
+        return nodes.number(node)
+    except nodes.Flaw as flaw:
+        hint = "For dates use earliest and latest, and for another field at_least and at_most."
+        raise nodes.Flaw(flaw.line, f"{flaw.problem} {hint}") from None
 
 
 def _read_choices(node: Node) -> tuple[Any, ...]:
@@ -123,10 +95,10 @@ def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: A
             gap = abs(measure - rule.limit)
             way = "many" if measure > rule.limit else "few"
             by = f", {gap} too {way}" if scale.noun else " the range"
-            limit = f"{_BOUND_WORDS[scale.bound]} {rule.limit}"
+            limit = f"{BOUND_WORDS[scale.bound]} {rule.limit}"
             yield Breach(f"{quote(value)} {has}{by}; the limit is {limit}.", measure)
 
-    read = nodes.whole_number if scale.noun else nodes.number
+    read = nodes.whole_number if scale.noun else _read_bound
     return Kind(applies_to, read, check, lambda rule: scale.say(rule) + after, scale, options)
 
 
@@ -218,14 +190,39 @@ def _word_repeats(rule: Rule, value: str) -> Iterator[Breach]:
 
 
 def _pattern(rule: Rule, value: str) -> Iterator[Breach]:
-    if not text.matches(rule.limit, value):
-        meaning = f" {rule.note}" if rule.note else ""
-        yield Breach(f"{quote(value)} does not match the pattern {rule.limit}.{meaning}")
+    if not is_found(rule.limit, value):
+        means, note = rule.options.get("means"), f" {rule.note}" if rule.note else ""
+        problem = f"is not {means}" if means else f"does not match the pattern {rule.limit}"
+        yield Breach(f"{quote(value)} {problem}.{note}")
 
 
 def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Breach]:
-    found = [quote(match) for match in text.matches(rule.limit, value)]
-    return _contains(value, found, f"matching the forbidden pattern {rule.limit}")
+    found, means = [quote(match) for match in matches(rule.limit, value)], rule.options.get("means")
+    verdict = (
+        f"but may have no {means}" if means else f"matching the forbidden pattern {rule.limit}"
+    )
+    return _contains(value, found, verdict)
+
+
+def _patterned(check: Callable[[Rule, str], Iterable[Breach]], plain: str, meant: str) -> Kind:
+    """`means` says in words what the pattern stands for, which a model follows far better."""
+
+    def say(rule: Rule) -> str:
+        means = rule.options.get("means")
+        return f"{meant}{means}" if means else f"{plain} {rule.limit}"
+
+    return Kind("string", _read_pattern, check, say, options={"means": nodes.text})
+
+
+def _most_matches(applies_to: FieldType, after: str = "") -> Kind:
+    def find(rule: Rule, value: Any) -> list[str]:
+        whole = value if isinstance(value, str) else "\n".join(map(str, value))
+        return matches(rule.options["pattern"], whole)
+
+    def what(rule: Rule) -> str:
+        return f" matching {rule.options['pattern']}{after}"
+
+    return replace(_capped("passage", find, what, pattern=_read_pattern), applies_to=applies_to)
 
 
 def _banned_phrases(rule: Rule, value: str) -> Iterator[Breach]:
@@ -305,12 +302,8 @@ KINDS: dict[str, Kind] = {
         lambda _, value: text.double_capital_words(value),
         lambda _: " beginning with two capitals",
     ),
-    "max_matches": _capped(
-        "passage",
-        lambda rule, value: text.matches(rule.options["pattern"], value),
-        lambda rule: f" matching {rule.options['pattern']}",
-        pattern=_read_pattern,
-    ),
+    "max_matches": _most_matches("string"),
+    "max_joined_matches": _most_matches("array", " in all its items"),
     "max_word_repeats": Kind(
         "string",
         nodes.whole_number,
@@ -318,15 +311,14 @@ KINDS: dict[str, Kind] = {
         lambda r: f"no word more than {counted(r.limit, 'time')}",
         options={"except": nodes.texts},
     ),
-    "pattern": Kind("string", _read_pattern, _pattern, lambda r: f"matching {r.limit}"),
-    "forbidden_pattern": Kind(
-        "string", _read_pattern, _forbidden_pattern, lambda r: f"nothing matching {r.limit}"
-    ),
+    "pattern": _patterned(_pattern, "matching", ""),
+    "forbidden_pattern": _patterned(_forbidden_pattern, "nothing matching", "no "),
     "banned_phrases": Kind(
         "string", nodes.texts, _banned_phrases, lambda r: f"without {_as_json(r.limit)}"
     ),
     "allow_html": _switch("string", _html, "no HTML"),
     "allow_keyword_list": _switch("string", _keyword_list, "a sentence, not a list of keywords"),
+    **RELATIONS,
 }
 for _name, _unit in text.UNITS.items():
     KINDS |= _length_kinds(_name, _unit, "min") | _length_kinds(_name, _unit, "max")

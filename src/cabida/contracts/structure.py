@@ -6,14 +6,15 @@ Both libraries are slow to import, so they are imported only for a contract that
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from cabida.contracts.checking import TOO_SLOW, missing
+from cabida.contracts.checking import missing
 from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
-from cabida.contracts.text import matches
+from cabida.contracts.own_checks import crashed
+from cabida.contracts.subschemas import names_in
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 
@@ -22,42 +23,33 @@ if TYPE_CHECKING:
 
 Shape: TypeAlias = "Mapping[str, Any] | type[BaseModel]"
 
-_SCHEMA_MAPS = ("properties", "$defs", "definitions", "patternProperties", "dependentSchemas")
-_SCHEMA_HOLDERS = (
-    *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
-    *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
-)
-_LENGTH_KEYWORDS = ("minLength", "maxLength", "minItems", "maxItems")
+_PLAIN_TYPES = ("bool_type", "int_type", "float_type")
+_WRITTEN_AS: dict[str, type] = {
+    **dict.fromkeys(("date_type", "datetime_type", "time_type", "time_delta_type"), str),
+    **dict.fromkeys(("tuple_type", "set_type", "frozen_set_type"), list),
+    "bytes_type": str,
+    "dataclass_exact_type": dict,
+    "is_instance_of": object,
+}
 
 
 @dataclass(frozen=True)
 class Structure:
     schema: Json
-    check: Callable[[Json], Iterable[Finding]]
+    read: Callable[[Json], tuple[Any, list[Finding]]]
+    """The output as its reader wants it, and what is wrong with it."""
+    is_model: bool = False
 
-
-def subschemas(schema: Any) -> Iterator[Json]:
-    """A schema and all those inside it. One may be edited before the walk goes into it."""
-    if isinstance(schema, list):
-        for each in schema:
-            yield from subschemas(each)
-    elif isinstance(schema, dict):
-        yield schema
-        for keyword in _SCHEMA_MAPS:
-            yield from subschemas(list(schema.get(keyword, {}).values()))
-        for keyword in _SCHEMA_HOLDERS:
-            yield from subschemas(schema.get(keyword))
+    @property
+    def names(self) -> set[str]:
+        return names_in(self.schema)
 
 
 def structure_of(shape: Shape) -> Structure:
     if isinstance(shape, Mapping):
-        structure = _from_schema(json.loads(json.dumps(dict(shape))))
-    elif hasattr(shape, "model_json_schema"):
-        schema = shape.model_json_schema()
-        # A model that refers to itself has nothing but a reference at its root.
-        if "$ref" in schema:
-            schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
-        structure = Structure(json.loads(json.dumps(schema)), partial(_model_findings, shape))
+        structure = _from_schema(shape)
+    elif isinstance(shape, type) and hasattr(shape, "model_json_schema"):
+        structure = _from_model(shape)
     else:
         raise ConfigError(f"A structure is a JSON Schema or a Pydantic model, not {quote(shape)}.")
     if structure.schema.get("type", "object") != "object":
@@ -65,78 +57,70 @@ def structure_of(shape: Shape) -> Structure:
     return structure
 
 
-def _from_schema(schema: Json) -> Structure:
-    from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
+def _from_schema(given: Mapping[str, Any]) -> Structure:
+    from cabida.contracts.schemas import own_schema
 
-    def timed_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[ValidationError]:
-        try:
-            if isinstance(value, str) and not matches(pattern, value):
-                yield ValidationError(f"{quote(value)} does not match the pattern {pattern}")
-        except TimeoutError:
-            yield ValidationError(TOO_SLOW.message.removesuffix("."))
-
-    if not isinstance(schema.get("$schema", ""), str):
-        raise ConfigError("The schema is invalid: $schema must be an address.")
-    dialect = validators.validator_for(schema, default=Draft202012Validator)
-    # Left in, it would switch a self-referring schema back to untimed patterns.
-    schema.pop("$schema", None)
-    # An empty registry keeps jsonschema from fetching references.
-    registry: Registry[Any] = Registry()
     try:
-        dialect.check_schema(schema)
-        resolver = registry.resolver_with_root(DRAFT202012.create_resource(schema))
-        for each in subschemas(schema):
-            if "$ref" in each:
-                resolver.lookup(each["$ref"])
-    except SchemaError as error:
-        raise ConfigError(f"The schema is invalid at {error.json_path}: {error.message}.") from None
-    except Unresolvable as error:
-        raise ConfigError(f"The schema refers to {error.ref!r}, which is not inside it.") from None
-    timed = validators.extend(dialect, {"pattern": timed_pattern})  # type: ignore[no-untyped-call]
-    validator = timed(schema, registry=registry, format_checker=dialect.FORMAT_CHECKER)
-    return Structure(schema, partial(_schema_findings, validator))
+        schema = json.loads(json.dumps(dict(given)))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"The schema is not JSON: {error}.") from None
+    checked = own_schema(schema)
+    schema.pop("$schema", None)
+    return Structure(schema, lambda output: (output, list(checked.findings(output))))
 
 
-def _schema_findings(validator: Any, output: Json) -> Iterator[Finding]:
-    for error in validator.iter_errors(output):
-        path = reduce(child_path, error.absolute_path, WHOLE)
-        if error.validator == "required":
-            absent = (name for name in error.validator_value if name not in error.instance)
-            yield from (missing(child_path(path, name)) for name in absent)
-            continue
-        message = error.message.replace(repr(error.instance), quote(error.instance), 1)
-        measure = len(error.instance) if error.validator in _LENGTH_KEYWORDS else None
-        if measure is not None:
-            message += f": its length is {measure} and the limit is {error.validator_value}"
-        rule = error.validator or "schema"
-        yield Finding(
-            path=path,
-            rule=rule,
-            limit=error.validator_value,
-            measure=measure,
-            message=message + ".",
-        )
+def _from_model(model: type[BaseModel]) -> Structure:
+    from pydantic import PydanticUserError
+
+    try:
+        schema = model.model_json_schema()
+    except PydanticUserError as error:
+        raise ConfigError(f"{model.__name__} has no JSON Schema: {error.message}") from None
+    # A model that refers to itself has nothing but a reference at its root.
+    if "$ref" in schema:
+        schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
+    return Structure(json.loads(json.dumps(schema)), partial(_read_model, model), is_model=True)
 
 
-def _model_findings(model: type[BaseModel], output: Json) -> Iterator[Finding]:
+def _read_model(model: type[BaseModel], output: Json) -> tuple[Any, list[Finding]]:
+    text = json.dumps(output, default=str)
+    try:
+        # Strict, because the output is returned as written: "yes" must not pass for true.
+        parsed, errors = _validated(model, text, strict=True)
+        if any(map(_is_for_want_of_json, errors)):
+            plain = [error for error in errors if error["type"] in _PLAIN_TYPES]
+            parsed, errors = _validated(model, text, strict=None)
+            errors += [each for each in plain if all(each["loc"] != e["loc"] for e in errors)]
+    except Exception as error:
+        return None, [crashed(model.__name__, error)]
+    return parsed, list(map(_model_finding, errors))
+
+
+def _validated(model: type[BaseModel], text: str, strict: bool | None) -> tuple[Any, list[Any]]:
     from pydantic import ValidationError
 
     try:
-        # Strict, because the output is returned as written: "yes" must not pass for true.
-        model.model_validate_json(json.dumps(output, default=str), strict=True)
+        return model.model_validate_json(text, strict=strict), []
     except ValidationError as failure:
-        for error in failure.errors(include_url=False):
-            path = reduce(child_path, error["loc"], WHOLE)
-            if error["type"] == "missing":
-                yield missing(path)
-                continue
-            context = error.get("ctx", {}).values()
-            yield Finding(
-                path=path,
-                rule="type" if error["type"].endswith("_type") else error["type"],
-                limit=next((v for v in context if isinstance(v, int | float)), None),
-                message=f"{quote(error['input'])}: {error['msg']}.",
-            )
+        return None, failure.errors(include_url=False)
+
+
+def _is_for_want_of_json(error: Any) -> bool:
+    """After a `before` validator, strict mode no longer takes a date or a tuple as JSON has it."""
+    written_as = _WRITTEN_AS.get(error["type"])
+    return written_as is not None and isinstance(error["input"], written_as)
+
+
+def _model_finding(error: Any) -> Finding:
+    path = reduce(child_path, error["loc"], WHOLE)
+    if error["type"] == "missing":
+        return missing(path)
+    context = error.get("ctx", {}).values()
+    said = error["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
+    given = "" if path == WHOLE else f"{quote(error['input'])}: "
+    return Finding(
+        path=path,
+        rule="type" if error["type"].endswith("_type") else error["type"],
+        limit=next((v for v in context if isinstance(v, int | float)), None),
+        message=f"{given}{said.removesuffix('.')}.",
+    )

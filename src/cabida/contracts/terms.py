@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 from cabida.contracts.outcome import Severity
@@ -61,6 +62,8 @@ class Field:
     path: str
     type: FieldType | None = None
     """None where nothing implies one: text, unless a schema gives the structure."""
+    form: str | None = None
+    """`date`, `datetime` or `time`, for text that must be one."""
     required: bool | None = None
     """None where unstated: required, unless a schema gives the structure."""
     description: str | None = None
@@ -98,6 +101,8 @@ class Block:
 class Terms:
     fields: tuple[Field, ...] = ()
     schema: Json | None = None
+    tool_rules: Mapping[str, tuple[Field, ...]] = field(default_factory=dict)
+    """Each tool's arguments."""
     instructions: str = ""
     stop_rules: tuple[str, ...] = ()
     blocks: tuple[Block, ...] = ()
@@ -106,7 +111,7 @@ class Terms:
     stale_after_days: int = DEFAULT_STALE_AFTER_DAYS
 
     def walk(self) -> Iterator[Field]:
-        for top in self.fields:
+        for top in chain(self.fields, *self.tool_rules.values()):
             yield from top.walk()
 
     @property

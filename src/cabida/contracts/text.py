@@ -8,8 +8,6 @@ from typing import NamedTuple
 import regex
 from wcwidth import wcswidth
 
-PATTERN_SECONDS = 0.25
-
 _GRAPHEME = regex.compile(r"\X")
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}']*")
 _ALPHANUMERIC = regex.compile(r"[\p{L}\p{N}]")
@@ -96,11 +94,6 @@ def has_phrase(folded_text: str, phrase: str) -> bool:
     letter = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
     edge = rf"(?:(?<!{letter})|(?!{letter}))"
     return bool(regex.search(edge + regex.escape(folded(phrase)) + edge, folded_text, regex.V1))
-
-
-def matches(pattern: str, text: str) -> list[str]:
-    """Every match. Raises TimeoutError where the pattern runs away."""
-    return [match[0] for match in regex.finditer(pattern, text, timeout=PATTERN_SECONDS)]
 
 
 def name_character(character: str) -> str:

@@ -1,0 +1,49 @@
+"""A developer's own checks. Whatever is not plainly a pass is a failure."""
+
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from cabida.contracts.outcome import WHOLE, Finding, quote
+from cabida.core.conversation import Json
+
+Said: TypeAlias = Finding | str | bool | None
+Check: TypeAlias = Callable[[Json], Iterable[Said] | Said]
+
+
+def name_of(check: Check) -> str:
+    return getattr(check, "__name__", type(check).__name__)
+
+
+def findings_of(check: Check, output: Json) -> Iterator[Finding]:
+    name = name_of(check)
+    try:
+        result: object = check(output)
+        if isinstance(result, str | Mapping) or not isinstance(result, Iterable):
+            result = [result]
+        for said in result:
+            if isinstance(said, Finding):
+                yield said
+            elif message := _objection(name, said):
+                yield Finding(path=WHOLE, rule=name, message=message)
+    except Exception as error:
+        yield crashed(name, error)
+
+
+def _objection(name: str, said: object) -> str | None:
+    if said is None or isinstance(said, str):
+        return said
+    if isinstance(said, Coroutine):
+        said.close()
+        return f"The check {name} is async, so it could not be run."
+    # NumPy's truth values are not Python's, but are equal to them.
+    if said in (True, False):
+        return None if said else f"The output failed the check {name}."
+    return f"The check {name} gave {quote(said, 60)}, which is not true, false or a message."
+
+
+def crashed(name: str, error: Exception) -> Finding:
+    """A `ValueError` or a failed `assert` is how many checks say what is wrong."""
+    message = f"The check {name} raised {quote(error)}, so the output has not passed it."
+    if isinstance(error, ValueError | AssertionError) and str(error):
+        message = str(error)
+    return Finding(path=WHOLE, rule=name, message=message)

@@ -1,0 +1,54 @@
+"""Finds the fields that rules name, so that a misspelt one is an error and not a silent pass."""
+
+from collections.abc import Collection, Sequence
+
+from cabida.contracts.nodes import Flaw
+from cabida.contracts.relations import steps
+from cabida.contracts.rulebook import KINDS
+from cabida.contracts.terms import Field, Rule
+from cabida.core.errors import suggest
+
+
+def refuse_unknown_names(
+    fields: Sequence[Field], in_schema: Collection[str] | None, outer: Sequence[Field] = ()
+) -> None:
+    """`in_schema` has the names in the structure, and is None while one may yet be given."""
+    visible = (*fields, *outer)
+    for field in fields:
+        while True:
+            for rule in field.rules:
+                refers_to = KINDS[rule.kind].refers_to
+                for name in refers_to(rule) if refers_to else ():
+                    _follow(rule, name, visible, in_schema)
+            if field.items is None:
+                break
+            field = field.items
+        refuse_unknown_names(field.fields, in_schema, visible)
+
+
+def _follow(
+    rule: Rule, name: str, fields: Sequence[Field], in_schema: Collection[str] | None
+) -> None:
+    found: Field | None = None
+    for step in steps(name):
+        if found and not found.fields and found.type in (None, "object"):
+            if in_schema is not None and step not in in_schema:
+                raise _unknown(rule, name, suggest(step, in_schema))
+            continue
+        found = next((each for each in fields if each.name == step), None)
+        if found is None:
+            hint = suggest(step, (each.name for each in fields))
+            raise _unknown(rule, name, hint or " List it, even if it has no rules.")
+        while found.items:
+            found = found.items
+        fields = found.fields
+    wanted = KINDS[rule.kind].applies_to
+    kind = found and ("number" if found.type == "integer" else found.type)
+    if found and found.path == rule.path:
+        raise Flaw(rule.line, f"{rule.name}: {name} cannot be compared with itself.")
+    if found and (found.fields or (wanted and kind not in (wanted, None, "object"))):
+        raise Flaw(rule.line, f"{rule.name}: {name} has the type {kind}, so it cannot be compared.")
+
+
+def _unknown(rule: Rule, name: str, hint: str) -> Flaw:
+    return Flaw(rule.line, f"{rule.name}: {name!r} is not a field of this contract.{hint}")

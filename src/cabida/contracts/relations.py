@@ -1,0 +1,214 @@
+"""Rules that hold a value against other fields, or against the calendar.
+
+A limit is a name or a number, which is looked up or compared. Nothing is evaluated.
+"""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Any
+
+from ruamel.yaml.nodes import Node
+
+import cabida.contracts.dates as dates
+import cabida.contracts.nodes as nodes
+import cabida.contracts.text as text
+from cabida.contracts.kinds import Breach, Kind, Placed
+from cabida.contracts.outcome import quote
+from cabida.contracts.terms import Rule
+
+Comparison = Callable[[Any, Any], bool]
+
+_DECIMAL = re.compile(r"[-+]?\d{1,100}(\.\d{1,100})?", re.ASCII)
+
+
+def steps(name: str) -> list[str]:
+    """`lines.amount` and `lines[].amount` are the same."""
+    return name.replace("[]", "").split(".")
+
+
+def decimal_in(value: object) -> Decimal | None:
+    """Money adds up in decimal. A float has 15 true digits, and the rest is noise."""
+    if isinstance(value, float):
+        return Decimal(f"{value:.15g}") if math.isfinite(value) else None
+    if isinstance(value, str):
+        return Decimal(value) if _DECIMAL.fullmatch(value) else None
+    return Decimal(value) if type(value) in (int, Decimal) else None  # type: ignore[arg-type]
+
+
+def _values(name: str, placed: Placed) -> list[Any]:
+    """All that a name stands for, in the nearest object that declares it, less what is null."""
+    path = steps(name)
+    found: list[Any] = [
+        given for fields, given in placed.around if any(f.name == path[0] for f in fields)
+    ][:1]
+    for step in path:
+        members = [each.get(step) if isinstance(each, Mapping) else each for each in found]
+        listed = (each if isinstance(each, list | tuple) else [each] for each in members)
+        found = [item for items in listed for item in items if item not in (None, "")]
+    return found
+
+
+def _unlike(value: object, name: object, other: object) -> Breach:
+    return Breach(f"{quote(value)} cannot be compared with {name}, which has {quote(other, 60)}.")
+
+
+def _read_name(node: Node) -> str:
+    return " ".join(nodes.text(node).split())
+
+
+def _read_name_or_number(node: Node) -> str | int | float:
+    name = _read_name(node)
+    return name if decimal_in(name) is None else nodes.number(node)
+
+
+def _read_anchor(node: Node) -> str:
+    limit = _read_name(node)
+    anchor = dates.anchor_in(limit)
+    moment = dates.moment_in(anchor.start)
+    if anchor.start[:1].isdigit() and (not moment or anchor.days):
+        raise nodes.expected(node, "a date such as 2026-07-11, `today`, or `FIELD + 30 days`")
+    return limit
+
+
+def _numeric(holds: Comparison, words: str) -> Kind:
+    def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
+        named = isinstance(rule.limit, str)
+        for other in _values(rule.limit, placed) if named else [rule.limit]:
+            if (number := decimal_in(other)) is None:
+                yield _unlike(placed.value, rule.limit, other)
+            elif not holds(decimal_in(placed.value), number):
+                which = f", which is {other}" if named else ""
+                yield Breach(f"{placed.value} must be {words} {rule.limit}{which}.")
+
+    return Kind(
+        "number",
+        _read_name_or_number,
+        check,
+        lambda rule: f"{words} {rule.limit}",
+        refers_to=lambda rule: [rule.limit] if isinstance(rule.limit, str) else [],
+    )
+
+
+def _dated(holds: Comparison, words: str) -> Kind:
+    def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
+        anchor, own = dates.anchor_in(rule.limit), dates.moment_in(placed.value)
+        if own is None:
+            yield Breach(f"{quote(placed.value)} is not {dates.WORDS['date']}.")
+            return
+        start = placed.today.isoformat() if anchor.start == dates.TODAY else anchor.start
+        for other in _values(anchor.field, placed) if anchor.field else [start]:
+            limit = _shifted(dates.moment_in(other), anchor.days)
+            if limit is None or not (pair := dates.comparable(own, limit)):
+                yield _unlike(placed.value, rule.limit, other)
+            elif not holds(*pair):
+                which = "" if other == rule.limit else f", which is {limit.isoformat()}"
+                yield Breach(f"{quote(placed.value)} must be {words} {rule.limit}{which}.")
+
+    return Kind(
+        "string",
+        _read_anchor,
+        check,
+        lambda rule: f"{words} {rule.limit}",
+        refers_to=lambda rule: filter(None, [dates.anchor_in(rule.limit).field]),
+    )
+
+
+def _shifted(moment: dates.Moment | None, days: int) -> dates.Moment | None:
+    if not days:
+        return moment
+    with suppress(OverflowError):
+        return moment + timedelta(days) if isinstance(moment, date) else None
+    return None
+
+
+def _same(one: object, other: object) -> bool:
+    if isinstance(one, str) and isinstance(other, str):
+        return text.folded(one) == text.folded(other)
+    numbers = decimal_in(one), decimal_in(other)
+    if None in numbers:
+        return type(one) is type(other) and one == other
+    return numbers[0] == numbers[1]
+
+
+def _absent_from(one: str, other: object) -> bool:
+    return not text.has_phrase(text.folded(str(other)), one)
+
+
+def _against(holds: Comparison, words: str, applies_to: Any = None) -> Kind:
+    def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
+        for other in _values(rule.limit, placed):
+            if not holds(placed.value, other):
+                yield Breach(
+                    f"{quote(placed.value)} must be {words} {rule.limit}, "
+                    f"which has {quote(other, 60)}."
+                )
+
+    return Kind(
+        applies_to,
+        _read_name,
+        check,
+        lambda rule: f"{words} {rule.limit}",
+        refers_to=lambda rule: [rule.limit],
+    )
+
+
+def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -> Kind:
+    def taken(rule: Rule) -> tuple[str, ...]:
+        return tuple(rule.options.get("minus", ()))
+
+    def say(rule: Rule) -> str:
+        less = f", less {' and '.join(taken(rule))}" if taken(rule) else ""
+        return f"the {noun} of {' and '.join(rule.limit)}{less}"
+
+    def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
+        terms = []
+        for names, sign in ((rule.limit, 1), (taken(rule), -1)):
+            for name, value in ((n, each) for n in names for each in _values(n, placed)):
+                if (number := decimal_in(value)) is None:
+                    yield _unlike(placed.value, name, value)
+                    return
+                terms.append(sign * number)
+        try:
+            total = Decimal(combine(terms))
+        except ArithmeticError:
+            total = Decimal("Infinity")
+        if abs(total - Decimal(decimal_in(placed.value) or 0)) > _tolerance(rule):
+            yield Breach(f"{placed.value} must be {say(rule)}, which is {total:f}.")
+
+    return Kind(
+        "number",
+        nodes.texts,
+        check,
+        say,
+        options={"tolerance": nodes.number, **options},
+        refers_to=lambda rule: (*rule.limit, *taken(rule)),
+    )
+
+
+def _tolerance(rule: Rule) -> Decimal:
+    return abs(Decimal(str(rule.options.get("tolerance", 0))))
+
+
+DATED = {
+    "earliest": _dated(operator.ge, "no earlier than"),
+    "latest": _dated(operator.le, "no later than"),
+    "after": _dated(operator.gt, "after"),
+    "before": _dated(operator.lt, "before"),
+}
+RELATIONS = {
+    **DATED,
+    "at_least": _numeric(operator.ge, "at least"),
+    "at_most": _numeric(operator.le, "at most"),
+    "more_than": _numeric(operator.gt, "more than"),
+    "less_than": _numeric(operator.lt, "less than"),
+    "same_as": _against(_same, "the same as"),
+    "differs_from": _against(lambda one, other: not _same(one, other), "different from"),
+    "not_in": _against(_absent_from, "absent from", "string"),
+    "sum_of": _total("sum", sum, minus=nodes.texts),
+    "product_of": _total("product", math.prod),
+}

@@ -1,0 +1,261 @@
+"""Checks a value against a JSON Schema, in bounded time and without fetching anything.
+
+jsonschema is slow to import, so this module is imported only where there is a schema.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache, lru_cache, reduce
+from time import thread_time
+from typing import Any
+
+from jsonschema import (
+    Draft4Validator,
+    Draft7Validator,
+    Draft202012Validator,
+    FormatChecker,
+    SchemaError,
+    ValidationError,
+    validators,
+)
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from cabida.contracts.checking import missing
+from cabida.contracts.outcome import WHOLE, Finding, child_path, placed, quote
+from cabida.contracts.patterns import BadPattern, is_found, require_usable
+from cabida.contracts.subschemas import BY_PATTERN, subschemas
+from cabida.core.conversation import Json
+from cabida.core.errors import ConfigError
+
+CHECK_SECONDS = 1.0
+"""Of processor time, for one output or for all of an answer's calls."""
+MOST_FOREIGN_VALUES = 10_000
+MOST_FOREIGN_PATTERNS = 10_000
+"""The size of all of one tool's patterns."""
+
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_LENGTH_KEYWORDS = ("minLength", "maxLength", "minItems", "maxItems")
+# JSON Schema's patterns have none of these, and they would hide a pattern's size from us.
+_PYTHON_ONLY = re.compile(r"\(\?(?:#|[\w-]{0,20}[xV])|\[:[^\]]{0,40}:\]")
+_deadline: ContextVar[float] = ContextVar("deadline")
+
+
+@dataclass(frozen=True)
+class Schema:
+    validator: Any
+    has_pattern_keys: bool
+    unused: str | None = None
+    """What had to be left out of a caller's schema."""
+
+    def findings(self, value: Json, deadline: float | None = None) -> Iterator[Finding]:
+        _deadline.set(deadline or new_deadline())
+        try:
+            validator = self.validator
+            if self.has_pattern_keys:
+                validator = _validator(type(validator), _spelt_out(validator.schema, value))
+            for error in validator.iter_errors(value):
+                yield from _findings(error)
+        except TimeoutError:
+            message = "The schema took too long on this value, so it could not be checked."
+            yield Finding(path=WHOLE, rule="timeout", message=message)
+
+
+def new_deadline() -> float:
+    return thread_time() + CHECK_SECONDS
+
+
+def own_schema(given: Json) -> Schema:
+    """The operator's, in which any flaw is an error to put right."""
+
+    def refuse(problem: str) -> None:
+        raise ConfigError(f"The schema {problem}.")
+
+    schema = json.loads(json.dumps(given))
+    if not isinstance(schema.get("$schema", ""), str):
+        refuse("is invalid: $schema must be an address")
+    dialect: Any = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        dialect.check_schema(schema, format_checker=None)
+    except SchemaError as error:
+        refuse(f"is invalid at {error.json_path}: {error.message}")
+    keyed = _make_safe(schema, refuse, foreign=False)
+    return Schema(_validator(_timed(dialect), schema), keyed)
+
+
+@lru_cache(maxsize=256)
+def foreign_schema(text: str) -> Schema:
+    """A caller's, of which whatever can be used is. A flaw in it is not the model's fault."""
+    schema = json.loads(text)
+    problems: list[str] = []
+    dialect = _dialect_of(schema) if _size(schema) <= MOST_FOREIGN_VALUES else None
+    if dialect is None:
+        anything = _validator(_timed(Draft202012Validator), {})
+        return Schema(anything, False, "is invalid or too large")
+    keyed = _make_safe(schema, problems.append, foreign=True)
+    return Schema(_validator(_timed(dialect), schema), keyed, next(iter(problems), None))
+
+
+def _dialect_of(schema: Json) -> Any:
+    """Tools seldom say which draft they follow, and those that do are not always right."""
+    if not isinstance(schema.get("$schema", ""), str):
+        return None
+    try:
+        stated = validators.validator_for(schema, default=Draft202012Validator)
+    except ValueError:
+        return None
+    dialects: list[Any] = [stated, Draft7Validator, Draft4Validator]
+    for dialect in dict.fromkeys(dialects):
+        # Draft 4's own schema has every `enum` searched for repeats, in quadratic time.
+        if _size(schema) > 1000 and dialect is Draft4Validator:
+            continue
+        if dialect(dialect.META_SCHEMA).is_valid(schema):
+            return dialect
+    return None
+
+
+def _size(value: object) -> int:
+    return sum(1 for _ in _inside(value))
+
+
+def _inside(value: object) -> Iterator[Any]:
+    pending = [value]
+    while pending:
+        yield (each := pending.pop())
+        if isinstance(each, dict | list):
+            pending += each.values() if isinstance(each, dict) else each
+
+
+def _make_safe(schema: Json, flawed: Callable[[str], None], *, foreign: bool) -> bool:
+    """Take out all that would leave our own keywords. Says whether any keys go by pattern."""
+    parts = list(subschemas(schema, anywhere=True))
+    known, keyed = set(map(id, parts)), False
+    sizes: dict[str, int] = {}
+
+    def usable(pattern: str) -> bool:
+        try:
+            if not foreign:
+                require_usable(pattern)
+            elif _PYTHON_ONLY.search(pattern):
+                raise BadPattern("JSON Schema has no such syntax")
+            elif pattern not in sizes:
+                room = MOST_FOREIGN_PATTERNS - sum(sizes.values())
+                sizes[pattern] = require_usable(pattern, room)
+        except BadPattern as error:
+            flawed(f"has the unusable pattern {quote(pattern, 60)}: {error}")
+            return False
+        return True
+
+    for part in parts:
+        # `$schema` would switch back to jsonschema's own keywords, and an id move a reference.
+        for keyword in ("$schema", "$id", "id") if foreign else ("$schema",):
+            part.pop(keyword, None)
+        part.pop(BY_PATTERN, None)
+        if isinstance(pattern := part.get("pattern"), str) and not usable(pattern):
+            del part["pattern"]
+        if isinstance(by_pattern := part.pop("patternProperties", None), dict):
+            if all(map(usable, by_pattern)):
+                part[BY_PATTERN], keyed = by_pattern, True
+            else:
+                part.pop("additionalProperties", None)
+                part.pop("unevaluatedProperties", None)
+    # An empty registry keeps jsonschema from fetching references.
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
+    for part, keyword in ((p, k) for p in parts for k in _REFERENCES if isinstance(p.get(k), str)):
+        written = part[keyword]
+        part[keyword] = written.replace("/patternProperties/", f"/{BY_PATTERN}/")
+        try:
+            target = resolver.lookup(part[keyword]).contents
+        except (Unresolvable, ValueError, TypeError, AttributeError):
+            target = None
+        if not isinstance(target, bool) and id(target) not in known:
+            flawed(f"refers to {quote(written, 100)}, which is not inside it")
+            del part[keyword]
+    return keyed
+
+
+def _spelt_out(schema: Json, value: Json) -> Json:
+    """The same schema for this value, naming the keys that its `patternProperties` match.
+
+    Three of jsonschema's keywords would otherwise run those patterns, with no time limit.
+    """
+    keys = dict.fromkeys(key for each in _inside(value) if isinstance(each, dict) for key in each)
+    copy: Json = json.loads(json.dumps(schema))
+    for part in list(subschemas(copy, anywhere=True)):
+        for pattern, wanted in part.get(BY_PATTERN, {}).items():
+            matched = [key for key in keys if _in_time() and is_found(pattern, str(key))]
+            part["properties"] = dict.fromkeys(matched, True) | part.get("properties", {})
+            part["allOf"] = [*part.get("allOf", ()), {"properties": dict.fromkeys(matched, wanted)}]
+    return copy
+
+
+def _in_time() -> bool:
+    if thread_time() > _deadline.get():
+        raise TimeoutError
+    return True
+
+
+def _validator(timed: Any, schema: Json) -> Any:
+    # `regex` would compile the value itself, and by Python's rules.
+    formats = FormatChecker(())
+    formats.checkers = {k: v for k, v in timed.FORMAT_CHECKER.checkers.items() if k != "regex"}
+    return timed(schema, registry=Registry(), format_checker=formats)
+
+
+@cache
+def _timed(dialect: Any) -> Any:
+    def timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments: _in_time() and keyword(*arguments)
+
+    own = {"pattern": _pattern, "uniqueItems": _unique_items}
+    keywords = {name: timed(each) for name, each in (dialect.VALIDATORS | own).items()}
+    return validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
+
+
+def _pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not is_found(pattern, value):
+        yield ValidationError(f"{quote(value)} does not match the pattern {pattern}")
+
+
+def _unique_items(_: Any, wanted: bool, value: Any, __: Any) -> Iterator[ValidationError]:
+    """jsonschema's own compares every object with every other."""
+    if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError(f"{quote(value)} has items that repeat")
+
+
+def _hashable(value: Any) -> object:
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(each)) for key, each in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return isinstance(value, bool), value
+
+
+def _findings(error: Any) -> Iterator[Finding]:
+    path = reduce(child_path, error.absolute_path, WHOLE)
+    if error.validator == "required" and isinstance(error.validator_value, list):
+        absent = (name for name in error.validator_value if name not in error.instance)
+        yield from (missing(child_path(path, name)) for name in absent)
+        return
+    message = error.message.replace(repr(error.instance), quote(error.instance), 1)
+    measure = len(error.instance) if error.validator in _LENGTH_KEYWORDS else None
+    if measure is not None:
+        message += f": its length is {measure} and the limit is {error.validator_value}"
+    elif error.context and _in_time():
+        # "Not valid under any of the given schemas" gives a model nothing to correct.
+        found = (finding for each in error.context[:4] for finding in _findings(each))
+        reasons = dict.fromkeys(f.message if f.path == path else placed(f) for f in found)
+        message += f" ({' Or: '.join(reasons)[:400]})"
+    yield Finding(
+        path=path,
+        rule=error.validator or "schema",
+        limit=error.validator_value,
+        measure=measure,
+        message=message[:1000] + ".",
+    )
