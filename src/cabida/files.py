@@ -1,6 +1,7 @@
 """Read what a user hands us, up to a limit."""
 
 import errno
+import io
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +12,11 @@ MAX_FILE_BYTES = 64 * MIB
 def read_file(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     with path.open("rb") as file:
         return read_stream(file, limit)
+
+
+def read_text_file(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    """UTF-8, with no byte-order mark, and every line ending as a line feed."""
+    return io.TextIOWrapper(io.BytesIO(read_file(path, limit)), "utf-8-sig").read()
 
 
 def read_stream(stream: BinaryIO, limit: int = MAX_FILE_BYTES) -> bytes:

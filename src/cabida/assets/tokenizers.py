@@ -15,7 +15,7 @@ import msgspec
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated import ModelFiles, Tokenizer
-from cabida.files import MIB, read_file
+from cabida.files import MIB, read_file, read_text_file
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _CONFIG = "tokenizer_config.json"
@@ -123,7 +123,7 @@ def _templates(folder: Path, config: Json) -> dict[str, str]:
     if (folder / "chat_template.jinja").is_file():
         files["default"] = folder / "chat_template.jinja"
     if files:
-        return {name: _text(path) for name, path in files.items()}
+        return {name: read_text_file(path) for name, path in files.items()}
     stated = _json(folder / "chat_template.json").get("chat_template") or config.get(
         "chat_template"
     )
@@ -140,14 +140,10 @@ class _NamedTemplate(msgspec.Struct):
     template: str
 
 
-def _text(path: Path) -> str:
-    return read_file(path).decode("utf-8-sig")
-
-
 def _json(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
-        return msgspec.convert(json.loads(_text(path)), dict[str, Any])
+        return msgspec.convert(json.loads(read_text_file(path)), dict[str, Any])
     except ValueError as error:
         raise ValueError(f"{path.name} is not a JSON object ({error})") from None

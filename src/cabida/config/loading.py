@@ -16,7 +16,7 @@ from cabida.config.schema import Config, DeploymentSettings, RouteSettings
 from cabida.core.errors import ConfigError, suggest
 from cabida.core.yaml_spaces import misplaced_space
 from cabida.engines import ENGINES
-from cabida.files import MIB, read_file
+from cabida.files import MIB, read_text_file
 from cabida.upstream.addresses import is_exposed
 
 Location = Sequence[str | int]
@@ -60,7 +60,7 @@ def load_config(path: str | Path | None = None) -> Config:
 
 def read_text(path: Path) -> str:
     try:
-        return re.sub(r"\r\n?", "\n", read_file(path, MAX_CONFIG_BYTES).decode("utf-8-sig"))
+        return read_text_file(path, MAX_CONFIG_BYTES)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
