@@ -40,11 +40,11 @@ def open_ledger(config: Config) -> Ledger:
 
 
 def open_pipeline(config: Config, state: State | None = None) -> Pipeline:
-    """Nothing is connected or created until it is needed. `state` yields to a configured Redis."""
+    """Nothing is connected or created until it is needed. `state` stands in for a Redis."""
     if config.redis:
         from cabida.store.redis_state import RedisState
 
-        state = RedisState(config.redis)
+        state = RedisState(config.redis, state)
     return Pipeline(config, open_ledger(config), state or MemoryState())
 
 

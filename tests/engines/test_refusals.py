@@ -78,10 +78,8 @@ def test_a_missing_id_is_the_callers_fault_only_if_it_sent_it(pair, upstream, na
 
     reply = gateway.chat(ask([{"type": "file", "file": {"file_id": "file-gone"}}]))
 
-    if status == 404:
-        assert (reply.status_code, named in reply.text) == (404, True)
-    cooled = gateway.chat(ask()).headers["x-cabida-deployment"] == "second"
-    assert cooled == (status == 200)
+    assert (reply.status_code, named in reply.text) == (status, status == 404)
+    assert gateway.chat(ask()).headers["x-cabida-deployment"] != "second"
 
 
 @pytest.mark.parametrize(

@@ -284,3 +284,17 @@ def test_a_fault_of_our_own_ends_an_open_stream_with_an_error_event(serve, upstr
     reply = serve(deployments={"local": smol(upstream)}).chat(ask(stream=True))
 
     assert "cabida itself failed" in events(reply)[-1]["error"]["message"]
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
+@pytest.mark.parametrize("begun", [False, True])
+def test_a_stream_that_ends_with_no_finish_reason_is_no_answer(
+    serve, upstream, second_upstream, path, begun
+):
+    upstream.will(Events([*[chunk("The answer is"), 0.1] * begun, b"data: [DONE]\n\n"]))
+    served = serve(deployments={"first": smol(upstream), "second": smol(second_upstream)})
+
+    reply = served.http.post(path, json=ask(stream=True, max_tokens=9))
+
+    assert ("error" in events(reply)[-1], len(second_upstream.calls)) == (begun, not begun)
+    assert served.records()[0].status == ("failed" if begun else "answered")

@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import sqlite3
 import time
@@ -187,3 +188,38 @@ def holds(found, expected):
         return len(found) == len(expected) and all(map(holds, found, expected))
     assert found == expected
     return True
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt-4o" + " " * 400_000, "ft:gpt-4o:acme\0", "gpt-4o\r\nx: y"], ids=len
+)
+def test_a_models_name_is_bounded_and_printable(serve, address, name):
+    served = serve(ledger=address)
+
+    reply = served.chat(ask(model=name))
+
+    assert (reply.status_code, "at most 200 characters" in reply.text) == (404, True)
+    assert len(str(served.records())) + len(str(reply.headers)) + len(reply.text) < 3000
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"route": "half a character \ud800"},
+        {"input_tokens": 2**70},
+        {"api": None},
+        {"route": "a\0b", "conversation": random.Random(1).randbytes(9000).hex()},
+    ],
+    ids=lambda fault: next(iter(fault)),
+)
+def test_a_record_that_is_refused_keeps_its_cost_and_blocks_no_other(address, fault):
+    records = [
+        Record(id=new_id(at), at=at, key_name="k", cost_nanos=5, **(fault if at == 2 else {}))
+        for at in (1, 2, 3)
+    ]
+    with closing(Database(address)) as database:
+        ledger = Ledger(database)
+
+        ledger.append([(each, None) for each in records])
+
+        assert (len(ledger.newest(limit=9)), ledger.spent("k", 0)) == (3, 15)

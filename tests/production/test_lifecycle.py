@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx2
-import psutil
 import pytest
 
+from tests.sharing.team import workers_of
 from tests.support.gateway import ask, cli, eventually, gateway_process, write_config
 from tests.support.requests import sized, smol
 from tests.support.scripted import Events, chat_stream, chunk
@@ -85,16 +85,12 @@ def test_workers_share_limits_and_a_dead_one_is_replaced(tmp_path, upstream):
     }
     with gateway_process(tmp_path, "--workers", 2, env={"K": "secret"}, **config) as served:
 
-        def workers():
-            children = psutil.Process(served.process.pid).children()
-            return [each for each in children if "spawn_main" in " ".join(each.cmdline())]
-
         def statuses(count):
             fresh = {"x_api_key": "secret", "connection": "close"}
             return [served.chat(ask(), **fresh).status_code for _ in range(count)]
 
         eventually(lambda: "is serving" in served.process.output())
-        first, second = workers()
+        first, second = workers_of(served)
         time.sleep(1)  # a worker stopped in its first pruning would keep the ledger locked
         # Each is stopped in turn, so that the other must be the one that answers.
         second.suspend()
@@ -102,7 +98,7 @@ def test_workers_share_limits_and_a_dead_one_is_replaced(tmp_path, upstream):
         second.resume()
         first.kill()
         assert statuses(6) == [200] * 4 + [429] * 2
-        eventually(lambda: len([each for each in workers() if each != first]) == 2)
+        eventually(lambda: len([each for each in workers_of(served) if each != first]) == 2)
         assert len(served.records()) == 14
 
 
@@ -113,3 +109,37 @@ def test_a_port_in_use_and_nothing_to_serve_are_named(tmp_path, upstream):
 
     assert (empty.returncode, "nothing to serve" in empty.stderr) == (2, True)
     assert (busy.returncode, "Cannot listen" in busy.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_what_outlasts_the_drain_ends_with_an_error(tmp_path, upstream):
+    upstream.will(Events([chunk("Begun"), 600]))
+    config = {"deployments": {"local": smol(upstream)}, "limits": {"drain_timeout": 1}}
+    with gateway_process(tmp_path, **config) as served:
+        with served.http.stream("POST", "/v1/chat/completions", json=ask(stream=True)) as reply:
+            lines = reply.iter_lines()
+            next(lines)
+            served.process.send_signal(signal.SIGTERM)
+            rest = "".join(lines)
+
+        assert "limits.drain_timeout" in rest
+        assert served.process.wait(60) == 0
+        assert [(each.status, each.cause) for each in served.records()] == [
+            ("failed", "shutting_down")
+        ]
+
+
+@pytest.mark.slow
+def test_after_a_bad_edit_replacements_start_on_the_configuration_in_force(tmp_path, upstream):
+    with gateway_process(tmp_path, "--workers", 2, deployments={"local": smol(upstream)}) as served:
+        eventually(lambda: "is serving" in served.process.output())
+        path = write_config(tmp_path, deployments={"local": smol(upstream, 2000)})
+        eventually(lambda: served.process.output().count("was reloaded") == 2)
+        path.write_text(path.read_text() + "rotes: {}\n")
+        eventually(lambda: served.process.output().count("stays in force") == 2)
+
+        for each in workers_of(served):
+            each.kill()
+
+        assert served.chat(sized(1500), connection="close").status_code == 200
+        eventually(lambda: served.http.get("/health").json()["configuration"] == "degraded")

@@ -67,6 +67,13 @@ async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
     await state.spent_at_least("p", 1)
     assert await state.acquire("p", "c", 8, limit, 60) > 0
     assert await state.acquire("p", "c", 7, limit, 60) == 0
+    assert await state.hold("new", "a", 1, 9, 60, 0) == "unknown"
+    await state.spent_at_least("new", 0)
+    assert await state.hold("new", "a", 9, 9, 60, 0) == "held"
+    assert await state.hold("new", "b", 1, 9, 60, 0) == "full"
+    assert await state.release("new", "a", 4) == 4
+    assert await state.hold("new", "b", 1, 9, 60, 4) == "held"
+    assert await state.hold("new", "c", 1, 9, 60, 5) == "unknown"
     await state.note("n", b"\x00value", 60)
     assert await state.notes(["absent", "n"]) == [None, b"\x00value"]
     assert state.problem is None

@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from tests.support.needs import missing
 from tools import agents, hollow_model, model_server, programs
@@ -110,6 +112,22 @@ class Postgres:
 
     def stop(self):
         self._run("pg_ctl", "stop", "-D", "data", "-m", "fast", check=False)
+
+    @contextmanager
+    def frozen(self):
+        """Every process is stopped, while the kernel goes on taking connections and bytes."""
+        first = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
+        first.suspend()
+        family = [first, *first.children()]
+        try:
+            for each in family:
+                with suppress(psutil.NoSuchProcess):
+                    each.suspend()
+            yield
+        finally:
+            for each in family:
+                with suppress(psutil.NoSuchProcess):
+                    each.resume()
 
     def database(self):
         self._count += 1

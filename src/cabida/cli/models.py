@@ -1,4 +1,5 @@
 import asyncio
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,10 @@ def models(
     names: Annotated[
         list[str] | None, typer.Argument(help="Routes, deployments or catalogue models. Else all.")
     ] = None,
+    forget: Annotated[
+        bool,
+        typer.Option("--forget", help="Clear the limits, drift and cooldowns that were learned."),
+    ] = False,
     offline: OfflineOption = False,
     upstream: UpstreamOption = None,
     config: ConfigOption = None,
@@ -30,6 +35,8 @@ def models(
             fleet = pipeline.fleet
             routes = [fleet.resolve(name) for name in names or ()] or fleet.offered()
             deployments = dict.fromkeys(each for route in routes for each in route.deployments)
+            for deployment in deployments if forget else ():
+                await deployment.forget()
             return await describe(pipeline.fleet, list(deployments), offline=offline)
 
     described = asyncio.run(run())
@@ -52,6 +59,12 @@ def models(
     out.print(table(columns, map(_row, described)))
     out.print()
     out.print(table(("deployment", "figure", "source", "age"), _sources(described)))
+    if learned := list(_learned(described)):
+        out.print()
+        out.print(table(("deployment", "learned", "from", "until (UTC)"), learned))
+        say("`cabida why ID` shows such a request, and `cabida models NAME --forget` clears these.")
+    if forget:
+        say("What was learned is cleared. A gateway on this ledger follows within a second or two.")
     for each in described:
         for warning in each["warnings"]:
             say(f"Warning: {warning}", "yellow")
@@ -69,6 +82,14 @@ def _row(each: dict[str, Any]) -> tuple[str, ...]:
         number(each["input_limit"]),
         f"{price['input']:.2f}, {price['output']:.2f}" if paid else "free" if price else "unknown",
     )
+
+
+def _learned(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+    for each in described:
+        for lesson in each["learned"]:
+            origin = f"{lesson['source']}, {lesson['request_id'] or lesson['time'][:10]}"
+            until = lesson["until"][:16].replace("T", " ") if lesson["until"] else "usage agrees"
+            yield each["deployment"], lesson["summary"], origin, until
 
 
 def _sources(described: list[dict[str, Any]]) -> list[tuple[str, ...]]:

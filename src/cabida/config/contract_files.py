@@ -32,12 +32,18 @@ def load_contract(source: str | Path) -> Contract:
     return _parse(read_contract_text(path), str(path))
 
 
-def contract_for(named: Contract | str, config: Config, *, trusted: bool) -> Contract:
-    """Only the operator's own configuration may name a file; a caller's header may not."""
+def contract_for(
+    named: Contract | str, config: Config, *, trusted: bool, discreet: bool = False
+) -> Contract:
+    """Only the operator's own configuration may name a file; a caller's header may not.
+
+    A `discreet` refusal names none of the operator's contracts.
+    """
     if not isinstance(named, str):
         return named
     known = [*config.contracts, *shipped_contracts()]
     if not trusted and named not in known:
+        known = shipped_contracts() if discreet else known
         raise InvalidRequest(
             f"No contract is named {named[:100]!r}.{suggest(named, known)} "
             f"The contracts are {', '.join(dict.fromkeys(known))}.",

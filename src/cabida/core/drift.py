@@ -13,8 +13,10 @@ from cabida.core.count import Count, apportion
 SAMPLES = 100
 SMALL_PROMPT = 256
 """Below this, an overshoot is taken for fixed framing; from here on, for a share of the text."""
-MOST_FRAMING = 1024
-"""A wild report must not widen the bound so far that no request is left to correct it."""
+MOST_FRAMING, MOST_SHARE = 1024, 1.0
+"""Reports never widen the bound so far that no request is left to correct them."""
+LONE_FRAMING, LONE_SHARE = 128, 0.15
+"""How far one report moves it, until a second bears it out."""
 
 
 class Sample(Struct, frozen=True):
@@ -22,23 +24,61 @@ class Sample(Struct, frozen=True):
     bound: int
     reported: int
 
+    def is_plausible(self, guessed: int = 0) -> bool:
+        """Near enough to our count to take its place. `guessed` is the part that is allowances."""
+        # A count may be as far too high as its bound allows it to be too low.
+        least = (self.counted - guessed) * self.counted // self.bound
+        return least * 0.9 - 64 <= self.reported <= self.bound * (1 + MOST_SHARE) + MOST_FRAMING
+
 
 class Drift:
-    """Works out how much wider a deployment's bound must be to cover what was recently reported."""
+    """Works out how much wider a bound must be to cover what was recently reported."""
 
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque(maxlen=SAMPLES)
         self.widening: Widening | None = None
+        self.latest_miss = ""
+        """The request's id."""
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: Sample, request_id: str) -> None:
         self._samples.append(sample)
-        if self.widening is None and not _missed(sample):
+        if _missed(sample):
+            self.latest_miss = request_id
+        elif self.widening is None:
             return
         small = [s.reported - s.bound for s in self._samples if s.bound < SMALL_PROMPT]
-        offset = min(int(_high(small)), MOST_FRAMING)
+        offset = int(_believed(small, LONE_FRAMING, MOST_FRAMING))
         large = [s for s in self._samples if s.bound >= SMALL_PROMPT]
-        share = _high([(s.reported - s.bound - offset) / s.bound for s in large])
+        shares = [(s.reported - s.bound - offset) / s.bound for s in large]
+        share = _believed(shares, LONE_SHARE, MOST_SHARE)
         self.widening = Widening(offset, share) if any(map(_missed, self._samples)) else None
+
+
+class KeyedDrift:
+    """A request can hold what we do not count, so each key's reports widen its own bounds."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[str, Drift] = {}
+
+    def add(self, owner: str, sample: Sample, request_id: str) -> bool:
+        """Has any widening changed?"""
+        known = self.by_key.get(owner)
+        drift = known or self.by_key.setdefault(owner, Drift())
+        before = drift.widening
+        drift.add(sample, request_id)
+        return known is None or drift.widening != before
+
+    def widening(self, owner: str) -> Widening | None:
+        """A key with no reports takes what most have met, or a little of what one has."""
+        if own := self.by_key.get(owner):
+            return own.widening
+        found = [each.widening for each in self.by_key.values() if each.widening]
+        if 2 * len(found) <= len(self.by_key):
+            return None
+        offset, share = (min(each) for each in zip(*map(astuple, found), strict=True))
+        if len(found) == 1 and owner:
+            return Widening(min(offset, LONE_FRAMING), min(share, LONE_SHARE))
+        return Widening(offset, share)
 
 
 class Widening(Struct, frozen=True):
@@ -64,9 +104,10 @@ def _missed(sample: Sample) -> bool:
     return sample.reported > sample.bound or (claimed_exact and sample.reported != sample.counted)
 
 
-def _high(values: list[float] | list[int]) -> float:
-    """The largest value, ignoring one in fifty so that a freak report soon stops counting."""
-    return max(0, sorted(values)[-1 - len(values) // 50]) if values else 0
+def _believed(values: list[float] | list[int], alone: float, most: float) -> float:
+    """The largest value that a second bears out. One in fifty is ignored, so that freaks age."""
+    *_, second, first = [0, 0, *sorted(values)[: len(values) - len(values) // 50]]
+    return min(most, max(0, second, min(first, alone) if first <= most else 0))
 
 
 def falls_short(counted: int, reported: int) -> bool:

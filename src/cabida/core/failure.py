@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from cabida.core.conversation import Conversation
 from cabida.core.errors import UpstreamError
 
 FailureKind: TypeAlias = Literal[
@@ -24,7 +21,7 @@ FailureKind: TypeAlias = Literal[
     "unreachable",  # no connection, a dropped one, or a reply that makes no sense
 ]
 Mend: TypeAlias = Literal["system", "signatures", "cap"]
-_ID = re.compile(r"\b(?:file|resp|msg|rs|fc|conv|container|cntr|pmpt|vs|skill)[-_][\w-]+")
+NO_CONNECTION = "no_connection"
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -44,6 +41,13 @@ class Failure(Struct, frozen=True, kw_only=True):
     """What it refused, where it may take the request with that changed."""
     callers_fault: bool = False
     """We know that the request is wrong, and that no other deployment need be asked."""
+    grounds: tuple[str, ...] = ()
+    """The phrases of its message from which its kind, figures or wait were read."""
+    by_code: bool = False
+    advised: bool = False
+    """Its kind came from its code, and its wait from its message."""
+    quoted: bool = False
+    """Some of its grounds stand in the request too, so it teaches nothing."""
 
 
 class UpstreamFailed(UpstreamError):
@@ -55,18 +59,5 @@ class UpstreamFailed(UpstreamError):
         return type(self), (self.failure,), vars(self) | {"args": self.args}
 
 
-def unreachable(message: str) -> UpstreamFailed:
-    return UpstreamFailed(Failure(kind="unreachable", message=message))
-
-
-def blamed(failure: Failure, payload: bytes, said: Conversation, model: str) -> Failure:
-    """Mark a refusal as the caller's fault, where the request itself shows that it is."""
-    if failure.mend or failure.kind not in ("caller", "not_found"):
-        return failure
-    words = failure.message.lower()
-    ids = (each for each in _ID.findall(failure.message) if each not in model and model not in each)
-    missing = failure.kind == "not_found" and any(f'"{each}"'.encode() in payload for each in ids)
-    wrong = ("temperature" in words and not 0 <= (said.temperature or 0) <= 2) or (
-        "top_p" in words and not 0 <= (said.top_p or 0) <= 1
-    )
-    return replace(failure, kind="caller", callers_fault=True) if missing or wrong else failure
+def unreachable(message: str, code: str | None = None) -> UpstreamFailed:
+    return UpstreamFailed(Failure(kind="unreachable", message=message, code=code))

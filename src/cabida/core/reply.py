@@ -61,8 +61,14 @@ class Reply(Struct, frozen=True, kw_only=True):
 
     @property
     def written(self) -> int:
-        """Its length in characters, reasoning and arguments included."""
-        return sum([len(getattr(p, "text", "") or getattr(p, "arguments", "")) for p in self.parts])
+        """Its `weight`, reasoning and arguments included."""
+        parts = self.parts
+        return sum([weight(getattr(p, "text", "") or getattr(p, "arguments", "")) for p in parts])
+
+
+def weight(text: str) -> int:
+    """Bytes follow tokens from one script to another better than characters do."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 class Started(Struct, frozen=True):

@@ -1,5 +1,7 @@
 """What a call costs on a deployment, where a provider may have run other models for it."""
 
+from msgspec.structs import replace
+
 from cabida.clock import today
 from cabida.config import catalogue
 from cabida.core.conversation import Json
@@ -7,6 +9,9 @@ from cabida.core.money import Price
 from cabida.core.reply import Usage
 from cabida.fleet.snapshot import Snapshot
 from cabida.wire import charges
+
+STATED_TIMES, STATED_EXTRA_NANOS = 20, 100_000_000
+"""How far above our own figure an upstream's may be: its provider and its add-ons vary."""
 
 
 def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
@@ -17,7 +22,13 @@ def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
         return other.price if other and not (own and own.name == other.name) else None
 
     price = snapshot.envelope.price
-    return price.cost(usage, price_of) if price else None
+    if price is None:
+        return None
+    nanos = price.cost(usage, price_of)
+    if usage.charges.stated_usd is None:
+        return nanos
+    ours = price.cost(replace(usage, charges=replace(usage.charges, stated_usd=None)), price_of)
+    return nanos if 0 <= nanos <= STATED_TIMES * ours + STATED_EXTRA_NANOS else ours
 
 
 def most(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: int) -> int:

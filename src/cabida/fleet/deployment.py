@@ -78,7 +78,8 @@ class Deployment:
         self._config, self._connections, self._headers = config, services.connections, headers
         surveyed = partial(survey, name, settings, config)
         self._known = Knowledge(self.setup, surveyed, services.state, services.ledger)
-        self.cooling_note = self._known.cooling_note
+        self.cooling_note, self.learned = self._known.cooling_note, self._known.learned
+        self.forget, self.follow_ledger = self._known.forget, self._known.follow_ledger
         self._recalled = False
         self._asking: asyncio.Task[Failure | None] | None = None
         self._ask_after = 0.0
@@ -148,19 +149,22 @@ class Deployment:
     @property
     def snapshot(self) -> Snapshot:
         """What is known now. Nobody is asked."""
-        return self._known.snapshot
+        return self._known.snapshot()
 
-    async def refreshed(self, *, offline: bool = False) -> Snapshot:
-        """Ask the engine and the ledger where that is due. Raises if no window is to be had."""
+    async def refreshed(self, *, offline: bool = False, owner: str = "") -> Snapshot:
+        """Ask the engine and the ledger where that is due. Raises if no window is to be had.
+
+        `owner` is the key that it is for, since some lessons bind only the key that taught them.
+        """
         if not offline and self._ask_after <= time.monotonic():
             await self._ask_engine()
         if not self._recalled:
             self._recalled = True
             await self._known.recall(self.name)
-        snapshot = self._known.snapshot
+        snapshot = self._known.snapshot(owner)
         if offline or self._asking is None or snapshot.envelope.window:
             return snapshot
-        failure, snapshot = await asyncio.shield(self._asking), self._known.snapshot
+        failure, snapshot = await asyncio.shield(self._asking), self._known.snapshot(owner)
         down = failure and (self.engine.self_hosted or failure.kind in ("unreachable", "timeout"))
         if failure and down and not self.engine.describes_models and not snapshot.envelope.window:
             self._ask_after = 0

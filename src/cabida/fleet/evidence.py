@@ -1,6 +1,6 @@
 """What one attempt shows about a deployment, and how much of that is to be believed."""
 
-from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,16 +9,24 @@ from cabida.core.conversation import Conversation
 from cabida.core.count import Count
 from cabida.core.drift import Sample, falls_short
 from cabida.core.failure import Failure
-from cabida.core.reply import Usage
 from cabida.core.verdict import Verdict
+from cabida.store.ledger import Lesson
 
-STATED_LIMIT_SECONDS = 7 * 24 * 3600
-INFERRED_LIMIT_SECONDS = 600
-MAX_REPORTED_TOKENS = 2**31
+FIRST_SECONDS = 600
+"""How long one refusal is believed. Then a larger request is let through, to put it to the test."""
+CONFIRMED_TIMES = 6
+LONGEST_SECONDS = 7 * 24 * 3600
+SMALLEST_LIMIT = 256
+Limit = Literal["window", "input", "rate"]
 
 
 class Evidence(Struct, frozen=True):
+    request_id: str
+    owner: str
+    """The key that made the request."""
     verdict: Verdict
+    output: int
+    """The cap that was sent, or 0."""
     tested: Count | None
     """Our count, where the upstream's own is a fair test of it."""
     reported: int | None
@@ -30,24 +38,6 @@ class Evidence(Struct, frozen=True):
     def sample(self) -> Sample | None:
         tested, reported = self.tested, self.reported
         return Sample(tested.total, tested.upper_bound, reported) if tested and reported else None
-
-
-class Lesson(Struct, frozen=True):
-    """A limit learned from a refusal. It lapses, in case the provider raises it."""
-
-    kind: str
-    tokens: int
-    until: float
-    stated: bool = True
-    """The upstream named the figure, so it is worth keeping across a restart."""
-
-
-def credible(usage: Usage | None) -> Usage | None:
-    if usage is None:
-        return None
-    given, written = usage.input_tokens or 0, usage.output_tokens or 0
-    figures = (given, written, usage.cached_tokens, usage.cache_write_tokens)
-    return usage if min(figures) >= 0 and max(figures) < MAX_REPORTED_TOKENS else None
 
 
 def is_fair_test(conversation: Conversation, count: Count) -> bool:
@@ -67,23 +57,47 @@ def truncation(verdict: Verdict, reported: int, *, sure: bool) -> Failure | None
     return Failure(kind="overflow", code="truncated", message=message)
 
 
-def lessons_in(evidence: Evidence, envelope: Envelope, now: float) -> Iterator[Lesson]:
+def lapses(lesson: Lesson) -> float:
+    """When, in seconds since 1970. Those of 0.1.0 last as long as they did then."""
+    if lesson.confirmations is None:
+        return lesson.at / 1000 + LONGEST_SECONDS
+    seconds: int = FIRST_SECONDS * CONFIRMED_TIMES ** min(lesson.confirmations, 10)
+    return lesson.at / 1000 + min(seconds, LONGEST_SECONDS)
+
+
+def stated_limit(evidence: Evidence, envelope: Envelope) -> tuple[Limit, int] | None:
+    """A lower limit than ours, in the upstream's own words, which explains this refusal."""
+    failure, kind = evidence.failure, _limit_at_issue(evidence)
+    if not (failure and kind and failure.limit):
+        return None
+    known = {
+        "rate": envelope.tokens_per_minute,
+        "input": envelope.input_limit(-envelope.margin)[0],
+        "window": envelope.window,
+    }[kind]
+    # Twice our count allows for its being wrong, and for a rate that counts an output by default.
+    asked = 2 * (evidence.verdict.upper_bound or 0) + evidence.output
+    explains = not evidence.tested or failure.limit < asked
+    lower = SMALLEST_LIMIT <= failure.limit < (known or failure.limit + 1)
+    return (kind, failure.limit) if explains and lower else None
+
+
+def inferred_window(evidence: Evidence, envelope: Envelope) -> int | None:
+    """With no figure named, all that we know is that this much was too much."""
     failure, verdict = evidence.failure, evidence.verdict
-    if failure is None or failure.code == "truncated":
-        return
-    if failure.kind == "too_large_for_rate":
-        kind, known = "rate", envelope.tokens_per_minute
-    elif failure.kind != "overflow":
-        return
-    elif failure.limit_is_input:
-        kind, known = "input", envelope.input_limit(-envelope.margin)[0]
-    else:
-        kind, known = "window", envelope.window
-    if failure.limit and failure.limit < (known or failure.limit + 1):
-        yield Lesson(kind, failure.limit, now + STATED_LIMIT_SECONDS)
-    if kind == "window" and evidence.tested and not (failure.limit or failure.input_tokens):
-        # All we know is that this much was too much. An error may mislead, so it is soon forgotten.
-        asked = (verdict.upper_bound or 0) + (verdict.output_cap or verdict.reserved_output)
-        ceiling = asked + verdict.margin - 1
-        if ceiling < (known or ceiling + 1):
-            yield Lesson(kind, ceiling, now + INFERRED_LIMIT_SECONDS, stated=False)
+    if not (failure and evidence.tested and _limit_at_issue(evidence) == "window"):
+        return None
+    size = verdict.upper_bound or 0
+    ceiling = size + (verdict.output_cap or verdict.reserved_output) + verdict.margin - 1
+    named = failure.limit or failure.input_tokens
+    lower = ceiling < (envelope.window or ceiling + 1)
+    return ceiling if lower and size >= SMALLEST_LIMIT and not named else None
+
+
+def _limit_at_issue(evidence: Evidence) -> Limit | None:
+    failure = evidence.failure
+    if failure is None or failure.quoted or failure.code == "truncated":
+        return None
+    if failure.kind == "overflow":
+        return "input" if failure.limit_is_input else "window"
+    return "rate" if failure.kind == "too_large_for_rate" else None

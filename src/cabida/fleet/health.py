@@ -2,13 +2,16 @@
 
 import time
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
-from cabida.core.failure import Failure, FailureKind
+from cabida.core.failure import NO_CONNECTION, Failure, FailureKind
 
 FIRST_SECONDS = 2
 LONGEST_SECONDS = 60
 LONGEST_RETRY_AFTER = 24 * 3600
+LONGEST_UNTRIED = 300
+"""However long a wait was asked for, one request then goes to see if it still holds."""
+_NO_REQUESTS_DOING = (401, 429, 502, 503, 529)
 _LASTING: tuple[FailureKind, ...] = ("quota", "authentication", "not_found")
 _ABOUT_THE_REQUEST: tuple[FailureKind, ...] = ("overflow", "too_large_for_rate", "caller")
 
@@ -18,20 +21,30 @@ class Cooling(Struct, frozen=True):
     until: float
     binding: bool
     """The upstream asked for this wait. Otherwise it may still be tried, as a last resort."""
+    only_for: str | None = None
+    """The one key that met the failure, where its request may have been the cause."""
 
     @property
     def seconds_left(self) -> float:
         return max(0.0, self.until - time.time())
 
     def __str__(self) -> str:
-        return f"it is cooling down for {self.seconds_left:.0f} s ({self.kind.replace('_', ' ')})"
+        cause = self.kind.replace("_", " ") + (
+            f", for key {self.only_for}" if self.only_for else ""
+        )
+        return f"it is cooling down for {self.seconds_left:.0f} s ({cause})"
 
 
-def cooling_after(failure: Failure, earlier_failures: int) -> Cooling | None:
+read_cooling = msgpack.Decoder(Cooling).decode
+
+
+def cooling_after(failure: Failure, earlier_failures: int, owner: str) -> Cooling | None:
     if failure.kind in _ABOUT_THE_REQUEST:
         return None
     backoff = FIRST_SECONDS * 2 ** min(earlier_failures, 10)
     seconds: float = LONGEST_SECONDS if failure.kind in _LASTING else min(backoff, LONGEST_SECONDS)
     if failure.retry_after is not None:
         seconds = min(max(failure.retry_after, 0.001), LONGEST_RETRY_AFTER)
-    return Cooling(failure.kind, time.time() + seconds, failure.retry_after is not None)
+    general = failure.status in _NO_REQUESTS_DOING or failure.code == NO_CONNECTION
+    only_for = None if general and not failure.quoted else owner or None
+    return Cooling(failure.kind, time.time() + seconds, failure.retry_after is not None, only_for)

@@ -3,19 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from cabida.core.drift import SAMPLES, Drift, Sample
+from cabida.core.drift import SAMPLES, KeyedDrift, Sample
 from cabida.core.errors import ConfigError
+from cabida.core.failure import Failure
 from cabida.engines.generic import Facts
-from cabida.fleet.evidence import STATED_LIMIT_SECONDS, Evidence, Lesson, lessons_in
-from cabida.fleet.health import Cooling, cooling_after
+from cabida.fleet.evidence import Evidence, lapses
+from cabida.fleet.health import LONGEST_UNTRIED, Cooling, cooling_after, read_cooling
+from cabida.fleet.lessons import Learned, Lessons, in_force
 from cabida.fleet.snapshot import Snapshot
-from cabida.store.ledger import RECALL_SECONDS, Ledger
+from cabida.store.ledger import FORGOTTEN, Ledger, Lesson
+from cabida.store.records import time_of
 from cabida.store.state import State
 
 FRESH_SECONDS = 5
@@ -34,75 +37,147 @@ class Knowledge:
         self.cooling_note = f"cooling:{setup}"
         self._setup, self._survey, self._state, self._ledger = setup, survey, state, ledger
         self._facts = Facts()
-        self._lessons: dict[str, Lesson] = {}
-        self._local_drift, self._engine_drift = Drift(), Drift()
-        self._failures_in_a_row = 0
-        self._snapshot: Snapshot | None = None
+        self._snapshots: dict[str, Snapshot] = {}
         self._surveyed_at = 0.0
+        self._begin_again()
 
-    @property
-    def snapshot(self) -> Snapshot:
+    def _begin_again(self) -> None:
+        self._lessons = Lessons()
+        self._local_drift, self._engine_drift = KeyedDrift(), KeyedDrift()
+        self._failures_in_a_row = 0
+        self._since_ms = time.time() * 1000
+        self._snapshots.clear()
+
+    def snapshot(self, owner: str = "") -> Snapshot:
         """Made again after any news, and now and then because lessons and figures age."""
-        if self._snapshot is None or time.monotonic() - self._surveyed_at > FRESH_SECONDS:
-            now = time.time()
-            limits = {kind: each.tokens for kind, each in self._lessons.items() if each.until > now}
-            self._snapshot = replace(
-                self._survey(self._facts, limits),
-                local_drift=self._local_drift.widening,
-                engine_drift=self._engine_drift.widening,
-            )
+        if time.monotonic() - self._surveyed_at > FRESH_SECONDS:
+            self._snapshots.clear()
             self._surveyed_at = time.monotonic()
-        return self._snapshot
+        snapshot = self._snapshots.get(owner)
+        if snapshot is None:
+            snapshot = self._snapshots[owner] = replace(
+                self._survey(self._facts, self._lessons.limits(owner)),
+                local_drift=self._local_drift.widening(owner),
+                engine_drift=self._engine_drift.widening(owner),
+            )
+        return snapshot
+
+    def learned(self) -> Iterator[Learned]:
+        stated = (("", each) for each in self._lessons.stated.values())
+        for owner, each in (*stated, *self._lessons.inferred.items()):
+            if in_force([each]):
+                yield Learned(
+                    kind=each.kind,
+                    tokens=each.tokens,
+                    key=owner or None,
+                    request_id=each.request_id,
+                    at=each.at / 1000,
+                    until=lapses(each),
+                )
+        for drifts in (self._local_drift, self._engine_drift):
+            for owner, drift in drifts.by_key.items():
+                if (wider := drift.widening) and (wider.offset or wider.share):
+                    yield Learned(
+                        kind="drift",
+                        tokens=wider.offset,
+                        share=wider.share,
+                        key=owner or None,
+                        request_id=drift.latest_miss,
+                        at=time_of(drift.latest_miss),
+                    )
 
     async def observe(self, evidence: Evidence | Facts) -> Cooling | None:
         if isinstance(evidence, Facts):
             if self._facts.model and evidence.served_window != self._facts.served_window:
-                self._lessons.pop("window", None)
-            self._facts, self._snapshot = evidence, None
+                self._lessons.stated.pop("window", None)
+                self._lessons.inferred.clear()
+            self._facts = evidence
+            self._snapshots.clear()
             return None
-        if evidence.tested and (sample := evidence.sample):
-            self._compare(evidence.tested.method, sample)
-        if evidence.failure is None:
+        tested, failure = evidence.tested, evidence.failure
+        if tested and (sample := evidence.sample):
+            self._compare(tested.method, evidence.owner, sample, evidence.request_id)
+        if failure is None:
             self._failures_in_a_row = 0
+            # The lesser figure, so that neither a wild report nor a high estimate disproves much.
+            size = min(tested.total, evidence.reported or tested.total) if tested else 0
+            for lesson in self._lessons.answered(size):
+                self._snapshots.clear()
+                self._in_ledger(self._ledger.unteach, lesson.kind)
             if evidence.was_cooling:
-                await self._state.note(self.cooling_note, b"", 0.001)
+                await self._stop_cooling()
             return None
-        for lesson in lessons_in(evidence, self.snapshot.envelope, time.time()):
-            self._lessons[lesson.kind], self._snapshot = lesson, None
-            if lesson.stated:
-                asyncio.get_running_loop().run_in_executor(None, self._store, lesson)
-        if cooling := cooling_after(evidence.failure, self._failures_in_a_row):
-            self._failures_in_a_row += 1
-            seconds = max(cooling.seconds_left, 0.001)
-            await self._state.note(self.cooling_note, msgpack.encode(cooling), seconds)
+        if taught := self._lessons.refused(evidence, self.snapshot(evidence.owner).envelope):
+            self._snapshots.clear()
+            if failure.limit:
+                self._in_ledger(self._ledger.teach, taught)
+        return await self._cool(failure, evidence.owner)
+
+    async def _cool(self, failure: Failure, owner: str) -> Cooling | None:
+        cooling = cooling_after(failure, self._failures_in_a_row, owner)
+        if cooling is None:
+            return None
+        (note,) = await self._state.notes([self.cooling_note])
+        if cooling.only_for and note and (current := read_cooling(note)).only_for != owner:
+            if current.only_for is None:
+                return current
+            # A second key has met it, so it is no one request's doing.
+            self._failures_in_a_row = 0
+            cooling = cooling_after(failure, 0, "") or cooling
+        self._failures_in_a_row += 1
+        seconds = min(max(cooling.seconds_left, 0.001), LONGEST_UNTRIED)
+        await self._state.note(self.cooling_note, msgpack.encode(cooling), seconds)
         return cooling
+
+    async def _stop_cooling(self) -> None:
+        await self._state.note(self.cooling_note, b"", 0.001)
 
     async def recall(self, name: str) -> None:
         """Take up what earlier runs learned. Serving never waits long for it, or fails by it."""
+        ledger = self._ledger
         try:
-            async with asyncio.timeout(RECALL_SECONDS):
-                lessons = await asyncio.to_thread(self._ledger.lessons, self._setup)
-                records = await asyncio.to_thread(self._ledger.samples, name, self._setup, SAMPLES)
-        except (ConfigError, TimeoutError) as error:
+            lessons = await ledger.database.read(ledger.lessons, self._setup)
+            records = await ledger.database.read(ledger.samples, name, self._setup, SAMPLES)
+        except ConfigError as error:
             logger.warning("Nothing is recalled about %s. %s", name, error)
             return
-        for kind, (tokens, at_ms) in lessons.items():
-            # An engine that states its window is a better witness than its past errors.
-            if not (kind == "window" and self._facts.served_window):
-                self._lessons[kind] = Lesson(kind, tokens, at_ms / 1000 + STATED_LIMIT_SECONDS)
+        since = lessons.pop(FORGOTTEN).at if FORGOTTEN in lessons else 0
+        # An engine that states its window is a better witness than its past errors.
+        if self._facts.served_window:
+            lessons.pop("window", None)
+        self._lessons.recall(each for each in lessons.values() if each.at > since)
         for each in reversed(records):
-            if each.local_tokens and each.local_bound and each.reported_input:
+            if each.local_tokens and each.local_bound and each.reported_input and each.at > since:
                 sample = Sample(each.local_tokens, each.local_bound, each.reported_input)
-                self._compare(each.method, sample)
-        self._snapshot = None
+                self._compare(each.method, each.key_name or "", sample, each.id)
+        self._snapshots.clear()
 
-    def _compare(self, method: str | None, sample: Sample) -> None:
+    async def forget(self) -> None:
+        """Here and, by a mark in the ledger, in every process that follows it."""
+        mark = Lesson(FORGOTTEN, 0, int(time.time() * 1000))
+        await asyncio.to_thread(self._ledger.unteach, self._setup)
+        await asyncio.to_thread(self._ledger.teach, self._setup, mark)
+        self._begin_again()
+        await self._stop_cooling()
+
+    async def follow_ledger(self) -> None:
+        """Forget, if another process was told to. With nothing to forget, nobody is asked."""
+        if not (self._failures_in_a_row or any(self.learned())):
+            self._since_ms = time.time() * 1000
+        else:
+            lessons = await self._ledger.database.read(self._ledger.lessons, self._setup)
+            if FORGOTTEN in lessons and lessons[FORGOTTEN].at > self._since_ms:
+                self._begin_again()
+                await self._stop_cooling()
+
+    def _compare(self, method: str | None, owner: str, sample: Sample, request_id: str) -> None:
         drift = self._engine_drift if method == "engine" else self._local_drift
-        before = drift.widening
-        drift.add(sample)
-        if drift.widening != before:
-            self._snapshot = None
+        if drift.add(owner, sample, request_id):
+            self._snapshots.clear()
 
-    def _store(self, lesson: Lesson) -> None:
-        with suppress(ConfigError):
-            self._ledger.teach(self._setup, lesson.kind, lesson.tokens, int(time.time() * 1000))
+    def _in_ledger(self, change: Callable[..., None], *arguments: object) -> None:
+        def made() -> None:
+            with suppress(ConfigError):
+                change(self._setup, *arguments)
+
+        asyncio.get_running_loop().run_in_executor(None, made)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from cabida.clock import today
 from cabida.core.conversation import Json
@@ -9,6 +10,7 @@ from cabida.core.errors import CabidaError
 from cabida.core.money import Price
 from cabida.core.windows import KINDS, Figure
 from cabida.fleet.deployment import Deployment
+from cabida.fleet.lessons import Learned
 from cabida.fleet.routes import Fleet
 
 
@@ -45,9 +47,34 @@ async def _describe(fleet: Fleet, deployment: Deployment, offline: bool) -> Json
         "price": price and _rates(price),
         "sources": {kind: _source(each) for kind, each in figures.items()},
         "cooling": cooling and str(cooling),
+        "learned": [_learned(each) for each in deployment.learned()],
         "stale": snapshot.stale,
         "warnings": problems or list(envelope.warnings),
     }
+
+
+def _learned(each: Learned) -> Json:
+    what = {
+        "window": f"a window of {each.tokens:,} tokens",
+        "input": f"an input cap of {each.tokens:,} tokens",
+        "rate": f"a rate of {each.tokens:,} tokens a minute",
+        "drift": f"bounds wider by {each.share:.0%} and {each.tokens:,} tokens",
+    }[each.kind]
+    return {
+        "kind": each.kind,
+        "tokens": each.tokens,
+        "share": each.share,
+        "key": each.key,
+        "summary": what + (f" for key {each.key}" if each.key else ""),
+        "source": "reported usage" if each.kind == "drift" else "a refusal",
+        "request_id": each.request_id,
+        "time": _moment(each.at),
+        "until": each.until and _moment(each.until),
+    }
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def _source(figure: Figure) -> Json:

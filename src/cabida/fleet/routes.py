@@ -5,25 +5,32 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from msgspec import msgpack
+from msgspec import Struct
 
 from cabida.config import catalogue
-from cabida.config.schema import Config, DeploymentSettings, RouteSettings
+from cabida.config.schema import Config, DeploymentSettings, KeySettings, RouteSettings
 from cabida.core.cache import Cache
 from cabida.core.conversation import Api
-from cabida.core.errors import ConfigError, InvalidRequest, UnknownModel, suggest
+from cabida.core.errors import AccessDenied, ConfigError, InvalidRequest, UnknownModel, suggest
 from cabida.core.failure import UpstreamFailed
 from cabida.engines import GENERIC, Engine, identify, provider_at, providers_with_keys
 from cabida.fleet.deployment import Deployment, Services
-from cabida.fleet.health import Cooling
+from cabida.fleet.health import Cooling, read_cooling
 from cabida.upstream.endpoint import Endpoint, key_in
 
 MOST_FOUND = 1024
-LONGEST_ALIASED = 200
+LONGEST_NAME = 200
 # A client's own timeout governs, and that lets a stream run for as long as it keeps coming.
 OWN_ADDRESS_SECONDS = 24 * 3600
 _LISTED = "`/v1/models` and `cabida models` list the names."
-_read_cooling = msgpack.Decoder(Cooling).decode
+
+
+class Key(Struct, frozen=True):
+    name: str
+    settings: KeySettings
+
+    def allows(self, route: str) -> bool:
+        return self.settings.routes is None or route in self.settings.routes
 
 
 class Route:
@@ -74,16 +81,34 @@ class Fleet:
         """The route or deployment of this name, or else the first alias that matches it."""
         if route := self.routes.get(model):
             return route
-        for pattern, target in self.config.aliases.items() if len(model) <= LONGEST_ALIASED else ():
+        for pattern, target in self.config.aliases.items() if len(model) <= LONGEST_NAME else ():
             if fnmatchcase(model, pattern):
                 return self.routes[target]
         return None
 
-    def resolve(self, model: str | None) -> Route:
+    def resolve(self, model: str | None, key: Key | None = None) -> Route:
+        """A key that is limited to some routes cannot tell the others from names that are none."""
+        if key is None or (allowed := key.settings.routes) is None:
+            return self._resolve(model)
+        route = self.configured(model) if model else self._default
+        if route is None and model in allowed:
+            return self._resolve(model)
+        if route and route.name in allowed:
+            return route
+        shown = (model or "")[:100]
+        message = f"Key {key.name!r} may use {', '.join(allowed) or 'nothing'}"
+        if model:
+            message += f", and may not use {shown!r}.{suggest(shown, allowed)}"
+        else:
+            message += ", and the request names no model."
+        raise AccessDenied(message, status=403, code="route_not_allowed")
+
+    def _resolve(self, model: str | None) -> Route:
         if not model:
             return self._default or self._no_default()
         if route := self.configured(model) or self._found.get(model):
             return route
+        _check_name(model)
         spellings = (model, f"{model}:latest", model.removesuffix(":latest"))
         serving = [each for each in self.deployments.values() if each.snapshot.model in spellings]
         if not serving and self.config.catalogue and (listed := catalogue.provider_of(model)):
@@ -118,6 +143,7 @@ class Fleet:
         self, base_url: str, api: Api, model: str, headers: Mapping[str, str]
     ) -> Route:
         """A client's own upstream. It is alone on its route, so the key reaches no other host."""
+        _check_name(model)
         identity = (base_url, api, model, key_in(headers))
         if known := self._found.get(identity):
             return known
@@ -151,9 +177,24 @@ class Fleet:
         found = (each for route in self._found.values() for each in route.deployments)
         return list(dict.fromkeys([*self.deployments.values(), *found]))
 
-    async def coolings(self, deployments: Sequence[Deployment]) -> list[Cooling | None]:
+    async def coolings(
+        self, deployments: Sequence[Deployment], owner: str | None = None
+    ) -> list[Cooling | None]:
+        """Those that hold for this key or, given none, for any."""
         notes = await self.services.state.notes([each.cooling_note for each in deployments])
-        return [_read_cooling(note) if note else None for note in notes]
+        found = [read_cooling(note) if note else None for note in notes]
+        if owner is None or not any(found):
+            return found
+        return [each if each and each.only_for in (None, owner) else None for each in found]
+
+
+def _check_name(model: str) -> None:
+    """It becomes a deployment's, and so goes into headers, logs and the ledger."""
+    if len(model) > LONGEST_NAME or not model.isprintable():
+        raise UnknownModel(
+            f"No model is named {model[:40]!r}: a name has at most {LONGEST_NAME} characters, "
+            "all of them printable."
+        )
 
 
 async def _engine_at(endpoint: Endpoint) -> Engine | None:

@@ -10,8 +10,8 @@ from cabida.core.conversation import Api
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
 from cabida.core.refusal import HOPELESS, rejection
-from cabida.fleet.routes import Route
-from cabida.pipeline.call import Call, Key, Sink
+from cabida.fleet.routes import Key, Route
+from cabida.pipeline.call import Call, Sink
 from cabida.pipeline.runner import Pipeline
 from cabida.wire import embeddings, jsonio
 from cabida.wire.codecs import CODECS

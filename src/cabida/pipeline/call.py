@@ -8,33 +8,15 @@ from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
-from cabida.config.schema import KeySettings
 from cabida.core.conversation import Api, Json
-from cabida.core.errors import AccessDenied, LimitExceeded
+from cabida.core.errors import LimitExceeded
 from cabida.core.reply import Reply, Usage
 from cabida.core.verdict import Verdict
-from cabida.fleet.routes import Route
+from cabida.fleet.routes import Key, Route
 from cabida.wire import jsonio
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract, Outcome
-
-
-class Key(Struct, frozen=True):
-    name: str
-    settings: KeySettings
-
-    def allows(self, route: str) -> bool:
-        return self.settings.routes is None or route in self.settings.routes
-
-    def check_route(self, route: str) -> None:
-        if not self.allows(route):
-            allowed = ", ".join(self.settings.routes or ()) or "nothing"
-            raise AccessDenied(
-                f"Key {self.name!r} may not use {route!r}. It may use {allowed}.",
-                status=403,
-                code="route_not_allowed",
-            )
 
 
 class Call(Struct, frozen=True, kw_only=True):

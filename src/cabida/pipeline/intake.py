@@ -5,7 +5,7 @@ import time
 
 from cabida.background import offload
 from cabida.core.conversation import Request
-from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.core.errors import CabidaError, ConfigError, InvalidRequest, LimitExceeded
 from cabida.core.lineage import trace
 from cabida.fitting import tools
 from cabida.fleet.routes import Fleet, Route
@@ -60,9 +60,7 @@ def _parse(call: Call, raw: bytes, most_messages: int) -> Parsed:
 
 async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
     call, fleet, said = arrival.call, arrival.fleet, parsed.request.conversation
-    route = call.route or fleet.resolve(call.model or said.model)
-    if call.key:
-        call.key.check_route(route.name)
+    route = call.route or fleet.resolve(call.model or said.model, call.key)
     deadline = asyncio.get_running_loop().time() + (call.timeout or route.timeout)
     caller, thread, contract, instructions = recognise(call.headers, said), None, None, None
     if not (call.probing or call.offline or call.embeds):
@@ -75,7 +73,9 @@ async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
         from cabida.config.contract_files import contract_for
         from cabida.contracts import generation
 
-        contract = contract_for(named, fleet.config, trusted=named == route.settings.contract)
+        limited = call.key is not None and call.key.settings.routes is not None
+        trusted = named == route.settings.contract
+        contract = contract_for(named, fleet.config, trusted=trusted, discreet=limited)
         if said.choices > 1:
             raise InvalidRequest("A contract checks one answer, so `n` must be 1.")
         instructions = generation.instructions(contract), generation.output_format(contract)
@@ -121,17 +121,36 @@ def _offered(request: Request, route: Route) -> tuple[Request, tuple[str, ...]]:
 
 
 async def _place(arrival: Arrival, name: str | None, parsed: Parsed, turns: Turns) -> Thread:
-    call, said, lineage, held = arrival.call, parsed.request.conversation, parsed.lineage, None
+    said, lineage, held = parsed.request.conversation, parsed.lineage, None
+    key_name = arrival.call.key.name if arrival.call.key else None
     name = label(name) if name else None
     if lineage.ancestors or name:
         await turns.recall()
     previous = extends = await turns.extended(lineage) if lineage.ancestors else None
-    if previous is None and said.previous_response_id:
-        previous = held = await turns.by_response(said.previous_response_id)
+    if said.previous_response_id:
+        held = await _held(arrival, key_name, said.previous_response_id, turns)
+        previous = previous or held
+    if name and key_name and arrival.is_shared and not (previous and previous.conversation == name):
+        name = await turns.own_name(key_name, name)
     if previous is None and name:
-        previous = await turns.last_named(call.key.name if call.key else None, name)
+        previous = await turns.last_named(key_name, name)
     if previous is None or name not in (None, previous.conversation):
         return Thread(name or arrival.id, None, None, extends, held)
     warm = arrival.at - previous.at < CACHE_LIFETIME_MS
     stay_on = previous.deployment if warm else None
     return Thread(previous.conversation, previous.request_id, stay_on, extends, held)
+
+
+async def _held(arrival: Arrival, key_name: str | None, response: str, turns: Turns) -> Turn | None:
+    """Every key reaches a provider under one account, so only we can keep them apart."""
+    try:
+        turn = await turns.by_response(key_name, response)
+    except ConfigError as error:
+        if not arrival.is_shared:
+            return None
+        unknown = "Whose previous response this is cannot be checked while the ledger is down."
+        raise CabidaError(unknown, status=503, code=error.code, retry_after=2) from None
+    if turn and key_name and turn.key_name not in (None, key_name):
+        missing = f"Previous response with id {response[:200]!r} not found."
+        raise InvalidRequest(missing, status=404, code="previous_response_not_found")
+    return turn

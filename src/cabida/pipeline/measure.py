@@ -34,7 +34,7 @@ async def measure(
 ) -> Candidate:
     anchored, changes = request is intake.request, intake.changes
     try:
-        snapshot = await deployment.refreshed(offline=intake.call.offline)
+        snapshot = await deployment.refreshed(offline=intake.call.offline, owner=intake.call.owner)
         if intake.call.probing:
             unlimited = Envelope(deployment=deployment.name, price=snapshot.envelope.price)
             snapshot = replace(snapshot, envelope=unlimited)
@@ -138,7 +138,7 @@ async def _count(
     except UpstreamFailed as error:
         if error.failure.kind == "caller" and request.api == "chat":
             raise TemplateRefused(f"The engine refuses this request: {error.message}") from None
-        return _noted(count, f"The engine gave no count ({error.message}).")
+        return _noted(count, f"The engine gave no count ({error.failure.kind.replace('_', ' ')}).")
     except ConfigError as error:
         return _noted(count, f"The engine gave no count. {error.message}")
 

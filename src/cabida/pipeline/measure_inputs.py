@@ -20,7 +20,7 @@ async def measure_inputs(
     try:
         if deployment.api == "messages":
             raise Untranslatable("It makes no embeddings.")
-        snapshot = await deployment.refreshed(offline=intake.call.offline)
+        snapshot = await deployment.refreshed(offline=intake.call.offline, owner=intake.call.owner)
         await _check_model(deployment, intake.route.deployments[0])
         texts = [each for each in request.inputs if isinstance(each, str)]
         sizes = await _sizes(intake, deployment, snapshot, request, texts)

@@ -40,7 +40,9 @@ async def make_plan(intake: Intake, question: Question, measure: Measure) -> Pla
         candidates = await _remedied(intake, question, floored) or wholes
     if question.changes:
         candidates = [replace(c, changes=(*c.changes, *question.changes)) for c in candidates]
-    if not intake.call.offline and any(coolings := await intake.fleet.coolings(deployments)):
+    if not intake.call.offline and any(
+        coolings := await intake.fleet.coolings(deployments, intake.call.owner)
+    ):
         candidates = [replace(c, cooling=k) for c, k in zip(candidates, coolings, strict=True)]
     passed_over = False
     if len(candidates) > 1:

@@ -28,6 +28,7 @@ from cabida.core.reply import (
     TextDelta,
     Usage,
     UsageReported,
+    weight,
 )
 from cabida.pipeline.call import Sink
 from cabida.pipeline.values import Arrival, Candidate, Received
@@ -122,7 +123,7 @@ class _Passage:
         self._calls: list[ToolCall] = []
         self._stop_reason: StopReason | None = None
         self._usage: Usage | None = None
-        self._written = 0
+        self._written, self._begun_at = 0, 0.0
 
     def received(self) -> Received:
         """What the ledger needs. The text itself is not kept."""
@@ -133,7 +134,7 @@ class _Passage:
             stop_reason=self._stop_reason,
             usage=self._usage,
         )
-        return Received(reply, self._written, self._begun)
+        return Received(reply, self._written, self._begun, begun_at=self._begun_at)
 
     async def receive(self, candidate: Candidate, response: ClientResponse) -> None:
         endpoint, codec = candidate.deployment.endpoint, CODECS[candidate.request.api]
@@ -171,17 +172,17 @@ class _Passage:
                 pause = let_events_gather(response, time.monotonic() - waiting_since, len(chunk))
             if not chunk:
                 break
+        if self._stop_reason is None:
+            raise unreachable(f"the stream from {endpoint.address} ended before the answer did")
         if not self._ended:
-            if self._stop_reason is None:
-                raise unreachable(f"the stream from {endpoint.address} ended before the answer did")
             self.held.append(codec.last_frame if self._passes_through else Ended())
 
     def take(self, events: Sequence[Event], frame: Frame | None) -> None:
         content = False
         for event in events:
             if isinstance(event, _WRITING):
-                self._written += len(event.text)
-                content = content or bool(event.text)
+                self._written += weight(text := event.text)
+                content = content or bool(text)
             elif isinstance(event, CallStarted):
                 self._calls.append(ToolCall(event.id, event.name, "", event.signature))
                 content = True
@@ -209,11 +210,11 @@ class _Passage:
     async def flush(self, count: int) -> None:
         items, self.held, self._ready = self.held[:count], self.held[count:], 0
         if not self._begun:
-            self._begun = True
+            self._begun, self._begun_at = True, time.monotonic()
             if not self._passes_through:
                 ours, theirs = self._opening, self._started
                 items.insert(0, Started(ours.id or theirs.id, theirs.model, ours.input_tokens))
-            self._relay.first_content_ms = int((time.monotonic() - self._relay.began) * 1000)
+            self._relay.first_content_ms = int((self._begun_at - self._relay.began) * 1000)
         write = self.writer.write
         await self._relay.write(b"".join([x if isinstance(x, bytes) else write(x) for x in items]))
 

@@ -5,6 +5,7 @@ Only here is a record built, a name from outside bounded, or quoted text kept ou
 
 from __future__ import annotations
 
+import re
 import time
 from asyncio import CancelledError
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ from cabida.core.growth import added_items, repeated_results
 from cabida.core.money import usd
 from cabida.core.remedy import NAME_LENGTH
 from cabida.core.routing import OVERFLOW_CAUSES
+from cabida.core.verdict import Verdict
 from cabida.pipeline.call import Result
 from cabida.pipeline.values import Answer, Arrival, Attempt, Candidate, Checked, Intake, Parsed
 from cabida.store import records
@@ -40,6 +42,10 @@ if TYPE_CHECKING:
 
 MAX_NAMED_TOOLS = 256
 MAX_RECORDED_FINDINGS = 100
+MAX_CHANGES, CHANGE_LENGTH, HEADER_LENGTH = 20, 300, 2000
+_CODE = re.compile(r"[\w.-]{1,80}", re.ASCII)
+_TRACE_PARENT = re.compile(r"[0-9a-f-]{55}")
+_QUOTED = re.compile(r"""(?<!\w)['"].*['"]""")
 _HEADER_SAFE = " !\"#$%&'()*+,/:;<=>?@[]^`{|}"
 
 
@@ -76,7 +82,7 @@ def headers_of(
     if candidate is None:
         return headers
     verdict = candidate.verdict
-    headers["x-cabida-deployment"] = quote(verdict.deployment, _HEADER_SAFE)
+    headers["x-cabida-deployment"] = _header(verdict.deployment)
     tokens, limit, warnings = verdict.input_tokens, verdict.input_limit, verdict.warnings
     if tokens is not None:
         headers["x-cabida-input-tokens"] = str(tokens)
@@ -85,7 +91,7 @@ def headers_of(
     if verdict.output_cap is not None:
         headers["x-cabida-output-cap"] = str(verdict.output_cap)
     if changes := changes or candidate.changes:
-        headers["x-cabida-changes"] = quote("; ".join(changes), _HEADER_SAFE)
+        headers["x-cabida-changes"] = _header("; ".join(changes))
     if outcome:
         headers["x-cabida-contract-status"] = outcome.status
         headers["x-cabida-attempts"] = str(outcome.attempts)
@@ -95,8 +101,15 @@ def headers_of(
         share, largest = tokens * 100 // limit, verdict.largest_component
         warnings = (f"{share}% of the input limit is used, most of it by {largest}.", *warnings)
     if warnings:
-        headers["x-cabida-warning"] = quote(" ".join(warnings)[:1000], _HEADER_SAFE)
+        headers["x-cabida-warning"] = _header(" ".join(warnings)[:1000])
     return headers
+
+
+def _header(text: str) -> str:
+    """Clients and proxies refuse a reply whose headers are long, however good its body."""
+    if not (text.isascii() and text.isprintable()):
+        text = quote(text[:HEADER_LENGTH], _HEADER_SAFE, errors="replace")
+    return text[:HEADER_LENGTH]
 
 
 def record_of(
@@ -114,13 +127,15 @@ def record_of(
     said = parsed.request.conversation if parsed else None
     thread, contract = (intake.thread, intake.contract) if intake else (None, None)
     route = intake.route.name if intake else said and (call.model or said.model)
-    conversation = thread.conversation if thread else call.conversation
+    # Until a name is known to be this key's, it could be another's.
+    named = None if arrival.is_shared else call.conversation
+    conversation = thread.conversation if thread else named
     status, cause = _ending(fault, answer, checked)
     parent = call.headers.get("traceparent")
     details = Details(
         message=_message(fault, answer, bool(captures)) if fault else None,
         messages=len(said.messages) if said else 0,
-        trace_parent=label(parent, 55) if parent else None,
+        trace_parent=parent if parent and _TRACE_PARENT.fullmatch(parent) else None,
         **(_account(intake, answer, checked, bool(captures)) if intake and answer else {}),
     )
     return Record(
@@ -196,7 +211,12 @@ def _account(
     if checked and checked.repair:
         attempts += [_attempt(each, True, captures) for each in checked.repair.attempts]
     account: dict[str, Any] = {
-        "candidates": tuple([each.verdict for each in (answer.corrected or planned).candidates]),
+        "candidates": tuple(
+            [
+                each.verdict if captures else _unquoted(each.verdict)
+                for each in (answer.corrected or planned).candidates
+            ]
+        ),
         "changes": _changes(answer, checked),
         "attempts": attempts,
         "agent": intake.caller.agent,
@@ -237,13 +257,14 @@ def _attempt(attempt: Attempt, repair: bool, captures: bool) -> records.Attempt:
     if failure:
         outcome = "truncated" if attempt.completed else failure.kind
         own_words = not failure.status and outcome in ("timeout", "unreachable", "truncated")
-        message = label(failure.message, 500) if own_words or captures else None
+        if own_words or captures:
+            message = label(failure.message if captures else _QUOTED.sub("…", failure.message), 500)
     return records.Attempt(
         deployment=label(attempt.candidate.deployment.name),
         outcome=outcome,
         repair=repair,
         status=failure.status if failure else None,
-        code=label(failure.code, 80) if failure and failure.code else None,
+        code=failure.code if failure and _CODE.fullmatch(failure.code or "") else None,
         message=message,
         duration_ms=attempt.duration_ms,
         input_tokens=billed.input_tokens if billed else None,
@@ -262,8 +283,17 @@ def _changes(answer: Answer, checked: Checked | None) -> tuple[str, ...]:
     changes = answer.candidate.changes
     if checked and checked.repair and checked.repair.attempts:
         further = [each for each in checked.repair.candidate.changes if each not in changes]
-        return (*changes, *(f"{each} for the repair" for each in further))
-    return changes
+        changes = (*changes, *(f"{each} for the repair" for each in further))
+    return changes and tuple([label(each, CHANGE_LENGTH) for each in changes[:MAX_CHANGES]])
+
+
+def _unquoted(verdict: Verdict) -> Verdict:
+    """A template or an engine words its own refusal, and ours quote what they are about."""
+    if verdict.cause == "template":
+        return replace(verdict, reason="Its chat template or its engine refuses this request.")
+    if verdict.cause == "protocol":
+        return replace(verdict, reason=_QUOTED.sub("…", verdict.reason or ""))
+    return verdict
 
 
 def _ending(
@@ -299,5 +329,5 @@ def _message(fault: BaseException, answer: Answer | None, captures: bool) -> str
         return None
     theirs = (answer and answer.attempts) or isinstance(fault, InvalidRequest | UpstreamFailed)
     own_words = isinstance(fault, AccessDenied | UnknownModel) or not theirs
-    quoted = answer and any(each.verdict.cause == "template" for each in answer.planned.candidates)
+    quoted = answer and any(_unquoted(c.verdict) != c.verdict for c in answer.planned.candidates)
     return label(fault.message, 2000) if captures or (own_words and not quoted) else None

@@ -4,39 +4,35 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import logging
 import math
-import time
+from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
-from cabida.config.schema import KeySettings
-from cabida.core.errors import AccessDenied, ConfigError
+from cabida.core.errors import AccessDenied
 from cabida.core.money import NANOS_PER_USD
 from cabida.fleet import billing
-from cabida.pipeline.call import Key
+from cabida.fleet.routes import Key
 from cabida.pipeline.values import FAULTS, Arrival, Attempt, Candidate, Intake, WindowFull
-from cabida.store.ledger import Ledger
+from cabida.store.budgets import Budgets
 from cabida.store.state import MemoryState, State
 
 MINUTE = 60
-RESEED_SECONDS = 60
 QUEUE_POLL_SECONDS = 0.02
 
-logger = logging.getLogger("cabida.quotas")
+T = TypeVar("T")
 _numbers = itertools.count()
 
 
 class Quotas:
-    def __init__(self, state: State, ledger: Ledger, lease_seconds: float) -> None:
-        self.state, self._ledger, self.lease_seconds = state, ledger, lease_seconds
+    def __init__(self, state: State, budgets: Budgets, lease_seconds: float) -> None:
+        self.state, self.budgets, self.lease_seconds = state, budgets, lease_seconds
+        self._in_memory = isinstance(state, MemoryState)
         self._live: set[Lease] = set()
         self._releasing: set[asyncio.Task[None]] = set()
         self._heartbeat: asyncio.Task[None] | None = None
-        self._seeded: dict[str, tuple[float, bool, asyncio.Task[None]]] = {}
 
     async def count_request(self, arrival: Arrival) -> None:
         key = arrival.call.key
@@ -49,16 +45,21 @@ class Quotas:
         """Entering it raises `WindowFull`: at once, or with `queue` at the deadline."""
         return Lease(self, intake, candidate, queue)
 
-    async def hold(self, lease: Lease, pool: str, amount: int, limit: int) -> bool:
-        """Take room in a pool for as long as the lease lives, if there is room now."""
+    def keep_alive(self, lease: Lease) -> None:
         self._live.add(lease)
         if self._heartbeat is None:
             self._heartbeat = asyncio.create_task(self._renew_for_ever())
-        return not await self.state.acquire(pool, lease.name, amount, limit, self.lease_seconds)
+
+    def uninterrupted(self, lease: Lease, asking: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        """A caller that leaves does not stop the question, or its release could overtake it."""
+        if self._in_memory:
+            return asking
+        lease.asking = task = asyncio.create_task(asking)
+        return asyncio.shield(task)
 
     async def release(self, lease: Lease) -> None:
         self._live.discard(lease)
-        if isinstance(self.state, MemoryState):
+        if self._in_memory:
             await lease.settle()  # It never waits, so nothing can interrupt it.
             return
         releasing = asyncio.create_task(lease.settle())
@@ -66,30 +67,11 @@ class Quotas:
         releasing.add_done_callback(self._releasing.discard)
         await asyncio.shield(releasing)
 
-    async def budget_pool(self, key: Key) -> str:
-        """The ledger is the lasting account: the state is topped up from it now and then."""
-        since = period_start(key.settings)
-        pool, down = f"budget:{key.name}:{since}", bool(self.state.problem)
-        at, was_down, task = self._seeded.get(pool) or (0.0, down, None)
-        if task is None or down != was_down or time.monotonic() - at > RESEED_SECONDS:
-            task = asyncio.create_task(self._seed(pool, key.name, since))
-            self._seeded[pool] = time.monotonic(), down, task
-        if not task.done():
-            await asyncio.wait([task], timeout=2)
-        return pool
-
     async def close(self) -> None:
         if self._heartbeat:
             self._heartbeat.cancel()
         await asyncio.gather(*self._releasing)
-
-    async def _seed(self, pool: str, key_name: str, since: int) -> None:
-        try:
-            spent = await asyncio.to_thread(self._ledger.spent, key_name, since)
-        except ConfigError as error:
-            logger.warning("The past spending of key %r is unknown. %s", key_name, error)
-        else:
-            await self.state.spent_at_least(pool, spent)
+        self.budgets.close()
 
     async def _renew_for_ever(self) -> None:
         """Leases are short and renewed, so that those of a dead process run out."""
@@ -109,6 +91,7 @@ class Lease:
     window: str | None = None
     rate: str | None = None
     budget: str | None = None
+    asking: asyncio.Task[Any] | None = None
     used_by: Attempt | None = None
 
     def __init__(self, quotas: Quotas, intake: Intake, candidate: Candidate, queue: bool) -> None:
@@ -136,8 +119,11 @@ class Lease:
     async def settle(self) -> None:
         state, attempt = self._quotas.state, self.used_by
         billed = attempt.billed if attempt else None
+        if self.asking and not self.asking.done():
+            await asyncio.wait([self.asking])
         if self.budget:
-            await state.release(self.budget, self.name, (attempt and attempt.cost_nanos) or 0)
+            cost = (attempt and attempt.cost_nanos) or 0
+            await self._quotas.budgets.settle(self.budget, self.name, cost)
         if self.window:
             await state.release(self.window, self.name, 0)
         if self.rate:
@@ -155,12 +141,18 @@ class Lease:
         if self._queue:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._intake.deadline), line:
-                    while not await self._quotas.hold(self, pool, tokens, window):  # noqa: ASYNC110
+                    while not await self._holds(pool, tokens, window):  # noqa: ASYNC110
                         await asyncio.sleep(QUEUE_POLL_SECONDS)
                     return
-        elif not line.locked() and await self._quotas.hold(self, pool, tokens, window):
+        elif not line.locked() and await self._holds(pool, tokens, window):
             return
         raise WindowFull(f"other requests filled its shared window of {window} until the deadline")
+
+    async def _holds(self, pool: str, tokens: int, window: int) -> bool:
+        quotas = self._quotas
+        quotas.keep_alive(self)
+        asking = quotas.state.hold(pool, self.name, tokens, window, quotas.lease_seconds)
+        return await quotas.uninterrupted(self, asking) == "held"
 
     async def _take_rate(self, key: Key, limit: int) -> None:
         candidate, self.rate = self.candidate, f"tokens:{key.name}"
@@ -172,7 +164,8 @@ class Lease:
                 code="request_too_large_for_rate",
             )
         tokens = min(limit, needed + min(_output(candidate), candidate.verdict.reserved_output))
-        if wait := await self._quotas.state.acquire(self.rate, self.name, tokens, limit, MINUTE):
+        asking = self._quotas.state.acquire(self.rate, self.name, tokens, limit, MINUTE)
+        if wait := await self._quotas.uninterrupted(self, asking):
             raise _over_rate(key, f"{limit} tokens", wait)
 
     async def _take_budget(self, key: Key, usd: float) -> None:
@@ -185,7 +178,9 @@ class Lease:
                 status=403,
                 code="price_unknown",
             )
-        self.budget, said = await self._quotas.budget_pool(key), candidate.request.conversation
+        quotas, said = self._quotas, candidate.request.conversation
+        self.budget = pool = quotas.budgets.pool(key.name, key.settings.budget_period)
+        quotas.keep_alive(self)
         cap, engine = verdict.output_cap or said.output_cap, candidate.deployment.engine.name
         longest = envelope.output_room(_input(candidate)) if cap is None else cap
         # With no cap, an answer could be any length. If that is unaffordable, it is given one.
@@ -195,7 +190,9 @@ class Lease:
         for output, new_cap in options:
             sizes = _input(candidate), output * said.choices
             nanos = billing.most(candidate.snapshot, engine, candidate.request.body, *sizes)
-            if await self._quotas.hold(self, self.budget, nanos, round(usd * NANOS_PER_USD)):
+            limit = round(usd * NANOS_PER_USD)
+            asking = quotas.budgets.hold(pool, self.name, nanos, limit, quotas.lease_seconds)
+            if await quotas.uninterrupted(self, asking):
                 if new_cap != verdict.output_cap:
                     self.candidate = replace(
                         candidate, verdict=replace(verdict, output_cap=new_cap)
@@ -208,15 +205,6 @@ class Lease:
             status=429,
             code="insufficient_quota",
         )
-
-
-def period_start(settings: KeySettings) -> int:
-    """When the current budget began, in milliseconds. Days and months are those of UTC."""
-    if settings.budget_period == "total":
-        return 0
-    start = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    start = start.replace(day=1) if settings.budget_period == "month" else start
-    return int(start.timestamp() * 1000)
 
 
 def _input(candidate: Candidate) -> int:

@@ -41,6 +41,7 @@ from cabida.pipeline.values import (
     Report,
 )
 from cabida.store import signatures
+from cabida.store.budgets import Budgets
 from cabida.store.decisions import log_decision
 from cabida.store.ledger import Ledger
 from cabida.store.recorder import Recorder
@@ -48,6 +49,8 @@ from cabida.store.records import Record
 from cabida.store.state import State
 from cabida.store.turns import Turns
 from cabida.upstream.endpoint import Connections
+
+_STOPPING = "The gateway is shutting down, and this request outlasted limits.drain_timeout."
 
 logger = logging.getLogger("cabida.pipeline")
 
@@ -60,7 +63,9 @@ class Pipeline:
         self.turns = Turns(state, ledger)
         self.observers: list[Callable[[Record], None]] = [log_decision]
         """Each is given every finished record, on the event loop."""
-        self._quotas = Quotas(state, ledger, config.limits.lease)
+        self.stopping = False
+        """Requests that are cancelled from now on are told why."""
+        self._quotas = Quotas(state, Budgets(state, ledger, self.recorder), config.limits.lease)
 
     async def answer(self, call: Call, sink: Sink | None = None) -> Report:
         """Answer a call, and record how it went. With a `sink`, a stream goes there."""
@@ -81,6 +86,8 @@ class Pipeline:
                 result = result_of(intake, answer, checked)
         except FAULTS as error:
             fault = error
+        if self.stopping and isinstance(fault, asyncio.CancelledError):
+            fault = CabidaError(_STOPPING, status=503, code="shutting_down", retry_after=1)
         first_ms = relay.first_content_ms if relay else None
         record = record_of(arrival, parsed, intake, answer, checked, fault, bool(relay), first_ms)
         candidate = checked.attempt.candidate if checked else answer.candidate if answer else None
@@ -142,6 +149,13 @@ class Pipeline:
             await self.turns.remember(record, named=named)
         if committed and record.status != "cancelled":
             await committed
+
+    async def recall(self) -> None:
+        """Take up the conversations and the spending of earlier runs."""
+        keys = self.config.keys.items()
+        budgeted = {name: each.budget_period for name, each in keys if each.budget_usd is not None}
+        await self._quotas.budgets.recall(budgeted)
+        await self.turns.recall()
 
     @property
     def config(self) -> Config:

@@ -4,21 +4,23 @@ import asyncio
 import time
 
 from aiohttp import ClientResponse
-from msgspec.structs import replace
 
 from cabida.background import offload
 from cabida.core.admission import DEFAULT_RESERVE
 from cabida.core.conversation import Json
-from cabida.core.failure import Failure, UpstreamFailed, blamed
-from cabida.core.reply import Reply, Usage
+from cabida.core.failure import Failure, UpstreamFailed
+from cabida.core.reply import Reply
 from cabida.engines.habits.claude import after_trimming
 from cabida.fleet import billing
-from cabida.fleet.evidence import Evidence, credible, is_fair_test, truncation
+from cabida.fleet.evidence import Evidence, is_fair_test, truncation
+from cabida.fleet.usage import LONGEST_OUTPUT, Asked, abandoned, billed, credible
 from cabida.pipeline.values import FAULTS, Attempt, Candidate, Intake, Received, Receiver
 from cabida.wire import embeddings, jsonio
+from cabida.wire.blame import blamed
 from cabida.wire.codecs import CODECS
 
-CHARACTERS_PER_TOKEN = 3
+UNBEGUN_SECONDS = 0.05
+"""A caller that leaves sooner has left before any model could begin to write."""
 _NOTHING = Received(Reply())
 
 
@@ -68,21 +70,34 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         failure = Failure(kind="timeout", message=message)
     except UpstreamFailed as error:
         failure = engine.classify(error.failure)
-        failure = blamed(failure, payload, request.conversation, candidate.snapshot.model)
     except FAULTS as error:
         fault = error
+    if failure and (failure.grounds or failure.kind in ("caller", "not_found")):
+        sent = (payload, *(each.encode(errors="replace") for each in headers.values()))
+        said, model = request.conversation, candidate.snapshot.model
+        failure = await offload(len(payload), blamed, failure, sent, said, model)
     received, completed = receiver.received(), failure is None and fault is None
     usage, basis, verdict = credible(received.reply.usage), candidate.basis, candidate.verdict
     context = (usage.charges.context or usage) if usage and completed else None
-    reported = context.input_tokens if context else failure and failure.input_tokens
+    reported = context.input_tokens if context else None
+    if failure and not failure.quoted:
+        reported = failure.input_tokens
     if completed and reported and basis and not intake.call.probing:
         failure = truncation(verdict, reported, sure=basis.exact or engine.truncates)
-    fair = basis and is_fair_test(candidate.request.conversation, basis)
+    fair = basis is not None and is_fair_test(request.conversation, basis)
     tested = basis if fair and not (completed and failure) else None
-    billed = cost = None
+    cap, ended = verdict.output_cap or request.conversation.output_cap, time.monotonic()
+    charged = cost = None
     if completed or received.begun or failure is None or failure.kind == "timeout":
-        billed = _billed(usage or Usage(), verdict.input_tokens, received.written, completed)
-        cost = billing.cost(candidate.snapshot, engine.name, billed)
+        asked = _asked(candidate, cap, len(payload), fair)
+        charged = billed(usage, asked, received.written, completed)
+        key, unreported = intake.call.key, not (completed or (received.reply.stop_reason and usage))
+        if key and key.settings.budget_usd is not None and unreported:
+            if received.begun:
+                charged = abandoned(charged, asked, received.begun_at - began)
+            elif ended - began > UNBEGUN_SECONDS:
+                charged = abandoned(charged, asked, None)
+        cost = billing.cost(candidate.snapshot, engine.name, charged)
     cooled = candidate.cooling is not None and not candidate.cooling.binding
     return Attempt(
         candidate=candidate,
@@ -90,11 +105,20 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         completed=completed,
         failure=failure,
         fault=fault,
-        evidence=Evidence(verdict, tested, reported or None, failure, cooled),
+        evidence=Evidence(
+            intake.id,
+            intake.call.owner,
+            verdict,
+            cap or 0,
+            tested,
+            reported or None,
+            failure,
+            cooled,
+        ),
         reported=context,
-        billed=billed,
+        billed=charged,
         cost_nanos=cost,
-        duration_ms=int((time.monotonic() - began) * 1000),
+        duration_ms=int((ended - began) * 1000),
     )
 
 
@@ -120,10 +144,9 @@ def _outgoing(intake: Intake, candidate: Candidate, receiver: Receiver) -> Json:
     )
 
 
-def _billed(usage: Usage, counted: int | None, characters: int, completed: bool) -> Usage:
-    """Where an upstream reports no usage, our own count stands in, so that nothing is free."""
-    written = usage.output_tokens
-    if written is None or not completed:
-        # An interrupted stream has reported at most its first token.
-        written = max(written or 0, -(-characters // CHARACTERS_PER_TOKEN))
-    return replace(usage, input_tokens=usage.input_tokens or counted, output_tokens=written)
+def _asked(candidate: Candidate, cap: int | None, size: int, plain: bool) -> Asked:
+    verdict, envelope, request = candidate.verdict, candidate.snapshot.envelope, candidate.request
+    bound = verdict.upper_bound or 0
+    output = 0 if request.inputs else cap or envelope.output_room(bound) or LONGEST_OUTPUT
+    output = max(0, output) * request.conversation.choices
+    return Asked(verdict.input_tokens or 0, bound, output, size, plain, envelope.window)

@@ -45,6 +45,11 @@ class Arrival(Struct, frozen=True):
     began: float
     """On the monotonic clock."""
 
+    @property
+    def is_shared(self) -> bool:
+        """It came with a key, and there are others."""
+        return self.call.key is not None and len(self.fleet.config.keys) > 1
+
 
 class Parsed(Struct, frozen=True):
     raw: bytes
@@ -152,11 +157,12 @@ class WindowFull(Exception):
 class Received(Struct, frozen=True):
     reply: Reply
     written: int = 0
-    """Characters of output seen, for an estimate where no usage is reported."""
+    """Bytes of output seen, for an estimate where no usage is reported."""
     begun: bool = False
     """Part of it has reached the caller."""
     content: bytes = b""
     body: Json = {}
+    begun_at: float = 0
 
 
 class Receiver(Protocol):

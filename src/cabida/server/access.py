@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from cabida.config.schema import Config
 from cabida.core.errors import AccessDenied, ConfigError
-from cabida.pipeline.call import Key
+from cabida.fleet.routes import Key
 
 
 @lru_cache(maxsize=256)

@@ -38,7 +38,5 @@ async def _models(request: web.Request) -> web.Response:
 async def _model(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
     key, fleet = gateway.access.caller(request.headers), gateway.pipeline.fleet
-    route = fleet.resolve(request.match_info["name"])
-    if key:
-        key.check_route(route.name)
+    route = fleet.resolve(request.match_info["name"], key)
     return to_response(json_reply(await model_entry(fleet, route)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from contextlib import suppress
 
@@ -18,14 +19,13 @@ from cabida.server.replies import to_response
 
 logger = logging.getLogger("cabida.server")
 
-_MODEL_ROUTES = "/v1/chat/completions, /v1/messages, /v1/responses and /v1/embeddings"
-
 
 def create_app(gateway: Gateway) -> web.Application:
     app = web.Application(
         middlewares=[_guard], client_max_size=gateway.pipeline.config.limits.body_bytes
     )
     app[GATEWAY] = gateway
+    app.on_shutdown.append(_drain)
     api.add_routes(app)
     console.add_routes(app)
     app.router.add_get("/health", _health)
@@ -42,7 +42,10 @@ def create_app(gateway: Gateway) -> web.Application:
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Everything outside `/v1` and `/health` is the operator's, and needs an admin key."""
-    access, path = request.app[GATEWAY].access, request.path
+    gateway, path, task = request.app[GATEWAY], request.path, asyncio.current_task()
+    access = gateway.access
+    assert task is not None
+    gateway.handling.add(task)
     protocol: Api = "messages" if path.startswith("/v1/messages") else "chat"
     operators = not path.startswith("/v1/") and path != "/health"
     try:
@@ -68,7 +71,19 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     except Exception:
         logger.exception("%s %r failed.", request.method, path[:200])
         reply = error_reply(protocol, CabidaError(OWN_FAULT))
+    finally:
+        gateway.handling.discard(task)
     return to_response(reply)
+
+
+async def _drain(app: web.Application) -> None:
+    """Let requests finish, and then end those that have not with an error of their protocol."""
+    gateway = app[GATEWAY]
+    if gateway.handling:
+        await asyncio.wait(gateway.handling, timeout=gateway.pipeline.config.limits.drain_timeout)
+    gateway.pipeline.stopping = True
+    for task in gateway.handling:
+        task.cancel()
 
 
 async def _health(request: web.Request) -> web.Response:

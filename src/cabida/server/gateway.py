@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -19,6 +20,8 @@ class Gateway:
     """Why the file on disk is not the configuration in force."""
     conversation: str | None = None
     """Set where the gateway serves one run of an agent: all its requests belong together."""
+    handling: set[asyncio.Task[None]] = field(default_factory=set)
+    """The requests under way."""
 
 
 GATEWAY = web.AppKey("gateway", Gateway)

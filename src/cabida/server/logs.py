@@ -3,20 +3,42 @@
 from __future__ import annotations
 
 import logging
+import traceback
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import Any
 
 from cabida.wire import jsonio
 
 MOST_HELD = 10
 
 
-class JsonFormatter(logging.Formatter):
-    """One object a line. A decision carries its whole record under `request`."""
+class TextFormatter(logging.Formatter):
+    """An exception's message may quote a prompt, so only its kind and its place are given."""
+
+    def formatException(self, ei: Any) -> str:
+        error, lines = ei[1], ["Traceback (most recent call last):\n"]
+        lines += traceback.format_tb(ei[2])
+        causes = [type(error).__qualname__]
+        while error and (error := error.__cause__ or error.__context__) and len(causes) < 5:
+            causes.append(type(error).__qualname__)
+        return "".join(lines) + ", after ".join(causes)
 
     def format(self, record: logging.LogRecord) -> str:
+        if record.name == "asyncio":
+            record.msg = str(record.msg).partition("\n")[0]  # The rest repeats the exception.
+        return self.line(record)
+
+    def line(self, record: logging.LogRecord) -> str:
+        return super().format(record)
+
+
+class JsonFormatter(TextFormatter):
+    """One object a line. A decision carries its whole record under `request`."""
+
+    def line(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -35,7 +57,7 @@ def configure_logging(log_format: str) -> None:
     # Neither format shows these, and every line would pay to look them up.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
-    text = logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S")
+    text = TextFormatter("%(asctime)s %(message)s", "%H:%M:%S")
     handler.setFormatter(JsonFormatter() if log_format == "json" else text)
     logging.getLogger().addHandler(handler)
     logging.captureWarnings(True)
@@ -53,6 +75,7 @@ def held_warnings() -> Iterator[deque[str]]:
                 held.append(line)
 
     holder = Holder(logging.WARNING)
+    holder.setFormatter(TextFormatter())
     logging.getLogger().addHandler(holder)
     logging.captureWarnings(True)
     try:

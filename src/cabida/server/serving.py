@@ -31,6 +31,8 @@ from cabida.store.decisions import log_summary
 from cabida.store.state import State
 
 BACKLOG = 2048
+LAST_WORDS_SECONDS = 1
+"""After draining, how long a request has to record itself and tell its caller."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Launch:
     derive: Callable[[Config], Config] | None = None
     """Turns the file's configuration into the one to serve, at the start and at each reload."""
     conversation: str | None = None
+    in_force: Config | None = None
+    """What a replacement worker starts on, since the file may hold a bad edit by now."""
 
     def load(self) -> Config:
         config = load_config(self.config_path)
@@ -95,30 +99,37 @@ async def serve(
     ready: Callable[[], object],
     stop: asyncio.Event,
     state: State | None = None,
+    adopted: Callable[[Config], object] = lambda config: None,
 ) -> None:
-    config = launch.load()
+    """`adopted` is told of each configuration that comes into force."""
+    config = launch.in_force or launch.load()
     access = Access(config, launch.host)
     pipeline = open_pipeline(config, state)
     if config.log_format == "text":
         pipeline.observers[:] = [log_summary]
     gateway = Gateway(pipeline, access, launch.host, conversation=launch.conversation)
-    reload_asked, chores = asyncio.Event(), []
+    reload_asked = asyncio.Event()
+    chores: list[asyncio.Task[None]] = []
     runner = web.AppRunner(
         create_app(gateway),
         access_log=None,
         handler_cancellation=True,
-        shutdown_timeout=config.limits.drain_timeout,
+        shutdown_timeout=LAST_WORDS_SECONDS,
         keepalive_timeout=config.limits.client_timeout,
     )
     try:
         await _open_ledger(pipeline)
         await upkeep.warm(pipeline.fleet)
-        await pipeline.turns.recall()
+        await pipeline.recall()
         on_signals(stop.set, reload_asked.set)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=BACKLOG).start()
-        chores.append(asyncio.create_task(upkeep.watch(gateway, launch.load, reload_asked)))
-        chores.append(asyncio.create_task(upkeep.prune(pipeline)))
+        adopted(config)
+        if launch.in_force:
+            reload_asked.set()
+        watching = upkeep.watch(gateway, launch.load, reload_asked, adopted)
+        keeping = (watching, upkeep.prune(pipeline), upkeep.follow_ledger(pipeline))
+        chores = [asyncio.create_task(each) for each in keeping]
         # What is loaded by now lives for ever, so the collector need not keep walking it.
         gc.collect()
         gc.freeze()
@@ -165,8 +176,8 @@ async def _open_ledger(pipeline: Pipeline) -> None:
     """A file that will not open is a mistake to mend. A server that is down may come back."""
 
     def touch() -> None:
-        with pipeline.ledger.database.transaction():
-            pass
+        pipeline.ledger.append([])
+        pipeline.ledger.take_up_spool()
 
     try:
         await asyncio.to_thread(touch)

@@ -11,9 +11,11 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
+from cabida.config.schema import Config
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.server.logs import configure_logging
 from cabida.server.serving import Launch, on_signals, run_loop, serve
@@ -68,11 +70,13 @@ class Supervisor:
             theirs.close()
             report.close()
             sharing = asyncio.create_task(serve_state(self._state, ours))
-            problem = await asyncio.to_thread(_first_word, news)
+            problem = await self._followed(news, "A worker ended before it was ready.")
             if not started.done():
                 started.set_result(problem)
             elif problem:
                 logger.error("A worker could not start. %s", problem)
+            await self._followed(news, None)
+            news.close()
             await sharing
             await asyncio.to_thread(worker.join)
             self._workers.remove(worker)
@@ -83,25 +87,35 @@ class Supervisor:
                 "Worker %s ended with status %s; replacing it.", worker.pid, worker.exitcode
             )
 
-
-def _first_word(news: Connection) -> str | None:
-    """None once the worker is serving, or else why it is not."""
-    try:
-        with news:
-            return news.recv()  # type: ignore[no-any-return]
-    except EOFError:
-        return "A worker ended before it was ready."
+    async def _followed(self, news: Connection, at_end: str | None) -> str | None:
+        """Note each configuration that a worker adopts, until it is ready or says why it is not."""
+        loop, waiting = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(news.fileno(), waiting.set)
+        try:
+            while await waiting.wait():
+                waiting.clear()
+                if not news.poll():
+                    continue
+                word: Config | str | None = news.recv()
+                if not isinstance(word, Config):
+                    return word
+                self._launch = replace(self._launch, in_force=word)
+        except (EOFError, OSError):
+            pass
+        finally:
+            loop.remove_reader(news.fileno())
+        return at_end
 
 
 def _work(
     launch: Launch, listener: socket.socket, channel: socket.socket, report: Connection
 ) -> None:
     async def main() -> None:
-        configure_logging(launch.load().log_format)
+        configure_logging((launch.in_force or launch.load()).log_format)
         state, stop = WorkerState(await asyncio.open_connection(sock=channel)), asyncio.Event()
         # A worker does not outlive its supervisor.
         state.connection.add_done_callback(lambda _: stop.set())
-        await serve(launch, listener, lambda: report.send(None), stop, state)
+        await serve(launch, listener, lambda: report.send(None), stop, state, report.send)
 
     try:
         run_loop(main())

@@ -1,4 +1,4 @@
-"""What a running gateway does by itself: follow its configuration, and prune its ledger."""
+"""What a running gateway does by itself: follow its configuration, and tend its ledger."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from cabida.config.schema import Config
@@ -18,6 +19,8 @@ from cabida.server.access import Access
 from cabida.server.gateway import Gateway
 
 WATCH_SECONDS = 0.5
+FOLLOW_SECONDS = 1
+SPOOL_TURNS = 5
 PRUNE_SECONDS = 3600
 DAY_MS = 86_400_000
 _NEED_A_RESTART = ("ledger", "redis", "tracing", "log_format")
@@ -66,7 +69,12 @@ async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
     logger.info("The configuration was reloaded.")
 
 
-async def watch(gateway: Gateway, load: Callable[[], Config], asked: asyncio.Event) -> None:
+async def watch(
+    gateway: Gateway,
+    load: Callable[[], Config],
+    asked: asyncio.Event,
+    adopted: Callable[[Config], object],
+) -> None:
     """Reload when the file has changed and then stood still, or when `asked` is set."""
     path = gateway.pipeline.config.path
     applied = seen = _signature(path)
@@ -78,6 +86,7 @@ async def watch(gateway: Gateway, load: Callable[[], Config], asked: asyncio.Eve
             asked.clear()
             applied = seen
             await reload(gateway, load)
+            adopted(gateway.pipeline.config)
 
 
 def _signature(path: Path | None) -> tuple[int, ...] | None:
@@ -86,6 +95,18 @@ def _signature(path: Path | None) -> tuple[int, ...] | None:
     except OSError:
         return None
     return status and (status.st_mtime_ns, status.st_size, status.st_ino)
+
+
+async def follow_ledger(pipeline: Pipeline) -> None:
+    """Hear of `cabida models --forget`, and write the records that a dead worker left waiting."""
+    ledger = pipeline.ledger
+    for turn in count(1):
+        await asyncio.sleep(FOLLOW_SECONDS)
+        with suppress(ConfigError):
+            for deployment in pipeline.fleet.every_deployment():
+                await deployment.follow_ledger()
+            if turn % SPOOL_TURNS == 0 and not ledger.database.outage:
+                await asyncio.to_thread(ledger.take_up_spool)
 
 
 async def prune(pipeline: Pipeline) -> None:

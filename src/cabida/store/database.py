@@ -1,14 +1,18 @@
-"""One SQL implementation for SQLite and PostgreSQL. Every call here blocks."""
+"""One SQL implementation for SQLite and PostgreSQL. Every call but `read` blocks."""
 
 from __future__ import annotations
 
+import asyncio
+import os
 import re
+import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
 from sqlalchemy import (
     ClauseElement,
@@ -20,15 +24,18 @@ from sqlalchemy import (
     make_url,
     text,
 )
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DataError, IntegrityError, SQLAlchemyError
 
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects.postgresql import Insert
 
+T = TypeVar("T")
 Prepared = Callable[[Connection, list[dict[str, Any]]], None]
 MIGRATIONS = Path(__file__).with_name("migrations")
+READ_SECONDS = 2
+"""How long serving waits to read something back."""
 _MIGRATION_LOCK = 0x6361_6269
 # Alembic keeps the running migration in a global.
 _migrating = threading.Lock()
@@ -37,6 +44,10 @@ _migrating = threading.Lock()
 class DatabaseError(ConfigError):
     status = 503
     code = "ledger_unavailable"
+
+
+class RowRefused(DatabaseError):
+    """The database works, but will not take what it was given."""
 
 
 class Database:
@@ -51,6 +62,10 @@ class Database:
         self.file = Path(url.database or "cabida.db") if self.is_sqlite else None
         self.name = str(self.file or url.set(query={}).render_as_string(hide_password=True))
         self._migrated = False
+        self.outage: str | None = None
+        """Why it is taken to be down. The recorder sets and clears this."""
+        self.on_outage: Callable[[str], None] = lambda problem: None
+        self._connections: WeakSet[Any] = WeakSet()
         try:
             self._engine = create_engine(
                 url.set(database=str(self.file)) if self.file else url,
@@ -62,22 +77,51 @@ class Database:
             raise ConfigError("A PostgreSQL ledger needs cabida's `postgres` extra.") from None
         if self.is_sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)
+        else:
+            event.listen(self._engine, "connect", lambda each, _: self._connections.add(each))
 
     @property
     def exists(self) -> bool:
         return self.file is None or self.file.exists()
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
-        """Commit on leaving. The first use creates or upgrades the tables."""
+    def transaction(self, *, insisting: bool = False) -> Iterator[Connection]:
+        """Commit on leaving. The first use creates or upgrades the tables.
+
+        A server that is down is left alone, unless `insisting`: it could hold up every thread.
+        """
+        if self.outage and not (insisting or self.is_sqlite):
+            raise DatabaseError(self.outage)
         try:
             if not self._migrated:
                 self._migrate()
             with self._engine.begin() as connection:
                 yield connection
         except (SQLAlchemyError, OSError) as error:
-            cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
-            raise DatabaseError(f"The ledger {self.name} cannot be used: {cause}.") from None
+            origin = getattr(error, "orig", None) or error
+            cause = str(origin).partition("\n")[0]
+            # PostgreSQL's class 54 is for a value past one of its own limits.
+            too_large = str(getattr(origin, "sqlstate", "")).startswith("54")
+            refused = too_large or isinstance(error, DataError | IntegrityError)
+            kind = RowRefused if refused else DatabaseError
+            raise kind(f"The ledger {self.name} cannot be used: {cause}.") from None
+
+    async def read(self, query: Callable[..., T], *arguments: object) -> T:
+        """For a request that is waiting: soon, or else a `DatabaseError`."""
+        if self.outage and not self.is_sqlite:
+            raise DatabaseError(self.outage)
+        try:
+            async with asyncio.timeout(READ_SECONDS):
+                return await asyncio.to_thread(query, *arguments)
+        except TimeoutError:
+            self.on_outage(problem := f"The ledger {self.name} is locked or slow.")
+            raise DatabaseError(problem) from None
+
+    def hang_up(self) -> None:
+        """Free every thread that waits on a server which has frozen, and so never times out."""
+        for each in list(self._connections):
+            with suppress(Exception), socket.socket(fileno=os.dup(each.fileno())) as copy:
+                copy.shutdown(socket.SHUT_RDWR)
 
     def upsert(self, table: Table) -> Insert:
         """An insert that has `on_conflict_do_update`, which both databases spell alike."""

@@ -1,20 +1,25 @@
 """Write the ledger and read back what the pipeline needs. Every call here blocks."""
 
+import logging
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from cabida.core.errors import InvalidRequest
-from cabida.store.database import Database, Prepared
+from cabida.store.database import Database, Prepared, RowRefused
 from cabida.store.records import Record, first_id_at
+from cabida.store.spool import Spool
 from cabida.store.tables import TOTALS_PERIOD_MS, captures, lessons, requests, totals
 
 PRUNE_BATCH = 2000
-RECALL_SECONDS = 2
-"""How long serving waits to read back what earlier runs learned."""
+GROUP = 500
+FORGOTTEN = "forgotten"
+"""The kind of the row among a setup's lessons that says when it was last told to forget."""
 _TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
 _TOTALS_SUMS = ("requests", "rerouted", "input_tokens", "output_tokens", "cost_nanos")
 
@@ -22,19 +27,57 @@ Entry = tuple[Record, bytes | None]
 """A record, and its request body where bodies are captured."""
 
 
+logger = logging.getLogger("cabida.ledger")
+
+
+class Lesson(Struct, frozen=True):
+    """A limit learned from a refusal."""
+
+    kind: str
+    tokens: int
+    at: int
+    request_id: str | None = None
+    confirmations: int | None = 0
+    """How often it was put to the test again, and held. 0.1.0 did not say."""
+
+
 class Ledger:
     def __init__(self, database: Database) -> None:
-        self.database = database
+        self.database, self.spool = database, Spool(database)
 
     def append(self, entries: Sequence[Entry], *, again: bool = False) -> None:
-        """Write one group. `again` allows for a commit that succeeded although it seemed not to."""
-        with self.database.transaction() as connection:
-            if again:
-                ids = [record.id for record, _ in entries]
-                known = set(connection.scalars(select(requests.c.id).where(requests.c.id.in_(ids))))
-                entries = [entry for entry in entries if entry[0].id not in known]
-            if entries:
-                self._write(connection, entries)
+        """Write one group. `again` allows for records that are there already.
+
+        Only an outage raises. A record that the database refuses is cut down to its figures.
+        """
+        if self._took(entries, again) or self._took(entries, True):
+            return
+        for record, body in entries:
+            if not self._took([(record, body)], True):
+                kept = self._took([(record.figures_only(), None)], True)
+                fate = "Only its figures are kept" if kept else "It is lost"
+                logger.error("The ledger refused the record of %s. %s.", record.id, fate)
+
+    def take_up_spool(self) -> None:
+        """Write what any process of this machine left waiting, whether or not it still lives."""
+        latest = ""
+        while records := self.spool.after(latest, GROUP):
+            self.append([(each, None) for each in records], again=True)
+            self.spool.discard(records)
+            latest = records[-1].id
+
+    def _took(self, entries: Sequence[Entry], again: bool) -> bool:
+        try:
+            with self.database.transaction(insisting=True) as connection:
+                if again:
+                    among = requests.c.id.in_([record.id for record, _ in entries])
+                    known = set(connection.scalars(select(requests.c.id).where(among)))
+                    entries = [entry for entry in entries if entry[0].id not in known]
+                if entries:
+                    self._write(connection, entries)
+        except (RowRefused, ValueError, OverflowError, TypeError):
+            return False
+        return True
 
     def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
         self._insert(connection, [record.to_row() for record, _ in entries])
@@ -83,8 +126,11 @@ class Ledger:
             code="not_found",
         )
 
-    def by_response(self, response_id: str) -> Record | None:
-        return next(iter(self.newest(requests.c.response_id == response_id, limit=1)), None)
+    def by_response(self, response_id: str, key_name: str | None) -> Record | None:
+        """This key's, if it has one of that id, or else any other's."""
+        named = requests.c.response_id == response_id
+        own = self.newest(named, requests.c.key_name == key_name, limit=1)
+        return next(iter(own or self.newest(named, limit=1)), None)
 
     def captured(self, request_id: str) -> bytes | None:
         with self.database.transaction() as connection:
@@ -92,30 +138,33 @@ class Ledger:
         return None if body is None else zlib.decompress(body)
 
     def spent(self, key_name: str, since_ms: int) -> int:
+        self.take_up_spool()
         query = select(func.sum(totals.c.cost_nanos)).where(
             totals.c.key_name == key_name, totals.c.period >= since_ms
         )
         with self.database.transaction() as connection:
             return int(connection.scalar(query) or 0)
 
-    def teach(self, setup: str, kind: str, tokens: int, at_ms: int) -> None:
-        statement = self.database.upsert(lessons).values(
-            setup=setup, kind=kind, tokens=tokens, at=at_ms
-        )
+    def teach(self, setup: str, lesson: Lesson) -> None:
+        values = asdict(lesson)
+        statement = self.database.upsert(lessons).values(setup=setup, **values)
         with self.database.transaction() as connection:
             connection.execute(
-                statement.on_conflict_do_update(
-                    index_elements=("setup", "kind"), set_={"tokens": tokens, "at": at_ms}
-                )
+                statement.on_conflict_do_update(index_elements=("setup", "kind"), set_=values)
             )
 
-    def lessons(self, setup: str) -> dict[str, tuple[int, int]]:
-        """Each learned limit's tokens and time, by kind."""
+    def unteach(self, setup: str, kind: str | None = None) -> None:
+        kinds = [lessons.c.kind == kind] if kind else []
+        with self.database.transaction() as connection:
+            connection.execute(delete(lessons).where(lessons.c.setup == setup, *kinds))
+
+    def lessons(self, setup: str) -> dict[str, Lesson]:
         if not self.database.exists:
             return {}
+        columns = [lessons.c[name] for name in Lesson.__struct_fields__]
         with self.database.transaction() as connection:
-            rows = connection.execute(select(lessons).where(lessons.c.setup == setup))
-            return {row.kind: (row.tokens, row.at) for row in rows}
+            rows = connection.execute(select(*columns).where(lessons.c.setup == setup))
+            return {row.kind: Lesson(*row) for row in rows}
 
     def prune(self, *, requests_before_ms: int, captures_before_ms: int) -> None:
         """Delete in small transactions, so that new records never wait long."""

@@ -6,103 +6,138 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
+from queue import Empty, SimpleQueue
 
-from cabida.store.ledger import Entry, Ledger
+from cabida.store.ledger import GROUP, Entry, Ledger
 from cabida.store.records import Record
 
-GROUP = 500
 PATIENCE_SECONDS = 2.0
 """How long a reply waits for its record before the ledger counts as degraded."""
+STUCK_SECONDS = 15
+"""How long a server may hold one commit before its connections are given up."""
 LINGER_SECONDS = 0.002
 """Under load, how long the next group may grow. A commit costs several times what a row does."""
 RETRY_SECONDS = 0.5
-CLOSING_SECONDS = 8
+CLOSING_SECONDS = 4
 CAPTURE_BUFFER_BYTES = 256 * 2**20
 
 logger = logging.getLogger("cabida.ledger")
 
 
 class Recorder:
+    """The event loop adds records at one end of a queue, and a thread takes them from the other."""
+
     def __init__(self, ledger: Ledger, capacity: int) -> None:
-        self._ledger = ledger
+        self._ledger, self._database = ledger, ledger.database
+        self._database.on_outage = self.degrade
         self.capacity = capacity
-        self.problem: str | None = None
         self.lost = 0
         self._entries: deque[Entry] = deque()
-        self._captured_bytes = 0
-        self._accepted = 0
         self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
+        # Each of these counts has one thread that writes it.
+        self._accepted = self._spooled = self._bytes_in = self._bytes_out = 0
+        self._writing_since: float | None = None
+        self._idle = self._closing = False
+        self._wake: SimpleQueue[None] = SimpleQueue()
         self._watchdog: asyncio.TimerHandle | None = None
-        self._work = threading.Condition()
-        self._closing = False
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: threading.Thread | None = None
+        self._spooler = ThreadPoolExecutor(1, "spool")
+
+    @property
+    def problem(self) -> str | None:
+        return self._database.outage
 
     @property
     def waiting(self) -> int:
         return len(self._entries)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._entries) >= self.capacity
+
     def submit(self, record: Record, body: bytes | None = None) -> asyncio.Future[None] | None:
-        """Queue a record. Unless the ledger is degraded, the result resolves when it is on disk."""
+        """Queue a record. The result resolves when it is in the ledger, or else in the spool."""
         if len(self._entries) >= self.capacity:
             self.lost += 1
             if self.lost.bit_count() == 1:
                 logger.error("The ledger's buffer is full: %d records are lost.", self.lost)
             return None
+        if body and self._bytes_in - self._bytes_out + len(body) > CAPTURE_BUFFER_BYTES:
+            body = None
+        self._bytes_in += len(body) if body else 0
+        self._accepted += 1
+        self._entries.append((record, body))
+        loop = self._woken()
+        committed = loop.create_future()
+        self._waiters.append((self._accepted, committed))
+        if self._database.outage:
+            self._spool()
+        if self._watchdog is None:
+            self._watchdog = loop.call_later(PATIENCE_SECONDS, self._check, self._accepted)
+        return committed
+
+    def degrade(self, problem: str) -> None:
+        if not self.problem:
+            logger.warning("%s Requests are still served, and their records wait.", problem)
+        self._database.outage = problem
+        self._woken()
+        self._spool()
+
+    async def close(self) -> None:
+        self._closing = True
+        self._wake.put(None)
+        # Polled, because no helper thread can be started once the interpreter is exiting.
+        for _ in range(CLOSING_SECONDS * 200):
+            if self._thread is None or not self._thread.is_alive():
+                break
+            await asyncio.sleep(0.005)
+        self._spooler.shutdown()
+        if left := self._entries.copy():
+            self._ledger.spool.keep([record for record, _ in left])
+            where = self._ledger.spool.file
+            logger.error("%d records wait in %s for the next start.", len(left), where)
+        if self.problem or left:
+            self._database.hang_up()
+
+    def _woken(self) -> asyncio.AbstractEventLoop:
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             self._loop, self._watchdog = loop, None
         if self._thread is None:
             self._thread = threading.Thread(target=self._write_all, name="ledger", daemon=True)
             self._thread.start()
-        self._accepted += 1
-        with self._work:
-            if body and self._captured_bytes + len(body) > CAPTURE_BUFFER_BYTES:
-                body = None
-            self._captured_bytes += len(body or b"")
-            self._entries.append((record, body))
-            self._work.notify()
-        if self.problem:
-            return None
-        committed = loop.create_future()
-        self._waiters.append((self._accepted, committed))
-        if self._watchdog is None:
-            self._watchdog = loop.call_later(PATIENCE_SECONDS, self._check, self._accepted)
-        return committed
+        elif self._idle:
+            self._idle = False
+            self._wake.put(None)
+        return loop
 
-    async def close(self) -> None:
-        with self._work:
-            self._closing = True
-            self._work.notify()
-        # Polled, because no helper thread can be started once the interpreter is exiting.
-        for _ in range(CLOSING_SECONDS * 200):
-            if self._thread is None or not self._thread.is_alive():
-                break
-            await asyncio.sleep(0.005)
-        if self._entries:
-            logger.error("%d records were never written: %s", len(self._entries), self.problem)
+    def _spool(self) -> None:
+        """Replies go on once their records would survive this process."""
+        new, mark = self._accepted - self._spooled, self._accepted
+        if new and not self._closing:
+            self._spooled = mark
+            records = [record for record, _ in islice(reversed(self._entries.copy()), new)]
+            kept = self._spooler.submit(self._ledger.spool.keep, records)
+            kept.add_done_callback(lambda _: self._tell_loop(self._release, mark))
 
     def _check(self, mark: int) -> None:
-        self._watchdog = None
+        self._watchdog, since = None, self._writing_since
         if self._waiters and self._waiters[0][0] <= mark:
-            self.degrade(f"The ledger {self._ledger.database.name} is locked or slow.")
-        elif self._waiters:
+            self.degrade(f"The ledger {self._database.name} is locked or slow.")
+        if since and time.monotonic() - since > STUCK_SECONDS:
+            self._database.hang_up()
+        if self._entries:
             loop = asyncio.get_running_loop()
             self._watchdog = loop.call_later(PATIENCE_SECONDS, self._check, self._accepted)
 
-    def degrade(self, problem: str) -> None:
-        if not self.problem:
-            logger.warning("%s Requests are still served, and their records wait.", problem)
-        self.problem = problem
-        self._release(self._accepted)
-
-    def _written(self, mark: int, caught_up: bool) -> None:
-        if self.problem and caught_up:
+    def _recovered(self) -> None:
+        if self.problem:
             logger.warning("The ledger is taking records again.")
-            self.problem = None
-        self._release(mark)
+            self._database.outage = None
 
     def _release(self, mark: int) -> None:
         while self._waiters and self._waiters[0][0] <= mark:
@@ -111,34 +146,53 @@ class Recorder:
                 waiter.set_result(None)
 
     def _write_all(self) -> None:
-        written, again = 0, False
-        while group := self._next_group():
+        written, failed, entries = 0, False, self._entries
+        while self._has_work():
+            group = [entries[index] for index in range(min(len(entries), GROUP))]
+            recovering = failed or bool(self.problem)
             try:
-                self._ledger.append(group, again=again)
+                self._write(group, recovering)
             except Exception as error:
                 self._tell_loop(self.degrade, str(error))
-                with self._work:
-                    if again and self._closing:
-                        return
-                    self._work.wait_for(lambda: self._closing, RETRY_SECONDS)
-                again = True
+                if failed and self._closing:
+                    return
+                failed = True
+                self._rest(RETRY_SECONDS)
                 continue
-            with self._work:
-                for _ in group:
-                    self._captured_bytes -= len(self._entries.popleft()[1] or b"")
-            written, again = written + len(group), False
-            self._tell_loop(self._written, written, len(group) < GROUP)
-            if 0 < len(self._entries) < GROUP:
+            for _ in group:
+                self._bytes_out += len(entries.popleft()[1] or b"")
+            written, failed = written + len(group), False
+            self._tell_loop(self._release, written)
+            if recovering and len(group) < GROUP:
+                self._tell_loop(self._recovered)
+            if (recovering or entries) and len(entries) < GROUP:
                 time.sleep(LINGER_SECONDS)
+
+    def _write(self, group: list[Entry], recovering: bool) -> None:
+        self._writing_since = time.monotonic()
+        try:
+            self._ledger.append(group, again=recovering)
+            if recovering:
+                self._ledger.take_up_spool()
+        finally:
+            self._writing_since = None
+
+    def _has_work(self) -> bool:
+        """Waits for a record. During an outage there is always work: to see if it is over."""
+        while True:
+            # Said before looking, so that a record which comes in between wakes us.
+            self._idle = True
+            if self._entries or self._closing or self.problem:
+                self._idle = False
+                return bool(self._entries) or not self._closing
+            self._rest(None)
+
+    def _rest(self, seconds: float | None) -> None:
+        with suppress(Empty):
+            self._wake.get(timeout=seconds)
 
     def _tell_loop(self, callback: Callable[..., None], *arguments: object) -> None:
         # A closed loop refuses callbacks, and then nobody is waiting.
         with suppress(RuntimeError):
             if self._loop:
                 self._loop.call_soon_threadsafe(callback, *arguments)
-
-    def _next_group(self) -> list[Entry]:
-        with self._work:
-            while not self._entries and not self._closing:
-                self._work.wait()
-            return list(islice(self._entries, GROUP))

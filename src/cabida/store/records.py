@@ -153,6 +153,20 @@ class Record(Struct, kw_only=True):
     def time(self) -> datetime:
         return datetime.fromtimestamp(self.at / 1000, UTC)
 
+    def figures_only(self) -> Record:
+        """What budgets and totals need, with nothing in it that came from outside."""
+        return Record(
+            id=self.id,
+            at=self.at,
+            key_name=self.key_name and label(self.key_name),
+            deployment=self.deployment and label(self.deployment),
+            verdict=self.verdict,
+            status=self.status,
+            cost_nanos=self.cost_nanos,
+            duration_ms=self.duration_ms,
+            details=Details(message="The database refused the rest of this record."),
+        )
+
     def to_row(self) -> dict[str, Any]:
         row = asdict(self)
         components = row.pop("components")
@@ -201,6 +215,11 @@ _random = random.Random()
 
 def new_id(at_microseconds: int) -> str:
     return f"{at_microseconds:013x}{_random.getrandbits(28):07x}"
+
+
+def time_of(request_id: str) -> float:
+    """In seconds since 1970."""
+    return int(request_id[:13], 16) / 1e6
 
 
 def first_id_at(at_ms: int) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 from cabida.core.errors import ConfigError
 from cabida.store.remote_state import RemoteState
+from cabida.store.state import State
 
 # KEYS: a hash of amounts by lease, with their sum and what is spent; a sorted set of expiries.
 _POOL = """
@@ -21,16 +22,21 @@ local function hold()
   redis.call('HSET', KEYS[1], lease, amount)
   redis.call('HINCRBY', KEYS[1], 'held', amount)
 end
-if operation == 'acquire' then
+if operation == 'hold' and ARGV[6] ~= '' then
+  if number('seeded') == 0 or number('spent') < tonumber(ARGV[6]) then return 'unknown' end
+end
+if operation == 'acquire' or operation == 'hold' then
   for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do forget(name) end
   redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
   if number('spent') + number('held') + amount > tonumber(ARGV[4]) then
+    if operation == 'hold' then return 'full' end
     local first = redis.call('ZRANGE', KEYS[2], 0, 0, 'WITHSCORES')[2]
     return tostring(first and first - now or ARGV[5])
   end
   forget(lease)
   hold()
   redis.call('ZADD', KEYS[2], now + ARGV[5], lease)
+  if operation == 'hold' then return 'held' end
 elseif operation == 'amend' then
   if forget(lease) then hold() end
 elseif operation == 'renew' then
@@ -39,20 +45,22 @@ elseif operation == 'release' then
   forget(lease)
   redis.call('ZREM', KEYS[2], lease)
   redis.call('HINCRBY', KEYS[1], 'spent', amount)
-elseif tonumber(ARGV[2]) > number('spent') then
-  redis.call('HSET', KEYS[1], 'spent', ARGV[2])
+  return redis.call('HGET', KEYS[1], 'spent')
+else
+  redis.call('HSET', KEYS[1], 'seeded', 1)
+  if tonumber(ARGV[2]) > number('spent') then redis.call('HSET', KEYS[1], 'spent', ARGV[2]) end
 end
 return '0'
 """
 
 
 class RedisState(RemoteState):
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, stand_in: State | None = None) -> None:
         try:
             import redis.asyncio
         except ImportError:
             raise ConfigError("The `redis` setting needs cabida's `redis` extra.") from None
-        super().__init__("Redis", (redis.RedisError,))
+        super().__init__("Redis", (redis.RedisError,), stand_in)
         try:
             pool = redis.asyncio.BlockingConnectionPool.from_url(
                 address.replace("valkey", "redis", 1) if address.startswith("valkey") else address
@@ -70,7 +78,9 @@ class RedisState(RemoteState):
             return await self._client.set(f"cabida:note:{name}", value, px=max(1, int(ttl * 1000)))
         pool, *rest = arguments
         keys = [f"cabida:{{{pool}}}:amounts", f"cabida:{{{pool}}}:expiries"]
-        return await self._pool_script(keys, [operation, *rest])
+        given = ["" if each is None else each for each in rest]
+        return (await self._pool_script(keys, [operation, *given])).decode()
 
     async def close(self) -> None:
         await self._client.aclose()
+        await self._local.close()

@@ -1,4 +1,4 @@
-"""State that lives in another process, with this process's memory standing in when it is down."""
+"""State that lives in another process, with one nearer at hand standing in when it is down."""
 
 import asyncio
 import logging
@@ -7,22 +7,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from cabida.store.state import MemoryState
+from cabida.store.state import Held, MemoryState, State
 
 CALL_SECONDS = 1.0
 RETRY_SECONDS = 2.0
+_DOWN: Any = object()
 
 logger = logging.getLogger("cabida.state")
 
 
 class RemoteState(ABC):
-    def __init__(self, name: str, faults: tuple[type[Exception], ...]) -> None:
+    def __init__(
+        self, name: str, faults: tuple[type[Exception], ...], stand_in: State | None = None
+    ) -> None:
         self.problem: str | None = None
         self._name = name
         self._faults: tuple[type[Exception], ...] = (TimeoutError, OSError, *faults)
         self._retry_at = 0.0
-        # Spending is mirrored here all along, so that a budget survives an outage.
-        self._local = MemoryState()
+        # Spending and held leases are mirrored here all along, so that they survive an outage.
+        self._local = stand_in or MemoryState()
 
     @abstractmethod
     async def _remote(self, operation: str, *arguments: Any) -> Any: ...
@@ -30,39 +33,61 @@ class RemoteState(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def _call(self, operation: str, *arguments: Any, mirrored: bool = False) -> Any:
-        if mirrored:
-            await getattr(self._local, operation)(*arguments)
-        if not self.problem or time.monotonic() >= self._retry_at:
-            self._retry_at = time.monotonic() + RETRY_SECONDS
-            try:
-                async with asyncio.timeout(CALL_SECONDS):
-                    result = await self._remote(operation, *arguments)
-            except self._faults:
-                if not self.problem:
-                    logger.warning("%s is down. This process now keeps limits alone.", self._name)
-                self.problem = f"{self._name} is down."
-            else:
-                if self.problem:
-                    logger.warning("%s is back.", self._name)
-                self.problem = None
-                return result
-        return None if mirrored else await getattr(self._local, operation)(*arguments)
+    async def _tried(self, operation: str, *arguments: Any) -> Any:
+        """`_DOWN` where there is no answer."""
+        if self.problem and time.monotonic() < self._retry_at:
+            return _DOWN
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                result = await self._remote(operation, *arguments)
+        except self._faults:
+            if not self.problem:
+                logger.warning("%s is down. Limits are now kept without it.", self._name)
+            self.problem = f"{self._name} is down."
+            return _DOWN
+        if self.problem:
+            logger.warning("%s is back.", self._name)
+        self.problem = None
+        return result
+
+    async def _call(self, operation: str, *arguments: Any) -> Any:
+        result = await self._tried(operation, *arguments)
+        return await getattr(self._local, operation)(*arguments) if result is _DOWN else result
+
+    async def _mirrored(self, operation: str, *arguments: Any) -> Any:
+        local = await getattr(self._local, operation)(*arguments)
+        result = await self._tried(operation, *arguments)
+        return local if result is _DOWN else result
 
     async def acquire(self, pool: str, lease: str, amount: int, limit: int, ttl: float) -> float:
         return float(await self._call("acquire", pool, lease, amount, limit, ttl))
 
+    async def hold(
+        self, pool: str, lease: str, amount: int, limit: int, ttl: float, spent: int | None = None
+    ) -> Held:
+        """Both must have room, since a restart makes the other forget what is in flight."""
+        if spent:
+            await self._local.spent_at_least(pool, spent)
+        if await self._local.hold(pool, lease, amount, limit, ttl) == "full":
+            return "full"
+        held: Held = await self._tried("hold", pool, lease, amount, limit, ttl, spent)
+        if held in ("held", _DOWN):
+            return "held"
+        await self._local.release(pool, lease, 0)
+        return held
+
     async def amend(self, pool: str, lease: str, amount: int) -> None:
-        await self._call("amend", pool, lease, amount, mirrored=True)
+        await self._call("amend", pool, lease, amount)
 
     async def renew(self, pool: str, lease: str, ttl: float) -> None:
-        await self._call("renew", pool, lease, ttl, mirrored=True)
+        await self._mirrored("renew", pool, lease, ttl)
 
-    async def release(self, pool: str, lease: str, spent: int) -> None:
-        await self._call("release", pool, lease, spent, mirrored=True)
+    async def release(self, pool: str, lease: str, spent: int) -> int:
+        return int(await self._mirrored("release", pool, lease, spent))
 
     async def spent_at_least(self, pool: str, spent: int) -> None:
-        await self._call("spent_at_least", pool, spent, mirrored=True)
+        await self._mirrored("spent_at_least", pool, spent)
 
     async def note(self, name: str, value: bytes, ttl: float) -> None:
         await self._call("note", name, value, ttl)

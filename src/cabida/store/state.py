@@ -9,9 +9,10 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
 MAX_NOTES = 20_000
+Held: TypeAlias = Literal["held", "full", "unknown"]
 
 
 class State(Protocol):
@@ -20,12 +21,22 @@ class State(Protocol):
     async def acquire(self, pool: str, lease: str, amount: int, limit: int, ttl: float) -> float:
         """Take a lease and return 0, or else the seconds until the next one runs out."""
 
+    async def hold(
+        self, pool: str, lease: str, amount: int, limit: int, ttl: float, spent: int | None = None
+    ) -> Held:
+        """Take a lease that its process renews and releases.
+
+        A budget gives the most that it has seen `spent`. A pool that has less, or was never told,
+        has lost its account, and answers "unknown" until `spent_at_least` restores it.
+        """
+
     async def amend(self, pool: str, lease: str, amount: int) -> None:
         """Change a lease's amount, whatever the limit."""
 
     async def renew(self, pool: str, lease: str, ttl: float) -> None: ...
 
-    async def release(self, pool: str, lease: str, spent: int) -> None: ...
+    async def release(self, pool: str, lease: str, spent: int) -> int:
+        """Returns all that is now spent."""
 
     async def spent_at_least(self, pool: str, spent: int) -> None: ...
 
@@ -40,6 +51,7 @@ class State(Protocol):
 class _Pool:
     spent: int = 0
     held: int = 0
+    seeded: bool = False
     leases: dict[str, tuple[int, float]] = field(default_factory=dict)
     expiries: list[tuple[float, str]] = field(default_factory=list)
 
@@ -83,6 +95,14 @@ class MemoryState:
         shared.put(lease, amount, now + ttl)
         return 0
 
+    async def hold(
+        self, pool: str, lease: str, amount: int, limit: int, ttl: float, spent: int | None = None
+    ) -> Held:
+        shared = self._pool(pool)
+        if spent is not None and not (shared.seeded and shared.spent >= spent):
+            return "unknown"
+        return "full" if await self.acquire(pool, lease, amount, limit, ttl) else "held"
+
     async def amend(self, pool: str, lease: str, amount: int) -> None:
         shared = self._pool(pool)
         if held := shared.leases.get(lease):
@@ -93,14 +113,15 @@ class MemoryState:
         if held := self._pool(pool).leases.get(lease):
             self._pool(pool).put(lease, held[0], time.monotonic() + ttl)
 
-    async def release(self, pool: str, lease: str, spent: int) -> None:
+    async def release(self, pool: str, lease: str, spent: int) -> int:
         shared = self._pool(pool)
         shared.remove(lease)
         shared.spent += spent
+        return shared.spent
 
     async def spent_at_least(self, pool: str, spent: int) -> None:
         shared = self._pool(pool)
-        shared.spent = max(shared.spent, spent)
+        shared.spent, shared.seeded = max(shared.spent, spent), True
 
     async def note(self, name: str, value: bytes, ttl: float) -> None:
         self._notes[name] = value, time.monotonic() + ttl

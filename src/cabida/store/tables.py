@@ -65,7 +65,7 @@ captures = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
-# Limits that an upstream named when it refused a request.
+# Limits that an upstream named when it refused a request, and when each setup was told to forget.
 lessons = Table(
     "lessons",
     metadata,
@@ -73,4 +73,6 @@ lessons = Table(
     Column("kind", Text, primary_key=True),
     Column("tokens", BigInteger, nullable=False),
     Column("at", BigInteger, nullable=False),
+    Column("request_id", Text),
+    Column("confirmations", BigInteger),
 )

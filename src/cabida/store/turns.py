@@ -5,15 +5,17 @@ from __future__ import annotations
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct, msgpack
 
 from cabida.core.drift import Sample
 from cabida.core.errors import ConfigError
 from cabida.core.lineage import Lineage
-from cabida.store.ledger import RECALL_SECONDS, Ledger
+from cabida.store.ledger import Ledger
 from cabida.store.records import Record, label
 from cabida.store.state import State
+from cabida.store.tables import requests
 
 REMEMBER_SECONDS = 24 * 3600
 RECALLED_TURNS = 2000
@@ -33,6 +35,7 @@ class Turn(Struct, frozen=True, array_like=True):
     """What a provider holds after this turn: its prompt and answer, less the tools."""
     tools: float = 0
     """Their share of the prompt."""
+    key_name: str | None = None
 
     @classmethod
     def of(cls, record: Record) -> Turn:
@@ -41,11 +44,11 @@ class Turn(Struct, frozen=True, array_like=True):
         )
         reported, counted, sample, history = record.reported_input, record.local_tokens, None, None
         if answered and reported:
-            # Usage under a third of our count is no prompt size, whatever the upstream meant.
             trimmed = record.details.changes and not record.details.sent_whole
             plain = not (trimmed or record.contract or record.method == "engine")
-            if plain and counted and record.local_bound and reported * 3 > counted:
+            if plain and counted and record.local_bound:
                 sample = Sample(counted, record.local_bound, reported)
+                sample = sample if sample.is_plausible(record.components["images"]) else None
             resent = record.components.get("tools", 0)
             history = max(0, reported - resent) + (record.reported_output or 0)
         return cls(
@@ -59,6 +62,7 @@ class Turn(Struct, frozen=True, array_like=True):
             sample,
             history,
             record.components.get("tools", 0) / (record.input_tokens or 1),
+            record.key_name,
         )
 
 
@@ -74,9 +78,9 @@ class Turns:
         """`named` says that the caller gave the conversation's name."""
         turn, names = Turn.of(record), [f"turn:{record.tip}"]
         if named and turn.deployment and record.details.kind in ("main", "compaction"):
-            names.append(f"named:{record.key_name}:{record.conversation}")
-        if record.response_id:
-            names.append(f"response:{record.response_id}")
+            names.append(f"named:{record.key_name!r}:{record.conversation}")
+        if response := record.response_id:
+            names += [f"response:{record.key_name!r}:{response}", f"response:{response}"]
         for name in names:
             await self._state.note(name, _encode(turn), REMEMBER_SECONDS)
 
@@ -85,15 +89,35 @@ class Turns:
         return await self._first([f"turn:{tip}" for tip, _ in lineage.ancestors])
 
     async def last_named(self, key_name: str | None, conversation: str) -> Turn | None:
-        return await self._first([f"named:{key_name}:{conversation}"])
+        return await self._first([f"named:{key_name!r}:{conversation}"])
 
-    async def by_response(self, response_id: str) -> Turn | None:
-        """Providers keep a response for weeks, so one that the state has forgotten is looked up."""
-        if turn := await self._first([f"response:{response_id}"]):
-            return turn
-        with suppress(ConfigError):
-            record = await asyncio.to_thread(self._ledger.by_response, label(response_id))
+    async def by_response(self, key_name: str | None, response_id: str) -> Turn | None:
+        """This key's if it has one, or else another's. Raises if the ledger is needed and down.
+
+        Providers keep a response for weeks, so one that the state has forgotten is looked up.
+        """
+        response, ledger = label(response_id), self._ledger
+        turn = await self._first([f"response:{key_name!r}:{response}", f"response:{response}"])
+        if turn is None:
+            record = await ledger.database.read(ledger.by_response, response, key_name)
             return Turn.of(record) if record else None
+        return turn
+
+    async def own_name(self, key_name: str, conversation: str) -> str | None:
+        """A name is its first key's. Another that gives it has a conversation of its own."""
+        for name in (conversation, label(f"{conversation[:130]} ({key_name[:60]})")):
+            (owner,) = await self._state.notes([f"owner:{name}"])
+            if owner is None:
+                owner = (await self._recorded_owner(name) or key_name).encode()
+                await self._state.note(f"owner:{name}", owner, REMEMBER_SECONDS)
+            if owner == key_name.encode():
+                return name
+        return None
+
+    async def _recorded_owner(self, conversation: str) -> str | None:
+        latest = partial(self._ledger.newest, requests.c.conversation == conversation, limit=1)
+        with suppress(ConfigError):
+            return next((each.key_name for each in await self._ledger.database.read(latest)), None)
         return None
 
     async def recall(self) -> None:
@@ -104,9 +128,9 @@ class Turns:
             await asyncio.shield(self._recalling)
 
     async def _recall(self) -> None:
-        with suppress(ConfigError, TimeoutError):
-            async with asyncio.timeout(RECALL_SECONDS):
-                recent = await asyncio.to_thread(self._ledger.newest, limit=RECALLED_TURNS)
+        with suppress(ConfigError):
+            ledger = self._ledger
+            recent = await ledger.database.read(partial(ledger.newest, limit=RECALLED_TURNS))
             oldest = (time.time() - REMEMBER_SECONDS) * 1000
             for record in reversed(recent):
                 if record.tip and record.at > oldest:

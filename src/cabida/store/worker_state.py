@@ -22,12 +22,20 @@ async def _receive(reader: asyncio.StreamReader) -> Any:
 
 
 async def serve_state(state: MemoryState, channel: socket.socket) -> None:
-    """Answer one worker until it goes."""
+    """Answer one worker until it goes, and then free what it held."""
     reader, writer = await asyncio.open_connection(sock=channel)
+    held: set[tuple[str, str]] = set()
     with suppress(EOFError, ConnectionError):
         while True:
             operation, arguments = await _receive(reader)
-            writer.write(_framed(await getattr(state, operation)(*arguments)))
+            answer = await getattr(state, operation)(*arguments)
+            if operation == "hold" and answer == "held":
+                held.add((arguments[0], arguments[1]))
+            elif operation == "release":
+                held.discard((arguments[0], arguments[1]))
+            writer.write(_framed(answer))
+    for pool, lease in held:
+        await state.release(pool, lease, 0)
     writer.close()
 
 

@@ -16,7 +16,7 @@ from yarl import URL
 from cabida.background import offload
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import InvalidRequest, UpstreamError
-from cabida.core.failure import Failure, UpstreamFailed, unreachable
+from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, unreachable
 from cabida.core.reply import Reply
 from cabida.upstream.addresses import is_loopback
 from cabida.upstream.credentials import Credential
@@ -238,9 +238,13 @@ class Endpoint:
 
     def lost(self, error: Exception) -> UpstreamFailed:
         if isinstance(error, aiohttp.ClientSSLError):
-            return unreachable(f"no secure connection to {self.address} could be made")
+            return unreachable(
+                f"no secure connection to {self.address} could be made", NO_CONNECTION
+            )
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            return unreachable(f"nothing answers at {self.address}. Is the server running?")
+            return unreachable(
+                f"nothing answers at {self.address}. Is the server running?", NO_CONNECTION
+            )
         return unreachable(f"the connection to {self.address} broke before the reply was whole")
 
     def failed(self, failure: Failure) -> UpstreamFailed:

@@ -157,6 +157,7 @@ _MENDS: tuple[tuple[Mend, re.Pattern[str]], ...] = (
     ),
 )
 _RATE_LIMIT = _figures(r"\blimit:? #")
+_DAILY, _TOO_LARGE = re.compile("per day"), re.compile("request too large")
 _REQUESTED = _figures(r"requested:? ~?#")
 
 
@@ -169,6 +170,22 @@ class _Report(Struct, frozen=True):
     status: int | None
     fields: Json
     details: list[Json]
+
+
+class _Wording:
+    """A message, and each phrase of it that has been relied on."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.grounds = text, list[str]()
+
+    def has(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if match := pattern.search(self.text):
+            self.grounds.append(match[0])
+        return match
+
+    def figure(self, pattern: re.Pattern[str]) -> int | None:
+        match = self.has(pattern)
+        return _count(int(match[match.lastindex or 0].replace(",", ""))) if match else None
 
 
 def classify(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
@@ -242,21 +259,24 @@ def _text(value: object) -> str:
 
 def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) -> Failure:
     # Validation errors quote the caller's input, which must not pass for the upstream's words.
-    wording = re.split(r"""['"]input['"]:|input_value=""", report.message.lower())[0]
+    lowered = report.message.encode(errors="replace").lower().decode()
+    wording = _Wording(re.split(r"""['"]input['"]:|input_value=""", lowered)[0])
     refusal = status is None or status in _REFUSING
-    mend = next((name for name, words in _MENDS if refusal and words.search(wording)), None)
-    kind = "caller" if mend else _kind(report, wording, status)
+    mend = next((name for name, words in _MENDS if refusal and wording.has(words)), None)
+    coded = None if mend else _coded(report)
+    kind = "caller" if mend else coded or _kind(report, wording, status)
     limit = size = input_limit = None
     if mend == "cap":
-        limit = _figure(_MOST_OUTPUT, wording)
+        limit = wording.figure(_MOST_OUTPUT)
     elif kind == "rate_limit":
         kind, limit = _throttled(report, wording, status)
     elif kind == "overflow":
-        input_limit = _figure(_INPUT_LIMIT, wording)
-        limit = _count(report.fields.get("n_ctx")) or input_limit or _figure(_WINDOW, wording)
+        input_limit = wording.figure(_INPUT_LIMIT)
+        limit = _count(report.fields.get("n_ctx")) or input_limit or wording.figure(_WINDOW)
         # vLLM derives "at least N" from the limit, so N says nothing of the prompt.
-        if "at least" not in wording:
-            size = _count(report.fields.get("n_prompt_tokens")) or _figure(_SIZE, wording)
+        if "at least" not in wording.text:
+            size = _count(report.fields.get("n_prompt_tokens")) or wording.figure(_SIZE)
+    wait, advised = _wait(kind, report, wording, headers)
     message = report.message or (f"HTTP {status}, with no message." if status else "No message.")
     return Failure(
         kind=kind,
@@ -264,26 +284,36 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
         status=status,
         code=next(iter(report.codes), None),
         mend=mend,
-        retry_after=_wait(kind, report, wording, headers),
+        retry_after=wait,
         limit=limit,
         limit_is_input=input_limit is not None,
         input_tokens=size,
+        grounds=tuple(wording.grounds),
+        by_code=coded is not None,
+        advised=advised,
     )
 
 
-def _kind(report: _Report, wording: str, status: int | None) -> FailureKind:
-    codes = [code.lower() for code in report.codes]
-    for code in codes:
+def _coded(report: _Report) -> FailureKind | None:
+    for code in map(str.lower, report.codes):
         if code.endswith("spend_limit_exceeded"):
             return "quota"
         if code in _KIND_BY_CODE:
             return _KIND_BY_CODE[code]
+    return None
+
+
+def _kind(report: _Report, wording: _Wording, status: int | None) -> FailureKind:
     if status not in (401, 402, 429):
         for kind, pattern in _KIND_BY_WORDING:
-            if pattern.search(wording):
+            if wording.has(pattern):
                 return kind
     if status is None:
-        return "caller" if any(map(_CALLER_CODE.search, codes)) else "overload"
+        return (
+            "caller"
+            if any(_CALLER_CODE.search(each.lower()) for each in report.codes)
+            else "overload"
+        )
     if status in _KIND_BY_STATUS:
         return _KIND_BY_STATUS[status]
     if status < 400:
@@ -291,36 +321,35 @@ def _kind(report: _Report, wording: str, status: int | None) -> FailureKind:
     return "caller" if status < 500 else "overload"
 
 
-def _throttled(report: _Report, wording: str, status: int | None) -> tuple[FailureKind, int | None]:
+def _throttled(
+    report: _Report, wording: _Wording, status: int | None
+) -> tuple[FailureKind, int | None]:
     """Say whether waiting helps, and give the tokens per minute where they are named."""
     violations = _text([detail.get("violations") for detail in report.details])
-    if "PerDay" in violations or "per day" in wording:
+    if "PerDay" in violations or wording.has(_DAILY):
         return "quota", None
-    limit, requested = _figure(_RATE_LIMIT, wording), _figure(_REQUESTED, wording)
-    if status == 413 or "request too large" in wording or (limit and (requested or 0) > limit):
+    limit, requested = wording.figure(_RATE_LIMIT), wording.figure(_REQUESTED)
+    if status == 413 or wording.has(_TOO_LARGE) or (limit and (requested or 0) > limit):
         return "too_large_for_rate", limit
-    return "rate_limit", limit if "tokens per min" in wording else None
+    return "rate_limit", limit if "tokens per min" in wording.text else None
 
 
 def _wait(
-    kind: FailureKind, report: _Report, wording: str, headers: Mapping[str, str]
-) -> float | None:
+    kind: FailureKind, report: _Report, wording: _Wording, headers: Mapping[str, str]
+) -> tuple[float | None, bool]:
+    """And whether it is the message that says so."""
     if kind in ("overflow", "too_large_for_rate", "caller"):
-        return None
-    waits = [
-        retry_after.from_headers(headers),
-        *(retry_after.duration(_text(detail.get("retryDelay"))) for detail in report.details),
-        retry_after.from_wording(wording),
-        retry_after.from_reset(headers) if kind == "rate_limit" else None,
-    ]
-    if kind == "quota":  # Gemini advises seconds even when the day's allowance is spent
-        del waits[1:]
-    return next((wait for wait in waits if wait is not None), None)
-
-
-def _figure(pattern: re.Pattern[str], wording: str) -> int | None:
-    match = pattern.search(wording)
-    return _count(int(match[match.lastindex or 0].replace(",", ""))) if match else None
+        return None, False
+    wait = retry_after.from_headers(headers)
+    # Gemini advises seconds even when the day's allowance is spent.
+    if wait is not None or kind == "quota":
+        return wait, False
+    for detail in report.details:
+        if (wait := retry_after.duration(_text(detail.get("retryDelay")))) is not None:
+            return wait, False
+    if advice := wording.has(retry_after.ADVICE):
+        return retry_after.duration(advice[1]), True
+    return retry_after.from_reset(headers) if kind == "rate_limit" else None, False
 
 
 def _count(value: object) -> int | None:

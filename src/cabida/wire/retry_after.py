@@ -11,7 +11,7 @@ _AMOUNT = r"\d{1,12}(?:\.\d{1,12})?"
 _SPAN = re.compile(
     rf"({_AMOUNT}) ?(ms|milliseconds?|s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hours?)(?![a-z])"
 )
-_ADVICE = re.compile(rf"(?:try again|retry) (?:in|after) ((?:{_SPAN.pattern})+)")
+ADVICE = re.compile(rf"(?:try again|retry) (?:in|after) ((?:{_SPAN.pattern})+)")
 
 
 def duration(text: str) -> float | None:
@@ -41,11 +41,6 @@ def from_headers(headers: Mapping[str, str]) -> float | None:
     except (ValueError, TypeError, OverflowError):
         return None
     return max(0.0, wait.total_seconds())
-
-
-def from_wording(text: str) -> float | None:
-    advice = _ADVICE.search(text)
-    return duration(advice[1]) if advice else None
 
 
 def from_reset(headers: Mapping[str, str]) -> float | None:

@@ -1,0 +1,99 @@
+"""What an attempt is charged for: the upstream's report, so far as it is possible."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cabida.core.reply import Charges, Step, Usage
+
+BYTES_PER_TOKEN = 3
+MAX_REPORTED_TOKENS = 2**31
+HIDDEN_TOKENS = 32_768
+"""The most that a provider is taken to add to a prompt."""
+LONGEST_OUTPUT = 131_072
+WIDEST_WINDOW = 2**21
+MOST_ROUNDS = 16
+"""Of a provider's own tools, each of which reads the prompt and writes again."""
+MOST_SEARCHES = 256
+SILENT_TOKENS_PER_SECOND = 200
+"""Reasoning is often not streamed, so it is taken to go on until the first content."""
+_NO_CHARGES = Usage().charges
+
+
+class Asked(Struct, frozen=True):
+    """What a request allows."""
+
+    counted: int
+    bound: int
+    output: int
+    """Over all its choices: its cap or, with none, the room that it has."""
+    size: int
+    """In bytes. No token of text is shorter than one."""
+    plain: bool
+    """All that the model reads is in the request, as text."""
+    window: int | None
+
+
+def credible(usage: Usage | None) -> Usage | None:
+    """None where its figures are no counts of anything."""
+    if usage is None:
+        return None
+    given, written = usage.input_tokens or 0, usage.output_tokens or 0
+    figures = (given, written, usage.cached_tokens, usage.cache_write_tokens)
+    return usage if min(figures) >= 0 and max(figures) < MAX_REPORTED_TOKENS else None
+
+
+def billed(usage: Usage | None, asked: Asked, written: int, completed: bool) -> Usage:
+    """Our own count stands in for a missing figure, and the reserve for an impossible one."""
+    usage = usage or Usage()
+    output = usage.output_tokens
+    if output is None or not completed:
+        # An interrupted stream has reported at most its first token.
+        output = max(output or 0, -(-written // BYTES_PER_TOKEN))
+    given = usage.input_tokens or asked.counted
+    if given != usage.input_tokens or output != usage.output_tokens:
+        usage = replace(usage, input_tokens=given, output_tokens=output)
+    cached = usage.cached_tokens + usage.cache_write_tokens
+    usual = cached <= given <= asked.bound and output <= asked.output
+    return usage if usual and usage.charges == _NO_CHARGES else _possible(usage, asked, written)
+
+
+def _possible(usage: Usage, asked: Asked, written: int) -> Usage:
+    charges, rounds = usage.charges, 1 if asked.plain and not usage.charges.steps else MOST_ROUNDS
+    text = max(asked.size, 2 * asked.bound) + HIDDEN_TOKENS
+    most_given = rounds * (text if asked.plain else max(text, asked.window or WIDEST_WINDOW))
+    # Some providers reason outside the cap, and a server that ignores it shows as much.
+    reasoned = usage.reasoning_tokens if 0 <= usage.reasoning_tokens <= LONGEST_OUTPUT else 0
+    most_output = rounds * max(asked.output, written) + reasoned
+
+    def bounded(usage: Usage, charges: Charges) -> Usage:
+        given, output = max(0, usage.input_tokens or 0), max(0, usage.output_tokens or 0)
+        given = given if given <= most_given else asked.bound
+        output = output if output <= most_output else asked.output
+        read = min(max(0, usage.cached_tokens), given)
+        wrote = min(max(0, usage.cache_write_tokens), given - read)
+        return Usage(given, output, read, wrote, min(reasoned, output), charges)
+
+    steps = charges.steps and tuple(
+        Step(each.model, bounded(each.usage, _counted(each.usage.charges)))
+        for each in charges.steps[:MOST_ROUNDS]
+    )
+    return bounded(usage, replace(_counted(charges), steps=steps))
+
+
+def _counted(charges: Charges) -> Charges:
+    tokens = ("hour_write_tokens", "audio_input_tokens", "audio_output_tokens")
+    searches = {name: getattr(charges, name) for name in ("web_searches", "file_searches")}
+    return replace(
+        charges,
+        **{name: max(0, getattr(charges, name)) for name in tokens},
+        **{name: made if 0 <= made <= MOST_SEARCHES else 0 for name, made in searches.items()},
+    )
+
+
+def abandoned(usage: Usage, asked: Asked, silent_seconds: float | None) -> Usage:
+    """What a budget keeps when no usage came. With nothing seen, that is all that it reserved."""
+    output = asked.output
+    if silent_seconds is not None:
+        unseen = int(silent_seconds * SILENT_TOKENS_PER_SECOND)
+        output = min(output, (usage.output_tokens or 0) + unseen)
+    return replace(usage, output_tokens=output)
