@@ -62,6 +62,7 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
         ("64000", "-1", "line 6: .* greater than 0"),
         ("20%", "lots", "line 7: .* such as 20%"),
         ("    engine", "\tengine", "line 4: .* not tabs"),
+        ("ledger", "```yaml\nledger", "line 1: .* Remove any code fence"),
         ("  local", "\xa0\xa0local", "line 3: .* it has a no-break space"),
         ("output: ", "output:\xa0", "line 7: .* it has a no-break space"),
         ("/v1", "/v1\u200b", "line 5: .* zero-width space"),

@@ -30,8 +30,9 @@ def sizes(done):
         json.dumps(TWO, indent=2),
         json.dumps([each["messages"] for each in TWO]),
         "\n".join(map(json.dumps, TWO)),
+        f"```json\r\n{json.dumps(TWO, indent=2)}\r\n```\r\n",
     ],
-    ids=["list", "indented", "bare", "lines"],
+    ids=["list", "indented", "bare", "lines", "fenced"],
 )
 def test_several_requests_are_counted_whatever_the_suffix(count, name, text):
     alone = [sizes(count("one.json", json.dumps(each), "--json"))[0] for each in TWO]

@@ -1,12 +1,14 @@
 """Reads numbers as spreadsheets write them, with either decimal mark and grouped thousands."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from cabida.cli._outputs import parse_json
 
 _POINT, _COMMA = ".", ","
 _GROUPING = " \xa0\u2009\u202f'\u2019"
+_FULL_WIDTH = {ord(each) + 0xFEE0: each for each in "0123456789+-.,"}
 _SPELLINGS = {
     decimal: re.compile(
         rf"(?P<sign>[-+\u2212]?)(?=[{decimal}]?\d)"
@@ -23,9 +25,19 @@ class Ambiguous(ValueError):
     """With what the text could mean, and how to write each meaning."""
 
 
+def _bare(text: str) -> str:
+    """Without the one currency sign that a cell's format adds, and in ASCII digits."""
+    sign = re.search(r"[^-+\u2212\s\d.,'\u2019]", text := text.translate(_FULL_WIDTH))
+    if sign and unicodedata.category(sign[0]) == "Sc":
+        before, after = text[: sign.start()].strip(), text[sign.end() :].strip()
+        if not after or before in "-+\u2212":
+            return before + after
+    return text
+
+
 def _readings(text: str) -> dict[str, int | float]:
     """The number that the text spells, by each decimal mark under which it spells one."""
-    found = {}
+    found, text = {}, _bare(text)
     for mark, spelling in _SPELLINGS.items():
         if parts := spelling.fullmatch(text):
             sign = "-" * (parts["sign"] not in "+")
@@ -79,7 +91,7 @@ class Numbers:
         small, large = sorted(readings.values(), key=abs)
         raise Ambiguous(
             f"{text!r} is ambiguous: it could be {large}, or {small} with three decimals. "
-            f"Write {large} with no thousands separator, or {text}0."
+            f"Write {large} with no thousands separator, or {_bare(text)}0."
         )
 
     def split(self, cell: str, *, whole_numbers: bool) -> list[str]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from cabida.cli._outputs import decode, unfenced
 from cabida.cli.shared import (
     ConfigOption,
     JsonOption,
@@ -66,6 +67,8 @@ def _split(file: str, content: bytes) -> list[tuple[Place | None, bytes]]:
         raise InvalidRequest(f"{name} is empty.")
     if b"\0" in content[:4]:
         raise InvalidRequest(f"{name} is not UTF-8 text. Save it as UTF-8.")
+    if content.lstrip().startswith(b"```"):
+        content = unfenced(decode(content, name)).encode().rstrip() or content
     if listed := _listed_requests(content):
         return [(("item", number), item) for number, item in enumerate(listed, 1)]
     lines = [(("line", n), line) for n, line in enumerate(content.splitlines(), 1) if line.strip()]

@@ -22,6 +22,10 @@ from cabida.upstream.addresses import is_exposed
 Location = Sequence[str | int]
 MAX_CONFIG_BYTES = MIB
 MAX_CONFIG_VALUES = 200_000
+_HINTS = {
+    "'\\t'": " Indent with spaces, not tabs.",
+    "'`'": " Remove any code fence, and put a value that starts with ` in quotes.",
+}
 
 
 def find_config(path: str | Path | None) -> Path | None:
@@ -51,7 +55,7 @@ def load_config(path: str | Path | None = None) -> Config:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         # The parser quotes both values of a repeated key, and one may be a password.
         problem = re.sub(r" with value .*", "", str(error.problem), flags=re.S)
-        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        hint = next((hint for mark, hint in _HINTS.items() if mark in problem), "")
         raise ConfigError(f"{found}, line {line}: not valid YAML: {problem}.{hint}") from None
     except (YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{found} is not valid YAML: {error}") from None
