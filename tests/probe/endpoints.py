@@ -80,14 +80,27 @@ def configure(folder, upstream, **settings):
     return write_config(folder, deployments={"it": deployment})
 
 
-def probe(config, budget=1_000_000, task=None, **options):
+def probe(config, **options):
     """In this process, which is much quicker than the command."""
 
     async def run():
         async with open_pipeline(load_config(config)) as pipeline:
-            deployment = pipeline.fleet.deployment("it")
-            await deployment.refreshed()
-            chosen = Options(budget=budget, task=task or Task(), seed=1, **options)
-            return await Probe(pipeline, deployment, chosen).run()
+            await pipeline.fleet.deployment("it").refreshed()
+            return await _probe(pipeline, **options).run()
 
     return asyncio.run(run())
+
+
+def probe_of(config, **options):
+    """One that is not run, and has asked the endpoint nothing."""
+
+    async def make():
+        async with open_pipeline(load_config(config)) as pipeline:
+            return _probe(pipeline, **options)
+
+    return asyncio.run(make())
+
+
+def _probe(pipeline, budget=1_000_000, task=None, **options):
+    chosen = Options(budget=budget, task=task or Task(), seed=1, **options)
+    return Probe(pipeline, pipeline.fleet.deployment("it"), chosen)

@@ -20,12 +20,12 @@ from cabida.cli.shared import (
     YesOption,
     ask_before_spending,
     err,
+    note,
     out,
-    plain,
     print_json,
     read_input,
 )
-from cabida.core.errors import CabidaError, InvalidRequest, LimitExceeded
+from cabida.core.errors import CabidaError, InvalidRequest
 
 if TYPE_CHECKING:
     from cabida.fleet.deployment import Deployment
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from cabida.probe.report import Report
 
 SMALLEST_BUDGET = 1000
-MAX_FILLER_BYTES = 64 * 2**20
 _RESUMES = "Run the same command again to resume; nothing is paid for twice."
 
 app = typer.Typer()
@@ -126,7 +125,7 @@ def probe(
             if not as_json:
                 _show(report)
             try:
-                saved = _save(pipeline, target, report, _note if as_json else say) if save else None
+                saved = _save(pipeline, target, report, note if as_json else say) if save else None
                 if svg:
                     _write_chart(report, svg)
             except CabidaError as error:
@@ -135,17 +134,13 @@ def probe(
             if as_json:
                 print_json(report.to_json() | {"saved": saved})
             elif not save and (report.served.tokens or (report.real and report.real.low)):
-                say("To route by this, run the command again with --resume --save.")
+                say("To keep this, run the command again with --resume --save.")
 
     try:
         asyncio.run(run())
     except KeyboardInterrupt:
-        _note(f"Stopped. {_RESUMES}")
+        note(f"Stopped. {_RESUMES}")
         raise typer.Exit(1) from None
-
-
-def _note(text: str) -> None:
-    err.print(plain(text), soft_wrap=True)
 
 
 def _tokens(text: str) -> int:
@@ -161,8 +156,6 @@ def _tokens(text: str) -> int:
 
 
 def _document(path: Path) -> str:
-    if path.is_file() and path.stat().st_size > MAX_FILLER_BYTES:
-        raise LimitExceeded(f"{path} is larger than the limit of {MAX_FILLER_BYTES} bytes.")
     try:
         text = read_input(path).decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -177,9 +170,9 @@ def _document(path: Path) -> str:
 def _announce(measuring: Probe, deployment: Deployment, *, confirmed: bool) -> None:
     most, journal = measuring.most_cost_usd, measuring.journal
     if journal.calls:
-        _note(f"Resuming after {journal.calls:,} calls and {journal.spent:,} tokens.")
+        note(f"Resuming after {journal.calls:,} calls and {journal.spent:,} tokens.")
     cost = "at a price that is not known" if most is None else f"or {dollars(most)}"
-    _note(f"Probing {deployment.name} spends at most {measuring.tokens_left:,} tokens, {cost}.")
+    note(f"Probing {deployment.name} spends at most {measuring.tokens_left:,} tokens, {cost}.")
     # An endpoint that takes a key is presumed to charge.
     if not confirmed and (most or (most is None and deployment.takes_key)):
         ask_before_spending("This probe")
@@ -205,7 +198,7 @@ def _progress(spent: Callable[[], int], budget: int) -> Iterator[Callable[[str],
         if err.is_terminal:
             status.update(line)
         elif news != latest:
-            _note(line)
+            note(line)
         latest = news
 
     with err.status("") as status:
@@ -220,10 +213,16 @@ def _show(report: Report) -> None:
     say(f"marketed  {number(report.marketed, 'unknown')}{' tokens' * bool(report.marketed)}")
     say(f"served    {report.served_in_words}", "" if report.real else "bold")
     say(f"real      {report.real_in_words}", "bold" if report.real else "")
-    for note in report.served.notes + (report.real.notes if report.real else ()):
-        say(note, "yellow")
+    for remark in report.served.notes + (report.real.notes if report.real else ()):
+        say(remark, "yellow")
     if report.real:
         say(f"Task: {report.task}; seed {report.seed}.")
+    if report.eased:
+        say("The model could not do the task as asked on short input, so it was eased.", "yellow")
+    if len(report.trials) > 1:
+        say("Tried on short input:")
+        for trial in report.trials:
+            say(f"  {trial.right:>2} of {trial.questions:>2} right: {trial.task}")
     cost = f", {dollars(report.cost_usd)}" if report.cost_usd else ""
     say(f"Spent {report.tokens_spent:,} of {report.budget:,} tokens in {report.calls} calls{cost}.")
     unsettled = report.served.status != "measured" or (
@@ -240,9 +239,12 @@ def _save(
 
     change = proposed_change(pipeline, deployment, report)
     if change is None:
-        tell("Nothing was saved, since no window was found.")
+        tell("Nothing was saved, since the probe found nothing to add.")
         return None
     tell(f"\n{change.edit.diff}\n")
+    real = change.edit.config.deployments[deployment.name].real_context_window
+    if real and real.at_least:
+        tell("The real window is only a lower bound, so it limits nothing.")
     tell(
         f"This would have refused {change.refused:,} of its {change.recent:,} most recent requests."
         if change.recent
@@ -260,4 +262,4 @@ def _write_chart(report: Report, path: Path) -> None:
     if report.real and report.real.curve:
         replace_file(path, Chart(report).svg().encode())
     else:
-        _note(f"There is no curve to draw, so {path} was not written.")
+        note(f"There is no curve to draw, so {path} was not written.")

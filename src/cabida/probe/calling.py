@@ -20,7 +20,7 @@ from cabida.pipeline.call import Call, Result
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Phase, Reading, Ruler
-from cabida.probe.tasks import Prompt, Writer, codes_writer
+from cabida.probe.tasks import Prompt, Variant, Writer, codes_writer
 from cabida.wire.failures import classify_event
 
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)
@@ -48,6 +48,7 @@ class Order:
     graded: bool = True
     control: bool = False
     """It shows only whether the endpoint is up, and is not kept."""
+    variant: Variant | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Caller:
     ) -> None:
         self._pipeline, self._deployment = pipeline, deployment
         self._journal, self._budget, self._waiting = journal, budget, waiting
-        self._characters_per_token: dict[Phase, float] = {"served": 4.0, "real": 2.5}
+        self._characters_per_token: dict[Phase, float] = {"served": 4.0, "trial": 2.5, "real": 2.5}
         self._answered = False
         self._patience = 2
         """How many faults in a row may be chance."""
@@ -118,6 +119,7 @@ class Caller:
             exact=sized.verdict.exact,
             cap=order.cap,
             outcome="refused",
+            variant=order.variant,
         )
         self._journal.reserve(bound + order.cap)
         sent = sized.verdict.upper_bound or bound

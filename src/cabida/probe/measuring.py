@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from cabida.clock import today
@@ -16,15 +15,14 @@ from cabida.core.reply import Usage
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.calling import Caller, Order, OutOfBudget
+from cabida.probe.examining import Examination, Findings
 from cabida.probe.journal import Journal
-from cabida.probe.readings import Reading, Ruler
-from cabida.probe.real import SHORTEST, RealSearch, RealWindow
+from cabida.probe.readings import Ruler
 from cabida.probe.report import Report
 from cabida.probe.served import FIRST_SIZE, ServedSearch, ServedWindow
 from cabida.probe.tasks import Task, codes_writer
 
 CODES_CAP = 48
-THINKING_ALLOWANCES = (0, 1024, 4096)
 CLIMBING_SHARE = 0.6
 """Of the budget, for an endpoint that takes everything, when the real window is still to come."""
 
@@ -75,18 +73,23 @@ class Probe:
 
     async def run(self) -> Report:
         served = await self._served()
-        real = None if self._options.served_only else await self._real(served)
+        asked = self._options.task
+        found = None if self._options.served_only else await self._real(served)
+        task = found.task if found else asked
         self.journal.finish()
         deployment, marketed = self._deployment, self._deployment.snapshot.windows.marketed
         return Report(
             deployment=deployment.name,
             model=deployment.snapshot.serving,
             date=today(),
-            task=str(self._options.task),
+            task=str(task),
+            wording=task.wording,
+            eased=task not in asked.in_every_wording(),
+            trials=found.trials if found else (),
             seed=self.journal.seed,
             marketed=marketed.tokens if marketed else None,
             served=served,
-            real=real,
+            real=found.window if found else None,
             budget=self._options.budget,
             tokens_spent=self.journal.spent,
             calls=self.journal.calls,
@@ -132,47 +135,14 @@ class Probe:
                 search.observe(reading)
         return search.result()
 
-    async def _real(self, served: ServedWindow) -> RealWindow:
-        task, journal, ruler = self._options.task, self.journal, Ruler()
+    async def _real(self, served: ServedWindow) -> Findings:
         # Where truncation cannot be seen, it will show as wrong answers instead.
-        taken = (r.target for r in journal.readings if r.outcome == "answered")
-        longest = served.tokens or served.low or max(taken, default=0)
-        for allowance in THINKING_ALLOWANCES:
-            cap = 24 * (task.questions + 1) + allowance
-            cap = min(cap, self._deployment.snapshot.envelope.max_output_tokens or cap)
-            ceiling = int((longest - cap) * 0.97)
-            if ceiling < SHORTEST:
-                why = f"Too little input is known to fit beside an answer of {cap:,} tokens."
-                return RealWindow(status="inconclusive", notes=(why,))
-            search = RealSearch(ceiling, task.questions, overhead=min(cap, 100 + allowance))
-            earlier = [r for r in journal.readings if r.phase == "real" and r.cap == cap]
-            starved = sum(_record(search, ruler, each) for each in earlier)
-            with suppress(OutOfBudget):
-                # A model that now and then thinks too long loses those prompts, and no marks.
-                while starved <= len(earlier) // 5:
-                    length = search.next_length(self._caller.room("real", ruler))
-                    if length is None:
-                        break
-                    self.on_progress(f"real window: trying {length:,} tokens")
-                    writer = partial(task.writer, journal.seed, search.prompts_at(length))
-                    earlier.append(
-                        await self._caller.read(Order("real", length, cap, writer, ruler))
-                    )
-                    starved += _record(search, ruler, earlier[-1])
-            if starved <= len(earlier) // 5:
-                failed = (each for each in earlier if each.why)
-                notes = [f"A task of {each.target:,} tokens failed: {each.why}" for each in failed]
-                return replace(search.result(), notes=tuple(notes[-1:]))
-        why = f"The model was still thinking after {cap:,} tokens of output."
-        return RealWindow(status="inconclusive", notes=(why,))
-
-
-def _record(search: RealSearch, ruler: Ruler, reading: Reading) -> bool:
-    """Give the search a reading. Say whether thinking left the model no room to answer."""
-    if reading.outcome != "answered" or ruler.falls_short(reading):
-        search.bar(reading.target)
-        return False
-    ruler.add(reading)
-    if reading.right:
-        search.observe(reading.target, sum(reading.right))
-    return not reading.right
+        taken = (r.target for r in self.journal.readings if r.outcome == "answered")
+        return await Examination(
+            self._caller,
+            self.journal,
+            self._options.task,
+            longest=served.tokens or served.low or max(taken, default=0),
+            most_output=self._deployment.snapshot.envelope.max_output_tokens,
+            on_progress=self.on_progress,
+        ).run()

@@ -5,11 +5,12 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from cabida.core.drift import falls_short
+from cabida.probe.tasks import Variant
 
 _NOISE = 12
 """Tokens by which our estimate of a prompt's fixed words and codes may vary."""
 
-Phase: TypeAlias = Literal["served", "real"]
+Phase: TypeAlias = Literal["served", "trial", "real"]
 
 
 class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,6 +30,8 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
     named_limit: int | None = None
     """The window that a refusal named."""
     why: str = ""
+    variant: Variant | None = None
+    """The form of the task. 0.1.0 wrote none, since it had only the one that was asked for."""
 
 
 class Ruler:

@@ -16,7 +16,7 @@ NARROWEST = 1.25
 WIDEST = 2.5
 _SETTLED = 1.12
 _FIRST_PROMPTS, _PATIENT_PROMPTS = 6, 40
-_TOO_DOUBTFUL = 0.9
+_TOO_DOUBTFUL, _HOPELESS = 0.9, 0.995
 _RUNGS_PER_DOUBLING = 4
 _FITTED_POINTS = 32
 
@@ -43,8 +43,14 @@ class RealWindow(Struct, frozen=True, kw_only=True):
 class RealSearch:
     """Call `next_length`, try a prompt of that length, and `observe` its score, until None."""
 
-    def __init__(self, ceiling: int, questions: int, overhead: int) -> None:
-        """`ceiling` is the longest input to try, and `overhead` what an answer may cost."""
+    def __init__(
+        self, ceiling: int, questions: int, overhead: int, *, patient: bool = True
+    ) -> None:
+        """`ceiling` is the longest input to try, and `overhead` what an answer may cost.
+
+        A search that has an easier task to turn to is not `patient`, and gives up sooner.
+        """
+        self._hopeless = _HOPELESS if patient else _TOO_DOUBTFUL
         self._ceiling, self._questions, self._overhead = ceiling, questions, overhead
         self._scores: dict[int, list[int]] = defaultdict(list)
         self._barred = math.inf
@@ -106,7 +112,8 @@ class RealSearch:
         return self._posterior.window(0.05, 0.5, 0.95)
 
     def _unable(self) -> bool:
-        return self._posterior.baseline_below(USABLE_ACCURACY) > 0.995
+        doubt = self._posterior.baseline_below(USABLE_ACCURACY)
+        return doubt > self._hopeless and self.prompts_at(self._short) >= _FIRST_PROMPTS
 
     def _fit_to_report(self) -> bool:
         doubt = self._posterior.baseline_below(USABLE_ACCURACY)

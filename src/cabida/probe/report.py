@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from cabida.probe.choosing import Trial
 from cabida.probe.posterior import KEPT_SHARE
 from cabida.probe.real import USABLE_ACCURACY, RealWindow
 from cabida.probe.served import ServedWindow
@@ -21,6 +22,10 @@ class Report(Struct, frozen=True, kw_only=True):
     model: str | None
     date: datetime.date
     task: str
+    """As it was measured."""
+    wording: str
+    eased: bool
+    trials: tuple[Trial, ...]
     seed: int
     marketed: int | None
     served: ServedWindow
@@ -63,6 +68,13 @@ class Report(Struct, frozen=True, kw_only=True):
         real = to_builtins(self.real)
         if real:
             del real["fitted"]
+            real |= {
+                "task": self.task,
+                "wording": self.wording,
+                "eased": self.eased,
+                "trials": to_builtins(self.trials),
+                "summary": self.real_in_words,
+            }
         return {
             "deployment": self.deployment,
             "model": self.model,
@@ -70,8 +82,7 @@ class Report(Struct, frozen=True, kw_only=True):
             "marketed_context_window": self.marketed,
             "served_context_window": self.served.tokens,
             "served": to_builtins(self.served),
-            "real_context_window": real
-            and real | {"task": self.task, "summary": self.real_in_words},
+            "real_context_window": real,
             "tokens_spent": self.tokens_spent,
             "budget": self.budget,
             "calls": self.calls,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cabida.config.editing import Edit, Keys, prepare_edit
+from cabida.config.schema import WindowSetting
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
 from cabida.fleet.deployment import Deployment
@@ -38,8 +39,8 @@ def file_to_change(pipeline: Pipeline, deployment: Deployment) -> Path:
 
 
 def proposed_change(pipeline: Pipeline, deployment: Deployment, report: Report) -> Change | None:
-    """None where the probe found nothing firm enough to route by."""
-    settings = _settings(report)
+    """None where the probe found nothing to add."""
+    settings = _settings(report, deployment.settings.real_context_window)
     if not settings:
         return None
     edit = prepare_edit(file_to_change(pipeline, deployment), settings)
@@ -63,7 +64,15 @@ def _refuses(envelope: Envelope, record: Record) -> bool:
     return limit is not None and (record.upper_bound or 0) > limit
 
 
-def _settings(report: Report) -> dict[Keys, Any]:
+def _says_more(stated: WindowSetting | None, report: Report) -> bool:
+    """A lower bound does not displace a figure that it agrees with."""
+    real = report.real
+    if not (stated and real and real.status == "at_least" and real.low):
+        return False
+    return stated.tokens > real.low and stated.model in (None, report.model)
+
+
+def _settings(report: Report, stated: WindowSetting | None) -> dict[Keys, Any]:
     served, real = report.served, report.real
     common = {"verified_date": report.date, "source": "cabida probe"}
     common |= {"model": report.model} if report.model else {}
@@ -75,9 +84,10 @@ def _settings(report: Report) -> dict[Keys, Any]:
             "method": EVIDENCE[served.evidence],
             "interval": [served.low, served.high],
         }
-    if real and real.low:
+    if real and real.low and not _says_more(stated, report):
         found["real_context_window"] = {
             "tokens": real.low,
+            **({"at_least": True} if real.status == "at_least" else {}),
             **common,
             "task": report.task,
             "method": f"adaptive search for {KEPT_SHARE:.0%} of short-input accuracy, 90% interval",

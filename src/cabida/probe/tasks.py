@@ -4,11 +4,15 @@ import itertools
 import random
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias, get_args
+
+from msgspec import Struct
 
 Family: TypeAlias = Literal["lookup", "multi-step"]
 Language: TypeAlias = Literal["en", "es"]
+Wording: TypeAlias = Literal["terse", "plain", "sentence"]
+"""The cheapest to answer comes first, and wins a tie."""
 
 HOPS = 2
 _GOLDEN = 0.6180339887
@@ -33,33 +37,53 @@ Writer: TypeAlias = Callable[[int], Prompt]
 
 
 @dataclass(frozen=True)
-class _Wording:
+class _Phrases:
     opening: str
     record: str
     link: str
     following: str
     question: str
-    closing: str
+    closings: dict[Wording, tuple[str, ...]]
+    prose: str
 
 
-_WORDINGS: dict[Language, _Wording] = {
-    "en": _Wording(
+_PHRASES: dict[Language, _Phrases] = {
+    "en": _Phrases(
         opening="File {}. Read these notes, then answer from them.",
         record="The code for {} is {}.",
         link="{} has the same code as {}.",
         following="Follow the notes from name to name until you reach a number.",
         question="What is the code for {}?",
-        closing="Reply with only the number for each question.",
+        closings={
+            "terse": ("Reply with only the number for each question.",),
+            "plain": (),
+            "sentence": ('Answer in full, as in "The code for ... is ...".',),
+        },
+        prose="The road runs past a farm and over low hills to an old town by the sea.",
     ),
-    "es": _Wording(
+    "es": _Phrases(
         opening="Archivo {}. Lee estas notas y responde según lo que dicen.",
         record="El código de {} es {}.",
         link="{} tiene el mismo código que {}.",
         following="Sigue las notas de nombre en nombre hasta llegar a un número.",
         question="¿Cuál es el código de {}?",
-        closing="Responde solo con el número de cada pregunta.",
+        closings={
+            "terse": ("Responde solo con el número de cada pregunta.",),
+            "plain": (),
+            "sentence": ('Responde con una frase, como "El código de ... es ...".',),
+        },
+        prose="El camino pasa junto a una granja y baja por el monte hasta un pueblo con mar.",
     ),
 }
+
+
+class Variant(Struct, frozen=True):
+    """The part of a task that the probe may change to suit a model."""
+
+    family: Family
+    questions: int
+    distractors: bool
+    wording: Wording
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,16 +93,34 @@ class Task:
     questions: int = 4
     documents: str = ""
     """The user's own text, as filler between the records."""
+    # A journal is named by the repr of the task that was asked for, so these stay out of it.
+    distractors: bool = field(default=True, repr=False)
+    """Whether the filler holds records like those that are asked about."""
+    wording: Wording = field(default="terse", repr=False)
 
     def __str__(self) -> str:
         questions = f"{self.questions} question{'s' * (self.questions > 1)} a prompt"
-        return f"{self.family}, {self.language}, {questions}" + ", own filler" * bool(
-            self.documents
+        filler = ["own filler"] * bool(self.documents) + ["no distractors"] * (not self.distractors)
+        return ", ".join(
+            [self.family, self.language, questions, *filler, f"{self.wording} wording"]
         )
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.family, self.questions, self.distractors, self.wording)
+
+    def in_every_wording(self) -> list["Task"]:
+        return [replace(self, wording=each) for each in get_args(Wording)]
+
+    def ever_easier(self) -> list["Task"]:
+        """This task, then each step down from it."""
+        single = replace(self, questions=1)
+        lookup = replace(single, family="lookup")
+        return list(dict.fromkeys([self, single, lookup, replace(lookup, distractors=False)]))
 
     def writer(self, seed: int, item: int, call: int) -> Writer:
         """An `item` has the same facts, at the same depths, whatever the length."""
-        wording = _WORDINGS[self.language]
+        phrases = _PHRASES[self.language]
 
         def write(characters: int) -> Prompt:
             facts, rng = random.Random(f"{seed} item {item}"), random.Random(f"{seed} call {call}")
@@ -86,7 +128,7 @@ class Task:
             codes = [str(each) for each in facts.sample(range(10_000, 100_000), self.questions)]
             chains = [self._chain(facts, names, code) for code in codes]
             # The random first words keep a provider from reading the prompt from its cache.
-            opening = wording.opening.format(f"{rng.getrandbits(32):08x}")
+            opening = phrases.opening.format(f"{rng.getrandbits(32):08x}")
             lines = _take(self._filler(rng, names, set(codes)), characters)
             if not self.documents:
                 rng.shuffle(lines)
@@ -95,31 +137,40 @@ class Task:
                     # Steps of the golden ratio cover every depth evenly, even in few prompts.
                     depth = (item * self.questions + number + 1) * _GOLDEN + hop / len(sentences)
                     lines.insert(int(depth % 1 * (len(lines) + 1)), sentence)
-            asked = [wording.following] * (self.family == "multi-step")
-            asked += [wording.question.format(name) for name, _ in chains]
-            return Prompt("\n".join([opening, "", *lines, "", *asked, wording.closing]), (*codes,))
+            asked = [phrases.following] * (self.family == "multi-step")
+            asked += [phrases.question.format(name) for name, _ in chains]
+            asked += phrases.closings[self.wording]
+            return Prompt("\n".join([opening, "", *lines, "", *asked]), (*codes,))
 
         return write
 
     def _chain(self, rng: random.Random, taken: set[str], code: str) -> tuple[str, list[str]]:
         """A name, and the sentences that lead from it to its code."""
-        wording = _WORDINGS[self.language]
+        phrases = _PHRASES[self.language]
         names = [_name(rng, taken) for _ in range(1 + HOPS * (self.family == "multi-step"))]
-        links = [wording.link.format(*pair) for pair in itertools.pairwise(names)]
-        return names[0], [*links, wording.record.format(names[-1], code)]
+        links = [phrases.link.format(*pair) for pair in itertools.pairwise(names)]
+        return names[0], [*links, phrases.record.format(names[-1], code)]
 
     def _filler(self, rng: random.Random, names: set[str], answers: set[str]) -> Iterator[str]:
-        at = rng.randrange(len(self.documents) or 1)
+        passages = self._passages(rng.randrange(len(self.documents) or 1))
+        if not self.distractors:
+            yield from (
+                passages if self.documents else itertools.repeat(_PHRASES[self.language].prose)
+            )
         while True:
             code = str(rng.randrange(10_000, 100_000))
             for sentence in () if code in answers else self._chain(rng, names, code)[1]:
                 yield sentence
                 if self.documents:
-                    end = self.documents.find(" ", at + _DOCUMENT_CHARACTERS_PER_RECORD)
-                    end = end if 0 < end - at < 2 * _DOCUMENT_CHARACTERS_PER_RECORD else -1
-                    end = max(end, at + _DOCUMENT_CHARACTERS_PER_RECORD)
-                    yield self.documents[at:end].strip()
-                    at = end if end < len(self.documents) else 0
+                    yield next(passages)
+
+    def _passages(self, at: int) -> Iterator[str]:
+        while True:
+            end = self.documents.find(" ", at + _DOCUMENT_CHARACTERS_PER_RECORD)
+            end = end if 0 < end - at < 2 * _DOCUMENT_CHARACTERS_PER_RECORD else -1
+            end = max(end, at + _DOCUMENT_CHARACTERS_PER_RECORD)
+            yield self.documents[at:end].strip()
+            at = end if end < len(self.documents) else 0
 
 
 def _name(rng: random.Random, taken: set[str]) -> str:

@@ -1,0 +1,56 @@
+"""Choose the wording that a model does best on short input, so that length is measured. No I/O."""
+
+import math
+
+from msgspec import Struct
+
+from cabida.probe.real import USABLE_ACCURACY
+from cabida.probe.tasks import Task
+
+_ANSWERS, _FEWEST_PROMPTS = 16, 4
+
+
+class Trial(Struct, frozen=True):
+    task: str
+    right: int
+    questions: int
+
+
+class WordingRace:
+    """Call `next_prompt`, try that item in that wording, and `observe` its score, until None.
+
+    Every wording meets the same items, and the one with the fewest mistakes goes next. So the
+    first to finish cannot be beaten, and a model that makes no mistake pays for one wording.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._scores: dict[Task, list[int]] = {each: [] for each in task.in_every_wording()}
+        self._questions = task.questions
+        self._prompts = max(_FEWEST_PROMPTS, math.ceil(_ANSWERS / task.questions))
+
+    def _mistakes(self, task: Task) -> int:
+        return sum(self._questions - score for score in self._scores[task])
+
+    @property
+    def best(self) -> Task:
+        return min(self._scores, key=lambda each: (self._mistakes(each), -len(self._scores[each])))
+
+    @property
+    def lost(self) -> bool:
+        """No wording can reach the accuracy that a measurement needs."""
+        return 1 - self._mistakes(self.best) / (self._prompts * self._questions) < USABLE_ACCURACY
+
+    def next_prompt(self) -> tuple[Task, int] | None:
+        item = len(self._scores[self.best])
+        return None if self.lost or item >= self._prompts else (self.best, item)
+
+    def observe(self, task: Task, score: int) -> None:
+        self._scores[task].append(score)
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [
+            Trial(str(task), sum(scores), len(scores) * self._questions)
+            for task, scores in self._scores.items()
+            if scores
+        ]

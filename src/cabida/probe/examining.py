@@ -1,0 +1,175 @@
+"""The real window: find a form of the task that the model can do, then lengthen it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from cabida.probe.calling import Caller, Order, OutOfBudget
+from cabida.probe.choosing import Trial, WordingRace
+from cabida.probe.journal import Journal
+from cabida.probe.readings import Phase, Reading, Ruler
+from cabida.probe.real import SHORTEST, RealSearch, RealWindow
+from cabida.probe.tasks import Task
+
+THINKING_ALLOWANCES = (0, 1024, 4096)
+_FIRST_TRIAL_ITEM = 10**6
+"""A wording is chosen on other items than it is measured on, or its luck would count twice."""
+
+
+class _StillThinking(Exception):
+    """The model needs more room to answer than it was given."""
+
+
+class _NoRoom(Exception):
+    """With the reason why not even a short task can be asked."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    window: RealWindow
+    task: Task
+    """As it was measured, which may be easier than was asked for."""
+    trials: tuple[Trial, ...]
+
+
+class Examination:
+    """With one allowance for thinking. What the journal already holds is not asked again."""
+
+    def __init__(
+        self,
+        caller: Caller,
+        journal: Journal,
+        asked: Task,
+        *,
+        longest: int,
+        most_output: int | None,
+        on_progress: Callable[[str], None],
+    ) -> None:
+        self._caller, self._journal, self._asked = caller, journal, asked
+        self._longest, self._most_output, self._on_progress = longest, most_output, on_progress
+        self._allowance = 0
+        self._task = asked
+        self._races: list[WordingRace] = []
+
+    async def run(self) -> Findings:
+        window = await self._with_room_to_think()
+        trials = tuple(each for race in self._races for each in race.trials)
+        return Findings(window, self._task, trials)
+
+    async def _with_room_to_think(self) -> RealWindow:
+        for self._allowance in THINKING_ALLOWANCES:
+            self._task, self._races = self._asked, []
+            try:
+                return await self._easing()
+            except _StillThinking:
+                continue
+            except _NoRoom as why:
+                return RealWindow(status="inconclusive", notes=(str(why),))
+        still = f"The model was still thinking after {self._cap:,} tokens of output."
+        return RealWindow(status="inconclusive", notes=(still,))
+
+    async def _easing(self) -> RealWindow:
+        # A probe begun by 0.1.0 had one wording and no trials. It goes on with that if it can.
+        if any(each.phase == "real" and not each.variant for each in self._journal.readings):
+            window = await self._lengthen(last_resort=False)
+            if window.status != "unable":
+                return window
+        *harder, easiest = self._asked.ever_easier()
+        for task in harder:
+            if await self._choose_wording(task):
+                window = await self._lengthen(last_resort=False)
+                if window.status != "unable":
+                    return window
+        await self._choose_wording(easiest)
+        return await self._lengthen(last_resort=True)
+
+    async def _choose_wording(self, task: Task) -> bool:
+        """Say whether the best is good enough."""
+        self._task, race = task, WordingRace(task)
+        self._races.append(race)
+        self._ceiling()
+        replay = {each: iter(self._earlier("trial", each)) for each in task.in_every_wording()}
+        seen: list[Reading] = []
+        while step := race.next_prompt():
+            self._task, item = step
+            reading = next(replay[self._task], None)
+            if reading is None:
+                self._on_progress(f"wording: trying {self._task}")
+                try:
+                    reading = await self._ask("trial", SHORTEST, _FIRST_TRIAL_ITEM + item, Ruler())
+                except OutOfBudget:
+                    raise _NoRoom("The budget ended before a wording was chosen.") from None
+            if reading.outcome != "answered":
+                raise _NoRoom(_failed(reading))
+            seen.append(reading)
+            _stop_if_starved(seen)
+            if reading.right:
+                race.observe(self._task, sum(reading.right))
+        self._task = race.best
+        return not race.lost
+
+    async def _lengthen(self, *, last_resort: bool) -> RealWindow:
+        overhead, ruler = min(self._cap, 100 + self._allowance), Ruler()
+        search = RealSearch(self._ceiling(), self._task.questions, overhead, patient=last_resort)
+        seen = self._earlier("real", self._task)
+        for reading in seen:
+            _record(search, ruler, reading)
+        _stop_if_starved(seen)
+        while length := search.next_length(self._caller.room("real", ruler)):
+            self._on_progress(f"real window: trying {length:,} tokens")
+            try:
+                seen.append(await self._ask("real", length, search.prompts_at(length), ruler))
+            except OutOfBudget:
+                break
+            _record(search, ruler, seen[-1])
+            _stop_if_starved(seen)
+        notes = [_failed(each) for each in seen if each.why]
+        return replace(search.result(), notes=tuple(notes[-1:]))
+
+    @property
+    def _cap(self) -> int:
+        cap = 24 * (self._task.questions + 1) + self._allowance
+        return min(cap, self._most_output or cap)
+
+    def _ceiling(self) -> int:
+        ceiling = int((self._longest - self._cap) * 0.97)
+        if ceiling < SHORTEST:
+            raise _NoRoom(
+                f"Too little input is known to fit beside an answer of {self._cap:,} tokens."
+            )
+        return ceiling
+
+    def _earlier(self, phase: Phase, task: Task) -> list[Reading]:
+        return [
+            each
+            for each in self._journal.readings
+            if (each.phase, each.cap) == (phase, self._cap)
+            and (each.variant or self._asked.variant) == task.variant
+        ]
+
+    async def _ask(self, phase: Phase, size: int, item: int, ruler: Ruler) -> Reading:
+        writer = partial(self._task.writer, self._journal.seed, item)
+        order = Order(phase, size, self._cap, writer, ruler, variant=self._task.variant)
+        return await self._caller.read(order)
+
+
+def _failed(reading: Reading) -> str:
+    return f"A task of {reading.target:,} tokens failed: {reading.why}"
+
+
+def _stop_if_starved(readings: list[Reading]) -> None:
+    """A model that now and then thinks too long loses those prompts, and no marks."""
+    starved = sum(each.outcome == "answered" and not each.right for each in readings)
+    if starved > len(readings) // 5:
+        raise _StillThinking
+
+
+def _record(search: RealSearch, ruler: Ruler, reading: Reading) -> None:
+    if reading.outcome != "answered" or ruler.falls_short(reading):
+        search.bar(reading.target)
+        return
+    ruler.add(reading)
+    if reading.right:
+        search.observe(reading.target, sum(reading.right))
