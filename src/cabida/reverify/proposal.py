@@ -13,7 +13,7 @@ from msgspec import Struct
 from cabida.contracts import Contract
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
-from cabida.files import read_file
+from cabida.files import read_text_file
 
 
 class SourceReport(Struct, frozen=True, kw_only=True):
@@ -73,7 +73,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
     @classmethod
     def load(cls, path: Path) -> Proposal:
         try:
-            return msgspec.json.decode(read_file(path), type=cls)
+            return msgspec.json.decode(read_text_file(path), type=cls)
         except OSError as error:
             raise ConfigError(
                 f"Cannot read a proposal from {path}: {error.strerror}. "
