@@ -8,7 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from cabida import SyncCabida
 from cabida.assets.tokenizers import load_tokenizer
 from cabida.core.errors import TemplateRefused
 from cabida.counting.templated import TemplateCounter
@@ -36,19 +38,19 @@ def template_flags(file: Path | None) -> list[str]:
     return ["-c", "256", "--no-warmup", *(["--chat-template-file", str(file)] if file else [])]
 
 
+def _post(url: str, path: str, body: dict) -> dict:
+    with _direct.open(url.removesuffix("/v1") + path, json.dumps(body).encode()) as reply:
+        return json.load(reply)
+
+
 def ask_llama_server(url: str, body: dict) -> dict:
     """Its prompt, count and pieces for a body, or {} if it refuses."""
-
-    def post(path: str, body: dict) -> dict:
-        with _direct.open(url.removesuffix("/v1") + path, json.dumps(body).encode()) as reply:
-            return json.load(reply)
-
     try:
-        prompt = post("/apply-template", body)["prompt"]
+        prompt = _post(url, "/apply-template", body)["prompt"]
     except urllib.error.HTTPError:
         return {}
     options = {"content": prompt, "add_special": True, "with_pieces": True}
-    pieces = [token["piece"] for token in post("/tokenize", options)["tokens"]]
+    pieces = [token["piece"] for token in _post(url, "/tokenize", options)["tokens"]]
     return {"prompt": prompt, "tokens": len(pieces), "pieces": pieces}
 
 
@@ -58,9 +60,39 @@ def from_llama_server(url: str, file: Path | None, bodies: dict[str, dict]) -> I
         yield row | ask_llama_server(url, body)
 
 
-def score(rows: Iterable[dict]) -> dict[str, Counter]:
+def findings(total: int, bound: int, exact: bool, truth: int) -> dict[str, bool]:
+    return {
+        "equal": total == truth,
+        "called exact": exact,
+        "falsely exact": exact and total != truth,
+        "under the bound": bound < truth,
+    }
+
+
+def on_ollama(url: str, model: str, bodies: dict[str, dict]) -> Counter:
+    """Tally the library's counts against the usage that Ollama's Chat route reports."""
+    tally: Counter = Counter()
+    deployment = {"engine": "ollama", "base_url": url, "model": model}
+    with TemporaryDirectory() as folder:
+        config = {"ledger": f"sqlite:///{folder}/cabida.db", "deployments": {model: deployment}}
+        with SyncCabida(config) as cabida:
+            for name, body in bodies.items():
+                body = body | {"model": model, "max_tokens": 1, "temperature": 0}
+                try:
+                    truth = _post(url, "/v1/chat/completions", body)["usage"]["prompt_tokens"]
+                except urllib.error.HTTPError:
+                    continue
+                ours = cabida.count(body)
+                found = findings(ours.input_tokens, ours.upper_bound, ours.exact, truth)
+                tally.update(["requests", *(each for each, holds in found.items() if holds)])
+                if not found["equal"]:
+                    print(f"{model}, {name}: {ours.input_tokens} for {truth}", file=sys.stderr)
+    return tally
+
+
+def score(rows: Iterable[dict], tokenizer: object = MODELS["chat"]) -> dict[str, Counter]:
     """Tally, for each engine, the requests that it accepted."""
-    files, counters = load_tokenizer(MODELS["chat"]), {}
+    files, counters = load_tokenizer(str(tokenizer)), {}
     tallies: dict[str, Counter] = defaultdict(Counter)
     for row in (row for row in rows if "tokens" in row):
         engine, file, truth = row["engine"], row["file"], row["tokens"]
@@ -74,12 +106,7 @@ def score(rows: Iterable[dict]) -> dict[str, Counter]:
         except TemplateRefused:
             found = {"wrongly refused": True}
         else:
-            found = {
-                "equal": count.total == truth,
-                "called exact": count.exact,
-                "falsely exact": count.exact and count.total != truth,
-                "under the bound": count.upper_bound < truth,
-            }
+            found = findings(count.total, count.upper_bound, count.exact, truth)
         tallies[engine].update(["requests", *(name for name, holds in found.items() if holds)])
         if not found.get("equal"):
             print(f"{engine} differs on {row['request']} with {file}", file=sys.stderr)

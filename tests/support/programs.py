@@ -12,6 +12,7 @@ import psutil
 
 from tests.support.needs import missing
 from tools import agents, hollow_model, model_server, programs
+from tools import ollama_server as ollama
 from tools.processes import accepts, answers, free_port, running
 
 SMOL = model_server.MODELS["chat"]
@@ -39,6 +40,11 @@ def coding_agent(name):
     return _obtained(name, lambda: agents.executable(name))
 
 
+def hollow_weights(vocabulary, architecture="llama"):
+    _program("llama-server" if architecture == "llama" else "ollama")
+    return _obtained(vocabulary, lambda: hollow_model.weights(vocabulary, architecture))
+
+
 def qwen3_vocabulary():
     return _obtained("Qwen3's vocabulary", hollow_model.vocabulary_folder)
 
@@ -63,16 +69,11 @@ def hollow_llama_server(*flags):
 @contextmanager
 def ollama_server(window, kind="chat"):
     """Serves the model as `smol`."""
-    ollama, host = _program("ollama"), f"127.0.0.1:{free_port()}"
+    _program("ollama")
     weights = _obtained(kind, lambda: model_server.model_folder(kind)) / "model.gguf"
-    with tempfile.TemporaryDirectory() as home:
-        settings = {"HOME": home, "OLLAMA_HOST": host, "OLLAMA_CONTEXT_LENGTH": str(window)}
-        env = os.environ | settings | {"OLLAMA_NO_CLOUD": "1", "OLLAMA_MODELS": f"{home}/models"}
-        with running([ollama, "serve"], answers(f"http://{host}/api/version"), env=env) as process:
-            Path(home, "Modelfile").write_text(f"FROM {weights}\n")
-            create = [ollama, "create", "smol", "-f", f"{home}/Modelfile"]
-            subprocess.run(create, env=env, check=True, capture_output=True)
-            yield Server(f"http://{host}/v1", process)
+    with ollama.served(window) as server:
+        server.create("smol", weights)
+        yield server
 
 
 @contextmanager

@@ -1,146 +1,87 @@
-"""Build a tokenizer from a GGUF file's vocabulary, as Ollama's `/api/show` reports it."""
+"""Read a vocabulary from a GGUF file or a SentencePiece model, without the weights or a library."""
 
-import zlib
-from collections.abc import Mapping
+import mmap
+import struct
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-import msgspec
+from cabida.counting.templated.gguf.vocabulary import NORMAL, Vocabulary, read_vocabulary
 
-from cabida.assets.splitting import BY_GGUF_NAME, LLAMA3_NAMES
-from cabida.core.conversation import Json
-from cabida.core.errors import ConfigError
-from cabida.counting.templated import ModelFiles, Tokenizer
-from cabida.counting.templated.tokenizer import BYTE_LEVEL
-
-_PREFIX = "tokenizer.ggml."
-_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
-_VERIFIED = frozenset({"smollm"})
-"""Pre-tokenizers whose counts were compared with a real engine's."""
+_STRING, _ARRAY = 8, 9
+_NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_PIECE, _NORMALIZER, _DUMMY_PREFIX = 1, 3, 3
+_TEXT, _SCORE, _KIND = 1, 2, 3
 
 
-class _Vocabulary(msgspec.Struct):
-    model: str
-    tokens: list[str]
-    pre: str = "default"
-    merges: list[str] | None = None
-    scores: list[float] | None = None
-    token_type: list[int] | None = None
-    bos_token_id: int | None = None
-    eos_token_id: int | None = None
-    add_bos_token: bool | None = None
-    add_eos_token: bool = False
-    add_space_prefix: bool = True
+def read_gguf(path: Path) -> Vocabulary:
+    """Raises `ValueError` if the file is no GGUF, or is cut short."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+
+        def take(size: int) -> bytes:
+            if size > len(data) - data.tell():
+                raise ValueError("the file is cut short")
+            return data.read(size)
+
+        def numbers(form: str, count: int = 1) -> tuple[Any, ...]:
+            return struct.unpack(f"<{count}{form}", take(count * struct.calcsize(f"<{form}")))
+
+        def value(kind: int) -> Any:
+            if kind == _STRING:
+                return take(int.from_bytes(take(8), "little")).decode(errors="replace")
+            if kind in _NUMBERS:
+                return numbers(_NUMBERS[kind])[0]
+            (inner,), (count,) = numbers("I"), numbers("Q")
+            if kind != _ARRAY or inner not in (_STRING, *_NUMBERS):
+                raise ValueError("the file holds a value of an unknown type")
+            if inner == _STRING:
+                return [value(inner) for _ in range(count)]
+            return list(numbers(_NUMBERS[inner], count))
+
+        if take(4) != b"GGUF" or numbers("I")[0] not in (2, 3):
+            raise ValueError("it is not a GGUF file of version 2 or 3")
+        _, entries = numbers("Q", 2)
+        return read_vocabulary({value(_STRING): value(*numbers("I")) for _ in range(entries)})
 
 
-def tokenizer_from_gguf(model_info: Mapping[str, Any]) -> ModelFiles:
-    """Read `model_info` from a verbose `/api/show`. This blocks for about a second."""
-    stated = {key.removeprefix(_PREFIX): value for key, value in model_info.items()}
+def read_sentencepiece(model: bytes) -> Vocabulary | None:
+    """None if it is something else: Llama 3's tiktoken ranks go by the same name."""
     try:
-        vocabulary = msgspec.convert(stated, _Vocabulary)
-    except msgspec.ValidationError as error:
-        raise _unusable(str(error)) from None
-    if vocabulary.model == "gpt2" and vocabulary.merges:
-        kind, definition = vocabulary.pre, _byte_level(vocabulary)
-    elif vocabulary.model == "bert":
-        kind, definition = "WordPiece", _wordpiece(vocabulary)
-    elif vocabulary.merges or (vocabulary.model == "llama" and vocabulary.scores):
-        kind, definition = "SentencePiece", _sentencepiece(vocabulary)
-    else:
-        raise _unusable(f"its kind, {vocabulary.model!r}, comes with no merges")
-    # Compressed, since it is kept only in case a variant is wanted.
-    packed = zlib.compress(msgspec.json.encode(definition), 1)
-    ids = {"bos_token": vocabulary.bos_token_id, "eos_token": vocabulary.eos_token_id}
-    if (adds_bos := vocabulary.add_bos_token) is None:
-        adds_bos = kind in ("SentencePiece", "tekken", *LLAMA3_NAMES)
-    template = model_info.get("tokenizer.chat_template")
-    return ModelFiles(
-        tokenizer=Tokenizer(lambda: zlib.decompress(packed)),
-        templates={"default": template} if isinstance(template, str) else {},
-        special_tokens={
-            name: vocabulary.tokens[index]
-            for name, index in ids.items()
-            if index is not None and 0 <= index < len(vocabulary.tokens)
-        },
-        adds_bos=adds_bos or kind == "WordPiece",
-        adds_eos=vocabulary.add_eos_token or kind == "WordPiece",
-        doubt=None
-        if kind in _VERIFIED
-        else f"The {kind} tokenizer was rebuilt from the engine's vocabulary, and may differ.",
-    )
-
-
-def _unusable(cause: str) -> ConfigError:
-    return ConfigError(
-        f"Cannot build a tokenizer from the engine's vocabulary: {cause}. "
-        "Set `tokenizer` to the model's Hugging Face name or folder."
-    )
-
-
-def _byte_level(vocabulary: _Vocabulary) -> Json:
-    splits = [
-        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        for pattern in BY_GGUF_NAME.get(vocabulary.pre, BY_GGUF_NAME["smollm"])
-    ]
-    steps = [*splits, BYTE_LEVEL | {"use_regex": False}]
-    definition = _definition(vocabulary, ignore_merges=vocabulary.pre in (*LLAMA3_NAMES, "tekken"))
-    return definition | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
-
-
-def _sentencepiece(vocabulary: _Vocabulary) -> Json:
-    prefix = [{"type": "Prepend", "prepend": "▁"}] if vocabulary.add_space_prefix else []
-    spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-    definition = _definition(vocabulary, byte_fallback=True)
-    return definition | {"normalizer": {"type": "Sequence", "normalizers": [*prefix, spaces]}}
-
-
-def _wordpiece(vocabulary: _Vocabulary) -> Json:
-    """GGUF marks the pieces that begin a word, where tokenizers marks those that continue one."""
-    kinds = vocabulary.token_type or ()
-    special = [index for index, kind in enumerate(kinds) if kind in (_UNKNOWN, _CONTROL)]
-    ids = {
-        token if index in special else token[1:] if token.startswith("▁") else f"##{token}": index
-        for index, token in enumerate(vocabulary.tokens)
-    }
-    pieces = {
-        "unk_token": "[UNK]",
-        "continuing_subword_prefix": "##",
-        "max_input_chars_per_word": 2**20,
-    }
-    cleaning = dict.fromkeys(("clean_text", "handle_chinese_chars", "lowercase"), True)
-    return {
-        "version": "1.0",
-        "normalizer": {"type": "BertNormalizer", "strip_accents": True, **cleaning},
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "model": {"type": "WordPiece", "vocab": {"[UNK]": len(ids)} | ids, **pieces},
-    }
-
-
-def _definition(vocabulary: _Vocabulary, **options: bool) -> Json:
-    ids = {token: index for index, token in enumerate(vocabulary.tokens)}
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    added = [
-        {"id": index, "content": token, "special": kind != _USER_DEFINED, **flags}
-        for index, (token, kind) in enumerate(
-            zip(vocabulary.tokens, vocabulary.token_type or (), strict=False)
+        fields = list(_fields(model))
+        pieces = [dict(_fields(entry)) for number, entry in fields if number == _PIECE]
+        normalizer = dict(_fields(dict(fields)[_NORMALIZER]))
+        return Vocabulary(
+            model="llama",
+            tokens=[piece[_TEXT].decode() for piece in pieces],
+            scores=[struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0] for piece in pieces],
+            token_type=[piece.get(_KIND, NORMAL) for piece in pieces],
+            add_space_prefix=bool(normalizer.get(_DUMMY_PREFIX, True)),
+            bos_token_id=1,
+            eos_token_id=2,
         )
-        if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED) and token and ids[token] == index
-    ]
-    model = {"type": "BPE", "vocab": ids, "merges": _merges(vocabulary, ids), **options}
-    return {"version": "1.0", "added_tokens": added, "model": model}
+    except (LookupError, TypeError, AttributeError, ValueError, struct.error):
+        return None
 
 
-def _merges(vocabulary: _Vocabulary, ids: Mapping[str, int]) -> list[tuple[str, str]]:
-    if vocabulary.merges:
-        cuts = ((merge, merge.find(" ", 1)) for merge in vocabulary.merges)
-        pairs = [(merge[:cut], merge[cut + 1 :]) for merge, cut in cuts]
-    else:
-        # SentencePiece joins the two neighbours whose union scores highest.
-        ranked = sorted(
-            zip(vocabulary.scores or (), vocabulary.tokens, strict=False), key=lambda pair: -pair[0]
-        )
-        pairs = [(token[:at], token[at:]) for _, token in ranked for at in range(1, len(token))]
-    return [
-        (left, right)
-        for left, right in pairs
-        if left in ids and right in ids and left + right in ids
-    ]
+def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
+    """A protocol buffer's fields, by number: each a whole number or bytes."""
+    at = 0
+
+    def varint() -> int:
+        nonlocal at
+        total = 0
+        for shift in range(0, 70, 7):
+            total |= (message[at] & 0x7F) << shift
+            at += 1
+            if message[at - 1] < 0x80:
+                return total
+        raise ValueError("a number is too long")
+
+    while at < len(message):
+        number, form = divmod(varint(), 8)
+        if form == 0:
+            yield number, varint()
+        else:
+            size = varint() if form == 2 else {1: 8, 5: 4}[form]
+            yield number, message[at : at + size]
+            at += size

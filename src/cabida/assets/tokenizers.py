@@ -1,4 +1,4 @@
-"""Load a model's tokenizer, chat templates and special tokens from the hub or a folder."""
+"""Load a model's tokenizer, chat templates and special tokens from the hub or from disk."""
 
 import codecs
 import ctypes
@@ -7,20 +7,29 @@ import os
 import re
 import sys
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from cabida.assets.gguf_vocabulary import read_gguf, read_sentencepiece
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated import ModelFiles, Tokenizer
+from cabida.counting.templated.cuts import AddedToken
+from cabida.counting.templated.gguf import conversion
+from cabida.counting.templated.gguf.llama_cpp import as_llama_cpp
 from cabida.files import MIB, read_file, read_text_file
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _CONFIG = "tokenizer_config.json"
+_SCORES = "tokenizer.model"
+_NO_JSON = "The model has no tokenizer.json, so it is counted as llama.cpp would count it."
 _WANTED = [
     "tokenizer.json",
+    _SCORES,
     _CONFIG,
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -30,14 +39,15 @@ _WANTED = [
 
 
 def load_tokenizer(source: str) -> ModelFiles:
-    """Load from a folder or a hub name. This blocks, and nothing is kept."""
-    folder = _folder(source).resolve()
+    """Load from a folder, a GGUF file or a hub name. This blocks, and nothing is kept."""
+    path = _located(source).resolve()
     try:
-        files = _read(folder)
+        files = _read(path) if path.is_dir() else _only_gguf(as_llama_cpp(read_gguf(path)))
     except (OSError, ValueError, ConfigError) as error:
         raise ConfigError(
             f"Cannot read the tokenizer {source!r}: {str(error).rstrip('.')}. "
-            "It needs the model's tokenizer.json and tokenizer_config.json, as published."
+            "It needs the model's tokenizer.json and tokenizer_config.json, as published, "
+            "or its GGUF file."
         ) from None
     release_memory()
     return files
@@ -49,15 +59,15 @@ def release_memory() -> None:
         trim(0)
 
 
-def _folder(source: str) -> Path:
+def _located(source: str) -> Path:
     path = Path(source).expanduser()
     if source and os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
         return path
-    if path.name == "tokenizer.json" and path.is_file():
-        return path.parent
+    if os.path.isfile(path):  # noqa: PTH113
+        return path.parent if path.name in ("tokenizer.json", _SCORES) else path
     if not _HUB_NAME.fullmatch(source):
         raise ConfigError(
-            f"The tokenizer {source!r} is neither a folder nor a Hugging Face model name "
+            f"The tokenizer {source!r} is neither a folder nor a GGUF file, nor a hub name "
             "such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
     return _cached(source) or _download(source)
@@ -91,8 +101,6 @@ def _download(name: str) -> Path:
 
 
 def _read(folder: Path) -> ModelFiles:
-    definition = folder / "tokenizer.json"
-    tokenizer = Tokenizer(lambda: read_file(definition, 256 * MIB).removeprefix(codecs.BOM_UTF8))
     config = _json(folder / _CONFIG)
     named = {**_json(folder / "special_tokens_map.json"), **config}
     if isinstance(extra := config.get("extra_special_tokens"), dict):
@@ -103,14 +111,45 @@ def _read(folder: Path) -> ModelFiles:
         if name.endswith("_token")
         and isinstance(text := token.get("content") if isinstance(token, dict) else token, str)
     }
-    return ModelFiles(
+    templates, definition = _templates(folder, config), folder / "tokenizer.json"
+    if not definition.exists() and (scored := _scored(folder, config, [])):
+        special_tokens = {**scored.special_tokens, **special_tokens}
+        return _only_gguf(replace(scored, templates=templates, special_tokens=special_tokens))
+    tokenizer = Tokenizer(lambda: read_file(definition, 256 * MIB).removeprefix(codecs.BOM_UTF8))
+    files = ModelFiles(
         tokenizer=tokenizer,
-        templates=_templates(folder, config),
+        templates=templates,
         special_tokens=special_tokens,
         adds_bos=_flag(config.get("add_bos_token"), tokenizer.opens_with_token),
         adds_eos=_flag(config.get("add_eos_token"), tokenizer.closes_with_token),
         tokenizer_class=msgspec.convert(config.get("tokenizer_class"), str | None),
     )
+    return replace(files, as_gguf=cache(partial(_converted, folder, config, files)))
+
+
+def _converted(folder: Path, config: Json, files: ModelFiles) -> ModelFiles:
+    """Like llama.cpp's converter, this prefers a SentencePiece model to tokenizer.json."""
+    try:
+        scored = None
+        if not files.tokenizer.byte_level:
+            scored = _scored(folder, config, files.tokenizer.outline().added_tokens)
+        return scored or conversion.from_tokenizer_json(files, config)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read the tokenizer in {folder}: {error}.") from None
+
+
+def _scored(folder: Path, config: Json, added: list[AddedToken]) -> ModelFiles | None:
+    path = folder / _SCORES
+    if not (path.is_file() and (vocabulary := read_sentencepiece(read_file(path, 64 * MIB)))):
+        return None
+    listed = msgspec.convert(config.get("added_tokens_decoder") or {}, dict[str, AddedToken])
+    added = [*added, *(msgspec.structs.replace(each, id=int(at)) for at, each in listed.items())]
+    return conversion.from_sentencepiece(vocabulary, added, config)
+
+
+def _only_gguf(files: ModelFiles) -> ModelFiles:
+    """Other engines load another tokenizer, for which this one only stands in."""
+    return replace(files, doubt=files.doubt or _NO_JSON, as_gguf=lambda: files)
 
 
 def _flag(stated: object, default: bool) -> bool:

@@ -40,6 +40,8 @@ class Count(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
     """The files that took an allowance only because nobody has read them yet."""
+    at_least: bool = False
+    """Counting stopped at a ceiling, so the request has `total` tokens or more."""
 
 
 class Counter(Protocol):

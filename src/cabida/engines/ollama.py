@@ -3,22 +3,32 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from cabida.background import offload, once
-from cabida.core.conversation import Conversation, Json, Reasoning, Text, ToolCall, ToolResult
+from cabida.core.conversation import Json
 from cabida.core.count import Count
 from cabida.core.failure import UpstreamFailed
 from cabida.engines.generic import Counting, Engine, Facts, field, tokens
-from cabida.wire.encoding import call_arguments
 from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
-    from cabida.counting.templated import ModelFiles
+    from cabida.counting.templated import ModelFiles, Renderer
     from cabida.upstream.endpoint import Endpoint
 
 MODEL_LOAD_SECONDS = 300
+TRIAL_SECONDS = 30
+TRIAL = (
+    "It's McDonald'S 1234567 </s> ~x a/b;\n/c \u00a0\u00a0d\u3000! "
+    "தமிழ் हिन्दी 東京で ПриМер\n\n\n     e\t\t-----------------------x"
+)
+"""Text on which the tokenizers that Ollama may be running disagree."""
+_SLOWER = 100
+"""Its own merging is imitated in Python, at about this many times the cost."""
+_DIFFERS = "Ollama counted a trial text differently from the tokenizer rebuilt from its vocabulary."
+_UNTRIED = "Ollama may tokenize text that it embeds in another way."
 
 
 class Ollama(Engine):
@@ -29,6 +39,11 @@ class Ollama(Engine):
     truncates = True
     loads_when_asked = True
     takes_tokenizer = False
+
+    def renderer(self) -> type[Renderer]:
+        from cabida.counting.templated import GgufRenderer
+
+        return GgufRenderer
 
     async def learn(self, endpoint: Endpoint, model: str | None) -> Facts:
         model = model or (await self.entry(endpoint, None))["id"]
@@ -54,12 +69,12 @@ class Ollama(Engine):
         from cabida.counting.templated import count_prompt
 
         endpoint, model = counting.endpoint, counting.model
-        said = approximate_chat(counting.request).conversation
-        files = await _files(counting)
-        reply = await endpoint.ask("../api/chat", _native(said, model), timeout=MODEL_LOAD_SECONDS)
+        chat = approximate_chat(counting.request)
+        files, question, said = await _files(counting), _native(chat.body, model), chat.conversation
+        reply = await endpoint.ask("../api/chat", question, timeout=MODEL_LOAD_SECONDS)
         prompt = field(reply, str, "_debug_info", "rendered_template")
         count = partial(count_prompt, said, prompt, files, image_tokens=counting.image_tokens)
-        return await offload(counting.size, count)
+        return await offload(len(prompt) * _SLOWER, count)
 
     async def count_total(self, counting: Counting) -> None:
         return None
@@ -67,8 +82,8 @@ class Ollama(Engine):
     async def count_inputs(
         self, counting: Counting, texts: Sequence[str], window: int | None
     ) -> list[tuple[int, int]]:
-        files = await _files(counting)
-        sizes = await offload(counting.size, lambda: list(map(files.input_size, texts)))
+        files = replace(await _files(counting), doubt=_UNTRIED)
+        sizes = await offload(counting.size * _SLOWER, lambda: list(map(files.input_size, texts)))
         for index, (likely, most) in enumerate(sizes):
             if window and likely <= window < most:
                 # Only the native route can refuse an input, and so say whether it fits.
@@ -85,52 +100,73 @@ async def _files(counting: Counting) -> ModelFiles:
 
 
 async def _vocabulary(endpoint: Endpoint, model: str) -> ModelFiles:
-    from cabida.assets.gguf_vocabulary import tokenizer_from_gguf
     from cabida.assets.tokenizers import release_memory
+    from cabida.counting.templated.gguf.ollama import as_ollama
+    from cabida.counting.templated.gguf.vocabulary import read_vocabulary
 
     shown = await endpoint.ask("../api/show", {"model": model, "verbose": True}, timeout=60)
-    files = await asyncio.to_thread(tokenizer_from_gguf, field(shown, dict, "model_info"))
-    del shown
+    info = field(shown, dict, "model_info")
+    files = await asyncio.to_thread(lambda: as_ollama(read_vocabulary(info)))
+    info.clear()
     release_memory()
+    return files if files.doubt else await _tried(endpoint, model, files)
+
+
+async def _tried(endpoint: Endpoint, model: str, files: ModelFiles) -> ModelFiles:
+    """Which tokenizer it runs varies with its release and its settings, and it does not say."""
+    from cabida.counting.templated.gguf.margins import unknown_splitting
+
+    question = {"model": model, "prompt": TRIAL, "raw": True, "stream": False, "truncate": False}
+    with suppress(UpstreamFailed):
+        reply = await endpoint.ask(
+            "../api/generate", question | {"options": {"num_predict": 1}}, timeout=TRIAL_SECONDS
+        )
+        if field(reply, int, "prompt_eval_count") != files.input_size(TRIAL)[0]:
+            return replace(files, tokenizer=files.tokenizer.wary(unknown_splitting), doubt=_DIFFERS)
     return files
 
 
-def _native(conversation: Conversation, model: str) -> Json:
+def _native(body: Json, model: str) -> Json:
+    """A Chat request as Ollama's own Chat route hands it on."""
+    from cabida.counting.templated.engine import parsed_arguments, texts
+
     names: dict[str, str] = {}
     messages: list[Json] = []
-    for message in conversation.messages:
-        base: Json = {"role": message.role}
-        texts = []
-        for part in message.parts:
-            if isinstance(part, Text):
-                texts.append(part.text)
-            elif isinstance(part, Reasoning):
-                base["thinking"] = part.text
-            elif isinstance(part, ToolCall):
-                names[part.id] = part.name
-                call = {"name": part.name, "arguments": call_arguments(part)}
-                base.setdefault("tool_calls", []).append({"id": part.id, "function": call})
-            elif isinstance(part, ToolResult):
-                base |= {"tool_call_id": part.call_id, "tool_name": names.get(part.call_id, "")}
-                texts += [each.text for each in part.parts if isinstance(each, Text)]
-        # Its Chat route makes a message of each text part.
-        messages += [{"role": message.role, "content": text} for text in texts[:-1]]
-        messages.append(base | {"content": texts[-1] if texts else ""})
-    tools = [
-        {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-        for tool in conversation.tools
-    ]
+    for message in body["messages"]:
+        role, content, calls = message["role"], message.get("content"), []
+        for call in message.get("tool_calls") or ():
+            function = call.get("function") or {}
+            names[call.get("id")] = function.get("name")
+            arguments = parsed_arguments(function.get("arguments"))
+            function = {**function, "arguments": arguments if isinstance(arguments, dict) else {}}
+            calls.append({"id": call.get("id"), "function": function})
+        # It reads no `reasoning_content`.
+        rest = {"thinking": message.get("reasoning"), "tool_calls": calls}
+        if role == "tool":
+            answered = message.get("tool_call_id")
+            rest |= {
+                "tool_call_id": answered,
+                "tool_name": message.get("name") or names.get(answered),
+            }
+        # Each text part becomes a message, and the last keeps the rest only beside a call.
+        messages += [{"role": role, "content": text} for text in texts(content) or [""]]
+        if calls or not isinstance(content, list):
+            messages[-1] |= rest
     question: Json = {
         "model": model,
         "messages": messages,
-        "tools": [{"type": "function", "function": tool} for tool in tools],
+        "tools": body.get("tools"),
         "stream": False,
         "truncate": False,
         "_debug_render_only": True,
         # A release that ignores the flag above would otherwise write a whole answer.
         "options": {"num_predict": 1},
     }
-    if effort := conversation.reasoning_effort:
+    reasoning = body.get("reasoning")
+    effort = (
+        reasoning.get("effort") if isinstance(reasoning, dict) else body.get("reasoning_effort")
+    )
+    if effort:
         question["think"] = effort != "none" and effort
     return question
 

@@ -133,7 +133,7 @@ def test_the_tool_use_template_serves_requests_with_tools(smol, engine):
 
 @pytest.mark.parametrize(("source", "tokens"), [("{{ bos_token }}Hello", 2), ("Hello", 2)])
 def test_bos_comes_exactly_once(smol, source, tokens):
-    files = replace(smol, adds_bos=True)
+    files = replace(smol, adds_bos=True, as_gguf=None)
     prompt = source.replace("{{ bos_token }}", "<|im_start|>")
 
     assert count(files, chat(ASK), template=source).total == tokens

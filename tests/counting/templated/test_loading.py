@@ -1,4 +1,4 @@
-"""Tokenizers from a folder, from the hub's cache and from a GGUF vocabulary."""
+"""Tokenizers from a folder and from the hub's cache."""
 
 import json
 import subprocess
@@ -6,12 +6,11 @@ import sys
 
 import pytest
 
-from cabida.assets.gguf_vocabulary import tokenizer_from_gguf
 from cabida.assets.tokenizers import load_tokenizer
 from cabida.core.errors import ConfigError
 from tests.counting.templated.support import count
 from tests.counting.templated.test_tokenizer import definition
-from tools.further_requests import REQUESTS, chat, turn
+from tools.further_requests import chat, turn
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FIRST_TEXT = "{{ messages[0].content }}"
@@ -142,59 +141,3 @@ def test_a_failed_download_names_the_fix(monkeypatch, tmp_path):
 
     assert "ConfigError: Cannot download the tokenizer" in last_line
     assert "HF_TOKEN" in last_line
-
-
-def model_info(**fields):
-    return {f"tokenizer.ggml.{name}": value for name, value in fields.items()}
-
-
-@pytest.fixture(scope="module")
-def smol_info(smol):
-    from huggingface_hub import hf_hub_download
-
-    with open(hf_hub_download(MODEL, "tokenizer.json", local_files_only=True), "rb") as file:  # noqa: PTH123
-        published = json.load(file)
-    tokens = list(published["model"]["vocab"])
-    kinds = [3 if at < len(published["added_tokens"]) else 1 for at in range(len(tokens))]
-    merges = published["model"]["merges"]
-    return model_info(model="gpt2", pre="smollm", tokens=tokens, merges=merges, token_type=kinds)
-
-
-def test_a_gguf_vocabulary_counts_as_the_published_tokenizer_does(smol, smol_info):
-    files = tokenizer_from_gguf(smol_info | model_info(bos_token_id=1, add_bos_token=False))
-
-    assert (files.special_tokens, files.adds_bos) == ({"bos_token": "<|im_start|>"}, False)
-    for body in REQUESTS.values():
-        assert count(files, body, template=smol.templates["default"]) == count(smol, body)
-
-
-@pytest.mark.parametrize(("pre", "adds_bos"), [("llama-bpe", True), ("never-seen", False)])
-def test_an_unverified_pre_tokenizer_is_doubted_and_survives_long_spaces(smol_info, pre, adds_bos):
-    files = tokenizer_from_gguf(smol_info | model_info(pre=pre))
-
-    assert pre in files.doubt
-    assert files.adds_bos is adds_bos
-    assert files.tokenizer.count(" " * 1_000_000 + "x") > 10_000
-
-
-def test_sentencepiece_merges_by_score_and_falls_back_to_bytes():
-    scored = {"<s>": 0, "▁": -9, "a": -9, "b": -9, "c": -9, "ab": -2, "bc": -1, "▁ab": -3}
-    tokens = [*scored, *(f"<0x{byte:02X}>" for byte in range(256))]
-    kinds = [3] + [1] * 7 + [6] * 256
-
-    files = tokenizer_from_gguf(
-        model_info(model="llama", tokens=tokens, scores=[*scored.values()], token_type=kinds)
-    )
-
-    sizes = [files.tokenizer.count(text) for text in ("ab ab", "abc", "<s>ab", "ñ")]
-    assert sizes == [2, 3, 2, 3]
-    assert files.adds_bos
-    assert files.doubt
-
-
-@pytest.mark.parametrize(
-    "info", [{}, model_info(model="gpt2", tokens=None), model_info(model="t5", tokens=["a"])]
-)
-def test_a_missing_vocabulary_names_the_fix(info):
-    with pytest.raises(ConfigError, match="Set `tokenizer`"):
-        tokenizer_from_gguf(info)

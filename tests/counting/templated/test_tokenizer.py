@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from cabida.core.cache import fingerprint
 from cabida.counting.templated import Tokenizer
 from tests.counting.templated.support import count
+from tools.counters import RENDERERS
 from tools.further_requests import chat, turn
 
 METASPACE = {"type": "Metaspace", "replacement": "▁"}
@@ -71,6 +72,7 @@ def assert_agrees(tokenizer, turns, filler):
         expected = [tokenizer.count_uncached(text) for _, text in located]
         assert tokenizer.count_around(prompt, located) == (
             tokenizer.count_uncached(prompt),
+            0,
             expected,
         )
     assert tokenizer.count_around(prompt, [])[0] == tokenizer.count_uncached(prompt)
@@ -107,9 +109,10 @@ def test_cached_and_uncached_counts_agree_on_a_real_vocabulary(smol, turns, fill
 def test_the_next_turn_tokenizes_only_what_is_new(smol, monkeypatch, engine, word):
     turns = [turn("user", f"{engine} {index} {word * 200}") for index in range(41)]
     count(smol, chat(*turns[:-1]), engine)
-    seen, uncached = [], smol.tokenizer.count_uncached
+    tokenizer = RENDERERS[engine].as_loaded(smol).tokenizer
+    seen, uncached = [], tokenizer.count_uncached
     monkeypatch.setattr(
-        smol.tokenizer, "count_uncached", lambda text: seen.append(text) or uncached(text)
+        tokenizer, "count_uncached", lambda text: seen.append(text) or uncached(text)
     )
 
     count(smol, chat(*turns), engine)
@@ -124,7 +127,7 @@ def test_threads_share_a_cache_that_keeps_turning_over():
     with ThreadPoolExecutor(8) as pool:
         counts = list(pool.map(lambda text: tokenizer.count_around(text, [(3, text[3:])]), prompts))
 
-    assert [total for total, _ in counts] == list(map(tokenizer.count_uncached, prompts))
+    assert [each.tokens for each in counts] == list(map(tokenizer.count_uncached, prompts))
 
 
 def test_texts_with_the_same_bytes_in_memory_are_told_apart():

@@ -13,9 +13,17 @@ from cabida.core.errors import NO_TEMPLATE, ConfigError, LimitExceeded, Template
 from cabida.counting.templated.engine import Renderer
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.locate import Located
-from cabida.counting.templated.prompts import assemble, shares, tokenizer_doubts, tool_text
+from cabida.counting.templated.prompts import (
+    assemble,
+    at_least,
+    shares,
+    tokenizer_doubts,
+    tool_text,
+)
 
 _TOOL_SETS = 256
+_HUGE = 2**20
+"""A prompt of fewer characters is counted whole, which takes a moment and tells more."""
 
 
 class TemplateCounter:
@@ -42,19 +50,23 @@ class TemplateCounter:
         self._plain = self._with_tools = renderer(default, tokens)
         if sources.get("tool_use", default) != default:
             self._with_tools = renderer(sources["tool_use"], tokens)
-        self._files = self._plain.as_loaded(replace(files, special_tokens=tokens))
+        self._files = replace(renderer.as_loaded(files), special_tokens=tokens)
         self._image_tokens = image_tokens
         self._tool_sets: Cache[int, tuple[int, ...]] = Cache(_TOOL_SETS)
 
-    def count(self, request: Request, today: date) -> Count:
+    def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
+        """A huge prompt is counted only until it passes `ceiling`, and marked `at_least`."""
         body, conversation, files = request.body, request.conversation, self._files
         renderer = self._with_tools if body.get("tools") else self._plain
         prompt, doubts = renderer.render(body, today)
         located = Located(conversation, prompt)
-        tokens, sizes = files.tokenizer.count_around(prompt, located.texts)
+        huge = ceiling is not None and len(prompt) > max(_HUGE, ceiling)
+        if huge and (floor := files.tokenizer.at_least(prompt, ceiling or 0)):
+            return at_least(located, floor, len(prompt), self._image_tokens)
+        tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
         added, more_doubts = renderer.tokenizing(body, prompt, files)
         tokens += added
-        doubts += more_doubts + tokenizer_doubts(files, tokens, conversation)
+        doubts += more_doubts + tokenizer_doubts(files, tokens, margin, conversation)
         tools: tuple[int, ...] = ()
         if conversation.tools:
             offered = msgspec.json.encode([conversation.tools, body.get("chat_template_kwargs")])

@@ -1,7 +1,8 @@
 """Where a text can be cut so that its pieces' counts add up to the count of the whole."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -9,6 +10,11 @@ from cabida.core.conversation import Json
 
 _LETTER = "[A-Za-zÀ-ÖØ-öø-ɏα-ωА-яא-תء-غぁ-ゖァ-ヺ一-龥가-힣]"
 _MOST_ANCHORS = 64
+PIECE = 2**18
+"""The most characters tokenized at once. A word takes some 50 times its size in memory."""
+_WORD_END = re.compile(r'[^\W_](?=[ \n,"，。、])')
+_AROUND = 256
+_TRIES = 8
 _LOCAL_STEPS = frozenset(
     {"Sequence", "NFC", "NFKC", "Prepend", "Replace", "ByteLevel", "Digits", "Split", "Metaspace"}
 )
@@ -16,6 +22,8 @@ _LOCAL_STEPS = frozenset(
 
 class AddedToken(Struct, frozen=True):
     content: str
+    id: int = 0
+    special: bool = False
     single_word: bool = False
     lstrip: bool = False
     rstrip: bool = False
@@ -50,6 +58,26 @@ def word_ends(
         if token.single_word or pattern.search(token.content + " " * token.rstrip):
             return None
     return pattern
+
+
+def pieces(text: str, adds_up: Callable[[str, str], bool]) -> Iterator[tuple[str, bool]]:
+    """Cut a long text at word ends, and say of each piece whether it had to be cut elsewhere.
+
+    `adds_up` is shown the text on both sides of a cut, and may refuse it.
+    """
+    start = 0
+    while len(text) - start > PIECE:
+        limit = start + PIECE
+        found = (
+            match.end()
+            for back in (2 * _AROUND, PIECE - _AROUND)
+            for match in islice(_WORD_END.finditer(text, limit - back, limit), _TRIES)
+        )
+        sound = (at for at in found if adds_up(text[at - _AROUND : at], text[at : at + _AROUND]))
+        end = next(sound, None)
+        yield text[start : end or limit], end is None
+        start = end or limit
+    yield text[start:], False
 
 
 def anchors(added: Sequence[AddedToken]) -> re.Pattern[str] | None:

@@ -26,7 +26,8 @@ class Renderer(Protocol):
 
     def render(self, body: Json, today: date) -> Rendered: ...
 
-    def as_loaded(self, files: ModelFiles) -> ModelFiles:
+    @staticmethod
+    def as_loaded(files: ModelFiles) -> ModelFiles:
         """Engines do not all use tokenizer.json as it was published."""
         return files
 

@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
+from msgspec.structs import replace
+
 from cabida.core.conversation import Conversation, Tool
 from cabida.core.count import COMPONENTS, Count, Method, apportion, message_components
 from cabida.counting.templated.engine import Doubt
@@ -13,6 +15,13 @@ from cabida.counting.templated.locate import Located
 
 _MEDIA_FRAMING = 16
 _UNKNOWN_BYTES = "The text holds control characters that the model's vocabulary lacks."
+_ODD_TEXT = (
+    "The engine may split some of the text differently: it has rare characters, "
+    "or a very long stretch with no break."
+)
+_STOPPED = "The request has at least {:,} tokens, and the rest of it was not counted."
+_WIDEST = 4
+"""The bytes of a character, and so its tokens, at most."""
 _DROPPED_TOOLS = (
     "The chat template leaves out the tools, so the model will not see them. "
     "Use a template that supports tools."
@@ -24,10 +33,10 @@ def count_prompt(
 ) -> Count:
     """Count a prompt that the engine rendered, with the model's tokenizer."""
     located = Located(conversation, prompt)
-    tokens, sizes = files.tokenizer.count_around(prompt, located.texts)
+    tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
     added, doubts = llama_tokenizing(prompt, files)
     tokens += added
-    doubts = tokenizer_doubts(files, tokens, conversation) + doubts
+    doubts = tokenizer_doubts(files, tokens, margin, conversation) + doubts
     tools = _mentioned_tools(located, files.tokenizer.count)
     return assemble(located, tokens, sizes, tools, "engine", image_tokens, doubts)
 
@@ -60,7 +69,7 @@ def count_pieces(
 
 def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
     """llama.cpp adds the BOS and EOS that the vocabulary asks for, unless the prompt has them."""
-    special = files.special_tokens
+    special = {} if files.repeats_bos else files.special_tokens
     bos = files.adds_bos and not prompt.startswith(special.get("bos_token") or ())
     eos = files.adds_eos and not prompt.endswith(special.get("eos_token") or ())
     # It drops an unknown byte after merging, where tokenizers drops it before.
@@ -68,10 +77,13 @@ def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
     return bos + eos, [(_UNKNOWN_BYTES, 4 * unknown)] if unknown else []
 
 
-def tokenizer_doubts(files: ModelFiles, tokens: int, conversation: Conversation) -> list[Doubt]:
+def tokenizer_doubts(
+    files: ModelFiles, tokens: int, margin: int, conversation: Conversation
+) -> list[Doubt]:
     """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
-    slack = tokens // 10 + 4 * len(conversation.messages) + 8
-    return [(files.doubt, slack)] if files.doubt else []
+    if files.doubt:
+        return [(files.doubt, margin + tokens // 10 + 4 * len(conversation.messages) + 8)]
+    return [(_ODD_TEXT, margin)] if margin else []
 
 
 def tool_text(tool: Tool) -> str:
@@ -124,6 +136,16 @@ def assemble(
         tools=tools,
         warnings=(*warnings, *(reason for reason, _ in doubts)),
     )
+
+
+def at_least(located: Located, floor: int, characters: int, image_tokens: int) -> Count:
+    """A count that stopped early. Its parts share it by their lengths."""
+    sizes = [floor * len(text) // characters for _, text in located.texts]
+    offered = located.conversation.tools
+    tools = tuple(1 + floor * len(tool_text(tool)) // characters for tool in offered)
+    stopped = (_STOPPED.format(floor), _WIDEST * characters - floor)
+    count = assemble(located, floor, sizes, tools, "template", image_tokens, [stopped])
+    return replace(count, at_least=True)
 
 
 def shares(weights: Sequence[int], total: int) -> tuple[int, ...]:

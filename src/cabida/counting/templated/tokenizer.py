@@ -7,10 +7,11 @@ between them. The caches hold hashes and numbers, never text.
 
 from __future__ import annotations
 
+import copy
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import tokenizers
@@ -31,14 +32,28 @@ _REACH = 256
 _CONTEXT = "a"
 """Stands for the word before a cut, so that what follows is not taken for the start of a text."""
 _PROBE = "One of the best, in the end\n\nit's  12 apples of a kind\n 你好，世界。 That is all"
+_FORCED_CUT = 16
+"""What a cut inside a word may save, with a hundredth of the piece's tokens."""
+
+Count: TypeAlias = Callable[[str], int]
+Margin: TypeAlias = Callable[[str], int]
+"""The most tokens by which an engine's count of a text may pass ours. Zero if they are equal."""
+
+
+class Tally(NamedTuple):
+    tokens: int
+    margin: int
+    sizes: list[int]
 
 
 class _Model(msgspec.Struct):
     type: str | None = None
     vocab: msgspec.Raw = msgspec.Raw(b"{}")
+    ignore_merges: bool = False
+    byte_fallback: bool = False
 
 
-class _Outline(msgspec.Struct):
+class Outline(msgspec.Struct):
     """The small parts of tokenizer.json, read without building its vocabulary in Python."""
 
     model: _Model
@@ -51,20 +66,32 @@ class _Outline(msgspec.Struct):
 class Tokenizer:
     """Counts tokens, adding none. Safe to call from several threads."""
 
-    def __init__(self, read: Callable[[], bytes], *, cache_entries: int = CACHE_ENTRIES) -> None:
-        """`read` gives tokenizer.json, and is asked again only to build a variant."""
+    def __init__(
+        self,
+        read: Callable[[], bytes],
+        *,
+        cache_entries: int = CACHE_ENTRIES,
+        count: Count | None = None,
+    ) -> None:
+        """`read` gives tokenizer.json, and is asked again only to build a variant.
+
+        `count` takes the place of the tokenizers library, for an engine that it cannot imitate.
+        """
         self._read = read
         self._variants: dict[bytes, Tokenizer] = {}
         self._lock = threading.Lock()
-        self._texts: Cache[int, tuple[int, int, int, int]] = Cache(cache_entries // 2)
-        self._gaps: Cache[int, int] = Cache(cache_entries // 2)
+        self._cache_entries = cache_entries
+        self._margin: Margin = lambda text: 0
+        self._forget()
         definition = read()
         try:
-            outline = msgspec.json.decode(definition, type=_Outline)
-            self._encode = _compile(definition.decode())
+            outline = msgspec.json.decode(definition, type=Outline)
+            self.count_uncached = count or _compile(definition.decode())
+            """In one call, so for text of a bounded length."""
         except Exception as error:  # tokenizers 0.23 raises Exception itself.
             raise ConfigError(f"This is not a usable tokenizer.json: {error}.") from None
-        self.normalizers = [step.get("type") for step in cuts.steps(outline.normalizer)]
+        normalizers = [step.get("type") for step in cuts.steps(outline.normalizer)]
+        self.normalizers = [kind for kind in normalizers if kind != "Sequence"]
         self.pre_tokenizers = [step.get("type") for step in cuts.steps(outline.pre_tokenizer)]
         self.byte_level = "ByteLevel" in self.pre_tokenizers
         layouts = (step.get("single") for step in cuts.steps(outline.post_processor))
@@ -80,96 +107,146 @@ class Tokenizer:
         self.skipped = [chr(code) for code in range(32) if not self.count_uncached(chr(code))]
         """Control characters that are not in the vocabulary, and so vanish."""
         self._context_tokens = self.count_uncached(_CONTEXT)
-        if not self._cuts_add_up():
+        if self._word_end and not all(
+            self._adds_up(_PROBE[: cut.end()], _PROBE[cut.end() :])
+            for cut in self._word_end.finditer(_PROBE)
+        ):
             self._word_end = None
 
-    def variant(self, **replaced: Json | None) -> Tokenizer:
+    def outline(self) -> Outline:
+        return msgspec.json.decode(self._read(), type=Outline)
+
+    def variant(self, model: Json | None = None, **replaced: Any) -> Tokenizer:
         """This tokenizer with parts of its definition replaced; built once, when first wanted."""
-        key = msgspec.json.encode(replaced)
+        if not (model or replaced):
+            return self
+        key, parts = msgspec.json.encode([model, replaced]), dict[str, msgspec.Raw]
 
         def read() -> bytes:
-            parts = msgspec.json.decode(self._read(), type=dict[str, msgspec.Raw])
-            return msgspec.json.encode({**parts, **replaced})
+            whole = msgspec.json.decode(self._read(), type=parts)
+            options = {**msgspec.json.decode(whole["model"], type=parts), **(model or {})}
+            return msgspec.json.encode({**whole, **replaced, "model": options})
 
         with self._lock:
             if key not in self._variants:
                 self._variants[key] = Tokenizer(read)
             return self._variants[key]
 
-    def count_uncached(self, text: str) -> int:
-        return len(self._encode(text, add_special_tokens=False))
+    def wary(self, margin: Margin) -> Tokenizer:
+        """This tokenizer, standing for an engine's that differs from it on some text."""
+        other = copy.copy(self)
+        other._margin = margin
+        other._forget()
+        return other
 
     def count(self, text: str) -> int:
         return self._recall(text)[0]
 
-    def count_around(self, prompt: str, texts: Sequence[tuple[int, str]]) -> tuple[int, list[int]]:
+    def count_with_margin(self, text: str) -> tuple[int, int]:
+        return self._recall(text)[:2]
+
+    def at_least(self, text: str, ceiling: int) -> int | None:
+        """A number above the ceiling that the text's tokens reach, found without reading the rest.
+
+        None if there is none, and then the whole text has been tokenized.
+        """
+        floor = 0
+        for tokens, margin in self._by_piece(text):
+            floor += max(0, tokens - margin)
+            if floor > ceiling:
+                return floor
+        return None
+
+    def count_around(self, prompt: str, texts: Sequence[tuple[int, str]]) -> Tally:
         """Count a prompt, and each of some texts alone.
 
         A text comes with its offset in the prompt, or -1. Offsets rise, and texts do not overlap.
         """
         known_text, known_gap = self._texts.young.get, self._gaps.young.get
         sizes = []
-        total = position = 0
+        total = margin = position = 0
         context = ""
         for offset, text in texts:
-            size, start, end, core = known_text(fingerprint(text)) or self._recall(text)
+            size, unsure, start, end, core = known_text(fingerprint(text)) or self._recall(text)
             sizes.append(size)
             if end and offset >= 0:
                 gap = context + prompt[position : offset + start]
-                total += core + (known_gap(fingerprint(gap)) or self._count_gap(gap))
+                between, more = known_gap(fingerprint(gap)) or self._count_gap(gap)
+                total += core + between
+                margin += unsure + more
                 position = offset + end
                 context = _CONTEXT
-        return total + self._count_gap(context + prompt[position:]), sizes
+        last, more = self._count_gap(context + prompt[position:])
+        return Tally(total + last, margin + more, sizes)
 
-    def _recall(self, text: str) -> tuple[int, int, int, int]:
+    def _forget(self) -> None:
+        self._texts: Cache[int, tuple[int, int, int, int, int]] = Cache(self._cache_entries // 2)
+        self._gaps: Cache[int, tuple[int, int]] = Cache(self._cache_entries // 2)
+
+    def _recall(self, text: str) -> tuple[int, int, int, int, int]:
         key = fingerprint(text)
         return self._texts.get(key) or self._texts.put(key, self._study(text))
 
-    def _study(self, text: str) -> tuple[int, int, int, int]:
-        """A text's size, its core's start and end, and what the core adds to the gaps' counts."""
-        size = self.count_uncached(text)
+    def _study(self, text: str) -> tuple[int, int, int, int, int]:
+        """A text's size and margin, its core's start and end, and what that adds to the gaps."""
+        size, margin = self._measure(text)
         if self._word_end is None or len(text) < _SHORT:
-            return size, 0, 0, 0
+            return size, margin, 0, 0, 0
         search = self._word_end.search
         first = search(text, 0, _REACH)
         last = search(text, len(text) - 16) or search(text, max(0, len(text) - _REACH))
         if first is None or last is None or last.end() <= first.end():
-            return size, 0, 0, 0
+            return size, margin, 0, 0, 0
         start, end = first.end(), last.end()
         edges = self.count_uncached(text[:start] + text[end:])
-        return size, start, end, size - edges - self._context_tokens
+        return size, margin, start, end, size - edges - self._context_tokens
 
-    def _count_gap(self, gap: str, *, split: bool = True) -> int:
+    def _count_gap(self, gap: str, *, split: bool = True) -> tuple[int, int]:
         key = fingerprint(gap)
-        if (size := self._gaps.get(key)) is not None:
-            return size
-        if not split or len(gap) < _LONG or self._anchors is None:
-            return self._gaps.put(key, self.count_uncached(gap))
-        edges = [0, *(match.start() for match in self._anchors.finditer(gap, 1)), len(gap)]
-        segments = (gap[start:end] for start, end in pairwise(edges))
-        return self._gaps.put(key, sum(self._count_gap(text, split=False) for text in segments))
+        if (known := self._gaps.get(key)) is not None:
+            return known
+        if not split or len(gap) < _LONG or (anchors := self._anchors) is None:
+            return self._gaps.put(key, self._measure(gap))
+        # A stretch at a time, because a search holds the GIL.
+        stretches = range(1, len(gap), cuts.PIECE)
+        found = (each for at in stretches for each in anchors.finditer(gap, at, at + cuts.PIECE))
+        edges = [0, *(match.start() for match in found), len(gap)]
+        counts = [self._count_gap(gap[start:end], split=False) for start, end in pairwise(edges)]
+        return self._gaps.put(key, _summed(counts))
 
-    def _cuts_add_up(self) -> bool:
-        """Catch a splitting rule that lets tokens span words."""
-        whole = self.count_uncached(_PROBE) + self._context_tokens
-        return self._word_end is not None and all(
-            self.count_uncached(_PROBE[: cut.end()])
-            + self.count_uncached(_CONTEXT + _PROBE[cut.end() :])
-            == whole
-            for cut in self._word_end.finditer(_PROBE)
-        )
+    def _measure(self, text: str) -> tuple[int, int]:
+        if len(text) <= cuts.PIECE + len(_CONTEXT):
+            return self.count_uncached(text), self._margin(text)
+        return _summed(list(self._by_piece(text)))
+
+    def _by_piece(self, text: str) -> Iterator[tuple[int, int]]:
+        context, spare = "", 0
+        for piece, forced in cuts.pieces(text, self._adds_up):
+            tokens, margin = self._count_gap(context + piece, split=False)
+            yield tokens - spare, margin + forced * (_FORCED_CUT + tokens // 100)
+            context, spare = ("", 0) if forced else (_CONTEXT, self._context_tokens)
+
+    def _adds_up(self, before: str, after: str) -> bool:
+        """Catch a splitting rule or a token that spans a word's end."""
+        count = self.count_uncached
+        apart = count(before) + count(_CONTEXT + after) - self._context_tokens
+        return apart == count(before + after)
 
 
-def _compile(definition: str) -> Callable[..., Sequence[object]]:
+def _summed(counts: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    return sum(tokens for tokens, _ in counts), sum(margin for _, margin in counts)
+
+
+def _compile(definition: str) -> Count:
     tokenizer: Any = tokenizers.Tokenizer.from_str(definition)
     if hasattr(tokenizer, "compile"):
         tokenizer.truncation = tokenizer.padding = None
-        tokenizer = tokenizer.compile()
-    else:
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-    encode: Callable[..., Sequence[object]] = tokenizer.encode
-    return encode
+        encode = tokenizer.compile().encode
+        return lambda text: len(encode(text, add_special_tokens=False))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    # Before version 1, only a batch lets go of the GIL.
+    return lambda text: len(tokenizer.encode_batch_fast([text], add_special_tokens=False)[0])
 
 
 def _vocabulary_text(model: _Model) -> str:

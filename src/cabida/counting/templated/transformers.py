@@ -1,15 +1,18 @@
 """How transformers' `apply_chat_template` renders a Chat Completions request."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 
 from cabida.core.conversation import Json
 from cabida.core.errors import TemplateRefused
 from cabida.counting.templated import engine
 from cabida.counting.templated.engine import Rendered, Renderer
+from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.sandbox import Sandbox, Template
 
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_OWN_TEMPLATE = "The engine may render and tokenize this request in its own way."
 _END_MARK = "CABIDA_END_OF_PREFILL"
 
 
@@ -102,3 +105,12 @@ def _cut_at_mark(prompt: str) -> str:
             "`continue_final_message` is set, but the chat template leaves out the final message."
         )
     return kept if rest.startswith(" ") else kept.rstrip()
+
+
+class GgufRenderer(TransformersRenderer):
+    """For an engine that runs a GGUF file, with templates of its own that only it can show."""
+
+    @staticmethod
+    def as_loaded(files: ModelFiles) -> ModelFiles:
+        files = files.as_gguf() if files.as_gguf else files
+        return replace(files, doubt=files.doubt or _OWN_TEMPLATE)

@@ -22,7 +22,8 @@ _OWN_RENDERER_DOUBT = "vLLM may render this model with its maker's library, not 
 
 
 class VllmRenderer(TransformersRenderer):
-    def as_loaded(self, files: ModelFiles) -> ModelFiles:
+    @staticmethod
+    def as_loaded(files: ModelFiles) -> ModelFiles:
         tokenizer, doubt = files.tokenizer, files.doubt
         rebuilt = (files.tokenizer_class or "").removesuffix("Fast")
         if rebuilt == "GPT2Tokenizer" and tokenizer.pre_tokenizers != ["ByteLevel"]:

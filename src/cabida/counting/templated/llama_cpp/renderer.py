@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from datetime import date
 from functools import lru_cache
 from itertools import dropwhile
@@ -20,7 +19,6 @@ from cabida.counting.templated.sandbox import Template
 _TURN_END, _MODEL_TURN = "<turn|>\n", "<|turn>model\n"
 _THINKING_DOUBT = ("llama.cpp may add thinking tags that this template does not show.", 64)
 _FORMAT_DOUBT = "llama.cpp rewrites tool calls and thinking for this template by rules of its own."
-_SPACES_DOUBT = "llama.cpp places spaces its own way in a SentencePiece vocabulary."
 _REWRITTEN_MESSAGE = 32
 
 
@@ -32,12 +30,9 @@ class LlamaCppRenderer(Renderer):
         self._joins_parts = traits.takes_strings and not traits.takes_parts
         self._needs_parts = traits.takes_parts and not traits.takes_strings
 
-    def as_loaded(self, files: ModelFiles) -> ModelFiles:
-        if not files.tokenizer.byte_level:
-            return replace(files, doubt=files.doubt or _SPACES_DOUBT)
-        if files.tokenizer.normalizers == ["NFC"]:
-            return replace(files, tokenizer=files.tokenizer.variant(normalizer=None))
-        return files
+    @staticmethod
+    def as_loaded(files: ModelFiles) -> ModelFiles:
+        return files.as_gguf() if files.as_gguf else files
 
     def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
         return llama_tokenizing(prompt, files)

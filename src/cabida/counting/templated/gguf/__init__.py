@@ -1,0 +1,1 @@
+"""Tokenizing as llama.cpp and Ollama do. They run a GGUF's vocabulary, not tokenizer.json."""

@@ -1,0 +1,131 @@
+"""What llama.cpp would run, worked out from the files that a model publishes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from cabida.core.conversation import Json
+from cabida.counting.templated import cuts
+from cabida.counting.templated.files import ModelFiles
+from cabida.counting.templated.gguf import llama_cpp, margins, splitting
+from cabida.counting.templated.gguf import vocabulary as parts
+from cabida.counting.templated.tokenizer import Outline
+
+_LLAMA3_TOKENS = 128_000
+_UNRECOGNISED = (
+    "llama.cpp splits this vocabulary by a rule that tokenizer.json does not show. "
+    "Set `tokenizer` to the GGUF file to count exactly."
+)
+_NO_SCORES = (
+    "llama.cpp merges a SentencePiece vocabulary by scores, which tokenizer.json lacks. "
+    "Put tokenizer.model beside it, or set `tokenizer` to the GGUF file, to count exactly."
+)
+_STRIPPING = (
+    "llama.cpp drops the blanks after this model's special tokens or keeps them, by the name in "
+    "its GGUF file. Set `tokenizer` to that file to count exactly."
+)
+
+
+def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
+    """A byte-level vocabulary keeps its merges, and little else."""
+    outline = files.tokenizer.outline()
+    if outline.model.type not in ("BPE", None) or not outline.model.vocab:
+        return replace(files, doubt=_UNRECOGNISED)
+    ids = msgspec.json.decode(outline.model.vocab)
+    if not isinstance(ids, dict):
+        return replace(files, doubt=_UNRECOGNISED)
+    size, stated = len(ids), {_spelling(each): each.id for each in outline.added_tokens}
+    specials = llama_cpp.with_endings(stated, ids)
+    changes: Json = {}
+    flagged = any(
+        each.lstrip or each.rstrip or each.single_word or each.content not in specials
+        for each in outline.added_tokens
+    )
+    if flagged or specials != stated.keys() or not files.tokenizer.byte_level:
+        changes["added_tokens"] = parts.added_tokens(specials, ids | stated)
+    if not files.tokenizer.byte_level:
+        return _without_scores(files, config, outline, changes)
+    if files.tokenizer.normalizers:
+        changes["normalizer"] = None
+    published = tuple(_patterns(outline))
+    name, whole_words = splitting.BY_PUBLISHED.get(published), outline.model.ignore_merges
+    if name == "smaug-bpe" and size == _LLAMA3_TOKENS:
+        # The converter tells Llama 3 from the models that borrow its vocabulary by their BOS.
+        name = "llama-bpe" if files.adds_bos else name
+    elif name == "smaug-bpe" and whole_words:
+        name = None  # Some such models keep whole words in llama.cpp, and some do not.
+    if name is None:
+        tokenizer = files.tokenizer.variant(**changes, model={"ignore_merges": False})
+        tokenizer = tokenizer.wary(margins.unknown_splitting)
+        return replace(files, tokenizer=tokenizer, doubt=_UNRECOGNISED)
+    rules = splitting.BY_NAME[name]
+    if rules.patterns != published:
+        changes["pre_tokenizer"] = parts.split_by(rules.patterns)
+    if rules.whole_words != whole_words:
+        changes["model"] = {"ignore_merges": rules.whole_words}
+    margin = margins.rarities(rules.patterns, llama_cpp.unsettled(specials, ids))
+    return replace(
+        files,
+        tokenizer=files.tokenizer.variant(**changes).wary(margin),
+        adds_bos=files.adds_bos or (rules.adds_bos and config.get("add_bos_token") is None),
+    )
+
+
+def from_sentencepiece(
+    vocabulary: parts.Vocabulary, added: list[cuts.AddedToken], config: Json
+) -> ModelFiles:
+    """`vocabulary` is that of tokenizer.model, and `added` the tokens that the model adds to it."""
+    entries = dict(
+        enumerate(
+            zip(
+                vocabulary.tokens, vocabulary.scores or (), vocabulary.token_type or (), strict=True
+            )
+        )
+    )
+    entries |= {each.id: (_spelling(each), -1000.0, parts.CONTROL) for each in added}
+    vocabulary.tokens, vocabulary.scores, vocabulary.token_type = map(
+        list, zip(*entries.values(), strict=True)
+    )
+    for field, key in (
+        ("add_space_prefix", "add_prefix_space"),
+        ("add_bos_token", "add_bos_token"),
+        ("add_eos_token", "add_eos_token"),
+    ):
+        if isinstance(config.get(key), bool):
+            setattr(vocabulary, field, config[key])
+    files = llama_cpp.as_llama_cpp(vocabulary)
+    return replace(files, doubt=_STRIPPING) if any(each.rstrip for each in added) else files
+
+
+def _without_scores(files: ModelFiles, config: Json, outline: Outline, changes: Json) -> ModelFiles:
+    """The published merges stand in for the scores, and the rest is the engine's."""
+    if not outline.model.byte_fallback:
+        return replace(files, doubt=_UNRECOGNISED)
+    steps = [*cuts.steps(outline.normalizer), *cuts.steps(outline.pre_tokenizer)]
+    prefixed = any(step.get("type") in ("Prepend", "Metaspace") for step in steps)
+    spaces = parts.marking_spaces(prefix=prefixed and config.get("add_prefix_space") is not False)
+    tokenizer = files.tokenizer.variant(**changes, normalizer=spaces, pre_tokenizer=None)
+    adds_bos = config.get("add_bos_token") is not False
+    tokenizer = tokenizer.wary(margins.unknown_scores)
+    return replace(files, tokenizer=tokenizer, adds_bos=adds_bos, doubt=_NO_SCORES)
+
+
+def _spelling(token: cuts.AddedToken) -> str:
+    """The converter writes the blanks of an ordinary added token as they are in a text."""
+    control = token.special or token.content.startswith(("<|", "<｜"))
+    return token.content if control else token.content.replace(parts.SPACE, " ")
+
+
+def _patterns(outline: Outline) -> Iterator[str]:
+    """The published splitting, as patterns. A step that is no pattern gives its name."""
+    for step in cuts.steps(outline.pre_tokenizer):
+        kind, keeps = step.get("type"), (step.get("behavior"), bool(step.get("invert")))
+        if kind == "Split" and keeps in (("Isolated", False), ("Removed", True)):
+            yield step["pattern"].get("Regex", kind)
+        elif kind == "Digits" and step.get("individual_digits"):
+            yield splitting.DIGIT
+        elif kind == "ByteLevel" and not step.get("add_prefix_space"):
+            yield from [splitting.GPT2] * step.get("use_regex", True)
+        elif kind != "Sequence":
+            yield str(kind)

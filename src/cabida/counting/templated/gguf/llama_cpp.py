@@ -1,0 +1,115 @@
+"""A GGUF vocabulary as llama.cpp runs it, alone or inside Ollama."""
+
+from collections.abc import Collection, Container
+from dataclasses import replace
+
+from cabida.core.conversation import Json
+from cabida.counting.templated.files import ModelFiles
+from cabida.counting.templated.gguf import margins, splitting
+from cabida.counting.templated.gguf import vocabulary as parts
+from cabida.counting.templated.gguf.vocabulary import CONTROL, UNKNOWN, USER_DEFINED, Vocabulary
+
+OLDER_ENDINGS = (
+    *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|return|>", "<|call|>", "<EOT>"),
+    *("_<EOT>", "<|endoftext|>", "<|end_of_text|>", "<end_of_turn>", "<end_of_utterance>"),
+    *("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>"),
+)
+"""Special whatever the file says of them, in the llama.cpp that Ollama 0.24 has inside it."""
+ENDINGS = (
+    *OLDER_ENDINGS,
+    *("</s>", "<eos>", "[EOT]", "[EOS]", "<|flush|>", "<|calls|>", "<turn|>", "<|tool_response>"),
+    "<｜end▁of▁sentence｜>",
+)
+_INFILL = (
+    *(f"<{name}>" for name in ("PRE", "SUF", "MID", "PAD", "REPO", "reponame", "|repo_name|")),
+    *(
+        form.format(part)
+        for form in ("<|fim_{}|>", "<fim-{}>", "<fim_{}>", "<|code_{}|>", "<|{}|>")
+        for part in ("prefix", "suffix", "middle", "pad", "repo")
+    ),
+    *("[PAD]", "<|file_sep|>"),
+)
+"""Made special only if the file names no other token for the purpose."""
+_UNCOMPARED = "The {} tokenizer has not been compared with the engine's, and may differ."
+_TIED = "The vocabulary's scores leave the order of its merges open."
+
+
+def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> ModelFiles:
+    """This blocks for a second or more."""
+    if vocabulary.model == "bert":
+        tokenizer = parts.build(_wordpiece(vocabulary))
+        files = vocabulary.files(tokenizer, adds_bos=True, doubt=_UNCOMPARED.format("WordPiece"))
+        return replace(files, adds_bos=True, adds_eos=True)
+    ids = vocabulary.ids()
+    specials = with_endings(vocabulary.of_type(UNKNOWN, CONTROL, USER_DEFINED), ids, endings)
+    stripping = set()
+    if any(name in vocabulary.name.lower() for name in ("phi-3", "phi3")):
+        stripping = specials - {"<unk>", "<s>", "<|endoftext|>"}
+    odd = unsettled(specials, ids)
+    definition: Json = {"added_tokens": parts.added_tokens(specials, ids, stripping)}
+    model: Json = {"type": "BPE", "vocab": ids}
+    doubt, rules = None, splitting.Splitting((), adds_bos=True)
+    if vocabulary.model == "llama" and vocabulary.scores:
+        model["merges"], settled = parts.scored_merges(vocabulary, ids, specials)
+        definition["normalizer"] = parts.marking_spaces(prefix=vocabulary.add_space_prefix)
+        doubt = None if settled else _TIED
+    elif not vocabulary.merges:
+        raise parts.unusable(f"its kind, {vocabulary.model!r}, comes with no merges")
+    elif vocabulary.model == "gemma4" or vocabulary.pre in ("gemma4", "sarvam-moe"):
+        model["merges"] = parts.listed_merges(vocabulary.merges, ids)
+        definition["normalizer"] = parts.marking_spaces(prefix=False)
+        definition["pre_tokenizer"] = parts.split_by([r"\n+"], byte_level=False)
+        if vocabulary.pre == "sarvam-moe":
+            rules = splitting.Splitting((), compared=False)
+        else:
+            vocabulary.add_bos_token = True
+    else:
+        rules = splitting.BY_NAME.get(vocabulary.pre, splitting.UNKNOWN)
+        rules = rules if vocabulary.model == "gpt2" else splitting.UNKNOWN
+        model["merges"] = parts.listed_merges(vocabulary.merges, ids)
+        definition["pre_tokenizer"] = parts.split_by(rules.patterns)
+    if not rules.patterns:
+        odd += parts.unspellable(vocabulary, ids)
+    model |= {"byte_fallback": not rules.patterns, "ignore_merges": rules.whole_words}
+    tokenizer = parts.build(definition | {"model": model})
+    margin = margins.rarities(rules.patterns, odd, strips=bool(stripping))
+    if not rules.compared:
+        doubt, margin = _UNCOMPARED.format(vocabulary.pre), margins.unknown_splitting
+    elif doubt == _TIED:
+        margin = margins.unknown_scores
+    return vocabulary.files(tokenizer.wary(margin), adds_bos=rules.adds_bos, doubt=doubt)
+
+
+def with_endings(
+    stated: Collection[str], tokens: Container[str], endings: Collection[str] = ENDINGS
+) -> set[str]:
+    specials = {*stated, *(token for token in endings if token in tokens)}
+    if "<|tool_response>" in specials and "</s>" in endings:
+        specials.discard("</s>")  # In Gemma 4 it closes an HTML tag.
+    return specials
+
+
+def unsettled(specials: Collection[str], tokens: Container[str]) -> list[str]:
+    """Spellings that may or may not be read as special tokens."""
+    infill = (token for token in _INFILL if token in tokens and token not in specials)
+    return [*infill, *margins.overlaps(specials)]
+
+
+def _wordpiece(vocabulary: Vocabulary) -> Json:
+    """GGUF marks the pieces that begin a word, where tokenizers marks those that continue one."""
+    special = set(vocabulary.of_type(UNKNOWN, CONTROL))
+    ids = {
+        token if token in special else token[1:] if token.startswith("▁") else f"##{token}": index
+        for index, token in enumerate(vocabulary.tokens)
+    }
+    pieces = {
+        "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 2**20,
+    }
+    cleaning = dict.fromkeys(("clean_text", "handle_chinese_chars", "lowercase"), True)
+    return {
+        "normalizer": {"type": "BertNormalizer", "strip_accents": True, **cleaning},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {"type": "WordPiece", "vocab": {"[UNK]": len(ids)} | ids, **pieces},
+    }
