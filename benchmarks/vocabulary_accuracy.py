@@ -3,12 +3,15 @@
     python -m benchmarks.vocabulary_accuracy llama.cpp|ollama [NAME ...] [--seed N] [--number N]
 
 llama.cpp is counted offline, from the published files and from the GGUF file. A name for Ollama
-may end in `:ARCHITECTURE`, which makes it run its own tokenizer. Where $CABIDA_RECORDINGS has the
-family's chat template, llama.cpp is given that. The exit status is 1 if any count is falsely
-exact, under its bound, or wrongly refused.
+may end in `:ARCHITECTURE`, which makes it run its own tokenizer. Each family's chat template, and
+the documents, come from $CABIDA_RECORDINGS where it has them. The exit status is 1 if any count is
+falsely exact, under its bound, or wrongly refused.
 """
 
 import argparse
+import gzip
+import json
+import random
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +20,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.template_accuracy import COLUMNS, FAULTS
 from tools import hollow_model, ollama_server, recordings, template_counts, vocabularies
-from tools.further_requests import REQUESTS
+from tools.further_requests import REQUESTS, chat, turn
 from tools.varied_requests import requests
 
 TEMPLATES = {
@@ -37,6 +40,15 @@ TEMPLATES = {
 """None for the model's own. Any other vocabulary takes Qwen3's."""
 PUBLISHED = (*vocabularies.FROM_NPM, *vocabularies.FROM_MISTRAL)
 OWN_CODE = ("qwen3:qwen3", "gptoss:gptoss", "tekken:mistral3", "gemma3:gemma3", "gemma-4:gemma4")
+
+
+def documents(seed: int, number: int) -> dict[str, dict]:
+    """Other people's prose and programs, where the recordings are at hand."""
+    if not (path := recordings.folder("claude-counts") / "texts.jsonl.gz").exists():
+        return {}
+    texts = [json.loads(line)["text"] for line in gzip.decompress(path.read_bytes()).splitlines()]
+    chosen = random.Random(seed).sample(range(len(texts)), number)
+    return {f"document-{at}": chat(turn("user", texts[at][:3000])) for at in chosen}
 
 
 def on_llama_cpp(name: str, bodies: dict[str, dict]) -> Iterator[tuple[str, Counter]]:
@@ -70,11 +82,14 @@ def main() -> int:
     parser.add_argument("engine", choices=ENGINES)
     parser.add_argument("names", nargs="*", help="vocabularies; by default all")
     parser.add_argument("--seed", type=int, default=2026)
-    parser.add_argument("--number", type=int, default=200, help="how many varied requests")
-    parser.add_argument("--only-varied", action="store_true", help="no edge cases of the format")
+    parser.add_argument(
+        "--number", type=int, default=100, help="of made-up requests, and documents"
+    )
+    parser.add_argument("--no-edge-cases", action="store_true", help="of the chat format")
     options = parser.parse_args()
     compare, names = ENGINES[options.engine]
-    bodies = ({} if options.only_varied else REQUESTS) | requests(options.seed, options.number)
+    bodies = requests(options.seed, options.number) | documents(options.seed, options.number)
+    bodies |= {} if options.no_edge_cases else REQUESTS
     print(f"{'':24}" + "".join(f"{column:>17}" for column in COLUMNS))
     faults = 0
     for name in options.names or names:

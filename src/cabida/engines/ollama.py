@@ -130,7 +130,7 @@ def _native(body: Json, model: str) -> Json:
     """A Chat request as Ollama's own Chat route hands it on."""
     from cabida.counting.templated.engine import parsed_arguments, texts
 
-    names: dict[str, str] = {}
+    names: dict[object, object] = {}
     messages: list[Json] = []
     for message in body["messages"]:
         role, content, calls = message["role"], message.get("content"), []
