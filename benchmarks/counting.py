@@ -1,6 +1,6 @@
 """Time the count of a 200-message, 100,000-token history, beside transformers and LiteLLM.
 
-    python -m benchmarks.counting [--only cabida]
+    python -m benchmarks.counting [--qwen3] [--only cabida]
 
 Each tool runs in a process of its own, on the same conversations, each freshly parsed from JSON.
 Figures are median CPU milliseconds. The exit status is 1 if a target is missed.
@@ -53,7 +53,9 @@ def cabida(options: argparse.Namespace) -> Count:
     from tools.counters import RENDERERS
 
     renderer = RENDERERS[options.engine]
-    counter = TemplateCounter(load_tokenizer(MODEL), renderer=renderer, template=options.source)
+    counter = TemplateCounter(
+        load_tokenizer(options.model), renderer=renderer, template=options.source
+    )
     return lambda body: counter.count(parse_request("chat", body), date(2026, 1, 1)).total
 
 
@@ -61,7 +63,7 @@ def transformers(options: argparse.Namespace) -> Count:
     from transformers import PreTrainedTokenizerFast
 
     # AutoTokenizer would drop this vocabulary's rule for digits, and count differently.
-    apply = PreTrainedTokenizerFast.from_pretrained(MODEL).apply_chat_template
+    apply = PreTrainedTokenizerFast.from_pretrained(options.model).apply_chat_template
     settings = {"chat_template": options.source, "add_generation_prompt": True}
     return lambda body: len(apply(body["messages"], return_dict=False, **settings))
 
@@ -71,7 +73,9 @@ def litellm(options: argparse.Namespace) -> Count:
     from huggingface_hub import hf_hub_download
     from litellm import create_tokenizer, token_counter
 
-    tokenizer = create_tokenizer(Path(hf_hub_download(MODEL, "tokenizer.json")).read_text("utf-8"))
+    file = Path(options.model, "tokenizer.json")
+    file = file if file.exists() else Path(hf_hub_download(options.model, file.name))
+    tokenizer = create_tokenizer(file.read_text("utf-8"))
     return lambda body: token_counter(MODEL, tokenizer, messages=body["messages"])
 
 
@@ -111,11 +115,11 @@ def measure(count: Count) -> dict[str, float]:
     return {"tokens": tokens} | {case: statistics.median(ms) for case, ms in samples.items()}
 
 
-def compare(rounds: int) -> int:
+def compare(rounds: int, model: str) -> int:
     from benchmarks import peers
     from cabida.assets.tokenizers import load_tokenizer
 
-    load_tokenizer(MODEL)  # The peers run offline, and find it in the hub's cache.
+    load_tokenizer(model)  # The peers run offline, and find it in the hub's cache.
     pythons = {
         name: sys.executable if name == "cabida" else peers.python(name.split()[0])
         for name in TOOLS
@@ -124,7 +128,7 @@ def compare(rounds: int) -> int:
     for _ in range(rounds):
         for name, python in pythons.items():
             script = ["-m", "benchmarks.counting"] if name == "cabida" else ["-P", __file__]
-            command = [python, *script, *sys.argv[1:], "--only", name]
+            command = [python, *script, *sys.argv[1:], "--model", model, "--only", name]
             runs[name].append(json.loads(subprocess.check_output(command, env=peers.environment())))
     results = {
         name: {case: statistics.median(run[case] for run in done) for case in done[0]}
@@ -147,13 +151,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", choices=["llama.cpp", "vllm", "transformers"])
     parser.add_argument("--template", type=Path, help="a Jinja file; by default the model's own")
+    parser.add_argument("--model", default=MODEL, help="a hub name or a folder")
+    parser.add_argument("--qwen3", action="store_true", help="Qwen3's vocabulary and template")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=TOOLS, help="time one tool here, and print JSON")
     parser.set_defaults(engine="llama.cpp")
     options = parser.parse_args()
     options.source = options.template and options.template.read_text("utf-8-sig")
+    if options.qwen3 and options.model == MODEL:
+        from tools.vocabularies import folder
+
+        options.model = str(folder("qwen3"))
     if options.only is None:
-        return compare(options.rounds)
+        return compare(options.rounds, options.model)
     print(json.dumps(measure(TOOLS[options.only](options))))
     return 0
 
