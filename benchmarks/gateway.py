@@ -1,6 +1,6 @@
-"""CPU, added latency and memory of cabida, the LiteLLM proxy and a bare forwarding proxy.
+"""CPU, added latency and memory of cabida, the LiteLLM proxy, SMG and a bare forwarder.
 
-python -m benchmarks.gateway [cabida] [forwarder] [litellm]
+python -m benchmarks.gateway [cabida] [forwarder] [litellm] [smg]
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks import load, peers
 from tools.processes import answers, free_port
 
-TARGETS = {"1 KB request": 30, "next turn of 400 KB": 20, "200-chunk stream": 12}
+TARGETS = {"1 KB request": 30, "next turn of 400 KB": 25, "200-chunk stream": 30}
 # LiteLLM is sent a part of the same requests, because it takes so much longer over each.
 LITELLM_SHARE = 5
 
@@ -40,12 +40,26 @@ def litellm(upstream):
             yield target
 
 
+@contextmanager
+def smg(upstream):
+    """A router written in Rust, which counts and records nothing."""
+    program, port = peers.python("smg").with_name("smg"), free_port()
+    command = [program, "launch", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+    command += ["--worker-urls", upstream.url, "--policy", "round_robin", "--log-level", "warn"]
+    command += ["--history-backend", "none", "--disable-tokenizer-autoload"]
+    ready = answers(f"http://127.0.0.1:{port}/readiness")
+    with load.started(command, port, ready, env=peers.environment()) as target:
+        yield target
+
+
 def workloads():
     bodies = load.Bodies()
     return {
         "1 KB request": load.lanes_of(bodies.small(6000)),
         "next turn of 400 KB": [bodies.conversation(51) for _ in range(load.CONNECTIONS)],
         "200-chunk stream": load.lanes_of(bodies.small(408, pause=0.001)),
+        "the same, 20 ms apart": load.lanes_of(bodies.small(88, pause=0.02)),
     }
 
 
@@ -72,6 +86,7 @@ def main():
         "forwarder": lambda upstream: load.scripted("forwarder", upstream.url),
         "cabida": load.cabida,
         "litellm": litellm,
+        "smg": smg,
     }
     work, results = workloads(), {}
     print(f"{'':10}{'':22}{'CPU ms':>8}{'+p50 ms':>9}{'+p99 ms':>9}")
@@ -90,11 +105,13 @@ def main():
                     flush=True,
                 )
     missed = False
-    for case, wanted in TARGETS.items() if {"cabida", "litellm"} <= results.keys() else ():
-        ratio = results["litellm"][case][0] / results["cabida"][case][0]
-        missed |= ratio < wanted
-        verdict = "met" if ratio >= wanted else "MISSED"
-        print(f"{case}: {ratio:.1f} times less CPU (target {wanted}: {verdict})")
+    for case in work if {"cabida", "litellm"} <= results.keys() else ():
+        ratio, wanted = results["litellm"][case][0] / results["cabida"][case][0], TARGETS.get(case)
+        missed |= ratio < (wanted or 0)
+        verdict = wanted and f" (target {wanted}: {'met' if ratio >= wanted else 'MISSED'})"
+        print(f"{case}: {ratio:.1f} times less CPU than LiteLLM{verdict or ''}")
+    for case in work if {"cabida", "smg"} <= results.keys() else ():
+        print(f"{case}: {results['cabida'][case][0] / results['smg'][case][0]:.1f} times SMG's CPU")
     return int(missed)
 
 

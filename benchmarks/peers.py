@@ -17,6 +17,7 @@ REQUIREMENTS = {
     "langchain": ["langchain-core==1.9.6", "jinja2", "tokenizers"],
     "litellm": ["litellm==1.114.2"],
     "litellm-proxy": ["litellm[proxy]==1.108.22"],
+    "smg": ["smg==1.13.0"],
 }
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cabida" / "peers"
 

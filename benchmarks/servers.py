@@ -52,6 +52,12 @@ async def answer(request):
     return response
 
 
+async def describe(request):
+    """What SMG asks of a worker before it sends it anything."""
+    listed = [{"id": "auto", "object": "model", "owned_by": "sglang"}]
+    return web.json_response({"data": listed, "served_model_name": "auto", "model_path": "auto"})
+
+
 def forwarder(upstream):
     sessions = []
 
@@ -75,6 +81,8 @@ if __name__ == "__main__":
     app = web.Application(client_max_size=2**27)
     handler = answer if sys.argv[1] == "upstream" else forwarder(sys.argv[3])
     app.router.add_post("/v1/chat/completions", handler)
+    for path in ("/health", "/v1/models", "/get_model_info", "/model_info"):
+        app.router.add_get(path, describe)
     options = {"access_log": None, "print": None, "backlog": 2048, "shutdown_timeout": 1}
     web.run_app(
         app, host="127.0.0.1", port=int(sys.argv[2]), loop=uvloop.new_event_loop(), **options
