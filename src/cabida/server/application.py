@@ -24,7 +24,7 @@ def create_app(gateway: Gateway) -> web.Application:
     app = web.Application(
         middlewares=[_guard], client_max_size=gateway.pipeline.config.limits.body_bytes
     )
-    app[GATEWAY] = gateway
+    app[GATEWAY], gateway.pipeline.recorder.under_way = gateway, gateway.handling
     app.on_shutdown.append(_drain)
     api.add_routes(app)
     console.add_routes(app)

@@ -5,11 +5,11 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 
 from cabida.store.ledger import GROUP, Entry, Ledger
 from cabida.store.records import Record
@@ -18,8 +18,8 @@ PATIENCE_SECONDS = 2.0
 """How long a reply waits for its record before the ledger counts as degraded."""
 STUCK_SECONDS = 15
 """How long a server may hold one commit before its connections are given up."""
-LINGER_SECONDS = 0.002
-"""Under load, how long the next group may grow. A commit costs several times what a row does."""
+LINGER_SECONDS = 0.01
+"""Under load, how long a group may grow. A commit costs ten times what a row does."""
 RETRY_SECONDS = 0.5
 CLOSING_SECONDS = 4
 CAPTURE_BUFFER_BYTES = 256 * 2**20
@@ -35,12 +35,16 @@ class Recorder:
         self._database.on_outage = self.degrade
         self.capacity = capacity
         self.lost = 0
+        self.under_way: Sized = ()
+        """The requests that may yet join a group. One that has them all need not linger."""
+        self._lingering: asyncio.TimerHandle | None = None
+        self._next_group = 0.0
         self._entries: deque[Entry] = deque()
         self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
         # Each of these counts has one thread that writes it.
         self._accepted = self._spooled = self._bytes_in = self._bytes_out = 0
         self._writing_since: float | None = None
-        self._idle = self._closing = False
+        self._closing = False
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._watchdog: asyncio.TimerHandle | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -71,9 +75,13 @@ class Recorder:
         self._bytes_in += len(body) if body else 0
         self._accepted += 1
         self._entries.append((record, body))
-        loop = self._woken()
+        loop = self._running_loop()
         committed = loop.create_future()
         self._waiters.append((self._accepted, committed))
+        if len(self._waiters) >= len(self.under_way) or time.monotonic() > self._next_group:
+            self._commit()
+        elif self._lingering is None:
+            self._lingering = loop.call_later(LINGER_SECONDS, self._commit)
         if self._database.outage:
             self._spool()
         if self._watchdog is None:
@@ -83,8 +91,10 @@ class Recorder:
     def degrade(self, problem: str) -> None:
         if not self.problem:
             logger.warning("%s Requests are still served, and their records wait.", problem)
+            self._database.outage = problem
+            self._running_loop()
+            self._commit()
         self._database.outage = problem
-        self._woken()
         self._spool()
 
     async def close(self) -> None:
@@ -103,17 +113,21 @@ class Recorder:
         if self.problem or left:
             self._database.hang_up()
 
-    def _woken(self) -> asyncio.AbstractEventLoop:
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
-            self._loop, self._watchdog = loop, None
+            self._loop, self._watchdog, self._lingering = loop, None, None
+        return loop
+
+    def _commit(self) -> None:
+        if self._lingering:
+            self._lingering.cancel()
+        self._lingering, self._next_group = None, time.monotonic() + LINGER_SECONDS
         if self._thread is None:
             self._thread = threading.Thread(target=self._write_all, name="ledger", daemon=True)
             self._thread.start()
-        elif self._idle:
-            self._idle = False
+        if self._wake.empty():
             self._wake.put(None)
-        return loop
 
     def _spool(self) -> None:
         """Replies go on once their records would survive this process."""
@@ -147,8 +161,13 @@ class Recorder:
 
     def _write_all(self) -> None:
         written, failed, entries = 0, False, self._entries
-        while self._has_work():
+        while entries or not self._closing:
+            if failed:
+                time.sleep(0 if self._closing else RETRY_SECONDS)
+            elif not self._closing:
+                self._wake.get()
             group = [entries[index] for index in range(min(len(entries), GROUP))]
+            # During an outage an empty group is written too, to see whether it is over.
             recovering = failed or bool(self.problem)
             try:
                 self._write(group, recovering)
@@ -157,39 +176,25 @@ class Recorder:
                 if failed and self._closing:
                     return
                 failed = True
-                self._rest(RETRY_SECONDS)
                 continue
             for _ in group:
                 self._bytes_out += len(entries.popleft()[1] or b"")
             written, failed = written + len(group), False
             self._tell_loop(self._release, written)
-            if recovering and len(group) < GROUP:
+            if len(group) == GROUP:
+                self._wake.put(None)
+            elif recovering:
                 self._tell_loop(self._recovered)
-            if (recovering or entries) and len(entries) < GROUP:
-                time.sleep(LINGER_SECONDS)
 
     def _write(self, group: list[Entry], recovering: bool) -> None:
         self._writing_since = time.monotonic()
         try:
-            self._ledger.append(group, again=recovering)
+            if group or recovering:
+                self._ledger.append(group, again=recovering)
             if recovering:
                 self._ledger.take_up_spool()
         finally:
             self._writing_since = None
-
-    def _has_work(self) -> bool:
-        """Waits for a record. During an outage there is always work: to see if it is over."""
-        while True:
-            # Said before looking, so that a record which comes in between wakes us.
-            self._idle = True
-            if self._entries or self._closing or self.problem:
-                self._idle = False
-                return bool(self._entries) or not self._closing
-            self._rest(None)
-
-    def _rest(self, seconds: float | None) -> None:
-        with suppress(Empty):
-            self._wake.get(timeout=seconds)
 
     def _tell_loop(self, callback: Callable[..., None], *arguments: object) -> None:
         # A closed loop refuses callbacks, and then nobody is waiting.
