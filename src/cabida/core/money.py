@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from cabida.core.reply import Step, Usage
+from cabida.core.reply import NO_CHARGES, Step, Usage
 
 NANOS_PER_USD = 1_000_000_000
 US_ONLY = ("inference_geo", "us"), 1.1
@@ -42,6 +42,8 @@ class Price(Struct, frozen=True, kw_only=True):
         charges, rates = usage.charges, self.rates
         if charges.stated_usd is not None and self.source.startswith("genai-prices"):
             return round(charges.stated_usd * NANOS_PER_USD)
+        if charges == NO_CHARGES:
+            return round(self._tokens(usage) * 1000)
         micros = 0.0
         for step in (Step(None, usage),) if charges.steps is None else charges.steps:
             price = (price_of(step.model) if price_of and step.model else None) or self

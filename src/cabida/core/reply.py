@@ -37,6 +37,9 @@ class Charges(Struct, frozen=True, kw_only=True):
     """The upstream's own figure."""
 
 
+NO_CHARGES = Charges()
+
+
 class Usage(Struct, frozen=True):
     input_tokens: int | None = None
     """The whole prompt, cached tokens included, however the provider splits it."""
@@ -45,7 +48,7 @@ class Usage(Struct, frozen=True):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
-    charges: Charges = Charges()
+    charges: Charges = NO_CHARGES
 
 
 class Reply(Struct, frozen=True, kw_only=True):

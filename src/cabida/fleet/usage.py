@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cabida.core.reply import Charges, Step, Usage
+from cabida.core.reply import NO_CHARGES, Charges, Step, Usage
 
 BYTES_PER_TOKEN = 3
 MAX_REPORTED_TOKENS = 2**31
@@ -16,7 +16,6 @@ MOST_ROUNDS = 16
 MOST_SEARCHES = 256
 SILENT_TOKENS_PER_SECOND = 200
 """Reasoning is often not streamed, so it is taken to go on until the first content."""
-_NO_CHARGES = Usage().charges
 
 
 class Asked(Struct, frozen=True):
@@ -54,7 +53,7 @@ def billed(usage: Usage | None, asked: Asked, written: int, completed: bool) -> 
         usage = replace(usage, input_tokens=given, output_tokens=output)
     cached = usage.cached_tokens + usage.cache_write_tokens
     usual = cached <= given <= asked.bound and output <= asked.output
-    return usage if usual and usage.charges == _NO_CHARGES else _possible(usage, asked, written)
+    return usage if usual and usage.charges == NO_CHARGES else _possible(usage, asked, written)
 
 
 def _possible(usage: Usage, asked: Asked, written: int) -> Usage:

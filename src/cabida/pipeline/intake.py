@@ -13,7 +13,7 @@ from cabida.pipeline.call import Call
 from cabida.pipeline.values import Arrival, Intake, Parsed, Thread
 from cabida.store.records import label, new_id
 from cabida.store.turns import Turn, Turns
-from cabida.wire import embeddings, jsonio
+from cabida.wire import bodies, embeddings
 from cabida.wire.agents import recognise
 from cabida.wire.codecs import detect_api, parse_request
 from cabida.wire.offering import is_hosted
@@ -37,9 +37,8 @@ async def read(arrival: Arrival) -> Parsed:
 
 
 def _parse(call: Call, raw: bytes, most_messages: int) -> Parsed:
-    body = jsonio.loads(raw)
+    body = bodies.read(raw, call.owner)
     if call.embeds:
-        jsonio.check_depth([body])
         request = embeddings.parse_request(body)
         return Parsed(raw, request, trace(request.conversation, call.owner))
     listed = body.get("messages", body.get("input")) if isinstance(body, dict) else body
@@ -47,8 +46,6 @@ def _parse(call: Call, raw: bytes, most_messages: int) -> Parsed:
         raise LimitExceeded(
             f"The request has {len(listed)} messages; the limit is {most_messages}."
         )
-    if isinstance(body, dict | list):
-        jsonio.check_depth(body)
     request = parse_request(call.api or detect_api(body), body)
     said = request.conversation
     if (said.output_cap or 0) > MAX_OUTPUT_CAP or said.choices > MAX_CHOICES:

@@ -52,7 +52,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
     if not engine.takes_stream_options:
         body.pop("stream_options", None)
     path, body = (embeddings.PATH, body) if request.inputs else engine.addressed(request.api, body)
-    payload = await offload(intake.size, jsonio.dumps, body)
+    payload = await offload(intake.size, jsonio.body_bytes, body)
     if receiver.streams:
         headers.update(engine.stream_headers)
     seconds = min(deployment.settings.timeout, intake.deadline - asyncio.get_running_loop().time())

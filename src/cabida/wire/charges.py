@@ -9,11 +9,18 @@ SEARCHES_IF_UNCAPPED = 10
 """Anthropic pauses a turn after this many rounds of its own tools."""
 
 _TERMS = ("speed", "service_tier", "inference_geo")
+_USUAL_FIELDS = frozenset(
+    {"model", "messages", "input", "system", "instructions", "stream", "stream_options", "user"}
+    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "temperature", "top_p", "stop"}
+)
+_NESTING = (dict, list)
 _STANDARD = ("standard", "default", "auto", "global", "not_available")
 
 
 def terms(node: Json) -> tuple[tuple[str, str], ...]:
     """Requests and replies name the way that they are served with the same keys."""
+    if node.keys().isdisjoint(_TERMS):
+        return ()
     stated = ((key, node.get(key)) for key in _TERMS)
     return tuple(
         (key, value) for key, value in stated if isinstance(value, str) and value not in _STANDARD
@@ -32,7 +39,9 @@ def searches(output: object, kind: str) -> int:
 
 def allowed(body: Json, prompt: int, output: int) -> list[Usage]:
     """The dearest usages that a request can lead to: as plain input, and written to a cache."""
-    nodes = list(_nodes(body))
+    nodes = _nodes(body)
+    if not nodes and _USUAL_FIELDS.issuperset(body):
+        return [Usage(prompt, output), Usage(prompt, output, cache_write_tokens=prompt)]
     hourly = any(node.get("ttl") == "1h" for node in nodes)
     hears = any(node.get("type") == "input_audio" for node in nodes)
     speaks = isinstance(kinds := body.get("modalities"), list) and "audio" in kinds
@@ -80,11 +89,20 @@ def _objects(nodes: object) -> Iterator[Json]:
     )
 
 
-def _nodes(body: Json) -> Iterator[Json]:
+def _nodes(body: Json) -> list[Json]:
+    """Every object that names a lifetime, or is audio or a compaction."""
+    found: list[Json] = []
     waiting: list[object] = [body]
     while waiting:
-        if isinstance(node := waiting.pop(), dict):
-            yield node
-            waiting += node.values()
-        elif isinstance(node, list):
-            waiting += node
+        if isinstance(node := waiting.pop(), list):
+            # Most of a history is a role and a string.
+            waiting += [
+                each
+                for each in node
+                if type(each) is not dict or len(each) > 2 or type(each.get("content")) is not str
+            ]
+        elif isinstance(node, dict):
+            if "ttl" in node or str(node.get("type")).startswith(("input_audio", "compact_")):
+                found.append(node)
+            waiting += [each for each in node.values() if isinstance(each, _NESTING)]
+    return found

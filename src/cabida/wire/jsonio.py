@@ -16,6 +16,14 @@ _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
 
+class Listing(list[Any]):
+    """A list whose items are already checked and encoded. Like any body, it is never changed."""
+
+    def __init__(self, items: list[Any], encoded: list[msgspec.Raw]) -> None:
+        super().__init__(items)
+        self.encoded = encoded
+
+
 def loads(data: bytes | str, what: str = "The request") -> Any:
     """Parse JSON. A lone surrogate becomes U+FFFD, since engines and tokenizers refuse it."""
     try:
@@ -42,6 +50,12 @@ def dumps(value: object) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:
         return _mended(value)
+
+
+def body_bytes(body: dict[str, Any]) -> bytes:
+    return dumps(
+        {name: each.encoded if type(each) is Listing else each for name, each in body.items()}
+    )
 
 
 def request_bytes(value: object) -> bytes:

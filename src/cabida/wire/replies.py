@@ -15,6 +15,7 @@ from cabida.wire.sse import Frame
 
 KEEP_ALIVE = b": keep-alive\n\n"
 MOST_USD = 10_000
+_SPOKEN, _NO_TEXT = (Text, Reasoning, ToolCall, Opaque), Text("")
 
 
 def read_reply(body: object, protocol: str, read: Callable[[Json], Reply]) -> Reply:
@@ -49,12 +50,11 @@ def read_frame(frame: Frame, read: Callable[[Json], Sequence[Event]]) -> Sequenc
 
 def spoken(parts: Iterable[Part]) -> tuple[Text | Reasoning | ToolCall | Opaque, ...]:
     """The parts that a model can answer with."""
-    kept = (part for part in parts if isinstance(part, Text | Reasoning | ToolCall | Opaque))
-    return tuple(part for part in kept if part != Text(""))
+    return tuple([part for part in parts if isinstance(part, _SPOKEN) and part != _NO_TEXT])
 
 
 def has_calls(parts: Iterable[Part]) -> bool:
-    return any(isinstance(part, ToolCall) for part in parts)
+    return ToolCall in map(type, parts)
 
 
 def settled(reason: StopReason, *, called: bool, refused: bool = False) -> StopReason:
@@ -76,7 +76,7 @@ def read_openai_usage(reply: Json, prompt: str, answer: str) -> Usage | None:
         return None
     details, answered = node.get(f"{prompt}_tokens_details"), node.get(f"{answer}_tokens_details")
     given, written = tokens(node, f"{prompt}_tokens"), tokens(node, f"{answer}_tokens")
-    reasoning = tokens(answered, "reasoning_tokens") or 0
+    reasoning, output = tokens(answered, "reasoning_tokens") or 0, reply.get("output")
     if given is not None and written is not None:
         # Gemini leaves reasoning out of the output, but not out of the total.
         hidden = max(0, (tokens(node, "total_tokens") or 0) - given - written)
@@ -91,8 +91,8 @@ def read_openai_usage(reply: Json, prompt: str, answer: str) -> Usage | None:
             terms=terms(reply),
             audio_input_tokens=tokens(details, "audio_tokens") or 0,
             audio_output_tokens=tokens(answered, "audio_tokens") or 0,
-            web_searches=searches(reply.get("output"), "web_search_call"),
-            file_searches=searches(reply.get("output"), "file_search_call"),
+            web_searches=searches(output, "web_search_call") if output else 0,
+            file_searches=searches(output, "file_search_call") if output else 0,
             stated_usd=_stated_cost(node),
         ),
     )

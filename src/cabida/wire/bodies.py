@@ -1,0 +1,64 @@
+"""Read a request's body within limits, a message at a time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from cabida.core.errors import LimitExceeded
+from cabida.wire import histories, jsonio
+
+MAX_VALUES = 2_000_000
+"""A value can be written in two bytes, and take a hundred to hold."""
+_SMALL, _LARGE = 32 * 1024, 4 * 2**20
+_PIECE = 2**20
+
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_value = msgspec.json.Decoder().decode
+
+
+def read(raw: bytes, owner: str) -> Any:
+    body = None
+    if len(raw) > _SMALL:
+        # Anything wrong with it is mended, or named, when it is read whole.
+        with suppress(ValueError, RecursionError):
+            body = _in_pieces(raw) if len(raw) > _LARGE else histories.read(raw, owner)
+    body = jsonio.loads(raw) if body is None else body
+    if isinstance(body, dict | list):
+        jsonio.check_depth(body)
+    return body
+
+
+def _in_pieces(raw: bytes) -> Any:
+    """Other requests wait for as long as any one call takes."""
+    _check_values(raw)
+    return {
+        name: [_value(item) for item in _items(each)]
+        if memoryview(each)[0] == ord("[")
+        else _value(each)
+        for name, each in _fields(raw).items()
+    }
+
+
+def _check_values(raw: bytes) -> None:
+    pieces = (raw[at : at + _PIECE] for at in range(0, len(raw), _PIECE))
+    if sum(map(_marks, pieces)) > MAX_VALUES and sum(map(_marks, _structure(raw))) > MAX_VALUES:
+        raise LimitExceeded(f"The request holds more than {MAX_VALUES:,} JSON values, the limit.")
+
+
+def _marks(text: bytes) -> int:
+    return sum(map(text.count, b",[{"))
+
+
+def _structure(raw: bytes) -> Iterator[bytes]:
+    """What lies outside its strings, a piece at a time."""
+    at, inside = 0, False
+    while piece := raw[at : at + _PIECE]:
+        at += len(piece)
+        piece = piece.replace(b"\\\\", b"")
+        at += piece.endswith(b"\\")  # What it escapes is no part of the structure.
+        stretches = piece.replace(b'\\"', b"").split(b'"')
+        yield b"".join(stretches[inside::2])
+        inside ^= len(stretches) % 2 == 0
