@@ -7,7 +7,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from cabida.core.conversation import Request
-from cabida.fitting.search import Search, Trial, least
+from cabida.fitting.search import Search, Trial, least_by_size
 from cabida.fitting.trimming import droppable_turns, old_results, shortened
 from cabida.wire.rewriting import Rewrite, rewritten
 
@@ -20,7 +20,7 @@ def remedy(request: Request, appended: int, shorten_to: int | None, drop: bool) 
     for build in _remedies(shorten_to, drop):
         steps, take = build(so_far.request, appended)
         trial = partial(_trial, so_far, take)
-        if steps and (yield from least(steps, trial, steps - 1)):
+        if steps and (yield from least_by_size(steps, trial)):
             return True
         so_far = trial(steps - 1) if steps else so_far
     return False

@@ -12,7 +12,7 @@ from cabida.core.admission import admit_lowered, is_blanket
 from cabida.core.conversation import Request
 from cabida.core.doubt import Bid, cost_in_doubt
 from cabida.core.routing import OVERFLOW_CAUSES, Standing, rank
-from cabida.fitting.search import Search, Trial
+from cabida.fitting.search import Judged, Search, Trial
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.values import Candidate, Intake, Planned, Question
 from cabida.store.records import Fit
@@ -197,7 +197,7 @@ def _as_fitted(candidate: Candidate, whole: Candidate, trial: Trial) -> Candidat
 async def _searched(search: Search, judge: Judge, target: int | None) -> Found | None:
     """The last trial that fits or, with none, the last of all. Trials are made off the loop."""
 
-    def following(fitted: bool | None) -> Trial | None:
+    def following(fitted: Judged | None) -> Trial | None:
         try:
             return next(search) if fitted is None else search.send(fitted)
         except StopIteration:
@@ -206,9 +206,14 @@ async def _searched(search: Search, judge: Judge, target: int | None) -> Found |
     best = last = fits = None
     while trial := await asyncio.to_thread(following, fits):
         last = trial, await judge(trial.request)
-        if fits := _within(last[1], target):
+        if fits := Judged(_within(last[1], target), _spare(last[1])):
             best = last
     return best or last
+
+
+def _spare(candidates: list[Candidate]) -> int:
+    verdicts = (each.verdict for each in candidates if each.count)
+    return max(((each.input_limit or 0) - (each.upper_bound or 0) for each in verdicts), default=0)
 
 
 def _within(candidates: list[Candidate], target: int | None) -> bool:
