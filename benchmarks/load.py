@@ -54,7 +54,7 @@ def scripted(role, *arguments):
 
 
 @contextmanager
-def cabida(upstream, wrapper=()):
+def cabida(upstream, wrapper=(), deployments=(), routes=()):
     """Everything is on: a key with rates and a budget, a route of two, the ledger and the log."""
     deployment = DEPLOYMENT | {"base_url": upstream.url}
     limits = {"requests_per_minute": 10**9, "tokens_per_minute": 10**12, "budget_usd": 10**6}
@@ -62,8 +62,9 @@ def cabida(upstream, wrapper=()):
         "deployments": {
             "cheap": deployment | {"price": {"input": 1, "output": 1}},
             "dear": deployment | {"price": {"input": 2, "output": 2}},
+            **dict(deployments),
         },
-        "routes": {"auto": {"deployments": ["cheap", "dear"]}},
+        "routes": {"auto": {"deployments": ["cheap", "dear"]}, **dict(routes)},
         "keys": {"team": {"key_env": "TEAM_KEY", **limits}},
     }
     port = free_port()

@@ -1,13 +1,16 @@
 """One worker at its limits: a huge body, long requests, many streams, and many requests.
 
-python -m benchmarks.scale [stall] [growth] [streams] [soak]
+python -m benchmarks.scale [stall] [refusal] [shortening] [growth] [streams] [soak]
 """
 
 import asyncio
 import base64
+import io
 import json
+import random
 import resource
 import sys
+import time
 from pathlib import Path
 
 from benchmarks import load
@@ -22,32 +25,85 @@ async def stall(target, bodies):
         "one message": bodies.encode([{"role": "user", "content": load.CORPUS * 43}]),
         "four images": bodies.encode([{"role": "user", "content": images}]),
     }
-    (small,) = bodies.small(1)
+    for name, body in large.items():
+        print(
+            f"{len(body) / 1e6:.0f} MB in {name}: {await beside_small_ones(target, bodies, body)}"
+        )
+
+
+def peak_megabytes(target):
+    status = Path(f"/proc/{target.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def forget_peak(target):
+    Path(f"/proc/{target.process.pid}/clear_refs").write_text("5")
+
+
+async def beside_small_ones(target, bodies, body):
+    """Its status, its seconds, and the longest that a small request took meanwhile."""
+    (small,), began = bodies.small(1), time.perf_counter()
     async with load.session() as client:
+
+        async def status():
+            async with client.post(
+                f"{target.url}/v1/chat/completions", data=io.BytesIO(body)
+            ) as reply:
+                await reply.read()
+                return reply.status
+
         await load.send(client, target, small)
-        for name, body in large.items():
-            sending, times = asyncio.create_task(load.send(client, target, body)), []
-            while not sending.done():
-                times.append(await load.send(client, target, small))
-            print(
-                f"{len(body) / 1e6:.0f} MB in {name}: took {await sending:.1f} s; "
-                f"the slowest of {len(times)} small requests took {1000 * max(times):.0f} ms"
-            )
+        sending, times = asyncio.create_task(status()), []
+        while not sending.done():
+            times.append(await load.send(client, target, small))
+    took, slowest = time.perf_counter() - began, 1000 * max(times)
+    return f"{sending.result()} in {took:.1f} s; the slowest small request took {slowest:.0f} ms"
+
+
+async def refusal(target, bodies):
+    """Bodies that cannot fit a window of 8,192, in a gateway that is limited to 2 GiB."""
+    target.process.rlimit(resource.RLIMIT_AS, (2**31, 2**31))
+    contents = {
+        "random ACGT": lambda: "".join(random.Random(1).choices("ACGT", k=20_000_000)),
+        "one letter": lambda: "a" * 60_000_000,
+        "one letter and an emoji": lambda: "a" * 67_000_000 + "🦊",
+        "empty lists": lambda: [[]] * 16_000_000,
+    }
+    for name, content in contents.items():
+        messages = [{"role": "user", "content": content()}]
+        body = json.dumps({"model": "narrow", "messages": messages}).encode()
+        forget_peak(target)
+        outcome = await beside_small_ones(target, bodies, body)
+        print(
+            f"{len(body) / 1e6:.0f} MB of {name}: {outcome}; peak {peak_megabytes(target):.0f} MB"
+        )
+
+
+async def shortening(target, bodies):
+    """A route's remedies at work on thousands of tool results."""
+    for calls in (2000, 8000):
+        messages = [{"role": "user", "content": "Read them."}]
+        for number in map(str, range(calls)):
+            call = {"id": number, "type": "function", "function": {"name": "f", "arguments": "{}"}}
+            messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+            messages.append({"role": "tool", "tool_call_id": number, "content": "word " * 100})
+        head = {"model": f"trims-{calls}", "user": "tokens=0 pause=0"}
+        body = json.dumps(head | {"messages": messages}).encode()
+        print(f"{calls:,} tool results: {await beside_small_ones(target, bodies, body)}")
 
 
 async def growth(target, bodies):
     """CPU and peak memory for one request of text not seen before."""
-    status = Path(f"/proc/{target.process.pid}/status")
     async with load.session() as client:
         await load.send(client, target, bodies.small(1)[0])
         before = target.megabytes()
-        status.with_name("clear_refs").write_text("5")  # forget the peak of starting up
+        forget_peak(target)
         for messages in (201, 601, 2001):
             repeats = [bodies.encode(bodies.turns(messages, 2050)) for _ in range(5)]
             began = target.cpu_seconds()
             await load.send_all(client, target, [repeats])
             cpu = (target.cpu_seconds() - began) / len(repeats)
-            peak = int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+            peak = peak_megabytes(target)
             script = json.loads(repeats[0])["user"].split()[0]
             print(f"{script}: {1000 * cpu:.0f} ms of CPU, peak {peak - before:.0f} MB above idle")
 
@@ -74,13 +130,26 @@ async def soak(target, bodies):
             print(f"after {done:,} requests: {target.megabytes():.0f} MB", flush=True)
 
 
+def further(upstream):
+    def deployment(window):
+        free = {"base_url": upstream.url, "price": {"input": 0, "output": 0}}
+        return load.DEPLOYMENT | free | {"served_context_window": window}
+
+    trimming = {"remedies": {"shorten_results_to_chars": 20}}
+    return {
+        "deployments": {"narrow": deployment(8192)}
+        | {f"for-{calls}": deployment(70 * calls) for calls in (2000, 8000)},
+        "routes": {f"trims-{n}": {"deployments": [f"for-{n}"], **trimming} for n in (2000, 8000)},
+    }
+
+
 def main():
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
-    trials = {each.__name__: each for each in (stall, growth, streams, soak)}
+    trials = {each.__name__: each for each in (stall, refusal, shortening, growth, streams, soak)}
     with load.scripted("upstream") as upstream:
         for name in sys.argv[1:] or trials:
-            with load.cabida(upstream) as target:
+            with load.cabida(upstream, **further(upstream)) as target:
                 print(f"{name} ({target.megabytes():.0f} MB idle)", flush=True)
                 asyncio.run(trials[name](target, load.Bodies()))
 

@@ -184,3 +184,12 @@ def test_no_request_makes_the_gateway_fail(fuzzed, path, fields, message):
 
     assert reply.status_code in (200, 400, 404), reply.text
     assert fuzzed.http.get("/health").json()["status"] == "ok"
+
+
+def test_text_that_cannot_fit_is_not_counted_to_its_end(serve, upstream):
+    served = serve(deployments={"local": smol(upstream, 8192)})
+
+    error = served.chat(ask(words(3_000_000))).json()["error"]
+
+    assert (error["code"], "at least" in error["message"]) == ("context_length_exceeded", True)
+    assert 2**20 < error["cabida"]["input_tokens"] < 1_500_000

@@ -125,6 +125,7 @@ def _judge(
     item = largest_item(request, count)
     if excess:
         cause, reason = binding, _overflow(envelope, binding, size, excess, reserved, cap)
+        reason = f"at least {reason}" if count.at_least else reason
         room = envelope.output_room(size) or 0
         lowering_helps = room >= SMALLEST_USEFUL_OUTPUT and size <= (
             envelope.input_limit(room)[0] or 0

@@ -47,7 +47,8 @@ class Count(Struct, frozen=True, kw_only=True):
 class Counter(Protocol):
     """Counts for one deployment. Safe to call from several threads."""
 
-    def count(self, request: Request, today: date) -> Count: ...
+    def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
+        """It may stop once past `ceiling`, and then says `at_least`."""
 
 
 def message_components(conversation: Conversation) -> list[Component]:

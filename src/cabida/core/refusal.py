@@ -90,7 +90,7 @@ def rejection(plan: Plan) -> RequestRejected:
     ]
     if plan.changes:
         sentences.append(f"That is after cabida {'; '.join(plan.changes)}.")
-    if not nearest.exact:
+    if not nearest.exact and nearest.upper_bound != nearest.input_tokens:
         sentences.append(f"That size is the upper bound of an estimate of {nearest.input_tokens}.")
     if len(plan.candidates) > 1:
         widest = max(plan.candidates, key=lambda verdict: verdict.window or 0)

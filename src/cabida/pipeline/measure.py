@@ -25,6 +25,8 @@ from cabida.store.turns import Turn
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.translation import MOVED_SYSTEM, approximate_chat, carried, with_system_first
 
+ALWAYS_COUNTED = 2**20
+"""Tokens. Up to here the true size is worth its moment, since it says how much to cut."""
 Counted: TypeAlias = dict[int, tuple[Request, Count]]
 """Each counter's latest count, so that deployments of one model are counted once between them."""
 
@@ -108,10 +110,13 @@ async def _count(
     if held and held.deployment != deployment.name and held.deployment in intake.route.names:
         raise Untranslatable(f"The previous response is held by {held.deployment}.")
     counter = await deployment.counter(snapshot, offline=intake.call.offline)
-    shown = approximate_chat(request) if deployment.has_template else request
+    shown = request
+    if deployment.has_template and request.api != "chat":
+        shown = await offload(intake.size, approximate_chat, request)
     known = counted.get(id(counter))
     if known is None or known[0] is not shown:
-        known = shown, await offload(intake.size, counter.count, shown, local_today())
+        ceiling = _ceiling(intake) if intake.size > ALWAYS_COUNTED else None
+        known = shown, await offload(intake.size, counter.count, shown, local_today(), ceiling)
         if known[1].unread:
             from cabida.assets.attachments import read_files
 
@@ -119,6 +124,8 @@ async def _count(
             known = shown, await offload(intake.size, counter.count, shown, local_today())
         counted[id(counter)] = known
     count = known[1]
+    if count.at_least:
+        return replace(count, upper_bound=count.total)
     if deployment.has_template and not (shown is request and engine.renders_as_we_do):
         count = _loosened(count, request)
     # An engine that takes no tools will not count them either.
@@ -143,6 +150,14 @@ async def _count(
         return _noted(count, f"The engine gave no count. {error.message}")
 
 
+def _ceiling(intake: Intake) -> int | None:
+    """Past this a request is refused whatever its true size, unless that is what is wanted."""
+    windows = [each.snapshot.envelope.window for each in intake.route.deployments]
+    if intake.call.counting or intake.call.probing or intake.route.settings.fit or None in windows:
+        return None
+    return max(ALWAYS_COUNTED, *(2 * (each or 0) for each in windows))
+
+
 def _adjusted(
     intake: Intake,
     deployment: Deployment,
@@ -152,6 +167,8 @@ def _adjusted(
     anchored: bool,
 ) -> Count:
     """Apply what reported usage has shown, of this deployment and of this conversation."""
+    if basis.at_least:
+        return basis
     drift = snapshot.engine_drift if basis.method == "engine" else snapshot.local_drift
     count, previous = drift.widen(basis) if drift else basis, intake.anchor
     if request.conversation.held_history:

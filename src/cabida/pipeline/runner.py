@@ -108,7 +108,8 @@ class Pipeline:
                 logger.error("Request %s failed in mid-stream.", arrival.id, exc_info=fault)
                 fault = CabidaError(OWN_FAULT)
             if isinstance(fault, CabidaError):
-                fault.request_id = arrival.id
+                # Its frames hold the whole request, in a circle that only the collector frees.
+                fault.request_id, fault.__traceback__ = arrival.id, None
                 ending = relay.ending(fault) if relay else None
                 return Report(record, headers, None, fault, ending, bool(relay and relay.opened))
             if fault:

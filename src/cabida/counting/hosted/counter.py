@@ -97,7 +97,7 @@ class HostedCounter:
     warnings: tuple[str, ...]
     definitions: Cache[int, Size] = field(default_factory=lambda: Cache(_REMEMBERED_DEFINITIONS))
 
-    def count(self, request: Request, today: date) -> Count:
+    def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
         try:
             return _Tally(self, self.families[request.api]).count(request)
         except RecursionError:
