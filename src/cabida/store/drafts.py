@@ -1,6 +1,5 @@
 """The durable queue of drafts, shared by every worker and replica. Every call here blocks."""
 
-import json
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -14,52 +13,12 @@ import sqlalchemy as sa
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
 from cabida.store.database import Database
+from cabida.store.draft_tables import counter, drafts
 from cabida.store.records import label, new_id
-from cabida.store.tables import metadata
 
 State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE = ("queued", "running")
 MAX_STARTS = 3
-
-
-class _JsonText(sa.TypeDecorator[Json]):
-    """Plain text, because PostgreSQL's own JSON type refuses some of what a model can write."""
-
-    impl = sa.Text
-    cache_ok = True
-
-    def process_bind_param(self, value: Json | None, dialect: sa.Dialect) -> str | None:
-        return None if value is None else json.dumps(value)
-
-    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Json | None:
-        return None if value is None else dict(json.loads(value))
-
-
-drafts = sa.Table(
-    "drafts",
-    metadata,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("contract", sa.Text, nullable=False),
-    sa.Column("file", sa.Text, nullable=False),
-    sa.Column("notes", sa.Text, nullable=False),
-    sa.Column("state", sa.Text, nullable=False),
-    sa.Column("revision", sa.BigInteger, nullable=False),
-    sa.Column("starts", sa.BigInteger, nullable=False),
-    sa.Column("edited", sa.Boolean, nullable=False),
-    sa.Column("reviewed", sa.Boolean, nullable=False),
-    sa.Column("original", sa.Text),
-    sa.Column("problem", sa.Text),
-    sa.Column("lease", sa.Text),
-    sa.Column("lease_until", sa.BigInteger),
-    sa.Column("outcome", _JsonText),
-    sa.Column("usage", _JsonText),
-    sa.Column("image", sa.LargeBinary),
-    sa.Index("drafts_by_state", "state", "id"),
-    sa.Index("drafts_by_contract", "contract", "id"),
-)
-# One row. Every change raises it first, which puts writers in line on either database and lets
-# a page ask for what has changed.
-counter = sa.Table("draft_revision", metadata, sa.Column("revision", sa.BigInteger, nullable=False))
 
 # Leases go by the database's clock, in whole seconds, because replicas' clocks may differ.
 _NOW = sa.cast(sa.extract("epoch", sa.func.current_timestamp()), sa.BigInteger)
@@ -84,6 +43,13 @@ class Draft:
     lease: str | None
     outcome: Json | None
     usage: Json | None
+    details: Json | None
+    """Its own values for the contract's constants and patterns, and facts that those may use."""
+    rights: str | None
+    """The day on which the seller said that they hold the rights."""
+    picture: str | None
+    asked: str | None
+    """Digests of the file and of the notes that came with it, by which a folder is resumed."""
 
 
 class DraftStore:
