@@ -31,6 +31,7 @@ from cabida.store.decisions import log_summary
 from cabida.store.state import State
 
 BACKLOG = 2048
+YOUNG_OBJECTS = 20_000
 LAST_WORDS_SECONDS = 1
 """After draining, how long a request has to record itself and tell its caller."""
 
@@ -133,6 +134,8 @@ async def serve(
         # What is loaded by now lives for ever, so the collector need not keep walking it.
         gc.collect()
         gc.freeze()
+        # A request's objects are nearly all freed by their counts, if they are given the time.
+        gc.set_threshold(YOUNG_OBJECTS)
         ready()
         await stop.wait()
     finally:

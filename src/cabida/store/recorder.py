@@ -20,6 +20,8 @@ STUCK_SECONDS = 15
 """How long a server may hold one commit before its connections are given up."""
 LINGER_SECONDS = 0.01
 """Under load, how long a group may grow. A commit costs ten times what a row does."""
+BUSY_SECONDS = 0.05
+"""It is under load while commits come closer together than this."""
 RETRY_SECONDS = 0.5
 CLOSING_SECONDS = 4
 CAPTURE_BUFFER_BYTES = 256 * 2**20
@@ -38,7 +40,7 @@ class Recorder:
         self.under_way: Sized = ()
         """The requests that may yet join a group. One that has them all need not linger."""
         self._lingering: asyncio.TimerHandle | None = None
-        self._next_group = 0.0
+        self._busy_until = 0.0
         self._entries: deque[Entry] = deque()
         self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
         # Each of these counts has one thread that writes it.
@@ -78,7 +80,7 @@ class Recorder:
         loop = self._running_loop()
         committed = loop.create_future()
         self._waiters.append((self._accepted, committed))
-        if len(self._waiters) >= len(self.under_way) or time.monotonic() > self._next_group:
+        if len(self._waiters) >= len(self.under_way) or time.monotonic() > self._busy_until:
             self._commit()
         elif self._lingering is None:
             self._lingering = loop.call_later(LINGER_SECONDS, self._commit)
@@ -122,7 +124,7 @@ class Recorder:
     def _commit(self) -> None:
         if self._lingering:
             self._lingering.cancel()
-        self._lingering, self._next_group = None, time.monotonic() + LINGER_SECONDS
+        self._lingering, self._busy_until = None, time.monotonic() + BUSY_SECONDS
         if self._thread is None:
             self._thread = threading.Thread(target=self._write_all, name="ledger", daemon=True)
             self._thread.start()
