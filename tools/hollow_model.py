@@ -94,7 +94,7 @@ def write(metadata: dict, target: Path, architecture: str = "llama") -> None:
         writer.add_sliding_window(128)
         writer.add_rope_freq_base(10_000)
         writer.add_rope_dimension_count(WIDTH)
-    if architecture in ("gptoss", "qwen3moe"):
+    if architecture in ("gptoss", "gpt-oss", "qwen3moe"):
         experts = ("ffn_gate_exps", "ffn_up_exps", "ffn_down_exps")
         shapes |= dict.fromkeys(experts, (1, WIDTH, WIDTH)) | {"ffn_gate_inp": (1, WIDTH)}
         writer.add_expert_count(1)

@@ -12,13 +12,12 @@ from cabida.counting.templated.gguf.vocabulary import CONTROL, UNKNOWN, USER_DEF
 OLDER_ENDINGS = (
     *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|return|>", "<|call|>", "<EOT>"),
     *("_<EOT>", "<|endoftext|>", "<|end_of_text|>", "<end_of_turn>", "<end_of_utterance>"),
-    *("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>"),
+    *("<|channel|>", "<|message|>", "<|start|>", "<|constrain|>", "<｜end▁of▁sentence｜>"),
 )
 """Special whatever the file says of them, in the llama.cpp that Ollama 0.24 has inside it."""
 ENDINGS = (
     *OLDER_ENDINGS,
     *("</s>", "<eos>", "[EOT]", "[EOS]", "<|flush|>", "<|calls|>", "<turn|>", "<|tool_response>"),
-    "<｜end▁of▁sentence｜>",
 )
 _INFILL = (
     *(f"<{name}>" for name in ("PRE", "SUF", "MID", "PAD", "REPO", "reponame", "|repo_name|")),

@@ -19,6 +19,7 @@ _NEW_SIGNS = """1B4E-1B4F 1B7F 20C1-20C4 2427-2429 2B96 2E60-2E63 2FFC-2FFF 31E4
 _LONG_S = "'ſ"
 """A suffix to tokenizers, which folds its case, and not to the engines."""
 _WIDE_BLANK = r">[\x09-\x0d ]*[^\S\x00-\x7f]\s*"
+_ASCII = bytes(range(128))
 _EACH = 4
 _MARKS = regex.compile(r"\p{M}")
 _BLANK_RUNS = re.compile(r"[ ▁]{2,4}|[\n\t]{2}")
@@ -41,7 +42,8 @@ def rarities(
     def margin(text: str) -> int:
         found = sum(len(each.encode()) + 2 for each in odd.findall(text)) if odd.pattern else 0
         if recent and not text.isascii():
-            found += _EACH * (len(recent.findall(text)) + text.count(_LONG_S))
+            wide = text.encode().translate(None, _ASCII).decode()
+            found += _EACH * (len(recent.findall(wide)) + ("ſ" in wide and text.count(_LONG_S)))
         return found
 
     return margin

@@ -36,6 +36,11 @@ _SPLITTINGS = {
     for architecture in architectures.split()
 }
 COMPARED = frozenset({"qwen3", "qwen3moe", "gptoss", "gpt-oss", "mistral3", "gemma3", "gemma4"})
+_NEWER_NAMES = (
+    *("qwen35", "exaone-moe", "youtu", "jais-2", "solar-open", "kanana2", "joyai-llm"),
+    *("modern-bert", "jina-v5-nano", "f2llmv2"),
+)
+"""Pre-tokenizers that its llama.cpp does not know."""
 _UNCOMPARED = "Ollama's tokenizer for the {} architecture has not been compared with ours."
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 _BYTE_LETTERS = {byte: 256 + at for at, byte in enumerate(sorted({*range(256)} - _PRINTABLE))}
@@ -46,6 +51,8 @@ _BLANKS = r" \t\n\f\r"
 def as_ollama(vocabulary: Vocabulary) -> ModelFiles:
     """This blocks for a second or more."""
     if (rules := _SPLITTINGS.get(vocabulary.architecture)) is None:
+        if vocabulary.pre in _NEWER_NAMES:
+            vocabulary.pre = "default"
         files = llama_cpp.as_llama_cpp(vocabulary, llama_cpp.OLDER_ENDINGS)
         return replace(files, repeats_bos=True)
     ids, specials = vocabulary.ids(), list(_reachable(vocabulary.of_type(CONTROL, USER_DEFINED)))
