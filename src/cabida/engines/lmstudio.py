@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 from cabida.engines.generic import Engine, Facts, tokens
 
 if TYPE_CHECKING:
+    from cabida.counting.templated import Renderer
     from cabida.upstream.endpoint import Endpoint
 
 
@@ -12,6 +13,11 @@ class LmStudio(Engine):
     self_hosted = True
     telltale = ("../api/v1/models", "models")
     truncates = True
+
+    def renderer(self) -> "type[Renderer]":
+        from cabida.counting.templated import GgufRenderer
+
+        return GgufRenderer
 
     async def learn(self, endpoint: "Endpoint", model: str | None) -> Facts:
         for entry in (await endpoint.ask("../api/v1/models"))["models"]:
