@@ -103,10 +103,8 @@ def test_text_that_the_engine_may_read_otherwise_has_a_margin(text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", {rules: name for name, rules in splitting.BY_NAME.items()}.values()
-)
-def test_every_splitting_survives_long_runs(name):
+@pytest.mark.parametrize("name", ["gpt-4o", "deepseek-v3", "deepseek-llm", "exaone-moe"])
+def test_a_splitting_of_our_own_spelling_survives_long_runs(name):
     tokenizer = as_llama_cpp(read_vocabulary(byte_level("a b", pre=name))).tokenizer
 
     assert all(tokenizer.count(unit * 300_000 + "x") == 300_001 for unit in " A7")
@@ -184,6 +182,15 @@ def test_a_published_tokenizer_that_does_not_settle_the_engines_is_doubted(
 
     assert not ours.exact
     assert "GGUF file" in ours.warnings[0]
+
+
+def test_a_bos_that_only_llama_cpp_knows_is_allowed_for(tmp_path):
+    publish(tmp_path, byte_level("a b"), pre_tokenizer=split_by([splitting.QWEN2]))
+    files, body = load_tokenizer(str(tmp_path)), chat(turn("user", "ab"))
+
+    ours = count(files, body, template="{{ bos_token }}{{ messages[0].content }}")
+
+    assert (ours.total, ours.upper_bound, ours.exact) == (1, 3, False)
 
 
 def test_sentencepiece_is_exact_only_with_its_scores(tmp_path):

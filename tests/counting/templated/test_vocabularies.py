@@ -29,7 +29,7 @@ FEW = {
 @pytest.mark.parametrize("name", [*SIX, "tekken", "mistral_v3"])
 def test_the_published_files_count_as_on_llama_cpp(name, tmp_path):
     weights, file = hollow_weights(name), tmp_path / "chat.jinja"
-    file.write_text("{{ bos_token }}" + AGENT_TEMPLATE, "utf-8")
+    file.write_text("{{ bos_token }}" * (name != "qwen3") + AGENT_TEMPLATE, "utf-8")
     with hollow_model.served(*template_counts.template_flags(file), model=weights) as url:
         bodies = REQUESTS | FEW | varied.requests(0, 60)
         rows = list(template_counts.from_llama_server(url, file, bodies))

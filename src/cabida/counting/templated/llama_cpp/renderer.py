@@ -19,6 +19,7 @@ from cabida.counting.templated.sandbox import Template
 _TURN_END, _MODEL_TURN = "<turn|>\n", "<|turn>model\n"
 _THINKING_DOUBT = ("llama.cpp may add thinking tags that this template does not show.", 64)
 _FORMAT_DOUBT = "llama.cpp rewrites tool calls and thinking for this template by rules of its own."
+_TOKEN_DOUBT = "The template writes a BOS or EOS token that the tokenizer does not name."
 _REWRITTEN_MESSAGE = 32
 
 
@@ -27,6 +28,7 @@ class LlamaCppRenderer(Renderer):
         self._template = Template(source, LlamaSandbox())
         self._traits = traits = detect(self._template)
         self._tokens = {name: special_tokens.get(name, "") for name in ("bos_token", "eos_token")}
+        self._lacks_token = any(name in source for name in self._tokens.keys() - special_tokens)
         self._joins_parts = traits.takes_strings and not traits.takes_parts
         self._needs_parts = traits.takes_parts and not traits.takes_strings
 
@@ -63,6 +65,8 @@ class LlamaCppRenderer(Renderer):
             if opens_turn and traits.format == "turns" and prompt.endswith(_TURN_END):
                 prompt += _MODEL_TURN
         doubts: list[Doubt] = []
+        if self._lacks_token:
+            doubts.append((_TOKEN_DOUBT, len(given) + 1))
         if traits.hides_thinking and (prefilled or "enable_thinking" in self._template.source):
             doubts.append(_THINKING_DOUBT)
         if traits.format == "unmeasured":
