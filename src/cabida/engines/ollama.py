@@ -20,11 +20,12 @@ if TYPE_CHECKING:
 
 MODEL_LOAD_SECONDS = 300
 TRIAL_SECONDS = 30
-TRIAL = (
-    "It's McDonald'S 1234567 </s> ~x a/b;\n/c \u00a0\u00a0d\u3000! "
-    "தமிழ் हिन्दी 東京で ПриМер\n\n\n     e\t\t-----------------------x"
+TRIALS = (
+    "Hi",
+    "x" + "\n" * 35 + "x" + "=" * 41 + "x",
+    "It's McDonald'S 1234567 </s> ~x a/b;\n/c \u00a0\u00a0\u00a0d தமிழ் हिन्दी 東京で ПриМер",
 )
-"""Text on which the tokenizers that Ollama may be running disagree."""
+"""These show its BOS, its merging and its splitting. In one text, differences could cancel."""
 _SLOWER = 100
 """Its own merging is imitated in Python, at about this many times the cost."""
 _DIFFERS = "Ollama counted a trial text differently from the tokenizer rebuilt from its vocabulary."
@@ -116,13 +117,14 @@ async def _tried(endpoint: Endpoint, model: str, files: ModelFiles) -> ModelFile
     """Which tokenizer it runs varies with its release and its settings, and it does not say."""
     from cabida.counting.templated.gguf.margins import unknown_splitting
 
-    question = {"model": model, "prompt": TRIAL, "raw": True, "stream": False, "truncate": False}
+    ask, options = partial(endpoint.ask, timeout=TRIAL_SECONDS), {"num_predict": 1}
+    question = {"model": model, "raw": True, "stream": False, "truncate": False, "options": options}
     with suppress(UpstreamFailed):
-        reply = await endpoint.ask(
-            "../api/generate", question | {"options": {"num_predict": 1}}, timeout=TRIAL_SECONDS
-        )
-        if field(reply, int, "prompt_eval_count") != files.input_size(TRIAL)[0]:
-            return replace(files, tokenizer=files.tokenizer.wary(unknown_splitting), doubt=_DIFFERS)
+        for text in TRIALS:
+            reply = await ask("../api/generate", question | {"prompt": text})
+            if field(reply, int, "prompt_eval_count") != files.input_size(text)[0]:
+                wary = files.tokenizer.wary(unknown_splitting)
+                return replace(files, tokenizer=wary, doubt=_DIFFERS)
     return files
 
 

@@ -61,9 +61,9 @@ async def text_measure(
     from cabida.assets.tokenizers import load_tokenizer
 
     if (source := settings.tokenizer) and source not in TIKTOKEN_VOCABULARIES:
-        return (
-            await once(source, lambda: to_thread(load_tokenizer, source))
-        ).input_size, "template"
+        files = await once(source, lambda: to_thread(load_tokenizer, source))
+        load = engine.renderer().as_loaded
+        return (await once((source, load), lambda: to_thread(load, files))).input_size, "template"
     counter = await estimating_counter(settings, engine, snapshot, download=True)
     return counter.measure, counter.method
 

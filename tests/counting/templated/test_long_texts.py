@@ -81,6 +81,7 @@ def with_ceiling(smol, text, ceiling):
     return TemplateCounter(smol, renderer=LlamaCppRenderer).count(request, TODAY, ceiling)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", UNBROKEN)
 def test_counting_stops_soon_after_a_ceiling(smol, sizes, kind):
     text = UNBROKEN[kind] * 60
