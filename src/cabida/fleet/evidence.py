@@ -16,7 +16,7 @@ FIRST_SECONDS = 600
 """How long one refusal is believed. Then a larger request is let through, to put it to the test."""
 CONFIRMED_TIMES = 6
 LONGEST_SECONDS = 7 * 24 * 3600
-SMALLEST_LIMIT = 256
+SMALLEST_LIMIT, SMALLEST_FOR_EMBEDDINGS = 256, 32
 Limit = Literal["window", "input", "rate"]
 
 
@@ -78,7 +78,9 @@ def stated_limit(evidence: Evidence, envelope: Envelope) -> tuple[Limit, int] | 
     # Twice our count allows for its being wrong, and for a rate that counts an output by default.
     asked = 2 * (evidence.verdict.upper_bound or 0) + evidence.output
     explains = not evidence.tested or failure.limit < asked
-    lower = SMALLEST_LIMIT <= failure.limit < (known or failure.limit + 1)
+    item = evidence.verdict.largest_item
+    smallest = SMALLEST_FOR_EMBEDDINGS if item and item.kind == "input" else SMALLEST_LIMIT
+    lower = smallest <= failure.limit < (known or failure.limit + 1)
     return (kind, failure.limit) if explains and lower else None
 
 

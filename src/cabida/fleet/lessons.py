@@ -46,7 +46,9 @@ class Lessons:
         return limits
 
     def recall(self, lessons: Iterable[Lesson]) -> None:
-        self.stated |= {each.kind: each for each in lessons if each.tokens >= SMALLEST_LIMIT}
+        """0.1.0 believed any figure, and its lessons name no request."""
+        sound = (each for each in lessons if each.request_id or each.tokens >= SMALLEST_LIMIT)
+        self.stated |= {each.kind: each for each in sound}
 
     def answered(self, tokens: int) -> list[Lesson]:
         """Note that a prompt of this size was answered, and give the lessons that it disproves."""

@@ -38,7 +38,7 @@ from cabida.wire.codecs import CODECS, replay
 from cabida.wire.sse import STREAM_HEADERS, Frame, FrameSplitter
 
 RAPID_SECONDS = 0.008
-GATHER_SECONDS = 0.016
+GATHER_SECONDS = 0.033
 GATHER_BYTES = 32 * 1024
 _WRITING = (TextDelta, ReasoningDelta, ArgumentsDelta)
 
@@ -220,7 +220,7 @@ class _Passage:
 
 
 def let_events_gather(response: ClientResponse, waited: float, size: int) -> float:
-    """Where events come faster than anyone can read, leave a screen refresh's worth unread.
+    """Where events come faster than anyone can read, leave a video frame's worth unread.
 
     Most of a stream's cost is one read and one write for each event. The kernel is told not to
     wake us for a little data, so the next few share both. Returns the length of that pause.
