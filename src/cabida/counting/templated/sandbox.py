@@ -3,7 +3,8 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import wraps
+from functools import reduce, wraps
+from operator import add
 from typing import Any, NoReturn
 
 from jinja2 import TemplateSyntaxError, Undefined, nodes
@@ -67,6 +68,14 @@ def sized(value: Any) -> Any:
         check_size(len(value) * _ITEM_SIZE)
         _spend(len(value) >> 4)
     return value
+
+
+def _summed(*terms: Any) -> Any:
+    """`a + b + c` in one step, which copies a long message once."""
+    for term in terms:
+        if type(term) is not str:
+            return sized(reduce(add, terms))
+    return sized("".join(terms))
 
 
 def _looped(values: Any) -> Any:
@@ -145,10 +154,11 @@ class _Metering(NodeTransformer):
         return node
 
     def visit_Add(self, node: nodes.Add) -> nodes.Node:
-        self.generic_visit(node)
-        if isinstance(node.left, nodes.Filter) and node.left.name == "_sized" and node.left.node:
-            node.left = node.left.node
-        return through("_sized", node)
+        left: nodes.Expr = node
+        terms: list[nodes.Expr] = []
+        while isinstance(left, nodes.Add):
+            left, terms = left.left, [self.visit(left.right), *terms]
+        return through("_summed", self.visit(left), *terms)
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
@@ -182,7 +192,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         for name, function in {**self.filters, **filters}.items():
             cheap = name in ("length", "count", "default") or name.startswith("_")
             self.filters[name] = function if cheap else _metered(name, function)
-        self.filters.update(_sized=sized, _looped=_looped)
+        self.filters.update(_sized=sized, _summed=_summed, _looped=_looped)
 
     def adapt(self, tree: nodes.Template) -> nodes.Template:
         """Rewrite a template for an engine whose Jinja differs from Python's."""
