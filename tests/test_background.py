@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 
@@ -48,3 +49,8 @@ def test_deployments_of_one_model_share_a_counter_across_event_loops(library, up
         return gate._thread.wait(deployment.counter(deployment.snapshot))
 
     assert counter() is counter()
+
+
+async def test_huge_work_gives_its_result_and_leaves_no_hook_behind():
+    assert await background.offload(background.HUGE_BYTES + 1, sys.getprofile) is not None
+    assert await asyncio.to_thread(sys.getprofile) is None

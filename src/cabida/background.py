@@ -1,6 +1,7 @@
 """Work that is kept off the event loop, and loads that are made once for the whole process."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
@@ -9,7 +10,8 @@ from typing import Any, TypeVar
 from cabida.core.cache import Cache
 
 T = TypeVar("T")
-LARGE_BYTES = 512 * 1024
+LARGE_BYTES, HUGE_BYTES = 512 * 1024, 8 * 2**20
+LONG_STEP_SECONDS = 0.01
 RETRY_SECONDS = 10
 
 _loads: Cache[Hashable, tuple[Future[Any], float, asyncio.Task[None]]] = Cache(128)
@@ -17,7 +19,33 @@ _loads: Cache[Hashable, tuple[Future[Any], float, asyncio.Task[None]]] = Cache(1
 
 async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
     """Use a thread for work on a large body. A small one is quicker done in place."""
-    return await asyncio.to_thread(work, *arguments) if size > LARGE_BYTES else work(*arguments)
+    if size <= LARGE_BYTES:
+        return work(*arguments)
+    if size <= HUGE_BYTES:
+        return await asyncio.to_thread(work, *arguments)
+    return await asyncio.to_thread(_making_way, work, *arguments)
+
+
+def _making_way(work: Callable[..., T], *arguments: Any) -> T:
+    """Pause after each long step, so that other requests can finish before the next.
+
+    One step on a huge string holds the GIL for tens of milliseconds. The event loop gives the GIL
+    up at every read and write, and so would otherwise sit through a whole step for each of those.
+    """
+    latest = time.monotonic()
+
+    def between_steps(*_: object) -> None:
+        nonlocal latest
+        if (step := time.monotonic() - latest) > LONG_STEP_SECONDS:
+            time.sleep(min(step, 3 * LONG_STEP_SECONDS))
+        latest = time.monotonic()
+
+    profiler = sys.getprofile()
+    sys.setprofile(between_steps)
+    try:
+        return work(*arguments)
+    finally:
+        sys.setprofile(profiler)
 
 
 async def once(key: Hashable, load: Callable[[], Awaitable[T]]) -> T:

@@ -21,7 +21,7 @@ STUCK_SECONDS = 15
 LINGER_SECONDS = 0.01
 """Under load, how long a group may grow. A commit costs ten times what a row does."""
 BUSY_SECONDS = 0.05
-"""It is under load while commits come closer together than this."""
+"""It is under load for this long after two replies have waited together."""
 RETRY_SECONDS = 0.5
 CLOSING_SECONDS = 4
 CAPTURE_BUFFER_BYTES = 256 * 2**20
@@ -80,7 +80,10 @@ class Recorder:
         loop = self._running_loop()
         committed = loop.create_future()
         self._waiters.append((self._accepted, committed))
-        if len(self._waiters) >= len(self.under_way) or time.monotonic() > self._busy_until:
+        now, waiting = time.monotonic(), len(self._waiters)
+        if waiting > 1:
+            self._busy_until = now + BUSY_SECONDS
+        if waiting >= len(self.under_way) or now > self._busy_until:
             self._commit()
         elif self._lingering is None:
             self._lingering = loop.call_later(LINGER_SECONDS, self._commit)
@@ -124,7 +127,7 @@ class Recorder:
     def _commit(self) -> None:
         if self._lingering:
             self._lingering.cancel()
-        self._lingering, self._busy_until = None, time.monotonic() + BUSY_SECONDS
+        self._lingering = None
         if self._thread is None:
             self._thread = threading.Thread(target=self._write_all, name="ledger", daemon=True)
             self._thread.start()
