@@ -157,7 +157,8 @@ class _Metering(NodeTransformer):
         left: nodes.Expr = node
         terms: list[nodes.Expr] = []
         while isinstance(left, nodes.Add):
-            left, terms = left.left, [self.visit(left.right), *terms]
+            terms.insert(0, self.visit(left.right))
+            left = left.left
         return through("_summed", self.visit(left), *terms)
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
