@@ -18,6 +18,7 @@ PACKAGES = {
     "llama-server": ("llama.cpp-9222", f"llama.cpp ==9222{_CPU}"),
     "ollama": ("ollama-0.24.0", f"ollama ==0.24.0{_CPU}"),
     "postgres": ("postgresql", "postgresql"),
+    "python3.13": ("python-3.13", "python 3.13.* *cp313"),
     "valkey-server": ("valkey", "valkey-server"),
 }
 
