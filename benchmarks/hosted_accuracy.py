@@ -1,6 +1,7 @@
 """Compare our counts for hosted models with the usage that providers reported.
 
     python -m benchmarks.hosted_accuracy [FOLDER]    # FOLDER holds recorded-usage.jsonl
+    python -m benchmarks.hosted_accuracy --texts     # Claude, on recorded documents
     python -m benchmarks.hosted_accuracy --speed
 
 Recordings are split by a hash of their source. The rules were fitted on one part only.
@@ -11,24 +12,49 @@ import json
 import sysconfig
 from pathlib import Path
 from random import Random
-from statistics import median
+from statistics import mean, median
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from cabida.wire.codecs import parse_request
-from tools import recordings
-from tools.counters import hosted
+from tools import recorded_texts, recordings
+from tools.counters import closest, hosted
 from tools.recorded_usage import TODAY, outcomes, score
 
 
-def report_accuracy(folder):
-    print("| Recordings | Part | Rows | Close | Bound holds | Bound tight | Median excess |")
-    print("|---|---|---|---|---|---|---|")
-    for (group, part), found in sorted(outcomes(folder).items()):
+def report_accuracy(folder, counter):
+    print(
+        "| Recordings | Part | Rows | Equal | Close | Bound holds | Bound tight | Median excess |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    for (group, part), found in sorted(outcomes(folder, counter).items()):
         s = score(group, found)
         print(
-            f"| {group} | {part} | {s.rows} | {s.close:.0%} | {s.bound_holds:.1%} "
-            f"| {s.bound_is_tight:.0%} | {s.median_excess:.0f} |"
+            f"| {group} | {part} | {s.rows} | {s.equal:.0%} | {s.close:.0%} "
+            f"| {s.bound_holds:.1%} | {s.bound_is_tight:.0%} | {s.median_excess:.0f} |"
         )
+
+
+def report_texts(folder):
+    print("| Model | Count | Documents | Equal | Median error | Bound holds | Median bound |")
+    print("|---|---|---|---|---|---|---|")
+    rows = recorded_texts.read(folder)
+    held_out = [row for row in rows if recordings.is_held_out(row["id"])]
+    for model in recorded_texts.MODELS:
+        with TemporaryDirectory() as ledger:
+            ways = {
+                "library, all": list(recorded_texts.counted(rows, model, ledger)),
+                "estimate, all": list(recorded_texts.estimated(rows, model)),
+                "estimate, held out": list(recorded_texts.estimated(held_out, model)),
+            }
+        for way, found in ways.items():
+            print(
+                f"| {model} | {way} | {len(found)} "
+                f"| {mean(o.total == o.reported for o in found):.2%} "
+                f"| {median(abs(o.total / o.reported - 1) for o in found):.1%} "
+                f"| {mean(o.upper_bound >= o.reported for o in found):.2%} "
+                f"| {median(o.upper_bound / o.reported for o in found):.3f} |"
+            )
 
 
 def milliseconds(counter, texts):
@@ -65,8 +91,13 @@ if __name__ == "__main__":
     job = parser.add_mutually_exclusive_group()
     job.add_argument("folder", nargs="?", help="by default $CABIDA_RECORDINGS/usage")
     job.add_argument("--speed", action="store_true", help="time the counters, in milliseconds")
+    job.add_argument("--texts", action="store_true", help="use $CABIDA_RECORDINGS/claude-counts")
+    parser.add_argument("--estimate", action="store_true", help="with no vocabulary but OpenAI's")
     arguments = parser.parse_args()
     if arguments.speed:
         report_speed()
+    elif arguments.texts:
+        report_texts(recordings.folder("claude-counts"))
     else:
-        report_accuracy(arguments.folder or recordings.folder("usage"))
+        counter = hosted if arguments.estimate else closest
+        report_accuracy(arguments.folder or recordings.folder("usage"), counter)

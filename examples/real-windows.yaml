@@ -3,9 +3,8 @@
 # Every real window and price below is that user's own figure, given as an example. None is a
 # measurement of ours: `cabida probe` makes one for your endpoint and your kind of task.
 #
-# DeepSeek and Gemini are counted with OpenAI's vocabulary as a stand-in, which is close on English
-# and no bound on theirs. That is safe here, because their real windows lie far inside what they
-# accept. Without `tokenizer`, the count is an estimate whose cautious bound admits much less.
+# Each is counted with its own vocabulary, which the catalogue names and the first request
+# downloads. Until one has come, that model's count is an estimate, whose bound admits less.
 deployments:
   gpt-4-turbo:
     engine: openai
@@ -17,7 +16,6 @@ deployments:
   deepseek:
     engine: deepseek
     model: deepseek-chat
-    tokenizer: o200k_base
     marketed_context_window: 128000
     real_context_window: {tokens: 64000, source: "the user's own figure"}
     reserved_output: 20%
@@ -25,7 +23,6 @@ deployments:
   gemini:
     engine: gemini
     model: gemini-2.0-flash
-    tokenizer: o200k_base
     marketed_context_window: 1000000
     real_context_window: {tokens: 200000, source: "the user's own figure"}
     reserved_output: 20%

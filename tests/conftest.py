@@ -22,6 +22,7 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OLLAMA_NO_CLOUD="1",
     DO_NOT_TRACK="1",
+    CABIDA_DOWNLOAD_VOCABULARIES="0",
 )
 for name in list(os.environ):
     if name.endswith("_API_KEY") or name == "CABIDA_CONFIG" or name.startswith(CLOUD_VARIABLES):

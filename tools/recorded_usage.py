@@ -7,10 +7,11 @@ from datetime import date
 from pathlib import Path
 from statistics import mean, median
 
+from cabida.config.catalogue import vocabulary_of
 from cabida.core.conversation import Request
 from cabida.counting.hosted import encoding_name
 from cabida.wire.codecs import parse_request
-from tools.counters import hosted
+from tools.counters import closest
 from tools.recordings import is_held_out
 
 LEFT_OUT = {"suspect", "opaque_reasoning", "deferred_tools"}
@@ -36,8 +37,9 @@ class Outcome:
 @dataclass(frozen=True)
 class Score:
     rows: int
+    equal: float
     close: float
-    """The share within tolerance: 3% or 3 tokens with tiktoken, else 10% or 10 tokens."""
+    """The share within tolerance: 3% or 3 tokens for OpenAI and Gemini, else 10% or 10 tokens."""
     bound_holds: float
     bound_is_tight: float
     """The share whose bound is at most 25% or 32 tokens above the truth."""
@@ -45,9 +47,10 @@ class Score:
 
 
 def score(group, outcomes):
-    tolerance = 3 if group.startswith("openai") else 10
+    tolerance = 3 if group.startswith(("openai", "gemini")) else 10
     return Score(
         rows=len(outcomes),
+        equal=mean(o.total == o.reported for o in outcomes),
         close=mean(
             abs(o.total - o.reported) <= max(tolerance, o.reported * tolerance / 100)
             for o in outcomes
@@ -73,12 +76,12 @@ def read(folder, *, held_out):
         yield Recording(group_of(row), row["model"], row["provider"], request, row["input_tokens"])
 
 
-def outcomes(folder):
+def outcomes(folder, counter=closest):
     """Count every usable recording. Keys are a group and its part, `fitted` or `held out`."""
     found = defaultdict(list)
     for part in ("fitted", "held out"):
         for row in read(folder, held_out=part == "held out"):
-            count = hosted(row.model, row.provider).count(row.request, TODAY)
+            count = counter(row.model, row.provider).count(row.request, TODAY)
             found[row.group, part].append(Outcome(row.reported, count.total, count.upper_bound))
     return dict(found)
 
@@ -90,7 +93,9 @@ def group_of(row):
         return "gemini"
     if encoding_name(row["model"]):
         return "openai resold"
-    return "claude resold" if "claude" in row["model"] else "other models"
+    if "claude" in row["model"]:
+        return "claude resold"
+    return "open models" if vocabulary_of(row["model"]) else "other models"
 
 
 def gemini_as_chat(body):

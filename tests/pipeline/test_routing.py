@@ -10,6 +10,7 @@ from tests.support.gateway import ask
 from tests.support.needs import ROOT
 from tests.support.requests import assistant, sized, smol, tool, user, words
 from tests.support.scripted import completion, failure
+from tests.support.vocabularies import at_hand
 
 PIXEL = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(24)).decode()
 
@@ -115,7 +116,9 @@ def prose(tokens):
     return ask("The quick brown fox jumps over the lazy dog. " * (tokens // 10))
 
 
-def test_the_example_routes_by_real_windows(tmp_path):
+@pytest.mark.slow
+def test_the_example_routes_by_real_windows(tmp_path, monkeypatch):
+    at_hand(monkeypatch, tmp_path, "deepseek3", "gemma3")
     example = (ROOT / "examples" / "real-windows.yaml").read_text()
     dearer = example.replace("{input: 0, output: 0}", "{input: 2, output: 2}")
     (tmp_path / "cabida.yaml").write_text(dearer)

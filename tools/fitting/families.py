@@ -16,7 +16,7 @@ from cabida.core.count import Count
 from cabida.counting.hosted.families import Family
 from cabida.counting.hosted.text import Size
 from cabida.counting.images import Patches
-from tools.counters import hosted
+from tools.counters import closest
 from tools.fitting.least_squares import solve
 from tools.recorded_usage import TODAY, Recording
 
@@ -59,7 +59,7 @@ def image_multipliers(recordings: Iterable[Recording]) -> dict[str, tuple[float,
 
 
 def _family(row: Recording) -> Family:
-    return hosted(row.model, row.provider).families[row.request.api]
+    return closest(row.model, row.provider).families[row.request.api]
 
 
 def _sizes(family: Family) -> dict[str, Size]:
@@ -68,7 +68,7 @@ def _sizes(family: Family) -> dict[str, Size]:
 
 
 def _count(row: Recording, family: Family) -> Count:
-    counter = replace(hosted(row.model, row.provider), families={row.request.api: family})
+    counter = replace(closest(row.model, row.provider), families={row.request.api: family})
     return counter.count(row.request, TODAY)
 
 

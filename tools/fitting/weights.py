@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linprog
 
 from cabida.counting.hosted.features import FEATURES, features
 from cabida.counting.hosted.weights import Weights
@@ -19,7 +20,6 @@ TokenCount = Callable[[Sample], int | None]
 _LOWEST = {"english": -2.2, "json_separator": -1.2}
 _HIGHEST = 4.0  # No character has more bytes.
 _SHORTEST = 100  # Tokens. The estimator has its own allowance for shorter texts.
-_ROUNDS = 60
 
 
 class Rows(NamedTuple):
@@ -41,22 +41,22 @@ def rows(samples: Sequence[Sample], vocabularies: Iterable[TokenCount]) -> Rows:
 
 
 def fit(near: Rows, covered: Rows) -> Weights:
-    """Likely weights that come near the first rows, and upper ones that cover the second."""
-    # A feature that no sample shows is unknown, so the bound takes it at its costliest.
-    likely = _least_squares(near, np.zeros(len(FEATURES)))
-    most = np.where(covered.shares.any(axis=0), likely, _HIGHEST)
-    importance = covered.importance.copy()
-    for _ in range(_ROUNDS):
-        most = _least_squares(Rows(covered.shares, importance), most)
-        importance[covered.shares @ most < 0.99] *= 1.5
-    most /= (covered.shares @ most).min()
-    return Weights(tuple(likely.round(2).tolist()), tuple((np.ceil(most * 100) / 100).tolist()))
-
-
-def _least_squares(given: Rows, start: np.ndarray) -> np.ndarray:
+    """Likely weights that come near the first rows, and the least that cover the second."""
     lowest = np.array([_LOWEST.get(name, 0) for name in FEATURES])
-    right = np.ones(len(given.shares))
-    return solve(given.shares, right, given.importance, start, lowest, _HIGHEST)
+    likely = solve(
+        near.shares, np.ones(len(near.shares)), near.importance, 0 * lowest, lowest, _HIGHEST
+    )
+    # No feature is cheaper in the bound than it is likely to be, or features that go together in
+    # the samples would cover for each other. One that no sample shows is taken at its costliest.
+    floors = np.where(covered.shares.any(axis=0), np.where(lowest, lowest, likely), _HIGHEST)
+    most = linprog(
+        # Mostly by the row, so that it is tight on documents first, and then on the other kinds.
+        covered.shares.mean(axis=0) + 0.05 * covered.importance @ covered.shares,
+        A_ub=-covered.shares,
+        b_ub=-np.ones(len(covered.shares)),
+        bounds=[(floor, _HIGHEST) for floor in floors],
+    ).x
+    return Weights(tuple(likely.round(2).tolist()), tuple((np.ceil(most * 100) / 100).tolist()))
 
 
 def as_json(table: Mapping[str, Weights]) -> str:

@@ -7,6 +7,7 @@ from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
+from math import inf
 from random import Random
 
 from cabida.assets.workers import Workers
@@ -14,10 +15,13 @@ from cabida.core.cache import fingerprint
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted.features import summed_features
 
-CPU_SECONDS_A_FILE = 3
+CPU_SECONDS = 3
+"""For finding a file's pages or its length, and again for extracting its text."""
 SECONDS_A_FILE = 10
 SECONDS_A_REQUEST = 10
 """After this, no more of a request's files are begun."""
+_MOST_KILOBITS = 20_000
+"""A second."""
 
 
 async def read_files(urls: Iterable[str]) -> None:
@@ -32,7 +36,7 @@ async def read_files(urls: Iterable[str]) -> None:
 def contents_of(url: str) -> Contents:
     """The bytes say what a file is, since clients label files carelessly."""
     # Parsers raise all kinds of error on a damaged file.
-    with suppress(Exception, _OutOfTime), _cpu_limit(CPU_SECONDS_A_FILE):
+    with suppress(Exception, _OutOfTime):
         label, _, encoded = url.partition(";base64,")
         data = b64decode(encoded + "==", altchars="-_")
         if b"%PDF-" in data[:1024]:
@@ -47,9 +51,10 @@ def contents_of(url: str) -> Contents:
 def _pdf(data: bytes) -> Contents:
     from pypdf import PdfReader
 
-    pages, texts = list(PdfReader(BytesIO(data)).pages), []
+    with _cpu_limit():
+        pages, texts = list(PdfReader(BytesIO(data)).pages), []
     Random(0).shuffle(pages)  # Where time runs out, those read are a fair sample.
-    with suppress(_OutOfTime):
+    with suppress(_OutOfTime), _cpu_limit():
         for page in pages:
             with suppress(Exception):
                 texts.append(page.extract_text())
@@ -59,7 +64,14 @@ def _pdf(data: bytes) -> Contents:
 def _audio(data: bytes) -> Contents:
     from tinytag import TinyTag
 
-    return Contents(seconds=TinyTag.get(file_obj=BytesIO(data), tags=False).duration or 0)
+    with _cpu_limit():
+        found = TinyTag.get(file_obj=BytesIO(data), tags=False)
+    seconds, kilobits = found.duration or 0, len(data) / 125
+    if data.startswith(b"RIFF") and found.bitrate:
+        # One that was written to a pipe states no length, or the greatest that there is.
+        seconds = min(seconds or inf, kilobits / found.bitrate)
+    # A format that is taken for another shows as too short for its size.
+    return Contents(seconds=seconds) if kilobits < seconds * _MOST_KILOBITS else UNREADABLE
 
 
 class _OutOfTime(BaseException):
@@ -67,7 +79,7 @@ class _OutOfTime(BaseException):
 
 
 @contextmanager
-def _cpu_limit(seconds: float) -> Iterator[None]:
+def _cpu_limit() -> Iterator[None]:
     """Interrupts the work, so that what was read is kept. Windows has only the worker's limit."""
     if sys.platform == "win32":
         yield
@@ -77,7 +89,7 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
         raise _OutOfTime
 
     signal.signal(signal.SIGPROF, interrupt)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     try:
         yield
     finally:

@@ -65,8 +65,12 @@ class Reconstruction:
             for text, added in zip(texts, found, strict=True):
                 tokens[text] += added
         for text, total in tokens.items():
-            held[text] = sizes.put(fingerprint(text), (total, total + ceil(total * _HEADROOM)))
+            held[text] = sizes.put(fingerprint(text), bounded(total))
         return await offload(size, self.counter.count_by, request, measure, "ctok")
+
+
+def bounded(tokens: int) -> Size:
+    return tokens, tokens + ceil(tokens * _HEADROOM)
 
 
 def _batches(texts: dict[str, None]) -> Iterator[tuple[list[str], tuple[_Piece, ...]]]:

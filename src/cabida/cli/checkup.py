@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from cabida.assets import published, vocabularies
 from cabida.clock import today
 from cabida.config.contract_files import load_contract
+from cabida.core.count import Counter
 from cabida.core.errors import CabidaError, ConfigError, suggest
 from cabida.core.failure import UpstreamFailed
+from cabida.counting.hosted.counter import HostedCounter
 from cabida.engines import GENERIC, identify, providers_with_keys
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Route
@@ -104,7 +108,10 @@ async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterat
         yield Check("ok", name, "its model is not loaded, so its window is read on first use")
         return
     try:
-        await deployment.counter(await deployment.refreshed(offline=offline), offline=offline)
+        snapshot = await deployment.refreshed(offline=offline)
+        counter = await deployment.counter(snapshot, offline=offline)
+        if lacking := await _closer_count(deployment, counter):
+            yield lacking
         sample = _SAMPLE if deployment.snapshot.tools is not False else _SAMPLE["messages"]
         call = Call(body=sample, api="chat", route=Route(name, [deployment]), offline=offline)
         verdict = (await pipeline.plan(call)).candidates[0]
@@ -134,7 +141,29 @@ async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterat
         message = f"served_context_window is {stated.tokens}, but the engine serves {served}"
         yield Check("warning", name, message, "Remove it, or restart the engine with more.")
     for warning in verdict.warnings:
-        yield Check("warning", name, warning, _fix_for(warning, name))
+        if "vocabulary is not at hand" not in warning:
+            yield Check("warning", name, warning, _fix_for(warning, name))
+
+
+async def _closer_count(deployment: Deployment, counter: Counter) -> Check | None:
+    """What a hosted model's count is doing without. A missing vocabulary is waited for here."""
+    name, lacks = deployment.name, deployment.lacks
+    if lacks and (why := await vocabularies.why_absent(lacks)):
+        message = f"its count is estimated for want of the {lacks} vocabulary: {why}"
+        file, folder = published.FILES[lacks][0], published.cache_folder()
+        fix = f"Save {file.address} in {folder or 'TIKTOKEN_CACHE_DIR'}, under any name."
+        return Check("warning", name, message, fix)
+    is_claude = isinstance(counter, HostedCounter) and counter.families["messages"].ctok
+    if not is_claude or deployment.reconstruction or deployment.engine.self_hosted:
+        return None
+    message = (
+        "Claude's text is estimated, so about a third of its window goes unused. "
+        "With ctok, which needs Python 3.12, it is counted to within 1%"
+    )
+    old = sys.version_info < (3, 12)
+    return Check(
+        "warning", name, message, f"Install {'cabida on Python 3.12 or later' if old else 'ctok'}."
+    )
 
 
 def _fix_for(warning: str, name: str) -> str | None:

@@ -72,10 +72,17 @@ class _Caps(Struct, frozen=True, forbid_unknown_fields=True):
     note: str | None = None
 
 
+class _Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    models: str
+    assumed: bool = False
+
+
 class _Overlay(Struct, frozen=True, forbid_unknown_fields=True):
     verified_date: date
     source: str
     providers: dict[str, tuple[_Caps, ...]]
+    vocabularies: tuple[_Vocabulary, ...]
 
 
 @lru_cache(maxsize=1024)
@@ -106,6 +113,15 @@ def _locate(model: str, provider: str | None) -> tuple[str, Engine, ModelInfo] |
             if info := _find(engine.listed_name(name), price_list):
                 return engine.listed_name(name), engine.serving(name), info
     return None
+
+
+def vocabulary_of(model: str) -> tuple[str, bool] | None:
+    """The published vocabulary of a hosted model, and whether that is only assumed."""
+    name = model[-_LONGEST_NAME:].lower()
+    if "embed" in name:  # These add tokens of their own, which we do not know.
+        return None
+    matching = (each for each in _overlay().vocabularies if re.search(each.models, name))
+    return next(((each.name, each.assumed) for each in matching), None)
 
 
 def model_names(engines: Collection[str] = ENGINES) -> list[str]:

@@ -104,3 +104,19 @@ providers:
       images: false
       note: The table is silent on images; these models read only text.
     - {models: [qwen/qwen3.8-27b], output: 16384, tools: true, images: true}
+# The first pattern found in a model's name, at any provider, gives its vocabulary. `assumed` is for
+# names that the publisher has not spoken for, whose bound is wider. Gemini's are those that
+# google-genai 3.12's LocalTokenizer names; the rest follow the published models' own files.
+vocabularies:
+  - {name: gemma3, models: 'gemini-(live-)?(2\.[05]|3)-(flash|pro)|gemma-?3(?!\d)'}
+  - {name: gemma4, models: 'gemini-3\.[15]-(flash|pro)|gemma-?4(?![\db])'}
+  - {name: gemma4, models: 'gemini-([3-9]|(flash|pro)\b)', assumed: true}
+  - {name: o200k_base, models: 'gpt-oss'}
+  # A distilled model has its student's vocabulary, so these come before DeepSeek's.
+  - {name: llama4, models: 'llama-?4\b'}
+  - {name: llama3, models: 'llama-?v?3(\b|p\d)|distill-llama'}
+  - {name: qwen3, models: 'qwen-?(2[.p-]5|3)(?![.p]\d)\b|qwq|distill-qwen'}
+  - {name: deepseek3, models: 'deepseek[-./](chat|reasoner|flash|r1|v[34])(?!.*v2)'}
+  # Mistral's older models, up to Large 2.1, have smaller SentencePiece vocabularies.
+  - name: tekken
+    models: 'mistral-(nemo|saba|(small|medium|large)-(latest|2[5-9]\d\d|3\b|4\b))|(magi|dev|mini)stral|codestral-(latest|2[5-9])|pixtral-12b|voxtral'

@@ -175,8 +175,8 @@ class Engine:
     """Its way of filling in a chat template has been compared with `renderer`'s."""
     takes_tokenizer = True
     """False where it gives its own vocabulary, so that nobody need name one."""
-    family: Literal["claude", "large-vocabulary"] | None = None
-    """How to estimate for a model whose name says nothing."""
+    family: Literal["claude", "large-vocabulary", "unframed-gemini"] | None = None
+    """How to count, where a model's name does not say."""
     adds_tool_paragraph = True
     """OpenAI's reasoning models are given a paragraph about their tools."""
 

@@ -101,6 +101,8 @@ class VertexClaude(Vertex, Claude):
 
 
 class VertexGemini(Vertex, Gemini):
+    family = "unframed-gemini"
+
     def maker_of(self, model: str, api: Api) -> str:
         return Gemini.name
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cabida.background import once
+from cabida.config import catalogue
 from cabida.config.loading import read_text
 from cabida.config.schema import DeploymentSettings
 from cabida.core.count import Counter, Method
@@ -47,10 +48,11 @@ async def template_counter(
     return await once(recipe, lambda: to_thread(build))
 
 
-def reconstruction_for(counter: "HostedCounter") -> "Reconstruction | None":
+def reconstruction_for(counter: "HostedCounter", engine: Engine) -> "Reconstruction | None":
     from cabida.assets.reconstruction import Reconstruction, is_installed
 
-    version = counter.families["messages"].ctok
+    # A local model may answer to Claude's name, for an agent's sake.
+    version = None if engine.self_hosted else counter.families["messages"].ctok
     return Reconstruction(counter, version) if version and is_installed() else None
 
 
@@ -71,21 +73,24 @@ async def text_measure(
 async def estimating_counter(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot, *, download: bool
 ) -> "HostedCounter":
+    from cabida.assets.vocabularies import obtain
     from cabida.counting.hosted import encoding_name, hosted_counter
 
-    encoding = None
-    if name := settings.tokenizer or (not engine.self_hosted and encoding_name(snapshot.model)):
-        from cabida.assets.tiktoken_vocabulary import load_encoding
-
-        encoding = await once(name, lambda: to_thread(load_encoding, name, download=False))
-        if encoding is None and download:
-            encoding = await once(
-                (name, "download"), lambda: to_thread(load_encoding, name, download=True)
-            )
+    name, listed = settings.tokenizer, None
+    if not (name or engine.self_hosted or (name := encoding_name(snapshot.model))):
+        listed = catalogue.vocabulary_of(snapshot.model)
+        name = listed[0] if listed else None
     return hosted_counter(
         snapshot.model,
-        encoding,
+        await obtain(name, download=download) if name else None,
+        vocabulary=listed,
         image_tokens=settings.image_tokens,
         family=engine.family,
         adds_tool_paragraph=engine.adds_tool_paragraph,
     )
+
+
+def has_come(vocabulary: str, *, download: bool) -> bool:
+    from cabida.assets import vocabularies
+
+    return vocabularies.has_come(vocabulary, download=download)

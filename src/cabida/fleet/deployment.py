@@ -87,6 +87,8 @@ class Deployment:
         self._counter: tuple[object, Counter] | None = None
         self.reconstruction: Reconstruction | None = None
         """A slower and closer count than its counter's, where there is one."""
+        self.lacks: str | None = None
+        """The vocabulary that its counter is doing without."""
 
     @cached_property
     def endpoint(self) -> Endpoint:
@@ -178,6 +180,8 @@ class Deployment:
         return await self._known.observe(evidence)
 
     async def counter(self, snapshot: Snapshot, *, offline: bool = False) -> Counter:
+        if self.lacks and counters.has_come(self.lacks, download=not offline):
+            self._counter = None
         if self._counter is None or self._counter[0] != snapshot.facts:
             recipe = (self.settings, self.engine, snapshot)
             try:
@@ -185,7 +189,8 @@ class Deployment:
                     counter = await counters.template_counter(*recipe)
                 else:
                     counter = await counters.estimating_counter(*recipe, download=not offline)
-                    self.reconstruction = counters.reconstruction_for(counter)
+                    self.reconstruction = counters.reconstruction_for(counter, self.engine)
+                    self.lacks = counter.lacks
             except CabidaError as error:
                 # Every caller gets an error of its own, since each is stamped with a request's id.
                 code = NO_TEMPLATE if error.code == NO_TEMPLATE else None

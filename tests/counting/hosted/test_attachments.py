@@ -111,6 +111,15 @@ def test_audio_is_counted_by_its_length(verdict, make, encoding, deployment, rat
     assert found.components["images"] == pytest.approx(600 * rate, rel=0.01)
 
 
+@pytest.mark.parametrize("stated", [b"\xff" * 4, bytes(4)])
+def test_a_wav_written_to_a_pipe_is_as_long_as_its_data(verdict, stated):
+    data = wav(100)
+
+    found = verdict(with_audio(data[:40] + stated + data[44:], "wav"), GEMINI)
+
+    assert found.components["images"] == pytest.approx(100 * 32, abs=1)
+
+
 def test_audio_that_cannot_be_read_takes_the_allowance(verdict):
     found = verdict(with_audio(b"RIFF and no more", "wav"), GEMINI)
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import LimitExceeded
 from cabida.counting.hosted import encoding_name, hosted_counter
+from tools.counters import tokenizer
 
 MODELS = ["gpt-3.5-turbo", "gpt-4o", "gpt-5", "claude-sonnet-4-5", "gemini-2.5-pro", "mystery"]
 ESSAY = "the quick brown fox jumps over a very lazy dog " * 200
@@ -163,8 +164,8 @@ def test_openai_without_a_vocabulary_is_a_labelled_estimate(count):
     assert "pip install 'cabida[offline]'" in counted.warnings[0]
 
 
-def test_a_stated_vocabulary_brings_openais_framing(count, vocabulary):
-    stated = hosted_counter("mystery", vocabulary("o200k_base"))
+def test_a_stated_vocabulary_brings_openais_framing(count):
+    stated = hosted_counter("mystery", tokenizer("o200k_base"))
 
     assert count(stated, ESSAY) == count("gpt-4o", ESSAY)
 
@@ -174,8 +175,9 @@ def test_a_stated_vocabulary_brings_openais_framing(count, vocabulary):
 )
 def test_a_family_is_assumed_only_for_a_name_that_says_nothing(count, model, counted_as):
     assuming = hosted_counter(model, None, family="claude")
+    named = hosted_counter(counted_as, None)
 
-    assert count(assuming, ESSAY, tools=[tool()]) == count(counted_as, ESSAY, tools=[tool()])
+    assert count(assuming, ESSAY, tools=[tool()]) == count(named, ESSAY, tools=[tool()])
 
 
 def test_a_large_vocabulary_tightens_an_unknown_models_bound(count):

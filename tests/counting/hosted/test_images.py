@@ -76,7 +76,7 @@ def test_each_family_has_its_formula(count, model, size, detail, tokens):
     counted = count(model, showing(data_url(blank(*size, bands=1)), detail))
 
     assert counted.components["images"] == tokens
-    assert counted.warnings == ()
+    assert not any("image" in warning for warning in counted.warnings)
 
 
 def test_an_image_inside_a_tool_result_is_counted(count):

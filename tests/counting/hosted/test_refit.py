@@ -11,6 +11,7 @@ import pytest
 from cabida.counting.hosted.features import FEATURES
 from cabida.counting.hosted.text import Estimator
 from cabida.wire.codecs import parse_request
+from tests.support.needs import needs_ctok
 from tools import refit
 from tools.fitting import families, texts, weights
 from tools.recorded_usage import Recording
@@ -38,9 +39,10 @@ def record(tmp_path, monkeypatch, vocabulary):
             sizes = {texts.CLAUDE: 7 + size, texts.FINER_CLAUDE: 11 + size * 3 // 2}
             row = {"corpus": "prose", "id": source, "text": "some words " * 100}
             documents.append(row | {"input_tokens": sizes})
-        for folder in ("usage", "claude-counts"):
+        for folder in ("usage", "claude-counts", "conversations"):
             (tmp_path / folder).mkdir(exist_ok=True)
         (tmp_path / "usage/recorded-usage.jsonl").write_text("\n".join(map(json.dumps, usage)))
+        (tmp_path / "conversations/conversations.jsonl").write_text(json.dumps({"a": "ls " * 300}))
         packed = gzip.compress("\n".join(map(json.dumps, documents)).encode())
         (tmp_path / "claude-counts/texts.jsonl.gz").write_bytes(packed)
 
@@ -55,7 +57,6 @@ def test_a_familys_figures_are_fitted_beside_the_sources(record, capsys):
     printed = capsys.readouterr().out
     assert f"| openai chat: gpt-4o | message | {len(FITTED)} | 4, 4 | 6 | 6 |" in printed
     assert f"| openai chat: gpt-4o | request | {len(FITTED)} | 3, 5 | 3 |" in printed
-    assert "finer vocabulary: 1.30 in the source, 1.50 fitted" in printed
 
 
 def test_an_images_multiplier_is_read_from_the_tokens_beyond_the_framing(record):
@@ -68,11 +69,12 @@ def test_an_images_multiplier_is_read_from_the_tokens_beyond_the_framing(record)
     assert families.image_multipliers([row]) == {"gpt-5-mini": (1.2, 1.5)}
 
 
-def test_held_out_rows_change_no_weight(record, tmp_path):
+@pytest.mark.parametrize("kind", ["large", pytest.param("claude", marks=needs_ctok)])
+def test_held_out_rows_change_no_weight(record, tmp_path, kind):
     written = []
     for tokens in (150, 9_000):
         record(held_out_tokens=tokens)
-        refit.main(["weights", "--write", str(tmp_path / "weights.json")])
+        refit.main(["weights", "--kind", kind, "--write", str(tmp_path / "weights.json")])
         written.append(json.loads((tmp_path / "weights.json").read_text()))
 
     assert HELD_OUT

@@ -6,8 +6,10 @@ from tokenizers import Tokenizer as OpenTokenizer
 
 from cabida.core.cache import Cache
 from cabida.counting.hosted import hosted_counter
-from cabida.counting.hosted.text import Tokenizer, remembered
+from cabida.counting.hosted.text import MOST_TOKENS, Tokenizer, remembered
 from tests.counting.hosted.samples import SAMPLES
+from tests.support.needs import needs_ctok
+from tools.counters import tokenizer
 
 
 def bound_for_text(count, model, text):
@@ -30,7 +32,6 @@ def smollm2():
         ("gpt-4o", "o200k_base"),
         ("gpt-4", "cl100k_base"),
         ("gemini-2.5-pro", "o200k_base"),
-        ("claude-sonnet-4-5", "cl100k_base"),
         ("mystery", "o200k_base"),
         ("mystery", "cl100k_base"),
     ],
@@ -39,6 +40,27 @@ def test_an_estimates_bound_covers_real_vocabularies(count, vocabulary, model, n
     real = len(vocabulary(name).encode_ordinary(SAMPLES[kind]))
 
     assert bound_for_text(count, model, SAMPLES[kind]) >= real
+
+
+@needs_ctok
+@pytest.mark.parametrize(
+    ("model", "version"), [("claude-sonnet-4-5", "3.0"), ("claude-opus-4-8", "4.8")]
+)
+def test_an_estimates_bound_covers_claudes_vocabularies(count, model, version):
+    from ctok import token_count
+
+    short = [k for k, t in SAMPLES.items() if count(model, t).upper_bound < token_count(t, version)]
+
+    assert short == []
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "gemini-2.5-pro", "claude-sonnet-4-5", "mystery"])
+@pytest.mark.parametrize("first", [0x780, 0xE81, 0xF40, 0x13A0, 0xA000, 0xA984])
+def test_a_rare_script_is_not_taken_for_a_common_neighbour(count, vocabulary, model, first):
+    letters = [chr(first + offset) for offset in range(30)]
+    text = "".join(random.Random(0).choices([*letters, " ", " "], k=2000))
+
+    assert bound_for_text(count, model, text) >= len(vocabulary("o200k_base").encode(text))
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
@@ -65,7 +87,7 @@ def test_counting_in_chunks_changes_nothing(vocabulary, name):
     text = "".join(source[start : start + 50] for start in starts) + SAMPLES["chinese"] * 20
     whole = len(vocabulary(name).encode_ordinary(text))
 
-    assert Tokenizer(vocabulary(name).encode_ordinary)(text) == (whole, whole)
+    assert tokenizer(name)(text) == (whole, whole)
 
 
 @pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-5"])
@@ -74,6 +96,17 @@ def test_a_million_of_one_character_is_counted(count, model, unit):
     (short,) = count(model, unit * 10_000).messages
 
     assert count(model, unit * 1_200_000).total == pytest.approx(short * 120, rel=0.03)
+
+
+def test_a_huge_text_is_measured_in_small_pieces_and_not_to_its_end():
+    lengths = []
+    text = random.Random(0).randbytes(2 * MOST_TOKENS).hex()
+    halving = Tokenizer(lambda piece: lengths.append(len(piece)) or len(piece) // 2, "vocabulary")
+
+    tokens, most = halving(text)
+
+    assert max(lengths) <= 32_768 and sum(lengths) < 0.51 * len(text)
+    assert tokens == len(text) // 2 < most < len(text)
 
 
 def test_only_new_text_is_measured():

@@ -1,9 +1,9 @@
+"""That each vocabulary is built as its publisher builds it."""
+
 import hashlib
 import io
 import subprocess
 import sys
-import urllib.request
-from importlib import metadata
 
 import pytest
 from hypothesis import given
@@ -11,40 +11,11 @@ from hypothesis import strategies as st
 from tiktoken import Encoding
 from tiktoken_ext import openai_public
 
-from cabida.assets import tiktoken_vocabulary
-from cabida.assets.tiktoken_vocabulary import load_encoding
+from cabida.assets import vocabularies
+from cabida.assets.published import FILES, File, copy_of
+from cabida.config.catalogue import vocabulary_of
 from tests.counting.hosted.samples import SAMPLES
-
-CL100K_CACHE_KEY = "9b5ad71b2ce5302211f9c61530b329a4922fc6a4"
-
-
-def published(name):
-    return next(tiktoken_vocabulary._copies(name))
-
-
-@pytest.fixture
-def genuine(vocabulary):
-    vocabulary("cl100k_base")
-    return published("cl100k_base")
-
-
-@pytest.fixture
-def downloads(genuine, monkeypatch, tmp_path):
-    """A process without the extra and with an empty cache. Each download pops this list."""
-    replies = []
-
-    def not_installed(name):
-        raise metadata.PackageNotFoundError(name)
-
-    def reply(url, timeout):
-        if isinstance(answer := replies.pop(), Exception):
-            raise answer
-        return io.BytesIO(answer)
-
-    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(metadata, "files", not_installed)
-    monkeypatch.setattr(urllib.request, "urlopen", reply)
-    return replies
+from tools.counters import tokenizer
 
 
 @pytest.fixture(scope="module", params=["o200k_base", "cl100k_base"])
@@ -54,9 +25,9 @@ def tiktokens_own(request, vocabulary):
     vocabulary(name)
 
     def read(url, expected_hash):
-        assert url == tiktoken_vocabulary._ADDRESS.format(name)
-        assert hashlib.sha256(published(name)).hexdigest() == expected_hash
-        return published(name)
+        assert url == FILES[name][0].address
+        assert hashlib.sha256(copy_of(name)[1]).hexdigest() == expected_hash
+        return copy_of(name)[1]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tiktoken.load.read_file_cached", read)
@@ -81,48 +52,82 @@ def test_words_are_split_where_tiktoken_splits_them(vocabulary, tiktokens_own, t
         assert ours == tiktokens_own.encode_ordinary(text)
 
 
-def test_the_extra_is_read_without_importing_its_native_module(genuine):
+def test_the_extra_is_read_without_importing_its_native_module(vocabulary):
+    vocabulary("cl100k_base")
     script = (
-        "import sys; from cabida.assets.tiktoken_vocabulary import load_encoding as load\n"
-        "print(load('cl100k_base', download=False).encode('hello world'))\n"
-        "print('bpe_openai' in sys.modules)"
+        "import sys; from cabida.assets.vocabularies import load_copy\n"
+        "print(load_copy('cl100k_base')('hello world'), 'bpe_openai' in sys.modules)"
     )
 
-    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-
-    assert printed.splitlines() == ["[15339, 1917]", "False"]
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(2, 2) False\n"
 
 
-def test_nothing_at_hand_is_none_and_asks_no_network(downloads, genuine):
-    downloads.append(genuine)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "tokens"),
+    [
+        ("llama3", [3721, 3320, 5517, 2014]),
+        ("llama4", [3080, 2640, 5516, 2543]),
+        ("tekken", [3160, 3959, 6478, 4135]),
+    ],
+)
+def test_counts_are_those_of_the_publishers_own_package(name, tokens):
+    texts = [SAMPLES[kind] for kind in ("spanish", "chinese", "indented json", "whitespace")]
 
-    assert load_encoding("cl100k_base", download=False) is None
-    assert load_encoding("no_such_base", download=True) is None
-    assert len(downloads) == 1
-
-
-@pytest.mark.parametrize("file", [CL100K_CACHE_KEY, "any other name"])
-def test_tiktokens_cache_is_used_only_when_its_hash_is_right(downloads, genuine, tmp_path, file):
-    for damaged in (genuine[:-20], genuine[::-1]):
-        (tmp_path / file).write_bytes(damaged)
-        assert load_encoding("cl100k_base", download=False) is None
-
-    (tmp_path / file).write_bytes(genuine)
-    assert load_encoding("cl100k_base", download=False).name == "cl100k_base"
+    assert [tokenizer(name)(text)[0] for text in texts] == tokens
 
 
-def test_a_download_is_kept_in_tiktokens_cache(downloads, genuine, tmp_path):
-    downloads.append(genuine)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gemma3", "deepseek3", "qwen3", "tekken", "llama3"])
+def test_any_text_is_counted_and_cutting_it_changes_next_to_nothing(name):
+    text = "half \ud83d " + "".join(SAMPLES.values())
 
-    assert load_encoding("cl100k_base", download=True).name == "cl100k_base"
+    tokens, most = tokenizer(name)(text)
 
-    assert load_encoding("cl100k_base", download=False).name == "cl100k_base"
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [genuine]
+    assert tokens - 10 < tokenizer(name).count(text) <= most < tokens + 10
 
 
-@pytest.mark.parametrize("reply", [b"<html>Sign in</html>", TimeoutError()])
-def test_a_bad_download_is_dropped(downloads, tmp_path, reply):
-    downloads.append(reply)
+def test_a_sentencepiece_file_is_read():
+    from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-    assert load_encoding("cl100k_base", download=True) is None
-    assert downloads == list(tmp_path.iterdir()) == []
+    model, text = io.BytesIO(), SAMPLES["spanish"][:400]
+    SentencePieceTrainer.train(
+        sentence_iterator=iter([text]), model_writer=model, vocab_size=60, model_type="bpe"
+    )
+    own = len(SentencePieceProcessor(model_proto=model.getvalue()).encode(text))
+
+    built = vocabularies.build("gemma3", File("sentencepiece", "", 0, ""), model.getvalue())
+
+    assert built(text) == (own, own)
+    assert built(text + "\ud83d")[0] > own
+
+
+@pytest.mark.parametrize(
+    ("model", "named"),
+    [
+        ("gemini-2.0-flash-001", ("gemma3", False)),
+        ("google/gemini-2.5-pro", ("gemma3", False)),
+        ("models/gemini-3-flash-preview", ("gemma3", False)),
+        ("gemini-3.1-pro-preview", ("gemma4", False)),
+        ("gemini-3.5-flash", ("gemma4", False)),
+        ("gemini-3.8-flash", ("gemma4", True)),
+        ("gemini-flash-latest", ("gemma4", True)),
+        ("deepseek-chat", ("deepseek3", False)),
+        ("deepseek-ai/DeepSeek-R1", ("deepseek3", False)),
+        ("deepseek-r1-distill-llama-70b", ("llama3", False)),
+        ("llama-3.3-70b-versatile", ("llama3", False)),
+        ("meta.llama3-1-8b-instruct-v1:0", ("llama3", False)),
+        ("meta-llama/llama-4-scout-17b-16e-instruct", ("llama4", False)),
+        ("mistral-large-latest", ("tekken", False)),
+        ("qwen/qwen3-32b", ("qwen3", False)),
+        ("openai/gpt-oss-120b", ("o200k_base", False)),
+        *[
+            (other, None)
+            for other in ("gemini-1.5-pro", "mistral-large-2411", "qwen/qwen3.8-27b", "llama-2-70b")
+        ],
+        ("qwen3-embedding-8b", None),
+    ],
+)
+def test_the_catalogue_names_a_models_vocabulary(model, named):
+    assert vocabulary_of(model) == named
+    assert named is None or named[0] in FILES

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from math import ceil
-from typing import TYPE_CHECKING, TypeVar, assert_never, get_args
+from typing import TypeVar, assert_never, get_args
 
 from msgspec import Raw
 from msgspec.json import Decoder, encode
@@ -22,7 +22,6 @@ from cabida.core.conversation import (
     Image,
     Message,
     Opaque,
-    OutputFormat,
     Part,
     Reasoning,
     Request,
@@ -34,58 +33,62 @@ from cabida.core.conversation import (
 from cabida.core.count import COMPONENTS, Component, Count, Method, message_components
 from cabida.core.errors import LimitExceeded
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
-from cabida.counting.hosted.families import Family, FamilyName, encoding_name, family_of
+from cabida.counting.hosted import settings
+from cabida.counting.hosted.documents import cost_of
+from cabida.counting.hosted.families import Family, FamilyName, family_of, stand_in
+from cabida.counting.hosted.names import encoding_name
 from cabida.counting.hosted.notation import Written, compact
 from cabida.counting.hosted.text import Measure, Size, Tokenizer, remembered
 from cabida.counting.images import image_size
-
-if TYPE_CHECKING:
-    import tiktoken
 
 ALLOWANCES = {"file": 4_000, "audio": 2_000}
 BUILT_IN_TOOL = (700, 4_500)
 _IMAGE_FRAMING_AT_MOST = 8
 _LONGEST_DECODED = 4_000_000
 """A longer text file is read apart, as a PDF is."""
+_LONGEST_REWRITTEN = 500_000
 _MOST_UNREAD = 1_000
-_FAIR_SAMPLE = 20
-_DENSE_PAGE = 3_000
 _SEALED_CHARACTERS_PER_TOKEN = 3
 _BLOB = re.compile(r'"((?:data:[\w/+.-]{1,80};base64,)?[A-Za-z0-9+/=_-]{512,}+)"')
 _REMEMBERED_DEFINITIONS = 4_096
-_NO_VOCABULARY = (
-    "The {} vocabulary is not at hand, so this count is a conservative estimate. "
-    "Install it with: pip install 'cabida[offline]'"
-)
+_NO_VOCABULARY = "The {} vocabulary is not at hand, so this count is a conservative estimate."
+_INSTALL = "Install it with: pip install 'cabida[offline]'"
+_UNKNOWN_SETTING = 100
 _HELD_HISTORY = "The provider holds part of this prompt, and that part is not in this count."
 _split_arguments = Decoder(dict[str, Raw]).decode
-_Definition = TypeVar("_Definition", Tool, OutputFormat)
+_Shown = TypeVar("_Shown")
 
 
 def hosted_counter(
     model: str,
-    encoding: tiktoken.Encoding | None,
+    tokenizer: Tokenizer | None,
     *,
+    vocabulary: tuple[str, bool] | None = None,
     image_tokens: int | None = None,
     family: FamilyName | None = None,
     adds_tool_paragraph: bool = True,
 ) -> HostedCounter:
     """A counter for one deployment. `image_tokens` replaces the allowances for unknown sizes.
 
-    `family` is assumed for a name that says nothing. `adds_tool_paragraph` is false where
-    OpenAI's reasoning models are served without the paragraph that introduces their tools.
+    `vocabulary` is the catalogue's word on a model that is not OpenAI's. `family` is assumed for a
+    name that says nothing. `adds_tool_paragraph` is false where OpenAI's reasoning models are
+    served without the paragraph that introduces their tools.
     """
-    tokenizes = encoding is not None
+    name = vocabulary[0] if vocabulary else encoding_name(model)
     families: dict[Api, Family] = {
-        api: family_of(model, api, tokenizes, family, adds_tool_paragraph) for api in get_args(Api)
+        api: stand_in(model, api, adds_tool_paragraph)
+        if tokenizer and not vocabulary
+        else family_of(model, api, vocabulary, family, adds_tool_paragraph)
+        for api in get_args(Api)
     }
-    measure = remembered(
-        Tokenizer(encoding.encode_ordinary) if encoding else families["chat"].estimator
-    )
-    missing = None if tokenizes else encoding_name(model)
-    warnings = (_NO_VOCABULARY.format(missing),) if missing else ()
-    method: Method = "tiktoken" if tokenizes else "estimate"
-    return HostedCounter(families, measure, method, image_tokens, warnings)
+    measure = remembered(tokenizer or families["chat"].estimator)
+    lacks = None if tokenizer else name
+    warnings: tuple[str, ...] = ()
+    if lacks:
+        remedy = _INSTALL if lacks.endswith("_base") else "`cabida doctor` says why."
+        warnings = (f"{_NO_VOCABULARY.format(lacks)} {remedy}",)
+    method = tokenizer.method if tokenizer else "estimate"
+    return HostedCounter(families, measure, method, image_tokens, warnings, lacks)
 
 
 @dataclass
@@ -95,6 +98,8 @@ class HostedCounter:
     method: Method
     allowance: int | None
     warnings: tuple[str, ...]
+    lacks: str | None
+    """The vocabulary that it should have had."""
     definitions: Cache[int, Size] = field(default_factory=lambda: Cache(_REMEMBERED_DEFINITIONS))
 
     def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
@@ -114,6 +119,7 @@ class _Tally:
     """The running sums for one request."""
 
     _unread: tuple[str, ...] = ()
+    _notes: tuple[str, ...] = ()
 
     def __init__(self, counter: HostedCounter, family: Family) -> None:
         self._counter = counter
@@ -131,15 +137,12 @@ class _Tally:
         tools = tuple(map(self._tool, conversation.tools))
         self._components["tools"] += sum(tools)
         self._hidden_prompts(conversation)
-        if _asks_for_thinking(request):
-            self._frame(self._family.thinking)
-        match request.body:
-            case {"thinking": {"type": "adaptive"}}:
-                self._frame(self._family.adaptive_thinking)
-        match request.body:
-            case {"output_config": {"task_budget": dict()}}:
-                self._frame(self._family.task_budget)
+        family = self._family
+        if family.always_thinks or not settings.INERT.issuperset(request.body):
+            self._settings(request)
         total = sum(self._components.values())
+        if family.headroom:
+            self._doubt += ceil(total * family.headroom)
         held = (_HELD_HISTORY,) if conversation.held_history else ()
         return Count(
             total=total,
@@ -149,9 +152,29 @@ class _Tally:
             components=self._components,
             messages=messages,
             tools=tools,
-            warnings=(*self._counter.warnings, *self._guesses, *held),
+            warnings=(*self._counter.warnings, *self._guesses, *self._notes, *held),
             unread=self._unread,
         )
+
+    def _settings(self, request: Request) -> None:
+        family, choice = self._family, request.conversation.tool_choice
+        if family.always_thinks or settings.asks_for_thinking(request):
+            self._frame(family.thinking)
+        match request.body:
+            case {"thinking": {"type": "adaptive"}}:
+                forced = choice is not None and choice.mode in ("required", "named")
+                self._frame(
+                    (0, family.adaptive_thinking[1]) if forced else family.adaptive_thinking
+                )
+        match request.body:
+            case {"output_config": {"task_budget": dict()}}:
+                self._frame(family.task_budget)
+        if unknown := dict(settings.unknown(request.body)):
+            tools = sum(name in unknown for name in settings.BRING_TOOLS)
+            room = _UNKNOWN_SETTING * len(unknown) + BUILT_IN_TOOL[1] * tools
+            self._doubt += room + self._measure(compact(unknown))[1]
+            named = ", ".join(ascii(name[:40]) for name in list(unknown)[:3])
+            self._notes = (f"The bound leaves room for settings of unknown cost: {named}.",)
 
     def _take(self, size: Size, times: int = 1) -> int:
         self._doubt += (size[1] - size[0]) * times
@@ -184,6 +207,8 @@ class _Tally:
         if self._family.answer[1]:
             answers = [m.parts for m in conversation.messages if m.role == "assistant" and m.parts]
             self._frame(self._family.answer, sum(type(parts[0]) is Text for parts in answers))
+        if self._family.opening_answer[1] and _opens_with_answer(conversation):
+            self._frame(self._family.opening_answer)
         return tuple(costs)
 
     def _framed_messages(self, conversation: Conversation) -> int:
@@ -225,11 +250,13 @@ class _Tally:
             if self._family.argument[1]:
                 self._frame(self._family.argument, _argument_count(part.arguments))
             name = self._call_names[part.id] = self._take(self._measure(part.name))
-            return name + self._take(self._measure(part.arguments))
+            return name + self._payload(part.arguments)
         if isinstance(part, ToolResult):
             self._frame(self._family.result)
             if self._family.results_repeat_name:
                 self._components["template"] += self._call_names.get(part.call_id, 0)
+            if self._family.write_payload and [type(inner) for inner in part.parts] == [Text]:
+                return self._payload(part.parts[0].text)  # type: ignore[union-attr]
             return sum([self._part(inner, earlier) for inner in part.parts])
         if isinstance(part, Reasoning):
             return self._reasoning(part, earlier)
@@ -293,22 +320,11 @@ class _Tally:
         return 0
 
     def _contents(self, contents: Contents) -> int:
-        family, pages, read = self._family, contents.pages, contents.pages_read
-        likely, most = (ceil(contents.seconds * rate) for rate in family.audio_second)
-        self._components["images"] += self._take(family.page, pages) + self._take((likely, most))
-        likely = most = 0
-        if contents.text_bytes:
-            likely, most = family.estimator.weigh(contents.features, contents.text_bytes)
-        if unread := pages - read:
-            guess = f"The text of {unread:,} of a PDF's {pages:,} pages could not be read in time."
+        media, text, guess = cost_of(contents, self._family)
+        self._components["images"] += self._take(media)
+        if guess:
             self._guesses[guess] = None
-            # A fair sample speaks for the rest, and a few pages do not.
-            each = most / read * 1.25 if read >= _FAIR_SAMPLE else _DENSE_PAGE
-            likely += likely * unread // max(1, read)
-            most = max(likely, most + ceil(each * unread))
-        elif contents.text_bytes:
-            self._guesses["A document's text is estimated."] = None
-        return self._take((likely if family.pays_for_page_text or not pages else 0, most))
+        return self._take(text)
 
     def _allow(self, what: str, default: int) -> int:
         tokens = default if self._counter.allowance is None else self._counter.allowance
@@ -325,13 +341,23 @@ class _Tally:
         self._guesses[guess] = None
         return tokens + self._take(BUILT_IN_TOOL)
 
-    def _definition(self, definition: _Definition, write: Callable[[_Definition], Written]) -> int:
-        sizes = self._counter.definitions
-        key = fingerprint(encode(definition))
+    def _payload(self, text: str) -> int:
+        write = self._family.write_payload
+        if write is None or len(text) > _LONGEST_REWRITTEN:
+            return self._take(self._measure(text))
+        return self._written(~fingerprint(text), write, text)
+
+    def _definition(self, definition: _Shown, write: Callable[[_Shown], Written]) -> int:
+        return self._written(fingerprint(encode(definition)), write, definition)
+
+    def _written(self, key: int, write: Callable[[_Shown], Written], shown: _Shown) -> int:
+        sizes, measure = self._counter.definitions, self._measure
         if (size := sizes.get(key)) is None:
-            text, doubtful = write(definition)
-            tokens, most = self._measure(text)
-            size = sizes.put(key, (tokens, most + self._measure(doubtful)[1]))
+            written = write(shown)
+            parts = [measure(text) for text in (written.text, *written.strings)]
+            tokens, most = map(sum, zip(*parts, strict=True))
+            most = max(most, measure(written.otherwise)[1]) + measure(written.doubtful)[1]
+            size = sizes.put(key, (tokens, most))
         return self._take(size)
 
     def _hidden_prompts(self, conversation: Conversation) -> None:
@@ -351,15 +377,11 @@ class _Tally:
         self._components["tools"] += hidden
 
 
-def _asks_for_thinking(request: Request) -> bool:
-    conversation = request.conversation
-    if request.api == "messages":  # There an effort alone adds nothing to the prompt.
-        return bool(conversation.reasoning_budget)
-    match request.body.get("reasoning"):  # OpenRouter's own setting, on either other protocol.
-        case {"enabled": False} | {"effort": "none"}:
-            return False
-        case setting:
-            return bool(setting) or conversation.reasoning_effort not in (None, "none")
+def _opens_with_answer(conversation: Conversation) -> bool:
+    for message in conversation.messages:
+        if message.role != "system":
+            return message.role == "assistant"
+    return False
 
 
 def _argument_count(arguments: str) -> int:

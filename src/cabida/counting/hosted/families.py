@@ -1,21 +1,22 @@
 """What each family of models adds around the text, and which family a name belongs to.
 
 The figures come from the providers' guides, and otherwise from recorded usage, which
-`tools/refit.py` compares them with. A version newer than any here takes the rules of the newest.
+`tools/refit.py` compares them with. A version newer than any here takes the rules of the newest,
+with a wider bound.
 """
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from cabida.core.conversation import Api, OutputFormat, Tool
-from cabida.counting.hosted import notation, weights
+from cabida.counting.hosted import gemini_notation, names, notation, weights
 from cabida.counting.hosted.notation import Written
 from cabida.counting.hosted.text import Estimator, Size
 from cabida.counting.images import Crops, Flat, ImageRule, Patches, Tiles
 
-FamilyName: TypeAlias = Literal["claude", "large-vocabulary"]
+FamilyName: TypeAlias = Literal["claude", "large-vocabulary", "unframed-gemini"]
 
 _NOTHING = (0, 0)
 # Literary prose costs these vocabularies more than the technical text behind the weights.
@@ -48,6 +49,8 @@ class Family:
     tool: Size = _NOTHING
     answer: Size = _NOTHING
     """Added to each assistant message that opens with text."""
+    opening_answer: Size = _NOTHING
+    """The user's turn that is put in front of a conversation that begins with an answer."""
     argument: Size = _NOTHING
     """Added for each argument of a call."""
     parallel_calls: Size = _NOTHING
@@ -60,6 +63,9 @@ class Family:
     thinking: Size = _NOTHING
     adaptive_thinking: Size = _NOTHING
     task_budget: Size = _NOTHING
+    always_thinks: bool = False
+    headroom: float = 0
+    """The share that the bound adds, where the vocabulary is only assumed."""
     system_preamble: bool = False
     """Tools and schemas go in the system message, which is opened for them if there is none."""
     system_is_a_turn: bool = True
@@ -69,59 +75,55 @@ class Family:
     earlier_reasoning: Literal["kept", "dropped", "unknown"] = "unknown"
     write_tool: Callable[[Tool], Written] = notation.tool_as_json
     write_schema: Callable[[OutputFormat], Written] = notation.schema_as_json
-
-
-# A name may follow a reseller's prefix: `openai/gpt-4o`, `openai.gpt-5.5`, `ft:gpt-4o:acme`.
-_GPT = re.compile(r"(?:^|[/:.]|openai-|azure-)(?:chat)?gpt-(\d)(?:[.-](\d)(?!\w)|(5)|(o))?(?!\w)")
-_O_SERIES = re.compile(r"(?:^|[/:.]|openai-)o([134])(?![^-:])")
-_UNNUMBERED = re.compile(r"(?:^|/)(?:codex-mini|gpt-chat-latest|gpt-audio|computer-use-preview)")
-_CLAUDE = re.compile(r"(?:^|[/:.])claude(?:-[a-z]+)?(?:-(\d)(?:[.-](\d)(?!\d))?)?")
-_GEMINI = re.compile(r"(?:^|[/:.])gemini(?:-(\d)(?:\.(\d))?)?")
-_OPENAI_EMBEDDINGS = re.compile(r"text-embedding-(3|ada)")
-_NEWEST = 99.0
-
-
-def _openai_version(name: str) -> float | None:
-    """A number that orders OpenAI's models by their habits. GPT-4o is 4.05, the o-series 4.9."""
-    if match := _GPT.search(name):
-        major, minor, azure_minor, omni = match.groups()
-        version = 4.05 if omni else float(f"{major}.{minor or azure_minor or 0}")
-        return version if version >= 3.5 else None
-    if _O_SERIES.search(name):
-        return 4.9
-    return 5.0 if _UNNUMBERED.search(name) else None
-
-
-def _version(match: re.Match[str]) -> float:
-    return float(f"{match[1]}.{match[2] or 0}") if match[1] else _NEWEST
-
-
-def encoding_name(model: str) -> str | None:
-    """The tiktoken vocabulary of one of OpenAI's hosted models, or None for any other."""
-    version = _openai_version(model.lower())
-    if version is None:
-        return "cl100k_base" if _OPENAI_EMBEDDINGS.search(model.lower()) else None
-    return "o200k_base" if version > 4 else "cl100k_base"
+    write_payload: Callable[[str], Written] | None = None
+    """For arguments and results, where they are not shown as they were sent."""
 
 
 def family_of(
-    model: str, api: Api, has_encoding: bool, assumed: FamilyName | None, tool_paragraph: bool
+    model: str,
+    api: Api,
+    vocabulary: tuple[str, bool] | None,
+    assumed: FamilyName | None,
+    tool_paragraph: bool,
 ) -> Family:
-    """The name decides. `assumed` speaks only for a name that says nothing."""
+    """The name decides. `assumed` speaks for what a name does not say."""
     name = model.lower()
-    if version := _openai_version(name):
-        return _openai(name, version, api, tool_paragraph)
-    if has_encoding:
-        return _openai("gpt-4o", 4.05, "chat", tool_paragraph)
-    if match := _CLAUDE.search(name):
-        return _claude(name, _version(match), api)
-    if match := _GEMINI.search(name):
-        return _gemini(_version(match))
-    if assumed == "claude":
-        return _claude(name, _NEWEST, api)
-    if assumed == "large-vocabulary":
-        return replace(_UNKNOWN, estimator=_LARGE_VOCABULARY)
-    return _UNKNOWN
+    if version := names.openai_version(name):
+        family, tried, newest = _openai(name, version, api, tool_paragraph), 5.6, 6.2
+    elif version := names.gemini_version(name):
+        family, tried, newest = _gemini(version, assumed != "unframed-gemini"), 3.6, 3.5
+    elif (version := names.claude_version(name)) or (assumed == "claude" and not vocabulary):
+        version = version or names.NEWEST
+        family, tried, newest = _claude(name, version, api), 5.0, 5.5
+    else:
+        family = _open_model(name, vocabulary[0]) if vocabulary else _UNKNOWN
+        large = assumed == "large-vocabulary"
+        return replace(family, estimator=_LARGE_VOCABULARY) if large else family
+    if version > newest or (vocabulary and vocabulary[1]):
+        family = replace(family, headroom=0.1)
+    return family if version <= tried and names.is_familiar(name) else _unfamiliar(family)
+
+
+def stand_in(model: str, api: Api, tool_paragraph: bool) -> Family:
+    """For any model that is to be counted with one of OpenAI's vocabularies."""
+    if not names.openai_version(model.lower()):
+        model, api = "gpt-4o", "chat"
+    return family_of(model, api, None, None, tool_paragraph)
+
+
+def _unfamiliar(family: Family) -> Family:
+    """Room for as much as the hidden prompts of one maker's models have been seen to differ."""
+
+    def wider(size: Size, by: int) -> Size:
+        return size[0], size[1] + by
+
+    return replace(
+        family,
+        request=wider(family.request, 100),
+        message=wider(family.message, 2),
+        tools=wider(family.tools, 400),
+        forced_tools=family.forced_tools and wider(family.forced_tools, 400),
+    )
 
 
 def _openai(name: str, version: float, api: Api, tool_paragraph: bool) -> Family:
@@ -150,20 +152,23 @@ def _openai(name: str, version: float, api: Api, tool_paragraph: bool) -> Family
     )
     if version <= 4:
         return replace(family, named_choice=(4, 10), write_tool=notation.tool_as_bare_typescript)
+    if "o1-mini" in name or "o1-preview" in name:
+        return replace(family, request=(0, 40), message=(9, 12))
     if version >= 4.9:
         # Reasoning models give each call a message with a channel, and tools one of their own.
         # On Chat Completions, tools also bring a paragraph, though not through every reseller.
         tools = (16, 32) if api == "responses" else (98 if tool_paragraph else 16, 112)
+        older = version == 4.9  # Few recordings are of the o-series.
         return replace(
             family,
-            request=(2, 5),
+            request=(2, 32 if older else 5),
             answer=(2, 2),
             call=(8, 14),
             parallel_calls=(0, 14),
             parallel_call=(0, 4) if api == "responses" else (4, 8),
-            tools=tools,
+            tools=(tools[0], tools[1] + 100 * older),
             named_choice=None,
-            schema=(0, 12),
+            schema=(0, 40 if older else 12),
             system_preamble=False,
         )
     if api == "responses":
@@ -202,8 +207,12 @@ def _claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
     """The hidden prompt, with a free choice and with a forced one."""
     if version < 3.5 and "opus" in name:
         return 530, 281
+    if version < 3.7 and "haiku" in name:
+        return 264, 340
+    if version < 3.5:
+        return 159, 235
     if version < 4.5:
-        return 320, 313
+        return 313, 315
     if version < 4.7:
         return 497, 589
     if version < 4.8:
@@ -215,56 +224,99 @@ def _claude(name: str, version: float, api: Api) -> Family:
     finer = version >= 4.7  # A new vocabulary, with about 30% more tokens for the same text.
     free, forced = _claude_tool_prompts(name, version)
     published = version <= 4.8 or (version == 5 and ("opus" in name or "sonnet" in name))
-    slack = 30 if published else 200
+    # The guide once gave more for the models before 4.5.
+    slack = 200 if not published else 30 if version >= 4.5 else 60
     keeps_thinking = "haiku" not in name and version >= (4.5 if "opus" in name else 4.6)
     return Family(
-        estimator=Estimator(weights.CLAUDE, *((1.3, 1.55) if finer else (1, 1.15))),
+        estimator=Estimator(weights.FINER_CLAUDE if finer else weights.CLAUDE, 1.05, per_byte=2),
         ctok="3.0" if not finer else "4.7" if version < 4.8 else "4.8",
         request=(4, 10) if not finer else (8, 14) if version < 4.8 else (3, 9),
         page=(1_575, 4_800 if finer else 1_600),
         message=(3, 4),
+        opening_answer=(12, 20),
         call=(26, 34),
-        argument=(13, 16),
+        argument=(14, 16),
         result=(12, 16),
         tools=(free, free + slack),
         forced_tools=(forced, forced + slack),
-        tool=(6, 8),
+        tool=(5, 8),
         named_choice=(4, 8),
         # A reseller may turn an output schema into a forced tool.
-        schema=(135, 200 if api == "messages" else forced + slack),
+        schema=(128, 200 if api == "messages" else forced + slack),
         thinking=(29, 36),
         # Each of these rests on one recording.
-        adaptive_thinking=(17, 21) if version < 4.7 else (5, 9) if version < 4.8 else (0, 4),
-        task_budget=(35, 42),
+        adaptive_thinking=(17, 36) if version < 4.7 else (0, 20),
+        task_budget=(35, 60),
+        always_thinks=name.endswith(":thinking"),
         system_is_a_turn=False,
-        parallel_call=(10, 12),
+        parallel_call=(9, 12),
         results_repeat_name=False,
         earlier_reasoning="kept" if keeps_thinking else "dropped",
         images=Patches(28, 4784, 2576) if finer else Patches(28, 1568, 1568),
     )
 
 
-def _gemini(version: float) -> Family:
-    return Family(
+def _gemini(version: float, framed: bool) -> Family:
+    family = Family(
         estimator=_LARGE_VOCABULARY,
         request=(0, 8),
-        message=(1, 4),
-        call=(4, 16),
-        result=(4, 16),
+        message=(0, 2),
+        call=(0, 16),
+        result=(0, 16),
         tools=(0, 10),
-        tool=(2, 10),
+        tool=(0, 6),
         schema=(0, 10),
-        write_tool=notation.tool_as_declaration,
+        write_tool=gemini_notation.tool_as_strings,
         write_schema=notation.schema_as_constraint,
-        system_is_a_turn=False,
+        write_payload=gemini_notation.payload_as_strings,
         page=(560, 580) if version >= 3 else (258, 266),
         pays_for_page_text=False,
         audio_second=(25, 32) if version >= 3 else (32, 32),
         images=Flat(1120) if version >= 3 else Crops(),
         costliest_images=None if version >= 3 else Crops(largest_crop=768),
     )
+    if not framed:
+        return family
+    if version < 2.5:
+        return replace(family, write_tool=gemini_notation.tool_as_heading)
+    in_python = version < 3
+    return replace(
+        family,
+        message=(1, 2),
+        call=(4, 48 if in_python else 16),
+        argument=(0, 12 * in_python),
+        result=(4, 16),
+        write_tool=gemini_notation.tool_as_python if in_python else gemini_notation.tool_as_gemma,
+        write_payload=gemini_notation.payload_as_gemma,
+    )
 
 
+def _open_model(name: str, vocabulary: str) -> Family:
+    """Each host has its own template, so the bound is as wide as for a model that is unknown."""
+    likely = dict(_OPEN_MODELS.get(vocabulary, {}))
+    if "distill" in name:
+        likely = dict(_OPEN_MODELS["deepseek3"])
+    elif vocabulary == "deepseek3" and ("v4" in name or "flash" in name):
+        likely["request"] = 80
+    elif re.search(r"llama-?3-", name):  # Before 3.1 there was no default system prompt.
+        likely["request"] = 5
+    sizes: dict[str, Any] = {
+        part: (tokens, max(getattr(_UNKNOWN, part)[1], tokens * 3 // 2))
+        for part, tokens in likely.items()
+    }
+    if vocabulary == "o200k_base":
+        sizes |= {"write_tool": notation.tool_as_typescript, "estimator": _LARGE_VOCABULARY}
+    return replace(_UNKNOWN, **sizes)
+
+
+_OPEN_MODELS = {
+    "deepseek3": {"request": 2, "message": 1, "tools": 210},
+    "llama3": {"request": 30, "message": 5},
+    "llama4": {"request": 5, "message": 5, "tools": 640},
+    "o200k_base": {"request": 65, "tools": 25, "tool": 0},
+    "qwen3": {"request": 3, "message": 5},
+    "tekken": {"request": 1, "message": 2, "tools": 5, "call": 2, "result": 2},
+}
 _UNKNOWN = Family(
     estimator=Estimator(weights.ANY),
     request=(8, 90),

@@ -33,7 +33,8 @@ ASCII_FEATURES = (
 _SCRIPTS = {
     "accented": range(0xC2, 0xC6),
     "cyrillic": range(0xD0, 0xD2),
-    "other_two_bytes": [*range(0xC6, 0xD0), *range(0xD2, 0xE0)],
+    "minority_cyrillic": range(0xD2, 0xD4),
+    "other_two_bytes": [*range(0xC6, 0xD0), *range(0xD4, 0xE0)],
     "indic_or_thai": [0xE0],
     "kana": [0xE3],
     "han": range(0xE4, 0xEA),
@@ -41,7 +42,7 @@ _SCRIPTS = {
     "other_three_bytes": [0xE1, 0xE2, 0xEE, 0xEF],
     "four_bytes": range(0xF0, 0xF5),
 }
-FEATURES = (*ASCII_FEATURES, *_SCRIPTS, "uncommon_han")
+FEATURES = (*ASCII_FEATURES, *_SCRIPTS, "uncommon_han", "rare_byte", "wide_capital")
 
 
 def _table(**classes: str) -> bytes:
@@ -62,6 +63,16 @@ _SCRIPT_TABLE = bytes(
 )
 _PIECE = 65_536
 _NOT_LEAD_BYTES = bytes(range(0xC2))
+_ASCII = bytes(range(128))
+# Vocabularies spell any other character byte by byte, though its first byte is a common one's.
+_RARE = re.compile(
+    "[^\xa0-\u017f\u01a0-\u01b0\u0218-\u021b\u1ea0-\u1ef9"  # Latin, with Vietnamese
+    "\u0386-\u03ce\u0400-\u045f\u05d0-\u05ea\u0600-\u06d5"  # Greek, Cyrillic, Hebrew, Arabic
+    "\u0900-\u09ff\u0b80-\u0bff\u0e00-\u0e7f"  # Devanagari, Bengali, Tamil, Thai
+    "\u2010-\u203a\u20ac\u2190-\u2193\u2500-\u259f\ufe0f\uff01-\uff5e"  # Marks, boxes
+    "\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7a3\U0001f000-\U0001faff]+"  # CJK, emoji
+)
+_NOT_CAPITALS = re.compile("[^\xc0-\xde\u0391-\u03a9\u0400-\u042f]+")
 _NOT_HAN = re.compile("[^\u4000-\u9fff]+")
 # Every vocabulary favours English, so its commonest words mark text that costs less per letter.
 _ENGLISH = (b" th", b" and ", b" of ", b" you", b"ing ")
@@ -95,10 +106,13 @@ def features(text: str, utf8: bytes) -> list[int]:
         count(b"x"),
     ]
     if len(utf8) > len(text):
+        wide = utf8.translate(None, _ASCII).decode("utf-8", "surrogatepass")
         scripts = utf8.translate(_SCRIPT_TABLE, _NOT_LEAD_BYTES)
         found += map(scripts.count, range(len(_SCRIPTS)))
         # GB 2312 holds the everyday characters; the others are mostly spelled byte by byte.
-        found.append(_NOT_HAN.sub("", text).encode("gb2312", "replace").count(b"?"))
+        found.append(_NOT_HAN.sub("", wide).encode("gb2312", "replace").count(b"?"))
+        found.append(len("".join(_RARE.findall(wide)).encode("utf-8", "surrogatepass")))
+        found.append(len(_NOT_CAPITALS.sub("", wide)))
     return found
 
 

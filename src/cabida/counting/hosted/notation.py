@@ -17,22 +17,28 @@ class Written(NamedTuple):
     text: str
     doubtful: str = ""
     """What the provider may or may not show as well. It counts towards the upper bound only."""
+    strings: tuple[str, ...] = ()
+    """More that is shown, each tokenized alone."""
+    otherwise: str = ""
+    """What it may show in place of all that, which the bound must cover too."""
 
 
 def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def resolve(root: Json, reference: str) -> Any:
+    """Follow a pointer within a schema. Nothing is ever fetched."""
+    node: Any = root if reference.startswith("#/") else None
+    for step in reference.split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
+
+
 def tool_as_json(tool: Tool) -> Written:
     definition = {"description": tool.description or "", "name": tool.name}
     return Written(json.dumps({**definition, "parameters": tool.parameters}, ensure_ascii=False))
-
-
-def tool_as_declaration(tool: Tool) -> Written:
-    """Gemini charges about as much as compact JSON, and may expand the references in it."""
-    schema = compact(tool.parameters)
-    expanded = "".join(tool_as_typescript(tool)) if '"$ref"' in schema else ""
-    return Written(f"{tool.name} {tool.description or ''}{schema}", expanded)
 
 
 def schema_as_json(output: OutputFormat) -> Written:
@@ -182,7 +188,7 @@ class _TypeScript:
 
     def _expand(self, reference: str, indent: int, depth: int) -> str:
         name = reference.rpartition("/")[2]
-        target = self._resolve(reference) if self._budget > 0 else None
+        target = resolve(self._root, reference) if self._budget > 0 else None
         if target is None or reference in self._expanding:
             self._cut_short = True
             return name
@@ -191,11 +197,3 @@ class _TypeScript:
         written = self._option(target, indent, depth + 1)
         self._expanding.pop()
         return written
-
-    def _resolve(self, reference: str) -> Any:
-        """Follow a pointer within the schema. Nothing is ever fetched."""
-        node: Any = self._root if reference.startswith("#/") else None
-        for step in reference.split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            node = node.get(key) if isinstance(node, dict) else None
-        return node

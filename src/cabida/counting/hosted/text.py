@@ -1,15 +1,16 @@
-"""The tokens in a piece of text, with an upper bound: by tiktoken, or by estimate."""
+"""The tokens in a piece of text, with an upper bound: by its vocabulary, or by estimate."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 from operator import mul
 from typing import TypeAlias
 
 from cabida.core.cache import Cache, fingerprint
+from cabida.core.count import Method
 from cabida.counting.hosted.features import FEATURES, features
 from cabida.counting.hosted.weights import Weights
 
@@ -67,22 +68,24 @@ def _in_stretches(measure: Measure, text: str) -> Size:
 
 @dataclass(frozen=True)
 class Tokenizer:
-    encode: Callable[[str], Sized]
+    count: Callable[[str], int]
+    method: Method
 
     def __call__(self, text: str) -> Size:
         if len(text) > 2 * _CHUNK:
             return _in_stretches(self, text)
-        tokens = len(self.encode(text))
+        tokens = self.count(text)
         return tokens, tokens
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """Weighs a text's features. The scales adapt a known vocabulary's weights to a secret one."""
+    """Weighs a text's features."""
 
     weights: Weights
-    scale: float = 1
     bound_scale: float = 1
+    per_byte: int = 1
+    """The most tokens to a byte. Only Claude's vocabulary has tokens for the edges of words."""
 
     def __call__(self, text: str) -> Size:
         if len(text) > 2 * _CHUNK:
@@ -92,11 +95,12 @@ class Estimator:
 
     def weigh(self, found: Sequence[int], size: int) -> Size:
         """For a text with these features, of `size` bytes."""
-        likely = sum(map(mul, found, self.weights.likely)) * self.scale
+        likely = sum(map(mul, found, self.weights.likely))
         most = sum(map(mul, found, self.weights.most)) * self.bound_scale * _HEADROOM
         # Every word and number starts a token, however much credit the text has earned.
         likely = max(likely, found[_WORDS] + found[_NUMBERS])
         most = max(most, likely * 1.1, sum([found[index] for index in _PIECES]))
-        # No token is shorter than a byte. A short text has no room to average out, hence the 2.
+        size *= self.per_byte
+        # A short text has no room to average out, hence the 2.
         tokens = min(size, max(1, round(likely)))
         return tokens, min(size, ceil(most) + 2)

@@ -1,4 +1,4 @@
-"""Tokens per feature of a text, for three kinds of vocabulary.
+"""Tokens per feature of a text, for four kinds of vocabulary.
 
 `weights.json` gives each feature a likely weight, which is a least-squares fit to real tokenizers,
 and an upper one, which covers every sample. They mean something only together: `tools/refit.py`
@@ -26,6 +26,8 @@ def _weights(kind: str) -> Weights:
 LARGE = _weights("large")
 """Large multilingual vocabularies. Covers o200k_base, with digits grouped or not, and DeepSeek."""
 CLAUDE = _weights("claude")
-"""Fitted to the only Claude vocabulary ever published, that of Claude 2. Covers cl100k_base too."""
+"""Claude 3 to 4.6."""
+FINER_CLAUDE = _weights("finer_claude")
+"""Claude from 4.7."""
 ANY = _weights("any")
 """Covers all of the above and SmolLM2, whose small English vocabulary spells out other scripts."""

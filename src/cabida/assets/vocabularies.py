@@ -1,0 +1,152 @@
+"""Hosted models' vocabularies, loaded once. A download goes on behind the requests that want it."""
+
+import asyncio
+import threading
+import time
+from binascii import a2b_base64
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from cabida.assets import published
+from cabida.assets.splitting import CL100K, O200K
+from cabida.background import once
+from cabida.core.count import Method
+from cabida.counting.hosted.text import Tokenizer
+
+if TYPE_CHECKING:
+    import tiktoken
+
+PATIENCE_SECONDS = 2.0
+"""From the start of the first download, how long requests wait for it."""
+RETRY_SECONDS = 30.0
+"""Doubled after each failure, up to an hour."""
+_LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_PATTERNS = {"o200k_base": O200K, "cl100k_base": CL100K, "llama3": _LLAMA3, "llama4": O200K}
+
+
+class _Download(NamedTuple):
+    outcome: Future[Tokenizer | str]
+    """The vocabulary, or why there is none."""
+    began: float
+    failures: int
+
+
+_downloads: dict[str, _Download] = {}
+
+
+async def obtain(name: str, *, download: bool) -> Tokenizer | None:
+    if found := _downloaded(name) or await once(name, lambda: asyncio.to_thread(load_copy, name)):
+        return found
+    if download and not (started := _started(name)).failures:
+        left = started.began + PATIENCE_SECONDS - time.monotonic()
+        await asyncio.wait([asyncio.wrap_future(started.outcome)], timeout=max(0, left))
+    return _downloaded(name)
+
+
+def has_come(name: str, *, download: bool) -> bool:
+    """Never waits. It tries again where that is due."""
+    if download:
+        _started(name)
+    return _downloaded(name) is not None
+
+
+async def why_absent(name: str) -> str | None:
+    """Wait for the download, however slow."""
+    outcome = await asyncio.wrap_future(_started(name).outcome)
+    return outcome if isinstance(outcome, str) else None
+
+
+def _downloaded(name: str) -> Tokenizer | None:
+    last = _downloads.get(name)
+    outcome = last.outcome.result() if last and last.outcome.done() else None
+    return outcome if isinstance(outcome, Tokenizer) else None
+
+
+def _started(name: str) -> _Download:
+    last, now = _downloads.get(name), time.monotonic()
+    if last and (
+        not last.outcome.done()
+        or now - last.began < min(3600, RETRY_SECONDS * 2 ** min(last.failures, 10))
+        or _downloaded(name)
+    ):
+        return last
+    started = _downloads[name] = _Download(Future(), now, last.failures + 1 if last else 0)
+    started.outcome.set_running_or_notify_cancel()
+    # A daemon, so that a command which has its answer need not stay for a slow download.
+    threading.Thread(target=_fetch, args=(name, started.outcome), daemon=True).start()
+    return started
+
+
+def _fetch(name: str, outcome: Future[Tokenizer | str]) -> None:
+    try:
+        outcome.set_result(load_copy(name) or build(name, *published.download(name)))
+    except Exception as error:
+        outcome.set_result(str(error))
+
+
+def load_copy(name: str) -> Tokenizer | None:
+    """This blocks, and nothing is kept. None if it is not on this machine."""
+    copy = published.copy_of(name)
+    return build(name, *copy) if copy else None
+
+
+def build(name: str, file: published.File, data: bytes) -> Tokenizer:
+    if file.form == "sentencepiece":
+        from sentencepiece import SentencePieceProcessor
+
+        encode = SentencePieceProcessor(model_proto=data).encode
+        return Tokenizer(lambda text: len(encode(text.encode("utf-8", "replace"))), "vocabulary")
+    if file.form == "tokenizers":
+        import tokenizers
+
+        read: Any = tokenizers.Tokenizer.from_str(data.decode())
+        split = (read.compile() if hasattr(read, "compile") else read).encode
+
+        def count(text: str) -> int:
+            return len(split(text.encode("utf-8", "replace").decode(), add_special_tokens=False))
+
+        return Tokenizer(count, "vocabulary")
+    encoding = _tekken(data) if file.form == "tekken" else encoding_from(name, data)
+    method: Method = "tiktoken" if name.endswith("_base") else "vocabulary"
+    return Tokenizer(lambda text: len(encoding.encode_ordinary(text)), method)
+
+
+def encoding_from(name: str, data: bytes) -> "tiktoken.Encoding":
+    fields = data.split()
+    ranks = dict(zip(map(a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
+    return _encoding(name, _PATTERNS[name], ranks)
+
+
+class _TekkenConfig(msgspec.Struct):
+    pattern: str
+    default_vocab_size: int
+    default_num_special_tokens: int
+
+
+class _TekkenToken(msgspec.Struct):
+    token_bytes: bytes
+
+
+class _Tekken(msgspec.Struct):
+    config: _TekkenConfig
+    vocab: list[_TekkenToken]
+
+
+def _tekken(data: bytes) -> "tiktoken.Encoding":
+    file = msgspec.json.decode(data, type=_Tekken)
+    # The file lists more tokens than the models use.
+    used = file.vocab[: file.config.default_vocab_size - file.config.default_num_special_tokens]
+    ranks = {token.token_bytes: rank for rank, token in enumerate(used)}
+    return _encoding("tekken", file.config.pattern, ranks)
+
+
+def _encoding(name: str, pattern: str, ranks: dict[bytes, int]) -> "tiktoken.Encoding":
+    from tiktoken import Encoding
+
+    special = {"<|endoftext|>": len(ranks) + 1}
+    return Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens=special)
