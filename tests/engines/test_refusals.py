@@ -76,10 +76,10 @@ def test_a_missing_id_is_the_callers_fault_only_if_it_sent_it(pair, upstream, na
     upstream.will(failure(404, f"No file with the id '{named}' was found."))
     gateway = pair()
 
-    reply = gateway.chat(ask([{"type": "file", "file": {"file_id": "file-gone"}}]))
+    reply = gateway.chat(ask(metadata={"file_id": "file-gone"}))
 
     assert (reply.status_code, named in reply.text) == (status, status == 404)
-    assert gateway.chat(ask()).headers["x-cabida-deployment"] != "second"
+    assert gateway.chat(ask()).headers["x-cabida-deployment"] == "first"
 
 
 @pytest.mark.parametrize(

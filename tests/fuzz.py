@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the parsers that we wrote. It needs `pip install atheris`.
 
-python -m tools.fuzz {requests,streams,errors,gguf,contracts,sheets} SECONDS
+python -m tests.fuzz {requests,streams,errors,gguf,contracts,sheets} SECONDS
 
 Any error but our own is a finding. The first input to meet each is kept in `.fuzz/`.
 """
