@@ -65,7 +65,7 @@ def llama():
     """SmolLM2 on real llama.cpp, with a window of 2,048."""
     from tests.support.programs import llama_server
 
-    with llama_server("--ctx-size", 2048, "--parallel", 1) as server:
+    with llama_server("--ctx-size", 2048, "--parallel", 1, "--temp", 0) as server:
         yield server
 
 

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     )
     from cabida.core.reply import Usage
     from cabida.core.verdict import Plan, Verdict
-    from cabida.pipeline.call import Result
+    from cabida.pipeline.call import Result, ToolCall
     from cabida.sdk import async_http_client, http_client
+
+    __version__: str
 
 __all__ = [
     "Cabida",
@@ -38,6 +40,7 @@ __all__ = [
     "RequestRejected",
     "Result",
     "SyncCabida",
+    "ToolCall",
     "UpstreamError",
     "Usage",
     "Verdict",
@@ -57,6 +60,7 @@ _HOMES = {
     "Plan": "core.verdict",
     "Verdict": "core.verdict",
     "Result": "pipeline.call",
+    "ToolCall": "pipeline.call",
     "http_client": "sdk",
     "async_http_client": "sdk",
 }
@@ -64,6 +68,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("cabida")
         if name not in __all__:
             raise AttributeError(f"module 'cabida' has no attribute {name!r}")
         return getattr(import_module(f"cabida.{_HOMES.get(name, 'core.errors')}"), name)

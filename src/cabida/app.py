@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from msgspec.structs import replace
+
+from cabida.asking import Body, Tools, body_of, contract_of
 from cabida.config.loading import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import ConfigError, InvalidRequest
 from cabida.core.failure import UpstreamFailed
 from cabida.core.refusal import final_error
+from cabida.core.typed import Output
 from cabida.core.verdict import Plan, Verdict
 from cabida.engines import identify
 from cabida.http.pulling import Pull
@@ -25,12 +29,12 @@ from cabida.store.ledger import Ledger
 from cabida.store.state import MemoryState, State
 from cabida.upstream.endpoint import Connections, Endpoint
 from cabida.wire import jsonio
+from cabida.wire.codecs import text_in
 from cabida.wire.sse import FrameSplitter
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
 
-Body: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 ConfigSource: TypeAlias = str | Path | Mapping[str, Any] | None
 UPSTREAM_KEY_ENV = "CABIDA_UPSTREAM_KEY"
 
@@ -109,13 +113,14 @@ class Cabida:
         *,
         model: str | None = None,
         api: Api | None = None,
+        tools: Tools | None = None,
         offline: bool = False,
     ) -> Verdict:
         """The verdict of the deployment that would be chosen, or else of the nearest to fitting.
 
         The request is counted whole. `plan` shows what its route would do to make it fit.
         """
-        call = Call(body=request, model=model, api=_api(api), offline=offline, counting=True)
+        call = _call(request, model, api, tools, offline=offline, counting=True)
         return (await (await self._ready()).plan(call)).candidates[0]
 
     async def plan(
@@ -124,11 +129,11 @@ class Cabida:
         *,
         model: str | None = None,
         api: Api | None = None,
+        tools: Tools | None = None,
         offline: bool = False,
     ) -> Plan:
         """Every candidate's verdict. Nothing is sent or recorded; `offline` asks no engine."""
-        pipeline = await self._ready()
-        return await pipeline.plan(Call(body=request, model=model, api=_api(api), offline=offline))
+        return await (await self._ready()).plan(_call(request, model, api, tools, offline=offline))
 
     async def run(
         self,
@@ -136,14 +141,22 @@ class Cabida:
         *,
         model: str | None = None,
         api: Api | None = None,
-        contract: Contract | str | None = None,
+        tools: Tools | None = None,
+        contract: type[Output] | Contract[Output] | Mapping[str, Any] | Path | str | None = None,
+        check_tools: bool = False,
         conversation: str | None = None,
-    ) -> Result:
+    ) -> Result[Output]:
         """Admit, send, check and record a request. Raises `RequestRejected` if nothing fits it."""
-        call = Call(
-            body=request, model=model, api=_api(api), contract=contract, conversation=conversation
+        pipeline = await self._ready()
+        call = _call(
+            request, model, api, tools, contract, check_tools=check_tools, conversation=conversation
         )
-        return await (await self._ready()).run(call)
+        with suppress(InvalidRequest):
+            # As bytes, it stays what was asked if the caller's own lists change.
+            call = replace(call, body=call.content(pipeline.config.limits.body_bytes))
+        result = await pipeline.run(call)
+        object.__setattr__(result, "_asked", call)
+        return result
 
     async def stream(
         self,
@@ -151,16 +164,20 @@ class Cabida:
         *,
         model: str | None = None,
         api: Api | None = None,
-        contract: Contract | str | None = None,
+        tools: Tools | None = None,
+        contract: type | Contract | Mapping[str, Any] | Path | str | None = None,
+        check_tools: bool = False,
         conversation: str | None = None,
     ) -> AsyncGenerator[Json]:
         """As `run`, yielding the protocol's own events. A fault at any point is raised."""
         pipeline = await self._ready()
-        call = Call(
-            body=request,
-            model=model,
-            api=_api(api),
-            contract=contract,
+        call = _call(
+            request,
+            model,
+            api,
+            tools,
+            contract,
+            check_tools=check_tools,
             conversation=conversation,
             stream=True,
         )
@@ -173,6 +190,21 @@ class Cabida:
             if error := stream.serving.result().error:
                 raise error
 
+    async def stream_text(
+        self,
+        request: Body,
+        *,
+        model: str | None = None,
+        api: Api | None = None,
+        conversation: str | None = None,
+    ) -> AsyncGenerator[str]:
+        """As `stream`, yielding only the answer's text, whatever the protocol."""
+        events = self.stream(request, model=model, api=api, conversation=conversation)
+        async with aclosing(events):
+            async for event in events:
+                if text := text_in(event):
+                    yield text
+
     async def _ready(self) -> Pipeline:
         if upstream := self._upstream:
             deployments = await discover(upstream)
@@ -183,7 +215,13 @@ class Cabida:
         return self._pipeline
 
 
-def _api(api: Api | None) -> Api | None:
-    if api not in (None, "chat", "messages", "responses"):
-        raise InvalidRequest(f"api must be chat, messages or responses, not {api!r}.")
-    return api
+def _call(
+    request: Body,
+    model: str | None,
+    api: Api | None,
+    tools: Tools | None,
+    contract: object = None,
+    **options: Any,
+) -> Call:
+    body, api = body_of(request, api, tools)
+    return Call(body=body, model=model, api=api, contract=contract_of(contract), **options)

@@ -12,7 +12,6 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from cabida.app import Cabida, ConfigSource
-from cabida.core.conversation import Json
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -104,10 +103,10 @@ def _waiting(
 
 
 def _iterating(
-    method: Callable[Concatenate[Cabida, P], AsyncGenerator[Json]],
-) -> Callable[Concatenate[SyncCabida, P], Generator[Json]]:
+    method: Callable[Concatenate[Cabida, P], AsyncGenerator[T]],
+) -> Callable[Concatenate[SyncCabida, P], Generator[T]]:
     @wraps(method)
-    def call(self: SyncCabida, /, *arguments: P.args, **options: P.kwargs) -> Generator[Json]:
+    def call(self: SyncCabida, /, *arguments: P.args, **options: P.kwargs) -> Generator[T]:
         return self._thread.iterate(method(self._cabida, *arguments, **options))
 
     return call
@@ -124,6 +123,7 @@ class SyncCabida:
     plan = _waiting(Cabida.plan)
     run = _waiting(Cabida.run)
     stream = _iterating(Cabida.stream)
+    stream_text = _iterating(Cabida.stream_text)
 
     def close(self) -> None:
         self._thread.close()

@@ -60,7 +60,7 @@ def malformed(body):
 
 
 class Model(Scripted):
-    """Each turn takes the next of `steps`: a text, or a tool's name and arguments.
+    """Each turn takes the next of `steps`: a text, or a tool's name, arguments and any words.
 
     A name may be the end of an offered tool's. A request for a title or a summary takes no step.
     """
@@ -105,7 +105,7 @@ class Model(Scripted):
         name = next((each for each in offered if each.endswith(step[0])), step[0])
         function = {"name": name, "arguments": json.dumps(step[1])}
         call = {"id": f"call_{len(self.calls)}", "type": "function", "function": function}
-        return {"content": None, "tool_calls": [call | {"index": 0}]}
+        return {"content": step[2] if step[2:] else None, "tool_calls": [call | {"index": 0}]}
 
 
 def _has_history(body):

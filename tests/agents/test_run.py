@@ -28,6 +28,7 @@ def test_a_task_larger_than_the_window_is_finished(agent, flags, desk, model, no
     assert model.refusals == []
     records = desk.records()
     assert {each.route for each in records} == {NAME}
+    assert [each.details.findings for each in records if each.details.findings] == []
     assert len({each.conversation for each in records}) == 1
     # On an estimate, a request for a summary may be rejected. The agent then shortens it.
     refused = {each.details.kind for each in records if each.status != "answered"}
@@ -35,6 +36,23 @@ def test_a_task_larger_than_the_window_is_finished(agent, flags, desk, model, no
     assert "compaction" in {each.details.kind for each in records}
     assert "Grew most: tool results" in done.stderr
     note_figures(records)
+
+
+@pytest.mark.parametrize("agent", WITH_TOOLS)
+def test_bad_calls_are_repaired_before_the_agent_sees_them(agent, desk, model):
+    desk.install(agent)
+    steps = desk.short_task(agent)
+    unknown, no_arguments = ("no_such_tool", {}), (steps[-1][0], {}, "I will do it now.")
+    model.steps.extend([unknown, *steps[:-1], no_arguments, steps[-1]])
+
+    done = desk.cabida_run(agent, "--upstream", model.url, "--", *HEADLESS[agent])
+
+    assert (done.returncode, desk.ran_a_command, model.refusals) == (0, True, []), done.stderr
+    assert "no_such_tool" not in json.dumps(model.calls[-1].body)
+    assert "I will do it now." in json.dumps(model.calls[-1].body)
+    assert "required" in {
+        each.rule for record in desk.records() for each in record.details.findings
+    }
 
 
 def test_aider_makes_its_edit(desk, model, note_figures):

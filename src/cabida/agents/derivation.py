@@ -79,7 +79,8 @@ class Derivation:
         if self.denied_tools:
             tools = tools or ToolSettings()
             tools = tools.model_copy(update={"deny": tools.deny + self.denied_tools})
-        return route.model_copy(update={"fit": fit, "tools": tools})
+        checks = route.check_tools or "check_tools" not in route.model_fields_set
+        return route.model_copy(update={"fit": fit, "tools": tools, "check_tools": checks})
 
 
 def _unused(name: str, taken: Container[str]) -> str:

@@ -234,6 +234,7 @@ class RouteSettings(Section):
     fit: Annotated[FitSettings | None, BeforeValidator(_switch)] = None
     tools: ToolSettings | None = None
     timeout: Seconds | None = None
+    check_tools: bool = False
     contract: str | None = None
     on_invalid: Literal["error", "return"] = "error"
 

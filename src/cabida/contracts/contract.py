@@ -151,6 +151,12 @@ class Contract(Generic[Output]):
         return bool(self._terms.fields or self._structure or self._checks)
 
     @property
+    def _names(self) -> set[str]:
+        """Every name that the contract itself gives to a field, a tool or an argument."""
+        named = {STOP_REASON, *self._terms.tool_rules, *(each.name for each in self._terms.walk())}
+        return named | self._structure.names if self._structure else named
+
+    @property
     def _honours_stops(self) -> bool:
         """False only where a schema has a field of its own by that name."""
         properties = self._structure.schema.get("properties", {}) if self._structure else {}

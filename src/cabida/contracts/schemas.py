@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache, reduce
@@ -15,6 +16,7 @@ from time import thread_time
 from typing import Any
 
 from jsonschema import (
+    Draft3Validator,
     Draft4Validator,
     Draft7Validator,
     Draft202012Validator,
@@ -36,11 +38,13 @@ from cabida.core.errors import ConfigError
 
 CHECK_SECONDS = 1.0
 """Of processor time, for one output or for all of an answer's calls."""
-MOST_FOREIGN_VALUES = 10_000
+MOST_FOREIGN_CHARS = 256_000
+MOST_FOREIGN_PARTS = 2000
 MOST_FOREIGN_PATTERNS = 10_000
 """The size of all of one tool's patterns."""
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_OLD_DRAFTS = (Draft3Validator, Draft4Validator)
 _LENGTH_KEYWORDS = ("minLength", "maxLength", "minItems", "maxItems")
 # JSON Schema's patterns have none of these, and they would hide a pattern's size from us.
 _PYTHON_ONLY = re.compile(r"\(\?(?:#|[\w-]{0,20}[xV])|\[:[^\]]{0,40}:\]")
@@ -89,15 +93,32 @@ def own_schema(given: Json) -> Schema:
     return Schema(_validator(_timed(dialect), schema), keyed)
 
 
+def foreign_schemas(given: Mapping[str, Json | None]) -> dict[str, Schema]:
+    """A caller's, of which whatever can be used is. A flaw in one is not the model's fault.
+
+    Reading them has a time limit of its own, so that a large one does not fail its first call.
+    """
+    schemas, deadline = {}, new_deadline()
+    for name, schema in given.items():
+        if schema:
+            text = json.dumps(schema)
+            usable = len(text) <= MOST_FOREIGN_CHARS and thread_time() < deadline
+            schemas[name] = _foreign(text) if usable else _skipped()
+    return schemas
+
+
+def _skipped() -> Schema:
+    return Schema(_validator(_timed(Draft202012Validator), {}), False, "is invalid or too large")
+
+
 @lru_cache(maxsize=256)
-def foreign_schema(text: str) -> Schema:
-    """A caller's, of which whatever can be used is. A flaw in it is not the model's fault."""
+def _foreign(text: str) -> Schema:
     schema = json.loads(text)
     problems: list[str] = []
-    dialect = _dialect_of(schema) if _size(schema) <= MOST_FOREIGN_VALUES else None
+    parts = sum(isinstance(each, dict | bool) for each in _inside(schema))
+    dialect = _dialect_of(schema) if parts <= MOST_FOREIGN_PARTS else None
     if dialect is None:
-        anything = _validator(_timed(Draft202012Validator), {})
-        return Schema(anything, False, "is invalid or too large")
+        return _skipped()
     keyed = _make_safe(schema, problems.append, foreign=True)
     return Schema(_validator(_timed(dialect), schema), keyed, next(iter(problems), None))
 
@@ -112,16 +133,13 @@ def _dialect_of(schema: Json) -> Any:
         return None
     dialects: list[Any] = [stated, Draft7Validator, Draft4Validator]
     for dialect in dict.fromkeys(dialects):
-        # Draft 4's own schema has every `enum` searched for repeats, in quadratic time.
-        if _size(schema) > 1000 and dialect is Draft4Validator:
+        # Their own schemas have every `enum` searched for repeats, in quadratic time.
+        if dialect in _OLD_DRAFTS and sum(1 for _ in _inside(schema)) > 1000:
             continue
-        if dialect(dialect.META_SCHEMA).is_valid(schema):
-            return dialect
+        with suppress(RecursionError):
+            if dialect(dialect.META_SCHEMA).is_valid(schema):
+                return dialect
     return None
-
-
-def _size(value: object) -> int:
-    return sum(1 for _ in _inside(value))
 
 
 def _inside(value: object) -> Iterator[Any]:
@@ -172,7 +190,7 @@ def _make_safe(schema: Json, flawed: Callable[[str], None], *, foreign: bool) ->
         part[keyword] = written.replace("/patternProperties/", f"/{BY_PATTERN}/")
         try:
             target = resolver.lookup(part[keyword]).contents
-        except (Unresolvable, ValueError, TypeError, AttributeError):
+        except (Unresolvable, LookupError, ValueError, TypeError, AttributeError):
             target = None
         if not isinstance(target, bool) and id(target) not in known:
             flawed(f"refers to {quote(written, 100)}, which is not inside it")

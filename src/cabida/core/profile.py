@@ -21,6 +21,8 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stop_sequences: bool = True
     schemas: bool | None = None
     """It can be held to a JSON Schema."""
+    schema_bounds: bool = True
+    """That schema may have item counts and formats."""
     late_system: bool = True
     thinking: Literal["any", "budget", "adaptive", "always"] = "any"
     binds_thinking: bool = False

@@ -27,6 +27,7 @@ openai:
     'gpt-5-pro': {efforts: [high]}
     'gpt-5-\d-pro': {efforts: [medium, high, xhigh], reasons_unasked: true, sampling: none}
     '(gpt-|o\d)[\w-]*-(codex|pro|deep-research)\b|codex-mini|computer-use': {chat: never}
+    'ft:': {schema_bounds: false}
 anthropic:
   verified_date: 2026-12-26
   source: Anthropic's documentation of August 2026, its SDK 2.25.0, and pydantic-ai 2.82's profiles
@@ -76,6 +77,7 @@ groq:
   rules:
     'llama|kimi|gemma|compound': {efforts: []}
     'gpt-oss': {efforts: [low, medium, high]}
+    'gpt-oss-\d|qwen3-8-': {schemas: true}
 xai:
   verified_date: 2026-12-26
   source: pydantic-ai 2.82's profiles

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from cabida.core.conversation import Api, Json, Request
+from cabida.core.conversation import Api, Json, OutputFormat, Request
 from cabida.core.count import Count
 from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure, unreachable
@@ -233,6 +233,13 @@ class Engine:
     def api_needed(self, request: Request, profile: Profile) -> Api | None:
         """The protocol in which this model must be sent this request, if only one will do."""
         return None
+
+    def structure_taken(
+        self, structure: OutputFormat, request: Request, target: Target
+    ) -> OutputFormat | None:
+        """As much of a contract's structure as it can be held to in this request."""
+        # An engine's grammar for the answer leaves the model no way to call a tool.
+        return None if self.self_hosted and request.conversation.tools else structure
 
     def edits(self, target: Target) -> Sequence[Edit]:
         """What makes a request right for this engine. The result is counted, and then sent."""

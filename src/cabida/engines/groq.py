@@ -1,5 +1,7 @@
+from cabida.core.conversation import OutputFormat, Request
 from cabida.engines.generic import USUAL_EDITS, Engine
 from cabida.engines.habits.calls import call_ids
+from cabida.engines.habits.editing import Target
 from cabida.engines.habits.reasoning import chat_reasoning
 from cabida.engines.habits.roles import no_echoed_fields
 
@@ -15,6 +17,12 @@ class Groq(Engine):
     price_lists = ("groq",)
     bare_names = r".+"
     resells = True
+
+    def structure_taken(
+        self, structure: OutputFormat, request: Request, target: Target
+    ) -> OutputFormat | None:
+        """It takes none beside tools, and unless strict it fails a miss that we could repair."""
+        return structure if structure.strict and not request.conversation.tools else None
 
 
 ENGINE = Groq()

@@ -1,13 +1,15 @@
 from collections.abc import Sequence
 
-from cabida.core.conversation import Api, Json, Request
+from msgspec.structs import replace
+
+from cabida.core.conversation import Api, Json, OutputFormat, Request
 from cabida.core.profile import Profile
 from cabida.engines.generic import PLAIN_NAMES, Counting, Engine
 from cabida.engines.habits import settings
 from cabida.engines.habits.calls import call_ids
 from cabida.engines.habits.editing import Edit, Edited, Target
 from cabida.engines.habits.reasoning import chat_reasoning, unissued_items
-from cabida.engines.habits.schemas import is_strict_for_openai
+from cabida.engines.habits.schemas import is_strict_for_openai, without_bounds
 from cabida.wire.encoding import openai_effort
 
 LEAST_OUTPUT = 16
@@ -78,6 +80,13 @@ class OpenAI(Engine):
         at_most = said.reasoning_effort == "max" and "max" in (profile.efforts or ())
         beyond_chat = profile.chat == "never" or at_most
         return "responses" if beyond_chat or (said.tools and refused_with_tools) else None
+
+    def structure_taken(
+        self, structure: OutputFormat, request: Request, target: Target
+    ) -> OutputFormat | None:
+        if target.profile.schema_bounds:
+            return structure
+        return replace(structure, schema=without_bounds(structure.schema))
 
     def edits(self, target: Target) -> Sequence[Edit]:
         return _RESPONSES_EDITS if target.api == "responses" else super().edits(target)

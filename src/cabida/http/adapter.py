@@ -45,6 +45,7 @@ class HttpRequest(Struct, frozen=True):
     """For a request that names none itself."""
     own_route: Route | None = None
     """The upstream that the client was going to call anyway, with its own credentials."""
+    check_tools: bool = False
 
 
 class HttpReply(Struct, frozen=True):
@@ -70,6 +71,7 @@ async def respond(
         contract=headers.get("x-cabida-contract") or None,
         conversation=headers.get("x-cabida-conversation") or request.conversation,
         headers=headers,
+        check_tools=request.check_tools,
         counting=operation.counts,
         embeds=operation.embeds,
     )

@@ -10,6 +10,7 @@ from cabida.core.lineage import trace
 from cabida.fitting import tools
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
+from cabida.pipeline.rules import with_rules
 from cabida.pipeline.values import Arrival, Intake, Parsed, Thread
 from cabida.store.records import label, new_id
 from cabida.store.turns import Turn, Turns
@@ -59,30 +60,16 @@ async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
     call, fleet, said = arrival.call, arrival.fleet, parsed.request.conversation
     route = call.route or fleet.resolve(call.model or said.model, call.key)
     deadline = asyncio.get_running_loop().time() + (call.timeout or route.timeout)
-    caller, thread, contract, instructions = recognise(call.headers, said), None, None, None
+    caller, thread = recognise(call.headers, said), None
     if not (call.probing or call.offline or call.embeds):
         thread = await _place(arrival, call.conversation or caller.session, parsed, turns)
-    # A route's contract is the operator's rule, which a caller's header cannot replace.
-    named = call.contract
-    if named is None or isinstance(named, str):
-        named = route.settings.contract or named
-    if named is not None and not call.embeds:
-        from cabida.config.contract_files import contract_for
-        from cabida.contracts import generation
-
-        limited = call.key is not None and call.key.settings.routes is not None
-        trusted = named == route.settings.contract
-        contract = contract_for(named, fleet.config, trusted=trusted, discreet=limited)
-        if said.choices > 1:
-            raise InvalidRequest("A contract checks one answer, so `n` must be 1.")
-        instructions = generation.instructions(contract), generation.output_format(contract)
     request, changes = (
         await offload(len(parsed.raw), _offered, parsed.request, route)
         if said.tools
         else (parsed.request, ())
     )
-    extends = thread.extends if thread and not contract else None
-    return Intake(
+    extends = thread.extends if thread else None
+    intake = Intake(
         id=arrival.id,
         call=call,
         fleet=fleet,
@@ -94,8 +81,12 @@ async def take_in(arrival: Arrival, parsed: Parsed, turns: Turns) -> Intake:
         deadline=deadline,
         thread=thread,
         anchor=extends if extends and _comparable(extends, parsed) else None,
-        contract=contract,
-        instructions=instructions,
+    )
+    ruled = route.settings.contract or route.settings.check_tools or call.check_tools
+    return (
+        await with_rules(intake)
+        if (ruled or call.contract is not None) and not call.embeds
+        else intake
     )
 
 

@@ -78,7 +78,10 @@ def _prepared(
     engine, addressed = deployment.engine, request
     if intake.instructions:
         text, structure = intake.instructions
-        body = CODECS[request.api].instruct(request.body, text, structure if enforces else None)
+        taken = (
+            engine.structure_taken(structure, request, target) if structure and enforces else None
+        )
+        body = CODECS[request.api].instruct(request.body, text, taken)
         addressed = parse_request(request.api, body)
     try:
         addressed, lost = carried(addressed, target.api, takes_late_system=engine.takes_late_system)

@@ -30,7 +30,7 @@ from cabida.core.reply import (
     UsageReported,
     weight,
 )
-from cabida.pipeline.call import Sink
+from cabida.pipeline.call import Result, Sink
 from cabida.pipeline.values import Arrival, Candidate, Received
 from cabida.upstream.endpoint import NETWORK_ERRORS
 from cabida.wire.chat.tidying import Tidier
@@ -51,7 +51,7 @@ class Relay:
         self.began, self.opened = arrival.began, False
         self.first_content_ms: int | None = None
         self._headers: Callable[[], dict[str, str]] = lambda: {"x-cabida-request-id": arrival.id}
-        self._id, self.passage = arrival.id, _Passage(self, Started("", ""))
+        self._id, self.passage = arrival.id, Passage(self, Started("", ""))
         self._wrote = False
         self._timer: asyncio.TimerHandle | None = None
         self._pinging: asyncio.Task[None] | None = None
@@ -61,7 +61,7 @@ class Relay:
         """Begin an attempt, and say what the stream is to open with, should it open now."""
         self._headers, translated = headers, candidate.request.api != self.request.api
         own_id = CODECS[self.request.api].id_prefix + self._id if translated else ""
-        self.passage = _Passage(self, Started(own_id, "", candidate.verdict.input_tokens))
+        self.passage = Passage(self, Started(own_id, "", candidate.verdict.input_tokens))
 
     async def write(self, data: bytes) -> None:
         if not self.opened:
@@ -71,11 +71,11 @@ class Relay:
             self._wrote = True
             await self._sink.write(data)
 
-    async def finish(self, headers: dict[str, str], whole: Reply | None) -> None:
+    async def finish(self, headers: dict[str, str], whole: Result | None) -> None:
         """Release the ending, or all of a reply that was fetched whole."""
         self._headers = lambda: headers
         if whole:
-            self.passage.take(replay(whole), None)
+            self.passage.take(replay(whole._reply), None)
         await self.passage.flush(len(self.passage.held))
 
     def ending(self, error: CabidaError) -> bytes:
@@ -102,7 +102,7 @@ class Relay:
         self._wrote = False
 
 
-class _Passage:
+class Passage:
     """One attempt's events, on their way to the caller."""
 
     streams = True

@@ -54,11 +54,11 @@ def result_of(intake: Intake, answer: Answer, checked: Checked) -> Result:
     attempt, reply, outcome = checked.attempt, checked.reply, checked.outcome
     codec, content = CODECS[intake.request.api], attempt.received.content
     translated = attempt.candidate.request.api != codec.api
-    if translated or (outcome and outcome.status == "stopped"):
+    if translated or checked.reworded or (outcome and outcome.status == "stopped"):
         # Some upstreams repeat their ids, and Claude Code merges the turns that share one.
         named = replace(reply, id=codec.id_prefix + intake.id) if translated else reply
         content = jsonio.dumps(codec.encode_reply(named, int(time.time()), intake.request.body))
-    elif intake.contract:
+    elif intake.whole:
         content = jsonio.dumps(codec.replace_text(attempt.received.body, reply.text))
     return Result(
         request_id=intake.id,
@@ -187,7 +187,8 @@ def _figures(arrival: Arrival, answer: Answer, checked: Checked | None) -> dict[
     }
     attempt = answer.attempts[-1] if answer.attempts else None
     if attempt and attempt.completed and attempt.candidate.deployment is candidate.deployment:
-        given = checked.attempt if checked else attempt
+        # A stream that has begun keeps its id through a repair.
+        given = checked.attempt if checked and not attempt.received.begun else attempt
         if given.candidate.request.api == "responses" or "thread" in given.candidate.request.body:
             figures["response_id"] = label(given.received.reply.id) or None
         figures["served_model"] = label(attempt.received.reply.model) or None

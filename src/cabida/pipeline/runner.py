@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Self
 
+from msgspec.structs import replace
+
 from cabida.config.schema import Config
 from cabida.core.errors import OWN_FAULT, CabidaError, OutputRejected
 from cabida.core.failure import Failure
@@ -16,9 +18,10 @@ from cabida.core.refusal import final_error
 from cabida.core.verdict import Plan
 from cabida.fleet.deployment import Services
 from cabida.fleet.routes import Fleet
-from cabida.pipeline.call import Call, Result, Sink
+from cabida.pipeline.call import Call, Result, Sink, rejection
 from cabida.pipeline.check import check
 from cabida.pipeline.failover import Stages, fail_over
+from cabida.pipeline.holding import HoldingRelay
 from cabida.pipeline.intake import arrive, read, take_in
 from cabida.pipeline.measure import measure
 from cabida.pipeline.measure_inputs import measure_inputs
@@ -77,12 +80,20 @@ class Pipeline:
             if sink and (call.stream or parsed.request.conversation.stream):
                 relay = Relay(arrival, parsed.request, sink)
             intake = await take_in(arrival, parsed, self.turns)
+            if relay and intake.checks_calls and not intake.whole:
+                relay = HoldingRelay(arrival, relay)
             stages = Stages(_plan, self._quotas.reserve, partial(_send, intake, relay))
             answer = await _ask(intake, stages, _first_question(intake))
             if not (fault := answer.fault):
-                checked = await check(intake, answer.attempts[-1], partial(_ask, intake, stages))
-                fault = checked.fault or (_unusable(intake, checked) if sink else None)
-            if checked and not fault and (intake.contract or not relay):
+                checked = await check(
+                    intake, answer.attempts[-1], partial(_ask_again, intake, stages)
+                )
+                fault = checked.fault or (_unusable(intake, checked, relay) if sink else None)
+            if (
+                checked
+                and not fault
+                and (not relay or intake.whole or checked.repair or checked.reworded)
+            ):
                 result = result_of(intake, answer, checked)
         except FAULTS as error:
             fault = error
@@ -115,7 +126,7 @@ class Pipeline:
             if fault:
                 raise fault
             if relay:
-                await relay.finish(headers, result._reply if result else None)
+                await relay.finish(headers, result)
             return Report(record, headers, None if relay else result)
         finally:
             if relay:
@@ -196,6 +207,11 @@ async def _ask(intake: Intake, stages: Stages, question: Question) -> Answer:
     return await fail_over(intake, await _plan(intake, question), stages)
 
 
+async def _ask_again(intake: Intake, stages: Stages, question: Question) -> Answer:
+    """A repair is fetched whole, whatever has become of the caller's stream."""
+    return await _ask(intake, replace(stages, send=partial(_send, intake, None)), question)
+
+
 async def _planned(intake: Intake, question: Question) -> Planned:
     return await make_plan(intake, question, measure_inputs if intake.call.embeds else measure)
 
@@ -213,13 +229,14 @@ async def _send(intake: Intake, relay: Relay | None, candidate: Candidate) -> At
     """Under a contract even a stream's answer is fetched whole, so that it can be checked."""
     if relay:
         relay.expect(candidate, partial(headers_of, intake.id, candidate))
-    receiver = relay.passage if relay and not intake.contract else Whole()
+    receiver = relay.passage if relay and not intake.whole else Whole()
     return await send(intake, candidate, receiver)
 
 
-def _unusable(intake: Intake, checked: Checked) -> OutputRejected | None:
+def _unusable(intake: Intake, checked: Checked, relay: Relay | None) -> OutputRejected | None:
     outcome = checked.outcome
-    if outcome is None or outcome.status == "valid" or intake.route.settings.on_invalid != "error":
+    if outcome is None or outcome.status == "valid":
         return None
-    code = "contract_stopped" if outcome.status == "stopped" else None
-    return OutputRejected(outcome.message, code=code, details=outcome.to_json())
+    # A stream's headers may have gone, and then only an error can say that calls were withheld.
+    returned = intake.route.settings.on_invalid == "return" and not (relay and outcome.of_calls)
+    return None if returned else rejection(outcome)

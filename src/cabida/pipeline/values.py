@@ -85,9 +85,12 @@ class Intake(Struct, frozen=True, kw_only=True):
     thread: Thread | None
     anchor: Turn | None
     """The previous turn, where its reported usage says something of this request's size."""
-    contract: Contract | None
-    instructions: tuple[str, OutputFormat] | None
+    contract: Contract | None = None
+    instructions: tuple[str, OutputFormat | None] | None = None
     """A contract's system prompt, and its structure for deployments that can enforce one."""
+    whole: bool = False
+    """A contract shapes its text, so even a stream's answer is fetched whole and checked."""
+    checks_calls: bool = False
 
 
 class Question(Struct, frozen=True):
@@ -223,6 +226,8 @@ class Checked(Struct, frozen=True):
     """Of the first answer, and of the repair's."""
     repair: Answer | None = None
     fault: BaseException | None = None
+    reworded: bool = False
+    """Its calls are not as the upstream wrote them: they were withheld, or made strict JSON."""
 
 
 class Report(Struct, frozen=True):

@@ -12,26 +12,29 @@ if TYPE_CHECKING:
     import httpx2
 
 
-def http_client(config: ConfigSource = None, *, upstream: str | None = None) -> httpx2.Client:
+def http_client(
+    config: ConfigSource = None, *, upstream: str | None = None, check_tools: bool = False
+) -> httpx2.Client:
     """The `http_client` for `OpenAI` or `Anthropic`. The arguments are those of `Cabida`.
 
     A `model` that names a configured route or deployment goes there, with the configuration's
     keys. Any other goes to the client's own address, with the client's own credentials.
+    `check_tools` checks the tool calls of either, as on a route that has it.
     """
     _require_httpx2()
     from cabida.sdk.transports import Transport
 
-    return Transport(Cabida(config, upstream=upstream)).client()
+    return Transport(Cabida(config, upstream=upstream), check_tools).client()
 
 
 def async_http_client(
-    config: ConfigSource = None, *, upstream: str | None = None
+    config: ConfigSource = None, *, upstream: str | None = None, check_tools: bool = False
 ) -> httpx2.AsyncClient:
     """As `http_client`, for `AsyncOpenAI` or `AsyncAnthropic`."""
     _require_httpx2()
     from cabida.sdk.transports import AsyncTransport
 
-    return AsyncTransport(Cabida(config, upstream=upstream)).client()
+    return AsyncTransport(Cabida(config, upstream=upstream), check_tools).client()
 
 
 def _require_httpx2() -> None:

@@ -23,8 +23,8 @@ def operation_of(request: httpx2.Request) -> Operation | None:
 
 
 class Answerer:
-    def __init__(self, cabida: Cabida) -> None:
-        self._cabida = cabida
+    def __init__(self, cabida: Cabida, check_tools: bool) -> None:
+        self._cabida, self._check_tools = cabida, check_tools
         self._under_way: set[Replying] = set()
 
     async def answer(
@@ -55,7 +55,9 @@ class Answerer:
                 route = await pipeline.fleet.at_address(address, operation.api, model, headers)
         except CabidaError as error:
             return error_reply(operation.api, error)
-        asked = HttpRequest(operation, request.content, headers, own_route=route)
+        asked = HttpRequest(
+            operation, request.content, headers, own_route=route, check_tools=self._check_tools
+        )
         # Programs rely on `BadRequestError` at the call, streamed or not.
         return await respond(pipeline, asked, sink, overflow_as_event=False)
 

@@ -21,8 +21,8 @@ from cabida.sdk.answering import Answerer, Replying, following, operation_of
 
 
 class _Core:
-    def __init__(self, cabida: Cabida) -> None:
-        self.answerer = Answerer(cabida)
+    def __init__(self, cabida: Cabida, check_tools: bool) -> None:
+        self.answerer = Answerer(cabida, check_tools)
         self._starting = threading.Lock()
         self._thread: LoopThread | None = None
 
@@ -76,8 +76,8 @@ class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 class Transport(httpx2.BaseTransport):
-    def __init__(self, cabida: Cabida) -> None:
-        self._core = _Core(cabida)
+    def __init__(self, cabida: Cabida, check_tools: bool) -> None:
+        self._core = _Core(cabida, check_tools)
         # A client, not a bare transport, because only a client obeys the proxy variables.
         self._plain = httpx2.Client()
 
@@ -99,8 +99,8 @@ class Transport(httpx2.BaseTransport):
 
 
 class AsyncTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, cabida: Cabida) -> None:
-        self._core = _Core(cabida)
+    def __init__(self, cabida: Cabida, check_tools: bool) -> None:
+        self._core = _Core(cabida, check_tools)
         self._plain = httpx2.AsyncClient()
 
     def client(self) -> httpx2.AsyncClient:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from cabida.core.conversation import (
     Api,
+    Json,
     Opaque,
     Reasoning,
     Request,
@@ -31,7 +32,7 @@ from cabida.wire.messages.codec import MessagesCodec
 from cabida.wire.protocol import Codec
 from cabida.wire.responses.codec import ResponsesCodec
 
-__all__ = ["CODECS", "detect_api", "parse_request", "replay"]
+__all__ = ["CODECS", "detect_api", "parse_request", "replay", "text_in"]
 
 CODECS: dict[Api, Codec] = {
     "chat": ChatCodec(),
@@ -50,6 +51,22 @@ def parse_request(api: Api, body: object) -> Request:
         return Request(api, body, CODECS[api].parse(body))
     except RecursionError:
         raise too_deep() from None
+
+
+def text_in(event: Json) -> str:
+    """What a stream's event adds to the answer's text, in any of the protocols."""
+    match event:
+        case {"choices": [{"delta": {"content": list(blocks)}}, *_]}:
+            return "".join(each.get("text") or "" for each in blocks)
+        case {"choices": [{"delta": dict(delta)} as choice, *_]} if not choice.get("index"):
+            return delta.get("content") or delta.get("refusal") or ""
+        case (
+            {"delta": {"type": "text_delta", "text": str(text)}}
+            | {"content_block": {"type": "text", "text": str(text)}}
+            | {"type": "response.output_text.delta" | "response.refusal.delta", "delta": str(text)}
+        ):
+            return text
+    return ""
 
 
 def replay(reply: Reply) -> list[Event]:

@@ -1,6 +1,7 @@
 """JSON Schemas, as the providers' grammars take them."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -72,6 +73,14 @@ def is_strict_for_openai(schema: Json) -> bool:
         for node in _nodes(schema)
         if _is_object(node)
     )
+
+
+def without_bounds(schema: Json | None) -> Json | None:
+    bare = deepcopy(schema)
+    for node in _nodes(bare):
+        for keyword in ("minItems", "maxItems", "format"):
+            node.pop(keyword, None)
+    return bare
 
 
 def _nodes(schema: Any) -> Iterator[Json]:

@@ -1,0 +1,93 @@
+"""What a Python caller passes, in the forms that the pipeline takes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from cabida.core.conversation import Api, Json
+from cabida.core.errors import ConfigError, InvalidRequest
+from cabida.wire.detection import detect_api
+
+if TYPE_CHECKING:
+    from cabida.contracts import Contract
+
+Body: TypeAlias = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Tools: TypeAlias = Sequence[Callable[..., object] | Mapping[str, Any]]
+
+
+def body_of(request: Body, api: Api | None, tools: Tools | None) -> tuple[Any, Api | None]:
+    """Anything malformed is left as it is, for the pipeline to refuse and record."""
+    if api not in (None, "chat", "messages", "responses"):
+        raise InvalidRequest(f"api must be chat, messages or responses, not {api!r}.")
+    body: Any = [{"role": "user", "content": request}] if isinstance(request, str) else request
+    if not tools:
+        return body, api
+    if not isinstance(tools, list | tuple):
+        raise InvalidRequest("tools must be a list of functions or definitions.")
+    given = [each for each in tools if not callable(each)]
+    if isinstance(body, list | tuple):
+        if any(
+            isinstance(each, Mapping) and "name" in each and "parameters" in each for each in given
+        ):
+            api = api or "responses"
+        api = api or detect_api({"messages": list(body), "tools": given} if given else list(body))
+        body = {"input" if api == "responses" else "messages": body}
+    if not isinstance(body, Mapping):
+        return body, api
+    api = api or detect_api({**body, "tools": given} if given else dict(body))
+    return {
+        **body,
+        "tools": [_defined(each, api) if callable(each) else each for each in tools],
+    }, api
+
+
+def _defined(function: Callable[..., object], api: Api) -> Json:
+    """A function's name, docstring and annotations are its definition."""
+    from pydantic import PydanticUserError, TypeAdapter
+
+    name = getattr(function, "__name__", "")
+    if not name.isidentifier():
+        raise InvalidRequest(f"The tool {function!r} has no name; give a function made with def.")
+    try:
+        schema = TypeAdapter(inspect.unwrap(function)).json_schema()
+    except PydanticUserError as error:
+        raise InvalidRequest(f"The tool {name} has no JSON Schema: {error.message}") from None
+    if schema.get("type") != "object":
+        raise InvalidRequest(f"The tool {name} must take all its arguments by name.")
+    named = {"name": name, "description": inspect.getdoc(function) or ""}
+    if api == "messages":
+        return named | {"input_schema": schema}
+    if api == "responses":
+        return {"type": "function", **named, "parameters": schema, "strict": False}
+    return {"type": "function", "function": named | {"parameters": schema}}
+
+
+def contract_of(given: object) -> Contract | str | None:
+    if given is None or isinstance(given, str):
+        return given
+    from cabida.config.contract_files import load_contract
+    from cabida.contracts import Contract
+
+    if isinstance(given, Contract):
+        return given
+    if isinstance(given, Path):
+        return load_contract(given)
+    if isinstance(given, Mapping):
+        return Contract.from_structure(given)
+    if isinstance(given, type) and hasattr(given, "model_json_schema"):
+        return _of_model(given)
+    raise ConfigError(
+        "contract must be a Pydantic model, a JSON Schema, a Contract or a name, "
+        f"not {given!r:.80}. For a list or a single value, put it in a model's field."
+    )
+
+
+@lru_cache(maxsize=128)
+def _of_model(model: Any) -> Contract:
+    from cabida.contracts import Contract
+
+    return Contract.from_structure(model)

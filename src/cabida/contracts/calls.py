@@ -1,0 +1,133 @@
+"""Holds a model's tool calls against the tools that were offered, and a contract's `tool_rules`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+from itertools import islice
+
+from cabida.contracts.checking import Walk
+from cabida.contracts.contract import Contract
+from cabida.contracts.extraction import read_arguments
+from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged, quote
+from cabida.contracts.prompting import failures
+from cabida.contracts.schemas import Schema, foreign_schemas, new_deadline
+from cabida.contracts.terms import Terms
+from cabida.core.conversation import Json, ToolCall
+from cabida.core.errors import suggest
+from cabida.core.offer import Offer
+
+NO_RULES: Contract = Contract(name="", version="", _terms=Terms())
+
+_MOST_FINDINGS = 100
+_MOST_TOOLS_NAMED = 30
+_MOST_QUOTED = 4000
+"""Of a call's arguments in a repair. Sending back a whole file costs more than it helps."""
+_CUT_OFF = "The call was cut off at the output cap. Make it shorter, or do the work in parts."
+
+
+def judge_calls(
+    contract: Contract, offer: Offer, calls: Sequence[ToolCall], today: date, *, cut_off: bool
+) -> Outcome:
+    """They stand or fall together, since a later call may depend on an earlier one."""
+    called = {call.name: offer.tools[call.name] for call in calls if call.name in offer.tools}
+    schemas = foreign_schemas({name: tool.parameters for name, tool in called.items()})
+    findings, deadline = [], new_deadline()
+    for number, call in enumerate(calls, 1):
+        if cut_off and number == len(calls):
+            found = [Finding(path=call.name or WHOLE, rule="cut_off", message=_CUT_OFF)]
+        else:
+            found = list(_findings(contract, offer, call, today, schemas.get(call.name), deadline))
+        which = f"In call {number}: " if len(calls) > 1 else ""
+        findings += [replace(each, message=which + each.message) for each in found]
+        if any(each.rule == "timeout" for each in found):
+            break
+    return replace(contract._outcome(today, None, findings), of_calls=True)
+
+
+def judge_no_call(contract: Contract, today: date, *, needed: bool) -> Outcome:
+    """The verdict on an answer in words, where only calls have rules."""
+    if not needed:
+        return contract._outcome(today, None, [])
+    finding = Finding(path=WHOLE, rule="required", message="The model made no further call.")
+    return replace(contract._outcome(today, None, [finding]), of_calls=True)
+
+
+def _findings(
+    contract: Contract,
+    offer: Offer,
+    call: ToolCall,
+    today: date,
+    schema: Schema | None,
+    deadline: float,
+) -> Iterator[Finding]:
+    tool = offer.tools.get(call.name)
+    if tool is None and (offer.complete or not call.name):
+        yield _unknown(call.name, offer)
+        return
+    try:
+        arguments = read_arguments(call.arguments.strip() or "{}")
+    except ValueError as error:
+        message = f"The arguments are not one JSON object: {error}."
+        yield Finding(path=call.name, rule="json", message=message)
+        return
+    walk = Walk(today)
+    for name in dict.fromkeys((call.name, tool.name if tool else call.name)):
+        walk.members(contract._terms.tool_rules.get(name, ()), arguments, call.name)
+    found = _against_schema(schema, arguments, deadline) if schema else []
+    within = (
+        replace(each, path=call.name if each.path == WHOLE else f"{call.name}.{each.path}")
+        for each in found
+    )
+    yield from merged(walk.findings, within)
+
+
+def _unknown(name: str, offer: Offer) -> Finding:
+    names = list(offer.tools)
+    listed = ", ".join(names[:_MOST_TOOLS_NAMED]) + " and more" * (len(names) > _MOST_TOOLS_NAMED)
+    hint = f"{suggest(name, names)} The tools are {listed}." if names else " None is offered."
+    message = f"There is no tool named {quote(name, 80)}.{hint}"
+    return Finding(path=WHOLE, rule="unknown_tool", message=message)
+
+
+def _against_schema(schema: Schema, arguments: Json, deadline: float) -> list[Finding]:
+    try:
+        found = list(islice(schema.findings(arguments, deadline), _MOST_FINDINGS))
+        unused = schema.unused
+    except Exception:
+        # A reference may lead in a circle, or to something that no metaschema has looked at.
+        found, unused = [], "cannot be followed"
+    if unused:
+        message = f"The tool's schema {unused}, so the call was not wholly checked."
+        found.append(Finding(path=WHOLE, rule="unchecked", severity="warning", message=message))
+    return found
+
+
+def respelt(call: ToolCall) -> ToolCall:
+    """A valid call as strict JSON, which it is not with no arguments or with a raw line break."""
+    try:
+        json.loads(call.arguments)
+    except ValueError:
+        arguments = json.dumps(read_arguments(call.arguments.strip() or "{}"), ensure_ascii=False)
+        return ToolCall(call.id, call.name, arguments, call.signature)
+    return call
+
+
+def repair_prompt(calls: Sequence[ToolCall], outcome: Outcome) -> str:
+    """The calls are quoted, because providers and templates refuse a malformed one in a history."""
+    made = []
+    for number, call in enumerate(calls, 1):
+        given = call.arguments
+        if len(given) > _MOST_QUOTED:
+            given = f"{given[: _MOST_QUOTED // 2]} [...] {given[-_MOST_QUOTED // 2 :]}"
+        made.append(f"{number}. {call.name[:200]} with {given}")
+    return "\n".join(
+        [
+            "You made these tool calls:",
+            *made,
+            "None of them was run, because of these errors:",
+            *failures(outcome),
+            "Make the calls again, corrected, including any that had no error. "
+            "If that cannot be done within the rules, say so instead.",
+        ]
+    )

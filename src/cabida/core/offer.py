@@ -1,0 +1,21 @@
+"""The tools that a model may call in answer to one request."""
+
+from msgspec import Struct
+
+from cabida.core.conversation import Json
+
+
+class Offered(Struct, frozen=True):
+    name: str
+    """Its own, without any namespace."""
+    parameters: Json | None = None
+    """None where only its provider knows them."""
+    free_form: bool = False
+    """It takes one text, which a call has as its argument `input`."""
+
+
+class Offer(Struct, frozen=True):
+    tools: dict[str, Offered]
+    """By each name that a call may use."""
+    complete: bool = True
+    """False where the provider may hold further tools, which we cannot see."""
