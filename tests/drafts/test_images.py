@@ -1,9 +1,11 @@
 import io
 import random
 
+import numpy as np
 import pypdfium2
 import pytest
 import pyvips
+import tifffile
 
 from cabida.config.schema import DraftSettings
 from cabida.core.errors import InvalidRequest
@@ -79,6 +81,44 @@ async def test_a_truncated_file_is_refused(reduced, suffix):
     whole = pdf() if suffix == ".pdf" else noise().write_to_buffer(suffix)
     with pytest.raises(InvalidRequest, match="incomplete or damaged"):
         await reduced(whole[: len(whole) * 2 // 3])
+
+
+def tiff(samples, kind="u1", photometric="rgb", **options):
+    pixels, saved = np.full((200, 400, len(samples)), samples, kind), io.BytesIO()
+    if options.setdefault("planarconfig", "contig") == "separate":
+        pixels = pixels.transpose(2, 0, 1)
+    tifffile.imwrite(saved, pixels, photometric=photometric, **options)
+    return saved.getvalue()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", [{}, {"rowsperstrip": 8}, {"tile": (64, 64)}], ids=str)
+async def test_a_tiff_whose_header_outlives_its_pixels_is_refused(reduced, layout):
+    whole = tiff(RED, **layout)
+    for kept in (len(whole) // 2, len(whole) - 100):
+        with pytest.raises(InvalidRequest, match="This TIFF is incomplete or damaged"):
+            await reduced(whole[:kept])
+
+
+CHANNELS = {
+    "layers": (lambda: tiff(RED, extratags=[(37724, 7, 2**25, bytes(2**25), True)]), RED),
+    "alpha, selection": (lambda: tiff([*RED, 255, 0], extrasamples=[1, 0]), RED),
+    "selection, alpha": (lambda: tiff([*RED, 0, 255], extrasamples=[0, 2]), RED),
+    "clear, selection": (lambda: tiff([*RED, 0, 255], extrasamples=[2, 0]), WHITE),
+    "selection alone": (lambda: tiff([*RED, 0], extrasamples=[0]), RED),
+    "planes": (lambda: tiff([*RED, 0], extrasamples=[0], planarconfig="separate"), RED),
+    "16 bits": (lambda: tiff([c * 257 for c in (*RED, 255, 0)], "u2", extrasamples=[2, 0]), RED),
+    "grey": (lambda: tiff([90, 255, 0], photometric="minisblack", extrasamples=[2, 0]), [90] * 3),
+    "cmyk": (lambda: tiff([0, 0, 0, 255, 0], photometric="separated", extrasamples=[0]), [30] * 3),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", CHANNELS)
+async def test_layers_and_saved_selections_leave_the_picture_alone(reduced, kind):
+    make, colour = CHANNELS[kind]
+
+    assert (await reduced(make()))(50, 25) == pytest.approx(colour, abs=12)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 MEMORY_BYTES = 4 * 2**30
+_ALPHA = (1, 2)
 READABLE = {
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "PNG": rb"\x89PNG",
@@ -41,7 +42,9 @@ def reduce(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, bytes]:
 
     pyvips.cache_set_max(0)
     try:
-        original, image = _page(file, size) if kind == "PDF" else _picture(file, size, max_pixels)
+        original, image = (
+            _page(file, size) if kind == "PDF" else _picture(file, kind, size, max_pixels)
+        )
         image = image.colourspace("srgb")
         if image.hasalpha():
             image = image.flatten(background=255)
@@ -69,26 +72,52 @@ def _kind(file: BinaryIO) -> str:
     raise Unusable(f"{what}. Use TIFF, PNG, JPEG, WebP or PDF.")
 
 
-def _picture(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, Any]:
+def _picture(file: BinaryIO, kind: str, size: int, max_pixels: int) -> tuple[str, Any]:
     import pyvips
 
+    extras = _tiff_extras(file) if kind == "TIFF" else []
+    # libvips caps what libtiff may allocate below what Photoshop's layers take. Our limits hold.
+    capped = kind == "TIFF" and pyvips.at_least_libvips(8, 17)
+    options = "fail_on=truncated" + ",unlimited=true" * capped
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
     source = pyvips.Source.new_from_descriptor(file.fileno())
-    header = pyvips.Image.new_from_source(source, "", access="sequential")
-    original = f"{header.width:,} × {header.height:,} pixels"
-    if header.width * header.height > max_pixels:
+    image = pyvips.Image.new_from_source(source, options, access="sequential")
+    original = f"{image.width:,} × {image.height:,} pixels"
+    if image.width * image.height > max_pixels:
         raise Unusable(
             f"The image is {original}, over the limit of {max_pixels:,} (drafts.max_pixels)."
         )
-    # thumbnail_source does not pass its own fail_on to the decoder.
-    return original, pyvips.Image.thumbnail_source(
-        source,
-        size,
-        height=size,
-        size="down",
-        output_profile="srgb",
-        fail_on="truncated",
-        option_string="fail_on=truncated",
-    )
+    shrink = {"height": size, "size": "down", "output_profile": "srgb", "fail_on": "truncated"}
+    if extras in ([], [True]):
+        # thumbnail_source does not pass its own fail_on to the decoder.
+        return original, pyvips.Image.thumbnail_source(
+            source, size, option_string=options, **shrink
+        )
+    # libvips takes the last channel for transparency, though it may be a saved selection.
+    colours = image.bands - len(extras)
+    kept = image[:colours]
+    if True in extras:
+        kept = kept.bandjoin(image[colours + extras.index(True)])
+    if colours == 1:
+        kept = kept.copy(interpretation="grey16" if image.format == "ushort" else "b-w")
+    return original, kept.thumbnail_image(size, **shrink)
+
+
+def _tiff_extras(file: BinaryIO) -> list[bool]:
+    """Whether each channel after the colours is transparency. Refuses a file that is cut short."""
+    import tifffile
+
+    length = os.fstat(file.fileno()).st_size
+    try:
+        with tifffile.TiffFile(file, name="upload", size=length) as tiff:
+            page = tiff.pages.first
+            ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
+            # libtiff would mend an uncompressed picture, with black for what is missing.
+            if max(ends) <= length:
+                return [each in _ALPHA for each in page.extrasamples]
+    except Exception:  # Whatever a damaged header makes the parser raise.
+        pass
+    raise Unusable("This TIFF is incomplete or damaged. Export it again.")
 
 
 def _page(file: BinaryIO, size: int) -> tuple[str, Any]:
