@@ -19,12 +19,13 @@ import atheris
 with atheris.instrument_imports(include=["cabida"]):
     from cabida import CabidaError
     from cabida.assets.tokenizers import load_tokenizer
-    from cabida.cli._outputs import decode, json_records
+    from cabida.cli._outputs import json_records
     from cabida.cli._sheet import Sheet
     from cabida.config.contract_files import SHIPPED, load_contract
     from cabida.contracts import Contract, generation
     from cabida.contracts.overview import fields
     from cabida.core.reply import Failed
+    from cabida.files import decode
     from cabida.wire import bodies, charges, jsonio
     from cabida.wire.codecs import CODECS, replay
     from cabida.wire.failures import classify

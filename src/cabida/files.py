@@ -5,6 +5,8 @@ import io
 from pathlib import Path
 from typing import BinaryIO
 
+from cabida.core.errors import InvalidRequest
+
 MIB = 2**20
 MAX_FILE_BYTES = 64 * MIB
 
@@ -17,6 +19,20 @@ def read_file(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 def read_text_file(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """UTF-8, with no byte-order mark, and every line ending as a line feed."""
     return io.TextIOWrapper(io.BytesIO(read_file(path, limit)), "utf-8-sig").read()
+
+
+def decode(data: bytes, name: str, *, may_be_empty: bool = False) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidRequest(
+            f"{name}, line {line}: this is not UTF-8 text. Save it as UTF-8 "
+            '(in a spreadsheet, as "CSV UTF-8").'
+        ) from None
+    if not (may_be_empty or text.strip()):
+        raise InvalidRequest(f"{name} is empty.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_stream(stream: BinaryIO, limit: int = MAX_FILE_BYTES) -> bytes:

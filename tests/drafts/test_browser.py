@@ -1,17 +1,16 @@
-"""The workbench in Chromium. Set CABIDA_SCREENSHOTS to a folder to keep pictures of it."""
+"""The workbench in Chromium."""
 
 import json
-import os
 import threading
-from pathlib import Path
 
-import pytest
 from aiohttp import web
 from playwright.sync_api import expect
 
 from tests.drafts.bench import answer, exported, never, once, png, seeing, settled, upload
-from tests.support.browser import chromium, tab
+from tests.drafts.looking import card, picture
+from tests.support.browser import tab
 from tests.support.scripted import completion
+from tools.artwork import landscape
 
 TAGS = (
     "sunset wall art, mid century print, boho landscape, terracotta sun, rolling hills, "
@@ -38,23 +37,6 @@ MOON = {
 }
 BLOCK = "Paper: 310 gsm cotton rag\nPrinting: pigment inks\nShipping: sent flat within three days"
 MARKUP = "</textarea><img src=x><b>bold"
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-def picture(page, name, **options):
-    if folder := os.environ.get("CABIDA_SCREENSHOTS"):
-        page.evaluate("scrollTo(0, 0)")
-        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True, **options)
-
-
-def card(page, name):
-    return page.get_by_role("article", name=name)
 
 
 def drop(page, files):
@@ -82,14 +64,17 @@ def test_from_dropped_files_to_cards_edits_and_an_export(browser, serve, upstrea
         page.get_by_role("link", name="Write yours").click()
         picture(page, "rules")
         page.get_by_label("Practical block").fill(BLOCK)
+        page.get_by_label("Price").fill("24.00")
+        page.get_by_label("Sizes").fill("A5 = 18.00, A4 = 22.00")
         page.get_by_role("button", name="Save my own copy").click()
         page.get_by_role("link", name="Go to the drafts").click()
         page.wait_for_load_state()
         files = {"cut.png": png()[:900], "mouse.png": png(2), "moon.png": png(1), "dusk.png": png()}
+        files["dusk.png"] = landscape(0, 2806, 3508).pngsave_buffer()
         drop(page, files)
         page.get_by_label("Notes for dusk.png").fill("Gouache")
         picture(page, "tray")
-        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Draft these 4 pieces").click()
 
         green, red = card(page, "dusk.png"), card(page, "moon.png")
         expect(green.locator(".verdict")).to_have_text("Passes")
@@ -105,7 +90,7 @@ def test_from_dropped_files_to_cards_edits_and_an_export(browser, serve, upstrea
         expect(card(page, "mouse.png").locator(".field")).to_have_count(0)
         expect(card(page, "cut.png")).to_contain_text("incomplete or damaged")
         picture(page, "light")
-        picture(page, "workbench", clip={"x": 0, "y": 0, "width": 1280, "height": 1968})
+        picture(page, "workbench", clip={"x": 0, "y": 0, "width": 1280, "height": 2200})
         page.emulate_media(color_scheme="dark")
         picture(page, "dark")
         page.set_viewport_size({"width": 375, "height": 700})

@@ -6,10 +6,26 @@ from pathlib import Path
 
 import pytest
 
+from cabida.drafts.editing import mark_of
 from cabida.store.database import Database
+from cabida.store.draft_rows import Draft, Run
 from cabida.store.drafts import MAX_STARTS, DraftStore
-from tests.drafts.bench import answer, exported, never, once, seeing, settled, upload
+from tests.drafts.bench import (
+    act,
+    answer,
+    edit,
+    exported,
+    give_template,
+    never,
+    once,
+    rows,
+    seeing,
+    settled,
+    upload,
+    versions,
+)
 from tests.support.gateway import eventually, gateway_process
+from tools.listings import TITLE
 
 EXPIRED = -2
 
@@ -28,7 +44,7 @@ def store(ledger):
 
 
 def add(store):
-    return store.add(contract="etsy", file="a\0.png", image=b"jpeg", original="PNG")
+    return store.add(Draft(contract="etsy", file="a\0.png", original="PNG"), b"jpeg")
 
 
 def test_rivals_never_share_a_draft_or_pass_the_concurrency(store):
@@ -45,10 +61,10 @@ def test_a_lapsed_lease_can_neither_be_renewed_nor_finish(store):
     holder = store.claim(concurrency=1, lease_seconds=60)
 
     assert not store.renew(lapsed, 60)
-    assert not store.finish(lapsed, {"by": "lapsed"}, {})
-    awkward = {"text": "\0\ud800", "number": float("inf")}
-    assert store.finish(holder, awkward, {})
-    assert not store.finish(holder, {"by": "holder again"}, {})
+    assert not store.finish(lapsed, Run(outcome={"by": "lapsed"}))
+    awkward = {"output": "\0\ud800", "number": float("inf")}
+    assert store.finish(holder, Run(outcome=awkward))
+    assert not store.finish(holder, Run(outcome={"by": "holder again"}))
     assert store.get(draft_id).outcome == awkward
 
 
@@ -97,6 +113,28 @@ def test_two_replicas_run_each_draft_once_and_one_at_a_time(postgres, upstream, 
     assert asked == [f"piece {number}" for number in range(4)]
 
 
+def test_two_workers_on_postgresql_draft_edit_and_keep_versions(postgres, upstream, tmp_path):
+    config = {"ledger": postgres.database(), "deployments": {"v": seeing(upstream)}}
+    go = threading.Event()
+    upstream.default = once(go, answer())
+    with gateway_process(tmp_path, "--workers", 2, drafts={"concurrency": 2}, **config) as gateway:
+        gateway.http.headers["connection"] = "close"
+        first, *_ = (upload(gateway, f"{number}.png") for number in range(5))
+        eventually(lambda: len(upstream.calls) == 2)
+        assert [each["status"] for each in exported(gateway)] == ["running"] * 2 + ["queued"] * 3
+        go.set()
+        assert [each["status"] for each in settled(gateway)] == ["valid"] * 5
+        base = mark_of(TITLE)
+        with ThreadPoolExecutor(6) as pool:
+            rivals = pool.map(lambda n: edit(gateway, first, "title", f"T{n}", base=base), range(6))
+        assert sorted(each.status_code for each in rivals) == [200] + [409] * 5
+        act(gateway, first, "restore", version=versions(gateway, first)[0])
+        assert exported(gateway)[0]["output"]["title"] == TITLE
+        give_template(gateway, "Title,Price\n")
+        assert len(rows(gateway, "filled.csv")) == 5
+    assert len(upstream.calls) == 5
+
+
 @pytest.mark.slow
 def test_a_shutdown_hands_the_draft_back_at_once(upstream, tmp_path):
     upstream.will(never)
@@ -124,6 +162,7 @@ def test_an_answer_waits_for_a_database_that_is_down(serve, postgres, upstream):
         assert gateway.http.get("/drafts").status_code == 503
     finally:
         postgres.start()
+    eventually(lambda: gateway.http.get("/health").json()["ledger"] == "ok")
 
     assert settled(gateway)[0]["input_tokens"] == 1000
     assert len(upstream.calls) == 1

@@ -3,23 +3,11 @@ import io
 import json
 import socket
 
-import pytest
-
 from cabida.drafts.export import as_text
 from tests.contracts.samples import TITLE, listing
-from tests.drafts.bench import answer, exported, never, png, seeing, settled, upload
+from tests.drafts.bench import answer, edit, exported, never, png, seeing, settled, upload
 from tests.support.gateway import cli, eventually, gateway_process
 from tests.support.scripted import completion, failure
-
-
-@pytest.fixture
-def start(serve, upstream):
-    upstream.default = answer()
-    return lambda **config: serve(**{"deployments": {"v": seeing(upstream)}} | config)
-
-
-def edit(gateway, draft_id, field, text):
-    return gateway.http.post(f"/drafts/{draft_id}/edit", json={"field": field, "text": text})
 
 
 def test_the_model_gets_one_small_jpeg_and_both_attempts_are_counted(start, upstream):

@@ -1,5 +1,6 @@
 """The system's Chromium under Playwright, kept on loopback."""
 
+import re
 import shutil
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -39,12 +40,12 @@ def chromium():
 def tab(browser, url, *, refusals=(), **options):
     """A page that fails its test on a console error, or on a request that leaves loopback.
 
-    `refusals` are the HTTP statuses that the test provokes, which Chromium logs as errors.
+    `refusals` are the HTTP statuses and network errors that the test provokes.
     """
     problems = []
 
     def logged(message):
-        provoked = any(f"status of {status}" in message.text for status in refusals)
+        provoked = any(re.search(f"(status of |net::){each}", message.text) for each in refusals)
         if message.type == "error" and not provoked:
             problems.append(f"{message.text} ({message.location['url']})")
 

@@ -36,6 +36,10 @@ def _program(name):
     return _obtained(name, lambda: programs.program(name))
 
 
+def geckodriver():
+    return _program("geckodriver")
+
+
 def coding_agent(name):
     return _obtained(name, lambda: agents.executable(name))
 

@@ -25,20 +25,6 @@ class Record:
     """By path, why a cell that looks like a number was left as text."""
 
 
-def decode(data: bytes, name: str) -> str:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidRequest(
-            f"{name}, line {line}: this is not UTF-8 text. Save it as UTF-8 "
-            '(in a spreadsheet, as "CSV UTF-8").'
-        ) from None
-    if not text.strip():
-        raise InvalidRequest(f"{name} is empty.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def unfenced(text: str) -> str:
     """What is copied from a chat comes in a code fence. Lines keep their numbers."""
     fenced = _FENCED.fullmatch(text)

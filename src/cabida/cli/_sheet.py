@@ -1,11 +1,9 @@
 """Reads outputs from a CSV file, as spreadsheets and shop exports save it."""
 
-import csv
-import io
+import html
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from cabida.cli._numbers import Ambiguous, Numbers
@@ -13,37 +11,41 @@ from cabida.cli._outputs import Record, parse_json
 from cabida.contracts.checking import breaches_of
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.core.errors import InvalidRequest
+from cabida.drafts.sheets import find_table, heading_key
 
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20
 _NUMERIC = ("number", "integer")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Etsy's export, known by these columns, writes the spaces in these lists as underscores.
 _ETSY_COLUMNS = {"currencycode", "image1"}
 _ETSY_LISTS = {"tags", "materials"}
+# It translates its headings, but keeps their order, with ten numbered images after these.
+_ETSY_ORDER = ["title", "description", "price", "currency_code", "quantity", "tags", "materials"]
+_ENTITY = re.compile(r"&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[A-Za-z]\w{1,30});")
 
 
 class Sheet:
     """Finds the header by the contract's own field names, which also settles the delimiter."""
 
     def __init__(self, text: str, name: str, fields: Sequence[Field]) -> None:
-        csv.field_size_limit(max(len(text), csv.field_size_limit()))
-        self._text, self._name = text, name
-        self._fields = {_key(field.name): field for field in fields}
-        self._fields.setdefault(_key(STOP_REASON), Field(name=STOP_REASON, path=STOP_REASON))
-        self._delimiter, self._header_row, self._header = self._find_header()
+        self._name = name
+        self._fields = {heading_key(field.name): field for field in fields}
+        self._fields.setdefault(heading_key(STOP_REASON), Field(name=STOP_REASON, path=STOP_REASON))
+        table = find_table(text, name, self._fields_named)
+        if table is None:
+            raise InvalidRequest(
+                f"{name} is neither JSON nor CSV with a header row that names any of the "
+                f"contract's fields: {', '.join(field.name for field in fields)}."
+            )
+        self._table, self._header = table, _in_english(table.header)
+        self._is_etsys = not _ETSY_COLUMNS.isdisjoint(map(heading_key, self._header))
         self._columns = self._match_columns()
         self.absent = [field for field in fields if field.name not in self._columns]
         self.restored_spaces = False
-        self._numbers = Numbers(self._delimiter, *self._numeric_cells())
+        self._numbers = Numbers(table.delimiter, *self._numeric_cells())
         self._doubts: dict[str, str] = {}
 
-    def _rows(self, delimiter: str, *, strict: bool) -> Iterator[list[str]]:
-        source = io.StringIO(self._text)
-        return csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
     def _field_for(self, heading: str) -> Field | None:
-        key = _key(heading)
+        key = heading_key(heading)
         if key in self._fields:
             return self._fields[key]
         # "Headline 1", "Headline 2" and so on make up the list "headlines".
@@ -51,31 +53,12 @@ class Sheet:
         field = self._fields.get(f"{stem}s") or self._fields.get(stem)
         return field if field and field.items and stem != key else None
 
-    def _find_header(self) -> tuple[str, int, list[str]]:
-        def fields_named(candidate: tuple[str, int, list[str]]) -> int:
-            return len({field.name for field in map(self._field_for, candidate[2]) if field})
-
-        best = max(
-            (
-                (delimiter, number, row)
-                for delimiter in _DELIMITERS
-                for number, row in enumerate(
-                    islice(self._rows(delimiter, strict=False), _HEADER_WITHIN), 1
-                )
-            ),
-            key=lambda candidate: (fields_named(candidate), -candidate[1]),
-        )
-        if not fields_named(best):
-            names = ", ".join(f.name for f in self._fields.values() if f.name != STOP_REASON)
-            raise InvalidRequest(
-                f"{self._name} is neither JSON nor CSV with a header row that names any of the "
-                f"contract's fields: {names}."
-            )
-        return best
+    def _fields_named(self, row: list[str]) -> int:
+        return len({field.name for field in map(self._field_for, _in_english(row)) if field})
 
     def _match_columns(self) -> dict[str, list[int]]:
         columns: dict[str, list[int]] = {}
-        keys = [_key(heading) for heading in self._header]
+        keys = [heading_key(heading) for heading in self._header]
         for position, heading in enumerate(self._header):
             if field := self._field_for(heading):
                 if keys.count(keys[position]) > 1:
@@ -83,22 +66,11 @@ class Sheet:
                 columns.setdefault(field.name, []).append(position)
         return columns
 
-    def _body(self) -> Iterator[tuple[int, list[str]]]:
-        number = 0
-        try:
-            for number, row in enumerate(self._rows(self._delimiter, strict=True), 1):
-                if number > self._header_row and row != self._header and "".join(row).strip():
-                    yield number, row + [""] * (len(self._header) - len(row))
-        except csv.Error as error:
-            raise InvalidRequest(
-                f"{self._name}, row {number + 1}: a quotation mark is unclosed or stray ({error})."
-            ) from None
-
     def _cells(self, row: list[str]) -> Iterator[tuple[Field, str | list[str]]]:
         """Each field's cell, or its cells where it is a list in numbered columns."""
         for field in self._fields.values():
             if positions := self._columns.get(field.name):
-                if _key(self._header[positions[0]]) in self._fields:
+                if heading_key(self._header[positions[0]]) in self._fields:
                     yield field, row[positions[0]]
                 else:
                     yield field, [row[each] for each in positions if row[each].strip()]
@@ -106,7 +78,7 @@ class Sheet:
     def _numeric_cells(self) -> tuple[list[str], list[str]]:
         """Those that hold one number, and those that hold a list."""
         singles, lists = [], []
-        for field, cell in (each for _, row in self._body() for each in self._cells(row)):
+        for field, cell in (each for _, row in self._table.body() for each in self._cells(row)):
             if (field.items or field).type in _NUMERIC:
                 if isinstance(cell, list):
                     singles += [each.strip() for each in cell]
@@ -117,16 +89,13 @@ class Sheet:
         return singles, lists
 
     def records(self) -> list[Record]:
-        return [self._record(number, row) for number, row in self._body()]
+        return [self._record(number, row) for number, row in self._table.body()]
 
     def _record(self, number: int, row: list[str]) -> Record:
-        width = len(self._header)
-        if "".join(row[width:]).strip():
-            problem = (
-                f"The row has {len(row)} cells but the header has {width}; "
-                f"put quotes round a cell that contains {self._delimiter!r}."
-            )
+        if problem := self._table.overflow(row):
             return Record(("row", number), problem=problem)
+        if self._is_etsys:
+            row = [_ENTITY.sub(lambda found: html.unescape(found[0]), cell) for cell in row]
         output, self._doubts = {}, {}
         for field, cell in self._cells(row):
             if isinstance(cell, list):
@@ -170,13 +139,18 @@ class Sheet:
         return items
 
     def _underscores_are_spaces(self, item: Field, items: list[str]) -> bool:
-        if _key(item.name) not in _ETSY_LISTS or any(" " in each for each in items):
+        if heading_key(item.name) not in _ETSY_LISTS or any(" " in each for each in items):
             return False
-        exported = not _ETSY_COLUMNS.isdisjoint(map(_key, self._header))
         # An export cut down to a few columns is still one, if no real tag could be spelt so.
         allow_lists = (rule for rule in item.rules if rule.kind == "allowed_categories")
-        return exported or any(breaches_of(rule, "_") for rule in allow_lists)
+        return self._is_etsys or any(breaches_of(rule, "_") for rule in allow_lists)
 
 
-def _key(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).casefold()
+def _in_english(header: list[str]) -> list[str]:
+    images = [heading_key(each) for each in header[len(_ETSY_ORDER) :][:10]]
+    stem = images[0].removesuffix("1") if images else ""
+    translated = images == [f"{stem}{number}" for number in range(1, 11)]
+    # Another sheet may have ten images there too, but with its fields in other places.
+    keys = enumerate(map(heading_key, header[: len(_ETSY_ORDER)]))
+    moved = any(key in _ETSY_ORDER and key != _ETSY_ORDER[at] for at, key in keys)
+    return _ETSY_ORDER + header[len(_ETSY_ORDER) :] if translated and not moved else header

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from cabida.cli._audit import audited, print_summary
 from cabida.cli._findings import print_outcome, say
-from cabida.cli._outputs import Record, decode, json_records, unfenced
+from cabida.cli._outputs import Record, json_records, unfenced
 from cabida.cli._sheet import Sheet
 from cabida.cli.shared import (
     ConfigOption,
@@ -23,6 +24,8 @@ from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import WHOLE
 from cabida.contracts.overview import fields, overview
 from cabida.core.errors import InvalidRequest, suggest
+from cabida.drafts.repeats import repeats
+from cabida.files import decode
 
 app = typer.Typer()
 
@@ -34,6 +37,10 @@ def check(
     only: Annotated[
         str | None, typer.Option(help="Check only these fields, such as title,tags.")
     ] = None,
+    audit: Annotated[
+        bool,
+        typer.Option("--audit", help="For listings written elsewhere: fail only what is refused."),
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -41,20 +48,27 @@ def check(
     contract = resolve_contract(contract_name, config)
     wanted = _wanted_fields(contract, only)
     name = "standard input" if file == "-" else file
-    records = _read(contract, unfenced(decode(read_input(file), name)), name, wanted)
+    records = _read(contract, unfenced(decode(read_input(file), name)), name, wanted, audit)
     if not records:
         raise InvalidRequest(f"{name} holds no outputs to check.")
 
-    statuses: Counter[str] = Counter()
-    for record in records:
-        outcome = _judge(contract, record, wanted)
-        statuses[outcome.status] += 1
+    judge = audited(contract) if audit else lambda output: contract.check(output, today())
+    labels = [" ".join(map(str, record.place or [name])) for record in records]
+    listings = [each.output if isinstance(each.output, dict) else {} for each in records]
+    across = repeats(list(zip(labels, listings, strict=True)))
+    outcomes = []
+    for record, label, shared in zip(records, labels, across, strict=True):
+        outcome = _narrowed(judge(record.output), record, shared, wanted)
+        outcomes.append(outcome)
         if as_json:
             print_json(dict([record.place] if record.place else []) | outcome.to_json())
-        else:
-            print_outcome(outcome, " ".join(map(str, record.place or [name])))
-    if len(records) > 1 and not as_json:
+        elif not audit or outcome.status != "valid" or outcome.warnings:
+            print_outcome(outcome, label)
+    statuses = Counter(outcome.status for outcome in outcomes)
+    if (audit or len(records) > 1) and not as_json:
         say(f"{len(records)} checked: ", ", ".join(f"{n} {s}" for s, n in statuses.most_common()))
+    if audit and not as_json:
+        print_summary(contract, list(zip(labels, outcomes, strict=True)))
     if (age := overview(contract, today())).stale:
         _warn(
             f"the rules in {contract_name} are stale: verified {age.age_days} days ago, on "
@@ -77,7 +91,7 @@ def _wanted_fields(contract: Contract, only: str | None) -> set[str]:
     return wanted
 
 
-def _read(contract: Contract, text: str, name: str, wanted: set[str]) -> list[Record]:
+def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: bool) -> list[Record]:
     suffix = name.lower().rpartition(".")[2]
     if suffix in ("json", "jsonl", "ndjson") or text.lstrip().startswith(("{", "[")):
         return json_records(text, name)
@@ -88,7 +102,7 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str]) -> list[Re
         for field in sheet.absent
         if field.required is not False and (not wanted or field.name in wanted)
     ]
-    if absent:
+    if absent and not audit:
         present = ",".join(field.name for field in fields(contract) if field not in sheet.absent)
         _warn(f"{name} has no {' or '.join(absent)} column. To check the rest: --only {present}")
     if sheet.restored_spaces:
@@ -96,13 +110,13 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str]) -> list[Re
     return records
 
 
-def _judge(contract: Contract, record: Record, wanted: set[str]) -> Outcome:
-    outcome = contract.check(record.output, today())
+def _narrowed(outcome: Outcome, record: Record, shared: list[Finding], wanted: set[str]) -> Outcome:
+    """With what the file shows about the record, and without the fields that were not asked for."""
     if record.problem:
         unreadable = Finding(path=WHOLE, rule="unreadable", message=record.problem)
         return replace(outcome, errors=(unreadable,))
     explained = (replace(e, message=record.doubts.get(e.path, e.message)) for e in outcome.errors)
-    outcome = replace(outcome, errors=tuple(explained))
+    outcome = replace(outcome, errors=tuple(explained), warnings=(*outcome.warnings, *shared))
     if not wanted or outcome.status == "stopped":
         return outcome
     errors, warnings = (

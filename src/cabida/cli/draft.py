@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,23 +20,23 @@ from cabida.cli.shared import (
     UpstreamOption,
     err,
     note,
-    plain,
     print_json,
+    read_input,
     resolve_contract,
 )
 from cabida.contracts.overview import fields
-from cabida.core.errors import CabidaError, InvalidRequest
+from cabida.core.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
+    from cabida.drafts.bulk import Template
+    from cabida.drafts.folder import Entry, Job
     from cabida.drafts.pieces import Piece
     from cabida.pipeline.runner import Pipeline
 
 app = typer.Typer()
 
-# Artwork that cannot be read is taken too, so that it gets a message and is not passed over.
-_READABLE = {".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".pdf", ".ai"}
-_ARTWORK = _READABLE | {".psd", ".psb", ".heic", ".heif", ".avif", ".gif", ".bmp", ".eps", ".svg"}
+FACTS_FILE = "facts.csv"
 
 
 @app.command()
@@ -48,17 +49,34 @@ def draft(
     prompt: Annotated[
         str, typer.Option("--prompt", "-p", help="What to write. With images, notes on them.")
     ] = "",
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Print what is already drafted, at no cost.")
+    ] = False,
+    facts: Annotated[
+        Path | None, typer.Option(help=f"A CSV with a row a piece. Else the folder's {FACTS_FILE}.")
+    ] = None,
+    hold_rights: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="IMAGE", help="Declare that you hold the rights to this one piece."),
+    ] = None,
     model: ModelOption = None,
     export_to: Annotated[
-        Path | None, typer.Option("--export", help="Also write a new .csv or .json file.")
+        Path | None, typer.Option("--export", help="Also write a new .csv, .xlsx or .json file.")
     ] = None,
+    template: Annotated[
+        Path | None, typer.Option(help="Export in the columns of a bulk tool's CSV template.")
+    ] = None,
+    reviewed: Annotated[
+        bool, typer.Option("--reviewed", help="Export only the pieces ticked on the page.")
+    ] = False,
     upstream: UpstreamOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Generate under a contract, from images or a prompt. Nothing is published."""
-    from cabida.drafts.export import FORMATS, export
+    from cabida.drafts.folder import Job
     from cabida.drafts.images import require_decoders
+    from cabida.drafts.ownership import name_on_the_page
     from cabida.drafts.writing import route_for
 
     contract = resolve_contract(contract_name, config)
@@ -66,84 +84,133 @@ def draft(
         raise InvalidRequest("Give images or a folder to draft from, or --prompt TEXT.")
     if paths:
         require_decoders()
-    files: list[Path | None] = [file for path in paths or () for file in _artwork(Path(path))]
-    kind = export_to.suffix.lower()[1:] if export_to else ""
-    if export_to and kind not in FORMATS:
-        raise InvalidRequest(f"--export takes a .csv or .json file, not {export_to}.")
-    if export_to and (export_to.exists() or not export_to.parent.is_dir()):
-        problem = "already exists" if export_to.exists() else "is in a folder that does not exist"
-        raise InvalidRequest(f"{export_to} {problem}. Give --export another name.")
-    pieces: list[Piece] = []
-    notes = prompt.encode(errors="replace").decode()
+    entries = _entries(contract, [Path(each) for each in paths or ()], facts, hold_rights or [])
+    _refuse_unusable_export(export_to, template, reviewed, resume)
+    results: dict[int, tuple[Piece, int]] = {}
+    columns: Template | None = None
 
-    async def run() -> int:
-        worst = 0
+    async def run() -> None:
+        nonlocal columns
         async with await pipeline_for(config, upstream) as pipeline:
-            await route_for(pipeline, model, images=bool(files))
-            with _progress() as progress:
-                bar = progress.add_task("", total=len(files) or 1)
-                for file in files or [None]:
-                    progress.update(bar, description=plain(file.name if file else "Drafting"))
-                    piece, status = await _piece(pipeline, contract, file, notes, model)
-                    pieces.append(piece)
-                    worst = max(worst, status)
-                    progress.advance(bar)
-                    progress.stop()
-                    _print(piece, contract, as_json)
-                    progress.start()
-        return worst
+            name, shown = name_on_the_page(pipeline.config, contract, contract_name)
+            columns = _template(pipeline, contract, name, template) if template else None
+            await route_for(pipeline, model, images=bool(paths))
+            job = Job(pipeline, contract, name, prompt.encode(errors="replace").decode(), model)
+            await job.prepare(entries, resume=resume)
+            try:
+                await _work(job, entries, results, lambda piece: _print(piece, contract, as_json))
+            finally:
+                if paths:
+                    _sum_up(job, [piece for piece, _ in results.values()], len(entries))
+            if paths and not (job.unstored or as_json):
+                needs = "" if shown else f"add `{name}: {contract.path}` under `contracts:`, "
+                note(f"To review them, {needs}run `cabida serve` and open /drafts?contract={name}")
 
     try:
-        raise typer.Exit(asyncio.run(run()))
+        asyncio.run(run())
     finally:
         # What was drafted before an interruption is kept too.
-        if export_to and pieces:
-            _save(export_to, export(kind, contract, pieces), pieces)
+        if export_to and results:
+            pieces = [piece for _, (piece, _) in sorted(results.items())]
+            _save(export_to, contract, columns, [p for p in pieces if p.reviewed or not reviewed])
+    raise typer.Exit(max(status for _, status in results.values()))
 
 
-def _artwork(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = [
-        each
-        for each in path.rglob("*")
-        if each.suffix.lower() in _ARTWORK
-        and not any(part.startswith(".") for part in each.relative_to(path).parts)
-        and not each.is_dir()
-    ]
-    if not found:
-        raise InvalidRequest(f"{path} holds no TIFF, PNG, JPEG, WebP or PDF file.")
-    return sorted(found, key=lambda each: str(each).casefold())
+def _entries(
+    contract: Contract, paths: list[Path], sheet: Path | None, held: list[Path]
+) -> list[Entry]:
+    from cabida.drafts.folder import Entry, artwork_in
+    from cabida.drafts.notes import MAX_SHEET_BYTES, Facts, read_facts
+
+    files = list(dict.fromkeys(file for path in paths for file in artwork_in(path)))
+    beside = (each for each in paths if (each / FACTS_FILE).is_file())
+    sheets = {sheet: files} if sheet else {each / FACTS_FILE: artwork_in(each) for each in beside}
+    facts: dict[str, Facts] = {}
+    for path, covered in sheets.items():
+        content = read_input(path, MAX_SHEET_BYTES)
+        found, remarks = read_facts(content, str(path), contract, [str(each) for each in covered])
+        facts |= found
+        for remark in remarks:
+            note(f"cabida: {remark}", "yellow")
+    declared = {each.absolute(): each for each in held}
+    for stray in declared.keys() - {each.absolute() for each in files}:
+        raise InvalidRequest(f"--hold-rights names one of the images, and not {declared[stray]}.")
+    entries = [Entry(f, facts.get(str(f), Facts()), f.absolute() in declared) for f in files]
+    return entries or [Entry(None, Facts())]
 
 
-def _progress() -> Progress:
-    name = TextColumn("{task.description}", markup=False)
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), name)
-    return Progress(
+def _refuse_unusable_export(
+    path: Path | None, template: Path | None, reviewed: bool, resume: bool
+) -> None:
+    from cabida.drafts.export import FORMATS
+
+    if reviewed and not resume:
+        raise InvalidRequest("--reviewed needs --resume, since a new draft is not reviewed.")
+    if path is None:
+        if template or reviewed:
+            raise InvalidRequest("--template and --reviewed need --export FILE.")
+        return
+    kinds = [f".{each}" for each in FORMATS if not (template and each == "json")]
+    if path.suffix.lower() not in kinds:
+        raise InvalidRequest(f"--export takes a {' or '.join(kinds)} file, not {path}.")
+    if path.exists() or not path.parent.is_dir():
+        problem = "already exists" if path.exists() else "is in a folder that does not exist"
+        raise InvalidRequest(f"{path} {problem}. Give --export another name.")
+
+
+def _template(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> Template:
+    from cabida.drafts.bulk import read_template, saved_template
+    from cabida.drafts.notes import MAX_SHEET_BYTES
+    from cabida.store.drafts import DraftStore
+
+    mapped = saved_template(DraftStore(pipeline.ledger.database), name)
+    return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
+
+
+async def _work(
+    job: Job,
+    entries: list[Entry],
+    results: dict[int, tuple[Piece, int]],
+    show: Callable[[Piece], None],
+) -> None:
+    """Pieces end in any order, and are shown in the folder's."""
+    spent = TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), spent)
+    progress = Progress(
         *columns, console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal
     )
+    bar = progress.add_task("", total=len(entries))
 
+    async def one(number: int) -> None:
+        results[number] = await job.piece(entries[number])
+        cost = _cost(piece for piece, _ in results.values())
+        progress.update(bar, advance=1, description=f"{cost} so far")
 
-async def _piece(
-    pipeline: Pipeline, contract: Contract, file: Path | None, notes: str, model: str | None
-) -> tuple[Piece, int]:
-    """One result, and the exit status that it calls for."""
-    from cabida.drafts.images import reduce_path
-    from cabida.drafts.pieces import Piece
-    from cabida.drafts.writing import write
-
-    name = str(file) if file else None
+    tasks = [asyncio.create_task(one(number)) for number in range(len(entries))]
     try:
-        jpeg = (await reduce_path(file, pipeline.config.drafts)).jpeg if file else None
-    except CabidaError as error:
-        return Piece(file=name, status="failed", problem=error.message), error.exit_status
-    written = await write(pipeline, contract, jpeg, notes, model)
-    result, usage = written.result, written.usage
-    if isinstance(result, CabidaError):
-        failed = Piece(file=name, status="failed", problem=result.message, usage=usage)
-        return failed, result.exit_status
-    piece = Piece(file=name, status=result.status, outcome=result, usage=usage)
-    return piece, int(result.status != "valid")
+        for number, task in enumerate(tasks):
+            with progress:
+                await task
+            show(results[number][0])
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _cost(pieces: Iterable[Piece]) -> str:
+    paid = [each.usage["cost_usd"] for each in pieces if each.usage and not each.resumed]
+    known = [cost for cost in paid if cost is not None]
+    return f"${sum(known):.4f}" if known or not paid else "no known cost"
+
+
+def _sum_up(job: Job, pieces: list[Piece], total: int) -> None:
+    resumed = sum(each.resumed for each in pieces)
+    note(f"{len(pieces)} of {total} done, {resumed} of them earlier. This run: {_cost(pieces)}.")
+    if job.unstored:
+        note(f"cabida: not all were kept for the page or for --resume. {job.unstored}", "yellow")
+    elif len(pieces) < total or any(each.status == "failed" for each in pieces):
+        note("Add --resume to draft the rest without paying for these again.")
 
 
 def _print(piece: Piece, contract: Contract, as_json: bool) -> None:
@@ -162,16 +229,26 @@ def _print(piece: Piece, contract: Contract, as_json: bool) -> None:
             say((f"  {field.name}: ", "cyan"), text)
         if outcome.status == "invalid" or outcome.stale:
             say((f"  {outcome.message}", "yellow"))
-    if spent := piece.spending:
+    filled = piece.details.constants().items() if outcome and outcome.output and piece.file else ()
+    for name, value in (*filled, ("rights", piece.rights)):
+        if value:
+            say((f"  {name}: ", "cyan"), value)
+    if spent := "Drafted earlier, so nothing was spent." if piece.resumed else piece.spending:
         say((f"  {spent}", "dim"))
     say()
 
 
-def _save(path: Path, content: bytes, pieces: list[Piece]) -> None:
+def _save(path: Path, contract: Contract, template: Template | None, pieces: list[Piece]) -> None:
+    from cabida.drafts.bulk import filled
+    from cabida.drafts.export import export
+
+    kind = path.suffix.lower()[1:]
+    content = filled(kind, template, pieces) if template else export(kind, contract, pieces)
     try:
         with path.open("xb") as file:
             file.write(content)
     except OSError as error:
         raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
     valid = sum(piece.status == "valid" for piece in pieces)
-    note(f"Wrote {path}: {valid} of {len(pieces)} valid.")
+    left_out = " The rest are left out." if template and valid < len(pieces) else ""
+    note(f"Wrote {path}: {valid} of {len(pieces)} valid.{left_out}")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from cabida.cli._outputs import decode, unfenced
+from cabida.cli._outputs import unfenced
 from cabida.cli.shared import (
     ConfigOption,
     JsonOption,
@@ -24,7 +24,7 @@ from cabida.cli.shared import (
     read_input,
 )
 from cabida.core.errors import CabidaError, InvalidRequest
-from cabida.files import MIB
+from cabida.files import MIB, decode
 
 if TYPE_CHECKING:
     from cabida.core.verdict import Plan

@@ -10,7 +10,6 @@ import typer
 from rich.table import Table
 
 from cabida.cli._findings import say
-from cabida.cli._outputs import decode
 from cabida.cli.shared import (
     ConfigOption,
     ContractArgument,
@@ -29,6 +28,7 @@ from cabida.config.contract_files import copy_contract, is_shipped, shipped_cont
 from cabida.contracts.outcome import counted
 from cabida.contracts.overview import Overview, RuleStatus, overview
 from cabida.core.errors import InvalidRequest
+from cabida.files import decode
 
 if TYPE_CHECKING:
     from cabida.reverify import Proposal
@@ -125,6 +125,7 @@ def _print_status(view: Overview) -> None:
         say((doubt, "yellow"))
     if view.stale:
         say(f"To re-verify: cabida rules reverify {view.contract.path}")
+        say("Or confirm them yourself on the Rules page of `cabida serve`.")
     say()
 
 

@@ -11,6 +11,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 import cabida.contracts.dates as dates
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
+from cabida.contracts.constants import read_constants
 from cabida.contracts.nodes import Flaw, flaw
 from cabida.contracts.outcome import Severity, quote
 from cabida.contracts.relations import RELATIONS
@@ -42,7 +43,7 @@ _FIRST_KEYS = (
     "schema",
     "fields",
 )
-TOP_KEYS = {1: _FIRST_KEYS, 2: (*_FIRST_KEYS, "tool_rules")}
+TOP_KEYS = {1: _FIRST_KEYS, 2: (*_FIRST_KEYS, "tool_rules", "constants", "patterns")}
 """By format. To add a key, list it here, and read it in `parse_terms` into a field of `Terms`."""
 _FIELD_KEYS = ("type", "required", "description", "items", "fields")
 _RULE_KEYS = (
@@ -104,6 +105,16 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
     reader = _FieldReader(sources, verified, unverified=verified is None and "verified_date" in top)
     fields = reader.fields(declared, "", address)
     tool_rules = _optional(top, "tool_rules", reader.tools) or {}
+    constants = [
+        each
+        for section in ("constants", "patterns")
+        if section in top
+        for each in read_constants(section, top[section], reader.field)
+    ]
+    names = [*declared, *(each.name for each in constants)]
+    for each in constants:
+        if names.count(each.name) > 1:
+            raise Flaw(each.field.line, f"{each.name} is already a field or a constant.")
     located = {source.location for source in sources.values()}
     days = _optional(top, "stale_after_days", nodes.whole_number)
     return Terms(
@@ -115,6 +126,7 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
         ),
         stop_rules=_optional(top, "stop_rules", nodes.texts) or (),
         blocks=_optional(top, "blocks", _blocks) or (),
+        constants=tuple(constants),
         sources=(*sources.values(), *(link for link in linked if link.location not in located)),
         verified_date=verified,
         stale_after_days=DEFAULT_STALE_AFTER_DAYS if days is None else days,
@@ -149,7 +161,7 @@ def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
     for name, node in top.items():
         # A tool may well be called `count`, and a source `latest`.
         inside = nodes.entries(node) if isinstance(node, MappingNode) else {}
-        if name != "tool_rules" and inside.keys() & (KINDS.keys() - RELATIONS.keys()):
+        if name in _FIRST_KEYS and inside.keys() & (KINDS.keys() - RELATIONS.keys()):
             raise flaw(node, f"{name} is a setting; for such a field, put them all in `fields:`.")
 
 

@@ -98,6 +98,20 @@ class Block:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Constant:
+    """A value that no model writes or sees, such as a price. Drafts carry it to their export."""
+
+    field: Field
+    value: str
+    is_pattern: bool
+    address: Address
+
+    @property
+    def name(self) -> str:
+        return self.field.name
+
+
+@dataclass(frozen=True, kw_only=True)
 class Terms:
     fields: tuple[Field, ...] = ()
     schema: Json | None = None
@@ -106,12 +120,14 @@ class Terms:
     instructions: str = ""
     stop_rules: tuple[str, ...] = ()
     blocks: tuple[Block, ...] = ()
+    constants: tuple[Constant, ...] = ()
     sources: tuple[Source, ...] = ()
     verified_date: date | None = None
     stale_after_days: int = DEFAULT_STALE_AFTER_DAYS
 
     def walk(self) -> Iterator[Field]:
-        for top in chain(self.fields, *self.tool_rules.values()):
+        constants = (each.field for each in self.constants)
+        for top in chain(self.fields, *self.tool_rules.values(), constants):
             yield from top.walk()
 
     @property

@@ -1,17 +1,24 @@
-"""Drafts as CSV or JSON. Every row says whether it may be used."""
+"""Drafts as CSV, XLSX or JSON. Every row says whether it may be used."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 from cabida.contracts import Contract
 from cabida.contracts.overview import fields
-from cabida.drafts.fields import to_text
+from cabida.core.errors import LimitExceeded
+from cabida.drafts.details import is_numeric
 from cabida.drafts.pieces import Piece
 
-FORMATS = {"csv": "text/csv", "json": "application/json"}
+FORMATS = {
+    "csv": "text/csv; charset=utf-8",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "json": "application/json; charset=utf-8",
+}
+_MOST_IN_A_CELL = 32_767
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]|#[A-Z/0]+[!?]?$")
 _MONTH = (
     r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t?(?:em|o)?ber)?"
@@ -23,23 +30,84 @@ def export(kind: str, contract: Contract, pieces: Sequence[Piece]) -> bytes:
     if kind == "json":
         text = json.dumps([piece.to_json() for piece in pieces], indent=2, ensure_ascii=False)
         return f"{text}\n".encode(errors="backslashreplace")
-    columns = fields(contract)
-    names = [field.name for field in columns]
-    ours = ("file", "status", "reviewed", "errors", "warnings")
-    rows = [[f"draft_{each}" if each in names else each for each in ours] + names]
+    names = _names(contract)
+    *ours, rights = (
+        f"draft_{each}" if each in names else each
+        for each in ("file", "status", "reviewed", "errors", "warnings", "rights")
+    )
+    rows = [[*ours, *names, rights]]
     for piece in pieces:
-        output = (piece.outcome and piece.outcome.output) or {}
+        values = piece.details.values()
         own = [piece.file or "", piece.status, "yes" if piece.reviewed else "no", *_remarks(piece)]
-        rows.append(own + [to_text(field, output.get(field.name)) for field in columns])
-    sheet = io.StringIO()
-    csv.writer(sheet, quoting=csv.QUOTE_ALL).writerows(map(as_text, row) for row in rows)
+        rows.append([*own, *(values[name] for name in names), piece.rights or ""])
+    if kind == "xlsx":
+        return to_xlsx(rows)
+    guards = [_guard_for(contract, name) for name in rows[0]]
+    guarded = ([guard(cell) for guard, cell in zip(guards, row, strict=True)] for row in rows)
     # Without the byte-order mark, Excel reads UTF-8 as its own code page.
-    return sheet.getvalue().encode("utf-8-sig", errors="replace")
+    return to_csv(guarded, quote_all=True, mark=True)
+
+
+def apostrophised(contract: Contract, piece: Piece) -> list[str]:
+    """The fields and constants that CSV does not give exactly."""
+    values = piece.details.values()
+    return [
+        name
+        for name in _names(contract)
+        if _guard_for(contract, name)(values[name]) != values[name]
+    ]
+
+
+def _names(contract: Contract) -> list[str]:
+    return [each.name for each in fields(contract)] + [c.name for c in contract._terms.constants]
+
+
+def _guard_for(contract: Contract, name: str) -> Callable[[str], str]:
+    """A price is meant to be read as a number."""
+    amount = any(each.name == name and is_numeric(each.field) for each in contract._terms.constants)
+    return without_formula if amount else as_text
+
+
+def to_csv(
+    rows: Iterable[Iterable[str]], *, mark: bool, delimiter: str = ",", quote_all: bool = False
+) -> bytes:
+    sheet = io.StringIO()
+    quoting: Literal[0, 1] = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
+    csv.writer(sheet, delimiter=delimiter, quoting=quoting).writerows(rows)
+    return sheet.getvalue().encode("utf-8-sig" if mark else "utf-8", errors="replace")
+
+
+def to_xlsx(rows: Sequence[Sequence[str]]) -> bytes:
+    """Every cell is typed as text, so that none needs an apostrophe."""
+    from xlsxwriter import Workbook
+
+    saved = io.BytesIO()
+    with Workbook(saved, {"in_memory": True}) as book:
+        sheet, as_typed = book.add_worksheet(), book.add_format({"num_format": "@"})
+        sheet.set_column(0, max(map(len, rows)) - 1, 24, as_typed)
+        for down, row in enumerate(rows):
+            for across, cell in enumerate(row):
+                if len(cell) > _MOST_IN_A_CELL:
+                    raise LimitExceeded(
+                        f"Row {down + 1} has a cell over XLSX's limit of {_MOST_IN_A_CELL:,} "
+                        "characters. Shorten it, or export CSV."
+                    )
+                text = cell.encode(errors="replace").decode()
+                if text.startswith("<r>"):
+                    # In one piece, the library would take this for its own XML.
+                    sheet.write_rich_string(down, across, text[:1], as_typed, text[1:])
+                elif text:
+                    sheet.write_string(down, across, text)
+    return saved.getvalue()
 
 
 def as_text(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
-    return f"'{cell}" if _FORMULA.match(cell) or _VALUE.fullmatch(cell) else cell
+    return f"'{cell}" if _VALUE.fullmatch(cell) else without_formula(cell)
+
+
+def without_formula(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def _remarks(piece: Piece) -> tuple[str, str]:
@@ -51,4 +119,5 @@ def _remarks(piece: Piece) -> tuple[str, str]:
         for findings in (outcome.errors, outcome.warnings)
     )
     warnings += ["The rules are stale."] * outcome.stale
+    warnings += [f"The last run was not used. {piece.problem}"] * bool(piece.problem)
     return outcome.stop_reason or "\n".join(errors), "\n".join(warnings)

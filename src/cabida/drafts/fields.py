@@ -10,6 +10,12 @@ from cabida.contracts.terms import Field
 _ONE_LINE = ("tags", "keywords", "materials")
 
 
+def in_words(name: str) -> str:
+    """A field's name or path, as a label."""
+    words = name.replace("[]", ", each one").replace("_", " ")
+    return "SKU" if name == "sku" else words.capitalize()
+
+
 def is_text_list(field: Field) -> bool:
     return field.type == "array" and (field.items is None or field.items.type in ("string", None))
 

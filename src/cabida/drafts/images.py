@@ -1,13 +1,15 @@
 """From a print file of any size to the small JPEG that a model is shown."""
 
 import asyncio
+import hashlib
 import json
 import os
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
+from io import BufferedReader
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from cabida.config.schema import DraftSettings
 from cabida.core.errors import ConfigError, InvalidRequest, LimitExceeded
@@ -25,7 +27,7 @@ class Reduced:
 
 
 def require_decoders() -> None:
-    if not (find_spec("pyvips") and find_spec("pypdfium2")):
+    if not all(map(find_spec, ("pyvips", "pypdfium2", "tifffile"))):
         raise ConfigError("Reading images needs cabida's `images` extra: cabida[images].")
 
 
@@ -37,15 +39,29 @@ def refuse_oversized(size: int, settings: DraftSettings) -> None:
         )
 
 
+def digest(file: IO[bytes]) -> str:
+    file.seek(0)
+    return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()
+
+
+def digest_path(path: Path, settings: DraftSettings) -> str:
+    with _opened(path) as file:
+        refuse_oversized(os.fstat(file.fileno()).st_size, settings)
+        return digest(file)
+
+
 async def reduce_path(path: Path, settings: DraftSettings) -> Reduced:
+    with await asyncio.to_thread(_opened, path) as file:
+        return await reduce(file, settings)
+
+
+def _opened(path: Path) -> IO[bytes]:
     try:
-        if path.exists() and not path.is_file():  # noqa: ASYNC240
+        if path.exists() and not path.is_file():
             raise InvalidRequest("This is not an ordinary file.")
-        file = await asyncio.to_thread(path.open, "rb")
+        return path.open("rb")
     except OSError as error:
         raise InvalidRequest(f"The file cannot be read: {error.strerror}.") from None
-    with file:
-        return await reduce(file, settings)
 
 
 async def reduce(file: IO[bytes], settings: DraftSettings) -> Reduced:

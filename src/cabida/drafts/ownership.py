@@ -1,7 +1,8 @@
 """The user's own copy of a shipped contract: made once, and found again by the same name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
+from threading import Lock
 
 from cabida.config.contract_files import (
     contract_for,
@@ -14,11 +15,10 @@ from cabida.config.editing import prepare_edit, replace_file
 from cabida.config.loading import load_config
 from cabida.config.schema import Config
 from cabida.contracts import Contract
-from cabida.contracts.editing import set_values
-from cabida.core.errors import ConfigError, InvalidRequest
-from cabida.store.records import label
+from cabida.core.errors import ConfigError
 
 FIRST = "etsy"
+_REWRITING = Lock()
 
 
 def contract_names(config: Config) -> list[str]:
@@ -44,28 +44,30 @@ def contract_named(config: Config, name: str) -> Contract:
     return contract_for(name, config, trusted=False)
 
 
-def save_blocks(config: Config, name: str, blocks: Mapping[str, str]) -> None:
-    """Put the user's texts in their own file. The first time, make it and name it in the config."""
+def name_on_the_page(config: Config, contract: Contract, given: str) -> tuple[str, bool]:
+    """The name that its drafts are stored under, and whether the page knows it by that name."""
+    path = Path(contract.path or "").resolve()
+    named = [name for name, each in config.contracts.items() if Path(each).resolve() == path]
+    if given in config.contracts or named:
+        return given if given in config.contracts else named[0], True
+    return contract.name, is_shipped(contract)
+
+
+def rewrite(config: Config, name: str, change: Callable[[str, Contract], str]) -> None:
+    """Change the text of the user's own file. The first time, make it and name it in the config."""
     contract = contract_named(config, name)
-    texts = {}
-    for block in contract._terms.blocks:
-        text = blocks.get(block.name, block.text).replace("\r\n", "\n").strip("\n")
-        if not text.strip():
-            raise InvalidRequest(f"The text for {block.name} is blank.")
-        texts[block.name] = label(text, len(text))
-    if is_shipped(contract):
-        _copy(config, name, contract.name, texts)
-        return
     path = Path(contract.path or "")
-    content = read_contract_text(path)
-    for block in contract._terms.blocks:
-        if texts[block.name] != block.text:
-            content = set_values(content, ("blocks", block.name), {"text": texts[block.name]})
-    Contract.parse(content, name=name, path=str(path))
-    replace_file(path, content.encode())
+    with _REWRITING:
+        before = read_contract_text(path)
+        content = change(before, Contract.parse(before, name=name, path=str(path)))
+        Contract.parse(content, name=name)
+        if is_shipped(contract):
+            _copy(config, name, contract.name, content)
+        else:
+            replace_file(path, content.encode())
 
 
-def _copy(config: Config, name: str, shipped: str, texts: Mapping[str, str]) -> None:
+def _copy(config: Config, name: str, shipped: str, content: str) -> None:
     target, relative = copy_path(config, name), f"rules/{name}.md"
     edit = prepare_edit(config_file(config), {("contracts", name): relative})
     if target.exists():
@@ -74,8 +76,9 @@ def _copy(config: Config, name: str, shipped: str, texts: Mapping[str, str]) -> 
             f"under `contracts:` in {edit.path}.",
             status=409,
         )
-    copy_contract(shipped, target, blocks=texts)
+    copy_contract(shipped, target)
     try:
+        replace_file(target, content.encode())
         edit.write()
     except ConfigError:
         target.unlink()

@@ -1,20 +1,32 @@
 """A stored draft, judged by its contract as that stands now."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import WHOLE, counted
+from cabida.contracts.overview import fields
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json
+from cabida.drafts.blocks import in_plain_words
+from cabida.drafts.details import PRICE, Details
+from cabida.drafts.fields import to_text
+from cabida.drafts.repeats import Listing, repeats
+from cabida.drafts.sizes import pixels_in, sizes_named_in, too_large
 from cabida.drafts.writing import NO_USAGE
-from cabida.store.drafts import Draft
+from cabida.store.draft_rows import Draft
 
 _UNJUDGED = Finding(
     path=STOP_REASON,
     rule="required",
     severity="warning",
     message="The model did not say whether a stop rule applies, so judge that yourself.",
+)
+_WITHDRAWN = replace(
+    _UNJUDGED,
+    rule="rights",
+    message="This was written when you said that you hold the rights. Run it again.",
 )
 
 
@@ -25,11 +37,14 @@ class Piece:
     file: str | None
     status: str
     """The outcome's; without one, `queued`, `running`, `failed` or `cancelled`."""
+    details: Details
     outcome: Outcome | None = None
     problem: str | None = None
     usage: Json | None = None
     edited: bool = False
     reviewed: bool = False
+    rights: str | None = None
+    resumed: bool = False
 
     @property
     def spending(self) -> str:
@@ -46,6 +61,7 @@ class Piece:
 
     def to_json(self) -> Json:
         blank = Outcome(status="invalid").to_json() | {"message": self.problem}
+        details = self.details
         return {
             "file": self.file,
             **(self.outcome.to_json() if self.outcome else blank),
@@ -53,35 +69,67 @@ class Piece:
             "error": self.problem,
             "edited": self.edited,
             "reviewed": self.reviewed,
+            "rights": self.rights,
+            "resumed": self.resumed,
+            "constants": details.constants(),
+            "sizes": [{"size": size.name} | details.constants(size) for size in details.sizes],
             **(self.usage or NO_USAGE),
         }
 
 
-def with_markers(contract: Contract, output: Json) -> Json:
-    """Blocks are stored as markers, so that a later change to a block reaches every draft."""
-    stored = dict(output)
-    for block in contract._terms.blocks:
-        if isinstance(text := stored.get(block.field), str):
-            stored[block.field] = text.replace(block.text, block.marker)
-    return stored
-
-
-def stored_form(contract: Contract, outcome: Outcome) -> Json:
-    output = outcome.output and with_markers(contract, outcome.output)
-    return outcome.to_json() | {"output": output}
-
-
-def piece_of(draft: Draft, contract: Contract, today: date) -> Piece:
+def piece_of(draft: Draft, contract: Contract, today: date, more: Iterable[Finding] = ()) -> Piece:
+    """`more` is what the rest of the shop shows about it."""
     outcome = _outcome(draft, contract, today) if draft.state == "done" else None
+    details = _details(draft, contract, outcome.output if outcome else None)
+    if outcome and outcome.output is not None:
+        found = [*outcome.errors, *outcome.warnings, *details.findings(today), *more]
+        if pixels := pixels_in(draft.original):
+            fixed = "\n".join(block.text for block in contract._terms.blocks)
+            found += too_large(details.sizes or sizes_named_in(fixed), pixels)
+        judged = contract._outcome(today, None, list(map(in_plain_words, found)))
+        outcome = replace(
+            outcome, status=judged.status, errors=judged.errors, warnings=judged.warnings
+        )
     return Piece(
-        file=draft.file,
+        file=draft.file or None,
         status=outcome.status if outcome else draft.state,
+        details=details,
         outcome=outcome,
         problem=draft.problem,
         usage=draft.usage,
         edited=draft.edited,
         reviewed=draft.reviewed,
+        rights=details.texts["rights"] or None,
     )
+
+
+def repeats_among(drafts: Sequence[Draft], contract: Contract) -> dict[str, list[Finding]]:
+    written = [each for each in drafts if each.output is not None]
+    listings: list[Listing] = [
+        (each.file, _details(each, contract, each.output).constants() | (each.output or {}))
+        for each in written
+    ]
+    return dict(zip((each.id for each in written), repeats(listings, both=True), strict=True))
+
+
+def shop_pieces(drafts: Sequence[Draft], contract: Contract, today: date) -> list[Piece]:
+    found = repeats_among(drafts, contract)
+    return [piece_of(each, contract, today, found.get(each.id, ())) for each in drafts]
+
+
+def lacks_a_price(draft: Draft, contract: Contract) -> bool:
+    if draft.output is None:
+        return False
+    details = _details(draft, contract, None)
+    rows = [details.constants(size) for size in details.sizes] or [details.constants()]
+    return any(row.get(PRICE) == "" for row in rows)
+
+
+def _details(draft: Draft, contract: Contract, output: Json | None) -> Details:
+    texts = {each.name: to_text(each, (output or {}).get(each.name)) for each in fields(contract)}
+    declared = f"The seller declared on {draft.rights} that they hold the rights."
+    texts.setdefault("rights", declared if draft.rights else "")
+    return Details.of(contract, draft.file, (draft.facts or {}) | (draft.details or {}), texts)
 
 
 def _outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
@@ -101,12 +149,13 @@ def _outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
             carried = [_UNJUDGED] * any(each.path == STOP_REASON for each in carried)
         else:
             carried += [each for each in warnings if each.rule in ("repair", "unknown_field")]
+        if stored.get("rights") and not draft.rights:
+            carried.append(_WITHDRAWN)
         checked = contract.check(stored["output"], today)
         found = [*checked.errors, *checked.warnings]
         known = {(each.path, each.rule) for each in found}
         carried = [each for each in carried if (each.path, each.rule) not in known]
         outcome = contract._outcome(today, checked.output, carried + found)
     cause = None if draft.edited else stored["cause"]
-    return replace(
-        outcome, attempts=stored["attempts"], first_errors=tuple(first_errors), cause=cause
-    )
+    first = tuple(map(in_plain_words, first_errors))
+    return replace(outcome, attempts=stored["attempts"], first_errors=first, cause=cause)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from cabida.core.errors import CabidaError, ConfigError
+from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
 from cabida.drafts.ownership import contract_named
-from cabida.drafts.pieces import stored_form
 from cabida.drafts.writing import write
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import DatabaseError
-from cabida.store.drafts import Draft, DraftStore
+from cabida.store.draft_rows import Draft, Run
+from cabida.store.drafts import DraftStore
 
 IDLE_SECONDS = 10
 BUSY_SECONDS = 1
@@ -94,19 +94,19 @@ class Worker:
             jpeg = await asyncio.to_thread(self.store.image, draft.id)
             config = self._pipeline.config
             contract = await asyncio.to_thread(contract_named, config, draft.contract)
-            written = await write(self._pipeline, contract, jpeg, draft.notes)
+            rights = bool(draft.rights)
+            written = await write(self._pipeline, contract, jpeg, draft.notes, rights=rights)
+            if written.error and self._pipeline.stopping:
+                return partial(self.store.release, draft)
+            run = written.run
         except DatabaseError:
             return partial(self.store.release, draft)
         except CabidaError as error:
-            return partial(self.store.fail, draft, error.message, None)
+            run = Run(problem=error.message)
         except Exception:
             logger.exception("Draft %s failed.", draft.id)
-            problem = "cabida itself failed. Its log has the details."
-            return partial(self.store.fail, draft, problem, None)
-        if isinstance(written.result, CabidaError):
-            return partial(self.store.fail, draft, written.result.message, written.usage)
-        outcome = stored_form(contract, written.result)
-        return partial(self.store.finish, draft, outcome, written.usage)
+            run = Run(problem=OWN_FAULT)
+        return partial(self.store.finish, draft, run)
 
 
 async def _recorded(change: Callable[[], object]) -> bool:

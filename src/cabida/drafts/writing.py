@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 import base64
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cabida.contracts import Contract, Outcome
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError, ConfigError, UnknownModel, UpstreamError
 from cabida.core.money import usd
+from cabida.drafts import advice
+from cabida.drafts.blocks import with_markers
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
+from cabida.store.draft_rows import Run
 from cabida.store.records import Record
 
 GRACE_SECONDS = 2
@@ -22,12 +25,18 @@ NO_USAGE: Json = dict.fromkeys(
 )
 
 
+_RIGHTS_HELD = (
+    "One exception, for this piece alone: the seller has declared that they hold the rights to "
+    "it and to all that it shows. Do not stop over whose work, character, brand or logo it is."
+)
+
+
 @dataclass(frozen=True)
 class Written:
-    """An outcome, or the error that came in its place. Either may have cost something."""
+    """A run as it is stored, and the error that came in place of an outcome, if one did."""
 
-    result: Outcome | CabidaError
-    usage: Json
+    run: Run
+    error: CabidaError | None = None
 
 
 async def route_for(pipeline: Pipeline, model: str | None, *, images: bool) -> Route:
@@ -59,9 +68,31 @@ async def route_for(pipeline: Pipeline, model: str | None, *, images: bool) -> R
 
 
 async def write(
-    pipeline: Pipeline, contract: Contract, jpeg: bytes | None, notes: str, model: str | None = None
+    pipeline: Pipeline,
+    contract: Contract,
+    jpeg: bytes | None,
+    notes: str,
+    model: str | None = None,
+    *,
+    rights: bool = False,
 ) -> Written:
     """With no image, `notes` is the whole prompt."""
+    if rights and (stop_rules := contract._terms.stop_rules):
+        # Among the rules and not the notes, so that no note can pass for a declaration.
+        terms = replace(contract._terms, stop_rules=(*stop_rules, _RIGHTS_HELD))
+        contract = replace(contract, _terms=terms)
+    result, usage = await _ask(pipeline, contract, jpeg, notes, model)
+    if isinstance(result, CabidaError):
+        return Written(Run(usage=usage, problem=advice.on_error(result)), result)
+    output = result.output and with_markers(contract, result.output)
+    outcome = result.to_json() | {"output": output, "rights": rights}
+    return Written(Run(outcome=outcome, usage=usage, problem=advice.on_outcome(result)))
+
+
+async def _ask(
+    pipeline: Pipeline, contract: Contract, jpeg: bytes | None, notes: str, model: str | None
+) -> tuple[Outcome | CabidaError, Json]:
+    """An outcome, or the error that came in its place. Either may have cost something."""
     seconds, usage = pipeline.config.drafts.timeout, dict(NO_USAGE)
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     cap = pipeline.config.drafts.max_output_tokens
@@ -87,15 +118,15 @@ async def write(
                 timeout=seconds,
             )
             outcome = (await pipeline.run(call)).outcome
-        return Written(outcome or UpstreamError("The model called a tool, but has none."), usage)
+        return outcome or UpstreamError("The model called a tool, but has none."), usage
     except (CabidaError, TimeoutError) as error:
         if isinstance(error, CabidaError) and loop.time() < deadline:
-            return Written(error, usage)
+            return error, usage
         late = (
             f"Timed out: the model did not finish within {seconds:g} s. "
             "Run it again, or raise drafts.timeout."
         )
-        return Written(UpstreamError(late, code="timeout"), usage)
+        return UpstreamError(late, code="timeout"), usage
     finally:
         pipeline.observers.remove(observe)
 

@@ -40,6 +40,7 @@ drafts = sa.Table(
     sa.Column("outcome", _JsonText),
     sa.Column("usage", _JsonText),
     sa.Column("image", sa.LargeBinary),
+    sa.Column("facts", _JsonText),
     sa.Column("details", _JsonText),
     sa.Column("rights", sa.Text),
     sa.Column("picture", sa.Text),

@@ -1,11 +1,11 @@
 """The durable queue of drafts, shared by every worker and replica. Every call here blocks."""
 
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import fields, replace
+from hashlib import sha256
+from typing import Any
 from uuid import uuid4
 
 import sqlalchemy as sa
@@ -13,43 +13,26 @@ import sqlalchemy as sa
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
 from cabida.store.database import Database
-from cabida.store.draft_tables import counter, drafts
-from cabida.store.records import label, new_id
+from cabida.store.draft_rows import (
+    SHOWN,
+    Draft,
+    Editing,
+    Run,
+    Version,
+    ended,
+    id_for_now,
+    no_such_draft,
+    one_draft,
+    storable,
+)
+from cabida.store.draft_tables import counter, drafts, templates, versions
+from cabida.store.records import label
 
-State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
 ACTIVE = ("queued", "running")
 MAX_STARTS = 3
 
 # Leases go by the database's clock, in whole seconds, because replicas' clocks may differ.
 _NOW = sa.cast(sa.extract("epoch", sa.func.current_timestamp()), sa.BigInteger)
-_SHOWN = [each for each in drafts.c if each.name not in ("image", "lease_until")]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Draft:
-    id: str
-    contract: str
-    file: str
-    notes: str
-    state: State
-    revision: int
-    starts: int
-    edited: bool
-    reviewed: bool
-    original: str | None
-    """What was uploaded, in words. None where it could not be read, so there is no image."""
-    problem: str | None
-    """Why the latest run gave nothing. An earlier run's outcome is kept."""
-    lease: str | None
-    outcome: Json | None
-    usage: Json | None
-    details: Json | None
-    """Its own values for the contract's constants and patterns, and facts that those may use."""
-    rights: str | None
-    """The day on which the seller said that they hold the rights."""
-    picture: str | None
-    asked: str | None
-    """Digests of the file and of the notes that came with it, by which a folder is resumed."""
 
 
 class DraftStore:
@@ -68,35 +51,36 @@ class DraftStore:
             change = drafts.update().where(*where).values(revision=revision, **values)
             return connection.execute(change).rowcount > 0
 
-    def add(
-        self,
-        *,
-        contract: str,
-        file: str,
-        notes: str = "",
-        image: bytes | None = None,
-        original: str | None = None,
-        problem: str | None = None,
-    ) -> str:
-        """Queue an image, or record why a file gave none."""
-        draft_id = new_id(time.time_ns() // 1000)
+    @contextmanager
+    def editing(self, draft_id: str) -> Iterator[Editing]:
         with self._changing() as (connection, revision):
-            row = drafts.insert().values(
-                id=draft_id,
-                contract=contract,
-                file=label(file, 255),
-                notes=_storable(notes),
-                state="failed" if image is None else "queued",
-                revision=revision,
-                starts=0,
-                edited=False,
-                reviewed=False,
-                original=original,
-                problem=problem and _storable(problem),
-                image=image,
-            )
-            connection.execute(row)
-        return draft_id
+            yield Editing(connection, revision, draft_id)
+
+    def add(self, draft: Draft, image: bytes | None) -> str:
+        """Queue an image, or record why a file gave none."""
+        with self._changing() as (connection, revision):
+            return _insert(connection, revision, draft, image)
+
+    def record(self, draft: Draft, image: bytes | None, run: Run) -> Draft:
+        """Store a run that was made outside the queue, on the draft's card or a new one."""
+        with self._changing() as (connection, revision):
+            known = connection.scalar(sa.select(drafts.c.id).where(drafts.c.id == draft.id))
+            draft_id = known or _insert(connection, revision, draft, image)
+            editing = Editing(connection, revision, draft_id)
+            _take_up(editing, draft)
+            if image:
+                editing.set(image=image, original=draft.original, picture=draft.picture)
+            card = editing.draft
+            if editing.end(run):
+                retyped = card.asked not in (None, notes_digest(card.notes))
+                editing.set(notes=card.notes if retyped else draft.notes, asked=draft.asked)
+            return editing.draft
+
+    def take_up(self, draft_id: str, given: Draft) -> Draft:
+        """Give a card what may have changed without a model: its file's name, facts and rights."""
+        with self.editing(draft_id) as editing:
+            _take_up(editing, given)
+            return editing.draft
 
     def revision(self) -> int:
         with self._database.transaction() as connection:
@@ -104,30 +88,20 @@ class DraftStore:
 
     def get(self, draft_id: str) -> Draft:
         with self._database.transaction() as connection:
-            return _one(connection, draft_id)
+            return one_draft(connection, draft_id)
 
     def image(self, draft_id: str) -> bytes:
         with self._database.transaction() as connection:
             found = connection.scalar(sa.select(drafts.c.image).where(drafts.c.id == draft_id))
         if found is None:
-            raise _gone()
+            raise no_such_draft()
         return bytes(found)
 
-    def newest(self, contract: str, *, skip: int = 0, limit: int | None = None) -> list[Draft]:
-        query = sa.select(*_SHOWN).where(drafts.c.contract == contract).order_by(drafts.c.id.desc())
+    def newest(self, contract: str) -> list[Draft]:
+        query = sa.select(*SHOWN).where(drafts.c.contract == contract).order_by(drafts.c.id.desc())
         with self._database.transaction() as connection:
-            rows = connection.execute(query.offset(skip).limit(limit))
+            rows = connection.execute(query)
             return [Draft(**row._asdict()) for row in rows]
-
-    def tally(self, contract: str) -> dict[str, int]:
-        """How many there are in all, still to be drafted, and reviewed."""
-        query = sa.select(
-            sa.func.count().label("pieces"),
-            sa.func.count(sa.case((drafts.c.state.in_(ACTIVE), 1))).label("active"),
-            sa.func.count(sa.case((drafts.c.reviewed, 1))).label("reviewed"),
-        ).where(drafts.c.contract == contract)
-        with self._database.transaction() as connection:
-            return connection.execute(query).one()._asdict()
 
     def has_work(self) -> bool:
         """One indexed read, which is all that an idle queue costs."""
@@ -143,7 +117,7 @@ class DraftStore:
             abandoned = abandoned.values(revision=revision, lease=None)
             gave_up = f"The gateway stopped {MAX_STARTS} times while drafting this piece."
             changed = connection.execute(
-                abandoned.where(drafts.c.starts >= MAX_STARTS).values(_ended("failed", gave_up))
+                abandoned.where(drafts.c.starts >= MAX_STARTS).values(ended("failed", gave_up))
             ).rowcount
             changed += connection.execute(abandoned.values(state="queued")).rowcount
             busy = connection.execute(sa.select(sa.func.count()).where(running)).scalar_one()
@@ -161,7 +135,7 @@ class DraftStore:
                 lease_until=_NOW + math.ceil(lease_seconds),
             )
             connection.execute(leased.where(drafts.c.id == draft_id))
-            return _one(connection, draft_id)
+            return one_draft(connection, draft_id)
 
     def renew(self, draft: Draft, lease_seconds: float) -> bool:
         """False once the draft has been cancelled, removed or given to another process."""
@@ -169,14 +143,12 @@ class DraftStore:
         with self._database.transaction() as connection:
             return connection.execute(later.where(_held(draft))).rowcount > 0
 
-    def finish(self, draft: Draft, outcome: Json, usage: Json) -> bool:
+    def finish(self, draft: Draft, run: Run) -> bool:
         """Only the lease's holder can, so no draft is finished twice."""
-        fresh = {"edited": False, "reviewed": False, "problem": None, "lease": None}
-        return self._change(_held(draft), state="done", outcome=outcome, usage=usage, **fresh)
-
-    def fail(self, draft: Draft, problem: str, usage: Json | None) -> bool:
-        spent = {"usage": usage} if usage and draft.outcome is None else {}
-        return self._change(_held(draft), **_ended("failed", problem), **spent)
+        with self._changing() as (connection, revision):
+            if held := bool(connection.scalar(sa.select(drafts.c.id).where(_held(draft)))):
+                Editing(connection, revision, draft.id).end(run)
+            return held
 
     def release(self, draft: Draft) -> None:
         """Hand a draft back, for another process or the next start."""
@@ -184,7 +156,7 @@ class DraftStore:
 
     def cancel(self, draft_id: str) -> None:
         active = drafts.c.state.in_(ACTIVE)
-        self._change(drafts.c.id == draft_id, active, **_ended("cancelled", "You cancelled it."))
+        self._change(drafts.c.id == draft_id, active, **ended("cancelled", "You cancelled it."))
 
     def run_again(self, draft_id: str, notes: str | None) -> None:
         self._change(
@@ -194,49 +166,71 @@ class DraftStore:
             state="queued",
             starts=0,
             problem=None,
-            notes=drafts.c.notes if notes is None else _storable(notes),
+            notes=drafts.c.notes if notes is None else storable(notes),
         )
 
-    def review(self, draft_id: str, reviewed: bool) -> None:
-        self._change(drafts.c.id == draft_id, drafts.c.state == "done", reviewed=reviewed)
+    def versions(self, draft_id: str) -> list[Version]:
+        """The newest first."""
+        columns = (versions.c[each.name] for each in fields(Version))
+        query = sa.select(*columns).where(versions.c.draft == draft_id)
+        with self._database.transaction() as connection:
+            return [Version(*row) for row in connection.execute(query.order_by(sa.desc("id")))]
 
-    def edit(self, draft_id: str, change: Callable[[Json], Json]) -> None:
-        """Replace the output by `change(output)`. What has changed is no longer reviewed."""
-        with self._changing() as (connection, revision):
-            draft = _one(connection, draft_id)
-            if draft.state != "done" or not draft.outcome or draft.outcome["output"] is None:
-                raise InvalidRequest("This piece has no text to edit at present.", status=409)
-            outcome = draft.outcome | {"output": change(draft.outcome["output"])}
-            edited = drafts.update().values(
-                outcome=outcome, edited=True, reviewed=False, revision=revision
-            )
-            connection.execute(edited.where(drafts.c.id == draft_id))
+    def version_counts(self, draft_ids: list[str]) -> dict[str, int]:
+        query = sa.select(versions.c.draft, sa.func.count()).where(versions.c.draft.in_(draft_ids))
+        with self._database.transaction() as connection:
+            return {row[0]: row[1] for row in connection.execute(query.group_by(versions.c.draft))}
+
+    def restore(self, draft_id: str, version_id: str) -> None:
+        """The text that it replaces becomes a version in its turn."""
+        version = next((each for each in self.versions(draft_id) if each.id == version_id), None)
+        with self.editing(draft_id) as editing:
+            if version is None or editing.draft.state in ACTIVE:
+                raise InvalidRequest("That version cannot be brought back at present.", status=409)
+            editing.replace(version.outcome, version.usage, edited=version.edited)
 
     def remove(self, draft_id: str) -> None:
         with self._changing() as (connection, _):
             connection.execute(drafts.delete().where(drafts.c.id == draft_id))
+            connection.execute(versions.delete().where(versions.c.draft == draft_id))
+
+    def template(self, contract: str) -> Json | None:
+        query = sa.select(templates.c.template).where(templates.c.contract == contract)
+        with self._database.transaction() as connection:
+            found: Json | None = connection.scalar(query)
+        return found
+
+    def save_template(self, contract: str, template: Json) -> None:
+        with self._changing() as (connection, _):
+            connection.execute(templates.delete().where(templates.c.contract == contract))
+            connection.execute(templates.insert().values(contract=contract, template=template))
 
 
-def _one(connection: sa.Connection, draft_id: str) -> Draft:
-    row = connection.execute(sa.select(*_SHOWN).where(drafts.c.id == draft_id)).first()
-    if row is None:
-        raise _gone()
-    return Draft(**row._asdict())
+def notes_digest(notes: str) -> str:
+    """Blind to spacing, which an editor may change on saving."""
+    return sha256(" ".join(notes.split()).encode(errors="replace")).hexdigest()
 
 
-def _gone() -> InvalidRequest:
-    return InvalidRequest("There is no such draft.", status=404, code="not_found")
+def _insert(connection: sa.Connection, revision: int, draft: Draft, image: bytes | None) -> str:
+    draft = replace(
+        draft,
+        id=id_for_now(),
+        revision=revision,
+        state="failed" if image is None else "queued",
+        file=label(draft.file, 1000),
+        notes=storable(draft.notes),
+        problem=draft.problem and storable(draft.problem),
+    )
+    connection.execute(drafts.insert().values(image=image, **vars(draft)))
+    return draft.id
+
+
+def _take_up(editing: Editing, given: Draft) -> None:
+    card = editing.draft
+    facts = given.facts or card.facts
+    reviewed = card.reviewed and facts == card.facts
+    editing.set(file=given.file, facts=facts, rights=card.rights or given.rights, reviewed=reviewed)
 
 
 def _held(draft: Draft) -> sa.ColumnElement[bool]:
     return sa.and_(drafts.c.id == draft.id, drafts.c.lease == draft.lease)
-
-
-def _ended(state: State, problem: str) -> dict[str, Any]:
-    """A second run that comes to nothing leaves the first one's text in place."""
-    kept = sa.case((drafts.c.outcome.is_(None), state), else_="done")
-    return {"state": kept, "problem": _storable(problem), "lease": None}
-
-
-def _storable(text: str) -> str:
-    return label(text, 10_000)

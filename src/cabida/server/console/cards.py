@@ -1,7 +1,8 @@
 """A draft laid out as a card: each field with its counts, its chips and its findings."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from markupsafe import Markup
 
@@ -10,11 +11,17 @@ from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import child_path, counted
 from cabida.contracts.overview import Gauge, fields, gauges
 from cabida.contracts.terms import Field
-from cabida.drafts.fields import is_one_line, is_text_list, to_text
-from cabida.drafts.pieces import Piece, piece_of
+from cabida.drafts import advice
+from cabida.drafts.blocks import ALTERED
+from cabida.drafts.editing import Part, mark_of, value_of
+from cabida.drafts.export import apostrophised
+from cabida.drafts.fields import in_words, is_one_line, is_text_list, to_text
+from cabida.drafts.pieces import Piece, piece_of, repeats_among
+from cabida.drafts.sizes import DPI, largest_print, pixels_in
 from cabida.server.console.rendering import fragment
-from cabida.server.console.uploads import MAX_NOTES_CHARS
-from cabida.store.drafts import Draft
+from cabida.store.draft_rows import Draft
+from cabida.store.drafts import DraftStore
+from cabida.store.records import time_of
 
 _STATES = {
     "queued": ("plain", "Waiting"),
@@ -45,8 +52,38 @@ class FieldView:
     findings: list[Finding]
 
 
-def card(draft: Draft, contract: Contract) -> Markup:
-    piece = piece_of(draft, contract, today())
+def cards(
+    store: DraftStore, shown: Sequence[Draft], shop: Sequence[Draft], contract: Contract
+) -> dict[str, Markup]:
+    repeats = repeats_among(shop[::-1], contract)
+    versions = store.version_counts([each.id for each in shown])
+    return {
+        each.id: _card(each, contract, repeats.get(each.id, []), versions.get(each.id, 0))
+        for each in shown
+    }
+
+
+def earlier_versions(store: DraftStore, draft: Draft, contract: Contract) -> str:
+    shown = []
+    for version in store.versions(draft.id):
+        then = replace(draft, state="done", outcome=version.outcome, edited=version.edited)
+        texts = piece_of(then, contract, today()).details.texts
+        shown.append(
+            {
+                "id": version.id,
+                "edited": version.edited,
+                "until": datetime.fromtimestamp(time_of(version.id), UTC),
+                "texts": {each.name: texts[each.name] for each in fields(contract)},
+            }
+        )
+    return fragment("drafts/versions.html", versions=shown)
+
+
+def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: int) -> Markup:
+    def mark(part: Part, name: str) -> str:
+        return mark_of(value_of(draft, part, name))
+
+    piece, pixels = piece_of(draft, contract, today(), repeats), pixels_in(draft.original)
     outcome = piece.outcome
     views = _field_views(contract, outcome) if outcome and outcome.output is not None else []
     placed = [finding for view in views for finding in view.findings]
@@ -63,7 +100,14 @@ def card(draft: Draft, contract: Contract) -> Markup:
             fields=views,
             general=[finding for finding in findings if finding not in placed],
             words=_WORDS,
-            max_notes=MAX_NOTES_CHARS,
+            mark=mark,
+            altered=ALTERED,
+            guarded=apostrophised(contract, piece),
+            versions=versions,
+            constants=contract._terms.constants,
+            stoppable=bool(contract._terms.stop_rules),
+            prints=pixels and f"Prints up to {largest_print(pixels)} at {DPI} dpi",
+            advice=outcome and (outcome.cause or not views) and advice.on_outcome(outcome),
         )
     )
 
@@ -71,6 +115,8 @@ def card(draft: Draft, contract: Contract) -> Markup:
 def _verdict(piece: Piece) -> tuple[str, str]:
     if piece.outcome is None or piece.status in _STATES:
         return _STATES[piece.status]
+    if piece.outcome.output is None:
+        return _STATES["failed"]
     if errors := piece.outcome.errors:
         return "bad", counted(len(errors), "error")
     return "good", "Passes"
@@ -103,7 +149,7 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
         counts = [counted(len(value), "character")]
     return FieldView(
         name=field.name,
-        label=field.name.replace("_", " ").capitalize(),
+        label=in_words(field.name),
         text=to_text(field, value),
         tone=_tone(findings),
         count=" · ".join(counts),

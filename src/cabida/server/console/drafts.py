@@ -1,7 +1,9 @@
-"""The drafts page: its cards, what can be done to one, and the export."""
+"""The drafts page: its cards, and what can be done to one."""
 
 import asyncio
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,23 +11,23 @@ from aiohttp import web
 
 from cabida.clock import today
 from cabida.contracts import Contract
-from cabida.contracts.overview import fields, overview
-from cabida.core.errors import CabidaError, InvalidRequest, LimitExceeded
-from cabida.drafts.export import FORMATS, export
-from cabida.drafts.fields import from_text
+from cabida.contracts.overview import overview
+from cabida.core.errors import CabidaError, InvalidRequest
+from cabida.drafts import editing
+from cabida.drafts.fields import in_words
 from cabida.drafts.images import require_decoders
+from cabida.drafts.notes import MAX_NOTES_CHARS, checked_notes
 from cabida.drafts.ownership import contract_names
-from cabida.drafts.pieces import piece_of, with_markers
+from cabida.drafts.pieces import lacks_a_price
 from cabida.drafts.writing import route_for
-from cabida.server.console.cards import card
-from cabida.server.console.rendering import fragment, page, render
-from cabida.server.console.uploads import MAX_NOTES_CHARS, REDUCING, checked_notes, upload
-from cabida.server.console.workbench import WORKER, chosen, working
+from cabida.server.console.cards import cards, earlier_versions
+from cabida.server.console.rendering import environment, fragment, page, render
+from cabida.server.console.uploads import REDUCING, facts, upload
+from cabida.server.console.workbench import WORKER, chosen, never_cached, working
 from cabida.server.gateway import GATEWAY
-from cabida.store.drafts import DraftStore
+from cabida.store.drafts import ACTIVE, DraftStore
 
 PAGE_SIZE = 30
-MAX_FIELD_CHARS = 100_000
 MODEL_CHECK_SECONDS = 2
 T = TypeVar("T")
 
@@ -33,6 +35,9 @@ T = TypeVar("T")
 class Edit(msgspec.Struct):
     field: str
     text: str
+    part: editing.Part = "field"
+    base: str | None = None
+    overruling: bool = False
 
 
 class Again(msgspec.Struct):
@@ -41,18 +46,30 @@ class Again(msgspec.Struct):
 
 class Review(msgspec.Struct):
     reviewed: bool
+    seen: dict[str, str] = {}
+
+
+class Rights(msgspec.Struct):
+    held: bool
+
+
+class Restore(msgspec.Struct):
+    version: str
 
 
 def add_routes(app: web.Application) -> None:
     app.cleanup_ctx.append(working)
+    environment().filters["in_words"] = in_words
+    app.on_response_prepare.append(never_cached)
     app[REDUCING] = asyncio.Lock()
     one = "/drafts/{id:[0-9a-f]{20}}"
     app.router.add_get("/drafts", _page)
     app.router.add_post("/drafts", upload)
     app.router.add_get("/drafts/changes", _changes)
-    app.router.add_get("/drafts/export.{kind:csv|json}", _export)
+    app.router.add_post("/drafts/facts", facts)
+    app.router.add_get(f"{one}/versions", _versions)
     app.router.add_get(f"{one}/image", _image)
-    app.router.add_post(one + "/{action:edit|review|again|cancel}", _act)
+    app.router.add_post(one + "/{action:edit|review|again|cancel|rights|restore|mend}", _act)
     app.router.add_delete(one, _remove)
 
 
@@ -99,56 +116,72 @@ async def _changes(request: web.Request) -> web.Response:
 def _board(
     store: DraftStore, name: str, contract: Contract, number: int, seen: str
 ) -> dict[str, Any]:
-    """One page of cards. Those unchanged since `seen`, under the same rules, have no HTML."""
+    """One page of cards, unless nothing has changed since `seen`. Each bears on the others."""
     mark = f"{contract.version}-{store.revision()}"
     if seen == mark:
         return {"seen": mark}
-    same_rules = re.fullmatch(rf"{contract.version}-(\d{{1,18}})", seen)
-    since = int(same_rules[1]) if same_rules else -1
-    drafts = store.newest(name, skip=(number - 1) * PAGE_SIZE, limit=PAGE_SIZE)
-    tally = store.tally(name)
-    older = tally["pieces"] > number * PAGE_SIZE
+    shop = store.newest(name)
+    shown = shop[(number - 1) * PAGE_SIZE :][:PAGE_SIZE]
+    template = store.template(name)
+    summary = fragment(
+        "drafts/summary.html",
+        name=name,
+        number=number,
+        older=len(shop) > number * PAGE_SIZE,
+        pieces=len(shop),
+        active=sum(each.state in ACTIVE for each in shop),
+        reviewed=sum(each.reviewed for each in shop),
+        template=template and template["name"],
+        unpriced=template and sum(map(partial(lacks_a_price, contract=contract), shop)),
+    )
+    drawn = cards(store, shown, shop, contract)
     return {
         "seen": mark,
-        "summary": fragment("drafts/summary.html", name=name, number=number, older=older, **tally),
-        "cards": [
-            {"id": each.id, "html": card(each, contract) if each.revision > since else None}
-            for each in drafts
-        ],
+        "summary": summary,
+        "cards": [{"id": each.id, "html": drawn[each.id]} for each in shown],
     }
 
 
 async def _act(request: web.Request) -> web.Response:
     worker, draft_id = request.app[WORKER], request.match_info["id"]
     store = worker.store
-    _, contract = await chosen(request, (await asyncio.to_thread(store.get, draft_id)).contract)
+    name, contract = await chosen(request, (await asyncio.to_thread(store.get, draft_id)).contract)
+    change: Callable[[], None]
     match request.match_info["action"]:
         case "edit":
-            await asyncio.to_thread(_edit, store, draft_id, contract, await _read(request, Edit))
+            edit = msgspec.structs.asdict(await _read(request, Edit))
+            change = partial(editing.edit, store, draft_id, contract, today(), **edit)
         case "review":
-            await asyncio.to_thread(store.review, draft_id, (await _read(request, Review)).reviewed)
+            review = await _read(request, Review)
+            change = partial(editing.review, store, draft_id, review.reviewed, review.seen)
         case "again":
             notes = (await _read(request, Again)).notes
-            notes = notes and checked_notes(notes)
-            await asyncio.to_thread(store.run_again, draft_id, notes)
-            worker.wake()
+            change = partial(store.run_again, draft_id, notes and checked_notes(notes))
+        case "rights":
+            day = today() if (await _read(request, Rights)).held else None
+            change = partial(editing.declare_rights, store, draft_id, day)
+        case "restore":
+            change = partial(store.restore, draft_id, (await _read(request, Restore)).version)
+        case "mend":
+            change = partial(editing.restore_blocks, store, draft_id, contract)
         case _:
-            await asyncio.to_thread(store.cancel, draft_id)
-    return web.json_response(
-        {"html": await asyncio.to_thread(lambda: card(store.get(draft_id), contract))}
-    )
+            change = partial(store.cancel, draft_id)
+
+    def changed() -> str:
+        change()
+        return cards(store, [store.get(draft_id)], store.newest(name), contract)[draft_id]
+
+    html = await asyncio.to_thread(changed)
+    worker.wake()
+    return web.json_response({"html": html})
 
 
-def _edit(store: DraftStore, draft_id: str, contract: Contract, edit: Edit) -> None:
-    field = next((each for each in fields(contract) if each.name == edit.field), None)
-    if field is None:
-        raise InvalidRequest(f"The contract has no field {edit.field[:100]!r}.")
-    if len(edit.text) > MAX_FIELD_CHARS:
-        raise LimitExceeded(f"A field holds at most {MAX_FIELD_CHARS:,} characters.")
-    changed = with_markers(contract, {field.name: from_text(field, edit.text)})
-    # A value that cannot even be checked is refused before it is stored.
-    contract.check(changed, today())
-    store.edit(draft_id, lambda output: output | changed)
+async def _versions(request: web.Request) -> web.Response:
+    store = request.app[WORKER].store
+    draft = await asyncio.to_thread(store.get, request.match_info["id"])
+    _, contract = await chosen(request, draft.contract)
+    html = await asyncio.to_thread(earlier_versions, store, draft, contract)
+    return web.json_response({"html": html})
 
 
 async def _remove(request: web.Request) -> web.Response:
@@ -160,24 +193,6 @@ async def _image(request: web.Request) -> web.Response:
     jpeg = await asyncio.to_thread(request.app[WORKER].store.image, request.match_info["id"])
     keep = {"cache-control": "private, max-age=86400, immutable"}
     return web.Response(body=jpeg, content_type="image/jpeg", headers=keep)
-
-
-@page
-async def _export(request: web.Request) -> web.Response:
-    name, contract = await chosen(request)
-    kind, store = request.match_info["kind"], request.app[WORKER].store
-
-    def content() -> bytes:
-        oldest_first = reversed(store.newest(name))
-        return export(kind, contract, [piece_of(each, contract, today()) for each in oldest_first])
-
-    file = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)}-drafts-{today()}.{kind}"
-    return web.Response(
-        body=await asyncio.to_thread(content),
-        content_type=FORMATS[kind],
-        charset="utf-8",
-        headers={"content-disposition": f'attachment; filename="{file}"'},
-    )
 
 
 async def _read(request: web.Request, kind: type[T]) -> T:

@@ -1,10 +1,12 @@
 """The rules page: make a contract your own, see each limit's source, and re-verify it."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
-from urllib.parse import urlencode
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from cabida.app import Cabida
 from cabida.clock import today
@@ -12,17 +14,22 @@ from cabida.config.contract_files import is_shipped
 from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, ConfigError
-from cabida.drafts.ownership import config_file, contract_names, copy_path, save_blocks
+from cabida.drafts.editing import Conflict, mark_of
+from cabida.drafts.own_rules import can_gain_constants, with_constants, with_own_words
+from cabida.drafts.ownership import config_file, contract_names, copy_path, rewrite
 from cabida.drafts.writing import route_for
 from cabida.pipeline.runner import Pipeline
 from cabida.reverify import Proposal, apply_proposal, proposal_path, propose
+from cabida.reverify.confirming import confirm, limit_text, rule_key
 from cabida.server.console.rendering import page, render
-from cabida.server.console.workbench import chosen
+from cabida.server.console.workbench import back_to, chosen, form_of
 from cabida.server.gateway import GATEWAY
 
 _DONE = {
     "saved": "Saved. Every draft now carries your text.",
     "copied": "These rules are now your own file.",
+    "confirmed": "The rules that you ticked or corrected are dated today.",
+    "upgraded": "Your rules now have a price, sizes and a SKU. Fill them in below.",
     "applied": "The changes were written, and apply from the next draft.",
 }
 
@@ -37,8 +44,28 @@ class _OnPipeline(Cabida):
 def add_routes(app: web.Application) -> None:
     app.router.add_get("/rules", _page)
     app.router.add_post("/rules/own", _own)
+    app.router.add_post("/rules/confirm", _confirm)
+    app.router.add_post("/rules/upgrade", _upgrade)
     app.router.add_post("/rules/reverify", _reverify)
     app.router.add_post("/rules/apply", _apply)
+
+
+def _keeping_what_was_typed(handler: Handler) -> Handler:
+    """Show a failure on the Rules page itself, even where the contract no longer loads."""
+
+    @page
+    async def kept(request: web.Request) -> web.StreamResponse:
+        typed = await form_of(request)
+        try:
+            return await handler(request)
+        except CabidaError as error:
+            try:
+                return _shown(request, *await chosen(request), typed, error)
+            except ConfigError as broken:
+                values = {"typed": typed, "problem": broken.message, "action": request.path_qs}
+                return render(request, "rules/broken.html", status=broken.status, **values)
+
+    return kept
 
 
 @page
@@ -69,32 +96,70 @@ def _shown(
         models=list(dict.fromkeys(filter(None, models))),
         done=_DONE.get(request.query.get("done", "")),
         typed=typed or {},
+        posted=request.path.rpartition("/")[2],
+        constants=contract._terms.constants,
+        upgradable=can_gain_constants(contract),
+        mark=mark_of,
+        rule_key=rule_key,
+        limit_text=limit_text,
         problem=problem and problem.message,
     )
 
 
-@page
+@_keeping_what_was_typed
 async def _own(request: web.Request) -> web.Response:
+    typed = await form_of(request)
+    name, copied = await _rewrite(request, partial(with_own_words, typed=typed, today=today()))
+    raise back_to("/rules", name, "copied" if copied else "saved")
+
+
+@_keeping_what_was_typed
+async def _upgrade(request: web.Request) -> web.Response:
+    name, _ = await _rewrite(request, with_constants)
+    raise back_to("/rules", name, "upgraded")
+
+
+@_keeping_what_was_typed
+async def _confirm(request: web.Request) -> web.Response:
+    """A rule whose limit has been corrected counts as ticked."""
+    typed = await form_of(request)
+
+    def change(text: str, contract: Contract) -> str:
+        limits: dict[str, str | None] = {}
+        for rule in contract._terms.rules:
+            key, held = rule_key(rule), limit_text(rule)
+            limit = typed.get(key, held).replace("\r\n", "\n")
+            was = typed.get(f"was:{key}", mark_of(held))
+            if f"tick:{key}" in typed or (key in typed and mark_of(limit) != was):
+                if was != mark_of(held) and limit != held:
+                    raise Conflict(f"{rule.path} {rule.name} is now {held}. Check it again.")
+                limits[key] = None if limit == held else limit
+        return confirm(text, contract, limits, today())
+
+    name, _ = await _rewrite(request, change)
+    raise back_to("/rules", name, "confirmed")
+
+
+async def _rewrite(
+    request: web.Request, change: Callable[[str, Contract], str]
+) -> tuple[str, bool]:
+    """The contract's name, and whether this made the user's own copy of it."""
     pipeline = request.app[GATEWAY].pipeline
     name, contract = await chosen(request)
-    typed = await _form(request)
-    try:
-        await asyncio.to_thread(save_blocks, pipeline.config, name, typed)
-    except CabidaError as error:
-        return _shown(request, name, contract, typed, error)
+    await asyncio.to_thread(rewrite, pipeline.config, name, change)
     if is_shipped(contract):
         # In force at once, even where there was no configuration file to watch.
         contracts = pipeline.config.contracts | {name: str(copy_path(pipeline.config, name))}
         config = pipeline.config.model_copy(update={"contracts": contracts})
         pipeline.adopt(pipeline.fleet_for(config))
-    raise _back(name, "copied" if is_shipped(contract) else "saved")
+    return name, is_shipped(contract)
 
 
-@page
+@_keeping_what_was_typed
 async def _reverify(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     name, contract = await chosen(request)
-    model = (await _form(request)).get("model")
+    model = (await form_of(request)).get("model")
     model = model or (await route_for(pipeline, None, images=False)).name
     proposal = await propose(_OnPipeline(pipeline), contract, model=model)
     shipped = is_shipped(contract)
@@ -104,10 +169,10 @@ async def _reverify(request: web.Request) -> web.Response:
     return render(request, "rules/proposal.html", status=200, **values)
 
 
-@page
+@_keeping_what_was_typed
 async def _apply(request: web.Request) -> web.Response:
     name, contract = await chosen(request)
-    seal = (await _form(request)).get("seal")
+    seal = (await form_of(request)).get("seal")
 
     def apply() -> None:
         saved = proposal_path(contract)
@@ -121,17 +186,9 @@ async def _apply(request: web.Request) -> web.Response:
         saved.unlink(missing_ok=True)
 
     await asyncio.to_thread(apply)
-    raise _back(name, "applied")
+    raise back_to("/rules", name, "applied")
 
 
 def _seal(proposal: Proposal) -> str:
     """Ties a confirmation to the very diff that was shown."""
     return sha256(proposal.revised.encode()).hexdigest()
-
-
-async def _form(request: web.Request) -> dict[str, str]:
-    return {key: value for key, value in (await request.post()).items() if isinstance(value, str)}
-
-
-def _back(name: str, done: str) -> web.HTTPSeeOther:
-    return web.HTTPSeeOther(f"/rules?{urlencode({'contract': name, 'done': done})}")

@@ -3,22 +3,24 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import IO
 
+import msgspec
 from aiohttp import BodyPartReader, web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.drafts import images
-from cabida.server.console.workbench import WORKER, chosen
+from cabida.drafts.notes import MAX_NOTES_CHARS, checked_notes, read_facts
+from cabida.server.console.workbench import WORKER, chosen, form_of, sheet_in
 from cabida.server.gateway import GATEWAY
+from cabida.store.draft_rows import Draft
+from cabida.store.drafts import notes_digest
 
-MAX_NOTES_CHARS = 2000
 CHUNK_BYTES = 2**18
 REDUCING = web.AppKey("reducing", asyncio.Lock)
-_FIELDS = ("name", "size", "notes", "file")
+_FIELDS = ("name", "size", "notes", "facts", "file")
 
 
 async def upload(request: web.Request) -> web.Response:
@@ -27,33 +29,53 @@ async def upload(request: web.Request) -> web.Response:
     contract, _ = await chosen(request)
     images.require_decoders()
     form: dict[str, str] = {}
-    add = partial(worker.store.add, contract=contract)
+    image = original = picture = problem = None
     try:
         # It has no name on disk, so even after kill -9 nothing of the original is left.
         with tempfile.TemporaryFile() as file:
             await _receive(request, config, form, file)
             async with request.app[REDUCING]:
                 reduced = await images.reduce(file, config.drafts)
-        add = partial(add, image=reduced.jpeg, original=reduced.original)
+            picture = await asyncio.to_thread(images.digest, file)
+        image, original = reduced.jpeg, reduced.original
     except InvalidRequest as error:
         if "name" not in form:
             raise
-        add = partial(add, problem=error.message)
+        problem = error.message
     except ConnectionError:
         raise
     except OSError as error:
-        add = partial(add, problem=f"The gateway could not store the file: {error.strerror}.")
-    name, notes = form.get("name", "untitled"), form.get("notes", "")
-    draft_id = await asyncio.to_thread(add, file=name, notes=notes)
+        problem = f"The gateway could not store the file: {error.strerror}."
+    notes = form.get("notes", "")
+    draft = Draft(
+        contract=contract,
+        file=form.get("name", "untitled")[:255],
+        notes=notes,
+        facts=_facts(form.get("facts", "{}")),
+        original=original,
+        problem=problem,
+        picture=picture,
+        asked=notes_digest(notes),
+    )
+    draft_id = await asyncio.to_thread(worker.store.add, draft, image)
     worker.wake()
     return web.json_response({"id": draft_id})
 
 
-def checked_notes(notes: str) -> str:
-    notes = notes.replace("\r\n", "\n").strip()
-    if len(notes) > MAX_NOTES_CHARS:
-        raise LimitExceeded(f"The notes are over the limit of {MAX_NOTES_CHARS:,} characters.")
-    return notes
+async def facts(request: web.Request) -> web.Response:
+    """What a sheet says of the files in the tray, whose `names` come one a line."""
+    _, contract = await chosen(request)
+    name, content = await sheet_in(request)
+    files = (await form_of(request)).get("names", "").splitlines()
+    found, remarks = await asyncio.to_thread(read_facts, content, name, contract, files)
+    return web.json_response({"facts": msgspec.to_builtins(found), "remarks": remarks})
+
+
+def _facts(given: str) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(given, type=dict[str, str])
+    except msgspec.DecodeError as error:
+        raise InvalidRequest(f"`facts` must be a JSON object of texts: {error}.") from None
 
 
 async def _receive(

@@ -3,13 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from urllib.parse import urlencode
 
 from aiohttp import web
 
 from cabida.contracts import Contract
+from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.drafts.notes import MAX_SHEET_BYTES
 from cabida.drafts.ownership import contract_named, contract_names
 from cabida.drafts.worker import Worker
+from cabida.files import MIB
 from cabida.server.gateway import GATEWAY
+from cabida.store.records import label
 
 WORKER = web.AppKey("drafts", Worker)
 
@@ -28,3 +33,33 @@ async def chosen(request: web.Request, name: str | None = None) -> tuple[str, Co
     config = request.app[GATEWAY].pipeline.config
     name = name or request.query.get("contract") or contract_names(config)[0]
     return name, await asyncio.to_thread(contract_named, config, name)
+
+
+async def never_cached(request: web.Request, response: web.StreamResponse) -> None:
+    """Back would otherwise show the text that a page had when it was first loaded."""
+    if request.path in ("/drafts", "/drafts/template", "/rules"):
+        response.headers["cache-control"] = "no-store"
+
+
+async def form_of(request: web.Request) -> dict[str, str]:
+    try:
+        posted = await request.post()
+    except (ValueError, LookupError):
+        raise InvalidRequest("The form cannot be read. Send it again.") from None
+    return {key: value for key, value in posted.items() if isinstance(value, str)}
+
+
+async def sheet_in(request: web.Request) -> tuple[str, bytes]:
+    """The name and content of the form's `file`."""
+    if (request.content_length or 0) > MAX_SHEET_BYTES:
+        raise LimitExceeded(f"A sheet may be at most {MAX_SHEET_BYTES // MIB} MiB.")
+    await form_of(request)
+    given = (await request.post()).get("file")
+    if not isinstance(given, web.FileField):
+        raise InvalidRequest("Choose a CSV file.")
+    with given.file as file:
+        return label(given.filename), await asyncio.to_thread(file.read, MAX_SHEET_BYTES)
+
+
+def back_to(path: str, name: str, done: str) -> web.HTTPSeeOther:
+    return web.HTTPSeeOther(f"{path}?{urlencode({'contract': name, 'done': done})}")

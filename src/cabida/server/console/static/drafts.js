@@ -1,148 +1,149 @@
 // Keeps the cards in step with the server, which does all the counting and checking.
+import {
+  board,
+  boxesIn,
+  cardFor,
+  changesTo,
+  fit,
+  paint,
+  paintHomeless,
+  say,
+  show,
+  tickKey,
+  unsaved,
+} from "./cards.js";
+import { call, inTurn } from "./gateway.js";
+
 const POLL_MS = 1500;
 const TYPING_MS = 250;
-const RETRY_MS = 3000;
+const DOUBLE_CLICK_MS = 500;
 
-const board = document.querySelector("#cards");
 const offline = document.querySelector("#offline");
-const unsaved = new Set();
-const timers = new WeakMap();
-let turn = Promise.resolve();
+const summary = document.querySelector("#summary");
+let onThisPage = new Set([...board.children].map((card) => card.dataset.id));
+let typing;
 
-// One request at a time, so that an older answer never overwrites a newer one.
-const inTurn = (work) => (turn = turn.then(work, work));
+const markIn = (html, key) => {
+  const holder = Object.assign(document.createElement("template"), { innerHTML: html });
+  return holder.content.getElementById(key)?.dataset.mark;
+};
 
-async function call(method, path, body) {
-  const options = { method, body: body && JSON.stringify(body), signal: AbortSignal.timeout(20000) };
-  const response = await fetch(path, options).catch(() => {
-    throw new Error("The gateway is not answering.");
-  });
-  const reply = await response.json();
-  if (response.ok) return reply;
-  throw Object.assign(new Error(reply.error.message), { final: response.status < 500 });
+function requestFor({ id, part, field, text, base, overruling, reviewed, seen }) {
+  return part
+    ? [`/drafts/${id}/edit`, { part, field, text, base, overruling }]
+    : [`/drafts/${id}/review`, { reviewed, seen }];
 }
 
-function fit(box) {
-  box.style.height = "auto";
-  box.style.height = `${box.scrollHeight + 2}px`;
+async function send(key, change) {
+  const { id, part, field } = change;
+  const { html } = await call("POST", ...requestFor(change));
+  const mark = part && markIn(html, key);
+  // What was typed or ticked meanwhile follows from the text that has just been saved.
+  const later = unsaved.get(key);
+  if (later === change) unsaved.delete(key);
+  else if (later && part) unsaved.set(key, { ...later, base: mark, problem: undefined });
+  const tick = unsaved.get(tickKey(id));
+  if (tick && part === "field") unsaved.set(tickKey(id), { ...tick, seen: { ...tick.seen, [field]: mark } });
+  const box = document.getElementById(key);
+  if (box) box.dataset.base = mark;
+  if (cardFor(id)) show(id, html);
 }
 
-const cardFor = (id) => document.getElementById(`draft-${id}`);
-const boxesIn = (element) => [...element.querySelectorAll(".field textarea")];
-
-function patch(card, fresh) {
-  const pairs = (selector) => {
-    const theirs = fresh.querySelectorAll(selector);
-    return [...card.querySelectorAll(selector)].map((ours, index) => [ours, theirs[index]]);
-  };
-  card.className = fresh.className;
-  Object.assign(card.dataset, fresh.dataset);
-  for (const [ours, theirs] of pairs("[data-live]")) {
-    if (!ours.isEqualNode(theirs)) ours.replaceWith(theirs);
-  }
-  for (const [ours, theirs] of pairs(".field")) ours.className = theirs.className;
-  for (const [ours, theirs] of pairs("[type=checkbox]")) ours.checked = theirs.checked;
-  for (const [ours, theirs] of pairs(".field textarea")) {
-    ours.ariaInvalid = theirs.ariaInvalid;
-    ours.dataset.checked = theirs.value;
-    if (ours !== document.activeElement && !unsaved.has(ours)) ours.value = theirs.value;
-  }
-}
-
-function show(html) {
-  const holder = document.createElement("template");
-  holder.innerHTML = html;
-  const fresh = holder.content.firstElementChild;
-  let card = cardFor(fresh.dataset.id);
-  if (card && card.dataset.layout === fresh.dataset.layout) {
-    patch(card, fresh);
-  } else {
-    const focused = card?.contains(document.activeElement);
-    if (card) {
-      card.replaceWith(fresh);
-      const said = ["h3", ".verdict"].map((part) => fresh.querySelector(part).textContent);
-      document.querySelector("#announcer").textContent = said.join(": ");
-    } else {
-      board.append(fresh);
-    }
-    card = fresh;
-    if (focused) card.querySelector("footer button").focus({ preventScroll: true });
-  }
-  boxesIn(card).forEach(fit);
-}
-
-export const refresh = () =>
-  inTurn(async () => {
-    const page = new URLSearchParams(location.search).get("page") ?? 1;
+async function saveAll() {
+  for (const key of [...unsaved.keys()]) {
+    const change = unsaved.get(key);
+    if (!change || change.refused) continue;
     try {
-      const reply = await call("GET", `/drafts/changes?${new URLSearchParams({ ...board.dataset, page })}`);
-      // A card that has moved here from another page is unchanged, so all are asked for again.
-      const whole = reply.cards?.every(({ id, html }) => html || cardFor(id)) ?? true;
-      if (reply.cards && whole) arrange(reply);
-      board.dataset.seen = whole ? reply.seen : "";
-      offline.hidden = true;
+      await send(key, change);
     } catch (error) {
-      offline.textContent = `${error.message} This page will catch up by itself.`;
-      offline.hidden = false;
+      const lostTick = error.final && !change.part;
+      if (lostTick) unsaved.delete(key);
+      else if (unsaved.has(key))
+        unsaved.set(key, { ...unsaved.get(key), problem: error.message, refused: error.final });
+      const card = cardFor(change.id);
+      if (error.final) await catchUp();
+      if (card) paint(card);
+      if (card && lostTick) say(card, `The tick was not saved. ${error.message}`, true);
     }
-  });
-
-function arrange({ cards, summary }) {
-  const wanted = new Set(cards.map(({ id }) => id));
-  for (const card of [...board.children]) if (!wanted.has(card.dataset.id)) card.remove();
-  for (const [index, { id, html }] of cards.entries()) {
-    if (html) show(html);
-    const card = cardFor(id);
-    if (board.children[index] !== card) board.insertBefore(card, board.children[index]);
   }
-  document.querySelector("#summary").innerHTML = summary;
+  paintHomeless();
 }
 
-function say(card, text, failed = false) {
-  const status = card.querySelector(".saving");
-  status.textContent = text;
-  status.className = `saving small push ${failed ? "bad mark" : "muted"}`;
-}
-
-function save(box) {
-  clearTimeout(timers.get(box));
-  return inTurn(async () => {
-    if (!unsaved.has(box)) return;
-    const card = box.closest(".card");
-    const edit = { field: box.closest(".field").dataset.field, text: box.value };
-    try {
-      const { html } = await call("POST", `/drafts/${card.dataset.id}/edit`, edit);
-      if (box.value === edit.text) unsaved.delete(box);
-      show(html);
-      say(card, boxesIn(card).some((each) => unsaved.has(each)) ? "Saving…" : "Saved");
-    } catch (error) {
-      say(card, `Not saved. ${error.message}`, true);
-      if (!error.final) timers.set(box, setTimeout(save, RETRY_MS, box));
+async function catchUp() {
+  const page = new URLSearchParams(location.search).get("page") ?? 1;
+  try {
+    const reply = await call("GET", `/drafts/changes?${new URLSearchParams({ ...board.dataset, page })}`);
+    if (reply.cards) {
+      onThisPage = new Set(reply.cards.map(({ id }) => id));
+      for (const { id, html } of reply.cards) show(id, html);
+      if (summary.drawn !== reply.summary) summary.innerHTML = summary.drawn = reply.summary;
     }
-  });
+    board.dataset.seen = reply.seen;
+    offline.hidden = true;
+  } catch (error) {
+    offline.textContent = `${error.message} This page will catch up by itself.`;
+    offline.hidden = false;
+  }
+  for (const card of [...board.children]) {
+    const inUse = card.contains(document.activeElement) || changesTo(card.dataset.id).length;
+    if (!onThisPage.has(card.dataset.id) && !inUse) card.remove();
+  }
 }
+
+export const refresh = () => inTurn(() => saveAll().then(catchUp));
 
 function act(card, action, body = {}) {
-  boxesIn(card).forEach(save);
+  const { id } = card.dataset;
   inTurn(async () => {
-    const path = `/drafts/${card.dataset.id}`;
+    await saveAll();
     try {
-      if (action === "remove") await call("DELETE", path);
-      else show((await call("POST", `${path}/${action}`, body)).html);
+      if (action === "remove") {
+        await call("DELETE", `/drafts/${id}`);
+        for (const [key, change] of [...unsaved]) if (change.id === id) unsaved.delete(key);
+        cardFor(id)?.remove();
+      } else if (changesTo(id).length && action !== "cancel") {
+        throw new Error("This card has changes that are not saved yet.");
+      } else {
+        show(id, (await call("POST", `/drafts/${id}/${action}`, body)).html);
+      }
     } catch (error) {
-      say(card, error.message, true);
+      say(cardFor(id) ?? card, `Not done. ${error.message}`, true);
     }
+    await catchUp();
   });
-  refresh();
+}
+
+function note(box, more = {}) {
+  const card = box.closest(".card");
+  const { part, name: field, base } = box.dataset;
+  const label = `${card.querySelector("h3").textContent}: ${box.ariaLabel}`;
+  const earlier = unsaved.get(box.id) ?? {};
+  const { problem, overruling } = earlier;
+  // A clash with another tab stands until it is settled. Anything else is worth another try.
+  const refused = earlier.refused && base !== box.dataset.mark;
+  unsaved.set(box.id, {
+    id: card.dataset.id,
+    part,
+    field,
+    label,
+    text: box.value,
+    base,
+    problem,
+    refused,
+    overruling,
+    ...more,
+  });
+  if (part !== "notes") unsaved.delete(tickKey(card.dataset.id));
+  paint(card);
 }
 
 async function copy(button) {
   const box = button.closest(".field").querySelector("textarea");
-  await save(box);
+  await inTurn(saveAll);
   // What the server checked: tags on one tidy line, and blocks in place of their markers.
-  if (!unsaved.has(box)) box.value = box.dataset.checked ?? box.value;
+  const text = unsaved.has(box.id) ? box.value : box.dataset.saved;
   try {
-    await navigator.clipboard.writeText(box.value);
+    await navigator.clipboard.writeText(text);
   } catch {
     // There is no clipboard API over plain HTTP beyond loopback.
     box.select();
@@ -152,37 +153,111 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
-board.addEventListener("input", ({ target }) => {
-  if (!target.matches(".field textarea")) return;
-  fit(target);
-  unsaved.add(target);
-  say(target.closest(".card"), "Saving…");
-  clearTimeout(timers.get(target));
-  timers.set(target, setTimeout(save, TYPING_MS, target));
-});
+async function listVersions(card) {
+  const list = card.querySelector(".versions[open] > div");
+  if (!list) return;
+  try {
+    const { html } = await call("GET", `/drafts/${card.dataset.id}/versions`);
+    if (list.drawn !== html) list.innerHTML = list.drawn = html;
+  } catch (error) {
+    list.textContent = list.drawn = error.message;
+  }
+}
 
-board.addEventListener("click", ({ target }) => {
-  const { action } = target.dataset;
-  const card = target.closest(".card");
-  if (action === "copy") copy(target);
-  if (action === "cancel") act(card, action);
-  if (action === "review") act(card, action, { reviewed: target.checked });
-  if (action === "again") {
-    if ("edited" in card.dataset && !confirm("A new draft will replace your edits. Go on?")) return;
-    act(card, action, { notes: card.querySelector(".notes textarea").value });
-  }
-  if (action === "remove") {
-    if (!boxesIn(card).length || confirm("Remove this piece and its text?")) act(card, action);
-  }
+const boxAbove = (button) => button.closest(".refusal").previousElementSibling;
+const actions = {
+  copy: (card, button) => copy(button),
+  again: (card) => act(card, "again"),
+  cancel: (card) => act(card, "cancel"),
+  mend: (card) => act(card, "mend"),
+  declare: (card) => act(card, "rights", { held: true }),
+  withdraw: (card) => act(card, "rights", { held: false }),
+  restore: (card, button) => act(card, "restore", { version: button.dataset.version }),
+  remove(card) {
+    const written = card.querySelector(".field") || boxesIn(card).some((box) => box.value);
+    if (!written || confirm("Remove this piece, with its text and earlier versions?")) act(card, "remove");
+  },
+  review(card, tick) {
+    const fields = boxesIn(card).filter((box) => box.dataset.part === "field");
+    const seen = Object.fromEntries(fields.map((box) => [box.dataset.name, box.dataset.base]));
+    // Last in line, after the edits that it approves.
+    unsaved.delete(tickKey(card.dataset.id));
+    unsaved.set(tickKey(card.dataset.id), { id: card.dataset.id, reviewed: tick.checked, seen });
+    paint(card);
+    refresh();
+  },
+  mine(card, button) {
+    const box = boxAbove(button);
+    note(box, { base: box.dataset.mark, overruling: true, problem: undefined, refused: false });
+    refresh();
+  },
+  theirs(card, button) {
+    unsaved.delete(boxAbove(button).id);
+    paint(card);
+  },
+};
+
+board.addEventListener("input", ({ target }) => {
+  if (!target.dataset.part) return;
+  fit(target);
+  note(target);
+  clearTimeout(typing);
+  typing = setTimeout(inTurn, TYPING_MS, saveAll);
+});
+board.addEventListener("click", ({ target }) =>
+  actions[target.dataset.action]?.(target.closest(".card"), target),
+);
+// Later, so that the card does not change height under the click that left the box.
+board.addEventListener("focusout", ({ target }) => {
+  if (target.dataset.part) setTimeout(() => target.isConnected && paint(target.closest(".card")), TYPING_MS);
+});
+board.addEventListener("drawn", ({ target }) => listVersions(target));
+board.addEventListener(
+  "toggle",
+  ({ target }) => {
+    boxesIn(target).forEach(fit);
+    listVersions(target.closest(".card"));
+  },
+  true,
+);
+
+// After a click, another button may slide under the pointer in time for a double-click's second.
+let lastClick = { timeStamp: -Infinity };
+addEventListener(
+  "click",
+  (event) => {
+    if (!event.detail || !event.target.closest("button")) return;
+    const moved = Math.hypot(event.clientX - lastClick.clientX, event.clientY - lastClick.clientY);
+    if (event.timeStamp - lastClick.timeStamp < DOUBLE_CLICK_MS && moved < 4) event.stopPropagation();
+    else lastClick = event;
+  },
+  true,
+);
+
+summary.addEventListener("click", async (event) => {
+  const link = event.target.closest("[data-export]");
+  if (!link || !unsaved.size) return;
+  event.preventDefault();
+  await inTurn(saveAll);
+  if (unsaved.size && !confirm("Some changes are not saved, and will not be in the export. Go on?")) return;
+  Object.assign(document.createElement("a"), { href: link.href, download: "" }).click();
 });
 
 addEventListener("resize", () => boxesIn(board).forEach(fit));
-addEventListener("beforeunload", (event) => {
-  if ([...unsaved].some((box) => box.isConnected)) event.preventDefault();
+addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());
+// A last try for a tab that is closing. One that comes back sends these again, to no ill effect.
+addEventListener("pagehide", () => {
+  for (const [path, body] of [...unsaved.values()].map(requestFor))
+    navigator.sendBeacon(path, JSON.stringify(body));
 });
-boxesIn(board).forEach(fit);
+addEventListener("online", refresh);
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) unsaved.load();
+  [...board.children].forEach(paint);
+});
+[...board.children].forEach(paint);
 
 (async function poll() {
-  if (!document.hidden) await refresh();
+  if (!document.hidden || unsaved.size) await refresh();
   setTimeout(poll, POLL_MS);
 })();

@@ -1,45 +1,138 @@
 // Files wait in a tray for their notes, and are then sent one by one.
 import { refresh } from "./drafts.js";
+import { call } from "./gateway.js";
+import { Stash } from "./stash.js";
 
 const form = document.querySelector("#intake");
 const picker = form.querySelector("[type=file]");
 const tray = form.querySelector("#tray");
 const start = tray.querySelector(".primary");
 const items = new Set();
+const sheets = new Map();
+const query = new URLSearchParams({ contract: form.dataset.contract });
+// A browser cannot keep the files across a reload, but their notes can wait for them.
+const typed = new Stash(`notes ${form.dataset.contract}`);
 let sending = false;
+let gathering = Promise.resolve();
 
 const waiting = () => [...items].filter((item) => !item.asked);
+const stem = (path) => path.replace(/\.[^./]*$/, "").toLowerCase();
+const givenNotes = (item) => [item.beside, item.facts?.notes].filter(Boolean).join("\n");
 
 function showTray() {
   const count = waiting().length;
-  tray.hidden = !items.size;
+  const uploading = items.size - count;
+  tray.hidden = !items.size && !sheets.size;
   start.hidden = !count;
   start.textContent = count === 1 ? "Draft this piece" : `Draft these ${count} pieces`;
+  tray.querySelector("#tray-state").textContent = uploading
+    ? `Keep this page open: ${uploading} still to upload.`
+    : (count || "") && "These files and notes are not saved yet.";
+  const absent = [...typed].filter(([path]) => ![...items].some((item) => item.path === path));
+  const kept = form.querySelector("#kept-notes");
+  kept.hidden = !absent.length;
+  kept.textContent = `Add these files again, and their notes come back. ${absent.map((pair) => pair.join(": ")).join("; ")} `;
+  kept.append(
+    Object.assign(document.createElement("button"), {
+      type: "button",
+      className: "quiet",
+      textContent: "Forget them",
+    }),
+  );
+  kept.lastChild.addEventListener(
+    "click",
+    () => (absent.forEach(([path]) => typed.delete(path)), showTray()),
+  );
 }
 
 function discard(item) {
   items.delete(item);
+  typed.delete(item.path);
   item.request?.abort();
   item.row.remove();
+  if (!items.size) sheets.clear();
   showTray();
 }
 
-function add(files) {
-  for (const file of files) {
-    const row = document.querySelector("#tray-item").content.firstElementChild.cloneNode(true);
-    const item = { file, row, notes: row.querySelector("input") };
-    const megabytes = file.size / 1e6;
-    row.querySelector(".file").textContent = file.name;
-    row.querySelector(".size").textContent =
-      megabytes < 1 ? `${Math.ceil(file.size / 1e3)} kB` : `${megabytes.toFixed(1)} MB`;
-    item.notes.ariaLabel = `Notes for ${file.name}`;
-    row.querySelector("progress").ariaLabel = `Upload of ${file.name}`;
-    row.querySelector("button").addEventListener("click", () => discard(item));
-    tray.querySelector("ul").append(row);
-    items.add(item);
+function addRow({ file, path }) {
+  const row = document.querySelector("#tray-item").content.firstElementChild.cloneNode(true);
+  const item = { file, path, row, notes: row.querySelector("input") };
+  const megabytes = file.size / 1e6;
+  row.querySelector(".file").textContent = file.name;
+  row.querySelector(".size").textContent =
+    megabytes < 1 ? `${Math.ceil(file.size / 1e3)} kB` : `${megabytes.toFixed(1)} MB`;
+  item.notes.ariaLabel = `Notes for ${file.name}`;
+  item.notes.value = typed.get(path) ?? "";
+  item.notes.addEventListener("input", () =>
+    item.notes.value ? typed.set(path, item.notes.value) : typed.delete(path),
+  );
+  item.notes.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    event.preventDefault();
+    row.nextElementSibling?.querySelector("input").focus();
+  });
+  row.querySelector("progress").ariaLabel = `Upload of ${file.name}`;
+  row.querySelector("button").addEventListener("click", () => discard(item));
+  tray.querySelector("ul").append(row);
+  items.add(item);
+}
+
+function add(found) {
+  for (const each of found) {
+    // A folder may hold other sheets, such as an earlier export.
+    if (/^[^/]*\.[ct]sv$|\/facts\.csv$/i.test(each.path)) sheets.set(each.path, each.file);
+    else addRow(each);
   }
   showTray();
   start.focus();
+  gathering = gathering.then(takeNotes).then(takeFacts);
+}
+
+// A text file that is beside no picture keeps its row, so that it is not passed over in silence.
+async function takeNotes() {
+  const texts = waiting().filter((item) => /\.txt$/i.test(item.path));
+  for (const text of texts) {
+    const named = (item) => [stem(item.path), item.path.toLowerCase()].includes(stem(text.path));
+    const pictures = waiting().filter((item) => !texts.includes(item) && named(item));
+    if (!pictures.length) continue;
+    try {
+      if (text.file.size > 16 * form.dataset.maxNotes) throw new RangeError();
+      const notes = new TextDecoder("utf-8", { fatal: true }).decode(await text.file.arrayBuffer());
+      for (const item of pictures) item.beside = notes.trim();
+      discard(text);
+    } catch {
+      stage(text, `Save these notes as UTF-8, in at most ${form.dataset.maxNotes} characters.`, true);
+    }
+  }
+}
+
+async function takeFacts() {
+  const said = [];
+  let failed = false;
+  for (const [path, sheet] of sheets) {
+    const body = new FormData();
+    body.append("file", sheet);
+    body.append(
+      "names",
+      waiting()
+        .map((item) => item.path)
+        .join("\n"),
+    );
+    try {
+      const { facts, remarks } = await call("POST", `/drafts/facts?${query}`, body);
+      for (const item of waiting()) item.facts = facts[item.path] ?? item.facts;
+      said.push(`${sheet.name} has facts for ${Object.keys(facts).length} of these.`, ...remarks.slice(0, 5));
+    } catch (error) {
+      said.push(`${sheet.name} was not used. ${error.message} Add it again.`);
+      sheets.delete(path);
+      failed = true;
+    }
+  }
+  Object.assign(tray.querySelector("#facts"), {
+    textContent: said.join("\n"),
+    className: `small ${failed ? "bad" : "plain"}`,
+  });
+  for (const item of items) item.row.querySelector(".given").textContent = givenNotes(item);
 }
 
 function stage(item, text, failed = false) {
@@ -48,18 +141,30 @@ function stage(item, text, failed = false) {
   element.className = failed ? "stage bad mark" : "stage muted";
 }
 
+function refuse(item, why) {
+  stage(item, why, true);
+  item.asked = item.notes.disabled = false;
+  item.row.querySelector("progress").hidden = true;
+  showTray();
+}
+
 function send(item) {
   const { file } = item;
   const bar = item.row.querySelector("progress");
+  const notes = `${item.notes.value}\n${givenNotes(item)}`.trim();
+  if ([...notes].length > form.dataset.maxNotes) {
+    return refuse(item, `The notes are over the limit of ${form.dataset.maxNotes} characters.`);
+  }
   const body = new FormData();
   body.append("name", file.name);
-  body.append("notes", item.notes.value);
+  body.append("notes", notes);
+  body.append("facts", JSON.stringify(item.facts?.details ?? {}));
   body.append("size", file.size);
   if (file.size <= Number(form.dataset.maxBytes)) body.append("file", file, "upload");
 
   // Unlike fetch, this reports an upload's progress.
   const request = (item.request = new XMLHttpRequest());
-  request.open("POST", `/drafts?${new URLSearchParams({ contract: form.dataset.contract })}`);
+  request.open("POST", `/drafts?${query}`);
   request.responseType = "json";
   request.upload.onprogress = (event) => (bar.value = event.loaded / event.total);
   request.upload.onload = () => stage(item, "Reducing");
@@ -72,10 +177,7 @@ function send(item) {
         await refresh();
         discard(item);
       } else {
-        stage(item, request.response?.error?.message ?? "It was not sent. Try again.", true);
-        item.asked = item.notes.disabled = false;
-        bar.hidden = true;
-        showTray();
+        refuse(item, request.response?.error?.message ?? "It was not sent. Try again.");
       }
       resolve();
     };
@@ -83,8 +185,9 @@ function send(item) {
   });
 }
 
-form.addEventListener("submit", async (event) => {
-  event.preventDefault();
+form.addEventListener("submit", (event) => event.preventDefault());
+start.addEventListener("click", async () => {
+  await gathering;
   for (const item of waiting()) {
     item.asked = true;
     stage(item, "Waiting");
@@ -92,23 +195,31 @@ form.addEventListener("submit", async (event) => {
   showTray();
   if (sending) return;
   sending = true;
-  for (let next; (next = [...items].find((item) => item.asked)); ) await send(next);
+  for (let next; (next = [...items].find((item) => item.asked));) await send(next);
   sending = false;
 });
 
 async function filesIn(entry) {
   if (entry.name.startsWith(".")) return [];
-  if (entry.isFile) return [await new Promise((found, failed) => entry.file(found, failed))];
+  if (entry.isFile) {
+    return [
+      {
+        file: await new Promise((found, failed) => entry.file(found, failed)),
+        path: entry.fullPath.slice(1),
+      },
+    ];
+  }
   const reader = entry.createReader();
   const files = [];
-  for (let batch; (batch = await new Promise((read) => reader.readEntries(read))).length; ) {
+  for (let batch; (batch = await new Promise((read) => reader.readEntries(read))).length;) {
     for (const each of batch) files.push(...(await filesIn(each)));
   }
-  return files.sort((a, b) => a.name.localeCompare(b.name));
+  return files.sort((a, b) => a.path.localeCompare(b.path));
 }
 
+const loose = (file) => ({ file, path: file.name });
 picker.addEventListener("change", () => {
-  add([...picker.files]);
+  add([...picker.files].map(loose));
   picker.value = "";
 });
 
@@ -128,8 +239,9 @@ addEventListener("drop", async (event) => {
     .filter((item) => item.kind === "file")
     .map((item) => {
       const entry = item.webkitGetAsEntry();
-      return entry?.isDirectory ? filesIn(entry) : [item.getAsFile()];
+      return entry?.isDirectory ? filesIn(entry) : [loose(item.getAsFile())];
     });
   add((await Promise.all(dropped)).flat());
 });
 addEventListener("beforeunload", (event) => items.size && event.preventDefault());
+showTray();

@@ -8,7 +8,7 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
-    for name in ("details", "rights", "picture", "asked"):
+    for name in ("facts", "details", "rights", "picture", "asked"):
         op.add_column("drafts", sa.Column(name, sa.Text))
     op.create_table(
         "draft_versions",

@@ -1,0 +1,52 @@
+"""Reads `constants` and `patterns`: the values of a listing that no model writes."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+
+import cabida.contracts.nodes as nodes
+from cabida.contracts.terms import Constant, Field
+from cabida.core.yaml_editing import Address
+
+ReadField = Callable[[str, str, Node, Address, int], Field]
+PLACEHOLDER = re.compile(r"\{(\w+)(?:\.(slug|upper|html|[1-9]\d?))?\}")
+_OF_THE_PIECE = ("file", "size", "rights")
+
+
+def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[Constant]:
+    """Each is a value, or a mapping of its `value` and of rules, written as a field's are."""
+    for name, (key, given) in nodes.entries(node).items():
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name) or name in _OF_THE_PIECE:
+            taken = ", ".join(_OF_THE_PIECE)
+            raise nodes.expected(key, f"a name in small letters, other than {taken}")
+        address: Address = (section, name)
+        rules = dict(nodes.entries(given)) if isinstance(given, MappingNode) else {}
+        if isinstance(given, MappingNode) and "value" not in rules:
+            raise nodes.flaw(key, f"{name} needs its `value`. A pattern must be in quotes.")
+        value = _text(rules.pop("value")[1] if rules else given)
+        if section == "patterns" and (problem := pattern_problem(value)):
+            raise nodes.flaw(key, problem)
+        described = MappingNode("tag:yaml.org,2002:map", list(rules.values()))
+        yield Constant(
+            field=read_field(name, name, described, address, nodes.line_of(key)),
+            value=value,
+            is_pattern=section == "patterns",
+            address=(*address, "value") if isinstance(given, MappingNode) else address,
+        )
+
+
+def pattern_problem(pattern: str) -> str | None:
+    if stray := re.search(r"\{[^{}]*\}?|\}", PLACEHOLDER.sub("", pattern)):
+        return (
+            f"{stray[0][:40]!r} is not a placeholder. Write one as {{file}}, {{file.slug}}, "
+            "{file.upper}, {description.html} or {tags.1}."
+        )
+    return None
+
+
+def _text(node: Node) -> str:
+    """As written, so that 24.00 keeps its noughts."""
+    if isinstance(node, ScalarNode) and (nodes.is_null(node) or not node.value.strip()):
+        return ""
+    return ", ".join(each.strip() for each in nodes.texts(node))

@@ -1,0 +1,50 @@
+"""Why a piece was not drafted, in plain words and with one thing to do."""
+
+from cabida.contracts import Outcome
+from cabida.contracts.terms import STOP_REASON
+from cabida.core.errors import CabidaError, RequestRejected
+from cabida.core.failure import UpstreamFailed
+
+_WAIT = "Wait a minute and run it again."
+_ANOTHER = "choose another model (drafts.model in cabida.yaml)"
+_FAILURES = {
+    "authentication": "The model's provider did not accept your key. Check the key.",
+    "quota": "Your account with the model's provider is out of credit. Top it up, and run again.",
+    "rate_limit": f"The model's provider asks you to slow down. {_WAIT}",
+    "overload": f"The model is busy or had a fault. {_WAIT}",
+    "timeout": f"The model took too long. {_WAIT}",
+    "unreachable": "The model could not be reached. Check that it is running, and run again.",
+    "not_found": "The provider has no such model. Check its name in cabida.yaml.",
+}
+_REFUSED = f"The model would not take this piece. To go on, {_ANOTHER}."
+_TOO_LARGE = f"The picture and notes are too much for this model. To go on, {_ANOTHER}."
+_CAUSES = {
+    "empty": f"The model wrote nothing. Run it again, or {_ANOTHER}.",
+    "refused": _REFUSED,
+    "cut_off": "The model ran out of room. Raise drafts.max_output_tokens, and run it again.",
+    "reasoning_exhausted": f"The model thought until it ran out of room. To go on, {_ANOTHER}.",
+}
+
+
+def on_error(error: CabidaError) -> str:
+    """The advice, and on a second line what was said to us."""
+    if isinstance(error, UpstreamFailed):
+        return f"{_FAILURES.get(error.failure.kind, _REFUSED)}\n{error.failure.message}"
+    if isinstance(error, RequestRejected) and error.code == RequestRejected.code:
+        return f"{_TOO_LARGE}\n{error.message}"
+    return error.message
+
+
+def on_outcome(outcome: Outcome) -> str | None:
+    """Why an answer is no whole listing, or None where it is one."""
+    if outcome.status == "stopped":
+        return f"The model stopped: {outcome.stop_reason}"
+    if outcome.cause:
+        return _CAUSES[outcome.cause]
+    if outcome.output is None or any(_is_gap(each.rule, each.path) for each in outcome.errors):
+        return f"The model's answer was not a whole listing. Run it again, or {_ANOTHER}."
+    return None
+
+
+def _is_gap(rule: str, path: str) -> bool:
+    return rule == "required" and path != STOP_REASON

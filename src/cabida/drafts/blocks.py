@@ -1,0 +1,58 @@
+"""Fixed text, for a seller who sees it in a box and has never met its marker."""
+
+from dataclasses import replace
+from difflib import SequenceMatcher
+
+from cabida.contracts import Contract, Finding
+from cabida.contracts.terms import Block
+from cabida.core.conversation import Json
+
+ALTERED = ("missing_marker", "repeated_marker")
+_ALIKE = 0.7
+
+
+def with_markers(contract: Contract, output: Json) -> Json:
+    """Blocks are stored as markers, so that a later change to a block reaches every draft."""
+    stored = dict(output)
+    for block in contract._terms.blocks:
+        if isinstance(text := stored.get(block.field), str):
+            stored[block.field] = text.replace(block.text, block.marker)
+    return stored
+
+
+def in_plain_words(finding: Finding) -> Finding:
+    if finding.rule not in (*ALTERED, "placeholder"):
+        return finding
+    name = finding.limit.strip("[]").replace("_", " ").lower()
+    if finding.rule == "placeholder":
+        advice = "Write yours on the Rules page before you publish."
+        return replace(finding, message=f"The {name} is still the placeholder. {advice}")
+    fault = "is here more than once" if finding.measure else "has been changed or left out here"
+    return replace(finding, message=f"The {name} is fixed text, and {fault}.")
+
+
+def put_back(contract: Contract, output: Json) -> Json:
+    """Each block once: in place of the lines that were made from it, or else at the end."""
+    mended = dict(output)
+    for block in contract._terms.blocks:
+        if isinstance(text := mended.get(block.field), str):
+            before, marker, after = text.partition(block.marker)
+            once = before + marker + after.replace(block.marker, "")
+            mended[block.field] = once if marker else _restored(text, block)
+    return mended
+
+
+def _restored(text: str, block: Block) -> str:
+    originals = [line for line in block.text.split("\n") if line.strip()]
+    lines = text.split("\n")
+    alike = [at for at, line in enumerate(lines) if any(_is_like(line, o) for o in originals)]
+    if not alike:
+        return f"{text.rstrip()}\n\n{block.marker}".lstrip()
+    # Lines that the seller added among them are their own words, and stay.
+    later = [line for at, line in enumerate(lines) if at > alike[0] and at not in alike]
+    return "\n".join([*lines[: alike[0]], block.marker, *later]).rstrip()
+
+
+def _is_like(line: str, original: str) -> bool:
+    matcher = SequenceMatcher(None, line, original, autojunk=False)
+    return matcher.real_quick_ratio() >= _ALIKE and matcher.ratio() >= _ALIKE

@@ -1,0 +1,149 @@
+"""The CSV template of a seller's bulk-listing tool: read, mapped once, and given back filled."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from cabida.contracts import Contract
+from cabida.contracts.constants import PLACEHOLDER, pattern_problem
+from cabida.contracts.overview import fields
+from cabida.core.errors import InvalidRequest, LimitExceeded, suggest
+from cabida.drafts.details import fill
+from cabida.drafts.export import to_csv, to_xlsx, without_formula
+from cabida.drafts.pieces import Piece
+from cabida.drafts.sheets import find_table, heading_key
+from cabida.files import decode
+from cabida.store.drafts import DraftStore
+
+MAX_COLUMNS = 1000
+Rows: TypeAlias = Literal["first", "every", "sizes"]
+ROWS: dict[Rows, str] = {
+    "first": "The listing's first row",
+    "every": "Every row",
+    "sizes": "Every row, if there are sizes",
+}
+_VARIANT = re.compile(r"var(?:iant)?(price|sku|quantity|inventoryqty)")
+_SYNONYMS = {"inventoryqty": "quantity", "qty": "quantity", "imagealttext": "alttext"}
+# By heading. These are Vela's, Shopify's and Shop Uploader's names.
+_KNOWN: dict[str, tuple[str, Rows]] = {
+    "handle": ("{file.slug}", "every"),
+    "parentsku": ("{file.slug}", "sizes"),
+    "variation1": ("Size", "sizes"),
+    "option1name": ("Size", "sizes"),
+    "v1option": ("{size}", "sizes"),
+    "option1value": ("{size}", "sizes"),
+    "size": ("{size}", "sizes"),
+    "varvisibility": ("On", "sizes"),
+    "bodyhtml": ("{description.html}", "first"),
+}
+
+
+class Column(Struct, frozen=True):
+    heading: str
+    pattern: str = ""
+    rows: Rows = "first"
+
+
+class Template(Struct, frozen=True, kw_only=True):
+    name: str
+    columns: list[Column]
+    above: list[list[str]]
+    """Rows above the header, which a tool may need as they are."""
+    delimiter: str
+    mark: bool
+    """It began with a byte-order mark."""
+
+
+def saved_template(store: DraftStore, name: str) -> Template | None:
+    saved = store.template(name)
+    return msgspec.convert(saved, Template) if saved else None
+
+
+def read_template(
+    content: bytes, name: str, contract: Contract, earlier: Template | None = None
+) -> Template:
+    """Columns keep the mapping that they had in `earlier`. The rest are guessed by their names."""
+    names = {heading_key(each): each for each in known_names(contract)}
+
+    def as_header(row: list[str]) -> float:
+        filled = {each for each in row if each.strip()}
+        known = sum(bool(_guess(each, names, set()).pattern) for each in filled)
+        # With no name that we know, it is the first row of several cells.
+        return known + 0.5 if len(filled) > 1 else 0
+
+    table = find_table(decode(content, name), name, as_header)
+    if table is None:
+        raise InvalidRequest(f"{name} has no header row of two or more columns. Save it as CSV.")
+    if len(table.header) > MAX_COLUMNS:
+        raise LimitExceeded(f"{name} has more than {MAX_COLUMNS:,} columns.")
+    varying = {_plain(found[1]) for h in table.header if (found := _VARIANT.match(heading_key(h)))}
+    mapped = {each.heading: each for each in earlier.columns} if earlier else {}
+    above = (row for number, row in table.rows() if number < table.header_row)
+    return Template(
+        name=name,
+        columns=[mapped.get(each) or _guess(each, names, varying) for each in table.header],
+        above=[row for row in above if "".join(row).strip()],
+        delimiter=table.delimiter,
+        mark=content.startswith(codecs.BOM_UTF8),
+    )
+
+
+def known_names(contract: Contract) -> list[str]:
+    constants = (each.field for each in contract._terms.constants)
+    ours = [each.name for each in (*fields(contract), *constants)]
+    return list(dict.fromkeys([*ours, "file", "size", "rights"]))
+
+
+def refuse_mistakes(columns: Iterable[Column], names: Sequence[str]) -> None:
+    for column in columns:
+        problem = pattern_problem(column.pattern)
+        for name, _ in PLACEHOLDER.findall(column.pattern):
+            if name not in names:
+                problem = f"There is no {{{name}}}.{suggest(name, names)}"
+        if problem:
+            raise InvalidRequest(f"{column.heading}: {problem}")
+
+
+def filled(kind: str, template: Template, pieces: Iterable[Piece]) -> bytes:
+    """Only the pieces that pass, since a tool's columns have no place to say which do not."""
+    rows = [*template.above, [each.heading for each in template.columns]]
+    body = [row for each in pieces if each.status == "valid" for row in _rows(template, each)]
+    if kind == "xlsx":
+        return to_xlsx(rows + body)
+    guarded = (map(without_formula, row) for row in body)
+    return to_csv([*rows, *guarded], delimiter=template.delimiter, mark=template.mark)
+
+
+def _rows(template: Template, piece: Piece) -> Iterator[list[str]]:
+    whole, sizes = piece.details.values(), piece.details.sizes
+    for number, values in enumerate([piece.details.values(each) for each in sizes] or [whole]):
+        sources = {"first": not number and whole, "every": values, "sizes": sizes and values}
+        yield [
+            fill(each.pattern, source) if (source := sources[each.rows]) else ""
+            for each in template.columns
+        ]
+
+
+def _guess(heading: str, names: dict[str, str], varying: set[str]) -> Column:
+    """A tool with columns for variants wants the listing's own on the first row alone."""
+    key = heading_key(heading)
+    if key in _KNOWN:
+        return Column(heading, *_KNOWN[key])
+    rows: Rows = "first" if varying else "every"
+    if variant := _VARIANT.fullmatch(key):
+        # Shopify has no other column for a price. Vela has, and leaves these for sizes.
+        key, rows = variant[1], "every" if key.startswith("variant") else "sizes"
+    if name := names.get(_plain(key)):
+        return Column(heading, f"{{{name}}}", rows)
+    numbered = re.fullmatch(r"(\D+)([1-9]\d?)", key)
+    if numbered and (name := names.get(f"{numbered[1]}s")):
+        return Column(heading, f"{{{name}.{numbered[2]}}}", rows)
+    return Column(heading, "", rows)
+
+
+def _plain(key: str) -> str:
+    return _SYNONYMS.get(key, key)

@@ -1,0 +1,137 @@
+"""What no model writes: the contract's constants and patterns, as one piece has them."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import PurePosixPath
+
+from cabida.contracts import Contract, Finding
+from cabida.contracts.checking import Walk
+from cabida.contracts.constants import PLACEHOLDER
+from cabida.contracts.outcome import quote
+from cabida.contracts.terms import Constant, Field
+from cabida.drafts.fields import from_text
+from cabida.drafts.sizes import SIZES, Size, read_sizes
+
+PRICE = "price"
+_PLAIN_AMOUNT = re.compile(r"[0-9]+(\.[0-9][0-9]?)?")
+# "$18", "18,50 €", "1.250,00". In "1,250" the mark could be either, so that is left to be refused.
+_AMOUNT = re.compile(
+    r"[$€£]? ?(\d+|\d{1,3}(?:[ ']\d{3})+|\d{1,3}(?:[.,]\d{3})+(?=[.,]))(?:[.,](\d\d?))? ?[$€£]?"
+)
+_WITH_SEPARATOR = re.compile(rf"{PLACEHOLDER.pattern}|([-_ /])(?=\{{size\b)")
+
+
+@dataclass(frozen=True)
+class Details:
+    contract: Contract
+    own: Mapping[str, str]
+    """The piece's overrides, and its facts."""
+    texts: Mapping[str, str]
+    """Whatever else a pattern may name: the file, and the fields that the model wrote."""
+
+    @classmethod
+    def of(
+        cls, contract: Contract, file: str, own: Mapping[str, str], texts: Mapping[str, str]
+    ) -> "Details":
+        return cls(contract, own, {**texts, "file": PurePosixPath(file.replace("\\", "/")).stem})
+
+    @property
+    def sizes(self) -> list[Size]:
+        """A size's own price stands, unless it is the shop's and the piece has one of its own."""
+        price = self._written(PRICE)
+        overruled = PRICE in self.own and SIZES not in self.own
+        return [
+            replace(size, price=price if overruled else _amount(size.price) or price)
+            for size in read_sizes(self._written(SIZES))
+        ]
+
+    def values(self, size: Size | None = None) -> dict[str, str]:
+        """All that can be named, for one size or for the listing as a whole."""
+        constants = self.contract._terms.constants
+        values = {**self.own, **self.texts, "size": size.name if size else ""}
+        values |= {each.name: self._written(each.name) for each in constants}
+        if size:
+            values[PRICE] = size.price
+        elif priced := [each.price for each in self.sizes if _PLAIN_AMOUNT.fullmatch(each.price)]:
+            values[PRICE] = min(priced, key=float)
+        for each in constants:
+            if each.is_pattern:
+                values[each.name] = fill(values[each.name], values)
+        return values
+
+    def constants(self, size: Size | None = None) -> dict[str, str]:
+        values = self.values(size)
+        return {each.name: values[each.name] for each in self.contract._terms.constants}
+
+    def findings(self, today: date) -> list[Finding]:
+        found, values = [], self.values()
+        for each in self.contract._terms.constants:
+            text = values[each.name] if each.is_pattern else self._written(each.name)
+            found += [
+                *_faults(each.field, text, each.name, today),
+                *self._unknown_names(each, values),
+            ]
+            if each.name == PRICE:
+                others = (size.price for size in self.sizes if size.price != text)
+                found += [f for price in others for f in _faults(each.field, price, SIZES, today)]
+        return found
+
+    def _unknown_names(self, constant: Constant, values: Mapping[str, str]) -> Iterator[Finding]:
+        names = PLACEHOLDER.findall(self._written(constant.name)) if constant.is_pattern else ()
+        for name in sorted({name for name, _ in names} - values.keys()):
+            message = f"This piece has no {{{name}}}, so that part is blank."
+            yield Finding(path=constant.name, rule="no_value", severity="warning", message=message)
+
+    def _written(self, name: str) -> str:
+        for each in self.contract._terms.constants:
+            if each.name == name:
+                text = self.own.get(name, each.value).strip()
+                return _amount(text) if is_numeric(each.field) else text
+        return ""
+
+
+def is_numeric(field: Field) -> bool:
+    return field.type in ("number", "integer")
+
+
+def fill(pattern: str, values: Mapping[str, str]) -> str:
+    def put_in(found: re.Match[str]) -> str:
+        if found[3]:
+            # With no size, "{file}-{size}" is "fox" and not "fox-".
+            return found[3] if values.get("size") else ""
+        return _shaped(values.get(found[1], ""), found[2])
+
+    return _WITH_SEPARATOR.sub(put_in, pattern)
+
+
+def _shaped(text: str, shape: str | None) -> str:
+    match shape:
+        case None:
+            return text
+        case "slug" | "upper":
+            slug = "-".join(re.findall(r"[^\W_]+", text.replace("×", "x")))
+            return slug.lower() if shape == "slug" else slug.upper()
+        case "html":
+            return html.escape(text, quote=False).replace("\n", "<br>")
+    items = text.split("\n" if "\n" in text else ",")
+    return "".join(items[int(shape) - 1 : int(shape)]).strip()
+
+
+def _faults(field: Field, text: str, path: str, today: date) -> list[Finding]:
+    if not text:
+        return []
+    if field.name == PRICE and is_numeric(field) and not _PLAIN_AMOUNT.fullmatch(text):
+        message = f"{quote(text)} is not a price. Write one as 24.00 or 1250."
+        return [Finding(path=path, rule="type", message=message)]
+    walk = Walk(today)
+    walk.value(field, from_text(field, text), path)
+    return walk.findings
+
+
+def _amount(text: str) -> str:
+    found = _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
+    return ".".join(re.sub(r"\D", "", part) for part in found.groups() if part) if found else text

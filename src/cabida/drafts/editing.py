@@ -1,0 +1,125 @@
+"""A seller's changes to one draft. Each says what it began with, so none overwrites another."""
+
+import json
+from collections.abc import Mapping
+from datetime import date
+from hashlib import sha256
+from os.path import commonprefix
+from typing import Any, Literal, TypeAlias
+
+from cabida.contracts import Contract
+from cabida.contracts.overview import fields
+from cabida.core.conversation import Json
+from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.drafts.blocks import put_back, with_markers
+from cabida.drafts.fields import from_text, to_text
+from cabida.drafts.notes import checked_notes
+from cabida.store.draft_rows import Draft
+from cabida.store.drafts import DraftStore
+
+MAX_FIELD_CHARS = 100_000
+# An edit that takes away more than this many characters keeps the text before it as a version.
+_SLIGHT_LOSS = 20
+Part: TypeAlias = Literal["field", "detail", "notes"]
+
+
+class Conflict(InvalidRequest):
+    status = 409
+    code = "changed_elsewhere"
+
+
+def mark_of(value: object) -> str:
+    return sha256(json.dumps(value).encode()).hexdigest()[:12]
+
+
+def value_of(draft: Draft, part: Part, name: str) -> Any:
+    if part == "notes":
+        return draft.notes
+    return ((draft.output if part == "field" else draft.details) or {}).get(name)
+
+
+def edit(
+    store: DraftStore,
+    draft_id: str,
+    contract: Contract,
+    today: date,
+    *,
+    part: Part,
+    field: str,
+    text: str,
+    base: str | None = None,
+    overruling: bool = False,
+) -> None:
+    """`base` is the mark of the value that was edited. Without one, the edit is taken on trust."""
+    value = _value(contract, part, field, text, today)
+    with store.editing(draft_id) as editing:
+        draft = editing.draft
+        held = value_of(draft, part, field)
+        if part == "field":
+            _require_text(draft)
+        if held == value and base is not None:
+            return
+        if base not in (None, mark_of(held)):
+            raise Conflict("It has been changed elsewhere.")
+        if part == "notes":
+            editing.set(notes=value)
+        elif part == "detail":
+            details = (draft.details or {}) | {field: value}
+            editing.set(details={k: v for k, v in details.items() if v}, reviewed=False)
+        else:
+            kind = next(each for each in fields(contract) if each.name == field)
+            lost = _lost(to_text(kind, held), to_text(kind, value))
+            keep = overruling or not draft.edited or lost > _SLIGHT_LOSS
+            editing.rewrite((draft.output or {}) | {field: value}, keep=keep)
+
+
+def review(store: DraftStore, draft_id: str, reviewed: bool, seen: Mapping[str, str]) -> None:
+    """`seen` has the marks of the fields that the seller was looking at."""
+    with store.editing(draft_id) as editing:
+        draft = editing.draft
+        changed = any(mark_of(value_of(draft, "field", name)) != seen[name] for name in seen)
+        if reviewed and changed:
+            raise Conflict("The text has been changed elsewhere. Read it, and tick it again.")
+        if reviewed:
+            _require_text(draft)
+        editing.set(reviewed=reviewed)
+
+
+def declare_rights(store: DraftStore, draft_id: str, day: date | None) -> None:
+    """With no day, the declaration is withdrawn."""
+    with store.editing(draft_id) as editing:
+        editing.set(rights=day and day.isoformat())
+
+
+def restore_blocks(store: DraftStore, draft_id: str, contract: Contract) -> None:
+    with store.editing(draft_id) as editing:
+        editing.rewrite(put_back(contract, _require_text(editing.draft)), keep=True)
+
+
+def _require_text(draft: Draft) -> Json:
+    if draft.state != "done" or draft.output is None:
+        raise InvalidRequest("This piece has no text to edit at present.", status=409)
+    return draft.output
+
+
+def _value(contract: Contract, part: Part, name: str, text: str, today: date) -> Any:
+    if part == "notes":
+        return checked_notes(text)
+    if len(text) > MAX_FIELD_CHARS:
+        raise LimitExceeded(f"A field holds at most {MAX_FIELD_CHARS:,} characters.")
+    known = fields(contract) if part == "field" else [c.field for c in contract._terms.constants]
+    field = next((each for each in known if each.name == name), None)
+    if field is None:
+        raise InvalidRequest(f"The contract has no field {name[:100]!r}.")
+    if part == "detail":
+        return text.strip() or None
+    changed = with_markers(contract, {name: from_text(field, text)})
+    # A value that cannot even be checked is refused before it is stored.
+    contract.check(changed, today)
+    return changed[name]
+
+
+def _lost(before: str, after: str) -> int:
+    start = len(commonprefix([before, after]))  # noqa: RUF071
+    end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))  # noqa: RUF071
+    return len(before) - start - end

@@ -1,0 +1,172 @@
+"""A folder as a job. Each piece is stored as it ends, so that the job can be resumed."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cabida.clock import today
+from cabida.contracts import Contract
+from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
+from cabida.drafts.images import digest_path, reduce_path
+from cabida.drafts.notes import MAX_NOTES_CHARS, Facts, checked_notes, joined
+from cabida.drafts.pieces import Piece, piece_of
+from cabida.drafts.writing import write
+from cabida.files import decode, read_file
+from cabida.pipeline.runner import Pipeline
+from cabida.store.draft_rows import Draft, Run
+from cabida.store.drafts import DraftStore, notes_digest
+from cabida.store.records import label
+
+# Artwork that cannot be read is taken too, so that it gets a message and is not passed over.
+_READABLE = {".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".pdf", ".ai"}
+_ARTWORK = _READABLE | {".psd", ".psb", ".heic", ".heif", ".avif", ".gif", ".bmp", ".eps", ".svg"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    file: Path | None
+    """None for a draft from the prompt alone."""
+    facts: Facts
+    rights: bool = False
+
+
+def artwork_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = [
+        each
+        for each in path.rglob("*")
+        if each.suffix.lower() in _ARTWORK
+        and not any(part.startswith(".") for part in each.relative_to(path).parts)
+        and not each.is_dir()
+    ]
+    if not found:
+        raise InvalidRequest(f"{path} holds no TIFF, PNG, JPEG, WebP or PDF file.")
+    return sorted(found, key=lambda each: str(each).casefold())
+
+
+def notes_beside(picture: Path) -> str:
+    """From `fox.txt` or `fox.tif.txt`."""
+    names = (stem + suffix for stem in (picture.stem, picture.name) for suffix in (".txt", ".TXT"))
+    path = next(filter(Path.is_file, (picture.parent / name for name in names)), None)
+    if path is None:
+        return ""
+    try:
+        content = read_file(path, 16 * MAX_NOTES_CHARS)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from None
+    return decode(content, str(path), may_be_empty=True)
+
+
+class Job:
+    def __init__(
+        self, pipeline: Pipeline, contract: Contract, name: str, prompt: str, model: str | None
+    ) -> None:
+        """`name` is the contract's, on the page."""
+        self._pipeline, self._contract, self._name = pipeline, contract, name
+        self._prompt, self._model = prompt, model
+        self._store = DraftStore(pipeline.ledger.database)
+        self._turns = asyncio.Semaphore(pipeline.config.drafts.concurrency)
+        self._cards: list[Draft] = []
+        self._names: Collection[str] = ()
+        self._resume = False
+        self.unstored: str | None = None
+        """Why what was drafted could not be kept for the page."""
+
+    async def prepare(self, entries: Sequence[Entry], *, resume: bool) -> None:
+        self._resume = resume
+        self._names = {_name(each.file) for each in entries if each.file}
+        try:
+            if self._names:
+                self._cards = await asyncio.to_thread(self._store.newest, self._name)
+        except ConfigError as error:
+            if resume:
+                raise
+            self.unstored = error.message
+
+    async def piece(self, entry: Entry) -> tuple[Piece, int]:
+        """One result, and the exit status that it calls for."""
+        async with self._turns:
+            draft, error, resumed = await self._draft(entry)
+        piece = replace(piece_of(draft, self._contract, today()), resumed=resumed)
+        piece = replace(piece, file=str(entry.file) if entry.file else None)
+        return piece, error.exit_status if error else int(piece.status != "valid")
+
+    async def _draft(self, entry: Entry) -> tuple[Draft, CabidaError | None, bool]:
+        file, settings = entry.file, self._pipeline.config.drafts
+        draft = Draft(
+            contract=self._name,
+            file=_name(file) if file else "",
+            notes=self._prompt,
+            facts=entry.facts.details,
+            rights=today().isoformat() if entry.rights else None,
+        )
+        jpeg = None
+        try:
+            if file:
+                picture = await asyncio.to_thread(digest_path, file, settings)
+                own = joined(await asyncio.to_thread(notes_beside, file), entry.facts.notes)
+                notes = joined(self._prompt, checked_notes(own))
+                draft = replace(draft, notes=notes, picture=picture, asked=notes_digest(notes))
+                if card := self._card_for(draft):
+                    if self._resume and _stands(card, draft):
+                        card = await asyncio.to_thread(self._store.take_up, card.id, draft)
+                        return card, None, True
+                    draft = replace(draft, id=card.id, rights=card.rights or draft.rights)
+                reduced = await reduce_path(file, settings)
+                jpeg, draft = reduced.jpeg, replace(draft, original=reduced.original)
+        except CabidaError as error:
+            return await self._ended(draft, None, Run(problem=error.message)), error, False
+        rights = bool(draft.rights)
+        written = await write(
+            self._pipeline, self._contract, jpeg, draft.notes, self._model, rights=rights
+        )
+        return await self._ended(draft, jpeg, written.run), written.error, False
+
+    def _card_for(self, draft: Draft) -> Draft | None:
+        """The card of this very file; else that of the same picture before it was moved."""
+        same = [each for each in self._cards if each.picture == draft.picture]
+        found = [each for each in same if each.file == draft.file]
+        if self._resume:
+            found += sorted(
+                (each for each in same if each.file not in self._names and _stands(each, draft)),
+                key=lambda each: Path(each.file).name != Path(draft.file).name,
+            )
+        # A file that could not be read has probably been exported again.
+        found += [each for each in self._cards if each.file == draft.file and not each.original]
+        card = max(found, key=lambda each: _stands(each, draft), default=None)
+        if card:
+            self._cards.remove(card)
+        return card
+
+    async def _ended(self, draft: Draft, jpeg: bytes | None, run: Run) -> Draft:
+        """This run's own result, with the details that the seller has given its card."""
+        details = draft.details
+        # A path that leads nowhere is a slip of the fingers, and not a piece.
+        if draft.picture and not self.unstored:
+            try:
+                details = (await asyncio.to_thread(self._store.record, draft, jpeg, run)).details
+            except ConfigError as error:
+                self.unstored = error.message
+        return replace(
+            draft,
+            state="done" if run.outcome else "failed",
+            outcome=run.outcome,
+            problem=None if run.outcome else run.problem,
+            usage=run.usage,
+            details=details,
+        )
+
+
+def _stands(card: Draft, draft: Draft) -> bool:
+    """It has text or a stop, for these notes. A stop falls once the rights are declared."""
+    if card.asked != draft.asked or card.outcome is None or card.state != "done":
+        return False
+    if card.outcome["status"] == "stopped":
+        return bool(card.outcome.get("rights")) or not (draft.rights or card.rights)
+    return bool(card.output) and (card.edited or not card.outcome["cause"])
+
+
+def _name(file: Path) -> str:
+    return label(str(file), 1000)

@@ -1,0 +1,92 @@
+"""What a seller says of their pieces: notes for one, and a sheet of facts for many."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from cabida.contracts import Contract
+from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.drafts.sheets import find_table, heading_key
+from cabida.files import MIB, decode
+
+MAX_NOTES_CHARS = 2000
+MAX_SHEET_BYTES = 4 * MIB
+_FILE_HEADINGS = ("file", "filename", "files", "image", "picture", "artwork", "piece", "name")
+
+
+@dataclass(frozen=True)
+class Facts:
+    notes: str = ""
+    """What the model is told: every column but the contract's constants and patterns."""
+    details: dict[str, str] = field(default_factory=dict)
+
+
+def checked_notes(notes: str) -> str:
+    notes = notes.replace("\r\n", "\n").strip()
+    if len(notes) > MAX_NOTES_CHARS:
+        raise LimitExceeded(f"The notes are over the limit of {MAX_NOTES_CHARS:,} characters.")
+    return notes
+
+
+def joined(*notes: str) -> str:
+    return "\n".join(filter(None, (each.strip() for each in notes)))
+
+
+def read_facts(
+    content: bytes, name: str, contract: Contract, files: Sequence[str]
+) -> tuple[dict[str, Facts], list[str]]:
+    """The facts of each file that has a row, and a remark on each row that has no file."""
+    table = find_table(decode(content, name), name, _as_header)
+    if table is None:
+        raise InvalidRequest(f"{name} needs a header row with a `file` column, and one more.")
+    headings = [" ".join(each.split()) for each in table.header]
+    keys = [heading_key(each) for each in headings]
+    for heading, key in zip(headings, keys, strict=True):
+        if key and keys.count(key) > 1:
+            raise InvalidRequest(f"{name} has two columns named {heading!r}.")
+    naming = next(keys.index(each) for each in _FILE_HEADINGS if each in keys)
+    constants = {heading_key(each.name): each.name for each in contract._terms.constants}
+    known_as: defaultdict[str, list[str]] = defaultdict(list)
+    for file in files:
+        for spelling in _spellings(file):
+            known_as[spelling].append(file)
+
+    found: dict[str, Facts] = {}
+    remarks = []
+    for number, row in table.body():
+        if problem := table.overflow(row):
+            raise InvalidRequest(f"{name}, row {number}: {problem}")
+        lines, details = [], {}
+        for position, (heading, key, cell) in enumerate(zip(headings, keys, row, strict=False)):
+            if position != naming and key and (cell := cell.strip()):
+                details[constants.get(key) or re.sub(r"\W+", "_", heading.lower())] = cell
+                lines += [] if key in constants else [f"{heading}: {cell}"]
+        named = known_as.get(_comparable(row[naming]), [])
+        if not named:
+            remarks.append(f"{name}, row {number}: no picture here is named {row[naming][:100]!r}.")
+        for file in named:
+            facts = Facts(joined(*lines), details)
+            if found.setdefault(file, facts) != facts:
+                raise InvalidRequest(f"{name}, row {number}: an earlier row is about {file} too.")
+    return found, remarks
+
+
+def _as_header(row: list[str]) -> int:
+    keys = set(filter(None, map(heading_key, row)))
+    return int(len(keys) > 1 and not keys.isdisjoint(_FILE_HEADINGS))
+
+
+def _spellings(file: str) -> set[str]:
+    """With or without its extension, and with as many of its folders as the seller likes."""
+    parts = PurePosixPath(_comparable(file)).parts
+    tails = [PurePosixPath(*parts[start:]) for start in range(len(parts))]
+    return {spelling for t in tails for spelling in (str(t), str(t).removesuffix(t.suffix))}
+
+
+def _comparable(name: str) -> str:
+    # A Mac stores accents apart from their letters, and Windows leans its slashes the other way.
+    name = unicodedata.normalize("NFKC", name).strip().casefold()
+    return name.replace("\\", "/").removeprefix("./")

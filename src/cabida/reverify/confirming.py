@@ -1,0 +1,63 @@
+"""A person's own word that a rule still holds, or what its limit is now. No model is asked."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
+from typing import Any
+
+from cabida.contracts import Contract
+from cabida.contracts.editing import set_values
+from cabida.contracts.terms import Rule
+from cabida.core.errors import ConfigError, InvalidRequest
+
+
+def rule_key(rule: Rule) -> str:
+    return "/".join(map(str, rule.address))
+
+
+def limit_text(rule: Rule) -> str:
+    """A limit as it is typed: a list has one entry a line."""
+    entries = rule.limit if isinstance(rule.limit, tuple) else [rule.limit]
+    return "\n".join(each if isinstance(each, str) else json.dumps(each) for each in entries)
+
+
+def confirm(text: str, contract: Contract, limits: Mapping[str, str | None], today: date) -> str:
+    """Date today the rules with these keys, and correct those that are given a new limit."""
+    terms, stamp = contract._terms, {"verified_date": today.isoformat()}
+    chosen = [rule for rule in terms.rules if rule_key(rule) in limits]
+    # The contract's own date stands for every rule that has none, so it moves only with them all.
+    rest = (rule for rule in terms.rules if rule not in chosen)
+    if terms.verified_date and all(rule.verified_date != terms.verified_date for rule in rest):
+        text = set_values(text, (), stamp)
+    elif not chosen:
+        raise InvalidRequest("Tick the rules that you have checked.")
+    dated = {rule_key(rule): rule.verified_date for rule in Contract.parse(text)._terms.rules}
+    for rule in chosen:
+        values: dict[str, Any] = {} if dated[rule_key(rule)] in (None, today) else dict(stamp)
+        if rule.unverified and rule.verified_date:
+            values["unverified"] = False
+        if (typed := limits[rule_key(rule)]) is not None:
+            values["limit"] = _limit(rule, typed)
+        text = set_values(text, rule.address, values) if values else text
+    try:
+        Contract.parse(text)
+    except ConfigError as error:
+        raise InvalidRequest(f"Nothing was changed: {error.message.partition(': ')[2]}") from None
+    return text
+
+
+def _limit(rule: Rule, typed: str) -> Any:
+    if not isinstance(rule.limit, tuple):
+        return _like(rule.limit, typed.strip())
+    example = rule.limit[0] if rule.limit else ""
+    return [_like(example, line.strip() or line) for line in typed.splitlines() if line]
+
+
+def _like(current: object, typed: str) -> Any:
+    """What is not of the limit's type stays text, for the contract's reader to refuse."""
+    if not isinstance(current, str):
+        with suppress(ValueError, RecursionError):
+            if isinstance(value := json.loads(typed.lower()), int | float):
+                return value
+    return typed

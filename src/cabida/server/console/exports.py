@@ -1,0 +1,155 @@
+"""The exports, and the page where a bulk tool's template is given and mapped."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping
+
+import msgspec
+from aiohttp import web
+
+from cabida.clock import today
+from cabida.contracts import Contract
+from cabida.core.errors import InvalidRequest
+from cabida.drafts import bulk
+from cabida.drafts.bulk import Column, Template
+from cabida.drafts.editing import Conflict, mark_of
+from cabida.drafts.export import FORMATS, export
+from cabida.drafts.pieces import Piece, shop_pieces
+from cabida.server.console.rendering import page, render
+from cabida.server.console.workbench import WORKER, back_to, chosen, form_of, sheet_in
+from cabida.store.drafts import DraftStore
+
+
+def add_routes(app: web.Application) -> None:
+    app.router.add_get("/drafts/export.{kind:csv|xlsx|json}", _export)
+    app.router.add_get("/drafts/filled.{kind:csv|xlsx}", _filled)
+    app.router.add_get("/drafts/template", _page)
+    app.router.add_post("/drafts/template", _take)
+    app.router.add_post("/drafts/template/columns", _map)
+
+
+@page
+async def _export(request: web.Request) -> web.Response:
+    name, contract = await chosen(request)
+    return await _download(request, name, contract, "drafts", lambda k, p: export(k, contract, p))
+
+
+@page
+async def _filled(request: web.Request) -> web.Response:
+    name, contract = await chosen(request)
+    template = await _required(request, name)
+    return await _download(
+        request, name, contract, "upload", lambda kind, pieces: bulk.filled(kind, template, pieces)
+    )
+
+
+async def _download(
+    request: web.Request,
+    name: str,
+    contract: Contract,
+    what: str,
+    write: Callable[[str, list[Piece]], bytes],
+) -> web.Response:
+    kind, store = request.match_info["kind"], request.app[WORKER].store
+    only = request.query.get("reviewed", "0").lower()
+    if only not in ("0", "1", "false", "true"):
+        raise InvalidRequest("`reviewed` is 1, for only the reviewed pieces, or 0.")
+
+    def content() -> bytes:
+        pieces = shop_pieces(store.newest(name)[::-1], contract, today())
+        return write(kind, [each for each in pieces if each.reviewed or only in ("0", "false")])
+
+    file = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)}-{what}-{today()}.{kind}"
+    return web.Response(
+        body=await asyncio.to_thread(content),
+        headers={
+            "content-type": FORMATS[kind],
+            "content-disposition": f'attachment; filename="{file}"',
+        },
+    )
+
+
+@page
+async def _page(request: web.Request) -> web.Response:
+    return await _shown(request)
+
+
+async def _shown(
+    request: web.Request, typed: list[Column] | None = None, problem: InvalidRequest | None = None
+) -> web.Response:
+    name, contract = await chosen(request)
+    store = request.app[WORKER].store
+    template = await asyncio.to_thread(bulk.saved_template, store, name)
+    return render(
+        request,
+        "drafts/template.html",
+        status=problem.status if problem else 200,
+        name=name,
+        template=template,
+        columns=typed or (template.columns if template else []),
+        headings=template and mark_of([each.heading for each in template.columns]),
+        was=template and _mark(template),
+        echoed=bool(typed),
+        known=await asyncio.to_thread(_names, store, name, contract),
+        rows=bulk.ROWS,
+        done=request.query.get("done"),
+        problem=problem and problem.message,
+    )
+
+
+@page
+async def _take(request: web.Request) -> web.Response:
+    name, contract = await chosen(request)
+    store = request.app[WORKER].store
+
+    def take(file: str, content: bytes) -> None:
+        template = bulk.read_template(content, file, contract, bulk.saved_template(store, name))
+        store.save_template(name, msgspec.to_builtins(template))
+
+    try:
+        await asyncio.to_thread(take, *await sheet_in(request))
+    except InvalidRequest as error:
+        return await _shown(request, problem=error)
+    raise back_to("/drafts/template", name, "read")
+
+
+@page
+async def _map(request: web.Request) -> web.Response:
+    name, contract = await chosen(request)
+    store, form = request.app[WORKER].store, await form_of(request)
+    template = await _required(request, name)
+    columns = [_typed(each, form) for each in enumerate(template.columns)]
+    try:
+        if form.get("headings") not in (None, mark_of([each.heading for each in columns])):
+            columns = []
+            raise Conflict("Another template has been given since. These are its columns.")
+        if form.get("was") not in (None, _mark(template)):
+            raise Conflict("The columns were changed elsewhere. Save again to replace that.")
+        bulk.refuse_mistakes(columns, await asyncio.to_thread(_names, store, name, contract))
+    except InvalidRequest as error:
+        return await _shown(request, columns, error)
+    mapped = msgspec.to_builtins(msgspec.structs.replace(template, columns=columns))
+    await asyncio.to_thread(store.save_template, name, mapped)
+    raise back_to("/drafts/template", name, "saved")
+
+
+def _typed(numbered: tuple[int, Column], form: Mapping[str, str]) -> Column:
+    number, column = numbered
+    rows = next((each for each in bulk.ROWS if each == form.get(f"rows:{number}")), column.rows)
+    return Column(column.heading, form.get(f"pattern:{number}", column.pattern).strip(), rows)
+
+
+def _mark(template: Template) -> str:
+    return mark_of(msgspec.to_builtins(template))
+
+
+def _names(store: DraftStore, name: str, contract: Contract) -> list[str]:
+    facts = {fact for draft in store.newest(name) for fact in draft.facts or ()}
+    return list(dict.fromkeys([*bulk.known_names(contract), *sorted(facts)]))
+
+
+async def _required(request: web.Request, name: str) -> Template:
+    template = await asyncio.to_thread(bulk.saved_template, request.app[WORKER].store, name)
+    if template is None:
+        raise InvalidRequest("Give your tool's template first, at /drafts/template.", status=404)
+    return template

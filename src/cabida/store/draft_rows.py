@@ -1,0 +1,137 @@
+"""A stored draft, and the changes to one that keep its earlier text."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from cabida.core.conversation import Json
+from cabida.core.errors import InvalidRequest
+from cabida.store.draft_tables import drafts, versions
+from cabida.store.records import label, new_id
+
+State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
+_TEXTS = ("notes", "problem")
+SHOWN = [each for each in drafts.c if each.name not in ("image", "lease_until")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    id: str = ""
+    contract: str
+    file: str
+    notes: str = ""
+    state: State = "queued"
+    revision: int = 0
+    starts: int = 0
+    edited: bool = False
+    reviewed: bool = False
+    original: str | None = None
+    """What was uploaded, in words. None where it could not be read, so there is no image."""
+    problem: str | None = None
+    """Why the latest run gave nothing. An earlier run's outcome is kept."""
+    lease: str | None = None
+    outcome: Json | None = None
+    usage: Json | None = None
+    facts: Json | None = None
+    details: Json | None = None
+    """Its row of the seller's sheet, and what they have typed on its card, which wins."""
+    rights: str | None = None
+    """The day on which the seller said that they hold the rights."""
+    picture: str | None = None
+    asked: str | None = None
+    """Digests of the file and of the notes that came with it, by which a folder is resumed."""
+
+    @property
+    def output(self) -> Json | None:
+        return self.outcome["output"] if self.outcome else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What came of asking a model once."""
+
+    outcome: Json | None = None
+    usage: Json | None = None
+    problem: str | None = None
+    """Why it is no whole listing, so that it must not take the place of one."""
+
+
+@dataclass(frozen=True)
+class Version:
+    id: str
+    edited: bool
+    outcome: Json
+    usage: Json | None
+
+
+class Editing:
+    """One draft, inside a transaction that no other writer shares."""
+
+    def __init__(self, connection: sa.Connection, revision: int, draft_id: str) -> None:
+        self._connection, self._revision = connection, revision
+        self.draft = one_draft(connection, draft_id)
+
+    def set(self, **values: Any) -> None:
+        values |= {name: storable(values[name]) for name in _TEXTS if values.get(name)}
+        change = drafts.update().where(drafts.c.id == self.draft.id)
+        self._connection.execute(change.values(revision=self._revision, **values))
+        self.draft = one_draft(self._connection, self.draft.id)
+
+    def rewrite(self, output: Json, *, keep: bool) -> None:
+        """What has changed is no longer reviewed. With `keep`, the old text becomes a version."""
+        if keep:
+            self._keep(self.draft)
+        outcome = (self.draft.outcome or {}) | {"output": output}
+        self.set(outcome=outcome, edited=True, reviewed=False)
+
+    def replace(self, outcome: Json, usage: Json | None, *, edited: bool = False) -> None:
+        self._keep(self.draft)
+        fresh = {"state": "done", "reviewed": False, "problem": None, "lease": None}
+        self.set(outcome=outcome, usage=usage, edited=edited, **fresh)
+
+    def end(self, run: Run) -> bool:
+        """False where the run is set aside, because it has less than the draft already has."""
+        earlier = self.draft
+        if run.outcome and not (run.problem and earlier.output):
+            self.replace(run.outcome, run.usage)
+            return True
+        self._keep(replace(earlier, outcome=run.outcome, usage=run.usage, edited=False))
+        spent = {"usage": run.usage} if run.usage and earlier.outcome is None else {}
+        self.set(**ended("failed", run.problem or ""), **spent)
+        return False
+
+    def _keep(self, draft: Draft) -> None:
+        if not draft.output:
+            return
+        row = {"draft": draft.id, "edited": draft.edited, "usage": draft.usage}
+        row |= {"id": id_for_now(), "outcome": draft.outcome}
+        same = versions.c.draft == draft.id, versions.c.outcome == draft.outcome
+        self._connection.execute(versions.delete().where(*same))
+        self._connection.execute(versions.insert().values(row))
+
+
+def one_draft(connection: sa.Connection, draft_id: str) -> Draft:
+    row = connection.execute(sa.select(*SHOWN).where(drafts.c.id == draft_id)).first()
+    if row is None:
+        raise no_such_draft()
+    return Draft(**row._asdict())
+
+
+def no_such_draft() -> InvalidRequest:
+    return InvalidRequest("There is no such draft.", status=404, code="not_found")
+
+
+def ended(state: State, problem: str) -> dict[str, Any]:
+    """A second run that comes to nothing leaves the first one's text in place."""
+    kept = sa.case((drafts.c.outcome.is_(None), state), else_="done")
+    return {"state": kept, "problem": storable(problem), "lease": None}
+
+
+def storable(text: str) -> str:
+    return label(text, 10_000)
+
+
+def id_for_now() -> str:
+    return new_id(time.time_ns() // 1000)
