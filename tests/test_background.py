@@ -1,5 +1,6 @@
 import asyncio
 import sys
+import threading
 
 import pytest
 
@@ -51,6 +52,19 @@ def test_deployments_of_one_model_share_a_counter_across_event_loops(library, up
     assert counter() is counter()
 
 
-async def test_huge_work_gives_its_result_and_leaves_no_hook_behind():
-    assert await background.offload(background.HUGE_BYTES + 1, sys.getprofile) is not None
-    assert await asyncio.to_thread(sys.getprofile) is None
+async def test_huge_bodies_take_turns_and_hold_up_no_other_work():
+    go_on, begun = threading.Event(), []
+
+    def work():
+        begun.append(sys.getprofile())
+        go_on.wait(60)
+
+    huge = [background.offload(background.HUGE_BYTES + 1, work) for _ in range(40)]
+    waiting = asyncio.gather(*huge)
+    await asyncio.sleep(0.05)
+    others = [await background.offload(background.HUGE_BYTES, int), await asyncio.to_thread(int)]
+    at_once = len(begun)
+    go_on.set()
+    await waiting
+
+    assert (others, at_once <= 1, len(begun), all(begun)) == ([0, 0], True, 40, True)

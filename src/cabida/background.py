@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from cabida.core.cache import Cache
@@ -14,6 +14,9 @@ LARGE_BYTES, HUGE_BYTES = 512 * 1024, 8 * 2**20
 LONG_STEP_SECONDS = 0.01
 RETRY_SECONDS = 10
 
+# Apart from the loop's own threads, so that nothing else queues behind a caller's large bodies.
+# Huge ones take turns, since the work on each needs several times its size in memory.
+_for_large, _for_huge = ThreadPoolExecutor(4, "large"), ThreadPoolExecutor(1, "huge")
 _loads: Cache[Hashable, tuple[Future[Any], float, asyncio.Task[None]]] = Cache(128)
 
 
@@ -21,9 +24,10 @@ async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
     """Use a thread for work on a large body. A small one is quicker done in place."""
     if size <= LARGE_BYTES:
         return work(*arguments)
+    run = asyncio.get_running_loop().run_in_executor
     if size <= HUGE_BYTES:
-        return await asyncio.to_thread(work, *arguments)
-    return await asyncio.to_thread(_making_way, work, *arguments)
+        return await run(_for_large, work, *arguments)
+    return await run(_for_huge, _making_way, work, *arguments)
 
 
 def _making_way(work: Callable[..., T], *arguments: Any) -> T:
