@@ -131,7 +131,9 @@ def _draw_request(record: Record) -> None:
     if details.attempts:
         _draw_attempts(record)
     if details.findings:
-        _heading(f"Findings under {record.contract}")
+        _heading(
+            f"Findings under {record.contract}" if record.contract else "Findings in tool calls"
+        )
         found = [(str(f.attempt), f.severity, f.path, f.rule) for f in details.findings]
         out.print(table((">answer", "severity", "path", "rule"), found))
 

@@ -211,11 +211,12 @@ def _failing_rules(records: Sequence[Record]) -> Iterator[Advice]:
         for rule, path in dict.fromkeys((e.rule, re.sub(r"\[\d+\]", "", e.path)) for e in errors):
             broken[record.contract or "", rule, path].append((record, spent))
     for (contract, rule, path), savings in sorted(broken.items(), key=lambda e: -len(e[1]))[:3]:
-        checked = sum(each.contract == contract for each in records)
+        checked = sum((each.contract or "") == contract for each in records)
+        under = f" under {contract}" if contract else ""
         yield _advice(
             "failing_rule",
             f"Help the model with {rule}" + (f" in {path}" if path else ""),
-            f"It failed in {len(savings):,} of {plural(checked, 'request')} under {contract}. "
+            f"It failed in {len(savings):,} of {plural(checked, 'request')}{under}. "
             "Show an example in the prompt, or use a stronger model.",
             savings,
         )

@@ -76,7 +76,9 @@ def outcome(record: Record) -> str:
         "cancelled": "Cancelled: the caller left",
         "invalid": "Refused as invalid",
         "denied": "Denied by its key's limits",
-        "output_invalid": f"The answer from {where} broke its contract",
+        "output_invalid": f"The answer from {where} broke its contract"
+        if record.contract
+        else f"The tool calls from {where} failed their check",
         "output_stopped": f"The model on {where} stopped under its contract",
     }.get(record.status, record.status.capitalize())
     return f"{said} ({words(record.cause)})." if record.cause else f"{said}."

@@ -145,4 +145,7 @@ def _tool_use(call: ToolCall, reason: StopReason | None) -> Json:
 
 
 def replace_text(reply_body: Json, text: str) -> Json:
+    if not text and any(block.get("type") == "tool_use" for block in reply_body["content"]):
+        # The turn will be sent back with its results, and an empty block is refused.
+        return {**reply_body, "content": [b for b in reply_body["content"] if b["type"] != "text"]}
     return {**reply_body, "content": sole(reply_body["content"], "text", text=text)}
