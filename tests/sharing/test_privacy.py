@@ -84,7 +84,7 @@ def test_no_failure_leaves_prompt_text_behind(tmp_path, upstream, second_upstrea
                     served.http.post(f"/v1/{path}", json=body | {"model": model})
         served.http.post("/v1/embeddings", json={"model": "m", "input": [SAID, 1]})
         served.http.post("/v1/chat/completions", content=SAID)
-        for answer in (SAID, json.dumps({"title": SAID})):
+        for answer in (SAID, json.dumps({"title": SAID}), json.dumps({"title": "a", SAID: 1})):
             upstream.default = completion(answer)
             served.chat(ask(SAID, model="checked"))
         for fault in UPSTREAM_FAULTS:
