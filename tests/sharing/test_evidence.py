@@ -1,5 +1,6 @@
 """Nothing that one caller sends, and no single reply, teaches the others a limit or a cooldown."""
 
+import base64
 import json
 import time
 
@@ -257,3 +258,28 @@ def test_what_was_learned_is_shown_with_its_origin_and_can_be_cleared(serve, ups
 
     assert learned() == []
     eventually(lambda: served.chat(sized(8900)).status_code == 200)
+
+
+def test_a_limit_that_a_file_could_have_put_in_an_error_binds_only_its_own_key(serve, upstream):
+    upstream.will(failure(400, f"Invalid file: {OVERFLOW}"))
+    served = serve(deployments={"m": plain(upstream)}, keys=keys())
+    data = "data:text/plain;base64," + base64.b64encode(OVERFLOW.encode()).decode()
+
+    served.chat(ask([{"type": "image_url", "image_url": {"url": data}}]), **A)
+
+    assert [served.chat(ask(WORDS), **key).status_code for key in (A, B)] == [400, 200]
+
+
+@pytest.mark.slow
+def test_processes_on_one_ledger_learn_and_unlearn_together(serve, upstream):
+    first, second = (serve(deployments={"m": smol(upstream, 9000)}) for _ in range(2))
+    upstream.will(failure(400, OVERFLOW))
+
+    def window(served):
+        return served.http.get("/v1/models/m").json()["context_window"]
+
+    first.chat(sized(2000))
+    eventually(lambda: window(second) == 1000)
+    with time_machine.travel(time.time() + 11 * 60):
+        eventually(lambda: second.chat(sized(2000)).status_code == 200)
+    eventually(lambda: window(first) == window(second) == 9000)

@@ -23,6 +23,7 @@ async def never(seen):
 
 UPSTREAM_FAULTS = [
     *(failure(status, SAID, code=SAID, type=SAID) for status in (400, 403, 404, 413, 422)),
+    failure(400, "No.", code=MARK),
     failure(400, f"prompt is too long: {SAID}"),
     {"error": {"message": SAID, "code": 400}},
     {"choices": SAID},

@@ -48,6 +48,7 @@ class Failure(Struct, frozen=True, kw_only=True):
     """Its kind came from its code, and its wait from its message."""
     quoted: bool = False
     """Some of its grounds stand in the request too, so it teaches nothing."""
+    code_is_quoted: bool = False
 
 
 class UpstreamFailed(UpstreamError):

@@ -84,13 +84,18 @@ def stated_limit(evidence: Evidence, envelope: Envelope) -> tuple[Limit, int] | 
     return (kind, failure.limit) if explains and lower else None
 
 
+def footprint(verdict: Verdict) -> int:
+    """The window that admission takes a request to need."""
+    output = verdict.output_cap or verdict.reserved_output
+    return (verdict.upper_bound or 0) + output + verdict.margin
+
+
 def inferred_window(evidence: Evidence, envelope: Envelope) -> int | None:
     """With no figure named, all that we know is that this much was too much."""
     failure, verdict = evidence.failure, evidence.verdict
     if not (failure and evidence.tested and _limit_at_issue(evidence) == "window"):
         return None
-    size = verdict.upper_bound or 0
-    ceiling = size + (verdict.output_cap or verdict.reserved_output) + verdict.margin - 1
+    size, ceiling = verdict.upper_bound or 0, footprint(verdict) - 1
     named = failure.limit or failure.input_tokens
     lower = ceiling < (envelope.window or ceiling + 1)
     return ceiling if lower and size >= SMALLEST_LIMIT and not named else None

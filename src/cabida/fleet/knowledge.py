@@ -39,13 +39,14 @@ class Knowledge:
         self._facts = Facts()
         self._snapshots: dict[str, Snapshot] = {}
         self._surveyed_at = 0.0
+        self._followed: dict[str, Lesson] = {}
+        """The ledger's lessons, as they were last seen."""
         self._begin_again()
 
     def _begin_again(self) -> None:
         self._lessons = Lessons()
         self._local_drift, self._engine_drift = KeyedDrift(), KeyedDrift()
         self._failures_in_a_row = 0
-        self._since_ms = time.time() * 1000
         self._snapshots.clear()
 
     def snapshot(self, owner: str = "") -> Snapshot:
@@ -101,15 +102,16 @@ class Knowledge:
             self._failures_in_a_row = 0
             # The lesser figure, so that neither a wild report nor a high estimate disproves much.
             size = min(tested.total, evidence.reported or tested.total) if tested else 0
-            for lesson in self._lessons.answered(size):
+            for lesson in self._lessons.answered(size, evidence.verdict):
                 self._snapshots.clear()
-                self._in_ledger(self._ledger.unteach, lesson.kind)
+                if lesson.kind not in self._lessons.stated:
+                    self._in_ledger(self._ledger.unteach, lesson.kind)
             if evidence.was_cooling:
                 await self._stop_cooling()
             return None
         if taught := self._lessons.refused(evidence, self.snapshot(evidence.owner).envelope):
             self._snapshots.clear()
-            if failure.limit:
+            if taught is self._lessons.stated.get(taught.kind):
                 self._in_ledger(self._ledger.teach, taught)
         return await self._cool(failure, evidence.owner)
 
@@ -136,11 +138,12 @@ class Knowledge:
         """Take up what earlier runs learned. Serving never waits long for it, or fails by it."""
         ledger = self._ledger
         try:
-            lessons = await ledger.database.read(ledger.lessons, self._setup)
+            lessons = (await ledger.database.read(ledger.lessons)).get(self._setup, {})
             records = await ledger.database.read(ledger.samples, name, self._setup, SAMPLES)
         except ConfigError as error:
             logger.warning("Nothing is recalled about %s. %s", name, error)
             return
+        self._followed = dict(lessons)
         since = lessons.pop(FORGOTTEN).at if FORGOTTEN in lessons else 0
         # An engine that states its window is a better witness than its past errors.
         if self._facts.served_window:
@@ -157,18 +160,23 @@ class Knowledge:
         mark = Lesson(FORGOTTEN, 0, int(time.time() * 1000))
         await asyncio.to_thread(self._ledger.unteach, self._setup)
         await asyncio.to_thread(self._ledger.teach, self._setup, mark)
+        self._followed = {FORGOTTEN: mark}
         self._begin_again()
         await self._stop_cooling()
 
-    async def follow_ledger(self) -> None:
-        """Forget, if another process was told to. With nothing to forget, nobody is asked."""
-        if not (self._failures_in_a_row or any(self.learned())):
-            self._since_ms = time.time() * 1000
-        else:
-            lessons = await self._ledger.database.read(self._ledger.lessons, self._setup)
-            if FORGOTTEN in lessons and lessons[FORGOTTEN].at > self._since_ms:
-                self._begin_again()
-                await self._stop_cooling()
+    async def follow_ledger(self, taught: Mapping[str, dict[str, Lesson]]) -> None:
+        """Take up what other processes have learned, disproved or been told to forget."""
+        before, now = self._followed, taught.get(self._setup, {})
+        if now == before:
+            return
+        self._followed = now
+        if now.get(FORGOTTEN) != before.get(FORGOTTEN):
+            self._begin_again()
+            await self._stop_cooling()
+        for kind in before.keys() - now.keys():
+            self._lessons.stated.pop(kind, None)
+        self._lessons.recall(v for k, v in now.items() if k != FORGOTTEN and v != before.get(k))
+        self._snapshots.clear()
 
     def _compare(self, method: str | None, owner: str, sample: Sample, request_id: str) -> None:
         drift = self._engine_drift if method == "engine" else self._local_drift

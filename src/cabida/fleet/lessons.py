@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from cabida.core.admission import Envelope
+from cabida.core.verdict import Verdict
 from cabida.fleet.evidence import (
     FIRST_SECONDS,
     SMALLEST_LIMIT,
     Evidence,
+    footprint,
     inferred_window,
     lapses,
     stated_limit,
@@ -50,18 +52,19 @@ class Lessons:
         sound = (each for each in lessons if each.request_id or each.tokens >= SMALLEST_LIMIT)
         self.stated |= {each.kind: each for each in sound}
 
-    def answered(self, tokens: int) -> list[Lesson]:
+    def answered(self, tokens: int, verdict: Verdict) -> list[Lesson]:
         """Note that a prompt of this size was answered, and give the lessons that it disproves."""
         now = time.monotonic()
         if tokens >= self._largest or now - self._largest_at > FIRST_SECONDS:
             self._largest, self._largest_at, self._doubted = tokens, now, None
         if not (self.stated or self.inferred):
             return []
+        needed = footprint(verdict) if tokens else 0
         return [
             held.pop(name)
-            for held in (self.stated, self.inferred)
+            for held, shown in ((self.stated, tokens), (self.inferred, needed))
             for name, each in list(held.items())
-            if tokens > each.tokens
+            if shown > each.tokens
         ]
 
     def refused(self, evidence: Evidence, envelope: Envelope) -> Lesson | None:
@@ -71,6 +74,10 @@ class Lessons:
             if self._is_doubted(*stated):
                 return None
             kind, tokens = stated
+            # An upstream may quote what it decoded or fetched, which we cannot see in the request.
+            if evidence.owner and evidence.verdict.components["images"]:
+                lesson = self.inferred[evidence.owner] = Lesson(kind, tokens, at, request_id)
+                return lesson
             before = self.stated.get(kind)
             times = (before.confirmations or 0) + 1 if before and before.tokens == tokens else 0
             lesson = self.stated[kind] = Lesson(kind, tokens, at, request_id, times)

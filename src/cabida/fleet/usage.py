@@ -7,7 +7,7 @@ from cabida.core.reply import NO_CHARGES, Charges, Step, Usage
 
 BYTES_PER_TOKEN = 3
 MAX_REPORTED_TOKENS = 2**31
-HIDDEN_TOKENS = 32_768
+HIDDEN_TOKENS = 16_384
 """The most that a provider is taken to add to a prompt."""
 LONGEST_OUTPUT = 131_072
 WIDEST_WINDOW = 2**21
@@ -45,7 +45,7 @@ def billed(usage: Usage | None, asked: Asked, written: int, completed: bool) -> 
     """Our own count stands in for a missing figure, and the reserve for an impossible one."""
     usage = usage or Usage()
     output = usage.output_tokens
-    if output is None or not completed:
+    if not (output and completed):
         # An interrupted stream has reported at most its first token.
         output = max(output or 0, -(-written // BYTES_PER_TOKEN))
     given = usage.input_tokens or asked.counted

@@ -24,7 +24,7 @@ from cabida.core.errors import (
     TemplateRefused,
     UnknownModel,
 )
-from cabida.core.failure import UpstreamFailed
+from cabida.core.failure import Failure, UpstreamFailed
 from cabida.core.growth import added_items, repeated_results
 from cabida.core.money import usd
 from cabida.core.remedy import NAME_LENGTH
@@ -265,13 +265,17 @@ def _attempt(attempt: Attempt, repair: bool, captures: bool) -> records.Attempt:
         outcome=outcome,
         repair=repair,
         status=failure.status if failure else None,
-        code=failure.code if failure and _CODE.fullmatch(failure.code or "") else None,
+        code=failure.code if failure and _is_a_code(failure) else None,
         message=message,
         duration_ms=attempt.duration_ms,
         input_tokens=billed.input_tokens if billed else None,
         output_tokens=billed.output_tokens if billed else None,
         cost_nanos=attempt.cost_nanos,
     )
+
+
+def _is_a_code(failure: Failure) -> bool:
+    return bool(_CODE.fullmatch(failure.code or "")) and not failure.code_is_quoted
 
 
 def _cost(answer: Answer, checked: Checked | None) -> int | None:

@@ -72,7 +72,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
         failure = engine.classify(error.failure)
     except FAULTS as error:
         fault = error
-    if failure and (failure.grounds or failure.kind in ("caller", "not_found")):
+    if failure and (failure.grounds or failure.code or failure.status):
         sent = (payload, *(each.encode(errors="replace") for each in headers.values()))
         said, model = request.conversation, candidate.snapshot.model
         failure = await offload(len(payload), blamed, failure, sent, said, model)

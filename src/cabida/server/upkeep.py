@@ -98,13 +98,14 @@ def _signature(path: Path | None) -> tuple[int, ...] | None:
 
 
 async def follow_ledger(pipeline: Pipeline) -> None:
-    """Hear of `cabida models --forget`, and write the records that a dead worker left waiting."""
+    """Share what is learned and forgotten, and write the records that a dead worker left."""
     ledger = pipeline.ledger
     for turn in count(1):
         await asyncio.sleep(FOLLOW_SECONDS)
         with suppress(ConfigError):
+            taught = await asyncio.to_thread(ledger.lessons)
             for deployment in pipeline.fleet.every_deployment():
-                await deployment.follow_ledger()
+                await deployment.follow_ledger(taught)
             if turn % SPOOL_TURNS == 0 and not ledger.database.outage:
                 await asyncio.to_thread(ledger.take_up_spool)
 

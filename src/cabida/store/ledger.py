@@ -158,13 +158,15 @@ class Ledger:
         with self.database.transaction() as connection:
             connection.execute(delete(lessons).where(lessons.c.setup == setup, *kinds))
 
-    def lessons(self, setup: str) -> dict[str, Lesson]:
-        if not self.database.exists:
-            return {}
-        columns = [lessons.c[name] for name in Lesson.__struct_fields__]
-        with self.database.transaction() as connection:
-            rows = connection.execute(select(*columns).where(lessons.c.setup == setup))
-            return {row.kind: Lesson(*row) for row in rows}
+    def lessons(self) -> dict[str, dict[str, Lesson]]:
+        """By setup and kind. There are only ever a few."""
+        found: dict[str, dict[str, Lesson]] = {}
+        if self.database.exists:
+            columns = [lessons.c[name] for name in ("setup", *Lesson.__struct_fields__)]
+            with self.database.transaction() as connection:
+                for setup, kind, *rest in connection.execute(select(*columns)):
+                    found.setdefault(setup, {})[kind] = Lesson(kind, *rest)
+        return found
 
     def prune(self, *, requests_before_ms: int, captures_before_ms: int) -> None:
         """Delete in small transactions, so that new records never wait long."""

@@ -23,6 +23,8 @@ _BETWEEN = rb"(?:[^a-z0-9\\]++|\\++(?:u[0-9a-f]{4}|[nrtbf])?)*"
 def blamed(failure: Failure, sent: tuple[bytes, ...], said: Conversation, model: str) -> Failure:
     """`sent` is the body and each header that the caller had a hand in."""
     failure = _unquoted(failure, sent)
+    if failure.code and not failure.by_code and _stands_in(failure.code.lower(), sent):
+        failure = replace(failure, code_is_quoted=True)
     if failure.mend or failure.kind not in ("caller", "not_found"):
         return failure
     message, words = failure.message, failure.message.lower()

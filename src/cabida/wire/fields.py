@@ -81,8 +81,10 @@ def positive(node: Json, key: str, at: str = "") -> int | None:
     value = node.get(key)
     if value is None or value == -1:
         return None
-    if type(value) is not int or not 0 < value < 2**63:
+    if type(value) is not int or value <= 0:
         raise wrong(join(at, key), "a whole number above 0", value)
+    if value >= 2**63:
+        raise InvalidRequest(f"`{join(at, key)}` is far too large.")
     return value
 
 

@@ -56,6 +56,7 @@ _INSTALL = "Install it with: pip install 'cabida[offline]'"
 _UNKNOWN_SETTING = 100
 _HELD_HISTORY = "The provider holds part of this prompt, and that part is not in this count."
 _split_arguments = Decoder(dict[str, Raw]).decode
+_UNREADABLE = "It is damaged, or of a kind that cabida cannot read, so the bound may be too low."
 _Shown = TypeVar("_Shown")
 
 
@@ -317,6 +318,8 @@ class _Tally:
             return self._contents(contents)
         what = "A file" if attachment.kind == "file" else "Audio"
         self._components["images"] += self._allow(what, ALLOWANCES[attachment.kind])
+        if contents == UNREADABLE:
+            self._guesses[_UNREADABLE] = None
         return 0
 
     def _contents(self, contents: Contents) -> int:
