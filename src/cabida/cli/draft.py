@@ -205,11 +205,11 @@ def _cost(pieces: Iterable[Piece]) -> str:
 
 
 def _sum_up(job: Job, pieces: list[Piece], total: int) -> None:
-    resumed = sum(each.resumed for each in pieces)
-    note(f"{len(pieces)} of {total} done, {resumed} of them earlier. This run: {_cost(pieces)}.")
+    done, resumed = sum(each.status != "failed" for each in pieces), sum(p.resumed for p in pieces)
+    note(f"{done} of {total} drafted, {resumed} of them earlier. This run: {_cost(pieces)}.")
     if job.unstored:
         note(f"cabida: not all were kept for the page or for --resume. {job.unstored}", "yellow")
-    elif len(pieces) < total or any(each.status == "failed" for each in pieces):
+    elif done < total:
         note("Add --resume to draft the rest without paying for these again.")
 
 

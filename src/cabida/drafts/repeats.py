@@ -1,7 +1,8 @@
 """Listings of one shop that compete with each other: the same title, or nearly the same tags."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from cabida.contracts import Finding
@@ -38,20 +39,27 @@ def _same_text(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str
 
 
 def _same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str]]:
+    """Sets of listings are held as bits, so that each is compared with all the others at once."""
     sets = [_tags(fields.get("tags")) for _, fields in listings]
-    users: defaultdict[str, list[int]] = defaultdict(list)
+    uses_left = Counter(tag for tags in sets for tag in tags)
+    users: dict[str, int] = {}
     for at, tags in enumerate(sets):
-        if len(tags) < _FEWEST_TAGS:
-            continue
-        # A near twin must have one of these, and the rarest tags lead to the fewest listings.
-        rarest = sorted(tags, key=lambda tag: (len(users[tag]), tag))[: len(tags) // _ONE_IN + 1]
-        for earlier in (each for tag in rarest for each in users[tag]):
+        # lacking[n] has the earlier listings that lack at most n of these tags.
+        lacking = [(1 << at) - 1] * (len(tags) // _ONE_IN + 1)
+        for tag in tags:
+            having = users.pop(tag, 0)
+            lacking = [now & having | fewer for fewer, now in pairwise([0, *lacking])]
+            uses_left[tag] -= 1
+            if uses_left[tag]:
+                users[tag] = having | 1 << at
+        near = lacking[-1] if len(tags) >= _FEWEST_TAGS else 0
+        while near:
+            earlier = (near & -near).bit_length() - 1
             shared, most = len(tags & sets[earlier]), max(len(tags), len(sets[earlier]))
             if most - shared <= most // _ONE_IN:
                 yield earlier, at, "tags", f"{shared} tags are the same as those of"
                 break
-        for tag in tags:
-            users[tag].append(at)
+            near &= near - 1
 
 
 def _tags(value: object) -> set[str]:
