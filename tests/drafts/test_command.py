@@ -7,6 +7,8 @@ from tests.drafts.bench import answer, png, seeing
 from tests.support.gateway import cli, write_config
 from tests.support.scripted import failure
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def draft(upstream, tmp_path):

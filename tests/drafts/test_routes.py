@@ -124,6 +124,7 @@ def test_only_what_a_spreadsheet_would_convert_is_marked():
     assert list(map(as_text, plain)) == plain
 
 
+@pytest.mark.slow
 def test_the_own_copy_reaches_old_drafts_and_is_found_again(upstream, tmp_path):
     upstream.default = answer()
     upstream.paths["/v1/models"] = {"data": [{"id": "scripted-model", "max_model_len": 32_000}]}
