@@ -90,7 +90,7 @@ def test_from_dropped_files_to_cards_edits_and_an_export(browser, serve, upstrea
         expect(card(page, "mouse.png").locator(".field")).to_have_count(0)
         expect(card(page, "cut.png")).to_contain_text("incomplete or damaged")
         picture(page, "light")
-        picture(page, "workbench", clip={"x": 0, "y": 0, "width": 1280, "height": 2180})
+        picture(page, "workbench", clip={"x": 0, "y": 0, "width": 1280, "height": 2220})
         page.emulate_media(color_scheme="dark")
         picture(page, "dark")
         page.set_viewport_size({"width": 375, "height": 700})

@@ -3,6 +3,8 @@ import io
 import json
 import socket
 
+import pytest
+
 from cabida.drafts.export import as_text
 from tests.contracts.samples import TITLE, listing
 from tests.drafts.bench import answer, edit, exported, never, png, seeing, settled, upload

@@ -70,10 +70,12 @@ def test_what_is_done_offline_is_saved_later_even_after_a_reload(browser, gatewa
 
         page.route("**/edit", lambda route: route.abort())
         box(page, "p2.png").fill("Typed before a reload")
+        card(page, "p2.png").get_by_label("Reviewed").check()
         page.reload()
         expect(box(page, "p2.png")).to_have_value("Typed before a reload")
         expect(card(page, "p2.png").locator(".saving")).to_contain_text("Not saved")
         page.unroute("**/edit")
+        expect(page.locator("#summary")).to_contain_text("2 reviewed")
         saved(page, "p2.png")
     assert titles(gateway) == ["Typed offline", "Typed before a reload"]
 

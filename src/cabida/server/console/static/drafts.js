@@ -53,6 +53,8 @@ async function saveAll() {
   for (const key of [...unsaved.keys()]) {
     const change = unsaved.get(key);
     if (!change || change.refused) continue;
+    // An edit that came after the tick would clear it.
+    if (!change.part && changesTo(change.id).some((each) => each.part && !each.refused)) continue;
     try {
       await send(key, change);
     } catch (error) {

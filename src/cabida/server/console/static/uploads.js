@@ -7,6 +7,7 @@ const form = document.querySelector("#intake");
 const picker = form.querySelector("[type=file]");
 const tray = form.querySelector("#tray");
 const start = tray.querySelector(".primary");
+const kept = form.querySelector("#kept-notes");
 const items = new Set();
 const sheets = new Map();
 const query = new URLSearchParams({ contract: form.dataset.contract });
@@ -16,6 +17,7 @@ let sending = false;
 let gathering = Promise.resolve();
 
 const waiting = () => [...items].filter((item) => !item.asked);
+const withoutFiles = () => [...typed].filter(([path]) => ![...items].some((item) => item.path === path));
 const stem = (path) => path.replace(/\.[^./]*$/, "").toLowerCase();
 const givenNotes = (item) => [item.beside, item.facts?.notes].filter(Boolean).join("\n");
 
@@ -28,21 +30,10 @@ function showTray() {
   tray.querySelector("#tray-state").textContent = uploading
     ? `Keep this page open: ${uploading} still to upload.`
     : (count || "") && "These files and notes are not saved yet.";
-  const absent = [...typed].filter(([path]) => ![...items].some((item) => item.path === path));
-  const kept = form.querySelector("#kept-notes");
-  kept.hidden = !absent.length;
-  kept.textContent = `Add these files again, and their notes come back. ${absent.map((pair) => pair.join(": ")).join("; ")} `;
-  kept.append(
-    Object.assign(document.createElement("button"), {
-      type: "button",
-      className: "quiet",
-      textContent: "Forget them",
-    }),
-  );
-  kept.lastChild.addEventListener(
-    "click",
-    () => (absent.forEach(([path]) => typed.delete(path)), showTray()),
-  );
+  kept.hidden = !withoutFiles().length;
+  kept.querySelector("span").textContent = withoutFiles()
+    .map((pair) => pair.join(": "))
+    .join("; ");
 }
 
 function discard(item) {
@@ -185,6 +176,10 @@ function send(item) {
   });
 }
 
+kept.querySelector("button").addEventListener("click", () => {
+  for (const [path] of withoutFiles()) typed.delete(path);
+  showTray();
+});
 form.addEventListener("submit", (event) => event.preventDefault());
 start.addEventListener("click", async () => {
   await gathering;
