@@ -181,6 +181,9 @@ def test_a_redirect_to_another_site_is_not_followed(cli, upstream):
 
 
 def test_web_search_only_finds_pages_and_only_on_the_named_site(cli, upstream):
+    # A search's results are counted against the window.
+    config = Path("cabida.yaml")
+    config.write_text(config.read_text().replace("3000", "30000"))
     searched = "sources: {help: {search: 'title limit site:127.0.0.1'}}"
     Path("r.yaml").write_text(RULES.format(source="").replace("sources: []", searched))
     elsewhere = upstream.url.replace("127.0.0.1", "localhost")
