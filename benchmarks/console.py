@@ -2,6 +2,7 @@
 
 python -m benchmarks.console [--requests N] [--days D] [--ledger postgresql://...]
 
+One further conversation has 1,000 turns, with its cause in the fifth; its target is 500 ms.
 By default all of them fall in the last day, and every fifth belongs to one huge conversation.
 """
 
@@ -22,16 +23,21 @@ from sqlalchemy import select
 from cabida.app import open_pipeline
 from cabida.config.loading import parse_config
 from cabida.core.count import COMPONENTS
+from cabida.core.growth import marks_of, outline_of
+from cabida.core.lineage import trace
 from cabida.core.verdict import Item, Verdict
 from cabida.server.metrics import Metrics
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.records import Attempt, Details, Record, first_id_at
 from cabida.store.tables import requests
+from cabida.wire.codecs import parse_request
 from tools.gateway import gateway_process
+from tools.long_conversations import generated
 from tools.processes import free_port
 
-TARGET_MS = 300
+TARGET_MS, LONG_TARGET_MS = 300, 500
+LONG, RESULT = 1000, 1600
 LIMIT = 28_416
 NOWHERE = f"http://127.0.0.1:{free_port()}/v1"
 DEPLOYMENTS = ("local", "mini", "large", "backup")
@@ -45,9 +51,23 @@ TROUBLES = [
 TURNS, UNDER_WAY, BATCH = 12, 200, 10_000
 
 
-def turn(number):
+MESSAGES = generated(LONG, 2)["messages"]
+
+
+def outlined(number, cause):
+    """What the gateway records of the prompt's shape. Turn 5's result takes `cause` tokens."""
+    request = parse_request("chat", {"messages": MESSAGES[: 2 + 2 * number]})
+    lineage = trace(request.conversation, "")
+    sizes = [cause if at == 11 else 20 for at in range(len(lineage.marks))]
+    outline = outline_of(request, lineage, sizes, 2 * number * (number > 1))
+    return lineage, outline
+
+
+def turn(number, cause=RESULT):
     """An agent's request, which reaches nine tenths of its limit on the last turn."""
-    parts = dict(zip(COMPONENTS, (60, 300, 2000, 300 * number, 1600 * number, 0, 50), strict=True))
+    lineage, outline = outlined(number, cause)
+    grown = (300 * number, 1600 * number) if cause == RESULT else (20 * number, 20 * number + cause)
+    parts = dict(zip(COMPONENTS, (60, 300, 2000, *grown, 0, 50), strict=True))
     total, result = sum(parts.values()), Item(f"messages[{number}]", "tool result", "read", 1600)
     sizes = {"input_tokens": total, "upper_bound": total, "input_limit": LIMIT, "components": parts}
     details = Details(
@@ -61,11 +81,16 @@ def turn(number):
         added=[result],
         tools={f"tool_{index}": 200 for index in range(10)},
         called=["tool_1"],
+        messages=len(lineage.marks),
+        outline=outline,
     )
     return Record(
         id="",
         at=0,
         route="auto",
+        tip=lineage.tip,
+        frame=lineage.frame,
+        marks=marks_of(lineage, outline),
         verdict="admitted",
         calibrates=True,
         reserved_output=4096,
@@ -86,17 +111,26 @@ def history(count, days):
         at = int(began + span * index / count)
         status, cause = chance.choice(TROUBLES) if chance.random() < 0.1 else ("answered", None)
         conversation = f"chat-{index // (TURNS * UNDER_WAY)}-{index % UNDER_WAY}"
+        usual, deployment = turns[index // UNDER_WAY % TURNS], chance.choice(DEPLOYMENTS)
+        tried = [replace(usual.details.attempts[0], deployment=deployment)]
+        if rerouted := chance.random() < 0.05:
+            tried.insert(0, Attempt(deployment=DEPLOYMENTS[0], outcome="timeout"))
         yield replace(
-            turns[index // UNDER_WAY % TURNS],
+            usual,
+            details=replace(usual.details, attempts=tried),
             id=f"{first_id_at(at)}{index:07x}",
             at=at,
             status=status,
             cause=cause,
             conversation="huge" if index % 5 == 0 else conversation,
-            deployment=chance.choice(DEPLOYMENTS),
+            deployment=deployment,
             key_name=chance.choice(KEYS),
-            rerouted=chance.random() < 0.05,
+            rerouted=rerouted,
         )
+    for number in range(1, LONG + 1):
+        at = int(began + span) + number
+        fields = {"status": "answered", "conversation": "long", "deployment": DEPLOYMENTS[0]}
+        yield replace(turn(number, 9000), id=f"{first_id_at(at)}{number:07x}", at=at, **fields)
 
 
 def fill(address, count, days):
@@ -128,6 +162,8 @@ def paths(middle, last):
         f"/requests?before={middle}",
         "/requests?status=rejected&cause=tools",
         "/requests?status=invalid",
+        "/requests?deployment=local",
+        "/requests?cause=too+long",
         "/requests?key=nobody",
         "/requests?key=nobody&since=30d&until=1h",
         "/requests?status=failed&route=nothing",
@@ -182,8 +218,13 @@ def main():
         deployments = dict.fromkeys(DEPLOYMENTS, settings)
         with gateway_process(folder, ledger=address, deployments=deployments) as gateway:
             slowest = measure(gateway, pages)
+            long = measure(gateway, ["/conversations?name=long"])
+            assert "Turn 5 added" in gateway.http.get("/conversations?name=long").text
     print(f"The slowest median is {slowest:.0f} ms; the target is {TARGET_MS}.")
-    sys.exit(slowest > TARGET_MS)
+    print(
+        f"The conversation of {LONG:,} turns takes {long:.0f} ms; the target is {LONG_TARGET_MS}."
+    )
+    sys.exit(slowest > TARGET_MS or long > LONG_TARGET_MS)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,15 @@
 """The real agents, through `cabida run`."""
 
 import json
+from contextlib import closing
+from functools import partial
 
 import pytest
 
+from cabida.insights.growth import growth_of
+from cabida.insights.turns import history_size
+from cabida.store.database import Database
+from cabida.store.ledger import Ledger
 from tests.agents.desk import HEADLESS, NOTES, QUIET_CODEX, heading
 from tests.agents.model import DONE, NAME, tools_of
 from tests.support.gateway import write_config
@@ -35,6 +41,7 @@ def test_a_task_larger_than_the_window_is_finished(agent, flags, desk, model, no
     assert refused <= ({"compaction"} if flags else set())
     assert "compaction" in {each.details.kind for each in records}
     assert "Grew most: tool results" in done.stderr
+    check_what_is_blamed(desk, records)
     note_figures(records)
 
 
@@ -53,6 +60,19 @@ def test_bad_calls_are_repaired_before_the_agent_sees_them(agent, desk, model):
     assert "required" in {
         each.rule for record in desk.records() for each in record.details.findings
     }
+
+
+def check_what_is_blamed(desk, records):
+    """Before the first compaction it is a note that was read, and after it never what went."""
+    kinds = [each.details.kind for each in records]
+    with closing(Database(f"sqlite:///{desk.project}/cabida.db")) as database:
+        grown = partial(growth_of, Ledger(database), records[0].conversation)
+        before, whole = grown(through=records[kinds.index("compaction")].id), grown()
+    assert before.culprit.piece.item.name in ("Read", "read", "exec_command")
+    assert min(before.jump.change, before.culprit.piece.tokens) > 2000
+    assert min(turn.change or 0 for turn in whole.thread) < -2000
+    assert sum(each.tokens for each in whole.pieces) == history_size(whole.latest)
+    assert whole.latest.details.kind == "main" and whole.breaks
 
 
 def test_aider_makes_its_edit(desk, model, note_figures):

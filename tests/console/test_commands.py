@@ -48,6 +48,7 @@ def test_an_export_holds_everything_and_text_stays_text(run, told, tmp_path):
         rows = list(csv.DictReader(file))
     assert len(rows) == len(lines)
     assert (rows[-1]["conversation"], rows[-1]["input_limit"]) == (f"'{CONVERSATION}", "1900")
+    assert [rows[-1][each] for each in ("agent", "kind", "fit")] == ["", "main", ""]
     assert len(list(tmp_path.iterdir())) == 2
 
 
@@ -71,7 +72,7 @@ def test_why_tells_the_cause_the_growth_and_the_advice(run, told):
 
     assert "tokens too many for small, and the largest part is tool results" in said
     assert f"1,102 of them in the result of {TOOL}" in said
-    assert f"Shorten what {TOOL} returns. Saves 912 tokens" in said
+    assert f"Shorten what {TOOL} returns. Saves 912 tokens, and then it fits" in said
 
 
 def test_why_tells_candidates_attempts_counts_and_findings(run, told):
@@ -82,7 +83,7 @@ def test_why_tells_candidates_attempts_counts_and_findings(run, told):
     assert f"answered by {WIDE}, as {MODEL}" in rerouted
     assert "ruled out" in rerouted
     assert "Counted 2,530; the upstream reported 2,600 (+2.8%)" in rerouted
-    assert "overload (503)" in run("why", story.failed_over).stdout
+    assert "overloaded or broke down (503)" in run("why", story.failed_over).stdout
     assert "max_chars" in run("why", story.repaired).stdout
     assert "No route, deployment or model is named" in run("why", "last").stdout
 

@@ -76,7 +76,7 @@ def session(tmp_path_factory):
             prompts.append(upstream.calls[-1].body["messages"])
             if turns == 3:
                 others["title"] = send([system("Write a title."), user("Hello")], "auxiliary")
-        others["subagent"] = send([user(words(3500))], "subagent")
+        others["subagent"] = send([user(words(3200))], "subagent")
         others["compaction"] = send([user(words(900))], "compaction")
         others["side call"] = send([user("Quota?")], "auxiliary")
         extended = (now[: len(before)] == before for before, now in pairwise(prompts))
@@ -252,6 +252,6 @@ def test_a_rejection_despite_fit_names_what_could_not_be_cut(serve, upstream, tm
     explained = json.loads(cli("why", "--json", cwd=tmp_path).stdout)
 
     growth = explained["growth"]
-    assert growth["cause"].startswith("The largest part that fit leaves is system")
+    assert growth["cause"].startswith("The largest part that fit leaves is the system prompt")
     assert (growth["carries_on"], growth["turns_left"], growth["fit_steps"]) == (False, 0, [])
     assert "even after fit" in cli("why", cwd=tmp_path).stdout

@@ -8,12 +8,13 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.agent import Agent
 from tests.console.looking import PHONE, look
 from tests.console.story import CONVERSATION, MODEL, TOOL, WIDE, converse
 from tests.support.browser import chromium, tab
-from tests.support.gateway import ask
+from tests.support.gateway import ask, gateway_process
 from tests.support.needs import ROOT
-from tests.support.requests import smol, words
+from tests.support.requests import smol, user, words
 
 ONE_CONVERSATION = "/conversations?" + urlencode({"name": CONVERSATION})
 
@@ -82,7 +83,9 @@ def test_a_request_shows_its_candidates_attempts_counts_and_findings(page, told)
     look(page, "request-rerouted")
 
     page.goto(f"/requests/{story.failed_over}")
-    expect(page.locator("#attempts tbody tr").first).to_contain_text("overload (503)")
+    expect(page.locator("#attempts tbody tr").first).to_contain_text(
+        "overloaded or broke down (503)"
+    )
     look(page, "request-failed-over")
 
     page.goto(f"/requests/{story.repaired}")
@@ -118,7 +121,7 @@ def test_models_shows_three_windows_the_curve_and_drift(page):
     look(page, "models")
 
 
-def test_the_inspector_judges_against_every_deployment_and_sends_nothing(page, told):
+def test_the_inspector_judges_by_the_route_and_sends_nothing(page, told):
     gateway, _, upstream = told
     before = (len(upstream.calls), len(upstream.other_calls), len(gateway.records()))
     pasted = json.dumps(ask(f"</textarea><b>{words(2500)}"), indent=1)
@@ -157,6 +160,68 @@ def test_every_page_fits_a_phone_in_the_dark(browser, told):
         for number, path in enumerate([*paths, f"/requests/{told[1].turns[-1]}"]):
             assert page.goto(path).status == 200
             look(page, f"phone-{number}")
+
+
+def test_a_browser_that_gave_a_team_key_is_asked_again(browser, serve, monkeypatch):
+    monkeypatch.setenv("TEAM", "team-secret")
+    monkeypatch.setenv("ADMIN", "admin-secret")
+    keys = {"team": {"key_env": "TEAM"}, "boss": {"key_env": "ADMIN", "admin": True}}
+    gateway, offered = serve(keys=keys), ["team-secret", "admin-secret"]
+    refused = gateway.http.get("/drafts", auth=("", "team-secret"))
+    assert (refused.status_code, "Basic" in refused.headers["www-authenticate"]) == (401, True)
+    assert "An admin key is needed" in refused.text and "is not an admin key" in refused.text
+    assert gateway.http.get("/", headers={"x-api-key": "team-secret"}).status_code == 403
+
+    with tab(browser, gateway.url, refusals=(401,)) as page:
+        # Each challenge is one showing of the browser's own dialogue.
+        session = page.context.new_cdp_session(page)
+
+        def answer(event):
+            given = {"response": "ProvideCredentials", "username": "me", "password": offered.pop(0)}
+            reply = {"requestId": event["requestId"], "authChallengeResponse": given}
+            session.send("Fetch.continueWithAuth", reply)
+
+        session.on("Fetch.authRequired", answer)
+        session.on(
+            "Fetch.requestPaused",
+            lambda event: session.send("Fetch.continueRequest", {"requestId": event["requestId"]}),
+        )
+        session.send("Fetch.enable", {"handleAuthRequests": True})
+        page.goto("/")
+
+        expect(page.locator("h1")).to_have_text("Overview")
+        assert offered == []
+
+
+def test_two_workers_on_postgresql_show_the_same_cause(browser, postgres, upstream, tmp_path):
+    price = {"input": 3, "output": 15, "cached_input": 0.3}
+    deployments = {"small": smol(upstream, 9000, price=price), "large": smol(upstream, 32_000)}
+    keys = {"ledger": postgres.database(), "deployments": deployments}
+    with gateway_process(tmp_path, "--workers", 2, **keys) as gateway:
+        gateway.http.headers["connection"] = "close"  # So that either worker may take a turn.
+        agent = Agent(gateway, model="small")
+        for size, name in ((300, "ls"), (5000, "old_dump"), (700, "grep"), (400, "read_file")):
+            agent.turn(size, name)
+        agent.send([user("Write a title.")])
+        agent.messages[5] = agent.messages[5] | {"content": "[cleared]"}
+        for size, name in ((600, "grep"), (3800, "query"), (1500, "fetch"), (2900, "run_tests")):
+            agent.turn(size, name)
+        agent.send()
+        for screen, options in (("wide", {}), ("phone", PHONE)):
+            with tab(browser, gateway.url, **options) as page:
+                for name, path in (("overview", "/"), ("job", "/conversations?name=job")):
+                    page.goto(path)
+                    look(page, f"workers-{name}-{screen}")
+                    expect(page.locator(".headline")).to_contain_text("Turn 7 added")
+
+                expect(page.locator("#map tbody tr").first).to_contain_text("query")
+                expect(page.locator("#map tbody a").first).to_have_text("turn 7")
+                expect(page.locator("#cache")).to_contain_text("lost the result of old_dump")
+                expect(page.locator("#advice .sum")).to_contain_text("covers the excess")
+                marks = page.locator("#turns :is(.kind, .retry)").all_inner_texts()
+                assert marks == ["retry", "side call"]
+                page.goto("/models")
+                assert page.locator(".state").all_inner_texts() == ["answering", "not called yet"]
 
 
 def test_what_each_release_recorded_is_still_shown(browser, serve, tmp_path):

@@ -114,7 +114,7 @@ def test_calls_without_an_index_and_with_a_plain_stop_are_still_calls():
         CallStarted(1, "b", "f"),
         ArgumentsDelta(1, "{}"),
         Finished("tool_calls"),
-        UsageReported(Usage(3)),
+        UsageReported(Usage(3, tells_of_cache=False)),
     ]
 
 
@@ -186,4 +186,7 @@ def test_a_failed_response_has_the_code_where_codex_looks():
 def test_reasoning_found_only_in_the_total_counts_as_output():
     usage = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 74}
     reply = CODECS["chat"].parse_reply({"choices": [{"message": {"content": ""}}], "usage": usage})
-    assert (reply.parts, reply.usage) == ((), Usage(10, 64, reasoning_tokens=63))
+    assert (reply.parts, reply.usage) == (
+        (),
+        Usage(10, 64, reasoning_tokens=63, tells_of_cache=False),
+    )

@@ -8,6 +8,7 @@ from typing import TextIO
 
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest
+from cabida.insights.wording import left_out
 from cabida.store.records import Record
 
 COLUMNS = (
@@ -16,6 +17,8 @@ COLUMNS = (
     *("input_limit", "excess", "reserved_output", "reported_input", "reported_output"),
     *("reported_cached", "cost_usd", "duration_ms", "contract", "message"),
 )
+LATER = ("agent", "kind", "fit", "tokens_before_fit")
+"""At the end, so that a sheet which reads the others by position still can."""
 
 
 def write_jsonl(records: Iterable[Record], file: TextIO) -> int:
@@ -31,7 +34,7 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
 
     writer, written = csv.writer(file), 0
     parts = (f"{name}_tokens" for name in COMPONENTS)
-    writer.writerow(["time", *COLUMNS, *parts, "attempts", "findings"])
+    writer.writerow(["time", *COLUMNS, *parts, "attempts", "findings", *LATER])
     for record in records:
         values, details = record.to_json(), record.details
         cells = [
@@ -39,6 +42,10 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
             *(record.components[name] for name in COMPONENTS),
             len(details.attempts),
             "; ".join(f"{each.path}: {each.rule}" for each in details.findings),
+            details.agent,
+            details.kind,
+            details.fit and left_out(details.fit),
+            details.fit and details.fit.history_tokens,
         ]
         escaped = [as_text(each) if isinstance(each, str) else each for each in cells]
         writer.writerow([values["time"], *escaped])

@@ -19,6 +19,7 @@ from cabida.counting.hosted.counter import HostedCounter
 from cabida.engines import GENERIC, identify, providers_with_keys
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Route
+from cabida.insights.health import embeds
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
 from cabida.server.access import Access
@@ -99,6 +100,13 @@ def _contracts(pipeline: Pipeline) -> Iterator[Check]:
             yield Check("warning" if stale else "ok", f"contract {name}", message, fix)
 
 
+def _embeds(pipeline: Pipeline, name: str) -> bool:
+    try:
+        return embeds(pipeline.ledger, name)
+    except ConfigError:
+        return False  # The ledger has a check of its own.
+
+
 async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterator[Check]:
     name = deployment.name
     server = await _server(deployment)
@@ -109,6 +117,10 @@ async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterat
         return
     try:
         snapshot = await deployment.refreshed(offline=offline)
+        if await asyncio.to_thread(_embeds, pipeline, name):
+            window = snapshot.envelope.window or "an unknown number of"
+            yield Check("ok", name, f"it makes embeddings, of up to {window} tokens each")
+            return
         counter = await deployment.counter(snapshot, offline=offline)
         if lacking := await _closer_count(deployment, counter):
             yield lacking

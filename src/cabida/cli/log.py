@@ -31,8 +31,8 @@ def log(
         typer.Option("--limit", "-n", min=1, help=f"How many. Else {SHOWN}, or all for --export."),
     ] = None,
     status: Annotated[str | None, _filter("answered, rejected, failed, ...")] = None,
-    cause: Annotated[str | None, _filter("Such as tool_results or timeout.")] = None,
-    deployment: Annotated[str | None, _filter("A deployment's name.")] = None,
+    cause: Annotated[str | None, _filter("A code or its words: timeout, 'too long'.")] = None,
+    deployment: Annotated[str | None, _filter("A deployment that took it, or was tried.")] = None,
     route: Annotated[str | None, _filter("A route's name.")] = None,
     key: Annotated[str | None, _filter("A key's name.")] = None,
     conversation: Annotated[str | None, _filter("A conversation's name.")] = None,
@@ -55,10 +55,11 @@ def log(
     from cabida.app import open_ledger
     from cabida.cli import _export
     from cabida.config.loading import load_config
-    from cabida.insights.search import Filters, every
+    from cabida.insights.search import Filters, every, hint
 
     filters = Filters.parse(context.params)
-    ledger = open_ledger(load_config(config))
+    loaded = load_config(config)
+    ledger = open_ledger(loaded)
     records = every(ledger, filters, limit or (None if export else SHOWN))
     if export:
         written = _export.export(records, export)
@@ -74,15 +75,23 @@ def log(
     else:
         ending = "yet" if filters == Filters() else "that match"
         say(f"The ledger {ledger.database.name} has no requests {ending}.")
+        if unknown := hint(filters, loaded):
+            say(unknown)
 
 
 def _outcome(record: Record) -> str:
     from cabida.insights.turns import applied_fit
-    from cabida.insights.wording import kind_label
+    from cabida.insights.wording import attempt_phrase, cause_of, kind_label, status_name
 
-    ending = ": ".join(filter(None, (record.status, record.cause or "rerouted" * record.rerouted)))
+    cause = cause_of(record) or "rerouted" * record.rerouted
+    ending = ": ".join(filter(None, (status_name(record.status), cause)))
+    failed = (
+        f"{each.deployment}: {attempt_phrase(each)}"
+        for each in record.details.attempts
+        if each.failed and (each.deployment, each.outcome) != (record.deployment, record.cause)
+    )
     fitted = "fitted" if applied_fit(record) else ""
-    return ", ".join(filter(None, (ending, kind_label(record), fitted)))
+    return "; ".join([", ".join(filter(None, (ending, kind_label(record), fitted))), *failed])
 
 
 def _listing(records: list[Record]) -> Table:

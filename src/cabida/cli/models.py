@@ -6,7 +6,7 @@ import typer
 
 from cabida.cli.drawing import number, say, table
 from cabida.cli.requests import OfflineOption, pipeline_for
-from cabida.cli.shared import ConfigOption, JsonOption, UpstreamOption, out, print_json
+from cabida.cli.shared import ConfigOption, JsonOption, UpstreamOption, note, out, print_json
 from cabida.core.errors import ConfigError
 
 app = typer.Typer()
@@ -29,6 +29,7 @@ def models(
 ) -> None:
     """Show each deployment's marketed, served and real windows and price, with their sources."""
     from cabida.fleet.overview import describe
+    from cabida.insights.health import with_health
 
     async def run() -> list[dict[str, Any]]:
         async with await pipeline_for(config, upstream) as pipeline:
@@ -37,7 +38,12 @@ def models(
             deployments = dict.fromkeys(each for route in routes for each in route.deployments)
             for deployment in deployments if forget else ():
                 await deployment.forget()
-            return await describe(pipeline.fleet, list(deployments), offline=offline)
+            described = await describe(pipeline.fleet, list(deployments), offline=offline)
+            try:
+                return (await asyncio.to_thread(with_health, pipeline.ledger, described))[1]
+            except ConfigError as error:
+                note(f"Nothing is known of their health. {error.message}")
+                return [each | {"health": None} for each in described]
 
     described = asyncio.run(run())
     if not described:
@@ -45,9 +51,9 @@ def models(
             "No deployments are configured. Run `cabida init`, or name a model such as gpt-4o."
         )
     if as_json:
-        print_json(described)
+        print_json([e | {"health": e["health"] and e["health"].to_json()} for e in described])
         return
-    columns = (
+    columns: tuple[str, ...] = (
         "deployment",
         ">marketed",
         ">served",
@@ -59,6 +65,10 @@ def models(
     out.print(table(columns, map(_row, described)))
     out.print()
     out.print(table(("deployment", "figure", "source", "age"), _sources(described)))
+    if health := list(_health(described)):
+        out.print()
+        columns = ("deployment", "state", ">attempts, last hour", ">failed", "last error")
+        out.print(table(columns, health))
     if learned := list(_learned(described)):
         out.print()
         out.print(table(("deployment", "learned", "from", "until (UTC)"), learned))
@@ -71,17 +81,24 @@ def models(
 
 
 def _row(each: dict[str, Any]) -> tuple[str, ...]:
-    price, share = each["price"], each["usable_share"]
+    price, share, least = each["price"], each["usable_share"], each["real_at_least"]
     paid = price and (price["input"] or price["output"])
     return (
         each["deployment"],
         number(each["marketed_context_window"]),
         number(each["served_context_window"]),
-        number(each["real_context_window"], "unmeasured"),
+        f"at least {least:,}" if least else number(each["real_context_window"], "unmeasured"),
         f"{share:.0%}" if share else "-",
         number(each["input_limit"]),
         f"{price['input']:.2f}, {price['output']:.2f}" if paid else "free" if price else "unknown",
     )
+
+
+def _health(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+    for each in described:
+        if (health := each["health"]) and health.state != "not called yet":
+            figures = (number(health.attempts), number(health.failures))
+            yield each["deployment"], health.state, *figures, health.error or ""
 
 
 def _learned(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
@@ -93,15 +110,12 @@ def _learned(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
 
 
 def _sources(described: list[dict[str, Any]]) -> list[tuple[str, ...]]:
+    from cabida.insights.health import age_of
+
     rows: list[tuple[str, ...]] = []
     for each in described:
         for kind, figure in each["sources"].items():
-            days, live = (
-                figure["age_days"],
-                figure["source"] in ("the engine", "the model's metadata"),
-            )
-            age = "now" if live else "undated" if days is None else f"{days} d"
-            rows.append((each["deployment"], kind, figure["source"], age))
+            rows.append((each["deployment"], kind, figure["source"], age_of(figure)))
         if each["price"]:
             rows.append((each["deployment"], "price", each["price"]["source"], ""))
     return rows

@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from cabida.insights.advice import Advice
     from cabida.insights.growth import Growth
     from cabida.insights.turns import Turn
+    from cabida.store.ledger import Ledger
     from cabida.store.records import Fit, Record
 
 app = typer.Typer()
 BAR_WIDTH = 20
+MOST_LISTED = 8
 
 
 @app.command()
@@ -38,12 +40,16 @@ def why(
     """Explain one request, or a conversation's growth, and say what would save tokens."""
     from msgspec import to_builtins
 
+    from cabida.app import open_ledger
     from cabida.config.loading import load_config
     from cabida.insights.advice import advise
+    from cabida.insights.overflow import input_limits
 
     loaded = load_config(config)
-    record, growth = _look_up(loaded, name, conversation, turns)
-    advice = advise(growth.records if growth else [record] if record else [], loaded)
+    ledger = open_ledger(loaded)
+    record, growth = _look_up(ledger, loaded, name, conversation, turns)
+    records = growth.records if growth else [record] if record else []
+    advice = advise(records, loaded, input_limits(ledger, loaded))
     if as_json:
         explained = record or (growth.turns[-1].record if growth else None)
         assert explained is not None
@@ -51,21 +57,21 @@ def why(
         print_json(explained.to_json() | more)
         return
     if record:
-        _draw_request(record)
+        # Only its conversation can show that it was a side call.
+        _draw_request(growth.turns[-1].record if growth else record)
     if growth and (record is None or len(growth.turns) > 1):
         _draw_growth(growth, turns, apart=record is not None)
     _draw_advice(advice)
 
 
 def _look_up(
-    config: Config, name: str, whole: bool, turns: int
+    ledger: Ledger, config: Config, name: str, whole: bool, turns: int
 ) -> tuple[Record | None, Growth | None]:
     """A request with the turns that led to it, or a conversation alone."""
-    from cabida.app import open_ledger
     from cabida.insights.growth import TURNS, growth_of
     from cabida.store.records import label
 
-    ledger, turns = open_ledger(config), max(turns, TURNS)
+    turns = max(turns, TURNS)
     if whole and (growth := growth_of(ledger, name, config, turns=turns)):
         return None, growth
     try:
@@ -179,7 +185,7 @@ def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
     sizes = (max(t.record.input_tokens or 0, t.record.input_limit or 0) for t in shown)
     scale = BAR_WIDTH / max(1, *sizes)
     if any(turn.record.details.fit for turn in shown):
-        columns = (">turn", ">history", ">change", ">sent", ">cache hits", "what grew")
+        columns = (">turn", ">history", ">change", ">sent", ">cache hits", "what changed")
         out.print(table(columns, map(_fitted_row, shown)))
     else:
         rows = [
@@ -192,13 +198,42 @@ def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
             )
             for turn in shown
         ]
-        out.print(table((">turn", ">tokens", ">change", "against the limit", "what grew"), rows))
+        out.print(table((">turn", ">tokens", ">change", "against the limit", "what changed"), rows))
     say(" ".join(filter(None, (growth.cause, growth.outlook))), "bold")
+    if unsteady := growth.unsteady_system:
+        say(unsteady, "yellow")
+    if growth.latest.details.outline:
+        _draw_prompt(growth)
+    if summary := growth.cache_summary:
+        _heading("Where the prompt cache broke")
+        say(summary)
+    for turn in growth.breaks[-MOST_LISTED:]:
+        if broke := turn.broke:
+            cost = f", {dollars(usd(broke.nanos))}" if broke.nanos else ""
+            say(f"  Turn {turn.number:,}: {broke.why} ({broke.loss}{cost}).")
     if summary := growth.fit_summary:
         _heading("Steps of fit")
         say(summary)
     for turn in growth.steps:
         say(f"  Turn {turn.number:,}: {turn.fit_note}.")
+
+
+def _draw_prompt(growth: Growth) -> None:
+    _heading("The history as it came" if growth.latest.details.fit else "The prompt now")
+    total = sum(piece.tokens for piece in growth.pieces)
+    rows = [
+        (
+            piece.name.removeprefix("the "),
+            piece.item.path if piece.item else "",
+            number(piece.turn, ""),
+            number(piece.tokens),
+            f"{piece.tokens / total:.0%}",
+        )
+        for piece in growth.pieces[:MOST_LISTED]
+    ]
+    if rest := sum(piece.tokens for piece in growth.pieces[MOST_LISTED:]):
+        rows.append(("all the rest", "", "", number(rest), f"{rest / total:.0%}"))
+    out.print(table(("part", "where", ">turn", ">tokens", ">share"), rows))
 
 
 def _fitted_row(turn: Turn) -> tuple[str, ...]:
@@ -221,10 +256,10 @@ def _change(turn: Turn) -> str:
 
 
 def _remarks(turn: Turn) -> str:
-    from cabida.insights.wording import kind_label
+    from cabida.insights.wording import status_name
 
     record = turn.record
-    notes = (kind_label(record), record.purpose, record.status)
+    notes = (turn.label, record.purpose, status_name(record.status))
     unusual = ", ".join(each for each in notes if each not in ("", "request", "answered"))
     fitting = "a step of fit" if turn.stepped else turn.fit_note
     return "; ".join(filter(None, (unusual, turn.source.removeprefix("the "), fitting)))
@@ -244,10 +279,15 @@ def _bar(record: Record, scale: float) -> Text:
 
 
 def _draw_advice(advice: Sequence[Advice]) -> None:
+    from cabida.insights.advice import sum_of
+
     if advice:
         _heading("Advice")
+    last_step = next((each for each in reversed(advice) if each.still_over is not None), None)
     for each in advice:
         say(f"{each.title}. {each.saving}.", "bold")
         say(f"  {each.detail}")
         for line in (each.setting or "").splitlines():
             say(line, "cyan")
+        if each is last_step:
+            say(sum_of(advice) or "", "bold red" if each.still_over else "bold green")

@@ -136,6 +136,18 @@ class Request(Struct, frozen=True):
     """Where each message stood in the caller's own request, if some have since been left out."""
     inputs: tuple[str | int, ...] = ()
     """For embeddings, which have no messages: each text, or how many token ids were given."""
+    origin: Request | None = None
+    """The request that this was made from."""
+    positions: tuple[int, ...] = ()
+    """Where each message stood in `origin`, unless the messages are the same."""
+
+
+def leading_system(conversation: Conversation) -> int:
+    """Count the system and developer messages that open a conversation."""
+    for index, message in enumerate(conversation.messages):
+        if message.role not in ("system", "developer"):
+            return index
+    return len(conversation.messages)
 
 
 def has_media(conversation: Conversation, kinds: tuple[type, ...] = (Image, Attachment)) -> bool:

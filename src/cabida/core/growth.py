@@ -2,16 +2,115 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from heapq import nlargest
+from itertools import accumulate
+
+from msgspec import Struct
 
 from cabida.core.conversation import Request, ToolResult
 from cabida.core.count import Count
-from cabida.core.remedy import message_item
+from cabida.core.lineage import Lineage
+from cabida.core.origins import path_of
+from cabida.core.remedy import message_item, result_name
 from cabida.core.verdict import Item
 
 MOST_ADDED = 3
 MOST_REPEATED = 10
 SMALLEST_REPEAT = 32
+MOST_PARTS = 16
+LATEST_MARKED = 8
+MOST_CHECKPOINTS = 32
+MARK = 0xFFFF_FFFF
+CHECK = 0xF_FFFF
+
+
+class Part(Struct, frozen=True, array_like=True, gc=False):
+    """One of a prompt's largest messages."""
+
+    index: int
+    path: str
+    role: str
+    name: str | None
+    tokens: int
+    mark: int
+    """A hash, by which it is known in other turns."""
+
+    @property
+    def item(self) -> Item:
+        kind = "tool result" if self.role == "tool" else f"{self.role} message"
+        return Item(self.path, kind, self.name, self.tokens)
+
+
+class Outline(Struct, frozen=True, omit_defaults=True):
+    """The shape of a prompt as the caller sent it, in a size that does not grow with it."""
+
+    parts: list[Part]
+    opening: int
+    """The mark of its first message after the system prompt."""
+    system: int = 0
+    """A hash of the system prompt, where there is one."""
+    rest: str | None = None
+    """A hash of all but the system prompt, where there is one."""
+    kept: int = 0
+    """How many of its messages were the whole of an earlier request."""
+    stride: int = 1
+    checkpoints: list[tuple[int, int, int]] = []
+    """For each run of `stride` messages after the system prompt: where it begins in the caller's
+    list, the tokens of the messages before it, and a hash of the runs to its end."""
+
+
+def outline_of(request: Request, lineage: Lineage, sizes: Sequence[int], kept: int) -> Outline:
+    said, marks, lead = request.conversation, lineage.marks, lineage.lead
+    messages, length = said.messages, len(marks)
+    largest: Sequence[int] = range(length)
+    if length > MOST_PARTS:
+        largest = sorted(sorted(largest, key=sizes.__getitem__, reverse=True)[:MOST_PARTS])
+    parts = [
+        Part(
+            at,
+            path_of(request, at),
+            messages[at].role,
+            result_name(said, at) if messages[at].role == "tool" else None,
+            sizes[at],
+            marks[at] & MARK,
+        )
+        for at in largest
+        if sizes[at]
+    ]
+    # A power of two, so that a longer prompt's checkpoints are among a shorter one's.
+    stride = 1 << (max(0, length - lead - 1) // MOST_CHECKPOINTS).bit_length()
+    checkpoints = []
+    if length > lead + 1:
+        before, hashes = [0, *accumulate(sizes)], list(accumulate(marks[lead:]))
+        checkpoints = [
+            (sum(messages[at].sources[:1]), before[at], hashed & CHECK)
+            for at, hashed in zip(
+                range(lead, length, stride), hashes[stride - 1 :: stride], strict=False
+            )
+        ]
+    return Outline(
+        parts,
+        marks[lead] & MARK if length > lead else 0,
+        sum(marks[:lead]) & MARK,
+        lineage.rest(length) if lead else None,
+        kept,
+        stride,
+        checkpoints,
+    )
+
+
+def marks_of(lineage: Lineage, outline: Outline) -> str:
+    """What finds a message's first turn: `LENGTH FLOOR LATEST... | LARGEST...`.
+
+    A message of FLOOR tokens or fewer may be in the prompt, and yet not among the marks.
+    """
+    parts, marks = outline.parts, lineage.marks
+    floor = min([each.tokens for each in parts]) if len(parts) == MOST_PARTS else 0
+    older = len(marks) - LATEST_MARKED
+    latest = " ".join([f"{each & MARK:08x}" for each in marks[-LATEST_MARKED:]])
+    largest = " ".join([f"{each.mark:08x}" for each in parts if each.index < older])
+    return f"{len(marks)} {floor} {latest} | {largest}"
 
 
 def added_items(request: Request, count: Count, first_new: int) -> list[Item]:

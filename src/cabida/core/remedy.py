@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from cabida.core.conversation import Conversation, Request, ToolCall, ToolResult
-from cabida.core.count import Count
+from cabida.core.count import Component, Count
+from cabida.core.origins import path_of, tool_path
 from cabida.core.verdict import Item
 
 NAME_LENGTH = 80
-
-
-def path_of(request: Request, index: int) -> str:
-    if request.paths:
-        return request.paths[index]
-    message = request.conversation.messages[index]
-    listing = "input" if request.api == "responses" else "messages"
-    return f"{listing}[{message.sources[0]}]" if message.sources else message.role
+MOST_CUT = 0.9
+"""Of a component, where no one of them holds the whole excess."""
+_ACTIONS: dict[Component, str] = {
+    "template": "compact the history into fewer messages",
+    "system": "shorten the system prompt",
+    "tools": "offer fewer tools, or shorten their descriptions,",
+    "history": "compact the history",
+    "tool_results": "compact the history, or shorten its tool results,",
+    "images": "send fewer or smaller images",
+    "instruction": "shorten or split the latest message",
+}
 
 
 def message_item(request: Request, index: int, tokens: int) -> Item:
@@ -40,7 +44,7 @@ def largest_item(request: Request, count: Count) -> Item | None:
     if tool > message:
         index = count.tools.index(tool)
         name = request.conversation.tools[index].name[:NAME_LENGTH]
-        return Item(f"tools[{index}]", "tool", name, tool)
+        return Item(tool_path(request, index), "tool", name, tool)
     return message_item(request, count.messages.index(message), message) if message else None
 
 
@@ -64,13 +68,15 @@ def _cut(request: Request, count: Count, excess: int) -> str:
             item = message_item(request, index, count.messages[index])
             named = f" of {item.name!r}" if item.name else ""
             return f"Shorten the tool result{named} in {item.path} by {excess} tokens"
-    action = {
-        "template": "Compact the history into fewer messages",
-        "system": "Shorten the system prompt",
-        "tools": "Offer fewer tools, or shorten their descriptions,",
-        "history": "Compact the history",
-        "tool_results": "Compact the history, or shorten its tool results,",
-        "images": "Send fewer or smaller images",
-        "instruction": "Shorten or split the latest message",
-    }[component]
-    return f"{action} to save {excess} tokens"
+    if count.components[component] > excess:
+        return f"{_ACTIONS[component]} to save {excess} tokens".capitalize()
+    steps, left = [], excess
+    for name in sorted(count.components, key=count.components.__getitem__, reverse=True):
+        # The template's share is not the caller's to cut, unless it is the framing of a history.
+        if (name != "template" or name == component) and (
+            saved := min(left, int(MOST_CUT * count.components[name]))
+        ):
+            steps.append(f"{_ACTIONS[name]} to save {saved} tokens")
+            left -= saved
+    said = "; and ".join(steps).capitalize() or "Send less"
+    return f"{said}. That still leaves {left} too many, so use a larger window" if left else said

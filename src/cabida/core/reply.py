@@ -49,6 +49,8 @@ class Usage(Struct, frozen=True):
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     charges: Charges = NO_CHARGES
+    tells_of_cache: bool = True
+    """Otherwise `cached_tokens` is 0 for want of a figure."""
 
 
 class Reply(Struct, frozen=True, kw_only=True):

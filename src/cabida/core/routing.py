@@ -59,7 +59,7 @@ def rank(
             standings[index].handicap,
             f"the conversation stays on {ranked[0][1].deployment}, for its prompt cache",
             _lost_on_score(verdicts[index], ranked[0][1], strategy),
-            "its priority is lower",
+            f"{ranked[0][1].deployment} comes before it by priority",
             "it ties, and is listed later",
         )[decider]
         ranked.append((index, replace(verdicts[index], reason=reason)))

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from cabida.core.conversation import Json, Request
 from cabida.core.errors import InvalidRequest
+from cabida.core.origins import derived
 from cabida.wire.codecs import parse_request
 from cabida.wire.encoding import listed
 from cabida.wire.offering import is_hosted, without_tools
@@ -27,7 +28,7 @@ def filtered(
             f"The request demands a tool call, and its route's `tools` leaves out the "
             f"{listed('tool', removed)}."
         )
-    return parse_request(request.api, body), (f"left out the {listed('tool', removed)}",)
+    return _with_fewer(request, body), (f"left out the {listed('tool', removed)}",)
 
 
 def unhosted(request: Request) -> tuple[Request, tuple[str, ...]]:
@@ -36,7 +37,11 @@ def unhosted(request: Request) -> tuple[Request, tuple[str, ...]]:
     if _demands(request, body, removed):
         return request, ()
     change = f"left out the hosted {listed('tool', removed)}, which no deployment has"
-    return parse_request(request.api, body), (change,)
+    return _with_fewer(request, body), (change,)
+
+
+def _with_fewer(request: Request, body: Json) -> Request:
+    return derived(parse_request(request.api, body), request)
 
 
 def _demands(request: Request, rest: Json, removed: list[str]) -> bool:

@@ -15,7 +15,7 @@ from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.conversation import Api, Request
 from cabida.core.count import Counter
 from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
-from cabida.core.failure import Failure, UpstreamFailed, unreachable
+from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, unreachable
 from cabida.engines import ENGINES
 from cabida.fleet import counters
 from cabida.fleet.connecting import connect
@@ -83,6 +83,9 @@ class Deployment:
         self._recalled = False
         self._asking: asyncio.Task[Failure | None] | None = None
         self._ask_after = 0.0
+        self.heard_at: float | None = None
+        self.silent_at: float | None = None
+        """When its engine last said what it serves, and when since then it took no connection."""
         self._located = False
         self._counter: tuple[object, Counter] | None = None
         self.reconstruction: Reconstruction | None = None
@@ -213,7 +216,9 @@ class Deployment:
         await asyncio.wait([self._asking], timeout=patience)
 
     def _has_something_to_tell(self) -> bool:
-        wanted = self.engine.self_hosted or self.snapshot.envelope.window is None
+        # A marketed window says nothing of what this server was started with.
+        unstated = not (self.engine.hosted or self.settings.served_context_window)
+        wanted = self.engine.self_hosted or unstated or self.snapshot.envelope.window is None
         if self.engine.describes_models:
             wanted = not self.snapshot.catalogued
         try:
@@ -226,6 +231,8 @@ class Deployment:
         if failure and was_located:
             self._located = False  # It may have been restarted at its other address.
             failure = await self._learn_where_it_is()
+        self.silent_at = time.time() if failure and failure.code == NO_CONNECTION else None
+        self.heard_at = self.heard_at if failure else time.time()
         if self.engine.describes_models:
             stands = UNDESCRIBED_SECONDS if failure else DESCRIBED_SECONDS
             self._ask_after = time.monotonic() + stands

@@ -103,7 +103,11 @@ class Fleet:
             message += ", and the request names no model."
         raise AccessDenied(message, status=403, code="route_not_allowed")
 
-    def _resolve(self, model: str | None) -> Route:
+    def preview(self, model: str | None) -> Route:
+        """As `resolve`, but a name from the catalogue does not become one of the deployments."""
+        return self._resolve(model, keep=False)
+
+    def _resolve(self, model: str | None, *, keep: bool = True) -> Route:
         if not model:
             return self._default or self._no_default()
         if route := self.configured(model) or self._found.get(model):
@@ -122,7 +126,8 @@ class Fleet:
                 hint = suggest(shown, catalogue.model_names())
             message = f"No route, deployment or model is named {shown!r}.{hint}"
             raise UnknownModel(f"{message} {_LISTED}" if self.routes else message)
-        return self._found.put(model, Route(model, serving))
+        route = Route(model, serving)
+        return self._found.put(model, route) if keep else route
 
     def _no_default(self) -> Route:
         if self.routes:

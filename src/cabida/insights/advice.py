@@ -2,26 +2,25 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
+from cabida.core.verdict import Item
+from cabida.insights import overflow, steps
 from cabida.insights.growth import used_share
-from cabida.insights.overflow import excess_within_reach, has_fit, turning_on
-from cabida.insights.wording import plural, verdict_of
+from cabida.insights.threads import is_main, with_kinds
+from cabida.insights.wording import listed, plural, verdict_of
 from cabida.store.records import Record
 
 ENOUGH_OFFERS = 3
 ENOUGH_ANSWERS = 5
 RESERVE_STEP = 256
 LARGE_RESULT_SHARE = 0.25
-RESULT_CAP_SHARE = 0.1
 OLD_HISTORY_SHARE = 0.5
-SUMMARY_SHARE = 0.2
-MOST_NAMED = 4
 
 
 class Advice(Struct, frozen=True, kw_only=True):
@@ -36,6 +35,8 @@ class Advice(Struct, frozen=True, kw_only=True):
     request_id: str
     setting: str | None = None
     """Lines to paste into the configuration."""
+    still_over: int | None = None
+    """For one of the steps that together end a rejection: the excess left once it is taken."""
 
     @property
     def saving(self) -> str:
@@ -43,8 +44,11 @@ class Advice(Struct, frozen=True, kw_only=True):
         said = f"{verb} {plural(self.tokens, 'token')}"
         if self.kind == "output_reserve":
             return f"{said} of every request's window"
-        if self.kind == "fit":
-            return f"Covers the excess of {plural(self.tokens, 'token')}"
+        if self.kind in ("fit", "deployment"):
+            return f"Covers the excess of {plural(self.tokens, 'token')} by itself"
+        if self.still_over is not None:
+            left = f"leaving {self.still_over:,} over" if self.still_over else "and then it fits"
+            return f"{said}, {left}"
         if self.kind == "failing_rule":
             spent = plural(self.total_tokens, "token")
             return f"Saves up to {spent} of repairs" if self.total_tokens else "No repair was made"
@@ -56,18 +60,58 @@ class Advice(Struct, frozen=True, kw_only=True):
 Savings = list[tuple[Record, int]]
 
 
-def advise(records: Sequence[Record], config: Config | None = None) -> list[Advice]:
-    """`records` are oldest first. What ends a rejection comes first, then the largest saving."""
-    unfitted = [each for each in records if not has_fit(each, config)]
+def advise(
+    records: Sequence[Record], config: Config | None = None, limits: Mapping[str, int] = {}
+) -> list[Advice]:
+    """`records` are oldest first. What ends a rejection comes first, then the largest saving.
+
+    `limits` are the input limits of the deployments that a request could be moved to.
+    """
+    threads = _threads(records)
+    ends = [thread[-1] for thread in threads]
+    # Only a rejection that still stands needs an end put to it.
+    standing = (each for each in (*ends, *records[-1:]) if _excess(each))
+    rejected = max(standing, key=lambda each: each.id, default=None)
+    others = [each for each in threads if each[-1] is not rejected]
+    unfitted = [each for each in records if not overflow.has_fit(each, config)]
+    unused = _unused_tools(records, ends, config)
+    together = _steps(rejected, records, config) if rejected else []
     found = [
-        *_large_results([each for each in records if not each.details.fit]),
-        *_repeats(records),
-        *_unused_tools(records),
-        *_old_history(unfitted),
+        *_large_results(others),
+        *_repeats(others),
+        *(unused if all(each.kind != "unused_tools" for each in together) else ()),
+        *_old_history([each for each in others if not overflow.has_fit(each[-1], config)]),
         *_reserves(records),
         *_failing_rules(records),
     ]
-    return [*_overflows(unfitted, config), *sorted(found, key=lambda advice: -advice.tokens)]
+    return [
+        *_fitting(unfitted, config),
+        *(_elsewhere(rejected, config, limits) if rejected and config else ()),
+        *together,
+        *sorted(found, key=lambda advice: -advice.tokens),
+    ]
+
+
+def sum_of(advice: Sequence[Advice]) -> str | None:
+    """What the steps come to."""
+    if not (taken := [each for each in advice if each.still_over is not None]):
+        return None
+    saved, left = sum(each.tokens for each in taken), taken[-1].still_over
+    excess = taken[0].tokens + (taken[0].still_over or 0)
+    said = "This step saves" if len(taken) == 1 else f"Together these {len(taken)} steps save"
+    said += f" {plural(saved, 'token')}"
+    if left:
+        return f"{said}. The request is still {left:,} over, and needs a larger window."
+    return f"{said}, which covers the excess" + (f" of {excess:,}." if len(taken) > 1 else ".")
+
+
+def _threads(records: Sequence[Record]) -> list[list[Record]]:
+    """Each conversation's counted main turns, the one that ended last at the end."""
+    named: defaultdict[str, list[Record]] = defaultdict(list)
+    for record in (each for each in records if each.input_tokens is not None):
+        named[record.conversation or record.id].append(record)
+    threads = (list(filter(is_main, with_kinds(each))) or each for each in named.values())
+    return sorted(threads, key=lambda thread: thread[-1].id)
 
 
 def _advice(kind: str, title: str, detail: str, savings: Savings) -> Advice:
@@ -83,98 +127,120 @@ def _advice(kind: str, title: str, detail: str, savings: Savings) -> Advice:
     )
 
 
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
+def _of_step(step: steps.Step, savings: Savings) -> Advice:
+    return _advice(step.kind, step.title, step.detail, savings)
 
 
 def _is_near_limit(record: Record) -> bool:
     return (used_share(record) or 0) > NEAR_LIMIT
 
 
-def _overflows(records: Sequence[Record], config: Config | None) -> Iterator[Advice]:
-    if savings := [(each, excess) for each in records if (excess := excess_within_reach(each))]:
-        how, setting = turning_on(savings[-1][0], config)
+def _excess(record: Record) -> int:
+    verdict = verdict_of(record) if record.status == "rejected" else None
+    return verdict.excess if verdict and record.api != "embeddings" else 0
+
+
+def _steps(record: Record, records: Sequence[Record], config: Config | None) -> list[Advice]:
+    verdict, found = verdict_of(record), []
+    assert verdict is not None
+    unused = next(_unused_tools(records, [record], config), None)
+    first = steps.Step(unused.kind, unused.title, unused.detail, unused.tokens) if unused else None
+    left = verdict.excess
+    for step in steps.steps_for(record, verdict, first):
+        left = max(0, left - step.tokens)
+        advice = unused if unused and step is first else _of_step(step, [(record, step.tokens)])
+        found.append(replace(advice, still_over=left))
+    return found
+
+
+def _fitting(records: Sequence[Record], config: Config | None) -> Iterator[Advice]:
+    within_reach = ((each, overflow.excess_within_reach(each)) for each in records)
+    if savings := [(each, excess) for each, excess in within_reach if excess]:
+        how, setting = overflow.turning_on(savings[-1][0], config)
         detail = f"It shortens the history in rare steps, and loses what it leaves out. {how}"
         yield replace(_advice("fit", "Turn fit on to carry on", detail, savings), setting=setting)
 
 
-def _large_results(records: Sequence[Record]) -> Iterator[Advice]:
-    savings: Savings = []
-    for record in filter(_is_near_limit, records):
-        verdict, limit = verdict_of(record), record.input_limit or 0
-        item = verdict.largest_item if verdict else None
-        if item and item.kind == "tool result" and item.tokens > LARGE_RESULT_SHARE * limit > 0:
-            largest, share, cap = item, item.tokens / limit, int(RESULT_CAP_SHARE * limit)
-            savings.append((record, item.tokens - cap))
-    if savings:
-        yield _advice(
-            "large_result",
-            f"Shorten what {largest.name or 'the tool'} returns",
-            f"Its result in {largest.path} takes {largest.tokens:,} tokens, {share:.0%} of the "
-            f"input limit. Page or filter it to {cap:,}, a tenth of the limit.",
-            savings,
-        )
+def _elsewhere(record: Record, config: Config, limits: Mapping[str, int]) -> Iterator[Advice]:
+    judged, size = {each.deployment for each in record.details.candidates}, record.upper_bound or 0
+    route = config.routes.get(record.route or "")
+    if not (route or record.deployment in config.deployments):
+        return
+    judged.update(route.deployments if route else ())
+    if roomy := [name for name, limit in limits.items() if limit >= size and name not in judged]:
+        name = min(roomy, key=limits.__getitem__)
+        how, setting = overflow.adding(record, config, name)
+        detail = f"It takes {limits[name]:,} tokens, and this request counted {size:,} here. {how}"
+        advice = _advice("deployment", f"Let {name} take it", detail, [(record, _excess(record))])
+        yield replace(advice, setting=setting)
 
 
-def _repeats(records: Sequence[Record]) -> Iterator[Advice]:
-    # Where `fit` cut the history, the repeats may not have been sent.
-    repeating = [each for each in records if each.details.repeated and not each.details.fit]
-    if repeating:
-        items = repeating[-1].details.repeated
-        yield _advice(
-            "repeated_results",
-            "Send each tool result once",
-            "These repeat an earlier result word for word: "
-            f"{_listed([f'{item.name or item.kind} in {item.path}' for item in items])}. "
-            "Replace each with a line that points to the first.",
-            [(each, sum(item.tokens for item in each.details.repeated)) for each in repeating],
-        )
+def _large_result(record: Record) -> Item | None:
+    verdict, limit = verdict_of(record), record.input_limit or 0
+    item = verdict.largest_item if verdict and not record.details.fit else None
+    large = item and item.kind == "tool result" and item.tokens > LARGE_RESULT_SHARE * limit > 0
+    return item if large and _is_near_limit(record) else None
 
 
-def _unused_tools(records: Sequence[Record]) -> Iterator[Advice]:
-    offers: Counter[str] = Counter()
-    for record in (each for each in records if each.status != "failed"):
-        offers.update(record.details.tools.keys())
-    called = {name for record in records for name in record.details.called}
-    unused = {name for name, times in offers.items() if times >= ENOUGH_OFFERS} - called
-    savings = [
-        (record, saved)
-        for record in (records if unused else ())
-        if (saved := sum(cost for name, cost in record.details.tools.items() if name in unused))
-    ]
-    if savings:
-        costs = savings[-1][0].details.tools
-        names = sorted(unused & costs.keys(), key=lambda name: (-costs[name], name))
-        yield _advice(
+def _large_results(threads: Sequence[list[Record]]) -> Iterator[Advice]:
+    for thread in reversed(threads):
+        if item := _large_result(thread[-1]):
+            step = steps.result_step(item, thread[-1].input_limit or 0)
+            holding = (each for each in thread if _large_result(each) == item)
+            yield _of_step(step, [(each, step.tokens) for each in holding])
+            return
+
+
+def _repeats(threads: Sequence[list[Record]]) -> Iterator[Advice]:
+    def wasted(record: Record) -> int:
+        # Where `fit` cut the history, the repeats may not have been sent.
+        return 0 if record.details.fit else sum(each.tokens for each in record.details.repeated)
+
+    repeating = (each for thread in threads if wasted(thread[-1]) for each in thread)
+    if savings := [(each, wasted(each)) for each in repeating if wasted(each)]:
+        yield _of_step(steps.repeats_step(savings[-1][0].details.repeated), savings)
+
+
+def _unused_tools(
+    records: Sequence[Record], ends: Sequence[Record], config: Config | None
+) -> Iterator[Advice]:
+    """A route's `tools` binds all its callers, so a tool that any of them called is used."""
+    for latest in {each.route: each for each in ends if each.details.tools}.values():
+        routed = [each for each in records if each.route == latest.route and each.details.tools]
+        offers: Counter[str] = Counter()
+        for record in (each for each in routed if each.status != "failed"):
+            offers.update(record.details.tools.keys())
+        called = {name for record in records for name in record.details.called}
+        costs = latest.details.tools
+        unused = {name for name in costs if costs[name] and offers[name] >= ENOUGH_OFFERS} - called
+        if not unused:
+            continue
+        savings = [
+            (each, saved)
+            for each in sorted(routed, key=lambda each: each is latest)
+            if (saved := sum(each.details.tools.get(name, 0) for name in unused))
+        ]
+        names = sorted(unused, key=lambda name: (-costs[name], name))
+        how, setting = overflow.denying(latest, config, names)
+        advice = _advice(
             "unused_tools",
             f"Stop offering {plural(len(names), 'tool')} that the model never calls",
-            f"Offered in {plural(len(savings), 'request')} and called in none: {_listed(names)}.",
+            f"Offered in {plural(len(savings), 'request')} and called in none: {listed(names)}. "
+            + how,
             savings,
         )
+        yield replace(advice, setting=setting)
 
 
-def _old_history(records: Sequence[Record]) -> Iterator[Advice]:
-    savings: Savings = []
-    for record in filter(_is_near_limit, records):
-        parts = record.components
-        newest = sum(
-            item.tokens
-            for item in record.details.added
-            if item.kind in ("tool result", "assistant message")
-        )
-        old = parts.get("history", 0) + parts.get("tool_results", 0) - newest
-        if old > OLD_HISTORY_SHARE * (record.input_tokens or 0):
-            earlier = old
-            savings.append((record, round(old * (1 - SUMMARY_SHARE))))
-    if savings:
-        yield _advice(
-            "compact_history",
-            "Compact the history",
-            f"Earlier turns take {earlier:,} tokens of a request near its limit. Summarise them to "
-            "a fifth of that, or give the route fit: true.",
-            savings,
-        )
+def _old_history(threads: Sequence[list[Record]]) -> Iterator[Advice]:
+    def old(record: Record) -> int:
+        size = steps.old_history(record) if _is_near_limit(record) else 0
+        return size if size > OLD_HISTORY_SHARE * (record.input_tokens or 0) else 0
+
+    long = [each for thread in threads if old(thread[-1]) for each in thread if old(each)]
+    if long:
+        savings = [(each, steps.history_step(old(each)).tokens) for each in long]
+        yield _of_step(steps.history_step(old(long[-1])), savings)
 
 
 def _reserves(records: Sequence[Record]) -> Iterator[Advice]:

@@ -1,23 +1,28 @@
 """How a conversation grew, what made it jump, and how long it has left."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import func, select
 
 from cabida.config.schema import Config
+from cabida.core.admission import NEAR_LIMIT
+from cabida.core.money import usd
 from cabida.core.verdict import Verdict
 from cabida.insights.overflow import has_fit
+from cabida.insights.prompt import MOST_TRACED, Piece, Step, pieces_of, trail_of, was_cut
+from cabida.insights.threads import is_main, with_kinds
 from cabida.insights.turns import (
     Turn,
     applied_fit,
     history_parts,
     history_size,
-    is_main,
     turns_of,
 )
-from cabida.insights.wording import plural, words
+from cabida.insights.wording import COMPONENT_NAMES, item_phrase, plural, verdict_of
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, label
 from cabida.store.tables import requests
@@ -25,10 +30,21 @@ from cabida.store.tables import requests
 TURNS = 60
 RATE_TURNS = 5
 NOTABLE_SHARE = 0.1
+STANDS_OUT, LEAST_STANDING_OUT = 3, 1000
+"""A smaller share is named too, if it is this many times any other turn's, and this large."""
 MOST_COUNTED = 100_000
-LISTED_COUNT = 5000
+LISTED_COUNT = 2000
 MOST_READ = 500
 """How far back the main thread is sought, behind a run of other calls."""
+
+
+class Culprit(Struct, frozen=True):
+    """The turn that brought the most of what is in the prompt now."""
+
+    number: int | None
+    tokens: int
+    source: str
+    piece: Piece | None = None
 
 
 class Growth(Struct, frozen=True, kw_only=True):
@@ -41,6 +57,8 @@ class Growth(Struct, frozen=True, kw_only=True):
     """How many turns precede `turns`, counted up to a bound."""
     numbered_from_start: bool
     has_fit: bool
+    pieces: list[Piece]
+    """The map of `latest`."""
 
     @property
     def records(self) -> list[Record]:
@@ -55,16 +73,27 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def latest(self) -> Record:
         """The thread's latest turn that could be counted, or else its latest."""
-        records = (turn.record for turn in reversed(self.thread))
-        counted = (each for each in records if each.input_tokens is not None)
-        return next(counted, self.thread[-1].record)
+        return _latest(self.thread)
+
+    @property
+    def culprit(self) -> Culprit | None:
+        latest = self.latest
+        if latest.details.fit and not applied_fit(latest):
+            return None  # What grew has been cut, so the cause is in what could not be.
+        found = self._in_the_prompt() if latest.details.outline else self._since_a_fall()
+        ranked = sorted(found, key=lambda each: (each.tokens, each.number or 0), reverse=True)
+        if not ranked:
+            return None
+        largest, *others = ranked
+        notable = largest.tokens >= NOTABLE_SHARE * (history_size(latest) or 0)
+        alone = others and largest.tokens >= max(LEAST_STANDING_OUT, STANDS_OUT * others[0].tokens)
+        return largest if notable or alone else None
 
     @property
     def jump(self) -> Turn | None:
-        """The largest rise that is still in the conversation, or else the largest of all."""
-        risen = self._since_shrinking() or self.thread
-        largest = max(reversed(risen), key=lambda turn: turn.change or 0)
-        return largest if (largest.change or 0) > 0 else None
+        """The culprit's turn, if it is among those read."""
+        number = culprit.number if (culprit := self.culprit) else None
+        return next((turn for turn in self.thread if turn.number == number), None)
 
     @property
     def rate(self) -> int | None:
@@ -94,24 +123,59 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def cause(self) -> str | None:
         """The jump or, where no one turn explains the size, the largest component."""
-        latest, turn = self.latest, self.jump
+        latest, culprit, turn = self.latest, self.culprit, self.jump
         total, parts, whole = history_size(latest), history_parts(latest), ""
         if applied_fit(latest):
             whole = " of the history"
         elif latest.details.fit:
-            # What grew has been cut, so the cause is in what could not be.
-            turn, total, parts = None, latest.input_tokens, latest.components
-            whole = " that fit leaves"
+            total, parts, whole = latest.input_tokens, latest.components, " that fit leaves"
         if not total:
             return None
-        if turn is None or (turn.change or 0) < NOTABLE_SHARE * total:
+        if culprit is None:
             name = max(parts, key=parts.__getitem__)
-            return f"The largest part{whole} is {words(name)}: {parts[name]:,} of {total:,} tokens."
-        which = f"Turn {turn.number:,}" if self.numbered_from_start else "A recent turn"
-        said = f"{which} added {turn.change:,} tokens"
-        if turn.item and turn.item.tokens <= (turn.change or 0):
-            return f"{said}, {turn.item.tokens:,} of them in {turn.source}."
-        return f"{said}, mostly in {turn.source}." if turn.source else f"{said}."
+            said = f"The largest part{whole} is {COMPONENT_NAMES[name]}"
+            said += f": {parts[name]:,} of {total:,} tokens."
+            item = verdict.largest_item if (verdict := verdict_of(latest)) else None
+            if item and item.name and item.tokens >= NOTABLE_SHARE * total:
+                return f"{said} The largest item is {item_phrase(item)}, at {item.tokens:,}."
+            return said
+        number, piece = culprit.number if self.numbered_from_start else None, culprit.piece
+        which = f"Turn {number:,}" if number else "An earlier turn"
+        item = piece.item if piece else turn.item if turn else None
+        if turn and item and item.tokens <= (turn.change or 0):
+            said = f"{which} added {turn.change:,} tokens, {item.tokens:,} of them in"
+            said += f" {culprit.source}."
+        elif piece and item:
+            said = f"{which} added {culprit.source}, which is {piece.tokens:,} of {total:,} tokens."
+        else:
+            said = f"{which} added {culprit.tokens:,} tokens, mostly in {culprit.source}."
+        cut = piece and was_cut(piece, latest)
+        return f"{said} Fit has cut it from what the model gets." if cut else said
+
+    @property
+    def breaks(self) -> list[Turn]:
+        return [turn for turn in self.turns if turn.broke]
+
+    @property
+    def cache_summary(self) -> str | None:
+        if not (breaks := [turn.broke for turn in self.turns if turn.broke]):
+            return None
+        about = "" if all(each.reported for each in breaks) else "about "
+        tokens, nanos = sum(each.tokens for each in breaks), sum(e.nanos or 0 for e in breaks)
+        said = f"The prompt cache broke on {len(breaks):,} of {plural(len(self.turns), 'turn')}"
+        said += f", so {about}{plural(tokens, 'token')} had to be read afresh"
+        return f"{said}, for about ${usd(nanos):,.4f} more." if nanos else f"{said}."
+
+    @property
+    def unsteady_system(self) -> str | None:
+        outlines = [turn.record.details.outline for turn in self.thread if not turn.retry]
+        systems = [each.system for each in outlines[-RATE_TURNS:] if each]
+        if len(systems) < 3 or any(one == other for one, other in pairwise(systems)):
+            return None
+        return (
+            "The system prompt changes each turn, so no prompt cache can hold what follows it. "
+            "Move what changes, such as the time, to the latest message."
+        )
 
     @property
     def outlook(self) -> str:
@@ -162,20 +226,46 @@ class Growth(Struct, frozen=True, kw_only=True):
             return f"{said} Fit cut it to {latest.input_tokens:,}, so it carries on."
         return f"{said} Its route has fit, so it will carry on past its limit."
 
+    def _in_the_prompt(self) -> list[Culprit]:
+        brought: defaultdict[object, list[Piece]] = defaultdict(list)
+        for piece in (each for each in self.pieces if each.grown):
+            brought[piece.request_id or piece.item].append(piece)
+        return [
+            Culprit(
+                first.turn,
+                sum(each.grown for each in (first, *others)),
+                item_phrase(first.item) if first.item else first.name,
+                first,
+            )
+            for first, *others in brought.values()
+        ]
+
+    def _since_a_fall(self) -> list[Culprit]:
+        """0.1.0 did not record what a prompt holds. With earlier turns unread, none stands out."""
+        size, risen = history_size(self.latest) or 0, self._since_shrinking()
+        return [
+            Culprit(turn.number, turn.change, turn.source)
+            for turn in risen
+            if turn.change and turn.change >= NOTABLE_SHARE * size
+        ]
+
     def _since_shrinking(self) -> list[Turn]:
         """What came before a compaction says nothing of what is there now."""
         turns: list[Turn] = []
         for turn in self.thread:
             if turn.change is not None:
-                turns = [*turns, turn] if turn.change >= 0 else []
+                kept = turns[:-1] if turn.resent else turns
+                turns = [*kept, turn] if turn.change >= 0 else []
         return turns
 
     def to_json(self) -> dict[str, Any]:
         return {
             "conversation": self.name,
             "turns": [turn.to_json() for turn in self.turns],
-            "jump": self.jump.number if self.jump else None,
+            "jump": culprit.number if (culprit := self.culprit) else None,
             "cause": self.cause,
+            "prompt": [piece.to_json() for piece in self.pieces],
+            "system_changes": bool(self.unsteady_system),
             "tokens_per_turn": self.rate,
             "turns_left": self.turns_left,
             "carries_on": self.carries_on,
@@ -190,6 +280,10 @@ def used_share(sized: Record | Verdict) -> float | None:
     return None if bound is None or limit is None else bound / max(1, limit)
 
 
+def is_near(growth: Growth) -> bool:
+    return (used_share(growth.latest) or 0) > NEAR_LIMIT
+
+
 def growth_of(
     ledger: Ledger,
     name: str,
@@ -202,37 +296,57 @@ def growth_of(
     """The latest turns of a conversation, up to the request `through`."""
     within = requests.c.conversation == label(name)
     ending = [requests.c.id <= label(through)] if through else []
-    wanted = turns + 1
-    records = ledger.newest(within, *ending, limit=wanted)
+    exists, traced = ledger.database.exists, max(min(most_counted, MOST_TRACED), turns + 1)
+    trail = trail_of(ledger, within, *ending, most=traced) if exists else []
+    if not trail:
+        return None
+    # Bounded by what has just been read, so that a request that comes meanwhile shifts nothing.
+    upto = (within, requests.c.id <= trail[-1].id)
+    wanted = max(turns, TURNS if _has_fallen(trail) else 0) + 1
+    records = with_kinds(ledger.newest(*upto, limit=wanted)[::-1])
     while len(records) == wanted < MOST_READ and _lacks_thread(records):
         wanted = min(4 * wanted, MOST_READ)
-        records = ledger.newest(within, *ending, limit=wanted)
+        records = with_kinds(ledger.newest(*upto, limit=wanted)[::-1])
     if not records:
         return None
-    earlier = 0
-    if len(records) > turns:
-        before = select(requests.c.conversation).where(within, requests.c.id <= records[turns].id)
+    length = len(trail)
+    if length == traced < most_counted:
+        counting = select(requests.c.conversation).where(*upto).limit(most_counted + turns)
         with ledger.database.transaction() as connection:
-            count = select(func.count()).select_from(before.limit(most_counted).subquery())
-            earlier = connection.scalar(count) or 0
-    counted, hidden = earlier < most_counted, max(0, len(records) - turns)
+            length = connection.scalar(select(func.count()).select_from(counting.subquery())) or 0
+    counted, hidden = length < most_counted, max(0, len(records) - turns)
     # The records before those shown give them their changes, and the main thread its latest turns.
-    read = turns_of(records[::-1], (earlier if counted else 0) - hidden + 1)
+    read = turns_of(records, length - len(records) + 1 if counted else 1 - hidden)
     shown = read[hidden:]
-    length = max(RATE_TURNS, sum(is_main(turn.record) for turn in shown))
-    thread = [turn for turn in read if is_main(turn.record)][-length:] or shown
+    thread = [turn for turn in read if is_main(turn.record)] or shown
+    fresh = [turn.number for turn in thread if not turn.retry][-RATE_TURNS:]
+    thread = [turn for turn in thread if turn.number >= min([shown[0].number, *fresh])]
+    latest = _latest(thread)
+    leading = [step for step in trail if step.id <= latest.id]
+    first_id = thread[0].record.id if not hidden else trail[0].id
     return Growth(
         name=name,
         turns=shown,
         thread=thread,
-        earlier=earlier,
+        earlier=length - len(shown) if counted else most_counted,
         numbered_from_start=counted,
         has_fit=has_fit(thread[-1].record, config),
+        pieces=pieces_of(latest, leading, length - len(trail) if counted else None, first_id),
     )
 
 
+def _latest(thread: Sequence[Turn]) -> Record:
+    records = (turn.record for turn in reversed(thread))
+    return next((each for each in records if each.input_tokens is not None), thread[-1].record)
+
+
+def _has_fallen(trail: Sequence[Step]) -> bool:
+    """Then the latest few requests may be a subagent's, which only those before them can show."""
+    return any(one.messages > other.messages for one, other in pairwise(trail[-TURNS:]))
+
+
 def _lacks_thread(records: Sequence[Record]) -> bool:
-    return sum(map(is_main, records)) < min(len(records), RATE_TURNS + 1)
+    return len({each.tip or each.id for each in records if is_main(each)}) <= RATE_TURNS
 
 
 def latest_growths(ledger: Ledger, records: Sequence[Record], config: Config) -> list[Growth]:

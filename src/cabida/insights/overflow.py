@@ -1,14 +1,40 @@
-"""Whether `fit` is on for a request's route, whether it would help, and how to turn it on."""
+"""The settings that would end an overflow, as lines to paste."""
 
+import glob
 import json
 import re
+from collections.abc import Sequence
 
 from cabida.config.schema import Config, RemedySettings
+from cabida.core.count import COMPONENTS
+from cabida.engines.generic import Facts
+from cabida.fleet.snapshot import survey
 from cabida.insights.wording import verdict_of
+from cabida.store.ledger import Ledger
 from cabida.store.records import Record
+from cabida.store.tables import requests
 
 MOST_FIXED_SHARE = 0.9
 """Of the limit. Notes and the ends of the latest exchange need the rest."""
+
+
+def overflowed(record: Record) -> bool:
+    verdict = verdict_of(record)
+    lacks = verdict is not None and verdict.cause == record.cause
+    return record.status == "rejected" and record.cause in COMPONENTS and not lacks
+
+
+def input_limits(ledger: Ledger, config: Config) -> dict[str, int]:
+    """What each deployment takes, by its settings and the window that its latest request met."""
+    limits = {}
+    for name, settings in config.deployments.items():
+        latest = next(iter(ledger.newest(requests.c.deployment == name, limit=1)), None)
+        verdict = verdict_of(latest) if latest else None
+        facts = Facts(served_window=verdict.window if verdict else None)
+        limit = survey(name, settings, config, facts, {}).envelope.usable_input()
+        if limit and not (latest and latest.api == "embeddings"):
+            limits[name] = limit
+    return limits
 
 
 def has_fit(record: Record, config: Config | None) -> bool:
@@ -35,17 +61,46 @@ def excess_within_reach(record: Record) -> int:
 
 def turning_on(record: Record, config: Config | None) -> tuple[str, str]:
     """What to do, and the lines to paste."""
-    if config and (route := config.routes.get(record.route or "")):
-        instead = "" if route.remedies == RemedySettings() else ", in place of its remedies"
-        return f"Add this to the route {record.route}{instead}.", "fit: true"
+    route = config.routes.get(record.route or "") if config else None
+    instead = "remedies" if route and route.remedies != RemedySettings() else None
+    return _in_its_route(record, config, "fit: true", instead)
+
+
+def denying(record: Record, config: Config | None, tools: Sequence[str]) -> tuple[str, str]:
+    route = config.routes.get(record.route or "") if config else None
+    present = route.tools if route else None
+    denied = _list([*(present.deny if present else ()), *map(glob.escape, tools)])
+    allowed = f"allow: {_list(present.allow)}, " if present and present.allow is not None else ""
+    line = f"tools: {{{allowed}deny: {denied}}}"
+    return _in_its_route(record, config, line, "tools" if present else None)
+
+
+def adding(record: Record, config: Config, deployment: str) -> tuple[str, str]:
+    if route := config.routes.get(record.route or ""):
+        line = f"deployments: {_list([*route.deployments, deployment])}"
+        return _in_its_route(record, config, line, "deployments")
+    return _in_its_route(record, config, "strategy: priority", None, deployment)
+
+
+def _in_its_route(
+    record: Record, config: Config | None, line: str, instead: str | None, *further: str
+) -> tuple[str, str]:
+    if config and record.route in config.routes:
+        replacing = f", in place of its {instead}" if instead else ""
+        return f"Add this to the route {record.route}{replacing}.", line
     if config and record.deployment in config.deployments:
         # A route takes over its name, so callers need change nothing.
-        name, member = _scalar(record.route or "auto"), _scalar(record.deployment)
-        line = f"  {name}: {{deployments: [{member}], fit: true}}"
+        tried = [each.deployment for each in record.details.candidates] or [record.deployment]
+        members = _list([*(each for each in config.deployments if each in tried), *further])
+        line = f"  {_scalar(record.route or 'auto')}: {{deployments: {members}, {line}}}"
         if config.routes:
             return "Add this to the configuration's routes.", line
         return "Add this to the configuration.", f"routes:\n{line}"
-    return "Give the model a deployment and a route, with this line in the route.", "fit: true"
+    return "Give the model a deployment and a route, with this line in the route.", line
+
+
+def _list(names: Sequence[str]) -> str:
+    return f"[{', '.join(map(_scalar, names))}]"
 
 
 def _scalar(name: str) -> str:

@@ -11,13 +11,17 @@ from functools import cache
 from typing import Any, get_args
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, and_, exists, func, select
+from sqlalchemy import ColumnElement, Subquery, Table, and_, exists, func, or_, select, union
 
+from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
+from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest, suggest
+from cabida.insights.overflow import overflowed
+from cabida.insights.wording import CAUSES, COMPONENT_NAMES, REFUSALS, STATUS_NAMES, listed, words
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
-from cabida.store.tables import requests
+from cabida.store.tables import requests, setbacks
 from cabida.wire.agents import Kind
 
 SCAN = 10_000
@@ -25,12 +29,14 @@ SCAN = 10_000
 BATCH = 1000
 STATUSES: tuple[str, ...] = get_args(Status)
 NAMED = ("status", "cause", "deployment", "route", "key", "conversation", "purpose")
+PURPOSES = ("request", "draft", "probe", "reverify", "replay", "doctor")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class Filters(Struct, frozen=True, kw_only=True):
     equal: dict[str, str] = {}
     """The value wanted in each of these columns."""
+    causes: tuple[str, ...] = ()
     since_ms: int | None = None
     until_ms: int | None = None
     rerouted: bool = False
@@ -44,15 +50,14 @@ class Filters(Struct, frozen=True, kw_only=True):
         equal = {
             "key_name" if name == "key" else name: label(value)
             for name in NAMED
-            if (value := given.get(name))
+            if (value := (given.get(name) or "").strip())
         }
-        if (status := equal.get("status")) and status not in STATUSES:
-            raise InvalidRequest(
-                f"The status {status!r} is not one of {', '.join(STATUSES)}."
-                + suggest(status, STATUSES)
-            )
+        if status := equal.get("status"):
+            equal["status"] = _status(status)
+        causes = _causes(equal.pop("cause")) if "cause" in equal else ()
         return cls(
             equal=equal,
+            causes=causes,
             since_ms=_moment(given.get("since")),
             until_ms=_moment(given.get("until")),
             rerouted=bool(given.get("rerouted")),
@@ -78,19 +83,31 @@ def find(
 ) -> Page:
     if not ledger.database.exists:
         return Page([])
-    indexed, others = _conditions(filters)
+    driver, others = _conditions(filters)
     # One bound at each end: given two, SQLite may seek by the looser one.
     until = None if filters.until_ms is None else first_id_at(filters.until_ms)
-    if ceiling := min(filter(None, (label(before or ""), until)), default=None):
-        indexed.append(requests.c.id < ceiling)
+    ceiling = min(filter(None, (label(before or ""), until)), default=None)
     since, floor = first_id_at(filters.since_ms or 0), None
+
+    def indexed(table: Table, lowest: str) -> list[ColumnElement[bool]]:
+        named = [table.c[driver] == filters.equal[driver]] if driver else []
+        return [*named, table.c.id >= lowest, *([table.c.id < ceiling] if ceiling else [])]
+
+    def latest(lowest: str, most: int) -> Subquery:
+        """A deployment's requests include those that it failed, and another took."""
+        tables = (requests, setbacks) if driver == "deployment" else (requests,)
+        ids = (select(t.c.id).where(*indexed(t, lowest)).order_by(t.c.id.desc()) for t in tables)
+        return union(*(select(each.limit(most).subquery()) for each in ids)).subquery()
+
     if others:
-        ids = select(requests.c.id).where(*indexed, requests.c.id >= since)
-        last = ids.order_by(requests.c.id.desc()).offset(scan - 1).limit(1)
+        scanned = latest(since, scan).c.id
         with ledger.database.transaction() as connection:
+            last = select(scanned).order_by(scanned.desc()).offset(scan - 1).limit(1)
             floor = connection.scalar(last)
-    indexed.append(requests.c.id >= (floor or since))
-    records = ledger.newest(*indexed, *others, limit=limit + 1)
+    among = indexed(requests, floor or since)
+    if driver == "deployment":
+        among = [requests.c.id.in_(select(latest(floor or since, scan if others else limit + 1)))]
+    records = ledger.newest(*among, *others, limit=limit + 1)
     if len(records) > limit:
         return Page(records[:limit], records[limit - 1].id)
     return Page(records, floor, stopped_early=bool(floor) and len(records) < limit)
@@ -107,23 +124,29 @@ def every(ledger: Ledger, filters: Filters, limit: int | None) -> Iterator[Recor
         limit = limit and limit - len(page.records)
 
 
-def _conditions(filters: Filters) -> tuple[list[ColumnElement[bool]], list[ColumnElement[bool]]]:
-    """What one index answers, and what must then be read from each row."""
+def _conditions(filters: Filters) -> tuple[str | None, list[ColumnElement[bool]]]:
+    """The column whose index is used, and what must then be read from each row."""
     column, equal = requests.c, dict(filters.equal)
     narrowest_first = ["conversation", "status", "deployment"]
     if equal.get("status") == "answered":
         narrowest_first = ["conversation", "deployment", "status"]
     driver = next((name for name in narrowest_first if name in equal), None)
-    indexed = [column[driver] == equal.pop(driver)] if driver else []
+    equal.pop(driver or "", None)
+    deployment = equal.pop("deployment", None)
     # The function hides a column's index, so that the database cannot pick a worse one.
     others = [func.coalesce(column[name], "") == value for name, value in equal.items()]
+    if deployment:
+        tried = exists().where(setbacks.c.deployment == deployment, setbacks.c.id == column.id)
+        others.append(or_(func.coalesce(column.deployment, "") == deployment, tried))
+    if filters.causes:
+        others.append(column.cause.in_(filters.causes))
     if filters.rerouted:
         others.append(column.rerouted)
     if filters.near_limit:
         others.append(column.upper_bound > column.input_limit * NEAR_LIMIT)
     if filters.latest_turns:
         others.append(_is_latest(of_main_thread=filters.near_limit))
-    return indexed, others
+    return driver, others
 
 
 @cache
@@ -133,7 +156,13 @@ def _is_latest(*, of_main_thread: bool) -> ColumnElement[bool]:
     continued = exists().where(later.conversation == column.conversation, later.id > column.id)
     named = func.coalesce(column.conversation, "") != ""
     if of_main_thread:
-        return and_(named, ~continued.where(_is_main(later.details)), _is_main(column.details))
+        # A short request with no history may be a side call that does not say so.
+        counts = or_(
+            later.history_tokens + later.tool_results_tokens > 0,
+            later.upper_bound > later.input_limit * NEAR_LIMIT,
+        )
+        superseded = continued.where(counts, _is_main(later.details))
+        return and_(named, ~superseded, _is_main(column.details))
     return and_(named, ~continued)
 
 
@@ -141,6 +170,65 @@ def _is_main(details: ColumnElement[str]) -> ColumnElement[bool]:
     """Quotes within a name are escaped, so no name can pass for this key."""
     others = (kind for kind in get_args(Kind) if kind != "main")
     return and_(*(~details.contains(f'"kind":"{kind}"') for kind in others))
+
+
+def _status(text: str) -> str:
+    for status in STATUSES:
+        if words(text).lower() in (words(status), STATUS_NAMES.get(status)):
+            return status
+    raise InvalidRequest(
+        f"The status {text!r} is not one of {', '.join(STATUSES)}.{suggest(text, STATUSES)}"
+    )
+
+
+def _causes(text: str) -> tuple[str, ...]:
+    """A cause's code, or any of the words in which it is shown."""
+    wanted = " ".join(words(text).lower().split())
+    if named := [code for code in CAUSES if wanted in (words(code), *_phrases(code))]:
+        return tuple(named)
+    if wanted == "too long":
+        return (*COMPONENTS, "overflow")
+    worded = [code for code in CAUSES if any(wanted in each for each in _phrases(code))]
+    return tuple(worded) or (text,)
+
+
+def _phrases(code: str) -> list[str]:
+    longer = [f"too long, mostly {COMPONENT_NAMES[code]}"] if code in COMPONENTS else []
+    return [CAUSES[code].lower(), *longer, *filter(None, [REFUSALS.get(code)])]
+
+
+def hint(filters: Filters, config: Config) -> str | None:
+    """Why nothing matched, where a value is one that nothing is known to have."""
+    for cause in (each for each in filters.causes if each not in CAUSES):
+        near = suggest(cause, [*CAUSES, *CAUSES.values()])
+        return f"No cause is called {cause!r}." + (near or " Try 'too long' or 'timeout'.")
+    for name, known in choices(config).items():
+        value = filters.equal.get("key_name" if name == "key" else name)
+        if value and known and value not in known:
+            near = suggest(value, known) or f" There are: {listed(known)}."
+            return f"No {name} is now called {value!r}.{near}"
+    return None
+
+
+def choices(config: Config) -> dict[str, list[str]]:
+    return {
+        "deployment": list(config.deployments),
+        "route": list(dict.fromkeys([*config.routes, *config.deployments])),
+        "key": list(config.keys),
+        "purpose": list(PURPOSES),
+    }
+
+
+def overflowing(ledger: Ledger, since_ms: int, limit: int) -> list[Record]:
+    """The latest overflow of each of the conversations that last had one."""
+    column = requests.c
+    recent = select(column.id, column.conversation, column.cause)
+    recent = recent.where(column.status == "rejected", column.id >= first_id_at(since_ms))
+    found = recent.order_by(column.id.desc()).limit(BATCH).subquery().c
+    latest = func.max(found.id)
+    query = select(latest).where(found.cause.in_(COMPONENTS), found.conversation.is_not(None))
+    query = query.group_by(found.conversation).order_by(latest.desc()).limit(limit)
+    return list(filter(overflowed, ledger.newest(column.id.in_(query), limit=limit)))
 
 
 def _moment(text: str | None) -> int | None:

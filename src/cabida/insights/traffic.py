@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import bindparam, func, select
 
-from cabida.store.ledger import Ledger
+from cabida.store.ledger import TOTALS_SUMS, Ledger
 from cabida.store.tables import TOTALS_PERIOD_MS, totals
 
 HOUR_MS = 3_600_000
@@ -14,10 +14,11 @@ SPANS = {"1h": (TOTALS_PERIOD_MS, 12), "24h": (HOUR_MS, 24), "7d": (6 * HOUR_MS,
 """Each span's step, and how many steps it has."""
 OUTCOMES = ("admitted", "rerouted", "rejected", "failed")
 _REFUSED = ("rejected", "denied", "invalid")
-_SUMS = ("requests", "rerouted", "input_tokens", "output_tokens", "cost_nanos")
 
 
 class Traffic(Struct, frozen=True):
+    since_ms: int
+    """The start of the five minutes in which the span began, so that none of it is left out."""
     step_ms: int
     steps: dict[int, Counter[str]]
     """Requests by outcome, under each step's first millisecond. Each request has one outcome."""
@@ -37,11 +38,12 @@ class Traffic(Struct, frozen=True):
 
 def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
     step, count = SPANS[span]
-    first = (now_ms // step - count + 1) * step
-    steps: dict[int, Counter[str]] = {first + step * index: Counter() for index in range(count)}
+    since = (now_ms - step * count) // TOTALS_PERIOD_MS * TOTALS_PERIOD_MS
+    starts = [since, *range(since // step * step + step, now_ms + 1, step)]
+    steps: dict[int, Counter[str]] = {at: Counter() for at in starts}
     groups = (totals.c.deployment, totals.c.status, totals.c.cause)
     query = (
-        select(*groups, *(func.sum(totals.c[name]) for name in _SUMS))
+        select(*groups, *(func.sum(totals.c[name]) for name in TOTALS_SUMS))
         .where(totals.c.period >= bindparam("start"), totals.c.period < bindparam("end"))
         .group_by(*groups)
     )
@@ -50,20 +52,22 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
         rows: list[tuple[Any, ...]] = [
             (at, *row)
             for at in steps
-            for row in connection.execute(query, {"start": at, "end": at + step}).all()
+            for row in connection.execute(
+                query, {"start": at, "end": at // step * step + step}
+            ).all()
         ]
     causes: Counter[tuple[str, str]] = Counter()
     deployments: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for at, deployment, status, cause, *figures in rows:
-        sums = dict(zip(_SUMS, map(int, figures), strict=True))
+        sums = dict(zip(TOTALS_SUMS, map(int, figures), strict=True))
         outcomes = _outcomes(status, sums["requests"], sums.pop("rerouted"))
         steps[at].update(outcomes)
-        if status != "answered":
+        if status != "answered" and sums["requests"]:
             causes[status, cause] += sums["requests"]
         if deployment:
             deployments[deployment].update(sums | outcomes)
     ranked = sorted(deployments.items(), key=lambda e: (-e[1]["cost_nanos"], -e[1]["requests"]))
-    return Traffic(step, steps, [(*key, n) for key, n in causes.most_common()], dict(ranked))
+    return Traffic(since, step, steps, [(*key, n) for key, n in causes.most_common()], dict(ranked))
 
 
 def _outcomes(status: str, requests: int, rerouted: int) -> dict[str, int]:

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, to_builtins
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from cabida.core.count import COMPONENTS, Component
+from cabida.core.money import usd
 from cabida.core.verdict import Item
-from cabida.insights.wording import item_phrase, left_out, words
+from cabida.insights.caching import Break, break_between
+from cabida.insights.threads import is_main, repeats
+from cabida.insights.wording import COMPONENT_NAMES, item_phrase, kind_label, left_out
 from cabida.store.records import Fit, Record
 
 
@@ -20,14 +23,27 @@ class Turn(Struct, frozen=True):
     change: int | None = None
     """In the history, against the turn that it extends. None where either has no count."""
     grew: Component | None = None
+    """What rose most or, in a fall, what fell most."""
     item: Item | None = None
     """The new message that accounts for much of the change, if one does."""
+    retry: bool = False
+    """It is the request before it, sent again."""
+    resent: bool = False
+    """It takes the place of the turn before it, and is measured against the one before that."""
+    broke: Break | None = None
+
+    @property
+    def label(self) -> str:
+        """What it was, where it was not a new turn of the main thread."""
+        return ", ".join(filter(None, (kind_label(self.record), "retry" * self.retry)))
 
     @property
     def source(self) -> str:
         if self.item:
             return item_phrase(self.item)
-        return words(self.grew) if self.grew else ""
+        if (self.change or 0) < 0:
+            return f"a fall in {COMPONENT_NAMES[self.grew or 'history']}"
+        return COMPONENT_NAMES[self.grew] if self.grew else ""
 
     @property
     def fit_note(self) -> str:
@@ -51,13 +67,17 @@ class Turn(Struct, frozen=True):
             "components": record.components,
             "fit": fit and asdict(fit),
             "change": self.change,
-            "grew": self.grew,
+            "grew": self.grew if (self.change or 0) > 0 else None,
             "item": to_builtins(self.item),
+            "retry": self.retry,
+            "cache_break": self.broke
+            and {
+                "why": self.broke.why,
+                "tokens": self.broke.tokens,
+                "cost_usd": usd(self.broke.nanos),
+                "reported": self.broke.reported,
+            },
         }
-
-
-def is_main(record: Record) -> bool:
-    return record.details.kind == "main"
 
 
 def history_size(record: Record) -> int | None:
@@ -72,34 +92,83 @@ def history_parts(record: Record) -> dict[Component, int]:
 
 
 def turns_of(records: Sequence[Record], first_number: int) -> list[Turn]:
-    turns, latest_main = [], None
+    """`records` are oldest first, and have their kinds."""
+    turns, sent = [], None
     counted: dict[str | None, Record] = {}
+    latest: dict[str, Record] = {}
+    caching = {each.deployment for each in records if each.reported_cached}
     for number, record in enumerate(records, first_number):
-        # A retry or a branch extends its parent, which need not be the request before it.
-        base, kind = counted.get(record.parent_id), record.details.kind
-        if kind not in ("main", "subagent") or not (base and base.details.kind == kind):
-            base = latest_main if kind == "main" else None
+        kind = record.details.kind
+        previous, parent = latest.get(kind), counted.get(record.parent_id)
+        if retry := bool(previous and repeats(record, previous)):
+            base = previous
+        elif kind == "main":
+            base = parent if previous and parent and _resends(record, previous) else previous
+        else:
+            base = parent if parent and parent.details.kind == kind == "subagent" else None
         # With its parent out of sight, nothing says that the cut has moved.
-        comparable = base is not None or record.parent_id is None or record.parent_id in counted
+        comparable = base is not None or record.parent_id is None or parent is not None
         stepped = comparable and _cut(record) not in (None, base and _cut(base))
-        turns.append(_turn(number, record, base, stepped))
+        turn = _turn(number, record, None if retry else base, stepped)
+        broke = None
+        if is_main(record) and record.status == "answered":
+            if sent:
+                caches = record.deployment in caching
+                broke = break_between(sent, record, stepped=stepped, caches=caches)
+            sent = record
+        resent = kind == "main" and base is not previous
+        turns.append(replace(turn, retry=retry, resent=resent, broke=broke))
         if record.input_tokens is not None:
-            counted[record.id] = record
-            latest_main = record if kind == "main" else latest_main
+            counted[record.id] = latest[kind] = record
     return turns
+
+
+def _resends(record: Record, previous: Record) -> bool:
+    """Is it another try at the previous turn, and not that turn with something taken out?"""
+    if (
+        record.parent_id != previous.parent_id
+        or record.details.messages < previous.details.messages
+    ):
+        return False
+    if record.details.outline and not record.details.outline.kept:
+        return False
+    if record.details.messages == previous.details.messages:
+        return True
+    return previous.status == "answered" and not any(
+        each.kind == "tool result" for each in previous.details.added
+    )
 
 
 def _turn(number: int, record: Record, base: Record | None, stepped: bool) -> Turn:
     size, earlier = history_size(record), history_size(base) if base else None
     if base is None or earlier is None or size is None:
         return Turn(number, record, stepped)
-    if (change := size - earlier) <= 0:
-        return Turn(number, record, stepped, change)
-    parts, before = history_parts(record), history_parts(base)
-    grew = max(COMPONENTS, key=lambda name: parts.get(name, 0) - before.get(name, 0))
-    item = next(iter(record.details.added), None)
-    explains = item and grew != "tools" and change / 4 <= item.tokens <= change * 1.25
-    return Turn(number, record, stepped, change, grew, item if explains else None)
+    parts, before, change = history_parts(record), history_parts(base), size - earlier
+    rises = {name: parts.get(name, 0) - before.get(name, 0) for name in COMPONENTS}
+    if change <= 0:
+        return Turn(
+            number, record, stepped, change, (change and min(rises, key=rises.__getitem__)) or None
+        )
+    grew = max(rises, key=rises.__getitem__)
+    explaining = (
+        each
+        for each in _new_items(record, base)
+        if change / 4 <= each.tokens <= max(change, rises[grew]) * 1.25
+        and (each.kind == "system message") == (grew == "system")
+    )
+    item = max(explaining, key=lambda each: each.tokens, default=None)
+    return Turn(number, record, stepped, change, grew, None if grew == "tools" else item)
+
+
+def _new_items(record: Record, base: Record) -> list[Item]:
+    """Where an early message was changed, all that follow it were recorded as added."""
+    own, theirs = record.details.outline, base.details.outline
+    if own and own.kept >= base.details.messages:
+        return record.details.added
+    if not (own and theirs):
+        return [each for each in record.details.added if each not in base.details.added]
+    known = {each.mark for each in theirs.parts}
+    return [each.item for each in own.parts if each.mark not in known]
 
 
 def applied_fit(record: Record) -> Fit | None:

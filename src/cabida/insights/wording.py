@@ -1,8 +1,72 @@
 """The phrases that the console and the CLI share."""
 
+import time
+from collections.abc import Sequence
+
 from cabida.core.count import COMPONENTS
 from cabida.core.verdict import Item, Verdict
 from cabida.store.records import Attempt, Fit, Record
+
+MOST_NAMED = 4
+COMPONENT_NAMES: dict[str, str] = {
+    "template": "the template",
+    "system": "the system prompt",
+    "tools": "tool definitions",
+    "history": "history",
+    "tool_results": "tool results",
+    "images": "images",
+    "instruction": "the latest message",
+}
+CAUSES: dict[str, str] = {
+    **{str(name): f"too long, mostly {COMPONENT_NAMES[name]}" for name in COMPONENTS},
+    # Each of these three names both a component and a deployment's own refusal.
+    "tools": "its tools are too long, or not taken",
+    "images": "its images are too large, or not taken",
+    "template": "the chat template refused it, or made it too long",
+    "output_cap": "it asked for too long an answer",
+    "tokens_per_minute": "too large for the deployment's rate",
+    "protocol": "no deployment speaks its protocol",
+    "unavailable": "no deployment was available",
+    "caller": "the provider refused the request",
+    "overload": "the provider was overloaded or broke down",
+    "overflow": "the provider found it too long",
+    "too_large_for_rate": "too large for the provider's rate",
+    "rate_limit": "the provider's rate limit was reached",
+    "quota": "the provider's credit or quota ran out",
+    "authentication": "the provider refused the gateway's key",
+    "not_found": "the provider has no such model or path",
+    "timeout": "a timeout, with no answer",
+    "unreachable": "the provider could not be reached",
+    "truncated": "the provider silently cut the prompt",
+    "upstream_error": "the provider failed",
+    "invalid_request": "the request was malformed",
+    "model_not_found": "it named an unknown model",
+    "previous_response_not_found": "it continued an unknown response",
+    "limit_exceeded": "it was past a limit on size",
+    "untranslatable": "it could not be translated for the deployment",
+    "invalid_api_key": "its key was not valid",
+    "route_not_allowed": "its key may not use that route",
+    "rate_limit_exceeded": "its key was over its rate",
+    "request_too_large_for_rate": "too large for its key's rate",
+    "insufficient_quota": "its key's budget is spent",
+    "price_unknown": "its key has a budget, and the model has no price",
+    "contract": "the answer broke a rule",
+    "contract_not_found": "it named an unknown contract",
+    "cut_off": "the answer was cut off",
+    "reasoning_exhausted": "reasoning used up the answer's room",
+    "empty": "the answer was empty",
+    "refused": "the model declined to answer",
+    "configuration_error": "the configuration has a fault",
+    "ledger_unavailable": "the ledger was down",
+    "shutting_down": "the gateway was shutting down",
+    "internal_error": "a fault in cabida",
+}
+REFUSALS = {
+    "tools": "the model takes no tools",
+    "images": "the model takes no images",
+    "template": "the chat template refused it",
+}
+STATUS_NAMES = {"output_invalid": "bad answer", "output_stopped": "no whole answer"}
 
 
 def words(name: str | None) -> str:
@@ -13,11 +77,37 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def item_phrase(item: Item) -> str:
+def ago(moment: float) -> str:
+    """`moment` is in seconds since 1970."""
+    seconds = int(time.time() - moment)
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)):
+        if seconds >= 2 * size:
+            return f"{plural(seconds // size, unit)} ago"
+    return "just now"
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
+def item_name(item: Item) -> str:
     if item.name:
-        kind = "result" if item.kind == "tool result" else "definition"
-        return f"the {kind} of {item.name} ({item.path})"
-    return f"the {item.kind} ({item.path})"
+        return f"the {'result' if item.kind == 'tool result' else 'definition'} of {item.name}"
+    return f"the {item.kind}"
+
+
+def item_phrase(item: Item) -> str:
+    return f"{item_name(item)} ({item.path})"
+
+
+def part_name(name: str) -> str:
+    """For a legend or a table."""
+    return COMPONENT_NAMES.get(name, name).removeprefix("the ")
+
+
+def status_name(status: str) -> str:
+    return STATUS_NAMES.get(status, status)
 
 
 def kind_label(record: Record) -> str:
@@ -38,12 +128,16 @@ def cache_hits(record: Record) -> str | None:
     return f"{cached:,} ({cached / prompt:.0%})"
 
 
-def cause_phrase(status: str, cause: str | None) -> str:
-    """`tools`, `images` and `template` name both a component and a deployment's own refusal."""
-    ambiguous = cause in ("tools", "images", "template")
-    if status == "rejected" and cause in COMPONENTS and not ambiguous:
-        return f"too long, mostly {words(cause)}"
-    return words(cause)
+def cause_phrase(cause: str | None) -> str:
+    return CAUSES.get(cause or "", words(cause))
+
+
+def cause_of(record: Record) -> str:
+    """A record knows which of its meanings a cause has."""
+    verdict, cause = verdict_of(record), record.cause
+    if cause in COMPONENTS and verdict and verdict.cause != cause:
+        return f"too long, mostly {COMPONENT_NAMES[cause]}"
+    return REFUSALS.get(cause or "") or cause_phrase(cause)
 
 
 def verdict_of(record: Record) -> Verdict | None:
@@ -56,7 +150,7 @@ def standing(record: Record, verdict: Verdict) -> str:
     """What became of one candidate."""
     outcomes = [a.outcome for a in record.details.attempts if a.deployment == verdict.deployment]
     if outcomes:
-        return "answered" if outcomes[-1] == "answered" else f"tried: {words(outcomes[-1])}"
+        return "answered" if outcomes[-1] == "answered" else f"tried: {cause_phrase(outcomes[-1])}"
     return "not needed" if verdict.admitted else "ruled out"
 
 
@@ -67,7 +161,7 @@ def outcome(record: Record) -> str:
         return (
             f"Rejected: {plural(verdict.excess, 'token')} too many for {where}"
             f"{' even after fit' if record.details.fit else ''}, "
-            f"and the largest part is {words(verdict.largest_component)}."
+            f"and the largest part is {COMPONENT_NAMES[verdict.largest_component or 'history']}."
         )
     if record.status == "answered":
         model = f", as {record.served_model}" if record.served_model else ""
@@ -81,7 +175,7 @@ def outcome(record: Record) -> str:
         else f"The tool calls from {where} failed their check",
         "output_stopped": f"The model on {where} stopped under its contract",
     }.get(record.status, record.status.capitalize())
-    return f"{said} ({words(record.cause)})." if record.cause else f"{said}."
+    return f"{said}: {cause_of(record)}." if record.cause else f"{said}."
 
 
 def reconciliation(record: Record) -> str | None:
@@ -102,4 +196,4 @@ def reconciliation(record: Record) -> str | None:
 def attempt_phrase(attempt: Attempt) -> str:
     notes = (attempt.repair and "a repair", attempt.status, attempt.code)
     noted = ", ".join(str(each) for each in notes if each and each != attempt.outcome)
-    return words(attempt.outcome) + (f" ({noted})" if noted else "")
+    return cause_phrase(attempt.outcome) + (f" ({noted})" if noted else "")

@@ -115,6 +115,8 @@ async def _place(arrival: Arrival, name: str | None, parsed: Parsed, turns: Turn
     if lineage.ancestors or name:
         await turns.recall()
     previous = extends = await turns.extended(lineage) if lineage.ancestors else None
+    if previous is None and name is None and lineage.ancestors:
+        previous = await turns.reworded(lineage)
     if said.previous_response_id:
         held = await _held(arrival, key_name, said.previous_response_id, turns)
         previous = previous or held

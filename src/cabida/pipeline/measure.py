@@ -14,6 +14,7 @@ from cabida.core.doubt import could_fit_after_all, least_size
 from cabida.core.drift import anchor, anchor_without
 from cabida.core.errors import ConfigError, TemplateRefused, Untranslatable
 from cabida.core.failure import UpstreamFailed
+from cabida.core.origins import derived
 from cabida.core.verdict import Cause
 from cabida.engines.generic import Counting
 from cabida.engines.habits.editing import Target, edited
@@ -53,7 +54,7 @@ async def measure(
         except TemplateRefused:
             if not (moved := with_system_first(request)):
                 raise
-            request, changes = moved, (*changes, MOVED_SYSTEM)
+            request, changes = derived(moved, request), (*changes, MOVED_SYSTEM)
             basis = await _count(intake, deployment, snapshot, request, counted)
         count = _adjusted(intake, deployment, snapshot, request, basis, anchored)
         if deployment.reconstruction and (
@@ -91,9 +92,7 @@ def _prepared(
             raise
         # The answer is checked anyway, so a schema that it cannot take is no reason to pass it by.
         return _prepared(intake, deployment, request, target, False)
-    if len(request.paths) == len(addressed.conversation.messages):
-        addressed = replace(addressed, paths=request.paths)
-    return addressed, (*intake.changes, *lost, *changed)
+    return derived(addressed, request), (*intake.changes, *lost, *changed)
 
 
 async def _signatures(intake: Intake, request: Request) -> dict[str, str]:

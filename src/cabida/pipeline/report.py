@@ -25,8 +25,9 @@ from cabida.core.errors import (
     UnknownModel,
 )
 from cabida.core.failure import Failure, UpstreamFailed
-from cabida.core.growth import added_items, repeated_results
+from cabida.core.growth import added_items, marks_of, outline_of, repeated_results
 from cabida.core.money import usd
+from cabida.core.origins import sizes_in
 from cabida.core.remedy import NAME_LENGTH
 from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.core.verdict import Verdict
@@ -138,6 +139,13 @@ def record_of(
         trace_parent=parent if parent and _TRACE_PARENT.fullmatch(parent) else None,
         **(_account(intake, answer, checked, bool(captures)) if intake and answer else {}),
     )
+    marks = None
+    if parsed and intake and thread and answer and (count := answer.planned.whole.count):
+        sizes = sizes_in(intake.request, answer.planned.whole.request, count.messages)
+        if len(sizes) == details.messages and any(sizes):
+            kept = thread.extends.messages if thread.extends else 0
+            details.outline = outline_of(parsed.request, parsed.lineage, sizes, kept)
+            marks = marks_of(parsed.lineage, details.outline)
     return Record(
         id=arrival.id,
         at=arrival.at,
@@ -156,6 +164,7 @@ def record_of(
         duration_ms=int((time.monotonic() - began) * 1000),
         contract=label(contract.name) if contract else None,
         contract_version=contract.version if contract else None,
+        marks=marks,
         details=details,
         **(_figures(arrival, answer, checked) if answer else {}),
     )
@@ -197,7 +206,7 @@ def _figures(arrival: Arrival, answer: Answer, checked: Checked | None) -> dict[
         if usage := attempt.reported:
             figures["reported_input"] = usage.input_tokens
             figures["reported_output"] = usage.output_tokens
-            figures["reported_cached"] = usage.cached_tokens
+            figures["reported_cached"] = usage.cached_tokens if usage.tells_of_cache else None
     return figures
 
 
@@ -226,6 +235,9 @@ def _account(
         "fit": answer.candidate.fit,
         "sent_whole": bool(answer.candidate.changes) and not answer.candidate.trimmed,
     }
+    if (price := answer.candidate.snapshot.envelope.price) and price.rates.cached_input is not None:
+        rates = price.rates
+        account["cache_discount"] = (rates.cache_write or rates.input) - price.rates.cached_input
     parts: list[object] = []
     request, count = planned.whole.request, planned.whole.count
     if count:

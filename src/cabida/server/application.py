@@ -13,9 +13,14 @@ from cabida.core.conversation import Api, Json
 from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError, InvalidRequest
 from cabida.http.adapter import error_reply, json_reply
 from cabida.server import api, console
+from cabida.server.console.rendering import render
 from cabida.server.gateway import GATEWAY, Gateway
 from cabida.server.metrics import add_metrics
 from cabida.server.replies import to_response
+
+OPEN = ("/health", "/static/console.css", "/static/icon.svg")
+"""The last two are what the page that asks for a key is drawn with."""
+CHALLENGE = {"www-authenticate": 'Basic realm="cabida"'}
 
 logger = logging.getLogger("cabida.server")
 
@@ -41,22 +46,21 @@ def create_app(gateway: Gateway) -> web.Application:
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Everything outside `/v1` and `/health` is the operator's, and needs an admin key."""
+    """Everything outside `/v1` and `OPEN` is the operator's, and needs an admin key."""
     gateway, path, task = request.app[GATEWAY], request.path, asyncio.current_task()
     access = gateway.access
     assert task is not None
     gateway.handling.add(task)
     protocol: Api = "messages" if path.startswith("/v1/messages") else "chat"
-    operators = not path.startswith("/v1/") and path != "/health"
+    operators = not path.startswith("/v1/") and path not in OPEN
     try:
         access.check_origin(request.method, request.headers)
-        if operators:
-            access.admin(request.headers)
+        if operators and (refusal := _sign_in(request)):
+            return refusal
         return await handler(request)
     except CabidaError as error:
         challenge = operators and error.status == 401
-        headers = {"www-authenticate": 'Basic realm="cabida"'} if challenge else {}
-        reply = error_reply(protocol, error, headers)
+        reply = error_reply(protocol, error, CHALLENGE if challenge else {})
     except web.HTTPException as error:
         if error.status < 400:
             raise
@@ -74,6 +78,21 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     finally:
         gateway.handling.discard(task)
     return to_response(reply)
+
+
+def _sign_in(request: web.Request) -> web.Response | None:
+    """A browser asks for another key only on a 401, and would send the same one for ever."""
+    try:
+        request.app[GATEWAY].access.admin(request.headers)
+    except AccessDenied as error:
+        browser = "text/html" in request.headers.get("accept", "")
+        if not (browser or request.headers.get("authorization", "").lower().startswith("basic ")):
+            raise
+        message = error.message if error.status == 403 else "No key was given, or a wrong one."
+        page = render(request, "sign_in.html", status=401, message=message)
+        page.headers.update(CHALLENGE)
+        return page
+    return None
 
 
 async def _drain(app: web.Application) -> None:

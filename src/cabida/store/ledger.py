@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,14 +15,14 @@ from cabida.core.errors import InvalidRequest
 from cabida.store.database import Database, Prepared, RowRefused
 from cabida.store.records import Record, first_id_at
 from cabida.store.spool import Spool
-from cabida.store.tables import TOTALS_PERIOD_MS, captures, lessons, requests, totals
+from cabida.store.tables import TOTALS_PERIOD_MS, captures, lessons, requests, setbacks, totals
 
 PRUNE_BATCH = 2000
 GROUP = 500
 FORGOTTEN = "forgotten"
 """The kind of the row among a setup's lessons that says when it was last told to forget."""
 _TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
-_TOTALS_SUMS = ("requests", "rerouted", "input_tokens", "output_tokens", "cost_nanos")
+TOTALS_SUMS = tuple(each.name for each in totals.c if not each.primary_key)
 
 Entry = tuple[Record, bytes | None]
 """A record, and its request body where bodies are captured."""
@@ -82,6 +83,15 @@ class Ledger:
     def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
         self._insert(connection, [record.to_row() for record, _ in entries])
         self._add_to_totals(connection, _summed([record for record, _ in entries]))
+        set_back = {
+            (attempt.deployment, record.id): None
+            for record, _ in entries
+            for attempt in record.details.attempts
+            if attempt.failed or attempt.deployment != record.deployment
+        }
+        if set_back:
+            rows = [{"deployment": name, "id": request_id} for name, request_id in set_back]
+            connection.execute(setbacks.insert(), rows)
         bodies = [{"id": each.id, "body": zlib.compress(body, 1)} for each, body in entries if body]
         if bodies:
             connection.execute(captures.insert(), bodies)
@@ -93,7 +103,7 @@ class Ledger:
     @cached_property
     def _add_to_totals(self) -> Prepared:
         statement = self.database.upsert(totals)
-        sums = {name: totals.c[name] + statement.excluded[name] for name in _TOTALS_SUMS}
+        sums = {name: totals.c[name] + statement.excluded[name] for name in TOTALS_SUMS}
         adding = statement.on_conflict_do_update(index_elements=_TOTALS_KEY, set_=sums)
         return self.database.prepare(adding)
 
@@ -171,28 +181,35 @@ class Ledger:
     def prune(self, *, requests_before_ms: int, captures_before_ms: int) -> None:
         """Delete in small transactions, so that new records never wait long."""
         oldest_capture = max(requests_before_ms, captures_before_ms)
-        for table, before in ((requests, requests_before_ms), (captures, oldest_capture)):
+        limits = (requests_before_ms, requests_before_ms, oldest_capture)
+        for table, before in zip((setbacks, requests, captures), limits, strict=True):
             old = select(table.c.id).where(table.c.id < first_id_at(before)).limit(PRUNE_BATCH)
             deleted = PRUNE_BATCH if before else 0
-            while deleted == PRUNE_BATCH:
+            while deleted >= PRUNE_BATCH:
                 with self.database.transaction() as connection:
                     deleted = connection.execute(delete(table).where(table.c.id.in_(old))).rowcount
 
 
 def _summed(records: Sequence[Record]) -> list[dict[str, Any]]:
-    groups: dict[tuple[Any, ...], list[int]] = {}
+    groups: defaultdict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * len(TOTALS_SUMS))
     for record in records:
-        period = record.at - record.at % TOTALS_PERIOD_MS
-        names = (record.key_name or "", record.deployment or "", record.status, record.cause or "")
-        sums = groups.setdefault((period, *names), [0, 0, 0, 0, 0])
-        sums[0] += 1
-        sums[1] += record.rerouted
-        sums[4] += record.cost_nanos or 0
+        period, key_name = record.at - record.at % TOTALS_PERIOD_MS, record.key_name or ""
+        status, cause = record.status, record.cause or ""
+        last = groups[period, key_name, record.deployment or "", status, cause]
+        last[0] += 1
+        last[1] += record.rerouted
+        # Budgets go by the record's cost, even where it has lost its attempts.
+        last[4] += record.cost_nanos or 0
         for attempt in record.details.attempts:
+            sums = groups[period, key_name, attempt.deployment, status, cause]
             sums[2] += attempt.input_tokens or 0
             sums[3] += attempt.output_tokens or 0
+            sums[4] += attempt.cost_nanos or 0
+            last[4] -= attempt.cost_nanos or 0
+            sums[5] += 1
+            sums[6] += attempt.failed
     # One order for every replica, so that their row locks cannot deadlock.
     return [
-        dict(zip(_TOTALS_KEY + _TOTALS_SUMS, (*key, *sums), strict=True))
+        dict(zip(_TOTALS_KEY + TOTALS_SUMS, (*key, *sums), strict=True))
         for key, sums in sorted(groups.items())
     ]

@@ -10,6 +10,7 @@ from msgspec import Struct, field, json, to_builtins
 from msgspec.structs import asdict
 
 from cabida.core.count import COMPONENTS, Component
+from cabida.core.growth import Outline
 from cabida.core.money import usd
 from cabida.core.verdict import Item, Verdict
 
@@ -40,6 +41,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_nanos: int | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("answered", "cancelled")
 
 
 class Breach(Struct, frozen=True):
@@ -94,6 +99,9 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     fit: Fit | None = None
     sent_whole: bool = False
     """It has `changes`, but none of them is to the history."""
+    outline: Outline | None = None
+    cache_discount: float | None = None
+    """What its deployment takes off a million tokens that are read from the cache, in USD."""
 
 
 class Record(Struct, kw_only=True):
@@ -147,6 +155,8 @@ class Record(Struct, kw_only=True):
     duration_ms: int = 0
     contract: str | None = None
     contract_version: str | None = None
+    marks: str | None = None
+    """Apart from the details, so that a long conversation's can be read quickly."""
     details: Details = field(default_factory=Details)
 
     @property
@@ -184,7 +194,7 @@ class Record(Struct, kw_only=True):
 
     def to_json(self) -> dict[str, Any]:
         """The form that `log --json`, `why --json` and the decision log give."""
-        hidden = ("at", "tip", "frame", "setup", "cost_nanos", "details", "calibrates")
+        hidden = ("at", "tip", "frame", "setup", "cost_nanos", "marks", "details", "calibrates")
         values = {name: value for name, value in asdict(self).items() if name not in hidden}
         details = self.details
         attempts = [asdict(attempt) for attempt in details.attempts]

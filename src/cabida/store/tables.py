@@ -42,6 +42,7 @@ Index(
 )
 
 # Sums by five-minute period. They outlive the requests, because budgets are read from them.
+# A request counts under its own deployment; tokens, cost and failures under each attempt's.
 TOTALS_PERIOD_MS = 300_000
 totals = Table(
     "totals",
@@ -56,6 +57,17 @@ totals = Table(
     Column("input_tokens", BigInteger, nullable=False),
     Column("output_tokens", BigInteger, nullable=False),
     Column("cost_nanos", BigInteger, nullable=False),
+    Column("attempts", BigInteger, nullable=False, server_default="0"),
+    Column("failures", BigInteger, nullable=False, server_default="0"),
+)
+
+# The requests that a deployment failed, or was tried for and did not end with.
+setbacks = Table(
+    "setbacks",
+    metadata,
+    Column("deployment", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Index("setbacks_by_id", "id"),
 )
 
 captures = Table(

@@ -74,19 +74,27 @@ class Turns:
         self._state, self._ledger = state, ledger
         self._recalling: asyncio.Task[None] | None = None
 
-    async def remember(self, record: Record, *, named: bool) -> None:
-        """`named` says that the caller gave the conversation's name."""
+    async def remember(self, record: Record, *, named: bool | None) -> None:
+        """`named` says that the caller gave the conversation's name. None is not to know."""
         turn, names = Turn.of(record), [f"turn:{record.tip}"]
-        if named and turn.deployment and record.details.kind in ("main", "compaction"):
+        if named is not False and turn.deployment and record.details.kind in ("main", "compaction"):
             names.append(f"named:{record.key_name!r}:{record.conversation}")
+        if not named and (outline := record.details.outline) and outline.rest:
+            names.append(f"rest:{outline.rest}")
         if response := record.response_id:
             names += [f"response:{record.key_name!r}:{response}", f"response:{response}"]
+        note = _encode(turn)
         for name in names:
-            await self._state.note(name, _encode(turn), REMEMBER_SECONDS)
+            await self._state.note(name, note, REMEMBER_SECONDS)
 
     async def extended(self, lineage: Lineage) -> Turn | None:
         """The latest earlier request whose messages begin this one's."""
         return await self._first([f"turn:{tip}" for tip, _ in lineage.ancestors])
+
+    async def reworded(self, lineage: Lineage) -> Turn | None:
+        """The same, but for its system prompt."""
+        lengths = (length for _, length in lineage.ancestors if length > lineage.lead > 0)
+        return await self._first([f"rest:{lineage.rest(length)}" for length in lengths])
 
     async def last_named(self, key_name: str | None, conversation: str) -> Turn | None:
         return await self._first([f"named:{key_name!r}:{conversation}"])
@@ -134,7 +142,7 @@ class Turns:
             oldest = (time.time() - REMEMBER_SECONDS) * 1000
             for record in reversed(recent):
                 if record.tip and record.at > oldest:
-                    await self.remember(record, named=True)
+                    await self.remember(record, named=None)
 
     async def _first(self, names: list[str]) -> Turn | None:
         note = next(filter(None, await self._state.notes(names)), None)

@@ -56,14 +56,6 @@ def system_text(protocol: str, messages: Iterable[Message]) -> str:
     return joined_text(parts)
 
 
-def leading_system(conversation: Conversation) -> int:
-    """Count the system and developer messages that open a conversation."""
-    for index, message in enumerate(conversation.messages):
-        if message.role not in ("system", "developer"):
-            return index
-    return len(conversation.messages)
-
-
 def result_parts(result: ToolResult) -> tuple[Part, ...]:
     """Put a failure into words, for the protocols that have no flag for it."""
     if result.is_error and "error" not in joined_text(result.parts)[:20].lower():

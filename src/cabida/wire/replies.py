@@ -81,10 +81,11 @@ def read_openai_usage(reply: Json, prompt: str, answer: str) -> Usage | None:
         # Gemini leaves reasoning out of the output, but not out of the total.
         hidden = max(0, (tokens(node, "total_tokens") or 0) - given - written)
         written, reasoning = written + hidden, reasoning or hidden
+    cached, hit = tokens(details, "cached_tokens"), tokens(node, "prompt_cache_hit_tokens")
     return Usage(
         given,
         written,
-        tokens(details, "cached_tokens") or tokens(node, "prompt_cache_hit_tokens") or 0,
+        cached or hit or 0,
         tokens(details, "cache_write_tokens") or 0,
         reasoning,
         Charges(
@@ -95,6 +96,7 @@ def read_openai_usage(reply: Json, prompt: str, answer: str) -> Usage | None:
             file_searches=searches(output, "file_search_call") if output else 0,
             stated_usd=_stated_cost(node),
         ),
+        cached is not None or hit is not None,
     )
 
 

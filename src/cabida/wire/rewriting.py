@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.core.conversation import Api, Json, Message, Request, ToolResult
-from cabida.core.remedy import path_of
+from cabida.core.origins import path_of
 from cabida.wire.codecs import parse_request
 from cabida.wire.editing import THINKING, prefaced
 from cabida.wire.jsonio import loads
@@ -73,7 +73,7 @@ def rewritten(request: Request, kept: Iterable[tuple[Message, Rewrite | None]]) 
         named.get(math.ceil(positions[each.sources[0]]), each.role) if each.sources else each.role
         for each in left.conversation.messages
     )
-    return replace(left, paths=tuple(paths))
+    return replace(left, paths=tuple(paths), origin=request)
 
 
 def marker_in(value: Any) -> Json:

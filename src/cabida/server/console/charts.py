@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 MOST_LABELS = 6
 FEWEST_SLOTS = 5
+MAP_ASPECT = 1.1
+"""Below the map's own, so that its boxes come out wide enough for their labels."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +99,33 @@ def bar(
             pieces.append(Piece(name, round(start, 2), round(amount * scale, 2)))
             start += amount * scale
     return pieces, None if limit is None else round(max(0, limit) * scale, 2)
+
+
+@dataclass(frozen=True)
+class Box:
+    """In per cent, both ways."""
+
+    left: float = 0
+    top: float = 0
+    width: float = 100
+    height: float = 100
+
+
+def treemap(sizes: Sequence[int], within: Box | None = None) -> list[Box]:
+    """A box for each size, with an area in proportion. `sizes` are largest first."""
+    box, total = within or Box(), sum(sizes)
+    if len(sizes) < 2:
+        return [box] * len(sizes)
+    sums = list(accumulate(sizes[:-1]))
+    first = min(sums, key=lambda each: abs(2 * each - total))
+    count, share = sums.index(first) + 1, first / (total or 1)
+    if box.width * MAP_ASPECT >= box.height:
+        one = replace(box, width=box.width * share)
+        other = replace(box, left=box.left + one.width, width=box.width - one.width)
+    else:
+        one = replace(box, height=box.height * share)
+        other = replace(box, top=box.top + one.height, height=box.height - one.height)
+    return [*treemap(sizes[:count], one), *treemap(sizes[count:], other)]
 
 
 @dataclass(frozen=True)

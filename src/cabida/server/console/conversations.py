@@ -6,7 +6,8 @@ from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
-from cabida.insights.growth import growth_of, latest_growths
+from cabida.insights.growth import growth_of, is_near, latest_growths
+from cabida.insights.overflow import input_limits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import Turn, history_parts, history_size
 from cabida.insights.wording import cache_hits
@@ -25,6 +26,7 @@ async def conversations_page(request: web.Request) -> web.Response:
     filters, before = Filters(near_limit=near, latest_turns=True), request.query.get("before")
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
     growths = await asyncio.to_thread(latest_growths, ledger, found.records, config_of(request))
+    growths = list(filter(is_near, growths)) if near else growths
     return await show(
         request, "conversations.html", found=found, growths=growths, near=near, before=before
     )
@@ -35,6 +37,7 @@ async def _one(request: web.Request, name: str) -> web.Response:
     growth = await asyncio.to_thread(growth_of, ledger_of(request), name, config, through=through)
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)
+    limits = await asyncio.to_thread(input_limits, ledger_of(request), config)
     turns, jump = growth.thread, growth.jump
     fitted = any(turn.record.details.fit for turn in turns)
     return await show(
@@ -44,7 +47,7 @@ async def _one(request: web.Request, name: str) -> web.Response:
         through=through,
         chart=stacks([_history(turn, turn is jump) for turn in turns], 170 if fitted else 250),
         sent_chart=stacks([_sent(turn) for turn in turns], 170) if fitted else None,
-        advice=advise(growth.records, config),
+        advice=advise(growth.records, config, limits),
     )
 
 
@@ -57,7 +60,7 @@ def _history(turn: Turn, jumped: bool) -> Column:
         parts={str(name): tokens for name, tokens in history_parts(record).items()},
         limit=record.input_limit,
         link=f"/requests/{record.id}",
-        note=f"+{turn.change:,}" if jumped else None,
+        note=f"{turn.change:+,}" if jumped and turn.change else None,
         culprit=turn.item.name if turn.item else None,
     )
 

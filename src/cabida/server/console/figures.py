@@ -12,9 +12,11 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.money import NANOS_PER_USD
 from cabida.insights import wording
+from cabida.insights.advice import sum_of
 from cabida.insights.growth import used_share
+from cabida.insights.health import age_of
 from cabida.insights.turns import history_size
-from cabida.server.console.charts import bar, short
+from cabida.server.console.charts import bar, short, treemap
 from cabida.server.console.rendering import environment, render
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
@@ -43,6 +45,11 @@ def moment(at_ms: int, form: str = "%b %d, %H:%M:%S") -> str:
     return datetime.fromtimestamp(at_ms / 1000, UTC).strftime(form)
 
 
+def bound(at_ms: int) -> str:
+    """As the filters `since` and `until` take it."""
+    return moment(at_ms, "%Y-%m-%dT%H:%M")
+
+
 def _number(value: int | None, unknown: str = "–") -> str:
     return unknown if value is None else f"{value:,}"
 
@@ -69,6 +76,10 @@ def install_helpers() -> None:
         "history_size": history_size,
         "wording": wording,
         "bar": bar,
+        "treemap": treemap,
+        "bound": bound,
+        "age_of": age_of,
+        "sum_of": sum_of,
         "short": short,
         "components": COMPONENTS,
     }

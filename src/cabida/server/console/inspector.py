@@ -1,17 +1,22 @@
-"""Judge a pasted request against every deployment. No model is called, and nothing is recorded."""
+"""Judge a pasted request as the gateway would. No model is called, and nothing is kept."""
+
+from contextlib import suppress
 
 from aiohttp import web
 
 from cabida.core.errors import CabidaError, InvalidRequest
-from cabida.core.verdict import Plan
+from cabida.core.verdict import Plan, Verdict
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.overview import glance
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
+from cabida.pipeline.intake import arrive, read
 from cabida.pipeline.runner import Pipeline
 from cabida.server.console.figures import show
-from cabida.server.console.models import shown_deployments
 from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
 
+PATIENCE_SECONDS = 1
 EXAMPLE = """{
   "messages": [
     {"role": "system", "content": "You are a build assistant."},
@@ -23,19 +28,25 @@ EXAMPLE = """{
 
 @page
 async def inspector_page(request: web.Request) -> web.Response:
-    pipeline, plan, problem = request.app[GATEWAY].pipeline, None, None
+    pipeline, route, plan, problem = request.app[GATEWAY].pipeline, None, None, None
     body, model, ask = EXAMPLE, "", False
+    others: list[Verdict] = []
     if request.method == "POST":
         try:
             form = await request.post()
         except (ValueError, LookupError):
             raise InvalidRequest("The form could not be read. Send it as UTF-8.") from None
         body, model = str(form.get("body", "")), str(form.get("model", "")).strip()
-        ask = "ask" in form
+        ask, pasted = "ask" in form, body.encode(errors="replace")
+        await glance(list(pipeline.fleet.deployments.values()), PATIENCE_SECONDS)
         try:
-            plan = await _plan(pipeline, body, model, offline=not ask)
+            route = await _route(pipeline, pasted, model)
+            plan = await pipeline.plan(Call(body=pasted, route=route, offline=not ask))
         except CabidaError as error:
             problem = error
+        others = await _alternatives(pipeline, pasted, route)
+    judged = list(route.deployments) if route and plan else []
+    coolings = await pipeline.fleet.coolings(judged, "")
     return await show(
         request,
         "inspector.html",
@@ -45,14 +56,30 @@ async def inspector_page(request: web.Request) -> web.Response:
         ask=ask,
         routes=pipeline.fleet.routes,
         plan=plan,
+        others=others,
         problem=problem,
+        heard={each.name: each.heard_at for each in judged if _engine_sets_its_window(each)},
+        cooling={each.name: why for each, why in zip(judged, coolings, strict=True) if why},
     )
 
 
-async def _plan(pipeline: Pipeline, body: str, model: str, *, offline: bool) -> Plan:
-    if not body.strip():
+async def _route(pipeline: Pipeline, pasted: bytes, model: str) -> Route:
+    if not pasted.strip():
         raise InvalidRequest("Paste a request's JSON body first.")
-    everyone = [] if model else shown_deployments(pipeline.fleet)
-    route = Route("every deployment", [*everyone]) if everyone else None
-    pasted = body.encode(errors="replace")
-    return await pipeline.plan(Call(body=pasted, model=model or None, route=route, offline=offline))
+    named = (await read(arrive(Call(body=pasted), pipeline.fleet))).request.conversation.model
+    return pipeline.fleet.preview(model or named)
+
+
+async def _alternatives(pipeline: Pipeline, pasted: bytes, route: Route | None) -> list[Verdict]:
+    """The deployments outside its route. They are never shown the text."""
+    taken = route.deployments if route else ()
+    plan = Plan(candidates=())
+    if rest := [each for each in pipeline.fleet.deployments.values() if each not in taken]:
+        with suppress(CabidaError):
+            plan = await pipeline.plan(Call(body=pasted, route=Route("", rest), offline=True))
+    return list(plan.candidates)
+
+
+def _engine_sets_its_window(deployment: Deployment) -> bool:
+    snapshot = deployment.snapshot
+    return bool(deployment.heard_at) and snapshot.envelope.window == snapshot.facts.served_window

@@ -1,15 +1,14 @@
 """Each deployment's three windows, the probe's curve, its health and how well it is counted."""
 
 import asyncio
-import time
 
 from aiohttp import web
 
 from cabida.fleet.deployment import Deployment
-from cabida.fleet.overview import describe
+from cabida.fleet.overview import describe, glance
 from cabida.fleet.routes import Fleet
 from cabida.insights.drift import accuracy
-from cabida.insights.traffic import traffic
+from cabida.insights.health import with_health
 from cabida.server.console.charts import Curve, curve
 from cabida.server.console.figures import show
 from cabida.server.console.rendering import page
@@ -17,6 +16,7 @@ from cabida.server.gateway import GATEWAY
 
 MOST_FROM_CATALOGUE = 12
 CURVE_HEIGHT = 110
+PATIENCE_SECONDS = 0.15
 
 
 def shown_deployments(fleet: Fleet) -> list[Deployment]:
@@ -30,15 +30,16 @@ def shown_deployments(fleet: Fleet) -> list[Deployment]:
 async def models_page(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     deployments, ledger = shown_deployments(pipeline.fleet), pipeline.ledger
-    # What the gateway already knows: an engine that is down must not hold the page up.
+    # An engine that is slow must not hold the page up: its last word is shown, with its age.
+    await glance(deployments, PATIENCE_SECONDS)
     described = await describe(pipeline.fleet, deployments, offline=True)
-    hour = await asyncio.to_thread(traffic, ledger, "1h", int(time.time() * 1000))
+    since, described = await asyncio.to_thread(with_health, ledger, described)
     accuracies = await asyncio.to_thread(lambda: [accuracy(ledger, d.name) for d in deployments])
     cards = [
-        facts | {"hour": hour.deployments.get(each.name), "drift": drift, "curve": _curve(each)}
+        facts | {"drift": drift, "curve": _curve(each)}
         for each, facts, drift in zip(deployments, described, accuracies, strict=True)
     ]
-    return await show(request, "models.html", cards=cards, curve_height=CURVE_HEIGHT)
+    return await show(request, "models.html", cards=cards, since=since, curve_height=CURVE_HEIGHT)
 
 
 def _curve(deployment: Deployment) -> Curve | None:

@@ -10,17 +10,18 @@ from aiohttp import web
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
-from cabida.insights.growth import Growth, growth_of, latest_growths
-from cabida.insights.search import Filters, find
+from cabida.insights.growth import Growth, growth_of, is_near, latest_growths
+from cabida.insights.overflow import input_limits
+from cabida.insights.search import Filters, find, overflowing
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, stacks
-from cabida.server.console.figures import ledger_of, link, moment, show
+from cabida.server.console.figures import bound, ledger_of, link, moment, show
 from cabida.server.console.rendering import page
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
 
 NEAR_SHOWN = 6
-ADVICE_SAMPLE = 300
+ADVICE_SAMPLE = 200
 SPAN_NAMES = {"1h": "Hour", "24h": "Day", "7d": "Week"}
 
 
@@ -45,32 +46,45 @@ async def overview_page(request: web.Request) -> web.Response:
 
 def _read(ledger: Ledger, config: Config, span: str) -> dict[str, Any]:
     seen = traffic(ledger, span, int(time.time() * 1000))
-    since = min(seen.steps)
+    since = seen.since_ms
     pressed = Filters(since_ms=since, near_limit=True, latest_turns=True)
     near = find(ledger, pressed, limit=NEAR_SHOWN)
-    growths = latest_growths(ledger, near.records, config)
+    growths = list(filter(is_near, latest_growths(ledger, near.records, config)))
+    listed = {each.name for each in growths}
+    overflows = {each.conversation: each for each in overflowing(ledger, since, NEAR_SHOWN)}
+    past = [each for name, each in overflows.items() if name not in listed]
+    growths += latest_growths(ledger, past, config)
     worst = min(growths, key=_urgency, default=None)
+    recovered = {
+        each.name: overflows[each.name]
+        for each in growths
+        if each.name in overflows
+        and each.latest.status == "answered"
+        and each.latest.id > overflows[each.name].id
+    }
+    # With nothing in trouble now, the headline is what the trouble was.
+    then = recovered.get(worst.name) if worst and not is_near(worst) else None
     sample = find(ledger, Filters(since_ms=since), limit=ADVICE_SAMPLE).records
     return {
         "traffic": seen,
-        "since": _bound(since),
+        "since": bound(since),
         "chart": stacks(_columns(seen, span), 170),
         "near": growths,
-        "worst": worst and growth_of(ledger, worst.name, config),
+        "recovered": recovered,
+        "worst": worst and growth_of(ledger, worst.name, config, through=then.id if then else None),
+        "then": then,
         "more_near": near.older,
-        "advice": advise(sample[::-1], config),
+        "more_overflows": len(overflows) == NEAR_SHOWN,
+        "advice": advise(sample[::-1], config, input_limits(ledger, config)),
         "sampled": len(sample),
         "ever": bool(sample or ledger.newest(limit=1)),
     }
 
 
-def _urgency(growth: Growth) -> tuple[bool, bool, float]:
+def _urgency(growth: Growth) -> tuple[bool, bool, bool, float]:
     left = growth.turns_left
-    return (growth.room or 0) >= 0, growth.carries_on, math.inf if left is None else left
-
-
-def _bound(at_ms: int) -> str:
-    return moment(at_ms, "%Y-%m-%dT%H:%M")
+    fits = (growth.room or 0) >= 0
+    return fits, not is_near(growth), growth.carries_on, math.inf if left is None else left
 
 
 def _columns(seen: Traffic, span: str) -> list[Column]:
@@ -80,7 +94,9 @@ def _columns(seen: Traffic, span: str) -> list[Column]:
             title=moment(at, "%b %d, %H:%M: ")
             + (", ".join(f"{counts[n]:,} {n}" for n in OUTCOMES if counts[n]) or "no requests"),
             parts={name: counts[name] for name in OUTCOMES},
-            link=link("/requests", since=_bound(at), until=_bound(at + seen.step_ms))
+            link=link(
+                "/requests", since=bound(at), until=bound(at - at % seen.step_ms + seen.step_ms)
+            )
             if counts.total()
             else None,
         )

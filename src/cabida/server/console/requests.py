@@ -7,10 +7,11 @@ from aiohttp import web
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advise
 from cabida.insights.growth import growth_of
-from cabida.insights.search import NAMED, STATUSES, Filters, Page, find
+from cabida.insights.overflow import input_limits
+from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
+from cabida.insights.wording import CAUSES
 from cabida.server.console.figures import config_of, ledger_of, show
 from cabida.server.console.rendering import page
-from cabida.server.gateway import GATEWAY
 from cabida.store.records import label
 
 PAGE = 50
@@ -20,7 +21,8 @@ FIELDS = (*NAMED, "since", "until", "rerouted", "near")
 @page
 async def request_list(request: web.Request) -> web.Response:
     given = {name: request.query.get(name, "") for name in FIELDS}
-    before, problem = request.query.get("before"), None
+    before, problem, unknown = request.query.get("before"), None, None
+    config = config_of(request)
     try:
         filters = Filters.parse(given)
     except InvalidRequest as error:
@@ -29,8 +31,10 @@ async def request_list(request: web.Request) -> web.Response:
         found = await asyncio.to_thread(
             find, ledger_of(request), filters, limit=PAGE, before=before
         )
-    fleet = request.app[GATEWAY].pipeline.fleet
-    offers = {"deployment": fleet.deployments, "route": fleet.routes, "key": fleet.config.keys}
+        unknown = None if found.records else hint(filters, config)
+        # The field shows the words that the table does, whichever way the cause was named.
+        if len(filters.causes) == 1:
+            given["cause"] = CAUSES.get(filters.causes[0], given["cause"])
     return await show(
         request,
         "requests.html",
@@ -40,7 +44,8 @@ async def request_list(request: web.Request) -> web.Response:
         before=before,
         problem=problem,
         statuses=STATUSES,
-        offers=offers,
+        unknown=unknown,
+        offers=choices(config) | {"cause": ["too long", *CAUSES.values()]},
     )
 
 
@@ -51,11 +56,12 @@ async def one_request(request: web.Request) -> web.Response:
     growth = None
     if name := record.conversation:
         growth = await asyncio.to_thread(growth_of, ledger, name, config, through=record.id)
+    limits = await asyncio.to_thread(input_limits, ledger, config)
     return await show(
         request,
         "request.html",
         record=record,
         growth=growth,
-        advice=advise(growth.records if growth else [record], config),
+        advice=advise(growth.records if growth else [record], config, limits),
         capturing=config.capture_days,
     )

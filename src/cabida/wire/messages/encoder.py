@@ -18,6 +18,7 @@ from cabida.core.conversation import (
     ToolCall,
     ToolChoice,
     ToolResult,
+    leading_system,
 )
 from cabida.core.errors import InvalidRequest
 from cabida.wire import encoding
@@ -30,7 +31,7 @@ _EFFORTS: dict[str | None, str | None] = {"none": None, "minimal": "low"}
 
 
 def encode(conversation: Conversation) -> Json:
-    prompts = conversation.messages[: encoding.leading_system(conversation)]
+    prompts = conversation.messages[: leading_system(conversation)]
     wanted, effort = conversation.output_format, conversation.reasoning_effort
     if wanted is not None and wanted.schema is None:
         raise encoding.cannot_carry(_NAME, "JSON output without a schema")
@@ -66,7 +67,7 @@ def call_input(call: ToolCall) -> Json | None:
 
 def _messages(conversation: Conversation) -> list[Json]:
     out: list[Json] = []
-    for message in conversation.messages[encoding.leading_system(conversation) :]:
+    for message in conversation.messages[leading_system(conversation) :]:
         parts = message.parts
         if message.role in ("system", "developer"):
             text = encoding.system_text(_NAME, [message])

@@ -78,6 +78,7 @@ def _tokens(node: Json) -> Usage:
         written,
         tokens(node.get("output_tokens_details"), "thinking_tokens") or 0,
         Charges(hour_write_tokens=hourly),
+        node.get("cache_read_input_tokens") is not None,
     )
 
 

@@ -15,6 +15,7 @@ from cabida.core.conversation import (
     Tool,
     ToolCall,
     ToolResult,
+    leading_system,
 )
 from cabida.wire import encoding
 from cabida.wire.fields import present
@@ -27,7 +28,7 @@ def encode(conversation: Conversation) -> Json:
     if conversation.stop:
         raise encoding.cannot_carry(_NAME, "stop sequences")
     # The input may not be empty, so a lone system prompt stays in it.
-    lead = min(encoding.leading_system(conversation), len(conversation.messages) - 1)
+    lead = min(leading_system(conversation), len(conversation.messages) - 1)
     choice, wanted = conversation.tool_choice, conversation.output_format
     effort = conversation.reasoning_effort or encoding.openai_effort(conversation)
     items = [item for turn in conversation.messages[lead:] for item in _items(turn)]

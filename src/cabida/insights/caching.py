@@ -1,0 +1,105 @@
+"""Where a prompt stopped being the one before it, and what the prompt cache lost by that."""
+
+from msgspec import Struct
+
+from cabida.core.growth import MOST_PARTS, Outline
+from cabida.core.origins import listing
+from cabida.insights.wording import item_name, plural
+from cabida.store.records import Record
+
+SMALLEST_LOSS = 32
+UNEXPLAINED_LOSS = 1024
+"""Providers cache in blocks, and nothing shorter than this, so a smaller shortfall is no break."""
+
+
+class Break(Struct, frozen=True):
+    why: str
+    tokens: int
+    """Read afresh, where a cache could have held them."""
+    nanos: int | None
+    """What they cost above the cached rate, where the deployment has one."""
+    reported: bool
+    """`tokens` is from the upstream's own usage. Otherwise it is from our counts."""
+
+    @property
+    def loss(self) -> str:
+        return f"{'' if self.reported else 'about '}{plural(self.tokens, 'token')}"
+
+
+def break_between(before: Record, record: Record, *, stepped: bool, caches: bool) -> Break | None:
+    """Both were sent. `caches` says that this upstream has been seen to report hits."""
+    fresh = _fresh(before, record)
+    reusable = min(before.input_tokens or 0, (record.input_tokens or 0) - fresh)
+    why, intact = _change(before, record, stepped) or (None, reusable)
+    if reported := bool(caches and record.reported_input and record.reported_cached is not None):
+        reusable = min(before.reported_input or reusable, (record.reported_input or 0) - fresh)
+        intact = record.reported_cached or 0
+    lost = reusable - intact
+    if lost < (SMALLEST_LOSS if why else max(UNEXPLAINED_LOSS, reusable // 4)):
+        return None
+    if why is None:
+        minutes = (record.at - before.at) // 60_000
+        pause = f", after a pause of {plural(minutes, 'minute')}" if minutes else ""
+        why = f"the upstream no longer held the prompt{pause}"
+    discount = record.details.cache_discount
+    return Break(why, lost, round(lost * discount * 1000) if discount else None, reported)
+
+
+def _fresh(before: Record, record: Record) -> int:
+    """The latest exchange, which no cache could have held."""
+    old, new = before.details.outline, record.details.outline
+    if not (old and new) or record.details.fit:
+        return 0
+    known, latest = {each.mark for each in old.parts}, record.details.messages - 2
+    return sum(each.tokens for each in new.parts if each.index >= latest and each.mark not in known)
+
+
+def _change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | None:
+    """The first thing that differs, and the tokens that come before it."""
+    old, new, parts = before.details.outline, record.details.outline, record.components
+    if before.deployment != record.deployment:
+        return f"it moved from {before.deployment} to {record.deployment}", 0
+    if list(before.details.tools) != list(record.details.tools):
+        return "the tools on offer changed", 0
+    if old and new and old.system != new.system:
+        return "the system prompt changed", parts["tools"]
+    if stepped:
+        return "fit took a step", parts["tools"] + parts["system"]
+    if old and new and (found := _divergence(before, old, record, new)):
+        fitted = record.details.fit is not None
+        return found[0], parts["tools"] + (parts["system"] if fitted else found[1])
+    if before.frame != record.frame:
+        return "a tool's definition or the request's settings changed", 0
+    return None
+
+
+def _divergence(
+    before: Record, old: Outline, record: Record, new: Outline
+) -> tuple[str, int] | None:
+    length = before.details.messages
+    if new.kept >= length or before.tip == record.tip:
+        return None
+    if old.opening != new.opening:
+        return "the history was replaced from its first message", record.components["system"]
+    stride = max(old.stride, new.stride)
+    theirs, own = stride // old.stride, stride // new.stride
+    ends = zip(old.checkpoints[theirs - 1 :: theirs], new.checkpoints[own - 1 :: own], strict=False)
+    same = [one[2] == other[2] for one, other in ends]
+    if all(same) and record.details.messages > length and not (new.kept and stride > 1):
+        return None
+    run = same.index(False) if False in same else len(same)
+    starts = max(old.checkpoints[::theirs], new.checkpoints[::own], key=len)
+    if not starts:
+        return None
+    start, intact, _ = starts[min(run, len(starts) - 1)]
+    place = f"{'at' if stride == 1 else 'at or soon after'} {listing(record.api)}[{start}]"
+    smallest = min(each.tokens for each in new.parts) if len(new.parts) == MOST_PARTS else 0
+    still = {each.mark for each in new.parts}
+    gone = [
+        each
+        for each in old.parts
+        if each.mark not in still and each.tokens > smallest and each.role != "system"
+    ]
+    if lost := max(gone, key=lambda each: each.tokens, default=None):
+        return f"the history changed {place}, and lost {item_name(lost.item)}", intact
+    return f"the history changed {place}", intact

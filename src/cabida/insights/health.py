@@ -1,0 +1,149 @@
+"""How a deployment is doing, judged from its attempts and not from where requests ended."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import select
+
+from cabida.core.conversation import Json
+from cabida.insights.traffic import traffic
+from cabida.insights.wording import ago, attempt_phrase, plural
+from cabida.store.ledger import Ledger
+from cabida.store.records import Attempt, Record
+from cabida.store.tables import requests, setbacks
+
+RECENT, SOUGHT = 20, 1000
+SOME_FAILURES = 0.05
+_ABOUT_THE_REQUEST = ("overflow", "too_large_for_rate", "caller", "truncated")
+"""A deployment that says one of these is up."""
+
+
+class Health(Struct, frozen=True, kw_only=True):
+    state: str
+    requests: int
+    rejected: int
+    attempts: int
+    failures: int
+    """All four in the span that was asked about."""
+    last_error: tuple[Record, Attempt] | None
+    last_answer_ms: int | None
+
+    @property
+    def tone(self) -> str:
+        tones = {"failing": "bad", "never reached": "bad", "cooling down": "bad"}
+        return (tones | {"some failures": "warn", "answering": "good"}).get(self.state, "plain")
+
+    @property
+    def error(self) -> str | None:
+        if self.last_error is None:
+            return None
+        record, attempt = self.last_error
+        return f"{attempt_phrase(attempt)}, {ago(record.at / 1000)}"
+
+    def to_json(self) -> dict[str, Any]:
+        record, attempt = self.last_error or (None, None)
+        return {
+            "state": self.state,
+            "attempts": self.attempts,
+            "failures": self.failures,
+            "last_error": record
+            and attempt
+            and {
+                "request_id": record.id,
+                "time": record.time.isoformat(timespec="seconds"),
+                "outcome": attempt.outcome,
+                "status": attempt.status,
+            },
+        }
+
+
+def with_health(ledger: Ledger, described: Sequence[Json]) -> tuple[int, list[Json]]:
+    """Each deployment's description with its last hour, and the moment at which that began."""
+    now = int(time.time() * 1000)
+    hour = traffic(ledger, "1h", now) if ledger.database.exists else None
+    cards = []
+    for facts in described:
+        sums = hour.deployments.get(facts["deployment"], Counter()) if hour else Counter()
+        card = facts | {"health": health_of(ledger, facts, sums), "embeds": False}
+        if embeds(ledger, facts["deployment"]):
+            # Nothing is written, so each input has the whole window.
+            limits = filter(None, (facts["window"], facts["max_input_tokens"]))
+            card |= {"embeds": True, "input_limit": min(limits, default=None)}
+        cards.append(card)
+    return hour.since_ms if hour else now, cards
+
+
+def age_of(source: Json) -> str:
+    if source["read_at"]:
+        return f"read {ago(datetime.fromisoformat(source['read_at']).timestamp())}"
+    days = source["age_days"]
+    return "undated" if days is None else f"{plural(days, 'day')} old" if days else "from today"
+
+
+def health_of(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int]) -> Health:
+    """`facts` are its description, and `sums` its totals over the span."""
+    name = facts["deployment"]
+    tried = _latest_attempts(ledger, name)
+    failed = [each for each in tried if each[1].failed]
+    answered = [record.at for record, attempt in tried if attempt.outcome == "answered"]
+    attempts, failures = sums.get("attempts", 0), sums.get("failures", 0)
+    down = [each.failed and each.outcome not in _ABOUT_THE_REQUEST for _, each in tried]
+    if facts["unreachable"] or (down and down[-1]):
+        silent = all(each.outcome == "unreachable" for _, each in tried)
+        reached = not silent or facts["heard_at"] or _ever_answered(ledger, name)
+        state = "failing" if reached else "never reached"
+    elif facts["cooling"]:
+        state = "cooling down"
+    elif failures > SOME_FAILURES * attempts:
+        state = "some failures"
+    else:
+        state = "answering" if attempts else "idle" if tried else "not called yet"
+    return Health(
+        state=state,
+        requests=sums.get("requests", 0),
+        rejected=sums.get("rejected", 0),
+        attempts=attempts,
+        failures=failures,
+        last_error=failed[-1] if failed else None,
+        last_answer_ms=answered[-1] if answered else None,
+    )
+
+
+def _latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attempt]]:
+    """Oldest first. One that the caller gave up on says nothing of the deployment."""
+    column = requests.c
+    set_back = select(setbacks.c.id).where(setbacks.c.deployment == name)
+    own = select(column.id).where(column.deployment == name).order_by(column.id.desc())
+    records = [
+        *ledger.newest(
+            column.id.in_(set_back.order_by(setbacks.c.id.desc()).limit(RECENT)), limit=RECENT
+        ),
+        *ledger.newest(
+            column.id.in_(own.limit(SOUGHT)), column.verdict == "admitted", limit=RECENT
+        ),
+    ]
+    return [
+        (record, attempt)
+        for _, record in sorted({each.id: each for each in records}.items())
+        for attempt in record.details.attempts
+        if attempt.deployment == name and attempt.outcome != "cancelled"
+    ]
+
+
+def _ever_answered(ledger: Ledger, name: str) -> bool:
+    """One that has been down for long has its answers among its first requests."""
+    column = requests.c
+    first = select(column.id, column.status).where(column.deployment == name).order_by(column.id)
+    found = first.limit(SOUGHT).subquery().c
+    answered = select(found.id).where(found.status == "answered").limit(1)
+    return bool(ledger.newest(column.id.in_(answered), limit=1))
+
+
+def embeds(ledger: Ledger, name: str) -> bool:
+    """No setting says that a deployment is for embeddings, so its latest request does."""
+    latest = ledger.newest(requests.c.deployment == name, limit=1)
+    return bool(latest) and latest[0].api == "embeddings"

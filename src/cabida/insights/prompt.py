@@ -1,0 +1,179 @@
+"""The latest prompt as a map: its largest parts, each with the turn that brought it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, select
+
+from cabida.core.count import COMPONENTS, Component
+from cabida.core.growth import Part
+from cabida.core.verdict import Item
+from cabida.insights.turns import history_parts, history_size
+from cabida.insights.wording import item_name, plural, verdict_of
+from cabida.store.ledger import Ledger
+from cabida.store.records import Record
+from cabida.store.tables import requests
+
+MOST_TRACED = 5000
+"""How many requests back the turn that brought a message is sought."""
+GROWN = 1.25
+LOOKED_BACK = 20
+_COMPONENTS: dict[str, Component] = {
+    "tool": "tool_results",
+    "system": "system",
+    "developer": "system",
+}
+
+
+class Step(Struct, frozen=True, gc=False):
+    """What little is read of every request of a conversation."""
+
+    id: str
+    marks: str | None
+    system: int
+    tools: int
+
+    @property
+    def messages(self) -> int:
+        return int((self.marks or "0").partition(" ")[0])
+
+    @property
+    def floor(self) -> int:
+        return int((self.marks or "0 0").split(" ", 2)[1])
+
+    def continues(self, earlier: "Step") -> bool:
+        own, theirs = ({*(each.marks or "").split()[2:]} - {"|"} for each in (self, earlier))
+        return self.messages > earlier.messages and len(own & theirs) > 1
+
+
+class Piece(Struct, frozen=True, kw_only=True):
+    name: str
+    component: Component
+    tokens: int
+    item: Item | None = None
+    """The message, where it is one."""
+    turn: int | None = None
+    request_id: str | None = None
+    """That of the turn that brought it."""
+    grown: int = 0
+    """How much of it came after the conversation's start."""
+
+    def to_json(self) -> dict[str, Any]:
+        item = self.item
+        return {
+            "name": self.name,
+            "component": self.component,
+            "tokens": self.tokens,
+            "path": item and item.path,
+            "tool": item and item.name,
+            "turn": self.turn,
+        }
+
+
+def trail_of(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> list[Step]:
+    """Oldest first."""
+    column = requests.c
+    query = select(column.id, column.marks, column.system_tokens, column.tools_tokens)
+    with ledger.database.transaction() as connection:
+        rows = connection.execute(query.where(*conditions).order_by(column.id.desc()).limit(most))
+        return [Step(*row) for row in reversed(rows.all())]
+
+
+def pieces_of(
+    record: Record, trail: Sequence[Step], before: int | None, first_id: str
+) -> list[Piece]:
+    """Largest first, summing to its size. `before` turns precede `trail`, if that is known.
+
+    What came by the request `first_id` was there from the start.
+    """
+    outline, total, left = record.details.outline, history_size(record), history_parts(record)
+    if not total:
+        return []
+    left, pieces = dict.fromkeys(COMPONENTS, 0) | left, []
+
+    def placed(position: int | None) -> dict[str, Any]:
+        if position is None:
+            return {}
+        turn = None if before is None else before + position + 1
+        return {"turn": turn, "request_id": trail[position].id}
+
+    parts = outline.parts if outline else []
+    # A provider's own total may be lower than our count of the messages.
+    scale = min(1, (total - left["tools"]) / max(1, sum(each.tokens for each in parts)))
+    asked = max((each.index for each in parts if each.role == "user"), default=None)
+    for part in parts:
+        component = _COMPONENTS.get(part.role, "history")
+        if part.index == asked and 0.8 * part.tokens <= left["instruction"] <= 1.2 * part.tokens:
+            component = "instruction"
+        if component == "system":
+            continue
+        position, tokens = _arrival(part, trail, whole=before == 0), int(part.tokens * scale)
+        _take(left, component, tokens)
+        opening = position is not None and trail[position].id <= first_id
+        pieces.append(
+            Piece(
+                name=item_name(part.item),
+                component=component,
+                tokens=tokens,
+                item=part.item,
+                grown=0 if opening else tokens,
+                **placed(position),
+            )
+        )
+    others = "other " if pieces else ""
+    names: dict[Component, str] = {
+        "system": "the system prompt",
+        "tools": f"the definitions of {plural(len(record.details.tools), 'tool')}",
+        "tool_results": f"{others}tool results",
+        "history": f"{others}messages of the history",
+        "instruction": "the latest message",
+        "images": "images",
+        "template": "the template",
+    }
+    for component, name in names.items():
+        if left.get(component):
+            position, grown = _rise(trail, component, left[component])
+            rest = {"name": name, "component": component, "tokens": left[component]}
+            pieces.append(Piece(**rest, grown=grown, **placed(position)))  # type: ignore[arg-type]
+    return sorted(pieces, key=lambda piece: -piece.tokens)
+
+
+def was_cut(piece: Piece, record: Record) -> bool:
+    """Has `fit` shortened or left out this part of the history?"""
+    verdict = verdict_of(record)
+    largest = verdict.largest_item if verdict and record.details.fit else None
+    return bool(piece.item and largest and largest.tokens < 0.9 * piece.tokens)
+
+
+def _take(left: dict[Component, int], component: Component, tokens: int) -> None:
+    """A message's size includes its images."""
+    names: tuple[Component, ...] = (component, "images", "instruction", "history", "template")
+    for name in (*names, *left):
+        taken = min(tokens, left[name])
+        left[name], tokens = left[name] - taken, tokens - taken
+
+
+def _arrival(part: Part, trail: Sequence[Step], *, whole: bool) -> int | None:
+    """Where in the trail it is first marked, unless it may have been there unmarked."""
+    mark = f"{part.mark:08x}"
+    at = next((at for at, each in enumerate(trail) if each.marks and mark in each.marks), None)
+    if not at:
+        return at if whole else None
+    if not any(each.marks for each in trail[:at]):
+        return None  # Those before it are from 0.1.0.
+    latest, _, _ = (trail[at].marks or "").partition("|")
+    floor = max(each.floor for each in trail[max(0, at - 3) : at])
+    return at if mark in latest or part.tokens > floor else None
+
+
+def _rise(trail: Sequence[Step], component: Component, size: int) -> tuple[int | None, int]:
+    """Where the system prompt or the tools came to their size, if they were once much smaller."""
+    if component not in ("system", "tools"):
+        return None, 0
+    sizes = [getattr(step, component) for step in trail]
+    at = next((at for at, tokens in enumerate(sizes) if tokens * GROWN >= size), 0)
+    # A call for a title has less of both, and is not where the conversation started from.
+    earlier = range(max(0, at - LOOKED_BACK), at)
+    smaller = [sizes[each] for each in earlier if trail[at].continues(trail[each])]
+    return (at, size - max(smaller)) if smaller else (None, 0)

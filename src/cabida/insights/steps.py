@@ -1,0 +1,131 @@
+"""Steps that together bring a rejected request under its limit. No token is saved twice."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from cabida.core.count import Component
+from cabida.core.remedy import MOST_CUT
+from cabida.core.verdict import Item, Verdict
+from cabida.insights.wording import listed, plural
+from cabida.store.records import Record
+
+RESULT_CAP_SHARE = 0.1
+SUMMARY_SHARE = 0.2
+WORTH_A_STEP = 0.05
+"""Of the excess, where the history alone cannot cover it."""
+MOST_SINGLED_OUT = 3
+_FIXED: dict[Component, tuple[str, str]] = {
+    "system": ("Shorten the system prompt", "It takes"),
+    "instruction": ("Shorten or split the latest message", "It takes"),
+    "tools": ("Offer fewer tools, or shorten their descriptions", "They take"),
+    "images": ("Send fewer or smaller images", "They take"),
+}
+
+
+class Step(Struct, frozen=True):
+    kind: str
+    title: str
+    detail: str
+    tokens: int
+
+
+def steps_for(record: Record, verdict: Verdict, unused: Step | None) -> list[Step]:
+    """What loses nothing comes first, then the history, and last what the caller wrote."""
+    parts = dict(verdict.components)
+    steps = [unused] if unused else []
+    parts["tools"] -= unused.tokens if unused else 0
+    steps += _of_history(record, verdict, verdict.excess - sum(each.tokens for each in steps))
+    left = verdict.excess
+    for count, step in enumerate(steps, 1):
+        if (left := left - step.tokens) <= 0:
+            return steps[:count]
+    worthy = [each for each in steps if each.tokens >= WORTH_A_STEP * verdict.excess]
+    short = verdict.excess - sum(each.tokens for each in worthy)
+    if short > MOST_CUT * sum(parts[name] for name in _FIXED):
+        worthy, short = steps, left
+    return [*worthy, *_of_the_rest(parts, short)]
+
+
+def result_step(item: Item, limit: int) -> Step:
+    cap = int(RESULT_CAP_SHARE * limit)
+    return Step(
+        "large_result",
+        f"Shorten what {item.name or 'the tool'} returns",
+        f"Its result in {item.path} takes {item.tokens:,} tokens, {item.tokens / limit:.0%} of the "
+        f"input limit. Page or filter it to {cap:,}, a tenth of the limit.",
+        item.tokens - cap,
+    )
+
+
+def repeats_step(items: Sequence[Item]) -> Step:
+    return Step(
+        "repeated_results",
+        "Send each tool result once",
+        f"These repeat an earlier result word for word: {_named(items)}. "
+        "Replace each with a line that points to the first.",
+        sum(item.tokens for item in items),
+    )
+
+
+def history_step(old: int) -> Step:
+    return Step(
+        "compact_history",
+        "Compact the history",
+        f"Earlier turns take {old:,} tokens. Summarise them to a fifth of that.",
+        round(old * (1 - SUMMARY_SHARE)),
+    )
+
+
+def old_history(record: Record, apart: Sequence[Item] = ()) -> int:
+    """What a summary could replace: neither the latest exchange, nor what is dealt with `apart`."""
+    details, parts = record.details, record.components
+    newest = details.added
+    if details.outline and not details.outline.kept:
+        newest = [each.item for each in details.outline.parts if each.index >= details.messages - 2]
+    kinds = ("tool result", "assistant message")
+    staying = {each for each in (*newest, *apart) if each.kind in kinds}
+    return parts["history"] + parts["tool_results"] - sum(each.tokens for each in staying)
+
+
+def _of_history(record: Record, verdict: Verdict, excess: int) -> Iterator[Step]:
+    details, limit = record.details, verdict.input_limit or 0
+    if details.fit or limit <= 0:
+        return  # Fit has cut all of it that can go.
+    if details.repeated:
+        yield (step := repeats_step(details.repeated))
+        excess -= step.tokens
+    known = [each.item for each in details.outline.parts] if details.outline else details.added
+    results = {each for each in (*known, verdict.largest_item) if each} - {*details.repeated}
+    cap, taken = int(RESULT_CAP_SHARE * limit), []
+    for item in sorted(results, key=lambda each: (-each.tokens, each.path)):
+        if item.kind == "tool result" and item.tokens > 2 * cap and excess > 0:
+            taken.append(item)
+            excess -= item.tokens - cap
+    yield from (result_step(each, limit) for each in taken[:MOST_SINGLED_OUT])
+    if further := taken[MOST_SINGLED_OUT:]:
+        yield Step(
+            "large_result",
+            f"Shorten {plural(len(further), 'more result')}",
+            f"Page or filter each to {cap:,} tokens: {_named(further)}.",
+            sum(each.tokens - cap for each in further),
+        )
+    if (old := old_history(record, [*taken, *details.repeated])) > 0:
+        yield history_step(old)
+
+
+def _of_the_rest(parts: dict[Component, int], excess: int) -> Iterator[Step]:
+    """As few components as could cover it, each cut by the same share."""
+    sizes: dict[Component, int] = {}
+    for name in sorted(_FIXED, key=parts.__getitem__, reverse=True):
+        if MOST_CUT * sum(sizes.values()) < excess and parts[name] > 1:
+            sizes[name] = parts[name]
+    for name, size in sizes.items():
+        saved = min(-(-excess * size // sum(sizes.values())), int(MOST_CUT * size))
+        title, takes = _FIXED[name]
+        detail = f"{takes} {size:,} tokens. Cut that to {size - saved:,}."
+        yield Step(f"shorten_{name}", title, detail, saved)
+
+
+def _named(items: Sequence[Item]) -> str:
+    return listed([f"{item.name or item.kind} in {item.path}" for item in items])

@@ -1,0 +1,134 @@
+"""Tell a conversation's main thread from the other calls that share its name.
+
+A recognised agent says which is which. For any other caller it is judged from hashes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from cabida.store.records import Record
+
+LONGEST_ERRAND = 10
+"""After this many turns with no word from the main thread, another is taken to have replaced it."""
+
+
+@dataclass(eq=False)
+class _Strand:
+    """Requests that continue one another, without their retries."""
+
+    records: list[Record] = field(default_factory=list)
+    carries_on: bool = False
+
+
+def is_main(record: Record) -> bool:
+    return record.details.kind == "main"
+
+
+def repeats(record: Record, earlier: Record) -> bool:
+    return record.tip is not None and (record.tip, record.frame) == (earlier.tip, earlier.frame)
+
+
+def with_kinds(records: Sequence[Record]) -> list[Record]:
+    """The same records, oldest first, with a `kind` on the calls that came without one."""
+    doubtful = [
+        each
+        for each in records
+        if is_main(each) and each.input_tokens is not None and each.tip and not each.details.agent
+    ]
+    strands, aside = _strands(doubtful), set[str]()
+    continued = {each.parent_id for each in doubtful if not each.details.tools and _kept(each)}
+    latest = None
+    for position, record in enumerate(doubtful):
+        own, head = strands[record.id], strands[latest.id] if latest else None
+        if latest and head and own is not head:
+            if not _takes_over(record, own, latest, head):
+                aside.add(record.id)
+                continue
+            if not _alike(record, latest) and (_kept(own.records[0]) or not head.carries_on):
+                aside.update(each.id for each in doubtful[:position] if strands[each.id] is head)
+        elif (
+            latest and latest.details.tools and not (record.details.tools or record.id in continued)
+        ):
+            # The history without its tools is how a title or a summary is asked for.
+            aside.add(record.id)
+            continue
+        latest = record
+
+    def relabelled(record: Record) -> Record:
+        errand = strands[record.id].carries_on and not (
+            latest and strands[record.id] is strands[latest.id]
+        )
+        details = replace(record.details, kind="subagent" if errand else "side")
+        return replace(record, details=details)
+
+    return [relabelled(each) if each.id in aside else each for each in records]
+
+
+def _strands(records: Sequence[Record]) -> dict[str, _Strand]:
+    strands: dict[str, _Strand] = {}
+    by_id = {each.id: each for each in records}
+    sent: dict[object, _Strand] = {}
+    opened: dict[object, _Strand] = {}
+    for record in records:
+        if strand := sent.get((record.tip, record.frame)):
+            strands[record.id] = strand
+            continue
+        parent, outline = by_id.get(record.parent_id or ""), record.details.outline
+        if parent and _extends(record, parent):
+            strand = strands.get(parent.id)
+        if outline:
+            same, framed = (outline.opening, outline.system), (outline.opening, record.frame)
+            strand = strand or opened.get(same)
+            # Under another system prompt, only a longer history continues it.
+            if longest := opened.get(framed):
+                grown = record.details.messages > longest.records[-1].details.messages
+                strand = strand or (longest if grown else None)
+            strand = opened[same] = strand or _Strand()
+            opened.setdefault(framed, strand)
+        strand = strands[record.id] = sent[record.tip, record.frame] = strand or _Strand()
+        strand.records.append(record)
+        strand.carries_on |= record.details.messages != strand.records[0].details.messages
+    return strands
+
+
+def _extends(record: Record, parent: Record) -> bool:
+    if record.details.outline:
+        return bool(_kept(record))
+    # In 0.1.0's records a parent may be only the latest request of that name.
+    return record.details.messages > parent.details.messages and _alike(record, parent)
+
+
+def _takes_over(record: Record, own: _Strand, latest: Record, head: _Strand) -> bool:
+    """Is this the conversation after a compaction, and not a call on the side?"""
+    if own.carries_on and not head.carries_on:
+        return True
+    if head.records[-1].id > record.id:
+        return False
+    if _kept(own.records[0]) or len(own.records) >= LONGEST_ERRAND:
+        return True
+    if not _alike(record, latest):
+        return not head.carries_on and (record.input_tokens or 0) >= (latest.input_tokens or 0)
+    lone = not (record.components["history"] or record.components["tool_results"])
+    bare = not (_system(record) or record.details.tools)
+    return own.carries_on or not (lone and bare and head.carries_on)
+
+
+def _alike(record: Record, other: Record) -> bool:
+    """It has the same tools, and a system prompt that is the same or nearly the same size."""
+    if record.details.tools.keys() != other.details.tools.keys():
+        return bool(record.details.tools and other.details.tools and _system(record)) and (
+            _system(record) == _system(other)
+        )
+    one, another = record.components["system"], other.components["system"]
+    return _system(record) == _system(other) or abs(one - another) < max(one, another) / 20
+
+
+def _system(record: Record) -> int:
+    outline = record.details.outline
+    return outline.system if outline else record.components["system"]
+
+
+def _kept(record: Record) -> int:
+    return record.details.outline.kept if record.details.outline else 0
