@@ -180,3 +180,19 @@ JUMBLES = st.recursive(
 @given(st.dictionaries(KEYWORDS, JUMBLES, max_size=3))
 def test_no_schema_makes_the_check_raise(schema):
     assert judged(schema, {"a": {"a": [1]}}).status in ("valid", "invalid")
+
+
+@pytest.mark.parametrize(
+    ("rules", "warned"),
+    [
+        ("refnd: {amount: {maximum: 1}}", True),
+        ("refund: {amt: {maximum: 1, required: false}}", True),
+        ("write_file: {path: {max_chars: 1}}", False),
+    ],
+)
+def test_a_rule_that_guards_nothing_by_a_slip_is_a_warning(rules, warned):
+    contract = Contract.parse(f"contract_format: 2\ntool_rules: {{{rules}}}")
+
+    outcome = judged({"properties": {"amount": {}}}, {"amount": 250}, contract, "refund")
+
+    assert [each.rule for each in outcome.warnings] == ["unused_rule"] * warned

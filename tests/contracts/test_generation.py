@@ -36,6 +36,9 @@ def judged(contract, answer, stop_reason="stop"):
         '<think>Try {"title": "draft"} or {"title": </think>\n%s',
         'Maybe {"title": "draft", "more": 1}</think>%s',
         '{"title": "draft"} No, better: %s',
+        '```json\n%s\n```\nI followed the format {"title": "string"}.',
+        "[%s]",
+        "The set {x: 1} is irrelevant. %s, as asked.",
         '%s<thinking>{"title": "afterthought"}</thinking>',
     ],
 )
@@ -56,8 +59,11 @@ def test_json_is_read_wherever_it_is(wrapping):
         '{"title" "a", "size": {"width": 1}}',
         '{"title":' * 5000,
         '{"title":' + "[" * 200 + "]" * 200 + "}",
+        '[{"title": "a"}, {"title": "b"}, {"title": "c"}]',
+        '{title: "root", children: [{"title": "leaf"}]}',
+        '{"title" "root", "child": {"title": "leaf"}, "size": 1}',
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_unreadable_json_is_an_error_to_repair_and_is_never_mended(text):
     outcome = judged(TITLED, text)

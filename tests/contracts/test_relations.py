@@ -207,3 +207,10 @@ def test_a_validator_that_crashes_is_a_finding():
 def test_a_name_inside_a_model_is_looked_up_there():
     with pytest.raises(ConfigError, match="Did you mean 'amount'"):
         Contract.parse(WITH_A_MODEL.replace("amount", "amont")).with_structure(Invoice)
+
+
+@pytest.mark.parametrize(("vat", "status"), [(21, "valid"), (20, "invalid")])
+def test_a_total_may_have_a_number_among_its_terms(vat, status):
+    contract = Contract.parse("net: {type: number}\nvat: {product_of: [net, 0.21]}")
+
+    assert contract.check({"net": 100, "vat": vat}, TODAY).status == status

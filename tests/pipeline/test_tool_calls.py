@@ -380,3 +380,21 @@ def test_a_key_that_the_model_made_up_is_recorded_only_with_capture(
         paths[0].replace("'", "&#39;")
         in served.http.get(f"{served.url}/requests/{last(served).id}").text
     )
+
+
+@pytest.mark.parametrize("as_objects", [False, True])
+def test_calls_that_a_client_would_run_together_are_sent_apart(served, model, as_objects):
+    given = [{"order": order, "amount": 5} for order in "AB"]
+    calls = [
+        {"name": "refund", "arguments": each if as_objects else json.dumps(each)} for each in given
+    ]
+    chunks = [
+        call_chunk(index=n * as_objects, id=f"c{n}", type="function", function=each)
+        for n, each in enumerate(calls)
+    ]
+    model.will(Events([*chunks, chunk(finish="tool_calls"), b"data: [DONE]\n\n"]))
+
+    with served.openai().chat.completions.stream(**with_refund("checked-chat")) as stream:
+        made = stream.get_final_completion().choices[0].message.tool_calls
+
+    assert [json.loads(each.function.arguments) for each in made] == given

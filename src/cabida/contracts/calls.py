@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
+from difflib import get_close_matches
 from itertools import islice
 
 from cabida.contracts.checking import Walk
@@ -72,6 +73,7 @@ def _findings(
         yield Finding(path=call.name, rule="json", message=message)
         return
     walk = Walk(today)
+    yield from _misspelt(contract, offer, call.name)
     for name in dict.fromkeys((call.name, tool.name if tool else call.name)):
         walk.members(contract._terms.tool_rules.get(name, ()), arguments, call.name)
     found = _against_schema(schema, arguments, deadline) if schema else []
@@ -80,6 +82,22 @@ def _findings(
         for each in found
     )
     yield from merged(walk.findings, within)
+
+
+def _misspelt(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:
+    """A rule that is nearly for this tool, or for an argument that it lacks, guards nothing."""
+    rules, tool = contract._terms.tool_rules, offer.tools.get(name)
+    if not (rules and tool):
+        return
+    offered = {*offer.tools, *(each.name for each in offer.tools.values())}
+    ruled = rules.get(name) or rules.get(tool.name)
+    unused = [] if ruled else get_close_matches(tool.name, rules.keys() - offered, 1, 0.8)
+    arguments = (tool.parameters or {}).get("properties")
+    if ruled and isinstance(arguments, dict):
+        unused = [f"{name}.{each.name}" for each in ruled if each.name not in arguments]
+    for each in unused:
+        message = f"`tool_rules` names {each}, which is not offered. Is it misspelt?"
+        yield Finding(path=name, rule="unused_rule", severity="warning", message=message)
 
 
 def _unknown(name: str, offer: Offer) -> Finding:

@@ -15,9 +15,15 @@ from cabida.core.conversation import Json
 
 _TAGS = "think|thinking|thought|reasoning"
 _LANDMARK = re.compile(
-    rf"(?P<open><(?:{_TAGS})>|\[THINK\])|(?P<close></(?:{_TAGS})>|\[/THINK\])|\{{\s*[\"}}]", re.I
+    rf"(?P<open><(?:{_TAGS})>|\[THINK\])|(?P<close></(?:{_TAGS})>|\[/THINK\])"
+    r"|\{\s*(?:[\"}]|'?\w+'?\s*:)",
+    re.I,
 )
 _REASONING_END = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]", re.I)
+# What follows an object that is only one of a list's, or a part of a broken one.
+_IN_A_LIST, _IN_AN_OBJECT = re.compile(r"\s*,\s*(?=\{)"), re.compile(r"[\s\]]*(\}|,\s*\S+\s*:)")
+_FENCE = re.compile(r"\s*```")
+_SEVERAL = "one object is wanted, and it is a list of several"
 _STOP = re.compile(r'"stop_reason"\s*:\s*"((?:[^"\\]|\\.)*+)')
 _MOST_FAILURES = 100
 MOST_DEPTH = 64
@@ -37,12 +43,14 @@ class Answer:
     text: str
     reasoned: bool = False
     objects: list[Json] = field(default_factory=list)
+    fenced: list[Json] = field(default_factory=list)
     problem: str | None = None
     """Why the first thing that looked like an object could not be read."""
 
     def best(self, names: Collection[str]) -> Json | None:
-        """The object with most of the wanted fields; the last, as a model may correct itself."""
-        best = max(reversed(self.objects), key=lambda o: len(o.keys() & names), default=None)
+        """The one with most wanted fields; of those a fenced one; the last, as a correction."""
+        ranked = (*self.fenced[::-1], *self.objects[::-1])
+        best = max(ranked, key=lambda each: len(each.keys() & names), default=None)
         # What parses inside a broken object is a fragment of the answer, not the answer.
         return None if best is None or (self.problem and not best.keys() & names) else best
 
@@ -67,7 +75,7 @@ def stop_reason_in(value: object) -> str | None:
 def read_answer(text: str) -> Answer:
     """One pass, so that a tag inside a JSON string is text and JSON inside a tag is reasoning."""
     answer = Answer(text)
-    position = failures = 0
+    position, failures, next_item = 0, 0, -1
     while failures < _MOST_FAILURES and (found := _LANDMARK.search(text, position)):
         if found["open"]:
             end = _REASONING_END.search(text, found.end())
@@ -81,26 +89,32 @@ def read_answer(text: str) -> Answer:
             position = found.end()
             answer = Answer(text[position:], reasoned=True)
         else:
-            position, problem = _read_object(text, found.start(), answer.objects)
+            value, position, problem = _read_object(text, found.start())
+            if value is not None:
+                following = _IN_A_LIST.match(text, position)
+                if following or found.start() == next_item:
+                    next_item, problem = following.end() if following else -1, _SEVERAL
+                elif not (answer.problem and _IN_AN_OBJECT.match(text, position)):
+                    answer.objects.append(value)
+                    answer.fenced += [value] * bool(_FENCE.match(text, position))
             answer.problem = answer.problem or problem
             failures += problem is not None
     return answer
 
 
-def _read_object(text: str, start: int, objects: list[Json]) -> tuple[int, str | None]:
+def _read_object(text: str, start: int) -> tuple[Json | None, int, str | None]:
     try:
         value, end = _DECODER.raw_decode(text, start)
         value = _as_strict_json(value)
     except json.JSONDecodeError as error:
-        return max(error.pos, start + 1), _syntax_problem(error, start)
+        return None, max(error.pos, start + 1), _syntax_problem(error, start)
     except RecursionError:
-        return len(text), _TOO_DEEP
+        return None, len(text), _TOO_DEEP
     except ValueError as error:
-        return start + 1, str(error)
+        return None, start + 1, str(error)
     if is_too_deep(value):
-        return end, _TOO_DEEP
-    objects.append(value)
-    return end, None
+        return None, end, _TOO_DEEP
+    return value, end, None
 
 
 def _as_strict_json(value: object) -> Any:

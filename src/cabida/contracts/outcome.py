@@ -74,6 +74,10 @@ class Outcome:
             return f"{verdict} The rules are stale: re-verify them (`cabida rules status`)."
         return verdict
 
+    @property
+    def _named(self) -> str:
+        return "the contract" if self.contract == "contract" else f"the {self.contract} contract"
+
     def _verdict(self) -> str:
         if self.status == "stopped":
             return f"Stopped, so no text is returned: {self.stop_reason}"
@@ -81,16 +85,16 @@ class Outcome:
             return self._verdict_on_calls()
         if self.status == "valid":
             warned = f", with {counted(len(self.warnings), 'warning')}" if self.warnings else ""
-            return f"The output meets the {self.contract} contract{warned}."
+            return f"The output meets {self._named}{warned}."
         if self.cause and self.errors:
             return self.errors[0].message
         fields = [name for name in dict.fromkeys(e.field for e in self.errors) if name != WHOLE]
         errors = counted(len(self.errors), "error") + (f" in {', '.join(fields)}" if fields else "")
         if self.attempts < 2:
-            return f"The output breaks the {self.contract} contract: {errors}."
+            return f"The output breaks {self._named}: {errors}."
         return (
             f"The output still has {errors} after {self.attempts} attempts; correct it by hand, "
-            f"or review the rules in {self.rules_file or f'the {self.contract} contract'}."
+            f"or review the rules in {self.rules_file or self._named}."
         )
 
     def _verdict_on_calls(self) -> str:

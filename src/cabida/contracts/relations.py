@@ -168,7 +168,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
     def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
         terms = []
         for names, sign in ((rule.limit, 1), (taken(rule), -1)):
-            for name, value in ((n, each) for n in names for each in _values(n, placed)):
+            for name, value in ((n, each) for n in names for each in _terms(n, placed)):
                 if (number := decimal_in(value)) is None:
                     yield _unlike(placed.value, name, value)
                     return
@@ -186,8 +186,12 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
         check,
         say,
         options={"tolerance": nodes.number, **options},
-        refers_to=lambda rule: (*rule.limit, *taken(rule)),
+        refers_to=lambda rule: [n for n in (*rule.limit, *taken(rule)) if decimal_in(n) is None],
     )
+
+
+def _terms(name: str, placed: Placed) -> list[Any]:
+    return _values(name, placed) if decimal_in(name) is None else [name]
 
 
 def _tolerance(rule: Rule) -> Decimal:

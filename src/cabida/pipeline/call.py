@@ -128,7 +128,12 @@ class Result(Generic[Output]):
         """The output, as the contract's model if it has one. Raises `OutputRejected` if invalid."""
         outcome = self.outcome
         if outcome and outcome.status != "valid":
-            raise self._rejected(rejection(outcome))
+            error = rejection(outcome)
+            if not (outcome.of_calls or outcome.cause):
+                error.message += "".join(
+                    f"\n  {each.path}: {each.message}" for each in outcome.errors[:5]
+                )
+            raise self._rejected(error)
         if outcome is None or outcome.output is None:
             why = "the model called a tool" if calls_in(self._reply) else "no contract has fields"
             raise self._rejected(OutputRejected(f"There is no output to parse, because {why}."))

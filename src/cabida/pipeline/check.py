@@ -96,7 +96,7 @@ def _judged(intake: Intake, attempt: Attempt, number: int) -> Checked:
         outcome, kept = _of_text(intake, reply)
     else:
         outcome, kept = _of_calls(intake, reply, number)
-        reworded = kept is not reply
+        reworded = kept is not reply or attempt.received.ambiguous
         kept = _without_text(kept) if intake.whole else kept
     outcome = replace(outcome, attempts=number)
     return Checked(attempt, kept, outcome, (_for_the_ledger(intake, outcome),), reworded=reworded)

@@ -17,7 +17,7 @@ from cabida.pipeline.relay import Passage, Relay
 from cabida.pipeline.values import Arrival, Candidate, Received
 from cabida.store import repaired
 from cabida.wire import jsonio
-from cabida.wire.chat.holding import parted
+from cabida.wire.chat.holding import is_ambiguous, parted
 from cabida.wire.holding import HOLDERS, events_in
 from cabida.wire.sse import Frame
 
@@ -63,6 +63,7 @@ class _HeldPassage(Passage):
         self._text: list[str] = []
         self._arguments: dict[int, list[str]] = {}
         self._whole_calls: list[ToolCall] = []
+        self._ambiguous = False
 
     async def receive(self, candidate: Candidate, response: ClientResponse) -> None:
         await super().receive(candidate, response)
@@ -72,6 +73,7 @@ class _HeldPassage(Passage):
         ]
         if self._holding and self._passes_through:
             held = events_in(b"".join(x for x in self.held if isinstance(x, bytes)))
+            self._ambiguous = self._relay.request.api == "chat" and is_ambiguous(held, calls)
             try:
                 calls = self._holder.calls_in(held, calls)
             except InvalidRequest as error:
@@ -81,7 +83,8 @@ class _HeldPassage(Passage):
     def received(self) -> Received:
         received = super().received()
         parts = (Text("".join(self._text)), *self._whole_calls)
-        return replace(received, reply=replace(received.reply, parts=parts))
+        reply = replace(received.reply, parts=parts)
+        return replace(received, reply=reply, ambiguous=self._ambiguous)
 
     def take(self, events: Sequence[Event], frame: Frame | None) -> None:
         if not self._holding and self._begins_call(events, frame):

@@ -166,6 +166,8 @@ class Received(Struct, frozen=True):
     content: bytes = b""
     body: Json = {}
     begun_at: float = 0
+    ambiguous: bool = False
+    """A client could read other calls from its events than we did."""
 
 
 class Receiver(Protocol):

@@ -54,6 +54,18 @@ def calls_in(held: Sequence[Json], announced: Sequence[ToolCall]) -> list[ToolCa
     return [*announced, *(free_form_call({"custom": each}) for each in free.values()), *nameless]
 
 
+def is_ambiguous(held: Sequence[Json], announced: Sequence[ToolCall]) -> bool:
+    """Clients join whatever shares an index, where our reader tells calls apart by their ids."""
+    joined: dict[str, tuple[str, str]] = {}
+    for call in (each for delta in _deltas(held) for each in delta.get("tool_calls") or ()):
+        if function := call.get("function"):
+            name, arguments = joined.get(slot := str(call.get("index")), ("", ""))
+            more = function.get("name") or "", function.get("arguments") or ""
+            joined[slot] = f"{name}{more[0]}", f"{arguments}{more[1]}"
+    ours = sorted((each.name, each.arguments) for each in announced)
+    return bool(joined) and sorted(joined.values()) != ours
+
+
 def ending(sent: Sequence[Json], held: Sequence[Json], reply: Json, request: Json) -> bytes:
     opening = next((chunk for chunk in sent if chunk.get("id")), reply)
     head = {key: opening.get(key) for key in ("id", "created", "model")}
