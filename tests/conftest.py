@@ -40,7 +40,8 @@ os.environ.update(
     GOOGLE_APPLICATION_CREDENTIALS=os.devnull,
 )
 
-# A background job starts with Ctrl-C ignored, and the programs under test would inherit that.
+# A background job starts with these ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
