@@ -3,10 +3,15 @@
 import copy
 import json
 import random
+from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from cabida.core.growth import MOST_CHECKPOINTS, MOST_PARTS
+from cabida.insights.growth import growth_of
+from cabida.store.database import Database
+from cabida.store.ledger import Ledger
 from tests.console.agent import OPENING, Agent, text_of
 from tests.console.test_fit import caching
 from tests.support.gateway import cli, gateway
@@ -88,6 +93,16 @@ def test_a_compaction_is_a_fall_and_what_it_removed_is_not_blamed(agent, compact
     assert growth.cause.startswith("Turn 30 added") and "new_dump" in growth.cause
     assert [turn.label for turn in growth.turns] == [""] * 40
     assert [turn.number for turn in growth.breaks] in ([20], [])
+
+
+def test_a_compaction_that_also_rewrites_the_system_prompt_is_still_the_main_thread(agent):
+    agent.turn(9000, "old_dump")
+    agent.until(5)
+    agent.messages = [system(words(200)), OPENING[1]]
+    agent.turn()
+    agent.turn(2000, "new_dump")
+
+    assert "new_dump" in agent.growth().cause
 
 
 def test_what_a_compaction_kept_keeps_its_turn(agent):
@@ -245,6 +260,28 @@ def test_an_upstream_that_says_nothing_of_its_cache_is_not_said_to_have_missed(s
         running.chat({"messages": [user("Hello")]})
 
     assert [each.reported_cached for each in running.records()] == [None, 0]
+
+
+def test_records_with_no_outline_still_give_the_cause(agent, served, tmp_path):
+    agent.messages[0] = system(f"It is 09:59. {words(2000)}")
+    agent.send()
+    agent.turn(9000, "old_dump")
+    agent.until(5)
+    summarised(agent)
+    for minute, size in enumerate((20, 20, 1800, 20)):
+        agent.messages[0] = system(f"It is 10:0{minute}. {words(2000)}")
+        agent.turn(size, "search" if size > 20 else "ls")
+    agent.send()
+    title(agent)
+    with closing(Database(f"sqlite:///{tmp_path}/old.db")) as database:
+        own = (each for each in served.records() if each.id in agent.sent)
+        old = [replace(e, marks=None, details=replace(e.details, outline=None)) for e in own]
+        Ledger(database).append([(each, None) for each in old])
+
+        growth = growth_of(Ledger(database), agent.name)
+
+    assert growth.cause.startswith("Turn 8 added") and "search" in growth.cause
+    assert [turn.label for turn in growth.turns[-3:]] == ["", "retry", "side call"]
 
 
 def disturb(agent, chance, keep):

@@ -108,6 +108,9 @@ def _takes_over(record: Record, own: _Strand, latest: Record, head: _Strand) -> 
         return False
     if _kept(own.records[0]) or len(own.records) >= LONGEST_ERRAND:
         return True
+    new, old = record.details.outline, latest.details.outline
+    if new and old and new.opening == old.opening and own.carries_on:
+        return True
     if not _alike(record, latest):
         return not head.carries_on and (record.input_tokens or 0) >= (latest.input_tokens or 0)
     lone = not (record.components["history"] or record.components["tool_results"])
