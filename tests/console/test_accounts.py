@@ -53,6 +53,15 @@ def test_each_attempt_is_charged_to_its_own_deployment(ledger):  # noqa: F811
     assert ledger.spent("k", 0) == 202
 
 
+def test_a_record_that_comes_late_is_in_the_next_overview(ledger):  # noqa: F811
+    written(ledger, failed_over(-7200))
+    assert traffic(ledger, "24h", NOW).cost_nanos == 101
+
+    written(ledger, failed_over(-7199))
+
+    assert traffic(ledger, "24h", NOW).cost_nanos == 202
+
+
 def test_a_deployments_requests_include_those_that_it_failed(ledger):  # noqa: F811
     made = [failed_over(n) if n % 3 else record(n, deployment="dear") for n in range(12)]
     ids = written(ledger, *made, record(20, deployment="cheap"))[::-1]

@@ -1,11 +1,14 @@
 """Outcomes, causes and spend over time, from the five-minute totals."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
+from cabida.core.cache import Cache
 from cabida.store.ledger import TOTALS_SUMS, Ledger
 from cabida.store.tables import TOTALS_PERIOD_MS, totals
 
@@ -14,6 +17,14 @@ SPANS = {"1h": (TOTALS_PERIOD_MS, 12), "24h": (HOUR_MS, 24), "7d": (6 * HOUR_MS,
 """Each span's step, and how many steps it has."""
 OUTCOMES = ("admitted", "rerouted", "rejected", "failed")
 _REFUSED = ("rejected", "denied", "invalid")
+STEPS_KEPT = 256
+_GROUPS = (totals.c.deployment, totals.c.status, totals.c.cause)
+_WITHIN = (totals.c.period >= bindparam("start"), totals.c.period < bindparam("end"))
+_COUNTED = select(func.sum(totals.c.requests)).where(*_WITHIN)
+_SUMS = [func.sum(totals.c[name]) for name in TOTALS_SUMS]
+_GROUPED = select(*_GROUPS, *_SUMS).where(*_WITHIN).group_by(*_GROUPS)
+Summed: TypeAlias = Cache[tuple[int, int, int | None], Sequence[Any]]
+_SUMMED: WeakKeyDictionary[Ledger, Summed] = WeakKeyDictionary()
 
 
 class Traffic(Struct, frozen=True):
@@ -41,20 +52,12 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
     since = (now_ms - step * count) // TOTALS_PERIOD_MS * TOTALS_PERIOD_MS
     starts = [since, *range(since // step * step + step, now_ms + 1, step)]
     steps: dict[int, Counter[str]] = {at: Counter() for at in starts}
-    groups = (totals.c.deployment, totals.c.status, totals.c.cause)
-    query = (
-        select(*groups, *(func.sum(totals.c[name]) for name in TOTALS_SUMS))
-        .where(totals.c.period >= bindparam("start"), totals.c.period < bindparam("end"))
-        .group_by(*groups)
-    )
-    # A step at a time, because many small sorts are quicker than one large one.
     with ledger.database.transaction() as connection:
+        summed = _SUMMED.setdefault(ledger, Cache(STEPS_KEPT))
         rows: list[tuple[Any, ...]] = [
             (at, *row)
             for at in steps
-            for row in connection.execute(
-                query, {"start": at, "end": at // step * step + step}
-            ).all()
+            for row in _step(connection, summed, at, at // step * step + step)
         ]
     causes: Counter[tuple[str, str]] = Counter()
     deployments: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -68,6 +71,14 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
             deployments[deployment].update(sums | outcomes)
     ranked = sorted(deployments.items(), key=lambda e: (-e[1]["cost_nanos"], -e[1]["requests"]))
     return Traffic(since, step, steps, [(*key, n) for key, n in causes.most_common()], dict(ranked))
+
+
+def _step(connection: Connection, summed: Summed, start: int, end: int) -> Sequence[Any]:
+    """Grouping costs six times what counting does, and totals change only by gaining a request."""
+    within = {"start": start, "end": end}
+    key = (start, end, connection.scalar(_COUNTED, within))
+    known = summed.get(key)
+    return summed.put(key, connection.execute(_GROUPED, within).all()) if known is None else known
 
 
 def _outcomes(status: str, requests: int, rerouted: int) -> dict[str, int]:
