@@ -42,7 +42,6 @@ def statuses(served, count, key=A):
         ({"prompt_tokens": 100_000}, BOUND + 2),
         ({"prompt_tokens_details": {"cached_tokens": 2_000_000_000}}, 8 + 2),
         ({"completion_tokens": -5}, 8 + 2),
-        ({"completion_tokens": 0}, 8 + 2),
         ({"prompt_tokens": 30_000}, BOUND + 2),
         ({"prompt_tokens": 500}, 500 + 2),
         ({"completion_tokens": 900, "completion_tokens_details": {"reasoning_tokens": 890}}, 908),

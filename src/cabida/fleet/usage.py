@@ -45,7 +45,7 @@ def billed(usage: Usage | None, asked: Asked, written: int, completed: bool) -> 
     """Our own count stands in for a missing figure, and the reserve for an impossible one."""
     usage = usage or Usage()
     output = usage.output_tokens
-    if not (output and completed):
+    if output is None or not completed:
         # An interrupted stream has reported at most its first token.
         output = max(output or 0, -(-written // BYTES_PER_TOKEN))
     given = usage.input_tokens or asked.counted
