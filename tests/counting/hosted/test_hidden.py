@@ -41,6 +41,7 @@ def test_a_generation_that_we_do_not_know_may_have_another_vocabulary(count):
         ("gpt-5", "responses", {"reasoning": {"mode": "pro"}}, "reasoning.mode", 100),
         ("claude-opus-5", "messages", {"thinking": {"type": "novel"}}, "thinking.type", 100),
         ("claude-opus-5", "messages", {"output_config": {"pace": 1}}, "output_config.pace", 100),
+        ("gpt-5", "chat", {"plugins": [{"enabled": False}, {"id": "web"}]}, "plugins", 4_500),
         ("claude-opus-5", "messages", {"mcp_servers": [{"name": "a"}]}, "mcp_servers", 4_500),
     ],
 )
@@ -54,6 +55,8 @@ def test_a_setting_that_we_do_not_know_widens_the_bound(count, model, api, setti
 
 def test_ordinary_settings_widen_nothing(count):
     settings = {"temperature": 0, "user": "u", "reasoning_effort": "low", "audio": None}
+    # The first is what cabida itself sends to OpenRouter.
+    settings |= {"plugins": [{"id": "context-compression", "enabled": False}], "mcp_servers": []}
 
     assert count("gpt-5", "hi", **settings) == count("gpt-5", "hi")
 

@@ -35,7 +35,7 @@ BRING_TOOLS = ("mcp_servers", "container", "web_search_options", "plugins")
 def unknown(body: Json) -> Iterator[tuple[str, Any]]:
     """Each setting whose cost we do not know, with its value."""
     for name, value in body.items():
-        if name in INERT or name == "reasoning_effort" or value is None or value is False:
+        if name in INERT or name == "reasoning_effort" or _is_off(value):
             continue
         if name not in _UNDERSTOOD or not isinstance(value, dict):
             yield name, value
@@ -44,6 +44,13 @@ def unknown(body: Json) -> Iterator[tuple[str, Any]]:
             new_kind = (name, key) == ("thinking", "type") and inner not in _KINDS_OF_THINKING
             if new_kind or (key not in _UNDERSTOOD[name] and inner is not None):
                 yield f"{name}.{key}", inner
+
+
+def _is_off(setting: Any) -> bool:
+    match setting:
+        case None | False | {"enabled": False}:
+            return True
+    return isinstance(setting, list) and all(map(_is_off, setting))
 
 
 def asks_for_thinking(request: Request) -> bool:
