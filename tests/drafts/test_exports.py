@@ -8,7 +8,7 @@ import pytest
 from cabida.config.contract_files import load_contract
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
-from cabida.drafts.details import Details
+from cabida.drafts.details import Details, fill
 from cabida.drafts.sizes import Size, read_sizes, sizes_named_in, too_large
 from tests.drafts.bench import act, edit, exported, give_template, rows, save_own, stock
 
@@ -180,11 +180,27 @@ def test_cards_warn_of_repeats_and_of_too_few_pixels(shop):
     [
         ("8x10,11x14", [("8x10",), ("11x14",)]),
         ("21,5 x 29,7 cm = 18,50; A3: 30", [("21,5 x 29,7 cm", "18,50"), ("A3", "30")]),
+        (
+            "8x10 18.00, A3 - $30, 8 x 10 in 18",
+            [("8x10", "18.00"), ("A3", "$30"), ("8 x 10 in", "18")],
+        ),
+        ("Small 12,50 €; A4 framed (40.00)", [("Small", "12,50 €"), ("A4 framed", "40.00")]),
+        (
+            "8.5 x 11.75, A4 set of 3, A3, 12",
+            [("8.5 x 11.75",), ("A4 set of 3",), ("A3",), ("12",)],
+        ),
         ("Small\nLarge,", [("Small",), ("Large",)]),
     ],
 )
 def test_sizes_are_read_as_they_are_typed(text, sizes):
     assert read_sizes(text) == [Size(*each) for each in sizes]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{series}-{file}", "{file}_{size}", "{series}/{year}-{file} {size.slug}"]
+)
+def test_a_blank_part_takes_its_separator_with_it(pattern):
+    assert fill(pattern, {"file": "hare", "size": ""}) == "hare"
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 from contextlib import suppress
@@ -84,6 +85,48 @@ def test_the_page_and_the_command_share_their_pieces(art, upstream, start):
 
     assert (art.parent / "out.csv").read_text() == "Title,SKU,Price\nMine,fox,35\n"
     assert (len(upstream.calls), len(exported(gateway))) == (3, 3)
+
+
+@slow
+def test_exporting_the_reviewed_drafts_nothing_whatever_the_notes(art, upstream, start):
+    draft(art, "--prompt", "Linocuts")
+    (art / "wren.png").write_bytes(png(7))
+    export = ("draft", "etsy", "art", "--resume", "--reviewed", "--export", "out.json")
+
+    early = cli(*export, cwd=art.parent)
+    assert (early.returncode, (art.parent / "out.json").exists()) == (1, False)
+    assert "none of these is ticked" in early.stderr
+    gateway = start()
+    act(
+        gateway,
+        re.search(r"/drafts/(\w+)/image", gateway.http.get("/drafts").text)[1],
+        "review",
+        reviewed=True,
+    )
+
+    assert cli(*export, cwd=art.parent).returncode == 0
+    assert [each["reviewed"] for each in json.loads((art.parent / "out.json").read_text())] == [
+        True
+    ]
+    assert len(upstream.calls) == 3
+
+
+@slow
+def test_what_would_spoil_an_upload_is_pointed_out(art, upstream):
+    (art / "FOX.Txt").write_text("Woodblock")
+    (art / "hare.txt.txt").write_text("Linocut")
+    (art / "facts.csv").write_text("file,sku,sizes\nfox,A1,A4; A3\nowl,A1,\n")
+    (art.parent / "tool.csv").write_text("Title,SKU,Colour\n")
+
+    done = cli(
+        "draft", "etsy", "art", "--template", "tool.csv", "--export", "o.csv", cwd=art.parent
+    )
+
+    assert "Woodblock" in json.dumps(upstream.calls[0].body)
+    said = " ".join(done.stderr.split())
+    assert "art/hare.txt.txt is not read" in said and "FOX.Txt" not in said
+    assert "art/owl.png: This repeats the sku of art/fox.png." in said
+    assert "left blank: Colour." in said and "No column takes {size}" in said
 
 
 @slow

@@ -14,10 +14,10 @@ from cabida.cli.shared import (
     ConfigOption,
     ContractArgument,
     JsonOption,
-    note,
     print_json,
     read_input,
     resolve_contract,
+    warn,
 )
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
@@ -70,17 +70,13 @@ def check(
     if audit and not as_json:
         print_summary(contract, list(zip(labels, outcomes, strict=True)))
     if (age := overview(contract, today())).stale:
-        _warn(
+        warn(
             f"the rules in {contract_name} are stale: verified {age.age_days} days ago, on "
             f"{age.verified_date}. See `cabida rules status {contract_name}`."
         )
     if any(record.problem for record in records):
         raise typer.Exit(2)
     raise typer.Exit(0 if statuses["valid"] == len(records) else 1)
-
-
-def _warn(message: str) -> None:
-    note(f"cabida: {message}", "yellow")
 
 
 def _wanted_fields(contract: Contract, only: str | None) -> set[str]:
@@ -104,9 +100,9 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: boo
     ]
     if absent and not audit:
         present = ",".join(field.name for field in fields(contract) if field not in sheet.absent)
-        _warn(f"{name} has no {' or '.join(absent)} column. To check the rest: --only {present}")
+        warn(f"{name} has no {' or '.join(absent)} column. To check the rest: --only {present}")
     if sheet.restored_spaces:
-        _warn("underscores in lists were read as spaces, as Etsy's export writes them.")
+        warn("underscores in lists were read as spaces, as Etsy's export writes them.")
     return records
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from cabida.cli._draft_export import refuse_unusable_export, save, template_at
 from cabida.cli._findings import print_outcome, say
 from cabida.cli.requests import pipeline_for
 from cabida.cli.shared import (
@@ -23,6 +25,7 @@ from cabida.cli.shared import (
     print_json,
     read_input,
     resolve_contract,
+    warn,
 )
 from cabida.contracts.overview import fields
 from cabida.core.errors import InvalidRequest
@@ -32,7 +35,6 @@ if TYPE_CHECKING:
     from cabida.drafts.bulk import Template
     from cabida.drafts.folder import Entry, Job
     from cabida.drafts.pieces import Piece
-    from cabida.pipeline.runner import Pipeline
 
 app = typer.Typer()
 
@@ -67,7 +69,7 @@ def draft(
         Path | None, typer.Option(help="Export in the columns of a bulk tool's CSV template.")
     ] = None,
     reviewed: Annotated[
-        bool, typer.Option("--reviewed", help="Export only the pieces ticked on the page.")
+        bool, typer.Option("--reviewed", help="Draft nothing, and export the pieces ticked.")
     ] = False,
     upstream: UpstreamOption = None,
     config: ConfigOption = None,
@@ -77,6 +79,7 @@ def draft(
     from cabida.drafts.folder import Job
     from cabida.drafts.images import require_decoders
     from cabida.drafts.ownership import name_on_the_page
+    from cabida.drafts.pieces import repeats_in
     from cabida.drafts.writing import route_for
 
     contract = resolve_contract(contract_name, config)
@@ -85,20 +88,24 @@ def draft(
     if paths:
         require_decoders()
     entries = _entries(contract, [Path(each) for each in paths or ()], facts, hold_rights or [])
-    _refuse_unusable_export(export_to, template, reviewed, resume)
+    refuse_unusable_export(export_to, template, reviewed, resume)
     results: dict[int, tuple[Piece, int]] = {}
     columns: Template | None = None
+    show = partial(_print, contract=contract, as_json=as_json)
 
     async def run() -> None:
         nonlocal columns
         async with await pipeline_for(config, upstream) as pipeline:
             name, shown = name_on_the_page(pipeline.config, contract, contract_name)
-            columns = _template(pipeline, contract, name, template) if template else None
-            await route_for(pipeline, model, images=bool(paths))
+            columns = template_at(pipeline, contract, name, template) if template else None
             job = Job(pipeline, contract, name, prompt.encode(errors="replace").decode(), model)
             await job.prepare(entries, resume=resume)
+            if reviewed:
+                await _take_reviewed(job, entries, results, show)
+                return
+            await route_for(pipeline, model, images=bool(paths))
             try:
-                await _work(job, entries, results, lambda piece: _print(piece, contract, as_json))
+                await _work(job, entries, results, show)
             finally:
                 if paths:
                     _sum_up(job, [piece for piece, _ in results.values()], len(entries))
@@ -110,17 +117,18 @@ def draft(
         asyncio.run(run())
     finally:
         # What was drafted before an interruption is kept too.
-        if export_to and results:
-            pieces = [piece for _, (piece, _) in sorted(results.items())]
-            _save(export_to, contract, columns, [p for p in pieces if p.reviewed or not reviewed])
-    raise typer.Exit(max(status for _, status in results.values()))
+        pieces = [piece for _, (piece, _) in sorted(results.items())]
+        warn(*repeats_in(pieces))
+        if export_to and (kept := [each for each in pieces if each.reviewed or not reviewed]):
+            save(export_to, contract, columns, kept)
+    raise typer.Exit(max((status for _, status in results.values()), default=1))
 
 
 def _entries(
     contract: Contract, paths: list[Path], sheet: Path | None, held: list[Path]
 ) -> list[Entry]:
-    from cabida.drafts.folder import Entry, artwork_in
-    from cabida.drafts.notes import MAX_SHEET_BYTES, Facts, read_facts
+    from cabida.drafts.folder import Entry, artwork_in, texts_beside
+    from cabida.drafts.notes import MAX_SHEET_BYTES, Facts, pair_notes, read_facts
 
     files = list(dict.fromkeys(file for path in paths for file in artwork_in(path)))
     beside = (each for each in paths if (each / FACTS_FILE).is_file())
@@ -130,41 +138,20 @@ def _entries(
         content = read_input(path, MAX_SHEET_BYTES)
         found, remarks = read_facts(content, str(path), contract, [str(each) for each in covered])
         facts |= found
-        for remark in remarks:
-            note(f"cabida: {remark}", "yellow")
+        warn(*remarks)
+    texts = texts_beside(files)
+    notes, folders = pair_notes(files, texts), {each for each in paths if each.is_dir()}
+    unread = sorted(set(texts) - set(notes.values()))
+    for stray in (each for each in unread if not folders.isdisjoint(each.parents)):
+        warn(f"{stray} is not read, since no picture beside it has that name.")
     declared = {each.absolute(): each for each in held}
     for stray in declared.keys() - {each.absolute() for each in files}:
         raise InvalidRequest(f"--hold-rights names one of the images, and not {declared[stray]}.")
-    entries = [Entry(f, facts.get(str(f), Facts()), f.absolute() in declared) for f in files]
+    entries = [
+        Entry(each, facts.get(str(each), Facts()), each.absolute() in declared, notes.get(each))
+        for each in files
+    ]
     return entries or [Entry(None, Facts())]
-
-
-def _refuse_unusable_export(
-    path: Path | None, template: Path | None, reviewed: bool, resume: bool
-) -> None:
-    from cabida.drafts.export import FORMATS
-
-    if reviewed and not resume:
-        raise InvalidRequest("--reviewed needs --resume, since a new draft is not reviewed.")
-    if path is None:
-        if template or reviewed:
-            raise InvalidRequest("--template and --reviewed need --export FILE.")
-        return
-    kinds = [f".{each}" for each in FORMATS if not (template and each == "json")]
-    if path.suffix.lower() not in kinds:
-        raise InvalidRequest(f"--export takes a {' or '.join(kinds)} file, not {path}.")
-    if path.exists() or not path.parent.is_dir():
-        problem = "already exists" if path.exists() else "is in a folder that does not exist"
-        raise InvalidRequest(f"{path} {problem}. Give --export another name.")
-
-
-def _template(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> Template:
-    from cabida.drafts.bulk import read_template, saved_template
-    from cabida.drafts.notes import MAX_SHEET_BYTES
-    from cabida.store.drafts import DraftStore
-
-    mapped = saved_template(DraftStore(pipeline.ledger.database), name)
-    return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
 
 
 async def _work(
@@ -198,6 +185,22 @@ async def _work(
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+async def _take_reviewed(
+    job: Job,
+    entries: list[Entry],
+    results: dict[int, tuple[Piece, int]],
+    show: Callable[[Piece], None],
+) -> None:
+    for number, entry in enumerate(entries):
+        if result := await job.reviewed(entry):
+            results[number] = result
+            show(result[0])
+    if count := sum(piece.reviewed for piece, _ in results.values()):
+        note(f"{count} of {len(entries)} reviewed.")
+    else:
+        warn("none of these is ticked as reviewed on the page, so nothing is exported.")
+
+
 def _cost(pieces: Iterable[Piece]) -> str:
     paid = [each.usage["cost_usd"] for each in pieces if each.usage and not each.resumed]
     known = [cost for cost in paid if cost is not None]
@@ -208,9 +211,9 @@ def _sum_up(job: Job, pieces: list[Piece], total: int) -> None:
     done, resumed = sum(each.status != "failed" for each in pieces), sum(p.resumed for p in pieces)
     note(f"{done} of {total} drafted, {resumed} of them earlier. This run: {_cost(pieces)}.")
     if job.unstored:
-        note(f"cabida: not all were kept for the page or for --resume. {job.unstored}", "yellow")
+        warn(f"not all were kept for the page or for --resume. {job.unstored}")
     elif done < total:
-        note("Add --resume to draft the rest without paying for these again.")
+        note("A run with --resume drafts the rest, without paying for these again.")
 
 
 def _print(piece: Piece, contract: Contract, as_json: bool) -> None:
@@ -236,19 +239,3 @@ def _print(piece: Piece, contract: Contract, as_json: bool) -> None:
     if spent := "Drafted earlier, so nothing was spent." if piece.resumed else piece.spending:
         say((f"  {spent}", "dim"))
     say()
-
-
-def _save(path: Path, contract: Contract, template: Template | None, pieces: list[Piece]) -> None:
-    from cabida.drafts.bulk import filled
-    from cabida.drafts.export import export
-
-    kind = path.suffix.lower()[1:]
-    content = filled(kind, template, pieces) if template else export(kind, contract, pieces)
-    try:
-        with path.open("xb") as file:
-            file.write(content)
-    except OSError as error:
-        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
-    valid = sum(piece.status == "valid" for piece in pieces)
-    left_out = " The rest are left out." if template and valid < len(pieces) else ""
-    note(f"Wrote {path}: {valid} of {len(pieces)} valid.{left_out}")

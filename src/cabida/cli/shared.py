@@ -56,6 +56,11 @@ def ask_before_spending(what: str) -> None:
         raise typer.Exit(1)
 
 
+def warn(*remarks: str) -> None:
+    for remark in remarks:
+        note(f"cabida: {remark}", "yellow")
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, default=str), flush=True)
 

@@ -108,6 +108,14 @@ def refuse_mistakes(columns: Iterable[Column], names: Sequence[str]) -> None:
             raise InvalidRequest(f"{column.heading}: {problem}")
 
 
+def lacks_a_size(columns: Iterable[Column], pieces: Iterable[Piece]) -> str | None:
+    """A warning, where one piece's rows would not say which size each is."""
+    named = {name for each in columns for name, _ in PLACEHOLDER.findall(each.pattern)}
+    if "size" in named or all(len(each.details.sizes) < 2 for each in pieces):
+        return None
+    return "No column takes {size}, so each size gets a row that does not say which it is."
+
+
 def filled(kind: str, template: Template, pieces: Iterable[Piece]) -> bytes:
     """Only the pieces that pass, since a tool's columns have no place to say which do not."""
     rows = [*template.above, [each.heading for each in template.columns]]

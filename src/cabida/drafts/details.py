@@ -22,7 +22,8 @@ _PLAIN_AMOUNT = re.compile(r"[0-9]+(\.[0-9][0-9]?)?")
 _AMOUNT = re.compile(
     r"[$€£]? ?(\d+|\d{1,3}(?:[ ']\d{3})+|\d{1,3}(?:[.,]\d{3})+(?=[.,]))(?:[.,](\d\d?))? ?[$€£]?"
 )
-_WITH_SEPARATOR = re.compile(rf"{PLACEHOLDER.pattern}|([-_ /])(?=\{{size\b)")
+_FIRST_PART = re.compile(rf"{PLACEHOLDER.pattern}[-_ /]?")
+_LATER_PART = re.compile(rf"([-_ /]?){PLACEHOLDER.pattern}")
 
 
 @dataclass(frozen=True)
@@ -99,13 +100,15 @@ def is_numeric(field: Field) -> bool:
 
 
 def fill(pattern: str, values: Mapping[str, str]) -> str:
-    def put_in(found: re.Match[str]) -> str:
-        if found[3]:
-            # With no size, "{file}-{size}" is "fox" and not "fox-".
-            return found[3] if values.get("size") else ""
-        return _shaped(values.get(found[1], ""), found[2])
+    """A blank part takes its separator with it: "{file}-{size}" may be "fox", never "fox-"."""
 
-    return _WITH_SEPARATOR.sub(put_in, pattern)
+    def put_in(found: re.Match[str]) -> str:
+        text = _shaped(values.get(found[2], ""), found[3])
+        return text and found[1] + text
+
+    while (first := _FIRST_PART.match(pattern)) and not _shaped(values.get(first[1], ""), first[2]):
+        pattern = pattern[first.end() :]
+    return _LATER_PART.sub(put_in, pattern)
 
 
 def _shaped(text: str, shape: str | None) -> str:

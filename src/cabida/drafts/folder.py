@@ -1,8 +1,9 @@
 """A folder as a job. Each piece is stored as it ends, so that the job can be resumed."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from cabida.clock import today
@@ -29,6 +30,7 @@ class Entry:
     """None for a draft from the prompt alone."""
     facts: Facts
     rights: bool = False
+    notes: Path | None = None
 
 
 def artwork_in(path: Path) -> list[Path]:
@@ -46,10 +48,13 @@ def artwork_in(path: Path) -> list[Path]:
     return sorted(found, key=lambda each: str(each).casefold())
 
 
-def notes_beside(picture: Path) -> str:
-    """From `fox.txt` or `fox.tif.txt`."""
-    names = (stem + suffix for stem in (picture.stem, picture.name) for suffix in (".txt", ".TXT"))
-    path = next(filter(Path.is_file, (picture.parent / name for name in names)), None)
+def texts_beside(pictures: Iterable[Path]) -> list[Path]:
+    folders = dict.fromkeys(each.parent for each in pictures)
+    found = (each for folder in folders for each in folder.glob("[!.]*.[tT][xX][tT]"))
+    return sorted(filter(Path.is_file, found))
+
+
+def _read_notes(path: Path | None) -> str:
     if path is None:
         return ""
     try:
@@ -88,28 +93,50 @@ class Job:
     async def piece(self, entry: Entry) -> tuple[Piece, int]:
         """One result, and the exit status that it calls for."""
         async with self._turns:
-            draft, error, resumed = await self._draft(entry)
-        piece = replace(piece_of(draft, self._contract, today()), resumed=resumed)
-        piece = replace(piece, file=str(entry.file) if entry.file else None)
+            return self._result(entry, *await self._draft(entry))
+
+    async def reviewed(self, entry: Entry) -> tuple[Piece, int] | None:
+        """Its ticked card, whatever notes that was drafted from. No model is asked."""
+        if entry.file is None:
+            return None
+        try:
+            picture = await asyncio.to_thread(digest_path, entry.file, self._pipeline.config.drafts)
+        except CabidaError as error:
+            failed = await self._ended(self._blank(entry), None, Run(problem=error.message))
+            return self._result(entry, failed, error, False)
+        draft = replace(self._blank(entry), picture=picture)
+        card = self._card_for(draft, lambda card: card.reviewed)
+        if not (card and card.reviewed):
+            return None
+        card = await asyncio.to_thread(self._store.take_up, card.id, draft)
+        return self._result(entry, card, None, True)
+
+    def _result(
+        self, entry: Entry, draft: Draft, error: CabidaError | None, resumed: bool
+    ) -> tuple[Piece, int]:
+        piece = piece_of(draft, self._contract, today())
+        piece = replace(piece, resumed=resumed, file=str(entry.file) if entry.file else None)
         return piece, error.exit_status if error else int(piece.status != "valid")
 
-    async def _draft(self, entry: Entry) -> tuple[Draft, CabidaError | None, bool]:
-        file, settings = entry.file, self._pipeline.config.drafts
-        draft = Draft(
+    def _blank(self, entry: Entry) -> Draft:
+        return Draft(
             contract=self._name,
-            file=_name(file) if file else "",
+            file=_name(entry.file) if entry.file else "",
             notes=self._prompt,
             facts=entry.facts.details,
             rights=today().isoformat() if entry.rights else None,
         )
-        jpeg = None
+
+    async def _draft(self, entry: Entry) -> tuple[Draft, CabidaError | None, bool]:
+        file, settings = entry.file, self._pipeline.config.drafts
+        draft, jpeg = self._blank(entry), None
         try:
             if file:
                 picture = await asyncio.to_thread(digest_path, file, settings)
-                own = joined(await asyncio.to_thread(notes_beside, file), entry.facts.notes)
+                own = joined(await asyncio.to_thread(_read_notes, entry.notes), entry.facts.notes)
                 notes = joined(self._prompt, checked_notes(own))
                 draft = replace(draft, notes=notes, picture=picture, asked=notes_digest(notes))
-                if card := self._card_for(draft):
+                if card := self._card_for(draft, partial(_stands, draft=draft)):
                     if self._resume and _stands(card, draft):
                         card = await asyncio.to_thread(self._store.take_up, card.id, draft)
                         return card, None, True
@@ -124,18 +151,18 @@ class Job:
         )
         return await self._ended(draft, jpeg, written.run), written.error, False
 
-    def _card_for(self, draft: Draft) -> Draft | None:
+    def _card_for(self, draft: Draft, stands: Callable[[Draft], bool]) -> Draft | None:
         """The card of this very file; else that of the same picture before it was moved."""
         same = [each for each in self._cards if each.picture == draft.picture]
         found = [each for each in same if each.file == draft.file]
         if self._resume:
             found += sorted(
-                (each for each in same if each.file not in self._names and _stands(each, draft)),
+                (each for each in same if each.file not in self._names and stands(each)),
                 key=lambda each: Path(each.file).name != Path(draft.file).name,
             )
         # A file that could not be read has probably been exported again.
         found += [each for each in self._cards if each.file == draft.file and not each.original]
-        card = max(found, key=lambda each: _stands(each, draft), default=None)
+        card = max(found, key=stands, default=None)
         if card:
             self._cards.remove(card)
         return card

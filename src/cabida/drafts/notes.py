@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest, LimitExceeded
@@ -72,6 +72,17 @@ def read_facts(
             if found.setdefault(file, facts) != facts:
                 raise InvalidRequest(f"{name}, row {number}: an earlier row is about {file} too.")
     return found, remarks
+
+
+def pair_notes(pictures: Sequence[Path], texts: Sequence[Path]) -> dict[Path, Path]:
+    """`fox.txt` or else `fox.tif.txt` goes with `fox.tif`, however either is capitalised."""
+    by_name = {_comparable(str(each.with_suffix(""))): each for each in texts}
+    return {
+        picture: by_name[name]
+        for picture in pictures
+        for name in (_comparable(str(picture)), _comparable(str(picture.parent / picture.stem)))
+        if name in by_name
+    }
 
 
 def _as_header(row: list[str]) -> int:

@@ -1,6 +1,6 @@
 """A stored draft, judged by its contract as that stands now."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -110,6 +110,17 @@ def repeats_among(drafts: Sequence[Draft], contract: Contract) -> dict[str, list
         for each in written
     ]
     return dict(zip((each.id for each in written), repeats(listings, both=True), strict=True))
+
+
+def repeats_in(pieces: Iterable[Piece]) -> Iterator[str]:
+    """A line for each repeat among one run's pieces."""
+    listings: list[Listing] = [
+        (each.file or "", each.details.constants() | each.outcome.output)
+        for each in pieces
+        if each.outcome and each.outcome.output
+    ]
+    for (file, _), found in zip(listings, repeats(listings), strict=True):
+        yield from (f"{file}: {each.message}" for each in found)
 
 
 def shop_pieces(drafts: Sequence[Draft], contract: Contract, today: date) -> list[Piece]:

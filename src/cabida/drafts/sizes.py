@@ -12,6 +12,7 @@ SIZES = "sizes"
 _PER_INCH = {"cm": 2.54, "mm": 25.4}
 _LENGTH = r"(\d{1,4}(?:[.,]\d{1,2})?) ?(cm|mm|inch(?:es)?|in\b|[\"″”])?"
 _SIZE = re.compile(rf"(?<![\d.]){_LENGTH} ?(?:[x×]|by) ?{_LENGTH}|\bA([0-6])\b", re.I)
+_LAST_AMOUNT = re.compile(r"[\s(@–—-]{0,4}(?<![\w.,])([$€£]? ?\d+(?:[.,]\d\d)?(?: ?[$€£])?)\)?$")
 # ISO 216, in millimetres: A0 is the first two, A1 the second and third, and so on.
 _A_SIDES = (1189, 841, 594, 420, 297, 210, 148, 105)
 
@@ -34,8 +35,18 @@ def read_sizes(text: str) -> list[Size]:
                 entries.append(part)
             else:
                 entries[-1] += f",{part}"
-    pairs = (re.split(r"[=:]", each, maxsplit=1) for each in entries if each.strip())
-    return [Size(*(part.strip() for part in pair)) for pair in pairs]
+    return [_priced(each.strip()) for each in entries if each.strip()]
+
+
+def _priced(entry: str) -> Size:
+    """With no "=", a last number is a price if it follows the size or is written as money."""
+    name, *price = re.split(r"[=:]", entry, maxsplit=1)
+    size = _SIZE.search(name)
+    end = size.end() if size else 0
+    last = None if price else _LAST_AMOUNT.search(name, end)
+    if last and last.start() and (last.start() == end or not last[1].isdigit()):
+        name, price = name[: last.start()], [last[1]]
+    return Size(name.strip(), "".join(price).strip())
 
 
 def sizes_named_in(text: str) -> list[Size]:

@@ -14,7 +14,7 @@ from cabida.drafts import bulk
 from cabida.drafts.bulk import Column, Template
 from cabida.drafts.editing import Conflict, mark_of
 from cabida.drafts.export import FORMATS, export
-from cabida.drafts.pieces import Piece, shop_pieces
+from cabida.drafts.pieces import Piece, piece_of, shop_pieces
 from cabida.server.console.rendering import page, render
 from cabida.server.console.workbench import WORKER, back_to, chosen, form_of, sheet_in
 from cabida.store.drafts import DraftStore
@@ -80,13 +80,17 @@ async def _shown(
     name, contract = await chosen(request)
     store = request.app[WORKER].store
     template = await asyncio.to_thread(bulk.saved_template, store, name)
+    columns = typed or (template.columns if template else [])
+    drafts = await asyncio.to_thread(store.newest, name)
+    pieces = (piece_of(each, contract, today()) for each in drafts)
     return render(
         request,
         "drafts/template.html",
         status=problem.status if problem else 200,
         name=name,
         template=template,
-        columns=typed or (template.columns if template else []),
+        columns=columns,
+        warning=template and await asyncio.to_thread(bulk.lacks_a_size, columns, pieces),
         headings=template and mark_of([each.heading for each in template.columns]),
         was=template and _mark(template),
         echoed=bool(typed),

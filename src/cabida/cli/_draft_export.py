@@ -1,0 +1,65 @@
+"""What `cabida draft --export` checks beforehand, and writes at the end."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cabida.cli.shared import note, read_input, warn
+from cabida.core.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from cabida.contracts import Contract
+    from cabida.drafts.bulk import Template
+    from cabida.drafts.pieces import Piece
+    from cabida.pipeline.runner import Pipeline
+
+
+def refuse_unusable_export(
+    path: Path | None, template: Path | None, reviewed: bool, resume: bool
+) -> None:
+    from cabida.drafts.export import FORMATS
+
+    if reviewed and not resume:
+        raise InvalidRequest("--reviewed needs --resume, since a new draft is not reviewed.")
+    if path is None:
+        if template or reviewed:
+            raise InvalidRequest("--template and --reviewed need --export FILE.")
+        return
+    kinds = [f".{each}" for each in FORMATS if not (template and each == "json")]
+    if path.suffix.lower() not in kinds:
+        raise InvalidRequest(f"--export takes a {' or '.join(kinds)} file, not {path}.")
+    if path.exists() or not path.parent.is_dir():
+        problem = "already exists" if path.exists() else "is in a folder that does not exist"
+        raise InvalidRequest(f"{path} {problem}. Give --export another name.")
+
+
+def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> Template:
+    from cabida.drafts.bulk import read_template, saved_template
+    from cabida.drafts.notes import MAX_SHEET_BYTES
+    from cabida.store.drafts import DraftStore
+
+    mapped = saved_template(DraftStore(pipeline.ledger.database), name)
+    return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
+
+
+def save(path: Path, contract: Contract, template: Template | None, pieces: list[Piece]) -> None:
+    from cabida.drafts.bulk import filled, lacks_a_size
+    from cabida.drafts.export import export
+    from cabida.insights.wording import listed
+
+    kind = path.suffix.lower()[1:]
+    content = filled(kind, template, pieces) if template else export(kind, contract, pieces)
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
+    valid = sum(piece.status == "valid" for piece in pieces)
+    left_out = " The rest are left out." if template and valid < len(pieces) else ""
+    note(f"Wrote {path}: {valid} of {len(pieces)} valid.{left_out}")
+    if template:
+        blank = [each.heading for each in template.columns if each.heading and not each.pattern]
+        unmapped = blank and f"these columns are left blank: {listed(blank)}."
+        remarks = filter(None, (unmapped, lacks_a_size(template.columns, pieces)))
+        warn(*(f"{each} Columns are mapped at /drafts/template." for each in remarks))
