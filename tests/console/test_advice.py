@@ -126,6 +126,28 @@ def test_the_lines_for_unused_tools_leave_out_just_those(serve, library, upstrea
     assert upstream.calls[-1].body["tools"] == [tools[1]]
 
 
+def test_a_tool_that_another_conversation_calls_is_not_denied(serve, upstream):
+    running = serve(deployments={"local": {"base_url": upstream.url, "tokenizer": "o200k_base"}})
+    tools = [tool(name, words(50)) for name in ("read_file", "search", "idle")]
+    Agent(running, "other", tools=tools).turn(tool="search")
+    Agent(running, "mine", tools=tools).until(3)
+
+    page = text_of(running.http.get("/conversations", params={"name": "mine"}))
+
+    assert "deny: [idle]" in page and "search" not in page
+
+
+def test_the_overview_names_the_conversation_and_offers_nothing_that_falls_short(serve, upstream):
+    running = serve(deployments={"local": smol(upstream, 4096, reserved_output=100)})
+    Agent(running, "earlier", [user("Look."), *results(5000, 4900)]).send()
+    Agent(running, "later", [system(words(5000)), user("Look.")]).send()
+
+    advice = text_of(running.http.get("/")).partition("What to change")[2]
+
+    assert "See the request, in later" in advice
+    assert "Shorten what t0 returns" not in advice
+
+
 CALL = {"type": "tool_use", "id": "c", "name": "dump", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "c", "content": words(3000)}
 IN_RESPONSES = [

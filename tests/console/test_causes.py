@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import re
 from contextlib import closing
 
 import pytest
@@ -18,6 +19,7 @@ from tests.support.gateway import cli, gateway
 from tests.support.needs import recordings
 from tests.support.requests import assistant, smol, system, tool, user, words
 from tests.support.scripted import Scripted, completion
+from tools.processes import free_port
 
 TITLE = [user("Write a title for this chat.")]
 
@@ -92,7 +94,7 @@ def test_a_compaction_is_a_fall_and_what_it_removed_is_not_blamed(agent, compact
     assert growth.turns[19].change < -14_000
     assert growth.cause.startswith("Turn 30 added") and "new_dump" in growth.cause
     assert [turn.label for turn in growth.turns] == [""] * 40
-    assert [turn.number for turn in growth.breaks] in ([20], [])
+    assert [turn.number for turn in growth.breaks] == [20]
 
 
 def test_a_compaction_that_also_rewrites_the_system_prompt_is_still_the_main_thread(agent):
@@ -282,6 +284,48 @@ def test_records_with_no_outline_still_give_the_cause(agent, served, tmp_path):
 
     assert growth.cause.startswith("Turn 8 added") and "search" in growth.cause
     assert [turn.label for turn in growth.turns[-3:]] == ["", "retry", "side call"]
+
+
+def test_an_upgrade_in_mid_conversation_breaks_no_cache(agent, served, tmp_path):
+    agent.turn(2000)
+    agent.turn()
+    older, newer = (each for each in served.records() if each.id in agent.sent)
+    older = replace(older, marks=None, frame="old", details=replace(older.details, outline=None))
+    with closing(Database(f"sqlite:///{tmp_path}/old.db")) as database:
+        Ledger(database).append([(older, None), (newer, None)])
+
+        assert growth_of(Ledger(database), agent.name).breaks == []
+
+
+def test_a_list_credits_a_result_with_its_own_tokens_alone(agent, served):
+    agent.until(3)
+    agent.add(2000, "smaller")
+    agent.turn(3000, "larger")
+
+    listed = re.search(
+        r"\+([\d,]+) the result of larger", text_of(served.http.get("/conversations"))
+    )
+
+    assert int(listed[1].replace(",", "")) == pytest.approx(3000, abs=20)
+
+
+def test_a_conversations_turns_show_their_failover(serve, upstream):
+    deployments = {
+        "dead": smol(upstream) | {"base_url": f"http://127.0.0.1:{free_port()}/v1"},
+        "live": smol(upstream),
+    }
+    routes = {"auto": {"deployments": ["dead", "live"], "strategy": "priority", "sticky": False}}
+    agent = Agent(serve(deployments=deployments, routes=routes))
+    agent.until(5)
+    folder, http = agent.gateway.config.parent, agent.gateway.http
+
+    turns = " ".join(cli("why", agent.name, cwd=folder).stdout.split())
+
+    assert "rerouted to live" in turns and "no_connection" not in turns
+    page = text_of(http.get("/conversations", params={"name": agent.name}))
+    assert "dead: the provider could not be reached" in page
+    assert "not tried" in cli("why", "last", cwd=folder).stdout
+    assert "No conversation has that name" in cli("why", "jbo", cwd=folder).stderr
 
 
 def disturb(agent, chance, keep):

@@ -81,17 +81,14 @@ def log(
 
 def _outcome(record: Record) -> str:
     from cabida.insights.turns import applied_fit
-    from cabida.insights.wording import attempt_phrase, cause_of, kind_label, status_name
+    from cabida.insights.wording import cause_of, kind_label, setbacks, status_name
 
     cause = cause_of(record) or "rerouted" * record.rerouted
     ending = ": ".join(filter(None, (status_name(record.status), cause)))
-    failed = (
-        f"{each.deployment}: {attempt_phrase(each)}"
-        for each in record.details.attempts
-        if each.failed and (each.deployment, each.outcome) != (record.deployment, record.cause)
-    )
     fitted = "fitted" if applied_fit(record) else ""
-    return "; ".join([", ".join(filter(None, (ending, kind_label(record), fitted))), *failed])
+    return "; ".join(
+        [", ".join(filter(None, (ending, kind_label(record), fitted))), *setbacks(record)]
+    )
 
 
 def _listing(records: list[Record]) -> Table:

@@ -42,14 +42,13 @@ def why(
 
     from cabida.app import open_ledger
     from cabida.config.loading import load_config
-    from cabida.insights.advice import advise
-    from cabida.insights.overflow import input_limits
+    from cabida.insights.advice import advice_from
 
     loaded = load_config(config)
     ledger = open_ledger(loaded)
     record, growth = _look_up(ledger, loaded, name, conversation, turns)
     records = growth.records if growth else [record] if record else []
-    advice = advise(records, loaded, input_limits(ledger, loaded))
+    advice = advice_from(ledger, loaded, records)
     if as_json:
         explained = record or (growth.turns[-1].record if growth else None)
         assert explained is not None
@@ -76,10 +75,12 @@ def _look_up(
         return None, growth
     try:
         record = ledger.get(label(name.strip()))
-    except InvalidRequest:
+    except InvalidRequest as error:
         if growth := growth_of(ledger, name, config, turns=turns):
             return None, growth
-        raise
+        if name == "last":
+            raise
+        raise InvalidRequest(f"{error.message} No conversation has that name either.") from None
     if record.conversation is None:
         return record, None
     through = None if whole else record.id
@@ -256,13 +257,15 @@ def _change(turn: Turn) -> str:
 
 
 def _remarks(turn: Turn) -> str:
-    from cabida.insights.wording import status_name
+    from cabida.insights.wording import setbacks, status_name
 
     record = turn.record
-    notes = (turn.label, record.purpose, status_name(record.status))
+    rerouted = f"rerouted to {record.deployment}" if record.rerouted else ""
+    notes = (turn.label, record.purpose, status_name(record.status), rerouted)
     unusual = ", ".join(each for each in notes if each not in ("", "request", "answered"))
     fitting = "a step of fit" if turn.stepped else turn.fit_note
-    return "; ".join(filter(None, (unusual, turn.source.removeprefix("the "), fitting)))
+    remarks = (unusual, *setbacks(record), turn.source.removeprefix("the "), fitting)
+    return "; ".join(filter(None, remarks))
 
 
 def _bar(record: Record, scale: float) -> Text:

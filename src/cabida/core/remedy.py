@@ -16,7 +16,7 @@ _ACTIONS: dict[Component, str] = {
     "tools": "offer fewer tools, or shorten their descriptions,",
     "history": "compact the history",
     "tool_results": "compact the history, or shorten its tool results,",
-    "images": "send fewer or smaller images",
+    "images": "send fewer or smaller images or files",
     "instruction": "shorten or split the latest message",
 }
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,8 +14,11 @@ from cabida.insights import overflow, steps
 from cabida.insights.growth import used_share
 from cabida.insights.threads import is_main, with_kinds
 from cabida.insights.wording import listed, plural, verdict_of
+from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 
+SAMPLE = 200
+"""The latest requests, which speak for the traffic as a whole."""
 ENOUGH_OFFERS = 3
 ENOUGH_ANSWERS = 5
 RESERVE_STEP = 256
@@ -33,6 +36,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     """Saved over all of them."""
     requests: int
     request_id: str
+    conversation: str | None
     setting: str | None = None
     """Lines to paste into the configuration."""
     still_over: int | None = None
@@ -60,22 +64,36 @@ class Advice(Struct, frozen=True, kw_only=True):
 Savings = list[tuple[Record, int]]
 
 
+def advice_from(ledger: Ledger, config: Config, records: Sequence[Record]) -> list[Advice]:
+    """On `records`, minding the other deployments and the other callers of their routes."""
+    routes = {each.route for each in records if each.details.tools}
+    latest = ledger.newest(limit=SAMPLE) if routes else []
+    used = {name for each in latest if each.route in routes for name in each.details.called}
+    return advise(records, config, overflow.input_limits(ledger, config), used)
+
+
 def advise(
-    records: Sequence[Record], config: Config | None = None, limits: Mapping[str, int] = {}
+    records: Sequence[Record],
+    config: Config | None = None,
+    limits: Mapping[str, int] = {},
+    used: Set[str] = frozenset(),
 ) -> list[Advice]:
     """`records` are oldest first. What ends a rejection comes first, then the largest saving.
 
-    `limits` are the input limits of the deployments that a request could be moved to.
+    `limits` are the input limits of the deployments that a request could be moved to, and `used`
+    are tools that other requests called.
     """
     threads = _threads(records)
     ends = [thread[-1] for thread in threads]
     # Only a rejection that still stands needs an end put to it.
     standing = (each for each in (*ends, *records[-1:]) if _excess(each))
     rejected = max(standing, key=lambda each: each.id, default=None)
-    others = [each for each in threads if each[-1] is not rejected]
+    # Advice that is not a step could fall short of another rejection's excess, unsaid.
+    others = [each for each in threads if not _excess(each[-1])]
     unfitted = [each for each in records if not overflow.has_fit(each, config)]
-    unused = _unused_tools(records, ends, config)
-    together = _steps(rejected, records, config) if rejected else []
+    called = {*used, *(name for record in records for name in record.details.called)}
+    unused = _unused_tools(records, ends, called, config)
+    together = _steps(rejected, records, called, config) if rejected else []
     found = [
         *_large_results(others),
         *_repeats(others),
@@ -124,6 +142,7 @@ def _advice(kind: str, title: str, detail: str, savings: Savings) -> Advice:
         total_tokens=sum(saved for _, saved in savings),
         requests=len(savings),
         request_id=latest.id,
+        conversation=latest.conversation,
     )
 
 
@@ -140,10 +159,12 @@ def _excess(record: Record) -> int:
     return verdict.excess if verdict and record.api != "embeddings" else 0
 
 
-def _steps(record: Record, records: Sequence[Record], config: Config | None) -> list[Advice]:
+def _steps(
+    record: Record, records: Sequence[Record], called: Set[str], config: Config | None
+) -> list[Advice]:
     verdict, found = verdict_of(record), []
     assert verdict is not None
-    unused = next(_unused_tools(records, [record], config), None)
+    unused = next(_unused_tools(records, [record], called, config), None)
     first = steps.Step(unused.kind, unused.title, unused.detail, unused.tokens) if unused else None
     left = verdict.excess
     for step in steps.steps_for(record, verdict, first):
@@ -202,7 +223,7 @@ def _repeats(threads: Sequence[list[Record]]) -> Iterator[Advice]:
 
 
 def _unused_tools(
-    records: Sequence[Record], ends: Sequence[Record], config: Config | None
+    records: Sequence[Record], ends: Sequence[Record], called: Set[str], config: Config | None
 ) -> Iterator[Advice]:
     """A route's `tools` binds all its callers, so a tool that any of them called is used."""
     for latest in {each.route: each for each in ends if each.details.tools}.values():
@@ -210,7 +231,6 @@ def _unused_tools(
         offers: Counter[str] = Counter()
         for record in (each for each in routed if each.status != "failed"):
             offers.update(record.details.tools.keys())
-        called = {name for record in records for name in record.details.called}
         costs = latest.details.tools
         unused = {name for name in costs if costs[name] and offers[name] >= ENOUGH_OFFERS} - called
         if not unused:

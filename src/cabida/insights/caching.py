@@ -34,8 +34,12 @@ def break_between(before: Record, record: Record, *, stepped: bool, caches: bool
     if reported := bool(caches and record.reported_input and record.reported_cached is not None):
         reusable = min(before.reported_input or reusable, (record.reported_input or 0) - fresh)
         intact = record.reported_cached or 0
-    lost = reusable - intact
-    if lost < (SMALLEST_LOSS if why else max(UNEXPLAINED_LOSS, reusable // 4)):
+    lost = max(0, reusable - intact)
+    least = SMALLEST_LOSS if why else max(UNEXPLAINED_LOSS, reusable // 4)
+    if why and record.details.messages < before.details.messages:
+        # After a compaction the latest message is a summary, read in place of what was cached.
+        lost, least = lost + fresh, 1
+    if lost < least:
         return None
     if why is None:
         minutes = (record.at - before.at) // 60_000
@@ -68,7 +72,8 @@ def _change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | 
     if old and new and (found := _divergence(before, old, record, new)):
         fitted = record.details.fit is not None
         return found[0], parts["tools"] + (parts["system"] if fitted else found[1])
-    if before.frame != record.frame:
+    # 0.1.0, which made no outline, hashed the frame in another way.
+    if bool(old) == bool(new) and before.frame != record.frame:
         return "a tool's definition or the request's settings changed", 0
     return None
 

@@ -44,6 +44,8 @@ class Culprit(Struct, frozen=True):
     number: int | None
     tokens: int
     source: str
+    """The largest thing that it brought."""
+    source_tokens: int
     piece: Piece | None = None
 
 
@@ -202,7 +204,7 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def fitted_cache_hits(self) -> float | None:
         """The share of the fitted prompts that the upstream says it read from its cache."""
-        fitted = self.fitted
+        fitted = [each for each in self.fitted if each.reported_cached is not None]
         prompts = sum(each.reported_input or 0 for each in fitted)
         return sum(each.reported_cached or 0 for each in fitted) / prompts if prompts else None
 
@@ -212,7 +214,9 @@ class Growth(Struct, frozen=True, kw_only=True):
             return None
         said = f"Fit shortened {len(fitted):,} of {plural(len(self.turns), 'turn')}"
         said += f", and took {plural(len(self.steps), 'step')}."
-        if not (hits := self.fitted_cache_hits):
+        if (hits := self.fitted_cache_hits) is None:
+            return f"{said} The upstream said nothing of its cache."
+        if not hits:
             return f"{said} The upstream reported no cache hits on them."
         return f"{said} The upstream read {hits:.0%} of their tokens from its cache."
 
@@ -235,6 +239,7 @@ class Growth(Struct, frozen=True, kw_only=True):
                 first.turn,
                 sum(each.grown for each in (first, *others)),
                 item_phrase(first.item) if first.item else first.name,
+                first.grown,
                 first,
             )
             for first, *others in brought.values()
@@ -244,9 +249,9 @@ class Growth(Struct, frozen=True, kw_only=True):
         """0.1.0 did not record what a prompt holds. With earlier turns unread, none stands out."""
         size, risen = history_size(self.latest) or 0, self._since_shrinking()
         return [
-            Culprit(turn.number, turn.change, turn.source)
+            Culprit(turn.number, change, turn.source, turn.item.tokens if turn.item else change)
             for turn in risen
-            if turn.change and turn.change >= NOTABLE_SHARE * size
+            if (change := turn.change) and change >= NOTABLE_SHARE * size
         ]
 
     def _since_shrinking(self) -> list[Turn]:

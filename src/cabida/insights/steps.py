@@ -19,7 +19,7 @@ _FIXED: dict[Component, tuple[str, str]] = {
     "system": ("Shorten the system prompt", "It takes"),
     "instruction": ("Shorten or split the latest message", "It takes"),
     "tools": ("Offer fewer tools, or shorten their descriptions", "They take"),
-    "images": ("Send fewer or smaller images", "They take"),
+    "images": ("Send fewer or smaller images or files", "They take"),
 }
 
 

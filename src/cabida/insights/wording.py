@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from cabida.core.count import COMPONENTS
+from cabida.core.failure import NO_CONNECTION
 from cabida.core.verdict import Item, Verdict
 from cabida.store.records import Attempt, Fit, Record
 
@@ -151,7 +152,9 @@ def standing(record: Record, verdict: Verdict) -> str:
     outcomes = [a.outcome for a in record.details.attempts if a.deployment == verdict.deployment]
     if outcomes:
         return "answered" if outcomes[-1] == "answered" else f"tried: {cause_phrase(outcomes[-1])}"
-    return "not needed" if verdict.admitted else "ruled out"
+    if not verdict.admitted:
+        return "ruled out"
+    return "not needed" if record.status == "answered" and not record.rerouted else "not tried"
 
 
 def outcome(record: Record) -> str:
@@ -195,5 +198,16 @@ def reconciliation(record: Record) -> str | None:
 
 def attempt_phrase(attempt: Attempt) -> str:
     notes = (attempt.repair and "a repair", attempt.status, attempt.code)
-    noted = ", ".join(str(each) for each in notes if each and each != attempt.outcome)
+    noted = ", ".join(
+        str(each) for each in notes if each and each not in (attempt.outcome, NO_CONNECTION)
+    )
     return cause_phrase(attempt.outcome) + (f" ({noted})" if noted else "")
+
+
+def setbacks(record: Record) -> list[str]:
+    """The failed attempts that its own outcome does not show."""
+    return [
+        f"{each.deployment}: {attempt_phrase(each)}"
+        for each in record.details.attempts
+        if each.failed and (each.deployment, each.outcome) != (record.deployment, record.cause)
+    ]

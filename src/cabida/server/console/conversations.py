@@ -5,9 +5,8 @@ import asyncio
 from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
-from cabida.insights.advice import advise
+from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of, is_near, latest_growths
-from cabida.insights.overflow import input_limits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import Turn, history_parts, history_size
 from cabida.insights.wording import cache_hits
@@ -37,7 +36,7 @@ async def _one(request: web.Request, name: str) -> web.Response:
     growth = await asyncio.to_thread(growth_of, ledger_of(request), name, config, through=through)
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)
-    limits = await asyncio.to_thread(input_limits, ledger_of(request), config)
+    advice = await asyncio.to_thread(advice_from, ledger_of(request), config, growth.records)
     turns, jump = growth.thread, growth.jump
     fitted = any(turn.record.details.fit for turn in turns)
     return await show(
@@ -47,7 +46,7 @@ async def _one(request: web.Request, name: str) -> web.Response:
         through=through,
         chart=stacks([_history(turn, turn is jump) for turn in turns], 170 if fitted else 250),
         sent_chart=stacks([_sent(turn) for turn in turns], 170) if fitted else None,
-        advice=advise(growth.records, config, limits),
+        advice=advice,
     )
 
 

@@ -9,9 +9,8 @@ from aiohttp import web
 
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
-from cabida.insights.advice import advise
+from cabida.insights.advice import SAMPLE, advice_from
 from cabida.insights.growth import Growth, growth_of, is_near, latest_growths
-from cabida.insights.overflow import input_limits
 from cabida.insights.search import Filters, find, overflowing
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, stacks
@@ -21,7 +20,6 @@ from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
 
 NEAR_SHOWN = 6
-ADVICE_SAMPLE = 200
 SPAN_NAMES = {"1h": "Hour", "24h": "Day", "7d": "Week"}
 
 
@@ -64,7 +62,7 @@ def _read(ledger: Ledger, config: Config, span: str) -> dict[str, Any]:
     }
     # With nothing in trouble now, the headline is what the trouble was.
     then = recovered.get(worst.name) if worst and not is_near(worst) else None
-    sample = find(ledger, Filters(since_ms=since), limit=ADVICE_SAMPLE).records
+    sample = find(ledger, Filters(since_ms=since), limit=SAMPLE).records
     return {
         "traffic": seen,
         "since": bound(since),
@@ -75,7 +73,7 @@ def _read(ledger: Ledger, config: Config, span: str) -> dict[str, Any]:
         "then": then,
         "more_near": near.older,
         "more_overflows": len(overflows) == NEAR_SHOWN,
-        "advice": advise(sample[::-1], config, input_limits(ledger, config)),
+        "advice": advice_from(ledger, config, sample[::-1]),
         "sampled": len(sample),
         "ever": bool(sample or ledger.newest(limit=1)),
     }

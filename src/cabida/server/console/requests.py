@@ -5,9 +5,8 @@ import asyncio
 from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
-from cabida.insights.advice import advise
+from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of
-from cabida.insights.overflow import input_limits
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
 from cabida.insights.wording import CAUSES
 from cabida.server.console.figures import config_of, ledger_of, show
@@ -56,12 +55,12 @@ async def one_request(request: web.Request) -> web.Response:
     growth = None
     if name := record.conversation:
         growth = await asyncio.to_thread(growth_of, ledger, name, config, through=record.id)
-    limits = await asyncio.to_thread(input_limits, ledger, config)
+    records = growth.records if growth else [record]
     return await show(
         request,
         "request.html",
         record=record,
         growth=growth,
-        advice=advise(growth.records if growth else [record], config, limits),
+        advice=await asyncio.to_thread(advice_from, ledger, config, records),
         capturing=config.capture_days,
     )
