@@ -29,6 +29,7 @@ def test_help_loads_no_tokenizer_server_or_database_library():
     assert all(name in done.stdout for name in ("count", "route", "serve", "probe", "doctor"))
 
 
+@pytest.mark.slow
 def test_count_draws_the_components_against_the_limit(run, tmp_path):
     done = run("count", "-", "--model", "local", input=json.dumps(sized(1200)))
 
@@ -40,6 +41,7 @@ def test_count_draws_the_components_against_the_limit(run, tmp_path):
     assert not (tmp_path / "cabida.db").exists()
 
 
+@pytest.mark.slow
 def test_a_jsonl_file_as_windows_saves_it_goes_on_past_a_bad_line(run, tmp_path):
     lines = [
         json.dumps(sized(100)),
@@ -57,6 +59,7 @@ def test_a_jsonl_file_as_windows_saves_it_goes_on_past_a_bad_line(run, tmp_path)
     assert (results[1]["line"], results[3]["input_tokens"], done.returncode) == (2, 50, 2)
 
 
+@pytest.mark.slow
 def test_route_shows_the_decision_and_sends_nothing(run, upstream):
     request = json.dumps(sized(1200))
 
@@ -73,6 +76,7 @@ def test_route_shows_the_decision_and_sends_nothing(run, upstream):
     assert not upstream.calls
 
 
+@pytest.mark.slow
 def test_models_shows_the_usable_share_of_the_example(tmp_path):
     done = cli("models", "--config", ROOT / "examples" / "real-windows.yaml", cwd=tmp_path)
 

@@ -36,6 +36,7 @@ def test_every_engine_is_documented():
     assert [name for name in ENGINES if f"`{name}`" not in page] == []
 
 
+@pytest.mark.slow
 def test_the_documented_provider_needs_only_its_file(tmp_path, upstream):
     shutil.copytree(PACKAGE, tmp_path / "cabida")
     (source,) = blocks(ROOT / "docs" / "architecture.md", "python")

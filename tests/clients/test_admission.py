@@ -96,6 +96,7 @@ def test_both_counting_endpoints_give_the_size_of_what_would_be_sent(serve, upst
         gateway.anthropic().messages.count_tokens(model="atuo", messages=said)
 
 
+@pytest.mark.slow
 def test_the_cli_recognises_the_protocol_or_is_told_it(tmp_path, upstream):
     write_config(tmp_path, deployments={"auto": smol(upstream)})
     bodies = [

@@ -232,6 +232,7 @@ TITLE = {"messages": [system("You write a title."), user("Hi")]}
 SUMMARY = {"messages": [system("You summarise."), user("All that")]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("main", "calls"),
     [

@@ -25,6 +25,7 @@ def assert_looped(hub, api, output):
     assert [(each.api, each.status) for each in hub.gateway.records(2)] == [(api, "answered")] * 2
 
 
+@pytest.mark.slow
 async def test_pydantic_ai_runs_a_tool_loop(hub, api, spoken, stream):
     if api == "messages":
         provider = AnthropicProvider(base_url=hub.gateway.url, api_key="unused")

@@ -266,6 +266,7 @@ def test_a_fault_in_mid_stream_is_raised(attached, api, upstream):
     assert len(upstream.calls) == 1
 
 
+@pytest.mark.slow
 def test_the_clients_timeout_holds(attached, upstream):
     client = attached("chat", max_retries=0)
     client.chat.completions.create(**question("chat", model="m"))
@@ -320,6 +321,7 @@ async def test_cancelling_a_task_cancels_its_call(attached_async, upstream):
         assert await asyncio.to_thread(upstream.abandoned.wait, 30)
 
 
+@pytest.mark.slow
 def test_a_script_that_never_closes_its_clients_ends_cleanly(config, tmp_path):
     write_config(tmp_path, **config)
     script = f"""

@@ -67,6 +67,7 @@ def test_no_part_is_asked_for_more_than_it_has(serve, upstream):
     assert remedy.startswith("Shorten the system prompt to save 3600 tokens; and ")
 
 
+@pytest.mark.slow
 def test_what_cannot_be_covered_is_said(serve, upstream, tmp_path):
     served = serve(deployments={"local": smol(upstream, 400)})
     served.chat({"messages": [system(words(5000)), user(words(5000))]})

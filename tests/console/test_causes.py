@@ -309,6 +309,7 @@ def test_a_list_credits_a_result_with_its_own_tokens_alone(agent, served):
     assert int(listed[1].replace(",", "")) == pytest.approx(3000, abs=20)
 
 
+@pytest.mark.slow
 def test_a_conversations_turns_show_their_failover(serve, upstream):
     deployments = {
         "dead": smol(upstream) | {"base_url": f"http://127.0.0.1:{free_port()}/v1"},

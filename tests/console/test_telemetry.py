@@ -139,6 +139,7 @@ def test_tracing_without_its_extra_names_it(serve, monkeypatch):
         serve(tracing=True)
 
 
+@pytest.mark.slow
 def test_opentelemetry_is_not_imported_unless_it_is_on():
     program = """
 import sys

@@ -176,6 +176,7 @@ JUMBLES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.dictionaries(KEYWORDS, JUMBLES, max_size=3))
 def test_no_schema_makes_the_check_raise(schema):

@@ -168,6 +168,7 @@ def test_an_answer_waits_for_a_database_that_is_down(serve, postgres, upstream):
     assert len(upstream.calls) == 1
 
 
+@pytest.mark.slow
 def test_an_answer_waits_for_a_database_that_is_locked(serve, upstream, tmp_path):
     go = threading.Event()
     upstream.will(once(go, answer()))

@@ -26,6 +26,7 @@ def test_the_model_gets_one_small_jpeg_and_both_attempts_are_counted(start, upst
     assert "tools" not in upstream.calls[0].body
 
 
+@pytest.mark.slow
 def test_an_oversized_or_stalled_upload_gets_its_own_card(start):
     gateway = start(drafts={"max_file_bytes": len(png())}, limits={"client_timeout": 1})
     upload(gateway, "large.png", png() + b"x")
@@ -59,6 +60,7 @@ def test_bad_requests_and_other_sites_are_refused(start):
     assert exported(gateway)[0]["output"]["title"] == TITLE
 
 
+@pytest.mark.slow
 def test_a_cancelled_or_failed_second_run_keeps_the_edited_text(start, upstream):
     gateway = start()
     draft_id = upload(gateway)

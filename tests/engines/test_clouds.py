@@ -335,6 +335,7 @@ def test_a_misspelt_name_is_not_priced_as_its_neighbour():
     assert catalogue.lookup("anthropic.claude-opus-55", "bedrock", date(2026, 12, 26)) is None
 
 
+@pytest.mark.slow
 def test_doctor_tries_each_cloud_where_that_is_free(tmp_path, upstream, google, setenv):
     setenv(aws_keys())
     upstream.paths[f"{CLAUDES}/count-tokens:rawPredict"] = {"input_tokens": 7}

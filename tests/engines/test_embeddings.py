@@ -38,6 +38,7 @@ def embed(gateway, given, headers=None, **more):
     return gateway.http.post("/v1/embeddings", json={"input": given, **more}, headers=headers)
 
 
+@pytest.mark.slow
 def test_it_is_counted_priced_and_recorded(serve, upstream):
     gateway = serve(deployments={"d": at(upstream)}, capture_days=1)
 

@@ -26,6 +26,7 @@ def test_its_models_are_named_with_its_prefix(library):
     assert verdict.window == 262_144 and verdict.expected_nanos
 
 
+@pytest.mark.slow
 def test_a_model_that_the_catalogue_lacks_takes_its_window_from_the_list(
     library, together, tmp_path
 ):

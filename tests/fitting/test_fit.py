@@ -67,6 +67,7 @@ def test_a_key_in_the_wrong_place_is_told_where_it_belongs(library, upstream):
         library(deployments={"d": smol(upstream, fit=True)})
 
 
+@pytest.mark.slow
 def test_it_is_never_silent(serve, library, upstream, tmp_path):
     gateway, history = serve(**fitting(upstream)), reading(10)
     gate = library(**fitting(upstream))

@@ -57,6 +57,7 @@ def parts(request, kind):
     return [p for each in request.conversation.messages for p in each.parts if type(p) is kind]
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=list(HealthCheck), max_examples=120)
 @given(histories(), st.sampled_from(APIS), st.sampled_from(APIS))
 def test_what_is_sent_fits_and_keeps_what_must_stay(gate, upstream, messages, api, target):

@@ -91,6 +91,7 @@ def test_what_cannot_succeed_is_sent_once(serve, upstream, fault, status, code):
     assert len(upstream.calls) == 1
 
 
+@pytest.mark.slow
 def test_retry_after_is_waited_out(serve, upstream):
     times = []
 
@@ -114,6 +115,7 @@ def test_a_long_retry_after_is_passed_on_and_respected(serve, upstream):
     assert (second.status_code, len(upstream.calls)) == (429, 1)
 
 
+@pytest.mark.slow
 def test_a_failing_deployment_cools_down_and_comes_back(pair, upstream):
     gateway = pair()
     upstream.will(failure(503, headers={"retry-after": "3"}))
@@ -216,6 +218,7 @@ def test_a_stream_that_ends_without_done_is_closed_in_due_form(serve, upstream):
     assert events(reply) == [chunk("Hi"), chunk(finish="stop")]
 
 
+@pytest.mark.slow
 def test_a_held_stream_is_kept_alive(serve, upstream):
     upstream.will(Events([1.0, *chat_stream("Late").items]))
     gateway = serve(deployments={"only": smol(upstream)}, limits={"keep_alive": 0.2})
@@ -226,6 +229,7 @@ def test_a_held_stream_is_kept_alive(serve, upstream):
     assert events(reply)[0] == chunk("Late")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [never, Events([chunk("Hi"), 600])])
 def test_the_upstream_call_is_cancelled_when_the_client_leaves(serve, upstream, answer):
     upstream.will(answer)
@@ -238,6 +242,7 @@ def test_the_upstream_call_is_cancelled_when_the_client_leaves(serve, upstream, 
     assert eventually(gateway.records)[0].status == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_full_shared_window_reroutes_or_queues(serve, upstream, second_upstream):
     running, most = set(), []
 

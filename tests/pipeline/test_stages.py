@@ -88,6 +88,7 @@ def test_truncation_belongs_to_the_deployment_that_truncated(serve, upstream, se
     assert "truncated" in cuts and "truncated" not in good
 
 
+@pytest.mark.slow
 def test_every_way_of_counting_gives_the_whole_size(library, serve, upstream, tmp_path):
     gate, gateway = library(**trimming(upstream)), serve(**trimming(upstream))
     whole = gate.count(HISTORY, model="local").input_tokens

@@ -30,6 +30,7 @@ def assert_found(report, window, evidence):
     assert window * 0.98 <= report.served.tokens <= window * 1.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [700, 4096, 11_111])
 @pytest.mark.parametrize("wording", REFUSALS)
 def test_a_refusal_in_any_words_marks_the_window(measure, wording, window):
@@ -167,6 +168,7 @@ async def stall(seen):
     await asyncio.sleep(30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [refuse(413, "Limit 3000, Requested 4000", code="rate_limit_exceeded"), lambda *_: stall],

@@ -96,6 +96,7 @@ def test_host_and_origin_are_checked(serve, upstream, headers, status):
     assert len(upstream.calls) == (status == 200)
 
 
+@pytest.mark.slow
 def test_it_will_not_listen_beyond_loopback_without_keys(tmp_path, upstream):
     write_config(tmp_path, deployments={"local": smol(upstream)})
 
@@ -119,6 +120,7 @@ def test_request_and_token_rates(serve, keyed, upstream):
     assert len(upstream.calls) == 2
 
 
+@pytest.mark.slow
 def test_concurrent_requests_cannot_overspend_and_a_restart_forgets_nothing(
     tmp_path, keyed, upstream
 ):
@@ -162,6 +164,7 @@ def test_a_failed_call_costs_nothing_and_an_unknown_price_is_refused(serve, keye
     )
 
 
+@pytest.mark.slow
 def test_no_secret_or_prompt_reaches_a_log_an_error_or_the_ledger(
     tmp_path, keyed, upstream, monkeypatch
 ):

@@ -166,6 +166,7 @@ def test_no_secret_follows_a_redirect(library, upstream, second_upstream):
     assert second_upstream.calls == second_upstream.other_calls == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [400, 401])
 def test_an_echoed_secret_is_shown_nowhere(serve, upstream, tmp_path, caplog, monkeypatch, status):
     def echo(seen):

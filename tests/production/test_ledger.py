@@ -95,6 +95,7 @@ def test_pruning_keeps_what_budgets_need_and_a_repeated_group_counts_once(addres
         assert ledger.spent("k", 0) == 10
 
 
+@pytest.mark.slow
 def test_a_locked_ledger_degrades_buffers_and_counts_its_loss(serve, upstream, tmp_path):
     served = serve(deployments={"local": smol(upstream)}, limits={"ledger_buffer": 3})
     with closing(sqlite3.connect(tmp_path / "cabida.db", isolation_level=None)) as other:

@@ -13,6 +13,7 @@ from tests.support.requests import sized, smol
 from tests.support.scripted import Events, chat_stream, chunk
 
 
+@pytest.mark.slow
 def test_a_reload_drops_nothing_and_a_bad_edit_keeps_the_old(serve, upstream, tmp_path):
     served = serve(deployments={"local": smol(upstream, 1000)})
     statuses, done = [], threading.Event()
@@ -102,6 +103,7 @@ def test_workers_share_limits_and_a_dead_one_is_replaced(tmp_path, upstream):
         assert len(served.records()) == 14
 
 
+@pytest.mark.slow
 def test_a_port_in_use_and_nothing_to_serve_are_named(tmp_path, upstream):
     empty = cli("serve", "--port", 0, cwd=tmp_path)
     write_config(tmp_path, deployments={"local": smol(upstream)})

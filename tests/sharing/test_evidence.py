@@ -229,6 +229,7 @@ def test_what_no_request_causes_cools_for_every_key(pair, upstream, status):
     assert ([answering(served, key) for key in (A, B)], len(upstream.calls)) == (["l", "l"], 1)
 
 
+@pytest.mark.slow
 def test_a_long_wait_is_put_to_the_test(serve, upstream, monkeypatch):
     monkeypatch.setattr("cabida.fleet.knowledge.LONGEST_UNTRIED", 1)
     upstream.will(failure(429, headers={"retry-after": "72000"}))

@@ -68,6 +68,7 @@ def test_an_impossible_cost_is_not_believed(serve, upstream):
     assert 0 < spent(served, "a") < 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_hanging_up_before_anything_is_seen_costs_what_was_reserved(serve, team, upstream, stream):
     async def slow(seen):

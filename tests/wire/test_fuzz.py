@@ -93,6 +93,7 @@ def targets(api):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", APIS)
 def test_each_odd_value_in_each_place(api):
     for use, sample in targets(api):

@@ -82,6 +82,7 @@ def conversations(text):
     return st.lists(st.tuples(text, text, text, st.sampled_from([0, 20, 120])), max_size=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", FLAGS)
 @pytest.mark.parametrize("pipeline", PIPELINES)
 @given(turns=conversations(texts), filler=texts, spanning=st.booleans())
