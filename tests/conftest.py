@@ -40,7 +40,8 @@ os.environ.update(
     GOOGLE_APPLICATION_CREDENTIALS=os.devnull,
 )
 
-# A background job starts with these ignored, and the programs under test would inherit that.
+# A job in the background or under nohup ignores these, and programs under test would inherit that.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
