@@ -76,8 +76,21 @@ async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
     assert await state.hold("new", "c", 1, 9, 60, 5) == "unknown"
     await state.note("n", b"\x00value", 60)
     assert await state.notes(["absent", "n"]) == [None, b"\x00value"]
+    assert [await state.claim("c", each, 60) for each in (b"1", b"2")] == [b"1", b"1"]
+    assert await state.notes(["c"]) == [b"1"]
     assert state.problem is None
     await state.close()
+
+
+async def test_a_claim_holds_on_every_replica_and_after_valkey_has_gone():
+    with valkey_server() as valkey:
+        first, second = RedisState(valkey.url), RedisState(valkey.url)
+        assert await first.claim("c", b"1", 60) == b"1"
+        assert await second.claim("c", b"2", 60) == b"1"
+
+    for state in (first, second):
+        assert await state.claim("c", b"2", 60) == b"1"
+        await state.close()
 
 
 def test_two_replicas_honour_one_budget(shared, replicas, upstream):

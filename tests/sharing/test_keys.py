@@ -1,9 +1,15 @@
 """One key cannot continue, join or learn the names of what is another's."""
 
+import asyncio
+
 import pytest
 
+from cabida.store.database import Database
+from cabida.store.ledger import Ledger
+from cabida.store.state import MemoryState
+from cabida.store.turns import Turns
 from tests.sharing.team import A, B, keys, plain, post
-from tests.support.gateway import ask, gateway
+from tests.support.gateway import ask, eventually, gateway
 
 RESPONSE = {
     "id": "resp_1",
@@ -78,3 +84,31 @@ def test_a_conversations_name_or_id_is_its_first_keys(tmp_path, upstream):
         ("b", f"{unnamed} (b)"),
         ("a", "plan"),
     ]
+
+
+async def test_one_of_the_keys_that_give_a_name_at_once_gets_it(tmp_path):
+    database = Database(f"sqlite:///{tmp_path}/cabida.db")
+    turns = Turns(MemoryState(), Ledger(database))
+
+    names = await asyncio.gather(*(turns.own_name(key, "plan") for key in "abab"))
+    database.close()
+
+    assert names in (["plan", "plan (b)"] * 2, ["plan (a)", "plan"] * 2)
+
+
+def test_a_name_is_not_taken_while_the_ledger_cannot_say_whose_it_is(tmp_path, upstream, postgres):
+    config = {"deployments": {"m": plain(upstream)}, "keys": keys(), "ledger": postgres.database()}
+    with gateway(tmp_path, **config) as served:
+        served.chat(ask(), x_cabida_conversation="plan", **A)
+    postgres.stop()
+    with gateway(tmp_path, **config) as served:
+        try:
+            served.chat(ask(), x_cabida_conversation="plan", **B)
+        finally:
+            postgres.start()
+        eventually(lambda: served.http.get("/health").json()["status"] == "ok")
+        served.chat(ask(), x_cabida_conversation="plan", **A)
+        eventually(lambda: len(served.records()) == 3)
+        found = [(each.key_name, each.conversation) for each in served.records()]
+
+    assert found == [("a", "plan"), ("b", "plan (b)"), ("a", "plan")]

@@ -73,9 +73,15 @@ class RedisState(RemoteState):
     async def _remote(self, operation: str, *arguments: Any) -> Any:
         if operation == "notes":
             return await self._client.mget([f"cabida:note:{name}" for name in arguments[0]])
-        if operation == "note":
+        if operation in ("note", "claim"):
             name, value, ttl = arguments
-            return await self._client.set(f"cabida:note:{name}", value, px=max(1, int(ttl * 1000)))
+            key, life = f"cabida:note:{name}", max(1, int(ttl * 1000))
+            if operation == "note":
+                return await self._client.set(key, value, px=life)
+            async with self._client.pipeline() as both:
+                both.set(key, value, px=life, nx=True)
+                both.get(key)
+                return (await both.execute())[-1]
         pool, *rest = arguments
         keys = [f"cabida:{{{pool}}}:amounts", f"cabida:{{{pool}}}:expiries"]
         given = ["" if each is None else each for each in rest]

@@ -94,3 +94,12 @@ class RemoteState(ABC):
 
     async def notes(self, names: Sequence[str]) -> list[bytes | None]:
         return list(await self._call("notes", names)) if names else []
+
+    async def claim(self, name: str, value: bytes, ttl: float) -> bytes:
+        """Kept here too, so that neither an outage nor a restart of the other frees it."""
+        local = await self._local.claim(name, value, ttl)
+        standing: bytes = await self._tried("claim", name, local, ttl)
+        if standing in (local, _DOWN):
+            return local
+        await self._local.note(name, standing, ttl)
+        return standing

@@ -44,6 +44,9 @@ class State(Protocol):
 
     async def notes(self, names: Sequence[str]) -> list[bytes | None]: ...
 
+    async def claim(self, name: str, value: bytes, ttl: float) -> bytes:
+        """Make a note unless there is one, in one step. Returns the one that stands."""
+
     async def close(self) -> None: ...
 
 
@@ -133,6 +136,12 @@ class MemoryState:
         now = time.monotonic()
         found = map(self._notes.get, names)
         return [each[0] if each and each[1] > now else None for each in found]
+
+    async def claim(self, name: str, value: bytes, ttl: float) -> bytes:
+        (standing,) = await self.notes([name])
+        if standing is None:
+            await self.note(name, value, ttl)
+        return value if standing is None else standing
 
     async def close(self) -> None:
         pass

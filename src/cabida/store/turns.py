@@ -116,17 +116,21 @@ class Turns:
         for name in (conversation, label(f"{conversation[:130]} ({key_name[:60]})")):
             (owner,) = await self._state.notes([f"owner:{name}"])
             if owner is None:
-                owner = (await self._recorded_owner(name) or key_name).encode()
-                await self._state.note(f"owner:{name}", owner, REMEMBER_SECONDS)
+                try:
+                    first = await self._recorded_owner(name) or key_name
+                except ConfigError:
+                    # Only the ledger could say that the plain name is nobody else's.
+                    if name == conversation:
+                        continue
+                    first = key_name
+                owner = await self._state.claim(f"owner:{name}", first.encode(), REMEMBER_SECONDS)
             if owner == key_name.encode():
                 return name
         return None
 
     async def _recorded_owner(self, conversation: str) -> str | None:
         latest = partial(self._ledger.newest, requests.c.conversation == conversation, limit=1)
-        with suppress(ConfigError):
-            return next((each.key_name for each in await self._ledger.database.read(latest)), None)
-        return None
+        return next((each.key_name for each in await self._ledger.database.read(latest)), None)
 
     async def recall(self) -> None:
         """Pick up the conversations that were under way before a restart."""
