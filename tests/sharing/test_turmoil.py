@@ -1,7 +1,6 @@
 """A hostile key, a misbehaving upstream and restarts of everything, beside a key that behaves."""
 
 import asyncio
-import itertools
 import os
 import random
 import threading
@@ -125,6 +124,10 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
         enough = len(replies["b"]) + 15
         eventually(lambda: len(replies["b"]) > enough, 120)
 
+    def recovers():
+        since = len(replies["b"])
+        eventually(lambda: sum(each.is_success for each in replies["b"][since:]) > 20, 120)
+
     def kill_a_worker():
         began = time.monotonic()
         eventually(lambda: workers_of(served))[0].kill()
@@ -163,8 +166,9 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
             running = [pool.submit(behave, *each, SEED + n) for n, each in enumerate(callers)]
             running.append(pool.submit(be_hostile))
             try:
-                for step in itertools.chain.from_iterable((each, goes_on) for each in upsets):
-                    step()
+                for upset in upsets:
+                    upset()
+                    recovers()
                 eventually(lambda: replies["c"][-1].status_code == 429, 120)
             finally:
                 over.set()
