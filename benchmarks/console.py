@@ -142,7 +142,8 @@ def fill(address, count, days):
     with ledger.database.transaction() as connection:
         # PostgreSQL would have done this by itself while the ledger grew.
         if not ledger.database.is_sqlite:
-            connection.exec_driver_sql("ANALYZE")
+            with connection.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as own:
+                own.exec_driver_sql("VACUUM ANALYZE")
         ids = select(requests.c.id).where(requests.c.conversation == "huge")
         huge = sorted(connection.scalars(ids))
     ledger.database.close()
