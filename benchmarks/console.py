@@ -20,7 +20,7 @@ import psutil
 from msgspec.structs import replace
 from sqlalchemy import select
 
-from cabida.app import open_pipeline
+from cabida.client.async_client import open_pipeline
 from cabida.config.loading import parse_config
 from cabida.core.count import COMPONENTS
 from cabida.core.growth import marks_of, outline_of

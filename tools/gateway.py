@@ -12,7 +12,7 @@ import httpx2
 import openai
 from ruamel.yaml import YAML
 
-from cabida.app import open_ledger
+from cabida.client.async_client import open_ledger
 from cabida.config.loading import load_config
 from tools.processes import answers, free_port, running
 

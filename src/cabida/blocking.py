@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from cabida.app import Cabida, ConfigSource
+from cabida.client.async_client import Cabida, ConfigSource
 
 P = ParamSpec("P")
 T = TypeVar("T")

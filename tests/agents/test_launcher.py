@@ -10,7 +10,7 @@ from cabida.agents.derivation import Derivation
 from cabida.agents.overriding import Arguments
 from cabida.agents.readiness import examine
 from cabida.agents.sizing import sizes_for, window_needed
-from cabida.app import open_pipeline
+from cabida.client.async_client import open_pipeline
 from cabida.config.loading import parse_config
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError

@@ -3,7 +3,7 @@
 import html
 import re
 
-from cabida.app import open_ledger
+from cabida.client.async_client import open_ledger
 from cabida.config.loading import load_config
 from cabida.insights.growth import growth_of
 from tests.console.story import id_of

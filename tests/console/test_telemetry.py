@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
-from cabida.app import open_pipeline
+from cabida.client.async_client import open_pipeline
 from cabida.config import catalogue
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
@@ -143,7 +143,7 @@ def test_tracing_without_its_extra_names_it(serve, monkeypatch):
 def test_opentelemetry_is_not_imported_unless_it_is_on():
     program = """
 import sys
-from cabida.app import open_pipeline
+from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
 from cabida.server.application import create_app
 from cabida.server.gateway import Gateway

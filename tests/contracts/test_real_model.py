@@ -6,7 +6,7 @@ from typing import Literal
 import httpx2
 import pytest
 
-from cabida.app import Cabida
+from cabida.client.async_client import Cabida
 from cabida.contracts import Contract
 from tests.contracts.samples import broken
 from tests.pipeline.calling import deployment

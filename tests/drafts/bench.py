@@ -6,7 +6,7 @@ import io
 import re
 from contextlib import closing
 
-from cabida.app import open_ledger
+from cabida.client.async_client import open_ledger
 from cabida.config.loading import load_config
 from cabida.contracts import Outcome
 from cabida.drafts.writing import NO_USAGE

@@ -11,7 +11,7 @@ import pytest
 
 from cabida import CabidaError
 from cabida.agents import readiness
-from cabida.app import open_pipeline
+from cabida.client.async_client import open_pipeline
 from cabida.config.loading import parse_config
 from cabida.engines import ENGINES
 from tests.clients.providers import saying

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cabida.app import open_pipeline
+from cabida.client.async_client import open_pipeline
 from cabida.config.loading import load_config
 from cabida.probe.measuring import Options, Probe
 from cabida.probe.tasks import Task

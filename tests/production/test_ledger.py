@@ -13,7 +13,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import Engine, event
 
 from cabida import ConfigError, load_contract
-from cabida.app import open_ledger
+from cabida.client.async_client import open_ledger
 from cabida.config.loading import load_config
 from cabida.store.database import Database
 from cabida.store.drafts import DraftStore

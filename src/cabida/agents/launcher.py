@@ -18,7 +18,7 @@ from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
 from cabida.agents.process import run_in_foreground
 from cabida.agents.readiness import Readiness, examine
 from cabida.agents.summary import summarise
-from cabida.app import discover, open_ledger
+from cabida.client.async_client import discover, open_ledger
 from cabida.config.loading import find_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError, suggest

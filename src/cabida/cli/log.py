@@ -52,8 +52,8 @@ def log(
     as_json: JsonOption = False,
 ) -> None:
     """List or export the requests in the ledger, newest first."""
-    from cabida.app import open_ledger
     from cabida.cli import _export
+    from cabida.client.async_client import open_ledger
     from cabida.config.loading import load_config
     from cabida.insights.search import Filters, every, hint
 

@@ -154,7 +154,7 @@ def reverify(
     """Read the contract's sources and propose a diff. The contract is not written."""
     import asyncio
 
-    from cabida.app import Cabida
+    from cabida.client.async_client import Cabida
     from cabida.reverify import proposal_path, propose
 
     contract = resolve_contract(contract_name, config)

@@ -25,7 +25,7 @@ def serve(
     import asyncio
     import logging
 
-    from cabida.app import discover
+    from cabida.client.async_client import discover
     from cabida.config.loading import find_config
     from cabida.server import serving
     from cabida.server.access import Access

@@ -40,7 +40,7 @@ def why(
     """Explain one request, or a conversation's growth, and say what would save tokens."""
     from msgspec import to_builtins
 
-    from cabida.app import open_ledger
+    from cabida.client.async_client import open_ledger
     from cabida.config.loading import load_config
     from cabida.insights.advice import advice_from
 

@@ -19,7 +19,7 @@ from cabida.reverify.excerpts import PASSAGE_CHARS, Excerpts
 from cabida.reverify.sources import Unreadable, is_on_site
 
 if TYPE_CHECKING:
-    from cabida.app import Cabida
+    from cabida.client.async_client import Cabida
 
 # More than this costs more without making the few sentences that matter easier to find.
 _MOST_CHARS = 24_000

@@ -18,7 +18,7 @@ from cabida.reverify.revising import revise
 from cabida.reverify.sources import Unreadable, read_source
 
 if TYPE_CHECKING:
-    from cabida.app import Cabida
+    from cabida.client.async_client import Cabida
 
 
 async def propose(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from cabida.app import Cabida, ConfigSource
+from cabida.client.async_client import Cabida, ConfigSource
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import httpx2
 
-from cabida.app import Cabida
 from cabida.background import offload
+from cabida.client.async_client import Cabida
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.http.adapter import OPERATIONS, HttpReply, HttpRequest, Operation, error_reply, respond
 from cabida.http.pulling import Pull

@@ -14,8 +14,8 @@ from functools import partial
 
 import httpx2
 
-from cabida.app import Cabida
 from cabida.blocking import LoopThread
+from cabida.client.async_client import Cabida
 from cabida.http.adapter import HttpReply
 from cabida.sdk.answering import Answerer, Replying, following, operation_of
 

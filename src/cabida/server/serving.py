@@ -17,7 +17,7 @@ from typing import Any
 
 from aiohttp import web
 
-from cabida.app import open_pipeline, with_deployments
+from cabida.client.async_client import open_pipeline, with_deployments
 from cabida.config.loading import load_config
 from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.errors import ConfigError

@@ -8,7 +8,7 @@ from hashlib import sha256
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from cabida.app import Cabida
+from cabida.client.async_client import Cabida
 from cabida.clock import today
 from cabida.config.contract_files import is_shipped
 from cabida.contracts import Contract
