@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cabida.blocking import SyncCabida
     from cabida.client.async_client import Cabida
+    from cabida.client.sync_client import SyncCabida
     from cabida.config.contract_files import load_contract
     from cabida.contracts import Contract, Finding, Outcome
     from cabida.core.errors import (
@@ -51,7 +51,7 @@ __all__ = [
 
 _HOMES = {
     "Cabida": "client.async_client",
-    "SyncCabida": "blocking",
+    "SyncCabida": "client.sync_client",
     "load_contract": "config.contract_files",
     "Contract": "contracts",
     "Finding": "contracts",

@@ -14,8 +14,8 @@ from functools import partial
 
 import httpx2
 
-from cabida.blocking import LoopThread
 from cabida.client.async_client import Cabida
+from cabida.client.sync_client import LoopThread
 from cabida.http.adapter import HttpReply
 from cabida.sdk.answering import Answerer, Replying, following, operation_of
 
