@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from msgspec.structs import replace
 
-from cabida.asking import Body, Tools, body_of, contract_of
+from cabida.client.arguments import Body, Tools, body_of, contract_of
 from cabida.config.loading import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
 from cabida.core.conversation import Api, Json
