@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from msgspec.structs import replace
 
 from cabida.client.arguments import Body, Tools, body_of, contract_of
+from cabida.client.stream_iterator import Pull
 from cabida.config.loading import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
 from cabida.core.conversation import Api, Json
@@ -21,7 +22,6 @@ from cabida.core.refusal import final_error
 from cabida.core.typed import Output
 from cabida.core.verdict import Plan, Verdict
 from cabida.engines import identify
-from cabida.http.pulling import Pull
 from cabida.pipeline.call import Call, Result
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import Database
