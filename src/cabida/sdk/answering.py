@@ -10,7 +10,14 @@ from cabida.background import offload
 from cabida.client.async_client import Cabida
 from cabida.client.stream_iterator import Pull
 from cabida.core.errors import CabidaError, InvalidRequest
-from cabida.http.adapter import OPERATIONS, HttpReply, HttpRequest, Operation, error_reply, respond
+from cabida.handlers.adapter import (
+    OPERATIONS,
+    HttpReply,
+    HttpRequest,
+    Operation,
+    error_reply,
+    respond,
+)
 from cabida.pipeline.call import Sink
 from cabida.wire import jsonio
 

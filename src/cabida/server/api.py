@@ -4,8 +4,15 @@ from functools import partial
 
 from aiohttp import web
 
-from cabida.http.adapter import EMBEDDINGS, OPERATIONS, HttpRequest, Operation, json_reply, respond
-from cabida.http.models import model_entry
+from cabida.handlers.adapter import (
+    EMBEDDINGS,
+    OPERATIONS,
+    HttpRequest,
+    Operation,
+    json_reply,
+    respond,
+)
+from cabida.handlers.models import model_entry
 from cabida.server.gateway import GATEWAY
 from cabida.server.replies import StreamSink, read_body, to_response
 
