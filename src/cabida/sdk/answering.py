@@ -10,7 +10,7 @@ from cabida.background import offload
 from cabida.client.async_client import Cabida
 from cabida.client.stream_iterator import Pull
 from cabida.core.errors import CabidaError, InvalidRequest
-from cabida.handlers.adapter import (
+from cabida.handlers.model_calls import (
     OPERATIONS,
     HttpReply,
     HttpRequest,

@@ -4,7 +4,7 @@ from functools import partial
 
 from aiohttp import web
 
-from cabida.handlers.adapter import (
+from cabida.handlers.model_calls import (
     EMBEDDINGS,
     OPERATIONS,
     HttpRequest,

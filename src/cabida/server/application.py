@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError, InvalidRequest
-from cabida.handlers.adapter import error_reply, json_reply
+from cabida.handlers.model_calls import error_reply, json_reply
 from cabida.server import api, console
 from cabida.server.console.rendering import render
 from cabida.server.gateway import GATEWAY, Gateway

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from cabida.config.schema import LimitSettings
 from cabida.core.errors import InvalidRequest, LimitExceeded
-from cabida.handlers.adapter import HttpReply
+from cabida.handlers.model_calls import HttpReply
 from cabida.pipeline.call import check_size
 
 _BACKLOG_BYTES = 32 * 1024
