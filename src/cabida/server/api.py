@@ -12,7 +12,7 @@ from cabida.handlers.model_calls import (
     json_reply,
     respond,
 )
-from cabida.handlers.models import model_entry
+from cabida.handlers.model_list import model_entry
 from cabida.server.gateway import GATEWAY
 from cabida.server.replies import StreamSink, read_body, to_response
 
