@@ -18,7 +18,6 @@ import atheris
 
 with atheris.instrument_imports(include=["cabida"]):
     from cabida import CabidaError
-    from cabida.assets.tokenizers import load_tokenizer
     from cabida.cli._outputs import json_records
     from cabida.cli._sheet import Sheet
     from cabida.config.contract_files import SHIPPED, load_contract
@@ -26,6 +25,7 @@ with atheris.instrument_imports(include=["cabida"]):
     from cabida.contracts.overview import fields
     from cabida.core.reply import Failed
     from cabida.files import decode
+    from cabida.tokenizers.tokenizers import load_tokenizer
     from cabida.wire import bodies, charges, jsonio
     from cabida.wire.codecs import CODECS, replay
     from cabida.wire.failures import classify

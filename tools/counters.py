@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from cabida.assets import published, reconstruction, vocabularies
 from cabida.config.catalogue import vocabulary_of
 from cabida.counting.hosted import encoding_name, hosted_counter
 from cabida.counting.hosted.text import Tokenizer
 from cabida.engines import ENGINES, GENERIC
+from cabida.tokenizers import published, reconstruction, vocabularies
 from tools import programs
 
 RENDERERS = {name: engine.renderer() for name, engine in ENGINES.items()}

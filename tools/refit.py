@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from cabida.assets.tokenizers import load_tokenizer
 from cabida.counting.hosted import weights as shipped
 from cabida.counting.hosted.features import FEATURES
 from cabida.counting.hosted.weights import Weights
+from cabida.tokenizers.tokenizers import load_tokenizer
 from tools import counters, recorded_usage, recordings
 from tools.fitting import families, texts, weights
 from tools.fitting.texts import CLAUDE, FINER_CLAUDE, Sample

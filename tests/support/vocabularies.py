@@ -1,8 +1,8 @@
 """Hosted models' vocabularies in the cache folder, as if they had been downloaded."""
 
 from cabida import background
-from cabida.assets import vocabularies
 from cabida.core.cache import Cache
+from cabida.tokenizers import vocabularies
 from tools.counters import vocabulary_file
 
 

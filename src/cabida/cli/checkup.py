@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from cabida.assets import published, vocabularies
 from cabida.clock import today
 from cabida.config.contract_files import load_contract
 from cabida.core.count import Counter
@@ -23,6 +22,7 @@ from cabida.insights.health import embeds
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
 from cabida.server.access import Access
+from cabida.tokenizers import published, vocabularies
 
 _SAMPLE = {
     "messages": [{"role": "user", "content": "What time is it in Lima?"}],

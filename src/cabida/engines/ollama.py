@@ -101,9 +101,9 @@ async def _files(counting: Counting) -> ModelFiles:
 
 
 async def _vocabulary(endpoint: Endpoint, model: str) -> ModelFiles:
-    from cabida.assets.tokenizers import release_memory
     from cabida.counting.templated.gguf.ollama import as_ollama
     from cabida.counting.templated.gguf.vocabulary import read_vocabulary
+    from cabida.tokenizers.tokenizers import release_memory
 
     shown = await endpoint.ask("../api/show", {"model": model, "verbose": True}, timeout=60)
     info = field(shown, dict, "model_info")

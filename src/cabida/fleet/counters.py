@@ -14,8 +14,8 @@ from cabida.engines import Engine
 from cabida.fleet.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from cabida.assets.reconstruction import Reconstruction
     from cabida.counting.hosted.counter import HostedCounter
+    from cabida.tokenizers.reconstruction import Reconstruction
 
 DEFAULT_IMAGE_TOKENS = 1024
 TIKTOKEN_VOCABULARIES = ("o200k_base", "cl100k_base")
@@ -25,8 +25,8 @@ async def template_counter(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot
 ) -> Counter:
     """Deployments of one model share a counter, and so its caches."""
-    from cabida.assets.tokenizers import load_tokenizer, release_memory
     from cabida.counting.templated import TemplateCounter
+    from cabida.tokenizers.tokenizers import load_tokenizer, release_memory
 
     source, facts, renderer = str(settings.tokenizer), snapshot.facts, engine.renderer()
     template = read_text(Path(settings.chat_template)) if settings.chat_template else facts.template
@@ -49,7 +49,7 @@ async def template_counter(
 
 
 def reconstruction_for(counter: "HostedCounter", engine: Engine) -> "Reconstruction | None":
-    from cabida.assets.reconstruction import Reconstruction, is_installed
+    from cabida.tokenizers.reconstruction import Reconstruction, is_installed
 
     # A local model may answer to Claude's name, for an agent's sake.
     version = None if engine.self_hosted else counter.families["messages"].ctok
@@ -60,7 +60,7 @@ async def text_measure(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot
 ) -> tuple[Callable[[str], tuple[int, int]], Method]:
     """For bare text, as it is embedded: its tokens and their bound, and how they were found."""
-    from cabida.assets.tokenizers import load_tokenizer
+    from cabida.tokenizers.tokenizers import load_tokenizer
 
     if (source := settings.tokenizer) and source not in TIKTOKEN_VOCABULARIES:
         files = await once(source, lambda: to_thread(load_tokenizer, source))
@@ -73,8 +73,8 @@ async def text_measure(
 async def estimating_counter(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot, *, download: bool
 ) -> "HostedCounter":
-    from cabida.assets.vocabularies import obtain
     from cabida.counting.hosted import encoding_name, hosted_counter
+    from cabida.tokenizers.vocabularies import obtain
 
     name, listed = settings.tokenizer, None
     if not (name or engine.self_hosted or (name := encoding_name(snapshot.model))):
@@ -91,6 +91,6 @@ async def estimating_counter(
 
 
 def has_come(vocabulary: str, *, download: bool) -> bool:
-    from cabida.assets import vocabularies
+    from cabida.tokenizers import vocabularies
 
     return vocabularies.has_come(vocabulary, download=download)

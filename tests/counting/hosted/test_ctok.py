@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from cabida import Cabida
-from cabida.assets import reconstruction
+from cabida.tokenizers import reconstruction
 from tests.counting.hosted.samples import SAMPLES
 from tests.support.needs import needs_ctok
 from tests.support.requests import assistant, user

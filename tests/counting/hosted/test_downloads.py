@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cabida.assets import published, vocabularies
 from cabida.cli.checkup import examine
+from cabida.tokenizers import published, vocabularies
 from tests.support.requests import assistant, user
 from tests.support.vocabularies import at_hand
 from tools.scripted import completion

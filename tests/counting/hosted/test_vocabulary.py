@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tiktoken import Encoding
 from tiktoken_ext import openai_public
 
-from cabida.assets import vocabularies
-from cabida.assets.published import FILES, File, copy_of
 from cabida.config.catalogue import vocabulary_of
+from cabida.tokenizers import vocabularies
+from cabida.tokenizers.published import FILES, File, copy_of
 from tests.counting.hosted.samples import SAMPLES
 from tools.counters import tokenizer
 
@@ -55,7 +55,7 @@ def test_words_are_split_where_tiktoken_splits_them(vocabulary, tiktokens_own, t
 def test_the_extra_is_read_without_importing_its_native_module(vocabulary):
     vocabulary("cl100k_base")
     script = (
-        "import sys; from cabida.assets.vocabularies import load_copy\n"
+        "import sys; from cabida.tokenizers.vocabularies import load_copy\n"
         "print(load_copy('cl100k_base')('hello world'), 'bpe_openai' in sys.modules)"
     )
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from cabida.assets.tokenizers import load_tokenizer
 from cabida.counting.templated.gguf.splitting import BY_NAME
+from cabida.tokenizers.tokenizers import load_tokenizer
 from tests.counting.templated.support import AGENT_TEMPLATE
 from tests.support.programs import hollow_weights
 from tools import hollow_model, ollama_server, programs, template_counts, vocabularies

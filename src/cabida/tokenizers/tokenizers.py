@@ -14,7 +14,6 @@ from typing import Any
 
 import msgspec
 
-from cabida.assets.gguf_vocabulary import read_gguf, read_sentencepiece
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated import ModelFiles, Tokenizer
@@ -22,6 +21,7 @@ from cabida.counting.templated.cuts import AddedToken
 from cabida.counting.templated.gguf import conversion
 from cabida.counting.templated.gguf.llama_cpp import as_llama_cpp
 from cabida.files import MIB, read_file, read_text_file
+from cabida.tokenizers.gguf_vocabulary import read_gguf, read_sentencepiece
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _CONFIG = "tokenizer_config.json"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from cabida.assets import published
-from cabida.assets.splitting import CL100K, O200K
 from cabida.background import once
 from cabida.core.count import Method
 from cabida.counting.hosted.text import Tokenizer
+from cabida.tokenizers import published
+from cabida.tokenizers.splitting import CL100K, O200K
 
 if TYPE_CHECKING:
     import tiktoken
