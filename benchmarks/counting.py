@@ -48,7 +48,7 @@ def messages(seed: int, number: int, characters: int) -> list[dict]:
 
 def cabida(options: argparse.Namespace) -> Count:
     from cabida.counting.templated import TemplateCounter
-    from cabida.tokenizers.tokenizers import load_tokenizer
+    from cabida.tokenizers.loader import load_tokenizer
     from cabida.wire.codecs import parse_request
     from tools.counters import RENDERERS
 
@@ -117,7 +117,7 @@ def measure(count: Count) -> dict[str, float]:
 
 def compare(rounds: int, model: str) -> int:
     from benchmarks import peers
-    from cabida.tokenizers.tokenizers import load_tokenizer
+    from cabida.tokenizers.loader import load_tokenizer
 
     load_tokenizer(model)  # The peers run offline, and find it in the hub's cache.
     pythons = {

@@ -25,7 +25,7 @@ with atheris.instrument_imports(include=["cabida"]):
     from cabida.contracts.overview import fields
     from cabida.core.reply import Failed
     from cabida.files import decode
-    from cabida.tokenizers.tokenizers import load_tokenizer
+    from cabida.tokenizers.loader import load_tokenizer
     from cabida.wire import bodies, charges, jsonio
     from cabida.wire.codecs import CODECS, replay
     from cabida.wire.failures import classify

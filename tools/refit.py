@@ -17,7 +17,7 @@ from pathlib import Path
 from cabida.counting.hosted import weights as shipped
 from cabida.counting.hosted.features import FEATURES
 from cabida.counting.hosted.weights import Weights
-from cabida.tokenizers.tokenizers import load_tokenizer
+from cabida.tokenizers.loader import load_tokenizer
 from tools import counters, recorded_usage, recordings
 from tools.fitting import families, texts, weights
 from tools.fitting.texts import CLAUDE, FINER_CLAUDE, Sample

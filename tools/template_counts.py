@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from cabida import SyncCabida
 from cabida.core.errors import TemplateRefused
 from cabida.counting.templated import TemplateCounter
-from cabida.tokenizers.tokenizers import load_tokenizer
+from cabida.tokenizers.loader import load_tokenizer
 from cabida.wire.codecs import parse_request
 from tools.counters import RENDERERS
 from tools.model_server import MODELS

@@ -103,7 +103,7 @@ async def _files(counting: Counting) -> ModelFiles:
 async def _vocabulary(endpoint: Endpoint, model: str) -> ModelFiles:
     from cabida.counting.templated.gguf.ollama import as_ollama
     from cabida.counting.templated.gguf.vocabulary import read_vocabulary
-    from cabida.tokenizers.tokenizers import release_memory
+    from cabida.tokenizers.loader import release_memory
 
     shown = await endpoint.ask("../api/show", {"model": model, "verbose": True}, timeout=60)
     info = field(shown, dict, "model_info")

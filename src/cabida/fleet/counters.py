@@ -26,7 +26,7 @@ async def template_counter(
 ) -> Counter:
     """Deployments of one model share a counter, and so its caches."""
     from cabida.counting.templated import TemplateCounter
-    from cabida.tokenizers.tokenizers import load_tokenizer, release_memory
+    from cabida.tokenizers.loader import load_tokenizer, release_memory
 
     source, facts, renderer = str(settings.tokenizer), snapshot.facts, engine.renderer()
     template = read_text(Path(settings.chat_template)) if settings.chat_template else facts.template
@@ -60,7 +60,7 @@ async def text_measure(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot
 ) -> tuple[Callable[[str], tuple[int, int]], Method]:
     """For bare text, as it is embedded: its tokens and their bound, and how they were found."""
-    from cabida.tokenizers.tokenizers import load_tokenizer
+    from cabida.tokenizers.loader import load_tokenizer
 
     if (source := settings.tokenizer) and source not in TIKTOKEN_VOCABULARIES:
         files = await once(source, lambda: to_thread(load_tokenizer, source))

@@ -1,7 +1,7 @@
 import pytest
 
 from cabida.core.errors import ConfigError
-from cabida.tokenizers.tokenizers import load_tokenizer
+from cabida.tokenizers.loader import load_tokenizer
 from tests.support.needs import missing
 
 

@@ -10,7 +10,7 @@ from cabida.counting.templated.gguf import splitting
 from cabida.counting.templated.gguf.llama_cpp import as_llama_cpp
 from cabida.counting.templated.gguf.ollama import as_ollama
 from cabida.counting.templated.gguf.vocabulary import read_vocabulary, split_by
-from cabida.tokenizers.tokenizers import load_tokenizer
+from cabida.tokenizers.loader import load_tokenizer
 from tests.counting.templated.support import count
 from tools import hollow_model
 from tools.further_requests import chat, turn

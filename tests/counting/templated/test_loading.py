@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from cabida.core.errors import ConfigError
-from cabida.tokenizers.tokenizers import load_tokenizer
+from cabida.tokenizers.loader import load_tokenizer
 from tests.counting.templated.support import count
 from tests.counting.templated.test_tokenizer import definition
 from tools.further_requests import chat, turn
@@ -123,7 +123,7 @@ def test_a_source_that_is_nothing_is_named(source):
 
 
 def load_in_a_new_process(then=""):
-    script = f"import sys, cabida.tokenizers.tokenizers as t; t.load_tokenizer({MODEL!r}); {then}"
+    script = f"import sys, cabida.tokenizers.loader as t; t.load_tokenizer({MODEL!r}); {then}"
     return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from cabida.counting.templated.gguf.splitting import BY_NAME
-from cabida.tokenizers.tokenizers import load_tokenizer
+from cabida.tokenizers.loader import load_tokenizer
 from tests.counting.templated.support import AGENT_TEMPLATE
 from tests.support.programs import hollow_weights
 from tools import hollow_model, ollama_server, programs, template_counts, vocabularies
