@@ -10,7 +10,7 @@ from cabida.config.catalogue import vocabulary_of
 from cabida.counting.hosted import encoding_name, hosted_counter
 from cabida.counting.hosted.text import Tokenizer
 from cabida.engines import ENGINES, GENERIC
-from cabida.tokenizers import published, reconstruction, vocabularies
+from cabida.tokenizers import ctok_counter, published, vocabularies
 from tools import programs
 
 RENDERERS = {name: engine.renderer() for name, engine in ENGINES.items()}
@@ -67,11 +67,11 @@ def closest(model, provider="generic"):
     """The closest count that there is: by the model's vocabulary, or by ctok if it is installed."""
     name = encoding_name(model) or (vocabulary_of(model) or [None])[0]
     counter = _hosted(model, provider, name, {})
-    if (version := counter.families["messages"].ctok) and reconstruction.is_installed():
+    if (version := counter.families["messages"].ctok) and ctok_counter.is_installed():
 
         def measure(text):
-            (tokens,) = reconstruction.tokens_added((version, (("", text),))) if text else (0,)
-            return reconstruction.bounded(tokens)
+            (tokens,) = ctok_counter.tokens_added((version, (("", text),))) if text else (0,)
+            return ctok_counter.bounded(tokens)
 
         return replace(counter, measure=measure, method="ctok")
     return counter

@@ -15,7 +15,7 @@ from cabida.fleet.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from cabida.counting.hosted.counter import HostedCounter
-    from cabida.tokenizers.reconstruction import Reconstruction
+    from cabida.tokenizers.ctok_counter import Reconstruction
 
 DEFAULT_IMAGE_TOKENS = 1024
 TIKTOKEN_VOCABULARIES = ("o200k_base", "cl100k_base")
@@ -49,7 +49,7 @@ async def template_counter(
 
 
 def reconstruction_for(counter: "HostedCounter", engine: Engine) -> "Reconstruction | None":
-    from cabida.tokenizers.reconstruction import Reconstruction, is_installed
+    from cabida.tokenizers.ctok_counter import Reconstruction, is_installed
 
     # A local model may answer to Claude's name, for an agent's sake.
     version = None if engine.self_hosted else counter.families["messages"].ctok

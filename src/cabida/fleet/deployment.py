@@ -28,7 +28,7 @@ from cabida.store.state import State
 from cabida.upstream.endpoint import Connections, Endpoint, key_in
 
 if TYPE_CHECKING:
-    from cabida.tokenizers.reconstruction import Reconstruction
+    from cabida.tokenizers.ctok_counter import Reconstruction
 
 PATIENCE_SECONDS = 0.25
 """How long a request waits for an engine to confirm what it said before."""

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from cabida import Cabida
-from cabida.tokenizers import reconstruction
+from cabida.tokenizers import ctok_counter
 from tests.counting.hosted.samples import SAMPLES
 from tests.support.needs import needs_ctok
 from tests.support.requests import assistant, user
@@ -31,13 +31,13 @@ def truth(text, version="3.0"):
 @pytest.fixture
 def sent(monkeypatch):
     """The stretches of text that reach ctok."""
-    pieces, run = [], reconstruction.COUNTERS.run
+    pieces, run = [], ctok_counter.COUNTERS.run
 
     async def watched(job):
         pieces.extend(piece for _, piece in job[1])
         return await run(job)
 
-    monkeypatch.setattr(reconstruction.COUNTERS, "run", watched)
+    monkeypatch.setattr(ctok_counter.COUNTERS, "run", watched)
     return pieces
 
 
@@ -157,10 +157,10 @@ async def test_a_long_count_holds_up_no_other(tmp_path):
 @pytest.mark.parametrize("fault", ["too long", "no process"])
 def test_without_its_count_the_estimate_stays_and_says_so(library, monkeypatch, fault):
     if fault == "too long":
-        monkeypatch.setattr(reconstruction, "MOST_CHARACTERS", 100)
+        monkeypatch.setattr(ctok_counter, "MOST_CHARACTERS", 100)
     else:
-        workers = reconstruction.Workers(reconstruction.tokens_added, 1, 30)
-        monkeypatch.setattr(reconstruction, "COUNTERS", workers)
+        workers = ctok_counter.Workers(ctok_counter.tokens_added, 1, 30)
+        monkeypatch.setattr(ctok_counter, "COUNTERS", workers)
         monkeypatch.setattr(sys, "executable", "/absent")
 
     found = library(deployments={"d": CLAUDE}).count([user(fresh())], offline=True)

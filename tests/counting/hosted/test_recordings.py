@@ -4,7 +4,7 @@ from statistics import mean, median
 
 import pytest
 
-from cabida.tokenizers.reconstruction import is_installed
+from cabida.tokenizers.ctok_counter import is_installed
 from tests.support.needs import needs_ctok, recordings
 from tools import recorded_texts
 from tools.counters import closest, hosted
