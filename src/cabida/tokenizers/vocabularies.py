@@ -13,7 +13,7 @@ from cabida.background import once
 from cabida.core.count import Method
 from cabida.counting.hosted.text import Tokenizer
 from cabida.tokenizers import published
-from cabida.tokenizers.splitting import CL100K, O200K
+from cabida.tokenizers.split_patterns import CL100K, O200K
 
 if TYPE_CHECKING:
     import tiktoken
