@@ -9,7 +9,7 @@ from contextlib import closing
 from cabida.client.async_client import open_ledger
 from cabida.config.loading import load_config
 from cabida.contracts import Outcome
-from cabida.drafts.writing import NO_USAGE
+from cabida.listings.writing import NO_USAGE
 from cabida.store.draft_rows import Draft, Run
 from cabida.store.drafts import DraftStore
 from tools.listings import TAGS, listing

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cabida.drafts.repeats import repeats
+from cabida.listings.repeats import repeats
 from tests.support.gateway import cli
 from tools.listings import TAGS, listing
 

@@ -8,8 +8,8 @@ import pytest
 from cabida.config.contract_files import load_contract
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
-from cabida.drafts.details import Details, fill
-from cabida.drafts.sizes import Size, read_sizes, sizes_named_in, too_large
+from cabida.listings.details import Details, fill
+from cabida.listings.sizes import Size, read_sizes, sizes_named_in, too_large
 from tests.drafts.bench import act, edit, exported, give_template, rows, save_own, stock
 
 VELA = [

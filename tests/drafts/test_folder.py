@@ -13,7 +13,7 @@ import pytest
 
 from cabida.config.contract_files import load_contract
 from cabida.core.errors import InvalidRequest
-from cabida.drafts.notes import Facts, read_facts
+from cabida.listings.notes import Facts, read_facts
 from tests.drafts.bench import act, answer, edit, exported, never, png, seeing, settled, upload
 from tests.support.gateway import CABIDA, cli, eventually, write_config
 

@@ -9,7 +9,7 @@ import tifffile
 
 from cabida.config.schema import DraftSettings
 from cabida.core.errors import InvalidRequest
-from cabida.drafts.images import reduce_path
+from cabida.listings.images import reduce_path
 
 RED, WHITE = [200, 30, 40], [255, 255, 255]
 

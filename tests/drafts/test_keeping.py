@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from cabida.drafts.editing import mark_of
+from cabida.listings.editing import mark_of
 from tests.drafts.bench import act, answer, edit, exported, rows, save_own, settled, stock, versions
 from tests.support.needs import ROOT
 from tests.support.scripted import completion, failure

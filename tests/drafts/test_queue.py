@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cabida.drafts.editing import mark_of
+from cabida.listings.editing import mark_of
 from cabida.store.database import Database
 from cabida.store.draft_rows import Draft, Run
 from cabida.store.drafts import MAX_STARTS, DraftStore

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from cabida.drafts.export import as_text
+from cabida.listings.export import as_text
 from tests.contracts.samples import TITLE, listing
 from tests.drafts.bench import answer, edit, exported, never, png, seeing, settled, upload
 from tests.support.gateway import cli, eventually, gateway_process

@@ -10,15 +10,15 @@ from cabida.core.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
-    from cabida.drafts.bulk import Template
-    from cabida.drafts.pieces import Piece
+    from cabida.listings.bulk import Template
+    from cabida.listings.pieces import Piece
     from cabida.pipeline.runner import Pipeline
 
 
 def refuse_unusable_export(
     path: Path | None, template: Path | None, reviewed: bool, resume: bool
 ) -> None:
-    from cabida.drafts.export import FORMATS
+    from cabida.listings.export import FORMATS
 
     if reviewed and not resume:
         raise InvalidRequest("--reviewed needs --resume, since a new draft is not reviewed.")
@@ -35,8 +35,8 @@ def refuse_unusable_export(
 
 
 def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> Template:
-    from cabida.drafts.bulk import read_template, saved_template
-    from cabida.drafts.notes import MAX_SHEET_BYTES
+    from cabida.listings.bulk import read_template, saved_template
+    from cabida.listings.notes import MAX_SHEET_BYTES
     from cabida.store.drafts import DraftStore
 
     mapped = saved_template(DraftStore(pipeline.ledger.database), name)
@@ -44,9 +44,9 @@ def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -
 
 
 def save(path: Path, contract: Contract, template: Template | None, pieces: list[Piece]) -> None:
-    from cabida.drafts.bulk import filled, lacks_a_size
-    from cabida.drafts.export import export
     from cabida.insights.wording import listed
+    from cabida.listings.bulk import filled, lacks_a_size
+    from cabida.listings.export import export
 
     kind = path.suffix.lower()[1:]
     content = filled(kind, template, pieces) if template else export(kind, contract, pieces)

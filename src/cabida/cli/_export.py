@@ -30,7 +30,7 @@ def write_jsonl(records: Iterable[Record], file: TextIO) -> int:
 
 
 def write_csv(records: Iterable[Record], file: TextIO) -> int:
-    from cabida.drafts.export import as_text
+    from cabida.listings.export import as_text
 
     writer, written = csv.writer(file), 0
     parts = (f"{name}_tokens" for name in COMPONENTS)

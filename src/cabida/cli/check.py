@@ -24,8 +24,8 @@ from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import WHOLE
 from cabida.contracts.overview import fields, overview
 from cabida.core.errors import InvalidRequest, suggest
-from cabida.drafts.repeats import repeats
 from cabida.files import decode
+from cabida.listings.repeats import repeats
 
 app = typer.Typer()
 

@@ -32,9 +32,9 @@ from cabida.core.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
-    from cabida.drafts.bulk import Template
-    from cabida.drafts.folder import Entry, Job
-    from cabida.drafts.pieces import Piece
+    from cabida.listings.bulk import Template
+    from cabida.listings.folder import Entry, Job
+    from cabida.listings.pieces import Piece
 
 app = typer.Typer()
 
@@ -76,11 +76,11 @@ def draft(
     as_json: JsonOption = False,
 ) -> None:
     """Generate under a contract, from images or a prompt. Nothing is published."""
-    from cabida.drafts.folder import Job
-    from cabida.drafts.images import require_decoders
-    from cabida.drafts.ownership import name_on_the_page
-    from cabida.drafts.pieces import repeats_in
-    from cabida.drafts.writing import route_for
+    from cabida.listings.folder import Job
+    from cabida.listings.images import require_decoders
+    from cabida.listings.ownership import name_on_the_page
+    from cabida.listings.pieces import repeats_in
+    from cabida.listings.writing import route_for
 
     contract = resolve_contract(contract_name, config)
     if not (paths or prompt.strip()):
@@ -127,8 +127,8 @@ def draft(
 def _entries(
     contract: Contract, paths: list[Path], sheet: Path | None, held: list[Path]
 ) -> list[Entry]:
-    from cabida.drafts.folder import Entry, artwork_in, texts_beside
-    from cabida.drafts.notes import MAX_SHEET_BYTES, Facts, pair_notes, read_facts
+    from cabida.listings.folder import Entry, artwork_in, texts_beside
+    from cabida.listings.notes import MAX_SHEET_BYTES, Facts, pair_notes, read_facts
 
     files = list(dict.fromkeys(file for path in paths for file in artwork_in(path)))
     beside = (each for each in paths if (each / FACTS_FILE).is_file())
@@ -217,7 +217,7 @@ def _sum_up(job: Job, pieces: list[Piece], total: int) -> None:
 
 
 def _print(piece: Piece, contract: Contract, as_json: bool) -> None:
-    from cabida.drafts.fields import to_text
+    from cabida.listings.fields import to_text
 
     if as_json:
         print_json(piece.to_json())

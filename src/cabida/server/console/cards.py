@@ -11,13 +11,13 @@ from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import child_path, counted
 from cabida.contracts.overview import Gauge, fields, gauges
 from cabida.contracts.terms import Field
-from cabida.drafts import advice
-from cabida.drafts.blocks import ALTERED
-from cabida.drafts.editing import Part, mark_of, value_of
-from cabida.drafts.export import apostrophised
-from cabida.drafts.fields import in_words, is_one_line, is_text_list, to_text
-from cabida.drafts.pieces import Piece, piece_of, repeats_among
-from cabida.drafts.sizes import DPI, largest_print, pixels_in
+from cabida.listings import advice
+from cabida.listings.blocks import ALTERED
+from cabida.listings.editing import Part, mark_of, value_of
+from cabida.listings.export import apostrophised
+from cabida.listings.fields import in_words, is_one_line, is_text_list, to_text
+from cabida.listings.pieces import Piece, piece_of, repeats_among
+from cabida.listings.sizes import DPI, largest_print, pixels_in
 from cabida.server.console.rendering import fragment
 from cabida.store.draft_rows import Draft
 from cabida.store.drafts import DraftStore

@@ -13,13 +13,13 @@ from cabida.clock import today
 from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, InvalidRequest
-from cabida.drafts import editing
-from cabida.drafts.fields import in_words
-from cabida.drafts.images import require_decoders
-from cabida.drafts.notes import MAX_NOTES_CHARS, checked_notes
-from cabida.drafts.ownership import contract_names
-from cabida.drafts.pieces import lacks_a_price
-from cabida.drafts.writing import route_for
+from cabida.listings import editing
+from cabida.listings.fields import in_words
+from cabida.listings.images import require_decoders
+from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes
+from cabida.listings.ownership import contract_names
+from cabida.listings.pieces import lacks_a_price
+from cabida.listings.writing import route_for
 from cabida.server.console.cards import cards, earlier_versions
 from cabida.server.console.rendering import environment, fragment, page, render
 from cabida.server.console.uploads import REDUCING, facts, upload

@@ -10,11 +10,11 @@ from aiohttp import web
 from cabida.clock import today
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
-from cabida.drafts import bulk
-from cabida.drafts.bulk import Column, Template
-from cabida.drafts.editing import Conflict, mark_of
-from cabida.drafts.export import FORMATS, export
-from cabida.drafts.pieces import Piece, piece_of, shop_pieces
+from cabida.listings import bulk
+from cabida.listings.bulk import Column, Template
+from cabida.listings.editing import Conflict, mark_of
+from cabida.listings.export import FORMATS, export
+from cabida.listings.pieces import Piece, piece_of, shop_pieces
 from cabida.server.console.rendering import page, render
 from cabida.server.console.workbench import WORKER, back_to, chosen, form_of, sheet_in
 from cabida.store.drafts import DraftStore

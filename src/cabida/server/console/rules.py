@@ -14,10 +14,10 @@ from cabida.config.contract_files import is_shipped
 from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, ConfigError
-from cabida.drafts.editing import Conflict, mark_of
-from cabida.drafts.own_rules import can_gain_constants, with_constants, with_own_words
-from cabida.drafts.ownership import config_file, contract_names, copy_path, rewrite
-from cabida.drafts.writing import route_for
+from cabida.listings.editing import Conflict, mark_of
+from cabida.listings.own_rules import can_gain_constants, with_constants, with_own_words
+from cabida.listings.ownership import config_file, contract_names, copy_path, rewrite
+from cabida.listings.writing import route_for
 from cabida.pipeline.runner import Pipeline
 from cabida.reverify import Proposal, apply_proposal, proposal_path, propose
 from cabida.reverify.confirming import confirm, limit_text, rule_key

@@ -11,8 +11,8 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest, LimitExceeded
-from cabida.drafts import images
-from cabida.drafts.notes import MAX_NOTES_CHARS, checked_notes, read_facts
+from cabida.listings import images
+from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes, read_facts
 from cabida.server.console.workbench import WORKER, chosen, form_of, sheet_in
 from cabida.server.gateway import GATEWAY
 from cabida.store.draft_rows import Draft

@@ -9,10 +9,10 @@ from aiohttp import web
 
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest, LimitExceeded
-from cabida.drafts.notes import MAX_SHEET_BYTES
-from cabida.drafts.ownership import contract_named, contract_names
-from cabida.drafts.worker import Worker
 from cabida.files import MIB
+from cabida.listings.notes import MAX_SHEET_BYTES
+from cabida.listings.ownership import contract_named, contract_names
+from cabida.listings.worker import Worker
 from cabida.server.gateway import GATEWAY
 from cabida.store.records import label
 

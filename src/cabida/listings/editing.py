@@ -11,9 +11,9 @@ from cabida.contracts import Contract
 from cabida.contracts.overview import fields
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest, LimitExceeded
-from cabida.drafts.blocks import put_back, with_markers
-from cabida.drafts.fields import from_text, to_text
-from cabida.drafts.notes import checked_notes
+from cabida.listings.blocks import put_back, with_markers
+from cabida.listings.fields import from_text, to_text
+from cabida.listings.notes import checked_notes
 from cabida.store.draft_rows import Draft
 from cabida.store.drafts import DraftStore
 

@@ -10,8 +10,8 @@ from typing import Literal
 from cabida.contracts import Contract
 from cabida.contracts.overview import fields
 from cabida.core.errors import LimitExceeded
-from cabida.drafts.details import is_numeric
-from cabida.drafts.pieces import Piece
+from cabida.listings.details import is_numeric
+from cabida.listings.pieces import Piece
 
 FORMATS = {
     "csv": "text/csv; charset=utf-8",

@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 
 from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
-from cabida.drafts.ownership import contract_named
-from cabida.drafts.writing import write
+from cabida.listings.ownership import contract_named
+from cabida.listings.writing import write
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import DatabaseError
 from cabida.store.draft_rows import Draft, Run
@@ -17,7 +17,7 @@ from cabida.store.drafts import DraftStore
 IDLE_SECONDS = 10
 BUSY_SECONDS = 1
 
-logger = logging.getLogger("cabida.drafts")
+logger = logging.getLogger("cabida.listings")
 
 
 class Worker:

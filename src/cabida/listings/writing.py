@@ -11,9 +11,9 @@ from cabida.contracts import Contract, Outcome
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError, ConfigError, UnknownModel, UpstreamError
 from cabida.core.money import usd
-from cabida.drafts import advice
-from cabida.drafts.blocks import with_markers
 from cabida.fleet.routes import Route
+from cabida.listings import advice
+from cabida.listings.blocks import with_markers
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
 from cabida.store.draft_rows import Run

@@ -9,11 +9,11 @@ from pathlib import Path
 from cabida.clock import today
 from cabida.contracts import Contract
 from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
-from cabida.drafts.images import digest_path, reduce_path
-from cabida.drafts.notes import MAX_NOTES_CHARS, Facts, checked_notes, joined
-from cabida.drafts.pieces import Piece, piece_of
-from cabida.drafts.writing import write
 from cabida.files import decode, read_file
+from cabida.listings.images import digest_path, reduce_path
+from cabida.listings.notes import MAX_NOTES_CHARS, Facts, checked_notes, joined
+from cabida.listings.pieces import Piece, piece_of
+from cabida.listings.writing import write
 from cabida.pipeline.runner import Pipeline
 from cabida.store.draft_rows import Draft, Run
 from cabida.store.drafts import DraftStore, notes_digest

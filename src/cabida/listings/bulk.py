@@ -12,11 +12,11 @@ from cabida.contracts import Contract
 from cabida.contracts.constants import PLACEHOLDER, pattern_problem
 from cabida.contracts.overview import fields
 from cabida.core.errors import InvalidRequest, LimitExceeded, suggest
-from cabida.drafts.details import fill
-from cabida.drafts.export import to_csv, to_xlsx, without_formula
-from cabida.drafts.pieces import Piece
-from cabida.drafts.sheets import find_table, heading_key
 from cabida.files import decode
+from cabida.listings.details import fill
+from cabida.listings.export import to_csv, to_xlsx, without_formula
+from cabida.listings.pieces import Piece
+from cabida.listings.sheets import find_table, heading_key
 from cabida.store.drafts import DraftStore
 
 MAX_COLUMNS = 1000

@@ -10,10 +10,10 @@ from cabida.contracts.document import split
 from cabida.contracts.editing import set_values
 from cabida.contracts.terms import Rule
 from cabida.core.errors import ConfigError, InvalidRequest
-from cabida.drafts.details import Details
-from cabida.drafts.editing import Conflict, mark_of
-from cabida.drafts.fields import in_words
-from cabida.drafts.ownership import FIRST
+from cabida.listings.details import Details
+from cabida.listings.editing import Conflict, mark_of
+from cabida.listings.fields import in_words
+from cabida.listings.ownership import FIRST
 from cabida.store.records import label
 
 _ORIGIN = SHIPPED / f"{FIRST}.md"

@@ -13,8 +13,8 @@ from cabida.contracts.checking import Walk
 from cabida.contracts.constants import PLACEHOLDER
 from cabida.contracts.outcome import quote
 from cabida.contracts.terms import Constant, Field
-from cabida.drafts.fields import from_text
-from cabida.drafts.sizes import SIZES, Size, read_sizes
+from cabida.listings.fields import from_text
+from cabida.listings.sizes import SIZES, Size, read_sizes
 
 PRICE = "price"
 _PLAIN_AMOUNT = re.compile(r"[0-9]+(\.[0-9][0-9]?)?")

@@ -9,12 +9,12 @@ from cabida.contracts.outcome import WHOLE, counted
 from cabida.contracts.overview import fields
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json
-from cabida.drafts.blocks import in_plain_words
-from cabida.drafts.details import PRICE, Details
-from cabida.drafts.fields import to_text
-from cabida.drafts.repeats import Listing, repeats
-from cabida.drafts.sizes import pixels_in, sizes_named_in, too_large
-from cabida.drafts.writing import NO_USAGE
+from cabida.listings.blocks import in_plain_words
+from cabida.listings.details import PRICE, Details
+from cabida.listings.fields import to_text
+from cabida.listings.repeats import Listing, repeats
+from cabida.listings.sizes import pixels_in, sizes_named_in, too_large
+from cabida.listings.writing import NO_USAGE
 from cabida.store.draft_rows import Draft
 
 _UNJUDGED = Finding(
