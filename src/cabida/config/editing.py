@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from cabida.config.loading import load_config, parse_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
-from cabida.core.yaml_editing import UnsafeEdit, YamlEditor, flow
+from cabida.yamltext.editor import UnsafeEdit, YamlEditor, flow
 
 Keys = tuple[str, ...]
 

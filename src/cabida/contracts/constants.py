@@ -7,7 +7,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 import cabida.contracts.nodes as nodes
 from cabida.contracts.terms import Constant, Field
-from cabida.core.yaml_editing import Address
+from cabida.yamltext.editor import Address
 
 ReadField = Callable[[str, str, Node, Address, int], Field]
 PLACEHOLDER = re.compile(r"\{(\w+)(?:\.(slug|upper|html|[1-9]\d?))?\}")

@@ -8,7 +8,7 @@ from ruamel.yaml.nodes import MappingNode
 from cabida.contracts.document import split
 from cabida.contracts.nodes import Flaw, line_of, plain
 from cabida.core.errors import ConfigError
-from cabida.core.yaml_editing import Address, UnsafeEdit, YamlEditor
+from cabida.yamltext.editor import Address, UnsafeEdit, YamlEditor
 
 
 def set_values(text: str, address: Address, values: Mapping[str, Any]) -> str:

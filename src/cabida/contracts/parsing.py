@@ -27,7 +27,7 @@ from cabida.contracts.terms import (
     Terms,
 )
 from cabida.core.errors import suggest
-from cabida.core.yaml_editing import Address
+from cabida.yamltext.editor import Address
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from cabida.contracts.outcome import Severity
 from cabida.core.conversation import Json
-from cabida.core.yaml_editing import Address
+from cabida.yamltext.editor import Address
 
 FieldType: TypeAlias = Literal["string", "integer", "number", "boolean", "array", "object"]
 
