@@ -1,6 +1,6 @@
 import pytest
 
-from cabida.core.yaml_spaces import misplaced_space
+from cabida.yamltext.odd_spaces import misplaced_space
 
 SPACES = "\xa0\u2003\u2009\u200b\u202f\u2060\u3000\ufeff"
 

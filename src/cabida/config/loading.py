@@ -14,10 +14,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from cabida.config.schema import Config, DeploymentSettings, RouteSettings
 from cabida.core.errors import ConfigError, suggest
-from cabida.core.yaml_spaces import misplaced_space
 from cabida.engines import ENGINES
 from cabida.files import MIB, read_text_file
 from cabida.upstream.addresses import is_exposed
+from cabida.yamltext.odd_spaces import misplaced_space
 
 Location = Sequence[str | int]
 MAX_CONFIG_BYTES = MIB

@@ -13,7 +13,7 @@ from ruamel.yaml.reader import ReaderError
 
 from cabida.contracts.outcome import quote
 from cabida.core.errors import suggest
-from cabida.core.yaml_spaces import misplaced_space
+from cabida.yamltext.odd_spaces import misplaced_space
 
 MAX_DEPTH = 40
 MAX_VALUES = 20_000
