@@ -9,10 +9,10 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from cabida.core.growth import MOST_CHECKPOINTS, MOST_PARTS
 from cabida.insights.growth import growth_of
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
+from cabida.store.outline import MOST_CHECKPOINTS, MOST_PARTS
 from tests.console.agent import OPENING, Agent, text_of
 from tests.console.test_fit import caching
 from tests.support.gateway import cli, gateway

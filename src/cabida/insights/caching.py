@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from cabida.core.growth import MOST_PARTS, Outline
 from cabida.core.origins import listing
 from cabida.insights.wording import item_name, plural
+from cabida.store.outline import MOST_PARTS, Outline
 from cabida.store.records import Record
 
 SMALLEST_LOSS = 32

@@ -7,11 +7,11 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, select
 
 from cabida.core.count import COMPONENTS, Component
-from cabida.core.growth import Part
 from cabida.core.verdict import Item
 from cabida.insights.turns import history_parts, history_size
 from cabida.insights.wording import item_name, plural, verdict_of
 from cabida.store.ledger import Ledger
+from cabida.store.outline import Part
 from cabida.store.records import Record
 from cabida.store.tables import requests
 

@@ -25,7 +25,6 @@ from cabida.core.errors import (
     UnknownModel,
 )
 from cabida.core.failure import Failure, UpstreamFailed
-from cabida.core.growth import added_items, marks_of, outline_of, repeated_results
 from cabida.core.money import usd
 from cabida.core.origins import sizes_in
 from cabida.core.remedy import NAME_LENGTH
@@ -34,6 +33,7 @@ from cabida.core.verdict import Verdict
 from cabida.pipeline.call import Result
 from cabida.pipeline.values import Answer, Arrival, Attempt, Candidate, Checked, Intake, Parsed
 from cabida.store import records
+from cabida.store.outline import added_items, marks_of, outline_of, repeated_results
 from cabida.store.records import Breach, Details, Record, Status, label
 from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS

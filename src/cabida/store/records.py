@@ -10,9 +10,9 @@ from msgspec import Struct, field, json, to_builtins
 from msgspec.structs import asdict
 
 from cabida.core.count import COMPONENTS, Component
-from cabida.core.growth import Outline
 from cabida.core.money import usd
 from cabida.core.verdict import Item, Verdict
+from cabida.store.outline import Outline
 
 Status: TypeAlias = Literal[
     "answered",
