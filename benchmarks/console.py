@@ -23,12 +23,12 @@ from sqlalchemy import select
 from cabida.client.async_client import open_pipeline
 from cabida.config.loading import parse_config
 from cabida.core.count import COMPONENTS
-from cabida.core.lineage import trace
 from cabida.core.verdict import Item, Verdict
 from cabida.server.metrics import Metrics
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.outline import marks_of, outline_of
+from cabida.store.prefixes import trace
 from cabida.store.records import Attempt, Details, Record, first_id_at
 from cabida.store.tables import requests
 from cabida.wire.codecs import parse_request

@@ -6,12 +6,12 @@ import time
 from cabida.background import offload
 from cabida.core.conversation import Request
 from cabida.core.errors import CabidaError, ConfigError, InvalidRequest, LimitExceeded
-from cabida.core.lineage import trace
 from cabida.fitting import tools
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.rules import with_rules
 from cabida.pipeline.values import Arrival, Intake, Parsed, Thread
+from cabida.store.prefixes import trace
 from cabida.store.records import label, new_id
 from cabida.store.turns import Turn, Turns
 from cabida.wire import bodies, embeddings

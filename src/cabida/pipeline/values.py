@@ -11,7 +11,6 @@ from cabida.core.conversation import Json, OutputFormat, Request
 from cabida.core.count import Count
 from cabida.core.errors import CabidaError, TemplateRefused, Untranslatable
 from cabida.core.failure import Failure, UpstreamFailed
-from cabida.core.lineage import Lineage
 from cabida.core.refusal import final_error
 from cabida.core.reply import Reply, Usage
 from cabida.core.verdict import Cause, Plan, Verdict
@@ -22,6 +21,7 @@ from cabida.fleet.health import Cooling
 from cabida.fleet.routes import Fleet, Route
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.call import Call, Result
+from cabida.store.prefixes import Lineage
 from cabida.store.records import Fit, Record
 from cabida.store.turns import Turn
 from cabida.wire.agents import Caller

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from cabida.core.conversation import Request, ToolResult
 from cabida.core.count import Count
-from cabida.core.lineage import Lineage
 from cabida.core.origins import path_of
 from cabida.core.remedy import message_item, result_name
 from cabida.core.verdict import Item
+from cabida.store.prefixes import Lineage
 
 MOST_ADDED = 3
 MOST_REPEATED = 10

@@ -11,8 +11,8 @@ from msgspec import Struct, msgpack
 
 from cabida.core.drift import Sample
 from cabida.core.errors import ConfigError
-from cabida.core.lineage import Lineage
 from cabida.store.ledger import Ledger
+from cabida.store.prefixes import Lineage
 from cabida.store.records import Record, label
 from cabida.store.state import State
 from cabida.store.tables import requests
