@@ -7,9 +7,9 @@ from msgspec import Struct
 from cabida.core.admission import Envelope
 from cabida.core.conversation import Conversation
 from cabida.core.count import Count
-from cabida.core.drift import Sample, falls_short
 from cabida.core.failure import Failure
 from cabida.core.verdict import Verdict
+from cabida.counting.drift import Sample, falls_short
 from cabida.store.ledger import Lesson
 
 FIRST_SECONDS = 600

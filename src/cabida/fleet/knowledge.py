@@ -9,9 +9,9 @@ from contextlib import suppress
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from cabida.core.drift import SAMPLES, KeyedDrift, Sample
 from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure
+from cabida.counting.drift import SAMPLES, KeyedDrift, Sample
 from cabida.engines.generic import Facts
 from cabida.fleet.evidence import Evidence, lapses
 from cabida.fleet.health import LONGEST_UNTRIED, Cooling, cooling_after, read_cooling

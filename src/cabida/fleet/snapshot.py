@@ -11,10 +11,10 @@ from cabida.config import catalogue
 from cabida.config.profiles import profile_of
 from cabida.config.schema import Config, DeploymentSettings, WindowSetting
 from cabida.core.admission import Envelope
-from cabida.core.drift import Widening
 from cabida.core.money import Price, Rates
 from cabida.core.profile import Profile
 from cabida.core.windows import Figure, Windows
+from cabida.counting.drift import Widening
 from cabida.engines import ENGINES, Engine
 from cabida.engines.generic import Facts
 

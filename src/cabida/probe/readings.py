@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from cabida.core.drift import falls_short
+from cabida.counting.drift import falls_short
 from cabida.probe.tasks import Variant
 
 _NOISE = 12

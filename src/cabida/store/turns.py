@@ -9,8 +9,8 @@ from functools import partial
 
 from msgspec import Struct, msgpack
 
-from cabida.core.drift import Sample
 from cabida.core.errors import ConfigError
+from cabida.counting.drift import Sample
 from cabida.store.ledger import Ledger
 from cabida.store.prefixes import Lineage
 from cabida.store.records import Record, label
