@@ -10,12 +10,12 @@ from cabida.clock import local_today
 from cabida.core.admission import Envelope, admit
 from cabida.core.conversation import Image, Request, ToolCall, has_media
 from cabida.core.count import Count, apportion
-from cabida.core.doubt import could_fit_after_all, least_size
 from cabida.core.errors import ConfigError, TemplateRefused, Untranslatable
 from cabida.core.failure import UpstreamFailed
 from cabida.core.origins import derived
 from cabida.core.verdict import Cause
 from cabida.counting.drift import anchor, anchor_without
+from cabida.counting.estimate_error import could_fit_after_all, least_size
 from cabida.engines.generic import Counting
 from cabida.engines.habits.editing import Target, edited
 from cabida.fleet.deployment import Deployment

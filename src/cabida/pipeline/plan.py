@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from cabida.core.admission import admit_lowered, is_blanket
 from cabida.core.conversation import Request
-from cabida.core.doubt import Bid, cost_in_doubt
 from cabida.core.routing import OVERFLOW_CAUSES, Standing, rank
+from cabida.counting.estimate_error import Bid, cost_in_doubt
 from cabida.fitting.search import Judged, Search, Trial
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.values import Candidate, Intake, Planned, Question
