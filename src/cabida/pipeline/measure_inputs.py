@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from cabida.background import offload
 from cabida.core.conversation import Request
+from cabida.core.embeddings import Sizes, admit_inputs
 from cabida.core.errors import ConfigError, Untranslatable
 from cabida.core.failure import UpstreamFailed
-from cabida.core.inputs import Sizes, admit_inputs
 from cabida.engines.generic import Counting
 from cabida.fleet import counters
 from cabida.fleet.deployment import Deployment
