@@ -18,8 +18,8 @@ from cabida.config.schema import Config, DeploymentSettings, normalise_url
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import ConfigError, InvalidRequest
 from cabida.core.failure import UpstreamFailed
+from cabida.core.output_type import Output
 from cabida.core.refusal import final_error
-from cabida.core.typed import Output
 from cabida.core.verdict import Plan, Verdict
 from cabida.engines import identify
 from cabida.pipeline.call import Call, Result

@@ -22,7 +22,7 @@ from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.structure import Shape, Structure, structure_of
 from cabida.contracts.terms import STOP_REASON, Terms
 from cabida.core.errors import ConfigError, LimitExceeded, suggest
-from cabida.core.typed import Output
+from cabida.core.output_type import Output
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

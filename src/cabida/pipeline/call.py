@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import Api, Json, Request
 from cabida.core.errors import InvalidRequest, LimitExceeded, OutputRejected
+from cabida.core.output_type import Output
 from cabida.core.reply import Reply, StopReason, Usage
-from cabida.core.typed import Output
 from cabida.core.verdict import Verdict
 from cabida.fleet.routes import Key, Route
 from cabida.wire import jsonio
