@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from cabida.core.cache import Cache
+from cabida.cache import Cache
 
 T = TypeVar("T")
 LARGE_BYTES, HUGE_BYTES = 512 * 1024, 8 * 2**20

@@ -1,7 +1,7 @@
 """Hosted models' vocabularies in the cache folder, as if they had been downloaded."""
 
 from cabida import background
-from cabida.core.cache import Cache
+from cabida.cache import Cache
 from cabida.tokenizers import vocabularies
 from tools.counters import vocabulary_file
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cabida.core.cache import Cache
+from cabida.cache import Cache
 
 
 class Contents(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Set
 from typing import Any
 
-from cabida.core.cache import Cache, fingerprint
+from cabida.cache import Cache, fingerprint
 from cabida.core.errors import InvalidRequest
 from cabida.counting.hosted import weights
 from cabida.counting.hosted.text import REMEMBERED_TEXTS, Estimator, remembered

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from cabida.cache import Cache
 from cabida.config import catalogue
 from cabida.config.schema import Config, DeploymentSettings, KeySettings, RouteSettings
-from cabida.core.cache import Cache
 from cabida.core.conversation import Api
 from cabida.core.errors import AccessDenied, ConfigError, InvalidRequest, UnknownModel, suggest
 from cabida.core.failure import UpstreamFailed

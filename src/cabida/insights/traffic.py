@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 from sqlalchemy import Connection, bindparam, func, select
 
-from cabida.core.cache import Cache
+from cabida.cache import Cache
 from cabida.store.ledger import TOTALS_SUMS, Ledger
 from cabida.store.tables import TOTALS_PERIOD_MS, totals
 

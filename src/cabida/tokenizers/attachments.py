@@ -10,7 +10,7 @@ from io import BytesIO
 from math import inf
 from random import Random
 
-from cabida.core.cache import fingerprint
+from cabida.cache import fingerprint
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted.features import summed_features
 from cabida.tokenizers.workers import Workers

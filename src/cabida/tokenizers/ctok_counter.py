@@ -8,7 +8,7 @@ from math import ceil
 from typing import TypeAlias
 
 from cabida.background import offload
-from cabida.core.cache import Cache, fingerprint
+from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.counting.hosted.counter import HostedCounter

@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer as OpenTokenizer
 
-from cabida.core.cache import Cache
+from cabida.cache import Cache
 from cabida.counting.hosted import hosted_counter
 from cabida.counting.hosted.text import MOST_TOKENS, Tokenizer, remembered
 from tests.counting.hosted.samples import SAMPLES

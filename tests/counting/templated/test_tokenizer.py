@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cabida.core.cache import fingerprint
+from cabida.cache import fingerprint
 from cabida.counting.templated import Tokenizer
 from tests.counting.templated.support import count
 from tools.counters import RENDERERS

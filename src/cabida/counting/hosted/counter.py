@@ -14,7 +14,7 @@ from typing import TypeVar, assert_never, get_args
 from msgspec import Raw
 from msgspec.json import Decoder, encode
 
-from cabida.core.cache import Cache, fingerprint
+from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import (
     Api,
     Attachment,

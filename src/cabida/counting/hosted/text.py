@@ -9,7 +9,7 @@ from math import ceil
 from operator import mul
 from typing import TypeAlias
 
-from cabida.core.cache import Cache, fingerprint
+from cabida.cache import Cache, fingerprint
 from cabida.core.count import Method
 from cabida.counting.hosted.features import FEATURES, features
 from cabida.counting.hosted.weights import Weights

@@ -6,7 +6,7 @@ from datetime import date
 
 import msgspec
 
-from cabida.core.cache import Cache, fingerprint
+from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.core.errors import NO_TEMPLATE, ConfigError, LimitExceeded, TemplateRefused

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 import tokenizers
 
-from cabida.core.cache import Cache, fingerprint
+from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated import cuts

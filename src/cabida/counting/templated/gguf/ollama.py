@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import regex
 
-from cabida.core.cache import Cache, fingerprint
+from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import Json
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.gguf import llama_cpp, margins, splitting
