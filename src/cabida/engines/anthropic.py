@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 from cabida.core.conversation import Json
 from cabida.engines.generic import COUNTED_BY_MESSAGES, PLAIN_NAMES, Counting, Engine, Facts, tokens
-from cabida.engines.habits import claude
-from cabida.engines.habits.editing import Edit, Target
-from cabida.engines.habits.settings import EFFORTS
+from cabida.engines.quirks import claude
+from cabida.engines.quirks.editing import Edit, Target
+from cabida.engines.quirks.settings import EFFORTS
 
 if TYPE_CHECKING:
     from cabida.upstream.endpoint import Endpoint

@@ -15,11 +15,11 @@ from cabida.core.count import Count
 from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure, unreachable
 from cabida.core.profile import Profile
-from cabida.engines.habits import claude, settings
-from cabida.engines.habits.calls import call_ids
-from cabida.engines.habits.editing import Edit, Target
-from cabida.engines.habits.reasoning import no_thinking_blocks, unissued_items, unsigned_thinking
-from cabida.engines.habits.roles import no_developer
+from cabida.engines.quirks import claude, settings
+from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.editing import Edit, Target
+from cabida.engines.quirks.reasoning import no_thinking_blocks, unissued_items, unsigned_thinking
+from cabida.engines.quirks.roles import no_developer
 from cabida.wire.codecs import CODECS
 
 if TYPE_CHECKING:

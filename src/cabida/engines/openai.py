@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from cabida.core.conversation import Api, Json, OutputFormat, Request
 from cabida.core.profile import Profile
 from cabida.engines.generic import PLAIN_NAMES, Counting, Engine
-from cabida.engines.habits import settings
-from cabida.engines.habits.calls import call_ids
-from cabida.engines.habits.editing import Edit, Edited, Target
-from cabida.engines.habits.reasoning import chat_reasoning, unissued_items
-from cabida.engines.habits.schemas import is_strict_for_openai, without_bounds
+from cabida.engines.quirks import settings
+from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.editing import Edit, Edited, Target
+from cabida.engines.quirks.reasoning import chat_reasoning, unissued_items
+from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
 from cabida.wire.encoding import openai_effort
 
 LEAST_OUTPUT = 16

@@ -1,5 +1,5 @@
 from cabida.engines.generic import USUAL_EDITS, Engine
-from cabida.engines.habits.reasoning import chat_reasoning
+from cabida.engines.quirks.reasoning import chat_reasoning
 
 
 class Together(Engine):

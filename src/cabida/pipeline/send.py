@@ -10,7 +10,7 @@ from cabida.core.admission import DEFAULT_RESERVE
 from cabida.core.conversation import Json
 from cabida.core.failure import Failure, UpstreamFailed
 from cabida.core.reply import Reply
-from cabida.engines.habits.claude import after_trimming
+from cabida.engines.quirks.claude import after_trimming
 from cabida.fleet import billing
 from cabida.fleet.evidence import Evidence, is_fair_test, truncation
 from cabida.fleet.usage import LONGEST_OUTPUT, Asked, abandoned, billed, credible
