@@ -7,8 +7,8 @@ from urllib.parse import quote
 from cabida.core.conversation import Json
 from cabida.engines.generic import COUNTED_BY_MESSAGES, PLAIN_NAMES, Counting, Engine, Facts, tokens
 from cabida.engines.quirks import claude
-from cabida.engines.quirks.editing import Edit, Target
 from cabida.engines.quirks.settings import EFFORTS
+from cabida.engines.quirks.transforms import Edit, Target
 
 if TYPE_CHECKING:
     from cabida.upstream.endpoint import Endpoint

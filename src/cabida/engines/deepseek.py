@@ -2,8 +2,8 @@ from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_EDITS, Engine
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.editing import Edited, Target, each_entry
 from cabida.engines.quirks.reasoning import chat_reasoning
+from cabida.engines.quirks.transforms import Edited, Target, each_entry
 
 
 def reasoning_with_calls(body: Json, target: Target) -> Edited:

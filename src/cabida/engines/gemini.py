@@ -3,10 +3,10 @@ from urllib.parse import quote
 from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
 from cabida.engines.generic import USUAL_EDITS, Counting, Engine, field
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.editing import Edited, Target, each_entry
 from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.roles import no_echoed_fields
 from cabida.engines.quirks.settings import leaving_out
+from cabida.engines.quirks.transforms import Edited, Target, each_entry
 from cabida.wire.encoding import call_arguments
 from cabida.wire.signatures import RESOLD, UNSIGNED, signature_of, with_signature
 

@@ -17,9 +17,9 @@ from cabida.core.failure import Failure, unreachable
 from cabida.core.profile import Profile
 from cabida.engines.quirks import claude, settings
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.editing import Edit, Target
 from cabida.engines.quirks.reasoning import no_thinking_blocks, unissued_items, unsigned_thinking
 from cabida.engines.quirks.roles import no_developer
+from cabida.engines.quirks.transforms import Edit, Target
 from cabida.wire.codecs import CODECS
 
 if TYPE_CHECKING:

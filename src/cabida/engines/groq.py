@@ -1,9 +1,9 @@
 from cabida.core.conversation import OutputFormat, Request
 from cabida.engines.generic import USUAL_EDITS, Engine
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.editing import Target
 from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.roles import no_echoed_fields
+from cabida.engines.quirks.transforms import Target
 
 
 class Groq(Engine):

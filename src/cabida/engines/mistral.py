@@ -2,10 +2,10 @@ from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_EDITS, Engine
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.editing import Edited, Target, each_entry, without
 from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.roles import system_only_first
 from cabida.engines.quirks.settings import leaving_out
+from cabida.engines.quirks.transforms import Edited, Target, each_entry, without
 
 # Its validator refuses any other.
 _FIELDS = {

@@ -7,9 +7,9 @@ from cabida.core.profile import Profile
 from cabida.engines.generic import PLAIN_NAMES, Counting, Engine
 from cabida.engines.quirks import settings
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.editing import Edit, Edited, Target
 from cabida.engines.quirks.reasoning import chat_reasoning, unissued_items
 from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
+from cabida.engines.quirks.transforms import Edit, Edited, Target
 from cabida.wire.encoding import openai_effort
 
 LEAST_OUTPUT = 16

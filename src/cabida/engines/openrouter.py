@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from cabida.core.conversation import Json
 from cabida.engines.generic import Engine
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.editing import Edit, Edited, Target, each_entry, without
+from cabida.engines.quirks.transforms import Edit, Edited, Target, each_entry, without
 from cabida.wire.signatures import DETAIL, RESOLD, UNSIGNED, resold_signature, signature_of
 
 _MAKERS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini"}

@@ -11,7 +11,7 @@ from cabida.core.conversation import Api, Json
 from cabida.engines.anthropic import Claude
 from cabida.engines.gemini import Gemini
 from cabida.engines.generic import Counting, Engine, Place, SignIn
-from cabida.engines.quirks.editing import without
+from cabida.engines.quirks.transforms import without
 from cabida.upstream.credentials import Token
 
 if TYPE_CHECKING:

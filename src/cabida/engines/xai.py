@@ -4,9 +4,9 @@ from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.core.failure import Failure
 from cabida.engines.generic import USUAL_EDITS, Engine
-from cabida.engines.quirks.editing import Edited, Target, blocks_of
 from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.settings import leaving_out
+from cabida.engines.quirks.transforms import Edited, Target, blocks_of
 
 
 def no_gifs(body: Json, target: Target) -> Edited:

@@ -12,8 +12,8 @@ from cabida.core.errors import AccessDenied, CabidaError, ConfigError
 from cabida.core.failure import Failure, Mend, UpstreamFailed
 from cabida.core.refusal import PASSING, final_error, fixed_size, hopeless, rejection
 from cabida.core.routing import OVERFLOW_CAUSES
-from cabida.engines.quirks.editing import edited
 from cabida.engines.quirks.reasoning import no_signatures
+from cabida.engines.quirks.transforms import edited
 from cabida.pipeline.values import (
     FAULTS,
     Answer,

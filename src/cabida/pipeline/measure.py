@@ -17,7 +17,7 @@ from cabida.core.verdict import Cause
 from cabida.counting.drift import anchor, anchor_without
 from cabida.counting.estimate_error import could_fit_after_all, least_size
 from cabida.engines.generic import Counting
-from cabida.engines.quirks.editing import Target, edited
+from cabida.engines.quirks.transforms import Target, edited
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.values import Candidate, Intake, uncounted

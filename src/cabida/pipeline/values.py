@@ -14,7 +14,7 @@ from cabida.core.failure import Failure, UpstreamFailed
 from cabida.core.refusal import final_error
 from cabida.core.reply import Reply, Usage
 from cabida.core.verdict import Cause, Plan, Verdict
-from cabida.engines.quirks.editing import Target
+from cabida.engines.quirks.transforms import Target
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.health import Cooling

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from xxhash import xxh3_64_hexdigest
 
 from cabida.core.conversation import Json
-from cabida.engines.quirks.editing import Edit, Edited, Target, each_entry
+from cabida.engines.quirks.transforms import Edit, Edited, Target, each_entry
 from cabida.wire.responses.request import CALLS, RESULTS
 from cabida.wire.signatures import split_id
 

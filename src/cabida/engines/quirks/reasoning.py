@@ -1,7 +1,7 @@
 """Reasoning and signatures: each provider takes back its own, and refuses the others'."""
 
 from cabida.core.conversation import Json
-from cabida.engines.quirks.editing import Edit, Edited, Target, blocks_of, each_entry, without
+from cabida.engines.quirks.transforms import Edit, Edited, Target, blocks_of, each_entry, without
 from cabida.wire.chat.request import block_reasoning, reasoning_text
 from cabida.wire.editing import THINKING
 from cabida.wire.responses.request import CALLS, OWN_ID

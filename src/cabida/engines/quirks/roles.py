@@ -1,7 +1,7 @@
 """The messages of a Chat request: their roles, their order and their fields."""
 
 from cabida.core.conversation import Json
-from cabida.engines.quirks.editing import Edited, Target, each_entry, without
+from cabida.engines.quirks.transforms import Edited, Target, each_entry, without
 from cabida.wire.chat.edits import system_first
 from cabida.wire.translation import MOVED_SYSTEM
 

@@ -2,7 +2,7 @@
 
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
-from cabida.engines.quirks.editing import Edit, Edited, Target, without
+from cabida.engines.quirks.transforms import Edit, Edited, Target, without
 from cabida.wire.encoding import listed
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
