@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from ruamel.yaml import YAML
 
-from cabida.core.profile import Profile
+from cabida.engines.quirks.profile import Profile
 
 
 class _Maker(Struct, frozen=True, forbid_unknown_fields=True):

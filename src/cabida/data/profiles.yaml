@@ -1,4 +1,4 @@
-# What models refuse or need. core/profile.py says what each trait means.
+# What models refuse or need. engines/quirks/profile.py says what each trait means.
 # A rule's key is a pattern, looked for at the start of any word of the model's name, in which
 # dots count as hyphens. Every rule that matches applies, and a later one wins.
 # All of it is second-hand: it was read in the sources named, and not tried on a provider.

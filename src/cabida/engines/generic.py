@@ -14,9 +14,9 @@ from cabida.core.conversation import Api, Json, OutputFormat, Request
 from cabida.core.count import Count
 from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure, unreachable
-from cabida.core.profile import Profile
 from cabida.engines.quirks import claude, settings
 from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import no_thinking_blocks, unissued_items, unsigned_thinking
 from cabida.engines.quirks.roles import no_developer
 from cabida.engines.quirks.transforms import Edit, Target

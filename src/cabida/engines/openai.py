@@ -3,10 +3,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from cabida.core.conversation import Api, Json, OutputFormat, Request
-from cabida.core.profile import Profile
 from cabida.engines.generic import PLAIN_NAMES, Counting, Engine
 from cabida.engines.quirks import settings
 from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import chat_reasoning, unissued_items
 from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
 from cabida.engines.quirks.transforms import Edit, Edited, Target

@@ -12,11 +12,11 @@ from cabida.config.profiles import profile_of
 from cabida.config.schema import Config, DeploymentSettings, WindowSetting
 from cabida.core.admission import Envelope
 from cabida.core.money import Price, Rates
-from cabida.core.profile import Profile
 from cabida.core.windows import Figure, Windows
 from cabida.counting.drift import Widening
 from cabida.engines import ENGINES, Engine
 from cabida.engines.generic import Facts
+from cabida.engines.quirks.profile import Profile
 
 FREE = Price(rates=Rates(input=0, output=0), source="self-hosted")
 

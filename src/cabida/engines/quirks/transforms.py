@@ -6,7 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from cabida.core.conversation import Api, Json, Request
-from cabida.core.profile import Profile
+from cabida.engines.quirks.profile import Profile
 from cabida.wire.codecs import parse_request
 
 
