@@ -12,7 +12,7 @@ from cabida.core.errors import CabidaError
 from cabida.core.money import Price
 from cabida.core.windows import KINDS, Figure
 from cabida.fleet.deployment import Deployment
-from cabida.fleet.lessons import Learned
+from cabida.fleet.learned_limits import Learned
 from cabida.fleet.routes import Fleet
 
 SILENCE_STANDS = 60
