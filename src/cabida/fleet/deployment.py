@@ -18,9 +18,9 @@ from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, unreachable
 from cabida.engines import ENGINES
 from cabida.fleet import counters
+from cabida.fleet.cooldown import Cooling
 from cabida.fleet.endpoints import connect
 from cabida.fleet.evidence import Evidence
-from cabida.fleet.health import Cooling
 from cabida.fleet.knowledge import FRESH_SECONDS, Knowledge
 from cabida.fleet.snapshot import Snapshot, survey
 from cabida.store.ledger import Ledger

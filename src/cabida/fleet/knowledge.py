@@ -13,8 +13,8 @@ from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure
 from cabida.counting.drift import SAMPLES, KeyedDrift, Sample
 from cabida.engines.generic import Facts
+from cabida.fleet.cooldown import LONGEST_UNTRIED, Cooling, cooling_after, read_cooling
 from cabida.fleet.evidence import Evidence, lapses
-from cabida.fleet.health import LONGEST_UNTRIED, Cooling, cooling_after, read_cooling
 from cabida.fleet.learned_limits import Learned, Lessons, in_force
 from cabida.fleet.snapshot import Snapshot
 from cabida.store.ledger import FORGOTTEN, Ledger, Lesson

@@ -14,8 +14,8 @@ from cabida.core.conversation import Api
 from cabida.core.errors import AccessDenied, ConfigError, InvalidRequest, UnknownModel, suggest
 from cabida.core.failure import UpstreamFailed
 from cabida.engines import GENERIC, Engine, identify, provider_at, providers_with_keys
+from cabida.fleet.cooldown import Cooling, read_cooling
 from cabida.fleet.deployment import Deployment, Services
-from cabida.fleet.health import Cooling, read_cooling
 from cabida.upstream.endpoint import Endpoint, key_in
 
 MOST_FOUND = 1024

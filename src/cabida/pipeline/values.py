@@ -15,9 +15,9 @@ from cabida.core.refusal import final_error
 from cabida.core.reply import Reply, Usage
 from cabida.core.verdict import Cause, Plan, Verdict
 from cabida.engines.quirks.transforms import Target
+from cabida.fleet.cooldown import Cooling
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.evidence import Evidence
-from cabida.fleet.health import Cooling
 from cabida.fleet.routes import Fleet, Route
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.call import Call, Result
