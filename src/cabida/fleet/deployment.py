@@ -21,7 +21,7 @@ from cabida.fleet import counters
 from cabida.fleet.cooldown import Cooling
 from cabida.fleet.endpoints import connect
 from cabida.fleet.evidence import Evidence
-from cabida.fleet.knowledge import FRESH_SECONDS, Knowledge
+from cabida.fleet.observations import FRESH_SECONDS, Knowledge
 from cabida.fleet.snapshot import Snapshot, survey
 from cabida.store.ledger import Ledger
 from cabida.store.state import State
