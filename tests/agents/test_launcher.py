@@ -7,7 +7,7 @@ import pytest
 
 from cabida.agents import codex
 from cabida.agents.derivation import Derivation
-from cabida.agents.overriding import Arguments
+from cabida.agents.overrides import Arguments
 from cabida.agents.readiness import examine
 from cabida.agents.sizing import sizes_for, window_needed
 from cabida.client.async_client import open_pipeline

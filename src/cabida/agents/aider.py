@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cabida.agents.agent import Agent, Invocation, Session
-from cabida.agents.overriding import Arguments
+from cabida.agents.overrides import Arguments
 
 
 def invoke(session: Session) -> Invocation:

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from cabida.agents.agent import Agent, Invocation, Session
-from cabida.agents.overriding import Arguments, overlaid
+from cabida.agents.overrides import Arguments, overlaid
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.files import read_file

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
-from cabida.agents.overriding import Arguments
+from cabida.agents.overrides import Arguments
 
 _SLIMMED = {
     "features.multi_agent": False,

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 
 from cabida.agents.agent import Agent, Invocation, Session
-from cabida.agents.overriding import Arguments, overlaid
+from cabida.agents.overrides import Arguments, overlaid
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 
