@@ -9,7 +9,7 @@ from cabida.agents import codex
 from cabida.agents.derivation import Derivation
 from cabida.agents.overrides import Arguments
 from cabida.agents.readiness import examine
-from cabida.agents.sizing import sizes_for, window_needed
+from cabida.agents.token_limits import sizes_for, window_needed
 from cabida.client.async_client import open_pipeline
 from cabida.config.loading import parse_config
 from cabida.core.admission import Envelope

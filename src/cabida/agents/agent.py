@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cabida.agents.sizing import Sizes
+from cabida.agents.token_limits import Sizes
 from cabida.core.conversation import Api
 
 KEY_ENV = "CABIDA_RUN_KEY"
