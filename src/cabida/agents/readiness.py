@@ -6,7 +6,7 @@ import asyncio
 from dataclasses import dataclass
 
 from cabida.agents.agent import Agent
-from cabida.agents.derivation import Derivation
+from cabida.agents.run_config import Derivation
 from cabida.agents.token_limits import ASSUMED_WINDOW, Sizes, sizes_for, window_needed
 from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
