@@ -7,7 +7,7 @@ import pytest
 
 from cabida.agents import codex
 from cabida.agents.overrides import Arguments
-from cabida.agents.readiness import examine
+from cabida.agents.preflight import examine
 from cabida.agents.run_config import Derivation
 from cabida.agents.token_limits import sizes_for, window_needed
 from cabida.client.async_client import open_pipeline

@@ -10,7 +10,7 @@ from urllib.request import urlopen
 import pytest
 
 from cabida import CabidaError
-from cabida.agents import readiness
+from cabida.agents import preflight
 from cabida.client.async_client import open_pipeline
 from cabida.config.loading import parse_config
 from cabida.engines import ENGINES
@@ -210,6 +210,6 @@ async def test_an_agent_is_readied_at_the_second_port_and_not_without_a_key(
     config = parse_config({"ledger": f"{tmp_path}/cabida.db", "deployments": deployments}, None)
 
     async with open_pipeline(config) as pipeline:
-        outcome = await readiness._try(pipeline, pipeline.fleet.deployments["d"])
+        outcome = await preflight._try(pipeline, pipeline.fleet.deployments["d"])
 
     assert isinstance(outcome, float) if signs_in else "ended with status 1" in outcome.message

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from cabida.agents import aider, claude, codex, opencode
 from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
+from cabida.agents.preflight import Readiness, examine
 from cabida.agents.process import run_in_foreground
-from cabida.agents.readiness import Readiness, examine
 from cabida.agents.summary import summarise
 from cabida.client.async_client import discover, open_ledger
 from cabida.config.loading import find_config
