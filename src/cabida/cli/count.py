@@ -1,6 +1,6 @@
 from rich.text import Text
 
-from cabida.cli import COMMANDS, drawing
+from cabida.cli import COMMANDS, display
 from cabida.cli.requests import planning_command
 from cabida.cli.shared import out, print_json
 from cabida.core.verdict import Plan
@@ -11,9 +11,9 @@ def _show(plan: Plan, place: str | None, as_json: bool) -> None:
     if as_json:
         print_json(verdict.to_json() | {"changes": plan.changes})
     elif place is not None:
-        out.print(Text(f"{place}: ") + drawing.headline(verdict), soft_wrap=True)
+        out.print(Text(f"{place}: ") + display.headline(verdict), soft_wrap=True)
     else:
-        drawing.draw_verdict(verdict)
+        display.draw_verdict(verdict)
 
 
 app = planning_command(COMMANDS["count"], _show, whole=True)

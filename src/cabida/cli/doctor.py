@@ -40,7 +40,7 @@ def doctor(
     Exit status: 0 ready, 2 the configuration needs mending, 3 an upstream is failing.
     """
     from cabida.cli.checkup import examine
-    from cabida.cli.drawing import dollars
+    from cabida.cli.display import dollars
     from cabida.cli.rehearsal import Rehearsal
     from cabida.cli.requests import pipeline_for
 

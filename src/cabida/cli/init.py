@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cabida.cli.drawing import say
+from cabida.cli.display import say
 from cabida.cli.shared import JsonOption, print_json
 from cabida.core.errors import ConfigError
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
-from cabida.cli.drawing import dollars, number, say, table
+from cabida.cli.display import dollars, number, say, table
 from cabida.cli.shared import ConfigOption, JsonOption, out, print_json
 from cabida.core.money import usd
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cabida.cli import COMMANDS
-from cabida.cli.drawing import dollars, number, say
+from cabida.cli.display import dollars, number, say
 from cabida.cli.requests import pipeline_for
 from cabida.cli.shared import (
     ConfigOption,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cabida.cli import drawing
+from cabida.cli import display
 from cabida.cli.requests import pipeline_for
 from cabida.cli.shared import ConfigOption, JsonOption, ModelOption, UpstreamOption, out, print_json
 from cabida.core.errors import CabidaError, InvalidRequest
@@ -90,11 +90,11 @@ async def _plan(pipeline: Pipeline, call: Call, first: Record, as_json: bool) ->
     if as_json:
         print_json(planned.to_json() | {"replay_of": first.id})
     else:
-        drawing.say(f"Then: {outcome(first)}\nNow, with nothing sent:\n")
-        drawing.draw_verdict(planned.candidates[0])
+        display.say(f"Then: {outcome(first)}\nNow, with nothing sent:\n")
+        display.draw_verdict(planned.candidates[0])
         if len(planned.candidates) > 1:
             out.print()
-            drawing.draw_candidates(planned.candidates)
+            display.draw_candidates(planned.candidates)
     return int(planned.chosen is None)
 
 
@@ -113,7 +113,7 @@ async def _send(pipeline: Pipeline, call: Call, first: Record, as_json: bool) ->
     if as_json:
         print_json(record.to_json() | {"replay_of": first.id, "reply": reply, "error": error})
     else:
-        drawing.say(f"Then: {outcome(first)}")
-        drawing.say(f"Now:  {outcome(record)}", "bold")
-        drawing.say(f"\n{said}\n\nFor the details: cabida why {record.id}")
+        display.say(f"Then: {outcome(first)}")
+        display.say(f"Now:  {outcome(record)}", "bold")
+        display.say(f"\n{said}\n\nFor the details: cabida why {record.id}")
     return status

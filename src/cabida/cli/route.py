@@ -1,4 +1,4 @@
-from cabida.cli import COMMANDS, drawing
+from cabida.cli import COMMANDS, display
 from cabida.cli.requests import planning_command
 from cabida.cli.shared import out, print_json
 from cabida.core.refusal import rejection
@@ -11,14 +11,14 @@ def _show(plan: Plan, place: str | None, as_json: bool) -> None:
         print_json(plan.to_json() | {"message": message})
         return
     if place is not None:
-        drawing.say(f"\n{place}", "bold")
-    drawing.draw_candidates(plan.candidates)
-    drawing.draw_changes(plan.changes)
+        display.say(f"\n{place}", "bold")
+    display.draw_candidates(plan.candidates)
+    display.draw_changes(plan.changes)
     for warning in dict.fromkeys(each for verdict in plan.candidates for each in verdict.warnings):
-        drawing.say(f"Warning: {warning}", "yellow")
+        display.say(f"Warning: {warning}", "yellow")
     if message:
         out.print()
-        drawing.say(message, "red")
+        display.say(message, "red")
 
 
 app = planning_command(COMMANDS["route"], _show)
