@@ -19,7 +19,7 @@ from cabida.cli.shared import (
 )
 
 if TYPE_CHECKING:
-    from cabida.cli.checkup import Check
+    from cabida.cli.doctor_checks import Check
     from cabida.cli.rehearsal import Estimate
 
 app = typer.Typer()
@@ -39,8 +39,8 @@ def doctor(
 
     Exit status: 0 ready, 2 the configuration needs mending, 3 an upstream is failing.
     """
-    from cabida.cli.checkup import examine
     from cabida.cli.display import dollars
+    from cabida.cli.doctor_checks import examine
     from cabida.cli.rehearsal import Rehearsal
     from cabida.cli.requests import pipeline_for
 

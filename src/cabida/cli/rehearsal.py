@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
 
-from cabida.cli.checkup import Check
+from cabida.cli.doctor_checks import Check
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError, RequestRejected, UpstreamError
 from cabida.core.money import usd

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cabida.cli.checkup import examine
+from cabida.cli.doctor_checks import examine
 from cabida.tokenizers import published, vocabularies
 from tests.support.requests import assistant, user
 from tests.support.vocabularies import at_hand
