@@ -20,7 +20,7 @@ from cabida.cli.shared import (
 
 if TYPE_CHECKING:
     from cabida.cli.doctor_checks import Check
-    from cabida.cli.rehearsal import Estimate
+    from cabida.cli.smoke_tests import Estimate
 
 app = typer.Typer()
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
@@ -41,8 +41,8 @@ def doctor(
     """
     from cabida.cli.display import dollars
     from cabida.cli.doctor_checks import examine
-    from cabida.cli.rehearsal import Rehearsal
     from cabida.cli.requests import pipeline_for
+    from cabida.cli.smoke_tests import Rehearsal
 
     checks: list[Check] = []
 
