@@ -41,7 +41,7 @@ def doctor(
     """
     from cabida.cli.display import dollars
     from cabida.cli.doctor_checks import examine
-    from cabida.cli.requests import pipeline_for
+    from cabida.cli.request_files import pipeline_for
     from cabida.cli.smoke_tests import Rehearsal
 
     checks: list[Check] = []

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from cabida.cli._draft_export import refuse_unusable_export, save, template_at
 from cabida.cli._findings import print_outcome, say
-from cabida.cli.requests import pipeline_for
+from cabida.cli.request_files import pipeline_for
 from cabida.cli.shared import (
     ConfigOption,
     ContractArgument,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from cabida.cli.display import number, say, table
-from cabida.cli.requests import OfflineOption, pipeline_for
+from cabida.cli.request_files import OfflineOption, pipeline_for
 from cabida.cli.shared import ConfigOption, JsonOption, UpstreamOption, note, out, print_json
 from cabida.core.errors import ConfigError
 

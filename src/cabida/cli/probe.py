@@ -12,7 +12,7 @@ import typer
 
 from cabida.cli import COMMANDS
 from cabida.cli.display import dollars, number, say
-from cabida.cli.requests import pipeline_for
+from cabida.cli.request_files import pipeline_for
 from cabida.cli.shared import (
     ConfigOption,
     JsonOption,

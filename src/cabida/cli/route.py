@@ -1,5 +1,5 @@
 from cabida.cli import COMMANDS, display
-from cabida.cli.requests import planning_command
+from cabida.cli.request_files import planning_command
 from cabida.cli.shared import out, print_json
 from cabida.core.refusal import rejection
 from cabida.core.verdict import Plan
