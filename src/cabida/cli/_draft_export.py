@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cabida.cli.shared import note, read_input, warn
+from cabida.cli.common import note, read_input, warn
 from cabida.core.errors import InvalidRequest
 
 if TYPE_CHECKING:

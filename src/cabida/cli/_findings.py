@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from cabida.cli.shared import out, plain
+from cabida.cli.common import out, plain
 from cabida.contracts import Outcome
 
 _STYLES = {"valid": "green", "invalid": "red", "stopped": "red", "error": "red"}

@@ -10,7 +10,7 @@ from cabida.cli._audit import audited, print_summary
 from cabida.cli._findings import print_outcome, say
 from cabida.cli._outputs import Record, json_records, unfenced
 from cabida.cli._sheet import Sheet
-from cabida.cli.shared import (
+from cabida.cli.common import (
     ConfigOption,
     ContractArgument,
     JsonOption,

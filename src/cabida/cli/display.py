@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
-from cabida.cli.shared import out, plain
+from cabida.cli.common import out, plain
 from cabida.core.money import usd
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cabida.cli._findings import say
-from cabida.cli.shared import (
+from cabida.cli.common import (
     ConfigOption,
     JsonOption,
     UpstreamOption,

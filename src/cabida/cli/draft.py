@@ -13,8 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from cabida.cli._draft_export import refuse_unusable_export, save, template_at
 from cabida.cli._findings import print_outcome, say
-from cabida.cli.request_files import pipeline_for
-from cabida.cli.shared import (
+from cabida.cli.common import (
     ConfigOption,
     ContractArgument,
     JsonOption,
@@ -27,6 +26,7 @@ from cabida.cli.shared import (
     resolve_contract,
     warn,
 )
+from cabida.cli.request_files import pipeline_for
 from cabida.contracts.overview import fields
 from cabida.core.errors import InvalidRequest
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cabida.cli.common import JsonOption, print_json
 from cabida.cli.display import say
-from cabida.cli.shared import JsonOption, print_json
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from cabida.cli import COMMANDS
-from cabida.cli.shared import note, print_json
+from cabida.cli.common import note, print_json
 from cabida.core.errors import CabidaError
 
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from cabida.cli.common import ConfigOption, JsonOption, UpstreamOption, note, out, print_json
 from cabida.cli.display import number, say, table
 from cabida.cli.request_files import OfflineOption, pipeline_for
-from cabida.cli.shared import ConfigOption, JsonOption, UpstreamOption, note, out, print_json
 from cabida.core.errors import ConfigError
 
 app = typer.Typer()

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cabida.cli import COMMANDS
-from cabida.cli.display import dollars, number, say
-from cabida.cli.request_files import pipeline_for
-from cabida.cli.shared import (
+from cabida.cli.common import (
     ConfigOption,
     JsonOption,
     UpstreamOption,
@@ -25,6 +23,8 @@ from cabida.cli.shared import (
     print_json,
     read_input,
 )
+from cabida.cli.display import dollars, number, say
+from cabida.cli.request_files import pipeline_for
 from cabida.core.errors import CabidaError, InvalidRequest
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cabida.cli import display
+from cabida.cli.common import ConfigOption, JsonOption, ModelOption, UpstreamOption, out, print_json
 from cabida.cli.request_files import pipeline_for
-from cabida.cli.shared import ConfigOption, JsonOption, ModelOption, UpstreamOption, out, print_json
 from cabida.core.errors import CabidaError, InvalidRequest
 
 if TYPE_CHECKING:

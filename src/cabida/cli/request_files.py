@@ -14,7 +14,7 @@ import msgspec
 import typer
 
 from cabida.cli._outputs import unfenced
-from cabida.cli.shared import (
+from cabida.cli.common import (
     ConfigOption,
     JsonOption,
     ModelOption,

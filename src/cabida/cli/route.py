@@ -1,6 +1,6 @@
 from cabida.cli import COMMANDS, display
+from cabida.cli.common import out, print_json
 from cabida.cli.request_files import planning_command
-from cabida.cli.shared import out, print_json
 from cabida.core.refusal import rejection
 from cabida.core.verdict import Plan
 

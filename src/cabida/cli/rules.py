@@ -10,7 +10,7 @@ import typer
 from rich.table import Table
 
 from cabida.cli._findings import say
-from cabida.cli.shared import (
+from cabida.cli.common import (
     ConfigOption,
     ContractArgument,
     JsonOption,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cabida.cli.shared import ConfigOption, ModelOption, UpstreamOption, plain
+from cabida.cli.common import ConfigOption, ModelOption, UpstreamOption, plain
 from cabida.core.errors import ConfigError
 
 app = typer.Typer()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cabida.cli.shared import ConfigOption, UpstreamOption, note
+from cabida.cli.common import ConfigOption, UpstreamOption, note
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:

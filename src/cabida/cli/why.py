@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
+from cabida.cli.common import ConfigOption, JsonOption, out, print_json
 from cabida.cli.display import COLOURS, dollars, draw_changes, draw_verdict, number, say, table
-from cabida.cli.shared import ConfigOption, JsonOption, out, print_json
 from cabida.core.errors import InvalidRequest
 from cabida.core.money import usd
 
