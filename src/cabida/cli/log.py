@@ -52,7 +52,7 @@ def log(
     as_json: JsonOption = False,
 ) -> None:
     """List or export the requests in the ledger, newest first."""
-    from cabida.cli import _export
+    from cabida.cli import log_export
     from cabida.client.async_client import open_ledger
     from cabida.config.loading import load_config
     from cabida.insights.search import Filters, every, hint
@@ -62,13 +62,13 @@ def log(
     ledger = open_ledger(loaded)
     records = every(ledger, filters, limit or (None if export else SHOWN))
     if export:
-        written = _export.export(records, export)
+        written = log_export.export(records, export)
         if as_json:
             print_json({"file": str(export), "requests": written})
         else:
             say(f"Wrote {written:,} request{'' if written == 1 else 's'} to {export}.")
     elif as_json:
-        _export.write_jsonl(records, sys.stdout)
+        log_export.write_jsonl(records, sys.stdout)
         sys.stdout.flush()
     elif listed := list(records):
         out.print(_listing(listed))
