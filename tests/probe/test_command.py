@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cabida.config.editing import prepare_edit
+from cabida.config.key_edits import prepare_edit
 from cabida.config.loading import load_config
 from tests.probe.endpoints import Endpoint, configure
 from tests.support.gateway import CABIDA, ask, cli, eventually, gateway

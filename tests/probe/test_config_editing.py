@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from cabida.config.editing import prepare_edit
+from cabida.config.key_edits import prepare_edit
 from cabida.config.loading import load_config
 from cabida.core.errors import ConfigError
 

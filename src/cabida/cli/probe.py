@@ -256,7 +256,7 @@ def _save(
 
 
 def _write_chart(report: Report, path: Path) -> None:
-    from cabida.config.editing import replace_file
+    from cabida.config.key_edits import replace_file
     from cabida.probe.chart import Chart
 
     if report.real and report.real.curve:

@@ -11,7 +11,7 @@ from cabida.config.contract_files import (
     read_contract_text,
     shipped_contracts,
 )
-from cabida.config.editing import prepare_edit, replace_file
+from cabida.config.key_edits import prepare_edit, replace_file
 from cabida.config.loading import load_config
 from cabida.config.schema import Config
 from cabida.contracts import Contract

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cabida.config.editing import Edit, Keys, prepare_edit
+from cabida.config.key_edits import Edit, Keys, prepare_edit
 from cabida.config.schema import WindowSetting
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError

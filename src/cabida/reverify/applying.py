@@ -1,7 +1,7 @@
 """Writes a proposal that a person has confirmed."""
 
 from cabida.config.contract_files import is_shipped, load_contract, read_contract_text
-from cabida.config.editing import replace_file
+from cabida.config.key_edits import replace_file
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
 from cabida.reverify.proposal import Proposal, file_of
