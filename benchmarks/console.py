@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from cabida.client.async_client import open_pipeline
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.core.count import COMPONENTS
 from cabida.core.verdict import Item, Verdict
 from cabida.server.metrics import Metrics

@@ -9,7 +9,7 @@ import sys
 import pytest
 from ruamel.yaml import YAML
 
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.config.schema import (
     Config,
     DeploymentSettings,

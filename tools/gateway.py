@@ -13,7 +13,7 @@ import openai
 from ruamel.yaml import YAML
 
 from cabida.client.async_client import open_ledger
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from tools.processes import answers, free_port, running
 
 CABIDA = [sys.executable, "-m", "cabida"]

@@ -11,7 +11,7 @@ from cabida.agents.preflight import examine
 from cabida.agents.run_config import Derivation
 from cabida.agents.token_limits import sizes_for, window_needed
 from cabida.client.async_client import open_pipeline
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
 from tests.support.gateway import write_config

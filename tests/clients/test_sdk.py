@@ -15,7 +15,7 @@ import pytest
 import cabida
 from cabida.client.async_client import open_ledger
 from cabida.client.sync_client import LoopThread
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.engines import ENGINES, provider_at
 from tests.clients.callers import API_ERRORS, BAD_REQUEST, CALLERS, question, resource, sdk_client
 from tests.clients.conftest import RULES

@@ -1,7 +1,7 @@
 import pytest
 
 from cabida import ConfigError
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 
 CLEAN = """\
 ledger: sqlite:///data/cabida.db

@@ -4,7 +4,7 @@ import html
 import re
 
 from cabida.client.async_client import open_ledger
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from cabida.insights.growth import growth_of
 from tests.console.story import id_of
 from tests.support.requests import system, tool_turn, user, words

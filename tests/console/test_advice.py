@@ -5,7 +5,7 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.insights.advice import advise, sum_of
 from tests.console.agent import Agent, text_of
 from tests.support.gateway import cli

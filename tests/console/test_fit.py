@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from ruamel.yaml import YAML
 
 from cabida import RequestRejected
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.insights.advice import advise
 from tests.console.looking import PHONE, look
 from tests.console.story import CONVERSATION, TOOL, id_of

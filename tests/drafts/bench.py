@@ -7,7 +7,7 @@ import re
 from contextlib import closing
 
 from cabida.client.async_client import open_ledger
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from cabida.contracts import Outcome
 from cabida.listings.writing import NO_USAGE
 from cabida.store.draft_rows import Draft, Run

@@ -10,7 +10,7 @@ import pytest
 
 from cabida import CabidaError, ConfigError
 from cabida.config import catalogue
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.fleet.deployment import Deployment, Services
 from cabida.upstream.endpoint import Connections
 from tests.clients.providers import Said, saying, whole

@@ -12,7 +12,7 @@ import pytest
 from cabida import CabidaError
 from cabida.agents import preflight
 from cabida.client.async_client import open_pipeline
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.engines import ENGINES
 from tests.clients.providers import saying
 from tests.support.gateway import ask, cli

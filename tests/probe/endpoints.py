@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cabida.client.async_client import open_pipeline
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from cabida.probe.measuring import Options, Probe
 from cabida.probe.tasks import Task
 from tests.support.gateway import write_config

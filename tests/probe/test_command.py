@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from cabida.config.key_edits import prepare_edit
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from tests.probe.endpoints import Endpoint, configure
 from tests.support.gateway import CABIDA, ask, cli, eventually, gateway
 

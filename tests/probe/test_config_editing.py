@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from cabida.config.key_edits import prepare_edit
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from cabida.core.errors import ConfigError
 
 REAL = ("deployments", "a", "real_context_window")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from tests.contracts.conftest import cli
 from tests.probe.endpoints import Endpoint, configure
 from tests.support.gateway import ask, gateway

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from cabida.probe.choosing import WordingRace
 from cabida.probe.tasks import Task
 from tests.probe.endpoints import Endpoint, configure, probe, probe_of, solve

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from cabida import CabidaError, ConfigError
-from cabida.config.loading import parse_config
+from cabida.config.loader import parse_config
 from cabida.core.failure import UpstreamFailed
 from cabida.upstream import credentials, key_command
 from cabida.upstream.credentials import Credential, Token

@@ -14,7 +14,7 @@ from sqlalchemy import Engine, event
 
 from cabida import ConfigError, load_contract
 from cabida.client.async_client import open_ledger
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from cabida.store.database import Database
 from cabida.store.drafts import DraftStore
 from cabida.store.ledger import Ledger

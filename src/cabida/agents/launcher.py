@@ -19,7 +19,7 @@ from cabida.agents.preflight import Readiness, examine
 from cabida.agents.process import run_in_foreground
 from cabida.agents.summary import summarise
 from cabida.client.async_client import discover, open_ledger
-from cabida.config.loading import find_config
+from cabida.config.loader import find_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError, suggest
 from cabida.server import serving

@@ -77,7 +77,7 @@ def read_input(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:
     from cabida.config.contract_files import load_contract
-    from cabida.config.loading import load_config
+    from cabida.config.loader import load_config
 
     path = Path(name_or_path)
     named = {} if path.is_file() else load_config(config_path).contracts

@@ -76,7 +76,7 @@ def init(
 
 async def _learned(upstream: str) -> dict[str, str]:
     from cabida.client.async_client import discover, open_pipeline, with_deployments
-    from cabida.config.loading import parse_config
+    from cabida.config.loader import parse_config
 
     config = with_deployments(parse_config({}, None), await discover(upstream))
     async with open_pipeline(config) as pipeline:

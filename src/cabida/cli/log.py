@@ -54,7 +54,7 @@ def log(
     """List or export the requests in the ledger, newest first."""
     from cabida.cli import log_export
     from cabida.client.async_client import open_ledger
-    from cabida.config.loading import load_config
+    from cabida.config.loader import load_config
     from cabida.insights.search import Filters, every, hint
 
     filters = Filters.parse(context.params)

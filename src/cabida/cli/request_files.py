@@ -53,7 +53,7 @@ OfflineOption = Annotated[bool, typer.Option("--offline", help="Ask no engine or
 
 async def pipeline_for(config: Path | None, upstream: str | None) -> Pipeline:
     from cabida.client.async_client import discover, open_pipeline, with_deployments
-    from cabida.config.loading import load_config
+    from cabida.config.loader import load_config
 
     loaded = load_config(config)
     return open_pipeline(with_deployments(loaded, await discover(upstream)) if upstream else loaded)

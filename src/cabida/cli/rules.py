@@ -78,7 +78,7 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show every rule with its source and age. Exit 1 if any is stale."""
-    from cabida.config.loading import load_config
+    from cabida.config.loader import load_config
 
     names = names or list(load_config(config).contracts) or shipped_contracts()
     views = [overview(resolve_contract(name, config), today()) for name in names]

@@ -26,7 +26,7 @@ def serve(
     import logging
 
     from cabida.client.async_client import discover
-    from cabida.config.loading import find_config
+    from cabida.config.loader import find_config
     from cabida.server import serving
     from cabida.server.access import Access
     from cabida.server.logs import configure_logging

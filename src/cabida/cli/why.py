@@ -41,7 +41,7 @@ def why(
     from msgspec import to_builtins
 
     from cabida.client.async_client import open_ledger
-    from cabida.config.loading import load_config
+    from cabida.config.loader import load_config
     from cabida.insights.advice import advice_from
 
     loaded = load_config(config)

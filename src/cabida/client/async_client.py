@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from cabida.client.arguments import Body, Tools, body_of, contract_of
 from cabida.client.stream_iterator import Pull
-from cabida.config.loading import load_config, parse_config
+from cabida.config.loader import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import ConfigError, InvalidRequest

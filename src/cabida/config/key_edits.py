@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from ruamel.yaml import YAML
 
-from cabida.config.loading import load_config, parse_config
+from cabida.config.loader import load_config, parse_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
 from cabida.yamltext.editor import UnsafeEdit, YamlEditor, flow

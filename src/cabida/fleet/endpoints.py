@@ -4,7 +4,7 @@ import os
 from functools import partial
 from importlib.util import find_spec
 
-from cabida.config.loading import expanded
+from cabida.config.loader import expanded
 from cabida.config.schema import Config, DeploymentSettings, is_header_value, normalise_url
 from cabida.core.errors import ConfigError
 from cabida.engines import Engine

@@ -12,7 +12,7 @@ from cabida.config.contract_files import (
     shipped_contracts,
 )
 from cabida.config.key_edits import prepare_edit, replace_file
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from cabida.config.schema import Config
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError

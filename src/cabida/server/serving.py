@@ -18,7 +18,7 @@ from typing import Any
 from aiohttp import web
 
 from cabida.client.async_client import open_pipeline, with_deployments
-from cabida.config.loading import load_config
+from cabida.config.loader import load_config
 from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.errors import ConfigError
 from cabida.pipeline.runner import Pipeline
