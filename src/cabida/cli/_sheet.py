@@ -8,8 +8,8 @@ from typing import Any
 
 from cabida.cli._numbers import Ambiguous, Numbers
 from cabida.cli._outputs import Record, parse_json
-from cabida.contracts.checking import breaches_of
 from cabida.contracts.terms import STOP_REASON, Field
+from cabida.contracts.validator import breaches_of
 from cabida.core.errors import InvalidRequest
 from cabida.listings.sheets import find_table, heading_key
 

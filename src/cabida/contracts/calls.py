@@ -7,13 +7,13 @@ from datetime import date
 from difflib import get_close_matches
 from itertools import islice
 
-from cabida.contracts.checking import Walk
 from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged, quote
 from cabida.contracts.prompting import failures
 from cabida.contracts.schemas import Schema, foreign_schemas, new_deadline
 from cabida.contracts.terms import Terms
+from cabida.contracts.validator import Walk
 from cabida.core.conversation import Json, ToolCall
 from cabida.core.errors import suggest
 from cabida.core.offer import Offer

@@ -5,13 +5,13 @@ from itertools import permutations
 from typing import Any
 
 import cabida.contracts.dates as dates
-from cabida.contracts.checking import breaches_of
 from cabida.contracts.nodes import Flaw
 from cabida.contracts.outcome import quote
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.rulebook import KINDS, separator
 from cabida.contracts.terms import Block, Field, Rule, Terms
 from cabida.contracts.text import UNITS
+from cabida.contracts.validator import breaches_of
 from cabida.core.errors import suggest
 
 # Any text measures no more in one of these units than in the next.

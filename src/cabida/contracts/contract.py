@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
-from cabida.contracts.checking import Walk, wrong_type
 from cabida.contracts.conflicts import refuse_conflicts
 from cabida.contracts.extraction import stop_reason_in
 from cabida.contracts.nodes import Flaw
@@ -21,6 +20,7 @@ from cabida.contracts.parsing import parse_terms
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.structure import Shape, Structure, structure_of
 from cabida.contracts.terms import STOP_REASON, Terms
+from cabida.contracts.validator import Walk, wrong_type
 from cabida.core.errors import ConfigError, LimitExceeded, suggest
 from cabida.core.output_type import Output
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from cabida.contracts.checking import has_type
 from cabida.contracts.contract import Contract
 from cabida.contracts.kinds import Bound
 from cabida.contracts.outcome import WHOLE, Severity, child_path
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import Block, Field, FieldType, Rule, Source
 from cabida.contracts.text import UNITS
+from cabida.contracts.validator import has_type
 from cabida.core.conversation import Json
 
 

@@ -7,13 +7,13 @@ from datetime import date
 from itertools import chain
 
 import cabida.contracts.dates as dates
-from cabida.contracts.checking import TYPE_WORDS
 from cabida.contracts.contract import Contract
 from cabida.contracts.outcome import Outcome, placed
 from cabida.contracts.relations import DATED
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import STOP_REASON, Block, Field, Rule, Terms
 from cabida.contracts.text import UNITS
+from cabida.contracts.validator import TYPE_WORDS
 
 _MOST_FAILURES_QUOTED = 40
 

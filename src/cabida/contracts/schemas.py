@@ -29,10 +29,10 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from cabida.contracts.checking import missing
 from cabida.contracts.outcome import WHOLE, Finding, child_path, placed, quote
 from cabida.contracts.patterns import BadPattern, is_found, require_usable
 from cabida.contracts.subschemas import BY_PATTERN, subschemas
+from cabida.contracts.validator import missing
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 

@@ -9,10 +9,10 @@ from datetime import date
 from pathlib import PurePosixPath
 
 from cabida.contracts import Contract, Finding
-from cabida.contracts.checking import Walk
 from cabida.contracts.constants import PLACEHOLDER
 from cabida.contracts.outcome import quote
 from cabida.contracts.terms import Constant, Field
+from cabida.contracts.validator import Walk
 from cabida.listings.fields import from_text
 from cabida.listings.sizes import SIZES, Size, read_sizes
 
