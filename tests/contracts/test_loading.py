@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from cabida.config.contract_files import copy_contract, load_contract, shipped_contracts
 from cabida.contracts import Contract
-from cabida.contracts.editing import set_values
 from cabida.contracts.generation import instructions
 from cabida.contracts.overview import overview
+from cabida.contracts.text_edits import set_values
 from cabida.core.errors import ConfigError
 from tests.contracts.samples import SHORT_FORM, TAGS, TITLE, TODAY, broken, listing
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cabida.config.schema import Config
 from cabida.contracts import Contract
 from cabida.contracts.contract import MAX_CONTRACT_CHARS
-from cabida.contracts.editing import set_values
+from cabida.contracts.text_edits import set_values
 from cabida.core.errors import ConfigError, InvalidRequest, suggest
 from cabida.files import read_file
 

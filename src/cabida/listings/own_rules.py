@@ -7,8 +7,8 @@ from datetime import date
 from cabida.config.contract_files import SHIPPED, load_contract, read_contract_text
 from cabida.contracts import Contract
 from cabida.contracts.document import split
-from cabida.contracts.editing import set_values
 from cabida.contracts.terms import Rule
+from cabida.contracts.text_edits import set_values
 from cabida.core.errors import ConfigError, InvalidRequest
 from cabida.listings.details import Details
 from cabida.listings.editing import Conflict, mark_of

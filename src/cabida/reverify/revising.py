@@ -5,8 +5,8 @@ from datetime import date
 from typing import Any
 
 from cabida.contracts import Contract
-from cabida.contracts.editing import set_values
 from cabida.contracts.terms import Rule
+from cabida.contracts.text_edits import set_values
 from cabida.core.errors import ConfigError
 from cabida.reverify.evidence import unverified
 from cabida.reverify.proposal import Review
