@@ -16,7 +16,7 @@ from cabida.contracts.extraction import stop_reason_in
 from cabida.contracts.nodes import Flaw
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
 from cabida.contracts.own_checks import Check, findings_of, name_of
-from cabida.contracts.parsing import parse_terms
+from cabida.contracts.parser import parse_terms
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.structure import Shape, Structure, structure_of
 from cabida.contracts.terms import STOP_REASON, Terms
