@@ -10,7 +10,7 @@ from itertools import islice
 from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged, quote
-from cabida.contracts.prompting import failures
+from cabida.contracts.prompts import failures
 from cabida.contracts.schemas import Schema, foreign_schemas, new_deadline
 from cabida.contracts.terms import Terms
 from cabida.contracts.validator import Walk

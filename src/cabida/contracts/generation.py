@@ -7,7 +7,7 @@ from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import Answer, read_answer, stop_reason_in
 from cabida.contracts.grammar import output_format
 from cabida.contracts.outcome import WHOLE, Cause, Finding, Outcome, quote
-from cabida.contracts.prompting import instructions, repair_prompt
+from cabida.contracts.prompts import instructions, repair_prompt
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json, Reasoning, ToolCall
 from cabida.core.reply import Reply
