@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
 from cabida.contracts.conflicts import refuse_conflicts
+from cabida.contracts.custom_checks import Check, findings_of, name_of
 from cabida.contracts.extraction import stop_reason_in
 from cabida.contracts.nodes import Flaw
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
-from cabida.contracts.own_checks import Check, findings_of, name_of
 from cabida.contracts.parser import parse_terms
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.structure import Shape, Structure, structure_of

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from cabida.contracts.custom_checks import crashed
 from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
-from cabida.contracts.own_checks import crashed
 from cabida.contracts.subschemas import names_in
 from cabida.contracts.validator import missing
 from cabida.core.conversation import Json
