@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from cabida.core.errors import ConfigError
-from cabida.counting.templated.gguf import splitting
+from cabida.counting.templated.gguf import pretokenizers
 from cabida.counting.templated.gguf.llama_cpp import as_llama_cpp
 from cabida.counting.templated.gguf.ollama import as_ollama
 from cabida.counting.templated.gguf.vocabulary import read_vocabulary, split_by
@@ -163,7 +163,7 @@ def publish(folder, stated, config=None, **definition):
 def test_a_published_splitting_becomes_the_engines(tmp_path):
     accent = "".join(byte_letters()[byte] for byte in "\u0301".encode())
     stated = byte_level(" ".join(accent), f"e {accent}")
-    publish(tmp_path, stated, pre_tokenizer=split_by([splitting.O200K]))
+    publish(tmp_path, stated, pre_tokenizer=split_by([pretokenizers.O200K]))
 
     published, ours = (counted(tmp_path, "e\u0301", each) for each in ("transformers", "llama.cpp"))
 
@@ -171,7 +171,7 @@ def test_a_published_splitting_becomes_the_engines(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "model"), [(r"\w+", {}), (splitting.LLAMA3, {"ignore_merges": True})]
+    ("pattern", "model"), [(r"\w+", {}), (pretokenizers.LLAMA3, {"ignore_merges": True})]
 )
 def test_a_published_tokenizer_that_does_not_settle_the_engines_is_doubted(
     tmp_path, pattern, model
@@ -185,7 +185,7 @@ def test_a_published_tokenizer_that_does_not_settle_the_engines_is_doubted(
 
 
 def test_a_bos_that_only_llama_cpp_knows_is_allowed_for(tmp_path):
-    publish(tmp_path, byte_level("a b"), pre_tokenizer=split_by([splitting.QWEN2]))
+    publish(tmp_path, byte_level("a b"), pre_tokenizer=split_by([pretokenizers.QWEN2]))
     files, body = load_tokenizer(str(tmp_path)), chat(turn("user", "ab"))
 
     ours = count(files, body, template="{{ bos_token }}{{ messages[0].content }}")

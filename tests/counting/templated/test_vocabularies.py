@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from cabida.counting.templated.gguf.splitting import BY_NAME
+from cabida.counting.templated.gguf.pretokenizers import BY_NAME
 from cabida.tokenizers.loader import load_tokenizer
 from tests.counting.templated.support import AGENT_TEMPLATE
 from tests.support.programs import hollow_weights

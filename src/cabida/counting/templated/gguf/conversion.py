@@ -8,7 +8,7 @@ import msgspec
 from cabida.core.conversation import Json
 from cabida.counting.templated import cuts
 from cabida.counting.templated.files import ModelFiles
-from cabida.counting.templated.gguf import llama_cpp, margins, splitting
+from cabida.counting.templated.gguf import llama_cpp, margins, pretokenizers
 from cabida.counting.templated.gguf import vocabulary as parts
 from cabida.counting.templated.tokenizer import Outline
 
@@ -49,7 +49,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     if files.tokenizer.normalizers:
         changes["normalizer"] = None
     published = tuple(_patterns(outline))
-    name, whole_words = splitting.BY_PUBLISHED.get(published), outline.model.ignore_merges
+    name, whole_words = pretokenizers.BY_PUBLISHED.get(published), outline.model.ignore_merges
     if name == "smaug-bpe" and size == _LLAMA3_TOKENS:
         # The converter tells Llama 3 from the models that borrow its vocabulary by their BOS.
         name = "llama-bpe" if files.adds_bos else name
@@ -59,7 +59,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
         tokenizer = files.tokenizer.variant(**changes, model={"ignore_merges": False})
         tokenizer = tokenizer.wary(margins.unknown_splitting)
         return replace(files, tokenizer=tokenizer, doubt=_UNRECOGNISED)
-    rules = splitting.BY_NAME[name]
+    rules = pretokenizers.BY_NAME[name]
     if rules.patterns != published:
         changes["pre_tokenizer"] = parts.split_by(rules.patterns)
     if rules.whole_words != whole_words:
@@ -124,8 +124,8 @@ def _patterns(outline: Outline) -> Iterator[str]:
         if kind == "Split" and keeps in (("Isolated", False), ("Removed", True)):
             yield step["pattern"].get("Regex", kind)
         elif kind == "Digits" and step.get("individual_digits"):
-            yield splitting.DIGIT
+            yield pretokenizers.DIGIT
         elif kind == "ByteLevel" and not step.get("add_prefix_space"):
-            yield from [splitting.GPT2] * step.get("use_regex", True)
+            yield from [pretokenizers.GPT2] * step.get("use_regex", True)
         elif kind != "Sequence":
             yield str(kind)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cabida.core.conversation import Json
 from cabida.counting.templated.files import ModelFiles
-from cabida.counting.templated.gguf import margins, splitting
+from cabida.counting.templated.gguf import margins, pretokenizers
 from cabida.counting.templated.gguf import vocabulary as parts
 from cabida.counting.templated.gguf.vocabulary import CONTROL, UNKNOWN, USER_DEFINED, Vocabulary
 
@@ -47,7 +47,7 @@ def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> 
     odd = unsettled(specials, ids)
     definition: Json = {"added_tokens": parts.added_tokens(specials, ids, stripping)}
     model: Json = {"type": "BPE", "vocab": ids}
-    doubt, rules = None, splitting.Splitting((), adds_bos=True)
+    doubt, rules = None, pretokenizers.Splitting((), adds_bos=True)
     if vocabulary.model == "llama" and vocabulary.scores:
         model["merges"], settled = parts.scored_merges(vocabulary, ids, specials)
         definition["normalizer"] = parts.marking_spaces(prefix=vocabulary.add_space_prefix)
@@ -59,12 +59,12 @@ def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> 
         definition["normalizer"] = parts.marking_spaces(prefix=False)
         definition["pre_tokenizer"] = parts.split_by([r"\n+"], byte_level=False)
         if vocabulary.pre == "sarvam-moe":
-            rules = splitting.Splitting((), compared=False)
+            rules = pretokenizers.Splitting((), compared=False)
         else:
             vocabulary.add_bos_token = True
     else:
-        rules = splitting.BY_NAME.get(vocabulary.pre, splitting.UNKNOWN)
-        rules = rules if vocabulary.model == "gpt2" else splitting.UNKNOWN
+        rules = pretokenizers.BY_NAME.get(vocabulary.pre, pretokenizers.UNKNOWN)
+        rules = rules if vocabulary.model == "gpt2" else pretokenizers.UNKNOWN
         model["merges"] = parts.listed_merges(vocabulary.merges, ids)
         definition["pre_tokenizer"] = parts.split_by(rules.patterns)
     if not rules.patterns:

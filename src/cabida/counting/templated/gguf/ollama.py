@@ -12,24 +12,27 @@ import regex
 from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import Json
 from cabida.counting.templated.files import ModelFiles
-from cabida.counting.templated.gguf import llama_cpp, margins, splitting
+from cabida.counting.templated.gguf import llama_cpp, margins, pretokenizers
 from cabida.counting.templated.gguf import vocabulary as parts
-from cabida.counting.templated.gguf.splitting import Splitting
+from cabida.counting.templated.gguf.pretokenizers import Splitting
 from cabida.counting.templated.gguf.vocabulary import CONTROL, USER_DEFINED, Vocabulary
 
 _SPLITTINGS = {
     architecture: rules
     for architectures, rules in (
-        ("qwen3 qwen3moe", Splitting((splitting.QWEN2,), adds_bos=True)),
-        ("qwen25vl qwen3vl qwen3vlmoe qwen3next qwen35 qwen35moe", Splitting((splitting.QWEN2,))),
-        ("gptoss gpt-oss", Splitting((splitting.O200K,))),
-        ("llama4", Splitting((splitting.O200K,), adds_bos=True)),
-        ("mistral3", Splitting((splitting.TEKKEN,), adds_bos=True)),
-        ("mllama lfm2 lfm2moe", Splitting((splitting.LLAMA3,), adds_bos=True)),
-        ("olmo3 glm4moelite glmocr", Splitting((splitting.LLAMA3,))),
-        ("deepseek2 deepseekocr", Splitting(splitting.DEEPSEEK3, adds_bos=True)),
-        ("nemotron_h nemotron_h_moe nemotron_h_omni", Splitting((splitting.TEKKEN,))),
-        ("laguna", Splitting((splitting.QWEN2,))),
+        ("qwen3 qwen3moe", Splitting((pretokenizers.QWEN2,), adds_bos=True)),
+        (
+            "qwen25vl qwen3vl qwen3vlmoe qwen3next qwen35 qwen35moe",
+            Splitting((pretokenizers.QWEN2,)),
+        ),
+        ("gptoss gpt-oss", Splitting((pretokenizers.O200K,))),
+        ("llama4", Splitting((pretokenizers.O200K,), adds_bos=True)),
+        ("mistral3", Splitting((pretokenizers.TEKKEN,), adds_bos=True)),
+        ("mllama lfm2 lfm2moe", Splitting((pretokenizers.LLAMA3,), adds_bos=True)),
+        ("olmo3 glm4moelite glmocr", Splitting((pretokenizers.LLAMA3,))),
+        ("deepseek2 deepseekocr", Splitting(pretokenizers.DEEPSEEK3, adds_bos=True)),
+        ("nemotron_h nemotron_h_moe nemotron_h_omni", Splitting((pretokenizers.TEKKEN,))),
+        ("laguna", Splitting((pretokenizers.QWEN2,))),
         ("gemma3 gemma3n", Splitting((), adds_bos=True)),
         ("gemma4", Splitting(())),
     )
