@@ -12,9 +12,9 @@ from sqlalchemy import column, select, table
 from cabida.contracts.outcome import Cause as ContractCause
 from cabida.core.failure import FailureKind
 from cabida.core.verdict import Cause
+from cabida.insights.phrases import CAUSES
 from cabida.insights.search import Filters, every, find
 from cabida.insights.traffic import traffic
-from cabida.insights.wording import CAUSES
 from cabida.store.database import MIGRATIONS, Database
 from cabida.store.ledger import Ledger
 from cabida.store.records import Attempt, Details

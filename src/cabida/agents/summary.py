@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from cabida.core.count import Component
 from cabida.core.money import usd
-from cabida.insights.wording import item_phrase, outcome, plural, words
+from cabida.insights.phrases import item_phrase, outcome, plural, words
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 from cabida.store.tables import requests

@@ -44,7 +44,7 @@ def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -
 
 
 def save(path: Path, contract: Contract, template: Template | None, pieces: list[Piece]) -> None:
-    from cabida.insights.wording import listed
+    from cabida.insights.phrases import listed
     from cabida.listings.bulk import filled, lacks_a_size
     from cabida.listings.export import export
 

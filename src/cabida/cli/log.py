@@ -80,8 +80,8 @@ def log(
 
 
 def _outcome(record: Record) -> str:
+    from cabida.insights.phrases import cause_of, kind_label, setbacks, status_name
     from cabida.insights.turns import applied_fit
-    from cabida.insights.wording import cause_of, kind_label, setbacks, status_name
 
     cause = cause_of(record) or "rerouted" * record.rerouted
     ending = ": ".join(filter(None, (status_name(record.status), cause)))

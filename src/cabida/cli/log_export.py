@@ -8,7 +8,7 @@ from typing import TextIO
 
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest
-from cabida.insights.wording import left_out
+from cabida.insights.phrases import left_out
 from cabida.store.records import Record
 
 COLUMNS = (

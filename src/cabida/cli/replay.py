@@ -84,7 +84,7 @@ def _contract_name(record: Record, config: Config) -> str | None:
 
 
 async def _plan(pipeline: Pipeline, call: Call, first: Record, as_json: bool) -> int:
-    from cabida.insights.wording import outcome
+    from cabida.insights.phrases import outcome
 
     planned = await pipeline.plan(call)
     if as_json:
@@ -99,7 +99,7 @@ async def _plan(pipeline: Pipeline, call: Call, first: Record, as_json: bool) ->
 
 
 async def _send(pipeline: Pipeline, call: Call, first: Record, as_json: bool) -> int:
-    from cabida.insights.wording import outcome
+    from cabida.insights.phrases import outcome
 
     finished: list[Record] = []
     pipeline.observers.append(finished.append)

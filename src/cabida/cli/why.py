@@ -94,13 +94,13 @@ def _heading(text: str) -> None:
 
 
 def _draw_request(record: Record) -> None:
-    from cabida.insights import wording
+    from cabida.insights import phrases
 
     details = record.details
-    say(wording.outcome(record), "bold green" if record.status == "answered" else "bold red")
+    say(phrases.outcome(record), "bold green" if record.status == "answered" else "bold red")
     facts = [
         f"{record.id} at {record.time:%Y-%m-%d %H:%M:%S} UTC",
-        wording.kind_label(record),
+        phrases.kind_label(record),
         details.agent and f"from {details.agent}",
         record.route and f"route {record.route}",
         record.key_name and f"key {record.key_name}",
@@ -109,17 +109,17 @@ def _draw_request(record: Record) -> None:
         record.cost_nanos and dollars(usd(record.cost_nanos)),
     ]
     say(", ".join(str(each) for each in facts if each))
-    verdict = wording.verdict_of(record)
+    verdict = phrases.verdict_of(record)
     if details.message and not (verdict and verdict.excess):
         say(details.message)
     if verdict:
         out.print()
         draw_verdict(verdict)
     draw_changes(details.changes)
-    if reconciled := wording.reconciliation(record):
+    if reconciled := phrases.reconciliation(record):
         say(reconciled)
     if record.reported_cached:
-        say(f"Cache hits: {wording.cache_hits(record) or number(record.reported_cached)}.")
+        say(f"Cache hits: {phrases.cache_hits(record) or number(record.reported_cached)}.")
     if details.fit:
         _draw_fit(record, details.fit)
     if len(details.candidates) > 1:
@@ -127,7 +127,7 @@ def _draw_request(record: Record) -> None:
         rows = [
             (
                 each.deployment,
-                wording.standing(record, each),
+                phrases.standing(record, each),
                 number(each.input_tokens),
                 number(each.input_limit),
                 each.reason or "",
@@ -158,7 +158,7 @@ def _draw_fit(record: Record, fit: Fit) -> None:
 
 
 def _draw_attempts(record: Record) -> None:
-    from cabida.insights.wording import attempt_phrase
+    from cabida.insights.phrases import attempt_phrase
 
     _heading("Attempts")
     rows = [
@@ -238,8 +238,8 @@ def _draw_prompt(growth: Growth) -> None:
 
 
 def _fitted_row(turn: Turn) -> tuple[str, ...]:
+    from cabida.insights.phrases import cache_hits
     from cabida.insights.turns import history_size
-    from cabida.insights.wording import cache_hits
 
     record = turn.record
     return (
@@ -257,7 +257,7 @@ def _change(turn: Turn) -> str:
 
 
 def _remarks(turn: Turn) -> str:
-    from cabida.insights.wording import setbacks, status_name
+    from cabida.insights.phrases import setbacks, status_name
 
     record = turn.record
     rerouted = f"rerouted to {record.deployment}" if record.rerouted else ""

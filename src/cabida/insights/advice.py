@@ -12,8 +12,8 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.verdict import Item
 from cabida.insights import overflow, steps
 from cabida.insights.growth import used_share
+from cabida.insights.phrases import listed, plural, verdict_of
 from cabida.insights.threads import is_main, with_kinds
-from cabida.insights.wording import listed, plural, verdict_of
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from cabida.core.origins import listing
-from cabida.insights.wording import item_name, plural
+from cabida.insights.phrases import item_name, plural
 from cabida.store.outline import MOST_PARTS, Outline
 from cabida.store.records import Record
 

@@ -13,6 +13,7 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.money import usd
 from cabida.core.verdict import Verdict
 from cabida.insights.overflow import has_fit
+from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, plural, verdict_of
 from cabida.insights.prompt import MOST_TRACED, Piece, Step, pieces_of, trail_of, was_cut
 from cabida.insights.threads import is_main, with_kinds
 from cabida.insights.turns import (
@@ -22,7 +23,6 @@ from cabida.insights.turns import (
     history_size,
     turns_of,
 )
-from cabida.insights.wording import COMPONENT_NAMES, item_phrase, plural, verdict_of
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, label
 from cabida.store.tables import requests

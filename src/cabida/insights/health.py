@@ -10,8 +10,8 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from cabida.core.conversation import Json
+from cabida.insights.phrases import ago, attempt_phrase, plural
 from cabida.insights.traffic import traffic
-from cabida.insights.wording import ago, attempt_phrase, plural
 from cabida.store.ledger import Ledger
 from cabida.store.records import Attempt, Record
 from cabida.store.tables import requests, setbacks

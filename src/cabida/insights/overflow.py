@@ -9,7 +9,7 @@ from cabida.config.schema import Config, RemedySettings
 from cabida.core.count import COMPONENTS
 from cabida.engines.generic import Facts
 from cabida.fleet.snapshot import survey
-from cabida.insights.wording import verdict_of
+from cabida.insights.phrases import verdict_of
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 from cabida.store.tables import requests

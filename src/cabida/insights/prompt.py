@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, select
 
 from cabida.core.count import COMPONENTS, Component
 from cabida.core.verdict import Item
+from cabida.insights.phrases import item_name, plural, verdict_of
 from cabida.insights.turns import history_parts, history_size
-from cabida.insights.wording import item_name, plural, verdict_of
 from cabida.store.ledger import Ledger
 from cabida.store.outline import Part
 from cabida.store.records import Record

@@ -18,7 +18,7 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest, suggest
 from cabida.insights.overflow import overflowed
-from cabida.insights.wording import CAUSES, COMPONENT_NAMES, REFUSALS, STATUS_NAMES, listed, words
+from cabida.insights.phrases import CAUSES, COMPONENT_NAMES, REFUSALS, STATUS_NAMES, listed, words
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
 from cabida.store.tables import requests, setbacks

@@ -7,7 +7,7 @@ from msgspec import Struct
 from cabida.core.count import Component
 from cabida.core.remedy import MOST_CUT
 from cabida.core.verdict import Item, Verdict
-from cabida.insights.wording import listed, plural
+from cabida.insights.phrases import listed, plural
 from cabida.store.records import Record
 
 RESULT_CAP_SHARE = 0.1

@@ -10,8 +10,8 @@ from cabida.core.count import COMPONENTS, Component
 from cabida.core.money import usd
 from cabida.core.verdict import Item
 from cabida.insights.cache_breaks import Break, break_between
+from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, kind_label, left_out
 from cabida.insights.threads import is_main, repeats
-from cabida.insights.wording import COMPONENT_NAMES, item_phrase, kind_label, left_out
 from cabida.store.records import Fit, Record
 
 

@@ -7,9 +7,9 @@ from aiohttp import web
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of, is_near, latest_growths
+from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import Turn, history_parts, history_size
-from cabida.insights.wording import cache_hits
 from cabida.server.console.charts import Column, stacks
 from cabida.server.console.figures import config_of, ledger_of, show
 from cabida.server.console.rendering import page

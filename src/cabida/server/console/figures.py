@@ -11,7 +11,7 @@ from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.money import NANOS_PER_USD
-from cabida.insights import wording
+from cabida.insights import phrases
 from cabida.insights.advice import sum_of
 from cabida.insights.growth import used_share
 from cabida.insights.health import age_of

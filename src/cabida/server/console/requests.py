@@ -7,8 +7,8 @@ from aiohttp import web
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of
+from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
-from cabida.insights.wording import CAUSES
 from cabida.server.console.figures import config_of, ledger_of, show
 from cabida.server.console.rendering import page
 from cabida.store.records import label
