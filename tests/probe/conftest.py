@@ -1,13 +1,13 @@
 import pytest
 
-from cabida.probe import calling
+from cabida.probe import sender
 from tests.probe.endpoints import configure, probe
 
 
 @pytest.fixture
 def measure(tmp_path, upstream, monkeypatch):
     """Probe a scripted endpoint, with the waits between tries shortened."""
-    monkeypatch.setattr(calling, "WAITS", (0.001,) * len(calling.WAITS))
+    monkeypatch.setattr(sender, "WAITS", (0.001,) * len(sender.WAITS))
 
     def run(endpoint, settings=None, **options):
         upstream.default = endpoint

@@ -14,11 +14,11 @@ from cabida.core.money import usd
 from cabida.core.reply import Usage
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.runner import Pipeline
-from cabida.probe.calling import Caller, Order, OutOfBudget
 from cabida.probe.examining import Examination, Findings
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Ruler
 from cabida.probe.report import Report
+from cabida.probe.sender import Caller, Order, OutOfBudget
 from cabida.probe.served import FIRST_SIZE, ServedSearch, ServedWindow
 from cabida.probe.tasks import Task, codes_writer
 
