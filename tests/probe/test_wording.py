@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from cabida.config.loader import load_config
-from cabida.probe.choosing import WordingRace
 from cabida.probe.tasks import Task
+from cabida.probe.wording_choice import WordingRace
 from tests.probe.endpoints import Endpoint, configure, probe, probe_of, solve
 from tests.support.gateway import cli
 

@@ -6,12 +6,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from cabida.probe.choosing import Trial, WordingRace
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Phase, Reading, Ruler
 from cabida.probe.real import SHORTEST, RealSearch, RealWindow
 from cabida.probe.sender import Caller, Order, OutOfBudget
 from cabida.probe.tasks import Task
+from cabida.probe.wording_choice import Trial, WordingRace
 
 THINKING_ALLOWANCES = (0, 1024, 4096)
 _FIRST_TRIAL_ITEM = 10**6
