@@ -14,9 +14,9 @@ from cabida.core.money import usd
 from cabida.core.reply import Usage
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.runner import Pipeline
-from cabida.probe.examining import Examination, Findings
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Ruler
+from cabida.probe.real_window import Examination, Findings
 from cabida.probe.report import Report
 from cabida.probe.sender import Caller, Order, OutOfBudget
 from cabida.probe.served import FIRST_SIZE, ServedSearch, ServedWindow
