@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cabida.client.async_client import open_pipeline
 from cabida.config.loader import load_config
-from cabida.probe.measuring import Options, Probe
+from cabida.probe.runner import Options, Probe
 from cabida.probe.tasks import Task
 from tests.support.gateway import write_config
 from tests.support.scripted import completion, failure

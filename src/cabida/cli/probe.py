@@ -30,8 +30,8 @@ from cabida.core.errors import CabidaError, InvalidRequest
 if TYPE_CHECKING:
     from cabida.fleet.deployment import Deployment
     from cabida.pipeline.runner import Pipeline
-    from cabida.probe.measuring import Options, Probe
     from cabida.probe.report import Report
+    from cabida.probe.runner import Options, Probe
 
 SMALLEST_BUDGET = 1000
 _RESUMES = "Run the same command again to resume; nothing is paid for twice."
@@ -92,7 +92,7 @@ def probe(
 ) -> None:
     from cabida.core.failure import UpstreamFailed
     from cabida.core.refusal import final_error
-    from cabida.probe.measuring import Options, Probe
+    from cabida.probe.runner import Options, Probe
     from cabida.probe.saving import file_to_change
     from cabida.probe.tasks import Task
 
