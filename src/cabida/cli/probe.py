@@ -92,8 +92,8 @@ def probe(
 ) -> None:
     from cabida.core.failure import UpstreamFailed
     from cabida.core.refusal import final_error
+    from cabida.probe.config_change import file_to_change
     from cabida.probe.runner import Options, Probe
-    from cabida.probe.saving import file_to_change
     from cabida.probe.tasks import Task
 
     documents = "\n\n".join(map(_document, filler or ()))
@@ -235,7 +235,7 @@ def _show(report: Report) -> None:
 def _save(
     pipeline: Pipeline, deployment: Deployment, report: Report, tell: Callable[[str], None]
 ) -> dict[str, Any] | None:
-    from cabida.probe.saving import proposed_change
+    from cabida.probe.config_change import proposed_change
 
     change = proposed_change(pipeline, deployment, report)
     if change is None:
