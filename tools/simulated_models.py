@@ -6,7 +6,7 @@ import statistics
 from dataclasses import dataclass
 
 from cabida.probe.posterior import KEPT_SHARE, Posterior
-from cabida.probe.real import SHORT, RealSearch
+from cabida.probe.real_search import SHORT, RealSearch
 
 CEILING = 131_072
 QUESTIONS = 4

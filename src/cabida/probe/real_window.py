@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Phase, Reading, Ruler
-from cabida.probe.real import SHORTEST, RealSearch, RealWindow
+from cabida.probe.real_search import SHORTEST, RealSearch, RealWindow
 from cabida.probe.sender import Caller, Order, OutOfBudget
 from cabida.probe.tasks import Task
 from cabida.probe.wording_choice import Trial, WordingRace

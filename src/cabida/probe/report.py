@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from cabida.probe.posterior import KEPT_SHARE
-from cabida.probe.real import USABLE_ACCURACY, RealWindow
+from cabida.probe.real_search import USABLE_ACCURACY, RealWindow
 from cabida.probe.served import ServedWindow
 from cabida.probe.wording_choice import Trial
 

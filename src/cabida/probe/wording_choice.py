@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from cabida.probe.real import USABLE_ACCURACY
+from cabida.probe.real_search import USABLE_ACCURACY
 from cabida.probe.tasks import Task
 
 _ANSWERS, _FEWEST_PROMPTS = 16, 4
