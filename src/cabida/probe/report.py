@@ -7,7 +7,7 @@ from msgspec import Struct, to_builtins
 
 from cabida.probe.posterior import KEPT_SHARE
 from cabida.probe.real_search import USABLE_ACCURACY, RealWindow
-from cabida.probe.served import ServedWindow
+from cabida.probe.served_search import ServedWindow
 from cabida.probe.wording_choice import Trial
 
 EVIDENCE = {

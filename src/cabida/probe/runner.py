@@ -19,7 +19,7 @@ from cabida.probe.readings import Ruler
 from cabida.probe.real_window import Examination, Findings
 from cabida.probe.report import Report
 from cabida.probe.sender import Caller, Order, OutOfBudget
-from cabida.probe.served import FIRST_SIZE, ServedSearch, ServedWindow
+from cabida.probe.served_search import FIRST_SIZE, ServedSearch, ServedWindow
 from cabida.probe.tasks import Task, codes_writer
 
 CODES_CAP = 48
