@@ -1,6 +1,6 @@
 """Holds a contract against its sources: `propose` writes nothing, `apply_proposal` does."""
 
-from cabida.reverify.applying import apply_proposal, require_applicable
+from cabida.reverify.apply import apply_proposal, require_applicable
 from cabida.reverify.proposal import Proposal, Review, SourceReport, proposal_path
 from cabida.reverify.proposing import propose
 
