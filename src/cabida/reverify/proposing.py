@@ -11,9 +11,9 @@ from cabida.config.contract_files import read_contract_text
 from cabida.contracts import Contract
 from cabida.contracts.terms import Rule, Source
 from cabida.core.errors import ConfigError, UpstreamError
-from cabida.reverify.asking import ask_about, search
 from cabida.reverify.evidence import comparable, review_claim, settle
 from cabida.reverify.proposal import Proposal, Review, SourceReport, file_of
+from cabida.reverify.questions import ask_about, search
 from cabida.reverify.revising import revise
 from cabida.reverify.sources import Unreadable, read_source
 
