@@ -2,7 +2,7 @@
 
 from cabida.reverify.apply import apply_proposal, require_applicable
 from cabida.reverify.proposal import Proposal, Review, SourceReport, proposal_path
-from cabida.reverify.proposing import propose
+from cabida.reverify.review import propose
 
 __all__ = [
     "Proposal",
