@@ -11,7 +11,7 @@ from cabida.contracts.overview import overview
 from cabida.listings.editing import mark_of
 from cabida.reverify import Review
 from cabida.reverify.evidence import unverified
-from cabida.reverify.revising import revise
+from cabida.reverify.revision import revise
 from tests.drafts.bench import exported, save_own, stock
 
 STALE_DAY = date(2027, 1, 25)

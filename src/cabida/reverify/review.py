@@ -14,7 +14,7 @@ from cabida.core.errors import ConfigError, UpstreamError
 from cabida.reverify.evidence import comparable, review_claim, settle
 from cabida.reverify.proposal import Proposal, Review, SourceReport, file_of
 from cabida.reverify.questions import ask_about, search
-from cabida.reverify.revising import revise
+from cabida.reverify.revision import revise
 from cabida.reverify.sources import Unreadable, read_source
 
 if TYPE_CHECKING:
