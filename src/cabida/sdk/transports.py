@@ -17,7 +17,7 @@ import httpx2
 from cabida.client.async_client import Cabida
 from cabida.client.sync_client import LoopThread
 from cabida.handlers.model_calls import HttpReply
-from cabida.sdk.answering import Answerer, Replying, following, operation_of
+from cabida.sdk.handler import Answerer, Replying, following, operation_of
 
 
 class _Core:
