@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from cabida.server import serving
+from cabida.server import process
 from tools.gateway import CABIDA, Gateway, ask, cli, gateway_process, write_config
 from tools.processes import eventually
 
@@ -27,13 +27,13 @@ __all__ = [
 def gateway(folder, **config):
     """The real server on a thread of this process, which starts much sooner than a new one."""
     path, started = write_config(folder, **config), Future()
-    listener = serving.listen("127.0.0.1", 0)
+    listener = process.listen("127.0.0.1", 0)
 
     async def main():
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         try:
-            await serving.serve(
-                serving.Launch(path, "127.0.0.1"),
+            await process.serve(
+                process.Launch(path, "127.0.0.1"),
                 listener,
                 lambda: started.set_result(lambda: loop.call_soon_threadsafe(stop.set)),
                 stop,
@@ -41,7 +41,7 @@ def gateway(folder, **config):
         except Exception as error:
             started.set_exception(error)
 
-    thread = threading.Thread(target=serving.run_loop, args=[main()], daemon=True)
+    thread = threading.Thread(target=process.run_loop, args=[main()], daemon=True)
     thread.start()
     with listener:
         stop = started.result(120)

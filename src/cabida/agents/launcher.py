@@ -22,7 +22,7 @@ from cabida.client.async_client import discover, open_ledger
 from cabida.config.loader import find_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError, suggest
-from cabida.server import serving
+from cabida.server import process
 from cabida.server.logs import held_warnings
 
 AGENTS = {each.AGENT.command: each.AGENT for each in (claude, codex, opencode, aider)}
@@ -42,7 +42,7 @@ def launch(
     """Run the agent to its end, and give its exit status. `say` is silent while it runs."""
     agent, executable = _find(name)
     discovered = asyncio.run(discover(upstream)) if upstream else None
-    users = serving.Launch(find_config(config_path), HOST, discovered)
+    users = process.Launch(find_config(config_path), HOST, discovered)
     config = users.load()
     ready = asyncio.run(examine(agent, config, model, discovered=bool(upstream), fit=fit))
     conversation = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
@@ -51,7 +51,7 @@ def launch(
     with (
         held_warnings() as warnings,
         tempfile.TemporaryDirectory(prefix="cabida-run-") as folder,
-        serving.in_background(ours) as address,
+        process.in_background(ours) as address,
     ):
         session = Session(
             executable=executable,

@@ -27,17 +27,17 @@ def serve(
 
     from cabida.client.async_client import discover
     from cabida.config.loader import find_config
-    from cabida.server import serving
+    from cabida.server import process
     from cabida.server.access import Access
     from cabida.server.logs import configure_logging
 
     discovered = asyncio.run(discover(upstream)) if upstream else None
-    launch = serving.Launch(find_config(config), host, discovered)
+    launch = process.Launch(find_config(config), host, discovered)
     loaded = launch.load()
     offer = _offer(loaded)
     Access(loaded, host)
     configure_logging(loaded.log_format)
-    listener = serving.listen(host, port)
+    listener = process.listen(host, port)
     address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
     def ready() -> None:
@@ -48,11 +48,11 @@ def serve(
             note(message)
 
     if workers == 1:
-        serving.run_loop(serving.serve(launch, listener, ready, asyncio.Event()))
+        process.run_loop(process.serve(launch, listener, ready, asyncio.Event()))
     else:
         from cabida.server.supervisor import Supervisor
 
-        serving.run_loop(Supervisor(launch, listener).run(workers, ready))
+        process.run_loop(Supervisor(launch, listener).run(workers, ready))
 
 
 def _offer(config: Config) -> str:

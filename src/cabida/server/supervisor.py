@@ -18,7 +18,7 @@ from multiprocessing.process import BaseProcess
 from cabida.config.schema import Config
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.server.logs import configure_logging
-from cabida.server.serving import Launch, on_signals, run_loop, serve
+from cabida.server.process import Launch, on_signals, run_loop, serve
 from cabida.store.state import MemoryState
 from cabida.store.worker_state import WorkerState, serve_state
 
