@@ -22,7 +22,7 @@ from cabida.config.loader import load_config
 from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.errors import ConfigError
 from cabida.pipeline.runner import Pipeline
-from cabida.server import upkeep
+from cabida.server import maintenance
 from cabida.server.access import Access
 from cabida.server.application import create_app
 from cabida.server.gateway import Gateway
@@ -120,7 +120,7 @@ async def serve(
     )
     try:
         await _open_ledger(pipeline)
-        await upkeep.warm(pipeline.fleet)
+        await maintenance.warm(pipeline.fleet)
         await pipeline.recall()
         on_signals(stop.set, reload_asked.set)
         await runner.setup()
@@ -128,8 +128,8 @@ async def serve(
         adopted(config)
         if launch.in_force:
             reload_asked.set()
-        watching = upkeep.watch(gateway, launch.load, reload_asked, adopted)
-        keeping = (watching, upkeep.prune(pipeline), upkeep.follow_ledger(pipeline))
+        watching = maintenance.watch(gateway, launch.load, reload_asked, adopted)
+        keeping = (watching, maintenance.prune(pipeline), maintenance.follow_ledger(pipeline))
         chores = [asyncio.create_task(each) for each in keeping]
         # What is loaded by now lives for ever, so the collector need not keep walking it.
         gc.collect()
