@@ -13,7 +13,7 @@ from cabida.core.conversation import Api, Json
 from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError, InvalidRequest
 from cabida.handlers.model_calls import error_reply, json_reply
 from cabida.server import api, console
-from cabida.server.console.rendering import render
+from cabida.server.console.pages import render
 from cabida.server.gateway import GATEWAY, Gateway
 from cabida.server.metrics import add_metrics
 from cabida.server.replies import to_response

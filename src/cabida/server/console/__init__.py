@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cabida.server.console import drafts, exports, figures, rendering, rules
+from cabida.server.console import drafts, exports, figures, pages, rules
 from cabida.server.console.conversations import conversations_page
 from cabida.server.console.inspector import inspector_page
 from cabida.server.console.models import models_page
@@ -12,7 +12,7 @@ from cabida.server.console.requests import one_request, request_list
 
 def add_routes(app: web.Application) -> None:
     figures.install_helpers()
-    rendering.add_routes(app)
+    pages.add_routes(app)
     drafts.add_routes(app)
     exports.add_routes(app)
     rules.add_routes(app)

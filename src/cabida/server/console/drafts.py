@@ -21,7 +21,7 @@ from cabida.listings.ownership import contract_names
 from cabida.listings.pieces import lacks_a_price
 from cabida.listings.writing import route_for
 from cabida.server.console.cards import cards, earlier_versions
-from cabida.server.console.rendering import environment, fragment, page, render
+from cabida.server.console.pages import environment, fragment, page, render
 from cabida.server.console.uploads import REDUCING, facts, upload
 from cabida.server.console.workbench import WORKER, chosen, never_cached, working
 from cabida.server.gateway import GATEWAY

@@ -15,7 +15,7 @@ from cabida.listings.bulk import Column, Template
 from cabida.listings.editing import Conflict, mark_of
 from cabida.listings.export import FORMATS, export
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
-from cabida.server.console.rendering import page, render
+from cabida.server.console.pages import page, render
 from cabida.server.console.workbench import WORKER, back_to, chosen, form_of, sheet_in
 from cabida.store.drafts import DraftStore
 

@@ -17,7 +17,7 @@ from cabida.insights.growth import used_share
 from cabida.insights.health import age_of
 from cabida.insights.turns import history_size
 from cabida.server.console.charts import bar, short, treemap
-from cabida.server.console.rendering import environment, render
+from cabida.server.console.pages import environment, render
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
 

@@ -13,7 +13,7 @@ from cabida.pipeline.call import Call
 from cabida.pipeline.intake import arrive, read
 from cabida.pipeline.runner import Pipeline
 from cabida.server.console.figures import show
-from cabida.server.console.rendering import page
+from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
 PATIENCE_SECONDS = 1

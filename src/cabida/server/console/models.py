@@ -11,7 +11,7 @@ from cabida.insights.drift import accuracy
 from cabida.insights.health import with_health
 from cabida.server.console.charts import Curve, curve
 from cabida.server.console.figures import show
-from cabida.server.console.rendering import page
+from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
 MOST_FROM_CATALOGUE = 12

@@ -10,7 +10,7 @@ from cabida.insights.growth import growth_of
 from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
 from cabida.server.console.figures import config_of, ledger_of, show
-from cabida.server.console.rendering import page
+from cabida.server.console.pages import page
 from cabida.store.records import label
 
 PAGE = 50

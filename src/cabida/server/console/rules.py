@@ -21,7 +21,7 @@ from cabida.listings.writing import route_for
 from cabida.pipeline.runner import Pipeline
 from cabida.reverify import Proposal, apply_proposal, proposal_path, propose
 from cabida.reverify.confirmation import confirm, limit_text, rule_key
-from cabida.server.console.rendering import page, render
+from cabida.server.console.pages import page, render
 from cabida.server.console.workbench import back_to, chosen, form_of
 from cabida.server.gateway import GATEWAY
 
