@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import Request
 from cabida.fitting.history import History, Turn
+from cabida.fitting.message_cuts import Cut, cut_to, longest_in_latest
 from cabida.fitting.search import Search, Trial, least
-from cabida.fitting.shortening import Cut, cut_to, longest_in_latest
 
 # Shares of the room that the history has.
 STEP = 0.4
