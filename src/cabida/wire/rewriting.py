@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import Api, Json, Message, Request, ToolResult
 from cabida.core.origins import path_of
+from cabida.wire.body_edits import THINKING, prefaced
 from cabida.wire.codecs import parse_request
-from cabida.wire.editing import THINKING, prefaced
 from cabida.wire.jsonio import loads
 from cabida.wire.parsing import CACHE_MARKS
 from cabida.wire.responses.request import CALLS, RESULTS

@@ -2,8 +2,8 @@
 
 from cabida.core.conversation import Json
 from cabida.engines.quirks.transforms import Edit, Edited, Target, blocks_of, each_entry, without
+from cabida.wire.body_edits import THINKING
 from cabida.wire.chat.request import block_reasoning, reasoning_text
-from cabida.wire.editing import THINKING
 from cabida.wire.responses.request import CALLS, OWN_ID
 
 FOREIGN = "left out another model's reasoning"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from cabida.core.conversation import Json, OutputFormat
+from cabida.wire.body_edits import addressed, changed, extended, prefaced
 from cabida.wire.chat.encoder import response_format
 from cabida.wire.chat.request import CAP_FIELDS
-from cabida.wire.editing import addressed, changed, extended, prefaced
 from cabida.wire.encoding import as_remark
 from cabida.wire.fields import positive, section
 

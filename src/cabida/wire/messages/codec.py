@@ -1,7 +1,7 @@
 """Anthropic Messages as a `Codec`."""
 
 from cabida.core.conversation import Api
-from cabida.wire import editing
+from cabida.wire import body_edits
 from cabida.wire.messages import edits, encoder, errors, reply, request, stream
 
 
@@ -15,7 +15,7 @@ class MessagesCodec:
     encode = staticmethod(encoder.encode)
     retarget = staticmethod(edits.retarget)
     instruct = staticmethod(edits.instruct)
-    follow_up = staticmethod(editing.follow_up_messages)
+    follow_up = staticmethod(body_edits.follow_up_messages)
     parse_reply = staticmethod(reply.parse_reply)
     encode_reply = staticmethod(reply.encode_reply)
     replace_text = staticmethod(reply.replace_text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cabida.core.conversation import Json, OutputFormat
-from cabida.wire.editing import addressed, extended
+from cabida.wire.body_edits import addressed, extended
 from cabida.wire.fields import section
 
 _LEAST_BUDGET = 1024

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cabida.core.conversation import Json, ToolCall
-from cabida.wire.editing import THINKING
+from cabida.wire.body_edits import THINKING
 from cabida.wire.jsonio import dumps
 from cabida.wire.sse import encode_frame
 

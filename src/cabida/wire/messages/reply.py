@@ -8,8 +8,8 @@ from cabida.core.conversation import Json, Reasoning, Text, ToolCall
 from cabida.core.errors import UpstreamError
 from cabida.core.reply import Charges, Reply, Step, StopReason, Usage
 from cabida.wire import replies
+from cabida.wire.body_edits import sole
 from cabida.wire.charges import terms
-from cabida.wire.editing import sole
 from cabida.wire.fields import objects, required, string
 from cabida.wire.messages.encoder import call_input
 from cabida.wire.messages.request import assistant_block

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cabida.core.conversation import Json, Part, Reasoning, Text, ToolCall
 from cabida.core.reply import Reply, StopReason, Usage
 from cabida.wire import replies
-from cabida.wire.editing import sole
+from cabida.wire.body_edits import sole
 from cabida.wire.fields import objects, required, section, string, wrong
 from cabida.wire.responses.encoder import assistant_message, output_text
 from cabida.wire.responses.request import OWN_ID, read_item
