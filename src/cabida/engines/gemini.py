@@ -7,7 +7,7 @@ from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.roles import no_echoed_fields
 from cabida.engines.quirks.settings import leaving_out
 from cabida.engines.quirks.transforms import Edited, Target, each_entry
-from cabida.wire.encoding import call_arguments
+from cabida.wire.encoders import call_arguments
 from cabida.wire.signatures import RESOLD, UNSIGNED, signature_of, with_signature
 
 

@@ -10,7 +10,7 @@ from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import chat_reasoning, unissued_items
 from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
 from cabida.engines.quirks.transforms import Edit, Edited, Target
-from cabida.wire.encoding import openai_effort
+from cabida.wire.encoders import openai_effort
 
 LEAST_OUTPUT = 16
 

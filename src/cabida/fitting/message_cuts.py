@@ -18,7 +18,7 @@ from cabida.fitting.history import (
     parts_of,
 )
 from cabida.fitting.search import Trial
-from cabida.wire.encoding import joined_text
+from cabida.wire.encoders import joined_text
 from cabida.wire.rewriting import Rewrite, entries_of, marker_in, rewritten
 
 # Shares of the room that the history has.

@@ -7,7 +7,7 @@ from cabida.core.conversation import Json, Request
 from cabida.core.errors import InvalidRequest
 from cabida.core.origins import derived
 from cabida.wire.codecs import parse_request
-from cabida.wire.encoding import listed
+from cabida.wire.encoders import listed
 from cabida.wire.offering import is_hosted, without_tools
 
 

@@ -19,7 +19,7 @@ from cabida.core.conversation import (
 from cabida.core.errors import Untranslatable
 from cabida.wire.chat.edits import system_first
 from cabida.wire.codecs import CODECS, parse_request
-from cabida.wire.encoding import listed
+from cabida.wire.encoders import listed
 from cabida.wire.offering import referenced, unloaded
 
 MOVED_SYSTEM = "moved system text to where the model takes it"

@@ -3,7 +3,7 @@
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.quirks.transforms import Edit, Edited, Target, without
-from cabida.wire.encoding import listed
+from cabida.wire.encoders import listed
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")

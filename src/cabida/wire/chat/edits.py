@@ -6,7 +6,7 @@ from cabida.core.conversation import Json, OutputFormat
 from cabida.wire.body_edits import addressed, changed, extended, prefaced
 from cabida.wire.chat.encoder import response_format
 from cabida.wire.chat.request import CAP_FIELDS
-from cabida.wire.encoding import as_remark
+from cabida.wire.encoders import as_remark
 from cabida.wire.fields import positive, section
 
 _INSTRUCTING = ("system", "developer")

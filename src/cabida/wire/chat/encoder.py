@@ -17,8 +17,8 @@ from cabida.core.conversation import (
     ToolCall,
     ToolResult,
 )
-from cabida.wire import encoding
-from cabida.wire.encoding import joined_text
+from cabida.wire import encoders
+from cabida.wire.encoders import joined_text
 from cabida.wire.fields import present
 from cabida.wire.signatures import with_signature
 
@@ -28,20 +28,20 @@ _NAME = "Chat"
 def encode(conversation: Conversation) -> Json:
     choice, wanted = conversation.tool_choice, conversation.output_format
     named = {"type": "function", "function": {"name": choice and choice.name}}
-    return encoding.openai_settings(conversation, named) | present(
+    return encoders.openai_settings(conversation, named) | present(
         messages=_messages(conversation),
         tools=[_tool(tool) for tool in conversation.tools] or None,
         response_format=None if wanted is None else response_format(wanted),
         max_tokens=conversation.output_cap,
         stop=list(conversation.stop) or None,
-        reasoning_effort=encoding.openai_effort(conversation),
+        reasoning_effort=encoders.openai_effort(conversation),
     )
 
 
 def response_format(wanted: OutputFormat) -> Json:
     if wanted.schema is None:
         return {"type": "json_object"}
-    return {"type": "json_schema", "json_schema": encoding.openai_schema(wanted)}
+    return {"type": "json_schema", "json_schema": encoders.openai_schema(wanted)}
 
 
 def tool_call(call: ToolCall) -> Json:
@@ -54,7 +54,7 @@ def _messages(conversation: Conversation) -> list[Json]:
     roles = groupby(conversation.messages, lambda turn: turn.role.replace("developer", "system"))
     for role, run in roles:
         if role == "system":  # many templates take only one, and know no `developer`
-            out.append({"role": role, "content": encoding.system_text(_NAME, run)})
+            out.append({"role": role, "content": encoders.system_text(_NAME, run)})
         elif role == "tool":
             out += _results([part for turn in run for part in turn.parts])
         elif role == "assistant":
@@ -68,7 +68,7 @@ def _assistant(parts: list[Part]) -> Json:
     """Join neighbouring turns, since results must directly follow the calls that they answer."""
     for part in parts:
         if not isinstance(part, Text | Reasoning | ToolCall):
-            raise encoding.foreign(_NAME, part)
+            raise encoders.foreign(_NAME, part)
     calls = [tool_call(part) for part in parts if isinstance(part, ToolCall)]
     thought = "\n\n".join(part.text for part in parts if isinstance(part, Reasoning))
     message = {"role": "assistant", "content": joined_text(parts) or (None if calls else "")}
@@ -76,7 +76,7 @@ def _assistant(parts: list[Part]) -> Json:
 
 
 def _user(parts: tuple[Part, ...]) -> Json:
-    if encoding.only_text(parts):
+    if encoders.only_text(parts):
         return {"role": "user", "content": joined_text(parts)}
     return {"role": "user", "content": [_block(part) for part in parts]}
 
@@ -87,7 +87,7 @@ def _results(results: list[Part]) -> list[Json]:
     media: list[Part] = []
     for result in results:
         assert isinstance(result, ToolResult)
-        text = joined_text(encoding.result_parts(result))
+        text = joined_text(encoders.result_parts(result))
         if attached := [part for part in result.parts if not isinstance(part, Text)]:
             media += [Text(f"Attached to the result of {result.call_id}:"), *attached]
             text = text or "See the attachment below."
@@ -105,15 +105,15 @@ def _block(part: Part) -> Json:
         case Attachment("file", url, filename) if url.startswith("data:"):
             return {"type": "file", "file": {"file_data": url, "filename": filename or "file.pdf"}}
         case Attachment("file"):
-            raise encoding.cannot_carry(_NAME, "a file given by its address")
-    raise encoding.foreign(_NAME, part)
+            raise encoders.cannot_carry(_NAME, "a file given by its address")
+    raise encoders.foreign(_NAME, part)
 
 
 def _tool(tool: Tool) -> Json:
     function = present(
         name=tool.name,
         description=tool.description,
-        parameters=encoding.parameters(tool),
+        parameters=encoders.parameters(tool),
         strict=tool.strict or None,
     )
     return {"type": "function", "function": function}

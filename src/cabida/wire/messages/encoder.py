@@ -21,7 +21,7 @@ from cabida.core.conversation import (
     leading_system,
 )
 from cabida.core.errors import InvalidRequest
-from cabida.wire import encoding
+from cabida.wire import encoders
 from cabida.wire.fields import present
 from cabida.wire.jsonio import loads
 
@@ -34,7 +34,7 @@ def encode(conversation: Conversation) -> Json:
     prompts = conversation.messages[: leading_system(conversation)]
     wanted, effort = conversation.output_format, conversation.reasoning_effort
     if wanted is not None and wanted.schema is None:
-        raise encoding.cannot_carry(_NAME, "JSON output without a schema")
+        raise encoders.cannot_carry(_NAME, "JSON output without a schema")
     config = present(
         format=None if wanted is None else {"type": "json_schema", "schema": wanted.schema},
         effort=_EFFORTS.get(effort, effort),
@@ -43,7 +43,7 @@ def encode(conversation: Conversation) -> Json:
     return present(
         model=conversation.model,
         max_tokens=conversation.output_cap,
-        system=encoding.system_text(_NAME, prompts) or None,
+        system=encoders.system_text(_NAME, prompts) or None,
         messages=_messages(conversation),
         tools=[_tool(tool) for tool in conversation.tools] or None,
         tool_choice=_tool_choice(choice) if choice and conversation.tools else None,
@@ -70,8 +70,8 @@ def _messages(conversation: Conversation) -> list[Json]:
     for message in conversation.messages[leading_system(conversation) :]:
         parts = message.parts
         if message.role in ("system", "developer"):
-            text = encoding.system_text(_NAME, [message])
-            parts = (Text(text and encoding.as_remark(text)),)
+            text = encoders.system_text(_NAME, [message])
+            parts = (Text(text and encoders.as_remark(text)),)
         if not (blocks := _blocks(parts)):
             continue
         role = "assistant" if message.role == "assistant" else "user"
@@ -80,9 +80,9 @@ def _messages(conversation: Conversation) -> list[Json]:
         else:
             out.append({"role": role, "content": blocks})
     if not out:
-        raise encoding.cannot_carry(_NAME, "a conversation with no user message")
+        raise encoders.cannot_carry(_NAME, "a conversation with no user message")
     if out[-1]["role"] == "assistant":
-        raise encoding.cannot_carry(_NAME, "a final assistant turn, which it would take as prefill")
+        raise encoders.cannot_carry(_NAME, "a final assistant turn, which it would take as prefill")
     for turn in out:
         turn["content"].sort(key=lambda block: block["type"] != "tool_result")
     return out
@@ -109,7 +109,7 @@ def _block(part: Part) -> Json:
         case ToolCall(call_id, name):
             arguments = call_input(part)
             if arguments is None:
-                raise encoding.cannot_carry(_NAME, "tool arguments that are not a JSON object")
+                raise encoders.cannot_carry(_NAME, "tool arguments that are not a JSON object")
             return {"type": "tool_use", "id": _call_id(call_id), "name": name, "input": arguments}
         case ToolResult(call_id, parts, is_error):
             return present(
@@ -118,7 +118,7 @@ def _block(part: Part) -> Json:
                 content=_blocks(parts) or None,
                 is_error=is_error or None,
             )
-    raise encoding.foreign(_NAME, part)
+    raise encoders.foreign(_NAME, part)
 
 
 def _call_id(call_id: str) -> str:
@@ -131,7 +131,7 @@ def _source(url: str) -> Json:
         return {"type": "url", "url": url}
     head, _, data = url[5:].partition(",")
     if not head.endswith(";base64"):
-        raise encoding.cannot_carry(_NAME, "a data URL that is not base64")
+        raise encoders.cannot_carry(_NAME, "a data URL that is not base64")
     media_type = head.partition(";")[0].lower().replace("image/jpg", "image/jpeg")
     return {"type": "base64", "media_type": media_type, "data": unquote(data)}
 
@@ -140,7 +140,7 @@ def _tool(tool: Tool) -> Json:
     return present(
         name=tool.name,
         description=tool.description,
-        input_schema={"type": "object", **encoding.parameters(tool)},
+        input_schema={"type": "object", **encoders.parameters(tool)},
         strict=tool.strict or None,
     )
 

@@ -17,7 +17,7 @@ from cabida.core.conversation import (
     ToolResult,
     leading_system,
 )
-from cabida.wire import encoding
+from cabida.wire import encoders
 from cabida.wire.fields import present
 from cabida.wire.responses.tools import call_item
 
@@ -26,17 +26,17 @@ _NAME = "Responses"
 
 def encode(conversation: Conversation) -> Json:
     if conversation.stop:
-        raise encoding.cannot_carry(_NAME, "stop sequences")
+        raise encoders.cannot_carry(_NAME, "stop sequences")
     # The input may not be empty, so a lone system prompt stays in it.
     lead = min(leading_system(conversation), len(conversation.messages) - 1)
     choice, wanted = conversation.tool_choice, conversation.output_format
-    effort = conversation.reasoning_effort or encoding.openai_effort(conversation)
+    effort = conversation.reasoning_effort or encoders.openai_effort(conversation)
     items = [item for turn in conversation.messages[lead:] for item in _items(turn)]
     if not items:
-        raise encoding.cannot_carry(_NAME, "a conversation with no content")
+        raise encoders.cannot_carry(_NAME, "a conversation with no content")
     named = {"type": "function", "name": choice and choice.name}
-    return encoding.openai_settings(conversation, named) | present(
-        instructions=encoding.system_text(_NAME, conversation.messages[:lead]) or None,
+    return encoders.openai_settings(conversation, named) | present(
+        instructions=encoders.system_text(_NAME, conversation.messages[:lead]) or None,
         input=items,
         tools=[_tool(tool) for tool in conversation.tools] or None,
         text=None if wanted is None else {"format": text_format(wanted)},
@@ -49,7 +49,7 @@ def encode(conversation: Conversation) -> Json:
 def text_format(wanted: OutputFormat) -> Json:
     if wanted.schema is None:
         return {"type": "json_object"}
-    return {"type": "json_schema", "strict": False, **encoding.openai_schema(wanted)}
+    return {"type": "json_schema", "strict": False, **encoders.openai_schema(wanted)}
 
 
 def assistant_message(text: str) -> Json:
@@ -73,16 +73,16 @@ def _items(message: Message) -> list[Json]:
             case ToolCall():
                 items.append(call_item(part))
             case ToolResult(call_id):
-                output = _content(encoding.result_parts(part))
+                output = _content(encoders.result_parts(part))
                 items.append({"type": "function_call_output", "call_id": call_id, "output": output})
             case _:
-                raise encoding.foreign(_NAME, part)
+                raise encoders.foreign(_NAME, part)
     return items
 
 
 def _content(parts: tuple[Part, ...]) -> str | list[Json]:
-    if encoding.only_text(parts):
-        return encoding.joined_text(parts)
+    if encoders.only_text(parts):
+        return encoders.joined_text(parts)
     return [_block(part) for part in parts]
 
 
@@ -96,7 +96,7 @@ def _block(part: Part) -> Json:
             return {"type": "input_file", "file_data": url, "filename": filename or "file.pdf"}
         case Attachment("file", url):
             return {"type": "input_file", "file_url": url}
-    raise encoding.foreign(_NAME, part)
+    raise encoders.foreign(_NAME, part)
 
 
 def _tool(tool: Tool) -> Json:
@@ -104,6 +104,6 @@ def _tool(tool: Tool) -> Json:
         type="function",
         name=tool.name,
         description=tool.description,
-        parameters=encoding.parameters(tool),
+        parameters=encoders.parameters(tool),
         strict=bool(tool.strict),  # Responses alone is strict by default
     )
