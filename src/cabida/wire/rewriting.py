@@ -12,7 +12,7 @@ from cabida.core.origins import path_of
 from cabida.wire.body_edits import THINKING, prefaced
 from cabida.wire.codecs import parse_request
 from cabida.wire.jsonio import loads
-from cabida.wire.parsing import CACHE_MARKS
+from cabida.wire.parsers import CACHE_MARKS
 from cabida.wire.responses.request import CALLS, RESULTS
 from cabida.wire.responses.tools import custom_input
 

@@ -20,7 +20,7 @@ from cabida.core.conversation import (
     ToolResult,
 )
 from cabida.core.errors import InvalidRequest
-from cabida.wire import parsing
+from cabida.wire import parsers
 from cabida.wire.fields import (
     number,
     objects,
@@ -33,7 +33,7 @@ from cabida.wire.fields import (
     wrong,
 )
 from cabida.wire.jsonio import dumps
-from cabida.wire.parsing import Media, Pins
+from cabida.wire.parsers import Media, Pins
 from cabida.wire.signatures import resold_signature, signature_of
 
 CAP_FIELDS = ("max_completion_tokens", "max_tokens")
@@ -59,7 +59,7 @@ def parse(body: Json) -> Conversation:
     pins: Pins = []
     messages = _messages(required(body, "messages", list), pins)
     tools = [_tool(tool, at, pins) for tool, at in objects(body, "tools")]
-    tools += [parsing.function_tool(tool, at) for tool, at in objects(body, "functions")]
+    tools += [parsers.function_tool(tool, at) for tool, at in objects(body, "functions")]
     choice_key = "tool_choice" if body.get("function_call") is None else "function_call"
     caps = [positive(body, key) for key in CAP_FIELDS]
     choices = positive(body, "n") or 1
@@ -70,8 +70,8 @@ def parse(body: Json) -> Conversation:
         model=optional(body, "model", str),
         messages=messages,
         tools=tuple(tools),
-        tool_choice=parsing.openai_tool_choice(body, choice_key, pins),
-        output_format=parsing.output_format(
+        tool_choice=parsers.openai_tool_choice(body, choice_key, pins),
+        output_format=parsers.output_format(
             section(body, "response_format"), "response_format", pins
         ),
         output_cap=caps[0] or caps[1],
@@ -81,8 +81,8 @@ def parse(body: Json) -> Conversation:
         top_p=number(body, "top_p"),
         stop=strings(body, "stop"),
         reasoning_effort=optional(body, "reasoning_effort", str),
-        pins=parsing.all_pins(body, _PINNING_FIELDS, pins),
-        signed=parsing.is_signed(pins),
+        pins=parsers.all_pins(body, _PINNING_FIELDS, pins),
+        signed=parsers.is_signed(pins),
     )
 
 
@@ -107,13 +107,13 @@ def _messages(items: list[Any], pins: Pins) -> tuple[Message, ...]:
                 legacy_call = f"call_{index}"
             parts = assistant_parts(item, at, pins, legacy_call)
         elif role in _SPEAKERS:
-            parts = parsing.content(item, "content", at, pins, _block)
+            parts = parsers.content(item, "content", at, pins, _block)
             if text is None:
                 raise wrong(f"{at}.content", "a string or a list of blocks", None)
         elif role in ("tool", "function"):
             call_id = string(item, "tool_call_id", at) if role == "tool" else legacy_call
             role = "tool"
-            parts = (ToolResult(call_id, parsing.content(item, "content", at, pins, _block)),)
+            parts = (ToolResult(call_id, parsers.content(item, "content", at, pins, _block)),)
         else:
             raise wrong(f"{at}.role", "system, developer, user, assistant or tool", role)
         messages.append(Message(role, parts, optional(item, "name", str, at), (index,)))
@@ -124,14 +124,14 @@ def assistant_parts(item: Json, at: str, pins: Pins, legacy_call: str) -> tuple[
     parts: list[Part] = []
     thought, signature = reasoning_text(item), _signature(item)
     if signature:
-        pins.append(parsing.SIGNED_REASONING)
+        pins.append(parsers.SIGNED_REASONING)
     if thought or signature:
         parts.append(Reasoning(thought, signature))
-    parts += parsing.content(item, "content", at, pins, _assistant_block)
+    parts += parsers.content(item, "content", at, pins, _assistant_block)
     if refusal := string(item, "refusal", at):
         parts.append(Text(refusal))
     if audio := section(item, "audio", at):
-        parts.append(parsing.opaque(audio, "audio", pins))
+        parts.append(parsers.opaque(audio, "audio", pins))
     if item.get("prefix"):
         pins.append("assistant prefill")
     resold = resold_signature(item)
@@ -170,7 +170,7 @@ def _signature(message: Json) -> str | None:
 def _call(call: Json, at: str, pins: Pins, signature: str | None) -> ToolCall | Opaque:
     kind = string(call, "type", at) or "function"
     if kind != "function":
-        return parsing.opaque(call, kind, pins)
+        return parsers.opaque(call, kind, pins)
     function = required(call, "function", dict, at)
     return _function_call(string(call, "id", at), function, f"{at}.function", signature)
 
@@ -216,12 +216,12 @@ def _block(block: Json, at: str, pins: Pins) -> Media:
         encoding, data = string(audio, "format", inner), string(audio, "data", inner)
         return Attachment("audio", f"data:audio/{encoding};base64,{data}")
     if kind == "file":
-        return parsing.openai_file(required(block, kind, dict, at), inner, pins)
-    return parsing.opaque(block, kind, pins)
+        return parsers.openai_file(required(block, kind, dict, at), inner, pins)
+    return parsers.opaque(block, kind, pins)
 
 
 def _tool(tool: Json, at: str, pins: Pins) -> Tool:
     kind = string(tool, "type", at) or "function"
     if kind != "function":
-        return parsing.native_tool(tool, kind, at, pins)
-    return parsing.function_tool(required(tool, "function", dict, at), f"{at}.function")
+        return parsers.native_tool(tool, kind, at, pins)
+    return parsers.function_tool(required(tool, "function", dict, at), f"{at}.function")

@@ -18,7 +18,7 @@ from cabida.core.conversation import (
     ToolResult,
 )
 from cabida.core.errors import InvalidRequest
-from cabida.wire import parsing
+from cabida.wire import parsers
 from cabida.wire.fields import (
     number,
     objects,
@@ -32,7 +32,7 @@ from cabida.wire.fields import (
 )
 from cabida.wire.jsonio import dumps
 from cabida.wire.offering import tool_loaded_by
-from cabida.wire.parsing import Media, Pins
+from cabida.wire.parsers import Media, Pins
 from cabida.wire.signatures import split_id
 
 _PINNING_FIELDS = {"mcp_servers": "MCP servers", "container": "a container", "thread": "a thread"}
@@ -48,7 +48,7 @@ def parse(body: Json) -> Conversation:
     pins: Pins = []
     messages: list[Message] = []
     if body.get("system") not in (None, "", []):
-        messages.append(Message("system", parsing.content(body, "system", "", pins, _media)))
+        messages.append(Message("system", parsers.content(body, "system", "", pins, _media)))
     if not required(body, "messages", list):
         raise InvalidRequest("`messages` is empty; it must hold at least one message.")
     for index, (item, at) in enumerate(objects(body, "messages")):
@@ -60,14 +60,14 @@ def parse(body: Json) -> Conversation:
     continued = optional(section(body, "thread"), "previous_message_id", str, "thread")
     config = section(body, "output_config")
     if wanted := section(config, "format", "output_config"):
-        output_format = parsing.output_format(wanted, "output_config.format", pins)
+        output_format = parsers.output_format(wanted, "output_config.format", pins)
     else:
-        output_format = parsing.output_format(section(body, "output_format"), "output_format", pins)
+        output_format = parsers.output_format(section(body, "output_format"), "output_format", pins)
     return Conversation(
         model=optional(body, "model", str),
         messages=tuple(messages),
         tools=tuple(
-            parsing.flat_tool(tool, at, pins, "custom", "input_schema")
+            parsers.flat_tool(tool, at, pins, "custom", "input_schema")
             for tool, at in objects(body, "tools")
         ),
         tool_choice=_tool_choice(section(body, "tool_choice")),
@@ -81,8 +81,8 @@ def parse(body: Json) -> Conversation:
         stop=strings(body, "stop_sequences"),
         reasoning_effort=optional(config, "effort", str, "output_config"),
         reasoning_budget=optional(section(body, "thinking"), "budget_tokens", int, "thinking"),
-        pins=parsing.all_pins(body, _PINNING_FIELDS, pins),
-        signed=parsing.is_signed(pins),
+        pins=parsers.all_pins(body, _PINNING_FIELDS, pins),
+        signed=parsers.is_signed(pins),
     )
 
 
@@ -94,8 +94,8 @@ def _turn(item: Json, at: str, sources: tuple[int], pins: Pins) -> list[Message]
         raise wrong(f"{at}.content", "a string or a list of blocks", None)
     if role != "user":
         reader = assistant_block if role == "assistant" else _media
-        return [Message(role, parsing.content(item, "content", at, pins, reader), None, sources)]
-    parts = parsing.content(item, "content", at, pins, _user_block)
+        return [Message(role, parsers.content(item, "content", at, pins, reader), None, sources)]
+    parts = parsers.content(item, "content", at, pins, _user_block)
     turn = [Message("tool", (part,), None, sources) for part in parts if type(part) is ToolResult]
     if turn:
         parts = tuple(part for part in parts if type(part) is not ToolResult)
@@ -109,7 +109,7 @@ def _user_block(block: Json, at: str, pins: Pins) -> Part:
         return _media(block, at, pins)
     return ToolResult(
         split_id(required(block, "tool_use_id", str, at))[0],
-        parsing.content(block, "content", at, pins, _media),
+        parsers.content(block, "content", at, pins, _media),
         bool(optional(block, "is_error", bool, at)),
     )
 
@@ -129,7 +129,7 @@ def assistant_block(block: Json, at: str, pins: Pins) -> Part:
         # Reasoning that came through us, or from a local engine, has an empty signature.
         signature = string(block, "signature" if kind == "thinking" else "data", at)
         if signature:
-            pins.append(parsing.SIGNED_REASONING)
+            pins.append(parsers.SIGNED_REASONING)
         return Reasoning(string(block, "thinking", at), signature or None)
     return _media(block, at, pins)
 
@@ -139,7 +139,7 @@ def _media(block: Json, at: str, pins: Pins) -> Media:
     if kind == "text":
         return Text(required(block, "text", str, at))
     if kind not in ("image", "document"):
-        return parsing.opaque(block, kind, [] if tool_loaded_by(block) else pins)
+        return parsers.opaque(block, kind, [] if tool_loaded_by(block) else pins)
     source, inner = required(block, "source", dict, at), f"{at}.source"
     if section(block, "citations", at).get("enabled"):
         pins.append("citations")
@@ -150,13 +150,13 @@ def _media(block: Json, at: str, pins: Pins) -> Media:
         case "url":
             url = required(source, "url", str, inner)
         case "file":
-            pins.append(parsing.FILE_ID)
+            pins.append(parsers.FILE_ID)
             url = ""
         case "text":
             heading = (string(block, "title", at), string(block, "context", at))
             return Text("\n\n".join([*filter(None, heading), required(source, "data", str, inner)]))
         case _:
-            return parsing.opaque(block, kind, pins)
+            return parsers.opaque(block, kind, pins)
     if kind == "image":
         return Image(url)
     return Attachment("file", url, optional(block, "title", str, at))

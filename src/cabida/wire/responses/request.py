@@ -14,9 +14,9 @@ from cabida.core.conversation import (
     ToolResult,
 )
 from cabida.core.errors import InvalidRequest
-from cabida.wire import parsing
+from cabida.wire import parsers
 from cabida.wire.fields import number, objects, optional, positive, required, section, string, wrong
-from cabida.wire.parsing import Media, Pins
+from cabida.wire.parsers import Media, Pins
 from cabida.wire.responses.tools import read_call, read_tools
 from cabida.wire.signatures import split_id
 
@@ -56,17 +56,17 @@ def parse(body: Json) -> Conversation:
         model=optional(body, "model", str),
         messages=tuple(messages),
         tools=read_tools(body, pins),
-        tool_choice=parsing.openai_tool_choice(body, "tool_choice", pins),
-        output_format=parsing.output_format(wanted, "text.format", pins),
+        tool_choice=parsers.openai_tool_choice(body, "tool_choice", pins),
+        output_format=parsers.output_format(wanted, "text.format", pins),
         output_cap=positive(body, "max_output_tokens"),
         stream=bool(optional(body, "stream", bool)),
         temperature=number(body, "temperature"),
         top_p=number(body, "top_p"),
         reasoning_effort=optional(section(body, "reasoning"), "effort", str, "reasoning"),
         previous_response_id=optional(body, "previous_response_id", str),
-        held_history=held or _REFERENCE in pins or parsing.STORED_REASONING in pins,
-        pins=parsing.all_pins(body, _PINNING_FIELDS, pins),
-        signed=parsing.is_signed(pins),
+        held_history=held or _REFERENCE in pins or parsers.STORED_REASONING in pins,
+        pins=parsers.all_pins(body, _PINNING_FIELDS, pins),
+        signed=parsers.is_signed(pins),
     )
 
 
@@ -96,18 +96,18 @@ def read_item(item: Json, at: str, pins: Pins) -> tuple[Role, tuple[Part, ...]]:
             raise wrong(f"{at}.role", "system, developer, user or assistant", role)
         if item.get("content") is None and role != "assistant":
             raise wrong(f"{at}.content", "a string or a list of blocks", None)
-        return role, parsing.content(item, "content", at, pins, _block)
+        return role, parsers.content(item, "content", at, pins, _block)
     if kind in CALLS:
         return "assistant", (read_call(item, at),)
     if kind in RESULTS:
-        output = parsing.content(item, "output", at, pins, _block)
+        output = parsers.content(item, "output", at, pins, _block)
         return "tool", (ToolResult(split_id(required(item, "call_id", str, at))[0], output),)
     if kind == "reasoning":
         return "assistant", (_reasoning(item, at, pins),)
     if kind == "item_reference":
         pins.append(_REFERENCE)
-        return "assistant", (parsing.opaque(item, kind, []),)
-    unknown = parsing.opaque(item, kind, pins)
+        return "assistant", (parsers.opaque(item, kind, []),)
+    unknown = parsers.opaque(item, kind, pins)
     if kind.endswith("_output"):
         return "tool", (ToolResult(string(item, "call_id", at), (unknown,)),)
     return "assistant", (unknown,)
@@ -120,9 +120,9 @@ def _reasoning(item: Json, at: str, pins: Pins) -> Reasoning:
     )
     signature, item_id = string(item, "encrypted_content", at), string(item, "id", at)
     if signature:
-        pins.append(parsing.SIGNED_REASONING)
+        pins.append(parsers.SIGNED_REASONING)
     elif item_id and not full and OWN_ID not in item_id:
-        pins.append(parsing.STORED_REASONING)
+        pins.append(parsers.STORED_REASONING)
     return Reasoning(full or summary, signature or None)
 
 
@@ -135,8 +135,8 @@ def _block(block: Json, at: str, pins: Pins) -> Media:
     if kind == "input_image":
         url = string(block, "image_url", at)
         if not url:
-            pins.append(parsing.FILE_ID)
+            pins.append(parsers.FILE_ID)
         return Image(url, optional(block, "detail", str, at))
     if kind == "input_file":
-        return parsing.openai_file(block, at, pins)
-    return parsing.opaque(block, kind, pins)
+        return parsers.openai_file(block, at, pins)
+    return parsers.opaque(block, kind, pins)

@@ -8,10 +8,10 @@ from xxhash import xxh32_hexdigest
 
 from cabida.core.conversation import Json, Tool, ToolCall
 from cabida.core.errors import InvalidRequest
-from cabida.wire import parsing
+from cabida.wire import parsers
 from cabida.wire.fields import objects, present, required, section, string
 from cabida.wire.jsonio import dumps, loads
-from cabida.wire.parsing import Pins
+from cabida.wire.parsers import Pins
 from cabida.wire.signatures import split_id
 
 LONGEST_NAME = 64
@@ -82,7 +82,7 @@ def _flattened(
         if kind == "custom":
             tool = _custom(definition, path)
         else:
-            tool = parsing.flat_tool(definition, path, pins, "function", "parameters")
+            tool = parsers.flat_tool(definition, path, pins, "function", "parameters")
         origin = Origin(namespace, tool.name, kind == "custom")
         if namespace:
             described = "\n\n".join(filter(None, (about, tool.description))) or None
