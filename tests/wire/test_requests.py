@@ -6,7 +6,7 @@ import pytest
 from cabida.core.conversation import Image, OutputFormat, Reasoning, Text, ToolResult
 from cabida.core.errors import InvalidRequest, Untranslatable
 from cabida.wire.codecs import CODECS, detect_api, parse_request
-from cabida.wire.rewriting import Rewrite, rewritten
+from cabida.wire.history_edits import Rewrite, rewritten
 from cabida.wire.translation import approximate_chat, translate
 from tests.support.needs import recordings
 from tests.wire.samples import APIS, HI, IMAGE_BLOCK, PNG, REPLY, REQUESTS, SCHEMA

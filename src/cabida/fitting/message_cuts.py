@@ -19,7 +19,7 @@ from cabida.fitting.history import (
 )
 from cabida.fitting.search import Trial
 from cabida.wire.encoders import joined_text
-from cabida.wire.rewriting import Rewrite, entries_of, marker_in, rewritten
+from cabida.wire.history_edits import Rewrite, entries_of, marker_in, rewritten
 
 # Shares of the room that the history has.
 KEPT_INSTRUCTIONS = 0.1

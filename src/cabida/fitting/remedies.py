@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cabida.core.conversation import Request
 from cabida.fitting.search import Search, Trial, least_by_size
 from cabida.fitting.trimming import droppable_turns, old_results, shortened
-from cabida.wire.rewriting import Rewrite, rewritten
+from cabida.wire.history_edits import Rewrite, rewritten
 
 Steps: TypeAlias = tuple[int, Callable[[int], tuple[Request, str]]]
 """How many steps there are, and a function that takes some and says what changed."""

@@ -10,7 +10,7 @@ from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.transforms import Edit, Edited, Target, blocks_of, each_entry, without
 from cabida.wire.body_edits import THINKING
 from cabida.wire.encoders import as_remark
-from cabida.wire.rewriting import marker_in
+from cabida.wire.history_edits import marker_in
 from cabida.wire.translation import MOVED_SYSTEM
 
 NO_SAMPLING_FROM = "2026-10-21"
