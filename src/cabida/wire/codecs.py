@@ -26,10 +26,10 @@ from cabida.core.reply import (
     UsageReported,
 )
 from cabida.wire.chat.codec import ChatCodec
+from cabida.wire.codec import Codec
 from cabida.wire.detection import detect_api
 from cabida.wire.jsonio import too_deep
 from cabida.wire.messages.codec import MessagesCodec
-from cabida.wire.protocol import Codec
 from cabida.wire.responses.codec import ResponsesCodec
 
 __all__ = ["CODECS", "detect_api", "parse_request", "replay", "text_in"]
