@@ -33,7 +33,7 @@ from cabida.core.reply import (
 from cabida.pipeline.call import Result, Sink
 from cabida.pipeline.values import Arrival, Candidate, Received
 from cabida.upstream.endpoint import NETWORK_ERRORS
-from cabida.wire.chat.tidying import Tidier
+from cabida.wire.chat.normaliser import Tidier
 from cabida.wire.codecs import CODECS, replay
 from cabida.wire.sse import STREAM_HEADERS, Frame, FrameSplitter
 
