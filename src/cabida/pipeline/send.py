@@ -16,8 +16,8 @@ from cabida.fleet.evidence import Evidence, is_fair_test, truncation
 from cabida.fleet.usage import LONGEST_OUTPUT, Asked, abandoned, billed, credible
 from cabida.pipeline.values import FAULTS, Attempt, Candidate, Intake, Received, Receiver
 from cabida.wire import embeddings, jsonio
-from cabida.wire.blame import blamed
 from cabida.wire.codecs import CODECS
+from cabida.wire.error_echo import blamed
 
 UNBEGUN_SECONDS = 0.05
 """A caller that leaves sooner has left before any model could begin to write."""
