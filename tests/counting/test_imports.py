@@ -34,12 +34,12 @@ def test_tests_and_benchmarks_share_code_only_through_tools(folder, forbidden):
     assert crossings == []
 
 
-def test_counting_and_assets_have_no_import_circle():
+def test_counting_and_tokenizers_have_no_import_circle():
     modules = {
         ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(
             ".__init__"
         ): path
-        for package in ("counting", "assets")
+        for package in ("counting", "tokenizers")
         for path in (ROOT / "src" / "cabida" / package).rglob("*.py")
     }
     graph = {

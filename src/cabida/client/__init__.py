@@ -1,1 +1,1 @@
-"""The Python library: the async client, the sync client, and the set-up that every surface shares."""
+"""The Python library: its async and sync clients, and the set-up that every surface shares."""

@@ -74,7 +74,7 @@ def install_helpers() -> None:
         "tone": _tone,
         "used_share": used_share,
         "history_size": history_size,
-        "wording": wording,
+        "wording": phrases,
         "bar": bar,
         "treemap": treemap,
         "bound": bound,
