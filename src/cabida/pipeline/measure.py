@@ -120,7 +120,7 @@ async def _count(
         ceiling = _ceiling(intake) if intake.size > ALWAYS_COUNTED else None
         known = shown, await offload(intake.size, counter.count, shown, local_today(), ceiling)
         if known[1].unread:
-            from cabida.tokenizers.attachments import read_files
+            from cabida.attachments import read_files
 
             await read_files(known[1].unread)
             known = shown, await offload(intake.size, counter.count, shown, local_today())

@@ -13,7 +13,7 @@ from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.counting.hosted.counter import HostedCounter
 from cabida.counting.hosted.text import REMEMBERED_TEXTS, Size, stretches
-from cabida.tokenizers.workers import Workers
+from cabida.workers import Workers
 
 MOST_CHARACTERS = 8_000_000
 """Of new text in one request: more than any Claude's window holds, and about 20 seconds' work."""

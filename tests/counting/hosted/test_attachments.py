@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from cabida.tokenizers import attachments
+from cabida import attachments
 from tests.counting.hosted.attachments import lines, mp3, pdf, wav, with_audio, with_file
 from tests.support.requests import user
 

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from cabida.tokenizers.workers import MEMORY_BYTES, Workers
+from cabida.workers import MEMORY_BYTES, Workers
 
 
 async def test_a_job_past_its_time_is_stopped_and_the_next_one_runs():
@@ -48,7 +48,7 @@ async def test_what_a_job_prints_is_not_taken_for_its_answer():
 @pytest.mark.parametrize("ending", ["", "os._exit(0)"])
 def test_a_script_needs_no_main_guard_and_leaves_no_process(ending):
     script = (
-        "import asyncio, os; from cabida.tokenizers.workers import Workers\n"
+        "import asyncio, os; from cabida.workers import Workers\n"
         "workers = Workers(eval, 1, 30)\n"
         "print(asyncio.run(workers.run('__import__(\"os\").getpid()')), flush=True)\n"
     )

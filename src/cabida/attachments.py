@@ -13,7 +13,7 @@ from random import Random
 from cabida.cache import fingerprint
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted.features import summed_features
-from cabida.tokenizers.workers import Workers
+from cabida.workers import Workers
 
 CPU_SECONDS = 3
 """For finding a file's pages or its length, and again for extracting its text."""
