@@ -6,11 +6,11 @@ import time
 import psutil
 import pytest
 
-from cabida.workers import MEMORY_BYTES, Workers
+from cabida.workers import MEMORY_BYTES, WorkerPool
 
 
 async def test_a_job_past_its_time_is_stopped_and_the_next_one_runs():
-    workers = Workers(eval, processes=1, seconds=30)
+    workers = WorkerPool(eval, processes=1, seconds=30)
     first = await workers.run("__import__('os').getpid()")
     workers.seconds = 0.1
 
@@ -23,14 +23,14 @@ async def test_a_job_past_its_time_is_stopped_and_the_next_one_runs():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory")
 async def test_a_job_has_limited_memory():
-    workers = Workers(eval, processes=1, seconds=30)
+    workers = WorkerPool(eval, processes=1, seconds=30)
 
     assert await workers.run(f"len(bytes({MEMORY_BYTES}))") is None
     assert await workers.run(f"len(bytes({MEMORY_BYTES // 4}))") == MEMORY_BYTES // 4
 
 
 async def test_equal_jobs_are_done_once_though_a_caller_leaves():
-    workers, job = Workers(eval, processes=2, seconds=30), "__import__('os').urandom(8)"
+    workers, job = WorkerPool(eval, processes=2, seconds=30), "__import__('os').urandom(8)"
     leaving, *staying = (asyncio.create_task(workers.run(job)) for _ in range(3))
     await asyncio.sleep(0)
     leaving.cancel()
@@ -42,7 +42,7 @@ async def test_equal_jobs_are_done_once_though_a_caller_leaves():
 
 
 async def test_what_a_job_prints_is_not_taken_for_its_answer():
-    assert await Workers(eval, processes=1, seconds=30).run("print('noise') or 5") == 5
+    assert await WorkerPool(eval, processes=1, seconds=30).run("print('noise') or 5") == 5
 
 
 @pytest.mark.parametrize("ending", ["", "os._exit(0)"])

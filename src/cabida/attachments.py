@@ -13,7 +13,7 @@ from random import Random
 from cabida.cache import fingerprint
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted.features import summed_features
-from cabida.workers import Workers
+from cabida.workers import WorkerPool
 
 CPU_SECONDS = 3
 """For finding a file's pages or its length, and again for extracting its text."""
@@ -96,4 +96,4 @@ def _cpu_limit() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-READERS = Workers(contents_of, processes=2, seconds=SECONDS_A_FILE)
+READERS = WorkerPool(contents_of, processes=2, seconds=SECONDS_A_FILE)

@@ -22,7 +22,7 @@ Answer = TypeVar("Answer")
 MEMORY_BYTES = 768 * 2**20
 
 
-class Workers(Generic[Job, Answer]):
+class WorkerPool(Generic[Job, Answer]):
     """Runs one function on jobs, in the order given. A process starts when it is first needed."""
 
     def __init__(self, work: Callable[[Job], Answer], processes: int, seconds: float) -> None:

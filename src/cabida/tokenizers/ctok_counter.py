@@ -13,7 +13,7 @@ from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.counting.hosted.counter import HostedCounter
 from cabida.counting.hosted.text import REMEMBERED_TEXTS, Size, stretches
-from cabida.workers import Workers
+from cabida.workers import WorkerPool
 
 MOST_CHARACTERS = 8_000_000
 """Of new text in one request: more than any Claude's window holds, and about 20 seconds' work."""
@@ -100,4 +100,4 @@ def tokens_added(job: tuple[str, tuple[_Piece, ...]]) -> list[int]:
     ]
 
 
-COUNTERS = Workers(tokens_added, processes=1, seconds=30)
+COUNTERS = WorkerPool(tokens_added, processes=1, seconds=30)
