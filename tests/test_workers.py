@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from cabida.workers import MEMORY_BYTES, WorkerPool
+from cabida.workers import MAX_MEMORY_BYTES, WorkerPool
 
 
 async def test_a_job_past_its_time_is_stopped_and_the_next_one_runs():
@@ -25,8 +25,8 @@ async def test_a_job_past_its_time_is_stopped_and_the_next_one_runs():
 async def test_a_job_has_limited_memory():
     workers = WorkerPool(eval, processes=1, seconds=30)
 
-    assert await workers.run(f"len(bytes({MEMORY_BYTES}))") is None
-    assert await workers.run(f"len(bytes({MEMORY_BYTES // 4}))") == MEMORY_BYTES // 4
+    assert await workers.run(f"len(bytes({MAX_MEMORY_BYTES}))") is None
+    assert await workers.run(f"len(bytes({MAX_MEMORY_BYTES // 4}))") == MAX_MEMORY_BYTES // 4
 
 
 async def test_equal_jobs_are_done_once_though_a_caller_leaves():

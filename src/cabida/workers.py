@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 Job = TypeVar("Job", bound=Hashable)
 Answer = TypeVar("Answer")
 
-MEMORY_BYTES = 768 * 2**20
+MAX_MEMORY_BYTES = 768 * 2**20
 
 
 class WorkerPool(Generic[Job, Answer]):
@@ -94,7 +94,7 @@ def _serve() -> None:
         import resource
 
         with suppress(ValueError):  # macOS has no such limit, and a lower one may be in force.
-            resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+            resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     while True:
         work, job = pickle.load(sys.stdin.buffer)
