@@ -46,7 +46,7 @@ def main() -> int:
                     waits.append((time.monotonic() - asked) * 1000)
                     with suppress(psutil.Error, OSError, IndexError):
                         for child in server.children():
-                            if "reducer" in " ".join(child.cmdline()):
+                            if "cabida.workers" in " ".join(child.cmdline()):
                                 reducer = max(reducer, peak_mb(child))
                     time.sleep(0.01)
             seconds, piece = time.monotonic() - began, settled(gateway)[-1]

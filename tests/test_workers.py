@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 import sys
 import time
@@ -6,17 +7,17 @@ import time
 import psutil
 import pytest
 
-from cabida.workers import MAX_MEMORY_BYTES, WorkerPool
+from cabida.workers import MAX_MEMORY_BYTES, ProcessLimits, WorkerPool, run_on_file
 
 
 async def test_a_job_past_its_time_is_stopped_and_the_next_one_runs():
     workers = WorkerPool(eval, processes=1, seconds=30)
     first = await workers.run("__import__('os').getpid()")
-    workers.seconds = 0.1
+    workers.limits = ProcessLimits(seconds=0.1)
 
     assert await workers.run("sum(iter(int, 1))") is None
 
-    workers.seconds = 30
+    workers.limits = ProcessLimits(seconds=30)
     assert await workers.run("6 * 7") == 42
     assert not psutil.pid_exists(first)
 
@@ -48,8 +49,8 @@ async def test_what_a_job_prints_is_not_taken_for_its_answer():
 @pytest.mark.parametrize("ending", ["", "os._exit(0)"])
 def test_a_script_needs_no_main_guard_and_leaves_no_process(ending):
     script = (
-        "import asyncio, os; from cabida.workers import Workers\n"
-        "workers = Workers(eval, 1, 30)\n"
+        "import asyncio, os; from cabida.workers import WorkerPool\n"
+        "workers = WorkerPool(eval, 1, 30)\n"
         "print(asyncio.run(workers.run('__import__(\"os\").getpid()')), flush=True)\n"
     )
 
@@ -62,3 +63,39 @@ def test_a_script_needs_no_main_guard_and_leaves_no_process(ending):
             return False
 
     assert any(not lives() or time.sleep(0.05) for _ in range(200))
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "input").write_bytes(b"content")
+    with (tmp_path / "input").open("rb") as opened:
+        yield opened
+
+
+async def test_a_job_on_a_file_reads_it_under_its_own_limits(file):
+    limits = ProcessLimits(seconds=30, niceness=1, environment={"SETTING": "on"})
+    job = "input(), os.environ['SETTING'], os.nice(0)"
+
+    assert await run_on_file(eval, job, file, limits) == ("content", "on", min(19, os.nice(0) + 1))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory")
+async def test_a_job_on_a_file_says_which_limit_it_passed(file):
+    with pytest.raises(TimeoutError):
+        await run_on_file(eval, "sum(iter(int, 1))", file, ProcessLimits(seconds=0.5))
+    limits = ProcessLimits(seconds=30, memory_bytes=2**28, counts_mapped_files=False)
+    with pytest.raises(ChildProcessError):
+        await run_on_file(eval, "len(bytes(2**28))", file, limits)
+
+
+async def test_a_job_on_a_file_ends_when_its_caller_leaves(file):
+    before = set(psutil.Process().children())
+    job = run_on_file(eval, "sum(iter(int, 1))", file, ProcessLimits(seconds=200))
+    task = asyncio.create_task(job)
+    await asyncio.sleep(0)
+    (child,) = set(psutil.Process().children()) - before
+
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+
+    assert psutil.wait_procs([child], timeout=30) == ([child], [])

@@ -1,5 +1,6 @@
-"""Processes for work that holds the GIL, or that a hostile file could make endless.
+"""Run a function in a child process, within limits on time and memory.
 
+This is for work that holds the GIL, or that a hostile file could crash or make endless.
 multiprocessing is not used: its children import the caller's `__main__` again, which a program
 that merely uses the library does not expect, and its pools cannot stop one job.
 """
@@ -7,100 +8,160 @@ that merely uses the library does not expect, and its pools cannot stop one job.
 import asyncio
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import IO, Any, Generic, TypeVar
 
-Job = TypeVar("Job", bound=Hashable)
-Answer = TypeVar("Answer")
+Argument = TypeVar("Argument", bound=Hashable)
+Returned = TypeVar("Returned")
 
 MAX_MEMORY_BYTES = 768 * 2**20
+_GRACE_SECONDS = 5
 
 
-class WorkerPool(Generic[Job, Answer]):
+@dataclass(frozen=True, kw_only=True)
+class ProcessLimits:
+    seconds: float
+    """For each job."""
+    memory_bytes: int = MAX_MEMORY_BYTES
+    counts_mapped_files: bool = True
+    """Whether `memory_bytes` bounds the whole address space, or only what is allocated."""
+    niceness: int = 0
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+class WorkerPool(Generic[Argument, Returned]):
     """Runs one function on jobs, in the order given. A process starts when it is first needed."""
 
-    def __init__(self, work: Callable[[Job], Answer], processes: int, seconds: float) -> None:
-        self._work, self._processes, self.seconds = work, processes, seconds
-        self._begin()
+    def __init__(
+        self, work: Callable[[Argument], Returned], processes: int, seconds: float
+    ) -> None:
+        self._work = work
+        self._processes = processes
+        self.limits = ProcessLimits(seconds=seconds)
+        self._reset()
         if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._begin)
+            os.register_at_fork(after_in_child=self._reset)
 
-    def _begin(self) -> None:
+    def _reset(self) -> None:
         self._threads = ThreadPoolExecutor(self._processes, "cabida-worker")
         self._local = threading.local()
-        self._under_way: dict[Job, Future[Answer | None]] = {}
+        self._running: dict[Argument, Future[Returned | None]] = {}
 
-    async def run(self, job: Job) -> Answer | None:
-        """None where it failed, or passed a limit. Callers on any loop share an equal job."""
-        if (future := self._under_way.get(job)) is None:
-            future = self._under_way[job] = self._threads.submit(self._ask, job)
-            future.add_done_callback(lambda _: self._under_way.pop(job, None))
+    async def run(self, job: Argument) -> Returned | None:
+        """Return the job's result, or None if it failed or passed a limit.
+
+        Callers that ask for an equal job while it runs share it, on any event loop.
+        """
+        if (future := self._running.get(job)) is None:
+            future = self._running[job] = self._threads.submit(self._run_in_thread, job)
+            future.add_done_callback(lambda _: self._running.pop(job, None))
         return await asyncio.shield(asyncio.wrap_future(future))
 
-    def _ask(self, job: Job) -> Answer | None:
-        process = getattr(self._local, "process", None)
+    def _run_in_thread(self, job: Argument) -> Returned | None:
+        child = getattr(self._local, "child", None)
         try:
-            if process is None or process.has_ended():
-                process = self._local.process = _Process()
-            answer: Answer = process.ask(self._work, job, self.seconds)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            self._local.process = None
+            if child is None or child.process.poll() is not None:
+                child = self._local.child = _Child(self.limits)
+            result: Returned = child.wait_for_result(self.limits, (self._work, job))
+        except OSError:
+            self._local.child = None
             return None
-        return answer
+        return result
 
 
-class _Process:
-    """It ends when this is collected, or when its input closes because the parent has died."""
+async def run_on_file(
+    work: Callable[[Argument], Returned], job: Argument, file: IO[bytes], limits: ProcessLimits
+) -> Returned:
+    """Run one job in a process of its own, which has the open file as its standard input.
 
-    def __init__(self) -> None:
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
+    Raises `TimeoutError` past the time limit, and `ChildProcessError` if the process dies.
+    """
+    child = _Child(limits, file, pickle.dumps((limits, work, job)).hex())
+    try:
+        result: Returned = await asyncio.to_thread(child.wait_for_result, limits)
+    finally:
+        child.process.kill()
+    return result
+
+
+class _Child:
+    """A worker process. It ends when this is collected, or when the parent has died."""
+
+    def __init__(
+        self, limits: ProcessLimits, stdin: IO[bytes] | int = subprocess.PIPE, *arguments: str
+    ) -> None:
+        path = os.pathsep.join(map(str, sys.path))
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, *arguments],
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # A library's complaint may quote the file.
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env={**os.environ, **limits.environment, "PYTHONPATH": path},
         )
-        weakref.finalize(self, _end, self._child, os.getpid())
+        weakref.finalize(self, _reap, self.process, os.getpid())
 
-    def has_ended(self) -> bool:
-        return self._child.poll() is not None
-
-    def ask(self, work: Callable[[Any], Any], job: object, seconds: float) -> Any:
-        assert self._child.stdin and self._child.stdout
-        limit = threading.Timer(seconds, self._child.kill)
-        limit.start()
+    def wait_for_result(self, limits: ProcessLimits, task: tuple[object, ...] = ()) -> Any:
+        """Send the function and its job, unless the process began with them, and wait."""
+        assert self.process.stdout
+        deadline = time.monotonic() + limits.seconds
+        timer = threading.Timer(limits.seconds, self.process.kill)
+        timer.start()
         try:
-            pickle.dump((work, job), self._child.stdin)
-            self._child.stdin.flush()
-            return pickle.load(self._child.stdout)
+            if self.process.stdin:
+                pickle.dump((limits, *task), self.process.stdin)
+                self.process.stdin.flush()
+            return pickle.load(self.process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise (TimeoutError if time.monotonic() >= deadline else ChildProcessError) from None
         finally:
-            limit.cancel()
+            timer.cancel()
 
 
-def _end(child: subprocess.Popen[bytes], parent: int) -> None:
+def _reap(process: subprocess.Popen[bytes], parent: int) -> None:
     if os.getpid() == parent:  # A fork inherits this object, and not the child.
-        with suppress(OSError), child:
-            child.kill()
+        with suppress(OSError), process:
+            process.kill()
+
+
+def _apply_limits(limits: ProcessLimits) -> None:
+    if sys.platform == "win32":
+        return
+    import resource
+
+    # The parent enforces the time limit. The alarm ends a job whose parent has been killed.
+    signal.setitimer(signal.ITIMER_REAL, limits.seconds + _GRACE_SECONDS)
+    memory = resource.RLIMIT_AS if limits.counts_mapped_files else resource.RLIMIT_DATA
+    with suppress(ValueError, OSError):  # macOS has no such limit, and a lower one may be in force.
+        os.nice(limits.niceness)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(memory, (limits.memory_bytes, limits.memory_bytes))
+
+
+def _run_task(task: tuple[ProcessLimits, Callable[[Any], Any], Any], results: IO[bytes]) -> None:
+    limits, work, job = task
+    _apply_limits(limits)
+    pickle.dump(work(job), results)
+    results.flush()
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _serve() -> None:
-    if sys.platform != "win32":
-        import resource
-
-        with suppress(ValueError):  # macOS has no such limit, and a lower one may be in force.
-            resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    results = sys.stdout.buffer
+    sys.stdout = sys.stderr
+    if len(sys.argv) > 1:
+        return _run_task(pickle.loads(bytes.fromhex(sys.argv[1])), results)
     while True:
-        work, job = pickle.load(sys.stdin.buffer)
-        pickle.dump(work(job), answers)
-        answers.flush()
-        del job
+        _run_task(pickle.load(sys.stdin.buffer), results)
 
 
 if __name__ == "__main__":

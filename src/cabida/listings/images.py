@@ -2,9 +2,7 @@
 
 import asyncio
 import hashlib
-import json
 import os
-import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 from io import BufferedReader
@@ -13,10 +11,17 @@ from typing import IO, cast
 
 from cabida.config.schema import DraftSettings
 from cabida.core.errors import ConfigError, InvalidRequest, LimitExceeded
+from cabida.listings.reducer import Unusable, reduce_stdin
+from cabida.workers import ProcessLimits, run_on_file
 
-REDUCE_SECONDS = 180
-# Each thread holds its own strips of the image, so memory would grow with the machine's cores.
-_THREADS = {"VIPS_CONCURRENCY": "2", "OPENBLAS_NUM_THREADS": "1"}
+REDUCER_LIMITS = ProcessLimits(
+    seconds=180,
+    memory_bytes=4 * 2**30,
+    counts_mapped_files=False,
+    niceness=5,
+    # Each thread holds its own strips of the image, so memory would grow with the machine's cores.
+    environment={"VIPS_CONCURRENCY": "2", "OPENBLAS_NUM_THREADS": "1"},
+)
 
 
 @dataclass(frozen=True)
@@ -68,31 +73,19 @@ async def reduce(file: IO[bytes], settings: DraftSettings) -> Reduced:
     """The file is only read, and needs no name."""
     require_decoders()
     refuse_oversized(os.fstat(file.fileno()).st_size, settings)
-    limits = map(str, (settings.image_size, settings.max_pixels, REDUCE_SECONDS + 5))
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", str(Path(__file__).with_name("reducer.py")), *limits),
-        stdin=file,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
-        env=os.environ | _THREADS,
-    )
+    job = settings.image_size, settings.max_pixels
     try:
-        written, _ = await asyncio.wait_for(process.communicate(), REDUCE_SECONDS)
+        result = await run_on_file(reduce_stdin, job, file, REDUCER_LIMITS)
     except TimeoutError:
         raise LimitExceeded(
-            f"Reading the file took over {REDUCE_SECONDS} seconds. Export a flattened copy."
+            f"Reading the file took over {REDUCER_LIMITS.seconds} seconds. Export a flattened copy."
         ) from None
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    if process.returncode:
+    except ChildProcessError:
         raise InvalidRequest(
             "The image decoder gave up: the file is damaged or needs too much memory. "
             "Export a flattened copy."
-        )
-    line, _, jpeg = written.partition(b"\n")
-    report = json.loads(line)
-    if "problem" in report:
-        raise InvalidRequest(report["problem"], code="unusable_file")
-    return Reduced(jpeg, report["original"])
+        ) from None
+    if isinstance(result, Unusable):
+        raise InvalidRequest(str(result), code="unusable_file")
+    original, jpeg = result
+    return Reduced(jpeg, original)

@@ -1,18 +1,13 @@
-"""A program: a print file on standard input, a small sRGB JPEG on standard output.
+"""Reduce a print file to a small sRGB JPEG.
 
-It runs apart from the gateway, so that a decoder's memory is given back and its crash is its own.
-The first line written is JSON, with `original` or `problem`; the JPEG follows.
+This runs in a child process, so that a decoder's memory is given back and its crash is its own.
 """
 
-import json
 import os
 import re
-import signal
 import sys
-from contextlib import suppress
 from typing import Any, BinaryIO
 
-MEMORY_BYTES = 4 * 2**30
 _ALPHA = (1, 2)
 READABLE = {
     "TIFF": rb"II[*+]\0|MM\0[*+]",
@@ -34,6 +29,14 @@ UNREADABLE = {
 
 class Unusable(Exception):
     pass
+
+
+def reduce_stdin(limits: tuple[int, int]) -> tuple[str, bytes] | Unusable:
+    """Return a description of the original and the JPEG, or why the file cannot be used."""
+    try:
+        return reduce(sys.stdin.buffer, *limits)
+    except Unusable as problem:
+        return problem
 
 
 def reduce(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, bytes]:
@@ -141,30 +144,3 @@ def _page(file: BinaryIO, size: int) -> tuple[str, Any]:
     pages = f", page 1 of {len(document)}" if len(document) > 1 else ""
     image = pyvips.Image.new_from_array(bitmap.to_numpy().copy(), interpretation="srgb")
     return f"{width / 72:.3g} × {height / 72:.3g} inches{pages}", image
-
-
-def _restrain(seconds: int) -> None:
-    """Yield to the gateway, and end by ourselves even if it has been killed."""
-    with suppress(ImportError, AttributeError, ValueError, OSError):
-        import resource
-
-        signal.alarm(seconds)
-        os.nice(5)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
-
-
-def main() -> None:
-    size, max_pixels, seconds = map(int, sys.argv[1:])
-    _restrain(seconds)
-    jpeg = b""
-    try:
-        original, jpeg = reduce(sys.stdin.buffer, size, max_pixels)
-        report = {"original": original}
-    except Unusable as problem:
-        report = {"problem": str(problem)}
-    sys.stdout.buffer.write(json.dumps(report).encode() + b"\n" + jpeg)
-
-
-if __name__ == "__main__":
-    main()
