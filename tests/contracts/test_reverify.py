@@ -123,7 +123,7 @@ def test_what_code_cannot_confirm_is_unverified(cli, upstream, findings, why):
 
 
 def test_a_specification_is_quoted_with_or_without_its_escapes():
-    rule = load_contract("bluesky")._terms.rules[1]
+    rule = load_contract("bluesky").terms.rules[1]
     source = comparable(json.dumps({"about": 'The "text" holds 4,000 bytes.\nNo more.'}))
 
     review = review_claim(rule, 'The "text" holds 4,000 bytes. No more.', "4000", "a.json", source)

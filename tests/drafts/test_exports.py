@@ -233,6 +233,6 @@ def test_a_mistaken_constant_is_refused_with_its_line(text, said):
 
 
 def test_in_format_1_constants_is_still_a_field():
-    terms = Contract.parse("constants: {max_chars: 9}")._terms
+    terms = Contract.parse("constants: {max_chars: 9}").terms
 
     assert ([each.name for each in terms.fields], terms.constants) == (["constants"], ())

@@ -74,7 +74,7 @@ def test_what_a_model_could_not_verify_is_left_for_the_seller(start, tmp_path, m
         number: Review(path="", rule="", limit=0, detail="", verdict="confirmed")
         if rule.source and rule.source.location
         else unverified(rule, "it has no address")
-        for number, rule in enumerate(load_contract("etsy")._terms.rules, 1)
+        for number, rule in enumerate(load_contract("etsy").terms.rules, 1)
         if not rule.house_rule
     }
     (tmp_path / "mine.md").write_text(revise(text, reviews, STALE_DAY)[0], encoding="utf-8")
@@ -93,7 +93,7 @@ def test_a_house_rule_can_give_way_to_a_correction(late, tmp_path):
     assert "contradict" in confirm(late, [], **fewer).text
 
     assert confirm(late, [], **fewer, **{"fields/tags/count": "10"}).is_redirect
-    rules = load_contract(tmp_path / "rules" / "etsy.md")._terms.rules
+    rules = load_contract(tmp_path / "rules" / "etsy.md").terms.rules
     assert [(r.limit, r.verified_date) for r in rules if r.name == "count"] == [(10, None)]
 
 
@@ -130,7 +130,7 @@ def test_a_copy_in_the_first_format_gains_constants_from_the_page(start, tmp_pat
     assert save_own(gateway, price="24.00").is_redirect
 
     assert exported(gateway)[0]["constants"].items() >= {("price", "24.00"), ("sku", "p1")}
-    terms = load_contract(path)._terms
+    terms = load_contract(path).terms
     assert "other than the seller" in terms.stop_rules[0]
     assert (terms.rules[0].limit, terms.instructions) == (99, "My voice.")
     assert {rule.name for rule in terms.rules if rule.house_rule} == {"count", "allow_html"}

@@ -23,8 +23,8 @@ _IN_WORDS = {
 
 def audited(contract: Contract) -> Callable[[Any], Outcome]:
     """House rules and unconfirmed ones only warn. Blocks and absent fields are not asked for."""
-    fields = tuple(map(_lenient, contract._terms.fields))
-    lenient = replace(contract, _terms=replace(contract._terms, fields=fields, blocks=()))
+    fields = tuple(map(_lenient, contract.terms.fields))
+    lenient = replace(contract, terms=replace(contract.terms, fields=fields, blocks=()))
     ours = {each.name for each in fields if _is_ours_alone(each)}
 
     def judge(output: Any) -> Outcome:
@@ -42,7 +42,7 @@ def audited(contract: Contract) -> Callable[[Any], Outcome]:
             for each in (*outcome.errors, *outcome.warnings)
             if each.rule != "required" or each.field in output
         ]
-        return lenient._outcome(today(), outcome.output, findings)
+        return lenient.build_outcome(today(), outcome.output, findings)
 
     return judge
 
@@ -69,7 +69,7 @@ def print_summary(contract: Contract, outcomes: Sequence[tuple[str, Outcome]]) -
     """Refusals first, and within each kind whatever touches the most listings."""
     said = {
         (rule.name, repr(rule.limit), rule.path.removesuffix("[]")): KINDS[rule.kind].say(rule)
-        for rule in contract._terms.rules
+        for rule in contract.terms.rules
     }
     places: defaultdict[tuple[bool, str], dict[str, None]] = defaultdict(dict)
     for label, outcome in outcomes:

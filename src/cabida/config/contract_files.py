@@ -92,7 +92,7 @@ def copy_contract(
     if target.is_dir() or str(destination).endswith("/"):
         target /= origin.name
     text = read_contract_text(origin)
-    known = [block.name for block in load_contract(origin)._terms.blocks]
+    known = [block.name for block in load_contract(origin).terms.blocks]
     for block, literal in (blocks or {}).items():
         if block not in known:
             raise ConfigError(f"The {name} contract has no block {block!r}.{suggest(block, known)}")

@@ -18,7 +18,7 @@ from cabida.core.conversation import Json, ToolCall
 from cabida.core.errors import suggest
 from cabida.core.offer import Offer
 
-NO_RULES: Contract = Contract(name="", version="", _terms=Terms())
+NO_RULES: Contract = Contract(name="", version="", terms=Terms())
 
 _MOST_FINDINGS = 100
 _MOST_TOOLS_NAMED = 30
@@ -43,15 +43,15 @@ def judge_calls(
         findings += [replace(each, message=which + each.message) for each in found]
         if any(each.rule == "timeout" for each in found):
             break
-    return replace(contract._outcome(today, None, findings), of_calls=True)
+    return replace(contract.build_outcome(today, None, findings), of_calls=True)
 
 
 def judge_no_call(contract: Contract, today: date, *, needed: bool) -> Outcome:
     """The verdict on an answer in words, where only calls have rules."""
     if not needed:
-        return contract._outcome(today, None, [])
+        return contract.build_outcome(today, None, [])
     finding = Finding(path=WHOLE, rule="required", message="The model made no further call.")
-    return replace(contract._outcome(today, None, [finding]), of_calls=True)
+    return replace(contract.build_outcome(today, None, [finding]), of_calls=True)
 
 
 def _findings(
@@ -75,7 +75,7 @@ def _findings(
     walk = Walk(today)
     yield from _misspelt(contract, offer, call.name)
     for name in dict.fromkeys((call.name, tool.name if tool else call.name)):
-        walk.members(contract._terms.tool_rules.get(name, ()), arguments, call.name)
+        walk.members(contract.terms.tool_rules.get(name, ()), arguments, call.name)
     found = _against_schema(schema, arguments, deadline) if schema else []
     within = (
         replace(each, path=call.name if each.path == WHOLE else f"{call.name}.{each.path}")
@@ -86,7 +86,7 @@ def _findings(
 
 def _misspelt(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:
     """A rule that is nearly for this tool, or for an argument that it lacks, guards nothing."""
-    rules, tool = contract._terms.tool_rules, offer.tools.get(name)
+    rules, tool = contract.terms.tool_rules, offer.tools.get(name)
     if not (rules and tool):
         return
     offered = {*offer.tools, *(each.name for each in offer.tools.values())}

@@ -34,14 +34,20 @@ MAX_CONTRACT_CHARS = 256_000
 
 @dataclass(frozen=True, kw_only=True)
 class Contract(Generic[Output]):
-    """Rules for an output's form. Make one with `parse`, `from_structure` or `load_contract`."""
+    """Rules for an output's form. Make one with `parse`, `from_structure` or `load_contract`.
+
+    Users have those, `with_structure`, `with_check` and `check`. The other members are for
+    cabida's own packages, and may change in any release.
+    """
 
     name: str
     version: str
     """A short hash of the content."""
     path: str | None = None
-    _terms: Terms = field(repr=False, hash=False)
-    _structure: Structure | None = field(default=None, repr=False, compare=False)
+    terms: Terms = field(repr=False, hash=False)
+    """What the contract's text says: its fields, rules, blocks and sources."""
+    structure: Structure | None = field(default=None, repr=False, compare=False)
+    """The JSON Schema or Pydantic model that gives the output its types."""
     _checks: tuple[Check, ...] = field(default=(), repr=False)
 
     @classmethod
@@ -53,7 +59,7 @@ class Contract(Generic[Output]):
         try:
             terms = parse_terms(text)
             refuse_conflicts(terms)
-            contract = cls(name=name, version=_digest(text), path=path, _terms=terms)
+            contract = cls(name=name, version=_digest(text), path=path, terms=terms)
             return contract if terms.schema is None else contract._with_own_schema(text)
         except Flaw as flaw:
             raise ConfigError(
@@ -63,7 +69,7 @@ class Contract(Generic[Output]):
 
     def _with_own_schema(self, text: str) -> Contract:
         try:
-            return self.with_structure(self._terms.schema or {})
+            return self.with_structure(self.terms.schema or {})
         except ConfigError as error:
             key, _ = nodes.entries(nodes.compose(document.split(text).yaml))["schema"]
             raise nodes.flaw(key, error.message) from None
@@ -84,7 +90,7 @@ class Contract(Generic[Output]):
     def from_structure(cls, structure: Shape, *, name: str | None = None) -> Contract:
         """A contract that is only a JSON Schema or a Pydantic model."""
         name = name or getattr(structure, "__name__", None) or "schema"
-        return cls(name=name, version="", _terms=Terms()).with_structure(structure)
+        return cls(name=name, version="", terms=Terms()).with_structure(structure)
 
     @overload
     def with_structure(self, structure: type[Model]) -> Contract[Model]: ...
@@ -96,18 +102,18 @@ class Contract(Generic[Output]):
         """A copy whose types and required fields come from a JSON Schema or a Pydantic model."""
         built = structure_of(structure)
         properties = built.schema.get("properties")
-        for each in self._terms.fields:
+        for each in self.terms.fields:
             if properties and each.name not in properties:
                 raise ConfigError(
                     f"The contract has rules for {each.name!r}, which the schema does not "
                     f"have.{suggest(each.name, properties)}"
                 )
         try:
-            refuse_unknown_names(self._terms.fields, built.names)
+            refuse_unknown_names(self.terms.fields, built.names)
         except Flaw as flaw:
             raise ConfigError(flaw.problem) from None
         version = _digest(self.version + json.dumps(built.schema, sort_keys=True))
-        return replace(self, version=version, _structure=built)
+        return replace(self, version=version, structure=built)
 
     def with_check(self, check: Check) -> Contract[Output]:
         """A copy that also calls `check(output)`, once the output's types are right.
@@ -121,20 +127,20 @@ class Contract(Generic[Output]):
     def check(self, output: object, today: date) -> Outcome:
         """Check an output, without a model. `today` decides whether the rules are stale."""
         if not isinstance(output, Mapping):
-            return self._outcome(today, output, [wrong_type(WHOLE, output, "object")])
+            return self.build_outcome(today, output, [wrong_type(WHOLE, output, "object")])
         given = dict(output)
         findings: list[Finding] = []
-        if self._honours_stops:
+        if self.honours_stops:
             reason = given.pop(STOP_REASON, None)
             if stop_reason := stop_reason_in(reason):
-                return self._stopped(today, stop_reason)
+                return self.build_stop(today, stop_reason)
             if not isinstance(reason, str | None):
                 findings.append(wrong_type(STOP_REASON, reason, "string"))
-        structure = self._structure
+        structure = self.structure
         decimals = bool(structure and structure.is_model)
-        walk = Walk(today, self._terms.blocks, structured=bool(structure), decimals=decimals)
+        walk = Walk(today, self.terms.blocks, structured=bool(structure), decimals=decimals)
         try:
-            parsed = filled = walk.members(self._terms.fields, given)
+            parsed = filled = walk.members(self.terms.fields, given)
             findings += walk.findings
             if structure:
                 parsed, found = structure.read(filled)
@@ -143,43 +149,45 @@ class Contract(Generic[Output]):
             raise LimitExceeded("The output is nested too deeply to check.") from None
         if not any(finding.rule in ("required", "type") for finding in findings):
             findings += [found for check in self._checks for found in findings_of(check, filled)]
-        return self._outcome(today, filled, findings, parsed)
+        return self.build_outcome(today, filled, findings, parsed)
 
     @property
-    def _shapes_text(self) -> bool:
+    def constrains_text(self) -> bool:
         """False for a contract of `tool_rules` alone, which leaves text answers free."""
-        return bool(self._terms.fields or self._structure or self._checks)
+        return bool(self.terms.fields or self.structure or self._checks)
 
     @property
-    def _names(self) -> set[str]:
+    def declared_names(self) -> set[str]:
         """Every name that the contract itself gives to a field, a tool or an argument."""
-        named = {STOP_REASON, *self._terms.tool_rules, *(each.name for each in self._terms.walk())}
-        return named | self._structure.names if self._structure else named
+        named = {STOP_REASON, *self.terms.tool_rules, *(each.name for each in self.terms.walk())}
+        return named | self.structure.names if self.structure else named
 
     @property
-    def _honours_stops(self) -> bool:
+    def honours_stops(self) -> bool:
         """False only where a schema has a field of its own by that name."""
-        properties = self._structure.schema.get("properties", {}) if self._structure else {}
-        return bool(self._terms.stop_rules) or STOP_REASON not in properties
+        properties = self.structure.schema.get("properties", {}) if self.structure else {}
+        return bool(self.terms.stop_rules) or STOP_REASON not in properties
 
-    def _outcome(
+    def build_outcome(
         self, today: date, output: Any, findings: list[Finding], parsed: Any = None
     ) -> Outcome:
+        """Make this contract's outcome from findings. Any error makes it invalid."""
         errors = tuple(finding for finding in findings if finding.severity == "error")
         return Outcome(
             status="invalid" if errors else "valid",
             output=output,
             errors=errors,
             warnings=tuple(finding for finding in findings if finding.severity != "error"),
-            stale=self._terms.has_expired(self._terms.oldest_date, today),
+            stale=self.terms.has_expired(self.terms.oldest_date, today),
             contract=self.name,
             version=self.version,
             rules_file=self.path,
-            _parsed=None if errors else parsed,
+            typed_output=None if errors else parsed,
         )
 
-    def _stopped(self, today: date, reason: str) -> Outcome:
-        return replace(self._outcome(today, None, []), status="stopped", stop_reason=reason)
+    def build_stop(self, today: date, reason: str) -> Outcome:
+        """Make the outcome of an answer in which the model applied a stop rule."""
+        return replace(self.build_outcome(today, None, []), status="stopped", stop_reason=reason)
 
 
 def _digest(content: str) -> str:

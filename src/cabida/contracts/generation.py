@@ -21,45 +21,47 @@ def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
     names = _field_names(contract)
     output = answer.best(names)
     if reason := _stop_reason(contract, answer, output):
-        return contract._stopped(today, reason)
+        return contract.build_stop(today, reason)
     if failure := _failure(reply, answer):
         cause, message = failure
         finding = Finding(path=WHOLE, rule=cause, message=message)
         draft = None if output is None else contract.check(output, today).output
-        return replace(contract._outcome(today, draft, [finding]), cause=cause)
+        return replace(contract.build_outcome(today, draft, [finding]), cause=cause)
     if output is None:
         message = (
             f"The answer is not valid JSON: {answer.problem}."
             if answer.problem
             else f"The answer holds no JSON object: {quote(answer.text.strip())}."
         )
-        return contract._outcome(today, None, [Finding(path=WHOLE, rule="json", message=message)])
+        return contract.build_outcome(
+            today, None, [Finding(path=WHOLE, rule="json", message=message)]
+        )
 
     checked = contract.check(output, today)
     findings = [*checked.errors, *checked.warnings]
-    if contract._terms.stop_rules and STOP_REASON not in output:
+    if contract.terms.stop_rules and STOP_REASON not in output:
         message = "Required, but missing: give null to go on, or the reason to stop."
         findings.insert(0, Finding(path=STOP_REASON, rule="required", limit=True, message=message))
-    if contract._structure is None:
+    if contract.structure is None:
         message = "The contract has no such field, so it was not checked."
         findings += [
             Finding(path=name, rule="unknown_field", severity="warning", message=message)
             for name in checked.output
             if name not in names
         ]
-    return contract._outcome(today, checked.output, findings, checked._parsed)
+    return contract.build_outcome(today, checked.output, findings, checked.typed_output)
 
 
 def _field_names(contract: Contract) -> set[str]:
-    schema = contract._structure.schema if contract._structure else {}
-    return {*(field.name for field in contract._terms.fields), *schema.get("properties", ())}
+    schema = contract.structure.schema if contract.structure else {}
+    return {*(field.name for field in contract.terms.fields), *schema.get("properties", ())}
 
 
 def _stop_reason(contract: Contract, answer: Answer, output: Json | None) -> str | None:
     """Where the contract has stop rules, a stop anywhere in the answer counts."""
-    if not contract._honours_stops:
+    if not contract.honours_stops:
         return None
-    if not contract._terms.stop_rules:
+    if not contract.terms.stop_rules:
         return stop_reason_in((output or {}).get(STOP_REASON))
     given = (stop_reason_in(each.get(STOP_REASON)) for each in answer.objects)
     return next(filter(None, given), None) or answer.written_stop()

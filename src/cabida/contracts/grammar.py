@@ -29,10 +29,10 @@ MOST_COUNTED = 100
 
 
 def output_format(contract: Contract) -> OutputFormat:
-    structure = contract._structure
-    schema = _bare(structure.schema) if structure else _object(contract._terms.fields)
-    _add_counts(schema, contract._terms.fields)
-    if contract._terms.stop_rules:
+    structure = contract.structure
+    schema = _bare(structure.schema) if structure else _object(contract.terms.fields)
+    _add_counts(schema, contract.terms.fields)
+    if contract.terms.stop_rules:
         fields = schema.get("properties", {})
         schema["properties"] = {
             STOP_REASON: {"type": ["string", "null"]},

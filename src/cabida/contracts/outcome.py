@@ -64,7 +64,8 @@ class Outcome:
     rules_file: str | None = None
     of_calls: bool = False
     """It is about an answer's tool calls, and has no `output`."""
-    _parsed: Any = field(default=None, repr=False, compare=False)
+    typed_output: Any = field(default=None, repr=False, compare=False)
+    """A valid output as the contract's Pydantic model, if it has one. `Result.parsed` gives it."""
 
     @property
     def message(self) -> str:

@@ -72,7 +72,7 @@ class Overview:
 
 
 def overview(contract: Contract, today: date) -> Overview:
-    terms = contract._terms
+    terms = contract.terms
 
     def age(verified: date | None) -> int | None:
         return (today - verified).days if verified else None
@@ -100,10 +100,10 @@ def overview(contract: Contract, today: date) -> Overview:
 
 def fields(contract: Contract) -> tuple[Field, ...]:
     """The top-level fields in order, each with its type, whether from the rules or a schema."""
-    declared = {field.name: field for field in contract._terms.fields}
-    if contract._structure is None:
+    declared = {field.name: field for field in contract.terms.fields}
+    if contract.structure is None:
         return tuple(declared.values())
-    properties = contract._structure.schema.get("properties", {})
+    properties = contract.structure.schema.get("properties", {})
     described = {name: _field_from(name, name, schema) for name, schema in properties.items()}
     typed = {name: f for name, f in declared.items() if f.type or name not in described}
     return tuple((described | typed).values())
@@ -138,7 +138,7 @@ def gauges(contract: Contract, output: Mapping[str, Any]) -> list[Gauge]:
 
     Give it `Outcome.output`, in which literal blocks have been substituted.
     """
-    return list(_member_gauges(contract._terms.fields, output, WHOLE))
+    return list(_member_gauges(contract.terms.fields, output, WHOLE))
 
 
 def _member_gauges(

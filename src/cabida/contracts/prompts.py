@@ -23,7 +23,7 @@ def instructions(contract: Contract, today: date | None = None, tools: Iterable[
 
     `tools` are those of its `tool_rules` that the request offers.
     """
-    terms = contract._terms
+    terms = contract.terms
     parts = [terms.instructions] if terms.instructions else []
     anchors = (dates.anchor_in(rule.limit) for rule in terms.rules if rule.kind in DATED)
     if today and any(anchor.start == dates.TODAY for anchor in anchors):
@@ -31,13 +31,13 @@ def instructions(contract: Contract, today: date | None = None, tools: Iterable[
     for name in tools:
         lines = (_field_lines(each, terms, structured=False) for each in terms.tool_rules[name])
         parts.append("\n".join(chain([f"Rules for the arguments of the tool {name}:"], *lines)))
-    if contract._shapes_text:
+    if contract.constrains_text:
         parts.append(_form_of_the_answer(contract))
     return "\n\n".join(parts)
 
 
 def _form_of_the_answer(contract: Contract) -> str:
-    terms, structure, lines = contract._terms, contract._structure, []
+    terms, structure, lines = contract.terms, contract.structure, []
     if terms.stop_rules:
         lines += [
             "Before anything else, decide whether to stop. Stop if:",

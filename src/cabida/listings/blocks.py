@@ -14,7 +14,7 @@ _ALIKE = 0.7
 def with_markers(contract: Contract, output: Json) -> Json:
     """Blocks are stored as markers, so that a later change to a block reaches every draft."""
     stored = dict(output)
-    for block in contract._terms.blocks:
+    for block in contract.terms.blocks:
         if isinstance(text := stored.get(block.field), str):
             stored[block.field] = text.replace(block.text, block.marker)
     return stored
@@ -34,7 +34,7 @@ def in_plain_words(finding: Finding) -> Finding:
 def put_back(contract: Contract, output: Json) -> Json:
     """Each block once: in place of the lines that were made from it, or else at the end."""
     mended = dict(output)
-    for block in contract._terms.blocks:
+    for block in contract.terms.blocks:
         if isinstance(text := mended.get(block.field), str):
             before, marker, after = text.partition(block.marker)
             once = before + marker + after.replace(block.marker, "")

@@ -93,7 +93,7 @@ def read_template(
 
 
 def known_names(contract: Contract) -> list[str]:
-    constants = (each.field for each in contract._terms.constants)
+    constants = (each.field for each in contract.terms.constants)
     ours = [each.name for each in (*fields(contract), *constants)]
     return list(dict.fromkeys([*ours, "file", "size", "rights"]))
 

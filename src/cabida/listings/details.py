@@ -52,7 +52,7 @@ class Details:
 
     def values(self, size: Size | None = None) -> dict[str, str]:
         """All that can be named, for one size or for the listing as a whole."""
-        constants = self.contract._terms.constants
+        constants = self.contract.terms.constants
         values = {**self.own, **self.texts, "size": size.name if size else ""}
         values |= {each.name: self._written(each.name) for each in constants}
         if size:
@@ -66,11 +66,11 @@ class Details:
 
     def constants(self, size: Size | None = None) -> dict[str, str]:
         values = self.values(size)
-        return {each.name: values[each.name] for each in self.contract._terms.constants}
+        return {each.name: values[each.name] for each in self.contract.terms.constants}
 
     def findings(self, today: date) -> list[Finding]:
         found, values = [], self.values()
-        for each in self.contract._terms.constants:
+        for each in self.contract.terms.constants:
             text = values[each.name] if each.is_pattern else self._written(each.name)
             found += [
                 *_faults(each.field, text, each.name, today),
@@ -88,7 +88,7 @@ class Details:
             yield Finding(path=constant.name, rule="no_value", severity="warning", message=message)
 
     def _written(self, name: str) -> str:
-        for each in self.contract._terms.constants:
+        for each in self.contract.terms.constants:
             if each.name == name:
                 text = self.own.get(name, each.value).strip()
                 return _amount(text) if is_numeric(each.field) else text

@@ -107,7 +107,7 @@ def _value(contract: Contract, part: Part, name: str, text: str, today: date) ->
         return checked_notes(text)
     if len(text) > MAX_FIELD_CHARS:
         raise LimitExceeded(f"A field holds at most {MAX_FIELD_CHARS:,} characters.")
-    known = fields(contract) if part == "field" else [c.field for c in contract._terms.constants]
+    known = fields(contract) if part == "field" else [c.field for c in contract.terms.constants]
     field = next((each for each in known if each.name == name), None)
     if field is None:
         raise InvalidRequest(f"The contract has no field {name[:100]!r}.")

@@ -59,12 +59,12 @@ def apostrophised(contract: Contract, piece: Piece) -> list[str]:
 
 
 def _names(contract: Contract) -> list[str]:
-    return [each.name for each in fields(contract)] + [c.name for c in contract._terms.constants]
+    return [each.name for each in fields(contract)] + [c.name for c in contract.terms.constants]
 
 
 def _guard_for(contract: Contract, name: str) -> Callable[[str], str]:
     """A price is meant to be read as a number."""
-    amount = any(each.name == name and is_numeric(each.field) for each in contract._terms.constants)
+    amount = any(each.name == name and is_numeric(each.field) for each in contract.terms.constants)
     return without_formula if amount else as_text
 
 

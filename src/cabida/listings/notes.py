@@ -48,7 +48,7 @@ def read_facts(
         if key and keys.count(key) > 1:
             raise InvalidRequest(f"{name} has two columns named {heading!r}.")
     naming = next(keys.index(each) for each in _FILE_HEADINGS if each in keys)
-    constants = {heading_key(each.name): each.name for each in contract._terms.constants}
+    constants = {heading_key(each.name): each.name for each in contract.terms.constants}
     known_as: defaultdict[str, list[str]] = defaultdict(list)
     for file in files:
         for spelling in _spellings(file):

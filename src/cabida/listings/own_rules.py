@@ -22,7 +22,7 @@ _OLD_STOP_RULE = "The work is, or even looks like, that of a living artist."
 
 def with_own_words(text: str, contract: Contract, typed: Mapping[str, str], today: date) -> str:
     """Set blocks and constants by name. `was:NAME` is the mark of what the form began with."""
-    terms = contract._terms
+    terms = contract.terms
     places = {b.name: (("blocks", b.name, "text"), b.text) for b in terms.blocks}
     for name, (address, held) in (
         places | {each.name: (each.address, each.value) for each in terms.constants}
@@ -48,26 +48,26 @@ def with_own_words(text: str, contract: Contract, typed: Mapping[str, str], toda
 
 def can_gain_constants(contract: Contract) -> bool:
     """A copy of the Etsy contract, under whatever name, from before it had them."""
-    names = {each.name for each in contract._terms.fields}
-    return not contract._terms.constants and names >= {"title", "tags", "description"}
+    names = {each.name for each in contract.terms.fields}
+    return not contract.terms.constants and names >= {"title", "tags", "description"}
 
 
 def with_constants(text: str, contract: Contract) -> str:
     """Bring such a copy up to date. What its owner has changed in it stays."""
     if not can_gain_constants(contract):
         return text
-    shipped = load_contract(_ORIGIN)._terms
-    if _OLD_STOP_RULE in contract._terms.stop_rules:
+    shipped = load_contract(_ORIGIN).terms
+    if _OLD_STOP_RULE in contract.terms.stop_rules:
         text = text.replace(f"- {_OLD_STOP_RULE}", f"- {shipped.stop_rules[-1]}")
     section = re.findall(r"(?ms)^# No model writes.*?(?=^sources:)", read_contract_text(_ORIGIN))[0]
-    sources = {each.name for each in contract._terms.sources}
+    sources = {each.name for each in contract.terms.sources}
     if "api" not in sources:
         section = section.replace(", source: api", "")
     text = set_values(text, (), {"contract_format": 2})
     end, newline = len(split(text).yaml), "\r\n" if "\r\n" in text else "\n"
     text = text[:end] + f"\n{section}".replace("\n", newline) + text[end:]
-    upgraded = Contract.parse(text, name=contract.name)._terms
-    if [each.name for each in upgraded.fields] != [each.name for each in contract._terms.fields]:
+    upgraded = Contract.parse(text, name=contract.name).terms
+    if [each.name for each in upgraded.fields] != [each.name for each in contract.terms.fields]:
         raise ConfigError("A field here has the name of a setting. Put the fields under `fields:`.")
     return _with_platform_limits(text, upgraded.rules) if "help" in sources else text
 

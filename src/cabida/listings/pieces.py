@@ -84,9 +84,9 @@ def piece_of(draft: Draft, contract: Contract, today: date, more: Iterable[Findi
     if outcome and outcome.output is not None:
         found = [*outcome.errors, *outcome.warnings, *details.findings(today), *more]
         if pixels := pixels_in(draft.original):
-            fixed = "\n".join(block.text for block in contract._terms.blocks)
+            fixed = "\n".join(block.text for block in contract.terms.blocks)
             found += too_large(details.sizes or sizes_named_in(fixed), pixels)
-        judged = contract._outcome(today, None, list(map(in_plain_words, found)))
+        judged = contract.build_outcome(today, None, list(map(in_plain_words, found)))
         outcome = replace(
             outcome, status=judged.status, errors=judged.errors, warnings=judged.warnings
         )
@@ -150,9 +150,9 @@ def _outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
         for name in ("errors", "warnings", "first_errors")
     )
     if stored["status"] == "stopped":
-        outcome = contract._stopped(today, stored["stop_reason"])
+        outcome = contract.build_stop(today, stored["stop_reason"])
     elif stored["output"] is None:
-        outcome = contract._outcome(today, None, errors + warnings)
+        outcome = contract.build_outcome(today, None, errors + warnings)
     else:
         # What was wrong with the reply itself, such as being cut off, stands until a person edits.
         carried = [each for each in errors if each.path in (WHOLE, STOP_REASON)]
@@ -166,7 +166,7 @@ def _outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
         found = [*checked.errors, *checked.warnings]
         known = {(each.path, each.rule) for each in found}
         carried = [each for each in carried if (each.path, each.rule) not in known]
-        outcome = contract._outcome(today, checked.output, carried + found)
+        outcome = contract.build_outcome(today, checked.output, carried + found)
     cause = None if draft.edited else stored["cause"]
     first = tuple(map(in_plain_words, first_errors))
     return replace(outcome, attempts=stored["attempts"], first_errors=first, cause=cause)

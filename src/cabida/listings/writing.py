@@ -77,10 +77,10 @@ async def write(
     rights: bool = False,
 ) -> Written:
     """With no image, `notes` is the whole prompt."""
-    if rights and (stop_rules := contract._terms.stop_rules):
+    if rights and (stop_rules := contract.terms.stop_rules):
         # Among the rules and not the notes, so that no note can pass for a declaration.
-        terms = replace(contract._terms, stop_rules=(*stop_rules, _RIGHTS_HELD))
-        contract = replace(contract, _terms=terms)
+        terms = replace(contract.terms, stop_rules=(*stop_rules, _RIGHTS_HELD))
+        contract = replace(contract, terms=terms)
     result, usage = await _ask(pipeline, contract, jpeg, notes, model)
     if isinstance(result, CabidaError):
         return Written(Run(usage=usage, problem=advice.on_error(result)), result)

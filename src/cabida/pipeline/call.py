@@ -137,7 +137,7 @@ class Result(Generic[Output]):
         if outcome is None or outcome.output is None:
             why = "the model called a tool" if calls_in(self._reply) else "no contract has fields"
             raise self._rejected(OutputRejected(f"There is no output to parse, because {why}."))
-        return cast(Output, outcome._parsed)
+        return cast(Output, outcome.typed_output)
 
     @property
     def tool_calls(self) -> list[ToolCall]:

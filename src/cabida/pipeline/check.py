@@ -152,7 +152,7 @@ def _for_the_ledger(intake: Intake, outcome: Outcome) -> Outcome:
 
     if intake.fleet.config.capture_days or not (outcome.errors or outcome.warnings):
         return outcome
-    names = intake.contract._names if intake.contract else set()
+    names = intake.contract.declared_names if intake.contract else set()
     for name, tool in offer_of(intake.request).tools.items() if outcome.of_calls else ():
         names |= {name, *names_in(tool.parameters)}
     errors, warnings = (

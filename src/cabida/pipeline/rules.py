@@ -40,18 +40,18 @@ def _with_contract(intake: Intake) -> Intake:
         named = routes or named or ""
     limited = intake.call.key is not None and intake.call.key.settings.routes is not None
     contract = contract_for(named, intake.fleet.config, trusted=named == routes, discreet=limited)
-    ruled, tools = contract._terms.tool_rules, []
+    ruled, tools = contract.terms.tool_rules, []
     if ruled:
         offered = offer_of(intake.request).tools
         names = {*offered, *(tool.name for tool in offered.values())}
         tools = [name for name in ruled if name in names]
     text = generation.instructions(contract, today(), tools)
-    structure = generation.output_format(contract) if contract._shapes_text else None
+    structure = generation.output_format(contract) if contract.constrains_text else None
     return replace(
         intake,
         contract=contract,
         instructions=(text, structure) if text else None,
         anchor=None if text else intake.anchor,
-        whole=contract._shapes_text,
+        whole=contract.constrains_text,
         checks_calls=intake.checks_calls or bool(ruled),
     )

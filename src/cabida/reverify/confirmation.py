@@ -24,7 +24,7 @@ def limit_text(rule: Rule) -> str:
 
 def confirm(text: str, contract: Contract, limits: Mapping[str, str | None], today: date) -> str:
     """Date today the rules with these keys, and correct those that are given a new limit."""
-    terms, stamp = contract._terms, {"verified_date": today.isoformat()}
+    terms, stamp = contract.terms, {"verified_date": today.isoformat()}
     chosen = [rule for rule in terms.rules if rule_key(rule) in limits]
     # The contract's own date stands for every rule that has none, so it moves only with them all.
     rest = (rule for rule in terms.rules if rule not in chosen)
@@ -32,7 +32,7 @@ def confirm(text: str, contract: Contract, limits: Mapping[str, str | None], tod
         text = set_values(text, (), stamp)
     elif not chosen:
         raise InvalidRequest("Tick the rules that you have checked.")
-    dated = {rule_key(rule): rule.verified_date for rule in Contract.parse(text)._terms.rules}
+    dated = {rule_key(rule): rule.verified_date for rule in Contract.parse(text).terms.rules}
     for rule in chosen:
         values: dict[str, Any] = {} if dated[rule_key(rule)] in (None, today) else dict(stamp)
         if rule.unverified and rule.verified_date:

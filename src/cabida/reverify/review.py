@@ -27,7 +27,7 @@ async def propose(
     """Hold every rule but the house rules against its source. Nothing is written."""
     path = file_of(contract)
     original = read_contract_text(path)
-    terms = Contract.parse(original, name=contract.name, path=contract.path)._terms
+    terms = Contract.parse(original, name=contract.name, path=contract.path).terms
     rules = {number: rule for number, rule in enumerate(terms.rules, 1) if not rule.house_rule}
     asked = [
         (source, citing)

@@ -51,7 +51,7 @@ def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, 
 
 
 def _rules(text: str) -> dict[int, Rule]:
-    return dict(enumerate(Contract.parse(text, name="the revision")._terms.rules, 1))
+    return dict(enumerate(Contract.parse(text, name="the revision").terms.rules, 1))
 
 
 def _with_limit(text: str, number: int, limit: Any) -> str:

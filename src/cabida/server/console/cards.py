@@ -104,8 +104,8 @@ def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: in
             altered=ALTERED,
             guarded=apostrophised(contract, piece),
             versions=versions,
-            constants=contract._terms.constants,
-            stoppable=bool(contract._terms.stop_rules),
+            constants=contract.terms.constants,
+            stoppable=bool(contract.terms.stop_rules),
             prints=pixels and f"Prints up to {largest_print(pixels)} at {DPI} dpi",
             advice=outcome and (outcome.cause or not views) and advice.on_outcome(outcome),
         )

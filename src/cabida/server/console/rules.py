@@ -97,7 +97,7 @@ def _shown(
         done=_DONE.get(request.query.get("done", "")),
         typed=typed or {},
         posted=request.path.rpartition("/")[2],
-        constants=contract._terms.constants,
+        constants=contract.terms.constants,
         upgradable=can_gain_constants(contract),
         mark=mark_of,
         rule_key=rule_key,
@@ -126,7 +126,7 @@ async def _confirm(request: web.Request) -> web.Response:
 
     def change(text: str, contract: Contract) -> str:
         limits: dict[str, str | None] = {}
-        for rule in contract._terms.rules:
+        for rule in contract.terms.rules:
             key, held = rule_key(rule), limit_text(rule)
             limit = typed.get(key, held).replace("\r\n", "\n")
             was = typed.get(f"was:{key}", mark_of(held))
