@@ -32,9 +32,9 @@ from cabida.store.prefixes import trace
 from cabida.store.records import Attempt, Details, Record, first_id_at
 from cabida.store.tables import requests
 from cabida.wire.codecs import parse_request
-from tools.gateway import gateway_process
-from tools.long_conversations import generated
-from tools.processes import free_port
+from tests.support.fitting.long_conversations import generated
+from tests.support.gateway import gateway_process
+from tests.support.processes import free_port
 
 TARGET_MS, LONG_TARGET_MS = 300, 500
 LONG, RESULT = 1000, 1600

@@ -50,7 +50,7 @@ def cabida(options: argparse.Namespace) -> Count:
     from cabida.counting.templated import TemplateCounter
     from cabida.tokenizers.loader import load_tokenizer
     from cabida.wire.codecs import parse_request
-    from tools.counters import RENDERERS
+    from tests.support.counting.counters import RENDERERS
 
     renderer = RENDERERS[options.engine]
     counter = TemplateCounter(
@@ -159,7 +159,7 @@ def main() -> int:
     options = parser.parse_args()
     options.source = options.template and options.template.read_text("utf-8-sig")
     if options.qwen3 and options.model == MODEL:
-        from tools.vocabularies import folder
+        from tests.support.models.vocabularies import folder
 
         options.model = str(folder("qwen3"))
     if options.only is None:

@@ -9,9 +9,9 @@ import tempfile
 import time
 from collections import Counter
 
-from tools.artwork import landscape
-from tools.gateway import cli, write_config
-from tools.model_server import served
+from tests.support.gateway import cli, write_config
+from tests.support.listings.artwork import landscape
+from tests.support.models.model_server import served
 
 
 def main(count: int) -> None:

@@ -12,10 +12,8 @@ import subprocess
 import sys
 
 from benchmarks import peers
-from tools import hollow_model, recordings
-from tools.environment import ROOT
-from tools.fit_measures import engine_cache_hits, judge, score
-from tools.long_conversations import (
+from tests.support import recordings
+from tests.support.fitting.long_conversations import (
     FIRST_TURNS,
     LIMIT,
     ROUTES,
@@ -23,6 +21,9 @@ from tools.long_conversations import (
     recorded_turns,
     sent_upstream,
 )
+from tests.support.fitting.measures import engine_cache_hits, judge, score
+from tests.support.models import hollow_model
+from tools.environment import ROOT
 
 WAYS = (*ROUTES, "langchain", "litellm")
 TARGET_HITS, TARGET_RETAINED = 0.88, 0.96

@@ -14,7 +14,7 @@ import time
 from statistics import median
 
 from cabida import Cabida
-from tools.long_conversations import WINDOW, configuration, generated, turns_of
+from tests.support.fitting.long_conversations import WINDOW, configuration, generated, turns_of
 
 TURNS, LINES, SAMPLES = 1000, 60, 30
 WINDOWS = (WINDOW, 131_072)

@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from tools.qwen_prompts import QwenPrompts
+from tests.support.fitting.qwen_prompts import QwenPrompts
 
 
 def langchain(messages, size, limit):

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import load, peers
-from tools.processes import answers, free_port
+from tests.support.processes import answers, free_port
 
 TARGETS = {"1 KB request": 30, "next turn of 400 KB": 25, "200-chunk stream": 30}
 # LiteLLM is sent a part of the same requests, because it takes so much longer over each.

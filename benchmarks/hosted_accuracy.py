@@ -17,9 +17,10 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from cabida.wire.codecs import parse_request
-from tools import recorded_texts, recordings
-from tools.counters import closest, hosted
-from tools.recorded_usage import TODAY, outcomes, score
+from tests.support import recordings
+from tests.support.counting import recorded_texts
+from tests.support.counting.counters import closest, hosted
+from tests.support.counting.recorded_usage import TODAY, outcomes, score
 
 
 def report_accuracy(folder, counter):

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from tools.artwork import landscape
-from tools.gateway import ask, gateway_process
-from tools.scripted import Scripted
-from tools.workbench import answer, seeing, settled, upload
+from tests.support.gateway import ask, gateway_process
+from tests.support.listings.artwork import landscape
+from tests.support.listings.workbench import answer, seeing, settled, upload
+from tests.support.upstream import Scripted
 
 TARGET_MB = 200
 

@@ -17,7 +17,7 @@ import aiohttp
 import psutil
 
 from cabida import SyncCabida
-from tools.processes import accepts, answers, free_port, running
+from tests.support.processes import accepts, answers, free_port, running
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEY = "sk-benchmark-only"

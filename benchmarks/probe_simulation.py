@@ -9,7 +9,7 @@ its "at least" is true. The fixed grid spends the same tokens evenly over every 
 
 import sys
 
-from tools.simulated_models import CLIFF, COVERAGE, TARGETS, Model, simulate
+from tests.support.probe.simulated_models import CLIFF, COVERAGE, TARGETS, Model, simulate
 
 MODELS = [
     Model(1.5, 0.98),

@@ -63,9 +63,9 @@ def as_transformers(rows: list[dict]) -> Iterator[dict]:
 
 
 def live(folder: Path) -> Iterator[dict]:
-    from tools.further_requests import REQUESTS
-    from tools.model_server import served
-    from tools.template_counts import from_llama_server, template_flags
+    from tests.support.counting.further_requests import REQUESTS
+    from tests.support.counting.template_counts import from_llama_server, template_flags
+    from tests.support.models.model_server import served
 
     files = [None, *sorted(folder.glob("jinja/*.jinja"))]
     for file in files:
@@ -84,8 +84,8 @@ def main() -> int:
         print(json.dumps(list(as_transformers(json.load(sys.stdin)))))
         return 0
     # Not at the top, since the peer's environment has neither cabida nor its tools.
-    from tools import recordings
-    from tools.template_counts import recorded, score
+    from tests.support import recordings
+    from tests.support.counting.template_counts import recorded, score
 
     folder = options.folder or recordings.folder("templates")
     if not (options.live or (folder / "expected.jsonl").is_file()):

@@ -19,9 +19,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.template_accuracy import COLUMNS, FAULTS
-from tools import hollow_model, ollama_server, recordings, template_counts, vocabularies
-from tools.further_requests import REQUESTS, chat, turn
-from tools.varied_requests import requests
+from tests.support import recordings
+from tests.support.counting import template_counts
+from tests.support.counting.further_requests import REQUESTS, chat, turn
+from tests.support.counting.varied_requests import requests
+from tests.support.models import hollow_model, ollama_server, vocabularies
 
 TEMPLATES = {
     "qwen3": "Qwen-Qwen3-0.6B",

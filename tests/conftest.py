@@ -3,10 +3,12 @@ import signal
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+APIS = ("chat", "messages", "responses")
 pytest_plugins = ["tests.support.quick"]
 
 CLOUD_VARIABLES = (
@@ -56,7 +58,7 @@ def own_state_folder(tmp_path_factory):
 
 @pytest.fixture
 def upstream():
-    from tests.support.scripted import Scripted
+    from tests.support.upstream import Scripted
 
     with Scripted() as scripted:
         yield scripted
@@ -81,7 +83,7 @@ def postgres():
 
 @pytest.fixture
 def second_upstream():
-    from tests.support.scripted import Scripted
+    from tests.support.upstream import Scripted
 
     with Scripted() as scripted:
         yield scripted
@@ -125,3 +127,119 @@ def collected(monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield bodies
         server.shutdown()
+
+
+@pytest.fixture(params=APIS)
+def api(request):
+    """The caller's protocol."""
+    return request.param
+
+
+@pytest.fixture(params=APIS, ids=lambda api: f"to-{api}")
+def spoken(request):
+    """The upstream's protocol."""
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def _hub(tmp_path_factory):
+    from tests.support.gateway import gateway
+    from tests.support.replies import RULES, deployment, forecaster
+    from tests.support.upstream import Scripted
+
+    folder = tmp_path_factory.mktemp("hub")
+    (folder / "rules.yaml").write_text(RULES)
+    with Scripted(forecaster) as upstream:
+        keys = {
+            "deployments": {api: deployment(upstream, api, 8000) for api in APIS},
+            "routes": {"auto": {"deployments": APIS, "strategy": "priority"}},
+            "contracts": {"short": "rules.yaml"},
+        }
+        with gateway(folder, **keys) as served:
+            yield SimpleNamespace(gateway=served, upstream=upstream)
+
+
+@pytest.fixture
+def hub(_hub):
+    """A gateway with one deployment for each protocol, named after it, on one scripted upstream."""
+    _hub.upstream.queue.clear()
+    _hub.upstream.calls.clear()
+    return _hub
+
+
+@pytest.fixture(scope="module")
+def told(tmp_path_factory):
+    """A running gateway that has served the story, and the story's ids."""
+    from tests.support.console.story import configuration, play
+    from tests.support.gateway import gateway
+    from tests.support.upstream import Scripted
+
+    folder = tmp_path_factory.mktemp("story")
+    with Scripted() as upstream, gateway(folder, **configuration(folder, upstream)) as served:
+        yield served, play(served, upstream), upstream
+
+
+@pytest.fixture(scope="session")
+def running():
+    from tests.support.providers.roster import roster
+
+    with roster() as providers:
+        yield providers
+
+
+@pytest.fixture
+def providers(running):
+    """Every strict provider, with nothing remembered of earlier tests."""
+    running.reset()
+    return running
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Run a command in this process, in an empty folder."""
+    from tests.support.contracts import Cli
+
+    monkeypatch.chdir(tmp_path)
+    return Cli(monkeypatch, capsys)
+
+
+@pytest.fixture
+def secrets(monkeypatch):
+    """The keys of tests/support/team.py, in the environment."""
+    from tests.support.team import SECRETS
+
+    for name, value in SECRETS.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="session")
+def vocabulary():
+    """Load a hosted model's vocabulary by its name."""
+    from tests.support.counting import counters
+    from tests.support.needs import missing
+
+    def load(name):
+        try:
+            return counters.encoding(name)
+        except LookupError as error:
+            missing(str(error))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """SmolLM2's tokenizer and chat template."""
+    from cabida.core.errors import ConfigError
+    from cabida.tokenizers.loader import load_tokenizer
+    from tests.support.needs import missing
+
+    try:
+        return load_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
+    except ConfigError as error:
+        missing(error.message)

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from cabida.engines import ENGINES
+from tests.e2e.test_docs import blocks
 from tests.support.gateway import ask, gateway_process
 from tests.support.needs import ROOT
-from tests.test_docs import blocks
 
 PACKAGE = ROOT / "src" / "cabida"
 

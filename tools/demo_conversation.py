@@ -15,9 +15,9 @@ from pathlib import Path
 
 import openai
 
-from tools import model_server
+from tests.support.models import model_server
+from tests.support.processes import accepts, answers, eventually, free_port, running
 from tools.environment import ROOT
-from tools.processes import accepts, answers, eventually, free_port, running
 
 WINDOW = 2048
 CONFIG = """\

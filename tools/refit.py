@@ -18,11 +18,12 @@ from cabida.counting.hosted import weights as shipped
 from cabida.counting.hosted.features import FEATURES
 from cabida.counting.hosted.weights import Weights
 from cabida.tokenizers.loader import load_tokenizer
-from tools import counters, recorded_usage, recordings
+from tests.support import recordings
+from tests.support.counting import counters, recorded_usage
+from tests.support.models.model_server import MODELS
 from tools.fitting import families, texts, weights
 from tools.fitting.texts import CLAUDE, FINER_CLAUDE, Sample
 from tools.fitting.weights import TokenCount
-from tools.model_server import MODELS
 
 WEIGHTS_FILE = Path(shipped.__file__).with_suffix(".json")
 SHIPPED = {

@@ -1,10 +1,10 @@
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.agents.desk import Desk
-from tests.agents.model import Model
+from tests.support.agents.desk import Desk
+from tests.support.agents.model import Model
+from tests.support.needs import ROOT
 
 
 @pytest.fixture
@@ -44,6 +44,6 @@ def note_figures(record_property):
 
 @pytest.fixture
 def stand_in(desk):
-    """`claude` on the desk's PATH is tests/agents/stand_in.py."""
-    source = Path(__file__).with_name("stand_in.py").read_text()
+    """`claude` on the desk's PATH is tests/support/agents/stand_in.py."""
+    source = (ROOT / "tests/support/agents/stand_in.py").read_text()
     desk.write(desk.bin / "claude", f"#!{sys.executable} -S\n{source}").chmod(0o755)

@@ -15,8 +15,8 @@ from cabida.config.loader import parse_config
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
 from tests.support.gateway import write_config
-from tests.support.scripted import completion, failure
-from tools.processes import free_port
+from tests.support.processes import free_port
+from tests.support.upstream import completion, failure
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stand_in")]
 

@@ -14,8 +14,8 @@ import httpx2
 import psutil
 import pytest
 
-from tests.support.gateway import CABIDA, eventually, write_config
-from tools.processes import accepts
+from tests.support.gateway import CABIDA, write_config
+from tests.support.processes import accepts, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stand_in")]
 

@@ -10,8 +10,8 @@ from cabida.insights.growth import growth_of
 from cabida.insights.turns import history_size
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
-from tests.agents.desk import HEADLESS, NOTES, QUIET_CODEX, heading
-from tests.agents.model import DONE, NAME, tools_of
+from tests.support.agents.desk import HEADLESS, NOTES, QUIET_CODEX, heading
+from tests.support.agents.model import DONE, NAME, tools_of
 from tests.support.gateway import write_config
 from tests.support.programs import HOLLOW, hollow_llama_server
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.agents.desk import HEADLESS, NOTES, QUIET_CODEX, heading
-from tests.agents.model import DONE, tools_of
+from tests.support.agents.desk import HEADLESS, NOTES, QUIET_CODEX, heading
+from tests.support.agents.model import DONE, tools_of
 from tests.support.gateway import gateway_process
 from tests.support.programs import qwen3_vocabulary
 

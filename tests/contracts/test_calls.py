@@ -12,7 +12,7 @@ from cabida.core.conversation import ToolCall
 from cabida.core.offer import Offer, Offered
 from cabida.wire.calling import offer_of
 from cabida.wire.codecs import parse_request
-from tests.contracts.samples import TODAY, broken
+from tests.support.contracts import TODAY, broken
 
 
 def judged(schema, arguments, contract=NO_RULES, name="f"):

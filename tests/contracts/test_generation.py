@@ -12,7 +12,7 @@ from cabida.contracts import Contract
 from cabida.contracts.generation import instructions, judge, output_format, repair_prompt
 from cabida.core.conversation import Reasoning, Text, ToolCall
 from cabida.core.reply import Reply, Usage
-from tests.contracts.samples import SHORT_FORM, TODAY, broken, listing
+from tests.support.contracts import SHORT_FORM, TODAY, broken, listing
 
 TITLED = Contract.parse("title: {max_chars: 30}")
 ETSY = load_contract("etsy")

@@ -11,7 +11,7 @@ from cabida.contracts.generation import instructions
 from cabida.contracts.overview import overview
 from cabida.contracts.text_edits import set_values
 from cabida.core.errors import ConfigError
-from tests.contracts.samples import SHORT_FORM, TAGS, TITLE, TODAY, broken, listing
+from tests.support.contracts import SHORT_FORM, TAGS, TITLE, TODAY, broken, listing
 
 PROSE = (
     "\n# Voice\nBe warm.\n<!-- private -->\n## Sources\n- https://shop.example/a.\n- [b](b.txt)\n"

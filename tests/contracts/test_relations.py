@@ -13,7 +13,7 @@ from cabida.contracts import Contract
 from cabida.contracts.generation import instructions, output_format
 from cabida.contracts.relations import RELATIONS
 from cabida.core.errors import ConfigError
-from tests.contracts.samples import TODAY, broken, errors_in
+from tests.support.contracts import TODAY, broken, errors_in
 
 SIDES = [
     ("earliest", "2026-01-31", None, "2026-01-31", "2026-01-30"),

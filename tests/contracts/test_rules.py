@@ -10,7 +10,7 @@ from cabida.contracts.overview import gauges, overview
 from cabida.contracts.relations import RELATIONS
 from cabida.contracts.rulebook import KINDS
 from cabida.core.errors import ConfigError
-from tests.contracts.samples import SHORT_FORM, TAGS, TODAY, broken, errors_in, listing
+from tests.support.contracts import SHORT_FORM, TAGS, TODAY, broken, errors_in, listing
 
 FAMILY = "👨‍👩‍👧"
 # Each sample measures exactly this much, and one more "x" makes it one longer.

@@ -18,9 +18,9 @@ def imported(path):
 
 @pytest.mark.parametrize(
     ("folder", "forbidden"),
-    [("tests", {"benchmarks"}), ("benchmarks", {"tests"}), ("tools", {"tests", "benchmarks"})],
+    [("tests", {"benchmarks"}), ("tests/support", {"tools"}), ("tools", {"benchmarks"})],
 )
-def test_tests_and_benchmarks_share_code_only_through_tools(folder, forbidden):
+def test_tests_and_benchmarks_share_code_only_through_support(folder, forbidden):
     files = list((ROOT / folder).rglob("*.py"))
 
     crossings = [

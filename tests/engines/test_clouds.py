@@ -13,11 +13,11 @@ from cabida.config import catalogue
 from cabida.config.loader import parse_config
 from cabida.fleet.deployment import Deployment, Services
 from cabida.upstream.endpoint import Connections
-from tests.clients.providers import Said, saying, whole
 from tests.support.clouds import aws_keys, entra_service, service_account
 from tests.support.gateway import ask, cli, events, write_config
+from tests.support.replies import Said, saying, whole
 from tests.support.requests import tool, tool_turn, user
-from tests.support.scripted import failure
+from tests.support.upstream import failure
 
 OPUS = "claude-opus-5"
 CLAUDES = "/v1/projects/p/locations/eu/publishers/anthropic/models"

@@ -14,12 +14,12 @@ from cabida.agents import preflight
 from cabida.client.async_client import open_pipeline
 from cabida.config.loader import parse_config
 from cabida.engines import ENGINES
-from tests.clients.providers import saying
 from tests.support.gateway import ask, cli
+from tests.support.models import model_server
+from tests.support.processes import answers, free_port, running
+from tests.support.replies import saying
 from tests.support.requests import sized
-from tests.support.scripted import completion, failure
-from tools import model_server
-from tools.processes import answers, free_port, running
+from tests.support.upstream import completion, failure
 
 ODD = "smol/a b+c&d"
 PROPS = {"default_generation_settings": {"n_ctx": 4096}}

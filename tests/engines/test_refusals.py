@@ -8,7 +8,7 @@ from cabida import load_contract
 from cabida.wire.failures import classify
 from tests.support.gateway import ask, events
 from tests.support.requests import assistant, smol, system, tool, tool_turn, user
-from tests.support.scripted import completion, failure
+from tests.support.upstream import completion, failure
 
 CLAUDE_SAYS = {"id": "msg_1", "type": "message", "content": [], "stop_reason": "end_turn"}
 SIGNED = {"type": "thinking", "thinking": "Hm.", "signature": "theirs"}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cabida import Contract
-from tests.pipeline.calling import Caller, definition
+from tests.support.tool_calls import Caller, definition
 
 CONTRACT = Contract.parse("day: {type: date}\ntags: {count: 2, max_chars_per_tag: 17}")
 

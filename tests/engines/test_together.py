@@ -4,7 +4,7 @@ import pytest
 
 from cabida import RequestRejected
 from tests.support.gateway import ask, cli, write_config
-from tests.support.scripted import failure
+from tests.support.upstream import failure
 
 TOO_LONG = (
     "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4097. "

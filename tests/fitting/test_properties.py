@@ -15,7 +15,7 @@ from cabida.fitting.history import History
 from cabida.fitting.search import Judged, least, least_by_size
 from cabida.wire.codecs import parse_request
 from cabida.wire.translation import translate
-from tests.clients.providers import saying
+from tests.support.replies import saying
 from tests.support.requests import assistant, smol, system, tool, tool_turn, user
 
 LIMIT = 1900

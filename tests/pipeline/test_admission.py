@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.gateway import ask
 from tests.support.requests import assistant, sized, smol, system, tool, tool_turn, user, words
-from tests.support.scripted import completion
+from tests.support.upstream import completion
 
 
 def test_one_token_separates_admission_from_rejection(serve, upstream):

@@ -5,7 +5,7 @@ import pytest
 from cabida import OutputRejected, load_contract
 from tests.support.gateway import ask, events
 from tests.support.requests import smol, tool, words
-from tests.support.scripted import completion, failure
+from tests.support.upstream import completion, failure
 
 RULES = 'verified_date: "2999-01-01"\ntitle:\n  max_chars: 10\n'
 GOOD, BAD = completion('{"title": "Bees"}'), completion('{"title": "A very long title"}')

@@ -6,10 +6,10 @@ import httpx2
 import pytest
 from aiohttp import web
 
-from tests.support.gateway import ask, events, eventually
+from tests.support.gateway import ask, events
+from tests.support.processes import eventually, free_port
 from tests.support.requests import sized, smol, tool
-from tests.support.scripted import DISCONNECT, Events, chat_stream, chunk, completion, failure
-from tools.processes import free_port
+from tests.support.upstream import DISCONNECT, Events, chat_stream, chunk, completion, failure
 
 TOO_LARGE = failure(
     413,

@@ -6,7 +6,7 @@ from cabida import RequestRejected
 from cabida.wire.codecs import parse_request
 from cabida.wire.translation import translate
 from tests.support.requests import assistant, sized, smol, system, tool_turn, user, words
-from tests.support.scripted import completion
+from tests.support.upstream import completion
 
 ALL = {"lower_output_to": 20, "shorten_results_to_chars": 60, "drop_oldest_turns": True}
 

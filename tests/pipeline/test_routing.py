@@ -6,11 +6,11 @@ import pytest
 
 from cabida import ConfigError, RequestRejected, SyncCabida
 from cabida.engines import ENGINES
+from tests.support.counting.vocabulary_cache import at_hand
 from tests.support.gateway import ask
 from tests.support.needs import ROOT
 from tests.support.requests import assistant, sized, smol, tool, user, words
-from tests.support.scripted import completion, failure
-from tests.support.vocabularies import at_hand
+from tests.support.upstream import completion, failure
 
 PIXEL = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(24)).decode()
 

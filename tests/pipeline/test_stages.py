@@ -18,7 +18,7 @@ from cabida.clock import local_today, today
 from cabida.pipeline import relay
 from tests.support.gateway import ask, cli, events
 from tests.support.requests import assistant, sized, smol, user, words
-from tests.support.scripted import Events, completion, failure
+from tests.support.upstream import Events, completion, failure
 
 LONG_TITLE = completion('{"title": "far too long"}')
 HISTORY = [user("Task"), assistant(words(2000)), user("More"), assistant("Ok"), user("Last")]

@@ -10,9 +10,17 @@ import openai
 import pytest
 
 import cabida
-from tests.pipeline.calling import APIS, RULES, Caller, definition, deployment, refund, through_sdk
 from tests.support.gateway import ask, events, gateway
-from tests.support.scripted import DISCONNECT, Events, Scripted, chunk, failure
+from tests.support.tool_calls import (
+    APIS,
+    RULES,
+    Caller,
+    definition,
+    deployment,
+    refund,
+    through_sdk,
+)
+from tests.support.upstream import DISCONNECT, Events, Scripted, chunk, failure
 
 SDK_ERRORS = (openai.APIError, anthropic.APIError)
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

@@ -1,7 +1,7 @@
 import pytest
 
 from cabida.probe import sender
-from tests.probe.endpoints import configure, probe
+from tests.support.probe.endpoints import configure, probe
 
 
 @pytest.fixture

@@ -11,8 +11,9 @@ import pytest
 
 from cabida.config.key_edits import prepare_edit
 from cabida.config.loader import load_config
-from tests.probe.endpoints import Endpoint, configure
-from tests.support.gateway import CABIDA, ask, cli, eventually, gateway
+from tests.support.gateway import CABIDA, ask, cli, gateway
+from tests.support.probe.endpoints import Endpoint, configure
+from tests.support.processes import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -4,11 +4,9 @@ from pathlib import Path
 import pytest
 
 from cabida.config.loader import load_config
-from tests.contracts.conftest import cli
-from tests.probe.endpoints import Endpoint, configure
 from tests.support.gateway import ask, gateway
+from tests.support.probe.endpoints import Endpoint, configure
 
-__all__ = ["cli"]
 pytestmark = pytest.mark.slow
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from cabida.probe.tasks import Task
-from tests.probe.endpoints import Endpoint, solve
-from tests.support.scripted import completion, failure
-from tools import simulated_models as simulation
+from tests.support.probe import simulated_models as simulation
+from tests.support.probe.endpoints import Endpoint, solve
+from tests.support.upstream import completion, failure
 
 
 @pytest.mark.parametrize("multiple", simulation.TARGETS)

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from cabida.core.errors import UpstreamError
-from tests.probe.endpoints import BYTES, PIECES, WORDS, Endpoint, refuse
-from tests.support.scripted import DISCONNECT, Events, failure
+from tests.support.probe.endpoints import BYTES, PIECES, WORDS, Endpoint, refuse
+from tests.support.upstream import DISCONNECT, Events, failure
 
 NAMED = refuse(400, "This model's maximum context length is {window} tokens.")
 SIZED = refuse(400, "prompt is too long: {size} tokens > {window} maximum")

@@ -7,8 +7,8 @@ import pytest
 from cabida.config.loader import load_config
 from cabida.probe.tasks import Task
 from cabida.probe.wording_choice import WordingRace
-from tests.probe.endpoints import Endpoint, configure, probe, probe_of, solve
 from tests.support.gateway import cli
+from tests.support.probe.endpoints import Endpoint, configure, probe, probe_of, solve
 
 RELEASED = Path(__file__).parent / "journals" / "0.1.0"
 """Written by that release, with `cabida probe it --seed 1 --json`."""

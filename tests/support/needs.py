@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.recordings import folder as recordings_folder
+from tests.support.recordings import folder as recordings_folder
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import program_cache
+from tests.support.agents import installer
+from tests.support.models import hollow_model, model_server
+from tests.support.models import ollama_server as ollama
 from tests.support.needs import missing
-from tools import agents, hollow_model, model_server, programs
-from tools import ollama_server as ollama
-from tools.processes import accepts, answers, free_port, running
+from tests.support.processes import accepts, answers, free_port, running
 
 SMOL = model_server.MODELS["chat"]
 HOLLOW = hollow_model.NAME
@@ -33,7 +35,7 @@ def _obtained(what, fetch):
 
 
 def _program(name):
-    return _obtained(name, lambda: programs.program(name))
+    return _obtained(name, lambda: program_cache.program(name))
 
 
 def geckodriver():
@@ -41,7 +43,7 @@ def geckodriver():
 
 
 def coding_agent(name):
-    return _obtained(name, lambda: agents.executable(name))
+    return _obtained(name, lambda: installer.executable(name))
 
 
 def hollow_weights(vocabulary, architecture="llama"):

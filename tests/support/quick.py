@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from tools import model_server, programs
+from tests.support import program_cache
+from tests.support.models import model_server
 
 _quick = False
 
@@ -27,7 +28,7 @@ def pytest_configure(config):
     )
     if _quick:
         # Every server and model comes from this cache, whoever asks for it.
-        programs.cached = model_server.cached = lambda *_: skip_if_quick("real servers")
+        program_cache.cached = model_server.cached = lambda *_: skip_if_quick("real servers")
         # Thousands of recorded requests take a minute to count.
         os.environ["CABIDA_RECORDINGS"] = os.devnull
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cabida.wire.failures import MAX_MESSAGE, classify, error_in
-from tests.wire.samples import read, sse
+from tests.support.wire.samples import read, sse
 
 
 def error(message="no", **fields):

@@ -17,7 +17,7 @@ from cabida.wire.codecs import (
 )
 from cabida.wire.failures import MAX_MESSAGE, classify
 from cabida.wire.translation import approximate_chat, translate
-from tests.wire.samples import APIS, REPLY, REQUESTS, payloads, read, sse, written
+from tests.support.wire.samples import APIS, REPLY, REQUESTS, payloads, read, sse, written
 from tests.wire.test_failures import GEMINI, LLAMA
 
 ODD = [

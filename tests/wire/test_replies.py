@@ -17,7 +17,7 @@ from cabida.core.reply import (
     UsageReported,
 )
 from cabida.wire.codecs import CODECS, replay
-from tests.wire.samples import APIS, REPLY, payloads, read, sse, written
+from tests.support.wire.samples import APIS, REPLY, payloads, read, sse, written
 
 every_api = pytest.mark.parametrize("api", APIS)
 

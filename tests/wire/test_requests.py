@@ -9,7 +9,7 @@ from cabida.wire.codecs import CODECS, detect_api, parse_request
 from cabida.wire.history_edits import Rewrite, rewritten
 from cabida.wire.translation import approximate_chat, translate
 from tests.support.needs import recordings
-from tests.wire.samples import APIS, HI, IMAGE_BLOCK, PNG, REPLY, REQUESTS, SCHEMA
+from tests.support.wire.samples import APIS, HI, IMAGE_BLOCK, PNG, REPLY, REQUESTS, SCHEMA
 
 
 def meaning(request):

@@ -21,7 +21,7 @@ from cabida.core.reply import (
     UsageReported,
 )
 from cabida.wire.codecs import CODECS, replay
-from tests.wire.samples import APIS, ARGUMENTS, CITIES, HI, REPLY, payloads, written
+from tests.support.wire.samples import APIS, ARGUMENTS, CITIES, HI, REPLY, payloads, written
 
 INTERLEAVED = [
     Started("r1", "m"),

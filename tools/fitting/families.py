@@ -16,9 +16,9 @@ from cabida.core.count import Count
 from cabida.counting.hosted.families import Family
 from cabida.counting.hosted.text import Size
 from cabida.counting.images import Patches
-from tools.counters import closest
+from tests.support.counting.counters import closest
+from tests.support.counting.recorded_usage import TODAY, Recording
 from tools.fitting.least_squares import solve
-from tools.recorded_usage import TODAY, Recording
 
 _ROUNDS = 20
 _COST_OF_CHANGE = 0.002

@@ -9,8 +9,8 @@ from random import Random
 
 from cabida.core.conversation import Text
 from cabida.counting.hosted.notation import tool_as_json
-from tools import recorded_texts, recorded_usage
-from tools.recordings import is_held_out
+from tests.support.counting import recorded_texts, recorded_usage
+from tests.support.recordings import is_held_out
 
 CLAUDE, FINER_CLAUDE = recorded_texts.MODELS
 _ALPHABETS = (

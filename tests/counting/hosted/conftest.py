@@ -3,19 +3,7 @@ from datetime import date
 import pytest
 
 from cabida.wire.codecs import parse_request
-from tests.support.needs import missing
-from tools import counters
-
-
-@pytest.fixture(scope="session")
-def vocabulary():
-    def load(name):
-        try:
-            return counters.encoding(name)
-        except LookupError as error:
-            missing(str(error))
-
-    return load
+from tests.support.counting import counters
 
 
 @pytest.fixture(scope="session")

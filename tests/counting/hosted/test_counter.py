@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import LimitExceeded
 from cabida.counting.hosted import encoding_name, hosted_counter
-from tools.counters import tokenizer
+from tests.support.counting.counters import tokenizer
 
 MODELS = ["gpt-3.5-turbo", "gpt-4o", "gpt-5", "claude-sonnet-4-5", "gemini-2.5-pro", "mystery"]
 ESSAY = "the quick brown fox jumps over a very lazy dog " * 200

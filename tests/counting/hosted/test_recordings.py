@@ -5,10 +5,10 @@ from statistics import mean, median
 import pytest
 
 from cabida.tokenizers.ctok_counter import is_installed
+from tests.support.counting import recorded_texts
+from tests.support.counting.counters import closest, hosted
+from tests.support.counting.recorded_usage import outcomes, score
 from tests.support.needs import needs_ctok, recordings
-from tools import recorded_texts
-from tools.counters import closest, hosted
-from tools.recorded_usage import outcomes, score
 
 # What is measured today, in rows. Raise a figure when the counts improve.
 FLOORS = {

@@ -7,9 +7,9 @@ from tokenizers import Tokenizer as OpenTokenizer
 from cabida.cache import Cache
 from cabida.counting.hosted import hosted_counter
 from cabida.counting.hosted.text import MOST_TOKENS, Tokenizer, remembered
-from tests.counting.hosted.samples import SAMPLES
+from tests.support.counting.counters import tokenizer
+from tests.support.counting.texts import SAMPLES
 from tests.support.needs import needs_ctok
-from tools.counters import tokenizer
 
 
 def bound_for_text(count, model, text):

@@ -5,8 +5,7 @@ import pytest
 from cabida.core.errors import ConfigError, InvalidRequest, TemplateRefused
 from cabida.counting.templated import count_pieces, count_prompt
 from cabida.wire.codecs import parse_request
-from tests.counting.templated.support import AGENT_TEMPLATE, ENGINES, count
-from tools.further_requests import (
+from tests.support.counting.further_requests import (
     AGAIN,
     ASK,
     CALL,
@@ -22,6 +21,7 @@ from tools.further_requests import (
     turn,
     with_tools,
 )
+from tests.support.counting.templates import AGENT_TEMPLATE, ENGINES, count
 
 every_engine = pytest.mark.parametrize("engine", ENGINES)
 TEXTS = "{% for m in messages %}<|im_start|>{{ m.content }}{% endfor %}"

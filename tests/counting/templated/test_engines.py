@@ -9,14 +9,14 @@ from cabida.core.errors import TemplateRefused
 from cabida.counting.hosted import hosted_counter
 from cabida.counting.templated import LlamaCppRenderer, count_pieces
 from cabida.wire.codecs import parse_request
-from tests.counting.hosted.samples import SAMPLES
-from tests.counting.templated import expressions
-from tests.counting.templated.styles import STYLES
-from tests.counting.templated.support import AGENT_TEMPLATE, ENGINES, TODAY, count
+from tests.support.counting import expressions
+from tests.support.counting import template_counts as accuracy
+from tests.support.counting.further_requests import ASK, REQUESTS, chat, turn
+from tests.support.counting.styles import STYLES
+from tests.support.counting.templates import AGENT_TEMPLATE, ENGINES, TODAY, count
+from tests.support.counting.texts import SAMPLES
 from tests.support.needs import missing, recordings
 from tests.support.programs import llama_server
-from tools import template_counts as accuracy
-from tools.further_requests import ASK, REQUESTS, chat, turn
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from cabida.counting.templated.gguf.llama_cpp import as_llama_cpp
 from cabida.counting.templated.gguf.ollama import as_ollama
 from cabida.counting.templated.gguf.vocabulary import read_vocabulary, split_by
 from cabida.tokenizers.loader import load_tokenizer
-from tests.counting.templated.support import count
-from tools import hollow_model
-from tools.further_requests import chat, turn
-from tools.vocabularies import BYTE, CONTROL, NORMAL, USER_DEFINED, byte_letters
+from tests.support.counting.further_requests import chat, turn
+from tests.support.counting.templates import count
+from tests.support.models import hollow_model
+from tests.support.models.vocabularies import BYTE, CONTROL, NORMAL, USER_DEFINED, byte_letters
 
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 SCORES = {"▁": -9, "a": -9, "b": -9, "c": -9, "ab": -2, "bc": -1, "▁ab": -3}

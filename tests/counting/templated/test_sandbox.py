@@ -1,8 +1,8 @@
 import pytest
 
 from cabida.core.errors import LimitExceeded, TemplateRefused
-from tests.counting.templated.support import AGENT_TEMPLATE, count
-from tools.further_requests import ASK, chat, turn
+from tests.support.counting.further_requests import ASK, chat, turn
+from tests.support.counting.templates import AGENT_TEMPLATE, count
 
 both_dialects = pytest.mark.parametrize("engine", ["llama.cpp", "transformers"])
 LOOP = "{%% for i in range(99999) %%}%s{%% endfor %%}"

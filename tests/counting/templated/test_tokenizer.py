@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from cabida.cache import fingerprint
 from cabida.counting.templated import Tokenizer
-from tests.counting.templated.support import count
-from tools.counters import RENDERERS
-from tools.further_requests import chat, turn
+from tests.support.counting.counters import RENDERERS
+from tests.support.counting.further_requests import chat, turn
+from tests.support.counting.templates import count
 
 METASPACE = {"type": "Metaspace", "replacement": "▁"}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}

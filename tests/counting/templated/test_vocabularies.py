@@ -7,11 +7,13 @@ import pytest
 
 from cabida.counting.templated.gguf.pretokenizers import BY_NAME
 from cabida.tokenizers.loader import load_tokenizer
-from tests.counting.templated.support import AGENT_TEMPLATE
+from tests.support import program_cache
+from tests.support.counting import template_counts
+from tests.support.counting import varied_requests as varied
+from tests.support.counting.further_requests import REQUESTS, chat, turn, with_tools
+from tests.support.counting.templates import AGENT_TEMPLATE
+from tests.support.models import hollow_model, ollama_server, vocabularies
 from tests.support.programs import hollow_weights
-from tools import hollow_model, ollama_server, programs, template_counts, vocabularies
-from tools import varied_requests as varied
-from tools.further_requests import REQUESTS, chat, turn, with_tools
 
 SIX = list(vocabularies.FROM_NPM)
 SPLITTINGS = {rules: name for name, rules in reversed(BY_NAME.items()) if rules.compared}
@@ -46,7 +48,7 @@ def test_the_published_files_count_as_on_llama_cpp(name, tmp_path):
 def test_each_splitting_is_llama_cpps(name, tmp_path):
     hollow_weights("llama2")
     hollow_model.write(vocabularies.of_pairs(name), weights := tmp_path / "pairs.gguf")
-    program = programs.program("llama-server").with_name("llama-tokenize")
+    program = program_cache.program("llama-server").with_name("llama-tokenize")
     command = [program, "--model", weights, "--stdin", "--ids", "--no-escape", "--log-disable"]
 
     ids = subprocess.run(command, input=MIXED.encode(), capture_output=True, check=True).stdout

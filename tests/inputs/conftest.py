@@ -1,3 +1,0 @@
-from tests.contracts.conftest import cli
-
-__all__ = ["cli"]

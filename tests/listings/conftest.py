@@ -1,0 +1,17 @@
+import pytest
+
+from tests.support.listings.drafts import answer, seeing
+
+
+@pytest.fixture
+def start(serve, upstream):
+    upstream.default = answer()
+    return lambda **config: serve(**{"deployments": {"v": seeing(upstream)}} | config)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import chromium
+
+    with chromium() as launched:
+        yield launched

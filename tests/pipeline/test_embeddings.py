@@ -1,0 +1,177 @@
+"""`/v1/embeddings`: scripted for faults and hosted providers, and on the real engines."""
+
+import openai
+import pytest
+
+from tests.support.gateway import cli
+from tests.support.models.model_server import MODELS
+from tests.support.programs import llama_server, ollama_server
+from tests.support.upstream import failure
+
+SMALL = "text-embedding-3-small"
+TEXTS = [
+    "A cat sat.",
+    "Ünïcode, naïve café: 東京 🙂",
+    "def f(x):\n\treturn x**2  # squared",
+    "x" * 150,
+]
+
+
+def vectors(seen):
+    return {
+        "object": "list",
+        "model": seen.body["model"],
+        "data": [{"index": 0, "embedding": [0.5]}],
+    }
+
+
+def at(upstream, model=SMALL, **settings):
+    upstream.paths["/v1/embeddings"] = vectors
+    return {"engine": "openai", "model": model, "base_url": upstream.url} | settings
+
+
+def sent(upstream):
+    return [each.body for each in upstream.other_calls if each.path == "/v1/embeddings"]
+
+
+def embed(gateway, given, headers=None, **more):
+    return gateway.http.post("/v1/embeddings", json={"input": given, **more}, headers=headers)
+
+
+@pytest.mark.slow
+def test_it_is_counted_priced_and_recorded(serve, upstream):
+    gateway = serve(deployments={"d": at(upstream)}, capture_days=1)
+
+    reply = gateway.openai().embeddings.create(model="d", input=["hello world", "hi"], dimensions=8)
+
+    (record,) = gateway.records()
+    assert reply.data[0].embedding == [0.5]
+    assert (sent(upstream)[0]["model"], sent(upstream)[0]["dimensions"]) == (SMALL, 8)
+    assert (record.api, record.input_tokens, record.exact, record.cost_nanos) == (
+        "embeddings",
+        3,
+        True,
+        60,
+    )
+    assert (
+        cli("replay", record.id, "--config", gateway.config, cwd=gateway.config.parent).returncode
+        == 0
+    )
+    assert sent(upstream)[1] == sent(upstream)[0]
+
+
+@pytest.mark.parametrize("long", [" word" * 8193, list(range(8193))], ids=["text", "ids"])
+def test_a_long_input_is_named_and_nothing_is_cut_to_fit(serve, upstream, long):
+    routes = {"auto": {"deployments": ["d"], "fit": True, "contract": "etsy-listing"}}
+    gateway = serve(deployments={"d": at(upstream)}, routes=routes)
+
+    error = embed(gateway, ["a", "b", long, "c"]).json()["error"]
+
+    assert (error["code"], error["cabida"]["largest_item"]["path"]) == (
+        "context_length_exceeded",
+        "input[2]",
+    )
+    assert ("input[2]" in error["message"], error["cabida"]["excess"], sent(upstream)) == (
+        True,
+        1,
+        [],
+    )
+    assert embed(gateway, [long[: -5 if isinstance(long, str) else -1]] * 3).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("given", "named"),
+    [
+        (None, "`input` is missing"),
+        ([], "`input`"),
+        (["a", 7], "`input[1]`"),
+        (["a"] * 2049, "2048"),
+    ],
+)
+def test_a_wrong_input_is_named(serve, upstream, given, named):
+    reply = embed(serve(deployments={"d": at(upstream)}), given)
+
+    assert (reply.status_code, named in reply.json()["error"]["message"]) == (400, True)
+
+
+@pytest.mark.parametrize(("second", "status"), [(SMALL, 200), ("text-embedding-3-large", 503)])
+def test_it_fails_over_only_to_the_same_model(serve, upstream, second_upstream, second, status):
+    deployments = {"a": at(upstream), "b": at(second_upstream, second)}
+    upstream.paths["/v1/embeddings"] = failure(503)
+    gateway = serve(deployments=deployments, routes={"auto": {"deployments": ["a", "b"]}})
+
+    assert embed(gateway, "hello").status_code == status
+    assert len(sent(second_upstream)) == (status == 200)
+
+
+def test_keys_and_budgets_hold(serve, upstream, monkeypatch):
+    monkeypatch.setenv("TEAM", "team-secret-1234")
+    priced = at(upstream, price={"input": 1000, "output": 1000})
+    gateway = serve(deployments={"d": priced}, keys={"t": {"key_env": "TEAM", "budget_usd": 0.15}})
+    key, text = {"x-api-key": "team-secret-1234"}, " word" * 100
+
+    assert [embed(gateway, text, each).status_code for each in (None, key, key)] == [401, 200, 429]
+
+
+def test_an_engine_that_cuts_an_input_is_found_out(serve, upstream):
+    deployment = at(upstream)
+    upstream.paths["/v1/embeddings"] = lambda seen: (
+        vectors(seen) | {"usage": {"prompt_tokens": 512}}
+    )
+
+    reply = embed(serve(deployments={"d": deployment}), " word" * 2000)
+
+    assert (reply.status_code, "silently truncated" in reply.text) == (400, True)
+
+
+@pytest.fixture(scope="module", params=["llama.cpp", "ollama"])
+def engine(request):
+    """all-MiniLM-L6-v2, whose window is 512."""
+    if request.param == "ollama":
+        with ollama_server(2048, kind="embeddings") as server:
+            yield {"engine": "ollama", "base_url": server.url, "model": "smol"}
+    else:
+        with llama_server("--embeddings", kind="embeddings") as server:
+            yield {"engine": "llama.cpp", "base_url": server.url}
+
+
+def test_a_real_engine_embeds_what_we_counted(serve, engine):
+    gateway = serve(deployments={"d": engine})
+    client = gateway.openai()
+
+    reply = client.embeddings.create(model="d", input=["A kitten sat.", *TEXTS])
+
+    kitten, *others = (each.embedding for each in reply.data)
+    nearness = [sum(a * b for a, b in zip(kitten, other, strict=True)) for other in others]
+    assert max(nearness) == nearness[0] > 0.7
+    assert gateway.records()[0].input_tokens == reply.usage.prompt_tokens
+    assert (
+        client.embeddings.create(model="d", input=["word " * 510] * 3).usage.prompt_tokens == 1536
+    )
+    with pytest.raises(openai.BadRequestError, match=r"input\[1\] is over its limit of 512"):
+        client.embeddings.create(model="d", input=["short", "word " * 511])
+    assert gateway.records()[-1].details.attempts == []
+
+
+def test_llama_cpps_batch_size_is_learned_as_its_limit(serve):
+    with llama_server("--embeddings", "--ubatch-size", 64, kind="embeddings") as server:
+        gateway = serve(deployments={"d": {"engine": "llama.cpp", "base_url": server.url}})
+
+        reply = embed(gateway, ["short", "word " * 100])
+
+        assert (reply.status_code, "input[1] is over its limit of 64" in reply.text) == (400, True)
+        assert embed(gateway, "word " * 62).status_code == 200
+
+
+def test_a_named_tokenizer_counts_past_its_own_truncation(serve, upstream):
+    named = at(
+        upstream,
+        "mini",
+        engine="generic",
+        tokenizer=MODELS["embeddings"],
+        served_context_window=512,
+    )
+
+    reply = embed(serve(deployments={"d": named}), ["a", "word " * 511])
+
+    assert reply.json()["error"]["cabida"]["input_tokens"] == 513

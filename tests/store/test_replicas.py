@@ -1,0 +1,166 @@
+import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from cabida.store.redis_state import RedisState
+from cabida.store.state import MemoryState
+from tests.support.gateway import ask, gateway, gateway_process
+from tests.support.processes import eventually, free_port
+from tests.support.programs import valkey_server
+from tests.support.requests import sized, smol
+from tests.support.upstream import completion, failure
+
+KEY = {"x_api_key": "secret"}
+
+
+@pytest.fixture
+def valkey():
+    with valkey_server() as server:
+        yield server
+
+
+@pytest.fixture
+def shared(upstream, postgres, valkey, monkeypatch):
+    monkeypatch.setenv("K", "secret")
+    ledger = postgres.database()
+
+    def config(deployment=(), **limits):
+        local = smol(upstream, price={"input": 1000, "output": 1000}, **dict(deployment))
+        keys = {"team": {"key_env": "K", **limits}}
+        return {
+            "ledger": ledger,
+            "redis": valkey.url,
+            "deployments": {"local": local},
+            "keys": keys,
+        }
+
+    return config
+
+
+@pytest.fixture
+def replicas(tmp_path_factory):
+    with ExitStack() as stack:
+        yield lambda config: [
+            stack.enter_context(gateway(tmp_path_factory.mktemp("replica"), **config))
+            for _ in range(2)
+        ]
+
+
+async def held(seen):
+    await asyncio.sleep(600)
+
+
+@pytest.mark.parametrize("kind", ["memory", "valkey"])
+async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
+    state = MemoryState() if kind == "memory" else RedisState(request.getfixturevalue("valkey").url)
+    limit = 10**15
+
+    assert await state.acquire("p", "a", limit - 4, limit, 60) == 0
+    assert 50 < await state.acquire("p", "b", 5, limit, 60) <= 60
+    await state.amend("p", "a", limit - 5)
+    assert await state.acquire("p", "b", 5, limit, 0.05) == 0
+    await asyncio.sleep(0.1)
+    await state.release("p", "a", limit - 7)
+    await state.spent_at_least("p", 1)
+    assert await state.acquire("p", "c", 8, limit, 60) > 0
+    assert await state.acquire("p", "c", 7, limit, 60) == 0
+    assert await state.hold("new", "a", 1, 9, 60, 0) == "unknown"
+    await state.spent_at_least("new", 0)
+    assert await state.hold("new", "a", 9, 9, 60, 0) == "held"
+    assert await state.hold("new", "b", 1, 9, 60, 0) == "full"
+    assert await state.release("new", "a", 4) == 4
+    assert await state.hold("new", "b", 1, 9, 60, 4) == "held"
+    assert await state.hold("new", "c", 1, 9, 60, 5) == "unknown"
+    await state.note("n", b"\x00value", 60)
+    assert await state.notes(["absent", "n"]) == [None, b"\x00value"]
+    assert [await state.claim("c", each, 60) for each in (b"1", b"2")] == [b"1", b"1"]
+    assert await state.notes(["c"]) == [b"1"]
+    assert state.problem is None
+    await state.close()
+
+
+async def test_a_claim_holds_on_every_replica_and_after_valkey_has_gone():
+    with valkey_server() as valkey:
+        first, second = RedisState(valkey.url), RedisState(valkey.url)
+        assert await first.claim("c", b"1", 60) == b"1"
+        assert await second.claim("c", b"2", 60) == b"1"
+
+    for state in (first, second):
+        assert await state.claim("c", b"2", 60) == b"1"
+        await state.close()
+
+
+def test_two_replicas_honour_one_budget(shared, replicas, upstream):
+    async def slow(seen):
+        await asyncio.sleep(0.5)
+        return completion(prompt_tokens=100, completion_tokens=100)
+
+    upstream.default = slow
+    pair = replicas(shared(budget_usd=1))
+
+    with ThreadPoolExecutor(16) as pool:
+        replies = list(
+            pool.map(lambda n: pair[n % 2].chat(sized(100, max_tokens=100), **KEY), range(16))
+        )
+
+    assert sorted(each.status_code for each in replies) == [200] * 5 + [429] * 11
+    assert sum(each.cost_nanos or 0 for each in pair[0].records()) == 10**9
+
+
+def test_two_replicas_honour_one_rate_and_one_cooldown(shared, replicas, upstream):
+    first, second = replicas(shared(requests_per_minute=3))
+    upstream.will(completion(), failure(429, headers={"retry-after": "300"}))
+
+    replies = [each.chat(ask(), **KEY) for each in (first, second, first, second)]
+
+    assert [each.status_code for each in replies] == [200, 429, 429, 429]
+    assert ("cooling down" in replies[2].text, len(upstream.calls)) == (True, 2)
+    assert "3 requests per minute" in replies[3].text
+
+
+def test_a_dead_replicas_reservations_expire_and_a_live_ones_do_not(
+    shared, serve, upstream, tmp_path_factory
+):
+    upstream.will(held)
+    config = shared({"shared_window": True}, budget_usd=1.2) | {"limits": {"lease": 2}}
+    config["routes"] = {"brief": {"deployments": ["local"], "timeout": 3}}
+    survivor = serve(**config)
+    with (
+        gateway_process(tmp_path_factory.mktemp("doomed"), **config) as doomed,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        pool.submit(doomed.chat, sized(600, model="local"), **KEY)
+        eventually(lambda: upstream.calls)
+        assert "filled its shared window" in survivor.chat(sized(600), **KEY).text
+        assert "budget" in survivor.chat(sized(200, max_tokens=100), **KEY).text
+        doomed.process.kill()
+
+    eventually(lambda: survivor.chat(sized(600), **KEY).status_code == 200)
+
+
+def test_with_redis_down_each_replica_keeps_limits_alone(serve, upstream, monkeypatch):
+    monkeypatch.setitem(os.environ, "K", "secret")
+    upstream.default = completion(prompt_tokens=100, completion_tokens=100)
+    port, request = free_port(), sized(100, max_tokens=100)
+    with valkey_server(port) as valkey:
+        served = serve(
+            redis=valkey.url,
+            deployments={"local": smol(upstream, price={"input": 1000, "output": 1000})},
+            keys={"team": {"key_env": "K", "budget_usd": 0.4}},
+        )
+        assert served.chat(request, **KEY).status_code == 200
+
+    assert [served.chat(request, **KEY).status_code for _ in range(2)] == [200, 429]
+    assert served.http.get("/health").json()["state"] == "degraded"
+
+    with valkey_server(port):
+
+        def recovered():
+            assert served.chat(request, **KEY).status_code == 429
+            return served.http.get("/health").json()["state"] == "ok"
+
+        eventually(recovered)
+        assert served.chat(request, **KEY).status_code == 429
