@@ -243,3 +243,11 @@ def smol():
         return load_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
     except ConfigError as error:
         missing(error.message)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import chromium
+
+    with chromium() as launched:
+        yield launched

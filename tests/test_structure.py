@@ -1,4 +1,4 @@
-"""Rules of the source's shape that the import linter cannot hold."""
+"""Rules of the shape of the source and the tests that the import linter cannot hold."""
 
 import ast
 import shutil
@@ -6,11 +6,12 @@ import shutil
 import pytest
 
 from cabida.engines import ENGINES
-from tests.e2e.test_docs import blocks
+from tests.support.docs import blocks
 from tests.support.gateway import ask, gateway_process
 from tests.support.needs import ROOT
 
 PACKAGE = ROOT / "src" / "cabida"
+UNMIRRORED = ("e2e", "support", "tools")
 
 
 def engine_names_in(source):
@@ -48,3 +49,92 @@ def test_the_documented_provider_needs_only_its_file(tmp_path, upstream):
 
     assert reply.headers["x-cabida-changes"] == "left out the setting store"
     assert "store" not in upstream.calls[0].body
+
+
+def python_files(root, pattern):
+    return sorted(file.relative_to(root) for file in root.glob(pattern))
+
+
+def imported_names(file, root):
+    """Each name as a tuple of its parts, with imports inside functions included."""
+    for node in ast.walk(ast.parse((root / file).read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (tuple(alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = file.parts[: -node.level] if node.level else ()
+            module = node.module.split(".") if node.module else ()
+            yield from ((*package, *module, alias.name) for alias in node.names)
+
+
+def may_import(file, name):
+    if name[0] == "tests":
+        return name[:2] == ("tests", "support")
+    if name[0] == "tools":
+        return file.parts[0] != "tests" or file.parts[1] == "tools"
+    return name[0] != "benchmarks" or file.parts[0] == "benchmarks"
+
+
+def forbidden_imports(root):
+    return [
+        (file.as_posix(), ".".join(name))
+        for folder in ("tests", "tools", "benchmarks")
+        for file in python_files(root, f"{folder}/**/*.py")
+        for name in imported_names(file, root)
+        if not may_import(file, name)
+    ]
+
+
+def is_in_place(file, package):
+    """`file` is relative to tests/."""
+    is_test = file.name.startswith("test_")
+    if file.parts[0] == "support":
+        return not is_test
+    if not is_test and file.name != "conftest.py":
+        return file.as_posix() == "__init__.py"
+    return file.parts[0] in UNMIRRORED or (package / file.parent / "__init__.py").exists()
+
+
+def misplaced_files(root):
+    files = python_files(root / "tests", "**/*.py")
+    return [file.as_posix() for file in files if not is_in_place(file, root / "src" / "cabida")]
+
+
+def write_file(path, source=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(source)
+
+
+def test_code_is_shared_only_through_support():
+    assert forbidden_imports(ROOT) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "name"),
+    [
+        ("tests/wire/test_a.py", "from tests.wire.test_b import X", "tests.wire.test_b.X"),
+        ("tests/wire/test_a.py", "from . import test_b", "tests.wire.test_b"),
+        ("tests/wire/test_a.py", "def f():\n    import tests.conftest", "tests.conftest"),
+        ("tests/wire/test_a.py", "from tools import refit", "tools.refit"),
+        ("tests/support/a.py", "from benchmarks import load", "benchmarks.load"),
+        ("tools/a.py", "from tests.wire import test_b", "tests.wire.test_b"),
+    ],
+)
+def test_a_forbidden_import_would_be_found(tmp_path, file, source, name):
+    write_file(tmp_path / file, f"from tests.support import gateway\n{source}")
+
+    assert forbidden_imports(tmp_path) == [(file, name)]
+
+
+def test_the_tests_mirror_the_source_and_their_helpers_are_in_support():
+    assert misplaced_files(ROOT) == []
+
+
+@pytest.mark.parametrize(
+    "file", ["production/test_a.py", "wire/old/test_a.py", "wire/samples.py", "support/test_a.py"]
+)
+def test_a_misplaced_file_would_be_found(tmp_path, file):
+    write_file(tmp_path / "src/cabida/wire/__init__.py")
+    write_file(tmp_path / "tests/wire/test_b.py")
+    write_file(tmp_path / "tests" / file)
+
+    assert misplaced_files(tmp_path) == [file]

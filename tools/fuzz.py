@@ -32,8 +32,8 @@ with atheris.instrument_imports(include=["cabida"]):
 
 import gguf
 
-from tests.support.wire import samples
-from tests.wire import test_failures, test_fuzz
+from tests.support.wire import damage, samples
+from tests.support.wire.errors import GEMINI, LLAMA
 
 FOLDER, TODAY = Path(".fuzz"), date(2026, 1, 1)
 SCRATCH = Path(tempfile.mkdtemp(), "model.gguf")
@@ -45,7 +45,7 @@ PRICED = Contract.parse(
 def requests(data):
     body = bodies.read(data, "")
     for api in CODECS:
-        test_fuzz.use_request(api, body)
+        damage.use_request(api, body)
     if isinstance(body, dict):
         charges.allowed(body, 1, 1)
 
@@ -57,7 +57,7 @@ def streams(data):
         for target in CODECS:
             samples.written(target, events)
         with suppress(CabidaError):
-            test_fuzz.use_reply(api, jsonio.loads(data))
+            damage.use_reply(api, jsonio.loads(data))
 
 
 def errors(data):
@@ -113,7 +113,7 @@ TARGETS = {
             *(jsonio.dumps(each.encode_reply(samples.REPLY, 1)) for each in CODECS.values()),
         ],
     ),
-    "errors": (errors, lambda: map(jsonio.dumps, (test_failures.GEMINI, test_failures.LLAMA))),
+    "errors": (errors, lambda: map(jsonio.dumps, (GEMINI, LLAMA))),
     "gguf": (gguf_file, lambda: map(tiny_gguf, ("gpt2", "llama"))),
     "contracts": (
         contracts,
@@ -145,8 +145,8 @@ def mutated(data, most, seed):
         if rng.random() < 0.6:
             value = json.loads(brace + rest)
             nodes = [*nested(value)]
-            odd = rng.choice(rng.choice([test_fuzz.ODD, nodes]))
-            lines[at] = opening + json.dumps(rng.choice([*test_fuzz.damaged(value, odd)])).encode()
+            odd = rng.choice(rng.choice([damage.ODD, nodes]))
+            lines[at] = opening + json.dumps(rng.choice([*damage.damaged(value, odd)])).encode()
             return b"\n".join(lines)[:most]
     return atheris.Mutate(data, most)
 

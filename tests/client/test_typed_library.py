@@ -13,7 +13,7 @@ import pytest
 from pydantic import BaseModel, model_validator
 
 import cabida
-from tests.e2e.test_docs import PAGES, blocks
+from tests.support.docs import PAGES, blocks
 from tests.support.needs import ROOT
 from tests.support.tool_calls import APIS, RULES, Caller, definition, deployment
 from tests.support.tool_calls import refund as a_refund

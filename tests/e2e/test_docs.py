@@ -17,19 +17,10 @@ from cabida.config.schema import (
     LimitSettings,
     RouteSettings,
 )
+from tests.support.docs import PAGES, blocks
 from tests.support.gateway import cli, gateway
-from tests.support.needs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(?:<!-- ([^\n]*) -->\n)?^```(\w+)\n(.*?)^```", re.M | re.S)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def blocks(page, language):
-    found = BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [
-        code for note, kind, code in found if kind == language and not note.startswith("not run")
-    ]
 
 
 @pytest.mark.parametrize(

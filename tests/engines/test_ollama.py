@@ -1,7 +1,7 @@
 import pytest
 
 from cabida import RequestRejected, SyncCabida
-from tests.engines.test_llama_cpp import REQUESTS
+from tests.support.counting.engine_requests import REQUESTS
 from tests.support.gateway import ask
 from tests.support.programs import ollama_server
 from tests.support.requests import assistant, tool, tool_turn, user, words

@@ -19,10 +19,10 @@ from cabida.store.database import MIGRATIONS, Database
 from cabida.store.ledger import Ledger
 from cabida.store.records import Attempt, Details
 from cabida.store.tables import setbacks, totals
-from tests.insights.test_insights import NOW, ledger, record, written  # noqa: F401
 from tests.support.console.agent import Agent, text_of
 from tests.support.gateway import ask, cli
 from tests.support.needs import ROOT
+from tests.support.records import NOW, record, written
 from tests.support.requests import smol, words
 from tests.support.upstream import failure
 
@@ -45,7 +45,7 @@ def sums(opened, name):
     ]
 
 
-def test_each_attempt_is_charged_to_its_own_deployment(ledger):  # noqa: F811
+def test_each_attempt_is_charged_to_its_own_deployment(ledger):
     written(ledger, failed_over(0), failed_over(1).figures_only())
 
     assert sums(ledger, "dear") == [0, 1, 1, 1000, 100]
@@ -53,7 +53,7 @@ def test_each_attempt_is_charged_to_its_own_deployment(ledger):  # noqa: F811
     assert ledger.spent("k", 0) == 202
 
 
-def test_a_record_that_comes_late_is_in_the_next_overview(ledger):  # noqa: F811
+def test_a_record_that_comes_late_is_in_the_next_overview(ledger):
     written(ledger, failed_over(-7200))
     assert traffic(ledger, "24h", NOW).cost_nanos == 101
 
@@ -62,7 +62,7 @@ def test_a_record_that_comes_late_is_in_the_next_overview(ledger):  # noqa: F811
     assert traffic(ledger, "24h", NOW).cost_nanos == 202
 
 
-def test_a_deployments_requests_include_those_that_it_failed(ledger):  # noqa: F811
+def test_a_deployments_requests_include_those_that_it_failed(ledger):
     made = [failed_over(n) if n % 3 else record(n, deployment="dear") for n in range(12)]
     ids = written(ledger, *made, record(20, deployment="cheap"))[::-1]
 
@@ -78,7 +78,7 @@ def test_a_deployments_requests_include_those_that_it_failed(ledger):  # noqa: F
         assert connection.execute(select(setbacks)).all() == []
 
 
-def test_the_stored_totals_are_migrated_and_no_budget_moves(ledger):  # noqa: F811
+def test_the_stored_totals_are_migrated_and_no_budget_moves(ledger):
     kept = failed_over(0)
     row = {name: value for name, value in kept.to_row().items() if name != "marks"}
     period = kept.at - kept.at % 300_000
@@ -114,7 +114,7 @@ def test_the_first_releases_totals_come_to_equal_its_attempts(tmp_path):
 
 
 @pytest.mark.parametrize(("span", "hours"), [("1h", 1), ("24h", 24), ("7d", 168)])
-def test_a_span_is_as_long_as_its_name_and_equals_the_ledger(ledger, span, hours):  # noqa: F811
+def test_a_span_is_as_long_as_its_name_and_equals_the_ledger(ledger, span, hours):
     edge = 1000 - hours * 3600
     written(ledger, *(record(edge + n, cost_nanos=1) for n in (-400, -100, 1, 600)), record(0))
 

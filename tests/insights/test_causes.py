@@ -13,8 +13,8 @@ from cabida.insights.growth import growth_of
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.outline import MOST_CHECKPOINTS, MOST_PARTS
-from tests.insights.test_fit import caching
 from tests.support.console.agent import OPENING, Agent, text_of
+from tests.support.console.prompt_cache import caching
 from tests.support.gateway import cli, gateway
 from tests.support.needs import recordings
 from tests.support.processes import free_port

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from urllib.parse import urlencode
 
 import pytest
@@ -12,12 +12,13 @@ from ruamel.yaml import YAML
 from cabida import RequestRejected
 from cabida.config.loader import parse_config
 from cabida.insights.advice import advise
-from tests.support.browser import chromium, tab
+from tests.support.browser import tab
 from tests.support.console.pages import PHONE, look
+from tests.support.console.prompt_cache import caching
 from tests.support.console.story import CONVERSATION, TOOL, id_of
 from tests.support.gateway import cli, gateway
 from tests.support.requests import smol, system, tool, tool_turn, user, words
-from tests.support.upstream import Scripted, completion
+from tests.support.upstream import Scripted
 
 pytestmark = pytest.mark.slow
 
@@ -34,21 +35,6 @@ class Session:
     others: dict
     steps: list
     """The ids of the turns whose prompt, as the upstream got it, did not extend the last one."""
-
-
-def caching():
-    """An upstream that reports a token for each word, and those it has just seen as cached."""
-    seen_before = []
-
-    def answer(seen):
-        prompt = " ".join(each["content"] for each in seen.body["messages"]).split()
-        reply = completion(prompt_tokens=len(prompt) + 200)
-        cached = sum(takewhile(bool, map(str.__eq__, prompt, seen_before)))
-        reply["usage"]["prompt_tokens_details"] = {"cached_tokens": cached}
-        seen_before[:] = prompt
-        return reply
-
-    return answer
 
 
 def reading(sizes):
@@ -88,12 +74,6 @@ def session(tmp_path_factory):
 @pytest.fixture
 def run(session):
     return lambda *arguments: cli(*arguments, cwd=session.gateway.config.parent).stdout
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 def test_the_steps_are_the_turns_at_which_the_prompt_really_changed(run, session):

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest
 from cabida.core.verdict import Item, Verdict
 from cabida.insights.advice import advise
@@ -12,40 +11,9 @@ from cabida.insights.drift import accuracy
 from cabida.insights.growth import growth_of
 from cabida.insights.search import Filters, every, find
 from cabida.insights.traffic import traffic
-from cabida.store.database import Database
-from cabida.store.ledger import Ledger
-from cabida.store.records import Attempt, Breach, Details, Fit, Record, new_id
+from cabida.store.records import Attempt, Breach, Details, Fit
+from tests.support.records import NOW, record, written
 from tests.support.requests import tool, tool_turn, user, words
-
-NOW = int(time.time() * 1000)
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def ledger(request, tmp_path):
-    sqlite = request.param == "sqlite"
-    address = f"sqlite:///{tmp_path}/x.db" if sqlite else None
-    opened = Ledger(Database(address or request.getfixturevalue("postgres").database()))
-    yield opened
-    opened.database.close()
-
-
-def record(second, tokens=100, **fields):
-    at = NOW - 1_000_000 + second * 1000
-    usual = {
-        "status": "answered",
-        "deployment": "local",
-        "conversation": "chat",
-        "input_tokens": tokens,
-        "upper_bound": tokens,
-        "input_limit": 1000,
-        "components": dict.fromkeys(COMPONENTS, 0) | {"history": tokens or 0},
-    }
-    return Record(id=new_id(at * 1000), at=at, **(usual | fields))
-
-
-def written(ledger, *records):
-    ledger.append([(each, None) for each in records])
-    return [each.id for each in records]
 
 
 def test_a_rare_match_is_reached_by_bounded_steps_and_none_is_lost(ledger):

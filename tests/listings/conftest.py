@@ -7,11 +7,3 @@ from tests.support.listings.drafts import answer, seeing
 def start(serve, upstream):
     upstream.default = answer()
     return lambda **config: serve(**{"deployments": {"v": seeing(upstream)}} | config)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from tests.support.browser import chromium
-
-    with chromium() as launched:
-        yield launched

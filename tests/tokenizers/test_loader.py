@@ -8,8 +8,8 @@ import pytest
 
 from cabida.core.errors import ConfigError
 from cabida.tokenizers.loader import load_tokenizer
-from tests.counting.templated.test_tokenizer import definition
 from tests.support.counting.further_requests import chat, turn
+from tests.support.counting.small_tokenizers import definition
 from tests.support.counting.templates import count
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

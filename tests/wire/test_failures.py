@@ -5,11 +5,8 @@ import json
 import pytest
 
 from cabida.wire.failures import MAX_MESSAGE, classify, error_in
+from tests.support.wire.errors import GEMINI, LLAMA, error
 from tests.support.wire.samples import read, sse
-
-
-def error(message="no", **fields):
-    return {"error": {"message": message, **fields}}
 
 
 def flat(message):
@@ -24,17 +21,6 @@ def failure(status, body, headers=None):
 
 CODE = "context_length_exceeded"
 MAXIMUM = "This model's maximum context length is 1000 tokens. However, "
-GEMINI = error(
-    "The input token count (1200) exceeds the maximum number of tokens allowed (1000).",
-    code=400,
-    status="INVALID_ARGUMENT",
-)
-LLAMA = error(
-    "exceeds the available context size",
-    type="exceed_context_size_error",
-    n_prompt_tokens=1200,
-    n_ctx=1000,
-)
 RATE = "rate_limit_exceeded"
 OVERFLOWS = {
     "openai": (error(MAXIMUM + "your messages resulted in 1200 tokens.", code=CODE), 1000, 1200),

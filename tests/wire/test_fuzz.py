@@ -1,42 +1,21 @@
 """Damage each place in a valid body: the result is a value or our own error, never a crash."""
 
-import contextlib
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cabida.core.errors import InvalidRequest, Untranslatable, UpstreamError
 from cabida.core.reply import Failed
 from cabida.wire.codecs import (
     CODECS,
-    detect_api,
-    parse_request,
     replay,
 )
 from cabida.wire.failures import MAX_MESSAGE, classify
-from cabida.wire.translation import approximate_chat, translate
+from tests.support.wire.damage import ODD, damaged, use_reply, use_request
+from tests.support.wire.errors import GEMINI, LLAMA
 from tests.support.wire.samples import APIS, REPLY, REQUESTS, payloads, read, sse, written
-from tests.wire.test_failures import GEMINI, LLAMA
 
-ODD = [
-    None,
-    True,
-    -1,
-    1.5,
-    10**30,
-    "",
-    "tool",
-    "system",
-    "assistant",
-    "reasoning",
-    [],
-    [[]],
-    [{}],
-    {},
-    {"a": []},
-]
 KEYS = st.sampled_from(
     ["type", "role", "content", "text", "error", "message", "code", "details", "index", "id"]
 )
@@ -45,38 +24,6 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
     max_leaves=8,
 )
-
-
-def damaged(node, value):
-    yield value
-    if isinstance(node, dict):
-        for key, child in node.items():
-            yield from ({**node, key: variant} for variant in damaged(child, value))
-    elif isinstance(node, list):
-        for i, child in enumerate(node):
-            yield from ([*node[:i], variant, *node[i + 1 :]] for variant in damaged(child, value))
-
-
-def use_request(api, body):
-    assert detect_api(body) in APIS
-    try:
-        request = parse_request(api, body)
-    except InvalidRequest:
-        return
-    assert approximate_chat(request).api == "chat"
-    codec = CODECS[api]
-    assert codec.parse(codec.follow_up(codec.instruct(request.body, "a", None), "b", "c")).messages
-    for target in APIS:
-        with contextlib.suppress(Untranslatable):
-            assert translate(request, target).api == target
-
-
-def use_reply(api, body):
-    with contextlib.suppress(UpstreamError):
-        reply = CODECS[api].parse_reply(body)
-        assert CODECS[api].parse_reply(CODECS[api].replace_text(body, "x")).text == "x"
-        for codec in CODECS.values():
-            assert codec.encode_reply(reply, 1)["id"]
 
 
 def use_stream(api, events):

@@ -7,9 +7,9 @@ import pytest
 
 from cabida.counting.templated import LlamaCppRenderer, TemplateCounter, cuts
 from cabida.wire.codecs import parse_request
-from tests.counting.templated.test_tokenizer import PIPELINES, small
 from tests.support.counting import varied_requests
 from tests.support.counting.further_requests import LOOKUP, chat, turn
+from tests.support.counting.small_tokenizers import PIPELINES, small
 from tests.support.counting.templates import TODAY, count
 
 CHANCE = random.Random(0)

@@ -1,8 +1,6 @@
 """The cache must never change a count, whatever the tokenizer's added tokens and spacing."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import pytest
 from hypothesis import given
@@ -12,54 +10,11 @@ from cabida.cache import fingerprint
 from cabida.counting.templated import Tokenizer
 from tests.support.counting.counters import RENDERERS
 from tests.support.counting.further_requests import chat, turn
+from tests.support.counting.small_tokenizers import FLAGS, PIPELINES, definition, small
 from tests.support.counting.templates import count
 
-METASPACE = {"type": "Metaspace", "replacement": "▁"}
-BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-PIPELINES = {
-    "bytes": {"pre_tokenizer": BYTE_LEVEL | {"use_regex": True}},
-    "bytes, prefixed": {
-        "pre_tokenizer": BYTE_LEVEL | {"add_prefix_space": True, "use_regex": True}
-    },
-    "bytes, unsplit": {"pre_tokenizer": BYTE_LEVEL | {"use_regex": False}},
-    "first": {"pre_tokenizer": METASPACE | {"prepend_scheme": "first", "split": False}},
-    "always": {"pre_tokenizer": METASPACE | {"prepend_scheme": "always", "split": True}},
-    "prepend": {
-        "normalizer": {
-            "type": "Sequence",
-            "normalizers": [{"type": "Prepend", "prepend": "▁"}, SPACES],
-        }
-    },
-    "lowercase": {
-        "normalizer": {"type": "Lowercase"},
-        "pre_tokenizer": BYTE_LEVEL | {"use_regex": True},
-    },
-}
-FLAGS = ["plain", "lstrip", "rstrip", "normalized", "single_word"]
 ATOMS = ["a", "b", "ab", "A", " ", "  ", "\n", " ab", "<s>", "<t>", "<u>", "[<s>", "<", "end", "é"]
 texts = st.lists(st.sampled_from(ATOMS), max_size=12).map("".join)
-
-
-def definition(pipeline, flag, spanning=False):
-    space, newline = ("Ġ", "Ċ") if "ByteLevel" in str(PIPELINES[pipeline]) else ("▁", "\n")
-    merges = [("a", "b"), (space, "a"), (space, "ab"), (space, space), (newline, newline)]
-    merges = [("b", space)] * spanning + merges + [(space, "<"), (">", newline)]
-    letters = [*"abAendstu<>[éÃ©", space, newline]
-    vocabulary = {token: at for at, token in enumerate(letters + [a + b for a, b in merges])}
-    added = [
-        {"id": len(vocabulary) + at, "content": content, "special": content == "<s>"}
-        | {name: name == flag and content != "<s>" for name in FLAGS[1:]}
-        for at, content in enumerate(["<s>", "<t>", "end"] + ["[<s>"] * spanning)
-    ]
-    model = {"type": "BPE", "vocab": vocabulary, "merges": merges}
-    whole = {"version": "1.0", "added_tokens": added, "model": model} | PIPELINES[pipeline]
-    return json.dumps(whole).encode()
-
-
-@cache
-def small(pipeline, flag, spanning):
-    return Tokenizer(lambda: definition(pipeline, flag, spanning), cache_entries=64)
 
 
 def assert_agrees(tokenizer, turns, filler):

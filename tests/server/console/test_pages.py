@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, tab
+from tests.support.browser import tab
 from tests.support.console.agent import Agent
 from tests.support.console.pages import PHONE, look
 from tests.support.console.story import CONVERSATION, MODEL, TOOL, WIDE, converse
@@ -17,12 +17,6 @@ from tests.support.needs import ROOT
 from tests.support.requests import smol, user, words
 
 ONE_CONVERSATION = "/conversations?" + urlencode({"name": CONVERSATION})
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture

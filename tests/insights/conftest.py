@@ -1,0 +1,13 @@
+import pytest
+
+from cabida.store.database import Database
+from cabida.store.ledger import Ledger
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def ledger(request, tmp_path):
+    sqlite = request.param == "sqlite"
+    address = f"sqlite:///{tmp_path}/x.db" if sqlite else None
+    opened = Ledger(Database(address or request.getfixturevalue("postgres").database()))
+    yield opened
+    opened.database.close()

@@ -1,0 +1,62 @@
+"""Damage a valid body, and put the result through the codecs."""
+
+import contextlib
+
+from cabida.core.errors import InvalidRequest, Untranslatable, UpstreamError
+from cabida.wire.codecs import (
+    CODECS,
+    detect_api,
+    parse_request,
+)
+from cabida.wire.translation import approximate_chat, translate
+from tests.support.wire.samples import APIS
+
+ODD = [
+    None,
+    True,
+    -1,
+    1.5,
+    10**30,
+    "",
+    "tool",
+    "system",
+    "assistant",
+    "reasoning",
+    [],
+    [[]],
+    [{}],
+    {},
+    {"a": []},
+]
+
+
+def damaged(node, value):
+    yield value
+    if isinstance(node, dict):
+        for key, child in node.items():
+            yield from ({**node, key: variant} for variant in damaged(child, value))
+    elif isinstance(node, list):
+        for i, child in enumerate(node):
+            yield from ([*node[:i], variant, *node[i + 1 :]] for variant in damaged(child, value))
+
+
+def use_request(api, body):
+    assert detect_api(body) in APIS
+    try:
+        request = parse_request(api, body)
+    except InvalidRequest:
+        return
+    assert approximate_chat(request).api == "chat"
+    codec = CODECS[api]
+    assert codec.parse(codec.follow_up(codec.instruct(request.body, "a", None), "b", "c")).messages
+    for target in APIS:
+        with contextlib.suppress(Untranslatable):
+            assert translate(request, target).api == target
+
+
+def use_reply(api, body):
+    with contextlib.suppress(UpstreamError):
+        reply = CODECS[api].parse_reply(body)
+        assert CODECS[api].parse_reply(CODECS[api].replace_text(body, "x")).text == "x"
+        for codec in CODECS.values():
+            assert codec.encode_reply(reply, 1)["id"]
