@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from cabida.listings.editing import mark_of
+from cabida.listings.store.drafts import MAX_STARTS, DraftStore
+from cabida.listings.store.rows import Draft, Run
 from cabida.store.database import Database
-from cabida.store.draft_rows import Draft, Run
-from cabida.store.drafts import MAX_STARTS, DraftStore
 from tests.support.gateway import gateway_process
 from tests.support.listings.drafts import (
     act,

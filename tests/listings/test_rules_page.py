@@ -38,7 +38,7 @@ My voice.
 
 @pytest.fixture
 def late(start, monkeypatch):
-    monkeypatch.setattr("cabida.server.console.rules.today", lambda: STALE_DAY)
+    monkeypatch.setattr("cabida.listings.pages.rules.today", lambda: STALE_DAY)
     return start()
 
 
@@ -78,7 +78,7 @@ def test_what_a_model_could_not_verify_is_left_for_the_seller(start, tmp_path, m
         if not rule.house_rule
     }
     (tmp_path / "mine.md").write_text(revise(text, reviews, STALE_DAY)[0], encoding="utf-8")
-    monkeypatch.setattr("cabida.server.console.rules.today", lambda: STALE_DAY)
+    monkeypatch.setattr("cabida.listings.pages.rules.today", lambda: STALE_DAY)
     gateway = start(contracts={"etsy": "mine.md"})
 
     left = ["fields/title/max_allcaps_words", "fields/title/max_double_capital_words"]

@@ -222,7 +222,7 @@ def test_the_rules_page_keeps_typed_text_and_clears_stale_rules(browser, start, 
 
 
 def test_the_stale_rules_fit_a_narrow_screen(browser, gateway, monkeypatch):
-    monkeypatch.setattr("cabida.server.console.rules.today", lambda: date(2027, 1, 25))
+    monkeypatch.setattr("cabida.listings.pages.rules.today", lambda: date(2027, 1, 25))
     with opened(browser, gateway, "/rules") as page:
         expect(page.locator("#stale")).to_contain_text("recorded-errors, has no address")
         picture(page, "stale")

@@ -15,8 +15,8 @@ from sqlalchemy import Engine, event
 from cabida import ConfigError, load_contract
 from cabida.client.async_client import open_ledger
 from cabida.config.loader import load_config
+from cabida.listings.store.drafts import DraftStore
 from cabida.store.database import Database
-from cabida.store.drafts import DraftStore
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, new_id
 from cabida.store.tables import metadata

@@ -11,7 +11,7 @@ from cabida.cli._outputs import Record, parse_json
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.contracts.validator import breaches_of
 from cabida.core.errors import InvalidRequest
-from cabida.listings.sheets import find_table, heading_key
+from cabida.sheets import find_table, heading_key
 
 _NUMERIC = ("number", "integer")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from cabida.cli._audit import audited, print_summary
 from cabida.cli._findings import print_outcome, say
 from cabida.cli._outputs import Record, json_records, unfenced
 from cabida.cli._sheet import Sheet
@@ -25,6 +24,7 @@ from cabida.contracts.outcome import WHOLE
 from cabida.contracts.overview import fields, overview
 from cabida.core.errors import InvalidRequest, suggest
 from cabida.files import decode
+from cabida.listings.checks.audit import audited, print_summary
 from cabida.listings.repeats import repeats
 
 app = typer.Typer()

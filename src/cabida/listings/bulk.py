@@ -16,8 +16,8 @@ from cabida.files import decode
 from cabida.listings.details import fill
 from cabida.listings.export import to_csv, to_xlsx, without_formula
 from cabida.listings.pieces import Piece
-from cabida.listings.sheets import find_table, heading_key
-from cabida.store.drafts import DraftStore
+from cabida.listings.store.drafts import DraftStore
+from cabida.sheets import find_table, heading_key
 
 MAX_COLUMNS = 1000
 Rows: TypeAlias = Literal["first", "every", "sizes"]

@@ -14,8 +14,8 @@ from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.listings.blocks import put_back, with_markers
 from cabida.listings.fields import from_text, to_text
 from cabida.listings.notes import checked_notes
-from cabida.store.draft_rows import Draft
-from cabida.store.drafts import DraftStore
+from cabida.listings.store.drafts import DraftStore
+from cabida.listings.store.rows import Draft
 
 MAX_FIELD_CHARS = 100_000
 # An edit that takes away more than this many characters keeps the text before it as a version.

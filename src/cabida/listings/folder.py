@@ -13,10 +13,10 @@ from cabida.files import decode, read_file
 from cabida.listings.images import digest_path, reduce_path
 from cabida.listings.notes import MAX_NOTES_CHARS, Facts, checked_notes, joined
 from cabida.listings.pieces import Piece, piece_of
+from cabida.listings.store.drafts import DraftStore, notes_digest
+from cabida.listings.store.rows import Draft, Run
 from cabida.listings.writing import write
 from cabida.pipeline.runner import Pipeline
-from cabida.store.draft_rows import Draft, Run
-from cabida.store.drafts import DraftStore, notes_digest
 from cabida.store.records import label
 
 # Artwork that cannot be read is taken too, so that it gets a message and is not passed over.

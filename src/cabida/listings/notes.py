@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.files import MIB, decode
-from cabida.listings.sheets import find_table, heading_key
+from cabida.sheets import find_table, heading_key
 
 MAX_NOTES_CHARS = 2000
 MAX_SHEET_BYTES = 4 * MIB

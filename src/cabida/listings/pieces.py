@@ -14,8 +14,8 @@ from cabida.listings.details import PRICE, Details
 from cabida.listings.fields import to_text
 from cabida.listings.repeats import Listing, repeats
 from cabida.listings.sizes import pixels_in, sizes_named_in, too_large
+from cabida.listings.store.rows import Draft
 from cabida.listings.writing import NO_USAGE
-from cabida.store.draft_rows import Draft
 
 _UNJUDGED = Finding(
     path=STOP_REASON,

@@ -8,11 +8,11 @@ from functools import partial
 
 from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
 from cabida.listings.ownership import contract_named
+from cabida.listings.store.drafts import DraftStore
+from cabida.listings.store.rows import Draft, Run
 from cabida.listings.writing import write
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import DatabaseError
-from cabida.store.draft_rows import Draft, Run
-from cabida.store.drafts import DraftStore
 
 IDLE_SECONDS = 10
 BUSY_SECONDS = 1

@@ -14,9 +14,9 @@ from cabida.core.money import usd
 from cabida.fleet.routes import Route
 from cabida.listings import advice
 from cabida.listings.blocks import with_markers
+from cabida.listings.store.rows import Run
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
-from cabida.store.draft_rows import Run
 from cabida.store.records import Record
 
 GRACE_SECONDS = 2

@@ -9,9 +9,9 @@ from contextlib import closing
 from cabida.client.async_client import open_ledger
 from cabida.config.loader import load_config
 from cabida.contracts import Outcome
+from cabida.listings.store.drafts import DraftStore
+from cabida.listings.store.rows import Draft, Run
 from cabida.listings.writing import NO_USAGE
-from cabida.store.draft_rows import Draft, Run
-from cabida.store.drafts import DraftStore
 from tests.support.listings.samples import TAGS, listing
 from tests.support.listings.workbench import answer, exported, png, seeing, settled, upload
 

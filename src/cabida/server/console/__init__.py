@@ -2,7 +2,8 @@
 
 from aiohttp import web
 
-from cabida.server.console import drafts, exports, figures, pages, rules
+from cabida.listings.pages import drafts, exports, rules
+from cabida.server.console import figures, pages
 from cabida.server.console.conversations import conversations_page
 from cabida.server.console.inspector import inspector_page
 from cabida.server.console.models import models_page

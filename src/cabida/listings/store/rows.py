@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
-from cabida.store.draft_tables import drafts, versions
+from cabida.listings.store.tables import drafts, versions
 from cabida.store.records import label, new_id
 
 State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]

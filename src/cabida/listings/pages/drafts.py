@@ -18,14 +18,14 @@ from cabida.listings.fields import in_words
 from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes
 from cabida.listings.ownership import contract_names
+from cabida.listings.pages.cards import cards, earlier_versions
+from cabida.listings.pages.uploads import REDUCING, facts, upload
+from cabida.listings.pages.workbench import WORKER, chosen, never_cached, working
 from cabida.listings.pieces import lacks_a_price
+from cabida.listings.store.drafts import ACTIVE, DraftStore
 from cabida.listings.writing import route_for
-from cabida.server.console.cards import cards, earlier_versions
 from cabida.server.console.pages import environment, fragment, page, render
-from cabida.server.console.uploads import REDUCING, facts, upload
-from cabida.server.console.workbench import WORKER, chosen, never_cached, working
 from cabida.server.gateway import GATEWAY
-from cabida.store.drafts import ACTIVE, DraftStore
 
 PAGE_SIZE = 30
 MODEL_CHECK_SECONDS = 2

@@ -14,10 +14,10 @@ from cabida.listings import bulk
 from cabida.listings.bulk import Column, Template
 from cabida.listings.editing import Conflict, mark_of
 from cabida.listings.export import FORMATS, export
+from cabida.listings.pages.workbench import WORKER, back_to, chosen, form_of, sheet_in
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
+from cabida.listings.store.drafts import DraftStore
 from cabida.server.console.pages import page, render
-from cabida.server.console.workbench import WORKER, back_to, chosen, form_of, sheet_in
-from cabida.store.drafts import DraftStore
 
 
 def add_routes(app: web.Application) -> None:

@@ -17,12 +17,12 @@ from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.editing import Conflict, mark_of
 from cabida.listings.own_rules import can_gain_constants, with_constants, with_own_words
 from cabida.listings.ownership import config_file, contract_names, copy_path, rewrite
+from cabida.listings.pages.workbench import back_to, chosen, form_of
 from cabida.listings.writing import route_for
 from cabida.pipeline.runner import Pipeline
 from cabida.reverify import Proposal, apply_proposal, proposal_path, propose
 from cabida.reverify.confirmation import confirm, limit_text, rule_key
 from cabida.server.console.pages import page, render
-from cabida.server.console.workbench import back_to, chosen, form_of
 from cabida.server.gateway import GATEWAY
 
 _DONE = {

@@ -13,10 +13,10 @@ from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.listings import images
 from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes, read_facts
-from cabida.server.console.workbench import WORKER, chosen, form_of, sheet_in
+from cabida.listings.pages.workbench import WORKER, chosen, form_of, sheet_in
+from cabida.listings.store.drafts import notes_digest
+from cabida.listings.store.rows import Draft
 from cabida.server.gateway import GATEWAY
-from cabida.store.draft_rows import Draft
-from cabida.store.drafts import notes_digest
 
 CHUNK_BYTES = 2**18
 REDUCING = web.AppKey("reducing", asyncio.Lock)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from cabida.cli._draft_export import refuse_unusable_export, save, template_at
 from cabida.cli._findings import print_outcome, say
 from cabida.cli.common import (
     ConfigOption,
@@ -29,6 +28,7 @@ from cabida.cli.common import (
 from cabida.cli.request_files import pipeline_for
 from cabida.contracts.overview import fields
 from cabida.core.errors import InvalidRequest
+from cabida.listings.commands.export import refuse_unusable_export, save, template_at
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract

@@ -37,7 +37,7 @@ def refuse_unusable_export(
 def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> Template:
     from cabida.listings.bulk import read_template, saved_template
     from cabida.listings.notes import MAX_SHEET_BYTES
-    from cabida.store.drafts import DraftStore
+    from cabida.listings.store.drafts import DraftStore
 
     mapped = saved_template(DraftStore(pipeline.ledger.database), name)
     return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)

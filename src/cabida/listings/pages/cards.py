@@ -18,9 +18,9 @@ from cabida.listings.export import apostrophised
 from cabida.listings.fields import in_words, is_one_line, is_text_list, to_text
 from cabida.listings.pieces import Piece, piece_of, repeats_among
 from cabida.listings.sizes import DPI, largest_print, pixels_in
+from cabida.listings.store.drafts import DraftStore
+from cabida.listings.store.rows import Draft
 from cabida.server.console.pages import fragment
-from cabida.store.draft_rows import Draft
-from cabida.store.drafts import DraftStore
 from cabida.store.records import time_of
 
 _STATES = {

@@ -12,8 +12,7 @@ import sqlalchemy as sa
 
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
-from cabida.store.database import Database
-from cabida.store.draft_rows import (
+from cabida.listings.store.rows import (
     SHOWN,
     Draft,
     Editing,
@@ -25,7 +24,8 @@ from cabida.store.draft_rows import (
     one_draft,
     storable,
 )
-from cabida.store.draft_tables import counter, drafts, templates, versions
+from cabida.listings.store.tables import counter, drafts, templates, versions
+from cabida.store.database import Database
 from cabida.store.records import label
 
 ACTIVE = ("queued", "running")
