@@ -1,7 +1,10 @@
 """Rules of the shape of the source and the tests that the import linter cannot hold."""
 
 import ast
+import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -29,6 +32,39 @@ def test_no_engine_is_named_outside_its_package():
 @pytest.mark.parametrize("source", ['engine == "ollama"', 'QUIRKS = {"ollama": 1}'])
 def test_a_name_would_be_found(source):
     assert engine_names_in(source) == {"ollama"}
+
+
+def seller_words_in(source):
+    return re.findall(r"(?i)etsy|cabida[./]listings|import.*\blistings\b", source)
+
+
+def test_only_the_hook_names_listings_and_nothing_else_knows_etsy():
+    code = (file for file in PACKAGE.rglob("*") if file.suffix in (".py", ".html", ".js", ".css"))
+    found = {
+        file.relative_to(PACKAGE).as_posix(): words
+        for file in code
+        if not file.is_relative_to(PACKAGE / "listings")
+        and (words := seller_words_in(file.read_text(encoding="utf-8")))
+    }
+
+    assert found == {"extension.py": ["cabida.listings"]}
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["<p>As on Etsy</p>", "from cabida import files, listings", 'load("cabida.listings.worker")'],
+)
+def test_a_word_of_the_sellers_would_be_found(source):
+    assert seller_words_in(source)
+
+
+def test_the_command_line_starts_with_only_the_names_of_the_sellers_commands():
+    script = (
+        "import sys, cabida.cli.main; print(*sorted(m for m in sys.modules if 'listings' in m))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
+
+    assert loaded.split() == ["cabida.listings", "cabida.listings.commands"]
 
 
 def test_every_engine_is_documented():

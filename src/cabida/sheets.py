@@ -1,4 +1,4 @@
-"""CSV as spreadsheets save it: any of four delimiters, and perhaps a title above the header."""
+"""Reads CSV as spreadsheets save it, and escapes cells that a spreadsheet would reinterpret."""
 
 import csv
 import io
@@ -11,6 +11,11 @@ from cabida.core.errors import InvalidRequest
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]|#[A-Z/0]+[!?]?$")
+_MONTH = (
+    r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t?(?:em|o)?ber)?"
+)
+_VALUE = re.compile(rf"\s*(?:true|false)\s*|(?=.*\d)(?:[\W\d]|[ap]m|[et]|{_MONTH})++", re.I | re.S)
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,15 @@ def find_table(text: str, name: str, score: Callable[[list[str]], float]) -> Tab
 
 def heading_key(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading).casefold()
+
+
+def as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
+    return f"'{cell}" if _VALUE.fullmatch(cell) else without_formula(cell)
+
+
+def without_formula(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:

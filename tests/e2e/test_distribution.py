@@ -30,9 +30,8 @@ def test_installed_outside_the_checkout_it_counts_and_serves(source, tmp_path, u
 
     with gateway_process(tmp_path, command=cabida, deployments={"local": smol(upstream)}) as served:
         statuses = [served.chat(sized(size)).status_code for size in (900, 901)]
-        statuses += [
-            served.http.get(page).status_code for page in ("/", "/drafts", "/rules", "/metrics")
-        ]
+        pages = ("/", "/drafts", "/rules", "/metrics", "/static/console.css", "/static/drafts.js")
+        statuses += [served.http.get(page).status_code for page in pages]
     counted = subprocess.run(
         [*cabida, "count", "-", "--json"],
         input=json.dumps(sized(77)).encode(),
@@ -40,7 +39,7 @@ def test_installed_outside_the_checkout_it_counts_and_serves(source, tmp_path, u
         capture_output=True,
     )
 
-    assert statuses == [200, 400, 200, 200, 200, 200]
+    assert statuses == [200, 400, *[200] * len(pages)]
     assert json.loads(counted.stdout)["input_tokens"] == 77
     installed = {path.name for path in packages.iterdir()}
     assert not installed & {"torch", "transformers", "tools"}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cabida.listings.repeats import repeats
+from cabida.listings.repeats import find_repeats
 from tests.support.gateway import cli
 from tests.support.listings.samples import TAGS, listing
 
@@ -75,7 +75,7 @@ def test_a_plain_check_warns_of_repeats_too(tmp_path):
 def test_nearly_all_is_eleven_tags_of_thirteen(shared, warned):
     others = [*TAGS[:shared], *"xyz"][:13]
 
-    assert bool(repeats([("a", {"tags": TAGS}), ("b", {"tags": others})])[1]) == warned
+    assert bool(find_repeats([("a", {"tags": TAGS}), ("b", {"tags": others})])[1]) == warned
 
 
 @given(st.lists(st.sets(st.sampled_from("abcdefgh")), max_size=12))
@@ -83,7 +83,7 @@ def test_near_twins_are_those_that_comparing_every_pair_finds(shop):
     def alike(one, other):
         return len(one) >= 4 and 5 * len(one & other) >= 4 * max(len(one), len(other))
 
-    found = repeats([("", {"tags": sorted(tags)}) for tags in shop])
+    found = find_repeats([("", {"tags": sorted(tags)}) for tags in shop])
 
     expected = [any(alike(tags, each) for each in shop[:at]) for at, tags in enumerate(shop)]
     assert list(map(bool, found)) == expected

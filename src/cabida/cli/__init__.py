@@ -1,12 +1,15 @@
 """The command line. Each command is the module of its name."""
 
-COMMANDS = {
+from cabida.extension import load_extension
+
+EXTENSION = load_extension("commands")
+COMMANDS: dict[str, str] = {
     "count": "Count a request by component and judge it against the limit.",
     "route": "Show every candidate's verdict and the choice, without sending.",
     "serve": "Run the gateway and its console.",
     "run": "Run a coding agent on your own models.",
     "check": "Validate an output against a contract. No model is called.",
-    "draft": "Generate under a contract, from images or a prompt.",
+    **EXTENSION.COMMANDS,
     "rules": "Copy a contract, see its age, and re-verify it against its sources.",
     "probe": "Measure a deployment's served and real windows.",
     "models": "Show each deployment's windows and price, with their sources.",

@@ -1,7 +1,5 @@
-"""Reads outputs from a CSV file, as spreadsheets and shop exports save it."""
+"""Reads outputs from a CSV file, as spreadsheets save it."""
 
-import html
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,18 +7,11 @@ from typing import Any
 from cabida.cli._numbers import Ambiguous, Numbers
 from cabida.cli._outputs import Record, parse_json
 from cabida.contracts.terms import STOP_REASON, Field
-from cabida.contracts.validator import breaches_of
 from cabida.core.errors import InvalidRequest
 from cabida.sheets import find_table, heading_key
 
 _NUMERIC = ("number", "integer")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-# Etsy's export, known by these columns, writes the spaces in these lists as underscores.
-_ETSY_COLUMNS = {"currencycode", "image1"}
-_ETSY_LISTS = {"tags", "materials"}
-# It translates its headings, but keeps their order, with ten numbered images after these.
-_ETSY_ORDER = ["title", "description", "price", "currency_code", "quantity", "tags", "materials"]
-_ENTITY = re.compile(r"&(?:#\d{1,7}|#x[0-9a-fA-F]{1,6}|[A-Za-z]\w{1,30});")
 
 
 class Sheet:
@@ -36,13 +27,18 @@ class Sheet:
                 f"{name} is neither JSON nor CSV with a header row that names any of the "
                 f"contract's fields: {', '.join(field.name for field in fields)}."
             )
-        self._table, self._header = table, _in_english(table.header)
-        self._is_etsys = not _ETSY_COLUMNS.isdisjoint(map(heading_key, self._header))
+        self._table = table
+        self._header = self._read_header(table.header)
         self._columns = self._match_columns()
         self.absent = [field for field in fields if field.name not in self._columns]
-        self.restored_spaces = False
+        self.remarks: set[str] = set()
+        """How cells were reinterpreted, for the user to know."""
         self._numbers = Numbers(table.delimiter, *self._numeric_cells())
         self._doubts: dict[str, str] = {}
+
+    def _read_header(self, row: list[str]) -> list[str]:
+        """The headings of a row. A subclass may translate them."""
+        return row
 
     def _field_for(self, heading: str) -> Field | None:
         key = heading_key(heading)
@@ -54,7 +50,7 @@ class Sheet:
         return field if field and field.items and stem != key else None
 
     def _fields_named(self, row: list[str]) -> int:
-        return len({field.name for field in map(self._field_for, _in_english(row)) if field})
+        return len({field.name for field in map(self._field_for, self._read_header(row)) if field})
 
     def _match_columns(self) -> dict[str, list[int]]:
         columns: dict[str, list[int]] = {}
@@ -94,8 +90,6 @@ class Sheet:
     def _record(self, number: int, row: list[str]) -> Record:
         if problem := self._table.overflow(row):
             return Record(("row", number), problem=problem)
-        if self._is_etsys:
-            row = [_ENTITY.sub(lambda found: html.unescape(found[0]), cell) for cell in row]
         output, self._doubts = {}, {}
         for field, cell in self._cells(row):
             if isinstance(cell, list):
@@ -132,25 +126,4 @@ class Sheet:
         if item.type in _NUMERIC:
             return self._numbers.split(cell, whole_numbers=item.type == "integer")
         separator = next((mark for mark in "\n,;|" if mark in cell), ",")
-        items = [each.strip() for each in cell.split(separator) if each.strip()]
-        if "_" in cell and self._underscores_are_spaces(item, items):
-            self.restored_spaces = True
-            return [each.replace("_", " ") for each in items]
-        return items
-
-    def _underscores_are_spaces(self, item: Field, items: list[str]) -> bool:
-        if heading_key(item.name) not in _ETSY_LISTS or any(" " in each for each in items):
-            return False
-        # An export cut down to a few columns is still one, if no real tag could be spelt so.
-        allow_lists = (rule for rule in item.rules if rule.kind == "allowed_categories")
-        return self._is_etsys or any(breaches_of(rule, "_") for rule in allow_lists)
-
-
-def _in_english(header: list[str]) -> list[str]:
-    images = [heading_key(each) for each in header[len(_ETSY_ORDER) :][:10]]
-    stem = images[0].removesuffix("1") if images else ""
-    translated = images == [f"{stem}{number}" for number in range(1, 11)]
-    # Another sheet may have ten images there too, but with its fields in other places.
-    keys = enumerate(map(heading_key, header[: len(_ETSY_ORDER)]))
-    moved = any(key in _ETSY_ORDER and key != _ETSY_ORDER[at] for at, key in keys)
-    return _ETSY_ORDER + header[len(_ETSY_ORDER) :] if translated and not moved else header
+        return [part.strip() for part in cell.split(separator) if part.strip()]

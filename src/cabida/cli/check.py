@@ -23,11 +23,11 @@ from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import WHOLE
 from cabida.contracts.overview import fields, overview
 from cabida.core.errors import InvalidRequest, suggest
+from cabida.extension import load_extension
 from cabida.files import decode
-from cabida.listings.checks.audit import audited, print_summary
-from cabida.listings.repeats import repeats
 
 app = typer.Typer()
+extension = load_extension("checks")
 
 
 @app.command()
@@ -52,13 +52,14 @@ def check(
     if not records:
         raise InvalidRequest(f"{name} holds no outputs to check.")
 
-    judge = audited(contract) if audit else lambda output: contract.check(output, today())
+    auditor = extension.Audit(contract) if audit else None
+    judge = auditor or contract
     labels = [" ".join(map(str, record.place or [name])) for record in records]
-    listings = [each.output if isinstance(each.output, dict) else {} for each in records]
-    across = repeats(list(zip(labels, listings, strict=True)))
+    outputs = [record.output if isinstance(record.output, dict) else {} for record in records]
+    across = extension.find_repeats(list(zip(labels, outputs, strict=True)))
     outcomes = []
     for record, label, shared in zip(records, labels, across, strict=True):
-        outcome = _narrowed(judge(record.output), record, shared, wanted)
+        outcome = _narrowed(judge.check(record.output, today()), record, shared, wanted)
         outcomes.append(outcome)
         if as_json:
             print_json(dict([record.place] if record.place else []) | outcome.to_json())
@@ -67,8 +68,8 @@ def check(
     statuses = Counter(outcome.status for outcome in outcomes)
     if (audit or len(records) > 1) and not as_json:
         say(f"{len(records)} checked: ", ", ".join(f"{n} {s}" for s, n in statuses.most_common()))
-    if audit and not as_json:
-        print_summary(contract, list(zip(labels, outcomes, strict=True)))
+    if auditor and not as_json:
+        auditor.print_summary(zip(labels, outcomes, strict=True))
     if (age := overview(contract, today())).stale:
         warn(
             f"the rules in {contract_name} are stale: verified {age.age_days} days ago, on "
@@ -91,7 +92,7 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: boo
     suffix = name.lower().rpartition(".")[2]
     if suffix in ("json", "jsonl", "ndjson") or text.lstrip().startswith(("{", "[")):
         return json_records(text, name)
-    sheet = Sheet(text, name, fields(contract))
+    sheet: Sheet = extension.ShopSheet(text, name, fields(contract))
     records = sheet.records()
     absent = [
         field.name
@@ -101,8 +102,7 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: boo
     if absent and not audit:
         present = ",".join(field.name for field in fields(contract) if field not in sheet.absent)
         warn(f"{name} has no {' or '.join(absent)} column. To check the rest: --only {present}")
-    if sheet.restored_spaces:
-        warn("underscores in lists were read as spaces, as Etsy's export writes them.")
+    warn(*sheet.remarks)
     return records
 
 

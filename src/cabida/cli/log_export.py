@@ -9,6 +9,7 @@ from typing import TextIO
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest
 from cabida.insights.phrases import left_out
+from cabida.sheets import as_text
 from cabida.store.records import Record
 
 COLUMNS = (
@@ -30,8 +31,6 @@ def write_jsonl(records: Iterable[Record], file: TextIO) -> int:
 
 
 def write_csv(records: Iterable[Record], file: TextIO) -> int:
-    from cabida.listings.export import as_text
-
     writer, written = csv.writer(file), 0
     parts = (f"{name}_tokens" for name in COMPONENTS)
     writer.writerow(["time", *COLUMNS, *parts, "attempts", "findings", *LATER])

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from cabida.cli import COMMANDS
+from cabida.cli import COMMANDS, EXTENSION
 from cabida.cli.common import note, print_json
 from cabida.core.errors import CabidaError
 
@@ -20,8 +20,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if arguments and arguments[0] in COMMANDS:
-            command = import_module(f"cabida.cli.{arguments[0]}").app
-            _run(command, arguments[1:], f"cabida {arguments[0]}")
+            name = arguments[0]
+            package = EXTENSION.__name__ if name in EXTENSION.COMMANDS else "cabida.cli"
+            _run(import_module(f"{package}.{name}").app, arguments[1:], f"cabida {name}")
         else:
             _run(_overview(), arguments or ["--help"], "cabida")
     except CabidaError as error:

@@ -1,4 +1,4 @@
-"""Reads `constants` and `patterns`: the values of a listing that no model writes."""
+"""Reads `constants` and `patterns`: the values that go with an output but that no model writes."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -99,7 +99,7 @@ class Block:
 
 @dataclass(frozen=True, kw_only=True)
 class Constant:
-    """A value that no model writes or sees, such as a price. Drafts carry it to their export."""
+    """A value that no model writes or sees, such as a price."""
 
     field: Field
     value: str

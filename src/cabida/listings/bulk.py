@@ -14,10 +14,10 @@ from cabida.contracts.overview import fields
 from cabida.core.errors import InvalidRequest, LimitExceeded, suggest
 from cabida.files import decode
 from cabida.listings.details import fill
-from cabida.listings.export import to_csv, to_xlsx, without_formula
+from cabida.listings.export import to_csv, to_xlsx
 from cabida.listings.pieces import Piece
 from cabida.listings.store.drafts import DraftStore
-from cabida.sheets import find_table, heading_key
+from cabida.sheets import find_table, heading_key, without_formula
 
 MAX_COLUMNS = 1000
 Rows: TypeAlias = Literal["first", "every", "sizes"]

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
@@ -12,6 +11,7 @@ from cabida.contracts.overview import fields
 from cabida.core.errors import LimitExceeded
 from cabida.listings.details import is_numeric
 from cabida.listings.pieces import Piece
+from cabida.sheets import as_text, without_formula
 
 FORMATS = {
     "csv": "text/csv; charset=utf-8",
@@ -19,11 +19,6 @@ FORMATS = {
     "json": "application/json; charset=utf-8",
 }
 _MOST_IN_A_CELL = 32_767
-_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]|#[A-Z/0]+[!?]?$")
-_MONTH = (
-    r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t?(?:em|o)?ber)?"
-)
-_VALUE = re.compile(rf"\s*(?:true|false)\s*|(?=.*\d)(?:[\W\d]|[ap]m|[et]|{_MONTH})++", re.I | re.S)
 
 
 def export(kind: str, contract: Contract, pieces: Sequence[Piece]) -> bytes:
@@ -99,15 +94,6 @@ def to_xlsx(rows: Sequence[Sequence[str]]) -> bytes:
                 elif text:
                     sheet.write_string(down, across, text)
     return saved.getvalue()
-
-
-def as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
-    return f"'{cell}" if _VALUE.fullmatch(cell) else without_formula(cell)
-
-
-def without_formula(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def _remarks(piece: Piece) -> tuple[str, str]:

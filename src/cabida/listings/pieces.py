@@ -12,7 +12,7 @@ from cabida.core.conversation import Json
 from cabida.listings.blocks import in_plain_words
 from cabida.listings.details import PRICE, Details
 from cabida.listings.fields import to_text
-from cabida.listings.repeats import Listing, repeats
+from cabida.listings.repeats import Listing, find_repeats
 from cabida.listings.sizes import pixels_in, sizes_named_in, too_large
 from cabida.listings.store.rows import Draft
 from cabida.listings.writing import NO_USAGE
@@ -109,7 +109,7 @@ def repeats_among(drafts: Sequence[Draft], contract: Contract) -> dict[str, list
         (each.file, _details(each, contract, each.output).constants() | (each.output or {}))
         for each in written
     ]
-    return dict(zip((each.id for each in written), repeats(listings, both=True), strict=True))
+    return dict(zip((each.id for each in written), find_repeats(listings, both=True), strict=True))
 
 
 def repeats_in(pieces: Iterable[Piece]) -> Iterator[str]:
@@ -119,7 +119,7 @@ def repeats_in(pieces: Iterable[Piece]) -> Iterator[str]:
         for each in pieces
         if each.outcome and each.outcome.output
     ]
-    for (file, _), found in zip(listings, repeats(listings), strict=True):
+    for (file, _), found in zip(listings, find_repeats(listings), strict=True):
         yield from (f"{file}: {each.message}" for each in found)
 
 

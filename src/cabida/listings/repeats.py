@@ -17,7 +17,7 @@ Listing = tuple[str, Mapping[str, Any]]
 """What a person calls it, and its fields."""
 
 
-def repeats(listings: Sequence[Listing], *, both: bool = False) -> list[list[Finding]]:
+def find_repeats(listings: Sequence[Listing], *, both: bool = False) -> list[list[Finding]]:
     """Each listing's warnings. The later of a pair is warned, or else `both`."""
     found: list[dict[str, Finding]] = [{} for _ in listings]
     for earlier, later, path, what in (*_same_text(listings), *_same_tags(listings)):

@@ -17,7 +17,7 @@ from cabida.store.database import DatabaseError
 IDLE_SECONDS = 10
 BUSY_SECONDS = 1
 
-logger = logging.getLogger("cabida.listings")
+logger = logging.getLogger("cabida.drafts")
 
 
 class Worker:

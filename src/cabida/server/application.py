@@ -11,9 +11,10 @@ from aiohttp.typedefs import Handler
 
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError, InvalidRequest
+from cabida.extension import load_extension
 from cabida.handlers.model_calls import error_reply, json_reply
 from cabida.server import api, console
-from cabida.server.console.pages import render
+from cabida.server.console.pages import TEMPLATES
 from cabida.server.gateway import GATEWAY, Gateway
 from cabida.server.metrics import add_metrics
 from cabida.server.replies import to_response
@@ -33,6 +34,7 @@ def create_app(gateway: Gateway) -> web.Application:
     app.on_shutdown.append(_drain)
     api.add_routes(app)
     console.add_routes(app)
+    load_extension("pages").mount(app)
     app.router.add_get("/health", _health)
     add_metrics(app, gateway.pipeline)
     if gateway.pipeline.config.tracing:
@@ -89,7 +91,7 @@ def _sign_in(request: web.Request) -> web.Response | None:
         if not (browser or request.headers.get("authorization", "").lower().startswith("basic ")):
             raise
         message = error.message if error.status == 403 else "No key was given, or a wrong one."
-        page = render(request, "sign_in.html", status=401, message=message)
+        page = TEMPLATES.render_page(request, "sign_in.html", status=401, message=message)
         page.headers.update(CHALLENGE)
         return page
     return None

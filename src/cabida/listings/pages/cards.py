@@ -16,11 +16,11 @@ from cabida.listings.blocks import ALTERED
 from cabida.listings.editing import Part, mark_of, value_of
 from cabida.listings.export import apostrophised
 from cabida.listings.fields import in_words, is_one_line, is_text_list, to_text
+from cabida.listings.pages.workbench import TEMPLATES
 from cabida.listings.pieces import Piece, piece_of, repeats_among
 from cabida.listings.sizes import DPI, largest_print, pixels_in
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft
-from cabida.server.console.pages import fragment
 from cabida.store.records import time_of
 
 _STATES = {
@@ -76,7 +76,7 @@ def earlier_versions(store: DraftStore, draft: Draft, contract: Contract) -> str
                 "texts": {each.name: texts[each.name] for each in fields(contract)},
             }
         )
-    return fragment("drafts/versions.html", versions=shown)
+    return TEMPLATES.render_fragment("drafts/versions.html", versions=shown)
 
 
 def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: int) -> Markup:
@@ -90,7 +90,7 @@ def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: in
     findings = (*outcome.errors, *outcome.warnings) if outcome else ()
     tone, verdict = _verdict(piece)
     return Markup(
-        fragment(
+        TEMPLATES.render_fragment(
             "drafts/card.html",
             draft=draft,
             piece=piece,

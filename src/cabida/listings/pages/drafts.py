@@ -14,17 +14,16 @@ from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.listings import editing
-from cabida.listings.fields import in_words
 from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes
 from cabida.listings.ownership import contract_names
 from cabida.listings.pages.cards import cards, earlier_versions
 from cabida.listings.pages.uploads import REDUCING, facts, upload
-from cabida.listings.pages.workbench import WORKER, chosen, never_cached, working
+from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen
 from cabida.listings.pieces import lacks_a_price
 from cabida.listings.store.drafts import ACTIVE, DraftStore
 from cabida.listings.writing import route_for
-from cabida.server.console.pages import environment, fragment, page, render
+from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
 PAGE_SIZE = 30
@@ -58,9 +57,6 @@ class Restore(msgspec.Struct):
 
 
 def add_routes(app: web.Application) -> None:
-    app.cleanup_ctx.append(working)
-    environment().filters["in_words"] = in_words
-    app.on_response_prepare.append(never_cached)
     app[REDUCING] = asyncio.Lock()
     one = "/drafts/{id:[0-9a-f]{20}}"
     app.router.add_get("/drafts", _page)
@@ -79,7 +75,7 @@ async def _page(request: web.Request) -> web.Response:
     name, contract = await chosen(request)
     number = _page_number(request)
     board = await asyncio.to_thread(_board, request.app[WORKER].store, name, contract, number, "")
-    return render(
+    return TEMPLATES.render_page(
         request,
         "drafts/page.html",
         name=name,
@@ -123,7 +119,7 @@ def _board(
     shop = store.newest(name)
     shown = shop[(number - 1) * PAGE_SIZE :][:PAGE_SIZE]
     template = store.template(name)
-    summary = fragment(
+    summary = TEMPLATES.render_fragment(
         "drafts/summary.html",
         name=name,
         number=number,

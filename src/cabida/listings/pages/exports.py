@@ -14,10 +14,10 @@ from cabida.listings import bulk
 from cabida.listings.bulk import Column, Template
 from cabida.listings.editing import Conflict, mark_of
 from cabida.listings.export import FORMATS, export
-from cabida.listings.pages.workbench import WORKER, back_to, chosen, form_of, sheet_in
+from cabida.listings.pages.workbench import TEMPLATES, WORKER, back_to, chosen, form_of, sheet_in
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
 from cabida.listings.store.drafts import DraftStore
-from cabida.server.console.pages import page, render
+from cabida.server.console.pages import page
 
 
 def add_routes(app: web.Application) -> None:
@@ -83,7 +83,7 @@ async def _shown(
     columns = typed or (template.columns if template else [])
     drafts = await asyncio.to_thread(store.newest, name)
     pieces = (piece_of(each, contract, today()) for each in drafts)
-    return render(
+    return TEMPLATES.render_page(
         request,
         "drafts/template.html",
         status=problem.status if problem else 200,

@@ -17,12 +17,12 @@ from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.editing import Conflict, mark_of
 from cabida.listings.own_rules import can_gain_constants, with_constants, with_own_words
 from cabida.listings.ownership import config_file, contract_names, copy_path, rewrite
-from cabida.listings.pages.workbench import back_to, chosen, form_of
+from cabida.listings.pages.workbench import TEMPLATES, back_to, chosen, form_of
 from cabida.listings.writing import route_for
 from cabida.pipeline.runner import Pipeline
 from cabida.reverify import Proposal, apply_proposal, proposal_path, propose
 from cabida.reverify.confirmation import confirm, limit_text, rule_key
-from cabida.server.console.pages import page, render
+from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
 _DONE = {
@@ -63,7 +63,9 @@ def _keeping_what_was_typed(handler: Handler) -> Handler:
                 return _shown(request, *await chosen(request), typed, error)
             except ConfigError as broken:
                 values = {"typed": typed, "problem": broken.message, "action": request.path_qs}
-                return render(request, "rules/broken.html", status=broken.status, **values)
+                return TEMPLATES.render_page(
+                    request, "rules/broken.html", status=broken.status, **values
+                )
 
     return kept
 
@@ -83,7 +85,7 @@ def _shown(
     fleet = request.app[GATEWAY].pipeline.fleet
     config = fleet.config
     models = [config.drafts.model, *(route.name for route in fleet.offered())]
-    return render(
+    return TEMPLATES.render_page(
         request,
         "rules/page.html",
         status=problem.status if problem else 200,
@@ -166,7 +168,7 @@ async def _reverify(request: web.Request) -> web.Response:
     if proposal.diff and not shipped:
         await asyncio.to_thread(proposal.save, proposal_path(contract))
     values = {"name": name, "proposal": proposal, "shipped": shipped, "seal": _seal(proposal)}
-    return render(request, "rules/proposal.html", status=200, **values)
+    return TEMPLATES.render_page(request, "rules/proposal.html", status=200, **values)
 
 
 @_keeping_what_was_typed

@@ -1,8 +1,7 @@
-"""What the drafts and rules pages share: the queue's worker, and the contract in view."""
+"""What the drafts and rules pages share: their templates, the worker, and the contract in view."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlencode
 
 from aiohttp import web
@@ -10,22 +9,18 @@ from aiohttp import web
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.files import MIB
+from cabida.listings.fields import in_words
 from cabida.listings.notes import MAX_SHEET_BYTES
 from cabida.listings.ownership import contract_named, contract_names
 from cabida.listings.worker import Worker
+from cabida.server.console.pages import Templates
 from cabida.server.gateway import GATEWAY
 from cabida.store.records import label
 
+HERE = Path(__file__).parent
 WORKER = web.AppKey("drafts", Worker)
-
-
-async def working(app: web.Application) -> AsyncIterator[None]:
-    app[WORKER] = Worker(app[GATEWAY].pipeline)
-    task = asyncio.create_task(app[WORKER].run())
-    yield
-    task.cancel()
-    with suppress(asyncio.CancelledError):
-        await task
+TEMPLATES = Templates(HERE / "templates")
+TEMPLATES.environment.filters["in_words"] = in_words
 
 
 async def chosen(request: web.Request, name: str | None = None) -> tuple[str, Contract]:
@@ -33,12 +28,6 @@ async def chosen(request: web.Request, name: str | None = None) -> tuple[str, Co
     config = request.app[GATEWAY].pipeline.config
     name = name or request.query.get("contract") or contract_names(config)[0]
     return name, await asyncio.to_thread(contract_named, config, name)
-
-
-async def never_cached(request: web.Request, response: web.StreamResponse) -> None:
-    """Back would otherwise show the text that a page had when it was first loaded."""
-    if request.path in ("/drafts", "/drafts/template", "/rules"):
-        response.headers["cache-control"] = "no-store"
 
 
 async def form_of(request: web.Request) -> dict[str, str]:

@@ -1,8 +1,7 @@
-"""The console: server-rendered pages, with our own small CSS and JavaScript."""
+"""The console: server-rendered pages, with our own small CSS."""
 
 from aiohttp import web
 
-from cabida.listings.pages import drafts, exports, rules
 from cabida.server.console import figures, pages
 from cabida.server.console.conversations import conversations_page
 from cabida.server.console.inspector import inspector_page
@@ -13,10 +12,15 @@ from cabida.server.console.requests import one_request, request_list
 
 def add_routes(app: web.Application) -> None:
     figures.install_helpers()
-    pages.add_routes(app)
-    drafts.add_routes(app)
-    exports.add_routes(app)
-    rules.add_routes(app)
+    app[pages.NAVIGATION] = {
+        "Overview": "/",
+        "Conversations": "/conversations",
+        "Requests": "/requests",
+        "Models": "/models",
+        "Inspector": "/inspector",
+    }
+    app.on_response_prepare.append(pages.add_security_headers)
+    pages.add_static_files(app, pages.HERE / "static")
     app.router.add_get("/", overview_page)
     app.router.add_get("/conversations", conversations_page)
     app.router.add_get("/requests", request_list)

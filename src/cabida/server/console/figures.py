@@ -17,7 +17,7 @@ from cabida.insights.growth import used_share
 from cabida.insights.health import age_of
 from cabida.insights.turns import history_size
 from cabida.server.console.charts import bar, short, treemap
-from cabida.server.console.pages import environment, render
+from cabida.server.console.pages import TEMPLATES
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
 
@@ -32,7 +32,7 @@ def config_of(request: web.Request) -> Config:
 
 async def show(request: web.Request, template: str, /, **values: Any) -> web.Response:
     """A page of charts takes long enough to draw that streams would feel it on the event loop."""
-    return await asyncio.to_thread(render, request, template, **values)
+    return await asyncio.to_thread(TEMPLATES.render_page, request, template, **values)
 
 
 def link(path: str, **query: object) -> str:
@@ -83,5 +83,4 @@ def install_helpers() -> None:
         "short": short,
         "components": COMPONENTS,
     }
-    # Under one name, because other pages share this environment.
-    environment().globals["ledger"] = helpers
+    TEMPLATES.environment.globals["ledger"] = helpers

@@ -1,6 +1,6 @@
 """Pages from templates. All text is escaped, and a page runs no script or style but our files."""
 
-from functools import cache, wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,8 @@ from cabida.contracts.outcome import counted
 from cabida.core.errors import CabidaError
 
 HERE = Path(__file__).parent
-NAVIGATION = {
-    "Overview": "/",
-    "Conversations": "/conversations",
-    "Requests": "/requests",
-    "Models": "/models",
-    "Inspector": "/inspector",
-    "Drafts": "/drafts",
-    "Rules": "/rules",
-}
+NAVIGATION = web.AppKey("navigation", dict[str, str])
+"""The path of each link in the masthead, by its text."""
 _PROTECTION = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -31,43 +24,50 @@ _PROTECTION = {
 }
 
 
-def add_routes(app: web.Application) -> None:
-    app.router.add_static("/static", HERE / "static")
-    app.on_response_prepare.append(_protect)
+class Templates:
+    """The console's Jinja templates, and any in `folders`. A page's extends `base.html`."""
+
+    def __init__(self, *folders: Path) -> None:
+        self.environment = Environment(
+            loader=FileSystemLoader([HERE / "templates", *folders]),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self.environment.filters.update(thousands="{:,}".format, counted=counted)
+
+    def render_fragment(self, template: str, /, **values: Any) -> str:
+        return self.environment.get_template(template).render(values)
+
+    def render_page(
+        self, request: web.Request, template: str, /, *, status: int = 200, **values: Any
+    ) -> web.Response:
+        section = "/" + request.path.split("/")[1]
+        navigation = request.app[NAVIGATION]
+        html = self.render_fragment(template, navigation=navigation, section=section, **values)
+        body = html.encode(errors="replace")
+        return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
 
 
-async def _protect(request: web.Request, response: web.StreamResponse) -> None:
+TEMPLATES = Templates()
+
+
+def add_static_files(app: web.Application, folder: Path) -> None:
+    """Serve a folder's files under `/static`, which several folders may share."""
+    for file in folder.iterdir():
+        app.router.add_get(f"/static/{file.name}", partial(_send_file, file))
+
+
+async def _send_file(file: Path, _request: web.Request) -> web.FileResponse:
+    return web.FileResponse(file)
+
+
+async def add_security_headers(request: web.Request, response: web.StreamResponse) -> None:
     if not request.path.startswith("/v1/"):
         response.headers.update(_PROTECTION)
         response.headers.setdefault("cache-control", "no-cache")
-
-
-@cache
-def environment() -> Environment:
-    templates = Environment(
-        loader=FileSystemLoader(HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    templates.filters.update(thousands="{:,}".format, counted=counted)
-    return templates
-
-
-def fragment(template: str, /, **values: Any) -> str:
-    return environment().get_template(template).render(values)
-
-
-def render(
-    request: web.Request, template: str, /, *, status: int = 200, **values: Any
-) -> web.Response:
-    """A whole page. Its template extends `base.html`."""
-    section = "/" + request.path.split("/")[1]
-    html = fragment(template, navigation=NAVIGATION, section=section, **values)
-    body = html.encode(errors="replace")
-    return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
 
 
 def page(handler: Handler) -> Handler:
@@ -78,6 +78,8 @@ def page(handler: Handler) -> Handler:
         try:
             return await handler(request)
         except CabidaError as error:
-            return render(request, "error.html", status=error.status, message=error.message)
+            return TEMPLATES.render_page(
+                request, "error.html", status=error.status, message=error.message
+            )
 
     return shown
