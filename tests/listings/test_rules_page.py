@@ -119,20 +119,30 @@ def test_typed_text_survives_a_broken_file_and_another_tab(start, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_a_copy_in_the_first_format_gains_constants_from_the_page(start, tmp_path, newline):
+def test_a_copy_in_the_first_format_opens_and_keeps_its_own_words(start, tmp_path, newline):
     path = tmp_path / "mine.md"
     path.write_text(FIRST_FORMAT, newline=newline)
     gateway = start(contracts={"etsy": "mine.md"})
     stock(gateway, "Fox")
-    assert "/rules/upgrade" in gateway.http.get("/rules").text
 
-    assert gateway.http.post("/rules/upgrade").is_redirect
-    assert save_own(gateway, price="24.00").is_redirect
+    assert "At most 99 characters" in gateway.http.get("/rules").text
+    assert save_own(gateway, PRACTICAL_BLOCK="On cotton paper").is_redirect
 
-    assert exported(gateway)[0]["constants"].items() >= {("price", "24.00"), ("sku", "p1")}
+    (piece,) = exported(gateway)
+    assert (piece["constants"], "On cotton paper" in piece["output"]["description"]) == ({}, True)
     terms = load_contract(path).terms
-    assert "other than the seller" in terms.stop_rules[0]
     assert (terms.rules[0].limit, terms.instructions) == (99, "My voice.")
-    assert {rule.name for rule in terms.rules if rule.house_rule} == {"count", "allow_html"}
-    assert "max_items" in {rule.name for rule in terms.rules}
-    assert "/rules/upgrade" not in gateway.http.get("/rules").text
+
+
+@pytest.mark.slow
+def test_a_contract_with_the_same_field_names_is_not_taken_for_etsys(start, tmp_path):
+    text = "title: {max_chars: 60}\ntags: {max_items: 5}\ndescription: {max_chars: 160}\n"
+    (tmp_path / "blog.yaml").write_text(text)
+    gateway = start(contracts={"blog": "blog.yaml"})
+
+    page = gateway.http.get("/rules?contract=blog").text
+
+    assert "At most 60 characters" in page
+    assert "SKU" not in page
+    assert gateway.http.post("/rules/upgrade?contract=blog").status_code == 404
+    assert (tmp_path / "blog.yaml").read_text() == text

@@ -15,7 +15,7 @@ from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.editing import Conflict, mark_of
-from cabida.listings.own_rules import can_gain_constants, with_constants, with_own_words
+from cabida.listings.own_rules import with_own_words
 from cabida.listings.ownership import config_file, contract_names, copy_path, rewrite
 from cabida.listings.pages.workbench import TEMPLATES, back_to, chosen, form_of
 from cabida.listings.writing import route_for
@@ -29,7 +29,6 @@ _DONE = {
     "saved": "Saved. Every draft now carries your text.",
     "copied": "These rules are now your own file.",
     "confirmed": "The rules that you ticked or corrected are dated today.",
-    "upgraded": "Your rules now have a price, sizes and a SKU. Fill them in below.",
     "applied": "The changes were written, and apply from the next draft.",
 }
 
@@ -45,7 +44,6 @@ def add_routes(app: web.Application) -> None:
     app.router.add_get("/rules", _page)
     app.router.add_post("/rules/own", _own)
     app.router.add_post("/rules/confirm", _confirm)
-    app.router.add_post("/rules/upgrade", _upgrade)
     app.router.add_post("/rules/reverify", _reverify)
     app.router.add_post("/rules/apply", _apply)
 
@@ -100,7 +98,6 @@ def _shown(
         typed=typed or {},
         posted=request.path.rpartition("/")[2],
         constants=contract.terms.constants,
-        upgradable=can_gain_constants(contract),
         mark=mark_of,
         rule_key=rule_key,
         limit_text=limit_text,
@@ -113,12 +110,6 @@ async def _own(request: web.Request) -> web.Response:
     typed = await form_of(request)
     name, copied = await _rewrite(request, partial(with_own_words, typed=typed, today=today()))
     raise back_to("/rules", name, "copied" if copied else "saved")
-
-
-@_keeping_what_was_typed
-async def _upgrade(request: web.Request) -> web.Response:
-    name, _ = await _rewrite(request, with_constants)
-    raise back_to("/rules", name, "upgraded")
 
 
 @_keeping_what_was_typed
