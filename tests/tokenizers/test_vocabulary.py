@@ -13,9 +13,11 @@ from tiktoken_ext import openai_public
 
 from cabida.config.catalogue import vocabulary_of
 from cabida.tokenizers import vocabularies
+from cabida.tokenizers.gguf_vocabulary import read_sentencepiece
 from cabida.tokenizers.published import FILES, File, copy_of
 from tests.support.counting.counters import tokenizer
 from tests.support.counting.texts import SAMPLES
+from tests.support.models.vocabularies import BYTE, CONTROL, USER_DEFINED
 
 
 @pytest.fixture(scope="module", params=["o200k_base", "cl100k_base"])
@@ -131,3 +133,26 @@ def test_a_sentencepiece_file_is_read():
 def test_the_catalogue_names_a_models_vocabulary(model, named):
     assert vocabulary_of(model) == named
     assert named is None or named[0] in FILES
+
+
+@pytest.mark.parametrize("prefixed", [True, False])
+def test_a_sentencepiece_model_gives_each_tokens_type(prefixed):
+    from sentencepiece import SentencePieceTrainer
+
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(["one two three"] * 9),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=275,
+        byte_fallback=True,
+        add_dummy_prefix=prefixed,
+        user_defined_symbols=["<b>", "\n"],
+    )
+
+    read = read_sentencepiece(model.getvalue())
+
+    assert read.of_type(USER_DEFINED) == ["<b>", "\n"]
+    assert (read.of_type(CONTROL), len(read.of_type(BYTE))) == (["<s>", "</s>"], 256)
+    assert read.add_space_prefix == prefixed
+    assert read_sentencepiece(model.getvalue()[:100]) is None

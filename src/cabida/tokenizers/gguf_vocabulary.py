@@ -1,17 +1,15 @@
-"""Read a vocabulary from a GGUF file or a SentencePiece model, without the weights or a library."""
+"""Read a vocabulary from a GGUF file or a SentencePiece model, without the model's weights."""
 
 import mmap
 import struct
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cabida.counting.templated.gguf.vocabulary import NORMAL, Vocabulary, read_vocabulary
+from cabida.counting.templated.gguf import vocabulary as parts
+from cabida.counting.templated.gguf.vocabulary import Vocabulary, read_vocabulary
 
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
-_PIECE, _NORMALIZER, _DUMMY_PREFIX = 1, 3, 3
-_TEXT, _SCORE, _KIND = 1, 2, 3
 
 
 def read_gguf(path: Path) -> Vocabulary:
@@ -45,43 +43,36 @@ def read_gguf(path: Path) -> Vocabulary:
 
 
 def read_sentencepiece(model: bytes) -> Vocabulary | None:
-    """None if it is something else: Llama 3's tiktoken ranks go by the same name."""
+    """Read a SentencePiece model. None for any other file, such as Llama 3's tiktoken ranks."""
+    from sentencepiece import SentencePieceProcessor
+
     try:
-        fields = list(_fields(model))
-        pieces = [dict(_fields(entry)) for number, entry in fields if number == _PIECE]
-        normalizer = dict(_fields(dict(fields)[_NORMALIZER]))
-        return Vocabulary(
-            model="llama",
-            tokens=[piece[_TEXT].decode() for piece in pieces],
-            scores=[struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0] for piece in pieces],
-            token_type=[piece.get(_KIND, NORMAL) for piece in pieces],
-            add_space_prefix=bool(normalizer.get(_DUMMY_PREFIX, True)),
-            bos_token_id=1,
-            eos_token_id=2,
-        )
-    except (LookupError, TypeError, AttributeError, ValueError, struct.error):
+        processor = SentencePieceProcessor()
+        processor.load_from_serialized_proto(model)
+        ids = list(range(len(processor)))
+        tokens = processor.id_to_piece(ids)
+    except (RuntimeError, ValueError, OSError):
         return None
+    scores = processor.get_score(ids)
+    tests = {
+        parts.UNKNOWN: processor.is_unknown,
+        parts.CONTROL: processor.is_control,
+        parts.UNUSED: processor.is_unused,
+        parts.BYTE: processor.is_byte,
+        parts.USER_DEFINED: lambda at: not scores[at] and _is_user_defined(tokens[at], model),
+    }
+    return Vocabulary(
+        model="llama",
+        tokens=tokens,
+        scores=scores,
+        token_type=[next((kind for kind in tests if tests[kind](at)), parts.NORMAL) for at in ids],
+        add_space_prefix=processor.normalize("a") != "a",
+        bos_token_id=1,
+        eos_token_id=2,
+    )
 
 
-def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
-    """A protocol buffer's fields, by number: each a whole number or bytes."""
-    at = 0
-
-    def varint() -> int:
-        nonlocal at
-        total = 0
-        for shift in range(0, 70, 7):
-            total |= (message[at] & 0x7F) << shift
-            at += 1
-            if message[at - 1] < 0x80:
-                return total
-        raise ValueError("a number is too long")
-
-    while at < len(message):
-        number, form = divmod(varint(), 8)
-        if form == 0:
-            yield number, varint()
-        else:
-            size = varint() if form == 2 else {1: 8, 5: 4}[form]
-            yield number, message[at : at + size]
-            at += size
+def _is_user_defined(token: str, model: bytes) -> bool:
+    """Find the token's entry with a score of 0 and type 4. The library has no test for this."""
+    text = token.encode()
+    return b"\n%c%s\x15\0\0\0\0\x18\x04" % (len(text) % 256, text) in model

@@ -14,7 +14,14 @@ from cabida.tokenizers.loader import load_tokenizer
 from tests.support.counting.further_requests import chat, turn
 from tests.support.counting.templates import count
 from tests.support.models import hollow_model
-from tests.support.models.vocabularies import BYTE, CONTROL, NORMAL, USER_DEFINED, byte_letters
+from tests.support.models.vocabularies import (
+    BYTE,
+    CONTROL,
+    NORMAL,
+    UNKNOWN,
+    USER_DEFINED,
+    byte_letters,
+)
 
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 SCORES = {"▁": -9, "a": -9, "b": -9, "c": -9, "ab": -2, "bc": -1, "▁ab": -3}
@@ -199,12 +206,14 @@ def test_sentencepiece_is_exact_only_with_its_scores(tmp_path):
 
     stated, spaces = scored(), {"type": "Metaspace", "replacement": "▁", "split": False}
     without = counted(publish(tmp_path, stated, pre_tokenizer=spaces), "abc")
+    stated["tokenizer.ggml.token_type"][0] = UNKNOWN
     columns = (stated[f"tokenizer.ggml.{key}"] for key in ("tokens", "scores", "token_type"))
     pieces = (
         field(1, field(1, text.encode()) + struct.pack("<BfBB", 0x15, score, 0x18, kind))
         for text, score, kind in zip(*columns, strict=True)
     )
-    (tmp_path / "tokenizer.model").write_bytes(b"".join(pieces) + field(3, b""))
+    bpe_with_byte_fallback = field(2, bytes([0x18, 2, 0x98, 0x02, 1]))
+    (tmp_path / "tokenizer.model").write_bytes(b"".join(pieces) + bpe_with_byte_fallback)
 
     ours = counted(tmp_path, "abc")
 
