@@ -1,5 +1,4 @@
 import asyncio
-import sys
 import threading
 
 import pytest
@@ -56,7 +55,7 @@ async def test_huge_bodies_take_turns_and_hold_up_no_other_work():
     go_on, begun = threading.Event(), []
 
     def work():
-        begun.append(sys.getprofile())
+        begun.append(threading.current_thread())
         go_on.wait(60)
 
     huge = [background.offload(background.HUGE_BYTES + 1, work) for _ in range(40)]
@@ -67,4 +66,4 @@ async def test_huge_bodies_take_turns_and_hold_up_no_other_work():
     go_on.set()
     await waiting
 
-    assert (others, at_once <= 1, len(begun), all(begun)) == ([0, 0], True, 40, True)
+    assert (others, at_once <= 1, len(begun), len(set(begun))) == ([0, 0], True, 40, 1)

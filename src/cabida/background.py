@@ -1,7 +1,6 @@
 """Work that is kept off the event loop, and loads that are made once for the whole process."""
 
 import asyncio
-import sys
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,13 +9,15 @@ from typing import Any, TypeVar
 from cabida.cache import Cache
 
 T = TypeVar("T")
-LARGE_BYTES, HUGE_BYTES = 512 * 1024, 8 * 2**20
-LONG_STEP_SECONDS = 0.01
+LARGE_BYTES = 512 * 1024
+HUGE_BYTES = 8 * 2**20
+HUGE_GAP_SECONDS = 0.03
 RETRY_SECONDS = 10
 
 # Apart from the loop's own threads, so that nothing else queues behind a caller's large bodies.
 # Huge ones take turns, since the work on each needs several times its size in memory.
-_for_large, _for_huge = ThreadPoolExecutor(4, "large"), ThreadPoolExecutor(1, "huge")
+_for_large = ThreadPoolExecutor(4, "large")
+_for_huge = ThreadPoolExecutor(1, "huge")
 _loads: Cache[Hashable, tuple[Future[Any], float, asyncio.Task[None]]] = Cache(128)
 
 
@@ -27,29 +28,10 @@ async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
     run = asyncio.get_running_loop().run_in_executor
     if size <= HUGE_BYTES:
         return await run(_for_large, work, *arguments)
-    return await run(_for_huge, _making_way, work, *arguments)
-
-
-def _making_way(work: Callable[..., T], *arguments: Any) -> T:
-    """Pause after each long step, so that other requests can finish before the next.
-
-    One step on a huge string holds the GIL for tens of milliseconds. The event loop gives the GIL
-    up at every read and write, and so would otherwise sit through a whole step for each of those.
-    """
-    latest = time.monotonic()
-
-    def between_steps(*_: object) -> None:
-        nonlocal latest
-        if (step := time.monotonic() - latest) > LONG_STEP_SECONDS:
-            time.sleep(min(step, 3 * LONG_STEP_SECONDS))
-        latest = time.monotonic()
-
-    profiler = sys.getprofile()
-    sys.setprofile(between_steps)
-    try:
-        return work(*arguments)
-    finally:
-        sys.setprofile(profiler)
+    # One call on a huge string holds the GIL for tens of milliseconds. With a gap before each
+    # piece of work, a small request waits for one piece and not for several in a row.
+    _for_huge.submit(time.sleep, HUGE_GAP_SECONDS)
+    return await run(_for_huge, work, *arguments)
 
 
 async def once(key: Hashable, load: Callable[[], Awaitable[T]]) -> T:

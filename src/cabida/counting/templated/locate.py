@@ -75,7 +75,7 @@ class Located:
         if offset < 0:
             return False
         end = offset + len(text)
-        if prompt[offset:end] != text:
+        if not prompt.startswith(text, offset):
             offset = prompt.find(text, offset, end + self._reach)
             if offset < 0:
                 return False
