@@ -1,4 +1,8 @@
-"""The one bounded cache."""
+"""The bounded cache for values that are not one function's results, which use `functools`.
+
+A long history takes two look-ups a message on every turn. cachetools, with the lock that it needs
+between threads, takes ten times as long over each.
+"""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar

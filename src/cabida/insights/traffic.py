@@ -1,9 +1,9 @@
 """Outcomes, causes and spend over time, from the five-minute totals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any, TypeAlias
-from weakref import WeakKeyDictionary
+from collections.abc import Hashable, Sequence
+from typing import Any
+from weakref import ref
 
 from msgspec import Struct
 from sqlalchemy import Connection, bindparam, func, select
@@ -17,14 +17,12 @@ SPANS = {"1h": (TOTALS_PERIOD_MS, 12), "24h": (HOUR_MS, 24), "7d": (6 * HOUR_MS,
 """Each span's step, and how many steps it has."""
 OUTCOMES = ("admitted", "rerouted", "rejected", "failed")
 _REFUSED = ("rejected", "denied", "invalid")
-STEPS_KEPT = 256
 _GROUPS = (totals.c.deployment, totals.c.status, totals.c.cause)
 _WITHIN = (totals.c.period >= bindparam("start"), totals.c.period < bindparam("end"))
 _COUNTED = select(func.sum(totals.c.requests)).where(*_WITHIN)
 _SUMS = [func.sum(totals.c[name]) for name in TOTALS_SUMS]
 _GROUPED = select(*_GROUPS, *_SUMS).where(*_WITHIN).group_by(*_GROUPS)
-Summed: TypeAlias = Cache[tuple[int, int, int | None], Sequence[Any]]
-_SUMMED: WeakKeyDictionary[Ledger, Summed] = WeakKeyDictionary()
+_step_totals: Cache[Hashable, Sequence[Any]] = Cache(256)
 
 
 class Traffic(Struct, frozen=True):
@@ -53,11 +51,10 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
     starts = [since, *range(since // step * step + step, now_ms + 1, step)]
     steps: dict[int, Counter[str]] = {at: Counter() for at in starts}
     with ledger.database.transaction() as connection:
-        summed = _SUMMED.setdefault(ledger, Cache(STEPS_KEPT))
         rows: list[tuple[Any, ...]] = [
             (at, *row)
             for at in steps
-            for row in _step(connection, summed, at, at // step * step + step)
+            for row in _step(ledger, connection, at, at // step * step + step)
         ]
     causes: Counter[tuple[str, str]] = Counter()
     deployments: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -73,12 +70,13 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
     return Traffic(since, step, steps, [(*key, n) for key, n in causes.most_common()], dict(ranked))
 
 
-def _step(connection: Connection, summed: Summed, start: int, end: int) -> Sequence[Any]:
+def _step(ledger: Ledger, connection: Connection, start: int, end: int) -> Sequence[Any]:
     """Grouping costs six times what counting does, and totals change only by gaining a request."""
     within = {"start": start, "end": end}
-    key = (start, end, connection.scalar(_COUNTED, within))
-    known = summed.get(key)
-    return summed.put(key, connection.execute(_GROUPED, within).all()) if known is None else known
+    key = (ref(ledger), start, end, connection.scalar(_COUNTED, within))
+    if (rows := _step_totals.get(key)) is None:
+        rows = _step_totals.put(key, connection.execute(_GROUPED, within).all())
+    return rows
 
 
 def _outcomes(status: str, requests: int, rerouted: int) -> dict[str, int]:

@@ -8,7 +8,7 @@ far the answers to one prompt stand or fall together.
 import math
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Grid:
         self.shape = (len(self.windows), len(_SLOPES), len(_BASELINES), len(self.correlations))
         # Just how far past the ceiling a window lies is not worth a token.
         self.of_interest = np.minimum(self.windows, top + 0.5).astype(np.float32)
-        self._chances: dict[int, Floats] = {}
+        self.chances = cache(self._compute_chances)
 
     def accuracy(self, length: float) -> NDArray[np.float64]:
         """By window, slope and baseline."""
@@ -52,22 +52,20 @@ class Grid:
         kept = (1 + odds * np.exp(-slope * window)) / (1 + odds * np.exp(slope * past))
         return np.asarray(np.clip(_BASELINES * kept, _LUCK, _BASELINES[-1]))
 
-    def chances(self, length: int) -> Floats:
+    def _compute_chances(self, length: int) -> Floats:
         """The beta-binomial chance of each score, by window, score and the other unknowns."""
-        if length not in self._chances:
-            right, asked = self.accuracy(length)[..., None], self.questions
-            spread = self.correlations / (1 - self.correlations)
-            scale = math.prod(1 + n * spread for n in range(asked))
-            by_score = [
-                math.comb(asked, score)
-                * math.prod(right + n * spread for n in range(score))
-                * math.prod(1 - right + n * spread for n in range(asked - score))
-                / scale
-                for score in range(asked + 1)
-            ]
-            table = np.stack(by_score, axis=1).reshape(len(self.windows), asked + 1, -1)
-            self._chances[length] = table.astype(np.float32)
-        return self._chances[length]
+        right = self.accuracy(length)[..., None]
+        spread = self.correlations / (1 - self.correlations)
+        scale = math.prod(1 + n * spread for n in range(self.questions))
+        by_score = [
+            math.comb(self.questions, score)
+            * math.prod(right + n * spread for n in range(score))
+            * math.prod(1 - right + n * spread for n in range(self.questions - score))
+            / scale
+            for score in range(self.questions + 1)
+        ]
+        table = np.stack(by_score, axis=1).reshape(len(self.windows), self.questions + 1, -1)
+        return table.astype(np.float32)
 
 
 _grid = lru_cache(maxsize=2)(Grid)

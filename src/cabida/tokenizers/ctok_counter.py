@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from importlib.util import find_spec
 from math import ceil
 from typing import TypeAlias
@@ -25,15 +24,12 @@ _HEADROOM = 0.005
 
 _Piece: TypeAlias = tuple[str, str]
 """A stretch of text, after the end of the stretch before it."""
+_sizes: Cache[tuple[str, int], Size] = Cache(REMEMBERED_TEXTS)
+"""By ctok's version and the text's fingerprint."""
 
 
 def is_installed() -> bool:
     return find_spec("ctok") is not None
-
-
-@cache
-def _sizes(version: str) -> Cache[int, Size]:
-    return Cache(REMEMBERED_TEXTS)
 
 
 @dataclass(frozen=True)
@@ -44,11 +40,11 @@ class Reconstruction:
 
     async def count(self, request: Request, size: int) -> Count | None:
         """None where there is too much new text, or the process failed."""
-        sizes, unseen = _sizes(self.version), dict[str, None]()
+        unseen: dict[str, None] = {}
         held: dict[str, Size] = {"": (0, 0)}  # The cache may turn over while we wait.
 
         def measure(text: str) -> Size:
-            if found := held.get(text) or sizes.get(fingerprint(text)):
+            if found := held.get(text) or _sizes.get((self.version, fingerprint(text))):
                 return held.setdefault(text, found)
             unseen[text] = None
             return 0, 0
@@ -65,7 +61,7 @@ class Reconstruction:
             for text, added in zip(texts, found, strict=True):
                 tokens[text] += added
         for text, total in tokens.items():
-            held[text] = sizes.put(fingerprint(text), bounded(total))
+            held[text] = _sizes.put((self.version, fingerprint(text)), bounded(total))
         return await offload(size, self.counter.count_by, request, measure, "ctok")
 
 

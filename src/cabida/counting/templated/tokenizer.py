@@ -8,7 +8,6 @@ between them. The caches hold hashes and numbers, never text.
 from __future__ import annotations
 
 import copy
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
@@ -22,6 +21,7 @@ from cabida.core.errors import ConfigError
 from cabida.counting.templated import cuts
 
 CACHE_ENTRIES = 100_000
+_CACHED_VARIANTS = 8
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 _SHORT = 96
 """Text shorter than this has no core worth cutting out."""
@@ -78,8 +78,7 @@ class Tokenizer:
         `count` takes the place of the tokenizers library, for an engine that it cannot imitate.
         """
         self._read = read
-        self._variants: dict[bytes, Tokenizer] = {}
-        self._lock = threading.Lock()
+        self._variants: Cache[bytes, Tokenizer] = Cache(_CACHED_VARIANTS)
         self._cache_entries = cache_entries
         self._margin: Margin = lambda text: 0
         self._forget()
@@ -127,10 +126,7 @@ class Tokenizer:
             options = {**msgspec.json.decode(whole["model"], type=parts), **(model or {})}
             return msgspec.json.encode({**whole, **replaced, "model": options})
 
-        with self._lock:
-            if key not in self._variants:
-                self._variants[key] = Tokenizer(read)
-            return self._variants[key]
+        return self._variants.get(key) or self._variants.put(key, Tokenizer(read))
 
     def wary(self, margin: Margin) -> Tokenizer:
         """This tokenizer, standing for an engine's that differs from it on some text."""
