@@ -72,8 +72,7 @@ def _change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | 
     if old and new and (found := _divergence(before, old, record, new)):
         fitted = record.details.fit is not None
         return found[0], parts["tools"] + (parts["system"] if fitted else found[1])
-    # 0.1.0, which made no outline, hashed the frame in another way.
-    if bool(old) == bool(new) and before.frame != record.frame:
+    if before.frame != record.frame:
         return "a tool's definition or the request's settings changed", 0
     return None
 

@@ -41,12 +41,17 @@ MOST_READ = 500
 class Culprit(Struct, frozen=True):
     """The turn that brought the most of what is in the prompt now."""
 
-    number: int | None
     tokens: int
-    source: str
+    piece: Piece
     """The largest thing that it brought."""
-    source_tokens: int
-    piece: Piece | None = None
+
+    @property
+    def number(self) -> int | None:
+        return self.piece.turn
+
+    @property
+    def source(self) -> str:
+        return item_phrase(self.piece.item) if self.piece.item else self.piece.name
 
 
 class Growth(Struct, frozen=True, kw_only=True):
@@ -80,9 +85,11 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def culprit(self) -> Culprit | None:
         latest = self.latest
+        if not latest.details.outline:
+            return None
         if latest.details.fit and not applied_fit(latest):
             return None  # What grew has been cut, so the cause is in what could not be.
-        found = self._in_the_prompt() if latest.details.outline else self._since_a_fall()
+        found = self._in_the_prompt()
         ranked = sorted(found, key=lambda each: (each.tokens, each.number or 0), reverse=True)
         if not ranked:
             return None
@@ -143,16 +150,17 @@ class Growth(Struct, frozen=True, kw_only=True):
             return said
         number, piece = culprit.number if self.numbered_from_start else None, culprit.piece
         which = f"Turn {number:,}" if number else "An earlier turn"
-        item = piece.item if piece else turn.item if turn else None
+        item = piece.item
         if turn and item and item.tokens <= (turn.change or 0):
             said = f"{which} added {turn.change:,} tokens, {item.tokens:,} of them in"
             said += f" {culprit.source}."
-        elif piece and item:
+        elif item:
             said = f"{which} added {culprit.source}, which is {piece.tokens:,} of {total:,} tokens."
         else:
             said = f"{which} added {culprit.tokens:,} tokens, mostly in {culprit.source}."
-        cut = piece and was_cut(piece, latest)
-        return f"{said} Fit has cut it from what the model gets." if cut else said
+        return (
+            f"{said} Fit has cut it from what the model gets." if was_cut(piece, latest) else said
+        )
 
     @property
     def breaks(self) -> list[Turn]:
@@ -235,23 +243,7 @@ class Growth(Struct, frozen=True, kw_only=True):
         for piece in (each for each in self.pieces if each.grown):
             brought[piece.request_id or piece.item].append(piece)
         return [
-            Culprit(
-                first.turn,
-                sum(each.grown for each in (first, *others)),
-                item_phrase(first.item) if first.item else first.name,
-                first.grown,
-                first,
-            )
-            for first, *others in brought.values()
-        ]
-
-    def _since_a_fall(self) -> list[Culprit]:
-        """0.1.0 did not record what a prompt holds. With earlier turns unread, none stands out."""
-        size, risen = history_size(self.latest) or 0, self._since_shrinking()
-        return [
-            Culprit(turn.number, change, turn.source, turn.item.tokens if turn.item else change)
-            for turn in risen
-            if (change := turn.change) and change >= NOTABLE_SHARE * size
+            Culprit(sum(piece.grown for piece in pieces), pieces[0]) for pieces in brought.values()
         ]
 
     def _since_shrinking(self) -> list[Turn]:

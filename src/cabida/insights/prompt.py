@@ -160,8 +160,6 @@ def _arrival(part: Part, trail: Sequence[Step], *, whole: bool) -> int | None:
     at = next((at for at, each in enumerate(trail) if each.marks and mark in each.marks), None)
     if not at:
         return at if whole else None
-    if not any(each.marks for each in trail[:at]):
-        return None  # Those before it are from 0.1.0.
     latest, _, _ = (trail[at].marks or "").partition("|")
     floor = max(each.floor for each in trail[max(0, at - 3) : at])
     return at if mark in latest or part.tokens > floor else None

@@ -95,7 +95,7 @@ def _of_history(record: Record, verdict: Verdict, excess: int) -> Iterator[Step]
     if details.repeated:
         yield (step := repeats_step(details.repeated))
         excess -= step.tokens
-    known = [each.item for each in details.outline.parts] if details.outline else details.added
+    known = [each.item for each in details.outline.parts] if details.outline else []
     results = {each for each in (*known, verdict.largest_item) if each} - {*details.repeated}
     cap, taken = int(RESULT_CAP_SHARE * limit), []
     for item in sorted(results, key=lambda each: (-each.tokens, each.path)):

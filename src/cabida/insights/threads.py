@@ -35,7 +35,7 @@ def with_kinds(records: Sequence[Record]) -> list[Record]:
     doubtful = [
         each
         for each in records
-        if is_main(each) and each.input_tokens is not None and each.tip and not each.details.agent
+        if is_main(each) and each.details.outline and each.tip and not each.details.agent
     ]
     strands, aside = _strands(doubtful), set[str]()
     continued = {each.parent_id for each in doubtful if not each.details.tools and _kept(each)}
@@ -68,36 +68,27 @@ def with_kinds(records: Sequence[Record]) -> list[Record]:
 
 def _strands(records: Sequence[Record]) -> dict[str, _Strand]:
     strands: dict[str, _Strand] = {}
-    by_id = {each.id: each for each in records}
     sent: dict[object, _Strand] = {}
     opened: dict[object, _Strand] = {}
     for record in records:
         if strand := sent.get((record.tip, record.frame)):
             strands[record.id] = strand
             continue
-        parent, outline = by_id.get(record.parent_id or ""), record.details.outline
-        if parent and _extends(record, parent):
-            strand = strands.get(parent.id)
-        if outline:
-            same, framed = (outline.opening, outline.system), (outline.opening, record.frame)
-            strand = strand or opened.get(same)
-            # Under another system prompt, only a longer history continues it.
-            if longest := opened.get(framed):
-                grown = record.details.messages > longest.records[-1].details.messages
-                strand = strand or (longest if grown else None)
-            strand = opened[same] = strand or _Strand()
-            opened.setdefault(framed, strand)
-        strand = strands[record.id] = sent[record.tip, record.frame] = strand or _Strand()
+        outline = record.details.outline
+        assert outline
+        same, framed = (outline.opening, outline.system), (outline.opening, record.frame)
+        parent = strands.get(record.parent_id or "") if outline.kept else None
+        strand = parent or opened.get(same)
+        # Under another system prompt, only a longer history continues it.
+        if longest := opened.get(framed):
+            grown = record.details.messages > longest.records[-1].details.messages
+            strand = strand or (longest if grown else None)
+        strand = strand or _Strand()
+        opened[same] = strands[record.id] = sent[record.tip, record.frame] = strand
+        opened.setdefault(framed, strand)
         strand.records.append(record)
         strand.carries_on |= record.details.messages != strand.records[0].details.messages
     return strands
-
-
-def _extends(record: Record, parent: Record) -> bool:
-    if record.details.outline:
-        return bool(_kept(record))
-    # In 0.1.0's records a parent may be only the latest request of that name.
-    return record.details.messages > parent.details.messages and _alike(record, parent)
 
 
 def _takes_over(record: Record, own: _Strand, latest: Record, head: _Strand) -> bool:
@@ -129,8 +120,7 @@ def _alike(record: Record, other: Record) -> bool:
 
 
 def _system(record: Record) -> int:
-    outline = record.details.outline
-    return outline.system if outline else record.components["system"]
+    return record.details.outline.system if record.details.outline else 0
 
 
 def _kept(record: Record) -> int:

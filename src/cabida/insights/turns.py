@@ -163,10 +163,8 @@ def _turn(number: int, record: Record, base: Record | None, stepped: bool) -> Tu
 def _new_items(record: Record, base: Record) -> list[Item]:
     """Where an early message was changed, all that follow it were recorded as added."""
     own, theirs = record.details.outline, base.details.outline
-    if own and own.kept >= base.details.messages:
+    if not (own and theirs) or own.kept >= base.details.messages:
         return record.details.added
-    if not (own and theirs):
-        return [each for each in record.details.added if each not in base.details.added]
     known = {each.mark for each in theirs.parts}
     return [each.item for each in own.parts if each.mark not in known]
 
