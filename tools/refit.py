@@ -16,6 +16,7 @@ from pathlib import Path
 
 from cabida.counting.hosted import weights as shipped
 from cabida.counting.hosted.features import FEATURES
+from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.weights import Weights
 from cabida.tokenizers.loader import load_tokenizer
 from tests.support import recordings
@@ -48,7 +49,7 @@ def by_claude(model: str) -> TokenCount:
     """Anthropic's count where one was recorded, and otherwise ctok's."""
     from ctok import token_count
 
-    family = counters.hosted(model).families["messages"]
+    family = counters.hosted(model).get_family(ProtocolFraming())
     framing = family.request[0] + family.message[0]
     return cache(
         lambda sample: (

@@ -59,7 +59,8 @@ def image_multipliers(recordings: Iterable[Recording]) -> dict[str, tuple[float,
 
 
 def _family(row: Recording) -> Family:
-    return closest(row.model, row.provider).families[row.request.api]
+    counter = closest(row.model, row.provider)
+    return counter.get_family(counter.get_framing(row.request))
 
 
 def _sizes(family: Family) -> dict[str, Size]:
@@ -68,7 +69,7 @@ def _sizes(family: Family) -> dict[str, Size]:
 
 
 def _count(row: Recording, family: Family) -> Count:
-    counter = replace(closest(row.model, row.provider), families={row.request.api: family})
+    counter = replace(closest(row.model, row.provider), get_family=lambda _: family)
     return counter.count(row.request, TODAY)
 
 

@@ -25,8 +25,8 @@ class Session:
     key: str = field(repr=False)
     model: str
     sizes: Sizes
-    hosted_tools: frozenset[Api]
-    """The protocols in which a deployment can run a provider's own tools, such as web search."""
+    hosted_tools: bool
+    """A deployment can run a provider's own tools for this agent, such as web search."""
     folder: Path
     """Private, and removed when the agent ends."""
 
@@ -56,6 +56,7 @@ class Agent:
     command: str
     title: str
     install: str
+    api: Api = "chat"
     fixed_prompt: int
     """The tokens of its system prompt and its slimmed tools."""
     needs_tools: bool = True

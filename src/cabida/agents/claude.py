@@ -54,7 +54,7 @@ def invoke(session: Session) -> Invocation:
         slimming = [f"--tools={','.join(CORE_TOOLS)}"]
         variables["ENABLE_TOOL_SEARCH"] = "false"
         taken_away = [f"every built-in tool but {', '.join(CORE_TOOLS)}"]
-    elif "messages" not in session.hosted_tools:
+    elif not session.hosted_tools:
         permissions["deny"] = [*_denied_by(theirs), "WebSearch"]
         taken_away = ["WebSearch"]
     ours = {
@@ -117,6 +117,7 @@ AGENT = Agent(
     command="claude",
     title="Claude Code",
     install="npm install -g @anthropic-ai/claude-code",
+    api="messages",
     fixed_prompt=5_100,
     invoke=invoke,
 )

@@ -34,7 +34,7 @@ def invoke(session: Session) -> Invocation:
     if sizes.small:
         settings |= _SLIMMED
         taken_away = ["subagents", "goals", "questions to the user", "thread management"]
-    if "responses" not in session.hosted_tools:
+    if not session.hosted_tools:
         settings["web_search"] = "disabled"
         taken_away.append("web search")
     # These values are spelled the same in JSON and TOML.
@@ -51,6 +51,7 @@ AGENT = Agent(
     command="codex",
     title="Codex",
     install="npm install -g @openai/codex",
+    api="responses",
     fixed_prompt=5_800,
     spare_tools=("mcp__codex_tui*",),
     invoke=invoke,

@@ -10,13 +10,13 @@ from cabida.agents.run_config import Derivation
 from cabida.agents.token_limits import ASSUMED_WINDOW, Sizes, sizes_for, window_needed
 from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
-from cabida.core.conversation import Api
 from cabida.core.errors import CabidaError, ConfigError, UpstreamError
 from cabida.core.failure import UpstreamFailed
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
+from cabida.wire.framing import passes_untranslated
 
 MOST_LISTED = 20
 LOOSE = 1.3
@@ -31,7 +31,7 @@ _SAMPLE = {"messages": [{"role": "user", "content": _INSTRUCTION * 100}]}
 class Readiness:
     derivation: Derivation
     sizes: Sizes
-    hosted_tools: frozenset[Api]
+    hosted_tools: bool
     warnings: list[str]
 
 
@@ -73,7 +73,7 @@ async def examine(
     return Readiness(
         derivation=derivation,
         sizes=sizes,
-        hosted_tools=frozenset(api for each in able for api in _hosts_tools_in(each)),
+        hosted_tools=any(_runs_hosted_tools(each, agent) for each in able),
         warnings=[each.message for each in errors] + unknown + loose,
     )
 
@@ -128,9 +128,9 @@ async def _knock(deployment: Deployment) -> None:
             raise
 
 
-def _hosts_tools_in(deployment: Deployment) -> tuple[Api, ...]:
-    engine, stated = deployment.engine, deployment.settings.api
-    return () if engine.self_hosted else tuple(a for a in engine.speaks if stated in (None, a))
+def _runs_hosted_tools(deployment: Deployment, agent: Agent) -> bool:
+    untranslated = passes_untranslated(agent.api, deployment.engine.speaks, deployment.settings.api)
+    return untranslated and not deployment.engine.self_hosted
 
 
 def _too_small(agent: Agent, route: str, sizes: Sizes) -> str:

@@ -165,7 +165,7 @@ async def _closer_count(deployment: Deployment, counter: Counter) -> Check | Non
         file, folder = published.FILES[lacks][0], published.cache_folder()
         fix = f"Save {file.address} in {folder or 'TIKTOKEN_CACHE_DIR'}, under any name."
         return Check("warning", name, message, fix)
-    is_claude = isinstance(counter, HostedCounter) and counter.families["messages"].ctok
+    is_claude = isinstance(counter, HostedCounter) and counter.ctok_version
     if not is_claude or deployment.reconstruction or deployment.engine.self_hosted:
         return None
     message = (

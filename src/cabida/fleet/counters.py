@@ -52,7 +52,7 @@ def reconstruction_for(counter: "HostedCounter", engine: Engine) -> "Reconstruct
     from cabida.tokenizers.ctok_counter import Reconstruction, is_installed
 
     # A local model may answer to Claude's name, for an agent's sake.
-    version = None if engine.self_hosted else counter.families["messages"].ctok
+    version = None if engine.self_hosted else counter.ctok_version
     return Reconstruction(counter, version) if version and is_installed() else None
 
 
@@ -75,6 +75,7 @@ async def estimating_counter(
 ) -> "HostedCounter":
     from cabida.counting.hosted import encoding_name, hosted_counter
     from cabida.tokenizers.vocabularies import obtain
+    from cabida.wire.framing import get_framing
 
     name, listed = settings.tokenizer, None
     if not (name or engine.self_hosted or (name := encoding_name(snapshot.model))):
@@ -83,6 +84,7 @@ async def estimating_counter(
     return hosted_counter(
         snapshot.model,
         await obtain(name, download=download) if name else None,
+        get_framing=get_framing,
         vocabulary=listed,
         image_tokens=settings.image_tokens,
         family=engine.family,

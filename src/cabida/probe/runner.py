@@ -21,6 +21,7 @@ from cabida.probe.report import Report
 from cabida.probe.sender import Caller, Order, OutOfBudget
 from cabida.probe.served_search import FIRST_SIZE, ServedSearch, ServedWindow
 from cabida.probe.tasks import Task, codes_writer
+from cabida.wire.framing import takes_one_token_cap
 
 CODES_CAP = 48
 CLIMBING_SHARE = 0.6
@@ -112,7 +113,8 @@ class Probe:
             if reading.phase == "served":
                 search.observe(reading)
         # Hosted providers refuse a cap of a few tokens.
-        caps = (16 if deployment.engine.hosted or deployment.api != "chat" else 1, CODES_CAP)
+        takes_one = not deployment.engine.hosted and takes_one_token_cap(deployment.api)
+        caps = (1 if takes_one else 16, CODES_CAP)
         held_back = 0 if options.served_only else int(options.budget * (1 - CLIMBING_SHARE))
         writer = partial(codes_writer, self.journal.seed)
         with suppress(OutOfBudget):

@@ -5,9 +5,8 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer as OpenTokenizer
 
 from cabida.cache import Cache
-from cabida.counting.hosted import hosted_counter
 from cabida.counting.hosted.text import MOST_TOKENS, Tokenizer, remembered
-from tests.support.counting.counters import tokenizer
+from tests.support.counting.counters import hosted_counter, tokenizer
 from tests.support.counting.texts import SAMPLES
 from tests.support.needs import needs_ctok
 

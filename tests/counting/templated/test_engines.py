@@ -6,11 +6,11 @@ from importlib.util import find_spec
 import pytest
 
 from cabida.core.errors import TemplateRefused
-from cabida.counting.hosted import hosted_counter
 from cabida.counting.templated import LlamaCppRenderer, count_pieces
 from cabida.wire.codecs import parse_request
 from tests.support.counting import expressions
 from tests.support.counting import template_counts as accuracy
+from tests.support.counting.counters import hosted_counter
 from tests.support.counting.further_requests import ASK, REQUESTS, chat, turn
 from tests.support.counting.styles import STYLES
 from tests.support.counting.templates import AGENT_TEMPLATE, ENGINES, TODAY, count

@@ -3,16 +3,19 @@
 import subprocess
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from cabida.config.catalogue import vocabulary_of
-from cabida.counting.hosted import encoding_name, hosted_counter
+from cabida.counting.hosted import counter as hosted_counting
+from cabida.counting.hosted import encoding_name
 from cabida.counting.hosted.text import Tokenizer
 from cabida.engines import ENGINES, GENERIC
 from cabida.tokenizers import ctok_counter, published, vocabularies
+from cabida.wire.framing import get_framing
 from tests.support import program_cache
 
+hosted_counter = partial(hosted_counting.hosted_counter, get_framing=get_framing)
 RENDERERS = {name: engine.renderer() for name, engine in ENGINES.items()}
 # A third party's copies, which are for tests only, though their hashes are the publishers'.
 _ON_NPM = {"gemma3": "gemma3", "deepseek3": "deepseek_v3", "qwen3": "qwen3"}
@@ -67,7 +70,7 @@ def closest(model, provider="generic"):
     """The closest count that there is: by the model's vocabulary, or by ctok if it is installed."""
     name = encoding_name(model) or (vocabulary_of(model) or [None])[0]
     counter = _hosted(model, provider, name, {})
-    if (version := counter.families["messages"].ctok) and ctok_counter.is_installed():
+    if (version := counter.ctok_version) and ctok_counter.is_installed():
 
         def measure(text):
             (tokens,) = ctok_counter.tokens_added((version, (("", text),))) if text else (0,)

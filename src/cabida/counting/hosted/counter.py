@@ -8,15 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cache
 from math import ceil
-from typing import TypeVar, assert_never, get_args
+from typing import TypeVar, assert_never
 
 from msgspec import Raw
 from msgspec.json import Decoder, encode
 
 from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import (
-    Api,
     Attachment,
     Conversation,
     Image,
@@ -36,6 +36,7 @@ from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted import settings
 from cabida.counting.hosted.documents import cost_of
 from cabida.counting.hosted.families import Family, FamilyName, family_of, stand_in
+from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.names import encoding_name
 from cabida.counting.hosted.notation import Written, compact
 from cabida.counting.hosted.text import Measure, Size, Tokenizer, remembered
@@ -64,6 +65,7 @@ def hosted_counter(
     model: str,
     tokenizer: Tokenizer | None,
     *,
+    get_framing: Callable[[Request], ProtocolFraming],
     vocabulary: tuple[str, bool] | None = None,
     image_tokens: int | None = None,
     family: FamilyName | None = None,
@@ -76,25 +78,27 @@ def hosted_counter(
     served without the paragraph that introduces their tools.
     """
     name = vocabulary[0] if vocabulary else encoding_name(model)
-    families: dict[Api, Family] = {
-        api: stand_in(model, api, adds_tool_paragraph)
-        if tokenizer and not vocabulary
-        else family_of(model, api, vocabulary, family, adds_tool_paragraph)
-        for api in get_args(Api)
-    }
-    measure = remembered(tokenizer or families["chat"].estimator)
+
+    @cache
+    def get_family(framing: ProtocolFraming) -> Family:
+        if tokenizer and not vocabulary:
+            return stand_in(model, framing, adds_tool_paragraph)
+        return family_of(model, framing, vocabulary, family, adds_tool_paragraph)
+
+    measure = remembered(tokenizer or get_family(ProtocolFraming()).estimator)
     lacks = None if tokenizer else name
     warnings: tuple[str, ...] = ()
     if lacks:
         remedy = _INSTALL if lacks.endswith("_base") else "`cabida doctor` says why."
         warnings = (f"{_NO_VOCABULARY.format(lacks)} {remedy}",)
     method = tokenizer.method if tokenizer else "estimate"
-    return HostedCounter(families, measure, method, image_tokens, warnings, lacks)
+    return HostedCounter(get_framing, get_family, measure, method, image_tokens, warnings, lacks)
 
 
 @dataclass
 class HostedCounter:
-    families: dict[Api, Family]
+    get_framing: Callable[[Request], ProtocolFraming]
+    get_family: Callable[[ProtocolFraming], Family]
     measure: Measure
     method: Method
     allowance: int | None
@@ -103,9 +107,14 @@ class HostedCounter:
     """The vocabulary that it should have had."""
     definitions: Cache[int, Size] = field(default_factory=lambda: Cache(_REMEMBERED_DEFINITIONS))
 
+    @property
+    def ctok_version(self) -> str | None:
+        """ctok's name for the model's generation, where the model is Claude."""
+        return self.get_family(ProtocolFraming()).ctok
+
     def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
         try:
-            return _Tally(self, self.families[request.api]).count(request)
+            return _Tally(self, self.get_framing(request)).count(request)
         except RecursionError:
             raise LimitExceeded("A schema in the request is nested too deeply to count.") from None
 
@@ -122,9 +131,10 @@ class _Tally:
     _unread: tuple[str, ...] = ()
     _notes: tuple[str, ...] = ()
 
-    def __init__(self, counter: HostedCounter, family: Family) -> None:
+    def __init__(self, counter: HostedCounter, framing: ProtocolFraming) -> None:
         self._counter = counter
-        self._family = family
+        self._framing = framing
+        self._family = counter.get_family(framing)
         self._measure = counter.measure
         self._components: dict[Component, int] = dict.fromkeys(COMPONENTS, 0)
         self._doubt = 0
@@ -159,7 +169,7 @@ class _Tally:
 
     def _settings(self, request: Request) -> None:
         family, choice = self._family, request.conversation.tool_choice
-        if family.always_thinks or settings.asks_for_thinking(request):
+        if family.always_thinks or settings.asks_for_thinking(request, self._framing):
             self._frame(family.thinking)
         match request.body:
             case {"thinking": {"type": "adaptive"}}:

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-from cabida.core.conversation import Api, OutputFormat, Tool
+from cabida.core.conversation import OutputFormat, Tool
 from cabida.counting.hosted import gemini_notation, names, notation, weights
+from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.notation import Written
 from cabida.counting.hosted.text import Estimator, Size
 from cabida.counting.images import Crops, Flat, ImageRule, Patches, Tiles
@@ -70,7 +71,7 @@ class Family:
     """Tools and schemas go in the system message, which is opened for them if there is none."""
     system_is_a_turn: bool = True
     items_are_messages: bool = False
-    """Each item of a Responses request is framed alone, even within one turn."""
+    """Each item of the request is framed alone, even within one turn."""
     results_repeat_name: bool = True
     earlier_reasoning: Literal["kept", "dropped", "unknown"] = "unknown"
     write_tool: Callable[[Tool], Written] = notation.tool_as_json
@@ -81,7 +82,7 @@ class Family:
 
 def family_of(
     model: str,
-    api: Api,
+    framing: ProtocolFraming,
     vocabulary: tuple[str, bool] | None,
     assumed: FamilyName | None,
     tool_paragraph: bool,
@@ -89,12 +90,12 @@ def family_of(
     """The name decides. `assumed` speaks for what a name does not say."""
     name = model.lower()
     if version := names.openai_version(name):
-        family, tried, newest = _openai(name, version, api, tool_paragraph), 5.6, 6.2
+        family, tried, newest = _openai(name, version, framing, tool_paragraph), 5.6, 6.2
     elif version := names.gemini_version(name):
         family, tried, newest = _gemini(version, assumed != "unframed-gemini"), 3.6, 3.5
     elif (version := names.claude_version(name)) or (assumed == "claude" and not vocabulary):
         version = version or names.NEWEST
-        family, tried, newest = _claude(name, version, api), 5.0, 5.5
+        family, tried, newest = _claude(name, version, framing), 5.0, 5.5
     else:
         family = _open_model(name, vocabulary[0]) if vocabulary else _UNKNOWN
         large = assumed == "large-vocabulary"
@@ -104,11 +105,11 @@ def family_of(
     return family if version <= tried and names.is_familiar(name) else _unfamiliar(family)
 
 
-def stand_in(model: str, api: Api, tool_paragraph: bool) -> Family:
+def stand_in(model: str, framing: ProtocolFraming, tool_paragraph: bool) -> Family:
     """For any model that is to be counted with one of OpenAI's vocabularies."""
     if not names.openai_version(model.lower()):
-        model, api = "gpt-4o", "chat"
-    return family_of(model, api, None, None, tool_paragraph)
+        return family_of("gpt-4o", ProtocolFraming(), None, None, tool_paragraph)
+    return family_of(model, framing, None, None, tool_paragraph)
 
 
 def _unfamiliar(family: Family) -> Family:
@@ -126,7 +127,7 @@ def _unfamiliar(family: Family) -> Family:
     )
 
 
-def _openai(name: str, version: float, api: Api, tool_paragraph: bool) -> Family:
+def _openai(name: str, version: float, framing: ProtocolFraming, tool_paragraph: bool) -> Family:
     images, costliest_images = _openai_images(name, version)
     family = Family(
         estimator=_LARGE_VOCABULARY if version > 4 else Estimator(weights.ANY),
@@ -140,8 +141,8 @@ def _openai(name: str, version: float, api: Api, tool_paragraph: bool) -> Family
         tool=(0, 2),
         named_choice=(7, 10),
         schema=(1, 8),
-        system_preamble=api != "responses",
-        items_are_messages=api == "responses",
+        system_preamble=not framing.itemised,
+        items_are_messages=framing.itemised,
         images=images,
         # One recording has 210 for a page, and the guide has it cost what a picture does.
         page=(210, 1_105) if version < 5 else (765, 1_900),
@@ -157,7 +158,7 @@ def _openai(name: str, version: float, api: Api, tool_paragraph: bool) -> Family
     if version >= 4.9:
         # Reasoning models give each call a message with a channel, and tools one of their own.
         # On Chat Completions, tools also bring a paragraph, though not through every reseller.
-        tools = (16, 32) if api == "responses" else (98 if tool_paragraph else 16, 112)
+        tools = (16, 32) if framing.itemised else (98 if tool_paragraph else 16, 112)
         older = version == 4.9  # Few recordings are of the o-series.
         return replace(
             family,
@@ -165,13 +166,13 @@ def _openai(name: str, version: float, api: Api, tool_paragraph: bool) -> Family
             answer=(2, 2),
             call=(8, 14),
             parallel_calls=(0, 14),
-            parallel_call=(0, 4) if api == "responses" else (4, 8),
+            parallel_call=(0, 4) if framing.itemised else (4, 8),
             tools=(tools[0], tools[1] + 100 * older),
             named_choice=None,
             schema=(0, 40 if older else 12),
             system_preamble=False,
         )
-    if api == "responses":
+    if framing.itemised:
         # Some recordings carry about 220 tokens more, for no reason that the request shows.
         return replace(
             family,
@@ -220,7 +221,7 @@ def _claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
     return (354, 474) if "sonnet" in name else (290, 410)
 
 
-def _claude(name: str, version: float, api: Api) -> Family:
+def _claude(name: str, version: float, framing: ProtocolFraming) -> Family:
     finer = version >= 4.7  # A new vocabulary, with about 30% more tokens for the same text.
     free, forced = _claude_tool_prompts(name, version)
     published = version <= 4.8 or (version == 5 and ("opus" in name or "sonnet" in name))
@@ -242,7 +243,7 @@ def _claude(name: str, version: float, api: Api) -> Family:
         tool=(5, 8),
         named_choice=(4, 8),
         # A reseller may turn an output schema into a forced tool.
-        schema=(128, 200 if api == "messages" else forced + slack),
+        schema=(128, 200 if framing.native_schema else forced + slack),
         thinking=(29, 36),
         # Each of these rests on one recording.
         adaptive_thinking=(17, 36) if version < 4.7 else (0, 20),

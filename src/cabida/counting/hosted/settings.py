@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cabida.core.conversation import Json, Request
+from cabida.counting.hosted.framing import ProtocolFraming
 
 INERT = frozenset(
     """
@@ -53,11 +54,11 @@ def _is_off(setting: Any) -> bool:
     return isinstance(setting, list) and all(map(_is_off, setting))
 
 
-def asks_for_thinking(request: Request) -> bool:
+def asks_for_thinking(request: Request, framing: ProtocolFraming) -> bool:
     conversation = request.conversation
-    if request.api == "messages":  # There an effort alone adds nothing to the prompt.
+    if not framing.effort_starts_thinking:
         return bool(conversation.reasoning_budget)
-    match request.body.get("reasoning"):  # OpenRouter's own setting, on either other protocol.
+    match request.body.get("reasoning"):  # OpenRouter's own setting.
         case {"enabled": False} | {"effort": "none"}:
             return False
         case setting:
