@@ -264,7 +264,7 @@ def test_an_upstream_that_says_nothing_of_its_cache_is_not_said_to_have_missed(s
     assert [each.reported_cached for each in running.records()] == [None, 0]
 
 
-def test_records_with_no_outline_still_give_the_cause(agent, served, tmp_path):
+def test_records_with_no_outline_give_their_largest_component(agent, served, tmp_path):
     agent.messages[0] = system(f"It is 09:59. {words(2000)}")
     agent.send()
     agent.turn(9000, "old_dump")
@@ -274,7 +274,6 @@ def test_records_with_no_outline_still_give_the_cause(agent, served, tmp_path):
         agent.messages[0] = system(f"It is 10:0{minute}. {words(2000)}")
         agent.turn(size, "search" if size > 20 else "ls")
     agent.send()
-    title(agent)
     with closing(Database(f"sqlite:///{tmp_path}/old.db")) as database:
         own = (each for each in served.records() if each.id in agent.sent)
         old = [replace(e, marks=None, details=replace(e.details, outline=None)) for e in own]
@@ -282,8 +281,8 @@ def test_records_with_no_outline_still_give_the_cause(agent, served, tmp_path):
 
         growth = growth_of(Ledger(database), agent.name)
 
-    assert growth.cause.startswith("Turn 8 added") and "search" in growth.cause
-    assert [turn.label for turn in growth.turns[-3:]] == ["", "retry", "side call"]
+    assert growth.cause.startswith("The largest part is the system prompt")
+    assert [turn.label for turn in growth.turns[-2:]] == ["", "retry"]
 
 
 def test_an_upgrade_in_mid_conversation_breaks_no_cache(agent, served, tmp_path):

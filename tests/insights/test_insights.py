@@ -5,12 +5,13 @@ import time
 import pytest
 
 from cabida.core.errors import InvalidRequest
-from cabida.core.verdict import Item, Verdict
+from cabida.core.verdict import Verdict
 from cabida.insights.advice import advise
 from cabida.insights.drift import accuracy
 from cabida.insights.growth import growth_of
 from cabida.insights.search import Filters, every, find
 from cabida.insights.traffic import traffic
+from cabida.store.outline import Outline, Part
 from cabida.store.records import Attempt, Breach, Details, Fit
 from tests.support.records import NOW, record, written
 from tests.support.requests import tool, tool_turn, user, words
@@ -88,9 +89,15 @@ def test_each_request_has_one_outcome_in_the_overview(ledger):
     assert traffic(ledger, "7d", NOW).cost_nanos == 112
 
 
+def mapped(second, tokens, index, result_tokens):
+    """A record whose latest message is a result of read_log."""
+    part = Part(index, f"messages[{index}]", "tool", "read_log", result_tokens, mark=7)
+    details = Details(added=[part.item], outline=Outline([part], opening=1))
+    return record(second, tokens, details=details, marks=f"{index + 1} 0 {part.mark:08x} | ")
+
+
 def test_growth_names_the_jump_and_forecasts_from_the_recent_rate(ledger):
-    result = Details(added=[Item("messages[4]", "tool result", "read_log", 240)])
-    written(ledger, record(0, 100), record(1, 150), record(2, 400, details=result), record(3, 400))
+    written(ledger, record(0, 100), record(1, 150), mapped(2, 400, 4, 240), mapped(3, 400, 4, 240))
 
     growth = growth_of(ledger, "chat")
 
@@ -101,8 +108,9 @@ def test_growth_names_the_jump_and_forecasts_from_the_recent_rate(ledger):
 
 
 def test_what_came_before_a_compaction_is_neither_the_cause_nor_the_rate(ledger):
-    sizes = (100, 990, 200, None, 220, 260)
-    written(ledger, *(record(second, size) for second, size in enumerate(sizes)))
+    sizes = (100, 990, 200, None, 220)
+    earlier = (record(second, size) for second, size in enumerate(sizes))
+    written(ledger, *earlier, mapped(5, 260, 2, 40))
 
     growth = growth_of(ledger, "chat")
 

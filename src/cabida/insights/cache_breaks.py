@@ -69,7 +69,9 @@ def _change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | 
         return "the system prompt changed", parts["tools"]
     if stepped:
         return "fit took a step", parts["tools"] + parts["system"]
-    if old and new and (found := _divergence(before, old, record, new)):
+    if not (old and new):
+        return None
+    if found := _divergence(before, old, record, new):
         fitted = record.details.fit is not None
         return found[0], parts["tools"] + (parts["system"] if fitted else found[1])
     if before.frame != record.frame:
