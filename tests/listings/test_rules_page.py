@@ -9,8 +9,8 @@ import pytest
 from cabida.config.contract_files import SHIPPED, load_contract
 from cabida.contracts.overview import overview
 from cabida.listings.editing import mark_of
-from cabida.reverify import Review
 from cabida.reverify.evidence import unverified
+from cabida.reverify.proposal import Review
 from cabida.reverify.revision import revise
 from tests.support.listings.drafts import exported, save_own, stock
 

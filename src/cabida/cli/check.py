@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from cabida.cli._findings import print_outcome, say
 from cabida.cli._outputs import Record, json_records, unfenced
 from cabida.cli._sheet import Sheet
 from cabida.cli.common import (
@@ -16,8 +15,10 @@ from cabida.cli.common import (
     print_json,
     read_input,
     resolve_contract,
+    say,
     warn,
 )
+from cabida.cli.display import draw_outcome
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import WHOLE
@@ -64,7 +65,7 @@ def check(
         if as_json:
             print_json(dict([record.place] if record.place else []) | outcome.to_json())
         elif not audit or outcome.status != "valid" or outcome.warnings:
-            print_outcome(outcome, label)
+            draw_outcome(outcome, label)
     statuses = Counter(outcome.status for outcome in outcomes)
     if (audit or len(records) > 1) and not as_json:
         say(f"{len(records)} checked: ", ", ".join(f"{n} {s}" for s, n in statuses.most_common()))

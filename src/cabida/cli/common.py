@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 from cabida.core.errors import ConfigError, InvalidRequest, LimitExceeded
 from cabida.files import MAX_FILE_BYTES, read_file, read_stream
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
+    from cabida.pipeline.runner import Pipeline
 
 ConfigOption = Annotated[
     Path | None,
@@ -31,6 +33,7 @@ ModelOption = Annotated[
 UpstreamOption = Annotated[
     str | None, typer.Option("--upstream", help="A running server, in place of any deployments.")
 ]
+OfflineOption = Annotated[bool, typer.Option("--offline", help="Ask no engine or provider.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Spend money without asking.")]
 
 out = Console(markup=False, highlight=False, emoji=False)
@@ -42,6 +45,12 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def plain(text: str) -> str:
     """Keep other people's text from steering the terminal."""
     return _CONTROL.sub("\ufffd", text)
+
+
+def say(*parts: str | tuple[str, str], style: str = "") -> None:
+    """Print one line on standard output. A part is text, or text and a style of its own."""
+    safe = (plain(p) if isinstance(p, str) else (plain(p[0]), p[1]) for p in parts)
+    out.print(Text.assemble(*safe, style=style), soft_wrap=True)
 
 
 def note(text: str, style: str = "", end: str = "\n") -> None:
@@ -87,3 +96,11 @@ def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:
         if path.exists() and path.suffix.lower() not in (".md", ".yaml", ".yml"):
             error.message += " The contract comes first, as in `cabida check CONTRACT FILE`."
         raise
+
+
+async def pipeline_for(config: Path | None, upstream: str | None) -> Pipeline:
+    from cabida.client.async_client import discover, open_pipeline, with_deployments
+    from cabida.config.loader import load_config
+
+    loaded = load_config(config)
+    return open_pipeline(with_deployments(loaded, await discover(upstream)) if upstream else loaded)

@@ -1,4 +1,4 @@
-"""Draw a verdict, and the tables that several commands share."""
+"""Draws verdicts, outcomes and the tables that several commands share."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
-from cabida.cli.common import out, plain
+from cabida.cli.common import out, plain, say
 from cabida.core.money import usd
 
 if TYPE_CHECKING:
+    from cabida.contracts import Outcome
     from cabida.core.count import Component
     from cabida.core.verdict import Verdict
 
@@ -24,6 +25,7 @@ COLOURS: dict[Component, str] = {
     "images": "green",
     "instruction": "bright_blue",
 }
+_STYLES = {"valid": "green", "invalid": "red", "stopped": "red", "error": "red"}
 
 
 def number(value: int | None, unknown: str = "-") -> str:
@@ -45,13 +47,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table
     return drawn
 
 
-def say(text: str, style: str = "") -> None:
-    out.print(Text(plain(text), style), soft_wrap=True)
-
-
 def draw_changes(changes: Iterable[str]) -> None:
     for change in changes:
-        say(f"The route {change}.", "yellow")
+        say(f"The route {change}.", style="yellow")
 
 
 def headline(verdict: Verdict) -> Text:
@@ -86,9 +84,9 @@ def draw_verdict(verdict: Verdict) -> None:
     if not verdict.admitted:
         say(f"Cause: {(verdict.reason or '').rstrip('.')}.")
     if verdict.remedy:
-        say(f"Remedy: {verdict.remedy}", "bold")
+        say(f"Remedy: {verdict.remedy}", style="bold")
     for warning in verdict.warnings:
-        say(f"Warning: {warning}", "yellow")
+        say(f"Warning: {warning}", style="yellow")
 
 
 def _components(components: Mapping[Component, int], total: int, limit: int | None) -> Table:
@@ -144,3 +142,15 @@ def draw_candidates(candidates: Sequence[Verdict]) -> None:
         out.print()
     for each in reasons:
         say(f"{each.deployment}: {(each.reason or '').rstrip('.')}.")
+
+
+def draw_outcome(outcome: Outcome, label: str) -> None:
+    reason = f": {outcome.stop_reason}" if outcome.stop_reason else ""
+    say((label, "bold"), ": ", (outcome.status, _STYLES[outcome.status]), reason)
+    for finding in (*outcome.errors, *outcome.warnings):
+        say(
+            (f"  {finding.severity:<8}", _STYLES.get(finding.severity, "yellow")),
+            (finding.path, "bold"),
+            f"  {finding.message} ",
+            (f"[{finding.rule}]", "dim"),
+        )

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cabida.cli._findings import say
 from cabida.cli.common import (
     ConfigOption,
     JsonOption,
@@ -15,8 +14,11 @@ from cabida.cli.common import (
     YesOption,
     ask_before_spending,
     note,
+    pipeline_for,
     print_json,
+    say,
 )
+from cabida.cli.display import dollars
 
 if TYPE_CHECKING:
     from cabida.cli.doctor_checks import Check
@@ -39,9 +41,7 @@ def doctor(
 
     Exit status: 0 ready, 2 the configuration needs mending, 3 an upstream is failing.
     """
-    from cabida.cli.display import dollars
     from cabida.cli.doctor_checks import examine
-    from cabida.cli.request_files import pipeline_for
     from cabida.cli.smoke_tests import Rehearsal
 
     checks: list[Check] = []
@@ -59,7 +59,7 @@ def doctor(
                 return {}
             rehearsal = Rehearsal(pipeline)
             estimate = await rehearsal.estimate()
-            _announce(estimate, dollars(estimate.most_usd))
+            _announce(estimate)
             if not (yes or estimate.free):
                 ask_before_spending("The live check")
             await gather(rehearsal.run())
@@ -74,7 +74,8 @@ def doctor(
     raise typer.Exit(min(statuses, default=0))
 
 
-def _announce(estimate: Estimate, most: str) -> None:
+def _announce(estimate: Estimate) -> None:
+    most = dollars(estimate.most_usd)
     unknown = f", plus an unknown price on {', '.join(estimate.unpriced)}" * bool(estimate.unpriced)
     note(f"The live check makes up to {estimate.requests} requests, for at most {most}{unknown}.")
 
@@ -84,4 +85,4 @@ def _show(check: Check) -> None:
     for change in check.changes:
         say(f"{'':8}Changed for {change}")
     if check.fix:
-        say((f"{'':8}Fix: {check.fix}", "bold"))
+        say(f"{'':8}Fix: {check.fix}", style="bold")

@@ -1,7 +1,5 @@
 """The checks behind `cabida doctor`."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import sys
@@ -186,14 +184,6 @@ def _fix_for(warning: str, name: str) -> str | None:
     return None
 
 
-async def _credential(deployment: Deployment) -> Check | None:
-    try:
-        await deployment.endpoint.key()
-    except UpstreamFailed as error:
-        return Check("error", deployment.name, error.message, None, ConfigError.exit_status)
-    return None
-
-
 def _fix_for_refusal(deployment: Deployment) -> str:
     if deployment.settings.api_key_command:
         return "Have `api_key_command` print a valid key."
@@ -208,8 +198,10 @@ async def _server(deployment: Deployment) -> Check:
     try:
         await deployment.locate()
         endpoint = deployment.endpoint
-        if failed := await _credential(deployment):
-            return failed
+        try:
+            await endpoint.key()
+        except UpstreamFailed as error:
+            return Check("error", name, error.message, None, ConfigError.exit_status)
         if engine.hosted:
             if await engine.greet(endpoint, deployment.snapshot.model):
                 return Check("ok", name, f"{endpoint.address} answers, and takes the key")

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cabida.cli.common import JsonOption, print_json
-from cabida.cli.display import say
+from cabida.cli.common import JsonOption, print_json, say
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -95,10 +94,11 @@ def _scalar(text: str) -> str:
 
 def _entry(name: str, deployment: Deployment) -> str:
     settings, window = deployment.settings, deployment.snapshot.facts.served_window
+    model = deployment.snapshot.model
     lines = [
         f"engine: {settings.engine}",
         f"base_url: {_scalar(settings.base_url or '')}",
-        f"model: {_scalar(deployment.snapshot.model)}",
+        f"model: {_scalar(model)}",
         *([f"api_key_env: {settings.api_key_env}"] if settings.api_key_env else []),
     ]
     if window:
@@ -109,11 +109,7 @@ def _entry(name: str, deployment: Deployment) -> str:
         lines.append("# State the window if the server does not tell it, or run `cabida probe`.")
     lines.append(f"# served_context_window: {window or 8192}")
     if deployment.engine.takes_tokenizer:
-        hub_name = (
-            deployment.snapshot.model
-            if "/" in deployment.snapshot.model.strip("/")
-            else "ORGANISATION/MODEL"
-        )
+        hub_name = model if "/" in model.strip("/") else "ORGANISATION/MODEL"
         lines.append("# With its tokenizer (a hub name or folder), counts are made here, exactly.")
         lines.append(f"# tokenizer: {_scalar(hub_name)}")
     return f"  {name}:\n" + "".join(f"    {line}\n" for line in lines) + _SETTINGS

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
-from cabida.cli.common import ConfigOption, JsonOption, out, print_json
-from cabida.cli.display import dollars, number, say, table
+from cabida.cli.common import ConfigOption, JsonOption, out, print_json, say
+from cabida.cli.display import dollars, number, table
 from cabida.core.money import usd
 
 if TYPE_CHECKING:

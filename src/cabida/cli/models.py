@@ -4,13 +4,22 @@ from typing import Annotated, Any
 
 import typer
 
-from cabida.cli.common import ConfigOption, JsonOption, UpstreamOption, note, out, print_json
-from cabida.cli.display import number, say, table
-from cabida.cli.request_files import OfflineOption, pipeline_for
+from cabida.cli.common import (
+    ConfigOption,
+    JsonOption,
+    OfflineOption,
+    UpstreamOption,
+    note,
+    out,
+    pipeline_for,
+    print_json,
+    say,
+)
+from cabida.cli.display import number, table
 from cabida.core.errors import ConfigError
 
 app = typer.Typer()
-KINDS = ("marketed", "served", "real")
+_FIGURES = (">marketed", ">served", ">real", ">usable", ">input limit", ">$/M in, out")
 
 
 @app.command()
@@ -53,16 +62,7 @@ def models(
     if as_json:
         print_json([e | {"health": e["health"] and e["health"].to_json()} for e in described])
         return
-    columns: tuple[str, ...] = (
-        "deployment",
-        ">marketed",
-        ">served",
-        ">real",
-        ">usable",
-        ">input limit",
-        ">$/M in, out",
-    )
-    out.print(table(columns, map(_row, described)))
+    out.print(table(("deployment", *_FIGURES), map(_row, described)))
     out.print()
     out.print(table(("deployment", "figure", "source", "age"), _sources(described)))
     if health := list(_health(described)):
@@ -77,7 +77,7 @@ def models(
         say("What was learned is cleared. A gateway on this ledger follows within a second or two.")
     for each in described:
         for warning in each["warnings"]:
-            say(f"Warning: {warning}", "yellow")
+            say(f"Warning: {warning}", style="yellow")
 
 
 def _row(each: dict[str, Any]) -> tuple[str, ...]:
@@ -109,13 +109,11 @@ def _learned(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
             yield each["deployment"], lesson["summary"], origin, until
 
 
-def _sources(described: list[dict[str, Any]]) -> list[tuple[str, ...]]:
+def _sources(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
     from cabida.insights.health import age_of
 
-    rows: list[tuple[str, ...]] = []
     for each in described:
         for kind, figure in each["sources"].items():
-            rows.append((each["deployment"], kind, figure["source"], age_of(figure)))
+            yield each["deployment"], kind, figure["source"], age_of(figure)
         if each["price"]:
-            rows.append((each["deployment"], "price", each["price"]["source"], ""))
-    return rows
+            yield each["deployment"], "price", each["price"]["source"], ""

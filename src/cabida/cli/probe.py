@@ -20,11 +20,12 @@ from cabida.cli.common import (
     err,
     note,
     out,
+    pipeline_for,
     print_json,
     read_input,
+    say,
 )
-from cabida.cli.display import dollars, number, say
-from cabida.cli.request_files import pipeline_for
+from cabida.cli.display import dollars, number
 from cabida.core.errors import CabidaError, InvalidRequest
 
 if TYPE_CHECKING:
@@ -211,14 +212,17 @@ def _show(report: Report) -> None:
     if report.real and report.real.curve:
         say("\n".join(Chart(report).lines(out.width, ascii_only=out.options.ascii_only)) + "\n")
     say(f"marketed  {number(report.marketed, 'unknown')}{' tokens' * bool(report.marketed)}")
-    say(f"served    {report.served_in_words}", "" if report.real else "bold")
-    say(f"real      {report.real_in_words}", "bold" if report.real else "")
+    say(f"served    {report.served_in_words}", style="" if report.real else "bold")
+    say(f"real      {report.real_in_words}", style="bold" if report.real else "")
     for remark in report.served.notes + (report.real.notes if report.real else ()):
-        say(remark, "yellow")
+        say(remark, style="yellow")
     if report.real:
         say(f"Task: {report.task}; seed {report.seed}.")
     if report.eased:
-        say("The model could not do the task as asked on short input, so it was eased.", "yellow")
+        say(
+            "The model could not do the task as asked on short input, so it was eased.",
+            style="yellow",
+        )
     if len(report.trials) > 1:
         say("Tried on short input:")
         for trial in report.trials:

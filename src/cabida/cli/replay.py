@@ -8,8 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cabida.cli import display
-from cabida.cli.common import ConfigOption, JsonOption, ModelOption, UpstreamOption, out, print_json
-from cabida.cli.request_files import pipeline_for
+from cabida.cli.common import (
+    ConfigOption,
+    JsonOption,
+    ModelOption,
+    UpstreamOption,
+    out,
+    pipeline_for,
+    print_json,
+    say,
+)
 from cabida.core.errors import CabidaError, InvalidRequest
 
 if TYPE_CHECKING:
@@ -90,7 +98,7 @@ async def _plan(pipeline: Pipeline, call: Call, first: Record, as_json: bool) ->
     if as_json:
         print_json(planned.to_json() | {"replay_of": first.id})
     else:
-        display.say(f"Then: {outcome(first)}\nNow, with nothing sent:\n")
+        say(f"Then: {outcome(first)}\nNow, with nothing sent:\n")
         display.draw_verdict(planned.candidates[0])
         if len(planned.candidates) > 1:
             out.print()
@@ -113,7 +121,7 @@ async def _send(pipeline: Pipeline, call: Call, first: Record, as_json: bool) ->
     if as_json:
         print_json(record.to_json() | {"replay_of": first.id, "reply": reply, "error": error})
     else:
-        display.say(f"Then: {outcome(first)}")
-        display.say(f"Now:  {outcome(record)}", "bold")
-        display.say(f"\n{said}\n\nFor the details: cabida why {record.id}")
+        say(f"Then: {outcome(first)}")
+        say(f"Now:  {outcome(record)}", style="bold")
+        say(f"\n{said}\n\nFor the details: cabida why {record.id}")
     return status

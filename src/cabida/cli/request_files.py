@@ -7,7 +7,6 @@ import codecs
 from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -18,8 +17,10 @@ from cabida.cli.common import (
     ConfigOption,
     JsonOption,
     ModelOption,
+    OfflineOption,
     UpstreamOption,
     note,
+    pipeline_for,
     print_json,
     read_input,
 )
@@ -28,7 +29,6 @@ from cabida.files import MIB, decode
 
 if TYPE_CHECKING:
     from cabida.core.verdict import Plan
-    from cabida.pipeline.runner import Pipeline
 
 MAX_REQUESTS_BYTES = 256 * MIB
 Place = tuple[str, int]
@@ -48,15 +48,6 @@ FileArgument = Annotated[
 ApiOption = Annotated[
     ApiName | None, typer.Option(help="The request's protocol. Else recognised from the body.")
 ]
-OfflineOption = Annotated[bool, typer.Option("--offline", help="Ask no engine or provider.")]
-
-
-async def pipeline_for(config: Path | None, upstream: str | None) -> Pipeline:
-    from cabida.client.async_client import discover, open_pipeline, with_deployments
-    from cabida.config.loader import load_config
-
-    loaded = load_config(config)
-    return open_pipeline(with_deployments(loaded, await discover(upstream)) if upstream else loaded)
 
 
 def _split(file: str, content: bytes) -> list[tuple[Place | None, bytes]]:

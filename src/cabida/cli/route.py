@@ -1,5 +1,5 @@
 from cabida.cli import COMMANDS, display
-from cabida.cli.common import out, print_json
+from cabida.cli.common import out, print_json, say
 from cabida.cli.request_files import planning_command
 from cabida.core.refusal import rejection
 from cabida.core.verdict import Plan
@@ -11,14 +11,14 @@ def _show(plan: Plan, place: str | None, as_json: bool) -> None:
         print_json(plan.to_json() | {"message": message})
         return
     if place is not None:
-        display.say(f"\n{place}", "bold")
+        say(f"\n{place}", style="bold")
     display.draw_candidates(plan.candidates)
     display.draw_changes(plan.changes)
     for warning in dict.fromkeys(each for verdict in plan.candidates for each in verdict.warnings):
-        display.say(f"Warning: {warning}", "yellow")
+        say(f"Warning: {warning}", style="yellow")
     if message:
         out.print()
-        display.say(message, "red")
+        say(message, style="red")
 
 
 app = planning_command(COMMANDS["route"], _show)

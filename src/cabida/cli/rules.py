@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.table import Table
+from rich.text import Text
 
-from cabida.cli._findings import say
 from cabida.cli.common import (
     ConfigOption,
     ContractArgument,
@@ -22,7 +21,9 @@ from cabida.cli.common import (
     print_json,
     read_input,
     resolve_contract,
+    say,
 )
+from cabida.cli.display import table
 from cabida.clock import today
 from cabida.config.contract_files import copy_contract, is_shipped, shipped_contracts
 from cabida.contracts.outcome import counted
@@ -31,7 +32,7 @@ from cabida.core.errors import InvalidRequest
 from cabida.files import decode
 
 if TYPE_CHECKING:
-    from cabida.reverify import Proposal
+    from cabida.reverify.proposal import Proposal
 
 app = typer.Typer(no_args_is_help=True, help="Copy a contract, see its age, and re-verify it.")
 
@@ -112,32 +113,25 @@ def _print_status(view: Overview) -> None:
             f"stale after {view.stale_after_days})"
         )
     say((view.contract.name, "bold"), ": ", verdict, age)
-    table = Table(box=None, pad_edge=False)
-    for heading in ("Field", "Rule", "Severity", "Source", "Verified"):
-        table.add_column(heading, overflow="fold")
-    for each in view.rules:
-        cells = (each.rule.path, each.says, each.rule.severity, _origin(each), _verified(each))
-        table.add_row(*map(plain, cells), style="red" if each.stale else None)
-    out.print(table)
+    columns = ("Field", "Rule", "Severity", "Source", "Verified")
+    out.print(table(columns, map(_rule_row, view.rules)))
     for source in view.sources:
-        say((f"{source.name}: {source.location or source.note or 'no address'}", "dim"))
+        say(f"{source.name}: {source.location or source.note or 'no address'}", style="dim")
     for doubt in _doubts(view):
-        say((doubt, "yellow"))
+        say(doubt, style="yellow")
     if view.stale:
         say(f"To re-verify: cabida rules reverify {view.contract.path}")
         say("Or confirm them yourself on the Rules page of `cabida serve`.")
     say()
 
 
-def _origin(status: RuleStatus) -> str:
+def _rule_row(status: RuleStatus) -> list[Text]:
     rule = status.rule
     origin = "house rule" if rule.house_rule else rule.source.name if rule.source else ""
-    return f"{origin} ({rule.grade})".strip() if rule.grade else origin
-
-
-def _verified(status: RuleStatus) -> str:
-    marks = ("stale" * status.stale, "unverified" * status.rule.unverified)
-    return " ".join(filter(None, (str(status.rule.verified_date or ""), *marks)))
+    origin = f"{origin} ({rule.grade})".strip() if rule.grade else origin
+    marks = (str(rule.verified_date or ""), "stale" * status.stale, "unverified" * rule.unverified)
+    cells = (rule.path, status.says, rule.severity, origin, " ".join(filter(None, marks)))
+    return [Text(plain(cell), "red" if status.stale else "") for cell in cells]
 
 
 @app.command()
@@ -155,7 +149,8 @@ def reverify(
     import asyncio
 
     from cabida.client.async_client import Cabida
-    from cabida.reverify import proposal_path, propose
+    from cabida.reverify.proposal import proposal_path
+    from cabida.reverify.review import propose
 
     contract = resolve_contract(contract_name, config)
 
@@ -205,19 +200,19 @@ def apply(
     as_json: JsonOption = False,
 ) -> None:
     """Show the saved proposal and, once confirmed, write it to the contract."""
-    from cabida.reverify import Proposal, apply_proposal, proposal_path, require_applicable
+    from cabida.reverify.proposal import Proposal, proposal_path
 
     contract = resolve_contract(contract_name, config)
     saved = proposal_file or proposal_path(contract)
     proposal = Proposal.load(saved)
-    require_applicable(proposal, contract)
+    proposal.require_applicable(contract)
     if not as_json:
         _print_proposal(proposal)
     if not yes:
         note(f"Write this to {contract.path}? [y/N] ", end="")
         yes = sys.stdin.readline().strip().lower() in ("y", "yes")
     if yes:
-        contract = apply_proposal(proposal, contract)
+        contract = proposal.apply(contract)
         if proposal_file is None:
             saved.unlink(missing_ok=True)
     if as_json:

@@ -1,7 +1,5 @@
 """The tool loops behind `cabida doctor --live`."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from cabida.cli.common import ConfigOption, JsonOption, out, print_json
-from cabida.cli.display import COLOURS, dollars, draw_changes, draw_verdict, number, say, table
+from cabida.cli.common import ConfigOption, JsonOption, out, print_json, say
+from cabida.cli.display import COLOURS, dollars, draw_changes, draw_verdict, number, table
 from cabida.core.errors import InvalidRequest
 from cabida.core.money import usd
 
@@ -90,14 +90,14 @@ def _look_up(
 
 def _heading(text: str) -> None:
     out.print()
-    say(text, "bold underline")
+    say(text, style="bold underline")
 
 
 def _draw_request(record: Record) -> None:
     from cabida.insights import phrases
 
     details = record.details
-    say(phrases.outcome(record), "bold green" if record.status == "answered" else "bold red")
+    say(phrases.outcome(record), style="bold green" if record.status == "answered" else "bold red")
     facts = [
         f"{record.id} at {record.time:%Y-%m-%d %H:%M:%S} UTC",
         phrases.kind_label(record),
@@ -181,7 +181,7 @@ def _draw_attempts(record: Record) -> None:
 def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
     if apart:
         out.print()
-    say(f"Conversation {growth.name}", "bold underline")
+    say(f"Conversation {growth.name}", style="bold underline")
     shown = growth.turns[-turns:]
     sizes = (max(t.record.input_tokens or 0, t.record.input_limit or 0) for t in shown)
     scale = BAR_WIDTH / max(1, *sizes)
@@ -200,9 +200,9 @@ def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
             for turn in shown
         ]
         out.print(table((">turn", ">tokens", ">change", "against the limit", "what changed"), rows))
-    say(" ".join(filter(None, (growth.cause, growth.outlook))), "bold")
+    say(" ".join(filter(None, (growth.cause, growth.outlook))), style="bold")
     if unsteady := growth.unsteady_system:
-        say(unsteady, "yellow")
+        say(unsteady, style="yellow")
     if growth.latest.details.outline:
         _draw_prompt(growth)
     if summary := growth.cache_summary:
@@ -288,9 +288,9 @@ def _draw_advice(advice: Sequence[Advice]) -> None:
         _heading("Advice")
     last_step = next((each for each in reversed(advice) if each.still_over is not None), None)
     for each in advice:
-        say(f"{each.title}. {each.saving}.", "bold")
+        say(f"{each.title}. {each.saving}.", style="bold")
         say(f"  {each.detail}")
         for line in (each.setting or "").splitlines():
-            say(line, "cyan")
+            say(line, style="cyan")
         if each is last_step:
-            say(sum_of(advice) or "", "bold red" if each.still_over else "bold green")
+            say(sum_of(advice) or "", style="bold red" if each.still_over else "bold green")

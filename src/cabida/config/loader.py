@@ -1,7 +1,5 @@
 """Find and read `cabida.yaml`, and say where it is wrong."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence

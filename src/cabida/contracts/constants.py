@@ -11,14 +11,15 @@ from cabida.yamltext.editor import Address
 
 ReadField = Callable[[str, str, Node, Address, int], Field]
 PLACEHOLDER = re.compile(r"\{(\w+)(?:\.(slug|upper|html|[1-9]\d?))?\}")
-_OF_THE_PIECE = ("file", "size", "rights")
+PIECE_NAMES = ("file", "size", "rights")
+"""What a pattern may name besides fields and constants."""
 
 
 def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[Constant]:
     """Each is a value, or a mapping of its `value` and of rules, written as a field's are."""
     for name, (key, given) in nodes.entries(node).items():
-        if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name) or name in _OF_THE_PIECE:
-            taken = ", ".join(_OF_THE_PIECE)
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name) or name in PIECE_NAMES:
+            taken = ", ".join(PIECE_NAMES)
             raise nodes.expected(key, f"a name in small letters, other than {taken}")
         address: Address = (section, name)
         rules = dict(nodes.entries(given)) if isinstance(given, MappingNode) else {}

@@ -3,8 +3,6 @@
 jsonschema is slow to import, so this module is imported only where there is a schema.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping

@@ -41,10 +41,7 @@ def on_outcome(outcome: Outcome) -> str | None:
         return f"The model stopped: {outcome.stop_reason}"
     if outcome.cause:
         return _CAUSES[outcome.cause]
-    if outcome.output is None or any(_is_gap(each.rule, each.path) for each in outcome.errors):
+    gaps = (error.rule == "required" and error.path != STOP_REASON for error in outcome.errors)
+    if outcome.output is None or any(gaps):
         return f"The model's answer was not a whole listing. Run it again, or {_ANOTHER}."
     return None
-
-
-def _is_gap(rule: str, path: str) -> bool:
-    return rule == "required" and path != STOP_REASON

@@ -9,12 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from cabida.contracts import Contract
-from cabida.contracts.constants import PLACEHOLDER, pattern_problem
-from cabida.contracts.overview import fields
+from cabida.contracts.constants import PIECE_NAMES, PLACEHOLDER, pattern_problem
 from cabida.core.errors import InvalidRequest, LimitExceeded, suggest
 from cabida.files import decode
 from cabida.listings.details import fill
 from cabida.listings.export import to_csv, to_xlsx
+from cabida.listings.fields import column_names
 from cabida.listings.pieces import Piece
 from cabida.listings.store.drafts import DraftStore
 from cabida.sheets import find_table, heading_key, without_formula
@@ -93,9 +93,7 @@ def read_template(
 
 
 def known_names(contract: Contract) -> list[str]:
-    constants = (each.field for each in contract.terms.constants)
-    ours = [each.name for each in (*fields(contract), *constants)]
-    return list(dict.fromkeys([*ours, "file", "size", "rights"]))
+    return list(dict.fromkeys([*column_names(contract), *PIECE_NAMES]))
 
 
 def refuse_mistakes(columns: Iterable[Column], names: Sequence[str]) -> None:

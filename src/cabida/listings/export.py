@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from cabida.contracts import Contract
-from cabida.contracts.overview import fields
 from cabida.core.errors import LimitExceeded
 from cabida.listings.details import is_numeric
+from cabida.listings.fields import column_names
 from cabida.listings.pieces import Piece
 from cabida.sheets import as_text, without_formula
 
@@ -25,7 +25,7 @@ def export(kind: str, contract: Contract, pieces: Sequence[Piece]) -> bytes:
     if kind == "json":
         text = json.dumps([piece.to_json() for piece in pieces], indent=2, ensure_ascii=False)
         return f"{text}\n".encode(errors="backslashreplace")
-    names = _names(contract)
+    names = column_names(contract)
     *ours, rights = (
         f"draft_{each}" if each in names else each
         for each in ("file", "status", "reviewed", "errors", "warnings", "rights")
@@ -48,13 +48,9 @@ def apostrophised(contract: Contract, piece: Piece) -> list[str]:
     values = piece.details.values()
     return [
         name
-        for name in _names(contract)
+        for name in column_names(contract)
         if _guard_for(contract, name)(values[name]) != values[name]
     ]
-
-
-def _names(contract: Contract) -> list[str]:
-    return [each.name for each in fields(contract)] + [c.name for c in contract.terms.constants]
 
 
 def _guard_for(contract: Contract, name: str) -> Callable[[str], str]:

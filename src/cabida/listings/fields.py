@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from cabida.contracts import Contract
+from cabida.contracts.overview import fields
 from cabida.contracts.terms import Field
 
 # Lists that their destinations take as one line. An item of any other may hold a comma.
@@ -14,6 +16,11 @@ def in_words(name: str) -> str:
     """A field's name or path, as a label."""
     words = name.replace("[]", ", each one").replace("_", " ")
     return "SKU" if name == "sku" else words.capitalize()
+
+
+def column_names(contract: Contract) -> list[str]:
+    """The names of the fields that a model writes, and then of the constants."""
+    return [field.name for field in fields(contract)] + [c.name for c in contract.terms.constants]
 
 
 def is_text_list(field: Field) -> bool:

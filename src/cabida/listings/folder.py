@@ -146,10 +146,10 @@ class Job:
         except CabidaError as error:
             return await self._ended(draft, None, Run(problem=error.message)), error, False
         rights = bool(draft.rights)
-        written = await write(
+        run, failure = await write(
             self._pipeline, self._contract, jpeg, draft.notes, self._model, rights=rights
         )
-        return await self._ended(draft, jpeg, written.run), written.error, False
+        return await self._ended(draft, jpeg, run), failure, False
 
     def _card_for(self, draft: Draft, stands: Callable[[Draft], bool]) -> Draft | None:
         """The card of this very file; else that of the same picture before it was moved."""

@@ -95,10 +95,9 @@ class Worker:
             config = self._pipeline.config
             contract = await asyncio.to_thread(contract_named, config, draft.contract)
             rights = bool(draft.rights)
-            written = await write(self._pipeline, contract, jpeg, draft.notes, rights=rights)
-            if written.error and self._pipeline.stopping:
+            run, failure = await write(self._pipeline, contract, jpeg, draft.notes, rights=rights)
+            if failure and self._pipeline.stopping:
                 return partial(self.store.release, draft)
-            run = written.run
         except DatabaseError:
             return partial(self.store.release, draft)
         except CabidaError as error:

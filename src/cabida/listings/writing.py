@@ -1,11 +1,9 @@
 """One draft: choose a model, ask it under the contract, and account for the tokens."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cabida.contracts import Contract, Outcome
 from cabida.core.conversation import Json
@@ -29,14 +27,6 @@ _RIGHTS_HELD = (
     "One exception, for this piece alone: the seller has declared that they hold the rights to "
     "it and to all that it shows. Do not stop over whose work, character, brand or logo it is."
 )
-
-
-@dataclass(frozen=True)
-class Written:
-    """A run as it is stored, and the error that came in place of an outcome, if one did."""
-
-    run: Run
-    error: CabidaError | None = None
 
 
 async def route_for(pipeline: Pipeline, model: str | None, *, images: bool) -> Route:
@@ -75,18 +65,21 @@ async def write(
     model: str | None = None,
     *,
     rights: bool = False,
-) -> Written:
-    """With no image, `notes` is the whole prompt."""
+) -> tuple[Run, CabidaError | None]:
+    """Ask a model for one draft. Gives the run to store, and any error that ended it.
+
+    With no image, `notes` is the prompt.
+    """
     if rights and (stop_rules := contract.terms.stop_rules):
         # Among the rules and not the notes, so that no note can pass for a declaration.
         terms = replace(contract.terms, stop_rules=(*stop_rules, _RIGHTS_HELD))
         contract = replace(contract, terms=terms)
     result, usage = await _ask(pipeline, contract, jpeg, notes, model)
     if isinstance(result, CabidaError):
-        return Written(Run(usage=usage, problem=advice.on_error(result)), result)
+        return Run(usage=usage, problem=advice.on_error(result)), result
     output = result.output and with_markers(contract, result.output)
     outcome = result.to_json() | {"output": output, "rights": rights}
-    return Written(Run(outcome=outcome, usage=usage, problem=advice.on_outcome(result)))
+    return Run(outcome=outcome, usage=usage, problem=advice.on_outcome(result)), None
 
 
 async def _ask(

@@ -10,6 +10,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from cabida.config.contract_files import is_shipped, load_contract, read_contract_text
+from cabida.config.key_edits import replace_file
 from cabida.contracts import Contract
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
@@ -81,6 +83,28 @@ class Proposal(Struct, frozen=True, kw_only=True):
             ) from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise ConfigError(f"{path} is not a saved proposal: {error}.") from None
+
+    def require_applicable(self, contract: Contract) -> None:
+        """Raise ConfigError unless the contract is the user's file, and is as it was."""
+        path = file_of(contract)
+        if is_shipped(contract):
+            raise ConfigError(
+                f"A shipped contract is never changed. First: cabida rules copy {contract.name}"
+            )
+        if read_contract_text(path) != self.original:
+            raise ConfigError(
+                f"{path} has changed since this proposal was made, and was left as it is. "
+                "Re-verify it again.",
+                status=409,
+                code="contract_changed",
+            )
+        Contract.parse(self.revised, name=f"The proposed {path.name}")
+
+    def apply(self, contract: Contract) -> Contract:
+        """Replace the contract's file in one step, so that no request ever reads half of it."""
+        self.require_applicable(contract)
+        replace_file(file_of(contract), self.revised.encode())
+        return load_contract(file_of(contract))
 
 
 def file_of(contract: Contract) -> Path:

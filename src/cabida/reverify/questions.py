@@ -1,15 +1,14 @@
 """The questions put to a model. Nothing that it says is trusted."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
+from cabida.client.async_client import Cabida
 from cabida.contracts import Contract
 from cabida.contracts.generation import instructions
 from cabida.contracts.rulebook import KINDS
@@ -17,9 +16,6 @@ from cabida.contracts.terms import Rule
 from cabida.core.conversation import Json
 from cabida.reverify.excerpts import PASSAGE_CHARS, Excerpts
 from cabida.reverify.sources import Unreadable, is_on_site
-
-if TYPE_CHECKING:
-    from cabida.client.async_client import Cabida
 
 # More than this costs more without making the few sentences that matter easier to find.
 _MOST_CHARS = 24_000

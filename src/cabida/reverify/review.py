@@ -1,11 +1,9 @@
 """Reads a contract's sources, asks a model about each, and keeps what code can confirm."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
+from cabida.client.async_client import Cabida
 from cabida.clock import today
 from cabida.config.contract_files import read_contract_text
 from cabida.contracts import Contract
@@ -16,9 +14,6 @@ from cabida.reverify.proposal import Proposal, Review, SourceReport, file_of
 from cabida.reverify.questions import ask_about, search
 from cabida.reverify.revision import revise
 from cabida.reverify.sources import Unreadable, read_source
-
-if TYPE_CHECKING:
-    from cabida.client.async_client import Cabida
 
 
 async def propose(

@@ -1,7 +1,5 @@
 """Who may call the gateway. It holds provider keys, so a web page must not be able to."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import ipaddress

@@ -1,7 +1,5 @@
 """The aiohttp application: its guard, its routes and its health."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What every handler can reach."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """The gateway's log, on standard error: lines for people, or JSON for machines."""
 
-from __future__ import annotations
-
 import logging
 import traceback
 from collections import deque

@@ -1,7 +1,5 @@
 """What a running gateway does by itself: follow its configuration, and tend its ledger."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time

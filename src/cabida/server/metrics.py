@@ -1,7 +1,5 @@
 """Prometheus metrics. Every label's values are ours or the operator's, never a caller's."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections import defaultdict

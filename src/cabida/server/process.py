@@ -1,7 +1,5 @@
 """Run one gateway process, from its first check to the end of its last stream."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import signal

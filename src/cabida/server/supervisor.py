@@ -1,7 +1,5 @@
 """Run several workers on one socket, hold the state that they share, and replace any that die."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import multiprocessing

@@ -3,8 +3,6 @@
 This module is imported only where `tracing` is on.
 """
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

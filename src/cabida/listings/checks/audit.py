@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from cabida.cli._findings import say
+from cabida.cli.common import say
 from cabida.contracts import Contract, Outcome
 from cabida.contracts.outcome import counted
 from cabida.contracts.rulebook import KINDS
@@ -62,7 +62,7 @@ class Audit:
                 what = f"{finding.field}: {phrase or _IN_WORDS.get(finding.rule, finding.rule)}"
                 places[finding.severity != "error", what][label] = None
         say()
-        say(("What to mend first:" if places else "There is nothing to mend.", "bold"))
+        say("What to mend first:" if places else "There is nothing to mend.", style="bold")
         ranked = sorted(places.items(), key=lambda item: (item[0][0], -len(item[1])))
         for number, ((advice, what), labels) in enumerate(ranked, 1):
             more = len(labels) - _MAX_NAMED

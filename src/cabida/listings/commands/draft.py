@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from cabida.cli._findings import print_outcome, say
 from cabida.cli.common import (
     ConfigOption,
     ContractArgument,
@@ -20,15 +19,16 @@ from cabida.cli.common import (
     UpstreamOption,
     err,
     note,
+    pipeline_for,
     print_json,
     read_input,
     resolve_contract,
+    say,
     warn,
 )
-from cabida.cli.request_files import pipeline_for
+from cabida.cli.display import draw_outcome
 from cabida.contracts.overview import fields
 from cabida.core.errors import InvalidRequest
-from cabida.listings.commands.export import refuse_unusable_export, save, template_at
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
@@ -76,6 +76,7 @@ def draft(
     as_json: JsonOption = False,
 ) -> None:
     """Generate under a contract, from images or a prompt. Nothing is published."""
+    from cabida.listings.commands.export import refuse_unusable_export, save, template_at
     from cabida.listings.folder import Job
     from cabida.listings.images import require_decoders
     from cabida.listings.ownership import name_on_the_page
@@ -226,16 +227,16 @@ def _print(piece: Piece, contract: Contract, as_json: bool) -> None:
     if outcome is None:
         say((label, "bold"), ": ", ("failed", "red"), f": {piece.problem}")
     else:
-        print_outcome(outcome, label)
+        draw_outcome(outcome, label)
         for field in fields(contract) if outcome.output else ():
             text = to_text(field, outcome.output.get(field.name)).replace("\n", "\n    ")
             say((f"  {field.name}: ", "cyan"), text)
         if outcome.status == "invalid" or outcome.stale:
-            say((f"  {outcome.message}", "yellow"))
+            say(f"  {outcome.message}", style="yellow")
     filled = piece.details.constants().items() if outcome and outcome.output and piece.file else ()
     for name, value in (*filled, ("rights", piece.rights)):
         if value:
             say((f"  {name}: ", "cyan"), value)
     if spent := "Drafted earlier, so nothing was spent." if piece.resumed else piece.spending:
-        say((f"  {spent}", "dim"))
+        say(f"  {spent}", style="dim")
     say()

@@ -1,25 +1,22 @@
 """What `cabida draft --export` checks beforehand, and writes at the end."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cabida.cli.common import note, read_input, warn
+from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
-
-if TYPE_CHECKING:
-    from cabida.contracts import Contract
-    from cabida.listings.bulk import Template
-    from cabida.listings.pieces import Piece
-    from cabida.pipeline.runner import Pipeline
+from cabida.insights.phrases import listed
+from cabida.listings.bulk import Template, filled, lacks_a_size, read_template, saved_template
+from cabida.listings.export import FORMATS, export
+from cabida.listings.notes import MAX_SHEET_BYTES
+from cabida.listings.pieces import Piece
+from cabida.listings.store.drafts import DraftStore
+from cabida.pipeline.runner import Pipeline
 
 
 def refuse_unusable_export(
     path: Path | None, template: Path | None, reviewed: bool, resume: bool
 ) -> None:
-    from cabida.listings.export import FORMATS
-
     if reviewed and not resume:
         raise InvalidRequest("--reviewed needs --resume, since a new draft is not reviewed.")
     if path is None:
@@ -35,19 +32,11 @@ def refuse_unusable_export(
 
 
 def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> Template:
-    from cabida.listings.bulk import read_template, saved_template
-    from cabida.listings.notes import MAX_SHEET_BYTES
-    from cabida.listings.store.drafts import DraftStore
-
     mapped = saved_template(DraftStore(pipeline.ledger.database), name)
     return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
 
 
 def save(path: Path, contract: Contract, template: Template | None, pieces: list[Piece]) -> None:
-    from cabida.insights.phrases import listed
-    from cabida.listings.bulk import filled, lacks_a_size
-    from cabida.listings.export import export
-
     kind = path.suffix.lower()[1:]
     content = filled(kind, template, pieces) if template else export(kind, contract, pieces)
     try:

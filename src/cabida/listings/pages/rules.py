@@ -20,8 +20,9 @@ from cabida.listings.ownership import config_file, contract_names, copy_path, re
 from cabida.listings.pages.workbench import TEMPLATES, back_to, chosen, form_of
 from cabida.listings.writing import route_for
 from cabida.pipeline.runner import Pipeline
-from cabida.reverify import Proposal, apply_proposal, proposal_path, propose
 from cabida.reverify.confirmation import confirm, limit_text, rule_key
+from cabida.reverify.proposal import Proposal, proposal_path
+from cabida.reverify.review import propose
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
@@ -175,7 +176,7 @@ async def _apply(request: web.Request) -> web.Response:
                 "The proposal that you read has been applied or replaced since. Re-verify again.",
                 status=409,
             )
-        apply_proposal(proposal, contract)
+        proposal.apply(contract)
         saved.unlink(missing_ok=True)
 
     await asyncio.to_thread(apply)

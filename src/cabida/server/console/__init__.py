@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cabida.server.console import figures, pages
+from cabida.server.console import pages
 from cabida.server.console.conversations import conversations_page
 from cabida.server.console.inspector import inspector_page
 from cabida.server.console.models import models_page
@@ -11,7 +11,6 @@ from cabida.server.console.requests import one_request, request_list
 
 
 def add_routes(app: web.Application) -> None:
-    figures.install_helpers()
     app[pages.NAVIGATION] = {
         "Overview": "/",
         "Conversations": "/conversations",

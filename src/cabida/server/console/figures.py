@@ -65,22 +65,20 @@ def _tone(share: float | None) -> str:
     return "bad" if (share or 0) > 1 else "warn" if (share or 0) > NEAR_LIMIT else "plain"
 
 
-def install_helpers() -> None:
-    helpers: dict[str, Any] = {
-        "link": link,
-        "moment": moment,
-        "number": _number,
-        "money": _money,
-        "tone": _tone,
-        "used_share": used_share,
-        "history_size": history_size,
-        "wording": phrases,
-        "bar": bar,
-        "treemap": treemap,
-        "bound": bound,
-        "age_of": age_of,
-        "sum_of": sum_of,
-        "short": short,
-        "components": COMPONENTS,
-    }
-    TEMPLATES.environment.globals["ledger"] = helpers
+TEMPLATES.environment.globals["ledger"] = {
+    "link": link,
+    "moment": moment,
+    "number": _number,
+    "money": _money,
+    "tone": _tone,
+    "used_share": used_share,
+    "history_size": history_size,
+    "wording": phrases,
+    "bar": bar,
+    "treemap": treemap,
+    "bound": bound,
+    "age_of": age_of,
+    "sum_of": sum_of,
+    "short": short,
+    "components": COMPONENTS,
+}
