@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from cabida.cli._numbers import Ambiguous, Numbers
 from cabida.cli._outputs import Record, parse_json
+from cabida.cli.sheet_numbers import Ambiguous, Numbers
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.core.errors import InvalidRequest
 from cabida.sheets import find_table, heading_key
