@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from cabida.cli._outputs import Record, parse_json
+from cabida.cli.output_files import Record, parse_json
 from cabida.cli.sheet_numbers import Ambiguous, Numbers
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.core.errors import InvalidRequest

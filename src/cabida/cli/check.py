@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from cabida.cli._outputs import Record, json_records, unfenced
 from cabida.cli._sheet import Sheet
 from cabida.cli.common import (
     ConfigOption,
@@ -19,6 +18,7 @@ from cabida.cli.common import (
     warn,
 )
 from cabida.cli.display import draw_outcome
+from cabida.cli.output_files import Record, json_records, unfenced
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import WHOLE

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from cabida.cli._outputs import unfenced
 from cabida.cli.common import (
     ConfigOption,
     JsonOption,
@@ -24,6 +23,7 @@ from cabida.cli.common import (
     print_json,
     read_input,
 )
+from cabida.cli.output_files import unfenced
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.files import MIB, decode
 

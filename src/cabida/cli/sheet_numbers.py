@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from cabida.cli._outputs import parse_json
+from cabida.cli.output_files import parse_json
 
 _POINT, _COMMA = ".", ","
 _GROUPING = " \xa0\u2009\u202f'\u2019"
