@@ -18,8 +18,8 @@ import atheris
 
 with atheris.instrument_imports(include=["cabida"]):
     from cabida import CabidaError
-    from cabida.cli._sheet import Sheet
     from cabida.cli.output_files import json_records
+    from cabida.cli.output_sheet import Sheet
     from cabida.config.contract_files import SHIPPED, load_contract
     from cabida.contracts import Contract, generation
     from cabida.contracts.overview import fields

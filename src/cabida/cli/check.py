@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from cabida.cli._sheet import Sheet
 from cabida.cli.common import (
     ConfigOption,
     ContractArgument,
@@ -19,6 +18,7 @@ from cabida.cli.common import (
 )
 from cabida.cli.display import draw_outcome
 from cabida.cli.output_files import Record, json_records, unfenced
+from cabida.cli.output_sheet import Sheet
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import WHOLE

@@ -4,8 +4,8 @@ import html
 import re
 from functools import cached_property
 
-from cabida.cli._sheet import Sheet
 from cabida.cli.output_files import Record
+from cabida.cli.output_sheet import Sheet
 from cabida.contracts.terms import Field
 from cabida.contracts.validator import breaches_of
 from cabida.sheets import heading_key
