@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from cabida.listings.editing import mark_of
+from cabida.listings.edits import mark_of
 from tests.support.listings.drafts import (
     act,
     answer,

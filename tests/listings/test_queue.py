@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cabida.listings.editing import mark_of
+from cabida.listings.edits import mark_of
 from cabida.listings.store.drafts import MAX_STARTS, DraftStore
 from cabida.listings.store.rows import Draft, Run
 from cabida.store.database import Database

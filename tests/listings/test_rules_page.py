@@ -8,7 +8,7 @@ import pytest
 
 from cabida.config.contract_files import SHIPPED, load_contract
 from cabida.contracts.overview import overview
-from cabida.listings.editing import mark_of
+from cabida.listings.edits import mark_of
 from cabida.reverify.evidence import unverified
 from cabida.reverify.proposal import Review
 from cabida.reverify.revision import revise

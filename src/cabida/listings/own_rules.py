@@ -7,7 +7,7 @@ from cabida.contracts import Contract
 from cabida.contracts.text_edits import set_values
 from cabida.core.errors import InvalidRequest
 from cabida.listings.details import Details
-from cabida.listings.editing import Conflict, mark_of
+from cabida.listings.edits import Conflict, mark_of
 from cabida.listings.fields import in_words
 from cabida.store.records import label
 

@@ -13,7 +13,7 @@ from cabida.contracts.overview import Gauge, fields, gauges
 from cabida.contracts.terms import Field
 from cabida.listings import advice
 from cabida.listings.blocks import ALTERED
-from cabida.listings.editing import Part, mark_of, value_of
+from cabida.listings.edits import Part, mark_of, value_of
 from cabida.listings.export import apostrophised
 from cabida.listings.fields import in_words, is_one_line, is_text_list, to_text
 from cabida.listings.pages.workbench import TEMPLATES

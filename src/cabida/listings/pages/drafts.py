@@ -13,7 +13,7 @@ from cabida.clock import today
 from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, InvalidRequest
-from cabida.listings import editing
+from cabida.listings import edits
 from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes
 from cabida.listings.ownership import contract_names
@@ -34,7 +34,7 @@ T = TypeVar("T")
 class Edit(msgspec.Struct):
     field: str
     text: str
-    part: editing.Part = "field"
+    part: edits.Part = "field"
     base: str | None = None
     overruling: bool = False
 
@@ -146,20 +146,20 @@ async def _act(request: web.Request) -> web.Response:
     match request.match_info["action"]:
         case "edit":
             edit = msgspec.structs.asdict(await _read(request, Edit))
-            change = partial(editing.edit, store, draft_id, contract, today(), **edit)
+            change = partial(edits.edit, store, draft_id, contract, today(), **edit)
         case "review":
             review = await _read(request, Review)
-            change = partial(editing.review, store, draft_id, review.reviewed, review.seen)
+            change = partial(edits.review, store, draft_id, review.reviewed, review.seen)
         case "again":
             notes = (await _read(request, Again)).notes
             change = partial(store.run_again, draft_id, notes and checked_notes(notes))
         case "rights":
             day = today() if (await _read(request, Rights)).held else None
-            change = partial(editing.declare_rights, store, draft_id, day)
+            change = partial(edits.declare_rights, store, draft_id, day)
         case "restore":
             change = partial(store.restore, draft_id, (await _read(request, Restore)).version)
         case "mend":
-            change = partial(editing.restore_blocks, store, draft_id, contract)
+            change = partial(edits.restore_blocks, store, draft_id, contract)
         case _:
             change = partial(store.cancel, draft_id)
 

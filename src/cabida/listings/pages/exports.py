@@ -12,7 +12,7 @@ from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
 from cabida.listings import bulk
 from cabida.listings.bulk import Column, Template
-from cabida.listings.editing import Conflict, mark_of
+from cabida.listings.edits import Conflict, mark_of
 from cabida.listings.export import FORMATS, export
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, back_to, chosen, form_of, sheet_in
 from cabida.listings.pieces import Piece, piece_of, shop_pieces

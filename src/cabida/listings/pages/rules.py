@@ -14,7 +14,7 @@ from cabida.config.contract_files import is_shipped
 from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, ConfigError
-from cabida.listings.editing import Conflict, mark_of
+from cabida.listings.edits import Conflict, mark_of
 from cabida.listings.own_rules import with_own_words
 from cabida.listings.ownership import config_file, contract_names, copy_path, rewrite
 from cabida.listings.pages.workbench import TEMPLATES, back_to, chosen, form_of
