@@ -15,7 +15,7 @@ from cabida.listings.notes import MAX_NOTES_CHARS, Facts, checked_notes, joined
 from cabida.listings.pieces import Piece, piece_of
 from cabida.listings.store.drafts import DraftStore, notes_digest
 from cabida.listings.store.rows import Draft, Run
-from cabida.listings.writing import write
+from cabida.listings.writer import write
 from cabida.pipeline.runner import Pipeline
 from cabida.store.records import label
 

@@ -15,7 +15,7 @@ from cabida.listings.fields import to_text
 from cabida.listings.repeats import Listing, find_repeats
 from cabida.listings.sizes import pixels_in, sizes_named_in, too_large
 from cabida.listings.store.rows import Draft
-from cabida.listings.writing import NO_USAGE
+from cabida.listings.writer import NO_USAGE
 
 _UNJUDGED = Finding(
     path=STOP_REASON,

@@ -10,7 +10,7 @@ from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
 from cabida.listings.ownership import contract_named
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft, Run
-from cabida.listings.writing import write
+from cabida.listings.writer import write
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import DatabaseError
 

@@ -11,7 +11,7 @@ from cabida.config.loader import load_config
 from cabida.contracts import Outcome
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft, Run
-from cabida.listings.writing import NO_USAGE
+from cabida.listings.writer import NO_USAGE
 from tests.support.listings.samples import TAGS, listing
 from tests.support.listings.workbench import answer, exported, png, seeing, settled, upload
 

@@ -81,7 +81,7 @@ def draft(
     from cabida.listings.images import require_decoders
     from cabida.listings.ownership import name_on_the_page
     from cabida.listings.pieces import repeats_in
-    from cabida.listings.writing import route_for
+    from cabida.listings.writer import route_for
 
     contract = resolve_contract(contract_name, config)
     if not (paths or prompt.strip()):

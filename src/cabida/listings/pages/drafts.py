@@ -22,7 +22,7 @@ from cabida.listings.pages.uploads import REDUCING, facts, upload
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen
 from cabida.listings.pieces import lacks_a_price
 from cabida.listings.store.drafts import ACTIVE, DraftStore
-from cabida.listings.writing import route_for
+from cabida.listings.writer import route_for
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
