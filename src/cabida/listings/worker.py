@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
-from cabida.listings.ownership import contract_named
+from cabida.listings.contract_copies import contract_named
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft, Run
 from cabida.listings.writer import write

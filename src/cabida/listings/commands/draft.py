@@ -77,9 +77,9 @@ def draft(
 ) -> None:
     """Generate under a contract, from images or a prompt. Nothing is published."""
     from cabida.listings.commands.export import refuse_unusable_export, save, template_at
+    from cabida.listings.contract_copies import name_on_the_page
     from cabida.listings.folder import Job
     from cabida.listings.images import require_decoders
-    from cabida.listings.ownership import name_on_the_page
     from cabida.listings.pieces import repeats_in
     from cabida.listings.writer import route_for
 

@@ -14,9 +14,9 @@ from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.listings import edits
+from cabida.listings.contract_copies import contract_names
 from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes
-from cabida.listings.ownership import contract_names
 from cabida.listings.pages.cards import cards, earlier_versions
 from cabida.listings.pages.uploads import REDUCING, facts, upload
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen

@@ -14,8 +14,8 @@ from cabida.config.contract_files import is_shipped
 from cabida.contracts import Contract
 from cabida.contracts.overview import overview
 from cabida.core.errors import CabidaError, ConfigError
+from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
 from cabida.listings.edits import Conflict, mark_of
-from cabida.listings.ownership import config_file, contract_names, copy_path, rewrite
 from cabida.listings.pages.workbench import TEMPLATES, back_to, chosen, form_of
 from cabida.listings.rule_edits import with_own_words
 from cabida.listings.writer import route_for

@@ -9,9 +9,9 @@ from aiohttp import web
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.files import MIB
+from cabida.listings.contract_copies import contract_named, contract_names
 from cabida.listings.fields import in_words
 from cabida.listings.notes import MAX_SHEET_BYTES
-from cabida.listings.ownership import contract_named, contract_names
 from cabida.listings.worker import Worker
 from cabida.server.console.pages import Templates
 from cabida.server.gateway import GATEWAY
