@@ -11,7 +11,7 @@ from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import Turn, history_parts, history_size
 from cabida.server.console.charts import Column, stacks
-from cabida.server.console.figures import config_of, ledger_of, show
+from cabida.server.console.formats import config_of, ledger_of, show
 from cabida.server.console.pages import page
 
 PAGE = 25

@@ -12,7 +12,7 @@ from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.intake import arrive, read
 from cabida.pipeline.runner import Pipeline
-from cabida.server.console.figures import show
+from cabida.server.console.formats import show
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 

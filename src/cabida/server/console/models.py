@@ -10,7 +10,7 @@ from cabida.fleet.routes import Fleet
 from cabida.insights.drift import accuracy
 from cabida.insights.health import with_health
 from cabida.server.console.charts import Curve, curve
-from cabida.server.console.figures import show
+from cabida.server.console.formats import show
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 

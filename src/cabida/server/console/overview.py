@@ -14,7 +14,7 @@ from cabida.insights.growth import Growth, growth_of, is_near, latest_growths
 from cabida.insights.search import Filters, find, overflowing
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, stacks
-from cabida.server.console.figures import bound, ledger_of, link, moment, show
+from cabida.server.console.formats import bound, ledger_of, link, moment, show
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger

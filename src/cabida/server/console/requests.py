@@ -9,7 +9,7 @@ from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of
 from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
-from cabida.server.console.figures import config_of, ledger_of, show
+from cabida.server.console.formats import config_of, ledger_of, show
 from cabida.server.console.pages import page
 from cabida.store.records import label
 
