@@ -121,7 +121,7 @@ def _against_schema(schema: Schema, arguments: Json, deadline: float) -> list[Fi
     return found
 
 
-def respelt(call: ToolCall) -> ToolCall:
+def to_strict_json(call: ToolCall) -> ToolCall:
     """A valid call as strict JSON, which it is not with no arguments or with a raw line break."""
     try:
         json.loads(call.arguments)

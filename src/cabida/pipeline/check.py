@@ -117,7 +117,7 @@ def _of_text(intake: Intake, reply: Reply) -> tuple[Outcome, Reply]:
 
 def _of_calls(intake: Intake, reply: Reply, number: int) -> tuple[Outcome, Reply]:
     """The same reply comes back if it may go out as it is."""
-    from cabida.contracts.calls import NO_RULES, judge_calls, judge_no_call, respelt
+    from cabida.contracts.calls import NO_RULES, judge_calls, judge_no_call, to_strict_json
 
     contract, calls = intake.contract or NO_RULES, calls_in(reply)
     if not calls:
@@ -134,7 +134,9 @@ def _of_calls(intake: Intake, reply: Reply, number: int) -> tuple[Outcome, Reply
         reason = "length" if reply.stop_reason == "length" else "stop"
         return outcome, replace_struct(reply, parts=(Text(reply.text),), stop_reason=reason)
     plain = {
-        call: respelt(call) for call, seen in zip(calls, delivered, strict=True) if call == seen
+        call: to_strict_json(call)
+        for call, seen in zip(calls, delivered, strict=True)
+        if call == seen
     }
     parts = tuple(plain.get(p, p) if isinstance(p, ToolCall) else p for p in reply.parts)
     return outcome, reply if parts == reply.parts else replace_struct(reply, parts=parts)
