@@ -26,7 +26,7 @@ def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[
         if isinstance(given, MappingNode) and "value" not in rules:
             raise nodes.flaw(key, f"{name} needs its `value`. A pattern must be in quotes.")
         value = _text(rules.pop("value")[1] if rules else given)
-        if section == "patterns" and (problem := pattern_problem(value)):
+        if section == "patterns" and (problem := check_pattern(value)):
             raise nodes.flaw(key, problem)
         described = MappingNode("tag:yaml.org,2002:map", list(rules.values()))
         yield Constant(
@@ -37,7 +37,7 @@ def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[
         )
 
 
-def pattern_problem(pattern: str) -> str | None:
+def check_pattern(pattern: str) -> str | None:
     if stray := re.search(r"\{[^{}]*\}?|\}", PLACEHOLDER.sub("", pattern)):
         return (
             f"{stray[0][:40]!r} is not a placeholder. Write one as {{file}}, {{file.slug}}, "

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from cabida.contracts import Contract
-from cabida.contracts.constants import PIECE_NAMES, PLACEHOLDER, pattern_problem
+from cabida.contracts.constants import PIECE_NAMES, PLACEHOLDER, check_pattern
 from cabida.core.errors import InvalidRequest, LimitExceeded, suggest
 from cabida.files import decode
 from cabida.listings.details import fill
@@ -98,7 +98,7 @@ def known_names(contract: Contract) -> list[str]:
 
 def refuse_mistakes(columns: Iterable[Column], names: Sequence[str]) -> None:
     for column in columns:
-        problem = pattern_problem(column.pattern)
+        problem = check_pattern(column.pattern)
         for name, _ in PLACEHOLDER.findall(column.pattern):
             if name not in names:
                 problem = f"There is no {{{name}}}.{suggest(name, names)}"
