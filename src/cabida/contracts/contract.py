@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
 from cabida.contracts.conflicts import refuse_conflicts
-from cabida.contracts.custom_checks import Check, findings_of, name_of
+from cabida.contracts.custom_checks import CustomCheck, findings_of, name_of
 from cabida.contracts.extraction import stop_reason_in
 from cabida.contracts.nodes import Flaw
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
@@ -48,7 +48,7 @@ class Contract(Generic[Output]):
     """What the contract's text says: its fields, rules, blocks and sources."""
     structure: Structure | None = field(default=None, repr=False, compare=False)
     """The JSON Schema or Pydantic model that gives the output its types."""
-    _checks: tuple[Check, ...] = field(default=(), repr=False)
+    _checks: tuple[CustomCheck, ...] = field(default=(), repr=False)
 
     @classmethod
     def parse(cls, text: str, *, name: str = "contract", path: str | None = None) -> Contract:
@@ -115,7 +115,7 @@ class Contract(Generic[Output]):
         version = _digest(self.version + json.dumps(built.schema, sort_keys=True))
         return replace(self, version=version, structure=built)
 
-    def with_check(self, check: Check) -> Contract[Output]:
+    def with_check(self, check: CustomCheck) -> Contract[Output]:
         """A copy that also calls `check(output)`, once the output's types are right.
 
         None or True passes. False, a message or an exception is an error. It may also give a

@@ -7,14 +7,14 @@ from cabida.contracts.outcome import WHOLE, Finding, quote
 from cabida.core.conversation import Json
 
 Said: TypeAlias = Finding | str | bool | None
-Check: TypeAlias = Callable[[Json], Iterable[Said] | Said]
+CustomCheck: TypeAlias = Callable[[Json], Iterable[Said] | Said]
 
 
-def name_of(check: Check) -> str:
+def name_of(check: CustomCheck) -> str:
     return getattr(check, "__name__", type(check).__name__)
 
 
-def findings_of(check: Check, output: Json) -> Iterator[Finding]:
+def findings_of(check: CustomCheck, output: Json) -> Iterator[Finding]:
     name = name_of(check)
     try:
         result: object = check(output)
