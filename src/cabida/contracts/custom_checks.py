@@ -6,8 +6,8 @@ from typing import TypeAlias
 from cabida.contracts.outcome import WHOLE, Finding, quote
 from cabida.core.conversation import Json
 
-Said: TypeAlias = Finding | str | bool | None
-CustomCheck: TypeAlias = Callable[[Json], Iterable[Said] | Said]
+CheckResult: TypeAlias = Finding | str | bool | None
+CustomCheck: TypeAlias = Callable[[Json], Iterable[CheckResult] | CheckResult]
 
 
 def name_of(check: CustomCheck) -> str:
