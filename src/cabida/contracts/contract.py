@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
 from cabida.contracts.conflicts import refuse_conflicts
-from cabida.contracts.custom_checks import CustomCheck, findings_of, name_of
+from cabida.contracts.custom_checks import CustomCheck, findings_of, name_check
 from cabida.contracts.extraction import stop_reason_in
 from cabida.contracts.nodes import Flaw
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
@@ -121,7 +121,7 @@ class Contract(Generic[Output]):
         None or True passes. False, a message or an exception is an error. It may also give a
         `Finding`, or yield several of these.
         """
-        version = _digest(self.version + name_of(check))
+        version = _digest(self.version + name_check(check))
         return replace(self, version=version, _checks=(*self._checks, check))
 
     def check(self, output: object, today: date) -> Outcome:

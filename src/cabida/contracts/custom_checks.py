@@ -10,12 +10,12 @@ CheckResult: TypeAlias = Finding | str | bool | None
 CustomCheck: TypeAlias = Callable[[Json], Iterable[CheckResult] | CheckResult]
 
 
-def name_of(check: CustomCheck) -> str:
+def name_check(check: CustomCheck) -> str:
     return getattr(check, "__name__", type(check).__name__)
 
 
 def findings_of(check: CustomCheck, output: Json) -> Iterator[Finding]:
-    name = name_of(check)
+    name = name_check(check)
     try:
         result: object = check(output)
         if isinstance(result, str | Mapping) or not isinstance(result, Iterable):
