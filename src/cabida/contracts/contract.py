@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
 from cabida.contracts.conflicts import refuse_conflicts
-from cabida.contracts.custom_checks import CustomCheck, findings_of, name_check
+from cabida.contracts.custom_checks import CustomCheck, name_check, run_check
 from cabida.contracts.extraction import stop_reason_in
 from cabida.contracts.nodes import Flaw
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
@@ -148,7 +148,7 @@ class Contract(Generic[Output]):
         except RecursionError:
             raise LimitExceeded("The output is nested too deeply to check.") from None
         if not any(finding.rule in ("required", "type") for finding in findings):
-            findings += [found for check in self._checks for found in findings_of(check, filled)]
+            findings += [found for check in self._checks for found in run_check(check, filled)]
         return self.build_outcome(today, filled, findings, parsed)
 
     @property

@@ -14,7 +14,7 @@ def name_check(check: CustomCheck) -> str:
     return getattr(check, "__name__", type(check).__name__)
 
 
-def findings_of(check: CustomCheck, output: Json) -> Iterator[Finding]:
+def run_check(check: CustomCheck, output: Json) -> Iterator[Finding]:
     name = name_check(check)
     try:
         result: object = check(output)
