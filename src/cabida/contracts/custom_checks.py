@@ -26,7 +26,7 @@ def run_check(check: CustomCheck, output: Json) -> Iterator[Finding]:
             elif message := _objection(name, said):
                 yield Finding(path=WHOLE, rule=name, message=message)
     except Exception as error:
-        yield crashed(name, error)
+        yield report_crash(name, error)
 
 
 def _objection(name: str, said: object) -> str | None:
@@ -41,7 +41,7 @@ def _objection(name: str, said: object) -> str | None:
     return f"The check {name} gave {quote(said, 60)}, which is not true, false or a message."
 
 
-def crashed(name: str, error: Exception) -> Finding:
+def report_crash(name: str, error: Exception) -> Finding:
     """A `ValueError` or a failed `assert` is how many checks say what is wrong."""
     message = f"The check {name} raised {quote(error)}, so the output has not passed it."
     if isinstance(error, ValueError | AssertionError) and str(error):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from cabida.contracts.custom_checks import crashed
+from cabida.contracts.custom_checks import report_crash
 from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
 from cabida.contracts.subschemas import names_in
 from cabida.contracts.validator import missing
@@ -92,7 +92,7 @@ def _read_model(model: type[BaseModel], output: Json) -> tuple[Any, list[Finding
             parsed, errors = _validated(model, text, strict=None)
             errors += [each for each in plain if all(each["loc"] != e["loc"] for e in errors)]
     except Exception as error:
-        return None, [crashed(model.__name__, error)]
+        return None, [report_crash(model.__name__, error)]
     return parsed, list(map(_model_finding, errors))
 
 
