@@ -19,7 +19,7 @@ _FORMS: dict[type[Moment], str] = {date: _DAY, datetime: f"{_DAY}[T ]{_HOUR}", t
 _SHIFT = re.compile(r"([+-]) ?(\d{1,5}) ?days?\Z")
 
 
-def moment_in(value: object) -> Moment | None:
+def parse_moment(value: object) -> Moment | None:
     for kind, form in _FORMS.items():
         if isinstance(value, str) and re.fullmatch(form, value):
             with suppress(ValueError):
@@ -28,7 +28,7 @@ def moment_in(value: object) -> Moment | None:
 
 
 def is_written_as(form: str, value: object) -> bool:
-    return type(moment_in(value)).__name__ == form
+    return type(parse_moment(value)).__name__ == form
 
 
 class Anchor(NamedTuple):

@@ -69,7 +69,7 @@ def _read_name_or_number(node: Node) -> str | int | float:
 def _read_anchor(node: Node) -> str:
     limit = _read_name(node)
     anchor = dates.anchor_in(limit)
-    moment = dates.moment_in(anchor.start)
+    moment = dates.parse_moment(anchor.start)
     if anchor.start[:1].isdigit() and (not moment or anchor.days):
         raise nodes.expected(node, "a date such as 2026-07-11, `today`, or `FIELD + 30 days`")
     return limit
@@ -96,13 +96,13 @@ def _numeric(holds: Comparison, words: str) -> Kind:
 
 def _dated(holds: Comparison, words: str) -> Kind:
     def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
-        anchor, own = dates.anchor_in(rule.limit), dates.moment_in(placed.value)
+        anchor, own = dates.anchor_in(rule.limit), dates.parse_moment(placed.value)
         if own is None:
             yield Breach(f"{quote(placed.value)} is not {dates.WORDS['date']}.")
             return
         start = placed.today.isoformat() if anchor.start == dates.TODAY else anchor.start
         for other in _values(anchor.field, placed) if anchor.field else [start]:
-            limit = _shifted(dates.moment_in(other), anchor.days)
+            limit = _shifted(dates.parse_moment(other), anchor.days)
             if limit is None or not (pair := dates.comparable(own, limit)):
                 yield _unlike(placed.value, rule.limit, other)
             elif not holds(*pair):
