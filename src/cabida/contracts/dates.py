@@ -43,7 +43,7 @@ class Anchor(NamedTuple):
         return None if self.start == TODAY or self.start[:1].isdigit() else self.start
 
 
-def anchor_in(limit: str) -> Anchor:
+def parse_anchor(limit: str) -> Anchor:
     shift = _SHIFT.search(limit)
     if shift is None:
         return Anchor(limit, 0)

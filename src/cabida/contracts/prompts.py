@@ -25,7 +25,7 @@ def instructions(contract: Contract, today: date | None = None, tools: Iterable[
     """
     terms = contract.terms
     parts = [terms.instructions] if terms.instructions else []
-    anchors = (dates.anchor_in(rule.limit) for rule in terms.rules if rule.kind in DATED)
+    anchors = (dates.parse_anchor(rule.limit) for rule in terms.rules if rule.kind in DATED)
     if today and any(anchor.start == dates.TODAY for anchor in anchors):
         parts.append(f"Today is {today}.")
     for name in tools:

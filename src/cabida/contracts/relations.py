@@ -68,7 +68,7 @@ def _read_name_or_number(node: Node) -> str | int | float:
 
 def _read_anchor(node: Node) -> str:
     limit = _read_name(node)
-    anchor = dates.anchor_in(limit)
+    anchor = dates.parse_anchor(limit)
     moment = dates.parse_moment(anchor.start)
     if anchor.start[:1].isdigit() and (not moment or anchor.days):
         raise nodes.expected(node, "a date such as 2026-07-11, `today`, or `FIELD + 30 days`")
@@ -96,7 +96,7 @@ def _numeric(holds: Comparison, words: str) -> Kind:
 
 def _dated(holds: Comparison, words: str) -> Kind:
     def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
-        anchor, own = dates.anchor_in(rule.limit), dates.parse_moment(placed.value)
+        anchor, own = dates.parse_anchor(rule.limit), dates.parse_moment(placed.value)
         if own is None:
             yield Breach(f"{quote(placed.value)} is not {dates.WORDS['date']}.")
             return
@@ -114,7 +114,7 @@ def _dated(holds: Comparison, words: str) -> Kind:
         _read_anchor,
         check,
         lambda rule: f"{words} {rule.limit}",
-        refers_to=lambda rule: filter(None, [dates.anchor_in(rule.limit).field]),
+        refers_to=lambda rule: filter(None, [dates.parse_anchor(rule.limit).field]),
     )
 
 
