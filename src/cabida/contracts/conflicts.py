@@ -74,7 +74,7 @@ def _refuse_crossed_dates(field: Field) -> None:
     for low, high in permutations(field.rules, 2):
         if low.kind in ("earliest", "after") and high.kind in ("latest", "before"):
             first, last = dates.parse_moment(low.limit), dates.parse_moment(high.limit)
-            pair: Any = first and last and dates.comparable(first, last)
+            pair: Any = first and last and dates.make_comparable(first, last)
             if pair and pair[0] > pair[1]:
                 raise _conflict(field, low, high)
 

@@ -50,7 +50,7 @@ def parse_anchor(limit: str) -> Anchor:
     return Anchor(limit[: shift.start()].strip(), int(shift[1] + shift[2]))
 
 
-def comparable(one: Moment, other: Moment) -> tuple[Moment, Moment] | None:
+def make_comparable(one: Moment, other: Moment) -> tuple[Moment, Moment] | None:
     """The two in what they both state: a date has no hour, and a local time no zone."""
     kinds = {type(one), type(other)}
     if kinds == {date, time}:

@@ -103,7 +103,7 @@ def _dated(holds: Comparison, words: str) -> Kind:
         start = placed.today.isoformat() if anchor.start == dates.TODAY else anchor.start
         for other in _values(anchor.field, placed) if anchor.field else [start]:
             limit = _shifted(dates.parse_moment(other), anchor.days)
-            if limit is None or not (pair := dates.comparable(own, limit)):
+            if limit is None or not (pair := dates.make_comparable(own, limit)):
                 yield _unlike(placed.value, rule.limit, other)
             elif not holds(*pair):
                 which = "" if other == rule.limit else f", which is {limit.isoformat()}"
