@@ -51,14 +51,14 @@ def read_prose(prose: str) -> tuple[str, list[Source]]:
         else:
             instructions.append(line.rstrip())
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(instructions)).strip()
-    return text, [source_at(link) for link in dict.fromkeys(links)]
+    return text, [make_source(link) for link in dict.fromkeys(links)]
 
 
 def is_url(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
 
 
-def source_at(location: str, name: str | None = None) -> Source:
+def make_source(location: str, name: str | None = None) -> Source:
     if is_url(location):
         return Source(name=name or location, url=location)
     return Source(name=name or location, path=location)

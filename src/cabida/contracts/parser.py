@@ -175,13 +175,13 @@ def _grade(node: Node) -> str:
 
 def _sources(node: Node) -> dict[str, Source]:
     if not isinstance(node, MappingNode):
-        return {place: document.source_at(place) for place in nodes.texts(node)}
+        return {place: document.make_source(place) for place in nodes.texts(node)}
     return {name: _source(name, value) for name, (_, value) in nodes.entries(node).items()}
 
 
 def _source(name: str, node: Node) -> Source:
     if isinstance(node, ScalarNode):
-        return document.source_at(nodes.text(node), name)
+        return document.make_source(nodes.text(node), name)
     given = nodes.settings(node, ("url", "path", "search", "grade", "note"))
     if len(given.keys() & {"url", "path", "search"}) > 1:
         raise flaw(node, f"give {name} only one of url, path and search.")
@@ -365,7 +365,7 @@ class _FieldReader:
         if name not in self.sources and not document.is_url(name):
             hint = suggest(name, self.sources)
             raise flaw(node, f"{quote(name)} is neither listed under sources nor an address.{hint}")
-        return self.sources.setdefault(name, document.source_at(name))
+        return self.sources.setdefault(name, document.make_source(name))
 
 
 def _kind_of(written: str, field_name: str, key: Node) -> str:
