@@ -23,7 +23,7 @@ class Document:
     start: int = 0
 
 
-def split(text: str) -> Document:
+def split_document(text: str) -> Document:
     if found := _FRONT_MATTER.match(text):
         start, end, after = found.start(1), found.end(1), found.end()
     elif found := _FENCE.search(text):

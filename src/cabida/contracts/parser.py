@@ -68,7 +68,7 @@ _UNVERIFIED = "unverified"
 
 
 def parse_terms(text: str) -> Terms:
-    parts = document.split(text)
+    parts = document.split_document(text)
     root = nodes.compose(parts.yaml)
     given = nodes.entries(root)
     keys = TOP_KEYS[_format(given["contract_format"][1]) if "contract_format" in given else 1]

@@ -5,7 +5,7 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode
 
-from cabida.contracts.document import split
+from cabida.contracts.document import split_document
 from cabida.contracts.nodes import Flaw, line_of, plain
 from cabida.core.errors import ConfigError
 from cabida.yamltext.editor import Address, UnsafeEdit, YamlEditor
@@ -13,7 +13,7 @@ from cabida.yamltext.editor import Address, UnsafeEdit, YamlEditor
 
 def set_values(text: str, address: Address, values: Mapping[str, Any]) -> str:
     """Set keys of the mapping at an address. A rule's short form becomes long where it must."""
-    parts = split(text)
+    parts = split_document(text)
     editor = YamlEditor(parts.yaml, shared=True, compact=True)
     for key, value in values.items():
         node = editor.node_at(address)
