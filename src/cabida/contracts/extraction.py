@@ -37,7 +37,7 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 @dataclass
-class Answer:
+class ExtractedAnswer:
     """What is left of a reply once its reasoning is set aside."""
 
     text: str
@@ -72,9 +72,9 @@ def stop_reason_in(value: object) -> str | None:
     return json.dumps(value, ensure_ascii=False, default=str) if value else None
 
 
-def read_answer(text: str) -> Answer:
+def read_answer(text: str) -> ExtractedAnswer:
     """One pass, so that a tag inside a JSON string is text and JSON inside a tag is reasoning."""
-    answer = Answer(text)
+    answer = ExtractedAnswer(text)
     position, failures, next_item = 0, 0, -1
     while failures < _MOST_FAILURES and (found := _LANDMARK.search(text, position)):
         if found["open"]:
@@ -83,11 +83,11 @@ def read_answer(text: str) -> Answer:
             if answer.objects or answer.problem:
                 answer.text = answer.text.replace(text[found.start() : position], "", 1)
             else:
-                answer = Answer(text[position:], reasoned=True)
+                answer = ExtractedAnswer(text[position:], reasoned=True)
         elif found["close"]:
             # Some templates write the opening tag themselves, so all before this was reasoning.
             position = found.end()
-            answer = Answer(text[position:], reasoned=True)
+            answer = ExtractedAnswer(text[position:], reasoned=True)
         else:
             value, position, problem = _read_object(text, found.start())
             if value is not None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import date
 
 from cabida.contracts.contract import Contract
-from cabida.contracts.extraction import Answer, read_answer, stop_reason_in
+from cabida.contracts.extraction import ExtractedAnswer, read_answer, stop_reason_in
 from cabida.contracts.grammar import output_format
 from cabida.contracts.outcome import WHOLE, Cause, Finding, Outcome, quote
 from cabida.contracts.prompts import instructions, repair_prompt
@@ -57,7 +57,7 @@ def _field_names(contract: Contract) -> set[str]:
     return {*(field.name for field in contract.terms.fields), *schema.get("properties", ())}
 
 
-def _stop_reason(contract: Contract, answer: Answer, output: Json | None) -> str | None:
+def _stop_reason(contract: Contract, answer: ExtractedAnswer, output: Json | None) -> str | None:
     """Where the contract has stop rules, a stop anywhere in the answer counts."""
     if not contract.honours_stops:
         return None
@@ -67,7 +67,7 @@ def _stop_reason(contract: Contract, answer: Answer, output: Json | None) -> str
     return next(filter(None, given), None) or answer.written_stop()
 
 
-def _failure(reply: Reply, answer: Answer) -> tuple[Cause, str] | None:
+def _failure(reply: Reply, answer: ExtractedAnswer) -> tuple[Cause, str] | None:
     written = answer.text.strip()
     if reply.stop_reason == "refusal":
         return "refused", f"The model refused to answer{f': {quote(written)}' if written else ''}."
