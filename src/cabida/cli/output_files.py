@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from cabida.contracts.extraction import MOST_DEPTH, is_too_deep
+from cabida.contracts.extraction import MAX_JSON_DEPTH, is_too_deep
 from cabida.contracts.outcome import quote
 from cabida.core.errors import InvalidRequest
 
@@ -39,7 +39,7 @@ def parse_json(text: str) -> Any:
             return value
     except RecursionError:
         pass
-    raise ValueError(f"JSON is nested more than {MOST_DEPTH} deep")
+    raise ValueError(f"JSON is nested more than {MAX_JSON_DEPTH} deep")
 
 
 def json_records(text: str, name: str) -> list[Record]:

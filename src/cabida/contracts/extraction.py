@@ -26,8 +26,8 @@ _FENCE = re.compile(r"\s*```")
 _SEVERAL = "one object is wanted, and it is a list of several"
 _STOP = re.compile(r'"stop_reason"\s*:\s*"((?:[^"\\]|\\.)*+)')
 _MOST_FAILURES = 100
-MOST_DEPTH = 64
-_TOO_DEEP = f"it is nested more than {MOST_DEPTH} deep"
+MAX_JSON_DEPTH = 64
+_TOO_DEEP = f"it is nested more than {MAX_JSON_DEPTH} deep"
 _NO_REASON = (
     *("", "null", "none", "nil", "undefined", "empty", "false", "no", "n/a", "na", "n.a"),
     *("not applicable", "no reason", "no stop", "no stop reason", "no reason to stop"),
@@ -152,7 +152,7 @@ def _syntax_problem(error: json.JSONDecodeError, start: int) -> str:
 
 def is_too_deep(value: object) -> bool:
     level = [value]
-    for _ in range(MOST_DEPTH + 1):
+    for _ in range(MAX_JSON_DEPTH + 1):
         level = [
             child
             for parent in level
