@@ -13,7 +13,7 @@ import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
 from cabida.contracts.conflicts import refuse_conflicts
 from cabida.contracts.custom_checks import CustomCheck, name_check, run_check
-from cabida.contracts.extraction import stop_reason_in
+from cabida.contracts.extraction import read_stop_reason
 from cabida.contracts.nodes import Flaw
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
 from cabida.contracts.parser import parse_terms
@@ -132,7 +132,7 @@ class Contract(Generic[Output]):
         findings: list[Finding] = []
         if self.honours_stops:
             reason = given.pop(STOP_REASON, None)
-            if stop_reason := stop_reason_in(reason):
+            if stop_reason := read_stop_reason(reason):
                 return self.build_stop(today, stop_reason)
             if not isinstance(reason, str | None):
                 findings.append(wrong_type(STOP_REASON, reason, "string"))

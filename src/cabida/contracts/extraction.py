@@ -59,12 +59,12 @@ class ExtractedAnswer:
         for written in _STOP.findall(self.text):
             with suppress(ValueError):
                 written = _as_strict_json(_DECODER.decode(f'"{written}"'))
-            if reason := stop_reason_in(written):
+            if reason := read_stop_reason(written):
                 return reason
         return None
 
 
-def stop_reason_in(value: object) -> str | None:
+def read_stop_reason(value: object) -> str | None:
     """Null, blank or a word for nothing means go on. Whatever else is said is taken as a stop."""
     if isinstance(value, str):
         bare = " ".join(value.casefold().replace("_", " ").split()).strip("-–—.\"'()<>[] ")

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import date
 
 from cabida.contracts.contract import Contract
-from cabida.contracts.extraction import ExtractedAnswer, read_answer, stop_reason_in
+from cabida.contracts.extraction import ExtractedAnswer, read_answer, read_stop_reason
 from cabida.contracts.grammar import output_format
 from cabida.contracts.outcome import WHOLE, Cause, Finding, Outcome, quote
 from cabida.contracts.prompts import instructions, repair_prompt
@@ -62,8 +62,8 @@ def _stop_reason(contract: Contract, answer: ExtractedAnswer, output: Json | Non
     if not contract.honours_stops:
         return None
     if not contract.terms.stop_rules:
-        return stop_reason_in((output or {}).get(STOP_REASON))
-    given = (stop_reason_in(each.get(STOP_REASON)) for each in answer.objects)
+        return read_stop_reason((output or {}).get(STOP_REASON))
+    given = (read_stop_reason(each.get(STOP_REASON)) for each in answer.objects)
     return next(filter(None, given), None) or answer.written_stop()
 
 
