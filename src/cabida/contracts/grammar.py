@@ -24,7 +24,7 @@ _COUNTS = {
     "min_items": ("minItems",),
     "max_items": ("maxItems",),
 }
-MOST_COUNTED = 100
+MAX_COUNTED_ITEMS = 100
 """A grammar has a rule for each item that it counts, and llama.cpp refuses one with too many."""
 
 
@@ -81,7 +81,9 @@ def _count_items(schema: object, field: Field) -> None:
         _count_items(schema.get("items"), field.items)
         for rule in field.rules:
             counted = rule.severity == "error" and rule.kind in _COUNTS
-            for keyword in _COUNTS[rule.kind] if counted and rule.limit <= MOST_COUNTED else ():
+            for keyword in (
+                _COUNTS[rule.kind] if counted and rule.limit <= MAX_COUNTED_ITEMS else ()
+            ):
                 tighter = max if keyword == "minItems" else min
                 schema[keyword] = tighter(rule.limit, schema.get(keyword, rule.limit))
 
@@ -104,7 +106,7 @@ def _bare(schema: Json) -> Json:
         if each.get("format") != "date":
             each.pop("format", None)
         for keyword in _COUNTS["count"]:
-            if each.get(keyword, 0) > MOST_COUNTED:
+            if each.get(keyword, 0) > MAX_COUNTED_ITEMS:
                 del each[keyword]
         # Closing the parts of a combined schema would make each refuse the others' keys.
         if "properties" in each and not combined and not each.keys() & {"anyOf", "oneOf"}:
