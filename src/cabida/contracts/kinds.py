@@ -15,7 +15,7 @@ Bound: TypeAlias = Literal["min", "max", "exact"]
 BOUND_WORDS = {"min": "at least", "max": "at most", "exact": "exactly"}
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     message: str
     measure: int | float | None = None
     item: int | None = None
@@ -55,7 +55,7 @@ class Kind:
     applies_to: FieldType | None
     """None for any single value."""
     read: Callable[[Node], Any]
-    check: Callable[[Rule, Any], Iterable[Breach]]
+    check: Callable[[Rule, Any], Iterable[Violation]]
     say: Callable[[Rule], str]
     scale: Scale | None = None
     options: Mapping[str, Callable[[Node], Any]] = field(default_factory=dict)

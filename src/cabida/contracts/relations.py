@@ -17,7 +17,7 @@ from ruamel.yaml.nodes import Node
 import cabida.contracts.dates as dates
 import cabida.contracts.nodes as nodes
 import cabida.contracts.text as text
-from cabida.contracts.kinds import Breach, Kind, Placed
+from cabida.contracts.kinds import Kind, Placed, Violation
 from cabida.contracts.outcome import quote
 from cabida.contracts.terms import Rule
 
@@ -53,8 +53,10 @@ def _values(name: str, placed: Placed) -> list[Any]:
     return found
 
 
-def _unlike(value: object, name: object, other: object) -> Breach:
-    return Breach(f"{quote(value)} cannot be compared with {name}, which has {quote(other, 60)}.")
+def _unlike(value: object, name: object, other: object) -> Violation:
+    return Violation(
+        f"{quote(value)} cannot be compared with {name}, which has {quote(other, 60)}."
+    )
 
 
 def _read_name(node: Node) -> str:
@@ -76,14 +78,14 @@ def _read_anchor(node: Node) -> str:
 
 
 def _numeric(holds: Comparison, words: str) -> Kind:
-    def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
+    def check(rule: Rule, placed: Placed) -> Iterator[Violation]:
         named = isinstance(rule.limit, str)
         for other in _values(rule.limit, placed) if named else [rule.limit]:
             if (number := decimal_in(other)) is None:
                 yield _unlike(placed.value, rule.limit, other)
             elif not holds(decimal_in(placed.value), number):
                 which = f", which is {other}" if named else ""
-                yield Breach(f"{placed.value} must be {words} {rule.limit}{which}.")
+                yield Violation(f"{placed.value} must be {words} {rule.limit}{which}.")
 
     return Kind(
         "number",
@@ -95,10 +97,10 @@ def _numeric(holds: Comparison, words: str) -> Kind:
 
 
 def _dated(holds: Comparison, words: str) -> Kind:
-    def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
+    def check(rule: Rule, placed: Placed) -> Iterator[Violation]:
         anchor, own = dates.parse_anchor(rule.limit), dates.parse_moment(placed.value)
         if own is None:
-            yield Breach(f"{quote(placed.value)} is not {dates.WORDS['date']}.")
+            yield Violation(f"{quote(placed.value)} is not {dates.WORDS['date']}.")
             return
         start = placed.today.isoformat() if anchor.start == dates.TODAY else anchor.start
         for other in _values(anchor.field, placed) if anchor.field else [start]:
@@ -107,7 +109,7 @@ def _dated(holds: Comparison, words: str) -> Kind:
                 yield _unlike(placed.value, rule.limit, other)
             elif not holds(*pair):
                 which = "" if other == rule.limit else f", which is {limit.isoformat()}"
-                yield Breach(f"{quote(placed.value)} must be {words} {rule.limit}{which}.")
+                yield Violation(f"{quote(placed.value)} must be {words} {rule.limit}{which}.")
 
     return Kind(
         "string",
@@ -140,10 +142,10 @@ def _absent_from(one: str, other: object) -> bool:
 
 
 def _against(holds: Comparison, words: str, applies_to: Any = None) -> Kind:
-    def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
+    def check(rule: Rule, placed: Placed) -> Iterator[Violation]:
         for other in _values(rule.limit, placed):
             if not holds(placed.value, other):
-                yield Breach(
+                yield Violation(
                     f"{quote(placed.value)} must be {words} {rule.limit}, "
                     f"which has {quote(other, 60)}."
                 )
@@ -165,7 +167,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
         less = f", less {' and '.join(taken(rule))}" if taken(rule) else ""
         return f"the {noun} of {' and '.join(rule.limit)}{less}"
 
-    def check(rule: Rule, placed: Placed) -> Iterator[Breach]:
+    def check(rule: Rule, placed: Placed) -> Iterator[Violation]:
         terms = []
         for names, sign in ((rule.limit, 1), (taken(rule), -1)):
             for name, value in ((n, each) for n in names for each in _terms(n, placed)):
@@ -178,7 +180,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
         except ArithmeticError:
             total = Decimal("Infinity")
         if abs(total - Decimal(decimal_in(placed.value) or 0)) > _tolerance(rule):
-            yield Breach(f"{placed.value} must be {say(rule)}, which is {total:f}.")
+            yield Violation(f"{placed.value} must be {say(rule)}, which is {total:f}.")
 
     return Kind(
         "number",

@@ -12,7 +12,7 @@ from ruamel.yaml.nodes import Node, SequenceNode
 
 import cabida.contracts.nodes as nodes
 import cabida.contracts.text as text
-from cabida.contracts.kinds import BOUND_WORDS, Bound, Breach, Kind, Scale
+from cabida.contracts.kinds import BOUND_WORDS, Bound, Kind, Scale, Violation
 from cabida.contracts.outcome import counted, quote
 from cabida.contracts.patterns import BadPattern, is_found, matches, require_usable
 from cabida.contracts.relations import RELATIONS
@@ -88,7 +88,7 @@ def _read_choices(node: Node) -> tuple[Any, ...]:
 
 
 def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: Any) -> Kind:
-    def check(rule: Rule, value: Any) -> Iterator[Breach]:
+    def check(rule: Rule, value: Any) -> Iterator[Violation]:
         measure = scale.measure(rule, value)
         if not scale.allows(rule.limit, measure):
             has = f"has {counted(int(measure), scale.noun)}{after}" if scale.noun else "is outside"
@@ -96,7 +96,7 @@ def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: A
             way = "many" if measure > rule.limit else "few"
             by = f", {gap} too {way}" if scale.noun else " the range"
             limit = f"{BOUND_WORDS[scale.bound]} {rule.limit}"
-            yield Breach(f"{quote(value)} {has}{by}; the limit is {limit}.", measure)
+            yield Violation(f"{quote(value)} {has}{by}; the limit is {limit}.", measure)
 
     read = nodes.whole_number if scale.noun else _read_bound
     return Kind(applies_to, read, check, lambda rule: scale.say(rule) + after, scale, options)
@@ -127,9 +127,9 @@ def _capped(
 ) -> Kind:
     scale = Scale(noun, "max", noun, lambda rule, value: len(find(rule, value)))
 
-    def check(rule: Rule, value: str) -> Iterator[Breach]:
+    def check(rule: Rule, value: str) -> Iterator[Violation]:
         if len(found := find(rule, value)) > rule.limit:
-            yield Breach(
+            yield Violation(
                 f"{quote(value)} has {counted(len(found), noun)}{what(rule)} "
                 f"({_listed(map(quote, found))}); the limit is at most {rule.limit}.",
                 len(found),
@@ -140,12 +140,12 @@ def _capped(
     )
 
 
-def _contains(value: str, found: list[str], verdict: str) -> Iterator[Breach]:
+def _contains(value: str, found: list[str], verdict: str) -> Iterator[Violation]:
     if found:
-        yield Breach(f"{quote(value)} contains {_listed(found)}, {verdict}.", len(found))
+        yield Violation(f"{quote(value)} contains {_listed(found)}, {verdict}.", len(found))
 
 
-def _forbidden_chars(rule: Rule, value: str) -> Iterator[Breach]:
+def _forbidden_chars(rule: Rule, value: str) -> Iterator[Violation]:
     composed = text.composed(value)
     found = [
         " + ".join(map(text.name_character, entry))
@@ -162,7 +162,7 @@ def _say_categories(rule: Rule) -> str:
     return "only " + " and ".join(filter(None, (kinds, others)))
 
 
-def _allowed_categories(rule: Rule, value: str) -> Iterator[Breach]:
+def _allowed_categories(rule: Rule, value: str) -> Iterator[Violation]:
     named = tuple(entry for entry in rule.limit if _CATEGORY.fullmatch(entry))
     # Not normalised: the destination is sent these very code points.
     refused = {
@@ -174,29 +174,31 @@ def _allowed_categories(rule: Rule, value: str) -> Iterator[Breach]:
     return _contains(value, found, f"but may have {_say_categories(rule)}")
 
 
-def _once_only_chars(rule: Rule, value: str) -> Iterator[Breach]:
+def _once_only_chars(rule: Rule, value: str) -> Iterator[Violation]:
     for character in rule.limit:
         if (times := value.count(character)) > 1:
-            yield Breach(f"{quote(value)} has {character!r} {times} times; once is allowed.", times)
+            yield Violation(
+                f"{quote(value)} has {character!r} {times} times; once is allowed.", times
+            )
 
 
-def _word_repeats(rule: Rule, value: str) -> Iterator[Breach]:
+def _word_repeats(rule: Rule, value: str) -> Iterator[Violation]:
     exempt = {text.folded(word) for word in rule.options.get("except", ())}
     for word, times in Counter(text.folded_words(value)).items():
         if times > rule.limit and word not in exempt:
-            yield Breach(
+            yield Violation(
                 f"{quote(value)} has {quote(word)} {times} times; the limit is {rule.limit}.", times
             )
 
 
-def _pattern(rule: Rule, value: str) -> Iterator[Breach]:
+def _pattern(rule: Rule, value: str) -> Iterator[Violation]:
     if not is_found(rule.limit, value):
         means, note = rule.options.get("means"), f" {rule.note}" if rule.note else ""
         problem = f"is not {means}" if means else f"does not match the pattern {rule.limit}"
-        yield Breach(f"{quote(value)} {problem}.{note}")
+        yield Violation(f"{quote(value)} {problem}.{note}")
 
 
-def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Breach]:
+def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Violation]:
     found, means = [quote(match) for match in matches(rule.limit, value)], rule.options.get("means")
     verdict = (
         f"but may have no {means}" if means else f"matching the forbidden pattern {rule.limit}"
@@ -204,7 +206,7 @@ def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Breach]:
     return _contains(value, found, verdict)
 
 
-def _patterned(check: Callable[[Rule, str], Iterable[Breach]], plain: str, meant: str) -> Kind:
+def _patterned(check: Callable[[Rule, str], Iterable[Violation]], plain: str, meant: str) -> Kind:
     """`means` says in words what the pattern stands for, which a model follows far better."""
 
     def say(rule: Rule) -> str:
@@ -225,39 +227,41 @@ def _most_matches(applies_to: FieldType, after: str = "") -> Kind:
     return replace(_capped("passage", find, what, pattern=_read_pattern), applies_to=applies_to)
 
 
-def _banned_phrases(rule: Rule, value: str) -> Iterator[Breach]:
+def _banned_phrases(rule: Rule, value: str) -> Iterator[Violation]:
     folded = text.folded(value)
     found = [repr(phrase) for phrase in rule.limit if text.has_phrase(folded, phrase)]
     return _contains(value, found, "which is unwanted wording")
 
 
-def _html(_: Rule, value: str) -> Iterator[Breach]:
+def _html(_: Rule, value: str) -> Iterator[Violation]:
     return _contains(value, [quote(tag) for tag in text.html_in(value)], "but may have no HTML")
 
 
-def _keyword_list(_: Rule, value: str) -> Iterator[Breach]:
+def _keyword_list(_: Rule, value: str) -> Iterator[Violation]:
     if found := len(text.keywords_in(value)):
-        yield Breach(f"{quote(value)} reads as a list of {found} keywords, not a sentence.", found)
+        yield Violation(
+            f"{quote(value)} reads as a list of {found} keywords, not a sentence.", found
+        )
 
 
-def _duplicates(_: Rule, items: list[Any]) -> Iterator[Breach]:
+def _duplicates(_: Rule, items: list[Any]) -> Iterator[Violation]:
     first_at: dict[tuple[bool, str], int] = {}
     for index, item in enumerate(items):
         written = item if isinstance(item, str) else json.dumps(item, sort_keys=True, default=repr)
         first = first_at.setdefault((isinstance(item, str), text.folded(written)), index)
         if first != index:
             message = f"{quote(item)} repeats {quote(items[first])}; every item must differ."
-            yield Breach(message, item=index)
+            yield Violation(message, item=index)
 
 
-def _choices(rule: Rule, value: Any) -> Iterator[Breach]:
+def _choices(rule: Rule, value: Any) -> Iterator[Violation]:
     # In Python, True equals 1.
     if not any(value == c and isinstance(value, bool) == isinstance(c, bool) for c in rule.limit):
-        yield Breach(f"{quote(value)} is not one of {_as_json(rule.limit)}.")
+        yield Violation(f"{quote(value)} is not one of {_as_json(rule.limit)}.")
 
 
 def _switch(
-    applies_to: FieldType, check: Callable[[Rule, Any], Iterable[Breach]], demand: str
+    applies_to: FieldType, check: Callable[[Rule, Any], Iterable[Violation]], demand: str
 ) -> Kind:
     """An `allow_...` rule, which only has something to say when it is false."""
     return Kind(

@@ -9,7 +9,7 @@ from typing import Any
 
 import cabida.contracts.dates as dates
 from cabida.contracts.blocks import substitute
-from cabida.contracts.kinds import Breach, Placed
+from cabida.contracts.kinds import Placed, Violation
 from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
 from cabida.contracts.patterns import PATTERN_SECONDS
 from cabida.contracts.relations import decimal_in
@@ -24,7 +24,7 @@ TYPE_WORDS: dict[FieldType, str] = {
     "array": "a list",
     "object": "an object",
 }
-TOO_SLOW = Breach(
+TOO_SLOW = Violation(
     f"The pattern took over {PATTERN_SECONDS} seconds on this text, so it could not be checked."
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -45,7 +45,7 @@ def has_type(value: object, wanted: FieldType) -> bool:
     return wanted == "object" and isinstance(value, Mapping)
 
 
-def breaches_of(rule: Rule, value: object) -> list[Breach]:
+def breaches_of(rule: Rule, value: object) -> list[Violation]:
     """A rule that looks beyond its own value has nothing to say unless that is `Placed`."""
     kind = KINDS[rule.kind]
     if kind.refers_to and not isinstance(value, Placed):
