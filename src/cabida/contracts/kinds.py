@@ -22,7 +22,7 @@ class Violation(NamedTuple):
     """The item at fault, where a rule on a list can tell."""
 
 
-class Placed(NamedTuple):
+class ScopedValue(NamedTuple):
     """A value, with all that a rule may compare it with."""
 
     value: Any
@@ -60,4 +60,4 @@ class Kind:
     scale: Scale | None = None
     options: Mapping[str, Callable[[Node], Any]] = field(default_factory=dict)
     refers_to: Callable[[Rule], Iterable[str]] | None = None
-    """The other fields that a rule names. A kind that has this is given a `Placed` to check."""
+    """The other fields that a rule names. A kind that has this is given a `ScopedValue` to check."""

@@ -17,7 +17,7 @@ from ruamel.yaml.nodes import Node
 import cabida.contracts.dates as dates
 import cabida.contracts.nodes as nodes
 import cabida.contracts.text as text
-from cabida.contracts.kinds import Kind, Placed, Violation
+from cabida.contracts.kinds import Kind, ScopedValue, Violation
 from cabida.contracts.outcome import quote
 from cabida.contracts.terms import Rule
 
@@ -40,7 +40,7 @@ def decimal_in(value: object) -> Decimal | None:
     return Decimal(value) if type(value) in (int, Decimal) else None  # type: ignore[arg-type]
 
 
-def _values(name: str, placed: Placed) -> list[Any]:
+def _values(name: str, placed: ScopedValue) -> list[Any]:
     """All that a name stands for, in the nearest object that declares it, less what is null."""
     path = steps(name)
     found: list[Any] = [
@@ -78,7 +78,7 @@ def _read_anchor(node: Node) -> str:
 
 
 def _numeric(holds: Comparison, words: str) -> Kind:
-    def check(rule: Rule, placed: Placed) -> Iterator[Violation]:
+    def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         named = isinstance(rule.limit, str)
         for other in _values(rule.limit, placed) if named else [rule.limit]:
             if (number := decimal_in(other)) is None:
@@ -97,7 +97,7 @@ def _numeric(holds: Comparison, words: str) -> Kind:
 
 
 def _dated(holds: Comparison, words: str) -> Kind:
-    def check(rule: Rule, placed: Placed) -> Iterator[Violation]:
+    def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         anchor, own = dates.parse_anchor(rule.limit), dates.parse_moment(placed.value)
         if own is None:
             yield Violation(f"{quote(placed.value)} is not {dates.WORDS['date']}.")
@@ -142,7 +142,7 @@ def _absent_from(one: str, other: object) -> bool:
 
 
 def _against(holds: Comparison, words: str, applies_to: Any = None) -> Kind:
-    def check(rule: Rule, placed: Placed) -> Iterator[Violation]:
+    def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         for other in _values(rule.limit, placed):
             if not holds(placed.value, other):
                 yield Violation(
@@ -167,7 +167,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
         less = f", less {' and '.join(taken(rule))}" if taken(rule) else ""
         return f"the {noun} of {' and '.join(rule.limit)}{less}"
 
-    def check(rule: Rule, placed: Placed) -> Iterator[Violation]:
+    def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         terms = []
         for names, sign in ((rule.limit, 1), (taken(rule), -1)):
             for name, value in ((n, each) for n in names for each in _terms(n, placed)):
@@ -192,7 +192,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
     )
 
 
-def _terms(name: str, placed: Placed) -> list[Any]:
+def _terms(name: str, placed: ScopedValue) -> list[Any]:
     return _values(name, placed) if decimal_in(name) is None else [name]
 
 

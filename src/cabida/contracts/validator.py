@@ -9,7 +9,7 @@ from typing import Any
 
 import cabida.contracts.dates as dates
 from cabida.contracts.blocks import substitute
-from cabida.contracts.kinds import Placed, Violation
+from cabida.contracts.kinds import ScopedValue, Violation
 from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
 from cabida.contracts.patterns import PATTERN_SECONDS
 from cabida.contracts.relations import decimal_in
@@ -46,9 +46,9 @@ def has_type(value: object, wanted: FieldType) -> bool:
 
 
 def breaches_of(rule: Rule, value: object) -> list[Violation]:
-    """A rule that looks beyond its own value has nothing to say unless that is `Placed`."""
+    """A rule that looks beyond its own value has nothing to say unless that is `ScopedValue`."""
     kind = KINDS[rule.kind]
-    if kind.refers_to and not isinstance(value, Placed):
+    if kind.refers_to and not isinstance(value, ScopedValue):
         return []
     try:
         return list(kind.check(rule, value))
@@ -130,7 +130,7 @@ class Walk:
         if rule in self._too_slow:
             return
         if KINDS[rule.kind].refers_to:
-            value = Placed(value, self._around, self.today)
+            value = ScopedValue(value, self._around, self.today)
         for breach in breaches_of(rule, value):
             if breach is TOO_SLOW:
                 self._too_slow.append(rule)
