@@ -51,7 +51,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Kind:
+class RuleKind:
     applies_to: FieldType | None
     """None for any single value."""
     read: Callable[[Node], Any]

@@ -17,7 +17,7 @@ from ruamel.yaml.nodes import Node
 import cabida.contracts.dates as dates
 import cabida.contracts.nodes as nodes
 import cabida.contracts.text as text
-from cabida.contracts.kinds import Kind, ScopedValue, Violation
+from cabida.contracts.kinds import RuleKind, ScopedValue, Violation
 from cabida.contracts.outcome import quote
 from cabida.contracts.terms import Rule
 
@@ -77,7 +77,7 @@ def _read_anchor(node: Node) -> str:
     return limit
 
 
-def _numeric(holds: Comparison, words: str) -> Kind:
+def _numeric(holds: Comparison, words: str) -> RuleKind:
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         named = isinstance(rule.limit, str)
         for other in _values(rule.limit, placed) if named else [rule.limit]:
@@ -87,7 +87,7 @@ def _numeric(holds: Comparison, words: str) -> Kind:
                 which = f", which is {other}" if named else ""
                 yield Violation(f"{placed.value} must be {words} {rule.limit}{which}.")
 
-    return Kind(
+    return RuleKind(
         "number",
         _read_name_or_number,
         check,
@@ -96,7 +96,7 @@ def _numeric(holds: Comparison, words: str) -> Kind:
     )
 
 
-def _dated(holds: Comparison, words: str) -> Kind:
+def _dated(holds: Comparison, words: str) -> RuleKind:
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         anchor, own = dates.parse_anchor(rule.limit), dates.parse_moment(placed.value)
         if own is None:
@@ -111,7 +111,7 @@ def _dated(holds: Comparison, words: str) -> Kind:
                 which = "" if other == rule.limit else f", which is {limit.isoformat()}"
                 yield Violation(f"{quote(placed.value)} must be {words} {rule.limit}{which}.")
 
-    return Kind(
+    return RuleKind(
         "string",
         _read_anchor,
         check,
@@ -141,7 +141,7 @@ def _absent_from(one: str, other: object) -> bool:
     return not text.has_phrase(text.folded(str(other)), one)
 
 
-def _against(holds: Comparison, words: str, applies_to: Any = None) -> Kind:
+def _against(holds: Comparison, words: str, applies_to: Any = None) -> RuleKind:
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         for other in _values(rule.limit, placed):
             if not holds(placed.value, other):
@@ -150,7 +150,7 @@ def _against(holds: Comparison, words: str, applies_to: Any = None) -> Kind:
                     f"which has {quote(other, 60)}."
                 )
 
-    return Kind(
+    return RuleKind(
         applies_to,
         _read_name,
         check,
@@ -159,7 +159,7 @@ def _against(holds: Comparison, words: str, applies_to: Any = None) -> Kind:
     )
 
 
-def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -> Kind:
+def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -> RuleKind:
     def taken(rule: Rule) -> tuple[str, ...]:
         return tuple(rule.options.get("minus", ()))
 
@@ -182,7 +182,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
         if abs(total - Decimal(decimal_in(placed.value) or 0)) > _tolerance(rule):
             yield Violation(f"{placed.value} must be {say(rule)}, which is {total:f}.")
 
-    return Kind(
+    return RuleKind(
         "number",
         nodes.texts,
         check,

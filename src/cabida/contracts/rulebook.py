@@ -12,7 +12,7 @@ from ruamel.yaml.nodes import Node, SequenceNode
 
 import cabida.contracts.nodes as nodes
 import cabida.contracts.text as text
-from cabida.contracts.kinds import BOUND_WORDS, Bound, Kind, Scale, Violation
+from cabida.contracts.kinds import BOUND_WORDS, Bound, RuleKind, Scale, Violation
 from cabida.contracts.outcome import counted, quote
 from cabida.contracts.patterns import BadPattern, is_found, matches, require_usable
 from cabida.contracts.relations import RELATIONS
@@ -87,7 +87,7 @@ def _read_choices(node: Node) -> tuple[Any, ...]:
     return choices
 
 
-def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: Any) -> Kind:
+def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: Any) -> RuleKind:
     def check(rule: Rule, value: Any) -> Iterator[Violation]:
         measure = scale.measure(rule, value)
         if not scale.allows(rule.limit, measure):
@@ -99,14 +99,14 @@ def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: A
             yield Violation(f"{quote(value)} {has}{by}; the limit is {limit}.", measure)
 
     read = nodes.whole_number if scale.noun else _read_bound
-    return Kind(applies_to, read, check, lambda rule: scale.say(rule) + after, scale, options)
+    return RuleKind(applies_to, read, check, lambda rule: scale.say(rule) + after, scale, options)
 
 
 def separator(rule: Rule) -> str:
     return str(rule.options.get("separator", ","))
 
 
-def _length_kinds(name: str, unit: text.Unit, bound: Bound) -> dict[str, Kind]:
+def _length_kinds(name: str, unit: text.Unit, bound: Bound) -> dict[str, RuleKind]:
     single = Scale(name, bound, unit.noun, lambda _, value: unit.measure(value))
     joined = Scale(
         f"joined_{name}",
@@ -124,7 +124,7 @@ def _length_kinds(name: str, unit: text.Unit, bound: Bound) -> dict[str, Kind]:
 
 def _capped(
     noun: str, find: Callable[[Rule, str], list[str]], what: Callable[[Rule], str], **options: Any
-) -> Kind:
+) -> RuleKind:
     scale = Scale(noun, "max", noun, lambda rule, value: len(find(rule, value)))
 
     def check(rule: Rule, value: str) -> Iterator[Violation]:
@@ -135,7 +135,7 @@ def _capped(
                 len(found),
             )
 
-    return Kind(
+    return RuleKind(
         "string", nodes.whole_number, check, lambda r: scale.say(r) + what(r), scale, options
     )
 
@@ -206,17 +206,19 @@ def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Violation]:
     return _contains(value, found, verdict)
 
 
-def _patterned(check: Callable[[Rule, str], Iterable[Violation]], plain: str, meant: str) -> Kind:
+def _patterned(
+    check: Callable[[Rule, str], Iterable[Violation]], plain: str, meant: str
+) -> RuleKind:
     """`means` says in words what the pattern stands for, which a model follows far better."""
 
     def say(rule: Rule) -> str:
         means = rule.options.get("means")
         return f"{meant}{means}" if means else f"{plain} {rule.limit}"
 
-    return Kind("string", _read_pattern, check, say, options={"means": nodes.text})
+    return RuleKind("string", _read_pattern, check, say, options={"means": nodes.text})
 
 
-def _most_matches(applies_to: FieldType, after: str = "") -> Kind:
+def _most_matches(applies_to: FieldType, after: str = "") -> RuleKind:
     def find(rule: Rule, value: Any) -> list[str]:
         whole = value if isinstance(value, str) else "\n".join(map(str, value))
         return matches(rule.options["pattern"], whole)
@@ -262,9 +264,9 @@ def _choices(rule: Rule, value: Any) -> Iterator[Violation]:
 
 def _switch(
     applies_to: FieldType, check: Callable[[Rule, Any], Iterable[Violation]], demand: str
-) -> Kind:
+) -> RuleKind:
     """An `allow_...` rule, which only has something to say when it is false."""
-    return Kind(
+    return RuleKind(
         applies_to,
         nodes.flag,
         lambda rule, value: () if rule.limit else check(rule, value),
@@ -272,27 +274,29 @@ def _switch(
     )
 
 
-def _item_count(bound: Bound) -> Kind:
+def _item_count(bound: Bound) -> RuleKind:
     return _measured("array", Scale("items", bound, "item", lambda _, items: len(items)))
 
 
-def _range(bound: Bound) -> Kind:
+def _range(bound: Bound) -> RuleKind:
     return _measured("number", Scale("value", bound, "", lambda _, value: value))
 
 
-KINDS: dict[str, Kind] = {
+KINDS: dict[str, RuleKind] = {
     "count": _item_count("exact"),
     "min_items": _item_count("min"),
     "max_items": _item_count("max"),
     "allow_duplicates": _switch("array", _duplicates, "all different"),
     "minimum": _range("min"),
     "maximum": _range("max"),
-    "choices": Kind(None, _read_choices, _choices, lambda r: f"one of {_as_json(r.limit)}"),
-    "forbidden_chars": Kind(
+    "choices": RuleKind(None, _read_choices, _choices, lambda r: f"one of {_as_json(r.limit)}"),
+    "forbidden_chars": RuleKind(
         "string", _read_characters, _forbidden_chars, lambda r: f"none of {_as_json(r.limit)}"
     ),
-    "allowed_categories": Kind("string", _read_categories, _allowed_categories, _say_categories),
-    "once_only_chars": Kind(
+    "allowed_categories": RuleKind(
+        "string", _read_categories, _allowed_categories, _say_categories
+    ),
+    "once_only_chars": RuleKind(
         "string",
         _read_characters,
         _once_only_chars,
@@ -308,7 +312,7 @@ KINDS: dict[str, Kind] = {
     ),
     "max_matches": _most_matches("string"),
     "max_joined_matches": _most_matches("array", " in all its items"),
-    "max_word_repeats": Kind(
+    "max_word_repeats": RuleKind(
         "string",
         nodes.whole_number,
         _word_repeats,
@@ -317,7 +321,7 @@ KINDS: dict[str, Kind] = {
     ),
     "pattern": _patterned(_pattern, "matching", ""),
     "forbidden_pattern": _patterned(_forbidden_pattern, "nothing matching", "no "),
-    "banned_phrases": Kind(
+    "banned_phrases": RuleKind(
         "string", nodes.texts, _banned_phrases, lambda r: f"without {_as_json(r.limit)}"
     ),
     "allow_html": _switch("string", _html, "no HTML"),
