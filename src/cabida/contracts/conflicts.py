@@ -5,7 +5,7 @@ from itertools import permutations
 from typing import Any
 
 import cabida.contracts.dates as dates
-from cabida.contracts.nodes import Flaw
+from cabida.contracts.nodes import ContractError
 from cabida.contracts.outcome import quote
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.rulebook import KINDS, separator
@@ -38,10 +38,12 @@ def _cite(rule: Rule) -> str:
     return f"{rule.name} {quote(rule.limit, 60)} (line {rule.line})"
 
 
-def _conflict(field: Field, *rules: Rule) -> Flaw:
+def _conflict(field: Field, *rules: Rule) -> ContractError:
     cited = " and ".join(map(_cite, rules))
     line = max(rule.line for rule in rules)
-    return Flaw(line, f"the rules for {field.path} contradict each other: nothing meets {cited}.")
+    return ContractError(
+        line, f"the rules for {field.path} contradict each other: nothing meets {cited}."
+    )
 
 
 def _never_exceeds(small: str, large: str) -> bool:
@@ -84,7 +86,7 @@ def _refuse_unusable_choices(field: Field) -> None:
     for choices, other in permutations(errors, 2):
         for choice in choices.limit if choices.kind == "choices" else ():
             if other.kind != "choices" and breaches_of(other, choice):
-                raise Flaw(
+                raise ContractError(
                     choices.line,
                     f"the rules for {field.path} contradict each other: "
                     f"the choice {quote(choice)} breaks {_cite(other)}.",
@@ -114,7 +116,7 @@ def _refuse_unusable_block(block: Block, terms: Terms) -> None:
         if field.type in ("string", None) and "[]" not in field.path
     }
     if block.field not in hosts:
-        raise Flaw(
+        raise ContractError(
             block.line,
             f"{block.name} goes in {quote(block.field)}, which is not a text field of this "
             f"contract.{suggest(block.field, hosts)}",
@@ -123,4 +125,4 @@ def _refuse_unusable_block(block: Block, terms: Terms) -> None:
         if rule.severity == "error" and not rule.kind.startswith(_MENDABLE):
             for breach in breaches_of(rule, block.text):
                 problem = f"the text of {block.name} contradicts {_cite(rule)}: {breach.message}"
-                raise Flaw(block.line, problem)
+                raise ContractError(block.line, problem)

@@ -14,7 +14,7 @@ import cabida.contracts.nodes as nodes
 from cabida.contracts.conflicts import refuse_conflicts
 from cabida.contracts.custom_checks import CustomCheck, name_check, run_check
 from cabida.contracts.extraction import read_stop_reason
-from cabida.contracts.nodes import Flaw
+from cabida.contracts.nodes import ContractError
 from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
 from cabida.contracts.parser import parse_terms
 from cabida.contracts.references import refuse_unknown_names
@@ -61,7 +61,7 @@ class Contract(Generic[Output]):
             refuse_conflicts(terms)
             contract = cls(name=name, version=_digest(text), path=path, terms=terms)
             return contract if terms.schema is None else contract._with_own_schema(text)
-        except Flaw as flaw:
+        except ContractError as flaw:
             raise ConfigError(
                 f"{path or name}, line {flaw.line}: {flaw.problem}",
                 details={"path": path, "line": flaw.line},
@@ -110,7 +110,7 @@ class Contract(Generic[Output]):
                 )
         try:
             refuse_unknown_names(self.terms.fields, built.names)
-        except Flaw as flaw:
+        except ContractError as flaw:
             raise ConfigError(flaw.problem) from None
         version = _digest(self.version + json.dumps(built.schema, sort_keys=True))
         return replace(self, version=version, structure=built)

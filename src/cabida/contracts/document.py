@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from cabida.contracts.nodes import Flaw
+from cabida.contracts.nodes import ContractError
 from cabida.contracts.terms import Source
 
 _FRONT_MATTER = re.compile(r"\A\ufeff?\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.S | re.M)
@@ -30,7 +30,7 @@ def split_document(text: str) -> Document:
         closing = re.compile(rf"^{found[1]}[ \t]*\r?$", re.M).search(text, found.end())
         if closing is None:
             line = text.count("\n", 0, found.start()) + 1
-            raise Flaw(line, f"the YAML block is never closed with {found[1]}.")
+            raise ContractError(line, f"the YAML block is never closed with {found[1]}.")
         start, end, after = found.end(), closing.start(), closing.end()
     else:
         return Document(text)

@@ -21,7 +21,7 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]\d\d?:\d\d.*)?")
 
 
-class Flaw(Exception):
+class ContractError(Exception):
     """Something wrong on one line of a contract."""
 
     def __init__(self, line: int, problem: str) -> None:
@@ -34,34 +34,34 @@ def line_of(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def flaw(node: Node, problem: str) -> Flaw:
-    return Flaw(line_of(node), problem)
+def flaw(node: Node, problem: str) -> ContractError:
+    return ContractError(line_of(node), problem)
 
 
 def compose(yaml: str) -> Node:
     if pasted := misplaced_space(yaml):
-        raise Flaw(pasted[0], f"{pasted[1]}.")
+        raise ContractError(pasted[0], f"{pasted[1]}.")
     try:
         root: Node | None = YAML(typ="safe", pure=True).compose(yaml)
     except MarkedYAMLError as error:
         raise _syntax_flaw(error) from None
     except ReaderError as error:
         line = yaml.count("\n", 0, error.position) + 1
-        raise Flaw(line, "this is not valid YAML: it holds a control character.") from None
+        raise ContractError(line, "this is not valid YAML: it holds a control character.") from None
     except RecursionError:
-        raise Flaw(1, f"the YAML is nested more than {MAX_DEPTH} deep.") from None
+        raise ContractError(1, f"the YAML is nested more than {MAX_DEPTH} deep.") from None
     except (AssertionError, KeyError, OverflowError, ValueError):
         # What the parser raises, with no place, for an unknown %YAML version or a bad \U escape.
         at = re.search(r"(?m)^%YAML|\\U|\Z", yaml)
         line = yaml.count("\n", 0, at.start() if at else 0) + 1
-        raise Flaw(line, "this is not valid YAML: an unknown version or escape.") from None
+        raise ContractError(line, "this is not valid YAML: an unknown version or escape.") from None
     if root is None:
-        raise Flaw(1, "the contract is empty.")
+        raise ContractError(1, "the contract is empty.")
     _refuse_oversized(root)
     return root
 
 
-def _syntax_flaw(error: MarkedYAMLError) -> Flaw:
+def _syntax_flaw(error: MarkedYAMLError) -> ContractError:
     problem = str(error.problem)
     if "'\\t'" in problem:
         problem = "indent with spaces, not tabs"
@@ -71,7 +71,7 @@ def _syntax_flaw(error: MarkedYAMLError) -> Flaw:
     # An unclosed quote or bracket is only noticed later; the line to mend is where it opened.
     if re.search("flow|quoted|simple key", error.context or "") and error.context_mark:
         line = error.context_mark.line + 1
-    return Flaw(line, f"this is not valid YAML: {problem}.")
+    return ContractError(line, f"this is not valid YAML: {problem}.")
 
 
 def _refuse_oversized(root: Node) -> None:
@@ -98,7 +98,7 @@ def is_null(node: Node) -> bool:
     return _has_tag(node, "null")
 
 
-def expected(node: Node, wanted: str) -> Flaw:
+def expected(node: Node, wanted: str) -> ContractError:
     if isinstance(node, ScalarNode):
         found = "nothing" if is_null(node) else quote(node.value, 60)
     else:

@@ -12,7 +12,7 @@ import cabida.contracts.dates as dates
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
 from cabida.contracts.constants import read_constants
-from cabida.contracts.nodes import Flaw, flaw
+from cabida.contracts.nodes import ContractError, flaw
 from cabida.contracts.outcome import Severity, quote
 from cabida.contracts.relations import RELATIONS
 from cabida.contracts.rulebook import KINDS
@@ -74,10 +74,10 @@ def parse_terms(text: str) -> Terms:
     keys = TOP_KEYS[_format(given["contract_format"][1]) if "contract_format" in given else 1]
     try:
         return _terms(parts, root, keys)
-    except Flaw as problem:
+    except ContractError as problem:
         for name in given.keys() & (set(TOP_KEYS[max(TOP_KEYS)]) - set(keys)):
             hint = f"To use {name} as a setting, add `contract_format: {max(TOP_KEYS)}`."
-            raise Flaw(problem.line, f"{problem.problem} {hint}") from None
+            raise ContractError(problem.line, f"{problem.problem} {hint}") from None
         raise
 
 
@@ -114,7 +114,7 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
     names = [*declared, *(each.name for each in constants)]
     for each in constants:
         if names.count(each.name) > 1:
-            raise Flaw(each.field.line, f"{each.name} is already a field or a constant.")
+            raise ContractError(each.field.line, f"{each.name} is already a field or a constant.")
     located = {source.location for source in sources.values()}
     days = _optional(top, "stale_after_days", nodes.whole_number)
     return Terms(
@@ -138,8 +138,8 @@ def _optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) ->
         return None
     try:
         return read(given[key])
-    except Flaw as problem:
-        raise Flaw(problem.line, f"{key}: {problem.problem}") from None
+    except ContractError as problem:
+        raise ContractError(problem.line, f"{key}: {problem.problem}") from None
 
 
 def _format(node: Node) -> int:
@@ -225,7 +225,7 @@ def _implied_type(rule: Rule) -> FieldType | None:
     if types <= {"integer", "number"}:
         return "number"
     if len(types) > 1:
-        raise Flaw(rule.line, "choices mixes types; put every choice in quotes, or none.")
+        raise ContractError(rule.line, "choices mixes types; put every choice in quotes, or none.")
     return types.pop()
 
 
@@ -238,7 +238,7 @@ def _settle_type(field: Field) -> Field:
         if implied not in (None, settled) and (implied, settled) != ("number", "integer"):
             hint = f" For each item, write {rule.name}_per_item." if settled == "array" else ""
             hint = " For a date, use earliest and latest." if field.form else hint
-            raise Flaw(
+            raise ContractError(
                 rule.line,
                 f"{rule.name} is a rule for the type {implied}, "
                 f"but {field.path} has the type {settled}.{hint}",
@@ -299,7 +299,9 @@ class _FieldReader:
             "object" if children else None,
         } - {None}
         if len(types) > 1:
-            raise Flaw(line, f"{path} cannot be both {' and '.join(sorted(map(str, types)))}.")
+            raise ContractError(
+                line, f"{path} cannot be both {' and '.join(sorted(map(str, types)))}."
+            )
         return _settle_type(
             Field(
                 name=name,
@@ -324,10 +326,10 @@ class _FieldReader:
                     yield self.rule(start, form, (*address, index), nodes.line_of(form))
             else:
                 yield self.rule(start, node, address, nodes.line_of(key))
-        except Flaw as problem:
+        except ContractError as problem:
             # An empty value is placed at whatever follows it.
             line = nodes.line_of(key) if nodes.is_null(node) else problem.line
-            raise Flaw(line, f"{start.name}: {problem.problem}") from None
+            raise ContractError(line, f"{start.name}: {problem.problem}") from None
 
     def rule(self, start: Rule, node: Node, address: Address, line: int) -> Rule:
         kind = KINDS[start.kind]
@@ -336,7 +338,7 @@ class _FieldReader:
             given = nodes.settings(node, (*_RULE_KEYS, *kind.options))
         for needed in ("limit", "pattern") if "pattern" in kind.options else ("limit",):
             if needed not in given:
-                raise Flaw(line, f"its `{needed}` is missing.")
+                raise ContractError(line, f"its `{needed}` is missing.")
         source = _optional(given, "source", self.source)
         house_rule = bool(_optional(given, "house_rule", nodes.flag))
         verified = _optional(given, "verified_date", _date_or_unverified)

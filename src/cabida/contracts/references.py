@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from cabida.contracts.nodes import Flaw
+from cabida.contracts.nodes import ContractError
 from cabida.contracts.relations import steps
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import Field, Rule
@@ -45,10 +45,12 @@ def _follow(
     wanted = KINDS[rule.kind].applies_to
     kind = found and ("number" if found.type == "integer" else found.type)
     if found and found.path == rule.path:
-        raise Flaw(rule.line, f"{rule.name}: {name} cannot be compared with itself.")
+        raise ContractError(rule.line, f"{rule.name}: {name} cannot be compared with itself.")
     if found and (found.fields or (wanted and kind not in (wanted, None, "object"))):
-        raise Flaw(rule.line, f"{rule.name}: {name} has the type {kind}, so it cannot be compared.")
+        raise ContractError(
+            rule.line, f"{rule.name}: {name} has the type {kind}, so it cannot be compared."
+        )
 
 
-def _unknown(rule: Rule, name: str, hint: str) -> Flaw:
-    return Flaw(rule.line, f"{rule.name}: {name!r} is not a field of this contract.{hint}")
+def _unknown(rule: Rule, name: str, hint: str) -> ContractError:
+    return ContractError(rule.line, f"{rule.name}: {name!r} is not a field of this contract.{hint}")

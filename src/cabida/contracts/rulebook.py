@@ -75,9 +75,9 @@ def _read_pattern(node: Node) -> str:
 def _read_bound(node: Node) -> int | float:
     try:
         return nodes.number(node)
-    except nodes.Flaw as flaw:
+    except nodes.ContractError as flaw:
         hint = "For dates use earliest and latest, and for another field at_least and at_most."
-        raise nodes.Flaw(flaw.line, f"{flaw.problem} {hint}") from None
+        raise nodes.ContractError(flaw.line, f"{flaw.problem} {hint}") from None
 
 
 def _read_choices(node: Node) -> tuple[Any, ...]:

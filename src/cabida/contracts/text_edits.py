@@ -6,7 +6,7 @@ from typing import Any
 from ruamel.yaml.nodes import MappingNode
 
 from cabida.contracts.document import split_document
-from cabida.contracts.nodes import Flaw, line_of, plain
+from cabida.contracts.nodes import ContractError, line_of, plain
 from cabida.core.errors import ConfigError
 from cabida.yamltext.editor import Address, UnsafeEdit, YamlEditor
 
@@ -24,7 +24,7 @@ def set_values(text: str, address: Address, values: Mapping[str, Any]) -> str:
                 editor.replace(node, value)
             else:
                 editor.replace(node, {"limit": plain(node), key: value})
-        except (UnsafeEdit, Flaw):
+        except (UnsafeEdit, ContractError):
             problem = f"Line {line_of(node)} is in a form that must be edited by hand."
             raise ConfigError(problem) from None
     return text[: parts.start] + editor.text[parts.start :] + text[len(parts.yaml) :]
