@@ -24,10 +24,10 @@ def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[
         address: Address = (section, name)
         rules = dict(nodes.entries(given)) if isinstance(given, MappingNode) else {}
         if isinstance(given, MappingNode) and "value" not in rules:
-            raise nodes.flaw(key, f"{name} needs its `value`. A pattern must be in quotes.")
+            raise nodes.error_at(key, f"{name} needs its `value`. A pattern must be in quotes.")
         value = _text(rules.pop("value")[1] if rules else given)
         if section == "patterns" and (problem := check_pattern(value)):
-            raise nodes.flaw(key, problem)
+            raise nodes.error_at(key, problem)
         described = MappingNode("tag:yaml.org,2002:map", list(rules.values()))
         yield Constant(
             field=read_field(name, name, described, address, nodes.line_of(key)),

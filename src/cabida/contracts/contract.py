@@ -72,7 +72,7 @@ class Contract(Generic[Output]):
             return self.with_structure(self.terms.schema or {})
         except ConfigError as error:
             key, _ = nodes.entries(nodes.compose(document.split_document(text).yaml))["schema"]
-            raise nodes.flaw(key, error.message) from None
+            raise nodes.error_at(key, error.message) from None
 
     @overload
     @classmethod

@@ -34,7 +34,7 @@ def line_of(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def flaw(node: Node, problem: str) -> ContractError:
+def error_at(node: Node, problem: str) -> ContractError:
     return ContractError(line_of(node), problem)
 
 
@@ -82,12 +82,12 @@ def _refuse_oversized(root: Node) -> None:
             return
         node, depth = pending.pop()
         if depth > MAX_DEPTH:
-            raise flaw(node, f"the YAML is nested more than {MAX_DEPTH} deep.")
+            raise error_at(node, f"the YAML is nested more than {MAX_DEPTH} deep.")
         if isinstance(node, MappingNode):
             pending += [(value, depth + 1) for _, value in node.value]
         elif isinstance(node, SequenceNode):
             pending += [(value, depth + 1) for value in node.value]
-    raise flaw(root, f"the contract holds more than {MAX_VALUES} values.")
+    raise error_at(root, f"the contract holds more than {MAX_VALUES} values.")
 
 
 def _has_tag(node: Node, *tags: str) -> bool:
@@ -103,7 +103,7 @@ def expected(node: Node, wanted: str) -> ContractError:
         found = "nothing" if is_null(node) else quote(node.value, 60)
     else:
         found = "a list" if isinstance(node, SequenceNode) else "names and values"
-    return flaw(node, f"expected {wanted}, but found {found}.")
+    return error_at(node, f"expected {wanted}, but found {found}.")
 
 
 def entries(node: Node) -> dict[str, tuple[Node, Node]]:
@@ -119,7 +119,7 @@ def entries(node: Node) -> dict[str, tuple[Node, Node]]:
             for base in one_or_many(value):
                 merged = entries(base) | merged
         elif (name := text(key)) in own:
-            raise flaw(key, f"{name!r} is already given on line {line_of(own[name][0])}.")
+            raise error_at(key, f"{name!r} is already given on line {line_of(own[name][0])}.")
         else:
             own[name] = (key, value)
     return merged | own
@@ -131,7 +131,7 @@ def settings(node: Node, known: Collection[str]) -> dict[str, Node]:
     for name, (key, _) in given.items():
         if name not in known:
             hint = suggest(name, known) or f" The keys here are {', '.join(known)}."
-            raise flaw(key, f"unknown key {quote(name)}.{hint}")
+            raise error_at(key, f"unknown key {quote(name)}.{hint}")
     return {name: value for name, (_, value) in given.items()}
 
 
@@ -143,7 +143,7 @@ def text(node: Node) -> str:
     if not isinstance(node, ScalarNode) or not node.value.strip("\n"):
         raise expected(node, "text (in quotes, if it holds punctuation)")
     if re.search("[\ud800-\udfff]", node.value):
-        raise flaw(node, "write the character itself, not a surrogate escape.")
+        raise error_at(node, "write the character itself, not a surrogate escape.")
     return str(node.value)
 
 

@@ -12,7 +12,7 @@ import cabida.contracts.dates as dates
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
 from cabida.contracts.constants import read_constants
-from cabida.contracts.nodes import ContractError, flaw
+from cabida.contracts.nodes import ContractError, error_at
 from cabida.contracts.outcome import Severity, quote
 from cabida.contracts.relations import RELATIONS
 from cabida.contracts.rulebook import KINDS
@@ -93,11 +93,11 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
         _refuse_rules_on_settings(top)
     if not declared and "schema" not in top:
         if "tool_rules" not in top:
-            raise flaw(root, "the contract has no fields and no schema.")
+            raise error_at(root, "the contract has no fields and no schema.")
         if "stop_rules" in top:
-            raise flaw(top["stop_rules"], "stop_rules need an answer with fields or a schema.")
+            raise error_at(top["stop_rules"], "stop_rules need an answer with fields or a schema.")
     if STOP_REASON in declared:
-        raise flaw(declared[STOP_REASON][0], f"{STOP_REASON} is not a field; use stop_rules.")
+        raise error_at(declared[STOP_REASON][0], f"{STOP_REASON} is not a field; use stop_rules.")
 
     prose, linked = document.read_prose(parts.prose)
     sources = _optional(top, "sources", _sources) or {}
@@ -144,7 +144,7 @@ def _optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) ->
 
 def _format(node: Node) -> int:
     if (number := nodes.whole_number(node)) not in TOP_KEYS:
-        raise flaw(node, f"the newest contract_format is {max(TOP_KEYS)}; upgrade cabida.")
+        raise error_at(node, f"the newest contract_format is {max(TOP_KEYS)}; upgrade cabida.")
     return number
 
 
@@ -152,9 +152,9 @@ def _refuse_stray_settings(declared: Mapping[str, tuple[Node, Node]], keys: Iter
     for name, (key, value) in declared.items():
         if not isinstance(value, MappingNode) and not nodes.is_null(value):
             if name.partition("_per_")[0] in KINDS:
-                raise flaw(key, f"the rule {name} must be indented under its field.")
+                raise error_at(key, f"the rule {name} must be indented under its field.")
             hint = suggest(name, keys) or " A field has its rules indented beneath it."
-            raise flaw(key, f"{quote(name)} is neither a setting nor a field.{hint}")
+            raise error_at(key, f"{quote(name)} is neither a setting nor a field.{hint}")
 
 
 def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
@@ -162,7 +162,9 @@ def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
         # A tool may well be called `count`, and a source `latest`.
         inside = nodes.entries(node) if isinstance(node, MappingNode) else {}
         if name in _FIRST_KEYS and inside.keys() & (KINDS.keys() - RELATIONS.keys()):
-            raise flaw(node, f"{name} is a setting; for such a field, put them all in `fields:`.")
+            raise error_at(
+                node, f"{name} is a setting; for such a field, put them all in `fields:`."
+            )
 
 
 def _date_or_unverified(node: Node) -> date | None:
@@ -184,7 +186,7 @@ def _source(name: str, node: Node) -> Source:
         return document.make_source(nodes.text(node), name)
     given = nodes.settings(node, ("url", "path", "search", "grade", "note"))
     if len(given.keys() & {"url", "path", "search"}) > 1:
-        raise flaw(node, f"give {name} only one of url, path and search.")
+        raise error_at(node, f"give {name} only one of url, path and search.")
     url = _optional(given, "url", nodes.text)
     if url and not document.is_url(url):
         raise nodes.expected(given["url"], "an address that begins with https:// or http://")
@@ -205,7 +207,7 @@ def _blocks(node: Node) -> tuple[Block, ...]:
             raise nodes.expected(key, "a name in capitals, such as PRACTICAL_BLOCK")
         given = nodes.settings(value, ("field", "text", "placeholder_mark"))
         if not given.keys() >= {"field", "text"}:
-            raise flaw(key, f"{name} needs its `text` and the `field` that it goes in.")
+            raise error_at(key, f"{name} needs its `text` and the `field` that it goes in.")
         blocks.append(
             Block(
                 name=name,
@@ -267,7 +269,7 @@ class _FieldReader:
         tools = {}
         for name, (key, arguments) in nodes.entries(node).items():
             if not (declared := nodes.entries(arguments)):
-                raise flaw(key, f"{name} has no arguments indented beneath it.")
+                raise error_at(key, f"{name} has no arguments indented beneath it.")
             tools[name] = self.fields(declared, f"{name}.", ("tool_rules", name))
         if not tools:
             raise nodes.expected(node, "each tool's name, with its arguments beneath it")
@@ -366,7 +368,9 @@ class _FieldReader:
         name = nodes.text(node)
         if name not in self.sources and not document.is_url(name):
             hint = suggest(name, self.sources)
-            raise flaw(node, f"{quote(name)} is neither listed under sources nor an address.{hint}")
+            raise error_at(
+                node, f"{quote(name)} is neither listed under sources nor an address.{hint}"
+            )
         return self.sources.setdefault(name, document.make_source(name))
 
 
@@ -381,4 +385,4 @@ def _kind_of(written: str, field_name: str, key: Node) -> str:
     hint = suggest(written.lower().replace("length", "chars"), known)
     if written in _RULE_KEYS:
         hint = f" It belongs inside a rule, as in `max_chars: {{limit: 80, {written}: ...}}`."
-    raise flaw(key, f"unknown rule {quote(written)} for {field_name}.{hint}")
+    raise error_at(key, f"unknown rule {quote(written)} for {field_name}.{hint}")

@@ -68,7 +68,7 @@ def _read_pattern(node: Node) -> str:
     try:
         require_usable(nodes.text(node))
     except BadPattern as error:
-        raise nodes.flaw(node, f"this is not a valid pattern: {error}.") from None
+        raise nodes.error_at(node, f"this is not a valid pattern: {error}.") from None
     return nodes.text(node)
 
 
