@@ -30,7 +30,7 @@ def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[
             raise nodes.error_at(key, problem)
         described = MappingNode("tag:yaml.org,2002:map", list(rules.values()))
         yield Constant(
-            field=read_field(name, name, described, address, nodes.line_of(key)),
+            field=read_field(name, name, described, address, nodes.line_number(key)),
             value=value,
             is_pattern=section == "patterns",
             address=(*address, "value") if isinstance(given, MappingNode) else address,

@@ -30,12 +30,12 @@ class ContractError(Exception):
         self.problem = problem
 
 
-def line_of(node: Node) -> int:
+def line_number(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 
 def error_at(node: Node, problem: str) -> ContractError:
-    return ContractError(line_of(node), problem)
+    return ContractError(line_number(node), problem)
 
 
 def compose(yaml: str) -> Node:
@@ -119,7 +119,7 @@ def entries(node: Node) -> dict[str, tuple[Node, Node]]:
             for base in one_or_many(value):
                 merged = entries(base) | merged
         elif (name := text(key)) in own:
-            raise error_at(key, f"{name!r} is already given on line {line_of(own[name][0])}.")
+            raise error_at(key, f"{name!r} is already given on line {line_number(own[name][0])}.")
         else:
             own[name] = (key, value)
     return merged | own

@@ -214,7 +214,7 @@ def _blocks(node: Node) -> tuple[Block, ...]:
                 field=nodes.text(given["field"]),
                 text=nodes.text(given["text"]),
                 placeholder_mark=_optional(given, "placeholder_mark", nodes.text),
-                line=nodes.line_of(key),
+                line=nodes.line_number(key),
             )
         )
     return tuple(blocks)
@@ -261,7 +261,7 @@ class _FieldReader:
         self, declared: Mapping[str, tuple[Node, Node]], prefix: str, address: Address
     ) -> tuple[Field, ...]:
         return tuple(
-            self.field(name, prefix + name, node, (*address, name), nodes.line_of(key))
+            self.field(name, prefix + name, node, (*address, name), nodes.line_number(key))
             for name, (key, node) in declared.items()
         )
 
@@ -325,12 +325,12 @@ class _FieldReader:
         try:
             if forms != [node] and any(isinstance(form, MappingNode) for form in forms):
                 for index, form in enumerate(forms):
-                    yield self.rule(start, form, (*address, index), nodes.line_of(form))
+                    yield self.rule(start, form, (*address, index), nodes.line_number(form))
             else:
-                yield self.rule(start, node, address, nodes.line_of(key))
+                yield self.rule(start, node, address, nodes.line_number(key))
         except ContractError as problem:
             # An empty value is placed at whatever follows it.
-            line = nodes.line_of(key) if nodes.is_null(node) else problem.line
+            line = nodes.line_number(key) if nodes.is_null(node) else problem.line
             raise ContractError(line, f"{start.name}: {problem.problem}") from None
 
     def rule(self, start: Rule, node: Node, address: Address, line: int) -> Rule:

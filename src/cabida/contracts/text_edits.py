@@ -6,7 +6,7 @@ from typing import Any
 from ruamel.yaml.nodes import MappingNode
 
 from cabida.contracts.document import split_document
-from cabida.contracts.nodes import ContractError, line_of, plain
+from cabida.contracts.nodes import ContractError, line_number, plain
 from cabida.core.errors import ConfigError
 from cabida.yamltext.editor import Address, UnsafeEdit, YamlEditor
 
@@ -25,6 +25,6 @@ def set_values(text: str, address: Address, values: Mapping[str, Any]) -> str:
             else:
                 editor.replace(node, {"limit": plain(node), key: value})
         except (UnsafeEdit, ContractError):
-            problem = f"Line {line_of(node)} is in a form that must be edited by hand."
+            problem = f"Line {line_number(node)} is in a form that must be edited by hand."
             raise ConfigError(problem) from None
     return text[: parts.start] + editor.text[parts.start :] + text[len(parts.yaml) :]
