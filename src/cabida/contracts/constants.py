@@ -17,12 +17,12 @@ PIECE_NAMES = ("file", "size", "rights")
 
 def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[Constant]:
     """Each is a value, or a mapping of its `value` and of rules, written as a field's are."""
-    for name, (key, given) in nodes.entries(node).items():
+    for name, (key, given) in nodes.read_entries(node).items():
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name) or name in PIECE_NAMES:
             taken = ", ".join(PIECE_NAMES)
             raise nodes.expected(key, f"a name in small letters, other than {taken}")
         address: Address = (section, name)
-        rules = dict(nodes.entries(given)) if isinstance(given, MappingNode) else {}
+        rules = dict(nodes.read_entries(given)) if isinstance(given, MappingNode) else {}
         if isinstance(given, MappingNode) and "value" not in rules:
             raise nodes.error_at(key, f"{name} needs its `value`. A pattern must be in quotes.")
         value = _text(rules.pop("value")[1] if rules else given)

@@ -71,7 +71,7 @@ class Contract(Generic[Output]):
         try:
             return self.with_structure(self.terms.schema or {})
         except ConfigError as error:
-            key, _ = nodes.entries(nodes.compose(document.split_document(text).yaml))["schema"]
+            key, _ = nodes.read_entries(nodes.compose(document.split_document(text).yaml))["schema"]
             raise nodes.error_at(key, error.message) from None
 
     @overload

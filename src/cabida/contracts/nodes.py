@@ -106,7 +106,7 @@ def expected(node: Node, wanted: str) -> ContractError:
     return error_at(node, f"expected {wanted}, but found {found}.")
 
 
-def entries(node: Node) -> dict[str, tuple[Node, Node]]:
+def read_entries(node: Node) -> dict[str, tuple[Node, Node]]:
     """A mapping's key and value nodes, by name."""
     if is_null(node):
         return {}
@@ -117,7 +117,7 @@ def entries(node: Node) -> dict[str, tuple[Node, Node]]:
     for key, value in node.value:
         if _has_tag(key, "merge"):
             for base in one_or_many(value):
-                merged = entries(base) | merged
+                merged = read_entries(base) | merged
         elif (name := text(key)) in own:
             raise error_at(key, f"{name!r} is already given on line {line_number(own[name][0])}.")
         else:
@@ -127,7 +127,7 @@ def entries(node: Node) -> dict[str, tuple[Node, Node]]:
 
 def settings(node: Node, known: Collection[str]) -> dict[str, Node]:
     """A mapping's value nodes, where only the known names may appear."""
-    given = entries(node)
+    given = read_entries(node)
     for name, (key, _) in given.items():
         if name not in known:
             hint = suggest(name, known) or f" The keys here are {', '.join(known)}."
@@ -193,7 +193,7 @@ def day(node: Node) -> date:
 def plain(node: Node) -> Any:
     """The node as JSON data."""
     if isinstance(node, MappingNode):
-        return {name: plain(value) for name, (_, value) in entries(node).items()}
+        return {name: plain(value) for name, (_, value) in read_entries(node).items()}
     if isinstance(node, SequenceNode):
         return [plain(item) for item in node.value]
     if _has_tag(node, "int", "float"):

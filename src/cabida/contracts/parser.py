@@ -70,7 +70,7 @@ _UNVERIFIED = "unverified"
 def parse_terms(text: str) -> Terms:
     parts = document.split_document(text)
     root = nodes.compose(parts.yaml)
-    given = nodes.entries(root)
+    given = nodes.read_entries(root)
     keys = TOP_KEYS[_format(given["contract_format"][1]) if "contract_format" in given else 1]
     try:
         return _terms(parts, root, keys)
@@ -82,10 +82,10 @@ def parse_terms(text: str) -> Terms:
 
 
 def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms:
-    given = nodes.entries(root)
+    given = nodes.read_entries(root)
     if "fields" in given:
         top = nodes.settings(root, keys)
-        declared, address = nodes.entries(top["fields"]), cast(Address, ("fields",))
+        declared, address = nodes.read_entries(top["fields"]), cast(Address, ("fields",))
     else:
         top = {name: value for name, (_, value) in given.items() if name in keys}
         declared, address = {n: pair for n, pair in given.items() if n not in keys}, ()
@@ -160,7 +160,7 @@ def _refuse_stray_settings(declared: Mapping[str, tuple[Node, Node]], keys: Iter
 def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
     for name, node in top.items():
         # A tool may well be called `count`, and a source `latest`.
-        inside = nodes.entries(node) if isinstance(node, MappingNode) else {}
+        inside = nodes.read_entries(node) if isinstance(node, MappingNode) else {}
         if name in _FIRST_KEYS and inside.keys() & (KINDS.keys() - RELATIONS.keys()):
             raise error_at(
                 node, f"{name} is a setting; for such a field, put them all in `fields:`."
@@ -178,7 +178,7 @@ def _grade(node: Node) -> str:
 def _sources(node: Node) -> dict[str, Source]:
     if not isinstance(node, MappingNode):
         return {place: document.make_source(place) for place in nodes.texts(node)}
-    return {name: _source(name, value) for name, (_, value) in nodes.entries(node).items()}
+    return {name: _source(name, value) for name, (_, value) in nodes.read_entries(node).items()}
 
 
 def _source(name: str, node: Node) -> Source:
@@ -202,7 +202,7 @@ def _source(name: str, node: Node) -> Source:
 
 def _blocks(node: Node) -> tuple[Block, ...]:
     blocks = []
-    for name, (key, value) in nodes.entries(node).items():
+    for name, (key, value) in nodes.read_entries(node).items():
         if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,59}", name):
             raise nodes.expected(key, "a name in capitals, such as PRACTICAL_BLOCK")
         given = nodes.settings(value, ("field", "text", "placeholder_mark"))
@@ -267,8 +267,8 @@ class _FieldReader:
 
     def tools(self, node: Node) -> dict[str, tuple[Field, ...]]:
         tools = {}
-        for name, (key, arguments) in nodes.entries(node).items():
-            if not (declared := nodes.entries(arguments)):
+        for name, (key, arguments) in nodes.read_entries(node).items():
+            if not (declared := nodes.read_entries(arguments)):
                 raise error_at(key, f"{name} has no arguments indented beneath it.")
             tools[name] = self.fields(declared, f"{name}.", ("tool_rules", name))
         if not tools:
@@ -276,7 +276,7 @@ class _FieldReader:
         return tools
 
     def field(self, name: str, path: str, node: Node, address: Address, line: int) -> Field:
-        given = nodes.entries(node)
+        given = nodes.read_entries(node)
         own = {key: value for key, (_, value) in given.items() if key in _FIELD_KEYS}
         rules: list[Rule] = []
         item_rules: list[Rule] = []
@@ -293,7 +293,7 @@ class _FieldReader:
             if "items" in own:
                 items = self.field(name, items.path, own["items"], (*address, "items"), line)
             items = _settle_type(replace(items, rules=(*item_rules, *items.rules)))
-        children = _optional(own, "fields", nodes.entries) or {}
+        children = _optional(own, "fields", nodes.read_entries) or {}
         stated = _optional(own, "type", lambda n: nodes.word(n, (*_TYPES, *_TYPE_ALIASES)))
         types = {
             stated and _TYPE_ALIASES.get(stated, stated),
