@@ -125,7 +125,7 @@ def read_entries(node: Node) -> dict[str, tuple[Node, Node]]:
     return merged | own
 
 
-def settings(node: Node, known: Collection[str]) -> dict[str, Node]:
+def read_settings(node: Node, known: Collection[str]) -> dict[str, Node]:
     """A mapping's value nodes, where only the known names may appear."""
     given = read_entries(node)
     for name, (key, _) in given.items():

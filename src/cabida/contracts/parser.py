@@ -84,7 +84,7 @@ def parse_terms(text: str) -> Terms:
 def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms:
     given = nodes.read_entries(root)
     if "fields" in given:
-        top = nodes.settings(root, keys)
+        top = nodes.read_settings(root, keys)
         declared, address = nodes.read_entries(top["fields"]), cast(Address, ("fields",))
     else:
         top = {name: value for name, (_, value) in given.items() if name in keys}
@@ -184,7 +184,7 @@ def _sources(node: Node) -> dict[str, Source]:
 def _source(name: str, node: Node) -> Source:
     if isinstance(node, ScalarNode):
         return document.make_source(nodes.text(node), name)
-    given = nodes.settings(node, ("url", "path", "search", "grade", "note"))
+    given = nodes.read_settings(node, ("url", "path", "search", "grade", "note"))
     if len(given.keys() & {"url", "path", "search"}) > 1:
         raise error_at(node, f"give {name} only one of url, path and search.")
     url = _optional(given, "url", nodes.text)
@@ -205,7 +205,7 @@ def _blocks(node: Node) -> tuple[Block, ...]:
     for name, (key, value) in nodes.read_entries(node).items():
         if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,59}", name):
             raise nodes.expected(key, "a name in capitals, such as PRACTICAL_BLOCK")
-        given = nodes.settings(value, ("field", "text", "placeholder_mark"))
+        given = nodes.read_settings(value, ("field", "text", "placeholder_mark"))
         if not given.keys() >= {"field", "text"}:
             raise error_at(key, f"{name} needs its `text` and the `field` that it goes in.")
         blocks.append(
@@ -337,7 +337,7 @@ class _FieldReader:
         kind = KINDS[start.kind]
         given = {"limit": node}
         if isinstance(node, MappingNode):
-            given = nodes.settings(node, (*_RULE_KEYS, *kind.options))
+            given = nodes.read_settings(node, (*_RULE_KEYS, *kind.options))
         for needed in ("limit", "pattern") if "pattern" in kind.options else ("limit",):
             if needed not in given:
                 raise ContractError(line, f"its `{needed}` is missing.")
