@@ -118,7 +118,7 @@ def read_entries(node: Node) -> dict[str, tuple[Node, Node]]:
         if _has_tag(key, "merge"):
             for base in one_or_many(value):
                 merged = read_entries(base) | merged
-        elif (name := text(key)) in own:
+        elif (name := read_text(key)) in own:
             raise error_at(key, f"{name!r} is already given on line {line_number(own[name][0])}.")
         else:
             own[name] = (key, value)
@@ -139,7 +139,7 @@ def one_or_many(node: Node) -> list[Node]:
     return list(node.value) if isinstance(node, SequenceNode) else [node]
 
 
-def text(node: Node) -> str:
+def read_text(node: Node) -> str:
     if not isinstance(node, ScalarNode) or not node.value.strip("\n"):
         raise expected(node, "text (in quotes, if it holds punctuation)")
     if re.search("[\ud800-\udfff]", node.value):
@@ -148,11 +148,11 @@ def text(node: Node) -> str:
 
 
 def texts(node: Node) -> tuple[str, ...]:
-    return tuple(text(item) for item in one_or_many(node))
+    return tuple(read_text(item) for item in one_or_many(node))
 
 
 def word(node: Node, known: Collection[str]) -> str:
-    given = text(node).strip().lower()
+    given = read_text(node).strip().lower()
     if given not in known:
         raise expected(node, f"one of {', '.join(known)}")
     return given
@@ -166,7 +166,7 @@ def whole_number(node: Node) -> int:
 
 def number(node: Node) -> int | float:
     try:
-        value = float(text(node))
+        value = float(read_text(node))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
@@ -181,7 +181,7 @@ def flag(node: Node) -> bool:
 
 
 def day(node: Node) -> date:
-    found = _DATE.fullmatch(text(node).strip())
+    found = _DATE.fullmatch(read_text(node).strip())
     try:
         if found:
             return date(*map(int, found.groups()))

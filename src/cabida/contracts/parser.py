@@ -122,7 +122,9 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
         schema=_optional(top, "schema", nodes.plain),
         tool_rules=tool_rules,
         instructions="\n\n".join(
-            part.strip() for part in (_optional(top, "instructions", nodes.text), prose) if part
+            part.strip()
+            for part in (_optional(top, "instructions", nodes.read_text), prose)
+            if part
         ),
         stop_rules=_optional(top, "stop_rules", nodes.texts) or (),
         blocks=_optional(top, "blocks", _blocks) or (),
@@ -168,7 +170,7 @@ def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
 
 
 def _date_or_unverified(node: Node) -> date | None:
-    return None if nodes.text(node).strip().lower() == _UNVERIFIED else nodes.day(node)
+    return None if nodes.read_text(node).strip().lower() == _UNVERIFIED else nodes.day(node)
 
 
 def _grade(node: Node) -> str:
@@ -183,20 +185,20 @@ def _sources(node: Node) -> dict[str, Source]:
 
 def _source(name: str, node: Node) -> Source:
     if isinstance(node, ScalarNode):
-        return document.make_source(nodes.text(node), name)
+        return document.make_source(nodes.read_text(node), name)
     given = nodes.read_settings(node, ("url", "path", "search", "grade", "note"))
     if len(given.keys() & {"url", "path", "search"}) > 1:
         raise error_at(node, f"give {name} only one of url, path and search.")
-    url = _optional(given, "url", nodes.text)
+    url = _optional(given, "url", nodes.read_text)
     if url and not document.is_url(url):
         raise nodes.expected(given["url"], "an address that begins with https:// or http://")
     return Source(
         name=name,
         url=url,
-        path=_optional(given, "path", nodes.text),
-        search=_optional(given, "search", nodes.text),
+        path=_optional(given, "path", nodes.read_text),
+        search=_optional(given, "search", nodes.read_text),
         grade=_optional(given, "grade", _grade),
-        note=_optional(given, "note", nodes.text),
+        note=_optional(given, "note", nodes.read_text),
     )
 
 
@@ -211,9 +213,9 @@ def _blocks(node: Node) -> tuple[Block, ...]:
         blocks.append(
             Block(
                 name=name,
-                field=nodes.text(given["field"]),
-                text=nodes.text(given["text"]),
-                placeholder_mark=_optional(given, "placeholder_mark", nodes.text),
+                field=nodes.read_text(given["field"]),
+                text=nodes.read_text(given["text"]),
+                placeholder_mark=_optional(given, "placeholder_mark", nodes.read_text),
                 line=nodes.line_number(key),
             )
         )
@@ -311,7 +313,7 @@ class _FieldReader:
                 type=cast(FieldType | None, next(iter(types), None)),
                 form=stated if stated in dates.WORDS else None,
                 required=_optional(own, "required", nodes.flag),
-                description=_optional(own, "description", nodes.text),
+                description=_optional(own, "description", nodes.read_text),
                 rules=tuple(rules),
                 items=items,
                 fields=self.fields(children, f"{path}.", (*address, "fields")),
@@ -359,13 +361,13 @@ class _FieldReader:
             verified_date=verified or (None if house_rule or unverified else self.verified_date),
             unverified=unverified,
             house_rule=house_rule,
-            note=_optional(given, "note", nodes.text),
+            note=_optional(given, "note", nodes.read_text),
             line=line,
             address=address,
         )
 
     def source(self, node: Node) -> Source:
-        name = nodes.text(node)
+        name = nodes.read_text(node)
         if name not in self.sources and not document.is_url(name):
             hint = suggest(name, self.sources)
             raise error_at(

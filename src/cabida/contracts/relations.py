@@ -60,7 +60,7 @@ def _unlike(value: object, name: object, other: object) -> Violation:
 
 
 def _read_name(node: Node) -> str:
-    return " ".join(nodes.text(node).split())
+    return " ".join(nodes.read_text(node).split())
 
 
 def _read_name_or_number(node: Node) -> str | int | float:

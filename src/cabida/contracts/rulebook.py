@@ -48,7 +48,7 @@ def _as_json(values: Iterable[Any]) -> str:
 
 def _read_characters(node: Node) -> tuple[str, ...]:
     if not isinstance(node, SequenceNode):
-        return tuple(nodes.text(node))
+        return tuple(nodes.read_text(node))
     characters = tuple(item.value for item in node.value)
     for item, character in zip(node.value, characters, strict=True):
         if not isinstance(character, str) or text.UNITS["graphemes"].measure(character) != 1:
@@ -66,10 +66,10 @@ def _read_categories(node: Node) -> tuple[str, ...]:
 
 def _read_pattern(node: Node) -> str:
     try:
-        require_usable(nodes.text(node))
+        require_usable(nodes.read_text(node))
     except BadPattern as error:
         raise nodes.error_at(node, f"this is not a valid pattern: {error}.") from None
-    return nodes.text(node)
+    return nodes.read_text(node)
 
 
 def _read_bound(node: Node) -> int | float:
@@ -215,7 +215,7 @@ def _patterned(
         means = rule.options.get("means")
         return f"{meant}{means}" if means else f"{plain} {rule.limit}"
 
-    return RuleKind("string", _read_pattern, check, say, options={"means": nodes.text})
+    return RuleKind("string", _read_pattern, check, say, options={"means": nodes.read_text})
 
 
 def _most_matches(applies_to: FieldType, after: str = "") -> RuleKind:
