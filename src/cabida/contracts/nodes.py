@@ -147,7 +147,7 @@ def read_text(node: Node) -> str:
     return str(node.value)
 
 
-def texts(node: Node) -> tuple[str, ...]:
+def read_texts(node: Node) -> tuple[str, ...]:
     return tuple(read_text(item) for item in one_or_many(node))
 
 

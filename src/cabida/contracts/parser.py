@@ -126,7 +126,7 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
             for part in (_optional(top, "instructions", nodes.read_text), prose)
             if part
         ),
-        stop_rules=_optional(top, "stop_rules", nodes.texts) or (),
+        stop_rules=_optional(top, "stop_rules", nodes.read_texts) or (),
         blocks=_optional(top, "blocks", _blocks) or (),
         constants=tuple(constants),
         sources=(*sources.values(), *(link for link in linked if link.location not in located)),
@@ -179,7 +179,7 @@ def _grade(node: Node) -> str:
 
 def _sources(node: Node) -> dict[str, Source]:
     if not isinstance(node, MappingNode):
-        return {place: document.make_source(place) for place in nodes.texts(node)}
+        return {place: document.make_source(place) for place in nodes.read_texts(node)}
     return {name: _source(name, value) for name, (_, value) in nodes.read_entries(node).items()}
 
 

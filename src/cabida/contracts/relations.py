@@ -184,7 +184,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
 
     return RuleKind(
         "number",
-        nodes.texts,
+        nodes.read_texts,
         check,
         say,
         options={"tolerance": nodes.number, **options},
@@ -215,6 +215,6 @@ RELATIONS = {
     "same_as": _against(_same, "the same as"),
     "differs_from": _against(lambda one, other: not _same(one, other), "different from"),
     "not_in": _against(_absent_from, "absent from", "string"),
-    "sum_of": _total("sum", sum, minus=nodes.texts),
+    "sum_of": _total("sum", sum, minus=nodes.read_texts),
     "product_of": _total("product", math.prod),
 }

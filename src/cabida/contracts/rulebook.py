@@ -317,12 +317,12 @@ KINDS: dict[str, RuleKind] = {
         nodes.whole_number,
         _word_repeats,
         lambda r: f"no word more than {counted(r.limit, 'time')}",
-        options={"except": nodes.texts},
+        options={"except": nodes.read_texts},
     ),
     "pattern": _patterned(_pattern, "matching", ""),
     "forbidden_pattern": _patterned(_forbidden_pattern, "nothing matching", "no "),
     "banned_phrases": RuleKind(
-        "string", nodes.texts, _banned_phrases, lambda r: f"without {_as_json(r.limit)}"
+        "string", nodes.read_texts, _banned_phrases, lambda r: f"without {_as_json(r.limit)}"
     ),
     "allow_html": _switch("string", _html, "no HTML"),
     "allow_keyword_list": _switch("string", _keyword_list, "a sentence, not a list of keywords"),
