@@ -151,7 +151,7 @@ def read_texts(node: Node) -> tuple[str, ...]:
     return tuple(read_text(item) for item in one_or_many(node))
 
 
-def word(node: Node, known: Collection[str]) -> str:
+def read_word(node: Node, known: Collection[str]) -> str:
     given = read_text(node).strip().lower()
     if given not in known:
         raise expected(node, f"one of {', '.join(known)}")

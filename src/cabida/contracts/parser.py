@@ -174,7 +174,7 @@ def _date_or_unverified(node: Node) -> date | None:
 
 
 def _grade(node: Node) -> str:
-    return nodes.word(node, ("a", "b", "c", "u")).upper()
+    return nodes.read_word(node, ("a", "b", "c", "u")).upper()
 
 
 def _sources(node: Node) -> dict[str, Source]:
@@ -296,7 +296,7 @@ class _FieldReader:
                 items = self.field(name, items.path, own["items"], (*address, "items"), line)
             items = _settle_type(replace(items, rules=(*item_rules, *items.rules)))
         children = _optional(own, "fields", nodes.read_entries) or {}
-        stated = _optional(own, "type", lambda n: nodes.word(n, (*_TYPES, *_TYPE_ALIASES)))
+        stated = _optional(own, "type", lambda n: nodes.read_word(n, (*_TYPES, *_TYPE_ALIASES)))
         types = {
             stated and _TYPE_ALIASES.get(stated, stated),
             "array" if items else None,
@@ -348,7 +348,7 @@ class _FieldReader:
         verified = _optional(given, "verified_date", _date_or_unverified)
         undated = verified is None and ("verified_date" in given or self.unverified)
         unverified = bool(_optional(given, "unverified", nodes.flag)) or undated
-        severity = _optional(given, "severity", lambda n: nodes.word(n, ("error", "warning")))
+        severity = _optional(given, "severity", lambda n: nodes.read_word(n, ("error", "warning")))
         return replace(
             start,
             limit=kind.read(given["limit"]),
