@@ -158,7 +158,7 @@ def read_word(node: Node, known: Collection[str]) -> str:
     return given
 
 
-def whole_number(node: Node) -> int:
+def read_count(node: Node) -> int:
     if not isinstance(node, ScalarNode) or not re.fullmatch(r"\d[\d_]{0,14}", node.value.strip()):
         raise expected(node, "a whole number, zero or more, in plain digits")
     return int(node.value.replace("_", ""))

@@ -116,7 +116,7 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
         if names.count(each.name) > 1:
             raise ContractError(each.field.line, f"{each.name} is already a field or a constant.")
     located = {source.location for source in sources.values()}
-    days = _optional(top, "stale_after_days", nodes.whole_number)
+    days = _optional(top, "stale_after_days", nodes.read_count)
     return Terms(
         fields=fields,
         schema=_optional(top, "schema", nodes.plain),
@@ -145,7 +145,7 @@ def _optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) ->
 
 
 def _format(node: Node) -> int:
-    if (number := nodes.whole_number(node)) not in TOP_KEYS:
+    if (number := nodes.read_count(node)) not in TOP_KEYS:
         raise error_at(node, f"the newest contract_format is {max(TOP_KEYS)}; upgrade cabida.")
     return number
 

@@ -98,7 +98,7 @@ def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: A
             limit = f"{BOUND_WORDS[scale.bound]} {rule.limit}"
             yield Violation(f"{quote(value)} {has}{by}; the limit is {limit}.", measure)
 
-    read = nodes.whole_number if scale.noun else _read_bound
+    read = nodes.read_count if scale.noun else _read_bound
     return RuleKind(applies_to, read, check, lambda rule: scale.say(rule) + after, scale, options)
 
 
@@ -136,7 +136,7 @@ def _capped(
             )
 
     return RuleKind(
-        "string", nodes.whole_number, check, lambda r: scale.say(r) + what(r), scale, options
+        "string", nodes.read_count, check, lambda r: scale.say(r) + what(r), scale, options
     )
 
 
@@ -314,7 +314,7 @@ KINDS: dict[str, RuleKind] = {
     "max_joined_matches": _most_matches("array", " in all its items"),
     "max_word_repeats": RuleKind(
         "string",
-        nodes.whole_number,
+        nodes.read_count,
         _word_repeats,
         lambda r: f"no word more than {counted(r.limit, 'time')}",
         options={"except": nodes.read_texts},
