@@ -164,7 +164,7 @@ def read_count(node: Node) -> int:
     return int(node.value.replace("_", ""))
 
 
-def number(node: Node) -> int | float:
+def read_number(node: Node) -> int | float:
     try:
         value = float(read_text(node))
     except ValueError:
@@ -197,7 +197,7 @@ def plain(node: Node) -> Any:
     if isinstance(node, SequenceNode):
         return [plain(item) for item in node.value]
     if _has_tag(node, "int", "float"):
-        return number(node)
+        return read_number(node)
     if _has_tag(node, "bool"):
         return flag(node)
     return None if is_null(node) else node.value

@@ -65,7 +65,7 @@ def _read_name(node: Node) -> str:
 
 def _read_name_or_number(node: Node) -> str | int | float:
     name = _read_name(node)
-    return name if decimal_in(name) is None else nodes.number(node)
+    return name if decimal_in(name) is None else nodes.read_number(node)
 
 
 def _read_anchor(node: Node) -> str:
@@ -187,7 +187,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
         nodes.read_texts,
         check,
         say,
-        options={"tolerance": nodes.number, **options},
+        options={"tolerance": nodes.read_number, **options},
         refers_to=lambda rule: [n for n in (*rule.limit, *taken(rule)) if decimal_in(n) is None],
     )
 

@@ -74,7 +74,7 @@ def _read_pattern(node: Node) -> str:
 
 def _read_bound(node: Node) -> int | float:
     try:
-        return nodes.number(node)
+        return nodes.read_number(node)
     except nodes.ContractError as flaw:
         hint = "For dates use earliest and latest, and for another field at_least and at_most."
         raise nodes.ContractError(flaw.line, f"{flaw.problem} {hint}") from None
