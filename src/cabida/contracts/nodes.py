@@ -174,7 +174,7 @@ def read_number(node: Node) -> int | float:
     return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else value
 
 
-def flag(node: Node) -> bool:
+def read_flag(node: Node) -> bool:
     if not isinstance(node, ScalarNode) or node.value.strip().lower() not in _FLAGS:
         raise expected(node, "true or false")
     return _FLAGS[node.value.strip().lower()]
@@ -199,5 +199,5 @@ def plain(node: Node) -> Any:
     if _has_tag(node, "int", "float"):
         return read_number(node)
     if _has_tag(node, "bool"):
-        return flag(node)
+        return read_flag(node)
     return None if is_null(node) else node.value

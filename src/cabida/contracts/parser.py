@@ -312,7 +312,7 @@ class _FieldReader:
                 path=path,
                 type=cast(FieldType | None, next(iter(types), None)),
                 form=stated if stated in dates.WORDS else None,
-                required=_optional(own, "required", nodes.flag),
+                required=_optional(own, "required", nodes.read_flag),
                 description=_optional(own, "description", nodes.read_text),
                 rules=tuple(rules),
                 items=items,
@@ -344,10 +344,10 @@ class _FieldReader:
             if needed not in given:
                 raise ContractError(line, f"its `{needed}` is missing.")
         source = _optional(given, "source", self.source)
-        house_rule = bool(_optional(given, "house_rule", nodes.flag))
+        house_rule = bool(_optional(given, "house_rule", nodes.read_flag))
         verified = _optional(given, "verified_date", _date_or_unverified)
         undated = verified is None and ("verified_date" in given or self.unverified)
-        unverified = bool(_optional(given, "unverified", nodes.flag)) or undated
+        unverified = bool(_optional(given, "unverified", nodes.read_flag)) or undated
         severity = _optional(given, "severity", lambda n: nodes.read_word(n, ("error", "warning")))
         return replace(
             start,

@@ -268,7 +268,7 @@ def _switch(
     """An `allow_...` rule, which only has something to say when it is false."""
     return RuleKind(
         applies_to,
-        nodes.flag,
+        nodes.read_flag,
         lambda rule, value: () if rule.limit else check(rule, value),
         lambda rule: "" if rule.limit else demand,
     )
