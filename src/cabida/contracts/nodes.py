@@ -180,7 +180,7 @@ def read_flag(node: Node) -> bool:
     return _FLAGS[node.value.strip().lower()]
 
 
-def day(node: Node) -> date:
+def read_date(node: Node) -> date:
     found = _DATE.fullmatch(read_text(node).strip())
     try:
         if found:

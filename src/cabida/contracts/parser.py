@@ -170,7 +170,7 @@ def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
 
 
 def _date_or_unverified(node: Node) -> date | None:
-    return None if nodes.read_text(node).strip().lower() == _UNVERIFIED else nodes.day(node)
+    return None if nodes.read_text(node).strip().lower() == _UNVERIFIED else nodes.read_date(node)
 
 
 def _grade(node: Node) -> str:
