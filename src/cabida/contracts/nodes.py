@@ -190,12 +190,12 @@ def read_date(node: Node) -> date:
     raise expected(node, "a date written year first, such as 2026-07-11")
 
 
-def plain(node: Node) -> Any:
+def read_json(node: Node) -> Any:
     """The node as JSON data."""
     if isinstance(node, MappingNode):
-        return {name: plain(value) for name, (_, value) in read_entries(node).items()}
+        return {name: read_json(value) for name, (_, value) in read_entries(node).items()}
     if isinstance(node, SequenceNode):
-        return [plain(item) for item in node.value]
+        return [read_json(item) for item in node.value]
     if _has_tag(node, "int", "float"):
         return read_number(node)
     if _has_tag(node, "bool"):

@@ -119,7 +119,7 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
     days = _optional(top, "stale_after_days", nodes.read_count)
     return Terms(
         fields=fields,
-        schema=_optional(top, "schema", nodes.plain),
+        schema=_optional(top, "schema", nodes.read_json),
         tool_rules=tool_rules,
         instructions="\n\n".join(
             part.strip()

@@ -81,7 +81,7 @@ def _read_bound(node: Node) -> int | float:
 
 
 def _read_choices(node: Node) -> tuple[Any, ...]:
-    choices = tuple(nodes.plain(item) for item in nodes.one_or_many(node))
+    choices = tuple(nodes.read_json(item) for item in nodes.one_or_many(node))
     if not choices or any(isinstance(choice, list | dict | None) for choice in choices):
         raise nodes.expected(node, "a list of one or more single values")
     return choices
@@ -117,7 +117,7 @@ def _length_kinds(name: str, unit: text.Unit, bound: Bound) -> dict[str, RuleKin
     return {
         f"{bound}_{name}": _measured("string", single),
         f"{bound}_joined_{name}": _measured(
-            "array", joined, " when joined", separator=lambda node: str(nodes.plain(node) or "")
+            "array", joined, " when joined", separator=lambda node: str(nodes.read_json(node) or "")
         ),
     }
 

@@ -6,7 +6,7 @@ from typing import Any
 from ruamel.yaml.nodes import MappingNode
 
 from cabida.contracts.document import split_document
-from cabida.contracts.nodes import ContractError, line_number, plain
+from cabida.contracts.nodes import ContractError, line_number, read_json
 from cabida.core.errors import ConfigError
 from cabida.yamltext.editor import Address, UnsafeEdit, YamlEditor
 
@@ -23,7 +23,7 @@ def set_values(text: str, address: Address, values: Mapping[str, Any]) -> str:
             elif key == "limit":
                 editor.replace(node, value)
             else:
-                editor.replace(node, {"limit": plain(node), key: value})
+                editor.replace(node, {"limit": read_json(node), key: value})
         except (UnsafeEdit, ContractError):
             problem = f"Line {line_number(node)} is in a form that must be edited by hand."
             raise ConfigError(problem) from None
