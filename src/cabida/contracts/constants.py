@@ -20,7 +20,7 @@ def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[
     for name, (key, given) in nodes.read_entries(node).items():
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name) or name in PIECE_NAMES:
             taken = ", ".join(PIECE_NAMES)
-            raise nodes.expected(key, f"a name in small letters, other than {taken}")
+            raise nodes.expected_error(key, f"a name in small letters, other than {taken}")
         address: Address = (section, name)
         rules = dict(nodes.read_entries(given)) if isinstance(given, MappingNode) else {}
         if isinstance(given, MappingNode) and "value" not in rules:

@@ -98,7 +98,7 @@ def is_null(node: Node) -> bool:
     return _has_tag(node, "null")
 
 
-def expected(node: Node, wanted: str) -> ContractError:
+def expected_error(node: Node, wanted: str) -> ContractError:
     if isinstance(node, ScalarNode):
         found = "nothing" if is_null(node) else quote(node.value, 60)
     else:
@@ -111,7 +111,7 @@ def read_entries(node: Node) -> dict[str, tuple[Node, Node]]:
     if is_null(node):
         return {}
     if not isinstance(node, MappingNode):
-        raise expected(node, "`name: value` lines (with a space after each colon)")
+        raise expected_error(node, "`name: value` lines (with a space after each colon)")
     merged: dict[str, tuple[Node, Node]] = {}
     own: dict[str, tuple[Node, Node]] = {}
     for key, value in node.value:
@@ -141,7 +141,7 @@ def one_or_many(node: Node) -> list[Node]:
 
 def read_text(node: Node) -> str:
     if not isinstance(node, ScalarNode) or not node.value.strip("\n"):
-        raise expected(node, "text (in quotes, if it holds punctuation)")
+        raise expected_error(node, "text (in quotes, if it holds punctuation)")
     if re.search("[\ud800-\udfff]", node.value):
         raise error_at(node, "write the character itself, not a surrogate escape.")
     return str(node.value)
@@ -154,13 +154,13 @@ def read_texts(node: Node) -> tuple[str, ...]:
 def read_word(node: Node, known: Collection[str]) -> str:
     given = read_text(node).strip().lower()
     if given not in known:
-        raise expected(node, f"one of {', '.join(known)}")
+        raise expected_error(node, f"one of {', '.join(known)}")
     return given
 
 
 def read_count(node: Node) -> int:
     if not isinstance(node, ScalarNode) or not re.fullmatch(r"\d[\d_]{0,14}", node.value.strip()):
-        raise expected(node, "a whole number, zero or more, in plain digits")
+        raise expected_error(node, "a whole number, zero or more, in plain digits")
     return int(node.value.replace("_", ""))
 
 
@@ -170,13 +170,13 @@ def read_number(node: Node) -> int | float:
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise expected(node, "a number")
+        raise expected_error(node, "a number")
     return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else value
 
 
 def read_flag(node: Node) -> bool:
     if not isinstance(node, ScalarNode) or node.value.strip().lower() not in _FLAGS:
-        raise expected(node, "true or false")
+        raise expected_error(node, "true or false")
     return _FLAGS[node.value.strip().lower()]
 
 
@@ -187,7 +187,7 @@ def read_date(node: Node) -> date:
             return date(*map(int, found.groups()))
     except ValueError:
         pass
-    raise expected(node, "a date written year first, such as 2026-07-11")
+    raise expected_error(node, "a date written year first, such as 2026-07-11")
 
 
 def read_json(node: Node) -> Any:

@@ -191,7 +191,7 @@ def _source(name: str, node: Node) -> Source:
         raise error_at(node, f"give {name} only one of url, path and search.")
     url = _optional(given, "url", nodes.read_text)
     if url and not document.is_url(url):
-        raise nodes.expected(given["url"], "an address that begins with https:// or http://")
+        raise nodes.expected_error(given["url"], "an address that begins with https:// or http://")
     return Source(
         name=name,
         url=url,
@@ -206,7 +206,7 @@ def _blocks(node: Node) -> tuple[Block, ...]:
     blocks = []
     for name, (key, value) in nodes.read_entries(node).items():
         if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,59}", name):
-            raise nodes.expected(key, "a name in capitals, such as PRACTICAL_BLOCK")
+            raise nodes.expected_error(key, "a name in capitals, such as PRACTICAL_BLOCK")
         given = nodes.read_settings(value, ("field", "text", "placeholder_mark"))
         if not given.keys() >= {"field", "text"}:
             raise error_at(key, f"{name} needs its `text` and the `field` that it goes in.")
@@ -274,7 +274,7 @@ class _FieldReader:
                 raise error_at(key, f"{name} has no arguments indented beneath it.")
             tools[name] = self.fields(declared, f"{name}.", ("tool_rules", name))
         if not tools:
-            raise nodes.expected(node, "each tool's name, with its arguments beneath it")
+            raise nodes.expected_error(node, "each tool's name, with its arguments beneath it")
         return tools
 
     def field(self, name: str, path: str, node: Node, address: Address, line: int) -> Field:

@@ -73,7 +73,7 @@ def _read_anchor(node: Node) -> str:
     anchor = dates.parse_anchor(limit)
     moment = dates.parse_moment(anchor.start)
     if anchor.start[:1].isdigit() and (not moment or anchor.days):
-        raise nodes.expected(node, "a date such as 2026-07-11, `today`, or `FIELD + 30 days`")
+        raise nodes.expected_error(node, "a date such as 2026-07-11, `today`, or `FIELD + 30 days`")
     return limit
 
 

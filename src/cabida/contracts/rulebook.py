@@ -52,7 +52,7 @@ def _read_characters(node: Node) -> tuple[str, ...]:
     characters = tuple(item.value for item in node.value)
     for item, character in zip(node.value, characters, strict=True):
         if not isinstance(character, str) or text.UNITS["graphemes"].measure(character) != 1:
-            raise nodes.expected(item, "one character in straight quotes")
+            raise nodes.expected_error(item, "one character in straight quotes")
     return characters
 
 
@@ -60,7 +60,7 @@ def _read_categories(node: Node) -> tuple[str, ...]:
     for item in nodes.one_or_many(node):
         entry = item.value
         if not isinstance(entry, str) or (len(entry) != 1 and not _CATEGORY.fullmatch(entry)):
-            raise nodes.expected(item, "a Unicode category such as L or Nd, or one character")
+            raise nodes.expected_error(item, "a Unicode category such as L or Nd, or one character")
     return tuple(item.value for item in nodes.one_or_many(node))
 
 
@@ -83,7 +83,7 @@ def _read_bound(node: Node) -> int | float:
 def _read_choices(node: Node) -> tuple[Any, ...]:
     choices = tuple(nodes.read_json(item) for item in nodes.one_or_many(node))
     if not choices or any(isinstance(choice, list | dict | None) for choice in choices):
-        raise nodes.expected(node, "a list of one or more single values")
+        raise nodes.expected_error(node, "a list of one or more single values")
     return choices
 
 
