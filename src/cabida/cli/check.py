@@ -21,7 +21,7 @@ from cabida.cli.output_files import Record, json_records, unfenced
 from cabida.cli.output_sheet import Sheet
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
-from cabida.contracts.outcome import WHOLE
+from cabida.contracts.outcome import ROOT_PATH
 from cabida.contracts.overview import fields, overview
 from cabida.core.errors import InvalidRequest, suggest
 from cabida.extension import load_extension
@@ -110,14 +110,14 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: boo
 def _narrowed(outcome: Outcome, record: Record, shared: list[Finding], wanted: set[str]) -> Outcome:
     """With what the file shows about the record, and without the fields that were not asked for."""
     if record.problem:
-        unreadable = Finding(path=WHOLE, rule="unreadable", message=record.problem)
+        unreadable = Finding(path=ROOT_PATH, rule="unreadable", message=record.problem)
         return replace(outcome, errors=(unreadable,))
     explained = (replace(e, message=record.doubts.get(e.path, e.message)) for e in outcome.errors)
     outcome = replace(outcome, errors=tuple(explained), warnings=(*outcome.warnings, *shared))
     if not wanted or outcome.status == "stopped":
         return outcome
     errors, warnings = (
-        tuple(finding for finding in findings if finding.field in (*wanted, WHOLE))
+        tuple(finding for finding in findings if finding.field in (*wanted, ROOT_PATH))
         for findings in (outcome.errors, outcome.warnings)
     )
     return replace(

@@ -9,7 +9,7 @@ from itertools import islice
 
 from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
-from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged, quote
+from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merged, quote
 from cabida.contracts.prompts import failures
 from cabida.contracts.schemas import Schema, foreign_schemas, new_deadline
 from cabida.contracts.terms import Terms
@@ -36,7 +36,7 @@ def judge_calls(
     findings, deadline = [], new_deadline()
     for number, call in enumerate(calls, 1):
         if cut_off and number == len(calls):
-            found = [Finding(path=call.name or WHOLE, rule="cut_off", message=_CUT_OFF)]
+            found = [Finding(path=call.name or ROOT_PATH, rule="cut_off", message=_CUT_OFF)]
         else:
             found = list(_findings(contract, offer, call, today, schemas.get(call.name), deadline))
         which = f"In call {number}: " if len(calls) > 1 else ""
@@ -50,7 +50,7 @@ def judge_no_call(contract: Contract, today: date, *, needed: bool) -> Outcome:
     """The verdict on an answer in words, where only calls have rules."""
     if not needed:
         return contract.build_outcome(today, None, [])
-    finding = Finding(path=WHOLE, rule="required", message="The model made no further call.")
+    finding = Finding(path=ROOT_PATH, rule="required", message="The model made no further call.")
     return replace(contract.build_outcome(today, None, [finding]), of_calls=True)
 
 
@@ -78,7 +78,7 @@ def _findings(
         walk.members(contract.terms.tool_rules.get(name, ()), arguments, call.name)
     found = _against_schema(schema, arguments, deadline) if schema else []
     within = (
-        replace(each, path=call.name if each.path == WHOLE else f"{call.name}.{each.path}")
+        replace(each, path=call.name if each.path == ROOT_PATH else f"{call.name}.{each.path}")
         for each in found
     )
     yield from merged(walk.findings, within)
@@ -105,7 +105,7 @@ def _unknown(name: str, offer: Offer) -> Finding:
     listed = ", ".join(names[:_MOST_TOOLS_NAMED]) + " and more" * (len(names) > _MOST_TOOLS_NAMED)
     hint = f"{suggest(name, names)} The tools are {listed}." if names else " None is offered."
     message = f"There is no tool named {quote(name, 80)}.{hint}"
-    return Finding(path=WHOLE, rule="unknown_tool", message=message)
+    return Finding(path=ROOT_PATH, rule="unknown_tool", message=message)
 
 
 def _against_schema(schema: Schema, arguments: Json, deadline: float) -> list[Finding]:
@@ -117,7 +117,7 @@ def _against_schema(schema: Schema, arguments: Json, deadline: float) -> list[Fi
         found, unused = [], "cannot be followed"
     if unused:
         message = f"The tool's schema {unused}, so the call was not wholly checked."
-        found.append(Finding(path=WHOLE, rule="unchecked", severity="warning", message=message))
+        found.append(Finding(path=ROOT_PATH, rule="unchecked", severity="warning", message=message))
     return found
 
 

@@ -15,7 +15,7 @@ from cabida.contracts.conflicts import refuse_conflicts
 from cabida.contracts.custom_checks import CustomCheck, name_check, run_check
 from cabida.contracts.extraction import read_stop_reason
 from cabida.contracts.nodes import ContractError
-from cabida.contracts.outcome import WHOLE, Finding, Outcome, merged
+from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merged
 from cabida.contracts.parser import parse_terms
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.structure import Shape, Structure, structure_of
@@ -127,7 +127,7 @@ class Contract(Generic[Output]):
     def check(self, output: object, today: date) -> Outcome:
         """Check an output, without a model. `today` decides whether the rules are stale."""
         if not isinstance(output, Mapping):
-            return self.build_outcome(today, output, [wrong_type(WHOLE, output, "object")])
+            return self.build_outcome(today, output, [wrong_type(ROOT_PATH, output, "object")])
         given = dict(output)
         findings: list[Finding] = []
         if self.honours_stops:

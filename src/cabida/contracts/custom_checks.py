@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-from cabida.contracts.outcome import WHOLE, Finding, quote
+from cabida.contracts.outcome import ROOT_PATH, Finding, quote
 from cabida.core.conversation import Json
 
 CheckResult: TypeAlias = Finding | str | bool | None
@@ -24,7 +24,7 @@ def run_check(check: CustomCheck, output: Json) -> Iterator[Finding]:
             if isinstance(said, Finding):
                 yield said
             elif message := _objection(name, said):
-                yield Finding(path=WHOLE, rule=name, message=message)
+                yield Finding(path=ROOT_PATH, rule=name, message=message)
     except Exception as error:
         yield report_crash(name, error)
 
@@ -46,4 +46,4 @@ def report_crash(name: str, error: Exception) -> Finding:
     message = f"The check {name} raised {quote(error)}, so the output has not passed it."
     if isinstance(error, ValueError | AssertionError) and str(error):
         message = str(error)
-    return Finding(path=WHOLE, rule=name, message=message)
+    return Finding(path=ROOT_PATH, rule=name, message=message)

@@ -6,7 +6,7 @@ from datetime import date
 from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import ExtractedAnswer, read_answer, read_stop_reason
 from cabida.contracts.grammar import output_format
-from cabida.contracts.outcome import WHOLE, Cause, Finding, Outcome, quote
+from cabida.contracts.outcome import ROOT_PATH, Cause, Finding, Outcome, quote
 from cabida.contracts.prompts import instructions, repair_prompt
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json, Reasoning, ToolCall
@@ -24,7 +24,7 @@ def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
         return contract.build_stop(today, reason)
     if failure := _failure(reply, answer):
         cause, message = failure
-        finding = Finding(path=WHOLE, rule=cause, message=message)
+        finding = Finding(path=ROOT_PATH, rule=cause, message=message)
         draft = None if output is None else contract.check(output, today).output
         return replace(contract.build_outcome(today, draft, [finding]), cause=cause)
     if output is None:
@@ -34,7 +34,7 @@ def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
             else f"The answer holds no JSON object: {quote(answer.text.strip())}."
         )
         return contract.build_outcome(
-            today, None, [Finding(path=WHOLE, rule="json", message=message)]
+            today, None, [Finding(path=ROOT_PATH, rule="json", message=message)]
         )
 
     checked = contract.check(output, today)

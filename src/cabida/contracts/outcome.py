@@ -11,7 +11,7 @@ Severity: TypeAlias = Literal["error", "warning"]
 Status: TypeAlias = Literal["valid", "invalid", "stopped"]
 Cause: TypeAlias = Literal["cut_off", "reasoning_exhausted", "empty", "refused"]
 
-WHOLE = "$"
+ROOT_PATH = "$"
 """The path of a finding about the whole output."""
 
 
@@ -89,7 +89,7 @@ class Outcome:
             return f"The output meets {self._named}{warned}."
         if self.cause and self.errors:
             return self.errors[0].message
-        fields = [name for name in dict.fromkeys(e.field for e in self.errors) if name != WHOLE]
+        fields = [name for name in dict.fromkeys(e.field for e in self.errors) if name != ROOT_PATH]
         errors = counted(len(self.errors), "error") + (f" in {', '.join(fields)}" if fields else "")
         if self.attempts < 2:
             return f"The output breaks {self._named}: {errors}."
@@ -126,7 +126,7 @@ class Outcome:
 
 
 def placed(finding: Finding) -> str:
-    return finding.message if finding.path == WHOLE else f"{finding.path}: {finding.message}"
+    return finding.message if finding.path == ROOT_PATH else f"{finding.path}: {finding.message}"
 
 
 def merged(ours: list[Finding], theirs: Iterable[Finding]) -> list[Finding]:
@@ -138,7 +138,7 @@ def merged(ours: list[Finding], theirs: Iterable[Finding]) -> list[Finding]:
 
 def masked(path: str, names: Collection[str]) -> str:
     """A path with `*` for each key that is the model's own, and so is part of its answer."""
-    known = {WHOLE, *(step for name in names for step in name.split("."))}
+    known = {ROOT_PATH, *(step for name in names for step in name.split("."))}
     steps = path[:200].split(".")
     shown = (step if re.sub(r"(\[\d{1,4}\])+\Z", "", step) in known else "*" for step in steps)
     return re.sub(r"\*(\.\*)+", "*", ".".join(shown))
@@ -151,7 +151,7 @@ def counted(number: int, noun: str) -> str:
 def child_path(path: str, key: str | int) -> str:
     if isinstance(key, int):
         return f"{path}[{key}]"
-    return key if path == WHOLE else f"{path}.{key}"
+    return key if path == ROOT_PATH else f"{path}.{key}"
 
 
 def quote(value: object, width: int = 160) -> str:

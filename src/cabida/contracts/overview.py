@@ -7,7 +7,7 @@ from typing import Any
 
 from cabida.contracts.contract import Contract
 from cabida.contracts.kinds import Bound
-from cabida.contracts.outcome import WHOLE, Severity, child_path
+from cabida.contracts.outcome import ROOT_PATH, Severity, child_path
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import Block, Field, FieldType, Rule, Source
 from cabida.contracts.text import UNITS
@@ -138,7 +138,7 @@ def gauges(contract: Contract, output: Mapping[str, Any]) -> list[Gauge]:
 
     Give it `Outcome.output`, in which literal blocks have been substituted.
     """
-    return list(_member_gauges(contract.terms.fields, output, WHOLE))
+    return list(_member_gauges(contract.terms.fields, output, ROOT_PATH))
 
 
 def _member_gauges(

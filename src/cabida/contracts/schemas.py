@@ -27,7 +27,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from cabida.contracts.outcome import WHOLE, Finding, child_path, placed, quote
+from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, placed, quote
 from cabida.contracts.patterns import BadPattern, is_found, require_usable
 from cabida.contracts.subschemas import BY_PATTERN, subschemas
 from cabida.contracts.validator import missing
@@ -66,7 +66,7 @@ class Schema:
                 yield from _findings(error)
         except TimeoutError:
             message = "The schema took too long on this value, so it could not be checked."
-            yield Finding(path=WHOLE, rule="timeout", message=message)
+            yield Finding(path=ROOT_PATH, rule="timeout", message=message)
 
 
 def new_deadline() -> float:
@@ -254,7 +254,7 @@ def _hashable(value: Any) -> object:
 
 
 def _findings(error: Any) -> Iterator[Finding]:
-    path = reduce(child_path, error.absolute_path, WHOLE)
+    path = reduce(child_path, error.absolute_path, ROOT_PATH)
     if error.validator == "required" and isinstance(error.validator_value, list):
         absent = (name for name in error.validator_value if name not in error.instance)
         yield from (missing(child_path(path, name)) for name in absent)

@@ -12,7 +12,7 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cabida.contracts.custom_checks import report_crash
-from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
+from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, quote
 from cabida.contracts.subschemas import names_in
 from cabida.contracts.validator import missing
 from cabida.core.conversation import Json
@@ -112,12 +112,12 @@ def _is_for_want_of_json(error: Any) -> bool:
 
 
 def _model_finding(error: Any) -> Finding:
-    path = reduce(child_path, error["loc"], WHOLE)
+    path = reduce(child_path, error["loc"], ROOT_PATH)
     if error["type"] == "missing":
         return missing(path)
     context = error.get("ctx", {}).values()
     said = error["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
-    given = "" if path == WHOLE else f"{quote(error['input'])}: "
+    given = "" if path == ROOT_PATH else f"{quote(error['input'])}: "
     return Finding(
         path=path,
         rule="type" if error["type"].endswith("_type") else error["type"],

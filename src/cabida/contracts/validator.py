@@ -10,7 +10,7 @@ from typing import Any
 import cabida.contracts.dates as dates
 from cabida.contracts.blocks import substitute
 from cabida.contracts.kinds import ScopedValue, Violation
-from cabida.contracts.outcome import WHOLE, Finding, child_path, quote
+from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, quote
 from cabida.contracts.patterns import PATTERN_SECONDS
 from cabida.contracts.relations import decimal_in
 from cabida.contracts.rulebook import KINDS
@@ -82,7 +82,7 @@ class Walk:
         self._around: tuple[tuple[tuple[Field, ...], Mapping[str, Any]], ...] = ()
 
     def members(
-        self, fields: tuple[Field, ...], given: Mapping[str, Any], path: str = WHOLE
+        self, fields: tuple[Field, ...], given: Mapping[str, Any], path: str = ROOT_PATH
     ) -> dict[str, Any]:
         """The object, with its blocks put in."""
         filled, outer = dict(given), self._around

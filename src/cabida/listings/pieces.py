@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from cabida.contracts import Contract, Finding, Outcome
-from cabida.contracts.outcome import WHOLE, counted
+from cabida.contracts.outcome import ROOT_PATH, counted
 from cabida.contracts.overview import fields
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json
@@ -155,7 +155,7 @@ def _outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
         outcome = contract.build_outcome(today, None, errors + warnings)
     else:
         # What was wrong with the reply itself, such as being cut off, stands until a person edits.
-        carried = [each for each in errors if each.path in (WHOLE, STOP_REASON)]
+        carried = [each for each in errors if each.path in (ROOT_PATH, STOP_REASON)]
         if draft.edited:
             carried = [_UNJUDGED] * any(each.path == STOP_REASON for each in carried)
         else:
