@@ -105,7 +105,7 @@ class Outcome:
         after = f" after {self.attempts} attempts" if self.attempts > 1 else ""
         return (
             f"The model's tool calls had {counted(len(self.errors), 'error')}{after}, "
-            f"so none was passed on. {' '.join(map(placed, self.errors[:3]))}"
+            f"so none was passed on. {' '.join(map(format_finding, self.errors[:3]))}"
         )
 
     def to_json(self) -> Json:
@@ -125,7 +125,7 @@ class Outcome:
         }
 
 
-def placed(finding: Finding) -> str:
+def format_finding(finding: Finding) -> str:
     return finding.message if finding.path == ROOT_PATH else f"{finding.path}: {finding.message}"
 
 

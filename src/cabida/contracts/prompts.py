@@ -8,7 +8,7 @@ from itertools import chain
 
 import cabida.contracts.dates as dates
 from cabida.contracts.contract import Contract
-from cabida.contracts.outcome import Outcome, placed
+from cabida.contracts.outcome import Outcome, format_finding
 from cabida.contracts.relations import DATED
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import STOP_REASON, Block, Field, Rule, Terms
@@ -103,6 +103,6 @@ def repair_prompt(outcome: Outcome) -> str:
 
 
 def failures(outcome: Outcome) -> list[str]:
-    lines = [f"- {placed(error)}" for error in outcome.errors[:_MOST_FAILURES_QUOTED]]
+    lines = [f"- {format_finding(error)}" for error in outcome.errors[:_MOST_FAILURES_QUOTED]]
     more = len(outcome.errors) - len(lines)
     return [*lines, f"- and {more} more."] if more else lines

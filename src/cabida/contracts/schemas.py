@@ -27,7 +27,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, placed, quote
+from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, format_finding, quote
 from cabida.contracts.patterns import BadPattern, is_found, require_usable
 from cabida.contracts.subschemas import BY_PATTERN, subschemas
 from cabida.contracts.validator import missing
@@ -266,7 +266,7 @@ def _findings(error: Any) -> Iterator[Finding]:
     elif error.context and _in_time():
         # "Not valid under any of the given schemas" gives a model nothing to correct.
         found = (finding for each in error.context[:4] for finding in _findings(each))
-        reasons = dict.fromkeys(f.message if f.path == path else placed(f) for f in found)
+        reasons = dict.fromkeys(f.message if f.path == path else format_finding(f) for f in found)
         message += f" ({' Or: '.join(reasons)[:400]})"
     yield Finding(
         path=path,
