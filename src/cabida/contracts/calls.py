@@ -9,7 +9,7 @@ from itertools import islice
 
 from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
-from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merged, quote
+from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings, quote
 from cabida.contracts.prompts import failures
 from cabida.contracts.schemas import Schema, foreign_schemas, new_deadline
 from cabida.contracts.terms import Terms
@@ -81,7 +81,7 @@ def _findings(
         replace(each, path=call.name if each.path == ROOT_PATH else f"{call.name}.{each.path}")
         for each in found
     )
-    yield from merged(walk.findings, within)
+    yield from merge_findings(walk.findings, within)
 
 
 def _misspelt(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:

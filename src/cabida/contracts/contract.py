@@ -15,7 +15,7 @@ from cabida.contracts.conflicts import refuse_conflicts
 from cabida.contracts.custom_checks import CustomCheck, name_check, run_check
 from cabida.contracts.extraction import read_stop_reason
 from cabida.contracts.nodes import ContractError
-from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merged
+from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings
 from cabida.contracts.parser import parse_terms
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.structure import Shape, Structure, structure_of
@@ -144,7 +144,7 @@ class Contract(Generic[Output]):
             findings += walk.findings
             if structure:
                 parsed, found = structure.read(filled)
-                findings = merged(findings, found)
+                findings = merge_findings(findings, found)
         except RecursionError:
             raise LimitExceeded("The output is nested too deeply to check.") from None
         if not any(finding.rule in ("required", "type") for finding in findings):

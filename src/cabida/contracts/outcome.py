@@ -129,7 +129,7 @@ def format_finding(finding: Finding) -> str:
     return finding.message if finding.path == ROOT_PATH else f"{finding.path}: {finding.message}"
 
 
-def merged(ours: list[Finding], theirs: Iterable[Finding]) -> list[Finding]:
+def merge_findings(ours: list[Finding], theirs: Iterable[Finding]) -> list[Finding]:
     """A schema's findings after our own, less those that say the same again."""
     known = {(finding.path, finding.rule) for finding in ours if finding.severity == "error"}
     more = {(f.path, f.message): f for f in theirs if (f.path, f.rule) not in known}
