@@ -136,7 +136,7 @@ def merge_findings(ours: list[Finding], theirs: Iterable[Finding]) -> list[Findi
     return [*ours, *more.values()]
 
 
-def masked(path: str, names: Collection[str]) -> str:
+def mask_path(path: str, names: Collection[str]) -> str:
     """A path with `*` for each key that is the model's own, and so is part of its answer."""
     known = {ROOT_PATH, *(step for name in names for step in name.split("."))}
     steps = path[:200].split(".")

@@ -149,7 +149,7 @@ def _without_text(reply: Reply) -> Reply:
 
 def _for_the_ledger(intake: Intake, outcome: Outcome) -> Outcome:
     """A path may hold a key that the model made up, which is answer text like any other."""
-    from cabida.contracts.outcome import masked
+    from cabida.contracts.outcome import mask_path
     from cabida.contracts.subschemas import names_in
 
     if intake.fleet.config.capture_days or not (outcome.errors or outcome.warnings):
@@ -158,7 +158,7 @@ def _for_the_ledger(intake: Intake, outcome: Outcome) -> Outcome:
     for name, tool in offer_of(intake.request).tools.items() if outcome.of_calls else ():
         names |= {name, *names_in(tool.parameters)}
     errors, warnings = (
-        tuple(replace(each, path=masked(each.path, names)) for each in findings[:100])
+        tuple(replace(each, path=mask_path(each.path, names)) for each in findings[:100])
         for findings in (outcome.errors, outcome.warnings)
     )
     return replace(outcome, errors=errors, warnings=warnings)
