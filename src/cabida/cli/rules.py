@@ -26,7 +26,7 @@ from cabida.cli.common import (
 from cabida.cli.display import table
 from cabida.clock import today
 from cabida.config.contract_files import copy_contract, is_shipped, shipped_contracts
-from cabida.contracts.outcome import counted
+from cabida.contracts.outcome import pluralise
 from cabida.contracts.overview import Overview, RuleStatus, overview
 from cabida.core.errors import InvalidRequest
 from cabida.files import decode
@@ -94,7 +94,7 @@ def status(
 def _doubts(view: Overview) -> list[str]:
     doubts = [f"{b.name} is still the placeholder." for b in view.blocks if b.is_placeholder]
     if unverified := sum(each.rule.unverified for each in view.rules):
-        doubts.append(f"{counted(unverified, 'rule')} unverified.")
+        doubts.append(f"{pluralise(unverified, 'rule')} unverified.")
     if view.verified_date is None:
         doubts.append("There is no verified_date, so the rules never go stale.")
     if any((each.age_days or 0) < -1 for each in view.rules):
@@ -109,7 +109,7 @@ def _print_status(view: Overview) -> None:
         verdict = ("undated", "yellow")
     else:
         age = (
-            f", verified {view.verified_date} ({counted(view.age_days, 'day')} ago; "
+            f", verified {view.verified_date} ({pluralise(view.age_days, 'day')} ago; "
             f"stale after {view.stale_after_days})"
         )
     say((view.contract.name, "bold"), ": ", verdict, age)

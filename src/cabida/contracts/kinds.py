@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ruamel.yaml.nodes import Node
 
-from cabida.contracts.outcome import counted
+from cabida.contracts.outcome import pluralise
 from cabida.contracts.terms import Field, FieldType, Rule
 
 Bound: TypeAlias = Literal["min", "max", "exact"]
@@ -46,7 +46,7 @@ class Scale:
         return measure >= limit if self.bound == "min" else measure <= limit
 
     def say(self, rule: Rule) -> str:
-        amount = counted(rule.limit, self.noun) if self.noun else rule.limit
+        amount = pluralise(rule.limit, self.noun) if self.noun else rule.limit
         return f"{BOUND_WORDS[self.bound]} {amount}"
 
 

@@ -85,12 +85,14 @@ class Outcome:
         if self.of_calls:
             return self._verdict_on_calls()
         if self.status == "valid":
-            warned = f", with {counted(len(self.warnings), 'warning')}" if self.warnings else ""
+            warned = f", with {pluralise(len(self.warnings), 'warning')}" if self.warnings else ""
             return f"The output meets {self._named}{warned}."
         if self.cause and self.errors:
             return self.errors[0].message
         fields = [name for name in dict.fromkeys(e.field for e in self.errors) if name != ROOT_PATH]
-        errors = counted(len(self.errors), "error") + (f" in {', '.join(fields)}" if fields else "")
+        errors = pluralise(len(self.errors), "error") + (
+            f" in {', '.join(fields)}" if fields else ""
+        )
         if self.attempts < 2:
             return f"The output breaks {self._named}: {errors}."
         return (
@@ -104,7 +106,7 @@ class Outcome:
             return "The tool calls passed their checks."
         after = f" after {self.attempts} attempts" if self.attempts > 1 else ""
         return (
-            f"The model's tool calls had {counted(len(self.errors), 'error')}{after}, "
+            f"The model's tool calls had {pluralise(len(self.errors), 'error')}{after}, "
             f"so none was passed on. {' '.join(map(format_finding, self.errors[:3]))}"
         )
 
@@ -144,7 +146,7 @@ def mask_path(path: str, names: Collection[str]) -> str:
     return re.sub(r"\*(\.\*)+", "*", ".".join(shown))
 
 
-def counted(number: int, noun: str) -> str:
+def pluralise(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 

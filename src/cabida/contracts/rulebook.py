@@ -13,7 +13,7 @@ from ruamel.yaml.nodes import Node, SequenceNode
 import cabida.contracts.nodes as nodes
 import cabida.contracts.text as text
 from cabida.contracts.kinds import BOUND_WORDS, Bound, RuleKind, Scale, Violation
-from cabida.contracts.outcome import counted, quote
+from cabida.contracts.outcome import pluralise, quote
 from cabida.contracts.patterns import BadPattern, is_found, matches, require_usable
 from cabida.contracts.relations import RELATIONS
 from cabida.contracts.terms import FieldType, Rule
@@ -91,7 +91,9 @@ def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: A
     def check(rule: Rule, value: Any) -> Iterator[Violation]:
         measure = scale.measure(rule, value)
         if not scale.allows(rule.limit, measure):
-            has = f"has {counted(int(measure), scale.noun)}{after}" if scale.noun else "is outside"
+            has = (
+                f"has {pluralise(int(measure), scale.noun)}{after}" if scale.noun else "is outside"
+            )
             gap = abs(measure - rule.limit)
             way = "many" if measure > rule.limit else "few"
             by = f", {gap} too {way}" if scale.noun else " the range"
@@ -130,7 +132,7 @@ def _capped(
     def check(rule: Rule, value: str) -> Iterator[Violation]:
         if len(found := find(rule, value)) > rule.limit:
             yield Violation(
-                f"{quote(value)} has {counted(len(found), noun)}{what(rule)} "
+                f"{quote(value)} has {pluralise(len(found), noun)}{what(rule)} "
                 f"({_listed(map(quote, found))}); the limit is at most {rule.limit}.",
                 len(found),
             )
@@ -316,7 +318,7 @@ KINDS: dict[str, RuleKind] = {
         "string",
         nodes.read_count,
         _word_repeats,
-        lambda r: f"no word more than {counted(r.limit, 'time')}",
+        lambda r: f"no word more than {pluralise(r.limit, 'time')}",
         options={"except": nodes.read_texts},
     ),
     "pattern": _patterned(_pattern, "matching", ""),

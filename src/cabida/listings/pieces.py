@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from cabida.contracts import Contract, Finding, Outcome
-from cabida.contracts.outcome import ROOT_PATH, counted
+from cabida.contracts.outcome import ROOT_PATH, pluralise
 from cabida.contracts.overview import fields
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json
@@ -50,7 +50,7 @@ class Piece:
     def spending(self) -> str:
         """The attempts, tokens and cost in words, as far as they are known."""
         usage = self.usage or NO_USAGE
-        parts = [counted(self.outcome.attempts, "attempt")] if self.outcome else []
+        parts = [pluralise(self.outcome.attempts, "attempt")] if self.outcome else []
         if usage["input_tokens"] is not None:
             parts.append(
                 f"{usage['input_tokens']:,} tokens in, {usage['output_tokens'] or 0:,} out"

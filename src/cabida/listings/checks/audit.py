@@ -8,7 +8,7 @@ from typing import Any
 
 from cabida.cli.common import say
 from cabida.contracts import Contract, Outcome
-from cabida.contracts.outcome import counted
+from cabida.contracts.outcome import pluralise
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import Field
 from cabida.core.conversation import Json
@@ -68,7 +68,7 @@ class Audit:
             more = len(labels) - _MAX_NAMED
             where = ", ".join(list(labels)[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
             kind = ("advice ", "yellow") if advice else ("refused", "red")
-            say(f"{number:>3}. ", kind, f" {what}. {counted(len(labels), 'listing')}: {where}")
+            say(f"{number:>3}. ", kind, f" {what}. {pluralise(len(labels), 'listing')}: {where}")
 
 
 def _relax_rules(field: Field) -> Field:

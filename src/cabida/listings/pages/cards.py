@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
-from cabida.contracts.outcome import child_path, counted
+from cabida.contracts.outcome import child_path, pluralise
 from cabida.contracts.overview import Gauge, fields, gauges
 from cabida.contracts.terms import Field
 from cabida.listings import advice
@@ -118,7 +118,7 @@ def _verdict(piece: Piece) -> tuple[str, str]:
     if piece.outcome.output is None:
         return _STATES["failed"]
     if errors := piece.outcome.errors:
-        return "bad", counted(len(errors), "error")
+        return "bad", pluralise(len(errors), "error")
     return "good", "Passes"
 
 
@@ -146,7 +146,7 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
         for each in _limits(measured, field.name)
     ]
     if not counts and isinstance(value, str):
-        counts = [counted(len(value), "character")]
+        counts = [pluralise(len(value), "character")]
     return FieldView(
         name=field.name,
         label=in_words(field.name),

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from cabida.contracts.outcome import counted
+from cabida.contracts.outcome import pluralise
 from cabida.core.errors import CabidaError
 
 HERE = Path(__file__).parent
@@ -36,7 +36,7 @@ class Templates:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self.environment.filters.update(thousands="{:,}".format, counted=counted)
+        self.environment.filters.update(thousands="{:,}".format, counted=pluralise)
 
     def render_fragment(self, template: str, /, **values: Any) -> str:
         return self.environment.get_template(template).render(values)
