@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["cabida"]):
     from cabida.cli.output_sheet import Sheet
     from cabida.config.contract_files import SHIPPED, load_contract
     from cabida.contracts import Contract, generation
-    from cabida.contracts.overview import fields
+    from cabida.contracts.overview import list_fields
     from cabida.core.reply import Failed
     from cabida.files import decode
     from cabida.tokenizers.loader import load_tokenizer
@@ -74,7 +74,7 @@ def contracts(data):
     contract = Contract.parse(data.decode(errors="replace"))
     generation.instructions(contract), generation.output_format(contract)
     for value in ("A b", 1, ["a", "a"], {"a": None}):
-        contract.check({each.name: value for each in fields(contract)}, TODAY)
+        contract.check({each.name: value for each in list_fields(contract)}, TODAY)
 
 
 def sheets(data):
@@ -82,7 +82,9 @@ def sheets(data):
     for contract in (ETSY, PRICED):
         is_json = text.startswith(("{", "["))
         records = (
-            json_records(text, "it") if is_json else Sheet(text, "it", fields(contract)).records()
+            json_records(text, "it")
+            if is_json
+            else Sheet(text, "it", list_fields(contract)).records()
         )
         for each in records:
             contract.check(each.output, TODAY)

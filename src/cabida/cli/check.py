@@ -22,7 +22,7 @@ from cabida.cli.output_sheet import Sheet
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import ROOT_PATH
-from cabida.contracts.overview import fields, overview
+from cabida.contracts.overview import list_fields, overview
 from cabida.core.errors import InvalidRequest, suggest
 from cabida.extension import load_extension
 from cabida.files import decode
@@ -82,7 +82,7 @@ def check(
 
 
 def _wanted_fields(contract: Contract, only: str | None) -> set[str]:
-    known = [field.name for field in fields(contract)]
+    known = [field.name for field in list_fields(contract)]
     wanted = {name.strip() for name in (only or "").split(",") if name.strip()}
     for name in sorted(wanted.difference(known)):
         raise InvalidRequest(f"{contract.name} has no field {name!r}.{suggest(name, known)}")
@@ -93,7 +93,7 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: boo
     suffix = name.lower().rpartition(".")[2]
     if suffix in ("json", "jsonl", "ndjson") or text.lstrip().startswith(("{", "[")):
         return json_records(text, name)
-    sheet: Sheet = extension.ShopSheet(text, name, fields(contract))
+    sheet: Sheet = extension.ShopSheet(text, name, list_fields(contract))
     records = sheet.records()
     absent = [
         field.name
@@ -101,7 +101,9 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: boo
         if field.required is not False and (not wanted or field.name in wanted)
     ]
     if absent and not audit:
-        present = ",".join(field.name for field in fields(contract) if field not in sheet.absent)
+        present = ",".join(
+            field.name for field in list_fields(contract) if field not in sheet.absent
+        )
         warn(f"{name} has no {' or '.join(absent)} column. To check the rest: --only {present}")
     warn(*sheet.remarks)
     return records

@@ -98,7 +98,7 @@ def overview(contract: Contract, today: date) -> Overview:
     )
 
 
-def fields(contract: Contract) -> tuple[Field, ...]:
+def list_fields(contract: Contract) -> tuple[Field, ...]:
     """The top-level fields in order, each with its type, whether from the rules or a schema."""
     declared = {field.name: field for field in contract.terms.fields}
     if contract.structure is None:

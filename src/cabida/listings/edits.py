@@ -8,7 +8,7 @@ from os.path import commonprefix
 from typing import Any, Literal, TypeAlias
 
 from cabida.contracts import Contract
-from cabida.contracts.overview import fields
+from cabida.contracts.overview import list_fields
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.listings.blocks import put_back, with_markers
@@ -67,7 +67,7 @@ def edit(
             details = (draft.details or {}) | {field: value}
             editing.set(details={k: v for k, v in details.items() if v}, reviewed=False)
         else:
-            kind = next(each for each in fields(contract) if each.name == field)
+            kind = next(each for each in list_fields(contract) if each.name == field)
             lost = _lost(to_text(kind, held), to_text(kind, value))
             keep = overruling or not draft.edited or lost > _SLIGHT_LOSS
             editing.rewrite((draft.output or {}) | {field: value}, keep=keep)
@@ -107,7 +107,9 @@ def _value(contract: Contract, part: Part, name: str, text: str, today: date) ->
         return checked_notes(text)
     if len(text) > MAX_FIELD_CHARS:
         raise LimitExceeded(f"A field holds at most {MAX_FIELD_CHARS:,} characters.")
-    known = fields(contract) if part == "field" else [c.field for c in contract.terms.constants]
+    known = (
+        list_fields(contract) if part == "field" else [c.field for c in contract.terms.constants]
+    )
     field = next((each for each in known if each.name == name), None)
     if field is None:
         raise InvalidRequest(f"The contract has no field {name[:100]!r}.")

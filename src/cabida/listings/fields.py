@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from cabida.contracts import Contract
-from cabida.contracts.overview import fields
+from cabida.contracts.overview import list_fields
 from cabida.contracts.terms import Field
 
 # Lists that their destinations take as one line. An item of any other may hold a comma.
@@ -20,7 +20,9 @@ def in_words(name: str) -> str:
 
 def column_names(contract: Contract) -> list[str]:
     """The names of the fields that a model writes, and then of the constants."""
-    return [field.name for field in fields(contract)] + [c.name for c in contract.terms.constants]
+    return [field.name for field in list_fields(contract)] + [
+        c.name for c in contract.terms.constants
+    ]
 
 
 def is_text_list(field: Field) -> bool:

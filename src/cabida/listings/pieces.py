@@ -6,7 +6,7 @@ from datetime import date
 
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import ROOT_PATH, pluralise
-from cabida.contracts.overview import fields
+from cabida.contracts.overview import list_fields
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json
 from cabida.listings.blocks import in_plain_words
@@ -137,7 +137,9 @@ def lacks_a_price(draft: Draft, contract: Contract) -> bool:
 
 
 def _details(draft: Draft, contract: Contract, output: Json | None) -> Details:
-    texts = {each.name: to_text(each, (output or {}).get(each.name)) for each in fields(contract)}
+    texts = {
+        each.name: to_text(each, (output or {}).get(each.name)) for each in list_fields(contract)
+    }
     declared = f"The seller declared on {draft.rights} that they hold the rights."
     texts.setdefault("rights", declared if draft.rights else "")
     return Details.of(contract, draft.file, (draft.facts or {}) | (draft.details or {}), texts)

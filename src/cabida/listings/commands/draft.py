@@ -27,7 +27,7 @@ from cabida.cli.common import (
     warn,
 )
 from cabida.cli.display import draw_outcome
-from cabida.contracts.overview import fields
+from cabida.contracts.overview import list_fields
 from cabida.core.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -228,7 +228,7 @@ def _print(piece: Piece, contract: Contract, as_json: bool) -> None:
         say((label, "bold"), ": ", ("failed", "red"), f": {piece.problem}")
     else:
         draw_outcome(outcome, label)
-        for field in fields(contract) if outcome.output else ():
+        for field in list_fields(contract) if outcome.output else ():
             text = to_text(field, outcome.output.get(field.name)).replace("\n", "\n    ")
             say((f"  {field.name}: ", "cyan"), text)
         if outcome.status == "invalid" or outcome.stale:

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import child_path, pluralise
-from cabida.contracts.overview import Gauge, fields, gauges
+from cabida.contracts.overview import Gauge, gauges, list_fields
 from cabida.contracts.terms import Field
 from cabida.listings import advice
 from cabida.listings.blocks import ALTERED
@@ -73,7 +73,7 @@ def earlier_versions(store: DraftStore, draft: Draft, contract: Contract) -> str
                 "id": version.id,
                 "edited": version.edited,
                 "until": datetime.fromtimestamp(time_of(version.id), UTC),
-                "texts": {each.name: texts[each.name] for each in fields(contract)},
+                "texts": {each.name: texts[each.name] for each in list_fields(contract)},
             }
         )
     return TEMPLATES.render_fragment("drafts/versions.html", versions=shown)
@@ -124,7 +124,7 @@ def _verdict(piece: Piece) -> tuple[str, str]:
 
 def _field_views(contract: Contract, outcome: Outcome) -> list[FieldView]:
     measured = gauges(contract, outcome.output)
-    return [_field_view(field, outcome, measured) for field in fields(contract)]
+    return [_field_view(field, outcome, measured) for field in list_fields(contract)]
 
 
 def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> FieldView:
