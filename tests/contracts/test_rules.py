@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from cabida.contracts import Contract, Finding
 from cabida.contracts.generation import instructions
-from cabida.contracts.overview import gauges, overview
+from cabida.contracts.overview import overview, read_gauges
 from cabida.contracts.relations import RELATIONS
 from cabida.contracts.rulebook import KINDS
 from cabida.core.errors import ConfigError
@@ -321,7 +321,9 @@ def test_rules_go_stale_the_day_after_their_term(rules, last_fresh_day):
 
 
 def test_gauges_give_each_count_against_its_limit():
-    found = gauges(Contract.parse(SHORT_FORM), {"title": "Fox", "tags": ["x" * 21], "alt_text": 1})
+    found = read_gauges(
+        Contract.parse(SHORT_FORM), {"title": "Fox", "tags": ["x" * 21], "alt_text": 1}
+    )
 
     assert [(g.path, g.measure, g.limit, g.met) for g in found] == [
         ("title", 3, 140, True),

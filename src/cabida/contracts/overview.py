@@ -133,7 +133,7 @@ class Gauge:
     met: bool
 
 
-def gauges(contract: Contract, output: Mapping[str, Any]) -> list[Gauge]:
+def read_gauges(contract: Contract, output: Mapping[str, Any]) -> list[Gauge]:
     """Every length, item count and range, met or not, for each field and list item.
 
     Give it `Outcome.output`, in which literal blocks have been substituted.

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import child_path, pluralise
-from cabida.contracts.overview import Gauge, gauges, list_fields
+from cabida.contracts.overview import Gauge, list_fields, read_gauges
 from cabida.contracts.terms import Field
 from cabida.listings import advice
 from cabida.listings.blocks import ALTERED
@@ -123,7 +123,7 @@ def _verdict(piece: Piece) -> tuple[str, str]:
 
 
 def _field_views(contract: Contract, outcome: Outcome) -> list[FieldView]:
-    measured = gauges(contract, outcome.output)
+    measured = read_gauges(contract, outcome.output)
     return [_field_view(field, outcome, measured) for field in list_fields(contract)]
 
 
