@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cabida.config.contract_files import copy_contract, load_contract, shipped_contracts
 from cabida.contracts import Contract
 from cabida.contracts.generation import instructions
-from cabida.contracts.overview import overview
+from cabida.contracts.overview import build_overview
 from cabida.contracts.text_edits import set_values
 from cabida.core.errors import ConfigError
 from tests.support.contracts import SHORT_FORM, TAGS, TITLE, TODAY, broken, listing
@@ -19,7 +19,7 @@ PROSE = (
 
 
 def limits(contract):
-    view = overview(contract, TODAY)
+    view = build_overview(contract, TODAY)
     return view.verified_date, [(s.rule.path, s.rule.name, s.rule.limit) for s in view.rules]
 
 
@@ -55,7 +55,7 @@ def test_markdown_gives_instructions_and_sources():
     contract = Contract.parse(f"---\n{SHORT_FORM}---\n{PROSE}")
 
     assert instructions(contract).startswith("# Voice\nBe warm.\n\nAnswer with")
-    assert [s.location for s in overview(contract, TODAY).sources] == [
+    assert [s.location for s in build_overview(contract, TODAY).sources] == [
         "https://shop.example/a",
         "b.txt",
     ]
@@ -171,7 +171,7 @@ def test_an_unreadable_file_names_the_cause(tmp_path, data, cause):
 def test_every_shipped_rule_says_where_it_comes_from():
     assert shipped_contracts() == ["app-store", "bluesky", "etsy", "google-ads"]
     for name in shipped_contracts():
-        for status in overview(load_contract(name), TODAY).rules:
+        for status in build_overview(load_contract(name), TODAY).rules:
             rule = status.rule
             assert rule.house_rule or rule.unverified or (rule.source and rule.grade), rule
 

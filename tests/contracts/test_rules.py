@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from cabida.contracts import Contract, Finding
 from cabida.contracts.generation import instructions
-from cabida.contracts.overview import overview, read_gauges
+from cabida.contracts.overview import build_overview, read_gauges
 from cabida.contracts.relations import RELATIONS
 from cabida.contracts.rulebook import KINDS
 from cabida.core.errors import ConfigError
@@ -317,7 +317,7 @@ def test_rules_go_stale_the_day_after_their_term(rules, last_fresh_day):
     assert not contract.check(listing(), last_fresh_day).stale
     assert late.stale
     assert "stale" in late.message
-    assert overview(contract, next_day).stale
+    assert build_overview(contract, next_day).stale
 
 
 def test_gauges_give_each_count_against_its_limit():

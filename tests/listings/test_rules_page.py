@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from cabida.config.contract_files import SHIPPED, load_contract
-from cabida.contracts.overview import overview
+from cabida.contracts.overview import build_overview
 from cabida.listings.edits import mark_of
 from cabida.reverify.evidence import unverified
 from cabida.reverify.proposal import Review
@@ -62,7 +62,7 @@ def test_a_seller_clears_the_shipped_rules_in_two_sittings(late, tmp_path, upstr
     assert confirm(late, [last]).is_redirect
 
     assert "These rules are stale" not in late.http.get("/rules").text
-    view = overview(load_contract(tmp_path / "rules" / "etsy.md"), STALE_DAY)
+    view = build_overview(load_contract(tmp_path / "rules" / "etsy.md"), STALE_DAY)
     assert (view.stale, view.rules[0].rule.limit) == (False, 130)
     assert ((SHIPPED / "etsy.md").read_bytes(), upstream.calls) == (before, [])
 

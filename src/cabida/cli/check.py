@@ -22,7 +22,7 @@ from cabida.cli.output_sheet import Sheet
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
 from cabida.contracts.outcome import ROOT_PATH
-from cabida.contracts.overview import list_fields, overview
+from cabida.contracts.overview import build_overview, list_fields
 from cabida.core.errors import InvalidRequest, suggest
 from cabida.extension import load_extension
 from cabida.files import decode
@@ -71,7 +71,7 @@ def check(
         say(f"{len(records)} checked: ", ", ".join(f"{n} {s}" for s, n in statuses.most_common()))
     if auditor and not as_json:
         auditor.print_summary(zip(labels, outcomes, strict=True))
-    if (age := overview(contract, today())).stale:
+    if (age := build_overview(contract, today())).stale:
         warn(
             f"the rules in {contract_name} are stale: verified {age.age_days} days ago, on "
             f"{age.verified_date}. See `cabida rules status {contract_name}`."

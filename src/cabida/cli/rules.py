@@ -27,7 +27,7 @@ from cabida.cli.display import table
 from cabida.clock import today
 from cabida.config.contract_files import copy_contract, is_shipped, shipped_contracts
 from cabida.contracts.outcome import pluralise
-from cabida.contracts.overview import Overview, RuleStatus, overview
+from cabida.contracts.overview import Overview, RuleStatus, build_overview
 from cabida.core.errors import InvalidRequest
 from cabida.files import decode
 
@@ -82,7 +82,7 @@ def status(
     from cabida.config.loader import load_config
 
     names = names or list(load_config(config).contracts) or shipped_contracts()
-    views = [overview(resolve_contract(name, config), today()) for name in names]
+    views = [build_overview(resolve_contract(name, config), today()) for name in names]
     for view in views:
         if as_json:
             print_json(view.to_json())

@@ -71,7 +71,7 @@ class Overview:
         }
 
 
-def overview(contract: Contract, today: date) -> Overview:
+def build_overview(contract: Contract, today: date) -> Overview:
     terms = contract.terms
 
     def age(verified: date | None) -> int | None:

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from cabida.clock import today
 from cabida.contracts import Contract
-from cabida.contracts.overview import overview
+from cabida.contracts.overview import build_overview
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.listings import edits
 from cabida.listings.contract_copies import contract_names
@@ -80,7 +80,7 @@ async def _page(request: web.Request) -> web.Response:
         "drafts/page.html",
         name=name,
         names=contract_names(config),
-        rules=overview(contract, today()),
+        rules=build_overview(contract, today()),
         obstacle=await _obstacle(request),
         max_bytes=config.drafts.max_file_bytes,
         max_notes=MAX_NOTES_CHARS,

@@ -12,7 +12,7 @@ from cabida.client.async_client import Cabida
 from cabida.clock import today
 from cabida.config.contract_files import is_shipped
 from cabida.contracts import Contract
-from cabida.contracts.overview import overview
+from cabida.contracts.overview import build_overview
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
 from cabida.listings.edits import Conflict, mark_of
@@ -90,7 +90,7 @@ def _shown(
         status=problem.status if problem else 200,
         name=name,
         names=contract_names(config),
-        rules=overview(contract, today()),
+        rules=build_overview(contract, today()),
         shipped=is_shipped(contract),
         destination=copy_path(config, name),
         config_file=config_file(config),
