@@ -3,7 +3,7 @@
 import regex
 
 PATTERN_SECONDS = 0.25
-MOST_SIZE = 500_000
+MAX_PATTERN_SIZE = 500_000
 
 _TOKEN = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{(?P<least>\d+)(?:,\d*)?\}|.", regex.S)
 
@@ -12,7 +12,7 @@ class BadPattern(Exception):
     """It says why the pattern cannot be run."""
 
 
-def require_usable(pattern: str, most: int = MOST_SIZE) -> int:
+def require_usable(pattern: str, most: int = MAX_PATTERN_SIZE) -> int:
     """Its size, which is at most `most`."""
     try:
         if (size := _unrolled_size(pattern, most)) > most:
