@@ -42,7 +42,7 @@ def _unrolled_size(pattern: str, most: int) -> int:
     return total
 
 
-def matches(pattern: str, text: str) -> list[str]:
+def find_matches(pattern: str, text: str) -> list[str]:
     """Every match. Raises TimeoutError where the pattern runs away."""
     return [match[0] for match in regex.finditer(pattern, text, timeout=PATTERN_SECONDS)]
 

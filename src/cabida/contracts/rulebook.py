@@ -14,7 +14,7 @@ import cabida.contracts.nodes as nodes
 import cabida.contracts.text as text
 from cabida.contracts.kinds import BOUND_WORDS, Bound, RuleKind, Scale, Violation
 from cabida.contracts.outcome import pluralise, quote
-from cabida.contracts.patterns import BadPattern, is_found, matches, require_usable
+from cabida.contracts.patterns import BadPattern, find_matches, is_found, require_usable
 from cabida.contracts.relations import RELATIONS
 from cabida.contracts.terms import FieldType, Rule
 
@@ -201,7 +201,10 @@ def _pattern(rule: Rule, value: str) -> Iterator[Violation]:
 
 
 def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Violation]:
-    found, means = [quote(match) for match in matches(rule.limit, value)], rule.options.get("means")
+    found, means = (
+        [quote(match) for match in find_matches(rule.limit, value)],
+        rule.options.get("means"),
+    )
     verdict = (
         f"but may have no {means}" if means else f"matching the forbidden pattern {rule.limit}"
     )
@@ -223,7 +226,7 @@ def _patterned(
 def _most_matches(applies_to: FieldType, after: str = "") -> RuleKind:
     def find(rule: Rule, value: Any) -> list[str]:
         whole = value if isinstance(value, str) else "\n".join(map(str, value))
-        return matches(rule.options["pattern"], whole)
+        return find_matches(rule.options["pattern"], whole)
 
     def what(rule: Rule) -> str:
         return f" matching {rule.options['pattern']}{after}"
