@@ -10,7 +10,7 @@ from itertools import islice
 from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
 from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings, quote
-from cabida.contracts.prompts import failures
+from cabida.contracts.prompts import list_failures
 from cabida.contracts.schemas import Schema, foreign_schemas, new_deadline
 from cabida.contracts.terms import Terms
 from cabida.contracts.validator import Walk
@@ -144,7 +144,7 @@ def repair_prompt(calls: Sequence[ToolCall], outcome: Outcome) -> str:
             "You made these tool calls:",
             *made,
             "None of them was run, because of these errors:",
-            *failures(outcome),
+            *list_failures(outcome),
             "Make the calls again, corrected, including any that had no error. "
             "If that cannot be done within the rules, say so instead.",
         ]

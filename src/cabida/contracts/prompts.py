@@ -96,13 +96,13 @@ def repair_prompt(outcome: Outcome) -> str:
     return "\n".join(
         [
             "Your answer broke these rules:",
-            *failures(outcome),
+            *list_failures(outcome),
             "Correct them, keep the rest, and answer again with the whole JSON object only.",
         ]
     )
 
 
-def failures(outcome: Outcome) -> list[str]:
+def list_failures(outcome: Outcome) -> list[str]:
     lines = [f"- {format_finding(error)}" for error in outcome.errors[:_MOST_FAILURES_QUOTED]]
     more = len(outcome.errors) - len(lines)
     return [*lines, f"- and {more} more."] if more else lines
