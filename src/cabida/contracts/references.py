@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from cabida.contracts.nodes import ContractError
-from cabida.contracts.relations import steps
+from cabida.contracts.relations import split_path
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import Field, Rule
 from cabida.core.errors import suggest
@@ -30,7 +30,7 @@ def _follow(
     rule: Rule, name: str, fields: Sequence[Field], in_schema: Collection[str] | None
 ) -> None:
     found: Field | None = None
-    for step in steps(name):
+    for step in split_path(name):
         if found and not found.fields and found.type in (None, "object"):
             if in_schema is not None and step not in in_schema:
                 raise _unknown(rule, name, suggest(step, in_schema))

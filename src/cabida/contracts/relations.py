@@ -26,7 +26,7 @@ Comparison = Callable[[Any, Any], bool]
 _DECIMAL = re.compile(r"[-+]?\d{1,100}(\.\d{1,100})?", re.ASCII)
 
 
-def steps(name: str) -> list[str]:
+def split_path(name: str) -> list[str]:
     """`lines.amount` and `lines[].amount` are the same."""
     return name.replace("[]", "").split(".")
 
@@ -42,7 +42,7 @@ def decimal_in(value: object) -> Decimal | None:
 
 def _values(name: str, placed: ScopedValue) -> list[Any]:
     """All that a name stands for, in the nearest object that declares it, less what is null."""
-    path = steps(name)
+    path = split_path(name)
     found: list[Any] = [
         given for fields, given in placed.around if any(f.name == path[0] for f in fields)
     ][:1]
