@@ -31,7 +31,7 @@ def split_path(name: str) -> list[str]:
     return name.replace("[]", "").split(".")
 
 
-def decimal_in(value: object) -> Decimal | None:
+def to_decimal(value: object) -> Decimal | None:
     """Money adds up in decimal. A float has 15 true digits, and the rest is noise."""
     if isinstance(value, float):
         return Decimal(f"{value:.15g}") if math.isfinite(value) else None
@@ -65,7 +65,7 @@ def _read_name(node: Node) -> str:
 
 def _read_name_or_number(node: Node) -> str | int | float:
     name = _read_name(node)
-    return name if decimal_in(name) is None else nodes.read_number(node)
+    return name if to_decimal(name) is None else nodes.read_number(node)
 
 
 def _read_anchor(node: Node) -> str:
@@ -81,9 +81,9 @@ def _numeric(holds: Comparison, words: str) -> RuleKind:
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         named = isinstance(rule.limit, str)
         for other in _values(rule.limit, placed) if named else [rule.limit]:
-            if (number := decimal_in(other)) is None:
+            if (number := to_decimal(other)) is None:
                 yield _unlike(placed.value, rule.limit, other)
-            elif not holds(decimal_in(placed.value), number):
+            elif not holds(to_decimal(placed.value), number):
                 which = f", which is {other}" if named else ""
                 yield Violation(f"{placed.value} must be {words} {rule.limit}{which}.")
 
@@ -131,7 +131,7 @@ def _shifted(moment: dates.Moment | None, days: int) -> dates.Moment | None:
 def _same(one: object, other: object) -> bool:
     if isinstance(one, str) and isinstance(other, str):
         return text.folded(one) == text.folded(other)
-    numbers = decimal_in(one), decimal_in(other)
+    numbers = to_decimal(one), to_decimal(other)
     if None in numbers:
         return type(one) is type(other) and one == other
     return numbers[0] == numbers[1]
@@ -171,7 +171,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
         terms = []
         for names, sign in ((rule.limit, 1), (taken(rule), -1)):
             for name, value in ((n, each) for n in names for each in _terms(n, placed)):
-                if (number := decimal_in(value)) is None:
+                if (number := to_decimal(value)) is None:
                     yield _unlike(placed.value, name, value)
                     return
                 terms.append(sign * number)
@@ -179,7 +179,7 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
             total = Decimal(combine(terms))
         except ArithmeticError:
             total = Decimal("Infinity")
-        if abs(total - Decimal(decimal_in(placed.value) or 0)) > _tolerance(rule):
+        if abs(total - Decimal(to_decimal(placed.value) or 0)) > _tolerance(rule):
             yield Violation(f"{placed.value} must be {say(rule)}, which is {total:f}.")
 
     return RuleKind(
@@ -188,12 +188,12 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
         check,
         say,
         options={"tolerance": nodes.read_number, **options},
-        refers_to=lambda rule: [n for n in (*rule.limit, *taken(rule)) if decimal_in(n) is None],
+        refers_to=lambda rule: [n for n in (*rule.limit, *taken(rule)) if to_decimal(n) is None],
     )
 
 
 def _terms(name: str, placed: ScopedValue) -> list[Any]:
-    return _values(name, placed) if decimal_in(name) is None else [name]
+    return _values(name, placed) if to_decimal(name) is None else [name]
 
 
 def _tolerance(rule: Rule) -> Decimal:

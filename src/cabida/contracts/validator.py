@@ -12,7 +12,7 @@ from cabida.contracts.blocks import substitute
 from cabida.contracts.kinds import ScopedValue, Violation
 from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, quote
 from cabida.contracts.patterns import PATTERN_SECONDS
-from cabida.contracts.relations import decimal_in
+from cabida.contracts.relations import to_decimal
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import Block, Field, FieldType, Rule
 
@@ -103,7 +103,7 @@ class Walk:
         if value is None or (value == "" and field.required is False and field.type == "string"):
             return value
         wanted = field.type or (None if self.structured else "string")
-        number = decimal_in(value) if self.decimals and isinstance(value, str) else None
+        number = to_decimal(value) if self.decimals and isinstance(value, str) else None
         if number is not None and wanted == "number":
             for rule in field.rules:
                 self.apply(rule, number if KINDS[rule.kind].refers_to else float(number), path)
