@@ -36,7 +36,7 @@ from cabida.core.errors import ConfigError
 
 CHECK_SECONDS = 1.0
 """Of processor time, for one output or for all of an answer's calls."""
-MOST_FOREIGN_CHARS = 256_000
+MAX_TOOL_SCHEMA_CHARS = 256_000
 MOST_FOREIGN_PARTS = 2000
 MOST_FOREIGN_PATTERNS = 10_000
 """The size of all of one tool's patterns."""
@@ -100,7 +100,7 @@ def foreign_schemas(given: Mapping[str, Json | None]) -> dict[str, Schema]:
     for name, schema in given.items():
         if schema:
             text = json.dumps(schema)
-            usable = len(text) <= MOST_FOREIGN_CHARS and thread_time() < deadline
+            usable = len(text) <= MAX_TOOL_SCHEMA_CHARS and thread_time() < deadline
             schemas[name] = _foreign(text) if usable else _skipped()
     return schemas
 
