@@ -37,7 +37,7 @@ from cabida.core.errors import ConfigError
 CHECK_SECONDS = 1.0
 """Of processor time, for one output or for all of an answer's calls."""
 MAX_TOOL_SCHEMA_CHARS = 256_000
-MOST_FOREIGN_PARTS = 2000
+MAX_TOOL_SCHEMA_PARTS = 2000
 MOST_FOREIGN_PATTERNS = 10_000
 """The size of all of one tool's patterns."""
 
@@ -114,7 +114,7 @@ def _foreign(text: str) -> Schema:
     schema = json.loads(text)
     problems: list[str] = []
     parts = sum(isinstance(each, dict | bool) for each in _inside(schema))
-    dialect = _dialect_of(schema) if parts <= MOST_FOREIGN_PARTS else None
+    dialect = _dialect_of(schema) if parts <= MAX_TOOL_SCHEMA_PARTS else None
     if dialect is None:
         return _skipped()
     keyed = _make_safe(schema, problems.append, foreign=True)
