@@ -38,7 +38,7 @@ CHECK_SECONDS = 1.0
 """Of processor time, for one output or for all of an answer's calls."""
 MAX_TOOL_SCHEMA_CHARS = 256_000
 MAX_TOOL_SCHEMA_PARTS = 2000
-MOST_FOREIGN_PATTERNS = 10_000
+MAX_TOOL_PATTERNS_SIZE = 10_000
 """The size of all of one tool's patterns."""
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
@@ -161,7 +161,7 @@ def _make_safe(schema: Json, flawed: Callable[[str], None], *, foreign: bool) ->
             elif _PYTHON_ONLY.search(pattern):
                 raise BadPattern("JSON Schema has no such syntax")
             elif pattern not in sizes:
-                room = MOST_FOREIGN_PATTERNS - sum(sizes.values())
+                room = MAX_TOOL_PATTERNS_SIZE - sum(sizes.values())
                 sizes[pattern] = require_usable(pattern, room)
         except BadPattern as error:
             flawed(f"has the unusable pattern {quote(pattern, 60)}: {error}")
