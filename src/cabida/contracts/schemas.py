@@ -73,7 +73,7 @@ def new_deadline() -> float:
     return thread_time() + CHECK_SECONDS
 
 
-def own_schema(given: Json) -> Schema:
+def compile_schema(given: Json) -> Schema:
     """The operator's, in which any flaw is an error to put right."""
 
     def refuse(problem: str) -> None:

@@ -58,13 +58,13 @@ def structure_of(shape: Shape) -> Structure:
 
 
 def _from_schema(given: Mapping[str, Any]) -> Structure:
-    from cabida.contracts.schemas import own_schema
+    from cabida.contracts.schemas import compile_schema
 
     try:
         schema = json.loads(json.dumps(dict(given)))
     except (TypeError, ValueError) as error:
         raise ConfigError(f"The schema is not JSON: {error}.") from None
-    checked = own_schema(schema)
+    checked = compile_schema(schema)
     schema.pop("$schema", None)
     return Structure(schema, lambda output: (output, list(checked.findings(output))))
 
