@@ -11,7 +11,7 @@ from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
 from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings, quote
 from cabida.contracts.prompts import list_failures
-from cabida.contracts.schemas import Schema, foreign_schemas, new_deadline
+from cabida.contracts.schemas import Schema, compile_tool_schemas, new_deadline
 from cabida.contracts.terms import Terms
 from cabida.contracts.validator import Walk
 from cabida.core.conversation import Json, ToolCall
@@ -32,7 +32,7 @@ def judge_calls(
 ) -> Outcome:
     """They stand or fall together, since a later call may depend on an earlier one."""
     called = {call.name: offer.tools[call.name] for call in calls if call.name in offer.tools}
-    schemas = foreign_schemas({name: tool.parameters for name, tool in called.items()})
+    schemas = compile_tool_schemas({name: tool.parameters for name, tool in called.items()})
     findings, deadline = [], new_deadline()
     for number, call in enumerate(calls, 1):
         if cut_off and number == len(calls):

@@ -91,7 +91,7 @@ def compile_schema(given: Json) -> Schema:
     return Schema(_validator(_timed(dialect), schema), keyed)
 
 
-def foreign_schemas(given: Mapping[str, Json | None]) -> dict[str, Schema]:
+def compile_tool_schemas(given: Mapping[str, Json | None]) -> dict[str, Schema]:
     """A caller's, of which whatever can be used is. A flaw in one is not the model's fault.
 
     Reading them has a time limit of its own, so that a large one does not fail its first call.
