@@ -18,7 +18,7 @@ from cabida.contracts.nodes import ContractError
 from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings
 from cabida.contracts.parser import parse_terms
 from cabida.contracts.references import refuse_unknown_names
-from cabida.contracts.structure import Shape, Structure, structure_of
+from cabida.contracts.structure import Shape, Structure, build_structure
 from cabida.contracts.terms import STOP_REASON, Terms
 from cabida.contracts.validator import Walk, wrong_type
 from cabida.core.errors import ConfigError, LimitExceeded, suggest
@@ -100,7 +100,7 @@ class Contract(Generic[Output]):
 
     def with_structure(self, structure: Shape) -> Contract:
         """A copy whose types and required fields come from a JSON Schema or a Pydantic model."""
-        built = structure_of(structure)
+        built = build_structure(structure)
         properties = built.schema.get("properties")
         for each in self.terms.fields:
             if properties and each.name not in properties:

@@ -45,7 +45,7 @@ class Structure:
         return names_in(self.schema)
 
 
-def structure_of(shape: Shape) -> Structure:
+def build_structure(shape: Shape) -> Structure:
     if isinstance(shape, Mapping):
         structure = _from_schema(shape)
     elif isinstance(shape, type) and hasattr(shape, "model_json_schema"):
