@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cabida.contracts.custom_checks import report_crash
 from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, quote
-from cabida.contracts.subschemas import names_in
+from cabida.contracts.subschemas import find_property_names
 from cabida.contracts.validator import missing
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
@@ -42,7 +42,7 @@ class Structure:
 
     @property
     def names(self) -> set[str]:
-        return names_in(self.schema)
+        return find_property_names(self.schema)
 
 
 def build_structure(shape: Shape) -> Structure:

@@ -36,7 +36,7 @@ def subschemas(schema: Any, *, anywhere: bool = False) -> Iterator[Json]:
                 yield from subschemas(held, anywhere=anywhere)
 
 
-def names_in(schema: Json | None) -> set[str]:
+def find_property_names(schema: Json | None) -> set[str]:
     """Every property that it names, at any depth."""
     named = (each.get("properties") for each in subschemas(schema))
     return {name for properties in named if isinstance(properties, dict) for name in properties}

@@ -150,13 +150,13 @@ def _without_text(reply: Reply) -> Reply:
 def _for_the_ledger(intake: Intake, outcome: Outcome) -> Outcome:
     """A path may hold a key that the model made up, which is answer text like any other."""
     from cabida.contracts.outcome import mask_path
-    from cabida.contracts.subschemas import names_in
+    from cabida.contracts.subschemas import find_property_names
 
     if intake.fleet.config.capture_days or not (outcome.errors or outcome.warnings):
         return outcome
     names = intake.contract.declared_names if intake.contract else set()
     for name, tool in offer_of(intake.request).tools.items() if outcome.of_calls else ():
-        names |= {name, *names_in(tool.parameters)}
+        names |= {name, *find_property_names(tool.parameters)}
     errors, warnings = (
         tuple(replace(each, path=mask_path(each.path, names)) for each in findings[:100])
         for findings in (outcome.errors, outcome.warnings)
