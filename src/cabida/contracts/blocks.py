@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cabida.contracts.outcome import Finding, quote
-from cabida.contracts.terms import Block
+from cabida.contracts.terms import LiteralBlock
 
 _MARKER = r"\[\[[\w -]{1,60}\]\]"
 
 
-def substitute(text: str, path: str, blocks: Sequence[Block]) -> tuple[str, list[Finding]]:
+def substitute(text: str, path: str, blocks: Sequence[LiteralBlock]) -> tuple[str, list[Finding]]:
     """A block's own text counts as its marker, so that a finished output can be checked again."""
     here = [block for block in blocks if block.field == path]
     spellings = {block.text: block for block in here} | {block.marker: block for block in here}

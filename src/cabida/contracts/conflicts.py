@@ -9,7 +9,7 @@ from cabida.contracts.nodes import ContractError
 from cabida.contracts.outcome import quote
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.rulebook import KINDS, separator
-from cabida.contracts.terms import Block, Field, Rule, Terms
+from cabida.contracts.terms import Field, LiteralBlock, Rule, Terms
 from cabida.contracts.text import UNITS
 from cabida.contracts.validator import breaches_of
 from cabida.core.errors import suggest
@@ -108,7 +108,7 @@ def _refuse_overfull_list(field: Field, items: Field) -> None:
                     raise _conflict(field, fewest, *floors, joined)
 
 
-def _refuse_unusable_block(block: Block, terms: Terms) -> None:
+def _refuse_unusable_block(block: LiteralBlock, terms: Terms) -> None:
     hosts = {
         field.path: field
         for top in terms.fields

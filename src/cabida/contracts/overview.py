@@ -9,7 +9,7 @@ from cabida.contracts.contract import Contract
 from cabida.contracts.kinds import Bound
 from cabida.contracts.outcome import ROOT_PATH, Severity, child_path
 from cabida.contracts.rulebook import KINDS
-from cabida.contracts.terms import Block, Field, FieldType, Rule, Source
+from cabida.contracts.terms import Field, FieldType, LiteralBlock, Rule, Source
 from cabida.contracts.text import UNITS
 from cabida.contracts.validator import has_type
 from cabida.core.conversation import Json
@@ -53,7 +53,7 @@ class Overview:
     stale: bool
     rules: tuple[RuleStatus, ...]
     stop_rules: tuple[str, ...]
-    blocks: tuple[Block, ...]
+    blocks: tuple[LiteralBlock, ...]
     sources: tuple[Source, ...]
 
     def to_json(self) -> Json:

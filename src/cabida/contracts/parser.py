@@ -19,9 +19,9 @@ from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import (
     DEFAULT_STALE_AFTER_DAYS,
     STOP_REASON,
-    Block,
     Field,
     FieldType,
+    LiteralBlock,
     Rule,
     Source,
     Terms,
@@ -202,7 +202,7 @@ def _source(name: str, node: Node) -> Source:
     )
 
 
-def _blocks(node: Node) -> tuple[Block, ...]:
+def _blocks(node: Node) -> tuple[LiteralBlock, ...]:
     blocks = []
     for name, (key, value) in nodes.read_entries(node).items():
         if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,59}", name):
@@ -211,7 +211,7 @@ def _blocks(node: Node) -> tuple[Block, ...]:
         if not given.keys() >= {"field", "text"}:
             raise error_at(key, f"{name} needs its `text` and the `field` that it goes in.")
         blocks.append(
-            Block(
+            LiteralBlock(
                 name=name,
                 field=nodes.read_text(given["field"]),
                 text=nodes.read_text(given["text"]),

@@ -11,7 +11,7 @@ from cabida.contracts.contract import Contract
 from cabida.contracts.outcome import Outcome, format_finding
 from cabida.contracts.relations import DATED
 from cabida.contracts.rulebook import KINDS
-from cabida.contracts.terms import STOP_REASON, Block, Field, Rule, Terms
+from cabida.contracts.terms import STOP_REASON, Field, LiteralBlock, Rule, Terms
 from cabida.contracts.text import UNITS
 from cabida.contracts.validator import TYPE_WORDS
 
@@ -75,14 +75,14 @@ def _field_lines(field: Field, terms: Terms, *, structured: bool, depth: int = 0
         yield from _field_lines(child, terms, structured=structured, depth=depth + 1)
 
 
-def _demands(field: Field, blocks: list[Block]) -> Iterator[str]:
+def _demands(field: Field, blocks: list[LiteralBlock]) -> Iterator[str]:
     for severity, lead in (("error", "Rules"), ("warning", "Preferably")):
         rules = [_less_blocks(rule, blocks) for rule in field.rules if rule.severity == severity]
         if said := [phrase for rule in rules if (phrase := KINDS[rule.kind].say(rule))]:
             yield f"{lead}: {'; '.join(dict.fromkeys(said))}"
 
 
-def _less_blocks(rule: Rule, blocks: list[Block]) -> Rule:
+def _less_blocks(rule: Rule, blocks: list[LiteralBlock]) -> Rule:
     """Lengths apply after substitution, so the model is told the room that is left to it."""
     scale = KINDS[rule.kind].scale
     if not scale or scale.quantity not in UNITS:

@@ -79,7 +79,7 @@ class Field:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Block:
+class LiteralBlock:
     """Text that code puts in, so that a model can never reword it."""
 
     name: str
@@ -119,7 +119,7 @@ class Terms:
     """Each tool's arguments."""
     instructions: str = ""
     stop_rules: tuple[str, ...] = ()
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[LiteralBlock, ...] = ()
     constants: tuple[Constant, ...] = ()
     sources: tuple[Source, ...] = ()
     verified_date: date | None = None

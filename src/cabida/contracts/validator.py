@@ -14,7 +14,7 @@ from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, quote
 from cabida.contracts.patterns import PATTERN_SECONDS
 from cabida.contracts.relations import to_decimal
 from cabida.contracts.rulebook import KINDS
-from cabida.contracts.terms import Block, Field, FieldType, Rule
+from cabida.contracts.terms import Field, FieldType, LiteralBlock, Rule
 
 TYPE_WORDS: dict[FieldType, str] = {
     "string": "text",
@@ -70,7 +70,7 @@ class Walk:
     """One check of one output. The caller's value is left alone."""
 
     today: date
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[LiteralBlock] = ()
     structured: bool = False
     """A schema settles whatever the fields leave unsaid."""
     decimals: bool = False

@@ -4,7 +4,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from cabida.contracts import Contract, Finding
-from cabida.contracts.terms import Block
+from cabida.contracts.terms import LiteralBlock
 from cabida.core.conversation import Json
 
 ALTERED = ("missing_marker", "repeated_marker")
@@ -42,7 +42,7 @@ def put_back(contract: Contract, output: Json) -> Json:
     return mended
 
 
-def _restored(text: str, block: Block) -> str:
+def _restored(text: str, block: LiteralBlock) -> str:
     originals = [line for line in block.text.split("\n") if line.strip()]
     lines = text.split("\n")
     alike = [at for at, line in enumerate(lines) if any(_is_like(line, o) for o in originals)]
