@@ -148,11 +148,11 @@ def _contains(value: str, found: list[str], verdict: str) -> Iterator[Violation]
 
 
 def _forbidden_chars(rule: Rule, value: str) -> Iterator[Violation]:
-    composed = text.composed(value)
+    composed = text.compose_accents(value)
     found = [
         " + ".join(map(text.name_character, entry))
         for entry in rule.limit
-        for _ in range(max(value.count(entry), composed.count(text.composed(entry))))
+        for _ in range(max(value.count(entry), composed.count(text.compose_accents(entry))))
     ]
     return _contains(value, found, "which this field forbids")
 

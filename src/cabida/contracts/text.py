@@ -28,7 +28,7 @@ _FEWEST_KEYWORDS = 4
 _LONGEST_KEYWORD = 4
 
 
-def composed(text: str) -> str:
+def compose_accents(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
@@ -57,7 +57,7 @@ class Unit(NamedTuple):
 
 
 UNITS = {
-    "chars": Unit("character", lambda text: len(composed(text))),
+    "chars": Unit("character", lambda text: len(compose_accents(text))),
     "graphemes": Unit("grapheme", lambda text: len(_GRAPHEME.findall(text))),
     "bytes": Unit("UTF-8 byte", lambda text: len(text.encode())),
     "utf16": Unit("UTF-16 unit", lambda text: len(text.encode("utf-16-le")) // 2),
