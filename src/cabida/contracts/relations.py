@@ -130,7 +130,7 @@ def _shifted(moment: dates.Moment | None, days: int) -> dates.Moment | None:
 
 def _same(one: object, other: object) -> bool:
     if isinstance(one, str) and isinstance(other, str):
-        return text.folded(one) == text.folded(other)
+        return text.fold_text(one) == text.fold_text(other)
     numbers = to_decimal(one), to_decimal(other)
     if None in numbers:
         return type(one) is type(other) and one == other
@@ -138,7 +138,7 @@ def _same(one: object, other: object) -> bool:
 
 
 def _absent_from(one: str, other: object) -> bool:
-    return not text.has_phrase(text.folded(str(other)), one)
+    return not text.has_phrase(text.fold_text(str(other)), one)
 
 
 def _against(holds: Comparison, words: str, applies_to: Any = None) -> RuleKind:

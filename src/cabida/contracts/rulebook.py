@@ -185,7 +185,7 @@ def _once_only_chars(rule: Rule, value: str) -> Iterator[Violation]:
 
 
 def _word_repeats(rule: Rule, value: str) -> Iterator[Violation]:
-    exempt = {text.folded(word) for word in rule.options.get("except", ())}
+    exempt = {text.fold_text(word) for word in rule.options.get("except", ())}
     for word, times in Counter(text.folded_words(value)).items():
         if times > rule.limit and word not in exempt:
             yield Violation(
@@ -235,7 +235,7 @@ def _most_matches(applies_to: FieldType, after: str = "") -> RuleKind:
 
 
 def _banned_phrases(rule: Rule, value: str) -> Iterator[Violation]:
-    folded = text.folded(value)
+    folded = text.fold_text(value)
     found = [repr(phrase) for phrase in rule.limit if text.has_phrase(folded, phrase)]
     return _contains(value, found, "which is unwanted wording")
 
@@ -255,7 +255,7 @@ def _duplicates(_: Rule, items: list[Any]) -> Iterator[Violation]:
     first_at: dict[tuple[bool, str], int] = {}
     for index, item in enumerate(items):
         written = item if isinstance(item, str) else json.dumps(item, sort_keys=True, default=repr)
-        first = first_at.setdefault((isinstance(item, str), text.folded(written)), index)
+        first = first_at.setdefault((isinstance(item, str), text.fold_text(written)), index)
         if first != index:
             message = f"{quote(item)} repeats {quote(items[first])}; every item must differ."
             yield Violation(message, item=index)

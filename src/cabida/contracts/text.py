@@ -32,7 +32,7 @@ def compose_accents(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def folded(text: str) -> str:
+def fold_text(text: str) -> str:
     """The form in which two texts are the same, whatever their case, accents' form or spacing."""
     caseless = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     return " ".join(caseless.replace("’", "'").split())
@@ -43,7 +43,7 @@ def words(text: str) -> list[str]:
 
 
 def folded_words(text: str) -> list[str]:
-    return _WORD.findall(folded(text))
+    return _WORD.findall(fold_text(text))
 
 
 def _width(text: str) -> int:
@@ -93,7 +93,7 @@ def has_phrase(folded_text: str, phrase: str) -> bool:
     """Whole words only, except in scripts that are written without spaces."""
     letter = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
     edge = rf"(?:(?<!{letter})|(?!{letter}))"
-    return bool(regex.search(edge + regex.escape(folded(phrase)) + edge, folded_text, regex.V1))
+    return bool(regex.search(edge + regex.escape(fold_text(phrase)) + edge, folded_text, regex.V1))
 
 
 def name_character(character: str) -> str:

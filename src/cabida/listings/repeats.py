@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from cabida.contracts import Finding
-from cabida.contracts.text import folded
+from cabida.contracts.text import fold_text
 
 _UNIQUE = ("title", "sku")
 _FEWEST_TAGS = 4
@@ -33,7 +33,7 @@ def _same_text(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str
     for path in _UNIQUE:
         first: dict[str, int] = {}
         for at, (_, fields) in enumerate(listings):
-            text = folded(fields[path]) if isinstance(fields.get(path), str) else ""
+            text = fold_text(fields[path]) if isinstance(fields.get(path), str) else ""
             if text and first.setdefault(text, at) != at:
                 yield first[text], at, path, f"This repeats the {path} of"
 
@@ -64,4 +64,4 @@ def _same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str
 
 def _tags(value: object) -> set[str]:
     items = value if isinstance(value, list) else ()
-    return {folded(each) for each in items if isinstance(each, str)}
+    return {fold_text(each) for each in items if isinstance(each, str)}

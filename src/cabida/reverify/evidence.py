@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cabida.contracts.terms import Rule
-from cabida.contracts.text import folded
+from cabida.contracts.text import fold_text
 from cabida.reverify.proposal import Review
 
 _SHORTEST_QUOTATION = 10
@@ -17,7 +17,7 @@ _LONGEST_NUMBER = 20
 
 def comparable(text: str) -> str:
     """Blind to what copying changes: case, spacing, curly quotes and JSON's backslashes."""
-    return folded(re.sub("[“”]", '"', text.replace("\\n", " ").replace("\\", "")))
+    return fold_text(re.sub("[“”]", '"', text.replace("\\n", " ").replace("\\", "")))
 
 
 def review_claim(rule: Rule, quotation: str, limit: Any, location: str, source: str) -> Review:
