@@ -38,7 +38,7 @@ def fold_text(text: str) -> str:
     return " ".join(caseless.replace("’", "'").split())
 
 
-def words(text: str) -> list[str]:
+def split_words(text: str) -> list[str]:
     return [token for token in text.split() if _ALPHANUMERIC.search(token)]
 
 
@@ -62,7 +62,7 @@ UNITS = {
     "bytes": Unit("UTF-8 byte", lambda text: len(text.encode())),
     "utf16": Unit("UTF-16 unit", lambda text: len(text.encode("utf-16-le")) // 2),
     "width": Unit("display column", _width),
-    "words": Unit("word", lambda text: len(words(text))),
+    "words": Unit("word", lambda text: len(split_words(text))),
 }
 
 
@@ -83,8 +83,8 @@ def html_in(text: str) -> list[str]:
 
 def keywords_in(text: str) -> list[str]:
     """The pieces of a text that is a run of short phrases and nothing else."""
-    pieces = [piece for piece in _LIST_SEPARATOR.split(text) if words(piece)]
-    long = sum(len(words(piece)) > _LONGEST_KEYWORD for piece in pieces)
+    pieces = [piece for piece in _LIST_SEPARATOR.split(text) if split_words(piece)]
+    long = sum(len(split_words(piece)) > _LONGEST_KEYWORD for piece in pieces)
     # One long phrase in six does not make a sentence of a list.
     return pieces if len(pieces) >= _FEWEST_KEYWORDS and long <= len(pieces) // 6 else []
 
