@@ -186,7 +186,7 @@ def _once_only_chars(rule: Rule, value: str) -> Iterator[Violation]:
 
 def _word_repeats(rule: Rule, value: str) -> Iterator[Violation]:
     exempt = {text.fold_text(word) for word in rule.options.get("except", ())}
-    for word, times in Counter(text.folded_words(value)).items():
+    for word, times in Counter(text.split_folded_words(value)).items():
         if times > rule.limit and word not in exempt:
             yield Violation(
                 f"{quote(value)} has {quote(word)} {times} times; the limit is {rule.limit}.", times

@@ -42,7 +42,7 @@ def split_words(text: str) -> list[str]:
     return [token for token in text.split() if _ALPHANUMERIC.search(token)]
 
 
-def folded_words(text: str) -> list[str]:
+def split_folded_words(text: str) -> list[str]:
     return _WORD.findall(fold_text(text))
 
 
