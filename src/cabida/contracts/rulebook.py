@@ -241,7 +241,7 @@ def _banned_phrases(rule: Rule, value: str) -> Iterator[Violation]:
 
 
 def _html(_: Rule, value: str) -> Iterator[Violation]:
-    return _contains(value, [quote(tag) for tag in text.html_in(value)], "but may have no HTML")
+    return _contains(value, [quote(tag) for tag in text.find_html(value)], "but may have no HTML")
 
 
 def _keyword_list(_: Rule, value: str) -> Iterator[Violation]:

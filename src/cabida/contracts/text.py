@@ -76,7 +76,7 @@ def double_capital_words(text: str) -> list[str]:
     return [word for word in text.split() if _TWO_CAPITALS.match(word)]
 
 
-def html_in(text: str) -> list[str]:
+def find_html(text: str) -> list[str]:
     found = _HTML.finditer(text)
     return [match[0] for match in found if not match["entity"] or match["entity"] in html5]
 
