@@ -245,7 +245,7 @@ def _html(_: Rule, value: str) -> Iterator[Violation]:
 
 
 def _keyword_list(_: Rule, value: str) -> Iterator[Violation]:
-    if found := len(text.keywords_in(value)):
+    if found := len(text.find_keywords(value)):
         yield Violation(
             f"{quote(value)} reads as a list of {found} keywords, not a sentence.", found
         )

@@ -81,7 +81,7 @@ def find_html(text: str) -> list[str]:
     return [match[0] for match in found if not match["entity"] or match["entity"] in html5]
 
 
-def keywords_in(text: str) -> list[str]:
+def find_keywords(text: str) -> list[str]:
     """The pieces of a text that is a run of short phrases and nothing else."""
     pieces = [piece for piece in _LIST_SEPARATOR.split(text) if split_words(piece)]
     long = sum(len(split_words(piece)) > _LONGEST_KEYWORD for piece in pieces)
