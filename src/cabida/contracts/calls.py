@@ -13,7 +13,7 @@ from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings
 from cabida.contracts.prompts import list_failures
 from cabida.contracts.schemas import Schema, compile_tool_schemas, new_deadline
 from cabida.contracts.terms import Terms
-from cabida.contracts.validator import Walk
+from cabida.contracts.validator import OutputValidator
 from cabida.core.conversation import Json, ToolCall
 from cabida.core.errors import suggest
 from cabida.core.offer import Offer
@@ -72,7 +72,7 @@ def _findings(
         message = f"The arguments are not one JSON object: {error}."
         yield Finding(path=call.name, rule="json", message=message)
         return
-    walk = Walk(today)
+    walk = OutputValidator(today)
     yield from _misspelt(contract, offer, call.name)
     for name in dict.fromkeys((call.name, tool.name if tool else call.name)):
         walk.members(contract.terms.tool_rules.get(name, ()), arguments, call.name)

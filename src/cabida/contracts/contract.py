@@ -20,7 +20,7 @@ from cabida.contracts.parser import parse_terms
 from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.structure import Shape, Structure, build_structure
 from cabida.contracts.terms import STOP_REASON, Terms
-from cabida.contracts.validator import Walk, wrong_type
+from cabida.contracts.validator import OutputValidator, wrong_type
 from cabida.core.errors import ConfigError, LimitExceeded, suggest
 from cabida.core.output_type import Output
 
@@ -138,7 +138,9 @@ class Contract(Generic[Output]):
                 findings.append(wrong_type(STOP_REASON, reason, "string"))
         structure = self.structure
         decimals = bool(structure and structure.is_model)
-        walk = Walk(today, self.terms.blocks, structured=bool(structure), decimals=decimals)
+        walk = OutputValidator(
+            today, self.terms.blocks, structured=bool(structure), decimals=decimals
+        )
         try:
             parsed = filled = walk.members(self.terms.fields, given)
             findings += walk.findings

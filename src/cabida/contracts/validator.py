@@ -66,7 +66,7 @@ def missing(path: str, state: str = "missing") -> Finding:
 
 
 @dataclass
-class Walk:
+class OutputValidator:
     """One check of one output. The caller's value is left alone."""
 
     today: date

@@ -12,7 +12,7 @@ from cabida.contracts import Contract, Finding
 from cabida.contracts.constants import PLACEHOLDER
 from cabida.contracts.outcome import quote
 from cabida.contracts.terms import Constant, Field
-from cabida.contracts.validator import Walk
+from cabida.contracts.validator import OutputValidator
 from cabida.listings.fields import from_text
 from cabida.listings.sizes import SIZES, Size, read_sizes
 
@@ -130,7 +130,7 @@ def _faults(field: Field, text: str, path: str, today: date) -> list[Finding]:
     if field.name == PRICE and is_numeric(field) and not _PLAIN_AMOUNT.fullmatch(text):
         message = f"{quote(text)} is not a price. Write one as 24.00 or 1250."
         return [Finding(path=path, rule="type", message=message)]
-    walk = Walk(today)
+    walk = OutputValidator(today)
     walk.value(field, from_text(field, text), path)
     return walk.findings
 
