@@ -11,7 +11,7 @@ from cabida.contracts.references import refuse_unknown_names
 from cabida.contracts.rulebook import KINDS, separator
 from cabida.contracts.terms import Field, LiteralBlock, Rule, Terms
 from cabida.contracts.text import UNITS
-from cabida.contracts.validator import breaches_of
+from cabida.contracts.validator import find_violations
 from cabida.core.errors import suggest
 
 # Any text measures no more in one of these units than in the next.
@@ -85,7 +85,7 @@ def _refuse_unusable_choices(field: Field) -> None:
     errors = [rule for rule in field.rules if rule.severity == "error"]
     for choices, other in permutations(errors, 2):
         for choice in choices.limit if choices.kind == "choices" else ():
-            if other.kind != "choices" and breaches_of(other, choice):
+            if other.kind != "choices" and find_violations(other, choice):
                 raise ContractError(
                     choices.line,
                     f"the rules for {field.path} contradict each other: "
@@ -123,6 +123,6 @@ def _refuse_unusable_block(block: LiteralBlock, terms: Terms) -> None:
         )
     for rule in hosts[block.field].rules:
         if rule.severity == "error" and not rule.kind.startswith(_MENDABLE):
-            for breach in breaches_of(rule, block.text):
+            for breach in find_violations(rule, block.text):
                 problem = f"the text of {block.name} contradicts {_cite(rule)}: {breach.message}"
                 raise ContractError(block.line, problem)

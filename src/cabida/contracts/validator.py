@@ -45,7 +45,7 @@ def has_type(value: object, wanted: FieldType) -> bool:
     return wanted == "object" and isinstance(value, Mapping)
 
 
-def breaches_of(rule: Rule, value: object) -> list[Violation]:
+def find_violations(rule: Rule, value: object) -> list[Violation]:
     """A rule that looks beyond its own value has nothing to say unless that is `ScopedValue`."""
     kind = KINDS[rule.kind]
     if kind.refers_to and not isinstance(value, ScopedValue):
@@ -131,7 +131,7 @@ class OutputValidator:
             return
         if KINDS[rule.kind].refers_to:
             value = ScopedValue(value, self._around, self.today)
-        for breach in breaches_of(rule, value):
+        for breach in find_violations(rule, value):
             if breach is TOO_SLOW:
                 self._too_slow.append(rule)
             self.findings.append(

@@ -7,7 +7,7 @@ from functools import cached_property
 from cabida.cli.output_files import Record
 from cabida.cli.output_sheet import Sheet
 from cabida.contracts.terms import Field
-from cabida.contracts.validator import breaches_of
+from cabida.contracts.validator import find_violations
 from cabida.sheets import heading_key
 
 # Etsy's export, known by these columns, writes the spaces in these lists as underscores.
@@ -53,4 +53,4 @@ class ShopSheet(Sheet):
             return False
         # An export cut down to a few columns is still one, if no real tag could be spelt so.
         allow_lists = (rule for rule in item.rules if rule.kind == "allowed_categories")
-        return self._is_export or any(breaches_of(rule, "_") for rule in allow_lists)
+        return self._is_export or any(find_violations(rule, "_") for rule in allow_lists)
