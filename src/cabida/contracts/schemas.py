@@ -30,7 +30,7 @@ from referencing.jsonschema import DRAFT202012
 from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, format_finding, quote
 from cabida.contracts.patterns import BadPattern, is_found, require_usable
 from cabida.contracts.subschemas import BY_PATTERN, subschemas
-from cabida.contracts.validator import missing
+from cabida.contracts.validator import missing_value
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 
@@ -257,7 +257,7 @@ def _findings(error: Any) -> Iterator[Finding]:
     path = reduce(child_path, error.absolute_path, ROOT_PATH)
     if error.validator == "required" and isinstance(error.validator_value, list):
         absent = (name for name in error.validator_value if name not in error.instance)
-        yield from (missing(child_path(path, name)) for name in absent)
+        yield from (missing_value(child_path(path, name)) for name in absent)
         return
     message = error.message.replace(repr(error.instance), quote(error.instance), 1)
     measure = len(error.instance) if error.validator in _LENGTH_KEYWORDS else None

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from cabida.contracts.custom_checks import report_crash
 from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, quote
 from cabida.contracts.subschemas import find_property_names
-from cabida.contracts.validator import missing
+from cabida.contracts.validator import missing_value
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 
@@ -114,7 +114,7 @@ def _is_for_want_of_json(error: Any) -> bool:
 def _model_finding(error: Any) -> Finding:
     path = reduce(child_path, error["loc"], ROOT_PATH)
     if error["type"] == "missing":
-        return missing(path)
+        return missing_value(path)
     context = error.get("ctx", {}).values()
     said = error["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
     given = "" if path == ROOT_PATH else f"{quote(error['input'])}: "

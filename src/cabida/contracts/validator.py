@@ -61,7 +61,7 @@ def wrong_type(path: str, value: object, wanted: FieldType) -> Finding:
     return Finding(path=path, rule="type", limit=wanted, message=message)
 
 
-def missing(path: str, state: str = "missing") -> Finding:
+def missing_value(path: str, state: str = "missing") -> Finding:
     return Finding(path=path, rule="required", limit=True, message=f"Required, but {state}.")
 
 
@@ -98,7 +98,7 @@ class OutputValidator:
         required = not self.structured if field.required is None else field.required
         blank = isinstance(value, str) and not value.strip()
         if required and (value is None or blank):
-            self.findings.append(missing(path, "blank" if blank else "missing"))
+            self.findings.append(missing_value(path, "blank" if blank else "missing"))
             return value
         if value is None or (value == "" and field.required is False and field.type == "string"):
             return value
