@@ -9,7 +9,7 @@ from aiohttp import web
 
 from cabida.config.contract_files import load_contract
 from cabida.reverify import sources
-from cabida.reverify.evidence import comparable, review_claim
+from cabida.reverify.evidence import normalise_text, review_claim
 from tests.support.upstream import Scripted, completion
 
 RULES = """\
@@ -124,7 +124,7 @@ def test_what_code_cannot_confirm_is_unverified(cli, upstream, findings, why):
 
 def test_a_specification_is_quoted_with_or_without_its_escapes():
     rule = load_contract("bluesky").terms.rules[1]
-    source = comparable(json.dumps({"about": 'The "text" holds 4,000 bytes.\nNo more.'}))
+    source = normalise_text(json.dumps({"about": 'The "text" holds 4,000 bytes.\nNo more.'}))
 
     review = review_claim(rule, 'The "text" holds 4,000 bytes. No more.', "4000", "a.json", source)
 

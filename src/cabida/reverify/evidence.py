@@ -15,7 +15,7 @@ _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven tw
 _LONGEST_NUMBER = 20
 
 
-def comparable(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Blind to what copying changes: case, spacing, curly quotes and JSON's backslashes."""
     return fold_text(re.sub("[“”]", '"', text.replace("\\n", " ").replace("\\", "")))
 
@@ -24,7 +24,7 @@ def review_claim(rule: Rule, quotation: str, limit: Any, location: str, source: 
     """`source` is in its comparable form."""
     limit = _in_form_of(rule.limit, limit)
     same = _is_same(rule.limit, limit)
-    quoted = comparable(quotation)
+    quoted = normalise_text(quotation)
     start = source.find(quoted)
     doubt = None
     if start < 0:
@@ -102,4 +102,4 @@ def _states(source: str, start: int, end: int, current: Any, limit: Any) -> bool
         return limit in {*(float(number.replace(",", "")) for number in inside), *spelt}
     held = current if isinstance(current, tuple) else (current,)
     entries = limit if isinstance(limit, list) else [limit]
-    return all(entry in held or comparable(str(entry)) in quoted for entry in entries)
+    return all(entry in held or normalise_text(str(entry)) in quoted for entry in entries)

@@ -9,7 +9,7 @@ from cabida.config.contract_files import read_contract_text
 from cabida.contracts import Contract
 from cabida.contracts.terms import Rule, Source
 from cabida.core.errors import ConfigError, UpstreamError
-from cabida.reverify.evidence import comparable, review_claim, settle
+from cabida.reverify.evidence import normalise_text, review_claim, settle
 from cabida.reverify.proposal import Proposal, Review, SourceReport, file_of
 from cabida.reverify.questions import ask_about, search
 from cabida.reverify.revision import revise
@@ -55,7 +55,7 @@ async def propose(
                 reports.append(SourceReport(name=source.name, location=place, problem=str(why)))
                 continue
             reports.append(SourceReport(name=source.name, location=place, excerpted=excerpted))
-            evidence = await asyncio.to_thread(comparable, text)
+            evidence = await asyncio.to_thread(normalise_text, text)
             for claim in claims:
                 review = review_claim(
                     rules[claim.rule], claim.quotation, claim.limit, place, evidence
