@@ -9,7 +9,7 @@ import pytest
 from cabida.config.contract_files import SHIPPED, load_contract
 from cabida.contracts.overview import build_overview
 from cabida.listings.edits import mark_of
-from cabida.reverify.evidence import unverified
+from cabida.reverify.evidence import mark_unverified
 from cabida.reverify.proposal import Review
 from cabida.reverify.revision import revise
 from tests.support.listings.drafts import exported, save_own, stock
@@ -73,7 +73,7 @@ def test_what_a_model_could_not_verify_is_left_for_the_seller(start, tmp_path, m
     reviews = {
         number: Review(path="", rule="", limit=0, detail="", verdict="confirmed")
         if rule.source and rule.source.location
-        else unverified(rule, "it has no address")
+        else mark_unverified(rule, "it has no address")
         for number, rule in enumerate(load_contract("etsy").terms.rules, 1)
         if not rule.house_rule
     }

@@ -34,7 +34,7 @@ def review_claim(rule: Rule, quotation: str, limit: Any, location: str, source: 
     elif not _states(source, start, start + len(quoted), rule.limit, limit):
         doubt = "its quotation does not contain that limit"
     if doubt:
-        return unverified(rule, f"the model gave {_shown(limit)}, but {doubt}", limit)
+        return mark_unverified(rule, f"the model gave {_shown(limit)}, but {doubt}", limit)
     return Review(
         path=rule.path,
         rule=rule.name,
@@ -47,7 +47,7 @@ def review_claim(rule: Rule, quotation: str, limit: Any, location: str, source: 
     )
 
 
-def unverified(rule: Rule, why: str, proposed: Any = None) -> Review:
+def mark_unverified(rule: Rule, why: str, proposed: Any = None) -> Review:
     return Review(
         path=rule.path,
         rule=rule.name,
@@ -63,8 +63,8 @@ def settle(rule: Rule, reviews: Sequence[Review]) -> Review:
     backed = [review for review in reviews if review.verdict != "unverified"]
     if any(review.proposed != backed[0].proposed for review in backed):
         sides = "; ".join(f"{review.source}: {review.detail}" for review in backed)
-        return unverified(rule, f"the sources disagree ({sides})")
-    return next(iter([*backed, *reviews]), None) or unverified(
+        return mark_unverified(rule, f"the sources disagree ({sides})")
+    return next(iter([*backed, *reviews]), None) or mark_unverified(
         rule, "no source was found to say so"
     )
 

@@ -8,7 +8,7 @@ from cabida.contracts import Contract
 from cabida.contracts.terms import Rule
 from cabida.contracts.text_edits import set_values
 from cabida.core.errors import ConfigError
-from cabida.reverify.evidence import unverified
+from cabida.reverify.evidence import mark_unverified
 from cabida.reverify.proposal import Review
 
 
@@ -24,7 +24,7 @@ def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, 
                 text = _with_limit(text, number, reviews[number].proposed)
             except ConfigError as error:
                 why = f"{reviews[number].detail} cannot be made: {error.message}"
-                settled[number] = unverified(rules[number], why, reviews[number].proposed)
+                settled[number] = mark_unverified(rules[number], why, reviews[number].proposed)
             else:
                 settled[number] = reviews[number]
                 pending.remove(number)
