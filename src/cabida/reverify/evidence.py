@@ -58,7 +58,7 @@ def mark_unverified(rule: Rule, why: str, proposed: Any = None) -> Review:
     )
 
 
-def settle(rule: Rule, reviews: Sequence[Review]) -> Review:
+def combine_reviews(rule: Rule, reviews: Sequence[Review]) -> Review:
     """One verdict from all that was said of a rule."""
     backed = [review for review in reviews if review.verdict != "unverified"]
     if any(review.proposed != backed[0].proposed for review in backed):

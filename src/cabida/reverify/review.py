@@ -9,7 +9,7 @@ from cabida.config.contract_files import read_contract_text
 from cabida.contracts import Contract
 from cabida.contracts.terms import Rule, Source
 from cabida.core.errors import ConfigError, UpstreamError
-from cabida.reverify.evidence import normalise_text, review_claim, settle
+from cabida.reverify.evidence import combine_reviews, normalise_text, review_claim
 from cabida.reverify.proposal import Proposal, Review, SourceReport, file_of
 from cabida.reverify.questions import ask_about, search
 from cabida.reverify.revision import revise
@@ -66,7 +66,7 @@ async def propose(
         raise UpstreamError(f"No source could be used. {problems.rstrip('.')}.")
 
     made = today()
-    verdicts = {number: settle(rule, said[number]) for number, rule in rules.items()}
+    verdicts = {number: combine_reviews(rule, said[number]) for number, rule in rules.items()}
     revised, reviews = await asyncio.to_thread(revise, original, verdicts, made)
     return Proposal(
         contract=path.name,
