@@ -86,7 +86,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
 
     def require_applicable(self, contract: Contract) -> None:
         """Raise ConfigError unless the contract is the user's file, and is as it was."""
-        path = file_of(contract)
+        path = contract_file(contract)
         if is_shipped(contract):
             raise ConfigError(
                 f"A shipped contract is never changed. First: cabida rules copy {contract.name}"
@@ -103,11 +103,11 @@ class Proposal(Struct, frozen=True, kw_only=True):
     def apply(self, contract: Contract) -> Contract:
         """Replace the contract's file in one step, so that no request ever reads half of it."""
         self.require_applicable(contract)
-        replace_file(file_of(contract), self.revised.encode())
-        return load_contract(file_of(contract))
+        replace_file(contract_file(contract), self.revised.encode())
+        return load_contract(contract_file(contract))
 
 
-def file_of(contract: Contract) -> Path:
+def contract_file(contract: Contract) -> Path:
     if contract.path is None:
         raise ConfigError(f"The {contract.name} contract is not a file, so it cannot be revised.")
     return Path(contract.path)
@@ -115,4 +115,4 @@ def file_of(contract: Contract) -> Path:
 
 def proposal_path(contract: Contract) -> Path:
     """Where a proposal is saved unless the user says otherwise."""
-    return Path(f"{file_of(contract)}.proposal.json")
+    return Path(f"{contract_file(contract)}.proposal.json")
