@@ -15,7 +15,7 @@ from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import Rule
 from cabida.core.conversation import Json
 from cabida.reverify.excerpts import PASSAGE_CHARS, Excerpts
-from cabida.reverify.sources import Unreadable, is_on_site
+from cabida.reverify.sources import SourceError, is_on_site
 
 # More than this costs more without making the few sentences that matter easier to find.
 _MOST_CHARS = 24_000
@@ -84,11 +84,11 @@ async def ask_about(
 
     outcome = (await cabida.run(_body(question), model=model, contract=_ANSWER)).outcome
     if outcome is None:
-        raise Unreadable("the model called a tool instead of answering")
+        raise SourceError("the model called a tool instead of answering")
     if outcome.status != "valid":
         first = outcome.errors[0] if outcome.errors else None
         why = f"{first.path}: {first.message}" if first else outcome.message
-        raise Unreadable(f"the model gave no usable answer: {why}")
+        raise SourceError(f"the model gave no usable answer: {why}")
     findings = (each for each in outcome.output["findings"] if each["rule"] in rules)
     claims = [Claim(int(each["rule"]), each["quotation"], each["limit"]) for each in findings]
     return claims, shown != excerpts.whole
@@ -106,11 +106,11 @@ async def search(cabida: Cabida, query: str, cited: Sequence[str], model: str) -
     """
     sites = [*re.findall(r"site:([\w.-]+)", query), *(urlsplit(url).hostname for url in cited)]
     if not sites:
-        raise Unreadable("the search names no official site; add site:example.com to it")
+        raise SourceError("the search names no official site; add site:example.com to it")
     body = _body(f"Search the web for: {query}\nAnswer with the addresses of the official pages.")
     result = await cabida.run(body | {"web_search_options": {}}, model=model)
     found = re.finditer(r"https?://([\w.-]+)(?::\d+)?(?:/[^\s<>\"'\])]*)?", result.text)
     official = (m[0].rstrip(".,;") for m in found if any(is_on_site(m[1], site) for site in sites))
     if addresses := list(dict.fromkeys(official))[:_MOST_SEARCH_RESULTS]:
         return addresses
-    raise Unreadable("the search found no page on a site that the contract names")
+    raise SourceError("the search found no page on a site that the contract names")

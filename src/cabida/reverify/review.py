@@ -13,7 +13,7 @@ from cabida.reverify.evidence import combine_reviews, normalise_text, review_cla
 from cabida.reverify.proposal import Proposal, Review, SourceReport, contract_file
 from cabida.reverify.questions import ask_about, search
 from cabida.reverify.revision import revise
-from cabida.reverify.sources import Unreadable, read_source
+from cabida.reverify.sources import SourceError, read_source
 
 
 async def propose(
@@ -41,17 +41,17 @@ async def propose(
         if source.search:
             try:
                 if search_model is None:
-                    raise Unreadable("no model was named for web search (--search-model)")
+                    raise SourceError("no model was named for web search (--search-model)")
                 cited = [each.url for each in terms.sources if each.url]
                 places = await search(cabida, source.search, cited, search_model)
-            except Unreadable as why:
+            except SourceError as why:
                 reports.append(SourceReport(name=source.name, location=places[0], problem=str(why)))
                 continue
         for place in places:
             try:
                 text = await read_source(place, path.parent)
                 claims, excerpted = await ask_about(cabida, text, citing, model)
-            except Unreadable as why:
+            except SourceError as why:
                 reports.append(SourceReport(name=source.name, location=place, problem=str(why)))
                 continue
             reports.append(SourceReport(name=source.name, location=place, excerpted=excerpted))

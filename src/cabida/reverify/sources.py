@@ -16,7 +16,7 @@ _UNSEEN = {"script", "style", "template", "svg"}
 _INLINE = {"a", "abbr", "b", "code", "em", "i", "kbd", "mark", "small", "span", "strong", "u"}
 
 
-class Unreadable(Exception):
+class SourceError(Exception):
     """Why one source could not be used. The others still are."""
 
 
@@ -27,26 +27,26 @@ async def read_source(location: str, folder: Path) -> str:
         data = await asyncio.to_thread(_read_file, folder / location)
         charset, is_html = None, location.lower().endswith((".html", ".htm"))
     if len(data) > MAX_BYTES:
-        raise Unreadable(f"it is larger than {MAX_BYTES:,} bytes")
+        raise SourceError(f"it is larger than {MAX_BYTES:,} bytes")
     try:
         text = data.decode(charset or "utf-8-sig")
     except (UnicodeDecodeError, LookupError):
-        raise Unreadable(f"it is not {charset or 'UTF-8'} text") from None
+        raise SourceError(f"it is not {charset or 'UTF-8'} text") from None
     if is_html:
         text = await asyncio.to_thread(_visible_text, text)
     if not text.strip():
-        raise Unreadable("it has no text; save the page from a browser and cite the file")
+        raise SourceError("it has no text; save the page from a browser and cite the file")
     return text
 
 
 def _read_file(path: Path) -> bytes:
     if not path.is_file():
-        raise Unreadable(f"there is no file {path}")
+        raise SourceError(f"there is no file {path}")
     try:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise Unreadable(str(error.strerror)) from None
+        raise SourceError(str(error.strerror)) from None
 
 
 def is_on_site(host: str | None, site: str | None) -> bool:
@@ -61,9 +61,9 @@ async def _download(address: str) -> tuple[bytes, str | None, bool]:
         ):
             return await _follow(session, URL(address))
     except TimeoutError:
-        raise Unreadable(f"it did not answer within {TIMEOUT_SECONDS:g} seconds") from None
+        raise SourceError(f"it did not answer within {TIMEOUT_SECONDS:g} seconds") from None
     except (aiohttp.ClientError, ValueError) as error:
-        raise Unreadable(f"it could not be fetched ({error})") from None
+        raise SourceError(f"it could not be fetched ({error})") from None
 
 
 async def _follow(session: aiohttp.ClientSession, start: URL) -> tuple[bytes, str | None, bool]:
@@ -76,12 +76,12 @@ async def _follow(session: aiohttp.ClientSession, start: URL) -> tuple[bytes, st
                     data += piece
                 return bytes(data), response.charset, "html" in response.content_type
             if response.status // 100 != 3 or "location" not in response.headers:
-                raise Unreadable(f"it answered HTTP {response.status}")
+                raise SourceError(f"it answered HTTP {response.status}")
             url = url.join(URL(response.headers["location"]))
         # Only the contract's author chooses which sites are read.
         if not is_on_site(url.host, start.host):
-            raise Unreadable(f"it has moved to another site, {url}; cite that if you trust it")
-    raise Unreadable(f"it redirects more than {_MOST_REDIRECTS} times")
+            raise SourceError(f"it has moved to another site, {url}; cite that if you trust it")
+    raise SourceError(f"it redirects more than {_MOST_REDIRECTS} times")
 
 
 class _Page(HTMLParser):
