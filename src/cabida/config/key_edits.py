@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from cabida.config.loader import load_config, parse_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
-from cabida.yamltext.editor import UnsafeEdit, YamlEditor, flow
+from cabida.yamltext.editor import UnsafeEdit, YamlEditor, format_flow
 
 Keys = tuple[str, ...]
 
@@ -51,7 +51,7 @@ def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> Edit:
         except UnsafeEdit:
             raise ConfigError(
                 f"{path} was left as it is: setting {'.'.join(keys)} would change other keys too, "
-                f"as happens where a YAML anchor shares them. Set it by hand to {flow(value)}"
+                f"as happens where a YAML anchor shares them. Set it by hand to {format_flow(value)}"
             ) from None
     return Edit(path, before, editor.text, parse_config(YAML().load(editor.text), path))
 

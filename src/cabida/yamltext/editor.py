@@ -62,7 +62,7 @@ class YamlEditor:
             if not (entry := next((each for each in own if each[0].value == step), None)):
                 break
             parent, (key, node), depth = node, entry, depth + 1
-        meant, rest = _compose(flow(value, quoted=self._compact)), address[depth:]
+        meant, rest = _compose(format_flow(value, quoted=self._compact)), address[depth:]
         if not self._shared:
             wanted = _with(_data(self._root), address, _data(meant))
         elif rest:
@@ -74,7 +74,7 @@ class YamlEditor:
 
     def replace(self, node: Node, value: Any) -> None:
         """Change a value where it is written, for all that share it."""
-        written = flow(value, quoted=self._compact)
+        written = format_flow(value, quoted=self._compact)
         self._keep([self._replace(node, written)], _data(self._root, {node: _compose(written)}))
 
     def _keep(self, attempts: Iterable[str], wanted: Any) -> None:
@@ -89,7 +89,7 @@ class YamlEditor:
         self, parent: Node, key: Node | None, node: Node, rest: Address, value: Any
     ) -> Iterator[str]:
         """The edited text, in its most readable form first."""
-        written = flow(value, quoted=self._compact)
+        written = format_flow(value, quoted=self._compact)
         alias = None if self._shared else self._alias(key, node)
         in_block = not getattr(parent, "flow_style", False)
         if rest and alias:
@@ -109,7 +109,7 @@ class YamlEditor:
             yield self._replace(node, written)
 
     def _add(self, node: MappingNode, entry: Mapping[str, Any]) -> str:
-        written = flow(entry, quoted=self._compact)[1:-1]
+        written = format_flow(entry, quoted=self._compact)[1:-1]
         if not node.value:
             return self._splice(node.end_mark.index - 1, node.end_mark.index - 1, written)
         first, end = node.value[0][0].start_mark, self._end(*reversed(node.value[-1]))
@@ -181,13 +181,15 @@ class YamlEditor:
         return self._text[:start] + written + self._text[end:]
 
 
-def flow(value: Any, *, quoted: bool = False) -> str:
+def format_flow(value: Any, *, quoted: bool = False) -> str:
     """A value on one line. Text is bare where that is safe, unless `quoted`."""
     if isinstance(value, Mapping):
-        entries = (f"{flow(key)}: {flow(each, quoted=quoted)}" for key, each in value.items())
+        entries = (
+            f"{format_flow(key)}: {format_flow(each, quoted=quoted)}" for key, each in value.items()
+        )
         return "{" + ", ".join(entries) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(flow(each, quoted=quoted) for each in value) + "]"
+        return "[" + ", ".join(format_flow(each, quoted=quoted) for each in value) + "]"
     if not quoted and isinstance(value, str) and _BARE.fullmatch(value):
         return value
     written = str(value) if isinstance(value, date) else json.dumps(value, ensure_ascii=False)
@@ -196,11 +198,11 @@ def flow(value: Any, *, quoted: bool = False) -> str:
 
 def _block(entries: Mapping[str, Any], indent: int) -> Iterator[str]:
     for key, value in entries.items():
-        head = f"{' ' * indent}{flow(key)}:"
+        head = f"{' ' * indent}{format_flow(key)}:"
         if _is_nested(value):
             yield from (head, *_block(value, indent + 2))
         else:
-            yield f"{head} {flow(value)}"
+            yield f"{head} {format_flow(value)}"
 
 
 def _is_nested(value: Any) -> bool:
