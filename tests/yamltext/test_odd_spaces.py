@@ -1,6 +1,6 @@
 import pytest
 
-from cabida.yamltext.odd_spaces import misplaced_space
+from cabida.yamltext.odd_spaces import find_misplaced_space
 
 SPACES = "\xa0\u2003\u2009\u200b\u202f\u2060\u3000\ufeff"
 
@@ -32,7 +32,7 @@ def test_a_space_that_changes_the_meaning_is_found(line):
     for space in SPACES:
         yaml = f'name: "a:~b"\r\ntitle:\r\n{line}\r\n'.replace("~", space)
 
-        number, problem = misplaced_space(yaml)
+        number, problem = find_misplaced_space(yaml)
 
         assert number == 3 and f"U+{ord(space):04X}" in problem
 
@@ -51,4 +51,4 @@ def test_a_space_that_changes_the_meaning_is_found(line):
     ],
 )
 def test_a_space_in_text_is_left_alone(yaml):
-    assert misplaced_space(yaml.replace("~", "\xa0")) is None
+    assert find_misplaced_space(yaml.replace("~", "\xa0")) is None

@@ -15,7 +15,7 @@ from cabida.core.errors import ConfigError, suggest
 from cabida.engines import ENGINES
 from cabida.files import MIB, read_text_file
 from cabida.upstream.addresses import is_exposed
-from cabida.yamltext.odd_spaces import misplaced_space
+from cabida.yamltext.odd_spaces import find_misplaced_space
 
 Location = Sequence[str | int]
 MAX_CONFIG_BYTES = MIB
@@ -45,7 +45,7 @@ def load_config(path: str | Path | None = None) -> Config:
     if found is None:
         return parse_config({}, None)
     text = read_text(found)
-    if misplaced := misplaced_space(text):
+    if misplaced := find_misplaced_space(text):
         raise ConfigError(f"{found}, line {misplaced[0]}: not valid YAML: {misplaced[1]}.")
     try:
         document = YAML().load(text)

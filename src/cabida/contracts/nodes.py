@@ -13,7 +13,7 @@ from ruamel.yaml.reader import ReaderError
 
 from cabida.contracts.outcome import quote
 from cabida.core.errors import suggest
-from cabida.yamltext.odd_spaces import misplaced_space
+from cabida.yamltext.odd_spaces import find_misplaced_space
 
 MAX_DEPTH = 40
 MAX_VALUES = 20_000
@@ -39,7 +39,7 @@ def error_at(node: Node, problem: str) -> ContractError:
 
 
 def compose(yaml: str) -> Node:
-    if pasted := misplaced_space(yaml):
+    if pasted := find_misplaced_space(yaml):
         raise ContractError(pasted[0], f"{pasted[1]}.")
     try:
         root: Node | None = YAML(typ="safe", pure=True).compose(yaml)

@@ -26,7 +26,7 @@ _MISPLACED = re.compile(
 )
 
 
-def misplaced_space(yaml: str) -> tuple[int, str] | None:
+def find_misplaced_space(yaml: str) -> tuple[int, str] | None:
     """The first line where such a space changes the meaning, and what to say of it.
 
     Ask before parsing: the text may well parse, as something that was not meant.
