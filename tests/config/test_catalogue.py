@@ -6,7 +6,7 @@ import pytest
 from genai_prices import Usage as TheirUsage
 from genai_prices import __version__, calc_price
 
-from cabida.config.catalogue import lookup, model_names, provider_of
+from cabida.config.catalogue import find_provider, lookup, model_names
 from cabida.core.reply import Usage
 
 TODAY = date(2026, 12, 25)
@@ -112,7 +112,7 @@ def test_every_suggested_name_resolves_to_a_window():
 
     assert "gpt-4o-mini" in names
     assert [
-        name for name in names if not lookup(*provider_of(name)[::-1], TODAY).context_window
+        name for name in names if not lookup(*find_provider(name)[::-1], TODAY).context_window
     ] == []
 
 

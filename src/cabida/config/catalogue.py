@@ -92,7 +92,7 @@ def lookup(model: str, provider: str | None, today: date) -> ModelFacts | None:
     return _facts(*found, today) if found else None
 
 
-def provider_of(model: str) -> tuple[str, str] | None:
+def find_provider(model: str) -> tuple[str, str] | None:
     """The provider that `gpt-4o` or `groq/NAME` means, and its own name for the model."""
     prefix, slash, name = model.partition("/")
     if slash and prefix in ENGINES and _locate(name, prefix):
@@ -131,7 +131,7 @@ def model_names(engines: Collection[str] = ENGINES) -> list[str]:
         capped = _overlay().providers.get(engine.name, ())
         names.update(name for caps in capped for name in caps.models)
         for info in _price_list(engine.price_lists[0]).models:
-            if info.context_window and provider_of(info.id) == (engine.name, info.id):
+            if info.context_window and find_provider(info.id) == (engine.name, info.id):
                 names.add(info.id)
             elif info.context_window and engine.resells:
                 names.add(f"{engine.name}/{info.id}")

@@ -115,7 +115,7 @@ class Fleet:
         _check_name(model)
         spellings = (model, f"{model}:latest", model.removesuffix(":latest"))
         serving = [each for each in self.deployments.values() if each.snapshot.model in spellings]
-        if not serving and self.config.catalogue and (listed := catalogue.provider_of(model)):
+        if not serving and self.config.catalogue and (listed := catalogue.find_provider(model)):
             settings = DeploymentSettings(engine=listed[0], model=listed[1])
             serving = [Deployment(model, settings, self.config, self.services)]
         if not serving:
