@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tiktoken import Encoding
 from tiktoken_ext import openai_public
 
-from cabida.config.catalogue import vocabulary_of
+from cabida.config.catalogue import find_vocabulary
 from cabida.tokenizers import vocabularies
 from cabida.tokenizers.gguf_vocabulary import read_sentencepiece
 from cabida.tokenizers.published import FILES, File, copy_of
@@ -131,7 +131,7 @@ def test_a_sentencepiece_file_is_read():
     ],
 )
 def test_the_catalogue_names_a_models_vocabulary(model, named):
-    assert vocabulary_of(model) == named
+    assert find_vocabulary(model) == named
     assert named is None or named[0] in FILES
 
 

@@ -115,7 +115,7 @@ def _locate(model: str, provider: str | None) -> tuple[str, Engine, ModelInfo] |
     return None
 
 
-def vocabulary_of(model: str) -> tuple[str, bool] | None:
+def find_vocabulary(model: str) -> tuple[str, bool] | None:
     """The published vocabulary of a hosted model, and whether that is only assumed."""
     name = model[-_LONGEST_NAME:].lower()
     if "embed" in name:  # These add tokens of their own, which we do not know.

@@ -79,7 +79,7 @@ async def estimating_counter(
 
     name, listed = settings.tokenizer, None
     if not (name or engine.self_hosted or (name := encoding_name(snapshot.model))):
-        listed = catalogue.vocabulary_of(snapshot.model)
+        listed = catalogue.find_vocabulary(snapshot.model)
         name = listed[0] if listed else None
     return hosted_counter(
         snapshot.model,

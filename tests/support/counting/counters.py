@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from cabida.config.catalogue import vocabulary_of
+from cabida.config.catalogue import find_vocabulary
 from cabida.counting.hosted import counter as hosted_counting
 from cabida.counting.hosted import encoding_name
 from cabida.counting.hosted.text import Tokenizer
@@ -68,7 +68,7 @@ def hosted(model, provider="generic", **options):
 @cache
 def closest(model, provider="generic"):
     """The closest count that there is: by the model's vocabulary, or by ctok if it is installed."""
-    name = encoding_name(model) or (vocabulary_of(model) or [None])[0]
+    name = encoding_name(model) or (find_vocabulary(model) or [None])[0]
     counter = _hosted(model, provider, name, {})
     if (version := counter.ctok_version) and ctok_counter.is_installed():
 
@@ -83,5 +83,5 @@ def closest(model, provider="generic"):
 def _hosted(model, provider, name, options):
     engine = ENGINES.get(provider, GENERIC).serving(model)
     habits = {"family": engine.family, "adds_tool_paragraph": engine.adds_tool_paragraph}
-    named = {"vocabulary": vocabulary_of(model)}
+    named = {"vocabulary": find_vocabulary(model)}
     return hosted_counter(model, name and tokenizer(name), **habits | named | options)

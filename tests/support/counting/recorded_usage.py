@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 from statistics import mean, median
 
-from cabida.config.catalogue import vocabulary_of
+from cabida.config.catalogue import find_vocabulary
 from cabida.core.conversation import Request
 from cabida.counting.hosted import encoding_name
 from cabida.wire.codecs import parse_request
@@ -95,7 +95,7 @@ def group_of(row):
         return "openai resold"
     if "claude" in row["model"]:
         return "claude resold"
-    return "open models" if vocabulary_of(row["model"]) else "other models"
+    return "open models" if find_vocabulary(row["model"]) else "other models"
 
 
 def gemini_as_chat(body):
