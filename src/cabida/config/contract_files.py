@@ -32,7 +32,7 @@ def load_contract(source: str | Path) -> Contract:
     return _parse(read_contract_text(path), str(path))
 
 
-def contract_for(
+def find_contract(
     named: Contract | str, config: Config, *, trusted: bool, discreet: bool = False
 ) -> Contract:
     """Only the operator's own configuration may name a file; a caller's header may not.

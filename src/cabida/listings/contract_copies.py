@@ -5,8 +5,8 @@ from pathlib import Path
 from threading import Lock
 
 from cabida.config.contract_files import (
-    contract_for,
     copy_contract,
+    find_contract,
     is_shipped,
     read_contract_text,
     shipped_contracts,
@@ -41,7 +41,7 @@ def contract_named(config: Config, name: str) -> Contract:
     unnamed = name in shipped_contracts() and name not in config.contracts
     if unnamed and copy_path(config, name).exists():
         config = load_config(config.path)
-    return contract_for(name, config, trusted=False)
+    return find_contract(name, config, trusted=False)
 
 
 def name_on_the_page(config: Config, contract: Contract, given: str) -> tuple[str, bool]:

@@ -31,7 +31,7 @@ async def with_rules(intake: Intake) -> Intake:
 
 
 def _with_contract(intake: Intake) -> Intake:
-    from cabida.config.contract_files import contract_for
+    from cabida.config.contract_files import find_contract
     from cabida.contracts import generation
 
     # A route's contract is the operator's rule, which a caller's header cannot replace.
@@ -39,7 +39,7 @@ def _with_contract(intake: Intake) -> Intake:
     if named is None or isinstance(named, str):
         named = routes or named or ""
     limited = intake.call.key is not None and intake.call.key.settings.routes is not None
-    contract = contract_for(named, intake.fleet.config, trusted=named == routes, discreet=limited)
+    contract = find_contract(named, intake.fleet.config, trusted=named == routes, discreet=limited)
     ruled, tools = contract.terms.tool_rules, []
     if ruled:
         offered = offer_of(intake.request).tools
