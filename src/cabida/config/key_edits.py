@@ -19,7 +19,7 @@ Keys = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Edit:
+class ConfigEdit:
     """A change that is known to give a valid configuration, and is not yet written."""
 
     path: Path
@@ -39,7 +39,7 @@ class Edit:
         replace_file(self.path, self.after.encode())
 
 
-def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> Edit:
+def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> ConfigEdit:
     """Set keys, such as `("contracts", "listing")`. Missing sections, or the file, are made."""
     if path.exists():
         load_config(path)
@@ -53,7 +53,7 @@ def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> Edit:
                 f"{path} was left as it is: setting {'.'.join(keys)} would change other keys too, "
                 f"as happens where a YAML anchor shares them. Set it by hand to {format_flow(value)}"
             ) from None
-    return Edit(path, before, editor.text, parse_config(YAML().load(editor.text), path))
+    return ConfigEdit(path, before, editor.text, parse_config(YAML().load(editor.text), path))
 
 
 def replace_file(path: Path, content: bytes) -> None:

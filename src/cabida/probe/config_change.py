@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cabida.config.key_edits import Edit, Keys, prepare_edit
+from cabida.config.key_edits import ConfigEdit, Keys, prepare_edit
 from cabida.config.schema import WindowSetting
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
@@ -21,7 +21,7 @@ RECENT_REQUESTS = 1000
 
 @dataclass(frozen=True)
 class Change:
-    edit: Edit
+    edit: ConfigEdit
     recent: int
     """The deployment's latest admitted requests."""
     refused: int
