@@ -196,7 +196,7 @@ def _anchored(config: Config, folder: Path) -> Config:
         else each
         for name, each in config.routes.items()
     }
-    ledger = expanded(config.ledger)
+    ledger = expand_variables(config.ledger)
     if "://" not in ledger or ledger.startswith("sqlite:///"):
         ledger = "sqlite:///" + beside(ledger.removeprefix("sqlite:///"))
     return config.model_copy(
@@ -205,12 +205,12 @@ def _anchored(config: Config, folder: Path) -> Config:
             "routes": routes,
             "contracts": {name: beside_if_path(each) for name, each in config.contracts.items()},
             "ledger": ledger,
-            "redis": config.redis and expanded(config.redis),
+            "redis": config.redis and expand_variables(config.redis),
         }
     )
 
 
-def expanded(text: str, subject: str = "The configuration") -> str:
+def expand_variables(text: str, subject: str = "The configuration") -> str:
     """Fill in `${NAME}`, which keeps a password out of the file."""
 
     def value(match: re.Match[str]) -> str:

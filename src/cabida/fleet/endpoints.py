@@ -4,7 +4,7 @@ import os
 from functools import partial
 from importlib.util import find_spec
 
-from cabida.config.loader import expanded
+from cabida.config.loader import expand_variables
 from cabida.config.schema import Config, DeploymentSettings, is_header_value, normalise_url
 from cabida.core.errors import ConfigError
 from cabida.engines import Engine
@@ -85,7 +85,7 @@ def _place(settings: DeploymentSettings, engine: Engine) -> Place:
 
 
 def _filled(header: str, template: str) -> str:
-    value = expanded(template, f"has a header, {header}, that").strip()
+    value = expand_variables(template, f"has a header, {header}, that").strip()
     if not is_header_value(value):
         raise ConfigError(f"has a header, {header}, that is empty or not one line of ASCII.")
     return value
