@@ -20,7 +20,7 @@ class _Maker(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @lru_cache(maxsize=1024)
-def profile_of(maker: str, model: str) -> Profile:
+def find_profile(maker: str, model: str) -> Profile:
     known, name = _makers().get(maker), model[:200].lower().replace(".", "-")
     traits: dict[str, Any] = {}
     for pattern, rule in known.rules.items() if known else ():

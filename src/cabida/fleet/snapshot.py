@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cabida.clock import today
 from cabida.config import catalogue
-from cabida.config.profiles import profile_of
+from cabida.config.profiles import find_profile
 from cabida.config.schema import Config, DeploymentSettings, WindowSetting
 from cabida.core.admission import Envelope
 from cabida.core.money import Price, Rates
@@ -115,7 +115,7 @@ def survey(
 
 def _profile(settings: DeploymentSettings, engine: Engine, model: str, facts: Facts) -> Profile:
     """The provider's own word on a model outranks our rules for names like it."""
-    profile = profile_of(engine.maker_of(model, settings.api or engine.api), model)
+    profile = find_profile(engine.maker_of(model, settings.api or engine.api), model)
     if facts.efforts is not None:
         profile = replace(profile, efforts=facts.efforts)
     refused = engine.refuses_schemas and not settings.structured_output
