@@ -42,20 +42,20 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def plain(text: str) -> str:
+def sanitise(text: str) -> str:
     """Keep other people's text from steering the terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 
 def say(*parts: str | tuple[str, str], style: str = "") -> None:
     """Print one line on standard output. A part is text, or text and a style of its own."""
-    safe = (plain(p) if isinstance(p, str) else (plain(p[0]), p[1]) for p in parts)
+    safe = (sanitise(p) if isinstance(p, str) else (sanitise(p[0]), p[1]) for p in parts)
     out.print(Text.assemble(*safe, style=style), soft_wrap=True)
 
 
 def note(text: str, style: str = "", end: str = "\n") -> None:
     """A line for the person, on standard error."""
-    err.print(plain(text), style=style, end=end, soft_wrap=True)
+    err.print(sanitise(text), style=style, end=end, soft_wrap=True)
 
 
 def ask_before_spending(what: str) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
-from cabida.cli.common import out, plain, say
+from cabida.cli.common import out, sanitise, say
 from cabida.core.money import usd
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table
         figures = name.startswith(">")
         drawn.add_column(name.lstrip(">"), justify="right" if figures else "left", overflow="fold")
     for row in rows:
-        drawn.add_row(*(Text(plain(each)) if isinstance(each, str) else each for each in row))
+        drawn.add_row(*(Text(sanitise(each)) if isinstance(each, str) else each for each in row))
     return drawn
 
 
@@ -56,7 +56,7 @@ def headline(verdict: Verdict) -> Text:
     line = Text.assemble(
         ("admitted", "bold green") if verdict.admitted else ("rejected", "bold red")
     )
-    line.append(f" by {plain(verdict.deployment)}")
+    line.append(f" by {sanitise(verdict.deployment)}")
     if verdict.input_tokens is not None:
         bound = "exact" if verdict.exact else f"an estimate, at most {number(verdict.upper_bound)}"
         limit = number(verdict.input_limit, "unknown")

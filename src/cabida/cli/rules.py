@@ -17,10 +17,10 @@ from cabida.cli.common import (
     err,
     note,
     out,
-    plain,
     print_json,
     read_input,
     resolve_contract,
+    sanitise,
     say,
 )
 from cabida.cli.display import table
@@ -131,7 +131,7 @@ def _rule_row(status: RuleStatus) -> list[Text]:
     origin = f"{origin} ({rule.grade})".strip() if rule.grade else origin
     marks = (str(rule.verified_date or ""), "stale" * status.stale, "unverified" * rule.unverified)
     cells = (rule.path, status.says, rule.severity, origin, " ".join(filter(None, marks)))
-    return [Text(plain(cell), "red" if status.stale else "") for cell in cells]
+    return [Text(sanitise(cell), "red" if status.stale else "") for cell in cells]
 
 
 @app.command()

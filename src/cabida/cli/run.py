@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cabida.cli.common import ConfigOption, ModelOption, UpstreamOption, plain
+from cabida.cli.common import ConfigOption, ModelOption, UpstreamOption, sanitise
 from cabida.core.errors import ConfigError
 
 app = typer.Typer()
@@ -49,4 +49,4 @@ def run(
 def _say(line: str) -> None:
     # The terminal may have gone by the end, and the exit status must still be the agent's.
     with suppress(OSError), open(2, "wb", buffering=0, closefd=False) as stream:
-        stream.write(f"cabida: {plain(line)}\n".encode())
+        stream.write(f"cabida: {sanitise(line)}\n".encode())
