@@ -98,7 +98,7 @@ def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:
         raise
 
 
-async def pipeline_for(config: Path | None, upstream: str | None) -> Pipeline:
+async def load_pipeline(config: Path | None, upstream: str | None) -> Pipeline:
     from cabida.client.async_client import discover, open_pipeline, with_deployments
     from cabida.config.loader import load_config
 

@@ -13,8 +13,8 @@ from cabida.cli.common import (
     UpstreamOption,
     YesOption,
     ask_before_spending,
+    load_pipeline,
     note,
-    pipeline_for,
     print_json,
     say,
 )
@@ -53,7 +53,7 @@ def doctor(
                 _show(check)
 
     async def run() -> dict[str, object]:
-        async with await pipeline_for(config, upstream) as pipeline:
+        async with await load_pipeline(config, upstream) as pipeline:
             await gather(examine(pipeline))
             if not live:
                 return {}

@@ -9,9 +9,9 @@ from cabida.cli.common import (
     JsonOption,
     OfflineOption,
     UpstreamOption,
+    load_pipeline,
     note,
     out,
-    pipeline_for,
     print_json,
     say,
 )
@@ -41,7 +41,7 @@ def models(
     from cabida.insights.health import with_health
 
     async def run() -> list[dict[str, Any]]:
-        async with await pipeline_for(config, upstream) as pipeline:
+        async with await load_pipeline(config, upstream) as pipeline:
             fleet = pipeline.fleet
             routes = [fleet.resolve(name) for name in names or ()] or fleet.offered()
             deployments = dict.fromkeys(each for route in routes for each in route.deployments)

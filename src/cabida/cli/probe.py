@@ -18,9 +18,9 @@ from cabida.cli.common import (
     YesOption,
     ask_before_spending,
     err,
+    load_pipeline,
     note,
     out,
-    pipeline_for,
     print_json,
     read_input,
     say,
@@ -111,7 +111,7 @@ def probe(
         raise InvalidRequest("--save needs a configured deployment, not --upstream.")
 
     async def run() -> None:
-        async with await pipeline_for(config, upstream) as pipeline:
+        async with await load_pipeline(config, upstream) as pipeline:
             target = pipeline.fleet.deployment(deployment)
             if save:
                 file_to_change(pipeline, target)

@@ -13,8 +13,8 @@ from cabida.cli.common import (
     JsonOption,
     ModelOption,
     UpstreamOption,
+    load_pipeline,
     out,
-    pipeline_for,
     print_json,
     say,
 )
@@ -50,7 +50,7 @@ def replay(
     from cabida.wire.codecs import CODECS
 
     async def run() -> int:
-        async with await pipeline_for(config, upstream) as pipeline:
+        async with await load_pipeline(config, upstream) as pipeline:
             first = pipeline.ledger.get(label(request_id.strip()))
             captured = pipeline.ledger.captured(first.id)
             if captured is None:

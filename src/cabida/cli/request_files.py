@@ -18,8 +18,8 @@ from cabida.cli.common import (
     ModelOption,
     OfflineOption,
     UpstreamOption,
+    load_pipeline,
     note,
-    pipeline_for,
     print_json,
     read_input,
 )
@@ -123,7 +123,7 @@ def planning_command(
         requests = _split(file, read_input(file, MAX_REQUESTS_BYTES))
 
         async def run() -> int:
-            pipeline, worst = await pipeline_for(config, upstream), 0
+            pipeline, worst = await load_pipeline(config, upstream), 0
             async with pipeline:
                 for place, body in requests:
                     call = Call(

@@ -18,8 +18,8 @@ from cabida.cli.common import (
     ModelOption,
     UpstreamOption,
     err,
+    load_pipeline,
     note,
-    pipeline_for,
     print_json,
     read_input,
     resolve_contract,
@@ -96,7 +96,7 @@ def draft(
 
     async def run() -> None:
         nonlocal columns
-        async with await pipeline_for(config, upstream) as pipeline:
+        async with await load_pipeline(config, upstream) as pipeline:
             name, shown = name_on_the_page(pipeline.config, contract, contract_name)
             columns = template_at(pipeline, contract, name, template) if template else None
             job = Job(pipeline, contract, name, prompt.encode(errors="replace").decode(), model)
