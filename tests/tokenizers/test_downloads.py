@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cabida.cli.doctor_checks import examine
+from cabida.cli.doctor_checks import run_checks
 from cabida.tokenizers import published, vocabularies
 from tests.support.counting.vocabulary_cache import at_hand
 from tests.support.requests import assistant, user
@@ -146,7 +146,7 @@ def test_a_turn_that_was_estimated_anchors_no_count_by_the_vocabulary(
 
 def checks_of(gate):
     async def gather():
-        return [check async for check in examine(await gate._cabida._ready())]
+        return [check async for check in run_checks(await gate._cabida._ready())]
 
     return gate._thread.wait(gather())
 

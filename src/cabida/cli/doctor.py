@@ -41,7 +41,7 @@ def doctor(
 
     Exit status: 0 ready, 2 the configuration needs mending, 3 an upstream is failing.
     """
-    from cabida.cli.doctor_checks import examine
+    from cabida.cli.doctor_checks import run_checks
     from cabida.cli.smoke_tests import Rehearsal
 
     checks: list[Check] = []
@@ -54,7 +54,7 @@ def doctor(
 
     async def run() -> dict[str, object]:
         async with await load_pipeline(config, upstream) as pipeline:
-            await gather(examine(pipeline))
+            await gather(run_checks(pipeline))
             if not live:
                 return {}
             rehearsal = Rehearsal(pipeline)

@@ -43,7 +43,7 @@ def _error(subject: str, error: CabidaError, fix: str | None = None) -> Check:
     return Check("error", subject, error.message, fix, error.exit_status)
 
 
-async def examine(pipeline: Pipeline) -> AsyncIterator[Check]:
+async def run_checks(pipeline: Pipeline) -> AsyncIterator[Check]:
     config, deployments = pipeline.config, pipeline.fleet.deployments.values()
     if deployments or providers_with_keys():
         yield Check("ok", "configuration", str(config.path or "none, so the defaults hold"))
