@@ -42,7 +42,7 @@ def doctor(
     Exit status: 0 ready, 2 the configuration needs mending, 3 an upstream is failing.
     """
     from cabida.cli.doctor_checks import run_checks
-    from cabida.cli.smoke_tests import Rehearsal
+    from cabida.cli.smoke_tests import SmokeTest
 
     checks: list[Check] = []
 
@@ -57,7 +57,7 @@ def doctor(
             await gather(run_checks(pipeline))
             if not live:
                 return {}
-            rehearsal = Rehearsal(pipeline)
+            rehearsal = SmokeTest(pipeline)
             estimate = await rehearsal.estimate()
             _announce(estimate)
             if not (yes or estimate.free):

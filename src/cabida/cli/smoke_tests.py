@@ -53,7 +53,7 @@ class Estimate:
         return not (self.most_usd or self.unpriced)
 
 
-class Rehearsal:
+class SmokeTest:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._loops = pipeline, _loops(pipeline.fleet)
         self.spent_usd = 0.0
