@@ -29,7 +29,7 @@ _ENOUGH = "19 °C and cloudy."
 
 
 @dataclass(frozen=True)
-class Loop:
+class ToolLoop:
     turns: tuple[Deployment, ...]
     """Who is asked each time. All but the last should call the tool."""
 
@@ -88,7 +88,7 @@ class SmokeTest:
                 unfit.update(loop.turns)
             yield check
 
-    async def _try(self, loop: Loop) -> Check:
+    async def _try(self, loop: ToolLoop) -> Check:
         messages: list[Json] = list(_OPENING)
         done = "finished a tool loop" if loop.alone else "a tool loop moved and came back"
         check, changes = Check("ok", str(loop), done), []
@@ -126,21 +126,21 @@ class SmokeTest:
         return await self._pipeline.run(call)
 
 
-def _loops(fleet: Fleet) -> list[Loop]:
+def _loops(fleet: Fleet) -> list[ToolLoop]:
     """Each deployment alone, and then every move that a route could make."""
-    alone = [Loop((each, each)) for each in fleet.deployments.values()]
+    alone = [ToolLoop((each, each)) for each in fleet.deployments.values()]
     routes = [*fleet.routes.values()]
     if fleet.deployments and not fleet.config.routes:
         routes.append(fleet.resolve(None))
     pairs = dict.fromkeys(pair for each in routes for pair in permutations(each.deployments, 2))
-    return alone + [Loop((first, second, first)) for first, second in pairs]
+    return alone + [ToolLoop((first, second, first)) for first, second in pairs]
 
 
 def _most_input(turn: int) -> int:
     return INPUT_PER_TURN * (turn + 1)
 
 
-def _stopped(loop: Loop, turn: int, error: CabidaError) -> Check:
+def _stopped(loop: ToolLoop, turn: int, error: CabidaError) -> Check:
     message = f"turn {turn + 1}: {error.message}"
     # A deployment without tools or room is routed around, which is no fault.
     if isinstance(error, RequestRejected):
