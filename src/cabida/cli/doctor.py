@@ -22,7 +22,7 @@ from cabida.cli.display import dollars
 
 if TYPE_CHECKING:
     from cabida.cli.doctor_checks import Check
-    from cabida.cli.smoke_tests import Estimate
+    from cabida.cli.smoke_tests import CostEstimate
 
 app = typer.Typer()
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
@@ -74,7 +74,7 @@ def doctor(
     raise typer.Exit(min(statuses, default=0))
 
 
-def _announce(estimate: Estimate) -> None:
+def _announce(estimate: CostEstimate) -> None:
     most = dollars(estimate.most_usd)
     unknown = f", plus an unknown price on {', '.join(estimate.unpriced)}" * bool(estimate.unpriced)
     note(f"The live check makes up to {estimate.requests} requests, for at most {most}{unknown}.")

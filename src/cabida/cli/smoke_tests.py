@@ -42,7 +42,7 @@ class ToolLoop:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CostEstimate:
     requests: int
     most_usd: float
     unpriced: tuple[str, ...]
@@ -58,7 +58,7 @@ class SmokeTest:
         self._pipeline, self._loops = pipeline, _loops(pipeline.fleet)
         self.spent_usd = 0.0
 
-    async def estimate(self) -> Estimate:
+    async def estimate(self) -> CostEstimate:
         turns = [turn for loop in self._loops for turn in enumerate(loop.turns)]
         for deployment in self._pipeline.fleet.deployments.values():
             # Its price may depend on which model it says it serves.
@@ -72,7 +72,7 @@ class SmokeTest:
             elif deployment.takes_key:
                 # An endpoint that takes a key is presumed to charge.
                 unpriced.append(deployment.name)
-        return Estimate(len(turns), usd(nanos) or 0.0, tuple(dict.fromkeys(unpriced)))
+        return CostEstimate(len(turns), usd(nanos) or 0.0, tuple(dict.fromkeys(unpriced)))
 
     async def run(self) -> AsyncIterator[Check]:
         if not self._loops:
