@@ -15,7 +15,7 @@ from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call, Result
 from cabida.pipeline.runner import Pipeline
 
-MOST_OUTPUT = 1024
+MAX_OUTPUT_TOKENS = 1024
 INPUT_PER_TURN = 2000
 """Room for a provider's hidden tool prompt at first, and then for each reply and its results."""
 _OPENING = (
@@ -67,7 +67,7 @@ class SmokeTest:
         nanos, unpriced = 0, []
         for turn, deployment in turns:
             if (snapshot := deployment.snapshot).envelope.price:
-                sizes = _most_input(turn), MOST_OUTPUT
+                sizes = _most_input(turn), MAX_OUTPUT_TOKENS
                 nanos += billing.most(snapshot, deployment.engine.name, {}, *sizes)
             elif deployment.takes_key:
                 # An endpoint that takes a key is presumed to charge.
@@ -118,7 +118,7 @@ class SmokeTest:
     async def _ask(self, deployment: Deployment, messages: Sequence[Json], turn: int) -> Result:
         route = Route(deployment.name, [deployment])
         tools = [{"type": "function", "function": _WEATHER}]
-        body = {"messages": list(messages), "tools": tools, "max_tokens": MOST_OUTPUT}
+        body = {"messages": list(messages), "tools": tools, "max_tokens": MAX_OUTPUT_TOKENS}
         call = Call(body=body, api="chat", route=route, purpose="doctor")
         verdict = (await self._pipeline.plan(call)).candidates[0]
         if (verdict.upper_bound or 0) > _most_input(turn):
