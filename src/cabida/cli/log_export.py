@@ -18,7 +18,7 @@ COLUMNS = (
     *("input_limit", "excess", "reserved_output", "reported_input", "reported_output"),
     *("reported_cached", "cost_usd", "duration_ms", "contract", "message"),
 )
-LATER = ("agent", "kind", "fit", "tokens_before_fit")
+LAST_COLUMNS = ("agent", "kind", "fit", "tokens_before_fit")
 """At the end, so that a sheet which reads the others by position still can."""
 
 
@@ -33,7 +33,7 @@ def write_jsonl(records: Iterable[Record], file: TextIO) -> int:
 def write_csv(records: Iterable[Record], file: TextIO) -> int:
     writer, written = csv.writer(file), 0
     parts = (f"{name}_tokens" for name in COMPONENTS)
-    writer.writerow(["time", *COLUMNS, *parts, "attempts", "findings", *LATER])
+    writer.writerow(["time", *COLUMNS, *parts, "attempts", "findings", *LAST_COLUMNS])
     for record in records:
         values, details = record.to_json(), record.details
         cells = [
