@@ -17,7 +17,7 @@ from cabida.cli.common import (
     warn,
 )
 from cabida.cli.display import draw_outcome
-from cabida.cli.output_files import Record, json_records, unfenced
+from cabida.cli.output_files import OutputEntry, json_records, unfenced
 from cabida.cli.output_sheet import Sheet
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
@@ -89,7 +89,9 @@ def _wanted_fields(contract: Contract, only: str | None) -> set[str]:
     return wanted
 
 
-def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: bool) -> list[Record]:
+def _read(
+    contract: Contract, text: str, name: str, wanted: set[str], audit: bool
+) -> list[OutputEntry]:
     suffix = name.lower().rpartition(".")[2]
     if suffix in ("json", "jsonl", "ndjson") or text.lstrip().startswith(("{", "[")):
         return json_records(text, name)
@@ -109,7 +111,9 @@ def _read(contract: Contract, text: str, name: str, wanted: set[str], audit: boo
     return records
 
 
-def _narrowed(outcome: Outcome, record: Record, shared: list[Finding], wanted: set[str]) -> Outcome:
+def _narrowed(
+    outcome: Outcome, record: OutputEntry, shared: list[Finding], wanted: set[str]
+) -> Outcome:
     """With what the file shows about the record, and without the fields that were not asked for."""
     if record.problem:
         unreadable = Finding(path=ROOT_PATH, rule="unreadable", message=record.problem)

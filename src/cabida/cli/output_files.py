@@ -15,7 +15,7 @@ _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.S)
 
 
 @dataclass(frozen=True)
-class Record:
+class OutputEntry:
     place: tuple[str, int] | None
     """("line", 3), or None for a file that is one output."""
     output: Any = None
@@ -42,7 +42,7 @@ def parse_json(text: str) -> Any:
     raise ValueError(f"JSON is nested more than {MAX_JSON_DEPTH} deep")
 
 
-def json_records(text: str, name: str) -> list[Record]:
+def json_records(text: str, name: str) -> list[OutputEntry]:
     """One object, a list of them, or one a line."""
     try:
         value = parse_json(text)
@@ -54,18 +54,18 @@ def json_records(text: str, name: str) -> list[Record]:
             return lines
         raise InvalidRequest(f"{name}{_line_in(error, text)}: {error}.") from None
     if isinstance(value, list):
-        return [Record(("item", number), item) for number, item in enumerate(value, 1)]
-    return [Record(None, value)]
+        return [OutputEntry(("item", number), item) for number, item in enumerate(value, 1)]
+    return [OutputEntry(None, value)]
 
 
-def _line_records(text: str) -> Iterator[Record]:
+def _line_records(text: str) -> Iterator[OutputEntry]:
     # Not splitlines, which also breaks at characters that JSON allows inside a string.
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             try:
-                yield Record(("line", number), parse_json(line))
+                yield OutputEntry(("line", number), parse_json(line))
             except ValueError as error:
-                yield Record(("line", number), problem=f"{error}.")
+                yield OutputEntry(("line", number), problem=f"{error}.")
 
 
 def _line_in(error: ValueError, text: str) -> str:

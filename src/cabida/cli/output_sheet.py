@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from cabida.cli.output_files import Record, parse_json
+from cabida.cli.output_files import OutputEntry, parse_json
 from cabida.cli.sheet_numbers import Ambiguous, Numbers
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.core.errors import InvalidRequest
@@ -84,19 +84,19 @@ class Sheet:
                     lists.append(cell.strip())
         return singles, lists
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[OutputEntry]:
         return [self._record(number, row) for number, row in self._table.body()]
 
-    def _record(self, number: int, row: list[str]) -> Record:
+    def _record(self, number: int, row: list[str]) -> OutputEntry:
         if problem := self._table.overflow(row):
-            return Record(("row", number), problem=problem)
+            return OutputEntry(("row", number), problem=problem)
         output, self._doubts = {}, {}
         for field, cell in self._cells(row):
             if isinstance(cell, list):
                 output[field.name] = self._items(field, cell, field.name)
             else:
                 output[field.name] = self._value(field, cell, field.name)
-        return Record(("row", number), output, doubts=self._doubts)
+        return OutputEntry(("row", number), output, doubts=self._doubts)
 
     def _value(self, field: Field, cell: str, path: str) -> Any:
         """A cell that is not of its field's type is left as text, for the check to report."""

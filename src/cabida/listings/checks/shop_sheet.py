@@ -4,7 +4,7 @@ import html
 import re
 from functools import cached_property
 
-from cabida.cli.output_files import Record
+from cabida.cli.output_files import OutputEntry
 from cabida.cli.output_sheet import Sheet
 from cabida.contracts.terms import Field
 from cabida.contracts.validator import find_violations
@@ -34,7 +34,7 @@ class ShopSheet(Sheet):
         moved = any(key in _ETSY_ORDER and key != _ETSY_ORDER[at] for at, key in keys)
         return _ETSY_ORDER + row[len(_ETSY_ORDER) :] if translated and not moved else row
 
-    def _record(self, number: int, row: list[str]) -> Record:
+    def _record(self, number: int, row: list[str]) -> OutputEntry:
         if self._is_export:
             row = [_ENTITY.sub(lambda found: html.unescape(found[0]), cell) for cell in row]
         return super()._record(number, row)
