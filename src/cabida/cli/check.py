@@ -17,7 +17,7 @@ from cabida.cli.common import (
     warn,
 )
 from cabida.cli.display import draw_outcome
-from cabida.cli.output_files import OutputEntry, json_records, unfenced
+from cabida.cli.output_files import OutputEntry, json_records, strip_fence
 from cabida.cli.output_sheet import Sheet
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
@@ -49,7 +49,7 @@ def check(
     contract = resolve_contract(contract_name, config)
     wanted = _wanted_fields(contract, only)
     name = "standard input" if file == "-" else file
-    records = _read(contract, unfenced(decode(read_input(file), name)), name, wanted, audit)
+    records = _read(contract, strip_fence(decode(read_input(file), name)), name, wanted, audit)
     if not records:
         raise InvalidRequest(f"{name} holds no outputs to check.")
 

@@ -25,7 +25,7 @@ class OutputEntry:
     """By path, why a cell that looks like a number was left as text."""
 
 
-def unfenced(text: str) -> str:
+def strip_fence(text: str) -> str:
     """What is copied from a chat comes in a code fence. Lines keep their numbers."""
     fenced = _FENCED.fullmatch(text)
     return fenced[1] + fenced[2] if fenced else text

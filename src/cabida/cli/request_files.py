@@ -23,7 +23,7 @@ from cabida.cli.common import (
     print_json,
     read_input,
 )
-from cabida.cli.output_files import unfenced
+from cabida.cli.output_files import strip_fence
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.files import MIB, decode
 
@@ -59,7 +59,7 @@ def _split(file: str, content: bytes) -> list[tuple[Place | None, bytes]]:
     if b"\0" in content[:4]:
         raise InvalidRequest(f"{name} is not UTF-8 text. Save it as UTF-8.")
     if content.lstrip().startswith(b"```"):
-        content = unfenced(decode(content, name)).encode().rstrip() or content
+        content = strip_fence(decode(content, name)).encode().rstrip() or content
     if listed := _listed_requests(content):
         return [(("item", number), item) for number, item in enumerate(listed, 1)]
     lines = [(("line", n), line) for n, line in enumerate(content.splitlines(), 1) if line.strip()]
