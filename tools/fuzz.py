@@ -18,7 +18,7 @@ import atheris
 
 with atheris.instrument_imports(include=["cabida"]):
     from cabida import CabidaError
-    from cabida.cli.output_files import json_records
+    from cabida.cli.output_files import read_json_outputs
     from cabida.cli.output_sheet import Sheet
     from cabida.config.contract_files import SHIPPED, load_contract
     from cabida.contracts import Contract, generation
@@ -82,7 +82,7 @@ def sheets(data):
     for contract in (ETSY, PRICED):
         is_json = text.startswith(("{", "["))
         records = (
-            json_records(text, "it")
+            read_json_outputs(text, "it")
             if is_json
             else Sheet(text, "it", list_fields(contract)).records()
         )

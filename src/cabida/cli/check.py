@@ -17,7 +17,7 @@ from cabida.cli.common import (
     warn,
 )
 from cabida.cli.display import draw_outcome
-from cabida.cli.output_files import OutputEntry, json_records, strip_fence
+from cabida.cli.output_files import OutputEntry, read_json_outputs, strip_fence
 from cabida.cli.output_sheet import Sheet
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
@@ -94,7 +94,7 @@ def _read(
 ) -> list[OutputEntry]:
     suffix = name.lower().rpartition(".")[2]
     if suffix in ("json", "jsonl", "ndjson") or text.lstrip().startswith(("{", "[")):
-        return json_records(text, name)
+        return read_json_outputs(text, name)
     sheet: Sheet = extension.ShopSheet(text, name, list_fields(contract))
     records = sheet.records()
     absent = [

@@ -42,7 +42,7 @@ def parse_json(text: str) -> Any:
     raise ValueError(f"JSON is nested more than {MAX_JSON_DEPTH} deep")
 
 
-def json_records(text: str, name: str) -> list[OutputEntry]:
+def read_json_outputs(text: str, name: str) -> list[OutputEntry]:
     """One object, a list of them, or one a line."""
     try:
         value = parse_json(text)
