@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from cabida.probe.report import Report
     from cabida.probe.runner import Options, Probe
 
-SMALLEST_BUDGET = 1000
+MIN_BUDGET = 1000
 _RESUMES = "Run the same command again to resume; nothing is paid for twice."
 
 app = typer.Typer()
@@ -151,8 +151,8 @@ def _tokens(text: str) -> int:
     if not match:
         raise InvalidRequest(f"--budget is {text!r}; give a number of tokens, such as 500k or 2M.")
     tokens = int(match[1] or float(match[2]) * (1e3 if match[3] in "kK" else 1e6))
-    if tokens < SMALLEST_BUDGET:
-        raise InvalidRequest(f"--budget must be at least {SMALLEST_BUDGET:,} tokens.")
+    if tokens < MIN_BUDGET:
+        raise InvalidRequest(f"--budget must be at least {MIN_BUDGET:,} tokens.")
     return tokens
 
 
