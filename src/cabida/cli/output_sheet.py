@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from cabida.cli.output_files import OutputEntry, parse_json
-from cabida.cli.sheet_numbers import Ambiguous, Numbers
+from cabida.cli.sheet_numbers import AmbiguousNumber, Numbers
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.core.errors import InvalidRequest
 from cabida.sheets import find_table, heading_key
@@ -114,7 +114,7 @@ class Sheet:
                 with suppress(ValueError):
                     return parse_json(bare)
             return self._items(field, self._split(field.items, bare), path) if field.items else cell
-        except Ambiguous as doubt:
+        except AmbiguousNumber as doubt:
             self._doubts[path] = str(doubt)
             return cell
 

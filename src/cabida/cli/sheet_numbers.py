@@ -21,7 +21,7 @@ _SPELLINGS = {
 }
 
 
-class Ambiguous(ValueError):
+class AmbiguousNumber(ValueError):
     """With what the text could mean, and how to write each meaning."""
 
 
@@ -81,7 +81,9 @@ class Numbers:
         """None where it is no number."""
         readings = _readings(text)
         if self._points_prevail and _POINT not in readings and readings:
-            raise Ambiguous(f"{text!r} has a decimal comma, but other cells have a decimal point.")
+            raise AmbiguousNumber(
+                f"{text!r} has a decimal comma, but other cells have a decimal point."
+            )
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), None)
         if self._mark:
@@ -89,7 +91,7 @@ class Numbers:
         if self._parted_by_commas and _COMMA not in text:
             return readings[_POINT]
         small, large = sorted(readings.values(), key=abs)
-        raise Ambiguous(
+        raise AmbiguousNumber(
             f"{text!r} is ambiguous: it could be {large}, or {small} with three decimals. "
             f"Write {large} with no thousands separator, or {_bare(text)}0."
         )
@@ -107,7 +109,7 @@ class Numbers:
         # With commas between its cells, a sheet means two numbers by 8,10 and by 100,200.
         in_thousands = _POINT in readings and not (self._parted_by_commas and text.find(",") == 3)
         if in_thousands or (decimal and not (self._parted_by_commas or self._mark)):
-            raise Ambiguous(
+            raise AmbiguousNumber(
                 f"{text!r} is ambiguous: it could be a list, or one number with a "
                 f"{'thousands separator' if in_thousands else 'decimal comma'}. Put a space after "
                 "each comma of a list, or write the one number in brackets, as "
