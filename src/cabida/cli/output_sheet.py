@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from cabida.cli.output_files import OutputEntry, parse_json
-from cabida.cli.sheet_numbers import AmbiguousNumber, Numbers
+from cabida.cli.sheet_numbers import AmbiguousNumber, NumberReader
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.core.errors import InvalidRequest
 from cabida.sheets import find_table, heading_key
@@ -33,7 +33,7 @@ class Sheet:
         self.absent = [field for field in fields if field.name not in self._columns]
         self.remarks: set[str] = set()
         """How cells were reinterpreted, for the user to know."""
-        self._numbers = Numbers(table.delimiter, *self._numeric_cells())
+        self._numbers = NumberReader(table.delimiter, *self._numeric_cells())
         self._doubts: dict[str, str] = {}
 
     def _read_header(self, row: list[str]) -> list[str]:

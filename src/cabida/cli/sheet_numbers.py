@@ -61,7 +61,7 @@ def _commas_are_in_numbers(cell: str) -> bool:
     return bool(re.search(r"[\n;|]", cell)) or (len(parts) > 1 and all("," in p for p in parts))
 
 
-class Numbers:
+class NumberReader:
     """One sheet's numbers. Those that can be read only one way show how to read the others."""
 
     def __init__(self, delimiter: str, singles: Iterable[str], lists: Iterable[str]) -> None:
