@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 BAR_WIDTH = 20
-MOST_LISTED = 8
+MAX_LISTED = 8
 
 
 @app.command()
@@ -208,7 +208,7 @@ def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
     if summary := growth.cache_summary:
         _heading("Where the prompt cache broke")
         say(summary)
-    for turn in growth.breaks[-MOST_LISTED:]:
+    for turn in growth.breaks[-MAX_LISTED:]:
         if broke := turn.broke:
             cost = f", {dollars(usd(broke.nanos))}" if broke.nanos else ""
             say(f"  Turn {turn.number:,}: {broke.why} ({broke.loss}{cost}).")
@@ -230,9 +230,9 @@ def _draw_prompt(growth: Growth) -> None:
             number(piece.tokens),
             f"{piece.tokens / total:.0%}",
         )
-        for piece in growth.pieces[:MOST_LISTED]
+        for piece in growth.pieces[:MAX_LISTED]
     ]
-    if rest := sum(piece.tokens for piece in growth.pieces[MOST_LISTED:]):
+    if rest := sum(piece.tokens for piece in growth.pieces[MAX_LISTED:]):
         rows.append(("all the rest", "", "", number(rest), f"{rest / total:.0%}"))
     out.print(table(("part", "where", ">turn", ">tokens", ">share"), rows))
 
