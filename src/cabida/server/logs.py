@@ -10,7 +10,7 @@ from typing import Any
 
 from cabida.wire import jsonio
 
-MOST_HELD = 10
+MAX_HELD_WARNINGS = 10
 
 
 class TextFormatter(logging.Formatter):
@@ -65,7 +65,7 @@ def configure_logging(log_format: str) -> None:
 @contextmanager
 def held_warnings() -> Iterator[deque[str]]:
     """Print nothing, and keep the latest warnings, while another program has the terminal."""
-    held: deque[str] = deque(maxlen=MOST_HELD)
+    held: deque[str] = deque(maxlen=MAX_HELD_WARNINGS)
 
     class Holder(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
