@@ -23,7 +23,7 @@ from cabida.config.loader import find_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError, suggest
 from cabida.server import process
-from cabida.server.logs import held_warnings
+from cabida.server.logs import hold_warnings
 
 AGENTS = {each.AGENT.command: each.AGENT for each in (claude, codex, opencode, aider)}
 HOST = "127.0.0.1"
@@ -49,7 +49,7 @@ def launch(
     ours = replace(users, derive=ready.derivation.apply, conversation=conversation)
     key = os.environ[KEY_ENV] = secrets.token_urlsafe(24)
     with (
-        held_warnings() as warnings,
+        hold_warnings() as warnings,
         tempfile.TemporaryDirectory(prefix="cabida-run-") as folder,
         process.in_background(ours) as address,
     ):

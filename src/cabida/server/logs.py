@@ -63,7 +63,7 @@ def configure_logging(log_format: str) -> None:
 
 
 @contextmanager
-def held_warnings() -> Iterator[deque[str]]:
+def hold_warnings() -> Iterator[deque[str]]:
     """Print nothing, and keep the latest warnings, while another program has the terminal."""
     held: deque[str] = deque(maxlen=MAX_HELD_WARNINGS)
 
