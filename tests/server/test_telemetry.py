@@ -17,7 +17,7 @@ from cabida.client.async_client import open_pipeline
 from cabida.config import catalogue
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
-from cabida.server.metrics import MOST_CATALOGUE_LABELS, Metrics
+from cabida.server.metrics import MAX_CATALOGUE_LABELS, Metrics
 from cabida.store.records import Record
 from tests.support.console.story import WIDE
 from tests.support.gateway import ask, gateway, gateway_process
@@ -73,7 +73,7 @@ async def test_catalogue_labels_are_capped_and_lost_records_are_counted():
 
     samples = [each for family in metrics._registry.collect() for each in family.samples]
     labels = {each.labels["deployment"] for each in samples if each.labels}
-    assert labels == {"other", *known[:MOST_CATALOGUE_LABELS]}
+    assert labels == {"other", *known[:MAX_CATALOGUE_LABELS]}
     assert metrics._registry.get_sample_value("cabida_ledger_lost_records_total") == 1
 
 

@@ -16,7 +16,7 @@ from cabida.core.money import NANOS_PER_USD
 from cabida.pipeline.runner import Pipeline
 from cabida.store.records import Record
 
-MOST_CATALOGUE_LABELS = 50
+MAX_CATALOGUE_LABELS = 50
 FLUSH_SECONDS = 1
 _SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _COUNTERS = {
@@ -106,7 +106,7 @@ class Metrics:
         if not deployment or deployment in self._pipeline.fleet.deployments:
             return deployment or ""
         labels = self._catalogue_labels
-        if len(labels) < MOST_CATALOGUE_LABELS and deployment in self._catalogue_names:
+        if len(labels) < MAX_CATALOGUE_LABELS and deployment in self._catalogue_names:
             labels.add(deployment)
         return deployment if deployment in labels else "other"
 
