@@ -30,7 +30,7 @@ from cabida.store.state import State
 
 BACKLOG = 2048
 YOUNG_OBJECTS = 20_000
-LAST_WORDS_SECONDS = 1
+SHUTDOWN_SECONDS = 1
 """After draining, how long a request has to record itself and tell its caller."""
 
 
@@ -113,7 +113,7 @@ async def serve(
         create_app(gateway),
         access_log=None,
         handler_cancellation=True,
-        shutdown_timeout=LAST_WORDS_SECONDS,
+        shutdown_timeout=SHUTDOWN_SECONDS,
         keepalive_timeout=config.limits.client_timeout,
     )
     try:
