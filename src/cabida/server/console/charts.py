@@ -26,7 +26,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Piece:
+class BarSegment:
     """One part of a stack or a bar."""
 
     name: str
@@ -38,7 +38,7 @@ class Piece:
 class Placed:
     column: Column
     left: float
-    pieces: list[Piece]
+    pieces: list[BarSegment]
     top: float
     limit: float | None
     level: float | None
@@ -68,7 +68,7 @@ def stacks(columns: Sequence[Column], height: int) -> Stacks:
         for name, amount in column.parts.items():
             if amount:
                 top -= amount * scale
-                pieces.append(Piece(name, round(top, 1), round(amount * scale, 1)))
+                pieces.append(BarSegment(name, round(top, 1), round(amount * scale, 1)))
         placed.append(
             Placed(
                 column=column,
@@ -90,13 +90,13 @@ def stacks(columns: Sequence[Column], height: int) -> Stacks:
 
 def bar(
     parts: Mapping[str, int], limit: int | None, span: int = 0
-) -> tuple[list[Piece], float | None]:
+) -> tuple[list[BarSegment], float | None]:
     """Parts laid end to end, and where the limit falls. Bars of one `span` share a scale."""
     scale = 100 / max(1, sum(parts.values()), limit or 0, span)
     pieces, start = [], 0.0
     for name, amount in parts.items():
         if amount:
-            pieces.append(Piece(name, round(start, 2), round(amount * scale, 2)))
+            pieces.append(BarSegment(name, round(start, 2), round(amount * scale, 2)))
             start += amount * scale
     return pieces, None if limit is None else round(max(0, limit) * scale, 2)
 
