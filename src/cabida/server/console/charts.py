@@ -35,7 +35,7 @@ class BarSegment:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Placed:
+class PlacedColumn:
     column: Column
     left: float
     pieces: list[BarSegment]
@@ -49,7 +49,7 @@ class Placed:
 class Stacks:
     height: int
     slot: float
-    columns: list[Placed]
+    columns: list[PlacedColumn]
     ticks: list[tuple[float, str]]
     names: list[str]
     """The parts that appear at all."""
@@ -70,7 +70,7 @@ def stacks(columns: Sequence[Column], height: int) -> Stacks:
                 top -= amount * scale
                 pieces.append(BarSegment(name, round(top, 1), round(amount * scale, 1)))
         placed.append(
-            Placed(
+            PlacedColumn(
                 column=column,
                 left=index * slot,
                 pieces=pieces,
