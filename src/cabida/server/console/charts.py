@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-MOST_LABELS = 6
+MAX_LABELS = 6
 FEWEST_SLOTS = 5
 MAP_ASPECT = 1.1
 """Below the map's own, so that its boxes come out wide enough for their labels."""
@@ -61,7 +61,7 @@ def stacks(columns: Sequence[Column], height: int) -> Stacks:
     limits = [each.limit for each in columns if each.limit and 0 < each.limit <= 8 * tallest]
     highest = max(1, tallest, *limits)
     scale, slot = height / highest, 100 / max(len(columns), FEWEST_SLOTS)
-    every = math.ceil(len(columns) / MOST_LABELS)
+    every = math.ceil(len(columns) / MAX_LABELS)
     placed = []
     for index, column in enumerate(columns):
         pieces, top = [], float(height)
