@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 MAX_LABELS = 6
-FEWEST_SLOTS = 5
+MIN_SLOTS = 5
 MAP_ASPECT = 1.1
 """Below the map's own, so that its boxes come out wide enough for their labels."""
 
@@ -60,7 +60,7 @@ def stacks(columns: Sequence[Column], height: int) -> Stacks:
     # A limit far above every column would flatten them all, so it is left off the chart.
     limits = [each.limit for each in columns if each.limit and 0 < each.limit <= 8 * tallest]
     highest = max(1, tallest, *limits)
-    scale, slot = height / highest, 100 / max(len(columns), FEWEST_SLOTS)
+    scale, slot = height / highest, 100 / max(len(columns), MIN_SLOTS)
     every = math.ceil(len(columns) / MAX_LABELS)
     placed = []
     for index, column in enumerate(columns):
