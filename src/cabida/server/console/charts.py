@@ -55,7 +55,7 @@ class Stacks:
     """The parts that appear at all."""
 
 
-def stacks(columns: Sequence[Column], height: int) -> Stacks:
+def build_stacks(columns: Sequence[Column], height: int) -> Stacks:
     tallest = max(sum(each.parts.values()) for each in columns)
     # A limit far above every column would flatten them all, so it is left off the chart.
     limits = [each.limit for each in columns if each.limit and 0 < each.limit <= 8 * tallest]

@@ -10,7 +10,7 @@ from cabida.insights.growth import growth_of, is_near, latest_growths
 from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import Turn, history_parts, history_size
-from cabida.server.console.charts import Column, stacks
+from cabida.server.console.charts import Column, build_stacks
 from cabida.server.console.formats import config_of, ledger_of, show
 from cabida.server.console.pages import page
 
@@ -44,8 +44,10 @@ async def _one(request: web.Request, name: str) -> web.Response:
         "conversation.html",
         growth=growth,
         through=through,
-        chart=stacks([_history(turn, turn is jump) for turn in turns], 170 if fitted else 250),
-        sent_chart=stacks([_sent(turn) for turn in turns], 170) if fitted else None,
+        chart=build_stacks(
+            [_history(turn, turn is jump) for turn in turns], 170 if fitted else 250
+        ),
+        sent_chart=build_stacks([_sent(turn) for turn in turns], 170) if fitted else None,
         advice=advice,
     )
 

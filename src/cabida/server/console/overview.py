@@ -13,7 +13,7 @@ from cabida.insights.advice import SAMPLE, advice_from
 from cabida.insights.growth import Growth, growth_of, is_near, latest_growths
 from cabida.insights.search import Filters, find, overflowing
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
-from cabida.server.console.charts import Column, stacks
+from cabida.server.console.charts import Column, build_stacks
 from cabida.server.console.formats import bound, ledger_of, link, moment, show
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
@@ -66,7 +66,7 @@ def _read(ledger: Ledger, config: Config, span: str) -> dict[str, Any]:
     return {
         "traffic": seen,
         "since": bound(since),
-        "chart": stacks(_columns(seen, span), 170),
+        "chart": build_stacks(_columns(seen, span), 170),
         "near": growths,
         "recovered": recovered,
         "worst": worst and growth_of(ledger, worst.name, config, through=then.id if then else None),
