@@ -139,7 +139,7 @@ class Curve:
         return list(pairwise(self.points))
 
 
-def curve(readings: Sequence[tuple[int, float]], window: int, height: int) -> Curve:
+def build_curve(readings: Sequence[tuple[int, float]], window: int, height: int) -> Curve:
     """Accuracy against length, on the logarithmic scale by which the probe chooses lengths."""
     logs = [math.log(max(1, tokens)) for tokens in (window, *(each for each, _ in readings))]
 

@@ -9,7 +9,7 @@ from cabida.fleet.overview import describe, glance
 from cabida.fleet.routes import Fleet
 from cabida.insights.drift import accuracy
 from cabida.insights.health import with_health
-from cabida.server.console.charts import Curve, curve
+from cabida.server.console.charts import Curve, build_curve
 from cabida.server.console.formats import show
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
@@ -44,4 +44,4 @@ async def models_page(request: web.Request) -> web.Response:
 
 def _curve(deployment: Deployment) -> Curve | None:
     real = deployment.settings.real_context_window
-    return curve(real.curve, real.tokens, CURVE_HEIGHT) if real and real.curve else None
+    return build_curve(real.curve, real.tokens, CURVE_HEIGHT) if real and real.curve else None
