@@ -11,7 +11,7 @@ from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import Turn, history_parts, history_size
 from cabida.server.console.charts import Column, build_stacks
-from cabida.server.console.formats import config_of, ledger_of, show
+from cabida.server.console.formats import config_of, get_ledger, show
 from cabida.server.console.pages import page
 
 PAGE = 25
@@ -21,7 +21,7 @@ PAGE = 25
 async def conversations_page(request: web.Request) -> web.Response:
     if name := request.query.get("name"):
         return await _one(request, name)
-    ledger, near = ledger_of(request), bool(request.query.get("near"))
+    ledger, near = get_ledger(request), bool(request.query.get("near"))
     filters, before = Filters(near_limit=near, latest_turns=True), request.query.get("before")
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
     growths = await asyncio.to_thread(latest_growths, ledger, found.records, config_of(request))
@@ -33,10 +33,10 @@ async def conversations_page(request: web.Request) -> web.Response:
 
 async def _one(request: web.Request, name: str) -> web.Response:
     through, config = request.query.get("through"), config_of(request)
-    growth = await asyncio.to_thread(growth_of, ledger_of(request), name, config, through=through)
+    growth = await asyncio.to_thread(growth_of, get_ledger(request), name, config, through=through)
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)
-    advice = await asyncio.to_thread(advice_from, ledger_of(request), config, growth.records)
+    advice = await asyncio.to_thread(advice_from, get_ledger(request), config, growth.records)
     turns, jump = growth.thread, growth.jump
     fitted = any(turn.record.details.fit for turn in turns)
     return await show(

@@ -22,7 +22,7 @@ from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
 
 
-def ledger_of(request: web.Request) -> Ledger:
+def get_ledger(request: web.Request) -> Ledger:
     return request.app[GATEWAY].pipeline.ledger
 
 

@@ -14,7 +14,7 @@ from cabida.insights.growth import Growth, growth_of, is_near, latest_growths
 from cabida.insights.search import Filters, find, overflowing
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, build_stacks
-from cabida.server.console.formats import bound, ledger_of, link, moment, show
+from cabida.server.console.formats import bound, get_ledger, link, moment, show
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
@@ -38,7 +38,7 @@ async def overview_page(request: web.Request) -> web.Response:
         spans=SPAN_NAMES,
         problems=[each for each in problems if each],
         address=f"{request.scheme}://{request.host}/v1",
-        **await asyncio.to_thread(_read, ledger_of(request), pipeline.config, span),
+        **await asyncio.to_thread(_read, get_ledger(request), pipeline.config, span),
     )
 
 

@@ -9,7 +9,7 @@ from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of
 from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
-from cabida.server.console.formats import config_of, ledger_of, show
+from cabida.server.console.formats import config_of, get_ledger, show
 from cabida.server.console.pages import page
 from cabida.store.records import label
 
@@ -28,7 +28,7 @@ async def request_list(request: web.Request) -> web.Response:
         found, problem = Page([]), error.message
     else:
         found = await asyncio.to_thread(
-            find, ledger_of(request), filters, limit=PAGE, before=before
+            find, get_ledger(request), filters, limit=PAGE, before=before
         )
         unknown = None if found.records else hint(filters, config)
         # The field shows the words that the table does, whichever way the cause was named.
@@ -50,7 +50,7 @@ async def request_list(request: web.Request) -> web.Response:
 
 @page
 async def one_request(request: web.Request) -> web.Response:
-    ledger, config = ledger_of(request), config_of(request)
+    ledger, config = get_ledger(request), config_of(request)
     record = await asyncio.to_thread(ledger.get, label(request.match_info["id"]))
     growth = None
     if name := record.conversation:
