@@ -11,7 +11,7 @@ from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import Turn, history_parts, history_size
 from cabida.server.console.charts import Column, build_stacks
-from cabida.server.console.formats import config_of, get_ledger, show
+from cabida.server.console.formats import get_config, get_ledger, show
 from cabida.server.console.pages import page
 
 PAGE = 25
@@ -24,7 +24,7 @@ async def conversations_page(request: web.Request) -> web.Response:
     ledger, near = get_ledger(request), bool(request.query.get("near"))
     filters, before = Filters(near_limit=near, latest_turns=True), request.query.get("before")
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
-    growths = await asyncio.to_thread(latest_growths, ledger, found.records, config_of(request))
+    growths = await asyncio.to_thread(latest_growths, ledger, found.records, get_config(request))
     growths = list(filter(is_near, growths)) if near else growths
     return await show(
         request, "conversations.html", found=found, growths=growths, near=near, before=before
@@ -32,7 +32,7 @@ async def conversations_page(request: web.Request) -> web.Response:
 
 
 async def _one(request: web.Request, name: str) -> web.Response:
-    through, config = request.query.get("through"), config_of(request)
+    through, config = request.query.get("through"), get_config(request)
     growth = await asyncio.to_thread(growth_of, get_ledger(request), name, config, through=through)
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)

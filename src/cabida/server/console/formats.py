@@ -26,7 +26,7 @@ def get_ledger(request: web.Request) -> Ledger:
     return request.app[GATEWAY].pipeline.ledger
 
 
-def config_of(request: web.Request) -> Config:
+def get_config(request: web.Request) -> Config:
     return request.app[GATEWAY].pipeline.config
 
 

@@ -9,7 +9,7 @@ from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of
 from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
-from cabida.server.console.formats import config_of, get_ledger, show
+from cabida.server.console.formats import get_config, get_ledger, show
 from cabida.server.console.pages import page
 from cabida.store.records import label
 
@@ -21,7 +21,7 @@ FIELDS = (*NAMED, "since", "until", "rerouted", "near")
 async def request_list(request: web.Request) -> web.Response:
     given = {name: request.query.get(name, "") for name in FIELDS}
     before, problem, unknown = request.query.get("before"), None, None
-    config = config_of(request)
+    config = get_config(request)
     try:
         filters = Filters.parse(given)
     except InvalidRequest as error:
@@ -50,7 +50,7 @@ async def request_list(request: web.Request) -> web.Response:
 
 @page
 async def one_request(request: web.Request) -> web.Response:
-    ledger, config = get_ledger(request), config_of(request)
+    ledger, config = get_ledger(request), get_config(request)
     record = await asyncio.to_thread(ledger.get, label(request.match_info["id"]))
     growth = None
     if name := record.conversation:
