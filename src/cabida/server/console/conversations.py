@@ -11,7 +11,7 @@ from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import Turn, history_parts, history_size
 from cabida.server.console.charts import Column, build_stacks
-from cabida.server.console.formats import get_config, get_ledger, show
+from cabida.server.console.formats import get_config, get_ledger, render_ledger_page
 from cabida.server.console.pages import page
 
 PAGE = 25
@@ -26,7 +26,7 @@ async def conversations_page(request: web.Request) -> web.Response:
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
     growths = await asyncio.to_thread(latest_growths, ledger, found.records, get_config(request))
     growths = list(filter(is_near, growths)) if near else growths
-    return await show(
+    return await render_ledger_page(
         request, "conversations.html", found=found, growths=growths, near=near, before=before
     )
 
@@ -39,7 +39,7 @@ async def _one(request: web.Request, name: str) -> web.Response:
     advice = await asyncio.to_thread(advice_from, get_ledger(request), config, growth.records)
     turns, jump = growth.thread, growth.jump
     fitted = any(turn.record.details.fit for turn in turns)
-    return await show(
+    return await render_ledger_page(
         request,
         "conversation.html",
         growth=growth,

@@ -30,7 +30,7 @@ def get_config(request: web.Request) -> Config:
     return request.app[GATEWAY].pipeline.config
 
 
-async def show(request: web.Request, template: str, /, **values: Any) -> web.Response:
+async def render_ledger_page(request: web.Request, template: str, /, **values: Any) -> web.Response:
     """A page of charts takes long enough to draw that streams would feel it on the event loop."""
     return await asyncio.to_thread(TEMPLATES.render_page, request, template, **values)
 

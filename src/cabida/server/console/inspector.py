@@ -12,7 +12,7 @@ from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.intake import arrive, read
 from cabida.pipeline.runner import Pipeline
-from cabida.server.console.formats import show
+from cabida.server.console.formats import render_ledger_page
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
@@ -47,7 +47,7 @@ async def inspector_page(request: web.Request) -> web.Response:
         others = await _alternatives(pipeline, pasted, route)
     judged = list(route.deployments) if route and plan else []
     coolings = await pipeline.fleet.coolings(judged, "")
-    return await show(
+    return await render_ledger_page(
         request,
         "inspector.html",
         status=problem.status if problem else 200,

@@ -10,7 +10,7 @@ from cabida.fleet.routes import Fleet
 from cabida.insights.drift import accuracy
 from cabida.insights.health import with_health
 from cabida.server.console.charts import Curve, build_curve
-from cabida.server.console.formats import show
+from cabida.server.console.formats import render_ledger_page
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
@@ -39,7 +39,9 @@ async def models_page(request: web.Request) -> web.Response:
         facts | {"drift": drift, "curve": _curve(each)}
         for each, facts, drift in zip(deployments, described, accuracies, strict=True)
     ]
-    return await show(request, "models.html", cards=cards, since=since, curve_height=CURVE_HEIGHT)
+    return await render_ledger_page(
+        request, "models.html", cards=cards, since=since, curve_height=CURVE_HEIGHT
+    )
 
 
 def _curve(deployment: Deployment) -> Curve | None:

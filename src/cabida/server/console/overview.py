@@ -14,7 +14,7 @@ from cabida.insights.growth import Growth, growth_of, is_near, latest_growths
 from cabida.insights.search import Filters, find, overflowing
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, build_stacks
-from cabida.server.console.formats import bound, get_ledger, link, moment, show
+from cabida.server.console.formats import bound, get_ledger, link, moment, render_ledger_page
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 from cabida.store.ledger import Ledger
@@ -31,7 +31,7 @@ async def overview_page(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
     pipeline = gateway.pipeline
     problems = (pipeline.recorder.problem, pipeline.state.problem, gateway.config_problem)
-    return await show(
+    return await render_ledger_page(
         request,
         "overview.html",
         span=span,

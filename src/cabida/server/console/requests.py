@@ -9,7 +9,7 @@ from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of
 from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
-from cabida.server.console.formats import get_config, get_ledger, show
+from cabida.server.console.formats import get_config, get_ledger, render_ledger_page
 from cabida.server.console.pages import page
 from cabida.store.records import label
 
@@ -34,7 +34,7 @@ async def request_list(request: web.Request) -> web.Response:
         # The field shows the words that the table does, whichever way the cause was named.
         if len(filters.causes) == 1:
             given["cause"] = CAUSES.get(filters.causes[0], given["cause"])
-    return await show(
+    return await render_ledger_page(
         request,
         "requests.html",
         status=400 if problem else 200,
@@ -56,7 +56,7 @@ async def one_request(request: web.Request) -> web.Response:
     if name := record.conversation:
         growth = await asyncio.to_thread(growth_of, ledger, name, config, through=record.id)
     records = growth.records if growth else [record]
-    return await show(
+    return await render_ledger_page(
         request,
         "request.html",
         record=record,
