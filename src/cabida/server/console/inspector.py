@@ -16,7 +16,7 @@ from cabida.server.console.formats import render_ledger_page
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
-PATIENCE_SECONDS = 1
+MAX_REFRESH_SECONDS = 1
 EXAMPLE = """{
   "messages": [
     {"role": "system", "content": "You are a build assistant."},
@@ -38,7 +38,7 @@ async def inspector_page(request: web.Request) -> web.Response:
             raise InvalidRequest("The form could not be read. Send it as UTF-8.") from None
         body, model = str(form.get("body", "")), str(form.get("model", "")).strip()
         ask, pasted = "ask" in form, body.encode(errors="replace")
-        await glance(list(pipeline.fleet.deployments.values()), PATIENCE_SECONDS)
+        await glance(list(pipeline.fleet.deployments.values()), MAX_REFRESH_SECONDS)
         try:
             route = await _route(pipeline, pasted, model)
             plan = await pipeline.plan(Call(body=pasted, route=route, offline=not ask))
