@@ -14,7 +14,7 @@ from cabida.server.console.formats import render_ledger_page
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
-MOST_FROM_CATALOGUE = 12
+MAX_FROM_CATALOGUE = 12
 CURVE_HEIGHT = 110
 PATIENCE_SECONDS = 0.15
 
@@ -23,7 +23,7 @@ def shown_deployments(fleet: Fleet) -> list[Deployment]:
     """Those configured, and the latest that callers have named from the catalogue."""
     named = {each.name: each for each in fleet.every_deployment()}
     others = [each for name, each in named.items() if name not in fleet.deployments]
-    return [*fleet.deployments.values(), *others[-MOST_FROM_CATALOGUE:]]
+    return [*fleet.deployments.values(), *others[-MAX_FROM_CATALOGUE:]]
 
 
 @page
