@@ -16,7 +16,7 @@ from cabida.server.gateway import GATEWAY
 
 MAX_FROM_CATALOGUE = 12
 CURVE_HEIGHT = 110
-PATIENCE_SECONDS = 0.15
+MAX_REFRESH_SECONDS = 0.15
 
 
 def shown_deployments(fleet: Fleet) -> list[Deployment]:
@@ -31,7 +31,7 @@ async def models_page(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     deployments, ledger = shown_deployments(pipeline.fleet), pipeline.ledger
     # An engine that is slow must not hold the page up: its last word is shown, with its age.
-    await glance(deployments, PATIENCE_SECONDS)
+    await glance(deployments, MAX_REFRESH_SECONDS)
     described = await describe(pipeline.fleet, deployments, offline=True)
     since, described = await asyncio.to_thread(with_health, ledger, described)
     accuracies = await asyncio.to_thread(lambda: [accuracy(ledger, d.name) for d in deployments])
