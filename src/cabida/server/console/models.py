@@ -19,7 +19,7 @@ CURVE_HEIGHT = 110
 MAX_REFRESH_SECONDS = 0.15
 
 
-def shown_deployments(fleet: Fleet) -> list[Deployment]:
+def list_deployments(fleet: Fleet) -> list[Deployment]:
     """Those configured, and the latest that callers have named from the catalogue."""
     named = {each.name: each for each in fleet.every_deployment()}
     others = [each for name, each in named.items() if name not in fleet.deployments]
@@ -29,7 +29,7 @@ def shown_deployments(fleet: Fleet) -> list[Deployment]:
 @page
 async def models_page(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
-    deployments, ledger = shown_deployments(pipeline.fleet), pipeline.ledger
+    deployments, ledger = list_deployments(pipeline.fleet), pipeline.ledger
     # An engine that is slow must not hold the page up: its last word is shown, with its age.
     await glance(deployments, MAX_REFRESH_SECONDS)
     described = await describe(pipeline.fleet, deployments, offline=True)
