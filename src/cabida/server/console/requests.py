@@ -18,7 +18,7 @@ FIELDS = (*NAMED, "since", "until", "rerouted", "near")
 
 
 @page
-async def request_list(request: web.Request) -> web.Response:
+async def requests_page(request: web.Request) -> web.Response:
     given = {name: request.query.get(name, "") for name in FIELDS}
     before, problem, unknown = request.query.get("before"), None, None
     config = get_config(request)
