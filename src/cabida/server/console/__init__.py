@@ -7,7 +7,7 @@ from cabida.server.console.conversations import conversations_page
 from cabida.server.console.inspector import inspector_page
 from cabida.server.console.models import models_page
 from cabida.server.console.overview import overview_page
-from cabida.server.console.requests import one_request, requests_page
+from cabida.server.console.requests import request_page, requests_page
 
 
 def add_routes(app: web.Application) -> None:
@@ -23,7 +23,7 @@ def add_routes(app: web.Application) -> None:
     app.router.add_get("/", overview_page)
     app.router.add_get("/conversations", conversations_page)
     app.router.add_get("/requests", requests_page)
-    app.router.add_get("/requests/{id}", one_request)
+    app.router.add_get("/requests/{id}", request_page)
     app.router.add_get("/models", models_page)
     app.router.add_get("/inspector", inspector_page)
     app.router.add_post("/inspector", inspector_page)

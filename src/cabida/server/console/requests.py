@@ -49,7 +49,7 @@ async def requests_page(request: web.Request) -> web.Response:
 
 
 @page
-async def one_request(request: web.Request) -> web.Response:
+async def request_page(request: web.Request) -> web.Response:
     ledger, config = get_ledger(request), get_config(request)
     record = await asyncio.to_thread(ledger.get, label(request.match_info["id"]))
     growth = None
