@@ -26,7 +26,7 @@ _CAUSES = {
 }
 
 
-def on_error(error: CabidaError) -> str:
+def explain_error(error: CabidaError) -> str:
     """The advice, and on a second line what was said to us."""
     if isinstance(error, UpstreamFailed):
         return f"{_FAILURES.get(error.failure.kind, _REFUSED)}\n{error.failure.message}"

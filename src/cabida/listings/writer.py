@@ -76,7 +76,7 @@ async def write(
         contract = replace(contract, terms=terms)
     result, usage = await _ask(pipeline, contract, jpeg, notes, model)
     if isinstance(result, CabidaError):
-        return Run(usage=usage, problem=advice.on_error(result)), result
+        return Run(usage=usage, problem=advice.explain_error(result)), result
     output = result.output and with_markers(contract, result.output)
     outcome = result.to_json() | {"output": output, "rights": rights}
     return Run(outcome=outcome, usage=usage, problem=advice.on_outcome(result)), None
