@@ -35,7 +35,7 @@ def explain_error(error: CabidaError) -> str:
     return error.message
 
 
-def on_outcome(outcome: Outcome) -> str | None:
+def explain_outcome(outcome: Outcome) -> str | None:
     """Why an answer is no whole listing, or None where it is one."""
     if outcome.status == "stopped":
         return f"The model stopped: {outcome.stop_reason}"

@@ -79,7 +79,7 @@ async def write(
         return Run(usage=usage, problem=advice.explain_error(result)), result
     output = result.output and with_markers(contract, result.output)
     outcome = result.to_json() | {"output": output, "rights": rights}
-    return Run(outcome=outcome, usage=usage, problem=advice.on_outcome(result)), None
+    return Run(outcome=outcome, usage=usage, problem=advice.explain_outcome(result)), None
 
 
 async def _ask(

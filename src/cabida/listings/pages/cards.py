@@ -107,7 +107,7 @@ def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: in
             constants=contract.terms.constants,
             stoppable=bool(contract.terms.stop_rules),
             prints=pixels and f"Prints up to {largest_print(pixels)} at {DPI} dpi",
-            advice=outcome and (outcome.cause or not views) and advice.on_outcome(outcome),
+            advice=outcome and (outcome.cause or not views) and advice.explain_outcome(outcome),
         )
     )
 
