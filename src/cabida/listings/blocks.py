@@ -11,7 +11,7 @@ ALTERED = ("missing_marker", "repeated_marker")
 _ALIKE = 0.7
 
 
-def with_markers(contract: Contract, output: Json) -> Json:
+def insert_markers(contract: Contract, output: Json) -> Json:
     """Blocks are stored as markers, so that a later change to a block reaches every draft."""
     stored = dict(output)
     for block in contract.terms.blocks:

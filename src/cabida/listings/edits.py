@@ -11,7 +11,7 @@ from cabida.contracts import Contract
 from cabida.contracts.overview import list_fields
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest, LimitExceeded
-from cabida.listings.blocks import put_back, with_markers
+from cabida.listings.blocks import insert_markers, put_back
 from cabida.listings.fields import from_text, to_text
 from cabida.listings.notes import checked_notes
 from cabida.listings.store.drafts import DraftStore
@@ -115,7 +115,7 @@ def _value(contract: Contract, part: Part, name: str, text: str, today: date) ->
         raise InvalidRequest(f"The contract has no field {name[:100]!r}.")
     if part == "detail":
         return text.strip() or None
-    changed = with_markers(contract, {name: from_text(field, text)})
+    changed = insert_markers(contract, {name: from_text(field, text)})
     # A value that cannot even be checked is refused before it is stored.
     contract.check(changed, today)
     return changed[name]

@@ -11,7 +11,7 @@ from cabida.core.errors import CabidaError, ConfigError, UnknownModel, UpstreamE
 from cabida.core.money import usd
 from cabida.fleet.routes import Route
 from cabida.listings import advice
-from cabida.listings.blocks import with_markers
+from cabida.listings.blocks import insert_markers
 from cabida.listings.store.rows import Run
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
@@ -77,7 +77,7 @@ async def write(
     result, usage = await _ask(pipeline, contract, jpeg, notes, model)
     if isinstance(result, CabidaError):
         return Run(usage=usage, problem=advice.explain_error(result)), result
-    output = result.output and with_markers(contract, result.output)
+    output = result.output and insert_markers(contract, result.output)
     outcome = result.to_json() | {"output": output, "rights": rights}
     return Run(outcome=outcome, usage=usage, problem=advice.explain_outcome(result)), None
 
