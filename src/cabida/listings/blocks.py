@@ -20,7 +20,7 @@ def insert_markers(contract: Contract, output: Json) -> Json:
     return stored
 
 
-def in_plain_words(finding: Finding) -> Finding:
+def reword_finding(finding: Finding) -> Finding:
     if finding.rule not in (*ALTERED, "placeholder"):
         return finding
     name = finding.limit.strip("[]").replace("_", " ").lower()

@@ -9,7 +9,7 @@ from cabida.contracts.outcome import ROOT_PATH, pluralise
 from cabida.contracts.overview import list_fields
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json
-from cabida.listings.blocks import in_plain_words
+from cabida.listings.blocks import reword_finding
 from cabida.listings.details import PRICE, Details
 from cabida.listings.fields import to_text
 from cabida.listings.repeats import Listing, find_repeats
@@ -86,7 +86,7 @@ def piece_of(draft: Draft, contract: Contract, today: date, more: Iterable[Findi
         if pixels := pixels_in(draft.original):
             fixed = "\n".join(block.text for block in contract.terms.blocks)
             found += too_large(details.sizes or sizes_named_in(fixed), pixels)
-        judged = contract.build_outcome(today, None, list(map(in_plain_words, found)))
+        judged = contract.build_outcome(today, None, list(map(reword_finding, found)))
         outcome = replace(
             outcome, status=judged.status, errors=judged.errors, warnings=judged.warnings
         )
@@ -170,5 +170,5 @@ def _outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
         carried = [each for each in carried if (each.path, each.rule) not in known]
         outcome = contract.build_outcome(today, checked.output, carried + found)
     cause = None if draft.edited else stored["cause"]
-    first = tuple(map(in_plain_words, first_errors))
+    first = tuple(map(reword_finding, first_errors))
     return replace(outcome, attempts=stored["attempts"], first_errors=first, cause=cause)
