@@ -31,7 +31,7 @@ def reword_finding(finding: Finding) -> Finding:
     return replace(finding, message=f"The {name} is fixed text, and {fault}.")
 
 
-def put_back(contract: Contract, output: Json) -> Json:
+def restore_markers(contract: Contract, output: Json) -> Json:
     """Each block once: in place of the lines that were made from it, or else at the end."""
     mended = dict(output)
     for block in contract.terms.blocks:

@@ -11,7 +11,7 @@ from cabida.contracts import Contract
 from cabida.contracts.overview import list_fields
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest, LimitExceeded
-from cabida.listings.blocks import insert_markers, put_back
+from cabida.listings.blocks import insert_markers, restore_markers
 from cabida.listings.fields import from_text, to_text
 from cabida.listings.notes import checked_notes
 from cabida.listings.store.drafts import DraftStore
@@ -93,7 +93,7 @@ def declare_rights(store: DraftStore, draft_id: str, day: date | None) -> None:
 
 def restore_blocks(store: DraftStore, draft_id: str, contract: Contract) -> None:
     with store.editing(draft_id) as editing:
-        editing.rewrite(put_back(contract, _require_text(editing.draft)), keep=True)
+        editing.rewrite(restore_markers(contract, _require_text(editing.draft)), keep=True)
 
 
 def _require_text(draft: Draft) -> Json:
