@@ -42,7 +42,7 @@ _KNOWN: dict[str, tuple[str, Rows]] = {
 }
 
 
-class Column(Struct, frozen=True):
+class BulkColumn(Struct, frozen=True):
     heading: str
     pattern: str = ""
     rows: Rows = "first"
@@ -50,7 +50,7 @@ class Column(Struct, frozen=True):
 
 class Template(Struct, frozen=True, kw_only=True):
     name: str
-    columns: list[Column]
+    columns: list[BulkColumn]
     above: list[list[str]]
     """Rows above the header, which a tool may need as they are."""
     delimiter: str
@@ -96,7 +96,7 @@ def known_names(contract: Contract) -> list[str]:
     return list(dict.fromkeys([*column_names(contract), *PIECE_NAMES]))
 
 
-def refuse_mistakes(columns: Iterable[Column], names: Sequence[str]) -> None:
+def refuse_mistakes(columns: Iterable[BulkColumn], names: Sequence[str]) -> None:
     for column in columns:
         problem = check_pattern(column.pattern)
         for name, _ in PLACEHOLDER.findall(column.pattern):
@@ -106,7 +106,7 @@ def refuse_mistakes(columns: Iterable[Column], names: Sequence[str]) -> None:
             raise InvalidRequest(f"{column.heading}: {problem}")
 
 
-def lacks_a_size(columns: Iterable[Column], pieces: Iterable[Piece]) -> str | None:
+def lacks_a_size(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) -> str | None:
     """A warning, where one piece's rows would not say which size each is."""
     named = {name for each in columns for name, _ in PLACEHOLDER.findall(each.pattern)}
     if "size" in named or all(len(each.details.sizes) < 2 for each in pieces):
@@ -134,21 +134,21 @@ def _rows(template: Template, piece: Piece) -> Iterator[list[str]]:
         ]
 
 
-def _guess(heading: str, names: dict[str, str], varying: set[str]) -> Column:
+def _guess(heading: str, names: dict[str, str], varying: set[str]) -> BulkColumn:
     """A tool with columns for variants wants the listing's own on the first row alone."""
     key = heading_key(heading)
     if key in _KNOWN:
-        return Column(heading, *_KNOWN[key])
+        return BulkColumn(heading, *_KNOWN[key])
     rows: Rows = "first" if varying else "every"
     if variant := _VARIANT.fullmatch(key):
         # Shopify has no other column for a price. Vela has, and leaves these for sizes.
         key, rows = variant[1], "every" if key.startswith("variant") else "sizes"
     if name := names.get(_plain(key)):
-        return Column(heading, f"{{{name}}}", rows)
+        return BulkColumn(heading, f"{{{name}}}", rows)
     numbered = re.fullmatch(r"(\D+)([1-9]\d?)", key)
     if numbered and (name := names.get(f"{numbered[1]}s")):
-        return Column(heading, f"{{{name}.{numbered[2]}}}", rows)
-    return Column(heading, "", rows)
+        return BulkColumn(heading, f"{{{name}.{numbered[2]}}}", rows)
+    return BulkColumn(heading, "", rows)
 
 
 def _plain(key: str) -> str:

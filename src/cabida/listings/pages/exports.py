@@ -11,7 +11,7 @@ from cabida.clock import today
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
 from cabida.listings import bulk
-from cabida.listings.bulk import Column, Template
+from cabida.listings.bulk import BulkColumn, Template
 from cabida.listings.edits import Conflict, mark_of
 from cabida.listings.export import FORMATS, export
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, back_to, chosen, form_of, sheet_in
@@ -75,7 +75,9 @@ async def _page(request: web.Request) -> web.Response:
 
 
 async def _shown(
-    request: web.Request, typed: list[Column] | None = None, problem: InvalidRequest | None = None
+    request: web.Request,
+    typed: list[BulkColumn] | None = None,
+    problem: InvalidRequest | None = None,
 ) -> web.Response:
     name, contract = await chosen(request)
     store = request.app[WORKER].store
@@ -137,10 +139,10 @@ async def _map(request: web.Request) -> web.Response:
     raise back_to("/drafts/template", name, "saved")
 
 
-def _typed(numbered: tuple[int, Column], form: Mapping[str, str]) -> Column:
+def _typed(numbered: tuple[int, BulkColumn], form: Mapping[str, str]) -> BulkColumn:
     number, column = numbered
     rows = next((each for each in bulk.ROWS if each == form.get(f"rows:{number}")), column.rows)
-    return Column(column.heading, form.get(f"pattern:{number}", column.pattern).strip(), rows)
+    return BulkColumn(column.heading, form.get(f"pattern:{number}", column.pattern).strip(), rows)
 
 
 def _mark(template: Template) -> str:
