@@ -48,7 +48,7 @@ class BulkColumn(Struct, frozen=True):
     rows: Rows = "first"
 
 
-class Template(Struct, frozen=True, kw_only=True):
+class BulkTemplate(Struct, frozen=True, kw_only=True):
     name: str
     columns: list[BulkColumn]
     above: list[list[str]]
@@ -58,14 +58,14 @@ class Template(Struct, frozen=True, kw_only=True):
     """It began with a byte-order mark."""
 
 
-def saved_template(store: DraftStore, name: str) -> Template | None:
+def saved_template(store: DraftStore, name: str) -> BulkTemplate | None:
     saved = store.template(name)
-    return msgspec.convert(saved, Template) if saved else None
+    return msgspec.convert(saved, BulkTemplate) if saved else None
 
 
 def read_template(
-    content: bytes, name: str, contract: Contract, earlier: Template | None = None
-) -> Template:
+    content: bytes, name: str, contract: Contract, earlier: BulkTemplate | None = None
+) -> BulkTemplate:
     """Columns keep the mapping that they had in `earlier`. The rest are guessed by their names."""
     names = {heading_key(each): each for each in known_names(contract)}
 
@@ -83,7 +83,7 @@ def read_template(
     varying = {_plain(found[1]) for h in table.header if (found := _VARIANT.match(heading_key(h)))}
     mapped = {each.heading: each for each in earlier.columns} if earlier else {}
     above = (row for number, row in table.rows() if number < table.header_row)
-    return Template(
+    return BulkTemplate(
         name=name,
         columns=[mapped.get(each) or _guess(each, names, varying) for each in table.header],
         above=[row for row in above if "".join(row).strip()],
@@ -114,7 +114,7 @@ def lacks_a_size(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) -> str 
     return "No column takes {size}, so each size gets a row that does not say which it is."
 
 
-def filled(kind: str, template: Template, pieces: Iterable[Piece]) -> bytes:
+def filled(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) -> bytes:
     """Only the pieces that pass, since a tool's columns have no place to say which do not."""
     rows = [*template.above, [each.heading for each in template.columns]]
     body = [row for each in pieces if each.status == "valid" for row in _rows(template, each)]
@@ -124,7 +124,7 @@ def filled(kind: str, template: Template, pieces: Iterable[Piece]) -> bytes:
     return to_csv([*rows, *guarded], delimiter=template.delimiter, mark=template.mark)
 
 
-def _rows(template: Template, piece: Piece) -> Iterator[list[str]]:
+def _rows(template: BulkTemplate, piece: Piece) -> Iterator[list[str]]:
     whole, sizes = piece.details.values(), piece.details.sizes
     for number, values in enumerate([piece.details.values(each) for each in sizes] or [whole]):
         sources = {"first": not number and whole, "every": values, "sizes": sizes and values}

@@ -32,7 +32,7 @@ from cabida.core.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
-    from cabida.listings.bulk import Template
+    from cabida.listings.bulk import BulkTemplate
     from cabida.listings.folder import Entry, Job
     from cabida.listings.pieces import Piece
 
@@ -91,7 +91,7 @@ def draft(
     entries = _entries(contract, [Path(each) for each in paths or ()], facts, hold_rights or [])
     refuse_unusable_export(export_to, template, reviewed, resume)
     results: dict[int, tuple[Piece, int]] = {}
-    columns: Template | None = None
+    columns: BulkTemplate | None = None
     show = partial(_print, contract=contract, as_json=as_json)
 
     async def run() -> None:

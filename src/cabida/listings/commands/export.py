@@ -6,7 +6,7 @@ from cabida.cli.common import note, read_input, warn
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
 from cabida.insights.phrases import listed
-from cabida.listings.bulk import Template, filled, lacks_a_size, read_template, saved_template
+from cabida.listings.bulk import BulkTemplate, filled, lacks_a_size, read_template, saved_template
 from cabida.listings.export import FORMATS, export
 from cabida.listings.notes import MAX_SHEET_BYTES
 from cabida.listings.pieces import Piece
@@ -31,12 +31,14 @@ def refuse_unusable_export(
         raise InvalidRequest(f"{path} {problem}. Give --export another name.")
 
 
-def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> Template:
+def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> BulkTemplate:
     mapped = saved_template(DraftStore(pipeline.ledger.database), name)
     return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
 
 
-def save(path: Path, contract: Contract, template: Template | None, pieces: list[Piece]) -> None:
+def save(
+    path: Path, contract: Contract, template: BulkTemplate | None, pieces: list[Piece]
+) -> None:
     kind = path.suffix.lower()[1:]
     content = filled(kind, template, pieces) if template else export(kind, contract, pieces)
     try:

@@ -11,7 +11,7 @@ from cabida.clock import today
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
 from cabida.listings import bulk
-from cabida.listings.bulk import BulkColumn, Template
+from cabida.listings.bulk import BulkColumn, BulkTemplate
 from cabida.listings.edits import Conflict, mark_of
 from cabida.listings.export import FORMATS, export
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, back_to, chosen, form_of, sheet_in
@@ -145,7 +145,7 @@ def _typed(numbered: tuple[int, BulkColumn], form: Mapping[str, str]) -> BulkCol
     return BulkColumn(column.heading, form.get(f"pattern:{number}", column.pattern).strip(), rows)
 
 
-def _mark(template: Template) -> str:
+def _mark(template: BulkTemplate) -> str:
     return mark_of(msgspec.to_builtins(template))
 
 
@@ -154,7 +154,7 @@ def _names(store: DraftStore, name: str, contract: Contract) -> list[str]:
     return list(dict.fromkeys([*bulk.known_names(contract), *sorted(facts)]))
 
 
-async def _required(request: web.Request, name: str) -> Template:
+async def _required(request: web.Request, name: str) -> BulkTemplate:
     template = await asyncio.to_thread(bulk.saved_template, request.app[WORKER].store, name)
     if template is None:
         raise InvalidRequest("Give your tool's template first, at /drafts/template.", status=404)
