@@ -58,7 +58,7 @@ class BulkTemplate(Struct, frozen=True, kw_only=True):
     """It began with a byte-order mark."""
 
 
-def saved_template(store: DraftStore, name: str) -> BulkTemplate | None:
+def load_template(store: DraftStore, name: str) -> BulkTemplate | None:
     saved = store.template(name)
     return msgspec.convert(saved, BulkTemplate) if saved else None
 

@@ -6,7 +6,7 @@ from cabida.cli.common import note, read_input, warn
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
 from cabida.insights.phrases import listed
-from cabida.listings.bulk import BulkTemplate, filled, lacks_a_size, read_template, saved_template
+from cabida.listings.bulk import BulkTemplate, filled, lacks_a_size, load_template, read_template
 from cabida.listings.export import FORMATS, export
 from cabida.listings.notes import MAX_SHEET_BYTES
 from cabida.listings.pieces import Piece
@@ -32,7 +32,7 @@ def refuse_unusable_export(
 
 
 def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> BulkTemplate:
-    mapped = saved_template(DraftStore(pipeline.ledger.database), name)
+    mapped = load_template(DraftStore(pipeline.ledger.database), name)
     return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
 
 

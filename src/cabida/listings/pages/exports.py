@@ -81,7 +81,7 @@ async def _shown(
 ) -> web.Response:
     name, contract = await chosen(request)
     store = request.app[WORKER].store
-    template = await asyncio.to_thread(bulk.saved_template, store, name)
+    template = await asyncio.to_thread(bulk.load_template, store, name)
     columns = typed or (template.columns if template else [])
     drafts = await asyncio.to_thread(store.newest, name)
     pieces = (piece_of(each, contract, today()) for each in drafts)
@@ -109,7 +109,7 @@ async def _take(request: web.Request) -> web.Response:
     store = request.app[WORKER].store
 
     def take(file: str, content: bytes) -> None:
-        template = bulk.read_template(content, file, contract, bulk.saved_template(store, name))
+        template = bulk.read_template(content, file, contract, bulk.load_template(store, name))
         store.save_template(name, msgspec.to_builtins(template))
 
     try:
@@ -155,7 +155,7 @@ def _names(store: DraftStore, name: str, contract: Contract) -> list[str]:
 
 
 async def _required(request: web.Request, name: str) -> BulkTemplate:
-    template = await asyncio.to_thread(bulk.saved_template, request.app[WORKER].store, name)
+    template = await asyncio.to_thread(bulk.load_template, request.app[WORKER].store, name)
     if template is None:
         raise InvalidRequest("Give your tool's template first, at /drafts/template.", status=404)
     return template
