@@ -114,7 +114,7 @@ def lacks_a_size(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) -> str 
     return "No column takes {size}, so each size gets a row that does not say which it is."
 
 
-def filled(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) -> bytes:
+def fill_template(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) -> bytes:
     """Only the pieces that pass, since a tool's columns have no place to say which do not."""
     rows = [*template.above, [each.heading for each in template.columns]]
     body = [row for each in pieces if each.status == "valid" for row in _rows(template, each)]

@@ -6,7 +6,13 @@ from cabida.cli.common import note, read_input, warn
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
 from cabida.insights.phrases import listed
-from cabida.listings.bulk import BulkTemplate, filled, lacks_a_size, load_template, read_template
+from cabida.listings.bulk import (
+    BulkTemplate,
+    fill_template,
+    lacks_a_size,
+    load_template,
+    read_template,
+)
 from cabida.listings.export import FORMATS, export
 from cabida.listings.notes import MAX_SHEET_BYTES
 from cabida.listings.pieces import Piece
@@ -40,7 +46,7 @@ def save(
     path: Path, contract: Contract, template: BulkTemplate | None, pieces: list[Piece]
 ) -> None:
     kind = path.suffix.lower()[1:]
-    content = filled(kind, template, pieces) if template else export(kind, contract, pieces)
+    content = fill_template(kind, template, pieces) if template else export(kind, contract, pieces)
     try:
         with path.open("xb") as file:
             file.write(content)

@@ -39,7 +39,11 @@ async def _filled(request: web.Request) -> web.Response:
     name, contract = await chosen(request)
     template = await _required(request, name)
     return await _download(
-        request, name, contract, "upload", lambda kind, pieces: bulk.filled(kind, template, pieces)
+        request,
+        name,
+        contract,
+        "upload",
+        lambda kind, pieces: bulk.fill_template(kind, template, pieces),
     )
 
 
