@@ -106,7 +106,7 @@ def refuse_mistakes(columns: Iterable[BulkColumn], names: Sequence[str]) -> None
             raise InvalidRequest(f"{column.heading}: {problem}")
 
 
-def lacks_a_size(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) -> str | None:
+def check_size_column(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) -> str | None:
     """A warning, where one piece's rows would not say which size each is."""
     named = {name for each in columns for name, _ in PLACEHOLDER.findall(each.pattern)}
     if "size" in named or all(len(each.details.sizes) < 2 for each in pieces):

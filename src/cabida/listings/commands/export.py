@@ -8,8 +8,8 @@ from cabida.core.errors import InvalidRequest
 from cabida.insights.phrases import listed
 from cabida.listings.bulk import (
     BulkTemplate,
+    check_size_column,
     fill_template,
-    lacks_a_size,
     load_template,
     read_template,
 )
@@ -58,5 +58,5 @@ def save(
     if template:
         blank = [each.heading for each in template.columns if each.heading and not each.pattern]
         unmapped = blank and f"these columns are left blank: {listed(blank)}."
-        remarks = filter(None, (unmapped, lacks_a_size(template.columns, pieces)))
+        remarks = filter(None, (unmapped, check_size_column(template.columns, pieces)))
         warn(*(f"{each} Columns are mapped at /drafts/template." for each in remarks))

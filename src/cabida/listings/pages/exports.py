@@ -96,7 +96,7 @@ async def _shown(
         name=name,
         template=template,
         columns=columns,
-        warning=template and await asyncio.to_thread(bulk.lacks_a_size, columns, pieces),
+        warning=template and await asyncio.to_thread(bulk.check_size_column, columns, pieces),
         headings=template and mark_of([each.heading for each in template.columns]),
         was=template and _mark(template),
         echoed=bool(typed),
