@@ -76,7 +76,7 @@ def draft(
     as_json: JsonOption = False,
 ) -> None:
     """Generate under a contract, from images or a prompt. Nothing is published."""
-    from cabida.listings.commands.export import refuse_unusable_export, save, template_at
+    from cabida.listings.commands.export import read_template_file, refuse_unusable_export, save
     from cabida.listings.contract_copies import name_on_the_page
     from cabida.listings.folder import Job
     from cabida.listings.images import require_decoders
@@ -98,7 +98,7 @@ def draft(
         nonlocal columns
         async with await load_pipeline(config, upstream) as pipeline:
             name, shown = name_on_the_page(pipeline.config, contract, contract_name)
-            columns = template_at(pipeline, contract, name, template) if template else None
+            columns = read_template_file(pipeline, contract, name, template) if template else None
             job = Job(pipeline, contract, name, prompt.encode(errors="replace").decode(), model)
             await job.prepare(entries, resume=resume)
             if reviewed:

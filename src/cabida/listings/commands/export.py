@@ -37,7 +37,9 @@ def refuse_unusable_export(
         raise InvalidRequest(f"{path} {problem}. Give --export another name.")
 
 
-def template_at(pipeline: Pipeline, contract: Contract, name: str, path: Path) -> BulkTemplate:
+def read_template_file(
+    pipeline: Pipeline, contract: Contract, name: str, path: Path
+) -> BulkTemplate:
     mapped = load_template(DraftStore(pipeline.ledger.database), name)
     return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
 
