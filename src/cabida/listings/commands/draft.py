@@ -76,7 +76,11 @@ def draft(
     as_json: JsonOption = False,
 ) -> None:
     """Generate under a contract, from images or a prompt. Nothing is published."""
-    from cabida.listings.commands.export import read_template_file, refuse_unusable_export, save
+    from cabida.listings.commands.export import (
+        read_template_file,
+        refuse_unusable_export,
+        save_export,
+    )
     from cabida.listings.contract_copies import name_on_the_page
     from cabida.listings.folder import Job
     from cabida.listings.images import require_decoders
@@ -121,7 +125,7 @@ def draft(
         pieces = [piece for _, (piece, _) in sorted(results.items())]
         warn(*repeats_in(pieces))
         if export_to and (kept := [each for each in pieces if each.reviewed or not reviewed]):
-            save(export_to, contract, columns, kept)
+            save_export(export_to, contract, columns, kept)
     raise typer.Exit(max((status for _, status in results.values()), default=1))
 
 

@@ -44,7 +44,7 @@ def read_template_file(
     return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
 
 
-def save(
+def save_export(
     path: Path, contract: Contract, template: BulkTemplate | None, pieces: list[Piece]
 ) -> None:
     kind = path.suffix.lower()[1:]
