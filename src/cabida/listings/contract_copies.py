@@ -17,13 +17,13 @@ from cabida.config.schema import Config
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
 
-FIRST = "etsy"
+DEFAULT_CONTRACT = "etsy"
 _REWRITING = Lock()
 
 
 def contract_names(config: Config) -> list[str]:
     """The user's own come first."""
-    shipped = sorted(shipped_contracts(), key=lambda name: name != FIRST)
+    shipped = sorted(shipped_contracts(), key=lambda name: name != DEFAULT_CONTRACT)
     return list(dict.fromkeys([*config.contracts, *shipped]))
 
 
