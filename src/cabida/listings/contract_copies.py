@@ -35,7 +35,7 @@ def copy_path(config: Config, name: str) -> Path:
     return config_file(config).parent / "rules" / f"{name}.md"
 
 
-def contract_named(config: Config, name: str) -> Contract:
+def load_named_contract(config: Config, name: str) -> Contract:
     """A configured or shipped contract, never a path."""
     # Another worker may have made the copy since this one read its configuration.
     unnamed = name in shipped_contracts() and name not in config.contracts
@@ -55,7 +55,7 @@ def name_on_the_page(config: Config, contract: Contract, given: str) -> tuple[st
 
 def rewrite(config: Config, name: str, change: Callable[[str, Contract], str]) -> None:
     """Change the text of the user's own file. The first time, make it and name it in the config."""
-    contract = contract_named(config, name)
+    contract = load_named_contract(config, name)
     path = Path(contract.path or "")
     with _REWRITING:
         before = read_contract_text(path)

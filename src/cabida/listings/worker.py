@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
-from cabida.listings.contract_copies import contract_named
+from cabida.listings.contract_copies import load_named_contract
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft, Run
 from cabida.listings.writer import write
@@ -93,7 +93,7 @@ class Worker:
         try:
             jpeg = await asyncio.to_thread(self.store.image, draft.id)
             config = self._pipeline.config
-            contract = await asyncio.to_thread(contract_named, config, draft.contract)
+            contract = await asyncio.to_thread(load_named_contract, config, draft.contract)
             rights = bool(draft.rights)
             run, failure = await write(self._pipeline, contract, jpeg, draft.notes, rights=rights)
             if failure and self._pipeline.stopping:

@@ -9,7 +9,7 @@ from aiohttp import web
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.files import MIB
-from cabida.listings.contract_copies import contract_named, contract_names
+from cabida.listings.contract_copies import contract_names, load_named_contract
 from cabida.listings.fields import in_words
 from cabida.listings.notes import MAX_SHEET_BYTES
 from cabida.listings.worker import Worker
@@ -27,7 +27,7 @@ async def chosen(request: web.Request, name: str | None = None) -> tuple[str, Co
     """The contract of that name, or the one in the address, or the first."""
     config = request.app[GATEWAY].pipeline.config
     name = name or request.query.get("contract") or contract_names(config)[0]
-    return name, await asyncio.to_thread(contract_named, config, name)
+    return name, await asyncio.to_thread(load_named_contract, config, name)
 
 
 async def form_of(request: web.Request) -> dict[str, str]:
