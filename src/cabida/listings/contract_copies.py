@@ -44,7 +44,7 @@ def load_named_contract(config: Config, name: str) -> Contract:
     return find_contract(name, config, trusted=False)
 
 
-def name_on_the_page(config: Config, contract: Contract, given: str) -> tuple[str, bool]:
+def find_stored_name(config: Config, contract: Contract, given: str) -> tuple[str, bool]:
     """The name that its drafts are stored under, and whether the page knows it by that name."""
     path = Path(contract.path or "").resolve()
     named = [name for name, each in config.contracts.items() if Path(each).resolve() == path]

@@ -81,7 +81,7 @@ def draft(
         refuse_unusable_export,
         save_export,
     )
-    from cabida.listings.contract_copies import name_on_the_page
+    from cabida.listings.contract_copies import find_stored_name
     from cabida.listings.folder import Job
     from cabida.listings.images import require_decoders
     from cabida.listings.pieces import repeats_in
@@ -101,7 +101,7 @@ def draft(
     async def run() -> None:
         nonlocal columns
         async with await load_pipeline(config, upstream) as pipeline:
-            name, shown = name_on_the_page(pipeline.config, contract, contract_name)
+            name, shown = find_stored_name(pipeline.config, contract, contract_name)
             columns = read_template_file(pipeline, contract, name, template) if template else None
             job = Job(pipeline, contract, name, prompt.encode(errors="replace").decode(), model)
             await job.prepare(entries, resume=resume)
