@@ -8,7 +8,7 @@ import pytest
 from cabida.config.contract_files import load_contract
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
-from cabida.listings.details import Details, fill
+from cabida.listings.details import PieceDetails, fill
 from cabida.listings.sizes import Size, read_sizes, sizes_named_in, too_large
 from tests.support.listings.drafts import act, edit, exported, give_template, rows, save_own, stock
 
@@ -77,7 +77,7 @@ def test_a_value_that_cannot_be_listed_is_an_error(shop, name, text):
 
 @pytest.mark.parametrize("typed", ["$1,250.50", "1.250,50 €", "1\u00a0250,50", "１２５０.50"])
 def test_a_price_is_read_as_it_is_typed(typed):
-    details = Details.of(load_contract("etsy"), "fox.tif", {"price": typed}, {})
+    details = PieceDetails.of(load_contract("etsy"), "fox.tif", {"price": typed}, {})
 
     assert details.constants()["price"] == "1250.50"
 

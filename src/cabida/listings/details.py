@@ -27,7 +27,7 @@ _LATER_PART = re.compile(rf"([-_ /]?){PLACEHOLDER.pattern}")
 
 
 @dataclass(frozen=True)
-class Details:
+class PieceDetails:
     contract: Contract
     own: Mapping[str, str]
     """The piece's overrides, and its facts."""
@@ -37,7 +37,7 @@ class Details:
     @classmethod
     def of(
         cls, contract: Contract, file: str, own: Mapping[str, str], texts: Mapping[str, str]
-    ) -> "Details":
+    ) -> "PieceDetails":
         return cls(contract, own, {**texts, "file": PurePosixPath(file.replace("\\", "/")).stem})
 
     @property

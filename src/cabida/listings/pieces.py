@@ -10,7 +10,7 @@ from cabida.contracts.overview import list_fields
 from cabida.contracts.terms import STOP_REASON
 from cabida.core.conversation import Json
 from cabida.listings.blocks import reword_finding
-from cabida.listings.details import PRICE, Details
+from cabida.listings.details import PRICE, PieceDetails
 from cabida.listings.fields import to_text
 from cabida.listings.repeats import Listing, find_repeats
 from cabida.listings.sizes import pixels_in, sizes_named_in, too_large
@@ -37,7 +37,7 @@ class Piece:
     file: str | None
     status: str
     """The outcome's; without one, `queued`, `running`, `failed` or `cancelled`."""
-    details: Details
+    details: PieceDetails
     outcome: Outcome | None = None
     problem: str | None = None
     usage: Json | None = None
@@ -136,13 +136,13 @@ def lacks_a_price(draft: Draft, contract: Contract) -> bool:
     return any(row.get(PRICE) == "" for row in rows)
 
 
-def _details(draft: Draft, contract: Contract, output: Json | None) -> Details:
+def _details(draft: Draft, contract: Contract, output: Json | None) -> PieceDetails:
     texts = {
         each.name: to_text(each, (output or {}).get(each.name)) for each in list_fields(contract)
     }
     declared = f"The seller declared on {draft.rights} that they hold the rights."
     texts.setdefault("rights", declared if draft.rights else "")
-    return Details.of(contract, draft.file, (draft.facts or {}) | (draft.details or {}), texts)
+    return PieceDetails.of(contract, draft.file, (draft.facts or {}) | (draft.details or {}), texts)
 
 
 def _outcome(draft: Draft, contract: Contract, today: date) -> Outcome:

@@ -6,7 +6,7 @@ from datetime import date
 from cabida.contracts import Contract
 from cabida.contracts.text_edits import set_values
 from cabida.core.errors import InvalidRequest
-from cabida.listings.details import Details
+from cabida.listings.details import PieceDetails
 from cabida.listings.edits import Conflict, mark_of
 from cabida.listings.fields import in_words
 from cabida.store.records import label
@@ -31,7 +31,7 @@ def with_own_words(text: str, contract: Contract, typed: Mapping[str, str], toda
         if name in places and not value.strip():
             raise InvalidRequest(f"The text for {name} is blank.")
         text = set_values(text, address[:-1], {str(address[-1]): label(value, len(value))})
-    changed = Details.of(Contract.parse(text, name=contract.name), "", {}, {})
+    changed = PieceDetails.of(Contract.parse(text, name=contract.name), "", {}, {})
     for finding in changed.findings(today):
         if finding.severity == "error" and finding.field in typed:
             raise InvalidRequest(f"{in_words(finding.field)}: {finding.message}")
