@@ -8,7 +8,7 @@ import pytest
 from cabida.config.contract_files import load_contract
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
-from cabida.listings.details import PieceDetails, fill
+from cabida.listings.details import PieceDetails, fill_pattern
 from cabida.listings.sizes import Size, read_sizes, sizes_named_in, too_large
 from tests.support.listings.drafts import act, edit, exported, give_template, rows, save_own, stock
 
@@ -200,7 +200,7 @@ def test_sizes_are_read_as_they_are_typed(text, sizes):
     "pattern", ["{series}-{file}", "{file}_{size}", "{series}/{year}-{file} {size.slug}"]
 )
 def test_a_blank_part_takes_its_separator_with_it(pattern):
-    assert fill(pattern, {"file": "hare", "size": ""}) == "hare"
+    assert fill_pattern(pattern, {"file": "hare", "size": ""}) == "hare"
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from cabida.contracts import Contract
 from cabida.contracts.constants import PIECE_NAMES, PLACEHOLDER, check_pattern
 from cabida.core.errors import InvalidRequest, LimitExceeded, suggest
 from cabida.files import decode
-from cabida.listings.details import fill
+from cabida.listings.details import fill_pattern
 from cabida.listings.export import to_csv, to_xlsx
 from cabida.listings.fields import column_names
 from cabida.listings.pieces import Piece
@@ -129,7 +129,7 @@ def _rows(template: BulkTemplate, piece: Piece) -> Iterator[list[str]]:
     for number, values in enumerate([piece.details.values(each) for each in sizes] or [whole]):
         sources = {"first": not number and whole, "every": values, "sizes": sizes and values}
         yield [
-            fill(each.pattern, source) if (source := sources[each.rows]) else ""
+            fill_pattern(each.pattern, source) if (source := sources[each.rows]) else ""
             for each in template.columns
         ]
 

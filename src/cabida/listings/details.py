@@ -61,7 +61,7 @@ class PieceDetails:
             values[PRICE] = min(priced, key=float)
         for each in constants:
             if each.is_pattern:
-                values[each.name] = fill(values[each.name], values)
+                values[each.name] = fill_pattern(values[each.name], values)
         return values
 
     def constants(self, size: Size | None = None) -> dict[str, str]:
@@ -99,7 +99,7 @@ def is_numeric(field: Field) -> bool:
     return field.type in ("number", "integer")
 
 
-def fill(pattern: str, values: Mapping[str, str]) -> str:
+def fill_pattern(pattern: str, values: Mapping[str, str]) -> str:
     """A blank part takes its separator with it: "{file}-{size}" may be "fox", never "fox-"."""
 
     def put_in(found: re.Match[str]) -> str:
