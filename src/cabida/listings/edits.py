@@ -23,7 +23,7 @@ _SLIGHT_LOSS = 20
 Part: TypeAlias = Literal["field", "detail", "notes"]
 
 
-class Conflict(InvalidRequest):
+class EditConflict(InvalidRequest):
     status = 409
     code = "changed_elsewhere"
 
@@ -60,7 +60,7 @@ def edit(
         if held == value and base is not None:
             return
         if base not in (None, mark_of(held)):
-            raise Conflict("It has been changed elsewhere.")
+            raise EditConflict("It has been changed elsewhere.")
         if part == "notes":
             editing.set(notes=value)
         elif part == "detail":
@@ -79,7 +79,7 @@ def review(store: DraftStore, draft_id: str, reviewed: bool, seen: Mapping[str, 
         draft = editing.draft
         changed = any(mark_of(value_of(draft, "field", name)) != seen[name] for name in seen)
         if reviewed and changed:
-            raise Conflict("The text has been changed elsewhere. Read it, and tick it again.")
+            raise EditConflict("The text has been changed elsewhere. Read it, and tick it again.")
         if reviewed:
             _require_text(draft)
         editing.set(reviewed=reviewed)

@@ -7,7 +7,7 @@ from cabida.contracts import Contract
 from cabida.contracts.text_edits import set_values
 from cabida.core.errors import InvalidRequest
 from cabida.listings.details import PieceDetails
-from cabida.listings.edits import Conflict, mark_of
+from cabida.listings.edits import EditConflict, mark_of
 from cabida.listings.fields import in_words
 from cabida.store.records import label
 
@@ -24,7 +24,7 @@ def with_own_words(text: str, contract: Contract, typed: Mapping[str, str], toda
         if value == held or mark_of(value) == was:
             continue
         if was != mark_of(held):
-            raise Conflict(
+            raise EditConflict(
                 f"{in_words(name)} has been changed elsewhere, to “{held}”. "
                 "Yours is below, and is not saved. Save again to replace it."
             )

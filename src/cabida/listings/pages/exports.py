@@ -12,7 +12,7 @@ from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
 from cabida.listings import bulk
 from cabida.listings.bulk import BulkColumn, BulkTemplate
-from cabida.listings.edits import Conflict, mark_of
+from cabida.listings.edits import EditConflict, mark_of
 from cabida.listings.export import FORMATS, export
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, back_to, chosen, form_of, sheet_in
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
@@ -132,9 +132,9 @@ async def _map(request: web.Request) -> web.Response:
     try:
         if form.get("headings") not in (None, mark_of([each.heading for each in columns])):
             columns = []
-            raise Conflict("Another template has been given since. These are its columns.")
+            raise EditConflict("Another template has been given since. These are its columns.")
         if form.get("was") not in (None, _mark(template)):
-            raise Conflict("The columns were changed elsewhere. Save again to replace that.")
+            raise EditConflict("The columns were changed elsewhere. Save again to replace that.")
         bulk.refuse_mistakes(columns, await asyncio.to_thread(_names, store, name, contract))
     except InvalidRequest as error:
         return await _shown(request, columns, error)
