@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from cabida.listings.edits import mark_of
+from cabida.listings.edits import fingerprint
 from tests.support.listings.drafts import (
     act,
     answer,
@@ -79,7 +79,7 @@ def test_an_edit_of_text_that_has_since_changed_is_refused(start, part, field, h
     gateway = start()
     (draft,) = stock(gateway, "Mine")
 
-    sent = [edit(gateway, draft, field, each, part=part, base=mark_of(held)) for each in "AAB"]
+    sent = [edit(gateway, draft, field, each, part=part, base=fingerprint(held)) for each in "AAB"]
 
     assert [each.status_code for each in sent] == [200, 200, 409]
 
@@ -89,7 +89,7 @@ def test_a_tick_approves_only_the_text_that_was_seen(start):
     (draft,) = stock(gateway, "Mine")
     edit(gateway, draft, "title", "Another tab's")
 
-    reply = act(gateway, draft, "review", reviewed=True, seen={"title": mark_of("Mine")})
+    reply = act(gateway, draft, "review", reviewed=True, seen={"title": fingerprint("Mine")})
 
     assert (reply.status_code, exported(gateway)[0]["reviewed"]) == (409, False)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cabida.listings.edits import mark_of
+from cabida.listings.edits import fingerprint
 from cabida.listings.store.drafts import MAX_STARTS, DraftStore
 from cabida.listings.store.rows import Draft, Run
 from cabida.store.database import Database
@@ -125,7 +125,7 @@ def test_two_workers_on_postgresql_draft_edit_and_keep_versions(postgres, upstre
         assert [each["status"] for each in exported(gateway)] == ["running"] * 2 + ["queued"] * 3
         go.set()
         assert [each["status"] for each in settled(gateway)] == ["valid"] * 5
-        base = mark_of(TITLE)
+        base = fingerprint(TITLE)
         with ThreadPoolExecutor(6) as pool:
             rivals = pool.map(lambda n: edit(gateway, first, "title", f"T{n}", base=base), range(6))
         assert sorted(each.status_code for each in rivals) == [200] + [409] * 5

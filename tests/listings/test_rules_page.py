@@ -8,7 +8,7 @@ import pytest
 
 from cabida.config.contract_files import SHIPPED, load_contract
 from cabida.contracts.overview import build_overview
-from cabida.listings.edits import mark_of
+from cabida.listings.edits import fingerprint
 from cabida.reverify.evidence import mark_unverified
 from cabida.reverify.proposal import Review
 from cabida.reverify.revision import revise
@@ -108,7 +108,9 @@ def test_a_limit_that_will_not_do_is_refused_and_kept_in_its_box(late, tmp_path,
 def test_typed_text_survives_a_broken_file_and_another_tab(start, tmp_path):
     gateway = start()
     save_own(gateway, PRACTICAL_BLOCK="Theirs")
-    clash = save_own(gateway, **{"PRACTICAL_BLOCK": "Mine", "was:PRACTICAL_BLOCK": mark_of("Old")})
+    clash = save_own(
+        gateway, **{"PRACTICAL_BLOCK": "Mine", "was:PRACTICAL_BLOCK": fingerprint("Old")}
+    )
     assert (clash.status_code, "“Theirs”" in clash.text, "Mine<" in clash.text) == (409, True, True)
 
     (tmp_path / "rules" / "etsy.md").write_text("fields: [")

@@ -28,7 +28,7 @@ class EditConflict(InvalidRequest):
     code = "changed_elsewhere"
 
 
-def mark_of(value: object) -> str:
+def fingerprint(value: object) -> str:
     return sha256(json.dumps(value).encode()).hexdigest()[:12]
 
 
@@ -59,7 +59,7 @@ def edit(
             _require_text(draft)
         if held == value and base is not None:
             return
-        if base not in (None, mark_of(held)):
+        if base not in (None, fingerprint(held)):
             raise EditConflict("It has been changed elsewhere.")
         if part == "notes":
             editing.set(notes=value)
@@ -77,7 +77,7 @@ def review(store: DraftStore, draft_id: str, reviewed: bool, seen: Mapping[str, 
     """`seen` has the marks of the fields that the seller was looking at."""
     with store.editing(draft_id) as editing:
         draft = editing.draft
-        changed = any(mark_of(value_of(draft, "field", name)) != seen[name] for name in seen)
+        changed = any(fingerprint(value_of(draft, "field", name)) != seen[name] for name in seen)
         if reviewed and changed:
             raise EditConflict("The text has been changed elsewhere. Read it, and tick it again.")
         if reviewed:

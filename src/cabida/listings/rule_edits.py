@@ -7,7 +7,7 @@ from cabida.contracts import Contract
 from cabida.contracts.text_edits import set_values
 from cabida.core.errors import InvalidRequest
 from cabida.listings.details import PieceDetails
-from cabida.listings.edits import EditConflict, mark_of
+from cabida.listings.edits import EditConflict, fingerprint
 from cabida.listings.fields import in_words
 from cabida.store.records import label
 
@@ -20,10 +20,10 @@ def with_own_words(text: str, contract: Contract, typed: Mapping[str, str], toda
         places | {each.name: (each.address, each.value) for each in terms.constants}
     ).items():
         value = typed.get(name, held).replace("\r\n", "\n").strip("\n")
-        was = typed.get(f"was:{name}", mark_of(held))
-        if value == held or mark_of(value) == was:
+        was = typed.get(f"was:{name}", fingerprint(held))
+        if value == held or fingerprint(value) == was:
             continue
-        if was != mark_of(held):
+        if was != fingerprint(held):
             raise EditConflict(
                 f"{in_words(name)} has been changed elsewhere, to “{held}”. "
                 "Yours is below, and is not saved. Save again to replace it."

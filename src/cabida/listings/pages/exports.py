@@ -12,7 +12,7 @@ from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
 from cabida.listings import bulk
 from cabida.listings.bulk import BulkColumn, BulkTemplate
-from cabida.listings.edits import EditConflict, mark_of
+from cabida.listings.edits import EditConflict, fingerprint
 from cabida.listings.export import FORMATS, export
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, back_to, chosen, form_of, sheet_in
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
@@ -97,7 +97,7 @@ async def _shown(
         template=template,
         columns=columns,
         warning=template and await asyncio.to_thread(bulk.check_size_column, columns, pieces),
-        headings=template and mark_of([each.heading for each in template.columns]),
+        headings=template and fingerprint([each.heading for each in template.columns]),
         was=template and _mark(template),
         echoed=bool(typed),
         known=await asyncio.to_thread(_names, store, name, contract),
@@ -130,7 +130,7 @@ async def _map(request: web.Request) -> web.Response:
     template = await _required(request, name)
     columns = [_typed(each, form) for each in enumerate(template.columns)]
     try:
-        if form.get("headings") not in (None, mark_of([each.heading for each in columns])):
+        if form.get("headings") not in (None, fingerprint([each.heading for each in columns])):
             columns = []
             raise EditConflict("Another template has been given since. These are its columns.")
         if form.get("was") not in (None, _mark(template)):
@@ -150,7 +150,7 @@ def _typed(numbered: tuple[int, BulkColumn], form: Mapping[str, str]) -> BulkCol
 
 
 def _mark(template: BulkTemplate) -> str:
-    return mark_of(msgspec.to_builtins(template))
+    return fingerprint(msgspec.to_builtins(template))
 
 
 def _names(store: DraftStore, name: str, contract: Contract) -> list[str]:

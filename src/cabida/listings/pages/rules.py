@@ -15,7 +15,7 @@ from cabida.contracts import Contract
 from cabida.contracts.overview import build_overview
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
-from cabida.listings.edits import EditConflict, mark_of
+from cabida.listings.edits import EditConflict, fingerprint
 from cabida.listings.pages.workbench import TEMPLATES, back_to, chosen, form_of
 from cabida.listings.rule_edits import with_own_words
 from cabida.listings.writer import route_for
@@ -99,7 +99,7 @@ def _shown(
         typed=typed or {},
         posted=request.path.rpartition("/")[2],
         constants=contract.terms.constants,
-        mark=mark_of,
+        mark=fingerprint,
         rule_key=rule_key,
         limit_text=limit_text,
         problem=problem and problem.message,
@@ -123,9 +123,9 @@ async def _confirm(request: web.Request) -> web.Response:
         for rule in contract.terms.rules:
             key, held = rule_key(rule), limit_text(rule)
             limit = typed.get(key, held).replace("\r\n", "\n")
-            was = typed.get(f"was:{key}", mark_of(held))
-            if f"tick:{key}" in typed or (key in typed and mark_of(limit) != was):
-                if was != mark_of(held) and limit != held:
+            was = typed.get(f"was:{key}", fingerprint(held))
+            if f"tick:{key}" in typed or (key in typed and fingerprint(limit) != was):
+                if was != fingerprint(held) and limit != held:
                     raise EditConflict(f"{rule.path} {rule.name} is now {held}. Check it again.")
                 limits[key] = None if limit == held else limit
         return confirm(text, contract, limits, today())
