@@ -32,7 +32,7 @@ def fingerprint(value: object) -> str:
     return sha256(json.dumps(value).encode()).hexdigest()[:12]
 
 
-def value_of(draft: Draft, part: Part, name: str) -> Any:
+def get_value(draft: Draft, part: Part, name: str) -> Any:
     if part == "notes":
         return draft.notes
     return ((draft.output if part == "field" else draft.details) or {}).get(name)
@@ -54,7 +54,7 @@ def edit(
     value = _value(contract, part, field, text, today)
     with store.editing(draft_id) as editing:
         draft = editing.draft
-        held = value_of(draft, part, field)
+        held = get_value(draft, part, field)
         if part == "field":
             _require_text(draft)
         if held == value and base is not None:
@@ -77,7 +77,7 @@ def review(store: DraftStore, draft_id: str, reviewed: bool, seen: Mapping[str, 
     """`seen` has the marks of the fields that the seller was looking at."""
     with store.editing(draft_id) as editing:
         draft = editing.draft
-        changed = any(fingerprint(value_of(draft, "field", name)) != seen[name] for name in seen)
+        changed = any(fingerprint(get_value(draft, "field", name)) != seen[name] for name in seen)
         if reviewed and changed:
             raise EditConflict("The text has been changed elsewhere. Read it, and tick it again.")
         if reviewed:

@@ -13,7 +13,7 @@ from cabida.contracts.overview import Gauge, list_fields, read_gauges
 from cabida.contracts.terms import Field
 from cabida.listings import advice
 from cabida.listings.blocks import ALTERED
-from cabida.listings.edits import Part, fingerprint, value_of
+from cabida.listings.edits import Part, fingerprint, get_value
 from cabida.listings.export import apostrophised
 from cabida.listings.fields import in_words, is_one_line, is_text_list, to_text
 from cabida.listings.pages.workbench import TEMPLATES
@@ -81,7 +81,7 @@ def earlier_versions(store: DraftStore, draft: Draft, contract: Contract) -> str
 
 def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: int) -> Markup:
     def mark(part: Part, name: str) -> str:
-        return fingerprint(value_of(draft, part, name))
+        return fingerprint(get_value(draft, part, name))
 
     piece, pixels = piece_of(draft, contract, today(), repeats), pixels_in(draft.original)
     outcome = piece.outcome
