@@ -43,7 +43,7 @@ def export(kind: str, contract: Contract, pieces: Sequence[Piece]) -> bytes:
     return to_csv(guarded, quote_all=True, mark=True)
 
 
-def apostrophised(contract: Contract, piece: Piece) -> list[str]:
+def list_escaped_columns(contract: Contract, piece: Piece) -> list[str]:
     """The fields and constants that CSV does not give exactly."""
     values = piece.details.values()
     return [

@@ -14,7 +14,7 @@ from cabida.contracts.terms import Field
 from cabida.listings import advice
 from cabida.listings.blocks import ALTERED
 from cabida.listings.edits import Part, fingerprint, get_value
-from cabida.listings.export import apostrophised
+from cabida.listings.export import list_escaped_columns
 from cabida.listings.fields import in_words, is_one_line, is_text_list, to_text
 from cabida.listings.pages.workbench import TEMPLATES
 from cabida.listings.pieces import Piece, piece_of, repeats_among
@@ -102,7 +102,7 @@ def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: in
             words=_WORDS,
             mark=mark,
             altered=ALTERED,
-            guarded=apostrophised(contract, piece),
+            guarded=list_escaped_columns(contract, piece),
             versions=versions,
             constants=contract.terms.constants,
             stoppable=bool(contract.terms.stop_rules),
