@@ -12,7 +12,7 @@ from cabida.contracts.terms import Field
 _ONE_LINE = ("tags", "keywords", "materials")
 
 
-def in_words(name: str) -> str:
+def to_label(name: str) -> str:
     """A field's name or path, as a label."""
     words = name.replace("[]", ", each one").replace("_", " ")
     return "SKU" if name == "sku" else words.capitalize()

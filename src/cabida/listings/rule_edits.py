@@ -8,7 +8,7 @@ from cabida.contracts.text_edits import set_values
 from cabida.core.errors import InvalidRequest
 from cabida.listings.details import PieceDetails
 from cabida.listings.edits import EditConflict, fingerprint
-from cabida.listings.fields import in_words
+from cabida.listings.fields import to_label
 from cabida.store.records import label
 
 
@@ -25,7 +25,7 @@ def with_own_words(text: str, contract: Contract, typed: Mapping[str, str], toda
             continue
         if was != fingerprint(held):
             raise EditConflict(
-                f"{in_words(name)} has been changed elsewhere, to “{held}”. "
+                f"{to_label(name)} has been changed elsewhere, to “{held}”. "
                 "Yours is below, and is not saved. Save again to replace it."
             )
         if name in places and not value.strip():
@@ -34,5 +34,5 @@ def with_own_words(text: str, contract: Contract, typed: Mapping[str, str], toda
     changed = PieceDetails.of(Contract.parse(text, name=contract.name), "", {}, {})
     for finding in changed.findings(today):
         if finding.severity == "error" and finding.field in typed:
-            raise InvalidRequest(f"{in_words(finding.field)}: {finding.message}")
+            raise InvalidRequest(f"{to_label(finding.field)}: {finding.message}")
     return text

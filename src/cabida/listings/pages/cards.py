@@ -15,7 +15,7 @@ from cabida.listings import advice
 from cabida.listings.blocks import ALTERED
 from cabida.listings.edits import Part, fingerprint, get_value
 from cabida.listings.export import list_escaped_columns
-from cabida.listings.fields import in_words, is_one_line, is_text_list, to_text
+from cabida.listings.fields import is_one_line, is_text_list, to_label, to_text
 from cabida.listings.pages.workbench import TEMPLATES
 from cabida.listings.pieces import Piece, piece_of, repeats_among
 from cabida.listings.sizes import DPI, largest_print, pixels_in
@@ -149,7 +149,7 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
         counts = [pluralise(len(value), "character")]
     return FieldView(
         name=field.name,
-        label=in_words(field.name),
+        label=to_label(field.name),
         text=to_text(field, value),
         tone=_tone(findings),
         count=" · ".join(counts),

@@ -10,7 +10,7 @@ from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.files import MIB
 from cabida.listings.contract_copies import contract_names, load_named_contract
-from cabida.listings.fields import in_words
+from cabida.listings.fields import to_label
 from cabida.listings.notes import MAX_SHEET_BYTES
 from cabida.listings.worker import Worker
 from cabida.server.console.pages import Templates
@@ -20,7 +20,7 @@ from cabida.store.records import label
 HERE = Path(__file__).parent
 WORKER = web.AppKey("drafts", Worker)
 TEMPLATES = Templates(HERE / "templates")
-TEMPLATES.environment.filters["in_words"] = in_words
+TEMPLATES.environment.filters["in_words"] = to_label
 
 
 async def chosen(request: web.Request, name: str | None = None) -> tuple[str, Contract]:
