@@ -25,7 +25,7 @@ _ARTWORK = _READABLE | {".psd", ".psb", ".heic", ".heif", ".avif", ".gif", ".bmp
 
 
 @dataclass(frozen=True)
-class Entry:
+class FolderEntry:
     file: Path | None
     """None for a draft from the prompt alone."""
     facts: Facts
@@ -79,7 +79,7 @@ class Job:
         self.unstored: str | None = None
         """Why what was drafted could not be kept for the page."""
 
-    async def prepare(self, entries: Sequence[Entry], *, resume: bool) -> None:
+    async def prepare(self, entries: Sequence[FolderEntry], *, resume: bool) -> None:
         self._resume = resume
         self._names = {_name(each.file) for each in entries if each.file}
         try:
@@ -90,12 +90,12 @@ class Job:
                 raise
             self.unstored = error.message
 
-    async def piece(self, entry: Entry) -> tuple[Piece, int]:
+    async def piece(self, entry: FolderEntry) -> tuple[Piece, int]:
         """One result, and the exit status that it calls for."""
         async with self._turns:
             return self._result(entry, *await self._draft(entry))
 
-    async def reviewed(self, entry: Entry) -> tuple[Piece, int] | None:
+    async def reviewed(self, entry: FolderEntry) -> tuple[Piece, int] | None:
         """Its ticked card, whatever notes that was drafted from. No model is asked."""
         if entry.file is None:
             return None
@@ -112,13 +112,13 @@ class Job:
         return self._result(entry, card, None, True)
 
     def _result(
-        self, entry: Entry, draft: Draft, error: CabidaError | None, resumed: bool
+        self, entry: FolderEntry, draft: Draft, error: CabidaError | None, resumed: bool
     ) -> tuple[Piece, int]:
         piece = piece_of(draft, self._contract, today())
         piece = replace(piece, resumed=resumed, file=str(entry.file) if entry.file else None)
         return piece, error.exit_status if error else int(piece.status != "valid")
 
-    def _blank(self, entry: Entry) -> Draft:
+    def _blank(self, entry: FolderEntry) -> Draft:
         return Draft(
             contract=self._name,
             file=_name(entry.file) if entry.file else "",
@@ -127,7 +127,7 @@ class Job:
             rights=today().isoformat() if entry.rights else None,
         )
 
-    async def _draft(self, entry: Entry) -> tuple[Draft, CabidaError | None, bool]:
+    async def _draft(self, entry: FolderEntry) -> tuple[Draft, CabidaError | None, bool]:
         file, settings = entry.file, self._pipeline.config.drafts
         draft, jpeg = self._blank(entry), None
         try:

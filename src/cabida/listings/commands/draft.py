@@ -33,7 +33,7 @@ from cabida.core.errors import InvalidRequest
 if TYPE_CHECKING:
     from cabida.contracts import Contract
     from cabida.listings.bulk import BulkTemplate
-    from cabida.listings.folder import Entry, Job
+    from cabida.listings.folder import FolderEntry, Job
     from cabida.listings.pieces import Piece
 
 app = typer.Typer()
@@ -131,8 +131,8 @@ def draft(
 
 def _entries(
     contract: Contract, paths: list[Path], sheet: Path | None, held: list[Path]
-) -> list[Entry]:
-    from cabida.listings.folder import Entry, artwork_in, texts_beside
+) -> list[FolderEntry]:
+    from cabida.listings.folder import FolderEntry, artwork_in, texts_beside
     from cabida.listings.notes import MAX_SHEET_BYTES, Facts, pair_notes, read_facts
 
     files = list(dict.fromkeys(file for path in paths for file in artwork_in(path)))
@@ -153,15 +153,17 @@ def _entries(
     for stray in declared.keys() - {each.absolute() for each in files}:
         raise InvalidRequest(f"--hold-rights names one of the images, and not {declared[stray]}.")
     entries = [
-        Entry(each, facts.get(str(each), Facts()), each.absolute() in declared, notes.get(each))
+        FolderEntry(
+            each, facts.get(str(each), Facts()), each.absolute() in declared, notes.get(each)
+        )
         for each in files
     ]
-    return entries or [Entry(None, Facts())]
+    return entries or [FolderEntry(None, Facts())]
 
 
 async def _work(
     job: Job,
-    entries: list[Entry],
+    entries: list[FolderEntry],
     results: dict[int, tuple[Piece, int]],
     show: Callable[[Piece], None],
 ) -> None:
@@ -192,7 +194,7 @@ async def _work(
 
 async def _take_reviewed(
     job: Job,
-    entries: list[Entry],
+    entries: list[FolderEntry],
     results: dict[int, tuple[Piece, int]],
     show: Callable[[Piece], None],
 ) -> None:
