@@ -64,7 +64,7 @@ def _read_notes(path: Path | None) -> str:
     return decode(content, str(path), may_be_empty=True)
 
 
-class Job:
+class FolderJob:
     def __init__(
         self, pipeline: Pipeline, contract: Contract, name: str, prompt: str, model: str | None
     ) -> None:

@@ -33,7 +33,7 @@ from cabida.core.errors import InvalidRequest
 if TYPE_CHECKING:
     from cabida.contracts import Contract
     from cabida.listings.bulk import BulkTemplate
-    from cabida.listings.folder import FolderEntry, Job
+    from cabida.listings.folder import FolderEntry, FolderJob
     from cabida.listings.pieces import Piece
 
 app = typer.Typer()
@@ -82,7 +82,7 @@ def draft(
         save_export,
     )
     from cabida.listings.contract_copies import find_stored_name
-    from cabida.listings.folder import Job
+    from cabida.listings.folder import FolderJob
     from cabida.listings.images import require_decoders
     from cabida.listings.pieces import repeats_in
     from cabida.listings.writer import route_for
@@ -103,7 +103,9 @@ def draft(
         async with await load_pipeline(config, upstream) as pipeline:
             name, shown = find_stored_name(pipeline.config, contract, contract_name)
             columns = read_template_file(pipeline, contract, name, template) if template else None
-            job = Job(pipeline, contract, name, prompt.encode(errors="replace").decode(), model)
+            job = FolderJob(
+                pipeline, contract, name, prompt.encode(errors="replace").decode(), model
+            )
             await job.prepare(entries, resume=resume)
             if reviewed:
                 await _take_reviewed(job, entries, results, show)
@@ -162,7 +164,7 @@ def _entries(
 
 
 async def _work(
-    job: Job,
+    job: FolderJob,
     entries: list[FolderEntry],
     results: dict[int, tuple[Piece, int]],
     show: Callable[[Piece], None],
@@ -193,7 +195,7 @@ async def _work(
 
 
 async def _take_reviewed(
-    job: Job,
+    job: FolderJob,
     entries: list[FolderEntry],
     results: dict[int, tuple[Piece, int]],
     show: Callable[[Piece], None],
@@ -214,7 +216,7 @@ def _cost(pieces: Iterable[Piece]) -> str:
     return f"${sum(known):.4f}" if known or not paid else "no known cost"
 
 
-def _sum_up(job: Job, pieces: list[Piece], total: int) -> None:
+def _sum_up(job: FolderJob, pieces: list[Piece], total: int) -> None:
     done, resumed = sum(each.status != "failed" for each in pieces), sum(p.resumed for p in pieces)
     note(f"{done} of {total} drafted, {resumed} of them earlier. This run: {_cost(pieces)}.")
     if job.unstored:
