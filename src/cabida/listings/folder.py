@@ -33,7 +33,7 @@ class FolderEntry:
     notes: Path | None = None
 
 
-def artwork_in(path: Path) -> list[Path]:
+def find_artwork(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = [

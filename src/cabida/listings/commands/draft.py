@@ -134,12 +134,12 @@ def draft(
 def _entries(
     contract: Contract, paths: list[Path], sheet: Path | None, held: list[Path]
 ) -> list[FolderEntry]:
-    from cabida.listings.folder import FolderEntry, artwork_in, texts_beside
+    from cabida.listings.folder import FolderEntry, find_artwork, texts_beside
     from cabida.listings.notes import MAX_SHEET_BYTES, Facts, pair_notes, read_facts
 
-    files = list(dict.fromkeys(file for path in paths for file in artwork_in(path)))
+    files = list(dict.fromkeys(file for path in paths for file in find_artwork(path)))
     beside = (each for each in paths if (each / FACTS_FILE).is_file())
-    sheets = {sheet: files} if sheet else {each / FACTS_FILE: artwork_in(each) for each in beside}
+    sheets = {sheet: files} if sheet else {each / FACTS_FILE: find_artwork(each) for each in beside}
     facts: dict[str, Facts] = {}
     for path, covered in sheets.items():
         content = read_input(path, MAX_SHEET_BYTES)
