@@ -48,7 +48,7 @@ def find_artwork(path: Path) -> list[Path]:
     return sorted(found, key=lambda each: str(each).casefold())
 
 
-def texts_beside(pictures: Iterable[Path]) -> list[Path]:
+def find_text_files(pictures: Iterable[Path]) -> list[Path]:
     folders = dict.fromkeys(each.parent for each in pictures)
     found = (each for folder in folders for each in folder.glob("[!.]*.[tT][xX][tT]"))
     return sorted(filter(Path.is_file, found))

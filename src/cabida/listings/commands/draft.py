@@ -134,7 +134,7 @@ def draft(
 def _entries(
     contract: Contract, paths: list[Path], sheet: Path | None, held: list[Path]
 ) -> list[FolderEntry]:
-    from cabida.listings.folder import FolderEntry, find_artwork, texts_beside
+    from cabida.listings.folder import FolderEntry, find_artwork, find_text_files
     from cabida.listings.notes import MAX_SHEET_BYTES, Facts, pair_notes, read_facts
 
     files = list(dict.fromkeys(file for path in paths for file in find_artwork(path)))
@@ -146,7 +146,7 @@ def _entries(
         found, remarks = read_facts(content, str(path), contract, [str(each) for each in covered])
         facts |= found
         warn(*remarks)
-    texts = texts_beside(files)
+    texts = find_text_files(files)
     notes, folders = pair_notes(files, texts), {each for each in paths if each.is_dir()}
     unread = sorted(set(texts) - set(notes.values()))
     for stray in (each for each in unread if not folders.isdisjoint(each.parents)):
