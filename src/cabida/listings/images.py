@@ -25,7 +25,7 @@ REDUCER_LIMITS = ProcessLimits(
 
 
 @dataclass(frozen=True)
-class Reduced:
+class ReducedImage:
     jpeg: bytes
     original: str
     """What it was made from: "TIFF, 7,200 × 7,200 pixels"."""
@@ -55,7 +55,7 @@ def digest_path(path: Path, settings: DraftSettings) -> str:
         return digest(file)
 
 
-async def reduce_path(path: Path, settings: DraftSettings) -> Reduced:
+async def reduce_path(path: Path, settings: DraftSettings) -> ReducedImage:
     with await asyncio.to_thread(_opened, path) as file:
         return await reduce(file, settings)
 
@@ -69,7 +69,7 @@ def _opened(path: Path) -> IO[bytes]:
         raise InvalidRequest(f"The file cannot be read: {error.strerror}.") from None
 
 
-async def reduce(file: IO[bytes], settings: DraftSettings) -> Reduced:
+async def reduce(file: IO[bytes], settings: DraftSettings) -> ReducedImage:
     """The file is only read, and needs no name."""
     require_decoders()
     refuse_oversized(os.fstat(file.fileno()).st_size, settings)
@@ -88,4 +88,4 @@ async def reduce(file: IO[bytes], settings: DraftSettings) -> Reduced:
     if isinstance(result, Unusable):
         raise InvalidRequest(str(result), code="unusable_file")
     original, jpeg = result
-    return Reduced(jpeg, original)
+    return ReducedImage(jpeg, original)
