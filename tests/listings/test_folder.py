@@ -13,7 +13,7 @@ import pytest
 
 from cabida.config.contract_files import load_contract
 from cabida.core.errors import InvalidRequest
-from cabida.listings.notes import Facts, read_facts
+from cabida.listings.notes import PieceFacts, read_facts
 from tests.support.gateway import CABIDA, cli, write_config
 from tests.support.listings.drafts import (
     act,
@@ -197,7 +197,7 @@ def facts(text):
 def test_a_row_finds_its_picture_however_it_is_spelt():
     found, remarks = facts("My prints\n\nYear\tFile name\n2024\tA\\Café \n2025\tc.png\n")
 
-    assert found == {"a/cafe\u0301.tif": Facts("Year: 2024", {"year": "2024"})}
+    assert found == {"a/cafe\u0301.tif": PieceFacts("Year: 2024", {"year": "2024"})}
     assert remarks == ["f.csv, row 5: no picture here is named 'c.png'."]
 
 

@@ -11,7 +11,7 @@ from cabida.contracts import Contract
 from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
 from cabida.files import decode, read_file
 from cabida.listings.images import digest_path, reduce_path
-from cabida.listings.notes import MAX_NOTES_CHARS, Facts, checked_notes, joined
+from cabida.listings.notes import MAX_NOTES_CHARS, PieceFacts, checked_notes, joined
 from cabida.listings.pieces import Piece, piece_of
 from cabida.listings.store.drafts import DraftStore, notes_digest
 from cabida.listings.store.rows import Draft, Run
@@ -28,7 +28,7 @@ _ARTWORK = _READABLE | {".psd", ".psb", ".heic", ".heif", ".avif", ".gif", ".bmp
 class FolderEntry:
     file: Path | None
     """None for a draft from the prompt alone."""
-    facts: Facts
+    facts: PieceFacts
     rights: bool = False
     notes: Path | None = None
 

@@ -18,7 +18,7 @@ _FILE_HEADINGS = ("file", "filename", "files", "image", "picture", "artwork", "p
 
 
 @dataclass(frozen=True)
-class Facts:
+class PieceFacts:
     notes: str = ""
     """What the model is told: every column but the contract's constants and patterns."""
     details: dict[str, str] = field(default_factory=dict)
@@ -37,7 +37,7 @@ def joined(*notes: str) -> str:
 
 def read_facts(
     content: bytes, name: str, contract: Contract, files: Sequence[str]
-) -> tuple[dict[str, Facts], list[str]]:
+) -> tuple[dict[str, PieceFacts], list[str]]:
     """The facts of each file that has a row, and a remark on each row that has no file."""
     table = find_table(decode(content, name), name, _as_header)
     if table is None:
@@ -54,7 +54,7 @@ def read_facts(
         for spelling in _spellings(file):
             known_as[spelling].append(file)
 
-    found: dict[str, Facts] = {}
+    found: dict[str, PieceFacts] = {}
     remarks = []
     for number, row in table.body():
         if problem := table.overflow(row):
@@ -68,7 +68,7 @@ def read_facts(
         if not named:
             remarks.append(f"{name}, row {number}: no picture here is named {row[naming][:100]!r}.")
         for file in named:
-            facts = Facts(joined(*lines), details)
+            facts = PieceFacts(joined(*lines), details)
             if found.setdefault(file, facts) != facts:
                 raise InvalidRequest(f"{name}, row {number}: an earlier row is about {file} too.")
     return found, remarks

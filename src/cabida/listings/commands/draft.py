@@ -135,12 +135,12 @@ def _entries(
     contract: Contract, paths: list[Path], sheet: Path | None, held: list[Path]
 ) -> list[FolderEntry]:
     from cabida.listings.folder import FolderEntry, find_artwork, find_text_files
-    from cabida.listings.notes import MAX_SHEET_BYTES, Facts, pair_notes, read_facts
+    from cabida.listings.notes import MAX_SHEET_BYTES, PieceFacts, pair_notes, read_facts
 
     files = list(dict.fromkeys(file for path in paths for file in find_artwork(path)))
     beside = (each for each in paths if (each / FACTS_FILE).is_file())
     sheets = {sheet: files} if sheet else {each / FACTS_FILE: find_artwork(each) for each in beside}
-    facts: dict[str, Facts] = {}
+    facts: dict[str, PieceFacts] = {}
     for path, covered in sheets.items():
         content = read_input(path, MAX_SHEET_BYTES)
         found, remarks = read_facts(content, str(path), contract, [str(each) for each in covered])
@@ -156,11 +156,11 @@ def _entries(
         raise InvalidRequest(f"--hold-rights names one of the images, and not {declared[stray]}.")
     entries = [
         FolderEntry(
-            each, facts.get(str(each), Facts()), each.absolute() in declared, notes.get(each)
+            each, facts.get(str(each), PieceFacts()), each.absolute() in declared, notes.get(each)
         )
         for each in files
     ]
-    return entries or [FolderEntry(None, Facts())]
+    return entries or [FolderEntry(None, PieceFacts())]
 
 
 async def _work(
