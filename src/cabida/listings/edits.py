@@ -13,7 +13,7 @@ from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.listings.blocks import insert_markers, restore_markers
 from cabida.listings.fields import from_text, to_text
-from cabida.listings.notes import checked_notes
+from cabida.listings.notes import clean_notes
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft
 
@@ -104,7 +104,7 @@ def _require_text(draft: Draft) -> Json:
 
 def _value(contract: Contract, part: Part, name: str, text: str, today: date) -> Any:
     if part == "notes":
-        return checked_notes(text)
+        return clean_notes(text)
     if len(text) > MAX_FIELD_CHARS:
         raise LimitExceeded(f"A field holds at most {MAX_FIELD_CHARS:,} characters.")
     known = (

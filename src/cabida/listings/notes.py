@@ -24,7 +24,7 @@ class PieceFacts:
     details: dict[str, str] = field(default_factory=dict)
 
 
-def checked_notes(notes: str) -> str:
+def clean_notes(notes: str) -> str:
     notes = notes.replace("\r\n", "\n").strip()
     if len(notes) > MAX_NOTES_CHARS:
         raise LimitExceeded(f"The notes are over the limit of {MAX_NOTES_CHARS:,} characters.")

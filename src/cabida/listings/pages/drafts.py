@@ -16,7 +16,7 @@ from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.listings import edits
 from cabida.listings.contract_copies import contract_names
 from cabida.listings.images import require_decoders
-from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes
+from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes
 from cabida.listings.pages.cards import cards, earlier_versions
 from cabida.listings.pages.uploads import REDUCING, facts, upload
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen
@@ -152,7 +152,7 @@ async def _act(request: web.Request) -> web.Response:
             change = partial(edits.review, store, draft_id, review.reviewed, review.seen)
         case "again":
             notes = (await _read(request, Again)).notes
-            change = partial(store.run_again, draft_id, notes and checked_notes(notes))
+            change = partial(store.run_again, draft_id, notes and clean_notes(notes))
         case "rights":
             day = today() if (await _read(request, Rights)).held else None
             change = partial(edits.declare_rights, store, draft_id, day)

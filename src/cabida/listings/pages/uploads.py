@@ -12,7 +12,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.listings import images
-from cabida.listings.notes import MAX_NOTES_CHARS, checked_notes, read_facts
+from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes, read_facts
 from cabida.listings.pages.workbench import WORKER, chosen, form_of, sheet_in
 from cabida.listings.store.drafts import notes_digest
 from cabida.listings.store.rows import Draft
@@ -106,7 +106,7 @@ async def _receive(
         raise InvalidRequest("The upload was incomplete. Add the file again.") from None
     if "file" in expected:
         raise InvalidRequest("The form has no `file`.")
-    form["notes"] = checked_notes(form.get("notes", ""))
+    form["notes"] = clean_notes(form.get("notes", ""))
     await asyncio.to_thread(file.flush)
 
 
