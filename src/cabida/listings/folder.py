@@ -11,7 +11,7 @@ from cabida.contracts import Contract
 from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
 from cabida.files import decode, read_file
 from cabida.listings.images import digest_path, reduce_path
-from cabida.listings.notes import MAX_NOTES_CHARS, PieceFacts, clean_notes, joined
+from cabida.listings.notes import MAX_NOTES_CHARS, PieceFacts, clean_notes, join_notes
 from cabida.listings.pieces import Piece, piece_of
 from cabida.listings.store.drafts import DraftStore, notes_digest
 from cabida.listings.store.rows import Draft, Run
@@ -133,8 +133,10 @@ class FolderJob:
         try:
             if file:
                 picture = await asyncio.to_thread(digest_path, file, settings)
-                own = joined(await asyncio.to_thread(_read_notes, entry.notes), entry.facts.notes)
-                notes = joined(self._prompt, clean_notes(own))
+                own = join_notes(
+                    await asyncio.to_thread(_read_notes, entry.notes), entry.facts.notes
+                )
+                notes = join_notes(self._prompt, clean_notes(own))
                 draft = replace(draft, notes=notes, picture=picture, asked=notes_digest(notes))
                 if card := self._card_for(draft, partial(_stands, draft=draft)):
                     if self._resume and _stands(card, draft):

@@ -31,7 +31,7 @@ def clean_notes(notes: str) -> str:
     return notes
 
 
-def joined(*notes: str) -> str:
+def join_notes(*notes: str) -> str:
     return "\n".join(filter(None, (each.strip() for each in notes)))
 
 
@@ -68,7 +68,7 @@ def read_facts(
         if not named:
             remarks.append(f"{name}, row {number}: no picture here is named {row[naming][:100]!r}.")
         for file in named:
-            facts = PieceFacts(joined(*lines), details)
+            facts = PieceFacts(join_notes(*lines), details)
             if found.setdefault(file, facts) != facts:
                 raise InvalidRequest(f"{name}, row {number}: an earlier row is about {file} too.")
     return found, remarks
