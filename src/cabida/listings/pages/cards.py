@@ -52,7 +52,7 @@ class FieldView:
     findings: list[Finding]
 
 
-def cards(
+def render_cards(
     store: DraftStore, shown: Sequence[Draft], shop: Sequence[Draft], contract: Contract
 ) -> dict[str, Markup]:
     repeats = repeats_among(shop[::-1], contract)

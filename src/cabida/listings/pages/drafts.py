@@ -17,7 +17,7 @@ from cabida.listings import edits
 from cabida.listings.contract_copies import contract_names
 from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes
-from cabida.listings.pages.cards import cards, earlier_versions
+from cabida.listings.pages.cards import earlier_versions, render_cards
 from cabida.listings.pages.uploads import REDUCING, facts, upload
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen
 from cabida.listings.pieces import lacks_a_price
@@ -130,7 +130,7 @@ def _board(
         template=template and template["name"],
         unpriced=template and sum(map(partial(lacks_a_price, contract=contract), shop)),
     )
-    drawn = cards(store, shown, shop, contract)
+    drawn = render_cards(store, shown, shop, contract)
     return {
         "seen": mark,
         "summary": summary,
@@ -165,7 +165,7 @@ async def _act(request: web.Request) -> web.Response:
 
     def changed() -> str:
         change()
-        return cards(store, [store.get(draft_id)], store.newest(name), contract)[draft_id]
+        return render_cards(store, [store.get(draft_id)], store.newest(name), contract)[draft_id]
 
     html = await asyncio.to_thread(changed)
     worker.wake()
