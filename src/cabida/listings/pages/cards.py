@@ -63,7 +63,7 @@ def render_cards(
     }
 
 
-def earlier_versions(store: DraftStore, draft: Draft, contract: Contract) -> str:
+def render_versions(store: DraftStore, draft: Draft, contract: Contract) -> str:
     shown = []
     for version in store.versions(draft.id):
         then = replace(draft, state="done", outcome=version.outcome, edited=version.edited)

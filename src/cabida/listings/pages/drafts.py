@@ -17,7 +17,7 @@ from cabida.listings import edits
 from cabida.listings.contract_copies import contract_names
 from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes
-from cabida.listings.pages.cards import earlier_versions, render_cards
+from cabida.listings.pages.cards import render_cards, render_versions
 from cabida.listings.pages.uploads import REDUCING, facts, upload
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen
 from cabida.listings.pieces import lacks_a_price
@@ -176,7 +176,7 @@ async def _versions(request: web.Request) -> web.Response:
     store = request.app[WORKER].store
     draft = await asyncio.to_thread(store.get, request.match_info["id"])
     _, contract = await chosen(request, draft.contract)
-    html = await asyncio.to_thread(earlier_versions, store, draft, contract)
+    html = await asyncio.to_thread(render_versions, store, draft, contract)
     return web.json_response({"html": html})
 
 
