@@ -31,7 +31,7 @@ MODEL_CHECK_SECONDS = 2
 T = TypeVar("T")
 
 
-class Edit(msgspec.Struct):
+class EditRequest(msgspec.Struct):
     field: str
     text: str
     part: edits.Part = "field"
@@ -145,7 +145,7 @@ async def _act(request: web.Request) -> web.Response:
     change: Callable[[], None]
     match request.match_info["action"]:
         case "edit":
-            edit = msgspec.structs.asdict(await _read(request, Edit))
+            edit = msgspec.structs.asdict(await _read(request, EditRequest))
             change = partial(edits.edit, store, draft_id, contract, today(), **edit)
         case "review":
             review = await _read(request, Review)
