@@ -39,7 +39,7 @@ class EditRequest(msgspec.Struct):
     overruling: bool = False
 
 
-class Again(msgspec.Struct):
+class RerunRequest(msgspec.Struct):
     notes: str | None = None
 
 
@@ -151,7 +151,7 @@ async def _act(request: web.Request) -> web.Response:
             review = await _read(request, Review)
             change = partial(edits.review, store, draft_id, review.reviewed, review.seen)
         case "again":
-            notes = (await _read(request, Again)).notes
+            notes = (await _read(request, RerunRequest)).notes
             change = partial(store.run_again, draft_id, notes and clean_notes(notes))
         case "rights":
             day = today() if (await _read(request, Rights)).held else None
