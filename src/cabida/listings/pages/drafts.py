@@ -43,7 +43,7 @@ class RerunRequest(msgspec.Struct):
     notes: str | None = None
 
 
-class Review(msgspec.Struct):
+class ReviewRequest(msgspec.Struct):
     reviewed: bool
     seen: dict[str, str] = {}
 
@@ -148,7 +148,7 @@ async def _act(request: web.Request) -> web.Response:
             edit = msgspec.structs.asdict(await _read(request, EditRequest))
             change = partial(edits.edit, store, draft_id, contract, today(), **edit)
         case "review":
-            review = await _read(request, Review)
+            review = await _read(request, ReviewRequest)
             change = partial(edits.review, store, draft_id, review.reviewed, review.seen)
         case "again":
             notes = (await _read(request, RerunRequest)).notes
