@@ -48,7 +48,7 @@ class ReviewRequest(msgspec.Struct):
     seen: dict[str, str] = {}
 
 
-class Rights(msgspec.Struct):
+class RightsRequest(msgspec.Struct):
     held: bool
 
 
@@ -154,7 +154,7 @@ async def _act(request: web.Request) -> web.Response:
             notes = (await _read(request, RerunRequest)).notes
             change = partial(store.run_again, draft_id, notes and clean_notes(notes))
         case "rights":
-            day = today() if (await _read(request, Rights)).held else None
+            day = today() if (await _read(request, RightsRequest)).held else None
             change = partial(edits.declare_rights, store, draft_id, day)
         case "restore":
             change = partial(store.restore, draft_id, (await _read(request, Restore)).version)
