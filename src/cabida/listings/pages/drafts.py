@@ -52,7 +52,7 @@ class RightsRequest(msgspec.Struct):
     held: bool
 
 
-class Restore(msgspec.Struct):
+class RestoreRequest(msgspec.Struct):
     version: str
 
 
@@ -157,7 +157,9 @@ async def _act(request: web.Request) -> web.Response:
             day = today() if (await _read(request, RightsRequest)).held else None
             change = partial(edits.declare_rights, store, draft_id, day)
         case "restore":
-            change = partial(store.restore, draft_id, (await _read(request, Restore)).version)
+            change = partial(
+                store.restore, draft_id, (await _read(request, RestoreRequest)).version
+            )
         case "mend":
             change = partial(edits.restore_blocks, store, draft_id, contract)
         case _:
