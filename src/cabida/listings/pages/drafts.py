@@ -18,7 +18,7 @@ from cabida.listings.contract_copies import contract_names
 from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes
 from cabida.listings.pages.cards import render_cards, render_versions
-from cabida.listings.pages.uploads import REDUCING, facts, upload
+from cabida.listings.pages.uploads import REDUCER_LOCK, facts, upload
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen
 from cabida.listings.pieces import lacks_a_price
 from cabida.listings.store.drafts import ACTIVE, DraftStore
@@ -57,7 +57,7 @@ class RestoreRequest(msgspec.Struct):
 
 
 def add_routes(app: web.Application) -> None:
-    app[REDUCING] = asyncio.Lock()
+    app[REDUCER_LOCK] = asyncio.Lock()
     one = "/drafts/{id:[0-9a-f]{20}}"
     app.router.add_get("/drafts", _page)
     app.router.add_post("/drafts", upload)

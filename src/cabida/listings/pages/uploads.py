@@ -19,7 +19,7 @@ from cabida.listings.store.rows import Draft
 from cabida.server.gateway import GATEWAY
 
 CHUNK_BYTES = 2**18
-REDUCING = web.AppKey("reducing", asyncio.Lock)
+REDUCER_LOCK = web.AppKey("reducing", asyncio.Lock)
 _FIELDS = ("name", "size", "notes", "facts", "file")
 
 
@@ -34,7 +34,7 @@ async def upload(request: web.Request) -> web.Response:
         # It has no name on disk, so even after kill -9 nothing of the original is left.
         with tempfile.TemporaryFile() as file:
             await _receive(request, config, form, file)
-            async with request.app[REDUCING]:
+            async with request.app[REDUCER_LOCK]:
                 reduced = await images.reduce(file, config.drafts)
             picture = await asyncio.to_thread(images.digest, file)
         image, original = reduced.jpeg, reduced.original
