@@ -18,7 +18,7 @@ from cabida.listings.contract_copies import contract_names
 from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes
 from cabida.listings.pages.cards import render_cards, render_versions
-from cabida.listings.pages.uploads import REDUCER_LOCK, facts, upload
+from cabida.listings.pages.uploads import REDUCER_LOCK, match_facts, upload
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen
 from cabida.listings.pieces import lacks_a_price
 from cabida.listings.store.drafts import ACTIVE, DraftStore
@@ -62,7 +62,7 @@ def add_routes(app: web.Application) -> None:
     app.router.add_get("/drafts", _page)
     app.router.add_post("/drafts", upload)
     app.router.add_get("/drafts/changes", _changes)
-    app.router.add_post("/drafts/facts", facts)
+    app.router.add_post("/drafts/facts", match_facts)
     app.router.add_get(f"{one}/versions", _versions)
     app.router.add_get(f"{one}/image", _image)
     app.router.add_post(one + "/{action:edit|review|again|cancel|rights|restore|mend}", _act)

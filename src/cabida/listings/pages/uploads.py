@@ -62,7 +62,7 @@ async def upload(request: web.Request) -> web.Response:
     return web.json_response({"id": draft_id})
 
 
-async def facts(request: web.Request) -> web.Response:
+async def match_facts(request: web.Request) -> web.Response:
     """What a sheet says of the files in the tray, whose `names` come one a line."""
     _, contract = await chosen(request)
     name, content = await sheet_in(request)
