@@ -19,7 +19,7 @@ from cabida.listings.images import require_decoders
 from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes
 from cabida.listings.pages.cards import render_cards, render_versions
 from cabida.listings.pages.uploads import REDUCER_LOCK, match_facts, upload
-from cabida.listings.pages.workbench import TEMPLATES, WORKER, chosen
+from cabida.listings.pages.workbench import TEMPLATES, WORKER, choose_contract
 from cabida.listings.pieces import lacks_a_price
 from cabida.listings.store.drafts import ACTIVE, DraftStore
 from cabida.listings.writer import route_for
@@ -72,7 +72,7 @@ def add_routes(app: web.Application) -> None:
 @page
 async def _page(request: web.Request) -> web.Response:
     config = request.app[GATEWAY].pipeline.config
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     number = _page_number(request)
     board = await asyncio.to_thread(_board, request.app[WORKER].store, name, contract, number, "")
     return TEMPLATES.render_page(
@@ -103,7 +103,7 @@ async def _obstacle(request: web.Request) -> str | None:
 
 async def _changes(request: web.Request) -> web.Response:
     """Polled, so that no open connection holds up a shutdown."""
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     number, seen = _page_number(request), request.query.get("seen", "")
     store = request.app[WORKER].store
     return web.json_response(await asyncio.to_thread(_board, store, name, contract, number, seen))
@@ -141,7 +141,9 @@ def _board(
 async def _act(request: web.Request) -> web.Response:
     worker, draft_id = request.app[WORKER], request.match_info["id"]
     store = worker.store
-    name, contract = await chosen(request, (await asyncio.to_thread(store.get, draft_id)).contract)
+    name, contract = await choose_contract(
+        request, (await asyncio.to_thread(store.get, draft_id)).contract
+    )
     change: Callable[[], None]
     match request.match_info["action"]:
         case "edit":
@@ -177,7 +179,7 @@ async def _act(request: web.Request) -> web.Response:
 async def _versions(request: web.Request) -> web.Response:
     store = request.app[WORKER].store
     draft = await asyncio.to_thread(store.get, request.match_info["id"])
-    _, contract = await chosen(request, draft.contract)
+    _, contract = await choose_contract(request, draft.contract)
     html = await asyncio.to_thread(render_versions, store, draft, contract)
     return web.json_response({"html": html})
 

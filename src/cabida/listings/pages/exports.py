@@ -14,7 +14,14 @@ from cabida.listings import bulk
 from cabida.listings.bulk import BulkColumn, BulkTemplate
 from cabida.listings.edits import EditConflict, fingerprint
 from cabida.listings.export import FORMATS, export
-from cabida.listings.pages.workbench import TEMPLATES, WORKER, back_to, chosen, form_of, sheet_in
+from cabida.listings.pages.workbench import (
+    TEMPLATES,
+    WORKER,
+    back_to,
+    choose_contract,
+    form_of,
+    sheet_in,
+)
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
 from cabida.listings.store.drafts import DraftStore
 from cabida.server.console.pages import page
@@ -30,13 +37,13 @@ def add_routes(app: web.Application) -> None:
 
 @page
 async def _export(request: web.Request) -> web.Response:
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     return await _download(request, name, contract, "drafts", lambda k, p: export(k, contract, p))
 
 
 @page
 async def _filled(request: web.Request) -> web.Response:
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     template = await _required(request, name)
     return await _download(
         request,
@@ -83,7 +90,7 @@ async def _shown(
     typed: list[BulkColumn] | None = None,
     problem: InvalidRequest | None = None,
 ) -> web.Response:
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     store = request.app[WORKER].store
     template = await asyncio.to_thread(bulk.load_template, store, name)
     columns = typed or (template.columns if template else [])
@@ -109,7 +116,7 @@ async def _shown(
 
 @page
 async def _take(request: web.Request) -> web.Response:
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     store = request.app[WORKER].store
 
     def take(file: str, content: bytes) -> None:
@@ -125,7 +132,7 @@ async def _take(request: web.Request) -> web.Response:
 
 @page
 async def _map(request: web.Request) -> web.Response:
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     store, form = request.app[WORKER].store, await form_of(request)
     template = await _required(request, name)
     columns = [_typed(each, form) for each in enumerate(template.columns)]

@@ -16,7 +16,7 @@ from cabida.contracts.overview import build_overview
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
 from cabida.listings.edits import EditConflict, fingerprint
-from cabida.listings.pages.workbench import TEMPLATES, back_to, chosen, form_of
+from cabida.listings.pages.workbench import TEMPLATES, back_to, choose_contract, form_of
 from cabida.listings.rule_edits import with_own_words
 from cabida.listings.writer import route_for
 from cabida.pipeline.runner import Pipeline
@@ -59,7 +59,7 @@ def _keeping_what_was_typed(handler: Handler) -> Handler:
             return await handler(request)
         except CabidaError as error:
             try:
-                return _shown(request, *await chosen(request), typed, error)
+                return _shown(request, *await choose_contract(request), typed, error)
             except ConfigError as broken:
                 values = {"typed": typed, "problem": broken.message, "action": request.path_qs}
                 return TEMPLATES.render_page(
@@ -71,7 +71,7 @@ def _keeping_what_was_typed(handler: Handler) -> Handler:
 
 @page
 async def _page(request: web.Request) -> web.Response:
-    return _shown(request, *await chosen(request))
+    return _shown(request, *await choose_contract(request))
 
 
 def _shown(
@@ -139,7 +139,7 @@ async def _rewrite(
 ) -> tuple[str, bool]:
     """The contract's name, and whether this made the user's own copy of it."""
     pipeline = request.app[GATEWAY].pipeline
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     await asyncio.to_thread(rewrite, pipeline.config, name, change)
     if is_shipped(contract):
         # In force at once, even where there was no configuration file to watch.
@@ -152,7 +152,7 @@ async def _rewrite(
 @_keeping_what_was_typed
 async def _reverify(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     model = (await form_of(request)).get("model")
     model = model or (await route_for(pipeline, None, images=False)).name
     proposal = await propose(_OnPipeline(pipeline), contract, model=model)
@@ -165,7 +165,7 @@ async def _reverify(request: web.Request) -> web.Response:
 
 @_keeping_what_was_typed
 async def _apply(request: web.Request) -> web.Response:
-    name, contract = await chosen(request)
+    name, contract = await choose_contract(request)
     seal = (await form_of(request)).get("seal")
 
     def apply() -> None:

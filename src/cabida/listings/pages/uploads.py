@@ -13,7 +13,7 @@ from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.listings import images
 from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes, read_facts
-from cabida.listings.pages.workbench import WORKER, chosen, form_of, sheet_in
+from cabida.listings.pages.workbench import WORKER, choose_contract, form_of, sheet_in
 from cabida.listings.store.drafts import notes_digest
 from cabida.listings.store.rows import Draft
 from cabida.server.gateway import GATEWAY
@@ -26,7 +26,7 @@ _FIELDS = ("name", "size", "notes", "facts", "file")
 async def upload(request: web.Request) -> web.Response:
     """A file that cannot be used still gets a card, which says why."""
     config, worker = request.app[GATEWAY].pipeline.config, request.app[WORKER]
-    contract, _ = await chosen(request)
+    contract, _ = await choose_contract(request)
     images.require_decoders()
     form: dict[str, str] = {}
     image = original = picture = problem = None
@@ -64,7 +64,7 @@ async def upload(request: web.Request) -> web.Response:
 
 async def match_facts(request: web.Request) -> web.Response:
     """What a sheet says of the files in the tray, whose `names` come one a line."""
-    _, contract = await chosen(request)
+    _, contract = await choose_contract(request)
     name, content = await sheet_in(request)
     files = (await form_of(request)).get("names", "").splitlines()
     found, remarks = await asyncio.to_thread(read_facts, content, name, contract, files)

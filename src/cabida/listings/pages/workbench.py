@@ -23,7 +23,7 @@ TEMPLATES = Templates(HERE / "templates")
 TEMPLATES.environment.filters["in_words"] = to_label
 
 
-async def chosen(request: web.Request, name: str | None = None) -> tuple[str, Contract]:
+async def choose_contract(request: web.Request, name: str | None = None) -> tuple[str, Contract]:
     """The contract of that name, or the one in the address, or the first."""
     config = request.app[GATEWAY].pipeline.config
     name = name or request.query.get("contract") or contract_names(config)[0]
