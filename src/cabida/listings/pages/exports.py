@@ -19,7 +19,7 @@ from cabida.listings.pages.workbench import (
     WORKER,
     back_to,
     choose_contract,
-    form_of,
+    read_form,
     sheet_in,
 )
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
@@ -133,7 +133,7 @@ async def _take(request: web.Request) -> web.Response:
 @page
 async def _map(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
-    store, form = request.app[WORKER].store, await form_of(request)
+    store, form = request.app[WORKER].store, await read_form(request)
     template = await _required(request, name)
     columns = [_typed(each, form) for each in enumerate(template.columns)]
     try:

@@ -16,7 +16,7 @@ from cabida.contracts.overview import build_overview
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
 from cabida.listings.edits import EditConflict, fingerprint
-from cabida.listings.pages.workbench import TEMPLATES, back_to, choose_contract, form_of
+from cabida.listings.pages.workbench import TEMPLATES, back_to, choose_contract, read_form
 from cabida.listings.rule_edits import with_own_words
 from cabida.listings.writer import route_for
 from cabida.pipeline.runner import Pipeline
@@ -54,7 +54,7 @@ def _keeping_what_was_typed(handler: Handler) -> Handler:
 
     @page
     async def kept(request: web.Request) -> web.StreamResponse:
-        typed = await form_of(request)
+        typed = await read_form(request)
         try:
             return await handler(request)
         except CabidaError as error:
@@ -108,7 +108,7 @@ def _shown(
 
 @_keeping_what_was_typed
 async def _own(request: web.Request) -> web.Response:
-    typed = await form_of(request)
+    typed = await read_form(request)
     name, copied = await _rewrite(request, partial(with_own_words, typed=typed, today=today()))
     raise back_to("/rules", name, "copied" if copied else "saved")
 
@@ -116,7 +116,7 @@ async def _own(request: web.Request) -> web.Response:
 @_keeping_what_was_typed
 async def _confirm(request: web.Request) -> web.Response:
     """A rule whose limit has been corrected counts as ticked."""
-    typed = await form_of(request)
+    typed = await read_form(request)
 
     def change(text: str, contract: Contract) -> str:
         limits: dict[str, str | None] = {}
@@ -153,7 +153,7 @@ async def _rewrite(
 async def _reverify(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     name, contract = await choose_contract(request)
-    model = (await form_of(request)).get("model")
+    model = (await read_form(request)).get("model")
     model = model or (await route_for(pipeline, None, images=False)).name
     proposal = await propose(_OnPipeline(pipeline), contract, model=model)
     shipped = is_shipped(contract)
@@ -166,7 +166,7 @@ async def _reverify(request: web.Request) -> web.Response:
 @_keeping_what_was_typed
 async def _apply(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
-    seal = (await form_of(request)).get("seal")
+    seal = (await read_form(request)).get("seal")
 
     def apply() -> None:
         saved = proposal_path(contract)

@@ -30,7 +30,7 @@ async def choose_contract(request: web.Request, name: str | None = None) -> tupl
     return name, await asyncio.to_thread(load_named_contract, config, name)
 
 
-async def form_of(request: web.Request) -> dict[str, str]:
+async def read_form(request: web.Request) -> dict[str, str]:
     try:
         posted = await request.post()
     except (ValueError, LookupError):
@@ -42,7 +42,7 @@ async def sheet_in(request: web.Request) -> tuple[str, bytes]:
     """The name and content of the form's `file`."""
     if (request.content_length or 0) > MAX_SHEET_BYTES:
         raise LimitExceeded(f"A sheet may be at most {MAX_SHEET_BYTES // MIB} MiB.")
-    await form_of(request)
+    await read_form(request)
     given = (await request.post()).get("file")
     if not isinstance(given, web.FileField):
         raise InvalidRequest("Choose a CSV file.")
