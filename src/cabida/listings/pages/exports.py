@@ -20,7 +20,7 @@ from cabida.listings.pages.workbench import (
     back_to,
     choose_contract,
     read_form,
-    sheet_in,
+    read_sheet,
 )
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
 from cabida.listings.store.drafts import DraftStore
@@ -124,7 +124,7 @@ async def _take(request: web.Request) -> web.Response:
         store.save_template(name, msgspec.to_builtins(template))
 
     try:
-        await asyncio.to_thread(take, *await sheet_in(request))
+        await asyncio.to_thread(take, *await read_sheet(request))
     except InvalidRequest as error:
         return await _shown(request, problem=error)
     raise back_to("/drafts/template", name, "read")

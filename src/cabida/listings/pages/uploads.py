@@ -13,7 +13,7 @@ from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.listings import images
 from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes, read_facts
-from cabida.listings.pages.workbench import WORKER, choose_contract, read_form, sheet_in
+from cabida.listings.pages.workbench import WORKER, choose_contract, read_form, read_sheet
 from cabida.listings.store.drafts import notes_digest
 from cabida.listings.store.rows import Draft
 from cabida.server.gateway import GATEWAY
@@ -65,7 +65,7 @@ async def upload(request: web.Request) -> web.Response:
 async def match_facts(request: web.Request) -> web.Response:
     """What a sheet says of the files in the tray, whose `names` come one a line."""
     _, contract = await choose_contract(request)
-    name, content = await sheet_in(request)
+    name, content = await read_sheet(request)
     files = (await read_form(request)).get("names", "").splitlines()
     found, remarks = await asyncio.to_thread(read_facts, content, name, contract, files)
     return web.json_response({"facts": msgspec.to_builtins(found), "remarks": remarks})

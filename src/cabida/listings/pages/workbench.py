@@ -38,7 +38,7 @@ async def read_form(request: web.Request) -> dict[str, str]:
     return {key: value for key, value in posted.items() if isinstance(value, str)}
 
 
-async def sheet_in(request: web.Request) -> tuple[str, bytes]:
+async def read_sheet(request: web.Request) -> tuple[str, bytes]:
     """The name and content of the form's `file`."""
     if (request.content_length or 0) > MAX_SHEET_BYTES:
         raise LimitExceeded(f"A sheet may be at most {MAX_SHEET_BYTES // MIB} MiB.")
