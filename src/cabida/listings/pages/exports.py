@@ -17,10 +17,10 @@ from cabida.listings.export import FORMATS, export
 from cabida.listings.pages.workbench import (
     TEMPLATES,
     WORKER,
-    back_to,
     choose_contract,
     read_form,
     read_sheet,
+    redirect_to,
 )
 from cabida.listings.pieces import Piece, piece_of, shop_pieces
 from cabida.listings.store.drafts import DraftStore
@@ -127,7 +127,7 @@ async def _take(request: web.Request) -> web.Response:
         await asyncio.to_thread(take, *await read_sheet(request))
     except InvalidRequest as error:
         return await _shown(request, problem=error)
-    raise back_to("/drafts/template", name, "read")
+    raise redirect_to("/drafts/template", name, "read")
 
 
 @page
@@ -147,7 +147,7 @@ async def _map(request: web.Request) -> web.Response:
         return await _shown(request, columns, error)
     mapped = msgspec.to_builtins(msgspec.structs.replace(template, columns=columns))
     await asyncio.to_thread(store.save_template, name, mapped)
-    raise back_to("/drafts/template", name, "saved")
+    raise redirect_to("/drafts/template", name, "saved")
 
 
 def _typed(numbered: tuple[int, BulkColumn], form: Mapping[str, str]) -> BulkColumn:

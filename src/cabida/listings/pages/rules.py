@@ -16,7 +16,7 @@ from cabida.contracts.overview import build_overview
 from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
 from cabida.listings.edits import EditConflict, fingerprint
-from cabida.listings.pages.workbench import TEMPLATES, back_to, choose_contract, read_form
+from cabida.listings.pages.workbench import TEMPLATES, choose_contract, read_form, redirect_to
 from cabida.listings.rule_edits import with_own_words
 from cabida.listings.writer import route_for
 from cabida.pipeline.runner import Pipeline
@@ -110,7 +110,7 @@ def _shown(
 async def _own(request: web.Request) -> web.Response:
     typed = await read_form(request)
     name, copied = await _rewrite(request, partial(with_own_words, typed=typed, today=today()))
-    raise back_to("/rules", name, "copied" if copied else "saved")
+    raise redirect_to("/rules", name, "copied" if copied else "saved")
 
 
 @_keeping_what_was_typed
@@ -131,7 +131,7 @@ async def _confirm(request: web.Request) -> web.Response:
         return confirm(text, contract, limits, today())
 
     name, _ = await _rewrite(request, change)
-    raise back_to("/rules", name, "confirmed")
+    raise redirect_to("/rules", name, "confirmed")
 
 
 async def _rewrite(
@@ -180,7 +180,7 @@ async def _apply(request: web.Request) -> web.Response:
         saved.unlink(missing_ok=True)
 
     await asyncio.to_thread(apply)
-    raise back_to("/rules", name, "applied")
+    raise redirect_to("/rules", name, "applied")
 
 
 def _seal(proposal: Proposal) -> str:

@@ -50,5 +50,5 @@ async def read_sheet(request: web.Request) -> tuple[str, bytes]:
         return label(given.filename), await asyncio.to_thread(file.read, MAX_SHEET_BYTES)
 
 
-def back_to(path: str, name: str, done: str) -> web.HTTPSeeOther:
+def redirect_to(path: str, name: str, done: str) -> web.HTTPSeeOther:
     return web.HTTPSeeOther(f"{path}?{urlencode({'contract': name, 'done': done})}")
