@@ -12,7 +12,7 @@ from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
 from cabida.files import decode, read_file
 from cabida.listings.images import digest_path, reduce_path
 from cabida.listings.notes import MAX_NOTES_CHARS, PieceFacts, clean_notes, join_notes
-from cabida.listings.pieces import Piece, piece_of
+from cabida.listings.pieces import Piece, build_piece
 from cabida.listings.store.drafts import DraftStore, notes_digest
 from cabida.listings.store.rows import Draft, Run
 from cabida.listings.writer import write
@@ -114,7 +114,7 @@ class FolderJob:
     def _result(
         self, entry: FolderEntry, draft: Draft, error: CabidaError | None, resumed: bool
     ) -> tuple[Piece, int]:
-        piece = piece_of(draft, self._contract, today())
+        piece = build_piece(draft, self._contract, today())
         piece = replace(piece, resumed=resumed, file=str(entry.file) if entry.file else None)
         return piece, error.exit_status if error else int(piece.status != "valid")
 

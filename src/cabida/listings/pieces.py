@@ -77,7 +77,9 @@ class Piece:
         }
 
 
-def piece_of(draft: Draft, contract: Contract, today: date, more: Iterable[Finding] = ()) -> Piece:
+def build_piece(
+    draft: Draft, contract: Contract, today: date, more: Iterable[Finding] = ()
+) -> Piece:
     """`more` is what the rest of the shop shows about it."""
     outcome = _outcome(draft, contract, today) if draft.state == "done" else None
     details = _details(draft, contract, outcome.output if outcome else None)
@@ -125,7 +127,7 @@ def repeats_in(pieces: Iterable[Piece]) -> Iterator[str]:
 
 def shop_pieces(drafts: Sequence[Draft], contract: Contract, today: date) -> list[Piece]:
     found = repeats_among(drafts, contract)
-    return [piece_of(each, contract, today, found.get(each.id, ())) for each in drafts]
+    return [build_piece(each, contract, today, found.get(each.id, ())) for each in drafts]
 
 
 def lacks_a_price(draft: Draft, contract: Contract) -> bool:

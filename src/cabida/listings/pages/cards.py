@@ -17,7 +17,7 @@ from cabida.listings.edits import Part, fingerprint, get_value
 from cabida.listings.export import list_escaped_columns
 from cabida.listings.fields import is_one_line, is_text_list, to_label, to_text
 from cabida.listings.pages.workbench import TEMPLATES
-from cabida.listings.pieces import Piece, piece_of, repeats_among
+from cabida.listings.pieces import Piece, build_piece, repeats_among
 from cabida.listings.sizes import DPI, largest_print, pixels_in
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft
@@ -67,7 +67,7 @@ def render_versions(store: DraftStore, draft: Draft, contract: Contract) -> str:
     shown = []
     for version in store.versions(draft.id):
         then = replace(draft, state="done", outcome=version.outcome, edited=version.edited)
-        texts = piece_of(then, contract, today()).details.texts
+        texts = build_piece(then, contract, today()).details.texts
         shown.append(
             {
                 "id": version.id,
@@ -83,7 +83,7 @@ def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: in
     def mark(part: Part, name: str) -> str:
         return fingerprint(get_value(draft, part, name))
 
-    piece, pixels = piece_of(draft, contract, today(), repeats), pixels_in(draft.original)
+    piece, pixels = build_piece(draft, contract, today(), repeats), pixels_in(draft.original)
     outcome = piece.outcome
     views = _field_views(contract, outcome) if outcome and outcome.output is not None else []
     placed = [finding for view in views for finding in view.findings]

@@ -22,7 +22,7 @@ from cabida.listings.pages.workbench import (
     read_sheet,
     redirect_to,
 )
-from cabida.listings.pieces import Piece, piece_of, shop_pieces
+from cabida.listings.pieces import Piece, build_piece, shop_pieces
 from cabida.listings.store.drafts import DraftStore
 from cabida.server.console.pages import page
 
@@ -95,7 +95,7 @@ async def _shown(
     template = await asyncio.to_thread(bulk.load_template, store, name)
     columns = typed or (template.columns if template else [])
     drafts = await asyncio.to_thread(store.newest, name)
-    pieces = (piece_of(each, contract, today()) for each in drafts)
+    pieces = (build_piece(each, contract, today()) for each in drafts)
     return TEMPLATES.render_page(
         request,
         "drafts/template.html",
