@@ -105,7 +105,7 @@ def build_piece(
     )
 
 
-def repeats_among(drafts: Sequence[Draft], contract: Contract) -> dict[str, list[Finding]]:
+def find_draft_repeats(drafts: Sequence[Draft], contract: Contract) -> dict[str, list[Finding]]:
     written = [each for each in drafts if each.output is not None]
     listings: list[Listing] = [
         (each.file, _details(each, contract, each.output).constants() | (each.output or {}))
@@ -126,7 +126,7 @@ def repeats_in(pieces: Iterable[Piece]) -> Iterator[str]:
 
 
 def shop_pieces(drafts: Sequence[Draft], contract: Contract, today: date) -> list[Piece]:
-    found = repeats_among(drafts, contract)
+    found = find_draft_repeats(drafts, contract)
     return [build_piece(each, contract, today, found.get(each.id, ())) for each in drafts]
 
 

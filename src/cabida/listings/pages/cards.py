@@ -17,7 +17,7 @@ from cabida.listings.edits import Part, fingerprint, get_value
 from cabida.listings.export import list_escaped_columns
 from cabida.listings.fields import is_one_line, is_text_list, to_label, to_text
 from cabida.listings.pages.workbench import TEMPLATES
-from cabida.listings.pieces import Piece, build_piece, repeats_among
+from cabida.listings.pieces import Piece, build_piece, find_draft_repeats
 from cabida.listings.sizes import DPI, largest_print, pixels_in
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft
@@ -55,7 +55,7 @@ class FieldView:
 def render_cards(
     store: DraftStore, shown: Sequence[Draft], shop: Sequence[Draft], contract: Contract
 ) -> dict[str, Markup]:
-    repeats = repeats_among(shop[::-1], contract)
+    repeats = find_draft_repeats(shop[::-1], contract)
     versions = store.version_counts([each.id for each in shown])
     return {
         each.id: _card(each, contract, repeats.get(each.id, []), versions.get(each.id, 0))
