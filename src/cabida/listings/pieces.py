@@ -114,7 +114,7 @@ def find_draft_repeats(drafts: Sequence[Draft], contract: Contract) -> dict[str,
     return dict(zip((each.id for each in written), find_repeats(listings, both=True), strict=True))
 
 
-def repeats_in(pieces: Iterable[Piece]) -> Iterator[str]:
+def describe_repeats(pieces: Iterable[Piece]) -> Iterator[str]:
     """A line for each repeat among one run's pieces."""
     listings: list[Listing] = [
         (each.file or "", each.details.constants() | each.outcome.output)

@@ -84,7 +84,7 @@ def draft(
     from cabida.listings.contract_copies import find_stored_name
     from cabida.listings.folder import FolderJob
     from cabida.listings.images import require_decoders
-    from cabida.listings.pieces import repeats_in
+    from cabida.listings.pieces import describe_repeats
     from cabida.listings.writer import route_for
 
     contract = resolve_contract(contract_name, config)
@@ -125,7 +125,7 @@ def draft(
     finally:
         # What was drafted before an interruption is kept too.
         pieces = [piece for _, (piece, _) in sorted(results.items())]
-        warn(*repeats_in(pieces))
+        warn(*describe_repeats(pieces))
         if export_to and (kept := [each for each in pieces if each.reviewed or not reviewed]):
             save_export(export_to, contract, columns, kept)
     raise typer.Exit(max((status for _, status in results.values()), default=1))
