@@ -125,7 +125,7 @@ def describe_repeats(pieces: Iterable[Piece]) -> Iterator[str]:
         yield from (f"{file}: {each.message}" for each in found)
 
 
-def shop_pieces(drafts: Sequence[Draft], contract: Contract, today: date) -> list[Piece]:
+def build_pieces(drafts: Sequence[Draft], contract: Contract, today: date) -> list[Piece]:
     found = find_draft_repeats(drafts, contract)
     return [build_piece(each, contract, today, found.get(each.id, ())) for each in drafts]
 

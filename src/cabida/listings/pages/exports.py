@@ -22,7 +22,7 @@ from cabida.listings.pages.workbench import (
     read_sheet,
     redirect_to,
 )
-from cabida.listings.pieces import Piece, build_piece, shop_pieces
+from cabida.listings.pieces import Piece, build_piece, build_pieces
 from cabida.listings.store.drafts import DraftStore
 from cabida.server.console.pages import page
 
@@ -67,7 +67,7 @@ async def _download(
         raise InvalidRequest("`reviewed` is 1, for only the reviewed pieces, or 0.")
 
     def content() -> bytes:
-        pieces = shop_pieces(store.newest(name)[::-1], contract, today())
+        pieces = build_pieces(store.newest(name)[::-1], contract, today())
         return write(kind, [each for each in pieces if each.reviewed or only in ("0", "false")])
 
     file = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)}-{what}-{today()}.{kind}"
