@@ -11,7 +11,7 @@ from typing import IO, cast
 
 from cabida.config.schema import DraftSettings
 from cabida.core.errors import ConfigError, InvalidRequest, LimitExceeded
-from cabida.listings.reducer import Unusable, reduce_stdin
+from cabida.listings.reducer import UnusableFile, reduce_stdin
 from cabida.workers import ProcessLimits, run_on_file
 
 REDUCER_LIMITS = ProcessLimits(
@@ -85,7 +85,7 @@ async def reduce(file: IO[bytes], settings: DraftSettings) -> ReducedImage:
             "The image decoder gave up: the file is damaged or needs too much memory. "
             "Export a flattened copy."
         ) from None
-    if isinstance(result, Unusable):
+    if isinstance(result, UnusableFile):
         raise InvalidRequest(str(result), code="unusable_file")
     original, jpeg = result
     return ReducedImage(jpeg, original)

@@ -27,15 +27,15 @@ UNREADABLE = {
 }
 
 
-class Unusable(Exception):
+class UnusableFile(Exception):
     pass
 
 
-def reduce_stdin(limits: tuple[int, int]) -> tuple[str, bytes] | Unusable:
+def reduce_stdin(limits: tuple[int, int]) -> tuple[str, bytes] | UnusableFile:
     """Return a description of the original and the JPEG, or why the file cannot be used."""
     try:
         return reduce(sys.stdin.buffer, *limits)
-    except Unusable as problem:
+    except UnusableFile as problem:
         return problem
 
 
@@ -55,7 +55,7 @@ def reduce(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, bytes]:
         return f"{kind}, {original}", image[:3].jpegsave_buffer(Q=85, keep="none")
     except pyvips.Error as error:
         cause = (error.detail or error.message).strip().partition("\n")[0]
-        raise Unusable(
+        raise UnusableFile(
             f"This {kind} is incomplete or damaged. Export it again. ({cause[:200]})"
         ) from None
 
@@ -66,13 +66,13 @@ def _kind(file: BinaryIO) -> str:
     head = file.read(2048)
     file.seek(0)
     if not head:
-        raise Unusable("The file is empty.")
+        raise UnusableFile("The file is empty.")
     found = (name for name, mark in (UNREADABLE | READABLE).items() if re.match(mark, head, re.S))
     kinds = list(found)
     if readable := [name for name in kinds if name in READABLE]:
         return readable[0]
     what = f"This is {kinds[0]}, which is not supported" if kinds else "This is not an image"
-    raise Unusable(f"{what}. Use TIFF, PNG, JPEG, WebP or PDF.")
+    raise UnusableFile(f"{what}. Use TIFF, PNG, JPEG, WebP or PDF.")
 
 
 def _picture(file: BinaryIO, kind: str, size: int, max_pixels: int) -> tuple[str, Any]:
@@ -87,7 +87,7 @@ def _picture(file: BinaryIO, kind: str, size: int, max_pixels: int) -> tuple[str
     image = pyvips.Image.new_from_source(source, options, access="sequential")
     original = f"{image.width:,} × {image.height:,} pixels"
     if image.width * image.height > max_pixels:
-        raise Unusable(
+        raise UnusableFile(
             f"The image is {original}, over the limit of {max_pixels:,} (drafts.max_pixels)."
         )
     shrink = {"height": size, "size": "down", "output_profile": "srgb", "fail_on": "truncated"}
@@ -120,7 +120,7 @@ def _tiff_extras(file: BinaryIO) -> list[bool]:
                 return [each in _ALPHA for each in page.extrasamples]
     except Exception:  # Whatever a damaged header makes the parser raise.
         pass
-    raise Unusable("This TIFF is incomplete or damaged. Export it again.")
+    raise UnusableFile("This TIFF is incomplete or damaged. Export it again.")
 
 
 def _page(file: BinaryIO, size: int) -> tuple[str, Any]:
@@ -130,7 +130,7 @@ def _page(file: BinaryIO, size: int) -> tuple[str, Any]:
     # pdfium would mend a truncated file, and draw what is left of it.
     file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
     if b"%%EOF" not in file.read():
-        raise Unusable("This PDF is incomplete or damaged. Export it again.")
+        raise UnusableFile("This PDF is incomplete or damaged. Export it again.")
     try:
         document = pypdfium2.PdfDocument(file)
         page = document[0]
@@ -139,8 +139,8 @@ def _page(file: BinaryIO, size: int) -> tuple[str, Any]:
         bitmap = page.render(scale=(size - 0.01) / max(width, height), rev_byteorder=True)
     except pypdfium2.PdfiumError as error:
         if "password" in str(error).lower():
-            raise Unusable("This PDF needs a password. Export it without one.") from None
-        raise Unusable(f"This PDF is damaged. Export it again. ({error})") from None
+            raise UnusableFile("This PDF needs a password. Export it without one.") from None
+        raise UnusableFile(f"This PDF is damaged. Export it again. ({error})") from None
     pages = f", page 1 of {len(document)}" if len(document) > 1 else ""
     image = pyvips.Image.new_from_array(bitmap.to_numpy().copy(), interpretation="srgb")
     return f"{width / 72:.3g} × {height / 72:.3g} inches{pages}", image
