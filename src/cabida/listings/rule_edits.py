@@ -12,7 +12,7 @@ from cabida.listings.fields import to_label
 from cabida.store.records import label
 
 
-def with_own_words(text: str, contract: Contract, typed: Mapping[str, str], today: date) -> str:
+def set_own_text(text: str, contract: Contract, typed: Mapping[str, str], today: date) -> str:
     """Set blocks and constants by name. `was:NAME` is the mark of what the form began with."""
     terms = contract.terms
     places = {b.name: (("blocks", b.name, "text"), b.text) for b in terms.blocks}

@@ -17,7 +17,7 @@ from cabida.core.errors import CabidaError, ConfigError
 from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
 from cabida.listings.edits import EditConflict, fingerprint
 from cabida.listings.pages.workbench import TEMPLATES, choose_contract, read_form, redirect_to
-from cabida.listings.rule_edits import with_own_words
+from cabida.listings.rule_edits import set_own_text
 from cabida.listings.writer import route_for
 from cabida.pipeline.runner import Pipeline
 from cabida.reverify.confirmation import confirm, limit_text, rule_key
@@ -109,7 +109,7 @@ def _shown(
 @_keeping_what_was_typed
 async def _own(request: web.Request) -> web.Response:
     typed = await read_form(request)
-    name, copied = await _rewrite(request, partial(with_own_words, typed=typed, today=today()))
+    name, copied = await _rewrite(request, partial(set_own_text, typed=typed, today=today()))
     raise redirect_to("/rules", name, "copied" if copied else "saved")
 
 
