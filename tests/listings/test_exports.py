@@ -9,7 +9,7 @@ from cabida.config.contract_files import load_contract
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
 from cabida.listings.details import PieceDetails, fill_pattern
-from cabida.listings.sizes import Size, read_sizes, sizes_named_in, too_large
+from cabida.listings.sizes import Size, find_sizes, read_sizes, too_large
 from tests.support.listings.drafts import act, edit, exported, give_template, rows, save_own, stock
 
 VELA = [
@@ -213,7 +213,7 @@ def test_a_size_warns_only_once_the_pixels_run_short(name, pixels):
 
 
 def test_sizes_in_the_practical_block_share_their_unit():
-    found = sizes_named_in("Paper: 200 gsm\nSizes: A4, 30x40 or 50 x 70 cm")
+    found = find_sizes("Paper: 200 gsm\nSizes: A4, 30x40 or 50 x 70 cm")
 
     assert [each.name for each in found] == ["A4", "30x40 cm", "50 x 70 cm"]
 

@@ -49,7 +49,7 @@ def _priced(entry: str) -> Size:
     return Size(name.strip(), "".join(price).strip())
 
 
-def sizes_named_in(text: str) -> list[Size]:
+def find_sizes(text: str) -> list[Size]:
     """In prose, a unit that ends a list stands for all of it: "30x40 or 50x70 cm"."""
     sizes = []
     for line in text.splitlines():
