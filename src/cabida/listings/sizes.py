@@ -61,7 +61,7 @@ def find_sizes(text: str) -> list[Size]:
     return sizes[::-1]
 
 
-def pixels_in(original: str | None) -> tuple[int, int] | None:
+def parse_pixels(original: str | None) -> tuple[int, int] | None:
     """From the words that every release has stored. A PDF has none."""
     found = re.search(r"([\d,]+) × ([\d,]+) pixels", original or "")
     return (int(found[1].replace(",", "")), int(found[2].replace(",", ""))) if found else None

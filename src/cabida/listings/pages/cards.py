@@ -18,7 +18,7 @@ from cabida.listings.export import list_escaped_columns
 from cabida.listings.fields import is_one_line, is_text_list, to_label, to_text
 from cabida.listings.pages.workbench import TEMPLATES
 from cabida.listings.pieces import Piece, build_piece, find_draft_repeats
-from cabida.listings.sizes import DPI, largest_print, pixels_in
+from cabida.listings.sizes import DPI, largest_print, parse_pixels
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft
 from cabida.store.records import time_of
@@ -83,7 +83,7 @@ def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: in
     def mark(part: Part, name: str) -> str:
         return fingerprint(get_value(draft, part, name))
 
-    piece, pixels = build_piece(draft, contract, today(), repeats), pixels_in(draft.original)
+    piece, pixels = build_piece(draft, contract, today(), repeats), parse_pixels(draft.original)
     outcome = piece.outcome
     views = _field_views(contract, outcome) if outcome and outcome.output is not None else []
     placed = [finding for view in views for finding in view.findings]
