@@ -9,7 +9,7 @@ from cabida.config.contract_files import load_contract
 from cabida.contracts import Contract
 from cabida.core.errors import ConfigError
 from cabida.listings.details import PieceDetails, fill_pattern
-from cabida.listings.sizes import Size, find_sizes, read_sizes, too_large
+from cabida.listings.sizes import Size, check_print_sizes, find_sizes, read_sizes
 from tests.support.listings.drafts import act, edit, exported, give_template, rows, save_own, stock
 
 VELA = [
@@ -208,8 +208,8 @@ def test_a_blank_part_takes_its_separator_with_it(pattern):
     [('10" × 8"', (2400, 3000)), ("A4", (3508, 2480)), ("30x40 cm", (3543, 4724))],
 )
 def test_a_size_warns_only_once_the_pixels_run_short(name, pixels):
-    assert not list(too_large([Size(name)], pixels))
-    assert list(too_large([Size(name)], (pixels[0] - 12, pixels[1])))
+    assert not list(check_print_sizes([Size(name)], pixels))
+    assert list(check_print_sizes([Size(name)], (pixels[0] - 12, pixels[1])))
 
 
 def test_sizes_in_the_practical_block_share_their_unit():

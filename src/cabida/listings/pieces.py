@@ -13,7 +13,7 @@ from cabida.listings.blocks import reword_finding
 from cabida.listings.details import PRICE, PieceDetails
 from cabida.listings.fields import to_text
 from cabida.listings.repeats import Listing, find_repeats
-from cabida.listings.sizes import find_sizes, parse_pixels, too_large
+from cabida.listings.sizes import check_print_sizes, find_sizes, parse_pixels
 from cabida.listings.store.rows import Draft
 from cabida.listings.writer import NO_USAGE
 
@@ -87,7 +87,7 @@ def build_piece(
         found = [*outcome.errors, *outcome.warnings, *details.findings(today), *more]
         if pixels := parse_pixels(draft.original):
             fixed = "\n".join(block.text for block in contract.terms.blocks)
-            found += too_large(details.sizes or find_sizes(fixed), pixels)
+            found += check_print_sizes(details.sizes or find_sizes(fixed), pixels)
         judged = contract.build_outcome(today, None, list(map(reword_finding, found)))
         outcome = replace(
             outcome, status=judged.status, errors=judged.errors, warnings=judged.warnings

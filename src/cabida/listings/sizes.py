@@ -74,7 +74,7 @@ def largest_print(pixels: tuple[int, int]) -> str:
     return f"{sides(1)} in ({sides(_PER_INCH['cm'])} cm)"
 
 
-def too_large(sizes: Iterable[Size], pixels: tuple[int, int]) -> Iterator[Finding]:
+def check_print_sizes(sizes: Iterable[Size], pixels: tuple[int, int]) -> Iterator[Finding]:
     """A print may be turned either way, and is cropped to fill its paper."""
     short = []
     for size in sizes:
