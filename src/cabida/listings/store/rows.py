@@ -11,7 +11,7 @@ from cabida.core.errors import InvalidRequest
 from cabida.listings.store.tables import drafts, versions
 from cabida.store.records import label, new_id
 
-State: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
+DraftState: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
 _TEXTS = ("notes", "problem")
 SHOWN = [each for each in drafts.c if each.name not in ("image", "lease_until")]
 
@@ -22,7 +22,7 @@ class Draft:
     contract: str
     file: str
     notes: str = ""
-    state: State = "queued"
+    state: DraftState = "queued"
     revision: int = 0
     starts: int = 0
     edited: bool = False
@@ -123,7 +123,7 @@ def no_such_draft() -> InvalidRequest:
     return InvalidRequest("There is no such draft.", status=404, code="not_found")
 
 
-def ended(state: State, problem: str) -> dict[str, Any]:
+def ended(state: DraftState, problem: str) -> dict[str, Any]:
     """A second run that comes to nothing leaves the first one's text in place."""
     kept = sa.case((drafts.c.outcome.is_(None), state), else_="done")
     return {"state": kept, "problem": storable(problem), "lease": None}
