@@ -8,7 +8,7 @@ import pytest
 
 from cabida.listings.edits import fingerprint
 from cabida.listings.store.drafts import MAX_STARTS, DraftStore
-from cabida.listings.store.rows import Draft, Run
+from cabida.listings.store.rows import Draft, DraftRun
 from cabida.store.database import Database
 from tests.support.gateway import gateway_process
 from tests.support.listings.drafts import (
@@ -62,10 +62,10 @@ def test_a_lapsed_lease_can_neither_be_renewed_nor_finish(store):
     holder = store.claim(concurrency=1, lease_seconds=60)
 
     assert not store.renew(lapsed, 60)
-    assert not store.finish(lapsed, Run(outcome={"by": "lapsed"}))
+    assert not store.finish(lapsed, DraftRun(outcome={"by": "lapsed"}))
     awkward = {"output": "\0\ud800", "number": float("inf")}
-    assert store.finish(holder, Run(outcome=awkward))
-    assert not store.finish(holder, Run(outcome={"by": "holder again"}))
+    assert store.finish(holder, DraftRun(outcome=awkward))
+    assert not store.finish(holder, DraftRun(outcome={"by": "holder again"}))
     assert store.get(draft_id).outcome == awkward
 
 

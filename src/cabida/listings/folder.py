@@ -14,7 +14,7 @@ from cabida.listings.images import digest_path, reduce_path
 from cabida.listings.notes import MAX_NOTES_CHARS, PieceFacts, clean_notes, join_notes
 from cabida.listings.pieces import Piece, build_piece
 from cabida.listings.store.drafts import DraftStore, notes_digest
-from cabida.listings.store.rows import Draft, Run
+from cabida.listings.store.rows import Draft, DraftRun
 from cabida.listings.writer import write
 from cabida.pipeline.runner import Pipeline
 from cabida.store.records import label
@@ -102,7 +102,7 @@ class FolderJob:
         try:
             picture = await asyncio.to_thread(digest_path, entry.file, self._pipeline.config.drafts)
         except CabidaError as error:
-            failed = await self._ended(self._blank(entry), None, Run(problem=error.message))
+            failed = await self._ended(self._blank(entry), None, DraftRun(problem=error.message))
             return self._result(entry, failed, error, False)
         draft = replace(self._blank(entry), picture=picture)
         card = self._card_for(draft, lambda card: card.reviewed)
@@ -146,7 +146,7 @@ class FolderJob:
                 reduced = await reduce_path(file, settings)
                 jpeg, draft = reduced.jpeg, replace(draft, original=reduced.original)
         except CabidaError as error:
-            return await self._ended(draft, None, Run(problem=error.message)), error, False
+            return await self._ended(draft, None, DraftRun(problem=error.message)), error, False
         rights = bool(draft.rights)
         run, failure = await write(
             self._pipeline, self._contract, jpeg, draft.notes, self._model, rights=rights
@@ -169,7 +169,7 @@ class FolderJob:
             self._cards.remove(card)
         return card
 
-    async def _ended(self, draft: Draft, jpeg: bytes | None, run: Run) -> Draft:
+    async def _ended(self, draft: Draft, jpeg: bytes | None, run: DraftRun) -> Draft:
         """This run's own result, with the details that the seller has given its card."""
         details = draft.details
         # A path that leads nowhere is a slip of the fingers, and not a piece.

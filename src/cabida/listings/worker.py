@@ -9,7 +9,7 @@ from functools import partial
 from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
 from cabida.listings.contract_copies import load_named_contract
 from cabida.listings.store.drafts import DraftStore
-from cabida.listings.store.rows import Draft, Run
+from cabida.listings.store.rows import Draft, DraftRun
 from cabida.listings.writer import write
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import DatabaseError
@@ -101,10 +101,10 @@ class Worker:
         except DatabaseError:
             return partial(self.store.release, draft)
         except CabidaError as error:
-            run = Run(problem=error.message)
+            run = DraftRun(problem=error.message)
         except Exception:
             logger.exception("Draft %s failed.", draft.id)
-            run = Run(problem=OWN_FAULT)
+            run = DraftRun(problem=OWN_FAULT)
         return partial(self.store.finish, draft, run)
 
 

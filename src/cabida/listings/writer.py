@@ -12,7 +12,7 @@ from cabida.core.money import usd
 from cabida.fleet.routes import Route
 from cabida.listings import advice
 from cabida.listings.blocks import insert_markers
-from cabida.listings.store.rows import Run
+from cabida.listings.store.rows import DraftRun
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
 from cabida.store.records import Record
@@ -65,7 +65,7 @@ async def write(
     model: str | None = None,
     *,
     rights: bool = False,
-) -> tuple[Run, CabidaError | None]:
+) -> tuple[DraftRun, CabidaError | None]:
     """Ask a model for one draft. Gives the run to store, and any error that ended it.
 
     With no image, `notes` is the prompt.
@@ -76,10 +76,10 @@ async def write(
         contract = replace(contract, terms=terms)
     result, usage = await _ask(pipeline, contract, jpeg, notes, model)
     if isinstance(result, CabidaError):
-        return Run(usage=usage, problem=advice.explain_error(result)), result
+        return DraftRun(usage=usage, problem=advice.explain_error(result)), result
     output = result.output and insert_markers(contract, result.output)
     outcome = result.to_json() | {"output": output, "rights": rights}
-    return Run(outcome=outcome, usage=usage, problem=advice.explain_outcome(result)), None
+    return DraftRun(outcome=outcome, usage=usage, problem=advice.explain_outcome(result)), None
 
 
 async def _ask(

@@ -10,7 +10,7 @@ from cabida.client.async_client import open_ledger
 from cabida.config.loader import load_config
 from cabida.contracts import Outcome
 from cabida.listings.store.drafts import DraftStore
-from cabida.listings.store.rows import Draft, Run
+from cabida.listings.store.rows import Draft, DraftRun
 from cabida.listings.writer import NO_USAGE
 from tests.support.listings.samples import TAGS, listing
 from tests.support.listings.workbench import answer, exported, png, seeing, settled, upload
@@ -53,7 +53,9 @@ def stock(gateway, *titles, first=1):
             outcome = Outcome(status="valid", output=output, attempts=1).to_json()
             draft = Draft(contract="etsy", file=f"p{number}.png", original=original)
             ids.append(
-                DraftStore(database).record(draft, png(), Run(outcome=outcome, usage=NO_USAGE)).id
+                DraftStore(database)
+                .record(draft, png(), DraftRun(outcome=outcome, usage=NO_USAGE))
+                .id
             )
         return ids
 

@@ -15,8 +15,8 @@ from cabida.core.errors import InvalidRequest
 from cabida.listings.store.rows import (
     SHOWN,
     Draft,
+    DraftRun,
     Editing,
-    Run,
     Version,
     ended,
     id_for_now,
@@ -61,7 +61,7 @@ class DraftStore:
         with self._changing() as (connection, revision):
             return _insert(connection, revision, draft, image)
 
-    def record(self, draft: Draft, image: bytes | None, run: Run) -> Draft:
+    def record(self, draft: Draft, image: bytes | None, run: DraftRun) -> Draft:
         """Store a run that was made outside the queue, on the draft's card or a new one."""
         with self._changing() as (connection, revision):
             known = connection.scalar(sa.select(drafts.c.id).where(drafts.c.id == draft.id))
@@ -143,7 +143,7 @@ class DraftStore:
         with self._database.transaction() as connection:
             return connection.execute(later.where(_held(draft))).rowcount > 0
 
-    def finish(self, draft: Draft, run: Run) -> bool:
+    def finish(self, draft: Draft, run: DraftRun) -> bool:
         """Only the lease's holder can, so no draft is finished twice."""
         with self._changing() as (connection, revision):
             if held := bool(connection.scalar(sa.select(drafts.c.id).where(_held(draft)))):

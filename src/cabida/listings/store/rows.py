@@ -49,7 +49,7 @@ class Draft:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class DraftRun:
     """What came of asking a model once."""
 
     outcome: Json | None = None
@@ -91,7 +91,7 @@ class Editing:
         fresh = {"state": "done", "reviewed": False, "problem": None, "lease": None}
         self.set(outcome=outcome, usage=usage, edited=edited, **fresh)
 
-    def end(self, run: Run) -> bool:
+    def end(self, run: DraftRun) -> bool:
         """False where the run is set aside, because it has less than the draft already has."""
         earlier = self.draft
         if run.outcome and not (run.problem and earlier.output):
