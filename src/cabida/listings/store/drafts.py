@@ -16,8 +16,8 @@ from cabida.listings.store.rows import (
     SHOWN,
     Draft,
     DraftRun,
+    DraftVersion,
     Editing,
-    Version,
     ended,
     id_for_now,
     no_such_draft,
@@ -169,12 +169,12 @@ class DraftStore:
             notes=drafts.c.notes if notes is None else storable(notes),
         )
 
-    def versions(self, draft_id: str) -> list[Version]:
+    def versions(self, draft_id: str) -> list[DraftVersion]:
         """The newest first."""
-        columns = (versions.c[each.name] for each in fields(Version))
+        columns = (versions.c[each.name] for each in fields(DraftVersion))
         query = sa.select(*columns).where(versions.c.draft == draft_id)
         with self._database.transaction() as connection:
-            return [Version(*row) for row in connection.execute(query.order_by(sa.desc("id")))]
+            return [DraftVersion(*row) for row in connection.execute(query.order_by(sa.desc("id")))]
 
     def version_counts(self, draft_ids: list[str]) -> dict[str, int]:
         query = sa.select(versions.c.draft, sa.func.count()).where(versions.c.draft.in_(draft_ids))

@@ -59,7 +59,7 @@ class DraftRun:
 
 
 @dataclass(frozen=True)
-class Version:
+class DraftVersion:
     id: str
     edited: bool
     outcome: Json
