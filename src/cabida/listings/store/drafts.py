@@ -15,9 +15,9 @@ from cabida.core.errors import InvalidRequest
 from cabida.listings.store.rows import (
     SHOWN,
     Draft,
+    DraftEditor,
     DraftRun,
     DraftVersion,
-    Editing,
     ended,
     id_for_now,
     no_such_draft,
@@ -52,9 +52,9 @@ class DraftStore:
             return connection.execute(change).rowcount > 0
 
     @contextmanager
-    def editing(self, draft_id: str) -> Iterator[Editing]:
+    def editing(self, draft_id: str) -> Iterator[DraftEditor]:
         with self._changing() as (connection, revision):
-            yield Editing(connection, revision, draft_id)
+            yield DraftEditor(connection, revision, draft_id)
 
     def add(self, draft: Draft, image: bytes | None) -> str:
         """Queue an image, or record why a file gave none."""
@@ -66,7 +66,7 @@ class DraftStore:
         with self._changing() as (connection, revision):
             known = connection.scalar(sa.select(drafts.c.id).where(drafts.c.id == draft.id))
             draft_id = known or _insert(connection, revision, draft, image)
-            editing = Editing(connection, revision, draft_id)
+            editing = DraftEditor(connection, revision, draft_id)
             _take_up(editing, draft)
             if image:
                 editing.set(image=image, original=draft.original, picture=draft.picture)
@@ -147,7 +147,7 @@ class DraftStore:
         """Only the lease's holder can, so no draft is finished twice."""
         with self._changing() as (connection, revision):
             if held := bool(connection.scalar(sa.select(drafts.c.id).where(_held(draft)))):
-                Editing(connection, revision, draft.id).end(run)
+                DraftEditor(connection, revision, draft.id).end(run)
             return held
 
     def release(self, draft: Draft) -> None:
@@ -225,7 +225,7 @@ def _insert(connection: sa.Connection, revision: int, draft: Draft, image: bytes
     return draft.id
 
 
-def _take_up(editing: Editing, given: Draft) -> None:
+def _take_up(editing: DraftEditor, given: Draft) -> None:
     card = editing.draft
     facts = given.facts or card.facts
     reviewed = card.reviewed and facts == card.facts

@@ -66,7 +66,7 @@ class DraftVersion:
     usage: Json | None
 
 
-class Editing:
+class DraftEditor:
     """One draft, inside a transaction that no other writer shares."""
 
     def __init__(self, connection: sa.Connection, revision: int, draft_id: str) -> None:
