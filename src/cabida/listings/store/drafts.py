@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
 from cabida.listings.store.rows import (
-    SHOWN,
+    DRAFT_COLUMNS,
     Draft,
     DraftEditor,
     DraftRun,
@@ -98,7 +98,11 @@ class DraftStore:
         return bytes(found)
 
     def newest(self, contract: str) -> list[Draft]:
-        query = sa.select(*SHOWN).where(drafts.c.contract == contract).order_by(drafts.c.id.desc())
+        query = (
+            sa.select(*DRAFT_COLUMNS)
+            .where(drafts.c.contract == contract)
+            .order_by(drafts.c.id.desc())
+        )
         with self._database.transaction() as connection:
             rows = connection.execute(query)
             return [Draft(**row._asdict()) for row in rows]

@@ -13,7 +13,7 @@ from cabida.store.records import label, new_id
 
 DraftState: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
 _TEXTS = ("notes", "problem")
-SHOWN = [each for each in drafts.c if each.name not in ("image", "lease_until")]
+DRAFT_COLUMNS = [each for each in drafts.c if each.name not in ("image", "lease_until")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +113,7 @@ class DraftEditor:
 
 
 def one_draft(connection: sa.Connection, draft_id: str) -> Draft:
-    row = connection.execute(sa.select(*SHOWN).where(drafts.c.id == draft_id)).first()
+    row = connection.execute(sa.select(*DRAFT_COLUMNS).where(drafts.c.id == draft_id)).first()
     if row is None:
         raise no_such_draft()
     return Draft(**row._asdict())
