@@ -20,8 +20,8 @@ from cabida.listings.store.rows import (
     DraftVersion,
     ended,
     id_for_now,
+    load_draft,
     no_such_draft,
-    one_draft,
     storable,
 )
 from cabida.listings.store.tables import counter, drafts, templates, versions
@@ -88,7 +88,7 @@ class DraftStore:
 
     def get(self, draft_id: str) -> Draft:
         with self._database.transaction() as connection:
-            return one_draft(connection, draft_id)
+            return load_draft(connection, draft_id)
 
     def image(self, draft_id: str) -> bytes:
         with self._database.transaction() as connection:
@@ -139,7 +139,7 @@ class DraftStore:
                 lease_until=_NOW + math.ceil(lease_seconds),
             )
             connection.execute(leased.where(drafts.c.id == draft_id))
-            return one_draft(connection, draft_id)
+            return load_draft(connection, draft_id)
 
     def renew(self, draft: Draft, lease_seconds: float) -> bool:
         """False once the draft has been cancelled, removed or given to another process."""

@@ -71,13 +71,13 @@ class DraftEditor:
 
     def __init__(self, connection: sa.Connection, revision: int, draft_id: str) -> None:
         self._connection, self._revision = connection, revision
-        self.draft = one_draft(connection, draft_id)
+        self.draft = load_draft(connection, draft_id)
 
     def set(self, **values: Any) -> None:
         values |= {name: storable(values[name]) for name in _TEXTS if values.get(name)}
         change = drafts.update().where(drafts.c.id == self.draft.id)
         self._connection.execute(change.values(revision=self._revision, **values))
-        self.draft = one_draft(self._connection, self.draft.id)
+        self.draft = load_draft(self._connection, self.draft.id)
 
     def rewrite(self, output: Json, *, keep: bool) -> None:
         """What has changed is no longer reviewed. With `keep`, the old text becomes a version."""
@@ -112,7 +112,7 @@ class DraftEditor:
         self._connection.execute(versions.insert().values(row))
 
 
-def one_draft(connection: sa.Connection, draft_id: str) -> Draft:
+def load_draft(connection: sa.Connection, draft_id: str) -> Draft:
     row = connection.execute(sa.select(*DRAFT_COLUMNS).where(drafts.c.id == draft_id)).first()
     if row is None:
         raise no_such_draft()
