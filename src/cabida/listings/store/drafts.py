@@ -18,7 +18,7 @@ from cabida.listings.store.rows import (
     DraftEditor,
     DraftRun,
     DraftVersion,
-    ended,
+    end_values,
     id_for_now,
     load_draft,
     no_such_draft,
@@ -121,7 +121,7 @@ class DraftStore:
             abandoned = abandoned.values(revision=revision, lease=None)
             gave_up = f"The gateway stopped {MAX_STARTS} times while drafting this piece."
             changed = connection.execute(
-                abandoned.where(drafts.c.starts >= MAX_STARTS).values(ended("failed", gave_up))
+                abandoned.where(drafts.c.starts >= MAX_STARTS).values(end_values("failed", gave_up))
             ).rowcount
             changed += connection.execute(abandoned.values(state="queued")).rowcount
             busy = connection.execute(sa.select(sa.func.count()).where(running)).scalar_one()
@@ -160,7 +160,9 @@ class DraftStore:
 
     def cancel(self, draft_id: str) -> None:
         active = drafts.c.state.in_(ACTIVE)
-        self._change(drafts.c.id == draft_id, active, **ended("cancelled", "You cancelled it."))
+        self._change(
+            drafts.c.id == draft_id, active, **end_values("cancelled", "You cancelled it.")
+        )
 
     def run_again(self, draft_id: str, notes: str | None) -> None:
         self._change(

@@ -99,7 +99,7 @@ class DraftEditor:
             return True
         self._keep(replace(earlier, outcome=run.outcome, usage=run.usage, edited=False))
         spent = {"usage": run.usage} if run.usage and earlier.outcome is None else {}
-        self.set(**ended("failed", run.problem or ""), **spent)
+        self.set(**end_values("failed", run.problem or ""), **spent)
         return False
 
     def _keep(self, draft: Draft) -> None:
@@ -123,7 +123,7 @@ def no_such_draft() -> InvalidRequest:
     return InvalidRequest("There is no such draft.", status=404, code="not_found")
 
 
-def ended(state: DraftState, problem: str) -> dict[str, Any]:
+def end_values(state: DraftState, problem: str) -> dict[str, Any]:
     """A second run that comes to nothing leaves the first one's text in place."""
     kept = sa.case((drafts.c.outcome.is_(None), state), else_="done")
     return {"state": kept, "problem": storable(problem), "lease": None}
