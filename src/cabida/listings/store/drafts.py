@@ -18,11 +18,11 @@ from cabida.listings.store.rows import (
     DraftEditor,
     DraftRun,
     DraftVersion,
+    clean_text,
     end_values,
     id_for_now,
     load_draft,
     no_such_draft,
-    storable,
 )
 from cabida.listings.store.tables import counter, drafts, templates, versions
 from cabida.store.database import Database
@@ -172,7 +172,7 @@ class DraftStore:
             state="queued",
             starts=0,
             problem=None,
-            notes=drafts.c.notes if notes is None else storable(notes),
+            notes=drafts.c.notes if notes is None else clean_text(notes),
         )
 
     def versions(self, draft_id: str) -> list[DraftVersion]:
@@ -224,8 +224,8 @@ def _insert(connection: sa.Connection, revision: int, draft: Draft, image: bytes
         revision=revision,
         state="failed" if image is None else "queued",
         file=label(draft.file, 1000),
-        notes=storable(draft.notes),
-        problem=draft.problem and storable(draft.problem),
+        notes=clean_text(draft.notes),
+        problem=draft.problem and clean_text(draft.problem),
     )
     connection.execute(drafts.insert().values(image=image, **vars(draft)))
     return draft.id

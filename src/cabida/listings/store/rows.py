@@ -74,7 +74,7 @@ class DraftEditor:
         self.draft = load_draft(connection, draft_id)
 
     def set(self, **values: Any) -> None:
-        values |= {name: storable(values[name]) for name in _TEXTS if values.get(name)}
+        values |= {name: clean_text(values[name]) for name in _TEXTS if values.get(name)}
         change = drafts.update().where(drafts.c.id == self.draft.id)
         self._connection.execute(change.values(revision=self._revision, **values))
         self.draft = load_draft(self._connection, self.draft.id)
@@ -126,10 +126,10 @@ def no_such_draft() -> InvalidRequest:
 def end_values(state: DraftState, problem: str) -> dict[str, Any]:
     """A second run that comes to nothing leaves the first one's text in place."""
     kept = sa.case((drafts.c.outcome.is_(None), state), else_="done")
-    return {"state": kept, "problem": storable(problem), "lease": None}
+    return {"state": kept, "problem": clean_text(problem), "lease": None}
 
 
-def storable(text: str) -> str:
+def clean_text(text: str) -> str:
     return label(text, 10_000)
 
 
