@@ -20,8 +20,8 @@ from cabida.listings.store.rows import (
     DraftVersion,
     clean_text,
     end_values,
-    id_for_now,
     load_draft,
+    make_id,
     no_such_draft,
 )
 from cabida.listings.store.tables import counter, drafts, templates, versions
@@ -220,7 +220,7 @@ def notes_digest(notes: str) -> str:
 def _insert(connection: sa.Connection, revision: int, draft: Draft, image: bytes | None) -> str:
     draft = replace(
         draft,
-        id=id_for_now(),
+        id=make_id(),
         revision=revision,
         state="failed" if image is None else "queued",
         file=label(draft.file, 1000),

@@ -106,7 +106,7 @@ class DraftEditor:
         if not draft.output:
             return
         row = {"draft": draft.id, "edited": draft.edited, "usage": draft.usage}
-        row |= {"id": id_for_now(), "outcome": draft.outcome}
+        row |= {"id": make_id(), "outcome": draft.outcome}
         same = versions.c.draft == draft.id, versions.c.outcome == draft.outcome
         self._connection.execute(versions.delete().where(*same))
         self._connection.execute(versions.insert().values(row))
@@ -133,5 +133,5 @@ def clean_text(text: str) -> str:
     return label(text, 10_000)
 
 
-def id_for_now() -> str:
+def make_id() -> str:
     return new_id(time.time_ns() // 1000)
