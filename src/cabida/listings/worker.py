@@ -20,7 +20,7 @@ BUSY_SECONDS = 1
 logger = logging.getLogger("cabida.drafts")
 
 
-class Worker:
+class DraftWorker:
     def __init__(self, pipeline: Pipeline) -> None:
         self.store = DraftStore(pipeline.ledger.database)
         self._pipeline = pipeline

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from cabida.listings.pages import drafts, exports, rules
 from cabida.listings.pages.workbench import HERE, WORKER
-from cabida.listings.worker import Worker
+from cabida.listings.worker import DraftWorker
 from cabida.server.console.pages import NAVIGATION, add_static_files
 from cabida.server.gateway import GATEWAY
 
@@ -25,7 +25,7 @@ def mount(app: web.Application) -> None:
 
 
 async def _run_worker(app: web.Application) -> AsyncIterator[None]:
-    app[WORKER] = Worker(app[GATEWAY].pipeline)
+    app[WORKER] = DraftWorker(app[GATEWAY].pipeline)
     task = asyncio.create_task(app[WORKER].run())
     yield
     task.cancel()

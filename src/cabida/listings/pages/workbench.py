@@ -12,13 +12,13 @@ from cabida.files import MIB
 from cabida.listings.contract_copies import contract_names, load_named_contract
 from cabida.listings.fields import to_label
 from cabida.listings.notes import MAX_SHEET_BYTES
-from cabida.listings.worker import Worker
+from cabida.listings.worker import DraftWorker
 from cabida.server.console.pages import Templates
 from cabida.server.gateway import GATEWAY
 from cabida.store.records import label
 
 HERE = Path(__file__).parent
-WORKER = web.AppKey("drafts", Worker)
+WORKER = web.AppKey("drafts", DraftWorker)
 TEMPLATES = Templates(HERE / "templates")
 TEMPLATES.environment.filters["in_words"] = to_label
 
