@@ -29,7 +29,7 @@ _RIGHTS_HELD = (
 )
 
 
-async def route_for(pipeline: Pipeline, model: str | None, *, images: bool) -> Route:
+async def choose_route(pipeline: Pipeline, model: str | None, *, images: bool) -> Route:
     """The model named; else the default route; else whichever deployments take images."""
     fleet = pipeline.fleet
     if named := model or fleet.config.drafts.model:
@@ -100,7 +100,7 @@ async def _ask(
     try:
         # The pipeline's own deadline comes first, so a repair that is late keeps the first draft.
         async with asyncio.timeout_at(deadline + GRACE_SECONDS):
-            route = await route_for(pipeline, model, images=jpeg is not None)
+            route = await choose_route(pipeline, model, images=jpeg is not None)
             call = Call(
                 body=_body(jpeg, notes) | ({"max_tokens": cap} if cap else {}),
                 api="chat",

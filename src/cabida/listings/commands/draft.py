@@ -85,7 +85,7 @@ def draft(
     from cabida.listings.folder import FolderJob
     from cabida.listings.images import require_decoders
     from cabida.listings.pieces import describe_repeats
-    from cabida.listings.writer import route_for
+    from cabida.listings.writer import choose_route
 
     contract = resolve_contract(contract_name, config)
     if not (paths or prompt.strip()):
@@ -110,7 +110,7 @@ def draft(
             if reviewed:
                 await _take_reviewed(job, entries, results, show)
                 return
-            await route_for(pipeline, model, images=bool(paths))
+            await choose_route(pipeline, model, images=bool(paths))
             try:
                 await _work(job, entries, results, show)
             finally:

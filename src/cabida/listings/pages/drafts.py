@@ -22,7 +22,7 @@ from cabida.listings.pages.uploads import REDUCER_LOCK, match_facts, upload
 from cabida.listings.pages.workbench import TEMPLATES, WORKER, choose_contract
 from cabida.listings.pieces import lacks_a_price
 from cabida.listings.store.drafts import ACTIVE, DraftStore
-from cabida.listings.writer import route_for
+from cabida.listings.writer import choose_route
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
@@ -93,7 +93,7 @@ async def _obstacle(request: web.Request) -> str | None:
     try:
         require_decoders()
         async with asyncio.timeout(MODEL_CHECK_SECONDS):
-            await route_for(request.app[GATEWAY].pipeline, None, images=True)
+            await choose_route(request.app[GATEWAY].pipeline, None, images=True)
     except CabidaError as error:
         return error.message
     except TimeoutError:

@@ -18,7 +18,7 @@ from cabida.listings.contract_copies import config_file, contract_names, copy_pa
 from cabida.listings.edits import EditConflict, fingerprint
 from cabida.listings.pages.workbench import TEMPLATES, choose_contract, read_form, redirect_to
 from cabida.listings.rule_edits import set_own_text
-from cabida.listings.writer import route_for
+from cabida.listings.writer import choose_route
 from cabida.pipeline.runner import Pipeline
 from cabida.reverify.confirmation import confirm, limit_text, rule_key
 from cabida.reverify.proposal import Proposal, proposal_path
@@ -154,7 +154,7 @@ async def _reverify(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     name, contract = await choose_contract(request)
     model = (await read_form(request)).get("model")
-    model = model or (await route_for(pipeline, None, images=False)).name
+    model = model or (await choose_route(pipeline, None, images=False)).name
     proposal = await propose(_OnPipeline(pipeline), contract, model=model)
     shipped = is_shipped(contract)
     if proposal.diff and not shipped:
