@@ -15,7 +15,7 @@ from cabida.listings.notes import MAX_NOTES_CHARS, PieceFacts, clean_notes, join
 from cabida.listings.pieces import Piece, build_piece
 from cabida.listings.store.drafts import DraftStore, notes_digest
 from cabida.listings.store.rows import Draft, DraftRun
-from cabida.listings.writer import write
+from cabida.listings.writer import write_draft
 from cabida.pipeline.runner import Pipeline
 from cabida.store.records import label
 
@@ -148,7 +148,7 @@ class FolderJob:
         except CabidaError as error:
             return await self._ended(draft, None, DraftRun(problem=error.message)), error, False
         rights = bool(draft.rights)
-        run, failure = await write(
+        run, failure = await write_draft(
             self._pipeline, self._contract, jpeg, draft.notes, self._model, rights=rights
         )
         return await self._ended(draft, jpeg, run), failure, False

@@ -10,7 +10,7 @@ from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
 from cabida.listings.contract_copies import load_named_contract
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft, DraftRun
-from cabida.listings.writer import write
+from cabida.listings.writer import write_draft
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import DatabaseError
 
@@ -95,7 +95,9 @@ class DraftWorker:
             config = self._pipeline.config
             contract = await asyncio.to_thread(load_named_contract, config, draft.contract)
             rights = bool(draft.rights)
-            run, failure = await write(self._pipeline, contract, jpeg, draft.notes, rights=rights)
+            run, failure = await write_draft(
+                self._pipeline, contract, jpeg, draft.notes, rights=rights
+            )
             if failure and self._pipeline.stopping:
                 return partial(self.store.release, draft)
         except DatabaseError:

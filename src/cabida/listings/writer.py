@@ -57,7 +57,7 @@ async def choose_route(pipeline: Pipeline, model: str | None, *, images: bool) -
     )
 
 
-async def write(
+async def write_draft(
     pipeline: Pipeline,
     contract: Contract,
     jpeg: bytes | None,
