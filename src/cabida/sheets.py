@@ -68,7 +68,7 @@ def heading_key(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading).casefold()
 
 
-def as_text(cell: str) -> str:
+def escape_cell(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
     return f"'{cell}" if _VALUE.fullmatch(cell) else without_formula(cell)
 

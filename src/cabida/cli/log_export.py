@@ -9,7 +9,7 @@ from typing import TextIO
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest
 from cabida.insights.phrases import left_out
-from cabida.sheets import as_text
+from cabida.sheets import escape_cell
 from cabida.store.records import Record
 
 COLUMNS = (
@@ -46,7 +46,7 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
             details.fit and left_out(details.fit),
             details.fit and details.fit.history_tokens,
         ]
-        escaped = [as_text(each) if isinstance(each, str) else each for each in cells]
+        escaped = [escape_cell(each) if isinstance(each, str) else each for each in cells]
         writer.writerow([values["time"], *escaped])
         written += 1
     return written
