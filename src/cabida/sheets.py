@@ -70,10 +70,10 @@ def heading_key(heading: str) -> str:
 
 def escape_cell(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
-    return f"'{cell}" if _VALUE.fullmatch(cell) else without_formula(cell)
+    return f"'{cell}" if _VALUE.fullmatch(cell) else escape_formula(cell)
 
 
-def without_formula(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 

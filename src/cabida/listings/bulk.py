@@ -17,7 +17,7 @@ from cabida.listings.export import to_csv, to_xlsx
 from cabida.listings.fields import column_names
 from cabida.listings.pieces import Piece
 from cabida.listings.store.drafts import DraftStore
-from cabida.sheets import find_table, heading_key, without_formula
+from cabida.sheets import escape_formula, find_table, heading_key
 
 MAX_COLUMNS = 1000
 Rows: TypeAlias = Literal["first", "every", "sizes"]
@@ -120,7 +120,7 @@ def fill_template(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) ->
     body = [row for each in pieces if each.status == "valid" for row in _rows(template, each)]
     if kind == "xlsx":
         return to_xlsx(rows + body)
-    guarded = (map(without_formula, row) for row in body)
+    guarded = (map(escape_formula, row) for row in body)
     return to_csv([*rows, *guarded], delimiter=template.delimiter, mark=template.mark)
 
 

@@ -11,7 +11,7 @@ from cabida.core.errors import LimitExceeded
 from cabida.listings.details import is_numeric
 from cabida.listings.fields import column_names
 from cabida.listings.pieces import Piece
-from cabida.sheets import escape_cell, without_formula
+from cabida.sheets import escape_cell, escape_formula
 
 FORMATS = {
     "csv": "text/csv; charset=utf-8",
@@ -56,7 +56,7 @@ def list_escaped_columns(contract: Contract, piece: Piece) -> list[str]:
 def _guard_for(contract: Contract, name: str) -> Callable[[str], str]:
     """A price is meant to be read as a number."""
     amount = any(each.name == name and is_numeric(each.field) for each in contract.terms.constants)
-    return without_formula if amount else escape_cell
+    return escape_formula if amount else escape_cell
 
 
 def to_csv(
