@@ -20,9 +20,9 @@ from cabida.core.offer import Offer
 
 NO_RULES: Contract = Contract(name="", version="", terms=Terms())
 
-_MOST_FINDINGS = 100
-_MOST_TOOLS_NAMED = 30
-_MOST_QUOTED = 4000
+_MAX_FINDINGS = 100
+_MAX_TOOLS_NAMED = 30
+_MAX_QUOTED_CHARS = 4000
 """Of a call's arguments in a repair. Sending back a whole file costs more than it helps."""
 _CUT_OFF = "The call was cut off at the output cap. Make it shorter, or do the work in parts."
 
@@ -38,7 +38,9 @@ def judge_calls(
         if cut_off and number == len(calls):
             found = [Finding(path=call.name or ROOT_PATH, rule="cut_off", message=_CUT_OFF)]
         else:
-            found = list(_findings(contract, offer, call, today, schemas.get(call.name), deadline))
+            found = list(
+                _check_call(contract, offer, call, today, schemas.get(call.name), deadline)
+            )
         which = f"In call {number}: " if len(calls) > 1 else ""
         findings += [replace(each, message=which + each.message) for each in found]
         if any(each.rule == "timeout" for each in found):
@@ -54,7 +56,7 @@ def judge_no_call(contract: Contract, today: date, *, needed: bool) -> Outcome:
     return replace(contract.build_outcome(today, None, [finding]), of_calls=True)
 
 
-def _findings(
+def _check_call(
     contract: Contract,
     offer: Offer,
     call: ToolCall,
@@ -64,7 +66,7 @@ def _findings(
 ) -> Iterator[Finding]:
     tool = offer.tools.get(call.name)
     if tool is None and (offer.complete or not call.name):
-        yield _unknown(call.name, offer)
+        yield _report_unknown_tool(call.name, offer)
         return
     try:
         arguments = read_arguments(call.arguments.strip() or "{}")
@@ -73,10 +75,10 @@ def _findings(
         yield Finding(path=call.name, rule="json", message=message)
         return
     walk = OutputValidator(today)
-    yield from _misspelt(contract, offer, call.name)
+    yield from _find_unused_rules(contract, offer, call.name)
     for name in dict.fromkeys((call.name, tool.name if tool else call.name)):
         walk.members(contract.terms.tool_rules.get(name, ()), arguments, call.name)
-    found = _against_schema(schema, arguments, deadline) if schema else []
+    found = _check_schema(schema, arguments, deadline) if schema else []
     within = (
         replace(each, path=call.name if each.path == ROOT_PATH else f"{call.name}.{each.path}")
         for each in found
@@ -84,7 +86,7 @@ def _findings(
     yield from merge_findings(walk.findings, within)
 
 
-def _misspelt(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:
+def _find_unused_rules(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:
     """A rule that is nearly for this tool, or for an argument that it lacks, guards nothing."""
     rules, tool = contract.terms.tool_rules, offer.tools.get(name)
     if not (rules and tool):
@@ -100,17 +102,17 @@ def _misspelt(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:
         yield Finding(path=name, rule="unused_rule", severity="warning", message=message)
 
 
-def _unknown(name: str, offer: Offer) -> Finding:
+def _report_unknown_tool(name: str, offer: Offer) -> Finding:
     names = list(offer.tools)
-    listed = ", ".join(names[:_MOST_TOOLS_NAMED]) + " and more" * (len(names) > _MOST_TOOLS_NAMED)
+    listed = ", ".join(names[:_MAX_TOOLS_NAMED]) + " and more" * (len(names) > _MAX_TOOLS_NAMED)
     hint = f"{suggest(name, names)} The tools are {listed}." if names else " None is offered."
     message = f"There is no tool named {quote(name, 80)}.{hint}"
     return Finding(path=ROOT_PATH, rule="unknown_tool", message=message)
 
 
-def _against_schema(schema: Schema, arguments: Json, deadline: float) -> list[Finding]:
+def _check_schema(schema: Schema, arguments: Json, deadline: float) -> list[Finding]:
     try:
-        found = list(islice(schema.findings(arguments, deadline), _MOST_FINDINGS))
+        found = list(islice(schema.findings(arguments, deadline), _MAX_FINDINGS))
         unused = schema.unused
     except Exception:
         # A reference may lead in a circle, or to something that no metaschema has looked at.
@@ -136,8 +138,8 @@ def repair_prompt(calls: Sequence[ToolCall], outcome: Outcome) -> str:
     made = []
     for number, call in enumerate(calls, 1):
         given = call.arguments
-        if len(given) > _MOST_QUOTED:
-            given = f"{given[: _MOST_QUOTED // 2]} [...] {given[-_MOST_QUOTED // 2 :]}"
+        if len(given) > _MAX_QUOTED_CHARS:
+            given = f"{given[: _MAX_QUOTED_CHARS // 2]} [...] {given[-_MAX_QUOTED_CHARS // 2 :]}"
         made.append(f"{number}. {call.name[:200]} with {given}")
     return "\n".join(
         [

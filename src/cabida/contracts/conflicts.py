@@ -38,7 +38,7 @@ def _cite(rule: Rule) -> str:
     return f"{rule.name} {quote(rule.limit, 60)} (line {rule.line})"
 
 
-def _conflict(field: Field, *rules: Rule) -> ContractError:
+def _conflict_error(field: Field, *rules: Rule) -> ContractError:
     cited = " and ".join(map(_cite, rules))
     line = max(rule.line for rule in rules)
     return ContractError(
@@ -53,7 +53,7 @@ def _never_exceeds(small: str, large: str) -> bool:
     return ordered or small == large
 
 
-def _limits(field: Field, quantity: str, but: str) -> Iterator[Rule]:
+def _find_limits(field: Field, quantity: str, but: str) -> Iterator[Rule]:
     for rule in field.rules:
         scale = KINDS[rule.kind].scale
         if scale and scale.quantity == quantity and scale.bound != but:
@@ -65,11 +65,11 @@ def _refuse_crossed_limits(field: Field) -> None:
     for (low, floor), (high, ceiling) in permutations(scaled, 2):
         opposed = floor.bound != "max" and ceiling.bound != "min" and low.options == high.options
         if opposed and _never_exceeds(floor.quantity, ceiling.quantity) and low.limit > high.limit:
-            raise _conflict(field, low, high)
+            raise _conflict_error(field, low, high)
     demanded = {rule.limit: rule for rule in field.rules if rule.kind == "pattern"}
     for rule in field.rules:
         if rule.kind == "forbidden_pattern" and rule.limit in demanded:
-            raise _conflict(field, demanded[rule.limit], rule)
+            raise _conflict_error(field, demanded[rule.limit], rule)
 
 
 def _refuse_crossed_dates(field: Field) -> None:
@@ -78,7 +78,7 @@ def _refuse_crossed_dates(field: Field) -> None:
             first, last = dates.parse_moment(low.limit), dates.parse_moment(high.limit)
             pair: Any = first and last and dates.make_comparable(first, last)
             if pair and pair[0] > pair[1]:
-                raise _conflict(field, low, high)
+                raise _conflict_error(field, low, high)
 
 
 def _refuse_unusable_choices(field: Field) -> None:
@@ -95,17 +95,17 @@ def _refuse_unusable_choices(field: Field) -> None:
 
 def _refuse_overfull_list(field: Field, items: Field) -> None:
     unique = [rule for rule in field.rules if rule.kind == "allow_duplicates" and not rule.limit]
-    for fewest in _limits(field, "items", but="max"):
+    for fewest in _find_limits(field, "items", but="max"):
         for rule in items.rules:
             if unique and rule.kind == "choices" and len(set(rule.limit)) < fewest.limit:
-                raise _conflict(field, fewest, unique[0], rule)
+                raise _conflict_error(field, fewest, unique[0], rule)
         for name in _ASCENDING[1:]:
-            floors = sorted(_limits(items, name, but="max"), key=lambda rule: rule.limit)[-1:]
+            floors = sorted(_find_limits(items, name, but="max"), key=lambda rule: rule.limit)[-1:]
             each = max([1, *(rule.limit for rule in floors)])
-            for joined in _limits(field, f"joined_{name}", but="min"):
+            for joined in _find_limits(field, f"joined_{name}", but="min"):
                 gap = UNITS[name].measure(separator(joined))
                 if fewest.limit * (each + gap) - gap > joined.limit:
-                    raise _conflict(field, fewest, *floors, joined)
+                    raise _conflict_error(field, fewest, *floors, joined)
 
 
 def _refuse_unusable_block(block: LiteralBlock, terms: Terms) -> None:

@@ -25,7 +25,7 @@ def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[
         rules = dict(nodes.read_entries(given)) if isinstance(given, MappingNode) else {}
         if isinstance(given, MappingNode) and "value" not in rules:
             raise nodes.error_at(key, f"{name} needs its `value`. A pattern must be in quotes.")
-        value = _text(rules.pop("value")[1] if rules else given)
+        value = _read_value(rules.pop("value")[1] if rules else given)
         if section == "patterns" and (problem := check_pattern(value)):
             raise nodes.error_at(key, problem)
         described = MappingNode("tag:yaml.org,2002:map", list(rules.values()))
@@ -46,7 +46,7 @@ def check_pattern(pattern: str) -> str | None:
     return None
 
 
-def _text(node: Node) -> str:
+def _read_value(node: Node) -> str:
     """As written, so that 24.00 keeps its noughts."""
     if isinstance(node, ScalarNode) and (nodes.is_null(node) or not node.value.strip()):
         return ""

@@ -23,13 +23,13 @@ def run_check(check: CustomCheck, output: Json) -> Iterator[Finding]:
         for said in result:
             if isinstance(said, Finding):
                 yield said
-            elif message := _objection(name, said):
+            elif message := _describe_failure(name, said):
                 yield Finding(path=ROOT_PATH, rule=name, message=message)
     except Exception as error:
         yield report_crash(name, error)
 
 
-def _objection(name: str, said: object) -> str | None:
+def _describe_failure(name: str, said: object) -> str | None:
     if said is None or isinstance(said, str):
         return said
     if isinstance(said, Coroutine):

@@ -25,7 +25,7 @@ _IN_A_LIST, _IN_AN_OBJECT = re.compile(r"\s*,\s*(?=\{)"), re.compile(r"[\s\]]*(\
 _FENCE = re.compile(r"\s*```")
 _SEVERAL = "one object is wanted, and it is a list of several"
 _STOP = re.compile(r'"stop_reason"\s*:\s*"((?:[^"\\]|\\.)*+)')
-_MOST_FAILURES = 100
+_MAX_FAILURES = 100
 MAX_JSON_DEPTH = 64
 _TOO_DEEP = f"it is nested more than {MAX_JSON_DEPTH} deep"
 _NO_REASON = (
@@ -76,7 +76,7 @@ def read_answer(text: str) -> ExtractedAnswer:
     """One pass, so that a tag inside a JSON string is text and JSON inside a tag is reasoning."""
     answer = ExtractedAnswer(text)
     position, failures, next_item = 0, 0, -1
-    while failures < _MOST_FAILURES and (found := _LANDMARK.search(text, position)):
+    while failures < _MAX_FAILURES and (found := _LANDMARK.search(text, position)):
         if found["open"]:
             end = _REASONING_END.search(text, found.end())
             position = end.end() if end else len(text)
@@ -107,7 +107,7 @@ def _read_object(text: str, start: int) -> tuple[Json | None, int, str | None]:
         value, end = _DECODER.raw_decode(text, start)
         value = _as_strict_json(value)
     except json.JSONDecodeError as error:
-        return None, max(error.pos, start + 1), _syntax_problem(error, start)
+        return None, max(error.pos, start + 1), _describe_syntax_error(error, start)
     except RecursionError:
         return None, len(text), _TOO_DEEP
     except ValueError as error:
@@ -125,9 +125,11 @@ def _as_strict_json(value: object) -> Any:
 def read_arguments(text: str) -> Json:
     """A call's arguments, which are one object and nothing else. Raises ValueError, saying why."""
     try:
-        value = _as_strict_json(json.loads(text, strict=False, object_pairs_hook=_unrepeated))
+        value = _as_strict_json(
+            json.loads(text, strict=False, object_pairs_hook=_refuse_repeated_keys)
+        )
     except json.JSONDecodeError as error:
-        raise ValueError(_syntax_problem(error, 0)) from None
+        raise ValueError(_describe_syntax_error(error, 0)) from None
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     if not isinstance(value, dict):
@@ -137,7 +139,7 @@ def read_arguments(text: str) -> Json:
     return value
 
 
-def _unrepeated(pairs: list[tuple[str, Any]]) -> Json:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> Json:
     """We would check one of a repeated key's values, and the caller might take the other."""
     if len(members := dict(pairs)) < len(pairs):
         (name, _), *_ = Counter(name for name, _ in pairs).most_common(1)
@@ -145,7 +147,7 @@ def _unrepeated(pairs: list[tuple[str, Any]]) -> Json:
     return members
 
 
-def _syntax_problem(error: json.JSONDecodeError, start: int) -> str:
+def _describe_syntax_error(error: json.JSONDecodeError, start: int) -> str:
     near = error.doc[max(start, error.pos - 30) : error.pos + 20]
     return f"{error.msg.removesuffix(' at')}, near {near!r}"
 

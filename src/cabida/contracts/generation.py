@@ -18,11 +18,11 @@ __all__ = ["instructions", "judge", "output_format", "repair_prompt"]
 def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
     """The verdict on a reply. An invalid outcome is worth a repair only if it has no `cause`."""
     answer = read_answer(reply.text)
-    names = _field_names(contract)
+    names = _list_field_names(contract)
     output = answer.best(names)
-    if reason := _stop_reason(contract, answer, output):
+    if reason := _find_stop_reason(contract, answer, output):
         return contract.build_stop(today, reason)
-    if failure := _failure(reply, answer):
+    if failure := _find_failure(reply, answer):
         cause, message = failure
         finding = Finding(path=ROOT_PATH, rule=cause, message=message)
         draft = None if output is None else contract.check(output, today).output
@@ -52,12 +52,14 @@ def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
     return contract.build_outcome(today, checked.output, findings, checked.typed_output)
 
 
-def _field_names(contract: Contract) -> set[str]:
+def _list_field_names(contract: Contract) -> set[str]:
     schema = contract.structure.schema if contract.structure else {}
     return {*(field.name for field in contract.terms.fields), *schema.get("properties", ())}
 
 
-def _stop_reason(contract: Contract, answer: ExtractedAnswer, output: Json | None) -> str | None:
+def _find_stop_reason(
+    contract: Contract, answer: ExtractedAnswer, output: Json | None
+) -> str | None:
     """Where the contract has stop rules, a stop anywhere in the answer counts."""
     if not contract.honours_stops:
         return None
@@ -67,7 +69,7 @@ def _stop_reason(contract: Contract, answer: ExtractedAnswer, output: Json | Non
     return next(filter(None, given), None) or answer.written_stop()
 
 
-def _failure(reply: Reply, answer: ExtractedAnswer) -> tuple[Cause, str] | None:
+def _find_failure(reply: Reply, answer: ExtractedAnswer) -> tuple[Cause, str] | None:
     written = answer.text.strip()
     if reply.stop_reason == "refusal":
         return "refused", f"The model refused to answer{f': {quote(written)}' if written else ''}."

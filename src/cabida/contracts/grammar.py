@@ -30,13 +30,17 @@ MAX_COUNTED_ITEMS = 100
 
 def output_format(contract: Contract) -> OutputFormat:
     structure = contract.structure
-    schema = _bare(structure.schema) if structure else _object(contract.terms.fields)
+    schema = (
+        _strip_to_structure(structure.schema)
+        if structure
+        else _object_schema(contract.terms.fields)
+    )
     _add_counts(schema, contract.terms.fields)
     if contract.terms.stop_rules:
         fields = schema.get("properties", {})
         schema["properties"] = {
             STOP_REASON: {"type": ["string", "null"]},
-            **{name: _nullable(each) for name, each in fields.items() if name != STOP_REASON},
+            **{name: _allow_null(each) for name, each in fields.items() if name != STOP_REASON},
         }
         schema["required"] = list(dict.fromkeys([STOP_REASON, *schema.get("required", ())]))
     name = re.sub(r"[^A-Za-z0-9_-]", "_", contract.name)[:64] or "output"
@@ -44,25 +48,27 @@ def output_format(contract: Contract) -> OutputFormat:
     return OutputFormat(schema=schema, name=name, strict=strict)
 
 
-def _object(fields: Sequence[Field]) -> Json:
+def _object_schema(fields: Sequence[Field]) -> Json:
     return {
         "type": "object",
-        "properties": {field.name: _field(field) for field in fields},
+        "properties": {field.name: _field_schema(field) for field in fields},
         "required": [field.name for field in fields],
         "additionalProperties": False,
     }
 
 
-def _field(field: Field) -> Json:
-    schema: Json = _object(field.fields) if field.fields else {"type": field.type or "string"}
+def _field_schema(field: Field) -> Json:
+    schema: Json = (
+        _object_schema(field.fields) if field.fields else {"type": field.type or "string"}
+    )
     if field.items:
-        schema["items"] = _field(field.items)
+        schema["items"] = _field_schema(field.items)
     if field.form == "date":
         schema["format"] = "date"
     for rule in field.rules:
         if rule.kind == "choices" and rule.severity == "error":
             schema["enum"] = list(rule.limit)
-    return _nullable(schema) if field.required is False else schema
+    return _allow_null(schema) if field.required is False else schema
 
 
 def _add_counts(schema: Json, fields: Sequence[Field]) -> None:
@@ -88,14 +94,14 @@ def _count_items(schema: object, field: Field) -> None:
                 schema[keyword] = tighter(rule.limit, schema.get(keyword, rule.limit))
 
 
-def _nullable(schema: Json) -> Json:
+def _allow_null(schema: Json) -> Json:
     null = {"type": "null"}
     if isinstance(schema, dict) and null in schema.get("anyOf", ()):
         return schema
     return {"anyOf": [schema, null]}
 
 
-def _bare(schema: Json) -> Json:
+def _strip_to_structure(schema: Json) -> Json:
     bare = {"type": "object", **deepcopy(schema)}
     combined = any("allOf" in each for each in subschemas(bare))
     for each in subschemas(bare):

@@ -44,7 +44,7 @@ def compose(yaml: str) -> Node:
     try:
         root: Node | None = YAML(typ="safe", pure=True).compose(yaml)
     except MarkedYAMLError as error:
-        raise _syntax_flaw(error) from None
+        raise _syntax_error(error) from None
     except ReaderError as error:
         line = yaml.count("\n", 0, error.position) + 1
         raise ContractError(line, "this is not valid YAML: it holds a control character.") from None
@@ -61,7 +61,7 @@ def compose(yaml: str) -> Node:
     return root
 
 
-def _syntax_flaw(error: MarkedYAMLError) -> ContractError:
+def _syntax_error(error: MarkedYAMLError) -> ContractError:
     problem = str(error.problem)
     if "'\\t'" in problem:
         problem = "indent with spaces, not tabs"

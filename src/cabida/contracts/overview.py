@@ -104,17 +104,19 @@ def list_fields(contract: Contract) -> tuple[Field, ...]:
     if contract.structure is None:
         return tuple(declared.values())
     properties = contract.structure.schema.get("properties", {})
-    described = {name: _field_from(name, name, schema) for name, schema in properties.items()}
+    described = {
+        name: _field_from_schema(name, name, schema) for name, schema in properties.items()
+    }
     typed = {name: f for name, f in declared.items() if f.type or name not in described}
     return tuple((described | typed).values())
 
 
-def _field_from(name: str, path: str, schema: Any) -> Field:
+def _field_from_schema(name: str, path: str, schema: Any) -> Field:
     schema = schema if isinstance(schema, dict) else {}
     schema = next((s for s in schema.get("anyOf", ()) if s != {"type": "null"}), schema)
     stated = schema.get("type", "object" if "$ref" in schema else None)
     kind: FieldType | None = stated[0] if isinstance(stated, list) else stated
-    items = _field_from(name, f"{path}[]", schema.get("items")) if kind == "array" else None
+    items = _field_from_schema(name, f"{path}[]", schema.get("items")) if kind == "array" else None
     return Field(name=name, path=path, type=kind, items=items)
 
 

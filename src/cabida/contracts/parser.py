@@ -71,9 +71,9 @@ def parse_terms(text: str) -> Terms:
     parts = document.split_document(text)
     root = nodes.compose(parts.yaml)
     given = nodes.read_entries(root)
-    keys = TOP_KEYS[_format(given["contract_format"][1]) if "contract_format" in given else 1]
+    keys = TOP_KEYS[_read_format(given["contract_format"][1]) if "contract_format" in given else 1]
     try:
-        return _terms(parts, root, keys)
+        return _read_terms(parts, root, keys)
     except ContractError as problem:
         for name in given.keys() & (set(TOP_KEYS[max(TOP_KEYS)]) - set(keys)):
             hint = f"To use {name} as a setting, add `contract_format: {max(TOP_KEYS)}`."
@@ -81,7 +81,7 @@ def parse_terms(text: str) -> Terms:
         raise
 
 
-def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms:
+def _read_terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms:
     given = nodes.read_entries(root)
     if "fields" in given:
         top = nodes.read_settings(root, keys)
@@ -100,11 +100,11 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
         raise error_at(declared[STOP_REASON][0], f"{STOP_REASON} is not a field; use stop_rules.")
 
     prose, linked = document.read_prose(parts.prose)
-    sources = _optional(top, "sources", _sources) or {}
-    verified = _optional(top, "verified_date", _date_or_unverified)
+    sources = _read_optional(top, "sources", _read_sources) or {}
+    verified = _read_optional(top, "verified_date", _read_verified_date)
     reader = _FieldReader(sources, verified, unverified=verified is None and "verified_date" in top)
     fields = reader.fields(declared, "", address)
-    tool_rules = _optional(top, "tool_rules", reader.tools) or {}
+    tool_rules = _read_optional(top, "tool_rules", reader.tools) or {}
     constants = [
         each
         for section in ("constants", "patterns")
@@ -116,18 +116,18 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
         if names.count(each.name) > 1:
             raise ContractError(each.field.line, f"{each.name} is already a field or a constant.")
     located = {source.location for source in sources.values()}
-    days = _optional(top, "stale_after_days", nodes.read_count)
+    days = _read_optional(top, "stale_after_days", nodes.read_count)
     return Terms(
         fields=fields,
-        schema=_optional(top, "schema", nodes.read_json),
+        schema=_read_optional(top, "schema", nodes.read_json),
         tool_rules=tool_rules,
         instructions="\n\n".join(
             part.strip()
-            for part in (_optional(top, "instructions", nodes.read_text), prose)
+            for part in (_read_optional(top, "instructions", nodes.read_text), prose)
             if part
         ),
-        stop_rules=_optional(top, "stop_rules", nodes.read_texts) or (),
-        blocks=_optional(top, "blocks", _blocks) or (),
+        stop_rules=_read_optional(top, "stop_rules", nodes.read_texts) or (),
+        blocks=_read_optional(top, "blocks", _read_blocks) or (),
         constants=tuple(constants),
         sources=(*sources.values(), *(link for link in linked if link.location not in located)),
         verified_date=verified,
@@ -135,7 +135,7 @@ def _terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms
     )
 
 
-def _optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) -> T | None:
+def _read_optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) -> T | None:
     if key not in given:
         return None
     try:
@@ -144,7 +144,7 @@ def _optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) ->
         raise ContractError(problem.line, f"{key}: {problem.problem}") from None
 
 
-def _format(node: Node) -> int:
+def _read_format(node: Node) -> int:
     if (number := nodes.read_count(node)) not in TOP_KEYS:
         raise error_at(node, f"the newest contract_format is {max(TOP_KEYS)}; upgrade cabida.")
     return number
@@ -169,40 +169,42 @@ def _refuse_rules_on_settings(top: Mapping[str, Node]) -> None:
             )
 
 
-def _date_or_unverified(node: Node) -> date | None:
+def _read_verified_date(node: Node) -> date | None:
     return None if nodes.read_text(node).strip().lower() == _UNVERIFIED else nodes.read_date(node)
 
 
-def _grade(node: Node) -> str:
+def _read_grade(node: Node) -> str:
     return nodes.read_word(node, ("a", "b", "c", "u")).upper()
 
 
-def _sources(node: Node) -> dict[str, Source]:
+def _read_sources(node: Node) -> dict[str, Source]:
     if not isinstance(node, MappingNode):
         return {place: document.make_source(place) for place in nodes.read_texts(node)}
-    return {name: _source(name, value) for name, (_, value) in nodes.read_entries(node).items()}
+    return {
+        name: _read_source(name, value) for name, (_, value) in nodes.read_entries(node).items()
+    }
 
 
-def _source(name: str, node: Node) -> Source:
+def _read_source(name: str, node: Node) -> Source:
     if isinstance(node, ScalarNode):
         return document.make_source(nodes.read_text(node), name)
     given = nodes.read_settings(node, ("url", "path", "search", "grade", "note"))
     if len(given.keys() & {"url", "path", "search"}) > 1:
         raise error_at(node, f"give {name} only one of url, path and search.")
-    url = _optional(given, "url", nodes.read_text)
+    url = _read_optional(given, "url", nodes.read_text)
     if url and not document.is_url(url):
         raise nodes.expected_error(given["url"], "an address that begins with https:// or http://")
     return Source(
         name=name,
         url=url,
-        path=_optional(given, "path", nodes.read_text),
-        search=_optional(given, "search", nodes.read_text),
-        grade=_optional(given, "grade", _grade),
-        note=_optional(given, "note", nodes.read_text),
+        path=_read_optional(given, "path", nodes.read_text),
+        search=_read_optional(given, "search", nodes.read_text),
+        grade=_read_optional(given, "grade", _read_grade),
+        note=_read_optional(given, "note", nodes.read_text),
     )
 
 
-def _blocks(node: Node) -> tuple[LiteralBlock, ...]:
+def _read_blocks(node: Node) -> tuple[LiteralBlock, ...]:
     blocks = []
     for name, (key, value) in nodes.read_entries(node).items():
         if not re.fullmatch(r"[A-Z][A-Z0-9_]{0,59}", name):
@@ -215,14 +217,14 @@ def _blocks(node: Node) -> tuple[LiteralBlock, ...]:
                 name=name,
                 field=nodes.read_text(given["field"]),
                 text=nodes.read_text(given["text"]),
-                placeholder_mark=_optional(given, "placeholder_mark", nodes.read_text),
+                placeholder_mark=_read_optional(given, "placeholder_mark", nodes.read_text),
                 line=nodes.line_number(key),
             )
         )
     return tuple(blocks)
 
 
-def _implied_type(rule: Rule) -> FieldType | None:
+def _infer_type(rule: Rule) -> FieldType | None:
     if rule.kind != "choices":
         return KINDS[rule.kind].applies_to
     types = {_PYTHON_TYPES[type(choice)] for choice in rule.limit}
@@ -237,7 +239,7 @@ def _settle_type(field: Field) -> Field:
     """Infer the type from the rules, which must all be about the same kind of value."""
     settled = field.type
     for rule in field.rules:
-        implied = _implied_type(rule)
+        implied = _infer_type(rule)
         settled = settled or implied
         if implied not in (None, settled) and (implied, settled) != ("number", "integer"):
             hint = f" For each item, write {rule.name}_per_item." if settled == "array" else ""
@@ -284,7 +286,7 @@ class _FieldReader:
         item_rules: list[Rule] = []
         for written, (key, value) in given.items():
             if written not in _FIELD_KEYS:
-                kind = _kind_of(written, name, key)
+                kind = _find_rule_kind(written, name, key)
                 target, where = (rules, path) if kind == written else (item_rules, f"{path}[]")
                 start = Rule(path=where, name=written, kind=kind, limit=None)
                 target += self.rules(start, key, value, (*address, written))
@@ -295,8 +297,10 @@ class _FieldReader:
             if "items" in own:
                 items = self.field(name, items.path, own["items"], (*address, "items"), line)
             items = _settle_type(replace(items, rules=(*item_rules, *items.rules)))
-        children = _optional(own, "fields", nodes.read_entries) or {}
-        stated = _optional(own, "type", lambda n: nodes.read_word(n, (*_TYPES, *_TYPE_ALIASES)))
+        children = _read_optional(own, "fields", nodes.read_entries) or {}
+        stated = _read_optional(
+            own, "type", lambda n: nodes.read_word(n, (*_TYPES, *_TYPE_ALIASES))
+        )
         types = {
             stated and _TYPE_ALIASES.get(stated, stated),
             "array" if items else None,
@@ -312,8 +316,8 @@ class _FieldReader:
                 path=path,
                 type=cast(FieldType | None, next(iter(types), None)),
                 form=stated if stated in dates.WORDS else None,
-                required=_optional(own, "required", nodes.read_flag),
-                description=_optional(own, "description", nodes.read_text),
+                required=_read_optional(own, "required", nodes.read_flag),
+                description=_read_optional(own, "description", nodes.read_text),
                 rules=tuple(rules),
                 items=items,
                 fields=self.fields(children, f"{path}.", (*address, "fields")),
@@ -343,12 +347,14 @@ class _FieldReader:
         for needed in ("limit", "pattern") if "pattern" in kind.options else ("limit",):
             if needed not in given:
                 raise ContractError(line, f"its `{needed}` is missing.")
-        source = _optional(given, "source", self.source)
-        house_rule = bool(_optional(given, "house_rule", nodes.read_flag))
-        verified = _optional(given, "verified_date", _date_or_unverified)
+        source = _read_optional(given, "source", self.source)
+        house_rule = bool(_read_optional(given, "house_rule", nodes.read_flag))
+        verified = _read_optional(given, "verified_date", _read_verified_date)
         undated = verified is None and ("verified_date" in given or self.unverified)
-        unverified = bool(_optional(given, "unverified", nodes.read_flag)) or undated
-        severity = _optional(given, "severity", lambda n: nodes.read_word(n, ("error", "warning")))
+        unverified = bool(_read_optional(given, "unverified", nodes.read_flag)) or undated
+        severity = _read_optional(
+            given, "severity", lambda n: nodes.read_word(n, ("error", "warning"))
+        )
         return replace(
             start,
             limit=kind.read(given["limit"]),
@@ -357,11 +363,11 @@ class _FieldReader:
             },
             severity=cast(Severity, severity or "error"),
             source=source,
-            grade=_optional(given, "grade", _grade) or (source.grade if source else None),
+            grade=_read_optional(given, "grade", _read_grade) or (source.grade if source else None),
             verified_date=verified or (None if house_rule or unverified else self.verified_date),
             unverified=unverified,
             house_rule=house_rule,
-            note=_optional(given, "note", nodes.read_text),
+            note=_read_optional(given, "note", nodes.read_text),
             line=line,
             address=address,
         )
@@ -376,7 +382,7 @@ class _FieldReader:
         return self.sources.setdefault(name, document.make_source(name))
 
 
-def _kind_of(written: str, field_name: str, key: Node) -> str:
+def _find_rule_kind(written: str, field_name: str, key: Node) -> str:
     """`max_chars_per_tag` is `max_chars` for each item, which may go by its list's singular."""
     nouns = ("item", "tag", field_name.removesuffix("s"))
     kind, per, noun = written.partition("_per_")

@@ -15,7 +15,7 @@ from cabida.contracts.terms import STOP_REASON, Field, LiteralBlock, Rule, Terms
 from cabida.contracts.text import UNITS
 from cabida.contracts.validator import TYPE_WORDS
 
-_MOST_FAILURES_QUOTED = 40
+_MAX_FAILURES_QUOTED = 40
 
 
 def instructions(contract: Contract, today: date | None = None, tools: Iterable[str] = ()) -> str:
@@ -32,11 +32,11 @@ def instructions(contract: Contract, today: date | None = None, tools: Iterable[
         lines = (_field_lines(each, terms, structured=False) for each in terms.tool_rules[name])
         parts.append("\n".join(chain([f"Rules for the arguments of the tool {name}:"], *lines)))
     if contract.constrains_text:
-        parts.append(_form_of_the_answer(contract))
+        parts.append(_describe_answer(contract))
     return "\n\n".join(parts)
 
 
-def _form_of_the_answer(contract: Contract) -> str:
+def _describe_answer(contract: Contract) -> str:
     terms, structure, lines = contract.terms, contract.structure, []
     if terms.stop_rules:
         lines += [
@@ -65,7 +65,7 @@ def _field_lines(field: Field, terms: Terms, *, structured: bool, depth: int = 0
     sentences = [
         shape + (", or null" if shape and field.required is False else ""),
         *([field.description.strip()] if field.description else []),
-        *_demands(field, blocks),
+        *_describe_rules(field, blocks),
         *(f"Write {block.marker} exactly once; it is replaced with fixed text" for block in blocks),
     ]
     label = "each item" if field.path.endswith("[]") else field.name
@@ -75,14 +75,16 @@ def _field_lines(field: Field, terms: Terms, *, structured: bool, depth: int = 0
         yield from _field_lines(child, terms, structured=structured, depth=depth + 1)
 
 
-def _demands(field: Field, blocks: list[LiteralBlock]) -> Iterator[str]:
+def _describe_rules(field: Field, blocks: list[LiteralBlock]) -> Iterator[str]:
     for severity, lead in (("error", "Rules"), ("warning", "Preferably")):
-        rules = [_less_blocks(rule, blocks) for rule in field.rules if rule.severity == severity]
+        rules = [
+            _subtract_blocks(rule, blocks) for rule in field.rules if rule.severity == severity
+        ]
         if said := [phrase for rule in rules if (phrase := KINDS[rule.kind].say(rule))]:
             yield f"{lead}: {'; '.join(dict.fromkeys(said))}"
 
 
-def _less_blocks(rule: Rule, blocks: list[LiteralBlock]) -> Rule:
+def _subtract_blocks(rule: Rule, blocks: list[LiteralBlock]) -> Rule:
     """Lengths apply after substitution, so the model is told the room that is left to it."""
     scale = KINDS[rule.kind].scale
     if not scale or scale.quantity not in UNITS:
@@ -103,6 +105,6 @@ def repair_prompt(outcome: Outcome) -> str:
 
 
 def list_failures(outcome: Outcome) -> list[str]:
-    lines = [f"- {format_finding(error)}" for error in outcome.errors[:_MOST_FAILURES_QUOTED]]
+    lines = [f"- {format_finding(error)}" for error in outcome.errors[:_MAX_FAILURES_QUOTED]]
     more = len(outcome.errors) - len(lines)
     return [*lines, f"- and {more} more."] if more else lines

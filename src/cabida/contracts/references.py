@@ -19,26 +19,26 @@ def refuse_unknown_names(
             for rule in field.rules:
                 refers_to = KINDS[rule.kind].refers_to
                 for name in refers_to(rule) if refers_to else ():
-                    _follow(rule, name, visible, in_schema)
+                    _check_reference(rule, name, visible, in_schema)
             if field.items is None:
                 break
             field = field.items
         refuse_unknown_names(field.fields, in_schema, visible)
 
 
-def _follow(
+def _check_reference(
     rule: Rule, name: str, fields: Sequence[Field], in_schema: Collection[str] | None
 ) -> None:
     found: Field | None = None
     for step in split_path(name):
         if found and not found.fields and found.type in (None, "object"):
             if in_schema is not None and step not in in_schema:
-                raise _unknown(rule, name, suggest(step, in_schema))
+                raise _unknown_field_error(rule, name, suggest(step, in_schema))
             continue
         found = next((each for each in fields if each.name == step), None)
         if found is None:
             hint = suggest(step, (each.name for each in fields))
-            raise _unknown(rule, name, hint or " List it, even if it has no rules.")
+            raise _unknown_field_error(rule, name, hint or " List it, even if it has no rules.")
         while found.items:
             found = found.items
         fields = found.fields
@@ -52,5 +52,5 @@ def _follow(
         )
 
 
-def _unknown(rule: Rule, name: str, hint: str) -> ContractError:
+def _unknown_field_error(rule: Rule, name: str, hint: str) -> ContractError:
     return ContractError(rule.line, f"{rule.name}: {name!r} is not a field of this contract.{hint}")

@@ -40,7 +40,7 @@ def to_decimal(value: object) -> Decimal | None:
     return Decimal(value) if type(value) in (int, Decimal) else None  # type: ignore[arg-type]
 
 
-def _values(name: str, placed: ScopedValue) -> list[Any]:
+def _look_up(name: str, placed: ScopedValue) -> list[Any]:
     """All that a name stands for, in the nearest object that declares it, less what is null."""
     path = split_path(name)
     found: list[Any] = [
@@ -53,7 +53,7 @@ def _values(name: str, placed: ScopedValue) -> list[Any]:
     return found
 
 
-def _unlike(value: object, name: object, other: object) -> Violation:
+def _incomparable(value: object, name: object, other: object) -> Violation:
     return Violation(
         f"{quote(value)} cannot be compared with {name}, which has {quote(other, 60)}."
     )
@@ -77,12 +77,12 @@ def _read_anchor(node: Node) -> str:
     return limit
 
 
-def _numeric(holds: Comparison, words: str) -> RuleKind:
+def _number_rule(holds: Comparison, words: str) -> RuleKind:
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         named = isinstance(rule.limit, str)
-        for other in _values(rule.limit, placed) if named else [rule.limit]:
+        for other in _look_up(rule.limit, placed) if named else [rule.limit]:
             if (number := to_decimal(other)) is None:
-                yield _unlike(placed.value, rule.limit, other)
+                yield _incomparable(placed.value, rule.limit, other)
             elif not holds(to_decimal(placed.value), number):
                 which = f", which is {other}" if named else ""
                 yield Violation(f"{placed.value} must be {words} {rule.limit}{which}.")
@@ -96,17 +96,17 @@ def _numeric(holds: Comparison, words: str) -> RuleKind:
     )
 
 
-def _dated(holds: Comparison, words: str) -> RuleKind:
+def _date_rule(holds: Comparison, words: str) -> RuleKind:
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         anchor, own = dates.parse_anchor(rule.limit), dates.parse_moment(placed.value)
         if own is None:
             yield Violation(f"{quote(placed.value)} is not {dates.WORDS['date']}.")
             return
         start = placed.today.isoformat() if anchor.start == dates.TODAY else anchor.start
-        for other in _values(anchor.field, placed) if anchor.field else [start]:
-            limit = _shifted(dates.parse_moment(other), anchor.days)
+        for other in _look_up(anchor.field, placed) if anchor.field else [start]:
+            limit = _add_days(dates.parse_moment(other), anchor.days)
             if limit is None or not (pair := dates.make_comparable(own, limit)):
-                yield _unlike(placed.value, rule.limit, other)
+                yield _incomparable(placed.value, rule.limit, other)
             elif not holds(*pair):
                 which = "" if other == rule.limit else f", which is {limit.isoformat()}"
                 yield Violation(f"{quote(placed.value)} must be {words} {rule.limit}{which}.")
@@ -120,7 +120,7 @@ def _dated(holds: Comparison, words: str) -> RuleKind:
     )
 
 
-def _shifted(moment: dates.Moment | None, days: int) -> dates.Moment | None:
+def _add_days(moment: dates.Moment | None, days: int) -> dates.Moment | None:
     if not days:
         return moment
     with suppress(OverflowError):
@@ -128,7 +128,7 @@ def _shifted(moment: dates.Moment | None, days: int) -> dates.Moment | None:
     return None
 
 
-def _same(one: object, other: object) -> bool:
+def _is_same(one: object, other: object) -> bool:
     if isinstance(one, str) and isinstance(other, str):
         return text.fold_text(one) == text.fold_text(other)
     numbers = to_decimal(one), to_decimal(other)
@@ -137,13 +137,13 @@ def _same(one: object, other: object) -> bool:
     return numbers[0] == numbers[1]
 
 
-def _absent_from(one: str, other: object) -> bool:
+def _is_absent(one: str, other: object) -> bool:
     return not text.has_phrase(text.fold_text(str(other)), one)
 
 
-def _against(holds: Comparison, words: str, applies_to: Any = None) -> RuleKind:
+def _comparison_rule(holds: Comparison, words: str, applies_to: Any = None) -> RuleKind:
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
-        for other in _values(rule.limit, placed):
+        for other in _look_up(rule.limit, placed):
             if not holds(placed.value, other):
                 yield Violation(
                     f"{quote(placed.value)} must be {words} {rule.limit}, "
@@ -159,7 +159,7 @@ def _against(holds: Comparison, words: str, applies_to: Any = None) -> RuleKind:
     )
 
 
-def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -> RuleKind:
+def _total_rule(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -> RuleKind:
     def taken(rule: Rule) -> tuple[str, ...]:
         return tuple(rule.options.get("minus", ()))
 
@@ -170,9 +170,9 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         terms = []
         for names, sign in ((rule.limit, 1), (taken(rule), -1)):
-            for name, value in ((n, each) for n in names for each in _terms(n, placed)):
+            for name, value in ((n, each) for n in names for each in _read_operands(n, placed)):
                 if (number := to_decimal(value)) is None:
-                    yield _unlike(placed.value, name, value)
+                    yield _incomparable(placed.value, name, value)
                     return
                 terms.append(sign * number)
         try:
@@ -192,8 +192,8 @@ def _total(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -
     )
 
 
-def _terms(name: str, placed: ScopedValue) -> list[Any]:
-    return _values(name, placed) if to_decimal(name) is None else [name]
+def _read_operands(name: str, placed: ScopedValue) -> list[Any]:
+    return _look_up(name, placed) if to_decimal(name) is None else [name]
 
 
 def _tolerance(rule: Rule) -> Decimal:
@@ -201,20 +201,20 @@ def _tolerance(rule: Rule) -> Decimal:
 
 
 DATED = {
-    "earliest": _dated(operator.ge, "no earlier than"),
-    "latest": _dated(operator.le, "no later than"),
-    "after": _dated(operator.gt, "after"),
-    "before": _dated(operator.lt, "before"),
+    "earliest": _date_rule(operator.ge, "no earlier than"),
+    "latest": _date_rule(operator.le, "no later than"),
+    "after": _date_rule(operator.gt, "after"),
+    "before": _date_rule(operator.lt, "before"),
 }
 RELATIONS = {
     **DATED,
-    "at_least": _numeric(operator.ge, "at least"),
-    "at_most": _numeric(operator.le, "at most"),
-    "more_than": _numeric(operator.gt, "more than"),
-    "less_than": _numeric(operator.lt, "less than"),
-    "same_as": _against(_same, "the same as"),
-    "differs_from": _against(lambda one, other: not _same(one, other), "different from"),
-    "not_in": _against(_absent_from, "absent from", "string"),
-    "sum_of": _total("sum", sum, minus=nodes.read_texts),
-    "product_of": _total("product", math.prod),
+    "at_least": _number_rule(operator.ge, "at least"),
+    "at_most": _number_rule(operator.le, "at most"),
+    "more_than": _number_rule(operator.gt, "more than"),
+    "less_than": _number_rule(operator.lt, "less than"),
+    "same_as": _comparison_rule(_is_same, "the same as"),
+    "differs_from": _comparison_rule(lambda one, other: not _is_same(one, other), "different from"),
+    "not_in": _comparison_rule(_is_absent, "absent from", "string"),
+    "sum_of": _total_rule("sum", sum, minus=nodes.read_texts),
+    "product_of": _total_rule("product", math.prod),
 }

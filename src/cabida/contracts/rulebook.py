@@ -18,7 +18,7 @@ from cabida.contracts.patterns import BadPattern, find_matches, is_found, requir
 from cabida.contracts.relations import RELATIONS
 from cabida.contracts.terms import FieldType, Rule
 
-_MOST_NAMED = 12
+_MAX_NAMED = 12
 _CATEGORY = regex.compile(r"L[ultmo]?|M[nce]?|N[dlo]?|P[cdseifo]?|S[mcko]?|Z[slp]?|C[cfson]?")
 _CATEGORY_WORDS = {
     "L": "letters",
@@ -36,10 +36,10 @@ _CATEGORY_WORDS = {
 }
 
 
-def _listed(shown: Iterable[str]) -> str:
+def _join_some(shown: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(shown))
-    more = len(distinct) - _MOST_NAMED
-    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    more = len(distinct) - _MAX_NAMED
+    return ", ".join(distinct[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _as_json(values: Iterable[Any]) -> str:
@@ -87,7 +87,7 @@ def _read_choices(node: Node) -> tuple[Any, ...]:
     return choices
 
 
-def _measured(applies_to: FieldType, scale: Scale, after: str = "", **options: Any) -> RuleKind:
+def _scale_rule(applies_to: FieldType, scale: Scale, after: str = "", **options: Any) -> RuleKind:
     def check(rule: Rule, value: Any) -> Iterator[Violation]:
         measure = scale.measure(rule, value)
         if not scale.allows(rule.limit, measure):
@@ -117,14 +117,14 @@ def _length_kinds(name: str, unit: text.Unit, bound: Bound) -> dict[str, RuleKin
         lambda rule, items: unit.measure(separator(rule).join(map(str, items))),
     )
     return {
-        f"{bound}_{name}": _measured("string", single),
-        f"{bound}_joined_{name}": _measured(
+        f"{bound}_{name}": _scale_rule("string", single),
+        f"{bound}_joined_{name}": _scale_rule(
             "array", joined, " when joined", separator=lambda node: str(nodes.read_json(node) or "")
         ),
     }
 
 
-def _capped(
+def _cap_rule(
     noun: str, find: Callable[[Rule, str], list[str]], what: Callable[[Rule], str], **options: Any
 ) -> RuleKind:
     scale = Scale(noun, "max", noun, lambda rule, value: len(find(rule, value)))
@@ -133,7 +133,7 @@ def _capped(
         if len(found := find(rule, value)) > rule.limit:
             yield Violation(
                 f"{quote(value)} has {pluralise(len(found), noun)}{what(rule)} "
-                f"({_listed(map(quote, found))}); the limit is at most {rule.limit}.",
+                f"({_join_some(map(quote, found))}); the limit is at most {rule.limit}.",
                 len(found),
             )
 
@@ -142,19 +142,19 @@ def _capped(
     )
 
 
-def _contains(value: str, found: list[str], verdict: str) -> Iterator[Violation]:
+def _report_found(value: str, found: list[str], verdict: str) -> Iterator[Violation]:
     if found:
-        yield Violation(f"{quote(value)} contains {_listed(found)}, {verdict}.", len(found))
+        yield Violation(f"{quote(value)} contains {_join_some(found)}, {verdict}.", len(found))
 
 
-def _forbidden_chars(rule: Rule, value: str) -> Iterator[Violation]:
+def _check_forbidden_chars(rule: Rule, value: str) -> Iterator[Violation]:
     composed = text.compose_accents(value)
     found = [
         " + ".join(map(text.name_character, entry))
         for entry in rule.limit
         for _ in range(max(value.count(entry), composed.count(text.compose_accents(entry))))
     ]
-    return _contains(value, found, "which this field forbids")
+    return _report_found(value, found, "which this field forbids")
 
 
 def _say_categories(rule: Rule) -> str:
@@ -164,7 +164,7 @@ def _say_categories(rule: Rule) -> str:
     return "only " + " and ".join(filter(None, (kinds, others)))
 
 
-def _allowed_categories(rule: Rule, value: str) -> Iterator[Violation]:
+def _check_categories(rule: Rule, value: str) -> Iterator[Violation]:
     named = tuple(entry for entry in rule.limit if _CATEGORY.fullmatch(entry))
     # Not normalised: the destination is sent these very code points.
     refused = {
@@ -173,10 +173,10 @@ def _allowed_categories(rule: Rule, value: str) -> Iterator[Violation]:
         if not unicodedata.category(character).startswith(named)
     }
     found = [refused[character] for character in value if character in refused]
-    return _contains(value, found, f"but may have {_say_categories(rule)}")
+    return _report_found(value, found, f"but may have {_say_categories(rule)}")
 
 
-def _once_only_chars(rule: Rule, value: str) -> Iterator[Violation]:
+def _check_once_only(rule: Rule, value: str) -> Iterator[Violation]:
     for character in rule.limit:
         if (times := value.count(character)) > 1:
             yield Violation(
@@ -184,7 +184,7 @@ def _once_only_chars(rule: Rule, value: str) -> Iterator[Violation]:
             )
 
 
-def _word_repeats(rule: Rule, value: str) -> Iterator[Violation]:
+def _check_word_repeats(rule: Rule, value: str) -> Iterator[Violation]:
     exempt = {text.fold_text(word) for word in rule.options.get("except", ())}
     for word, times in Counter(text.split_folded_words(value)).items():
         if times > rule.limit and word not in exempt:
@@ -193,14 +193,14 @@ def _word_repeats(rule: Rule, value: str) -> Iterator[Violation]:
             )
 
 
-def _pattern(rule: Rule, value: str) -> Iterator[Violation]:
+def _check_pattern(rule: Rule, value: str) -> Iterator[Violation]:
     if not is_found(rule.limit, value):
         means, note = rule.options.get("means"), f" {rule.note}" if rule.note else ""
         problem = f"is not {means}" if means else f"does not match the pattern {rule.limit}"
         yield Violation(f"{quote(value)} {problem}.{note}")
 
 
-def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Violation]:
+def _check_forbidden_pattern(rule: Rule, value: str) -> Iterator[Violation]:
     found, means = (
         [quote(match) for match in find_matches(rule.limit, value)],
         rule.options.get("means"),
@@ -208,10 +208,10 @@ def _forbidden_pattern(rule: Rule, value: str) -> Iterator[Violation]:
     verdict = (
         f"but may have no {means}" if means else f"matching the forbidden pattern {rule.limit}"
     )
-    return _contains(value, found, verdict)
+    return _report_found(value, found, verdict)
 
 
-def _patterned(
+def _pattern_rule(
     check: Callable[[Rule, str], Iterable[Violation]], plain: str, meant: str
 ) -> RuleKind:
     """`means` says in words what the pattern stands for, which a model follows far better."""
@@ -223,7 +223,7 @@ def _patterned(
     return RuleKind("string", _read_pattern, check, say, options={"means": nodes.read_text})
 
 
-def _most_matches(applies_to: FieldType, after: str = "") -> RuleKind:
+def _matches_rule(applies_to: FieldType, after: str = "") -> RuleKind:
     def find(rule: Rule, value: Any) -> list[str]:
         whole = value if isinstance(value, str) else "\n".join(map(str, value))
         return find_matches(rule.options["pattern"], whole)
@@ -231,27 +231,29 @@ def _most_matches(applies_to: FieldType, after: str = "") -> RuleKind:
     def what(rule: Rule) -> str:
         return f" matching {rule.options['pattern']}{after}"
 
-    return replace(_capped("passage", find, what, pattern=_read_pattern), applies_to=applies_to)
+    return replace(_cap_rule("passage", find, what, pattern=_read_pattern), applies_to=applies_to)
 
 
-def _banned_phrases(rule: Rule, value: str) -> Iterator[Violation]:
+def _check_phrases(rule: Rule, value: str) -> Iterator[Violation]:
     folded = text.fold_text(value)
     found = [repr(phrase) for phrase in rule.limit if text.has_phrase(folded, phrase)]
-    return _contains(value, found, "which is unwanted wording")
+    return _report_found(value, found, "which is unwanted wording")
 
 
-def _html(_: Rule, value: str) -> Iterator[Violation]:
-    return _contains(value, [quote(tag) for tag in text.find_html(value)], "but may have no HTML")
+def _check_html(_: Rule, value: str) -> Iterator[Violation]:
+    return _report_found(
+        value, [quote(tag) for tag in text.find_html(value)], "but may have no HTML"
+    )
 
 
-def _keyword_list(_: Rule, value: str) -> Iterator[Violation]:
+def _check_keywords(_: Rule, value: str) -> Iterator[Violation]:
     if found := len(text.find_keywords(value)):
         yield Violation(
             f"{quote(value)} reads as a list of {found} keywords, not a sentence.", found
         )
 
 
-def _duplicates(_: Rule, items: list[Any]) -> Iterator[Violation]:
+def _check_duplicates(_: Rule, items: list[Any]) -> Iterator[Violation]:
     first_at: dict[tuple[bool, str], int] = {}
     for index, item in enumerate(items):
         written = item if isinstance(item, str) else json.dumps(item, sort_keys=True, default=repr)
@@ -261,13 +263,13 @@ def _duplicates(_: Rule, items: list[Any]) -> Iterator[Violation]:
             yield Violation(message, item=index)
 
 
-def _choices(rule: Rule, value: Any) -> Iterator[Violation]:
+def _check_choices(rule: Rule, value: Any) -> Iterator[Violation]:
     # In Python, True equals 1.
     if not any(value == c and isinstance(value, bool) == isinstance(c, bool) for c in rule.limit):
         yield Violation(f"{quote(value)} is not one of {_as_json(rule.limit)}.")
 
 
-def _switch(
+def _switch_rule(
     applies_to: FieldType, check: Callable[[Rule, Any], Iterable[Violation]], demand: str
 ) -> RuleKind:
     """An `allow_...` rule, which only has something to say when it is false."""
@@ -279,58 +281,60 @@ def _switch(
     )
 
 
-def _item_count(bound: Bound) -> RuleKind:
-    return _measured("array", Scale("items", bound, "item", lambda _, items: len(items)))
+def _count_rule(bound: Bound) -> RuleKind:
+    return _scale_rule("array", Scale("items", bound, "item", lambda _, items: len(items)))
 
 
-def _range(bound: Bound) -> RuleKind:
-    return _measured("number", Scale("value", bound, "", lambda _, value: value))
+def _range_rule(bound: Bound) -> RuleKind:
+    return _scale_rule("number", Scale("value", bound, "", lambda _, value: value))
 
 
 KINDS: dict[str, RuleKind] = {
-    "count": _item_count("exact"),
-    "min_items": _item_count("min"),
-    "max_items": _item_count("max"),
-    "allow_duplicates": _switch("array", _duplicates, "all different"),
-    "minimum": _range("min"),
-    "maximum": _range("max"),
-    "choices": RuleKind(None, _read_choices, _choices, lambda r: f"one of {_as_json(r.limit)}"),
+    "count": _count_rule("exact"),
+    "min_items": _count_rule("min"),
+    "max_items": _count_rule("max"),
+    "allow_duplicates": _switch_rule("array", _check_duplicates, "all different"),
+    "minimum": _range_rule("min"),
+    "maximum": _range_rule("max"),
+    "choices": RuleKind(
+        None, _read_choices, _check_choices, lambda r: f"one of {_as_json(r.limit)}"
+    ),
     "forbidden_chars": RuleKind(
-        "string", _read_characters, _forbidden_chars, lambda r: f"none of {_as_json(r.limit)}"
+        "string", _read_characters, _check_forbidden_chars, lambda r: f"none of {_as_json(r.limit)}"
     ),
-    "allowed_categories": RuleKind(
-        "string", _read_categories, _allowed_categories, _say_categories
-    ),
+    "allowed_categories": RuleKind("string", _read_categories, _check_categories, _say_categories),
     "once_only_chars": RuleKind(
         "string",
         _read_characters,
-        _once_only_chars,
+        _check_once_only,
         lambda r: f"each of {' '.join(r.limit)} at most once",
     ),
-    "max_allcaps_words": _capped(
+    "max_allcaps_words": _cap_rule(
         "all-caps word", lambda _, value: text.allcaps_words(value), lambda _: ""
     ),
-    "max_double_capital_words": _capped(
+    "max_double_capital_words": _cap_rule(
         "word",
         lambda _, value: text.double_capital_words(value),
         lambda _: " beginning with two capitals",
     ),
-    "max_matches": _most_matches("string"),
-    "max_joined_matches": _most_matches("array", " in all its items"),
+    "max_matches": _matches_rule("string"),
+    "max_joined_matches": _matches_rule("array", " in all its items"),
     "max_word_repeats": RuleKind(
         "string",
         nodes.read_count,
-        _word_repeats,
+        _check_word_repeats,
         lambda r: f"no word more than {pluralise(r.limit, 'time')}",
         options={"except": nodes.read_texts},
     ),
-    "pattern": _patterned(_pattern, "matching", ""),
-    "forbidden_pattern": _patterned(_forbidden_pattern, "nothing matching", "no "),
+    "pattern": _pattern_rule(_check_pattern, "matching", ""),
+    "forbidden_pattern": _pattern_rule(_check_forbidden_pattern, "nothing matching", "no "),
     "banned_phrases": RuleKind(
-        "string", nodes.read_texts, _banned_phrases, lambda r: f"without {_as_json(r.limit)}"
+        "string", nodes.read_texts, _check_phrases, lambda r: f"without {_as_json(r.limit)}"
     ),
-    "allow_html": _switch("string", _html, "no HTML"),
-    "allow_keyword_list": _switch("string", _keyword_list, "a sentence, not a list of keywords"),
+    "allow_html": _switch_rule("string", _check_html, "no HTML"),
+    "allow_keyword_list": _switch_rule(
+        "string", _check_keywords, "a sentence, not a list of keywords"
+    ),
     **RELATIONS,
 }
 for _name, _unit in text.UNITS.items():

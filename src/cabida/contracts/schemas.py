@@ -61,9 +61,11 @@ class Schema:
         try:
             validator = self.validator
             if self.has_pattern_keys:
-                validator = _validator(type(validator), _spelt_out(validator.schema, value))
+                validator = _build_validator(
+                    type(validator), _expand_pattern_keys(validator.schema, value)
+                )
             for error in validator.iter_errors(value):
-                yield from _findings(error)
+                yield from _explain_error(error)
         except TimeoutError:
             message = "The schema took too long on this value, so it could not be checked."
             yield Finding(path=ROOT_PATH, rule="timeout", message=message)
@@ -88,7 +90,7 @@ def compile_schema(given: Json) -> Schema:
     except SchemaError as error:
         refuse(f"is invalid at {error.json_path}: {error.message}")
     keyed = _make_safe(schema, refuse, foreign=False)
-    return Schema(_validator(_timed(dialect), schema), keyed)
+    return Schema(_build_validator(_add_deadline(dialect), schema), keyed)
 
 
 def compile_tool_schemas(given: Mapping[str, Json | None]) -> dict[str, Schema]:
@@ -101,27 +103,31 @@ def compile_tool_schemas(given: Mapping[str, Json | None]) -> dict[str, Schema]:
         if schema:
             text = json.dumps(schema)
             usable = len(text) <= MAX_TOOL_SCHEMA_CHARS and thread_time() < deadline
-            schemas[name] = _foreign(text) if usable else _skipped()
+            schemas[name] = _compile_tool_schema(text) if usable else _empty_schema()
     return schemas
 
 
-def _skipped() -> Schema:
-    return Schema(_validator(_timed(Draft202012Validator), {}), False, "is invalid or too large")
+def _empty_schema() -> Schema:
+    return Schema(
+        _build_validator(_add_deadline(Draft202012Validator), {}), False, "is invalid or too large"
+    )
 
 
 @lru_cache(maxsize=256)
-def _foreign(text: str) -> Schema:
+def _compile_tool_schema(text: str) -> Schema:
     schema = json.loads(text)
     problems: list[str] = []
-    parts = sum(isinstance(each, dict | bool) for each in _inside(schema))
-    dialect = _dialect_of(schema) if parts <= MAX_TOOL_SCHEMA_PARTS else None
+    parts = sum(isinstance(each, dict | bool) for each in _walk_json(schema))
+    dialect = _detect_dialect(schema) if parts <= MAX_TOOL_SCHEMA_PARTS else None
     if dialect is None:
-        return _skipped()
+        return _empty_schema()
     keyed = _make_safe(schema, problems.append, foreign=True)
-    return Schema(_validator(_timed(dialect), schema), keyed, next(iter(problems), None))
+    return Schema(
+        _build_validator(_add_deadline(dialect), schema), keyed, next(iter(problems), None)
+    )
 
 
-def _dialect_of(schema: Json) -> Any:
+def _detect_dialect(schema: Json) -> Any:
     """Tools seldom say which draft they follow, and those that do are not always right."""
     if not isinstance(schema.get("$schema", ""), str):
         return None
@@ -132,7 +138,7 @@ def _dialect_of(schema: Json) -> Any:
     dialects: list[Any] = [stated, Draft7Validator, Draft4Validator]
     for dialect in dict.fromkeys(dialects):
         # Their own schemas have every `enum` searched for repeats, in quadratic time.
-        if dialect in _OLD_DRAFTS and sum(1 for _ in _inside(schema)) > 1000:
+        if dialect in _OLD_DRAFTS and sum(1 for _ in _walk_json(schema)) > 1000:
             continue
         with suppress(RecursionError):
             if dialect(dialect.META_SCHEMA).is_valid(schema):
@@ -140,7 +146,7 @@ def _dialect_of(schema: Json) -> Any:
     return None
 
 
-def _inside(value: object) -> Iterator[Any]:
+def _walk_json(value: object) -> Iterator[Any]:
     pending = [value]
     while pending:
         yield (each := pending.pop())
@@ -196,28 +202,30 @@ def _make_safe(schema: Json, flawed: Callable[[str], None], *, foreign: bool) ->
     return keyed
 
 
-def _spelt_out(schema: Json, value: Json) -> Json:
+def _expand_pattern_keys(schema: Json, value: Json) -> Json:
     """The same schema for this value, naming the keys that its `patternProperties` match.
 
     Three of jsonschema's keywords would otherwise run those patterns, with no time limit.
     """
-    keys = dict.fromkeys(key for each in _inside(value) if isinstance(each, dict) for key in each)
+    keys = dict.fromkeys(
+        key for each in _walk_json(value) if isinstance(each, dict) for key in each
+    )
     copy: Json = json.loads(json.dumps(schema))
     for part in list(subschemas(copy, anywhere=True)):
         for pattern, wanted in part.get(BY_PATTERN, {}).items():
-            matched = [key for key in keys if _in_time() and is_found(pattern, str(key))]
+            matched = [key for key in keys if _check_deadline() and is_found(pattern, str(key))]
             part["properties"] = dict.fromkeys(matched, True) | part.get("properties", {})
             part["allOf"] = [*part.get("allOf", ()), {"properties": dict.fromkeys(matched, wanted)}]
     return copy
 
 
-def _in_time() -> bool:
+def _check_deadline() -> bool:
     if thread_time() > _deadline.get():
         raise TimeoutError
     return True
 
 
-def _validator(timed: Any, schema: Json) -> Any:
+def _build_validator(timed: Any, schema: Json) -> Any:
     # `regex` would compile the value itself, and by Python's rules.
     formats = FormatChecker(())
     formats.checkers = {k: v for k, v in timed.FORMAT_CHECKER.checkers.items() if k != "regex"}
@@ -225,35 +233,35 @@ def _validator(timed: Any, schema: Json) -> Any:
 
 
 @cache
-def _timed(dialect: Any) -> Any:
+def _add_deadline(dialect: Any) -> Any:
     def timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arguments: _in_time() and keyword(*arguments)
+        return lambda *arguments: _check_deadline() and keyword(*arguments)
 
-    own = {"pattern": _pattern, "uniqueItems": _unique_items}
+    own = {"pattern": _check_pattern, "uniqueItems": _check_unique_items}
     keywords = {name: timed(each) for name, each in (dialect.VALIDATORS | own).items()}
     return validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
 
 
-def _pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[ValidationError]:
+def _check_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[ValidationError]:
     if isinstance(value, str) and not is_found(pattern, value):
         yield ValidationError(f"{quote(value)} does not match the pattern {pattern}")
 
 
-def _unique_items(_: Any, wanted: bool, value: Any, __: Any) -> Iterator[ValidationError]:
+def _check_unique_items(_: Any, wanted: bool, value: Any, __: Any) -> Iterator[ValidationError]:
     """jsonschema's own compares every object with every other."""
-    if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+    if wanted and isinstance(value, list) and len(set(map(_make_hashable, value))) < len(value):
         yield ValidationError(f"{quote(value)} has items that repeat")
 
 
-def _hashable(value: Any) -> object:
+def _make_hashable(value: Any) -> object:
     if isinstance(value, dict):
-        return frozenset((key, _hashable(each)) for key, each in value.items())
+        return frozenset((key, _make_hashable(each)) for key, each in value.items())
     if isinstance(value, list):
-        return tuple(map(_hashable, value))
+        return tuple(map(_make_hashable, value))
     return isinstance(value, bool), value
 
 
-def _findings(error: Any) -> Iterator[Finding]:
+def _explain_error(error: Any) -> Iterator[Finding]:
     path = reduce(child_path, error.absolute_path, ROOT_PATH)
     if error.validator == "required" and isinstance(error.validator_value, list):
         absent = (name for name in error.validator_value if name not in error.instance)
@@ -263,9 +271,9 @@ def _findings(error: Any) -> Iterator[Finding]:
     measure = len(error.instance) if error.validator in _LENGTH_KEYWORDS else None
     if measure is not None:
         message += f": its length is {measure} and the limit is {error.validator_value}"
-    elif error.context and _in_time():
+    elif error.context and _check_deadline():
         # "Not valid under any of the given schemas" gives a model nothing to correct.
-        found = (finding for each in error.context[:4] for finding in _findings(each))
+        found = (finding for each in error.context[:4] for finding in _explain_error(each))
         reasons = dict.fromkeys(f.message if f.path == path else format_finding(f) for f in found)
         message += f" ({' Or: '.join(reasons)[:400]})"
     yield Finding(

@@ -86,17 +86,17 @@ def _read_model(model: type[BaseModel], output: Json) -> tuple[Any, list[Finding
     text = json.dumps(output, default=str)
     try:
         # Strict, because the output is returned as written: "yes" must not pass for true.
-        parsed, errors = _validated(model, text, strict=True)
-        if any(map(_is_for_want_of_json, errors)):
+        parsed, errors = _validate(model, text, strict=True)
+        if any(map(_is_strict_mode_artefact, errors)):
             plain = [error for error in errors if error["type"] in _PLAIN_TYPES]
-            parsed, errors = _validated(model, text, strict=None)
+            parsed, errors = _validate(model, text, strict=None)
             errors += [each for each in plain if all(each["loc"] != e["loc"] for e in errors)]
     except Exception as error:
         return None, [report_crash(model.__name__, error)]
     return parsed, list(map(_model_finding, errors))
 
 
-def _validated(model: type[BaseModel], text: str, strict: bool | None) -> tuple[Any, list[Any]]:
+def _validate(model: type[BaseModel], text: str, strict: bool | None) -> tuple[Any, list[Any]]:
     from pydantic import ValidationError
 
     try:
@@ -105,7 +105,7 @@ def _validated(model: type[BaseModel], text: str, strict: bool | None) -> tuple[
         return None, failure.errors(include_url=False)
 
 
-def _is_for_want_of_json(error: Any) -> bool:
+def _is_strict_mode_artefact(error: Any) -> bool:
     """After a `before` validator, strict mode no longer takes a date or a tuple as JSON has it."""
     written_as = _WRITTEN_AS.get(error["type"])
     return written_as is not None and isinstance(error["input"], written_as)

@@ -24,8 +24,8 @@ _HTML = regex.compile(
     regex.I,
 )
 _LIST_SEPARATOR = regex.compile(r"[,;|•·\n#，、]|\s[-–/]\s")
-_FEWEST_KEYWORDS = 4
-_LONGEST_KEYWORD = 4
+_MIN_KEYWORDS = 4
+_MAX_KEYWORD_WORDS = 4
 
 
 def compose_accents(text: str) -> str:
@@ -84,9 +84,9 @@ def find_html(text: str) -> list[str]:
 def find_keywords(text: str) -> list[str]:
     """The pieces of a text that is a run of short phrases and nothing else."""
     pieces = [piece for piece in _LIST_SEPARATOR.split(text) if split_words(piece)]
-    long = sum(len(split_words(piece)) > _LONGEST_KEYWORD for piece in pieces)
+    long = sum(len(split_words(piece)) > _MAX_KEYWORD_WORDS for piece in pieces)
     # One long phrase in six does not make a sentence of a list.
-    return pieces if len(pieces) >= _FEWEST_KEYWORDS and long <= len(pieces) // 6 else []
+    return pieces if len(pieces) >= _MIN_KEYWORDS and long <= len(pieces) // 6 else []
 
 
 def has_phrase(folded_text: str, phrase: str) -> bool:
