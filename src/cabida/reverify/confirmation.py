@@ -38,7 +38,7 @@ def confirm(text: str, contract: Contract, limits: Mapping[str, str | None], tod
         if rule.unverified and rule.verified_date:
             values["unverified"] = False
         if (typed := limits[rule_key(rule)]) is not None:
-            values["limit"] = _limit(rule, typed)
+            values["limit"] = _parse_limit(rule, typed)
         text = set_values(text, rule.address, values) if values else text
     try:
         Contract.parse(text)
@@ -47,14 +47,14 @@ def confirm(text: str, contract: Contract, limits: Mapping[str, str | None], tod
     return text
 
 
-def _limit(rule: Rule, typed: str) -> Any:
+def _parse_limit(rule: Rule, typed: str) -> Any:
     if not isinstance(rule.limit, tuple):
-        return _like(rule.limit, typed.strip())
+        return _parse_as_type(rule.limit, typed.strip())
     example = rule.limit[0] if rule.limit else ""
-    return [_like(example, line.strip() or line) for line in typed.splitlines() if line]
+    return [_parse_as_type(example, line.strip() or line) for line in typed.splitlines() if line]
 
 
-def _like(current: object, typed: str) -> Any:
+def _parse_as_type(current: object, typed: str) -> Any:
     """What is not of the limit's type stays text, for the contract's reader to refuse."""
     if not isinstance(current, str):
         with suppress(ValueError, RecursionError):

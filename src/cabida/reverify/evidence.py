@@ -9,10 +9,10 @@ from cabida.contracts.terms import Rule
 from cabida.contracts.text import fold_text
 from cabida.reverify.proposal import Review
 
-_SHORTEST_QUOTATION = 10
+_MIN_QUOTATION_CHARS = 10
 _NUMBER = re.compile(r"(?<![\w-])-\d+(?:\.\d+)?|\d{1,3}(?:,\d{3})+(?!\d)|\d+(?:\.\d+)?")
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
-_LONGEST_NUMBER = 20
+_MAX_NUMBER_CHARS = 20
 
 
 def normalise_text(text: str) -> str:
@@ -22,19 +22,19 @@ def normalise_text(text: str) -> str:
 
 def review_claim(rule: Rule, quotation: str, limit: Any, location: str, source: str) -> Review:
     """`source` is in its comparable form."""
-    limit = _in_form_of(rule.limit, limit)
+    limit = _coerce_limit(rule.limit, limit)
     same = _is_same(rule.limit, limit)
     quoted = normalise_text(quotation)
     start = source.find(quoted)
     doubt = None
     if start < 0:
         doubt = "its quotation is not in the source"
-    elif len(quoted) < _SHORTEST_QUOTATION:
+    elif len(quoted) < _MIN_QUOTATION_CHARS:
         doubt = "its quotation is too short to show anything"
-    elif not _states(source, start, start + len(quoted), rule.limit, limit):
+    elif not _states_limit(source, start, start + len(quoted), rule.limit, limit):
         doubt = "its quotation does not contain that limit"
     if doubt:
-        return mark_unverified(rule, f"the model gave {_shown(limit)}, but {doubt}", limit)
+        return mark_unverified(rule, f"the model gave {_format_limit(limit)}, but {doubt}", limit)
     return Review(
         path=rule.path,
         rule=rule.name,
@@ -43,7 +43,9 @@ def review_claim(rule: Rule, quotation: str, limit: Any, location: str, source: 
         proposed=None if same else limit,
         quotation=quotation,
         source=location,
-        detail=f"still {_shown(limit)}" if same else f"{_shown(rule.limit)} -> {_shown(limit)}",
+        detail=f"still {_format_limit(limit)}"
+        if same
+        else f"{_format_limit(rule.limit)} -> {_format_limit(limit)}",
     )
 
 
@@ -69,11 +71,11 @@ def combine_reviews(rule: Rule, reviews: Sequence[Review]) -> Review:
     )
 
 
-def _shown(limit: Any) -> str:
+def _format_limit(limit: Any) -> str:
     return json.dumps(limit, ensure_ascii=False)
 
 
-def _in_form_of(current: Any, limit: Any) -> Any:
+def _coerce_limit(current: Any, limit: Any) -> Any:
     """A model may write 140 as "140" or 140.0."""
     if isinstance(limit, str) and not isinstance(current, str | tuple):
         try:
@@ -89,14 +91,16 @@ def _is_same(current: Any, limit: Any) -> bool:
     return bool(current == limit and isinstance(current, bool) == isinstance(limit, bool))
 
 
-def _states(source: str, start: int, end: int, current: Any, limit: Any) -> bool:
+def _states_limit(source: str, start: int, end: int, current: Any, limit: Any) -> bool:
     """A number must be in the quotation; so must whatever a list or a pattern gains."""
     quoted = source[start:end]
     if isinstance(limit, bool):
         return isinstance(current, bool)
     if isinstance(limit, int | float):
         # Read with their surroundings, so that a quotation cut short cannot make 14 of 140.
-        around = _NUMBER.finditer(source, max(0, start - _LONGEST_NUMBER), end + _LONGEST_NUMBER)
+        around = _NUMBER.finditer(
+            source, max(0, start - _MAX_NUMBER_CHARS), end + _MAX_NUMBER_CHARS
+        )
         inside = (found[0] for found in around if start <= found.start() and found.end() <= end)
         spelt = (n for n, word in enumerate(_NUMBER_WORDS.split()) if word in quoted.split())
         return limit in {*(float(number.replace(",", "")) for number in inside), *spelt}

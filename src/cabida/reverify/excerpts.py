@@ -16,7 +16,7 @@ _TERM = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\x00-\x7f]+")
 _FIELD_WEIGHT = 3
 
 
-def _terms(text: str) -> set[str]:
+def _stem_words(text: str) -> set[str]:
     """Stems, so that "chars" meets "characters" and "max" meets "maximum"."""
     return {
         term.lower().removesuffix("s")[:4].replace("maxi", "max") for term in _TERM.findall(text)
@@ -29,7 +29,7 @@ class Excerpts:
     def __init__(self, text: str, rules: Sequence[Rule]) -> None:
         self.whole = " ".join(text.split())
         self._passages: list[str] = _PASSAGE.findall(self.whole)
-        self._terms = [_terms(passage) for passage in self._passages]
+        self._terms = [_stem_words(passage) for passage in self._passages]
         self._frequency = Counter(chain.from_iterable(self._terms))
         in_turn = chain.from_iterable(zip(*map(self._ranked, rules), strict=True))
         # A sentence can run over either end of its passage.
@@ -37,8 +37,8 @@ class Excerpts:
         self._order = [at for at in dict.fromkeys(with_neighbours) if 0 <= at < len(self._terms)]
 
     def _ranked(self, rule: Rule) -> list[int]:
-        wanted = dict.fromkeys(_terms(f"{rule.name} {rule.limit} limit length"), 1)
-        wanted |= dict.fromkeys(_terms(rule.path), _FIELD_WEIGHT)
+        wanted = dict.fromkeys(_stem_words(f"{rule.name} {rule.limit} limit length"), 1)
+        wanted |= dict.fromkeys(_stem_words(rule.path), _FIELD_WEIGHT)
         weights = {
             term: weight * math.log(1 + len(self._terms) / self._frequency[term])
             for term, weight in wanted.items()

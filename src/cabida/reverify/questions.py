@@ -18,8 +18,8 @@ from cabida.reverify.excerpts import PASSAGE_CHARS, Excerpts
 from cabida.reverify.sources import SourceError, is_on_site
 
 # More than this costs more without making the few sentences that matter easier to find.
-_MOST_CHARS = 24_000
-_MOST_SEARCH_RESULTS = 3
+_MAX_SOURCE_CHARS = 24_000
+_MAX_SEARCH_RESULTS = 3
 _SHRINK = 0.7
 
 _ANSWER = Contract.parse(
@@ -71,18 +71,18 @@ async def ask_about(
         f"({KINDS[rule.kind].say(rule)})"
         for number, rule in rules.items()
     )
-    chars = min(len(excerpts.whole), _MOST_CHARS)
+    chars = min(len(excerpts.whole), _MAX_SOURCE_CHARS)
     while True:
         shown = excerpts.within(chars)
         # As a JSON string, the source cannot close its own quotation.
         question = f"Source: {json.dumps(shown, ensure_ascii=False)}\n\nRules:\n{listed}"
         # Planned with the contract's prompt in place, and again as room for a repair.
-        padded = _body(question, system=instructions(_ANSWER) * 2)
+        padded = _build_body(question, system=instructions(_ANSWER) * 2)
         if chars <= PASSAGE_CHARS or (await cabida.plan(padded, model=model)).chosen:
             break
         chars = int(chars * _SHRINK)
 
-    outcome = (await cabida.run(_body(question), model=model, contract=_ANSWER)).outcome
+    outcome = (await cabida.run(_build_body(question), model=model, contract=_ANSWER)).outcome
     if outcome is None:
         raise SourceError("the model called a tool instead of answering")
     if outcome.status != "valid":
@@ -94,7 +94,7 @@ async def ask_about(
     return claims, shown != excerpts.whole
 
 
-def _body(question: str, system: str | None = None) -> Json:
+def _build_body(question: str, system: str | None = None) -> Json:
     opening = [{"role": "system", "content": system}] if system else []
     return {"messages": [*opening, {"role": "user", "content": question}]}
 
@@ -107,10 +107,12 @@ async def search(cabida: Cabida, query: str, cited: Sequence[str], model: str) -
     sites = [*re.findall(r"site:([\w.-]+)", query), *(urlsplit(url).hostname for url in cited)]
     if not sites:
         raise SourceError("the search names no official site; add site:example.com to it")
-    body = _body(f"Search the web for: {query}\nAnswer with the addresses of the official pages.")
+    body = _build_body(
+        f"Search the web for: {query}\nAnswer with the addresses of the official pages."
+    )
     result = await cabida.run(body | {"web_search_options": {}}, model=model)
     found = re.finditer(r"https?://([\w.-]+)(?::\d+)?(?:/[^\s<>\"'\])]*)?", result.text)
     official = (m[0].rstrip(".,;") for m in found if any(is_on_site(m[1], site) for site in sites))
-    if addresses := list(dict.fromkeys(official))[:_MOST_SEARCH_RESULTS]:
+    if addresses := list(dict.fromkeys(official))[:_MAX_SEARCH_RESULTS]:
         return addresses
     raise SourceError("the search found no page on a site that the contract names")

@@ -27,7 +27,7 @@ async def propose(
     asked = [
         (source, citing)
         for source in terms.sources
-        if source.location and (citing := _rules_for(source, rules))
+        if source.location and (citing := _select_rules(source, rules))
     ]
     if not asked:
         raise ConfigError(
@@ -78,7 +78,7 @@ async def propose(
     )
 
 
-def _rules_for(source: Source, rules: dict[int, Rule]) -> dict[int, Rule]:
+def _select_rules(source: Source, rules: dict[int, Rule]) -> dict[int, Rule]:
     """A rule answers to its own source; to any, if it has none that can be read."""
     return {
         number: rule

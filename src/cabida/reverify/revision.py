@@ -14,14 +14,14 @@ from cabida.reverify.proposal import Review
 
 def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, dict[int, Review]]:
     """Reviews go by a rule's number, from 1. A change that will not load becomes unverified."""
-    rules = _rules(text)
+    rules = _number_rules(text)
     settled = dict(reviews)
     pending = [number for number, review in reviews.items() if review.verdict == "changed"]
     # Twice, since a new minimum may only fit once the maximum has moved.
     for _ in range(2):
         for number in list(pending):
             try:
-                text = _with_limit(text, number, reviews[number].proposed)
+                text = _set_limit(text, number, reviews[number].proposed)
             except ConfigError as error:
                 why = f"{reviews[number].detail} cannot be made: {error.message}"
                 settled[number] = mark_unverified(rules[number], why, reviews[number].proposed)
@@ -32,7 +32,7 @@ def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, 
     doubted = [number for number, review in settled.items() if review.verdict == "unverified"]
     if len(doubted) < len(settled):
         text = set_values(text, (), {"verified_date": today.isoformat()})
-    for number, rule in _rules(text).items():
+    for number, rule in _number_rules(text).items():
         if number in settled and number not in doubted:
             marks: dict[str, Any] = {"unverified": False} if rule.unverified else {}
             if rule.verified_date != today:
@@ -46,18 +46,18 @@ def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, 
             marks["verified_date"] = rule.verified_date.isoformat()
         if rule.verified_date or not rule.unverified:
             text = set_values(text, rule.address, marks)
-    _rules(text)
+    _number_rules(text)
     return text, settled
 
 
-def _rules(text: str) -> dict[int, Rule]:
+def _number_rules(text: str) -> dict[int, Rule]:
     return dict(enumerate(Contract.parse(text, name="the revision").terms.rules, 1))
 
 
-def _with_limit(text: str, number: int, limit: Any) -> str:
-    before = _rules(text)
+def _set_limit(text: str, number: int, limit: Any) -> str:
+    before = _number_rules(text)
     revised = set_values(text, before[number].address, {"limit": limit})
-    after = _rules(revised)
+    after = _number_rules(revised)
     if any(n not in after or after[n].limit != before[n].limit for n in before if n != number):
         raise ConfigError("another rule shares this limit through a YAML alias.")
     return revised

@@ -11,7 +11,7 @@ from cabida.contracts.document import is_url
 
 MAX_BYTES = 5_000_000
 TIMEOUT_SECONDS = 30.0
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 _UNSEEN = {"script", "style", "template", "svg"}
 _INLINE = {"a", "abbr", "b", "code", "em", "i", "kbd", "mark", "small", "span", "strong", "u"}
 
@@ -59,16 +59,18 @@ async def _download(address: str) -> tuple[bytes, str | None, bool]:
             asyncio.timeout(TIMEOUT_SECONDS),
             aiohttp.ClientSession(headers={"user-agent": "cabida"}, trust_env=True) as session,
         ):
-            return await _follow(session, URL(address))
+            return await _follow_redirects(session, URL(address))
     except TimeoutError:
         raise SourceError(f"it did not answer within {TIMEOUT_SECONDS:g} seconds") from None
     except (aiohttp.ClientError, ValueError) as error:
         raise SourceError(f"it could not be fetched ({error})") from None
 
 
-async def _follow(session: aiohttp.ClientSession, start: URL) -> tuple[bytes, str | None, bool]:
+async def _follow_redirects(
+    session: aiohttp.ClientSession, start: URL
+) -> tuple[bytes, str | None, bool]:
     url = start
-    for _ in range(_MOST_REDIRECTS):
+    for _ in range(_MAX_REDIRECTS):
         async with session.get(url, allow_redirects=False) as response:
             if response.status == 200:
                 data = bytearray()
@@ -81,10 +83,10 @@ async def _follow(session: aiohttp.ClientSession, start: URL) -> tuple[bytes, st
         # Only the contract's author chooses which sites are read.
         if not is_on_site(url.host, start.host):
             raise SourceError(f"it has moved to another site, {url}; cite that if you trust it")
-    raise SourceError(f"it redirects more than {_MOST_REDIRECTS} times")
+    raise SourceError(f"it redirects more than {_MAX_REDIRECTS} times")
 
 
-class _Page(HTMLParser):
+class _TextExtractor(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.pieces: list[str] = []
@@ -104,7 +106,7 @@ class _Page(HTMLParser):
 
 
 def _visible_text(html: str) -> str:
-    page = _Page()
+    page = _TextExtractor()
     page.feed(html)
     page.close()
     return "".join(page.pieces)
