@@ -49,7 +49,7 @@ class YamlEditor:
     def node_at(self, address: Address) -> Node:
         node = self._root
         for step in address:
-            node = node.value[step] if isinstance(step, int) else _entries(node)[step]
+            node = node.value[step] if isinstance(step, int) else _read_entries(node)[step]
         return node
 
     def set(self, address: Address, value: Any) -> None:
@@ -64,23 +64,23 @@ class YamlEditor:
             parent, (key, node), depth = node, entry, depth + 1
         meant, rest = _compose(format_flow(value, quoted=self._compact)), address[depth:]
         if not self._shared:
-            wanted = _with(_data(self._root), address, _data(meant))
+            wanted = _set_in(_to_data(self._root), address, _to_data(meant))
         elif rest:
             added = (ScalarNode("tag:yaml.org,2002:str", rest[0]), meant)
-            wanted = _data(self._root, {node: MappingNode(node.tag, [*node.value, added])})
+            wanted = _to_data(self._root, {node: MappingNode(node.tag, [*node.value, added])})
         else:
-            wanted = _data(self._root, {node: meant})
-        self._keep(self._attempts(parent, key, node, rest, _with(None, rest, value)), wanted)
+            wanted = _to_data(self._root, {node: meant})
+        self._keep(self._attempts(parent, key, node, rest, _set_in(None, rest, value)), wanted)
 
     def replace(self, node: Node, value: Any) -> None:
         """Change a value where it is written, for all that share it."""
         written = format_flow(value, quoted=self._compact)
-        self._keep([self._replace(node, written)], _data(self._root, {node: _compose(written)}))
+        self._keep([self._replace(node, written)], _to_data(self._root, {node: _compose(written)}))
 
     def _keep(self, attempts: Iterable[str], wanted: Any) -> None:
         for edited in attempts:
             with suppress(YAMLError):
-                if _data(root := _compose(edited)) == wanted:
+                if _to_data(root := _compose(edited)) == wanted:
                     self._text, self._root = edited, root
                     return
         raise UnsafeEdit
@@ -98,7 +98,9 @@ class YamlEditor:
             yield self._add(node, value)
         elif rest and key is None:
             gap = self._newline * (self._text[-1:] not in "\r\n")
-            yield self._text + gap + "".join(line + self._newline for line in _block(value, 0))
+            yield (
+                self._text + gap + "".join(line + self._newline for line in _format_block(value, 0))
+            )
         elif key and in_block and _is_nested(value) and not self._compact:
             yield self._replace_by_block(key, node, value)
         elif key and (alias or node.start_mark.index == node.end_mark.index):
@@ -118,7 +120,7 @@ class YamlEditor:
         if self._compact:
             indent = self._newline + " " * first.column
             return self._splice(first.index, first.index, written + indent)
-        end, lines = self._line_end(end), _block(entry, first.column)
+        end, lines = self._line_end(end), _format_block(entry, first.column)
         return self._splice(end, end, "".join(self._newline + line for line in lines))
 
     def _replace(self, node: Node, written: str) -> str:
@@ -143,7 +145,7 @@ class YamlEditor:
         indent = key.start_mark.column + 2
         beside, *below = self._comments(node, start, end)
         kept = [" " * indent + each.strip() for each in below if each]
-        lines = [f":{beside}", *kept, *_block(entries, indent)]
+        lines = [f":{beside}", *kept, *_format_block(entries, indent)]
         return self._splice(start, end, self._newline.join(lines))
 
     def _comments(self, node: Node, start: int, end: int) -> list[str]:
@@ -196,11 +198,11 @@ def format_flow(value: Any, *, quoted: bool = False) -> str:
     return _UNWRITABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", written)
 
 
-def _block(entries: Mapping[str, Any], indent: int) -> Iterator[str]:
+def _format_block(entries: Mapping[str, Any], indent: int) -> Iterator[str]:
     for key, value in entries.items():
         head = f"{' ' * indent}{format_flow(key)}:"
         if _is_nested(value):
-            yield from (head, *_block(value, indent + 2))
+            yield from (head, *_format_block(value, indent + 2))
         else:
             yield f"{head} {format_flow(value)}"
 
@@ -218,7 +220,7 @@ def _compose(text: str) -> Node:
     return YAML(typ="safe", pure=True).compose(text) or ScalarNode("tag:yaml.org,2002:null", "")
 
 
-def _entries(node: Node, changed: Mapping[Node, Node] = _UNCHANGED) -> dict[str, Node]:
+def _read_entries(node: Node, changed: Mapping[Node, Node] = _UNCHANGED) -> dict[str, Node]:
     """A mapping's values by name, with those that it merges in."""
     entries: dict[str, Node] = {}
     for key, value in node.value if isinstance(node, MappingNode) else ():
@@ -226,25 +228,27 @@ def _entries(node: Node, changed: Mapping[Node, Node] = _UNCHANGED) -> dict[str,
             entries[str(key.value)] = value
             continue
         for base in value.value if isinstance(value, SequenceNode) else [value]:
-            entries = _entries(changed.get(base, base), changed) | entries
+            entries = _read_entries(changed.get(base, base), changed) | entries
     return entries
 
 
-def _data(node: Node, changed: Mapping[Node, Node] = _UNCHANGED) -> Any:
+def _to_data(node: Node, changed: Mapping[Node, Node] = _UNCHANGED) -> Any:
     """What a node says, however it is laid out, once the `changed` nodes are swapped."""
     node = changed.get(node, node)
     if isinstance(node, MappingNode):
-        return {name: _data(value, changed) for name, value in _entries(node, changed).items()}
+        return {
+            name: _to_data(value, changed) for name, value in _read_entries(node, changed).items()
+        }
     if isinstance(node, SequenceNode):
-        return [_data(item, changed) for item in node.value]
+        return [_to_data(item, changed) for item in node.value]
     return str(node.tag), node.value
 
 
-def _with(data: Any, address: Address, value: Any) -> Any:
+def _set_in(data: Any, address: Address, value: Any) -> Any:
     if not address:
         return value
     entries = data if isinstance(data, dict) else {}
-    return entries | {address[0]: _with(entries.get(address[0]), address[1:], value)}
+    return entries | {address[0]: _set_in(entries.get(address[0]), address[1:], value)}
 
 
 def _scalar_spans(node: Node | tuple[Node, Node]) -> Iterator[tuple[int, int]]:

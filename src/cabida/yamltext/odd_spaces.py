@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.tokens import ScalarToken
 
-_DEEPEST = 100
+_MAX_DEPTH = 100
 """The scanner slows with every open bracket."""
 _ODD = "\xa0\u1680\u180e\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff"
 _SPACE, _GAP = f"[{_ODD}]", f"[ \t{_ODD}]*+"
@@ -34,7 +34,7 @@ def find_misplaced_space(yaml: str) -> tuple[int, str] | None:
     yaml = yaml.removeprefix("\ufeff")
     if not re.search(_SPACE, yaml):
         return None
-    for number, line in enumerate(re.split(r"\r\n?|\n", _without_quoted_text(yaml)), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", _mask_quoted_text(yaml)), 1):
         if found := _MISPLACED.match(re.split(r"(?:^|[ \t])#", line)[0]):
             space = re.findall(_SPACE, found[0])[-1]
             code = f"U+{ord(space):04X}"
@@ -45,13 +45,13 @@ def find_misplaced_space(yaml: str) -> tuple[int, str] | None:
     return None
 
 
-def _without_quoted_text(yaml: str) -> str:
+def _mask_quoted_text(yaml: str) -> str:
     """Quoted and block text may hold anything. It is masked as far as the YAML can be read."""
     characters, depth = list(yaml), 0
     with suppress(YAMLError, AssertionError, ValueError, OverflowError):
         for token in YAML(typ="safe", pure=True).scan(yaml):
             depth += (token.id in "[{") - (token.id in "]}")
-            if depth > _DEEPEST:
+            if depth > _MAX_DEPTH:
                 break
             if isinstance(token, ScalarToken) and not token.plain:
                 start, end = token.start_mark.index, token.end_mark.index
