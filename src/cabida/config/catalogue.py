@@ -43,7 +43,7 @@ _GEMINI_RELEASE = re.compile(rf"gemini.*?(-(?:00\d|{_MONTH}-(?:{_DAY}|20\d\d)|pr
 # Bedrock puts the maker first, and a version last: `us.anthropic.claude-haiku-4-5-20251001-v1:0`.
 _MAKER_FIRST = re.compile(r"[a-z-]+\.[a-z]")
 _VERSION = re.compile(_MAKER_FIRST.pattern + r".*?(-v?\d:\d|-v\d)$")
-_LONGEST_NAME = 200
+_MAX_NAME_CHARS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class _Overlay(Struct, frozen=True, forbid_unknown_fields=True):
 def lookup(model: str, provider: str | None, today: date) -> ModelFacts | None:
     """Find a model at one provider or, given none, at the first that offers it."""
     found = _locate(model, provider)
-    return _facts(*found, today) if found else None
+    return _build_facts(*found, today) if found else None
 
 
 def find_provider(model: str) -> tuple[str, str] | None:
@@ -103,7 +103,7 @@ def find_provider(model: str) -> tuple[str, str] | None:
 
 def _locate(model: str, provider: str | None) -> tuple[str, Engine, ModelInfo] | None:
     name = model.strip().lower().removeprefix("models/")
-    if len(name) > _LONGEST_NAME:
+    if len(name) > _MAX_NAME_CHARS:
         return None
     likely = (
         each for each in _PROVIDERS if each.bare_names and re.fullmatch(each.bare_names, name)
@@ -117,10 +117,10 @@ def _locate(model: str, provider: str | None) -> tuple[str, Engine, ModelInfo] |
 
 def find_vocabulary(model: str) -> tuple[str, bool] | None:
     """The published vocabulary of a hosted model, and whether that is only assumed."""
-    name = model[-_LONGEST_NAME:].lower()
+    name = model[-_MAX_NAME_CHARS:].lower()
     if "embed" in name:  # These add tokens of their own, which we do not know.
         return None
-    matching = (each for each in _overlay().vocabularies if re.search(each.models, name))
+    matching = (each for each in _load_overlay().vocabularies if re.search(each.models, name))
     return next(((each.name, each.assumed) for each in matching), None)
 
 
@@ -128,7 +128,7 @@ def model_names(engines: Collection[str] = ENGINES) -> list[str]:
     """The names worth suggesting: those that resolve, unaided, to a model with a known window."""
     names: set[str] = set()
     for engine in (each for each in _PROVIDERS if each.price_lists and each.name in engines):
-        capped = _overlay().providers.get(engine.name, ())
+        capped = _load_overlay().providers.get(engine.name, ())
         names.update(name for caps in capped for name in caps.models)
         for info in _price_list(engine.price_lists[0]).models:
             if info.context_window and find_provider(info.id) == (engine.name, info.id):
@@ -160,10 +160,10 @@ def _find(name: str, price_list: str) -> ModelInfo | None:
     return None
 
 
-def _caps(model: str, engine: Engine) -> _Caps | None:
+def _find_caps(model: str, engine: Engine) -> _Caps | None:
     """The overlay's entry. A reseller's models have the caps that their makers give them."""
     for maker, name in engine.makers(model):
-        groups = _overlay().providers.get(maker, ())
+        groups = _load_overlay().providers.get(maker, ())
         by_name = {model: group for group in groups for model in group.models}
         for stem in _stems(name):
             if stem in by_name:
@@ -174,8 +174,8 @@ def _caps(model: str, engine: Engine) -> _Caps | None:
     return None
 
 
-def _facts(name: str, engine: Engine, info: ModelInfo, today: date) -> ModelFacts:
-    found = _caps(name, engine)
+def _build_facts(name: str, engine: Engine, info: ModelInfo, today: date) -> ModelFacts:
+    found = _find_caps(name, engine)
     caps = found or _Caps()
     tuned_from = lookup(name.split(":")[1], engine.name, today) if name.startswith("ft:") else None
     inherited = tuned_from.context_window if tuned_from else None
@@ -188,13 +188,13 @@ def _facts(name: str, engine: Engine, info: ModelInfo, today: date) -> ModelFact
         output_shares_window=engine.output_shares_window,
         tools=caps.tools,
         images=caps.images,
-        price=_price(info, today),
-        window_source=_overlay().source if caps.window else _price_source(),
-        verified_date=_overlay().verified_date if found else None,
+        price=_build_price(info, today),
+        window_source=_load_overlay().source if caps.window else _price_source(),
+        verified_date=_load_overlay().verified_date if found else None,
     )
 
 
-def _price(info: ModelInfo, today: date) -> Price | None:
+def _build_price(info: ModelInfo, today: date) -> Price | None:
     """The day's price. Where it varies by the hour, the dearest, so that budgets hold."""
     if info.prices == []:
         return None
@@ -205,13 +205,13 @@ def _price(info: ModelInfo, today: date) -> Price | None:
         return None  # Sold by the minute or the page. A price with no rates at all means free.
     terms = {term for variant in info.price_variants or () for term in variant.when.items()}
     variants = tuple(
-        ((key, str(value)), _tiered(info.get_prices(dearest, {key: value})))
+        ((key, str(value)), _build_tiers(info.get_prices(dearest, {key: value})))
         for key, value in sorted(terms)
     )
-    return msgspec.structs.replace(_tiered(listed), variants=variants)
+    return msgspec.structs.replace(_build_tiers(listed), variants=variants)
 
 
-def _tiered(listed: ModelPrice) -> Price:
+def _build_tiers(listed: ModelPrice) -> Price:
     def rates(size: int) -> Rates:
         known = {name: _rate(listed, unit, size) for name, unit in _RATES.items()}
         return Rates(input=known.pop("input") or 0.0, output=known.pop("output") or 0.0, **known)
@@ -265,7 +265,7 @@ def _price_source() -> str:
 
 
 @cache
-def _overlay() -> _Overlay:
+def _load_overlay() -> _Overlay:
     from ruamel.yaml import YAML
 
     text = files("cabida").joinpath("data/catalogue.yaml").read_text("utf-8")

@@ -34,7 +34,7 @@ class ConfigEdit:
         return "\n".join(difflib.unified_diff(*sides, name, name, n=2, lineterm=""))
 
     def write(self) -> None:
-        if _contents(self.path) != self.before:
+        if _read_file(self.path) != self.before:
             raise ConfigError(f"{self.path} has changed meanwhile, and was left as it is.")
         replace_file(self.path, self.after.encode())
 
@@ -43,7 +43,7 @@ def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> ConfigEdit:
     """Set keys, such as `("contracts", "listing")`. Missing sections, or the file, are made."""
     if path.exists():
         load_config(path)
-    before = _contents(path)
+    before = _read_file(path)
     editor = YamlEditor(before)
     for keys, value in changes.items():
         try:
@@ -71,5 +71,5 @@ def replace_file(path: Path, content: bytes) -> None:
         raise ConfigError(f"Cannot write {target}: {error.strerror}.") from None
 
 
-def _contents(path: Path) -> str:
+def _read_file(path: Path) -> str:
     return path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""

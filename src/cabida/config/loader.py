@@ -33,7 +33,7 @@ def find_config(path: str | Path | None) -> Path | None:
     return next((each for each in names if each.exists()), None)
 
 
-_HOMES = {
+_KEY_SECTIONS = {
     **dict.fromkeys(RouteSettings.model_fields, "a route"),
     **dict.fromkeys(DeploymentSettings.model_fields, "a deployment"),
 }
@@ -71,7 +71,7 @@ def read_text(path: Path) -> str:
 
 def parse_config(document: Any, path: Path | None) -> Config:
     try:
-        config = Config.model_validate(_plain(document, iter(range(MAX_CONFIG_VALUES))))
+        config = Config.model_validate(_to_plain_data(document, iter(range(MAX_CONFIG_VALUES))))
         problems = list(_broken_references(config))
     except ValidationError as error:
         problems = [(each["loc"], _explain(each)) for each in error.errors()]
@@ -79,17 +79,17 @@ def parse_config(document: Any, path: Path | None) -> Config:
         problems = [((), "is nested too deeply")]
     if problems:
         raise ConfigError("\n".join(_locate(document, path, *each) for each in problems))
-    return _anchored(config, path.parent if path else Path.cwd()).read_from(path)
+    return _resolve_paths(config, path.parent if path else Path.cwd()).read_from(path)
 
 
-def _plain(node: Any, allowance: Iterator[int]) -> Any:
+def _to_plain_data(node: Any, allowance: Iterator[int]) -> Any:
     """Drop the parser's own types, and stop aliases from multiplying without end."""
     if next(allowance, None) is None:
         raise ConfigError(f"The configuration holds more than {MAX_CONFIG_VALUES} values.")
     if isinstance(node, Mapping):
-        return {str(key): _plain(value, allowance) for key, value in node.items()}
+        return {str(key): _to_plain_data(value, allowance) for key, value in node.items()}
     if isinstance(node, list | tuple):
-        return [_plain(each, allowance) for each in node]
+        return [_to_plain_data(each, allowance) for each in node]
     return str(node) if isinstance(node, str | Path) else node
 
 
@@ -98,7 +98,7 @@ def _explain(error: Mapping[str, Any]) -> str:
         case "extra_forbidden":
             valid = _section_at(error["loc"][:-1]).model_fields
             key = error["loc"][-1].lower()
-            home = _HOMES.get(key) and f" It belongs on {_HOMES[key]}."
+            home = _KEY_SECTIONS.get(key) and f" It belongs on {_KEY_SECTIONS[key]}."
             hint = home or suggest(key, valid) or f" The keys are {', '.join(valid)}."
             return f"is not a known key.{hint}"
         case "missing":
@@ -117,13 +117,13 @@ def _section_at(location: Location) -> type[BaseModel]:
         annotation = section.model_fields[str(step)].annotation
         if getattr(annotation, "__origin__", None) is dict:
             next(steps)
-        section = next(_sections_in(annotation))
+        section = next(_find_sections(annotation))
     return section
 
 
-def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+def _find_sections(annotation: Any) -> Iterator[type[BaseModel]]:
     for argument in get_args(annotation):
-        yield from _sections_in(argument)
+        yield from _find_sections(argument)
     if not get_args(annotation) and isinstance(annotation, type):
         yield from [annotation] if issubclass(annotation, BaseModel) else []
 
@@ -171,7 +171,7 @@ def _locate(document: Any, path: Path | None, location: Location, problem: str) 
     return f"{place}: {key} {problem}{'' if problem[-1] in '.?' else '.'}"
 
 
-def _anchored(config: Config, folder: Path) -> Config:
+def _resolve_paths(config: Config, folder: Path) -> Config:
     """Make every path absolute, taking it as relative to the configuration's folder."""
 
     def beside(value: str) -> str:

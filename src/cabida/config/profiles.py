@@ -21,7 +21,7 @@ class _Maker(Struct, frozen=True, forbid_unknown_fields=True):
 
 @lru_cache(maxsize=1024)
 def find_profile(maker: str, model: str) -> Profile:
-    known, name = _makers().get(maker), model[:200].lower().replace(".", "-")
+    known, name = _load_makers().get(maker), model[:200].lower().replace(".", "-")
     traits: dict[str, Any] = {}
     for pattern, rule in known.rules.items() if known else ():
         if re.search(rf"(?<![a-z0-9])(?:{pattern})", name):
@@ -30,6 +30,6 @@ def find_profile(maker: str, model: str) -> Profile:
 
 
 @cache
-def _makers() -> dict[str, _Maker]:
+def _load_makers() -> dict[str, _Maker]:
     text = files("cabida").joinpath("data/profiles.yaml").read_text("utf-8")
     return msgspec.convert(YAML(typ="safe").load(text), dict[str, _Maker])
