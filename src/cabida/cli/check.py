@@ -47,9 +47,11 @@ def check(
 ) -> None:
     """Validate outputs against a contract. Exit 1 if any is invalid or stopped."""
     contract = resolve_contract(contract_name, config)
-    wanted = _wanted_fields(contract, only)
+    wanted = _parse_only(contract, only)
     name = "standard input" if file == "-" else file
-    records = _read(contract, strip_fence(decode(read_input(file), name)), name, wanted, audit)
+    records = _read_outputs(
+        contract, strip_fence(decode(read_input(file), name)), name, wanted, audit
+    )
     if not records:
         raise InvalidRequest(f"{name} holds no outputs to check.")
 
@@ -60,7 +62,7 @@ def check(
     across = extension.find_repeats(list(zip(labels, outputs, strict=True)))
     outcomes = []
     for record, label, shared in zip(records, labels, across, strict=True):
-        outcome = _narrowed(judge.check(record.output, today()), record, shared, wanted)
+        outcome = _adjust_outcome(judge.check(record.output, today()), record, shared, wanted)
         outcomes.append(outcome)
         if as_json:
             print_json(dict([record.place] if record.place else []) | outcome.to_json())
@@ -81,7 +83,7 @@ def check(
     raise typer.Exit(0 if statuses["valid"] == len(records) else 1)
 
 
-def _wanted_fields(contract: Contract, only: str | None) -> set[str]:
+def _parse_only(contract: Contract, only: str | None) -> set[str]:
     known = [field.name for field in list_fields(contract)]
     wanted = {name.strip() for name in (only or "").split(",") if name.strip()}
     for name in sorted(wanted.difference(known)):
@@ -89,7 +91,7 @@ def _wanted_fields(contract: Contract, only: str | None) -> set[str]:
     return wanted
 
 
-def _read(
+def _read_outputs(
     contract: Contract, text: str, name: str, wanted: set[str], audit: bool
 ) -> list[OutputEntry]:
     suffix = name.lower().rpartition(".")[2]
@@ -111,7 +113,7 @@ def _read(
     return records
 
 
-def _narrowed(
+def _adjust_outcome(
     outcome: Outcome, record: OutputEntry, shared: list[Finding], wanted: set[str]
 ) -> Outcome:
     """With what the file shows about the record, and without the fields that were not asked for."""

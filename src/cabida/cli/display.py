@@ -70,7 +70,7 @@ def draw_verdict(verdict: Verdict) -> None:
     out.print(headline(verdict), soft_wrap=True)
     if verdict.input_tokens is not None:
         out.print()
-        out.print(_components(verdict.components, verdict.input_tokens, verdict.input_limit))
+        out.print(_component_table(verdict.components, verdict.input_tokens, verdict.input_limit))
         out.print()
     if verdict.window:
         say(
@@ -89,7 +89,7 @@ def draw_verdict(verdict: Verdict) -> None:
         say(f"Warning: {warning}", style="yellow")
 
 
-def _components(components: Mapping[Component, int], total: int, limit: int | None) -> Table:
+def _component_table(components: Mapping[Component, int], total: int, limit: int | None) -> Table:
     """Each bar begins where the last one ended, so the one that crosses the limit stands out."""
     width = max(10, min(50, out.width - 32))
     scale = width / max(total, limit or 0, 1)

@@ -50,7 +50,7 @@ async def run_checks(pipeline: Pipeline) -> AsyncIterator[Check]:
     else:
         nothing = ConfigError("there are no deployments, and no provider's key is set.")
         yield _error("configuration", nothing, "Run `cabida init --upstream URL`.")
-    yield await asyncio.to_thread(_ledger, pipeline)
+    yield await asyncio.to_thread(_check_ledger, pipeline)
     if config.redis:
         await pipeline.state.notes(["doctor"])
         down = ConfigError("it does not answer.")
@@ -64,14 +64,14 @@ async def run_checks(pipeline: Pipeline) -> AsyncIterator[Check]:
         Access(config, "127.0.0.1")
     except ConfigError as error:
         yield _error("keys", error)
-    for check in _contracts(pipeline):
+    for check in _check_contracts(pipeline):
         yield check
     for deployment in deployments:
-        async for check in _deployment(pipeline, deployment):
+        async for check in _check_deployment(pipeline, deployment):
             yield check
 
 
-def _ledger(pipeline: Pipeline) -> Check:
+def _check_ledger(pipeline: Pipeline) -> Check:
     database, fix = pipeline.ledger.database, "Correct `ledger`, or make it reachable and writable."
     try:
         pipeline.ledger.newest(limit=1)
@@ -84,7 +84,7 @@ def _ledger(pipeline: Pipeline) -> Check:
     return Check("ok", "ledger", database.name)
 
 
-def _contracts(pipeline: Pipeline) -> Iterator[Check]:
+def _check_contracts(pipeline: Pipeline) -> Iterator[Check]:
     config = pipeline.config
     routed = [each.contract for each in config.routes.values() if each.contract]
     for name, source in ({each: each for each in routed} | config.contracts).items():
@@ -98,16 +98,16 @@ def _contracts(pipeline: Pipeline) -> Iterator[Check]:
             yield Check("warning" if stale else "ok", f"contract {name}", message, fix)
 
 
-def _embeds(pipeline: Pipeline, name: str) -> bool:
+def _makes_embeddings(pipeline: Pipeline, name: str) -> bool:
     try:
         return embeds(pipeline.ledger, name)
     except ConfigError:
         return False  # The ledger has a check of its own.
 
 
-async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterator[Check]:
+async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterator[Check]:
     name = deployment.name
-    server = await _server(deployment)
+    server = await _check_server(deployment)
     yield server
     offline = server.status == "error"
     if not offline and await pipeline.fleet.left_unloaded(deployment):
@@ -115,12 +115,12 @@ async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterat
         return
     try:
         snapshot = await deployment.refreshed(offline=offline)
-        if await asyncio.to_thread(_embeds, pipeline, name):
+        if await asyncio.to_thread(_makes_embeddings, pipeline, name):
             window = snapshot.envelope.window or "an unknown number of"
             yield Check("ok", name, f"it makes embeddings, of up to {window} tokens each")
             return
         counter = await deployment.counter(snapshot, offline=offline)
-        if lacking := await _closer_count(deployment, counter):
+        if lacking := await _check_counter(deployment, counter):
             yield lacking
         sample = _SAMPLE if deployment.snapshot.tools is not False else _SAMPLE["messages"]
         call = Call(body=sample, api="chat", route=Route(name, [deployment]), offline=offline)
@@ -152,10 +152,10 @@ async def _deployment(pipeline: Pipeline, deployment: Deployment) -> AsyncIterat
         yield Check("warning", name, message, "Remove it, or restart the engine with more.")
     for warning in verdict.warnings:
         if "vocabulary is not at hand" not in warning:
-            yield Check("warning", name, warning, _fix_for(warning, name))
+            yield Check("warning", name, warning, _fix_for_warning(warning, name))
 
 
-async def _closer_count(deployment: Deployment, counter: Counter) -> Check | None:
+async def _check_counter(deployment: Deployment, counter: Counter) -> Check | None:
     """What a hosted model's count is doing without. A missing vocabulary is waited for here."""
     name, lacks = deployment.name, deployment.lacks
     if lacks and (why := await vocabularies.why_absent(lacks)):
@@ -176,7 +176,7 @@ async def _closer_count(deployment: Deployment, counter: Counter) -> Check | Non
     )
 
 
-def _fix_for(warning: str, name: str) -> str | None:
+def _fix_for_warning(warning: str, name: str) -> str | None:
     if "stale" in warning:
         return f"Run `cabida probe {name} --save`, or correct the figure and its date."
     if "tool" in warning:
@@ -193,7 +193,7 @@ def _fix_for_refusal(deployment: Deployment) -> str:
     return f"Set a valid key in {deployment.key_env or '`api_key_env`'}{besides}."
 
 
-async def _server(deployment: Deployment) -> Check:
+async def _check_server(deployment: Deployment) -> Check:
     name, engine, model = deployment.name, deployment.engine, deployment.settings.model
     try:
         await deployment.locate()

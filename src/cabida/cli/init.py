@@ -56,7 +56,11 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write a first, commented cabida.yaml. An existing file is never overwritten."""
-    entries = asyncio.run(_learned(upstream)) if upstream else {"local": _PLACEHOLDER + _SETTINGS}
+    entries = (
+        asyncio.run(_discover_entries(upstream))
+        if upstream
+        else {"local": _PLACEHOLDER + _SETTINGS}
+    )
     text = _HEAD + "\n".join(entries.values()) + _TAIL.format(names=", ".join(entries))
     try:
         with config.open("x", encoding="utf-8") as file:
@@ -73,7 +77,7 @@ def init(
         say(f"Wrote {config}. Next: `cabida doctor`, then `cabida serve`.")
 
 
-async def _learned(upstream: str) -> dict[str, str]:
+async def _discover_entries(upstream: str) -> dict[str, str]:
     from cabida.client.async_client import discover, open_pipeline, with_deployments
     from cabida.config.loader import parse_config
 
@@ -82,23 +86,25 @@ async def _learned(upstream: str) -> dict[str, str]:
         deployments = list(pipeline.fleet.deployments.values())
         if len(deployments) == 1:
             await deployments[0].refreshed()
-            return {"local": _entry("local", deployments[0])}
-        return {_scalar(each.name): _entry(_scalar(each.name), each) for each in deployments}
+            return {"local": _format_entry("local", deployments[0])}
+        return {
+            _to_yaml(each.name): _format_entry(_to_yaml(each.name), each) for each in deployments
+        }
 
 
-def _scalar(text: str) -> str:
+def _to_yaml(text: str) -> str:
     """A server's words as YAML, quoted unless they are plainly safe."""
     safe = re.fullmatch(r"[A-Za-z][\w./:-]*[\w/]", text, re.ASCII)
     return text if safe and text.lower() not in ("true", "false", "null") else json.dumps(text)
 
 
-def _entry(name: str, deployment: Deployment) -> str:
+def _format_entry(name: str, deployment: Deployment) -> str:
     settings, window = deployment.settings, deployment.snapshot.facts.served_window
     model = deployment.snapshot.model
     lines = [
         f"engine: {settings.engine}",
-        f"base_url: {_scalar(settings.base_url or '')}",
-        f"model: {_scalar(model)}",
+        f"base_url: {_to_yaml(settings.base_url or '')}",
+        f"model: {_to_yaml(model)}",
         *([f"api_key_env: {settings.api_key_env}"] if settings.api_key_env else []),
     ]
     if window:
@@ -111,5 +117,5 @@ def _entry(name: str, deployment: Deployment) -> str:
     if deployment.engine.takes_tokenizer:
         hub_name = model if "/" in model.strip("/") else "ORGANISATION/MODEL"
         lines.append("# With its tokenizer (a hub name or folder), counts are made here, exactly.")
-        lines.append(f"# tokenizer: {_scalar(hub_name)}")
+        lines.append(f"# tokenizer: {_to_yaml(hub_name)}")
     return f"  {name}:\n" + "".join(f"    {line}\n" for line in lines) + _SETTINGS

@@ -19,7 +19,7 @@ SHOWN = 20
 WIDE = 100
 
 
-def _filter(text: str) -> Any:
+def _filter_option(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="Filters")
 
 
@@ -30,17 +30,23 @@ def log(
         int | None,
         typer.Option("--limit", "-n", min=1, help=f"How many. Else {SHOWN}, or all for --export."),
     ] = None,
-    status: Annotated[str | None, _filter("answered, rejected, failed, ...")] = None,
-    cause: Annotated[str | None, _filter("A code or its words: timeout, 'too long'.")] = None,
-    deployment: Annotated[str | None, _filter("A deployment that took it, or was tried.")] = None,
-    route: Annotated[str | None, _filter("A route's name.")] = None,
-    key: Annotated[str | None, _filter("A key's name.")] = None,
-    conversation: Annotated[str | None, _filter("A conversation's name.")] = None,
-    purpose: Annotated[
-        str | None, _filter("request, draft, probe, reverify, replay or doctor.")
+    status: Annotated[str | None, _filter_option("answered, rejected, failed, ...")] = None,
+    cause: Annotated[
+        str | None, _filter_option("A code or its words: timeout, 'too long'.")
     ] = None,
-    since: Annotated[str | None, _filter("An age such as 12h, or a UTC date or time.")] = None,
-    until: Annotated[str | None, _filter("As --since. That moment is left out.")] = None,
+    deployment: Annotated[
+        str | None, _filter_option("A deployment that took it, or was tried.")
+    ] = None,
+    route: Annotated[str | None, _filter_option("A route's name.")] = None,
+    key: Annotated[str | None, _filter_option("A key's name.")] = None,
+    conversation: Annotated[str | None, _filter_option("A conversation's name.")] = None,
+    purpose: Annotated[
+        str | None, _filter_option("request, draft, probe, reverify, replay or doctor.")
+    ] = None,
+    since: Annotated[
+        str | None, _filter_option("An age such as 12h, or a UTC date or time.")
+    ] = None,
+    until: Annotated[str | None, _filter_option("As --since. That moment is left out.")] = None,
     rerouted: Annotated[
         bool, typer.Option("--rerouted", help="Only those rerouted.", rich_help_panel="Filters")
     ] = False,
@@ -71,7 +77,7 @@ def log(
         log_export.write_jsonl(records, sys.stdout)
         sys.stdout.flush()
     elif listed := list(records):
-        out.print(_listing(listed))
+        out.print(_request_table(listed))
     else:
         ending = "yet" if filters == Filters() else "that match"
         say(f"The ledger {ledger.database.name} has no requests {ending}.")
@@ -79,7 +85,7 @@ def log(
             say(unknown)
 
 
-def _outcome(record: Record) -> str:
+def _describe_outcome(record: Record) -> str:
     from cabida.insights.phrases import cause_of, kind_label, setbacks, status_name
     from cabida.insights.turns import applied_fit
 
@@ -91,7 +97,7 @@ def _outcome(record: Record) -> str:
     )
 
 
-def _listing(records: list[Record]) -> Table:
+def _request_table(records: list[Record]) -> Table:
     from cabida.insights.growth import used_share
 
     columns = ("id", "time, UTC", "outcome", "deployment", ">tokens", ">used", ">limit", ">cost")
@@ -100,7 +106,7 @@ def _listing(records: list[Record]) -> Table:
         (
             each.id,
             f"{each.time:%m-%d %H:%M}",
-            _outcome(each),
+            _describe_outcome(each),
             each.deployment or "",
             number(each.input_tokens),
             "-" if (share := used_share(each)) is None else f"{share:.0%}",

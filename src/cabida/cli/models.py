@@ -62,14 +62,14 @@ def models(
     if as_json:
         print_json([e | {"health": e["health"] and e["health"].to_json()} for e in described])
         return
-    out.print(table(("deployment", *_FIGURES), map(_row, described)))
+    out.print(table(("deployment", *_FIGURES), map(_window_row, described)))
     out.print()
-    out.print(table(("deployment", "figure", "source", "age"), _sources(described)))
-    if health := list(_health(described)):
+    out.print(table(("deployment", "figure", "source", "age"), _source_rows(described)))
+    if health := list(_health_rows(described)):
         out.print()
         columns = ("deployment", "state", ">attempts, last hour", ">failed", "last error")
         out.print(table(columns, health))
-    if learned := list(_learned(described)):
+    if learned := list(_learned_rows(described)):
         out.print()
         out.print(table(("deployment", "learned", "from", "until (UTC)"), learned))
         say("`cabida why ID` shows such a request, and `cabida models NAME --forget` clears these.")
@@ -80,7 +80,7 @@ def models(
             say(f"Warning: {warning}", style="yellow")
 
 
-def _row(each: dict[str, Any]) -> tuple[str, ...]:
+def _window_row(each: dict[str, Any]) -> tuple[str, ...]:
     price, share, least = each["price"], each["usable_share"], each["real_at_least"]
     paid = price and (price["input"] or price["output"])
     return (
@@ -94,14 +94,14 @@ def _row(each: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _health(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+def _health_rows(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
     for each in described:
         if (health := each["health"]) and health.state != "not called yet":
             figures = (number(health.attempts), number(health.failures))
             yield each["deployment"], health.state, *figures, health.error or ""
 
 
-def _learned(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+def _learned_rows(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
     for each in described:
         for lesson in each["learned"]:
             origin = f"{lesson['source']}, {lesson['request_id'] or lesson['time'][:10]}"
@@ -109,7 +109,7 @@ def _learned(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
             yield each["deployment"], lesson["summary"], origin, until
 
 
-def _sources(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+def _source_rows(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
     from cabida.insights.health import age_of
 
     for each in described:

@@ -47,18 +47,18 @@ def read_json_outputs(text: str, name: str) -> list[OutputEntry]:
     try:
         value = parse_json(text)
     except ValueError as error:
-        lines = list(_line_records(text))
+        lines = list(_read_json_lines(text))
         whole = [isinstance(record.output, dict) for record in lines]
         named = name.lower().endswith((".jsonl", ".ndjson"))
         if named or any(whole[:1]) or 2 * sum(whole) > len(whole):
             return lines
-        raise InvalidRequest(f"{name}{_line_in(error, text)}: {error}.") from None
+        raise InvalidRequest(f"{name}{_locate_error(error, text)}: {error}.") from None
     if isinstance(value, list):
         return [OutputEntry(("item", number), item) for number, item in enumerate(value, 1)]
     return [OutputEntry(None, value)]
 
 
-def _line_records(text: str) -> Iterator[OutputEntry]:
+def _read_json_lines(text: str) -> Iterator[OutputEntry]:
     # Not splitlines, which also breaks at characters that JSON allows inside a string.
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
@@ -68,7 +68,7 @@ def _line_records(text: str) -> Iterator[OutputEntry]:
                 yield OutputEntry(("line", number), problem=f"{error}.")
 
 
-def _line_in(error: ValueError, text: str) -> str:
+def _locate_error(error: ValueError, text: str) -> str:
     offset = str(error).rpartition("(byte ")[2].removesuffix(")")
     if not offset.isdigit():
         return ""

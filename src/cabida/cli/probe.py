@@ -97,12 +97,12 @@ def probe(
     from cabida.probe.runner import Options, Probe
     from cabida.probe.tasks import Task
 
-    documents = "\n\n".join(map(_document, filler or ()))
+    documents = "\n\n".join(map(_read_filler, filler or ()))
     asked = Task(
         family=task.value, language=language.value, questions=questions, documents=documents
     )
     options = Options(
-        budget=_tokens(budget), task=asked, served_only=served_only, seed=seed, resume=resume
+        budget=_parse_budget(budget), task=asked, served_only=served_only, seed=seed, resume=resume
     )
     if svg and (served_only or svg.is_dir() or not svg.parent.is_dir()):
         need = "the real window's curve" if served_only else "a file name in a folder that exists"
@@ -144,7 +144,7 @@ def probe(
         raise typer.Exit(1) from None
 
 
-def _tokens(text: str) -> int:
+def _parse_budget(text: str) -> int:
     match = re.fullmatch(
         r"(\d{1,12})|(\d{1,6}(?:\.\d+)?) ?([km])", re.sub("[,_](?=\\d{3})", "", text.strip()), re.I
     )
@@ -156,7 +156,7 @@ def _tokens(text: str) -> int:
     return tokens
 
 
-def _document(path: Path) -> str:
+def _read_filler(path: Path) -> str:
     try:
         text = read_input(path).decode("utf-8-sig")
     except UnicodeDecodeError:

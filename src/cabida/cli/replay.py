@@ -54,7 +54,9 @@ def replay(
             first = pipeline.ledger.get(label(request_id.strip()))
             captured = pipeline.ledger.captured(first.id)
             if captured is None:
-                raise InvalidRequest(_no_body(first, pipeline.config), code="not_captured")
+                raise InvalidRequest(
+                    _explain_missing_body(first, pipeline.config), code="not_captured"
+                )
             if body:
                 sys.stdout.buffer.write(captured)
                 sys.stdout.flush()
@@ -73,7 +75,7 @@ def replay(
     raise typer.Exit(asyncio.run(run()))
 
 
-def _no_body(record: Record, config: Config) -> str:
+def _explain_missing_body(record: Record, config: Config) -> str:
     if config.capture_days:
         return (
             f"No body is kept for {record.id}: capture was off at the time, the body was refused "

@@ -60,7 +60,7 @@ def _split(file: str, content: bytes) -> list[tuple[Place | None, bytes]]:
         raise InvalidRequest(f"{name} is not UTF-8 text. Save it as UTF-8.")
     if content.lstrip().startswith(b"```"):
         content = strip_fence(decode(content, name)).encode().rstrip() or content
-    if listed := _listed_requests(content):
+    if listed := _split_list(content):
         return [(("item", number), item) for number, item in enumerate(listed, 1)]
     lines = [(("line", n), line) for n, line in enumerate(content.splitlines(), 1) if line.strip()]
     first = lines[0][1]
@@ -77,7 +77,7 @@ def _is_json(content: bytes) -> bool:
     return False
 
 
-def _listed_requests(content: bytes) -> list[bytes]:
+def _split_list(content: bytes) -> list[bytes]:
     """Empty unless it is a list of requests: a list of messages is one request."""
     with suppress(ValueError, RecursionError):
         items = msgspec.json.decode(content, type=list[msgspec.Raw])
@@ -90,15 +90,15 @@ def _listed_requests(content: bytes) -> list[bytes]:
     return []
 
 
-def _report(error: CabidaError, place: Place, as_json: bool) -> None:
+def _report_error(error: CabidaError, place: Place, as_json: bool) -> None:
     if as_json:
         fault = {"verdict": "invalid", "error": error.message, "code": error.code}
         print_json(fault | dict([place]))
     else:
-        note(f"{_in_words(place)}: invalid. {error.message}")
+        note(f"{_format_place(place)}: invalid. {error.message}")
 
 
-def _in_words(place: Place) -> str:
+def _format_place(place: Place) -> str:
     return f"{place[0]} {place[1]}"
 
 
@@ -138,10 +138,10 @@ def planning_command(
                     except CabidaError as error:
                         if place is None:
                             raise
-                        _report(error, place, as_json)
+                        _report_error(error, place, as_json)
                         worst = max(worst, error.exit_status)
                     else:
-                        show(plan, place and _in_words(place), as_json)
+                        show(plan, place and _format_place(place), as_json)
                         worst = max(worst, int(plan.chosen is None))
             return worst
 

@@ -88,10 +88,10 @@ def status(
             print_json(view.to_json())
         else:
             _print_status(view)
-    raise typer.Exit(int(any(view.stale or (strict and _doubts(view)) for view in views)))
+    raise typer.Exit(int(any(view.stale or (strict and _list_warnings(view)) for view in views)))
 
 
-def _doubts(view: Overview) -> list[str]:
+def _list_warnings(view: Overview) -> list[str]:
     doubts = [f"{b.name} is still the placeholder." for b in view.blocks if b.is_placeholder]
     if unverified := sum(each.rule.unverified for each in view.rules):
         doubts.append(f"{pluralise(unverified, 'rule')} unverified.")
@@ -117,7 +117,7 @@ def _print_status(view: Overview) -> None:
     out.print(table(columns, map(_rule_row, view.rules)))
     for source in view.sources:
         say(f"{source.name}: {source.location or source.note or 'no address'}", style="dim")
-    for doubt in _doubts(view):
+    for doubt in _list_warnings(view):
         say(doubt, style="yellow")
     if view.stale:
         say(f"To re-verify: cabida rules reverify {view.contract.path}")

@@ -34,7 +34,7 @@ def serve(
     discovered = asyncio.run(discover(upstream)) if upstream else None
     launch = process.Launch(find_config(config), host, discovered)
     loaded = launch.load()
-    offer = _offer(loaded)
+    offer = _describe_models(loaded)
     Access(loaded, host)
     configure_logging(loaded.log_format)
     listener = process.listen(host, port)
@@ -55,7 +55,7 @@ def serve(
         process.run_loop(Supervisor(launch, listener).run(workers, ready))
 
 
-def _offer(config: Config) -> str:
+def _describe_models(config: Config) -> str:
     from cabida.engines import providers_with_keys
 
     if names := [*config.routes, *config.deployments]:

@@ -25,7 +25,7 @@ class AmbiguousNumber(ValueError):
     """With what the text could mean, and how to write each meaning."""
 
 
-def _bare(text: str) -> str:
+def _strip_currency(text: str) -> str:
     """Without the one currency sign that a cell's format adds, and in ASCII digits."""
     sign = re.search(r"[^-+\u2212\s\d.,'\u2019]", text := text.translate(_FULL_WIDTH))
     if sign and unicodedata.category(sign[0]) == "Sc":
@@ -35,9 +35,9 @@ def _bare(text: str) -> str:
     return text
 
 
-def _readings(text: str) -> dict[str, int | float]:
+def _find_readings(text: str) -> dict[str, int | float]:
     """The number that the text spells, by each decimal mark under which it spells one."""
-    found, text = {}, _bare(text)
+    found, text = {}, _strip_currency(text)
     for mark, spelling in _SPELLINGS.items():
         if parts := spelling.fullmatch(text):
             sign = "-" * (parts["sign"] not in "+")
@@ -50,14 +50,14 @@ def _readings(text: str) -> dict[str, int | float]:
     return found
 
 
-def _parts(cell: str) -> list[str]:
+def _split_list(cell: str) -> list[str]:
     """A list of numbers, split wherever a number cannot go on."""
     return [part for each in re.split(r"[\n;|]|,\s", cell) if (part := each.strip(", \t"))]
 
 
 def _commas_are_in_numbers(cell: str) -> bool:
     """As in `1,5; 2` and `1,5, 2,5`. In `1,5` or `1, 2,3` a comma may part two numbers."""
-    parts = _parts(cell)
+    parts = _split_list(cell)
     return bool(re.search(r"[\n;|]", cell)) or (len(parts) > 1 and all("," in p for p in parts))
 
 
@@ -68,10 +68,10 @@ class NumberReader:
         listed = (
             part
             for cell in lists
-            for part in _parts(cell)
+            for part in _split_list(cell)
             if _COMMA not in part or _commas_are_in_numbers(cell)
         )
-        readings = (_readings(text) for text in {*singles, *listed})
+        readings = (_find_readings(text) for text in {*singles, *listed})
         shown = {mark for each in readings if len(each) == 1 for mark in each}
         self._parted_by_commas = delimiter in ",|" and _COMMA not in shown
         self._points_prevail = delimiter in ",|" and _POINT in shown
@@ -79,7 +79,7 @@ class NumberReader:
 
     def read(self, text: str) -> int | float | None:
         """None where it is no number."""
-        readings = _readings(text)
+        readings = _find_readings(text)
         if self._points_prevail and _POINT not in readings and readings:
             raise AmbiguousNumber(
                 f"{text!r} has a decimal comma, but other cells have a decimal point."
@@ -93,16 +93,16 @@ class NumberReader:
         small, large = sorted(readings.values(), key=abs)
         raise AmbiguousNumber(
             f"{text!r} is ambiguous: it could be {large}, or {small} with three decimals. "
-            f"Write {large} with no thousands separator, or {_bare(text)}0."
+            f"Write {large} with no thousands separator, or {_strip_currency(text)}0."
         )
 
     def split(self, cell: str, *, whole_numbers: bool) -> list[str]:
         if _commas_are_in_numbers(cell):
-            return _parts(cell)
-        return [each for part in _parts(cell) for each in self._at_commas(part, whole_numbers)]
+            return _split_list(cell)
+        return [each for part in _split_list(cell) for each in self._at_commas(part, whole_numbers)]
 
     def _at_commas(self, text: str, whole_numbers: bool) -> list[str]:
-        readings = _readings(text)
+        readings = _find_readings(text)
         decimal = _COMMA in readings and not whole_numbers
         if _COMMA not in text or (decimal and self._mark == _COMMA):
             return [text]

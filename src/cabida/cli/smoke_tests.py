@@ -55,7 +55,7 @@ class CostEstimate:
 
 class SmokeTest:
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._loops = pipeline, _loops(pipeline.fleet)
+        self._pipeline, self._loops = pipeline, _plan_loops(pipeline.fleet)
         self.spent_usd = 0.0
 
     async def estimate(self) -> CostEstimate:
@@ -67,7 +67,7 @@ class SmokeTest:
         nanos, unpriced = 0, []
         for turn, deployment in turns:
             if (snapshot := deployment.snapshot).envelope.price:
-                sizes = _most_input(turn), MAX_OUTPUT_TOKENS
+                sizes = _max_input(turn), MAX_OUTPUT_TOKENS
                 nanos += billing.most(snapshot, deployment.engine.name, {}, *sizes)
             elif deployment.takes_key:
                 # An endpoint that takes a key is presumed to charge.
@@ -96,7 +96,7 @@ class SmokeTest:
             try:
                 result = await self._ask(deployment, messages, turn)
             except CabidaError as error:
-                check = _stopped(loop, turn, error)
+                check = _report_error(loop, turn, error)
                 break
             self.spent_usd += result.cost_usd or 0
             changes += [f"{deployment.name}: {each}" for each in result.changes]
@@ -121,12 +121,12 @@ class SmokeTest:
         body = {"messages": list(messages), "tools": tools, "max_tokens": MAX_OUTPUT_TOKENS}
         call = Call(body=body, api="chat", route=route, purpose="doctor")
         verdict = (await self._pipeline.plan(call)).candidates[0]
-        if (verdict.upper_bound or 0) > _most_input(turn):
+        if (verdict.upper_bound or 0) > _max_input(turn):
             raise RequestRejected("The conversation grew beyond what its stated cost covers.")
         return await self._pipeline.run(call)
 
 
-def _loops(fleet: Fleet) -> list[ToolLoop]:
+def _plan_loops(fleet: Fleet) -> list[ToolLoop]:
     """Each deployment alone, and then every move that a route could make."""
     alone = [ToolLoop((each, each)) for each in fleet.deployments.values()]
     routes = [*fleet.routes.values()]
@@ -136,11 +136,11 @@ def _loops(fleet: Fleet) -> list[ToolLoop]:
     return alone + [ToolLoop((first, second, first)) for first, second in pairs]
 
 
-def _most_input(turn: int) -> int:
+def _max_input(turn: int) -> int:
     return INPUT_PER_TURN * (turn + 1)
 
 
-def _stopped(loop: ToolLoop, turn: int, error: CabidaError) -> Check:
+def _report_error(loop: ToolLoop, turn: int, error: CabidaError) -> Check:
     message = f"turn {turn + 1}: {error.message}"
     # A deployment without tools or room is routed around, which is no fault.
     if isinstance(error, RequestRejected):

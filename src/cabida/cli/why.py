@@ -193,9 +193,9 @@ def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
             (
                 f"{turn.number:,}",
                 number(turn.record.input_tokens),
-                _change(turn),
+                _format_change(turn),
                 _bar(turn.record, scale),
-                _remarks(turn),
+                _describe_turn(turn),
             )
             for turn in shown
         ]
@@ -245,18 +245,18 @@ def _fitted_row(turn: Turn) -> tuple[str, ...]:
     return (
         f"{turn.number:,}",
         number(history_size(record)),
-        _change(turn),
+        _format_change(turn),
         number(record.input_tokens if record.details.attempts else None),
         cache_hits(record) or "-",
-        _remarks(turn),
+        _describe_turn(turn),
     )
 
 
-def _change(turn: Turn) -> str:
+def _format_change(turn: Turn) -> str:
     return "" if turn.change is None else f"{turn.change:+,}"
 
 
-def _remarks(turn: Turn) -> str:
+def _describe_turn(turn: Turn) -> str:
     from cabida.insights.phrases import setbacks, status_name
 
     record = turn.record
