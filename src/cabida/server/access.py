@@ -58,13 +58,17 @@ class Access:
         host = headers.get("host", "")
         name = _host_name(host)
         if not (is_loopback(name) or self._any_host or name in self._allowed_hosts):
-            raise _forbidden(f"The Host {name[:100]!r} is not allowed. Add it to allowed_hosts.")
+            raise _forbidden_error(
+                f"The Host {name[:100]!r} is not allowed. Add it to allowed_hosts."
+            )
         origin = headers.get("origin")
         authority = origin.partition("://")[2] if origin else host
         foreign = authority.lower() != host.lower() and authority not in self._allowed_hosts
         site = headers.get("sec-fetch-site", "none") if method != "GET" else "none"
         if foreign or site not in ("none", "same-origin"):
-            raise _forbidden("A request from another site's page (its Origin) is not allowed.")
+            raise _forbidden_error(
+                "A request from another site's page (its Origin) is not allowed."
+            )
 
     def caller(self, headers: Mapping[str, str]) -> Key | None:
         """The caller's key, or None where no keys are configured."""
@@ -78,7 +82,7 @@ class Access:
     def admin(self, headers: Mapping[str, str]) -> None:
         key = self.caller(headers)
         if key and not key.settings.admin:
-            raise _forbidden(f"Key {key.name!r} is not an admin key (`admin: true`).")
+            raise _forbidden_error(f"Key {key.name!r} is not an admin key (`admin: true`).")
 
 
 def _from_authorization(headers: Mapping[str, str]) -> str | None:
@@ -93,5 +97,5 @@ def _from_authorization(headers: Mapping[str, str]) -> str | None:
     return password or user
 
 
-def _forbidden(message: str) -> AccessDenied:
+def _forbidden_error(message: str) -> AccessDenied:
     return AccessDenied(message, status=403, code="forbidden")

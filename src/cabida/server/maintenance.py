@@ -75,11 +75,11 @@ async def watch(
 ) -> None:
     """Reload when the file has changed and then stood still, or when `asked` is set."""
     path = gateway.pipeline.config.path
-    applied = seen = _signature(path)
+    applied = seen = _stat_file(path)
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(asked.wait(), WATCH_SECONDS)
-        previous, seen = seen, _signature(path)
+        previous, seen = seen, _stat_file(path)
         if asked.is_set() or (seen != applied and seen == previous):
             asked.clear()
             applied = seen
@@ -87,7 +87,7 @@ async def watch(
             adopted(gateway.pipeline.config)
 
 
-def _signature(path: Path | None) -> tuple[int, ...] | None:
+def _stat_file(path: Path | None) -> tuple[int, ...] | None:
     try:
         status = path.stat() if path else None
     except OSError:

@@ -20,7 +20,7 @@ PAGE = 25
 @page
 async def conversations_page(request: web.Request) -> web.Response:
     if name := request.query.get("name"):
-        return await _one(request, name)
+        return await _conversation_page(request, name)
     ledger, near = get_ledger(request), bool(request.query.get("near"))
     filters, before = Filters(near_limit=near, latest_turns=True), request.query.get("before")
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
@@ -31,7 +31,7 @@ async def conversations_page(request: web.Request) -> web.Response:
     )
 
 
-async def _one(request: web.Request, name: str) -> web.Response:
+async def _conversation_page(request: web.Request, name: str) -> web.Response:
     through, config = request.query.get("through"), get_config(request)
     growth = await asyncio.to_thread(growth_of, get_ledger(request), name, config, through=through)
     if growth is None:
@@ -45,14 +45,14 @@ async def _one(request: web.Request, name: str) -> web.Response:
         growth=growth,
         through=through,
         chart=build_stacks(
-            [_history(turn, turn is jump) for turn in turns], 170 if fitted else 250
+            [_history_column(turn, turn is jump) for turn in turns], 170 if fitted else 250
         ),
-        sent_chart=build_stacks([_sent(turn) for turn in turns], 170) if fitted else None,
+        sent_chart=build_stacks([_sent_column(turn) for turn in turns], 170) if fitted else None,
         advice=advice,
     )
 
 
-def _history(turn: Turn, jumped: bool) -> Column:
+def _history_column(turn: Turn, jumped: bool) -> Column:
     record, size = turn.record, history_size(turn.record)
     counted = "not counted" if size is None else f"{size:,} tokens"
     return Column(
@@ -66,7 +66,7 @@ def _history(turn: Turn, jumped: bool) -> Column:
     )
 
 
-def _sent(turn: Turn) -> Column:
+def _sent_column(turn: Turn) -> Column:
     record, hits = turn.record, cache_hits(turn.record)
     sent = bool(record.details.attempts)
     size = f"{record.input_tokens:,} tokens" if sent else "nothing was sent"

@@ -40,11 +40,11 @@ async def inspector_page(request: web.Request) -> web.Response:
         ask, pasted = "ask" in form, body.encode(errors="replace")
         await glance(list(pipeline.fleet.deployments.values()), MAX_REFRESH_SECONDS)
         try:
-            route = await _route(pipeline, pasted, model)
+            route = await _resolve_route(pipeline, pasted, model)
             plan = await pipeline.plan(Call(body=pasted, route=route, offline=not ask))
         except CabidaError as error:
             problem = error
-        others = await _alternatives(pipeline, pasted, route)
+        others = await _plan_alternatives(pipeline, pasted, route)
     judged = list(route.deployments) if route and plan else []
     coolings = await pipeline.fleet.coolings(judged, "")
     return await render_ledger_page(
@@ -63,14 +63,16 @@ async def inspector_page(request: web.Request) -> web.Response:
     )
 
 
-async def _route(pipeline: Pipeline, pasted: bytes, model: str) -> Route:
+async def _resolve_route(pipeline: Pipeline, pasted: bytes, model: str) -> Route:
     if not pasted.strip():
         raise InvalidRequest("Paste a request's JSON body first.")
     named = (await read(arrive(Call(body=pasted), pipeline.fleet))).request.conversation.model
     return pipeline.fleet.preview(model or named)
 
 
-async def _alternatives(pipeline: Pipeline, pasted: bytes, route: Route | None) -> list[Verdict]:
+async def _plan_alternatives(
+    pipeline: Pipeline, pasted: bytes, route: Route | None
+) -> list[Verdict]:
     """The deployments outside its route. They are never shown the text."""
     taken = route.deployments if route else ()
     plan = Plan(candidates=())

@@ -38,11 +38,11 @@ async def overview_page(request: web.Request) -> web.Response:
         spans=SPAN_NAMES,
         problems=[each for each in problems if each],
         address=f"{request.scheme}://{request.host}/v1",
-        **await asyncio.to_thread(_read, get_ledger(request), pipeline.config, span),
+        **await asyncio.to_thread(_gather_figures, get_ledger(request), pipeline.config, span),
     )
 
 
-def _read(ledger: Ledger, config: Config, span: str) -> dict[str, Any]:
+def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]:
     seen = traffic(ledger, span, int(time.time() * 1000))
     since = seen.since_ms
     pressed = Filters(since_ms=since, near_limit=True, latest_turns=True)
