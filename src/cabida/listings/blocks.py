@@ -8,7 +8,7 @@ from cabida.contracts.terms import LiteralBlock
 from cabida.core.conversation import Json
 
 ALTERED = ("missing_marker", "repeated_marker")
-_ALIKE = 0.7
+_MIN_SIMILARITY = 0.7
 
 
 def insert_markers(contract: Contract, output: Json) -> Json:
@@ -38,11 +38,11 @@ def restore_markers(contract: Contract, output: Json) -> Json:
         if isinstance(text := mended.get(block.field), str):
             before, marker, after = text.partition(block.marker)
             once = before + marker + after.replace(block.marker, "")
-            mended[block.field] = once if marker else _restored(text, block)
+            mended[block.field] = once if marker else _restore_marker(text, block)
     return mended
 
 
-def _restored(text: str, block: LiteralBlock) -> str:
+def _restore_marker(text: str, block: LiteralBlock) -> str:
     originals = [line for line in block.text.split("\n") if line.strip()]
     lines = text.split("\n")
     alike = [at for at, line in enumerate(lines) if any(_is_like(line, o) for o in originals)]
@@ -55,4 +55,4 @@ def _restored(text: str, block: LiteralBlock) -> str:
 
 def _is_like(line: str, original: str) -> bool:
     matcher = SequenceMatcher(None, line, original, autojunk=False)
-    return matcher.real_quick_ratio() >= _ALIKE and matcher.ratio() >= _ALIKE
+    return matcher.real_quick_ratio() >= _MIN_SIMILARITY and matcher.ratio() >= _MIN_SIMILARITY

@@ -71,7 +71,7 @@ def read_template(
 
     def as_header(row: list[str]) -> float:
         filled = {each for each in row if each.strip()}
-        known = sum(bool(_guess(each, names, set()).pattern) for each in filled)
+        known = sum(bool(_guess_column(each, names, set()).pattern) for each in filled)
         # With no name that we know, it is the first row of several cells.
         return known + 0.5 if len(filled) > 1 else 0
 
@@ -80,12 +80,16 @@ def read_template(
         raise InvalidRequest(f"{name} has no header row of two or more columns. Save it as CSV.")
     if len(table.header) > MAX_COLUMNS:
         raise LimitExceeded(f"{name} has more than {MAX_COLUMNS:,} columns.")
-    varying = {_plain(found[1]) for h in table.header if (found := _VARIANT.match(heading_key(h)))}
+    varying = {
+        _resolve_synonym(found[1])
+        for h in table.header
+        if (found := _VARIANT.match(heading_key(h)))
+    }
     mapped = {each.heading: each for each in earlier.columns} if earlier else {}
     above = (row for number, row in table.rows() if number < table.header_row)
     return BulkTemplate(
         name=name,
-        columns=[mapped.get(each) or _guess(each, names, varying) for each in table.header],
+        columns=[mapped.get(each) or _guess_column(each, names, varying) for each in table.header],
         above=[row for row in above if "".join(row).strip()],
         delimiter=table.delimiter,
         mark=content.startswith(codecs.BOM_UTF8),
@@ -134,7 +138,7 @@ def _rows(template: BulkTemplate, piece: Piece) -> Iterator[list[str]]:
         ]
 
 
-def _guess(heading: str, names: dict[str, str], varying: set[str]) -> BulkColumn:
+def _guess_column(heading: str, names: dict[str, str], varying: set[str]) -> BulkColumn:
     """A tool with columns for variants wants the listing's own on the first row alone."""
     key = heading_key(heading)
     if key in _KNOWN:
@@ -143,7 +147,7 @@ def _guess(heading: str, names: dict[str, str], varying: set[str]) -> BulkColumn
     if variant := _VARIANT.fullmatch(key):
         # Shopify has no other column for a price. Vela has, and leaves these for sizes.
         key, rows = variant[1], "every" if key.startswith("variant") else "sizes"
-    if name := names.get(_plain(key)):
+    if name := names.get(_resolve_synonym(key)):
         return BulkColumn(heading, f"{{{name}}}", rows)
     numbered = re.fullmatch(r"(\D+)([1-9]\d?)", key)
     if numbered and (name := names.get(f"{numbered[1]}s")):
@@ -151,5 +155,5 @@ def _guess(heading: str, names: dict[str, str], varying: set[str]) -> BulkColumn
     return BulkColumn(heading, "", rows)
 
 
-def _plain(key: str) -> str:
+def _resolve_synonym(key: str) -> str:
     return _SYNONYMS.get(key, key)

@@ -46,7 +46,7 @@ class PieceDetails:
         price = self._written(PRICE)
         overruled = PRICE in self.own and SIZES not in self.own
         return [
-            replace(size, price=price if overruled else _amount(size.price) or price)
+            replace(size, price=price if overruled else _normalise_amount(size.price) or price)
             for size in read_sizes(self._written(SIZES))
         ]
 
@@ -73,12 +73,14 @@ class PieceDetails:
         for each in self.contract.terms.constants:
             text = values[each.name] if each.is_pattern else self._written(each.name)
             found += [
-                *_faults(each.field, text, each.name, today),
+                *_check_value(each.field, text, each.name, today),
                 *self._unknown_names(each, values),
             ]
             if each.name == PRICE:
                 others = (size.price for size in self.sizes if size.price != text)
-                found += [f for price in others for f in _faults(each.field, price, SIZES, today)]
+                found += [
+                    f for price in others for f in _check_value(each.field, price, SIZES, today)
+                ]
         return found
 
     def _unknown_names(self, constant: Constant, values: Mapping[str, str]) -> Iterator[Finding]:
@@ -91,7 +93,7 @@ class PieceDetails:
         for each in self.contract.terms.constants:
             if each.name == name:
                 text = self.own.get(name, each.value).strip()
-                return _amount(text) if is_numeric(each.field) else text
+                return _normalise_amount(text) if is_numeric(each.field) else text
         return ""
 
 
@@ -103,15 +105,17 @@ def fill_pattern(pattern: str, values: Mapping[str, str]) -> str:
     """A blank part takes its separator with it: "{file}-{size}" may be "fox", never "fox-"."""
 
     def put_in(found: re.Match[str]) -> str:
-        text = _shaped(values.get(found[2], ""), found[3])
+        text = _apply_filter(values.get(found[2], ""), found[3])
         return text and found[1] + text
 
-    while (first := _FIRST_PART.match(pattern)) and not _shaped(values.get(first[1], ""), first[2]):
+    while (first := _FIRST_PART.match(pattern)) and not _apply_filter(
+        values.get(first[1], ""), first[2]
+    ):
         pattern = pattern[first.end() :]
     return _LATER_PART.sub(put_in, pattern)
 
 
-def _shaped(text: str, shape: str | None) -> str:
+def _apply_filter(text: str, shape: str | None) -> str:
     match shape:
         case None:
             return text
@@ -124,7 +128,7 @@ def _shaped(text: str, shape: str | None) -> str:
     return "".join(items[int(shape) - 1 : int(shape)]).strip()
 
 
-def _faults(field: Field, text: str, path: str, today: date) -> list[Finding]:
+def _check_value(field: Field, text: str, path: str, today: date) -> list[Finding]:
     if not text:
         return []
     if field.name == PRICE and is_numeric(field) and not _PLAIN_AMOUNT.fullmatch(text):
@@ -135,6 +139,6 @@ def _faults(field: Field, text: str, path: str, today: date) -> list[Finding]:
     return walk.findings
 
 
-def _amount(text: str) -> str:
+def _normalise_amount(text: str) -> str:
     found = _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
     return ".".join(re.sub(r"\D", "", part) for part in found.groups() if part) if found else text

@@ -19,7 +19,7 @@ from cabida.listings.store.rows import Draft
 
 MAX_FIELD_CHARS = 100_000
 # An edit that takes away more than this many characters keeps the text before it as a version.
-_SLIGHT_LOSS = 20
+_MAX_LOSS_UNSAVED = 20
 Part: TypeAlias = Literal["field", "detail", "notes"]
 
 
@@ -51,7 +51,7 @@ def edit(
     overruling: bool = False,
 ) -> None:
     """`base` is the mark of the value that was edited. Without one, the edit is taken on trust."""
-    value = _value(contract, part, field, text, today)
+    value = _parse_value(contract, part, field, text, today)
     with store.editing(draft_id) as editing:
         draft = editing.draft
         held = get_value(draft, part, field)
@@ -68,8 +68,8 @@ def edit(
             editing.set(details={k: v for k, v in details.items() if v}, reviewed=False)
         else:
             kind = next(each for each in list_fields(contract) if each.name == field)
-            lost = _lost(to_text(kind, held), to_text(kind, value))
-            keep = overruling or not draft.edited or lost > _SLIGHT_LOSS
+            lost = _count_lost_chars(to_text(kind, held), to_text(kind, value))
+            keep = overruling or not draft.edited or lost > _MAX_LOSS_UNSAVED
             editing.rewrite((draft.output or {}) | {field: value}, keep=keep)
 
 
@@ -102,7 +102,7 @@ def _require_text(draft: Draft) -> Json:
     return draft.output
 
 
-def _value(contract: Contract, part: Part, name: str, text: str, today: date) -> Any:
+def _parse_value(contract: Contract, part: Part, name: str, text: str, today: date) -> Any:
     if part == "notes":
         return clean_notes(text)
     if len(text) > MAX_FIELD_CHARS:
@@ -121,7 +121,7 @@ def _value(contract: Contract, part: Part, name: str, text: str, today: date) ->
     return changed[name]
 
 
-def _lost(before: str, after: str) -> int:
+def _count_lost_chars(before: str, after: str) -> int:
     start = len(commonprefix([before, after]))  # noqa: RUF071
     end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))  # noqa: RUF071
     return len(before) - start - end

@@ -18,7 +18,7 @@ FORMATS = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
     "json": "application/json; charset=utf-8",
 }
-_MOST_IN_A_CELL = 32_767
+_MAX_CELL_CHARS = 32_767
 
 
 def export(kind: str, contract: Contract, pieces: Sequence[Piece]) -> bytes:
@@ -33,11 +33,16 @@ def export(kind: str, contract: Contract, pieces: Sequence[Piece]) -> bytes:
     rows = [[*ours, *names, rights]]
     for piece in pieces:
         values = piece.details.values()
-        own = [piece.file or "", piece.status, "yes" if piece.reviewed else "no", *_remarks(piece)]
+        own = [
+            piece.file or "",
+            piece.status,
+            "yes" if piece.reviewed else "no",
+            *_format_findings(piece),
+        ]
         rows.append([*own, *(values[name] for name in names), piece.rights or ""])
     if kind == "xlsx":
         return to_xlsx(rows)
-    guards = [_guard_for(contract, name) for name in rows[0]]
+    guards = [_choose_escape(contract, name) for name in rows[0]]
     guarded = ([guard(cell) for guard, cell in zip(guards, row, strict=True)] for row in rows)
     # Without the byte-order mark, Excel reads UTF-8 as its own code page.
     return to_csv(guarded, quote_all=True, mark=True)
@@ -49,11 +54,11 @@ def list_escaped_columns(contract: Contract, piece: Piece) -> list[str]:
     return [
         name
         for name in column_names(contract)
-        if _guard_for(contract, name)(values[name]) != values[name]
+        if _choose_escape(contract, name)(values[name]) != values[name]
     ]
 
 
-def _guard_for(contract: Contract, name: str) -> Callable[[str], str]:
+def _choose_escape(contract: Contract, name: str) -> Callable[[str], str]:
     """A price is meant to be read as a number."""
     amount = any(each.name == name and is_numeric(each.field) for each in contract.terms.constants)
     return escape_formula if amount else escape_cell
@@ -78,9 +83,9 @@ def to_xlsx(rows: Sequence[Sequence[str]]) -> bytes:
         sheet.set_column(0, max(map(len, rows)) - 1, 24, as_typed)
         for down, row in enumerate(rows):
             for across, cell in enumerate(row):
-                if len(cell) > _MOST_IN_A_CELL:
+                if len(cell) > _MAX_CELL_CHARS:
                     raise LimitExceeded(
-                        f"Row {down + 1} has a cell over XLSX's limit of {_MOST_IN_A_CELL:,} "
+                        f"Row {down + 1} has a cell over XLSX's limit of {_MAX_CELL_CHARS:,} "
                         "characters. Shorten it, or export CSV."
                     )
                 text = cell.encode(errors="replace").decode()
@@ -92,7 +97,7 @@ def to_xlsx(rows: Sequence[Sequence[str]]) -> bytes:
     return saved.getvalue()
 
 
-def _remarks(piece: Piece) -> tuple[str, str]:
+def _format_findings(piece: Piece) -> tuple[str, str]:
     outcome = piece.outcome
     if outcome is None:
         return piece.problem or "", ""

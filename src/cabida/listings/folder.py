@@ -81,7 +81,7 @@ class FolderJob:
 
     async def prepare(self, entries: Sequence[FolderEntry], *, resume: bool) -> None:
         self._resume = resume
-        self._names = {_name(each.file) for each in entries if each.file}
+        self._names = {_stored_name(each.file) for each in entries if each.file}
         try:
             if self._names:
                 self._cards = await asyncio.to_thread(self._store.newest, self._name)
@@ -121,7 +121,7 @@ class FolderJob:
     def _blank(self, entry: FolderEntry) -> Draft:
         return Draft(
             contract=self._name,
-            file=_name(entry.file) if entry.file else "",
+            file=_stored_name(entry.file) if entry.file else "",
             notes=self._prompt,
             facts=entry.facts.details,
             rights=today().isoformat() if entry.rights else None,
@@ -138,8 +138,8 @@ class FolderJob:
                 )
                 notes = join_notes(self._prompt, clean_notes(own))
                 draft = replace(draft, notes=notes, picture=picture, asked=notes_digest(notes))
-                if card := self._card_for(draft, partial(_stands, draft=draft)):
-                    if self._resume and _stands(card, draft):
+                if card := self._card_for(draft, partial(_is_up_to_date, draft=draft)):
+                    if self._resume and _is_up_to_date(card, draft):
                         card = await asyncio.to_thread(self._store.take_up, card.id, draft)
                         return card, None, True
                     draft = replace(draft, id=card.id, rights=card.rights or draft.rights)
@@ -188,7 +188,7 @@ class FolderJob:
         )
 
 
-def _stands(card: Draft, draft: Draft) -> bool:
+def _is_up_to_date(card: Draft, draft: Draft) -> bool:
     """It has text or a stop, for these notes. A stop falls once the rights are declared."""
     if card.asked != draft.asked or card.outcome is None or card.state != "done":
         return False
@@ -197,5 +197,5 @@ def _stands(card: Draft, draft: Draft) -> bool:
     return bool(card.output) and (card.edited or not card.outcome["cause"])
 
 
-def _name(file: Path) -> str:
+def _stored_name(file: Path) -> str:
     return label(str(file), 1000)

@@ -50,17 +50,17 @@ def digest(file: IO[bytes]) -> str:
 
 
 def digest_path(path: Path, settings: DraftSettings) -> str:
-    with _opened(path) as file:
+    with _open_file(path) as file:
         refuse_oversized(os.fstat(file.fileno()).st_size, settings)
         return digest(file)
 
 
 async def reduce_path(path: Path, settings: DraftSettings) -> ReducedImage:
-    with await asyncio.to_thread(_opened, path) as file:
+    with await asyncio.to_thread(_open_file, path) as file:
         return await reduce(file, settings)
 
 
-def _opened(path: Path) -> IO[bytes]:
+def _open_file(path: Path) -> IO[bytes]:
     try:
         if path.exists() and not path.is_file():
             raise InvalidRequest("This is not an ordinary file.")

@@ -39,7 +39,7 @@ def read_facts(
     content: bytes, name: str, contract: Contract, files: Sequence[str]
 ) -> tuple[dict[str, PieceFacts], list[str]]:
     """The facts of each file that has a row, and a remark on each row that has no file."""
-    table = find_table(decode(content, name), name, _as_header)
+    table = find_table(decode(content, name), name, _score_header)
     if table is None:
         raise InvalidRequest(f"{name} needs a header row with a `file` column, and one more.")
     headings = [" ".join(each.split()) for each in table.header]
@@ -64,7 +64,7 @@ def read_facts(
             if position != naming and key and (cell := cell.strip()):
                 details[constants.get(key) or re.sub(r"\W+", "_", heading.lower())] = cell
                 lines += [] if key in constants else [f"{heading}: {cell}"]
-        named = known_as.get(_comparable(row[naming]), [])
+        named = known_as.get(_normalise_name(row[naming]), [])
         if not named:
             remarks.append(f"{name}, row {number}: no picture here is named {row[naming][:100]!r}.")
         for file in named:
@@ -76,28 +76,31 @@ def read_facts(
 
 def pair_notes(pictures: Sequence[Path], texts: Sequence[Path]) -> dict[Path, Path]:
     """`fox.txt` or else `fox.tif.txt` goes with `fox.tif`, however either is capitalised."""
-    by_name = {_comparable(str(each.with_suffix(""))): each for each in texts}
+    by_name = {_normalise_name(str(each.with_suffix(""))): each for each in texts}
     return {
         picture: by_name[name]
         for picture in pictures
-        for name in (_comparable(str(picture)), _comparable(str(picture.parent / picture.stem)))
+        for name in (
+            _normalise_name(str(picture)),
+            _normalise_name(str(picture.parent / picture.stem)),
+        )
         if name in by_name
     }
 
 
-def _as_header(row: list[str]) -> int:
+def _score_header(row: list[str]) -> int:
     keys = set(filter(None, map(heading_key, row)))
     return int(len(keys) > 1 and not keys.isdisjoint(_FILE_HEADINGS))
 
 
 def _spellings(file: str) -> set[str]:
     """With or without its extension, and with as many of its folders as the seller likes."""
-    parts = PurePosixPath(_comparable(file)).parts
+    parts = PurePosixPath(_normalise_name(file)).parts
     tails = [PurePosixPath(*parts[start:]) for start in range(len(parts))]
     return {spelling for t in tails for spelling in (str(t), str(t).removesuffix(t.suffix))}
 
 
-def _comparable(name: str) -> str:
+def _normalise_name(name: str) -> str:
     # A Mac stores accents apart from their letters, and Windows leans its slashes the other way.
     name = unicodedata.normalize("NFKC", name).strip().casefold()
     return name.replace("\\", "/").removeprefix("./")

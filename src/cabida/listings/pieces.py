@@ -81,8 +81,8 @@ def build_piece(
     draft: Draft, contract: Contract, today: date, more: Iterable[Finding] = ()
 ) -> Piece:
     """`more` is what the rest of the shop shows about it."""
-    outcome = _outcome(draft, contract, today) if draft.state == "done" else None
-    details = _details(draft, contract, outcome.output if outcome else None)
+    outcome = _recheck_outcome(draft, contract, today) if draft.state == "done" else None
+    details = _build_details(draft, contract, outcome.output if outcome else None)
     if outcome and outcome.output is not None:
         found = [*outcome.errors, *outcome.warnings, *details.findings(today), *more]
         if pixels := parse_pixels(draft.original):
@@ -108,7 +108,7 @@ def build_piece(
 def find_draft_repeats(drafts: Sequence[Draft], contract: Contract) -> dict[str, list[Finding]]:
     written = [each for each in drafts if each.output is not None]
     listings: list[Listing] = [
-        (each.file, _details(each, contract, each.output).constants() | (each.output or {}))
+        (each.file, _build_details(each, contract, each.output).constants() | (each.output or {}))
         for each in written
     ]
     return dict(zip((each.id for each in written), find_repeats(listings, both=True), strict=True))
@@ -133,12 +133,12 @@ def build_pieces(drafts: Sequence[Draft], contract: Contract, today: date) -> li
 def lacks_a_price(draft: Draft, contract: Contract) -> bool:
     if draft.output is None:
         return False
-    details = _details(draft, contract, None)
+    details = _build_details(draft, contract, None)
     rows = [details.constants(size) for size in details.sizes] or [details.constants()]
     return any(row.get(PRICE) == "" for row in rows)
 
 
-def _details(draft: Draft, contract: Contract, output: Json | None) -> PieceDetails:
+def _build_details(draft: Draft, contract: Contract, output: Json | None) -> PieceDetails:
     texts = {
         each.name: to_text(each, (output or {}).get(each.name)) for each in list_fields(contract)
     }
@@ -147,7 +147,7 @@ def _details(draft: Draft, contract: Contract, output: Json | None) -> PieceDeta
     return PieceDetails.of(contract, draft.file, (draft.facts or {}) | (draft.details or {}), texts)
 
 
-def _outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
+def _recheck_outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
     stored = draft.outcome or {}
     errors, warnings, first_errors = (
         [Finding(**each) for each in stored[name]]

@@ -40,13 +40,15 @@ def reduce_stdin(limits: tuple[int, int]) -> tuple[str, bytes] | UnusableFile:
 
 
 def reduce(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, bytes]:
-    kind = _kind(file)
+    kind = _detect_format(file)
     import pyvips
 
     pyvips.cache_set_max(0)
     try:
         original, image = (
-            _page(file, size) if kind == "PDF" else _picture(file, kind, size, max_pixels)
+            _render_pdf_page(file, size)
+            if kind == "PDF"
+            else _load_picture(file, kind, size, max_pixels)
         )
         image = image.colourspace("srgb")
         if image.hasalpha():
@@ -60,7 +62,7 @@ def reduce(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, bytes]:
         ) from None
 
 
-def _kind(file: BinaryIO) -> str:
+def _detect_format(file: BinaryIO) -> str:
     """By its first bytes, whatever its name. No other decoder ever sees the file."""
     file.seek(0)
     head = file.read(2048)
@@ -75,7 +77,7 @@ def _kind(file: BinaryIO) -> str:
     raise UnusableFile(f"{what}. Use TIFF, PNG, JPEG, WebP or PDF.")
 
 
-def _picture(file: BinaryIO, kind: str, size: int, max_pixels: int) -> tuple[str, Any]:
+def _load_picture(file: BinaryIO, kind: str, size: int, max_pixels: int) -> tuple[str, Any]:
     import pyvips
 
     extras = _tiff_extras(file) if kind == "TIFF" else []
@@ -123,7 +125,7 @@ def _tiff_extras(file: BinaryIO) -> list[bool]:
     raise UnusableFile("This TIFF is incomplete or damaged. Export it again.")
 
 
-def _page(file: BinaryIO, size: int) -> tuple[str, Any]:
+def _render_pdf_page(file: BinaryIO, size: int) -> tuple[str, Any]:
     import pypdfium2
     import pyvips
 

@@ -9,7 +9,7 @@ from cabida.contracts import Finding
 from cabida.contracts.text import fold_text
 
 _UNIQUE = ("title", "sku")
-_FEWEST_TAGS = 4
+_MIN_TAGS = 4
 # "Nearly all" leaves at most one tag in five unshared: 11 of 13.
 _ONE_IN = 5
 
@@ -20,7 +20,7 @@ Listing = tuple[str, Mapping[str, Any]]
 def find_repeats(listings: Sequence[Listing], *, both: bool = False) -> list[list[Finding]]:
     """Each listing's warnings. The later of a pair is warned, or else `both`."""
     found: list[dict[str, Finding]] = [{} for _ in listings]
-    for earlier, later, path, what in (*_same_text(listings), *_same_tags(listings)):
+    for earlier, later, path, what in (*_find_same_text(listings), *_find_same_tags(listings)):
         rule = "shared_tags" if path == "tags" else f"repeated_{path}"
         for one, other in [(later, earlier), (earlier, later)][: 1 + both]:
             message = f"{what} {listings[other][0]}."
@@ -29,7 +29,7 @@ def find_repeats(listings: Sequence[Listing], *, both: bool = False) -> list[lis
     return [list(each.values()) for each in found]
 
 
-def _same_text(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str]]:
+def _find_same_text(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str]]:
     for path in _UNIQUE:
         first: dict[str, int] = {}
         for at, (_, fields) in enumerate(listings):
@@ -38,9 +38,9 @@ def _same_text(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str
                 yield first[text], at, path, f"This repeats the {path} of"
 
 
-def _same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str]]:
+def _find_same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str]]:
     """Sets of listings are held as bits, so that each is compared with all the others at once."""
-    sets = [_tags(fields.get("tags")) for _, fields in listings]
+    sets = [_fold_tags(fields.get("tags")) for _, fields in listings]
     uses_left = Counter(tag for tags in sets for tag in tags)
     users: dict[str, int] = {}
     for at, tags in enumerate(sets):
@@ -52,7 +52,7 @@ def _same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str
             uses_left[tag] -= 1
             if uses_left[tag]:
                 users[tag] = having | 1 << at
-        near = lacking[-1] if len(tags) >= _FEWEST_TAGS else 0
+        near = lacking[-1] if len(tags) >= _MIN_TAGS else 0
         while near:
             earlier = (near & -near).bit_length() - 1
             shared, most = len(tags & sets[earlier]), max(len(tags), len(sets[earlier]))
@@ -62,6 +62,6 @@ def _same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str
             near &= near - 1
 
 
-def _tags(value: object) -> set[str]:
+def _fold_tags(value: object) -> set[str]:
     items = value if isinstance(value, list) else ()
     return {fold_text(each) for each in items if isinstance(each, str)}

@@ -35,10 +35,10 @@ def read_sizes(text: str) -> list[Size]:
                 entries.append(part)
             else:
                 entries[-1] += f",{part}"
-    return [_priced(each.strip()) for each in entries if each.strip()]
+    return [_parse_size(each.strip()) for each in entries if each.strip()]
 
 
-def _priced(entry: str) -> Size:
+def _parse_size(entry: str) -> Size:
     """With no "=", a last number is a price if it follows the size or is written as money."""
     name, *price = re.split(r"[=:]", entry, maxsplit=1)
     size = _SIZE.search(name)
@@ -78,7 +78,7 @@ def check_print_sizes(sizes: Iterable[Size], pixels: tuple[int, int]) -> Iterato
     """A print may be turned either way, and is cropped to fill its paper."""
     short = []
     for size in sizes:
-        if inches := _inches(size.name):
+        if inches := _to_inches(size.name):
             dpi = min(dots / side for dots, side in zip(sorted(pixels), inches, strict=True))
             if round(dpi) < DPI:
                 short.append(f"{size.name} would be {round(dpi)} dpi")
@@ -88,7 +88,7 @@ def check_print_sizes(sizes: Iterable[Size], pixels: tuple[int, int]) -> Iterato
         yield Finding(path=SIZES, rule="print_size", severity="warning", limit=DPI, message=message)
 
 
-def _inches(name: str) -> list[float] | None:
+def _to_inches(name: str) -> list[float] | None:
     """The shorter side first. A size with no unit is in inches."""
     found = _SIZE.search(name)
     if found is None:

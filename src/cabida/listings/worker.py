@@ -69,11 +69,11 @@ class DraftWorker:
             await asyncio.wait([work])
             holding.cancel()
             ending = partial(self.store.release, draft) if work.cancelled() else work.result()
-            recorded = await _recorded(ending)
+            recorded = await _try_to_store(ending)
         # An answer has been paid for, so it waits for the database however long that takes.
         while not recorded:
             await asyncio.sleep(BUSY_SECONDS)
-            recorded = await _recorded(ending)
+            recorded = await _try_to_store(ending)
 
     async def _hold(self, draft: Draft, lease: float) -> None:
         """Return once the lease is lost, or may be: another process could then start the draft."""
@@ -110,7 +110,7 @@ class DraftWorker:
         return partial(self.store.finish, draft, run)
 
 
-async def _recorded(change: Callable[[], object]) -> bool:
+async def _try_to_store(change: Callable[[], object]) -> bool:
     try:
         await asyncio.to_thread(change)
     except DatabaseError:

@@ -94,7 +94,7 @@ async def _ask(
     def observe(record: Record) -> None:
         # Taken in passing, because the ledger may be down and a failure has no Result.
         if asyncio.current_task() is task:
-            usage.update(_usage(record))
+            usage.update(_sum_usage(record))
 
     pipeline.observers.append(observe)
     try:
@@ -102,7 +102,7 @@ async def _ask(
         async with asyncio.timeout_at(deadline + GRACE_SECONDS):
             route = await choose_route(pipeline, model, images=jpeg is not None)
             call = Call(
-                body=_body(jpeg, notes) | ({"max_tokens": cap} if cap else {}),
+                body=_build_body(jpeg, notes) | ({"max_tokens": cap} if cap else {}),
                 api="chat",
                 model=route.name,
                 route=route,
@@ -124,7 +124,7 @@ async def _ask(
         pipeline.observers.remove(observe)
 
 
-def _body(jpeg: bytes | None, notes: str) -> Json:
+def _build_body(jpeg: bytes | None, notes: str) -> Json:
     if jpeg is None:
         return {"messages": [{"role": "user", "content": notes}]}
     text = "Write the fields for the piece in this image."
@@ -135,7 +135,7 @@ def _body(jpeg: bytes | None, notes: str) -> Json:
     return {"messages": [{"role": "user", "content": parts}]}
 
 
-def _usage(record: Record) -> Json:
+def _sum_usage(record: Record) -> Json:
     def total(name: str) -> int | None:
         counts = [getattr(attempt, name) for attempt in record.details.attempts]
         known = [count for count in counts if count is not None]

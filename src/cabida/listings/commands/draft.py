@@ -92,11 +92,13 @@ def draft(
         raise InvalidRequest("Give images or a folder to draft from, or --prompt TEXT.")
     if paths:
         require_decoders()
-    entries = _entries(contract, [Path(each) for each in paths or ()], facts, hold_rights or [])
+    entries = _collect_entries(
+        contract, [Path(each) for each in paths or ()], facts, hold_rights or []
+    )
     refuse_unusable_export(export_to, template, reviewed, resume)
     results: dict[int, tuple[Piece, int]] = {}
     columns: BulkTemplate | None = None
-    show = partial(_print, contract=contract, as_json=as_json)
+    show = partial(_print_piece, contract=contract, as_json=as_json)
 
     async def run() -> None:
         nonlocal columns
@@ -112,10 +114,10 @@ def draft(
                 return
             await choose_route(pipeline, model, images=bool(paths))
             try:
-                await _work(job, entries, results, show)
+                await _draft_all(job, entries, results, show)
             finally:
                 if paths:
-                    _sum_up(job, [piece for piece, _ in results.values()], len(entries))
+                    _print_summary(job, [piece for piece, _ in results.values()], len(entries))
             if paths and not (job.unstored or as_json):
                 needs = "" if shown else f"add `{name}: {contract.path}` under `contracts:`, "
                 note(f"To review them, {needs}run `cabida serve` and open /drafts?contract={name}")
@@ -131,7 +133,7 @@ def draft(
     raise typer.Exit(max((status for _, status in results.values()), default=1))
 
 
-def _entries(
+def _collect_entries(
     contract: Contract, paths: list[Path], sheet: Path | None, held: list[Path]
 ) -> list[FolderEntry]:
     from cabida.listings.folder import FolderEntry, find_artwork, find_text_files
@@ -163,7 +165,7 @@ def _entries(
     return entries or [FolderEntry(None, PieceFacts())]
 
 
-async def _work(
+async def _draft_all(
     job: FolderJob,
     entries: list[FolderEntry],
     results: dict[int, tuple[Piece, int]],
@@ -179,7 +181,7 @@ async def _work(
 
     async def one(number: int) -> None:
         results[number] = await job.piece(entries[number])
-        cost = _cost(piece for piece, _ in results.values())
+        cost = _format_cost(piece for piece, _ in results.values())
         progress.update(bar, advance=1, description=f"{cost} so far")
 
     tasks = [asyncio.create_task(one(number)) for number in range(len(entries))]
@@ -210,22 +212,22 @@ async def _take_reviewed(
         warn("none of these is ticked as reviewed on the page, so nothing is exported.")
 
 
-def _cost(pieces: Iterable[Piece]) -> str:
+def _format_cost(pieces: Iterable[Piece]) -> str:
     paid = [each.usage["cost_usd"] for each in pieces if each.usage and not each.resumed]
     known = [cost for cost in paid if cost is not None]
     return f"${sum(known):.4f}" if known or not paid else "no known cost"
 
 
-def _sum_up(job: FolderJob, pieces: list[Piece], total: int) -> None:
+def _print_summary(job: FolderJob, pieces: list[Piece], total: int) -> None:
     done, resumed = sum(each.status != "failed" for each in pieces), sum(p.resumed for p in pieces)
-    note(f"{done} of {total} drafted, {resumed} of them earlier. This run: {_cost(pieces)}.")
+    note(f"{done} of {total} drafted, {resumed} of them earlier. This run: {_format_cost(pieces)}.")
     if job.unstored:
         warn(f"not all were kept for the page or for --resume. {job.unstored}")
     elif done < total:
         note("A run with --resume drafts the rest, without paying for these again.")
 
 
-def _print(piece: Piece, contract: Contract, as_json: bool) -> None:
+def _print_piece(piece: Piece, contract: Contract, as_json: bool) -> None:
     from cabida.listings.fields import to_text
 
     if as_json:

@@ -58,7 +58,7 @@ def render_cards(
     repeats = find_draft_repeats(shop[::-1], contract)
     versions = store.version_counts([each.id for each in shown])
     return {
-        each.id: _card(each, contract, repeats.get(each.id, []), versions.get(each.id, 0))
+        each.id: _render_card(each, contract, repeats.get(each.id, []), versions.get(each.id, 0))
         for each in shown
     }
 
@@ -79,7 +79,7 @@ def render_versions(store: DraftStore, draft: Draft, contract: Contract) -> str:
     return TEMPLATES.render_fragment("drafts/versions.html", versions=shown)
 
 
-def _card(draft: Draft, contract: Contract, repeats: list[Finding], versions: int) -> Markup:
+def _render_card(draft: Draft, contract: Contract, repeats: list[Finding], versions: int) -> Markup:
     def mark(part: Part, name: str) -> str:
         return fingerprint(get_value(draft, part, name))
 
@@ -137,13 +137,13 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
         for index, item in enumerate(value if isinstance(value, list) else ()):
             path = child_path(field.name, index)
             tone = _tone(each for each in findings if each.path == path)
-            limits = _limits(measured, path)
+            limits = _select_limits(measured, path)
             count = f"{limits[0].measure}/{limits[0].limit}" if limits else ""
             chips.append(Chip(str(item), tone, count))
     counts = [
         f"{each.measure:,} {'· at least' if each.bound == 'min' else '/'} {each.limit:,}"
         + ("" if each.unit in ("item", "") else f" {each.unit}s")
-        for each in _limits(measured, field.name)
+        for each in _select_limits(measured, field.name)
     ]
     if not counts and isinstance(value, str):
         counts = [pluralise(len(value), "character")]
@@ -159,7 +159,7 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
     )
 
 
-def _limits(measured: Sequence[Gauge], path: str) -> list[Gauge]:
+def _select_limits(measured: Sequence[Gauge], path: str) -> list[Gauge]:
     """For each unit, the limit that matters most: a hard ceiling before a floor or a warning."""
     here = [each for each in measured if each.path == path]
     here.sort(key=lambda each: (each.bound == "min", each.severity != "error", each.limit))

@@ -74,21 +74,23 @@ async def _page(request: web.Request) -> web.Response:
     config = request.app[GATEWAY].pipeline.config
     name, contract = await choose_contract(request)
     number = _page_number(request)
-    board = await asyncio.to_thread(_board, request.app[WORKER].store, name, contract, number, "")
+    board = await asyncio.to_thread(
+        _render_board, request.app[WORKER].store, name, contract, number, ""
+    )
     return TEMPLATES.render_page(
         request,
         "drafts/page.html",
         name=name,
         names=contract_names(config),
         rules=build_overview(contract, today()),
-        obstacle=await _obstacle(request),
+        obstacle=await _find_obstacle(request),
         max_bytes=config.drafts.max_file_bytes,
         max_notes=MAX_NOTES_CHARS,
         board=board,
     )
 
 
-async def _obstacle(request: web.Request) -> str | None:
+async def _find_obstacle(request: web.Request) -> str | None:
     """Why nothing could be drafted, said before anyone waits on an upload."""
     try:
         require_decoders()
@@ -106,10 +108,12 @@ async def _changes(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
     number, seen = _page_number(request), request.query.get("seen", "")
     store = request.app[WORKER].store
-    return web.json_response(await asyncio.to_thread(_board, store, name, contract, number, seen))
+    return web.json_response(
+        await asyncio.to_thread(_render_board, store, name, contract, number, seen)
+    )
 
 
-def _board(
+def _render_board(
     store: DraftStore, name: str, contract: Contract, number: int, seen: str
 ) -> dict[str, Any]:
     """One page of cards, unless nothing has changed since `seen`. Each bears on the others."""
@@ -147,20 +151,20 @@ async def _act(request: web.Request) -> web.Response:
     change: Callable[[], None]
     match request.match_info["action"]:
         case "edit":
-            edit = msgspec.structs.asdict(await _read(request, EditRequest))
+            edit = msgspec.structs.asdict(await _read_json(request, EditRequest))
             change = partial(edits.edit, store, draft_id, contract, today(), **edit)
         case "review":
-            review = await _read(request, ReviewRequest)
+            review = await _read_json(request, ReviewRequest)
             change = partial(edits.review, store, draft_id, review.reviewed, review.seen)
         case "again":
-            notes = (await _read(request, RerunRequest)).notes
+            notes = (await _read_json(request, RerunRequest)).notes
             change = partial(store.run_again, draft_id, notes and clean_notes(notes))
         case "rights":
-            day = today() if (await _read(request, RightsRequest)).held else None
+            day = today() if (await _read_json(request, RightsRequest)).held else None
             change = partial(edits.declare_rights, store, draft_id, day)
         case "restore":
             change = partial(
-                store.restore, draft_id, (await _read(request, RestoreRequest)).version
+                store.restore, draft_id, (await _read_json(request, RestoreRequest)).version
             )
         case "mend":
             change = partial(edits.restore_blocks, store, draft_id, contract)
@@ -195,7 +199,7 @@ async def _image(request: web.Request) -> web.Response:
     return web.Response(body=jpeg, content_type="image/jpeg", headers=keep)
 
 
-async def _read(request: web.Request, kind: type[T]) -> T:
+async def _read_json(request: web.Request, kind: type[T]) -> T:
     stall = request.app[GATEWAY].pipeline.config.limits.client_timeout
     try:
         return msgspec.json.decode(await asyncio.wait_for(request.read(), stall), type=kind)

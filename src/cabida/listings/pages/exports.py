@@ -29,10 +29,10 @@ from cabida.server.console.pages import page
 
 def add_routes(app: web.Application) -> None:
     app.router.add_get("/drafts/export.{kind:csv|xlsx|json}", _export)
-    app.router.add_get("/drafts/filled.{kind:csv|xlsx}", _filled)
+    app.router.add_get("/drafts/filled.{kind:csv|xlsx}", _export_filled)
     app.router.add_get("/drafts/template", _page)
-    app.router.add_post("/drafts/template", _take)
-    app.router.add_post("/drafts/template/columns", _map)
+    app.router.add_post("/drafts/template", _save_template)
+    app.router.add_post("/drafts/template/columns", _save_columns)
 
 
 @page
@@ -42,9 +42,9 @@ async def _export(request: web.Request) -> web.Response:
 
 
 @page
-async def _filled(request: web.Request) -> web.Response:
+async def _export_filled(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
-    template = await _required(request, name)
+    template = await _require_template(request, name)
     return await _download(
         request,
         name,
@@ -82,10 +82,10 @@ async def _download(
 
 @page
 async def _page(request: web.Request) -> web.Response:
-    return await _shown(request)
+    return await _render_page(request)
 
 
-async def _shown(
+async def _render_page(
     request: web.Request,
     typed: list[BulkColumn] | None = None,
     problem: InvalidRequest | None = None,
@@ -105,9 +105,9 @@ async def _shown(
         columns=columns,
         warning=template and await asyncio.to_thread(bulk.check_size_column, columns, pieces),
         headings=template and fingerprint([each.heading for each in template.columns]),
-        was=template and _mark(template),
+        was=template and _fingerprint_template(template),
         echoed=bool(typed),
-        known=await asyncio.to_thread(_names, store, name, contract),
+        known=await asyncio.to_thread(_list_names, store, name, contract),
         rows=bulk.ROWS,
         done=request.query.get("done"),
         problem=problem and problem.message,
@@ -115,7 +115,7 @@ async def _shown(
 
 
 @page
-async def _take(request: web.Request) -> web.Response:
+async def _save_template(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
     store = request.app[WORKER].store
 
@@ -126,46 +126,46 @@ async def _take(request: web.Request) -> web.Response:
     try:
         await asyncio.to_thread(take, *await read_sheet(request))
     except InvalidRequest as error:
-        return await _shown(request, problem=error)
+        return await _render_page(request, problem=error)
     raise redirect_to("/drafts/template", name, "read")
 
 
 @page
-async def _map(request: web.Request) -> web.Response:
+async def _save_columns(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
     store, form = request.app[WORKER].store, await read_form(request)
-    template = await _required(request, name)
-    columns = [_typed(each, form) for each in enumerate(template.columns)]
+    template = await _require_template(request, name)
+    columns = [_read_column(each, form) for each in enumerate(template.columns)]
     try:
         if form.get("headings") not in (None, fingerprint([each.heading for each in columns])):
             columns = []
             raise EditConflict("Another template has been given since. These are its columns.")
-        if form.get("was") not in (None, _mark(template)):
+        if form.get("was") not in (None, _fingerprint_template(template)):
             raise EditConflict("The columns were changed elsewhere. Save again to replace that.")
-        bulk.refuse_mistakes(columns, await asyncio.to_thread(_names, store, name, contract))
+        bulk.refuse_mistakes(columns, await asyncio.to_thread(_list_names, store, name, contract))
     except InvalidRequest as error:
-        return await _shown(request, columns, error)
+        return await _render_page(request, columns, error)
     mapped = msgspec.to_builtins(msgspec.structs.replace(template, columns=columns))
     await asyncio.to_thread(store.save_template, name, mapped)
     raise redirect_to("/drafts/template", name, "saved")
 
 
-def _typed(numbered: tuple[int, BulkColumn], form: Mapping[str, str]) -> BulkColumn:
+def _read_column(numbered: tuple[int, BulkColumn], form: Mapping[str, str]) -> BulkColumn:
     number, column = numbered
     rows = next((each for each in bulk.ROWS if each == form.get(f"rows:{number}")), column.rows)
     return BulkColumn(column.heading, form.get(f"pattern:{number}", column.pattern).strip(), rows)
 
 
-def _mark(template: BulkTemplate) -> str:
+def _fingerprint_template(template: BulkTemplate) -> str:
     return fingerprint(msgspec.to_builtins(template))
 
 
-def _names(store: DraftStore, name: str, contract: Contract) -> list[str]:
+def _list_names(store: DraftStore, name: str, contract: Contract) -> list[str]:
     facts = {fact for draft in store.newest(name) for fact in draft.facts or ()}
     return list(dict.fromkeys([*bulk.known_names(contract), *sorted(facts)]))
 
 
-async def _required(request: web.Request, name: str) -> BulkTemplate:
+async def _require_template(request: web.Request, name: str) -> BulkTemplate:
     template = await asyncio.to_thread(bulk.load_template, request.app[WORKER].store, name)
     if template is None:
         raise InvalidRequest("Give your tool's template first, at /drafts/template.", status=404)

@@ -34,7 +34,7 @@ _DONE = {
 }
 
 
-class _OnPipeline(Cabida):
+class _GatewayClient(Cabida):
     """The library's face on the gateway's own pipeline."""
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -43,13 +43,13 @@ class _OnPipeline(Cabida):
 
 def add_routes(app: web.Application) -> None:
     app.router.add_get("/rules", _page)
-    app.router.add_post("/rules/own", _own)
+    app.router.add_post("/rules/own", _save_own_text)
     app.router.add_post("/rules/confirm", _confirm)
     app.router.add_post("/rules/reverify", _reverify)
     app.router.add_post("/rules/apply", _apply)
 
 
-def _keeping_what_was_typed(handler: Handler) -> Handler:
+def _keep_form_on_error(handler: Handler) -> Handler:
     """Show a failure on the Rules page itself, even where the contract no longer loads."""
 
     @page
@@ -59,7 +59,7 @@ def _keeping_what_was_typed(handler: Handler) -> Handler:
             return await handler(request)
         except CabidaError as error:
             try:
-                return _shown(request, *await choose_contract(request), typed, error)
+                return _render_page(request, *await choose_contract(request), typed, error)
             except ConfigError as broken:
                 values = {"typed": typed, "problem": broken.message, "action": request.path_qs}
                 return TEMPLATES.render_page(
@@ -71,10 +71,10 @@ def _keeping_what_was_typed(handler: Handler) -> Handler:
 
 @page
 async def _page(request: web.Request) -> web.Response:
-    return _shown(request, *await choose_contract(request))
+    return _render_page(request, *await choose_contract(request))
 
 
-def _shown(
+def _render_page(
     request: web.Request,
     name: str,
     contract: Contract,
@@ -106,14 +106,14 @@ def _shown(
     )
 
 
-@_keeping_what_was_typed
-async def _own(request: web.Request) -> web.Response:
+@_keep_form_on_error
+async def _save_own_text(request: web.Request) -> web.Response:
     typed = await read_form(request)
     name, copied = await _rewrite(request, partial(set_own_text, typed=typed, today=today()))
     raise redirect_to("/rules", name, "copied" if copied else "saved")
 
 
-@_keeping_what_was_typed
+@_keep_form_on_error
 async def _confirm(request: web.Request) -> web.Response:
     """A rule whose limit has been corrected counts as ticked."""
     typed = await read_form(request)
@@ -149,21 +149,26 @@ async def _rewrite(
     return name, is_shipped(contract)
 
 
-@_keeping_what_was_typed
+@_keep_form_on_error
 async def _reverify(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     name, contract = await choose_contract(request)
     model = (await read_form(request)).get("model")
     model = model or (await choose_route(pipeline, None, images=False)).name
-    proposal = await propose(_OnPipeline(pipeline), contract, model=model)
+    proposal = await propose(_GatewayClient(pipeline), contract, model=model)
     shipped = is_shipped(contract)
     if proposal.diff and not shipped:
         await asyncio.to_thread(proposal.save, proposal_path(contract))
-    values = {"name": name, "proposal": proposal, "shipped": shipped, "seal": _seal(proposal)}
+    values = {
+        "name": name,
+        "proposal": proposal,
+        "shipped": shipped,
+        "seal": _digest_proposal(proposal),
+    }
     return TEMPLATES.render_page(request, "rules/proposal.html", status=200, **values)
 
 
-@_keeping_what_was_typed
+@_keep_form_on_error
 async def _apply(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
     seal = (await read_form(request)).get("seal")
@@ -171,7 +176,7 @@ async def _apply(request: web.Request) -> web.Response:
     def apply() -> None:
         saved = proposal_path(contract)
         proposal = Proposal.load(saved) if saved.exists() else None
-        if proposal is None or _seal(proposal) != seal:
+        if proposal is None or _digest_proposal(proposal) != seal:
             raise ConfigError(
                 "The proposal that you read has been applied or replaced since. Re-verify again.",
                 status=409,
@@ -183,6 +188,6 @@ async def _apply(request: web.Request) -> web.Response:
     raise redirect_to("/rules", name, "applied")
 
 
-def _seal(proposal: Proposal) -> str:
+def _digest_proposal(proposal: Proposal) -> str:
     """Ties a confirmation to the very diff that was shown."""
     return sha256(proposal.revised.encode()).hexdigest()

@@ -51,7 +51,7 @@ async def upload(request: web.Request) -> web.Response:
         contract=contract,
         file=form.get("name", "untitled")[:255],
         notes=notes,
-        facts=_facts(form.get("facts", "{}")),
+        facts=_parse_facts(form.get("facts", "{}")),
         original=original,
         problem=problem,
         picture=picture,
@@ -71,7 +71,7 @@ async def match_facts(request: web.Request) -> web.Response:
     return web.json_response({"facts": msgspec.to_builtins(found), "remarks": remarks})
 
 
-def _facts(given: str) -> dict[str, str]:
+def _parse_facts(given: str) -> dict[str, str]:
     try:
         return msgspec.json.decode(given, type=dict[str, str])
     except msgspec.DecodeError as error:
@@ -91,13 +91,13 @@ async def _receive(
                 raise InvalidRequest(f"The form takes {', '.join(_FIELDS)}, once each.")
             expected.remove(part.name)
             if part.name != "file":
-                form[part.name] = await _text(part, stall)
+                form[part.name] = await _read_text(part, stall)
                 # The page states the size first, and then leaves out a file that is too large.
                 if part.name == "size":
                     images.refuse_oversized(int(form["size"]), config.drafts)
                 continue
             form.setdefault("name", part.filename or "untitled")
-            async for chunk in _chunks(part, stall):
+            async for chunk in _read_chunks(part, stall):
                 images.refuse_oversized(file.tell() + len(chunk), config.drafts)
                 await asyncio.to_thread(file.write, chunk)
     except TimeoutError:
@@ -110,14 +110,14 @@ async def _receive(
     await asyncio.to_thread(file.flush)
 
 
-async def _chunks(part: BodyPartReader, stall: float) -> AsyncIterator[bytes]:
+async def _read_chunks(part: BodyPartReader, stall: float) -> AsyncIterator[bytes]:
     while not part.at_eof():
         yield await asyncio.wait_for(part.read_chunk(CHUNK_BYTES), stall)
 
 
-async def _text(part: BodyPartReader, stall: float) -> str:
+async def _read_text(part: BodyPartReader, stall: float) -> str:
     content = b""
-    async for chunk in _chunks(part, stall):
+    async for chunk in _read_chunks(part, stall):
         content += chunk
         if len(content) > 4 * MAX_NOTES_CHARS:
             raise LimitExceeded(f"`{part.name}` is over {MAX_NOTES_CHARS:,} characters.")

@@ -67,7 +67,7 @@ class DraftStore:
             known = connection.scalar(sa.select(drafts.c.id).where(drafts.c.id == draft.id))
             draft_id = known or _insert(connection, revision, draft, image)
             editing = DraftEditor(connection, revision, draft_id)
-            _take_up(editing, draft)
+            _sync_file_data(editing, draft)
             if image:
                 editing.set(image=image, original=draft.original, picture=draft.picture)
             card = editing.draft
@@ -79,7 +79,7 @@ class DraftStore:
     def take_up(self, draft_id: str, given: Draft) -> Draft:
         """Give a card what may have changed without a model: its file's name, facts and rights."""
         with self.editing(draft_id) as editing:
-            _take_up(editing, given)
+            _sync_file_data(editing, given)
             return editing.draft
 
     def revision(self) -> int:
@@ -145,18 +145,18 @@ class DraftStore:
         """False once the draft has been cancelled, removed or given to another process."""
         later = drafts.update().values(lease_until=_NOW + math.ceil(lease_seconds))
         with self._database.transaction() as connection:
-            return connection.execute(later.where(_held(draft))).rowcount > 0
+            return connection.execute(later.where(_holds_lease(draft))).rowcount > 0
 
     def finish(self, draft: Draft, run: DraftRun) -> bool:
         """Only the lease's holder can, so no draft is finished twice."""
         with self._changing() as (connection, revision):
-            if held := bool(connection.scalar(sa.select(drafts.c.id).where(_held(draft)))):
+            if held := bool(connection.scalar(sa.select(drafts.c.id).where(_holds_lease(draft)))):
                 DraftEditor(connection, revision, draft.id).end(run)
             return held
 
     def release(self, draft: Draft) -> None:
         """Hand a draft back, for another process or the next start."""
-        self._change(_held(draft), state="queued", lease=None, starts=drafts.c.starts - 1)
+        self._change(_holds_lease(draft), state="queued", lease=None, starts=drafts.c.starts - 1)
 
     def cancel(self, draft_id: str) -> None:
         active = drafts.c.state.in_(ACTIVE)
@@ -231,12 +231,12 @@ def _insert(connection: sa.Connection, revision: int, draft: Draft, image: bytes
     return draft.id
 
 
-def _take_up(editing: DraftEditor, given: Draft) -> None:
+def _sync_file_data(editing: DraftEditor, given: Draft) -> None:
     card = editing.draft
     facts = given.facts or card.facts
     reviewed = card.reviewed and facts == card.facts
     editing.set(file=given.file, facts=facts, rights=card.rights or given.rights, reviewed=reviewed)
 
 
-def _held(draft: Draft) -> sa.ColumnElement[bool]:
+def _holds_lease(draft: Draft) -> sa.ColumnElement[bool]:
     return sa.and_(drafts.c.id == draft.id, drafts.c.lease == draft.lease)
