@@ -30,7 +30,7 @@ class Table:
         """Every row, numbered from 1."""
         number = 0
         try:
-            for number, row in enumerate(_rows(self.text, self.delimiter, strict=True), 1):
+            for number, row in enumerate(_read_rows(self.text, self.delimiter, strict=True), 1):
                 yield number, row
         except csv.Error as error:
             raise InvalidRequest(
@@ -58,7 +58,7 @@ def find_table(text: str, name: str, score: Callable[[list[str]], float]) -> Tab
     candidates = (
         Table(text, name, delimiter, number, row)
         for delimiter in _DELIMITERS
-        for number, row in enumerate(islice(_rows(text, delimiter), _HEADER_WITHIN), 1)
+        for number, row in enumerate(islice(_read_rows(text, delimiter), _HEADER_WITHIN), 1)
     )
     best = max(candidates, key=lambda each: (score(each.header), -each.header_row), default=None)
     return best if best and score(best.header) else None
@@ -77,5 +77,5 @@ def escape_formula(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
-def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+def _read_rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
