@@ -51,7 +51,8 @@ def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> ConfigEdit:
         except UnsafeEdit:
             raise ConfigError(
                 f"{path} was left as it is: setting {'.'.join(keys)} would change other keys too, "
-                f"as happens where a YAML anchor shares them. Set it by hand to {format_flow(value)}"
+                "as happens where a YAML anchor shares them. "
+                f"Set it by hand to {format_flow(value)}"
             ) from None
     return ConfigEdit(path, before, editor.text, parse_config(YAML().load(editor.text), path))
 

@@ -60,4 +60,4 @@ class RuleKind:
     scale: Scale | None = None
     options: Mapping[str, Callable[[Node], Any]] = field(default_factory=dict)
     refers_to: Callable[[Rule], Iterable[str]] | None = None
-    """The other fields that a rule names. A kind that has this is given a `ScopedValue` to check."""
+    """Lists the other fields that a rule names. A kind that has this checks a `ScopedValue`."""
