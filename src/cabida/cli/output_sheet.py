@@ -21,7 +21,7 @@ class Sheet:
         self._name = name
         self._fields = {heading_key(field.name): field for field in fields}
         self._fields.setdefault(heading_key(STOP_REASON), Field(name=STOP_REASON, path=STOP_REASON))
-        table = find_table(text, name, self._fields_named)
+        table = find_table(text, name, self._score_header)
         if table is None:
             raise InvalidRequest(
                 f"{name} is neither JSON nor CSV with a header row that names any of the "
@@ -49,7 +49,7 @@ class Sheet:
         field = self._fields.get(f"{stem}s") or self._fields.get(stem)
         return field if field and field.items and stem != key else None
 
-    def _fields_named(self, row: list[str]) -> int:
+    def _score_header(self, row: list[str]) -> int:
         return len({field.name for field in map(self._field_for, self._read_header(row)) if field})
 
     def _match_columns(self) -> dict[str, list[int]]:
@@ -85,20 +85,20 @@ class Sheet:
         return singles, lists
 
     def records(self) -> list[OutputEntry]:
-        return [self._record(number, row) for number, row in self._table.body()]
+        return [self._read_row(number, row) for number, row in self._table.body()]
 
-    def _record(self, number: int, row: list[str]) -> OutputEntry:
+    def _read_row(self, number: int, row: list[str]) -> OutputEntry:
         if problem := self._table.overflow(row):
             return OutputEntry(("row", number), problem=problem)
         output, self._doubts = {}, {}
         for field, cell in self._cells(row):
             if isinstance(cell, list):
-                output[field.name] = self._items(field, cell, field.name)
+                output[field.name] = self._read_items(field, cell, field.name)
             else:
-                output[field.name] = self._value(field, cell, field.name)
+                output[field.name] = self._read_cell(field, cell, field.name)
         return OutputEntry(("row", number), output, doubts=self._doubts)
 
-    def _value(self, field: Field, cell: str, path: str) -> Any:
+    def _read_cell(self, field: Field, cell: str, path: str) -> Any:
         """A cell that is not of its field's type is left as text, for the check to report."""
         bare = cell.strip()
         if field.type in ("string", None):
@@ -113,16 +113,20 @@ class Sheet:
             if not field.items or bare.startswith("["):
                 with suppress(ValueError):
                     return parse_json(bare)
-            return self._items(field, self._split(field.items, bare), path) if field.items else cell
+            return (
+                self._read_items(field, self._split_list(field.items, bare), path)
+                if field.items
+                else cell
+            )
         except AmbiguousNumber as doubt:
             self._doubts[path] = str(doubt)
             return cell
 
-    def _items(self, field: Field, cells: list[str], path: str) -> list[Any]:
+    def _read_items(self, field: Field, cells: list[str], path: str) -> list[Any]:
         assert field.items
-        return [self._value(field.items, cell, f"{path}[{n}]") for n, cell in enumerate(cells)]
+        return [self._read_cell(field.items, cell, f"{path}[{n}]") for n, cell in enumerate(cells)]
 
-    def _split(self, item: Field, cell: str) -> list[str]:
+    def _split_list(self, item: Field, cell: str) -> list[str]:
         if item.type in _NUMERIC:
             return self._numbers.split(cell, whole_numbers=item.type == "integer")
         separator = next((mark for mark in "\n,;|" if mark in cell), ",")

@@ -99,9 +99,13 @@ class NumberReader:
     def split(self, cell: str, *, whole_numbers: bool) -> list[str]:
         if _commas_are_in_numbers(cell):
             return _split_list(cell)
-        return [each for part in _split_list(cell) for each in self._at_commas(part, whole_numbers)]
+        return [
+            each
+            for part in _split_list(cell)
+            for each in self._split_at_commas(part, whole_numbers)
+        ]
 
-    def _at_commas(self, text: str, whole_numbers: bool) -> list[str]:
+    def _split_at_commas(self, text: str, whole_numbers: bool) -> list[str]:
         readings = _find_readings(text)
         decimal = _COMMA in readings and not whole_numbers
         if _COMMA not in text or (decimal and self._mark == _COMMA):

@@ -83,12 +83,12 @@ class SmokeTest:
                 reason = f"not tried, since {failed.name} did not finish a loop alone"
                 yield Check("warning", str(loop), reason)
                 continue
-            check = await self._try(loop)
+            check = await self._run_loop(loop)
             if loop.alone and check.status != "ok":
                 unfit.update(loop.turns)
             yield check
 
-    async def _try(self, loop: ToolLoop) -> Check:
+    async def _run_loop(self, loop: ToolLoop) -> Check:
         messages: list[Json] = list(_OPENING)
         done = "finished a tool loop" if loop.alone else "a tool loop moved and came back"
         check, changes = Check("ok", str(loop), done), []

@@ -76,7 +76,7 @@ class Outcome:
         return verdict
 
     @property
-    def _named(self) -> str:
+    def _contract_label(self) -> str:
         return "the contract" if self.contract == "contract" else f"the {self.contract} contract"
 
     def _verdict(self) -> str:
@@ -86,7 +86,7 @@ class Outcome:
             return self._verdict_on_calls()
         if self.status == "valid":
             warned = f", with {pluralise(len(self.warnings), 'warning')}" if self.warnings else ""
-            return f"The output meets {self._named}{warned}."
+            return f"The output meets {self._contract_label}{warned}."
         if self.cause and self.errors:
             return self.errors[0].message
         fields = [name for name in dict.fromkeys(e.field for e in self.errors) if name != ROOT_PATH]
@@ -94,10 +94,10 @@ class Outcome:
             f" in {', '.join(fields)}" if fields else ""
         )
         if self.attempts < 2:
-            return f"The output breaks {self._named}: {errors}."
+            return f"The output breaks {self._contract_label}: {errors}."
         return (
             f"The output still has {errors} after {self.attempts} attempts; correct it by hand, "
-            f"or review the rules in {self.rules_file or self._named}."
+            f"or review the rules in {self.rules_file or self._contract_label}."
         )
 
     def _verdict_on_calls(self) -> str:

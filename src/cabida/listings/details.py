@@ -43,18 +43,18 @@ class PieceDetails:
     @property
     def sizes(self) -> list[Size]:
         """A size's own price stands, unless it is the shop's and the piece has one of its own."""
-        price = self._written(PRICE)
+        price = self._read_constant(PRICE)
         overruled = PRICE in self.own and SIZES not in self.own
         return [
             replace(size, price=price if overruled else _normalise_amount(size.price) or price)
-            for size in read_sizes(self._written(SIZES))
+            for size in read_sizes(self._read_constant(SIZES))
         ]
 
     def values(self, size: Size | None = None) -> dict[str, str]:
         """All that can be named, for one size or for the listing as a whole."""
         constants = self.contract.terms.constants
         values = {**self.own, **self.texts, "size": size.name if size else ""}
-        values |= {each.name: self._written(each.name) for each in constants}
+        values |= {each.name: self._read_constant(each.name) for each in constants}
         if size:
             values[PRICE] = size.price
         elif priced := [each.price for each in self.sizes if _PLAIN_AMOUNT.fullmatch(each.price)]:
@@ -71,7 +71,7 @@ class PieceDetails:
     def findings(self, today: date) -> list[Finding]:
         found, values = [], self.values()
         for each in self.contract.terms.constants:
-            text = values[each.name] if each.is_pattern else self._written(each.name)
+            text = values[each.name] if each.is_pattern else self._read_constant(each.name)
             found += [
                 *_check_value(each.field, text, each.name, today),
                 *self._unknown_names(each, values),
@@ -84,12 +84,14 @@ class PieceDetails:
         return found
 
     def _unknown_names(self, constant: Constant, values: Mapping[str, str]) -> Iterator[Finding]:
-        names = PLACEHOLDER.findall(self._written(constant.name)) if constant.is_pattern else ()
+        names = (
+            PLACEHOLDER.findall(self._read_constant(constant.name)) if constant.is_pattern else ()
+        )
         for name in sorted({name for name, _ in names} - values.keys()):
             message = f"This piece has no {{{name}}}, so that part is blank."
             yield Finding(path=constant.name, rule="no_value", severity="warning", message=message)
 
-    def _written(self, name: str) -> str:
+    def _read_constant(self, name: str) -> str:
         for each in self.contract.terms.constants:
             if each.name == name:
                 text = self.own.get(name, each.value).strip()

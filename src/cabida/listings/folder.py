@@ -72,7 +72,7 @@ class FolderJob:
         self._pipeline, self._contract, self._name = pipeline, contract, name
         self._prompt, self._model = prompt, model
         self._store = DraftStore(pipeline.ledger.database)
-        self._turns = asyncio.Semaphore(pipeline.config.drafts.concurrency)
+        self._slots = asyncio.Semaphore(pipeline.config.drafts.concurrency)
         self._cards: list[Draft] = []
         self._names: Collection[str] = ()
         self._resume = False
@@ -92,8 +92,8 @@ class FolderJob:
 
     async def piece(self, entry: FolderEntry) -> tuple[Piece, int]:
         """One result, and the exit status that it calls for."""
-        async with self._turns:
-            return self._result(entry, *await self._draft(entry))
+        async with self._slots:
+            return self._build_result(entry, *await self._draft(entry))
 
     async def reviewed(self, entry: FolderEntry) -> tuple[Piece, int] | None:
         """Its ticked card, whatever notes that was drafted from. No model is asked."""
@@ -102,23 +102,25 @@ class FolderJob:
         try:
             picture = await asyncio.to_thread(digest_path, entry.file, self._pipeline.config.drafts)
         except CabidaError as error:
-            failed = await self._ended(self._blank(entry), None, DraftRun(problem=error.message))
-            return self._result(entry, failed, error, False)
-        draft = replace(self._blank(entry), picture=picture)
-        card = self._card_for(draft, lambda card: card.reviewed)
+            failed = await self._record_run(
+                self._new_draft(entry), None, DraftRun(problem=error.message)
+            )
+            return self._build_result(entry, failed, error, False)
+        draft = replace(self._new_draft(entry), picture=picture)
+        card = self._claim_card(draft, lambda card: card.reviewed)
         if not (card and card.reviewed):
             return None
         card = await asyncio.to_thread(self._store.take_up, card.id, draft)
-        return self._result(entry, card, None, True)
+        return self._build_result(entry, card, None, True)
 
-    def _result(
+    def _build_result(
         self, entry: FolderEntry, draft: Draft, error: CabidaError | None, resumed: bool
     ) -> tuple[Piece, int]:
         piece = build_piece(draft, self._contract, today())
         piece = replace(piece, resumed=resumed, file=str(entry.file) if entry.file else None)
         return piece, error.exit_status if error else int(piece.status != "valid")
 
-    def _blank(self, entry: FolderEntry) -> Draft:
+    def _new_draft(self, entry: FolderEntry) -> Draft:
         return Draft(
             contract=self._name,
             file=_stored_name(entry.file) if entry.file else "",
@@ -129,7 +131,7 @@ class FolderJob:
 
     async def _draft(self, entry: FolderEntry) -> tuple[Draft, CabidaError | None, bool]:
         file, settings = entry.file, self._pipeline.config.drafts
-        draft, jpeg = self._blank(entry), None
+        draft, jpeg = self._new_draft(entry), None
         try:
             if file:
                 picture = await asyncio.to_thread(digest_path, file, settings)
@@ -138,7 +140,7 @@ class FolderJob:
                 )
                 notes = join_notes(self._prompt, clean_notes(own))
                 draft = replace(draft, notes=notes, picture=picture, asked=notes_digest(notes))
-                if card := self._card_for(draft, partial(_is_up_to_date, draft=draft)):
+                if card := self._claim_card(draft, partial(_is_up_to_date, draft=draft)):
                     if self._resume and _is_up_to_date(card, draft):
                         card = await asyncio.to_thread(self._store.take_up, card.id, draft)
                         return card, None, True
@@ -146,14 +148,18 @@ class FolderJob:
                 reduced = await reduce_path(file, settings)
                 jpeg, draft = reduced.jpeg, replace(draft, original=reduced.original)
         except CabidaError as error:
-            return await self._ended(draft, None, DraftRun(problem=error.message)), error, False
+            return (
+                await self._record_run(draft, None, DraftRun(problem=error.message)),
+                error,
+                False,
+            )
         rights = bool(draft.rights)
         run, failure = await write_draft(
             self._pipeline, self._contract, jpeg, draft.notes, self._model, rights=rights
         )
-        return await self._ended(draft, jpeg, run), failure, False
+        return await self._record_run(draft, jpeg, run), failure, False
 
-    def _card_for(self, draft: Draft, stands: Callable[[Draft], bool]) -> Draft | None:
+    def _claim_card(self, draft: Draft, stands: Callable[[Draft], bool]) -> Draft | None:
         """The card of this very file; else that of the same picture before it was moved."""
         same = [each for each in self._cards if each.picture == draft.picture]
         found = [each for each in same if each.file == draft.file]
@@ -169,7 +175,7 @@ class FolderJob:
             self._cards.remove(card)
         return card
 
-    async def _ended(self, draft: Draft, jpeg: bytes | None, run: DraftRun) -> Draft:
+    async def _record_run(self, draft: Draft, jpeg: bytes | None, run: DraftRun) -> Draft:
         """This run's own result, with the details that the seller has given its card."""
         details = draft.details
         # A path that leads nowhere is a slip of the fingers, and not a piece.

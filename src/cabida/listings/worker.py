@@ -54,14 +54,14 @@ class DraftWorker:
         concurrency, lease = config.drafts.concurrency, config.limits.lease
         claim = partial(self.store.claim, concurrency=concurrency, lease_seconds=lease)
         while len(self._jobs) < concurrency and (draft := await asyncio.to_thread(claim)):
-            job = asyncio.create_task(self._job(draft, lease))
+            job = asyncio.create_task(self._run_job(draft, lease))
             self._jobs.add(job)
             job.add_done_callback(self._jobs.discard)
             job.add_done_callback(lambda _: self.wake())
 
-    async def _job(self, draft: Draft, lease: float) -> None:
+    async def _run_job(self, draft: Draft, lease: float) -> None:
         work = asyncio.create_task(self._draft(draft))
-        holding = asyncio.create_task(self._hold(draft, lease))
+        holding = asyncio.create_task(self._renew_lease(draft, lease))
         try:
             await asyncio.wait([work, holding], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -75,7 +75,7 @@ class DraftWorker:
             await asyncio.sleep(BUSY_SECONDS)
             recorded = await _try_to_store(ending)
 
-    async def _hold(self, draft: Draft, lease: float) -> None:
+    async def _renew_lease(self, draft: Draft, lease: float) -> None:
         """Return once the lease is lost, or may be: another process could then start the draft."""
         loop = asyncio.get_running_loop()
         with suppress(TimeoutError):

@@ -31,12 +31,12 @@ class Excerpts:
         self._passages: list[str] = _PASSAGE.findall(self.whole)
         self._terms = [_stem_words(passage) for passage in self._passages]
         self._frequency = Counter(chain.from_iterable(self._terms))
-        in_turn = chain.from_iterable(zip(*map(self._ranked, rules), strict=True))
+        in_turn = chain.from_iterable(zip(*map(self._rank_passages, rules), strict=True))
         # A sentence can run over either end of its passage.
         with_neighbours = (at + step for at in in_turn for step in (0, 1, -1))
         self._order = [at for at in dict.fromkeys(with_neighbours) if 0 <= at < len(self._terms)]
 
-    def _ranked(self, rule: Rule) -> list[int]:
+    def _rank_passages(self, rule: Rule) -> list[int]:
         wanted = dict.fromkeys(_stem_words(f"{rule.name} {rule.limit} limit length"), 1)
         wanted |= dict.fromkeys(_stem_words(rule.path), _FIELD_WEIGHT)
         weights = {

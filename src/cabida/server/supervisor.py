@@ -39,7 +39,7 @@ class Supervisor:
         with tempfile.TemporaryDirectory(prefix="cabida-metrics-") as folder:
             # Whichever worker is asked for /metrics then answers for them all.
             os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", folder)
-            keepers = [asyncio.create_task(self._keep_one(each)) for each in started]
+            keepers = [asyncio.create_task(self._keep_worker_alive(each)) for each in started]
             try:
                 if problem := next(filter(None, await asyncio.gather(*started)), None):
                     raise ConfigError(problem)
@@ -56,7 +56,7 @@ class Supervisor:
             if worker.pid and worker.is_alive():
                 os.kill(worker.pid, number)
 
-    async def _keep_one(self, started: asyncio.Future[str | None]) -> None:
+    async def _keep_worker_alive(self, started: asyncio.Future[str | None]) -> None:
         while True:
             ours, theirs = socket.socketpair()
             news, report = _spawn.Pipe(duplex=False)
@@ -68,12 +68,12 @@ class Supervisor:
             theirs.close()
             report.close()
             sharing = asyncio.create_task(serve_state(self._state, ours))
-            problem = await self._followed(news, "A worker ended before it was ready.")
+            problem = await self._read_reports(news, "A worker ended before it was ready.")
             if not started.done():
                 started.set_result(problem)
             elif problem:
                 logger.error("A worker could not start. %s", problem)
-            await self._followed(news, None)
+            await self._read_reports(news, None)
             news.close()
             await sharing
             await asyncio.to_thread(worker.join)
@@ -85,7 +85,7 @@ class Supervisor:
                 "Worker %s ended with status %s; replacing it.", worker.pid, worker.exitcode
             )
 
-    async def _followed(self, news: Connection, at_end: str | None) -> str | None:
+    async def _read_reports(self, news: Connection, at_end: str | None) -> str | None:
         """Note each configuration that a worker adopts, until it is ready or says why it is not."""
         loop, waiting = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(news.fileno(), waiting.set)

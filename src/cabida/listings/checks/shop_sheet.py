@@ -34,13 +34,13 @@ class ShopSheet(Sheet):
         moved = any(key in _ETSY_ORDER and key != _ETSY_ORDER[at] for at, key in keys)
         return _ETSY_ORDER + row[len(_ETSY_ORDER) :] if translated and not moved else row
 
-    def _record(self, number: int, row: list[str]) -> OutputEntry:
+    def _read_row(self, number: int, row: list[str]) -> OutputEntry:
         if self._is_export:
             row = [_ENTITY.sub(lambda found: html.unescape(found[0]), cell) for cell in row]
-        return super()._record(number, row)
+        return super()._read_row(number, row)
 
-    def _split(self, item: Field, cell: str) -> list[str]:
-        items = super()._split(item, cell)
+    def _split_list(self, item: Field, cell: str) -> list[str]:
+        items = super()._split_list(item, cell)
         if "_" in cell and self._underscores_are_spaces(item, items):
             self.remarks.add(
                 "underscores in lists were read as spaces, as Etsy's export writes them."

@@ -40,30 +40,30 @@ class DraftStore:
         self._database = database
 
     @contextmanager
-    def _changing(self) -> Iterator[tuple[sa.Connection, int]]:
+    def _write_transaction(self) -> Iterator[tuple[sa.Connection, int]]:
         raised = counter.update().values(revision=counter.c.revision + 1)
         with self._database.transaction() as connection:
             connection.execute(raised)
             yield connection, connection.execute(sa.select(counter.c.revision)).scalar_one()
 
     def _change(self, *where: sa.ColumnElement[bool], **values: Any) -> bool:
-        with self._changing() as (connection, revision):
+        with self._write_transaction() as (connection, revision):
             change = drafts.update().where(*where).values(revision=revision, **values)
             return connection.execute(change).rowcount > 0
 
     @contextmanager
     def editing(self, draft_id: str) -> Iterator[DraftEditor]:
-        with self._changing() as (connection, revision):
+        with self._write_transaction() as (connection, revision):
             yield DraftEditor(connection, revision, draft_id)
 
     def add(self, draft: Draft, image: bytes | None) -> str:
         """Queue an image, or record why a file gave none."""
-        with self._changing() as (connection, revision):
+        with self._write_transaction() as (connection, revision):
             return _insert(connection, revision, draft, image)
 
     def record(self, draft: Draft, image: bytes | None, run: DraftRun) -> Draft:
         """Store a run that was made outside the queue, on the draft's card or a new one."""
-        with self._changing() as (connection, revision):
+        with self._write_transaction() as (connection, revision):
             known = connection.scalar(sa.select(drafts.c.id).where(drafts.c.id == draft.id))
             draft_id = known or _insert(connection, revision, draft, image)
             editing = DraftEditor(connection, revision, draft_id)
@@ -116,7 +116,7 @@ class DraftStore:
     def claim(self, *, concurrency: int, lease_seconds: float) -> Draft | None:
         """Lease the oldest waiting draft, unless `concurrency` are running anywhere."""
         running = drafts.c.state == "running"
-        with self._changing() as (connection, revision):
+        with self._write_transaction() as (connection, revision):
             abandoned = drafts.update().where(running, drafts.c.lease_until < _NOW)
             abandoned = abandoned.values(revision=revision, lease=None)
             gave_up = f"The gateway stopped {MAX_STARTS} times while drafting this piece."
@@ -149,7 +149,7 @@ class DraftStore:
 
     def finish(self, draft: Draft, run: DraftRun) -> bool:
         """Only the lease's holder can, so no draft is finished twice."""
-        with self._changing() as (connection, revision):
+        with self._write_transaction() as (connection, revision):
             if held := bool(connection.scalar(sa.select(drafts.c.id).where(_holds_lease(draft)))):
                 DraftEditor(connection, revision, draft.id).end(run)
             return held
@@ -196,7 +196,7 @@ class DraftStore:
             editing.replace(version.outcome, version.usage, edited=version.edited)
 
     def remove(self, draft_id: str) -> None:
-        with self._changing() as (connection, _):
+        with self._write_transaction() as (connection, _):
             connection.execute(drafts.delete().where(drafts.c.id == draft_id))
             connection.execute(versions.delete().where(versions.c.draft == draft_id))
 
@@ -207,7 +207,7 @@ class DraftStore:
         return found
 
     def save_template(self, contract: str, template: Json) -> None:
-        with self._changing() as (connection, _):
+        with self._write_transaction() as (connection, _):
             connection.execute(templates.delete().where(templates.c.contract == contract))
             connection.execute(templates.insert().values(contract=contract, template=template))
 

@@ -82,12 +82,12 @@ class DraftEditor:
     def rewrite(self, output: Json, *, keep: bool) -> None:
         """What has changed is no longer reviewed. With `keep`, the old text becomes a version."""
         if keep:
-            self._keep(self.draft)
+            self._keep_version(self.draft)
         outcome = (self.draft.outcome or {}) | {"output": output}
         self.set(outcome=outcome, edited=True, reviewed=False)
 
     def replace(self, outcome: Json, usage: Json | None, *, edited: bool = False) -> None:
-        self._keep(self.draft)
+        self._keep_version(self.draft)
         fresh = {"state": "done", "reviewed": False, "problem": None, "lease": None}
         self.set(outcome=outcome, usage=usage, edited=edited, **fresh)
 
@@ -97,12 +97,12 @@ class DraftEditor:
         if run.outcome and not (run.problem and earlier.output):
             self.replace(run.outcome, run.usage)
             return True
-        self._keep(replace(earlier, outcome=run.outcome, usage=run.usage, edited=False))
+        self._keep_version(replace(earlier, outcome=run.outcome, usage=run.usage, edited=False))
         spent = {"usage": run.usage} if run.usage and earlier.outcome is None else {}
         self.set(**end_values("failed", run.problem or ""), **spent)
         return False
 
-    def _keep(self, draft: Draft) -> None:
+    def _keep_version(self, draft: Draft) -> None:
         if not draft.output:
             return
         row = {"draft": draft.id, "edited": draft.edited, "usage": draft.usage}
