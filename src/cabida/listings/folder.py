@@ -110,7 +110,7 @@ class FolderJob:
         card = self._claim_card(draft, lambda card: card.reviewed)
         if not (card and card.reviewed):
             return None
-        card = await asyncio.to_thread(self._store.take_up, card.id, draft)
+        card = await asyncio.to_thread(self._store.sync_file_data, card.id, draft)
         return self._build_result(entry, card, None, True)
 
     def _build_result(
@@ -142,7 +142,7 @@ class FolderJob:
                 draft = replace(draft, notes=notes, picture=picture, asked=notes_digest(notes))
                 if card := self._claim_card(draft, partial(_is_up_to_date, draft=draft)):
                     if self._resume and _is_up_to_date(card, draft):
-                        card = await asyncio.to_thread(self._store.take_up, card.id, draft)
+                        card = await asyncio.to_thread(self._store.sync_file_data, card.id, draft)
                         return card, None, True
                     draft = replace(draft, id=card.id, rights=card.rights or draft.rights)
                 reduced = await reduce_path(file, settings)

@@ -76,7 +76,7 @@ class DraftStore:
                 editing.set(notes=card.notes if retyped else draft.notes, asked=draft.asked)
             return editing.draft
 
-    def take_up(self, draft_id: str, given: Draft) -> Draft:
+    def sync_file_data(self, draft_id: str, given: Draft) -> Draft:
         """Give a card what may have changed without a model: its file's name, facts and rights."""
         with self.editing(draft_id) as editing:
             _sync_file_data(editing, given)
