@@ -27,8 +27,8 @@ class Excerpts:
     """Each rule takes its next best passage in turn, so that no field crowds out the others."""
 
     def __init__(self, text: str, rules: Sequence[Rule]) -> None:
-        self.whole = " ".join(text.split())
-        self._passages: list[str] = _PASSAGE.findall(self.whole)
+        self.full_text = " ".join(text.split())
+        self._passages: list[str] = _PASSAGE.findall(self.full_text)
         self._terms = [_stem_words(passage) for passage in self._passages]
         self._frequency = Counter(chain.from_iterable(self._terms))
         in_turn = chain.from_iterable(zip(*map(self._rank_passages, rules), strict=True))
@@ -48,8 +48,8 @@ class Excerpts:
         return sorted(range(len(scores)), key=lambda at: -scores[at])
 
     def within(self, chars: int) -> str:
-        if len(self.whole) <= chars:
-            return self.whole
+        if len(self.full_text) <= chars:
+            return self.full_text
         chosen = set(self._order[: max(1, chars // PASSAGE_CHARS)])
         joined = ((" " if at - 1 in chosen else GAP) + self._passages[at] for at in sorted(chosen))
         return "".join(joined).strip()

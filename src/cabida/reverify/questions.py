@@ -71,7 +71,7 @@ async def ask_about(
         f"({KINDS[rule.kind].say(rule)})"
         for number, rule in rules.items()
     )
-    chars = min(len(excerpts.whole), _MAX_SOURCE_CHARS)
+    chars = min(len(excerpts.full_text), _MAX_SOURCE_CHARS)
     while True:
         shown = excerpts.within(chars)
         # As a JSON string, the source cannot close its own quotation.
@@ -91,7 +91,7 @@ async def ask_about(
         raise SourceError(f"the model gave no usable answer: {why}")
     findings = (each for each in outcome.output["findings"] if each["rule"] in rules)
     claims = [Claim(int(each["rule"]), each["quotation"], each["limit"]) for each in findings]
-    return claims, shown != excerpts.whole
+    return claims, shown != excerpts.full_text
 
 
 def _build_body(question: str, system: str | None = None) -> Json:
