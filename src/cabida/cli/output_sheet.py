@@ -128,6 +128,6 @@ class Sheet:
 
     def _split_list(self, item: Field, cell: str) -> list[str]:
         if item.type in _NUMERIC:
-            return self._numbers.split(cell, whole_numbers=item.type == "integer")
+            return self._numbers.split(cell, integers=item.type == "integer")
         separator = next((mark for mark in "\n,;|" if mark in cell), ",")
         return [part.strip() for part in cell.split(separator) if part.strip()]

@@ -96,18 +96,16 @@ class NumberReader:
             f"Write {large} with no thousands separator, or {_strip_currency(text)}0."
         )
 
-    def split(self, cell: str, *, whole_numbers: bool) -> list[str]:
+    def split(self, cell: str, *, integers: bool) -> list[str]:
         if _commas_are_in_numbers(cell):
             return _split_list(cell)
         return [
-            each
-            for part in _split_list(cell)
-            for each in self._split_at_commas(part, whole_numbers)
+            each for part in _split_list(cell) for each in self._split_at_commas(part, integers)
         ]
 
-    def _split_at_commas(self, text: str, whole_numbers: bool) -> list[str]:
+    def _split_at_commas(self, text: str, integers: bool) -> list[str]:
         readings = _find_readings(text)
-        decimal = _COMMA in readings and not whole_numbers
+        decimal = _COMMA in readings and not integers
         if _COMMA not in text or (decimal and self._mark == _COMMA):
             return [text]
         # With commas between its cells, a sheet means two numbers by 8,10 and by 100,200.
