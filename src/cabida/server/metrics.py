@@ -131,7 +131,7 @@ class Metrics:
         body = await asyncio.to_thread(encode, self._registry)
         return web.Response(body=body, headers={"content-type": content_type})
 
-    async def running(self, _app: web.Application) -> AsyncIterator[None]:
+    async def keep_flushed(self, _app: web.Application) -> AsyncIterator[None]:
         async def keep_flushing() -> None:
             while True:
                 self.flush()
@@ -147,7 +147,7 @@ def add_metrics(app: web.Application, pipeline: Pipeline) -> None:
     metrics = Metrics(pipeline)
     pipeline.observers.append(metrics.observe)
     app.router.add_get("/metrics", metrics.scrape)
-    app.cleanup_ctx.append(metrics.running)
+    app.cleanup_ctx.append(metrics.keep_flushed)
 
 
 def _count_check(record: Record) -> str:
