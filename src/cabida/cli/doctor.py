@@ -57,15 +57,15 @@ def doctor(
             await gather(run_checks(pipeline))
             if not live:
                 return {}
-            rehearsal = SmokeTest(pipeline)
-            estimate = await rehearsal.estimate()
+            smoke_test = SmokeTest(pipeline)
+            estimate = await smoke_test.estimate()
             _announce(estimate)
             if not (yes or estimate.free):
                 ask_before_spending("The live check")
-            await gather(rehearsal.run())
-            if rehearsal.spent_usd:
-                note(f"Spent {dollars(rehearsal.spent_usd)}.")
-            return {"live": asdict(estimate) | {"spent_usd": rehearsal.spent_usd}}
+            await gather(smoke_test.run())
+            if smoke_test.spent_usd:
+                note(f"Spent {dollars(smoke_test.spent_usd)}.")
+            return {"live": asdict(estimate) | {"spent_usd": smoke_test.spent_usd}}
 
     spending = asyncio.run(run())
     statuses = [check.exit_status for check in checks if check.exit_status]
