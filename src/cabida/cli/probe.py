@@ -120,9 +120,9 @@ def probe(
                 await target.refreshed()
             except UpstreamFailed as error:
                 raise final_error([(target.name, error.failure)]) from None
-            measuring = Probe(pipeline, target, options)
-            _announce(measuring, target, confirmed=yes)
-            report = await _measure(measuring, options)
+            runner = Probe(pipeline, target, options)
+            _announce(runner, target, confirmed=yes)
+            report = await _measure(runner, options)
             if not as_json:
                 _show(report)
             try:
@@ -168,23 +168,23 @@ def _read_filler(path: Path) -> str:
     return "\n".join(" ".join(words) for line in text.splitlines() if (words := line.split()))
 
 
-def _announce(measuring: Probe, deployment: Deployment, *, confirmed: bool) -> None:
-    most, journal = measuring.most_cost_usd, measuring.journal
+def _announce(runner: Probe, deployment: Deployment, *, confirmed: bool) -> None:
+    most, journal = runner.most_cost_usd, runner.journal
     if journal.calls:
         note(f"Resuming after {journal.calls:,} calls and {journal.spent:,} tokens.")
     cost = "at a price that is not known" if most is None else f"or {dollars(most)}"
-    note(f"Probing {deployment.name} spends at most {measuring.tokens_left:,} tokens, {cost}.")
+    note(f"Probing {deployment.name} spends at most {runner.tokens_left:,} tokens, {cost}.")
     # An endpoint that takes a key is presumed to charge.
     if not confirmed and (most or (most is None and deployment.takes_key)):
         ask_before_spending("This probe")
 
 
-async def _measure(measuring: Probe, options: Options) -> Report:
-    with _progress(lambda: measuring.journal.spent, options.budget) as measuring.on_progress:
+async def _measure(runner: Probe, options: Options) -> Report:
+    with _progress(lambda: runner.journal.spent, options.budget) as runner.on_progress:
         try:
-            return await measuring.run()
+            return await runner.run()
         except CabidaError as error:
-            error.message += f" {_RESUMES}" * bool(measuring.journal.readings)
+            error.message += f" {_RESUMES}" * bool(runner.journal.readings)
             raise
 
 
