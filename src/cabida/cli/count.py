@@ -16,4 +16,4 @@ def _show(plan: Plan, place: str | None, as_json: bool) -> None:
         display.draw_verdict(verdict)
 
 
-app = planning_command(COMMANDS["count"], _show, whole=True)
+app = planning_command(COMMANDS["count"], _show, counting=True)

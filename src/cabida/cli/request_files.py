@@ -103,7 +103,7 @@ def _format_place(place: Place) -> str:
 
 
 def planning_command(
-    summary: str, show: Callable[[Plan, str | None, bool], None], *, whole: bool = False
+    summary: str, show: Callable[[Plan, str | None, bool], None], *, counting: bool = False
 ) -> typer.Typer:
     """`count` and `route` take the same options, and differ in what they show."""
     app = typer.Typer()
@@ -131,7 +131,7 @@ def planning_command(
                         model=model,
                         api=api.value if api else None,
                         offline=offline,
-                        counting=whole,
+                        counting=counting,
                     )
                     try:
                         plan = await pipeline.plan(call)
