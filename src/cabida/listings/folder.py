@@ -90,12 +90,12 @@ class FolderJob:
                 raise
             self.unstored = error.message
 
-    async def piece(self, entry: FolderEntry) -> tuple[Piece, int]:
+    async def draft_entry(self, entry: FolderEntry) -> tuple[Piece, int]:
         """One result, and the exit status that it calls for."""
         async with self._slots:
             return self._build_result(entry, *await self._draft(entry))
 
-    async def reviewed(self, entry: FolderEntry) -> tuple[Piece, int] | None:
+    async def find_reviewed(self, entry: FolderEntry) -> tuple[Piece, int] | None:
         """Its ticked card, whatever notes that was drafted from. No model is asked."""
         if entry.file is None:
             return None

@@ -180,7 +180,7 @@ async def _draft_all(
     bar = progress.add_task("", total=len(entries))
 
     async def one(number: int) -> None:
-        results[number] = await job.piece(entries[number])
+        results[number] = await job.draft_entry(entries[number])
         cost = _format_cost(piece for piece, _ in results.values())
         progress.update(bar, advance=1, description=f"{cost} so far")
 
@@ -203,7 +203,7 @@ async def _take_reviewed(
     show: Callable[[Piece], None],
 ) -> None:
     for number, entry in enumerate(entries):
-        if result := await job.reviewed(entry):
+        if result := await job.find_reviewed(entry):
             results[number] = result
             show(result[0])
     if count := sum(piece.reviewed for piece, _ in results.values()):
