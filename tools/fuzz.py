@@ -19,12 +19,12 @@ import atheris
 with atheris.instrument_imports(include=["cabida"]):
     from cabida import CabidaError
     from cabida.cli.output_files import read_json_outputs
-    from cabida.cli.output_sheet import Sheet
     from cabida.config.contract_files import SHIPPED, load_contract
     from cabida.contracts import Contract, generation
     from cabida.contracts.overview import list_fields
     from cabida.core.reply import Failed
     from cabida.files import decode
+    from cabida.listings.checks import ShopSheet
     from cabida.tokenizers.loader import load_tokenizer
     from cabida.wire import bodies, charges, jsonio
     from cabida.wire.codecs import CODECS, replay
@@ -84,7 +84,7 @@ def sheets(data):
         records = (
             read_json_outputs(text, "it")
             if is_json
-            else Sheet(text, "it", list_fields(contract)).records()
+            else ShopSheet(text, "it", list_fields(contract)).records()
         )
         for each in records:
             contract.check(each.output, TODAY)

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from cabida.listings.export import as_text
+from cabida.sheets import escape_cell
 from tests.support.contracts import TITLE, listing
 from tests.support.gateway import cli, gateway_process
 from tests.support.listings.drafts import (
@@ -133,9 +133,9 @@ def test_the_export_says_which_rows_are_invalid_and_holds_no_formula(start, upst
 
 def test_only_what_a_spreadsheet_would_convert_is_marked():
     converted = ["=A1", " +1", "-x", "\tx", "1/2", "1e5", "$5", "March 3", "TRUE", "3 pm", "#N/A"]
-    assert [as_text(cell) for cell in converted] == [f"'{cell}" for cell in converted]
+    assert [escape_cell(cell) for cell in converted] == [f"'{cell}" for cell in converted]
     plain = ["", "8x10 print", "May", "3 foxes", "Fox = friend"]
-    assert list(map(as_text, plain)) == plain
+    assert list(map(escape_cell, plain)) == plain
 
 
 @pytest.mark.slow
