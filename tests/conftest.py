@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 APIS = ("chat", "messages", "responses")
-pytest_plugins = ["tests.support.quick"]
+pytest_plugins = ["tests.support.tiers"]
 
 CLOUD_VARIABLES = (
     *("AWS_", "AZURE_", "IDENTITY_", "MSI_", "IMDS_", "GOOGLE_", "GCLOUD_", "GCE_", "CLOUD_ML_"),

@@ -1,15 +1,21 @@
-"""Set everything up and run the tests: python tools/test.py [--quick] [pytest options]
+"""Set everything up and run the tests: python tools/test.py [--pure | --quick] [pytest options]
 
---quick leaves out real engines, agents, databases and browsers, and the tests marked slow.
+--pure runs the tests of the layers with no I/O, and takes seconds.
+--quick leaves out real engines, agents, databases and browsers, recordings, and slow tests.
 """
 
-import compileall
+import os
 import sys
 
-from environment import ROOT, enter
+from environment import enter
+
+TIERS = {
+    "--pure": ["-m", "pure", "--disable-plugin-autoload", "-p", "asyncio", "-p", "timeout"],
+    # A real engine takes every core for itself, so only this run is shared out.
+    "--quick": ["-m", "quick", "--numprocesses=2", "--dist=worksteal"],
+}
 
 # Many tests start the command. Where Python is told to write no bytecode, each would compile it.
-compileall.compile_dir(ROOT / "src", quiet=2)
-# A real engine takes every core for itself, so only the quick run is shared out.
-workers = ["--numprocesses=2", "--dist=worksteal"] if "--quick" in sys.argv else []
-enter("dev", "-m", "pytest", *workers, *sys.argv[1:])
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+options = [option for given in sys.argv[1:] for option in TIERS.get(given, [given])]
+enter("dev", "-m", "pytest", *options)

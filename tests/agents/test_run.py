@@ -15,6 +15,8 @@ from tests.support.agents.model import DONE, NAME, tools_of
 from tests.support.gateway import write_config
 from tests.support.programs import HOLLOW, hollow_llama_server
 
+pytestmark = pytest.mark.agent
+
 WITH_TOOLS = ["claude", "codex", "opencode"]
 ALL = [*WITH_TOOLS, "aider"]
 
@@ -229,6 +231,7 @@ def hollow():
         yield server
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize("agent", ALL)
 def test_llama_cpp_takes_the_prompt_and_reports_our_count(agent, desk, hollow, note_figures):
     desk.install(agent)

@@ -9,6 +9,8 @@ from tests.support.agents.model import DONE, tools_of
 from tests.support.gateway import gateway_process
 from tests.support.programs import qwen3_vocabulary
 
+pytestmark = pytest.mark.agent
+
 each_agent = pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
 HELPERS_REPORT = "The helper has looked."
 

@@ -135,6 +135,7 @@ def test_a_loop_stops_before_it_outgrows_the_stated_cost(configure, providers, t
     assert "its stated cost" in checks["local"]["message"] and len(providers["local"].calls) == 1
 
 
+@pytest.mark.engine
 def test_on_real_llama_cpp(tmp_path):
     template = ROOT / "tests/support/tools.jinja"
     flags = ("--ctx-size", 2048, "--parallel", 1, "--temp", 0, "--threads", 1)

@@ -132,6 +132,7 @@ def test_limits_that_only_just_agree_load():
     assert Contract.parse(rules).check({"a": ["ab", "cd", "ef"]}, TODAY).status == "valid"
 
 
+@pytest.mark.stress
 @given(st.integers(0, 4000), st.integers(0, 12), st.text(":-[]{}&*!|>'\"#\n ?%a1", max_size=4))
 def test_any_slip_of_the_hand_loads_or_names_a_line(at, removed, typed):
     text = Path(load_contract("etsy").path).read_text(encoding="utf-8")

@@ -144,6 +144,7 @@ sizes:
     assert broken(errors_in(rules, ["a list"])) == [("$", "type")]
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize(
     "rules",
     [

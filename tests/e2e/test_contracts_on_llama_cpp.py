@@ -16,6 +16,8 @@ from tests.support.programs import llama_server, qwen3_vocabulary
 from tests.support.tool_calls import deployment
 from tests.support.upstream import Events
 
+pytestmark = pytest.mark.engine
+
 END_TOKEN, FILENAME_TOKEN = 2, 6
 ASK = {
     "messages": [{"role": "user", "content": "Name one animal that lives in a forest."}],

@@ -18,6 +18,8 @@ from tests.support.models import hollow_model
 from tests.support.needs import missing, recordings
 from tests.support.requests import assistant, system, tool_turn, user
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", autouse=True)
 def qwen():
@@ -50,6 +52,7 @@ def test_the_measures_see_each_kind_of_loss():
     assert score(judge(turns, sent, limit=1000)).changed == 5
 
 
+@pytest.mark.recordings
 def test_recorded_conversations_are_served_and_keep_their_cache_and_their_names():
     turns = recorded_turns(recordings("conversations"), FIRST_TURNS)
 
@@ -60,6 +63,7 @@ def test_recorded_conversations_are_served_and_keep_their_cache_and_their_names(
     assert found.retained >= 0.96
 
 
+@pytest.mark.engine
 def test_llama_cpp_takes_every_fitted_turn_and_reads_most_of_it_from_its_cache():
     turns = turns_of(generated(60, 6))
     # This leaves 3,840 tokens for the prompt.

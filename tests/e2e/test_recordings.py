@@ -17,7 +17,7 @@ from tests.support.replay_checks import (
 from tests.support.replay_faults import KNOWN_FAULTS, known_fault
 
 pytestmark = [
-    pytest.mark.slow,
+    pytest.mark.recordings,
     # OpenAI's SDK warns of every chunk in which Mistral's content is a list.
     pytest.mark.filterwarnings("ignore:Pydantic serializer warnings"),
 ]

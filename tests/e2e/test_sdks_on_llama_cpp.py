@@ -10,6 +10,8 @@ from tests.support.programs import SMOL, llama_server
 from tests.support.replies import APIS
 from tests.support.requests import words
 
+pytestmark = pytest.mark.engine
+
 ONE_CITY = CITY | {"properties": {"city": {"enum": ["Logroño"]}}, "additionalProperties": False}
 # A model this small calls a tool only when shown how, and then copies what it was shown.
 CALL = '<tool_call>{"name": "weather", "arguments": {"city": "Logroño"}}</tool_call>'

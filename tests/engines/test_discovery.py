@@ -46,6 +46,7 @@ def loaded(router):
         return [m["id"] for m in json.load(reply)["data"] if m["status"]["value"] != "unloaded"]
 
 
+@pytest.mark.engine
 def test_a_routers_models_are_loaded_only_when_needed(serve, router, tmp_path):
     common = {"engine": "llama.cpp", "base_url": router, "reserved_output": 16, "margin": 0}
     models = {"odd": ODD, "wide": "wide", "typo": "wdie"}
@@ -62,6 +63,7 @@ def test_a_routers_models_are_loaded_only_when_needed(serve, router, tmp_path):
     assert (typo.status_code, loaded(router)) == (502, [ODD]) and "not found" in typo.text
 
 
+@pytest.mark.engine
 def test_with_no_model_named_a_routers_loaded_one_is_used(library, router):
     urlopen(f"{router.removesuffix('/v1')}/props?model=wide").close()
 

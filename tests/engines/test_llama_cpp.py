@@ -84,6 +84,7 @@ def test_a_real_model_runs_the_whole_contract_loop(library, llama):
     assert broken.outcome.errors[0].rule == "min_chars"
 
 
+@pytest.mark.engine
 def test_slots_divide_the_window(library):
     with llama_server("--ctx-size", 2048, "--parallel", 4) as server:
         verdict = library(deployments={"local": local(server, margin=0)}).count(sized(700))
@@ -91,6 +92,7 @@ def test_slots_divide_the_window(library):
     assert (verdict.window, verdict.admitted) == (512, False)
 
 
+@pytest.mark.engine
 def test_two_requests_that_would_burst_a_shared_window_both_succeed(serve):
     requests = [ask(f"{each} {words(599)}", max_tokens=8) for each in "bc"]
     with llama_server("--ctx-size", 1024) as server, ThreadPoolExecutor(2) as pool:

@@ -6,6 +6,8 @@ from tests.support.gateway import ask
 from tests.support.programs import ollama_server
 from tests.support.requests import assistant, tool, tool_turn, user, words
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def cabida(tmp_path_factory):

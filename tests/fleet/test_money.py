@@ -120,6 +120,7 @@ def test_callers_that_leave_at_once_and_a_worker_that_dies_hold_nothing(tmp_path
         assert served.chat(large, **A).status_code == 200
 
 
+@pytest.mark.database
 def test_restarting_valkey_refills_nothing(serve, team):
     port = free_port()
     with valkey_server(port) as valkey:
@@ -131,6 +132,7 @@ def test_restarting_valkey_refills_nothing(serve, team):
     assert answers == [200] * 10 + [429] * 8
 
 
+@pytest.mark.database
 def test_with_valkey_down_replicas_keep_one_budget_through_the_ledger(serve, team):
     with valkey_server() as valkey:
         pair = [serve(**team(0.5), redis=valkey.url) for _ in range(2)]

@@ -375,6 +375,7 @@ def test_the_headline_names_the_one_planted_cause(served, seed):
         assert growth.latest.details.tools
 
 
+@pytest.mark.recordings
 @pytest.mark.slow
 def test_the_cause_is_named_in_real_agents_conversations(served):
     lines = (recordings("conversations") / "conversations.jsonl").read_text("utf-8").splitlines()

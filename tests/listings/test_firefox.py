@@ -11,6 +11,8 @@ from tests.support.firefox import firefox
 from tests.support.listings.drafts import exported, give_template, png, settled, stock
 from tests.support.processes import eventually
 
+pytestmark = pytest.mark.browser
+
 
 @pytest.fixture(scope="module")
 def launched():

@@ -31,7 +31,7 @@ from tests.support.processes import eventually
 EXPIRED = -2
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.database)])
 def ledger(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/cabida.db"

@@ -1,7 +1,10 @@
+import pytest
+
 from tests.support.listings.drafts import settled, upload
 from tests.support.programs import llama_server
 
 
+@pytest.mark.engine
 def test_a_real_image_goes_through_smolvlm_to_a_card(serve):
     flags = ("--ctx-size", 4096, "--parallel", 1, "--seed", 1, "--threads", 1)
     with llama_server(*flags, kind="vision") as server:

@@ -135,6 +135,7 @@ def engine(request):
             yield {"engine": "llama.cpp", "base_url": server.url}
 
 
+@pytest.mark.engine
 def test_a_real_engine_embeds_what_we_counted(serve, engine):
     gateway = serve(deployments={"d": engine})
     client = gateway.openai()
@@ -153,6 +154,7 @@ def test_a_real_engine_embeds_what_we_counted(serve, engine):
     assert gateway.records()[-1].details.attempts == []
 
 
+@pytest.mark.engine
 def test_llama_cpps_batch_size_is_learned_as_its_limit(serve):
     with llama_server("--embeddings", "--ubatch-size", 64, kind="embeddings") as server:
         gateway = serve(deployments={"d": {"engine": "llama.cpp", "base_url": server.url}})

@@ -7,6 +7,8 @@ import pytest
 from tests.support.gateway import cli, write_config
 from tests.support.programs import llama_server, ollama_server
 
+pytestmark = pytest.mark.engine
+
 
 @pytest.fixture(scope="module")
 def llama_cpp():

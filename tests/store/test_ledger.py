@@ -28,7 +28,7 @@ from tests.support.upstream import completion
 RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.database)])
 def address(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/ledger.db"

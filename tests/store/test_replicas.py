@@ -53,7 +53,7 @@ async def held(seen):
     await asyncio.sleep(600)
 
 
-@pytest.mark.parametrize("kind", ["memory", "valkey"])
+@pytest.mark.parametrize("kind", ["memory", pytest.param("valkey", marks=pytest.mark.database)])
 async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
     state = MemoryState() if kind == "memory" else RedisState(request.getfixturevalue("valkey").url)
     limit = 10**15
@@ -82,6 +82,7 @@ async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
     await state.close()
 
 
+@pytest.mark.database
 async def test_a_claim_holds_on_every_replica_and_after_valkey_has_gone():
     with valkey_server() as valkey:
         first, second = RedisState(valkey.url), RedisState(valkey.url)
@@ -93,6 +94,7 @@ async def test_a_claim_holds_on_every_replica_and_after_valkey_has_gone():
         await state.close()
 
 
+@pytest.mark.database
 def test_two_replicas_honour_one_budget(shared, replicas, upstream):
     async def slow(seen):
         await asyncio.sleep(0.5)
@@ -110,6 +112,7 @@ def test_two_replicas_honour_one_budget(shared, replicas, upstream):
     assert sum(each.cost_nanos or 0 for each in pair[0].records()) == 10**9
 
 
+@pytest.mark.database
 def test_two_replicas_honour_one_rate_and_one_cooldown(shared, replicas, upstream):
     first, second = replicas(shared(requests_per_minute=3))
     upstream.will(completion(), failure(429, headers={"retry-after": "300"}))
@@ -121,6 +124,7 @@ def test_two_replicas_honour_one_rate_and_one_cooldown(shared, replicas, upstrea
     assert "3 requests per minute" in replies[3].text
 
 
+@pytest.mark.database
 def test_a_dead_replicas_reservations_expire_and_a_live_ones_do_not(
     shared, serve, upstream, tmp_path_factory
 ):
@@ -141,6 +145,7 @@ def test_a_dead_replicas_reservations_expire_and_a_live_ones_do_not(
     eventually(lambda: survivor.chat(sized(600), **KEY).status_code == 200)
 
 
+@pytest.mark.database
 def test_with_redis_down_each_replica_keeps_limits_alone(serve, upstream, monkeypatch):
     monkeypatch.setitem(os.environ, "K", "secret")
     upstream.default = completion(prompt_tokens=100, completion_tokens=100)

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
 
+from tests.support.markers import require_marker
 from tests.support.needs import missing
-from tests.support.quick import skip_if_quick
 
 QUIET = [
     "--disable-background-networking",
@@ -24,7 +24,7 @@ QUIET = [
 @contextmanager
 def chromium():
     """Playwright runs an event loop until this ends, so no async test may run inside it."""
-    skip_if_quick("a browser")
+    require_marker("Chromium", "browser")
     found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
     if found is None:
         missing("Chromium is not on PATH")

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from selenium import webdriver
 
+from tests.support.markers import require_marker
 from tests.support.needs import missing
 from tests.support.programs import geckodriver
-from tests.support.quick import skip_if_quick
 
 QUIET = {
     "network.dns.disabled": True,
@@ -22,7 +22,7 @@ QUIET = {
 
 @contextmanager
 def firefox():
-    skip_if_quick("a browser")
+    require_marker("Firefox", "browser")
     found = next(filter(None, map(shutil.which, ("firefox-esr", "firefox"))), None)
     if found is None:
         missing("Firefox is not on PATH")

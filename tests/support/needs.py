@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.markers import require_marker
 from tests.support.recordings import folder as recordings_folder
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,6 +26,7 @@ needs_ctok = pytest.mark.skipif(
 
 def recordings(name):
     """A folder of other projects' recordings, read in place beside the checkout."""
+    require_marker(f"the {name} recordings", "recordings")
     folder = recordings_folder(name)
     if not folder.is_dir():
         pytest.skip(f"the {name} recordings are absent; set CABIDA_RECORDINGS to their folder")

@@ -11,6 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tests.support.markers import COSTLY, require_marker
+
+ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cabida-dev"
 # On Apple silicon there is no separate CPU build.
 _CPU = "" if sys.platform == "darwin" and platform.machine() == "arm64" else " cpu*"
@@ -22,10 +25,19 @@ PACKAGES = {
     "python3.13": ("python-3.13", "python 3.13.* *cp313"),
     "valkey-server": ("valkey", "valkey-server"),
 }
+MARKERS = {
+    "geckodriver": "browser",
+    "llama-server": "engine",
+    "ollama": "engine",
+    "postgres": "database",
+    "python3.13": "slow",
+    "valkey-server": "database",
+}
 
 
 def cached(name: str, build: Callable[[Path], None], cache: Path = CACHE) -> Path:
     """Build a folder once, even when several processes ask for it or one was interrupted."""
+    require_marker(f"{name}, which is installed on first use", "slow", COSTLY)
     folder = cache / name
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / f"{name}.lock"):
@@ -39,11 +51,13 @@ def cached(name: str, build: Callable[[Path], None], cache: Path = CACHE) -> Pat
 
 
 def program(name: str) -> Path:
+    require_marker(name, MARKERS[name])
     folder, spec = PACKAGES[name]
 
     def build(prefix: Path) -> None:
         # In a process of its own, since the caller may be inside an event loop.
-        subprocess.run([sys.executable, "-P", __file__, spec, prefix], check=True)
+        install = [sys.executable, "-m", __name__, spec, prefix]
+        subprocess.run(install, cwd=ROOT, check=True)
 
     # PostgreSQL refuses to run as root, and the user who runs it cannot read root's cache.
     shared = name == "postgres" and os.geteuid() == 0

@@ -12,6 +12,7 @@ import psutil
 
 from tests.support import program_cache
 from tests.support.agents import installer
+from tests.support.markers import require_marker
 from tests.support.models import hollow_model, model_server
 from tests.support.models import ollama_server as ollama
 from tests.support.needs import missing
@@ -43,6 +44,7 @@ def geckodriver():
 
 
 def coding_agent(name):
+    require_marker(name, "agent")
     return _obtained(name, lambda: installer.executable(name))
 
 
@@ -94,9 +96,11 @@ class Postgres:
     """A cluster that can be stopped and started again. `database()` gives a new, empty one."""
 
     def __enter__(self):
-        self._port, self._count = free_port(), 0
+        self._bin = _program("postgres").parent
+        self._port = free_port()
+        self._count = 0
         self._folder = Path(tempfile.mkdtemp())
-        self._bin, self._as = _program("postgres").parent, {"cwd": self._folder}
+        self._as = {"cwd": self._folder}
         if os.geteuid() == 0:
             shutil.chown(self._folder, "nobody")
             self._as["user"] = "nobody"

@@ -49,6 +49,7 @@ def test_each_odd_value_in_each_place(api):
                 use(api, body)
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("api", APIS)
 @given(VALUES, st.data())
 def test_any_value_in_any_place(api, value, data):
@@ -57,6 +58,7 @@ def test_any_value_in_any_place(api, value, data):
         use(api, variants[data.draw(st.integers(0, len(variants) - 1))])
 
 
+@pytest.mark.stress
 @given(st.integers(100, 599), VALUES, st.binary(), st.text())
 def test_anything_can_be_classified(status, value, raw, header):
     bodies = [

@@ -36,6 +36,7 @@ def test_a_tool_conversation_means_the_same_in_every_protocol(source, target):
     assert detect_api(translated.body) == target
 
 
+@pytest.mark.recordings
 def test_every_recorded_request_parses_and_crosses_unless_it_says_why_not():
     lines = (recordings("usage") / "recorded-usage.jsonl").read_text("utf-8").splitlines()
     rows = [row for row in map(json.loads, lines) if row["api"] in CODECS]

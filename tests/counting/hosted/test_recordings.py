@@ -10,6 +10,8 @@ from tests.support.counting.counters import closest, hosted
 from tests.support.counting.recorded_usage import outcomes, score
 from tests.support.needs import needs_ctok, recordings
 
+pytestmark = pytest.mark.recordings
+
 # What is measured today, in rows. Raise a figure when the counts improve.
 FLOORS = {
     # group: (rows, close, bound is tight)

@@ -79,6 +79,7 @@ def test_an_estimate_is_near_and_its_bound_is_not_wild(count, vocabulary, kind):
     assert counted.upper_bound < 2 * real
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("name", ["o200k_base", "cl100k_base"])
 def test_counting_in_chunks_changes_nothing(vocabulary, name):
     source = "".join(SAMPLES.values())
@@ -89,6 +90,7 @@ def test_counting_in_chunks_changes_nothing(vocabulary, name):
     assert tokenizer(name)(text) == (whole, whole)
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-5"])
 @pytest.mark.parametrize("unit", [" ", "a", "\n", "=", "中"])
 def test_a_million_of_one_character_is_counted(count, model, unit):
@@ -97,6 +99,7 @@ def test_a_million_of_one_character_is_counted(count, model, unit):
     assert count(model, unit * 1_200_000).total == pytest.approx(short * 120, rel=0.03)
 
 
+@pytest.mark.stress
 def test_a_huge_text_is_measured_in_small_pieces_and_not_to_its_end():
     lengths = []
     text = random.Random(0).randbytes(2 * MOST_TOKENS).hex()

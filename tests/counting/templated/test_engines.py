@@ -35,6 +35,7 @@ def rendering(tmp_path):
         yield start
 
 
+@pytest.mark.recordings
 @pytest.mark.parametrize("engine", ENGINES)
 def test_every_recorded_count_is_matched_and_called_exact(smol, engine):
     rows = [row for row in accuracy.recorded(recordings("templates")) if row["engine"] == engine]
@@ -44,6 +45,7 @@ def test_every_recorded_count_is_matched_and_called_exact(smol, engine):
     assert tally["equal"] == tally["called exact"] == tally["requests"] > 1000
 
 
+@pytest.mark.recordings
 def test_what_a_recorded_template_refused_we_refuse_in_its_words(smol):
     rows = accuracy.recorded(recordings("templates"))
     refusals = {
@@ -63,6 +65,7 @@ def test_the_tally_notices_a_wrong_count(smol):
     assert (tally["equal"], tally["falsely exact"], tally["under the bound"]) == (0, 1, 1)
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize("source", [None, AGENT_TEMPLATE], ids=["own", "agent"])
 def test_counts_equal_a_real_llama_server(smol, rendering, source):
     tally = accuracy.score(accuracy.from_llama_server(*rendering(source), REQUESTS))["llama.cpp"]
@@ -70,6 +73,7 @@ def test_counts_equal_a_real_llama_server(smol, rendering, source):
     assert tally["equal"] == tally["called exact"] == tally["requests"] > 45
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize("style", STYLES)
 def test_counts_equal_a_real_llama_server_on_each_style_of_template(smol, rendering, style):
     rows = accuracy.from_llama_server(*rendering(STYLES[style]), REQUESTS)
@@ -79,6 +83,7 @@ def test_counts_equal_a_real_llama_server_on_each_style_of_template(smol, render
     assert tally["equal"] == tally["called exact"] == tally["requests"] > 35
 
 
+@pytest.mark.engine
 def test_long_texts_of_every_kind_count_as_on_a_real_llama_server(smol, rendering):
     bodies = {kind: chat(turn("user", text)) for kind, text in SAMPLES.items()}
     history = [turn(role, text) for text in SAMPLES.values() for role in ("assistant", "user")]
@@ -89,6 +94,7 @@ def test_long_texts_of_every_kind_count_as_on_a_real_llama_server(smol, renderin
     assert tally["equal"] == tally["called exact"] == len(bodies)
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize("source", [None, AGENT_TEMPLATE], ids=["own", "agent"])
 def test_an_unknown_models_estimate_bounds_a_real_llama_server(rendering, source):
     bodies = REQUESTS | {kind: chat(turn("user", text)) for kind, text in SAMPLES.items()}
@@ -107,6 +113,7 @@ def test_an_unknown_models_estimate_bounds_a_real_llama_server(rendering, source
     assert too_low == []
 
 
+@pytest.mark.engine
 def test_expressions_mean_what_they_mean_to_llama_server(rendering):
     renderer = LlamaCppRenderer(expressions.TEMPLATE, {})
     url, _ = rendering(expressions.TEMPLATE)
@@ -116,6 +123,7 @@ def test_expressions_mean_what_they_mean_to_llama_server(rendering):
         assert renderer.render(body, TODAY).prompt == prompt, expression
 
 
+@pytest.mark.engine
 def test_the_engines_pieces_give_the_components_that_its_tokenizer_gives(smol, rendering):
     body = chat(turn("system", "Responde en español, 東京."), ASK)
     unknown_bytes = chat(turn("user", ".\x04/"))

@@ -24,6 +24,7 @@ RUNAWAYS = {
 }
 
 
+@pytest.mark.stress
 @both_dialects
 @pytest.mark.parametrize("source", RUNAWAYS.values(), ids=RUNAWAYS)
 def test_a_runaway_template_meets_a_limit(smol, engine, source):
@@ -49,6 +50,7 @@ def test_a_template_cannot_see_pythons_internals(smol, engine):
     assert count(smol, chat(ASK), engine, template=source).total == 0
 
 
+@pytest.mark.stress
 def test_a_million_tokens_in_twenty_thousand_messages_are_within_the_limits(smol):
     turns = [
         turn(("assistant", "user")[index % 2], f"Turn {index}:" + " some more words here" * 11)

@@ -90,6 +90,7 @@ def test_texts_with_the_same_bytes_in_memory_are_told_apart():
     assert fingerprint("abab") != fingerprint("扡扡")
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("unit", [" ", "a", "\n", " \n", "a ", "東", "<|im_end|>", "<", "'"])
 def test_a_megabyte_of_one_thing_is_counted(smol, unit):
     counted = count(smol, chat(turn("user", unit * (1_000_000 // len(unit.encode())))))

@@ -15,6 +15,8 @@ from tests.support.counting.templates import AGENT_TEMPLATE
 from tests.support.models import hollow_model, ollama_server, vocabularies
 from tests.support.programs import hollow_weights
 
+pytestmark = pytest.mark.engine
+
 SIX = list(vocabularies.FROM_NPM)
 SPLITTINGS = {rules: name for name, rules in reversed(BY_NAME.items()) if rules.compared}
 CHANCE = random.Random(0)

@@ -26,10 +26,11 @@ def model_folder(kind: str) -> Path:
 
 
 def command(kind: str, port: int, *flags: str) -> list[str]:
+    server = program("llama-server")
     folder = model_folder(kind)
     projector = folder / "mmproj.gguf"
     return [
-        str(program("llama-server")),
+        str(server),
         *("--model", str(folder / "model.gguf"), "--alias", MODELS.get(kind, kind)),
         *("--host", "127.0.0.1", "--port", str(port), "--jinja"),
         # This build has no half-precision instructions, so a 32-bit KV cache is much faster.
