@@ -66,7 +66,7 @@ def fit_weights(kind: str, samples: Sequence[Sample], options: argparse.Namespac
     if kind == "any":
         near = [*near, by_tiktoken("cl100k_base")]
         covered = [*near, *map(by_tokenizer, options.small or [MODELS["chat"]])]
-    usual = [each for each in samples if each.kind != texts.RANDOM_SCRIPT]
+    usual = [sample for sample in samples if sample.kind != texts.RANDOM_SCRIPT]
     if options.cover_all:
         samples = [*samples, *texts.documents(recordings.folder("claude-counts"), held_out=True)]
     return weights.fit(weights.rows(usual, near), weights.rows(samples, covered))

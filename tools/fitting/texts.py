@@ -81,7 +81,7 @@ def requests(folder: Path) -> list[Sample]:
         parts = (part for message in said.messages for part in message.parts)
         texts["messages"].update({part.text: None for part in parts if type(part) is Text})
         texts["tools"].update({tool_as_json(tool).text: None for tool in said.tools})
-    joined = {kind: " ".join(each) for kind, each in texts.items()}
+    joined = {kind: " ".join(found) for kind, found in texts.items()}
     return [
         Sample(kind, text[at : at + 1000])
         for kind, text in joined.items()
@@ -100,14 +100,14 @@ def generated() -> list[Sample]:
         {key: chance.choice([*words, None, chance.randrange(10**5)]) for key in words}
         for _ in range(40)
     ]
-    nested = [{"id": each["total"], "of": [each["open"], [None, 1]]} for each in records]
+    nested = [{"id": record["total"], "of": [record["open"], [None, 1]]} for record in records]
     styles = ({}, {"indent": 2}, {"separators": (",", ":")}, {"ensure_ascii": False})
     return [
         *(Sample("odd", text) for text in texts),
-        *(Sample(RANDOM_SCRIPT, "".join(chance.choices(each, k=3000))) for each in _SCRIPTS),
+        *(Sample(RANDOM_SCRIPT, "".join(chance.choices(script, k=3000))) for script in _SCRIPTS),
         *(
-            Sample("json", json.dumps(each, **style))
+            Sample("json", json.dumps(value, **style))
             for style in styles
-            for each in (records, nested)
+            for value in (records, nested)
         ),
     ]

@@ -39,7 +39,7 @@ def invoke(session: Session) -> Invocation:
         taken_away.append("web search")
     # These values are spelled the same in JSON and TOML.
     ours = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
-    overrides = [word for each in (*theirs, *ours) for word in ("-c", each)]
+    overrides = [word for setting in (*theirs, *ours) for word in ("-c", setting)]
     # Its shared background server would not have our key, and would outlive the gateway.
     alone = [] if arguments.has("--no-daemon") else ["--no-daemon"]
     return Invocation(

@@ -25,7 +25,7 @@ from cabida.core.errors import ConfigError, suggest
 from cabida.server import process
 from cabida.server.logs import hold_warnings
 
-AGENTS = {each.AGENT.command: each.AGENT for each in (claude, codex, opencode, aider)}
+AGENTS = {module.AGENT.command: module.AGENT for module in (claude, codex, opencode, aider)}
 HOST = "127.0.0.1"
 
 
@@ -92,14 +92,16 @@ def _find(name: str) -> tuple[Agent, str]:
 def _users_environment() -> dict[str, str]:
     """A proxy could not reach our loopback, and should not see the conversation."""
     spared = (os.environ.get(name, "").split(",") for name in ("no_proxy", "NO_PROXY"))
-    hosts = dict.fromkeys(filter(None, [host for each in spared for host in each] + [HOST]))
+    hosts = dict.fromkeys(filter(None, [host for listed in spared for host in listed] + [HOST]))
     no_proxy = "*" if "*" in hosts else ",".join(hosts)
     return {**os.environ, "no_proxy": no_proxy, "NO_PROXY": no_proxy}
 
 
 def _agents_environment(session: Session, invocation: Invocation) -> dict[str, str]:
     laid_over = {**session.environment, **invocation.environment}
-    return {name: v for name, v in laid_over.items() if invocation.environment.get(name) != ""}
+    return {
+        name: value for name, value in laid_over.items() if invocation.environment.get(name) != ""
+    }
 
 
 def _opening(

@@ -18,7 +18,7 @@ class Arguments:
         return self._options + self._operands
 
     def has(self, name: str) -> bool:
-        return any(each.partition("=")[0] == name for each in self._options)
+        return any(option.partition("=")[0] == name for option in self._options)
 
     def take(self, *names: str) -> list[str]:
         """Remove every use of an option that has a value, and give the values."""

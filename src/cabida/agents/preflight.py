@@ -40,46 +40,50 @@ async def examine(
 ) -> Readiness:
     async with open_pipeline(config) as pipeline:
         route = _choose(pipeline.fleet, model, discovered)
-        found = await asyncio.gather(*(_try(pipeline, each) for each in route.deployments))
+        found = await asyncio.gather(*(_try(pipeline, member) for member in route.deployments))
     tried = zip(route.deployments, found, strict=True)
-    ready = {each: result for each, result in tried if not isinstance(result, CabidaError)}
-    errors = [each for each in found if isinstance(each, CabidaError)]
+    ready = {member: result for member, result in tried if not isinstance(result, CabidaError)}
+    errors = [result for result in found if isinstance(result, CabidaError)]
     if not ready:
-        raise type(errors[0])(" ".join(each.message for each in errors))
-    able = [each for each in ready if not agent.needs_tools or each.snapshot.tools is not False]
+        raise type(errors[0])(" ".join(error.message for error in errors))
+    able = [
+        member for member in ready if not agent.needs_tools or member.snapshot.tools is not False
+    ]
     if not able:
         raise ConfigError(
             f"{agent.title} needs a model that takes tools, which is not so of "
-            f"{', '.join(each.name for each in ready)}. Serve a model whose template renders "
+            f"{', '.join(member.name for member in ready)}. Serve a model whose template renders "
             "tools, or choose another with --model."
         )
-    sizes = sizes_for([each.snapshot.envelope for each in able], [ready[each] for each in able])
+    sizes = sizes_for(
+        [member.snapshot.envelope for member in able], [ready[member] for member in able]
+    )
     denied = agent.spare_tools if sizes.small else ()
     derivation = Derivation.of(config, route, fit=fit, denied_tools=denied)
     if not sizes.hold(agent.fixed_prompt):
         raise ConfigError(_too_small(agent, derivation.route, sizes))
     unknown = [
-        f"No window is known for {each.name}, so {ASSUMED_WINDOW:,} tokens are assumed. "
+        f"No window is known for {member.name}, so {ASSUMED_WINDOW:,} tokens are assumed. "
         "State its served_context_window, or run `cabida probe`."
-        for each in able
-        if not each.snapshot.envelope.window
+        for member in able
+        if not member.snapshot.envelope.window
     ]
     loose = [
-        f"Counts for {each.name} are estimates, so less of its window can be used. "
+        f"Counts for {member.name} are estimates, so less of its window can be used. "
         "State its `tokenizer` in cabida.yaml."
-        for each in able
-        if ready[each] > LOOSE and not each.engine.hosted
+        for member in able
+        if ready[member] > LOOSE and not member.engine.hosted
     ]
     return Readiness(
         derivation=derivation,
         sizes=sizes,
-        hosted_tools=any(_runs_hosted_tools(each, agent) for each in able),
-        warnings=[each.message for each in errors] + unknown + loose,
+        hosted_tools=any(_runs_hosted_tools(member, agent) for member in able),
+        warnings=[error.message for error in errors] + unknown + loose,
     )
 
 
 def _choose(fleet: Fleet, model: str | None, discovered: bool) -> Route:
-    config, names = fleet.config, [each.name for each in fleet.offered()]
+    config, names = fleet.config, [route.name for route in fleet.offered()]
     if model:
         return fleet.resolve(model)
     if not config.deployments:

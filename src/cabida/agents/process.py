@@ -72,8 +72,8 @@ def _stop_until_continued(number: int) -> None:
 @contextmanager
 def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
     # What we were started ignoring, as under nohup, the program inherits as ignored.
-    heeded = [each for each in PASSED_ON if signal.getsignal(each) != signal.SIG_IGN]
-    before = {each: signal.signal(each, handler) for each in heeded}
+    heeded = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, handler) for number in heeded}
     try:
         yield
     finally:

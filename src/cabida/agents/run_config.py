@@ -44,7 +44,9 @@ class Derivation:
             model=_unused("cabida", taken),
             members=None if name in config.routes else route.names,
             from_catalogue={
-                each.name: each.settings for each in route.deployments if each.name not in taken
+                member.name: member.settings
+                for member in route.deployments
+                if member.name not in taken
             },
             fit=fit,
             denied_tools=denied_tools,

@@ -28,8 +28,8 @@ def summarise(ledger: Ledger, conversation: str) -> list[str]:
     records = ledger.newest(requests.c.conversation == conversation, limit=MOST_RECORDS)[::-1]
     if not records:
         return ["The agent sent no request."]
-    answered = [each for each in records if each.status == "answered"]
-    turns = [each for each in answered if each.details.kind == "main"]
+    answered = [record for record in records if record.status == "answered"]
+    turns = [record for record in answered if record.details.kind == "main"]
     lines = [
         " ".join(filter(None, [_calls(answered), _peak(answered), _cost(records)])),
         _growth(turns),
@@ -41,13 +41,13 @@ def summarise(ledger: Ledger, conversation: str) -> list[str]:
 
 
 def _calls(answered: Sequence[Record]) -> str:
-    kinds = Counter(each.details.kind for each in answered)
+    kinds = Counter(record.details.kind for record in answered)
     others = [plural(kinds[kind], noun) for kind, noun in _OTHER_CALLS.items() if kinds[kind]]
     return f"{', '.join([plural(kinds['main'], 'turn'), *others])}."
 
 
 def _peak(answered: Sequence[Record]) -> str | None:
-    peak = max(answered, key=lambda each: each.input_tokens or 0, default=None)
+    peak = max(answered, key=lambda record: record.input_tokens or 0, default=None)
     if peak is None or not peak.input_tokens:
         return None
     size, limit = peak.input_tokens, peak.input_limit
@@ -57,9 +57,9 @@ def _peak(answered: Sequence[Record]) -> str | None:
 
 
 def _cost(records: Sequence[Record]) -> str:
-    total = usd(sum(each.cost_nanos or 0 for each in records)) or 0
+    total = usd(sum(record.cost_nanos or 0 for record in records)) or 0
     amount = f"${total:,.2f}" if total >= 1 or not total else f"${total:.4f}"
-    if any(each.cost_nanos is None and each.status == "answered" for each in records):
+    if any(record.cost_nanos is None and record.status == "answered" for record in records):
         return f"Cost at least {amount}: a price is unknown." if total else "Cost unknown."
     return f"Cost {amount}."
 
@@ -72,7 +72,7 @@ def _growth(turns: Sequence[Record]) -> str | None:
         return None
     ((component, tokens),) = rises.most_common(1)
     said = f"Grew most: {words(component)}, by {tokens:,} tokens."
-    added = (item for each in turns[1:] for item in each.details.added)
+    added = (item for turn in turns[1:] for item in turn.details.added)
     if largest := max(added, key=lambda item: item.tokens, default=None):
         return f"{said} The largest addition was {item_phrase(largest)}, {largest.tokens:,}."
     return said
@@ -84,14 +84,14 @@ def _as_it_came(record: Record) -> Counter[Component]:
 
 
 def _fitting(answered: Sequence[Record]) -> str | None:
-    sizes = [each.details.fit.history_tokens for each in answered if each.details.fit]
+    sizes = [record.details.fit.history_tokens for record in answered if record.details.fit]
     if not sizes:
         return None
     return f"Shortened to fit: {plural(len(sizes), 'request')}, of up to {max(sizes):,} tokens."
 
 
 def _trouble(records: Sequence[Record]) -> str | None:
-    refused = [each for each in records if each.status not in ("answered", "cancelled")]
+    refused = [record for record in records if record.status not in ("answered", "cancelled")]
     if not refused:
         return None
     return f"Not answered: {plural(len(refused), 'request')}. The last: {outcome(refused[-1])}"

@@ -57,20 +57,28 @@ def sizes_for(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> Size
 
     The cap is the least, since a cap that crowds a small deployment would route around it.
     """
-    known = [each if each.window else replace(each, window=ASSUMED_WINDOW) for each in envelopes]
+    known = [
+        envelope if envelope.window else replace(envelope, window=ASSUMED_WINDOW)
+        for envelope in envelopes
+    ]
     cap = min(map(_output_cap, known))
-    each_one = (
-        Sizes(window=e.window or 0, input_limit=_input_limit(e, cap), output_cap=cap, looseness=by)
-        for e, by in zip(known, looseness, strict=True)
+    candidates = (
+        Sizes(
+            window=envelope.window or 0,
+            input_limit=_input_limit(envelope, cap),
+            output_cap=cap,
+            looseness=by,
+        )
+        for envelope, by in zip(known, looseness, strict=True)
     )
-    return max(each_one, key=lambda sizes: sizes.compact_at)
+    return max(candidates, key=lambda sizes: sizes.compact_at)
 
 
 def window_needed(fixed_prompt: int, looseness: float) -> int:
     """The least window, in whole 1,024s, that holds it under the usual reserve and margin."""
-    envelopes = (Envelope(deployment="", window=each, margin=256) for each in count(1024, 1024))
-    sizes = (sizes_for([each], [looseness]) for each in envelopes)
-    return next(each.window for each in sizes if each.hold(fixed_prompt))
+    envelopes = (Envelope(deployment="", window=window, margin=256) for window in count(1024, 1024))
+    sizes = (sizes_for([envelope], [looseness]) for envelope in envelopes)
+    return next(limits.window for limits in sizes if limits.hold(fixed_prompt))
 
 
 def _output_cap(envelope: Envelope) -> int:

@@ -66,9 +66,9 @@ Savings = list[tuple[Record, int]]
 
 def advice_from(ledger: Ledger, config: Config, records: Sequence[Record]) -> list[Advice]:
     """On `records`, minding the other deployments and the other callers of their routes."""
-    routes = {each.route for each in records if each.details.tools}
+    routes = {record.route for record in records if record.details.tools}
     latest = ledger.newest(limit=SAMPLE) if routes else []
-    used = {name for each in latest if each.route in routes for name in each.details.called}
+    used = {name for record in latest if record.route in routes for name in record.details.called}
     return advise(records, config, overflow.input_limits(ledger, config), used)
 
 
@@ -86,19 +86,19 @@ def advise(
     threads = _threads(records)
     ends = [thread[-1] for thread in threads]
     # Only a rejection that still stands needs an end put to it.
-    standing = (each for each in (*ends, *records[-1:]) if _excess(each))
-    rejected = max(standing, key=lambda each: each.id, default=None)
+    standing = (record for record in (*ends, *records[-1:]) if _excess(record))
+    rejected = max(standing, key=lambda record: record.id, default=None)
     # Advice that is not a step could fall short of another rejection's excess, unsaid.
-    others = [each for each in threads if not _excess(each[-1])]
-    unfitted = [each for each in records if not overflow.has_fit(each, config)]
+    others = [thread for thread in threads if not _excess(thread[-1])]
+    unfitted = [record for record in records if not overflow.has_fit(record, config)]
     called = {*used, *(name for record in records for name in record.details.called)}
     unused = _unused_tools(records, ends, called, config)
     together = _steps(rejected, records, called, config) if rejected else []
     found = [
         *_large_results(others),
         *_repeats(others),
-        *(unused if all(each.kind != "unused_tools" for each in together) else ()),
-        *_old_history([each for each in others if not overflow.has_fit(each[-1], config)]),
+        *(unused if all(step.kind != "unused_tools" for step in together) else ()),
+        *_old_history([thread for thread in others if not overflow.has_fit(thread[-1], config)]),
         *_reserves(records),
         *_failing_rules(records),
     ]
@@ -112,9 +112,9 @@ def advise(
 
 def sum_of(advice: Sequence[Advice]) -> str | None:
     """What the steps come to."""
-    if not (taken := [each for each in advice if each.still_over is not None]):
+    if not (taken := [item for item in advice if item.still_over is not None]):
         return None
-    saved, left = sum(each.tokens for each in taken), taken[-1].still_over
+    saved, left = sum(step.tokens for step in taken), taken[-1].still_over
     excess = taken[0].tokens + (taken[0].still_over or 0)
     said = "This step saves" if len(taken) == 1 else f"Together these {len(taken)} steps save"
     said += f" {plural(saved, 'token')}"
@@ -126,9 +126,12 @@ def sum_of(advice: Sequence[Advice]) -> str | None:
 def _threads(records: Sequence[Record]) -> list[list[Record]]:
     """Each conversation's counted main turns, the one that ended last at the end."""
     named: defaultdict[str, list[Record]] = defaultdict(list)
-    for record in (each for each in records if each.input_tokens is not None):
+    for record in (record for record in records if record.input_tokens is not None):
         named[record.conversation or record.id].append(record)
-    threads = (list(filter(is_main, with_kinds(each))) or each for each in named.values())
+    threads = (
+        list(filter(is_main, with_kinds(named_records))) or named_records
+        for named_records in named.values()
+    )
     return sorted(threads, key=lambda thread: thread[-1].id)
 
 
@@ -175,15 +178,18 @@ def _steps(
 
 
 def _fitting(records: Sequence[Record], config: Config | None) -> Iterator[Advice]:
-    within_reach = ((each, overflow.excess_within_reach(each)) for each in records)
-    if savings := [(each, excess) for each, excess in within_reach if excess]:
+    within_reach = ((record, overflow.excess_within_reach(record)) for record in records)
+    if savings := [(record, excess) for record, excess in within_reach if excess]:
         how, setting = overflow.turning_on(savings[-1][0], config)
         detail = f"It shortens the history in rare steps, and loses what it leaves out. {how}"
         yield replace(_advice("fit", "Turn fit on to carry on", detail, savings), setting=setting)
 
 
 def _elsewhere(record: Record, config: Config, limits: Mapping[str, int]) -> Iterator[Advice]:
-    judged, size = {each.deployment for each in record.details.candidates}, record.upper_bound or 0
+    judged, size = (
+        {verdict.deployment for verdict in record.details.candidates},
+        record.upper_bound or 0,
+    )
     route = config.routes.get(record.route or "")
     if not (route or record.deployment in config.deployments):
         return
@@ -207,18 +213,18 @@ def _large_results(threads: Sequence[list[Record]]) -> Iterator[Advice]:
     for thread in reversed(threads):
         if item := _large_result(thread[-1]):
             step = steps.result_step(item, thread[-1].input_limit or 0)
-            holding = (each for each in thread if _large_result(each) == item)
-            yield _of_step(step, [(each, step.tokens) for each in holding])
+            holding = (record for record in thread if _large_result(record) == item)
+            yield _of_step(step, [(record, step.tokens) for record in holding])
             return
 
 
 def _repeats(threads: Sequence[list[Record]]) -> Iterator[Advice]:
     def wasted(record: Record) -> int:
         # Where `fit` cut the history, the repeats may not have been sent.
-        return 0 if record.details.fit else sum(each.tokens for each in record.details.repeated)
+        return 0 if record.details.fit else sum(item.tokens for item in record.details.repeated)
 
-    repeating = (each for thread in threads if wasted(thread[-1]) for each in thread)
-    if savings := [(each, wasted(each)) for each in repeating if wasted(each)]:
+    repeating = (record for thread in threads if wasted(thread[-1]) for record in thread)
+    if savings := [(record, wasted(record)) for record in repeating if wasted(record)]:
         yield _of_step(steps.repeats_step(savings[-1][0].details.repeated), savings)
 
 
@@ -226,19 +232,21 @@ def _unused_tools(
     records: Sequence[Record], ends: Sequence[Record], called: Set[str], config: Config | None
 ) -> Iterator[Advice]:
     """A route's `tools` binds all its callers, so a tool that any of them called is used."""
-    for latest in {each.route: each for each in ends if each.details.tools}.values():
-        routed = [each for each in records if each.route == latest.route and each.details.tools]
+    for latest in {record.route: record for record in ends if record.details.tools}.values():
+        routed = [
+            record for record in records if record.route == latest.route and record.details.tools
+        ]
         offers: Counter[str] = Counter()
-        for record in (each for each in routed if each.status != "failed"):
+        for record in (record for record in routed if record.status != "failed"):
             offers.update(record.details.tools.keys())
         costs = latest.details.tools
         unused = {name for name in costs if costs[name] and offers[name] >= ENOUGH_OFFERS} - called
         if not unused:
             continue
         savings = [
-            (each, saved)
-            for each in sorted(routed, key=lambda each: each is latest)
-            if (saved := sum(each.details.tools.get(name, 0) for name in unused))
+            (record, saved)
+            for record in sorted(routed, key=lambda record: record is latest)
+            if (saved := sum(record.details.tools.get(name, 0) for name in unused))
         ]
         names = sorted(unused, key=lambda name: (-costs[name], name))
         how, setting = overflow.denying(latest, config, names)
@@ -257,9 +265,9 @@ def _old_history(threads: Sequence[list[Record]]) -> Iterator[Advice]:
         size = steps.old_history(record) if _is_near_limit(record) else 0
         return size if size > OLD_HISTORY_SHARE * (record.input_tokens or 0) else 0
 
-    long = [each for thread in threads if old(thread[-1]) for each in thread if old(each)]
+    long = [record for thread in threads if old(thread[-1]) for record in thread if old(record)]
     if long:
-        savings = [(each, steps.history_step(old(each)).tokens) for each in long]
+        savings = [(record, steps.history_step(old(record)).tokens) for record in long]
         yield _of_step(steps.history_step(old(long[-1])), savings)
 
 
@@ -271,10 +279,10 @@ def _reserves(records: Sequence[Record]) -> Iterator[Advice]:
     for deployment, answered in answers.items():
         verdict = verdict_of(answered[-1])
         # An answer that was cut short would have used more.
-        cut = any(each.details.stop_reason == "length" for each in answered)
+        cut = any(record.details.stop_reason == "length" for record in answered)
         if len(answered) < ENOUGH_ANSWERS or cut or verdict is None or verdict.window is None:
             continue
-        longest = max(each.reported_output or 0 for each in answered)
+        longest = max(record.reported_output or 0 for record in answered)
         enough, reserved = (2 * longest // RESERVE_STEP + 1) * RESERVE_STEP, verdict.reserved_output
         # Where a cap on the input sets the limit, a smaller reserve frees nothing.
         binds = verdict.input_limit == verdict.window - reserved - verdict.margin
@@ -284,20 +292,26 @@ def _reserves(records: Sequence[Record]) -> Iterator[Advice]:
                 f"Reserve less output on {deployment}",
                 f"{reserved:,} tokens are reserved, and the longest of {len(answered):,} answers "
                 f"used {longest:,}. Lower max_tokens, or reserved_output, to {enough:,}.",
-                [(each, max(0, (each.reserved_output or 0) - enough)) for each in answered],
+                [(record, max(0, (record.reserved_output or 0) - enough)) for record in answered],
             )
 
 
 def _failing_rules(records: Sequence[Record]) -> Iterator[Advice]:
     broken: defaultdict[tuple[str, str, str], Savings] = defaultdict(list)
-    for record in (each for each in records if each.details.findings):
-        repairs = (each for each in record.details.attempts if each.repair)
-        spent = sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in repairs)
-        errors = (each for each in record.details.findings if each.severity == "error")
-        for rule, path in dict.fromkeys((e.rule, re.sub(r"\[\d+\]", "", e.path)) for e in errors):
+    for record in (record for record in records if record.details.findings):
+        repairs = (attempt for attempt in record.details.attempts if attempt.repair)
+        spent = sum(
+            (attempt.input_tokens or 0) + (attempt.output_tokens or 0) for attempt in repairs
+        )
+        errors = (finding for finding in record.details.findings if finding.severity == "error")
+        for rule, path in dict.fromkeys(
+            (finding.rule, re.sub(r"\[\d+\]", "", finding.path)) for finding in errors
+        ):
             broken[record.contract or "", rule, path].append((record, spent))
-    for (contract, rule, path), savings in sorted(broken.items(), key=lambda e: -len(e[1]))[:3]:
-        checked = sum((each.contract or "") == contract for each in records)
+    for (contract, rule, path), savings in sorted(broken.items(), key=lambda entry: -len(entry[1]))[
+        :3
+    ]:
+        checked = sum((record.contract or "") == contract for record in records)
         under = f" under {contract}" if contract else ""
         yield _advice(
             "failing_rule",

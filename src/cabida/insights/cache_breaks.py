@@ -54,8 +54,8 @@ def _fresh(before: Record, record: Record) -> int:
     old, new = before.details.outline, record.details.outline
     if not (old and new) or record.details.fit:
         return 0
-    known, latest = {each.mark for each in old.parts}, record.details.messages - 2
-    return sum(each.tokens for each in new.parts if each.index >= latest and each.mark not in known)
+    known, latest = {part.mark for part in old.parts}, record.details.messages - 2
+    return sum(part.tokens for part in new.parts if part.index >= latest and part.mark not in known)
 
 
 def _change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | None:
@@ -99,13 +99,13 @@ def _divergence(
         return None
     start, intact, _ = starts[min(run, len(starts) - 1)]
     place = f"{'at' if stride == 1 else 'at or soon after'} {listing(record.api)}[{start}]"
-    smallest = min(each.tokens for each in new.parts) if len(new.parts) == MOST_PARTS else 0
-    still = {each.mark for each in new.parts}
+    smallest = min(part.tokens for part in new.parts) if len(new.parts) == MOST_PARTS else 0
+    still = {part.mark for part in new.parts}
     gone = [
-        each
-        for each in old.parts
-        if each.mark not in still and each.tokens > smallest and each.role != "system"
+        part
+        for part in old.parts
+        if part.mark not in still and part.tokens > smallest and part.role != "system"
     ]
-    if lost := max(gone, key=lambda each: each.tokens, default=None):
+    if lost := max(gone, key=lambda part: part.tokens, default=None):
         return f"the history changed {place}, and lost {item_name(lost.item)}", intact
     return f"the history changed {place}", intact

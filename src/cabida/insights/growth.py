@@ -90,7 +90,9 @@ class Growth(Struct, frozen=True, kw_only=True):
         if latest.details.fit and not applied_fit(latest):
             return None  # What grew has been cut, so the cause is in what could not be.
         found = self._in_the_prompt()
-        ranked = sorted(found, key=lambda each: (each.tokens, each.number or 0), reverse=True)
+        ranked = sorted(
+            found, key=lambda culprit: (culprit.tokens, culprit.number or 0), reverse=True
+        )
         if not ranked:
             return None
         largest, *others = ranked
@@ -170,8 +172,11 @@ class Growth(Struct, frozen=True, kw_only=True):
     def cache_summary(self) -> str | None:
         if not (breaks := [turn.broke for turn in self.turns if turn.broke]):
             return None
-        about = "" if all(each.reported for each in breaks) else "about "
-        tokens, nanos = sum(each.tokens for each in breaks), sum(e.nanos or 0 for e in breaks)
+        about = "" if all(broke.reported for broke in breaks) else "about "
+        tokens, nanos = (
+            sum(broke.tokens for broke in breaks),
+            sum(broke.nanos or 0 for broke in breaks),
+        )
         said = f"The prompt cache broke on {len(breaks):,} of {plural(len(self.turns), 'turn')}"
         said += f", so {about}{plural(tokens, 'token')} had to be read afresh"
         return f"{said}, for about ${usd(nanos):,.4f} more." if nanos else f"{said}."
@@ -179,7 +184,7 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def unsteady_system(self) -> str | None:
         outlines = [turn.record.details.outline for turn in self.thread if not turn.retry]
-        systems = [each.system for each in outlines[-RATE_TURNS:] if each]
+        systems = [outline.system for outline in outlines[-RATE_TURNS:] if outline]
         if len(systems) < 3 or any(one == other for one, other in pairwise(systems)):
             return None
         return (
@@ -212,9 +217,9 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def fitted_cache_hits(self) -> float | None:
         """The share of the fitted prompts that the upstream says it read from its cache."""
-        fitted = [each for each in self.fitted if each.reported_cached is not None]
-        prompts = sum(each.reported_input or 0 for each in fitted)
-        return sum(each.reported_cached or 0 for each in fitted) / prompts if prompts else None
+        fitted = [record for record in self.fitted if record.reported_cached is not None]
+        prompts = sum(record.reported_input or 0 for record in fitted)
+        return sum(record.reported_cached or 0 for record in fitted) / prompts if prompts else None
 
     @property
     def fit_summary(self) -> str | None:
@@ -240,7 +245,7 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     def _in_the_prompt(self) -> list[Culprit]:
         brought: defaultdict[object, list[Piece]] = defaultdict(list)
-        for piece in (each for each in self.pieces if each.grown):
+        for piece in (piece for piece in self.pieces if piece.grown):
             brought[piece.request_id or piece.item].append(piece)
         return [
             Culprit(sum(piece.grown for piece in pieces), pieces[0]) for pieces in brought.values()
@@ -334,7 +339,9 @@ def growth_of(
 
 def _latest(thread: Sequence[Turn]) -> Record:
     records = (turn.record for turn in reversed(thread))
-    return next((each for each in records if each.input_tokens is not None), thread[-1].record)
+    return next(
+        (record for record in records if record.input_tokens is not None), thread[-1].record
+    )
 
 
 def _has_fallen(trail: Sequence[Step]) -> bool:
@@ -343,14 +350,14 @@ def _has_fallen(trail: Sequence[Step]) -> bool:
 
 
 def _lacks_thread(records: Sequence[Record]) -> bool:
-    return len({each.tip or each.id for each in records if is_main(each)}) <= RATE_TURNS
+    return len({record.tip or record.id for record in records if is_main(record)}) <= RATE_TURNS
 
 
 def latest_growths(ledger: Ledger, records: Sequence[Record], config: Config) -> list[Growth]:
     """Enough of each record's conversation for a line in a list."""
-    names = (each.conversation or "" for each in records)
+    names = (record.conversation or "" for record in records)
     growths = (
         growth_of(ledger, name, config, turns=RATE_TURNS, most_counted=LISTED_COUNT)
         for name in names
     )
-    return [each for each in growths if each]
+    return [growth for growth in growths if growth]

@@ -88,12 +88,12 @@ def health_of(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int])
     """`facts` are its description, and `sums` its totals over the span."""
     name = facts["deployment"]
     tried = _latest_attempts(ledger, name)
-    failed = [each for each in tried if each[1].failed]
+    failed = [pair for pair in tried if pair[1].failed]
     answered = [record.at for record, attempt in tried if attempt.outcome == "answered"]
     attempts, failures = sums.get("attempts", 0), sums.get("failures", 0)
-    down = [each.failed and each.outcome not in _ABOUT_THE_REQUEST for _, each in tried]
+    down = [attempt.failed and attempt.outcome not in _ABOUT_THE_REQUEST for _, attempt in tried]
     if facts["unreachable"] or (down and down[-1]):
-        silent = all(each.outcome == "unreachable" for _, each in tried)
+        silent = all(attempt.outcome == "unreachable" for _, attempt in tried)
         reached = not silent or facts["heard_at"] or _ever_answered(ledger, name)
         state = "failing" if reached else "never reached"
     elif facts["cooling"]:
@@ -128,7 +128,7 @@ def _latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attempt]]:
     ]
     return [
         (record, attempt)
-        for _, record in sorted({each.id: each for each in records}.items())
+        for _, record in sorted({found.id: found for found in records}.items())
         for attempt in record.details.attempts
         if attempt.deployment == name and attempt.outcome != "cancelled"
     ]

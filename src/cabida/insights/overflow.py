@@ -90,8 +90,8 @@ def _in_its_route(
         return f"Add this to the route {record.route}{replacing}.", line
     if config and record.deployment in config.deployments:
         # A route takes over its name, so callers need change nothing.
-        tried = [each.deployment for each in record.details.candidates] or [record.deployment]
-        members = _list([*(each for each in config.deployments if each in tried), *further])
+        tried = [verdict.deployment for verdict in record.details.candidates] or [record.deployment]
+        members = _list([*(name for name in config.deployments if name in tried), *further])
         line = f"  {_scalar(record.route or 'auto')}: {{deployments: {members}, {line}}}"
         if config.routes:
             return "Add this to the configuration's routes.", line

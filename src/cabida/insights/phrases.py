@@ -144,12 +144,18 @@ def cause_of(record: Record) -> str:
 def verdict_of(record: Record) -> Verdict | None:
     """The verdict of the deployment that the record is about, which failover may have changed."""
     candidates = record.details.candidates
-    return next((each for each in candidates if each.deployment == record.deployment), None)
+    return next(
+        (verdict for verdict in candidates if verdict.deployment == record.deployment), None
+    )
 
 
 def standing(record: Record, verdict: Verdict) -> str:
     """What became of one candidate."""
-    outcomes = [a.outcome for a in record.details.attempts if a.deployment == verdict.deployment]
+    outcomes = [
+        attempt.outcome
+        for attempt in record.details.attempts
+        if attempt.deployment == verdict.deployment
+    ]
     if outcomes:
         return "answered" if outcomes[-1] == "answered" else f"tried: {cause_phrase(outcomes[-1])}"
     if not verdict.admitted:
@@ -199,7 +205,7 @@ def reconciliation(record: Record) -> str | None:
 def attempt_phrase(attempt: Attempt) -> str:
     notes = (attempt.repair and "a repair", attempt.status, attempt.code)
     noted = ", ".join(
-        str(each) for each in notes if each and each not in (attempt.outcome, NO_CONNECTION)
+        str(note) for note in notes if note and note not in (attempt.outcome, NO_CONNECTION)
     )
     return cause_phrase(attempt.outcome) + (f" ({noted})" if noted else "")
 
@@ -207,7 +213,8 @@ def attempt_phrase(attempt: Attempt) -> str:
 def setbacks(record: Record) -> list[str]:
     """The failed attempts that its own outcome does not show."""
     return [
-        f"{each.deployment}: {attempt_phrase(each)}"
-        for each in record.details.attempts
-        if each.failed and (each.deployment, each.outcome) != (record.deployment, record.cause)
+        f"{attempt.deployment}: {attempt_phrase(attempt)}"
+        for attempt in record.details.attempts
+        if attempt.failed
+        and (attempt.deployment, attempt.outcome) != (record.deployment, record.cause)
     ]

@@ -43,7 +43,7 @@ class Step(Struct, frozen=True, gc=False):
         return int((self.marks or "0 0").split(" ", 2)[1])
 
     def continues(self, earlier: "Step") -> bool:
-        own, theirs = ({*(each.marks or "").split()[2:]} - {"|"} for each in (self, earlier))
+        own, theirs = ({*(turn.marks or "").split()[2:]} - {"|"} for turn in (self, earlier))
         return self.messages > earlier.messages and len(own & theirs) > 1
 
 
@@ -100,8 +100,8 @@ def pieces_of(
 
     parts = outline.parts if outline else []
     # A provider's own total may be lower than our count of the messages.
-    scale = min(1, (total - left["tools"]) / max(1, sum(each.tokens for each in parts)))
-    asked = max((each.index for each in parts if each.role == "user"), default=None)
+    scale = min(1, (total - left["tools"]) / max(1, sum(part.tokens for part in parts)))
+    asked = max((part.index for part in parts if part.role == "user"), default=None)
     for part in parts:
         component = _COMPONENTS.get(part.role, "history")
         if part.index == asked and 0.8 * part.tokens <= left["instruction"] <= 1.2 * part.tokens:
@@ -157,11 +157,11 @@ def _take(left: dict[Component, int], component: Component, tokens: int) -> None
 def _arrival(part: Part, trail: Sequence[Step], *, whole: bool) -> int | None:
     """Where in the trail it is first marked, unless it may have been there unmarked."""
     mark = f"{part.mark:08x}"
-    at = next((at for at, each in enumerate(trail) if each.marks and mark in each.marks), None)
+    at = next((at for at, turn in enumerate(trail) if turn.marks and mark in turn.marks), None)
     if not at:
         return at if whole else None
     latest, _, _ = (trail[at].marks or "").partition("|")
-    floor = max(each.floor for each in trail[max(0, at - 3) : at])
+    floor = max(turn.floor for turn in trail[max(0, at - 3) : at])
     return at if mark in latest or part.tokens > floor else None
 
 
@@ -173,5 +173,5 @@ def _rise(trail: Sequence[Step], component: Component, size: int) -> tuple[int |
     at = next((at for at, tokens in enumerate(sizes) if tokens * GROWN >= size), 0)
     # A call for a title has less of both, and is not where the conversation started from.
     earlier = range(max(0, at - LOOKED_BACK), at)
-    smaller = [sizes[each] for each in earlier if trail[at].continues(trail[each])]
+    smaller = [sizes[position] for position in earlier if trail[at].continues(trail[position])]
     return (at, size - max(smaller)) if smaller else (None, 0)

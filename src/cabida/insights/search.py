@@ -97,7 +97,7 @@ def find(
         """A deployment's requests include those that it failed, and another took."""
         tables = (requests, setbacks) if driver == "deployment" else (requests,)
         ids = (select(t.c.id).where(*indexed(t, lowest)).order_by(t.c.id.desc()) for t in tables)
-        return union(*(select(each.limit(most).subquery()) for each in ids)).subquery()
+        return union(*(select(query.limit(most).subquery()) for query in ids)).subquery()
 
     if others:
         scanned = latest(since, scan).c.id
@@ -188,7 +188,7 @@ def _causes(text: str) -> tuple[str, ...]:
         return tuple(named)
     if wanted == "too long":
         return (*COMPONENTS, "overflow")
-    worded = [code for code in CAUSES if any(wanted in each for each in _phrases(code))]
+    worded = [code for code in CAUSES if any(wanted in phrase for phrase in _phrases(code))]
     return tuple(worded) or (text,)
 
 
@@ -199,7 +199,7 @@ def _phrases(code: str) -> list[str]:
 
 def hint(filters: Filters, config: Config) -> str | None:
     """Why nothing matched, where a value is one that nothing is known to have."""
-    for cause in (each for each in filters.causes if each not in CAUSES):
+    for cause in (code for code in filters.causes if code not in CAUSES):
         near = suggest(cause, [*CAUSES, *CAUSES.values()])
         return f"No cause is called {cause!r}." + (near or " Try 'too long' or 'timeout'.")
     for name, known in choices(config).items():

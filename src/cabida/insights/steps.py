@@ -35,13 +35,13 @@ def steps_for(record: Record, verdict: Verdict, unused: Step | None) -> list[Ste
     parts = dict(verdict.components)
     steps = [unused] if unused else []
     parts["tools"] -= unused.tokens if unused else 0
-    steps += _of_history(record, verdict, verdict.excess - sum(each.tokens for each in steps))
+    steps += _of_history(record, verdict, verdict.excess - sum(step.tokens for step in steps))
     left = verdict.excess
     for count, step in enumerate(steps, 1):
         if (left := left - step.tokens) <= 0:
             return steps[:count]
-    worthy = [each for each in steps if each.tokens >= WORTH_A_STEP * verdict.excess]
-    short = verdict.excess - sum(each.tokens for each in worthy)
+    worthy = [step for step in steps if step.tokens >= WORTH_A_STEP * verdict.excess]
+    short = verdict.excess - sum(step.tokens for step in worthy)
     if short > MOST_CUT * sum(parts[name] for name in _FIXED):
         worthy, short = steps, left
     return [*worthy, *_of_the_rest(parts, short)]
@@ -82,10 +82,10 @@ def old_history(record: Record, apart: Sequence[Item] = ()) -> int:
     details, parts = record.details, record.components
     newest = details.added
     if details.outline and not details.outline.kept:
-        newest = [each.item for each in details.outline.parts if each.index >= details.messages - 2]
+        newest = [part.item for part in details.outline.parts if part.index >= details.messages - 2]
     kinds = ("tool result", "assistant message")
-    staying = {each for each in (*newest, *apart) if each.kind in kinds}
-    return parts["history"] + parts["tool_results"] - sum(each.tokens for each in staying)
+    staying = {item for item in (*newest, *apart) if item.kind in kinds}
+    return parts["history"] + parts["tool_results"] - sum(item.tokens for item in staying)
 
 
 def _of_history(record: Record, verdict: Verdict, excess: int) -> Iterator[Step]:
@@ -95,20 +95,20 @@ def _of_history(record: Record, verdict: Verdict, excess: int) -> Iterator[Step]
     if details.repeated:
         yield (step := repeats_step(details.repeated))
         excess -= step.tokens
-    known = [each.item for each in details.outline.parts] if details.outline else []
-    results = {each for each in (*known, verdict.largest_item) if each} - {*details.repeated}
+    known = [part.item for part in details.outline.parts] if details.outline else []
+    results = {item for item in (*known, verdict.largest_item) if item} - {*details.repeated}
     cap, taken = int(RESULT_CAP_SHARE * limit), []
-    for item in sorted(results, key=lambda each: (-each.tokens, each.path)):
+    for item in sorted(results, key=lambda item: (-item.tokens, item.path)):
         if item.kind == "tool result" and item.tokens > 2 * cap and excess > 0:
             taken.append(item)
             excess -= item.tokens - cap
-    yield from (result_step(each, limit) for each in taken[:MOST_SINGLED_OUT])
+    yield from (result_step(item, limit) for item in taken[:MOST_SINGLED_OUT])
     if further := taken[MOST_SINGLED_OUT:]:
         yield Step(
             "large_result",
             f"Shorten {plural(len(further), 'more result')}",
             f"Page or filter each to {cap:,} tokens: {_named(further)}.",
-            sum(each.tokens - cap for each in further),
+            sum(item.tokens - cap for item in further),
         )
     if (old := old_history(record, [*taken, *details.repeated])) > 0:
         yield history_step(old)

@@ -33,12 +33,14 @@ def repeats(record: Record, earlier: Record) -> bool:
 def with_kinds(records: Sequence[Record]) -> list[Record]:
     """The same records, oldest first, with a `kind` on the calls that came without one."""
     doubtful = [
-        each
-        for each in records
-        if is_main(each) and each.details.outline and each.tip and not each.details.agent
+        record
+        for record in records
+        if is_main(record) and record.details.outline and record.tip and not record.details.agent
     ]
     strands, aside = _strands(doubtful), set[str]()
-    continued = {each.parent_id for each in doubtful if not each.details.tools and _kept(each)}
+    continued = {
+        record.parent_id for record in doubtful if not record.details.tools and _kept(record)
+    }
     latest = None
     for position, record in enumerate(doubtful):
         own, head = strands[record.id], strands[latest.id] if latest else None
@@ -47,7 +49,9 @@ def with_kinds(records: Sequence[Record]) -> list[Record]:
                 aside.add(record.id)
                 continue
             if not _alike(record, latest) and (_kept(own.records[0]) or not head.carries_on):
-                aside.update(each.id for each in doubtful[:position] if strands[each.id] is head)
+                aside.update(
+                    earlier.id for earlier in doubtful[:position] if strands[earlier.id] is head
+                )
         elif (
             latest and latest.details.tools and not (record.details.tools or record.id in continued)
         ):
@@ -63,7 +67,7 @@ def with_kinds(records: Sequence[Record]) -> list[Record]:
         details = replace(record.details, kind="subagent" if errand else "side")
         return replace(record, details=details)
 
-    return [relabelled(each) if each.id in aside else each for each in records]
+    return [relabelled(record) if record.id in aside else record for record in records]
 
 
 def _strands(records: Sequence[Record]) -> dict[str, _Strand]:

@@ -42,7 +42,7 @@ class Traffic(Struct, frozen=True):
 
     @property
     def cost_nanos(self) -> int:
-        return sum(each["cost_nanos"] for each in self.deployments.values())
+        return sum(sums["cost_nanos"] for sums in self.deployments.values())
 
 
 def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
@@ -66,7 +66,9 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
             causes[status, cause] += sums["requests"]
         if deployment:
             deployments[deployment].update(sums | outcomes)
-    ranked = sorted(deployments.items(), key=lambda e: (-e[1]["cost_nanos"], -e[1]["requests"]))
+    ranked = sorted(
+        deployments.items(), key=lambda entry: (-entry[1]["cost_nanos"], -entry[1]["requests"])
+    )
     return Traffic(since, step, steps, [(*key, n) for key, n in causes.most_common()], dict(ranked))
 
 

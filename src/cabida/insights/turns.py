@@ -96,7 +96,7 @@ def turns_of(records: Sequence[Record], first_number: int) -> list[Turn]:
     turns, sent = [], None
     counted: dict[str | None, Record] = {}
     latest: dict[str, Record] = {}
-    caching = {each.deployment for each in records if each.reported_cached}
+    caching = {record.deployment for record in records if record.reported_cached}
     for number, record in enumerate(records, first_number):
         kind = record.details.kind
         previous, parent = latest.get(kind), counted.get(record.parent_id)
@@ -135,7 +135,7 @@ def _resends(record: Record, previous: Record) -> bool:
     if record.details.messages == previous.details.messages:
         return True
     return previous.status == "answered" and not any(
-        each.kind == "tool result" for each in previous.details.added
+        item.kind == "tool result" for item in previous.details.added
     )
 
 
@@ -151,12 +151,12 @@ def _turn(number: int, record: Record, base: Record | None, stepped: bool) -> Tu
         )
     grew = max(rises, key=rises.__getitem__)
     explaining = (
-        each
-        for each in _new_items(record, base)
-        if change / 4 <= each.tokens <= max(change, rises[grew]) * 1.25
-        and (each.kind == "system message") == (grew == "system")
+        item
+        for item in _new_items(record, base)
+        if change / 4 <= item.tokens <= max(change, rises[grew]) * 1.25
+        and (item.kind == "system message") == (grew == "system")
     )
-    item = max(explaining, key=lambda each: each.tokens, default=None)
+    item = max(explaining, key=lambda item: item.tokens, default=None)
     return Turn(number, record, stepped, change, grew, None if grew == "tools" else item)
 
 
@@ -165,8 +165,8 @@ def _new_items(record: Record, base: Record) -> list[Item]:
     own, theirs = record.details.outline, base.details.outline
     if not (own and theirs) or own.kept >= base.details.messages:
         return record.details.added
-    known = {each.mark for each in theirs.parts}
-    return [each.item for each in own.parts if each.mark not in known]
+    known = {part.mark for part in theirs.parts}
+    return [part.item for part in own.parts if part.mark not in known]
 
 
 def applied_fit(record: Record) -> Fit | None:

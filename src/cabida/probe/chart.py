@@ -34,7 +34,7 @@ class Chart:
             for name, (found, least) in marks.items()
             if (tokens := found or least)
         }
-        lengths = [each.tokens for each in self._real.curve]
+        lengths = [point.tokens for point in self._real.curve]
         lengths += [tokens for tokens, _ in self._windows.values()] + [
             self._real.high or lengths[0]
         ]
@@ -120,10 +120,10 @@ class Chart:
             path = " ".join(f"{x(tokens)},{y(accuracy)}" for tokens, accuracy in real.fitted)
             parts += [level(report.bar, "bar"), f'<polyline class="fit" points="{path}"/>']
         parts += [
-            f'<circle cx="{x(each.tokens)}" cy="{y(each.accuracy)}" '
-            f'r="{min(9, 2 + each.questions**0.5 / 2):.1f}"><title>{each.tokens:,} tokens: '
-            f"{each.accuracy:.0%} of {each.questions} questions</title></circle>"
-            for each in real.curve
+            f'<circle cx="{x(point.tokens)}" cy="{y(point.accuracy)}" '
+            f'r="{min(9, 2 + point.questions**0.5 / 2):.1f}"><title>{point.tokens:,} tokens: '
+            f"{point.accuracy:.0%} of {point.questions} questions</title></circle>"
+            for point in real.curve
         ]
         opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}">'
         return "\n".join([opening, *parts, "</svg>\n"])

@@ -54,7 +54,7 @@ def proposed_change(pipeline: Pipeline, deployment: Deployment, report: Report) 
         column.verdict == "admitted",
         limit=RECENT_REQUESTS,
     )
-    return Change(edit, len(recent), sum(_refuses(changed.envelope, each) for each in recent))
+    return Change(edit, len(recent), sum(_refuses(changed.envelope, record) for record in recent))
 
 
 def _refuses(envelope: Envelope, record: Record) -> bool:
@@ -92,6 +92,6 @@ def _settings(report: Report, stated: WindowSetting | None) -> dict[Keys, Any]:
             "task": report.task,
             "method": f"adaptive search for {KEPT_SHARE:.0%} of short-input accuracy, 90% interval",
             "interval": [real.low, real.high],
-            "curve": [[each.tokens, each.accuracy] for each in real.curve],
+            "curve": [[point.tokens, point.accuracy] for point in real.curve],
         }
     return {("deployments", report.deployment, key): value for key, value in found.items()}

@@ -98,7 +98,7 @@ class Posterior:
     def window(self, *quantiles: float) -> list[float]:
         mass = np.cumsum(self._weights.sum(axis=1))
         edges = self._grid.windows + 0.5 / _CELLS_PER_DOUBLING
-        return [self._grid.short * 2 ** float(each) for each in np.interp(quantiles, mass, edges)]
+        return [self._grid.short * 2 ** float(edge) for edge in np.interp(quantiles, mass, edges)]
 
     def baseline_below(self, accuracy: float) -> float:
         """The probability that the accuracy on short input is under this."""
@@ -107,7 +107,7 @@ class Posterior:
 
     def accuracies(self, lengths: Iterable[int]) -> list[float]:
         weights = self._weights.reshape(self._grid.shape).sum(axis=3)
-        return [float((weights * self._grid.accuracy(each)).sum()) for each in lengths]
+        return [float((weights * self._grid.accuracy(length)).sum()) for length in lengths]
 
     def gain(self, length: int) -> float:
         """How much one more prompt of this length is expected to cut the window's variance."""

@@ -94,8 +94,8 @@ class RealSearch:
         low, estimate, high = self._quantiles()
         if low >= self._ceiling or high / low <= _SETTLED**2:
             return None
-        rungs = [each for each in self._rungs() if each <= min(longest, 3 * estimate)]
-        useful = [self._short, *(each for each in rungs if each >= estimate / 2)]
+        rungs = [rung for rung in self._rungs() if rung <= min(longest, 3 * estimate)]
+        useful = [self._short, *(rung for rung in rungs if rung >= estimate / 2)]
         if len(useful) == 1:
             useful += rungs[-1:]
         self._length = max(useful, key=lambda n: self._posterior.gain(n) / (n + self._overhead))

@@ -55,7 +55,7 @@ class Examination:
 
     async def run(self) -> Findings:
         window = await self._with_room_to_think()
-        trials = tuple(each for race in self._races for each in race.trials)
+        trials = tuple(trial for race in self._races for trial in race.trials)
         return Findings(window, self._task, trials)
 
     async def _with_room_to_think(self) -> RealWindow:
@@ -72,7 +72,9 @@ class Examination:
 
     async def _easing(self) -> RealWindow:
         # A probe begun by 0.1.0 had one wording and no trials. It goes on with that if it can.
-        if any(each.phase == "real" and not each.variant for each in self._journal.readings):
+        if any(
+            reading.phase == "real" and not reading.variant for reading in self._journal.readings
+        ):
             window = await self._lengthen(last_resort=False)
             if window.status != "unable":
                 return window
@@ -90,7 +92,9 @@ class Examination:
         self._task, race = task, WordingRace(task)
         self._races.append(race)
         self._ceiling()
-        replay = {each: iter(self._earlier("trial", each)) for each in task.in_every_wording()}
+        replay = {
+            worded: iter(self._earlier("trial", worded)) for worded in task.in_every_wording()
+        }
         seen: list[Reading] = []
         while step := race.next_prompt():
             self._task, item = step
@@ -125,7 +129,7 @@ class Examination:
                 break
             _record(search, ruler, seen[-1])
             _stop_if_starved(seen)
-        notes = [_failed(each) for each in seen if each.why]
+        notes = [_failed(reading) for reading in seen if reading.why]
         return replace(search.result(), notes=tuple(notes[-1:]))
 
     @property
@@ -143,10 +147,10 @@ class Examination:
 
     def _earlier(self, phase: Phase, task: Task) -> list[Reading]:
         return [
-            each
-            for each in self._journal.readings
-            if (each.phase, each.cap) == (phase, self._cap)
-            and (each.variant or self._asked.variant) == task.variant
+            reading
+            for reading in self._journal.readings
+            if (reading.phase, reading.cap) == (phase, self._cap)
+            and (reading.variant or self._asked.variant) == task.variant
         ]
 
     async def _ask(self, phase: Phase, size: int, item: int, ruler: Ruler) -> Reading:
@@ -161,7 +165,7 @@ def _failed(reading: Reading) -> str:
 
 def _stop_if_starved(readings: list[Reading]) -> None:
     """A model that now and then thinks too long loses those prompts, and no marks."""
-    starved = sum(each.outcome == "answered" and not each.right for each in readings)
+    starved = sum(reading.outcome == "answered" and not reading.right for reading in readings)
     if starved > len(readings) // 5:
         raise _StillThinking
 

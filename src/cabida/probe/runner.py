@@ -102,7 +102,7 @@ class Probe:
     async def _served(self) -> ServedWindow:
         deployment, options, caller = self._deployment, self._options, self._caller
         windows = deployment.snapshot.windows
-        guesses = [each.tokens for each in (windows.served, windows.marketed) if each]
+        guesses = [window.tokens for window in (windows.served, windows.marketed) if window]
         guesses += filter(None, [deployment.snapshot.envelope.max_input_tokens])
         search = ServedSearch(
             deployment.snapshot.facts.served_window,
@@ -139,7 +139,9 @@ class Probe:
 
     async def _real(self, served: ServedWindow) -> Findings:
         # Where truncation cannot be seen, it will show as wrong answers instead.
-        taken = (r.target for r in self.journal.readings if r.outcome == "answered")
+        taken = (
+            reading.target for reading in self.journal.readings if reading.outcome == "answered"
+        )
         return await Examination(
             self._caller,
             self.journal,

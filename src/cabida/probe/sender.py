@@ -164,15 +164,15 @@ class Caller:
         """The reported size, unless more was sent: a server that truncates reports too little."""
         reported = reading.reported or 0
         stalled = reading.phase == "served" and any(
-            each.reported == reported and each.counted != reading.counted
-            for each in self._readings("served")
+            other.reported == reported and other.counted != reading.counted
+            for other in self._readings("served")
         )
         doubtful = stalled or reported < reading.counted / 4 or ruler.falls_short(reading)
         return None if doubtful else reported
 
     def _about_the_length(self, reading: Reading, failure: Failure, faults: int) -> Reading | None:
         """A fault counts against a length only at an endpoint that has answered something."""
-        if not any(each.outcome == "answered" for each in self._journal.readings):
+        if not any(other.outcome == "answered" for other in self._journal.readings):
             return None
         persists = faults >= self._patience and not _is_busy(failure)
         if failure.kind == "too_large_for_rate" or (failure.kind == "timeout" and persists):
@@ -188,7 +188,7 @@ class Caller:
             # Until it has shown how it counts, a token may be as little as a byte.
             return bound + len(sized.prompt.text.encode())
         if not order.ruler.follows_usage:
-            ratio = max((each.reported or 0) / each.counted for each in earlier)
+            ratio = max((reading.reported or 0) / reading.counted for reading in earlier)
             return max(bound, math.ceil(sized.counted * ratio * _RULER_MARGIN))
         measured = math.ceil(order.ruler.size(sized.counted) * _RULER_MARGIN)
         measured += order.ruler.doubt(sized.counted)
@@ -196,7 +196,7 @@ class Caller:
         return measured if order.phase == "served" else max(bound, measured)
 
     def _readings(self, phase: Phase) -> list[Reading]:
-        return [each for each in self._journal.readings if each.phase == phase]
+        return [reading for reading in self._journal.readings if reading.phase == phase]
 
     async def _sized(self, order: Order) -> _Sized:
         """Adjust the filler until the prompt counts as the size that was asked for."""
@@ -215,7 +215,7 @@ class Caller:
             if tries[-1][0] <= tolerance or adjusted == characters:
                 break
             characters = adjusted
-        return min(tries, key=lambda each: each[0])[1]
+        return min(tries, key=lambda attempt: attempt[0])[1]
 
     def _call(self, prompt: Prompt, cap: int) -> Call:
         deployment = self._deployment

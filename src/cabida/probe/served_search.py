@@ -94,10 +94,10 @@ class ServedSearch:
         return stalled or level or self.ruler.falls_short(reading)
 
     def _seen_to_fail_so(self, reading: Reading) -> bool:
-        return any(each.right == reading.right for each, why in self._failed if why == "codes")
+        return any(failed.right == reading.right for failed, why in self._failed if why == "codes")
 
     def _plateaus(self) -> list[int]:
-        return [each.reported or 0 for each, evidence in self._failed if evidence == "usage"]
+        return [reading.reported or 0 for reading, evidence in self._failed if evidence == "usage"]
 
     def _lost_codes(self, reading: Reading) -> bool:
         if not (self._judges_by_codes and reading.right):
@@ -115,8 +115,8 @@ class ServedSearch:
     def _low(self) -> int:
         """Reported usage is taken only from a prompt that passed, and never overstates."""
         sizes = (
-            (self._has_usage and each.reported) or self.ruler.size(each.counted)
-            for each in self._whole
+            (self._has_usage and reading.reported) or self.ruler.size(reading.counted)
+            for reading in self._whole
         )
         return max(sizes, default=0)
 
@@ -124,14 +124,14 @@ class ServedSearch:
     def _high(self) -> tuple[int, Evidence] | None:
         """A refusal may have been of the prompt and its output cap together."""
         bounds = (
-            (self.ruler.size(each.counted) + each.cap * (evidence == "refusal"), evidence)
-            for each, evidence in self._failed
+            (self.ruler.size(reading.counted) + reading.cap * (evidence == "refusal"), evidence)
+            for reading, evidence in self._failed
         )
         return min(bounds, default=None)
 
     def _likely(self) -> list[int]:
         # Ollama reports the window after a cut, or in some versions half of it plus two.
-        cuts = [size for each in self._plateaus()[:1] for size in (each, 2 * (each - 2))]
+        cuts = [size for plateau in self._plateaus()[:1] for size in (plateau, 2 * (plateau - 2))]
         return [*self._stated, *cuts, *self._guesses]
 
     def next_step(self, room: int, room_to_climb: int, caps: tuple[int, int]) -> Step | None:
@@ -213,13 +213,13 @@ class ServedSearch:
             status: Literal["at_least", "inconclusive"] = "inconclusive" if blind else "at_least"
             return ServedWindow(status=status, low=None if blind else low, notes=tuple(notes))
         high, evidence = self._high
-        slack = min(each.cap for each, _ in self._failed) * (evidence == "refusal")
+        slack = min(reading.cap for reading, _ in self._failed) * (evidence == "refusal")
         narrow = high - slack - low <= max(3 * _FINEST, 1.8 * PRECISION * low)
         estimated = not (self._has_usage or self._whole[-1].exact)
         # The endpoint's own figure stands only where the prompts on both sides bear it out.
         leeway = 2 if estimated and evidence == "refusal" else 1 + _BESIDE / 2
         own = [*self._stated, *self._plateaus()]
-        borne_out = [each for each in own if low / leeway <= each <= high * leeway]
+        borne_out = [window for window in own if low / leeway <= window <= high * leeway]
         if estimated and not borne_out:
             notes.append(
                 "The endpoint reports no usable token counts, so this is in cabida's estimate of "

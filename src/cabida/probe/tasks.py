@@ -17,7 +17,7 @@ Wording: TypeAlias = Literal["terse", "plain", "sentence"]
 HOPS = 2
 _GOLDEN = 0.6180339887
 _DOCUMENT_CHARACTERS_PER_RECORD = 600
-_SYLLABLES = [c + v for c in "bdfgklmnprstvz" for v in "aeiou"]
+_SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
 _THINKING = re.compile(r"<think>.*?(</think>|\Z)", re.S)
 
 
@@ -110,7 +110,7 @@ class Task:
         return Variant(self.family, self.questions, self.distractors, self.wording)
 
     def in_every_wording(self) -> list["Task"]:
-        return [replace(self, wording=each) for each in get_args(Wording)]
+        return [replace(self, wording=wording) for wording in get_args(Wording)]
 
     def ever_easier(self) -> list["Task"]:
         """This task, then each step down from it."""
@@ -125,7 +125,7 @@ class Task:
         def write(characters: int) -> Prompt:
             facts, rng = random.Random(f"{seed} item {item}"), random.Random(f"{seed} call {call}")
             names: set[str] = set()
-            codes = [str(each) for each in facts.sample(range(10_000, 100_000), self.questions)]
+            codes = [str(number) for number in facts.sample(range(10_000, 100_000), self.questions)]
             chains = [self._chain(facts, names, code) for code in codes]
             # The random first words keep a provider from reading the prompt from its cache.
             opening = phrases.opening.format(f"{rng.getrandbits(32):08x}")

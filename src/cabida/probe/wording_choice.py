@@ -24,7 +24,7 @@ class WordingRace:
     """
 
     def __init__(self, task: Task) -> None:
-        self._scores: dict[Task, list[int]] = {each: [] for each in task.in_every_wording()}
+        self._scores: dict[Task, list[int]] = {worded: [] for worded in task.in_every_wording()}
         self._questions = task.questions
         self._prompts = max(_FEWEST_PROMPTS, math.ceil(_ANSWERS / task.questions))
 
@@ -33,7 +33,7 @@ class WordingRace:
 
     @property
     def best(self) -> Task:
-        return min(self._scores, key=lambda each: (self._mistakes(each), -len(self._scores[each])))
+        return min(self._scores, key=lambda task: (self._mistakes(task), -len(self._scores[task])))
 
     @property
     def lost(self) -> bool:

@@ -143,7 +143,7 @@ def _scored(folder: Path, config: Json, added: list[AddedToken]) -> ModelFiles |
     if not (path.is_file() and (vocabulary := read_sentencepiece(read_file(path, 64 * MIB)))):
         return None
     listed = msgspec.convert(config.get("added_tokens_decoder") or {}, dict[str, AddedToken])
-    added = [*added, *(msgspec.structs.replace(each, id=int(at)) for at, each in listed.items())]
+    added = [*added, *(msgspec.structs.replace(token, id=int(at)) for at, token in listed.items())]
     return conversion.from_sentencepiece(vocabulary, added, config)
 
 

@@ -133,7 +133,7 @@ class NotDownloaded(Exception):
 
 def copy_of(name: str) -> tuple[File, bytes] | None:
     found = ((file, data) for file in FILES[name] for data in _copies(file))
-    return next((each for each in found if each[0].is_genuine(each[1])), None)
+    return next((copy for copy in found if copy[0].is_genuine(copy[1])), None)
 
 
 def _copies(file: File) -> Iterator[bytes]:

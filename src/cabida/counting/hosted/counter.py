@@ -216,7 +216,11 @@ class _Tally:
         self._frame(self._family.request)
         self._frame(self._family.message, self._framed_messages(conversation))
         if self._family.answer[1]:
-            answers = [m.parts for m in conversation.messages if m.role == "assistant" and m.parts]
+            answers = [
+                message.parts
+                for message in conversation.messages
+                if message.role == "assistant" and message.parts
+            ]
             self._frame(self._family.answer, sum(type(parts[0]) is Text for parts in answers))
         if self._family.opening_answer[1] and _opens_with_answer(conversation):
             self._frame(self._family.opening_answer)

@@ -50,13 +50,15 @@ class _Schema:
         shown: Json = {key: node[key] for key in node.keys() & _SHOWN}
         if isinstance(node.get("properties"), dict) and node["properties"]:
             fields = node["properties"].items()
-            shown["properties"] = {k: self._node(v, within, depth + 1) for k, v in fields}
+            shown["properties"] = {
+                name: self._node(child, within, depth + 1) for name, child in fields
+            }
         if "items" in node:
             items = {"anyOf": node["items"]} if isinstance(node["items"], list) else node["items"]
             shown["items"] = self._node(items, within, depth + 1)
         for keyword in ("anyOf", "oneOf", "allOf"):
             if isinstance(node.get(keyword), list):
-                options = [self._node(each, within, depth + 1) for each in node[keyword]]
+                options = [self._node(option, within, depth + 1) for option in node[keyword]]
                 shown["anyOf"] = [*shown.get("anyOf", ()), *options]
         for key, value in node.items():
             extra = key == "additionalProperties" and isinstance(value, dict)
@@ -79,7 +81,7 @@ def _capitalised(node: Any) -> Any:
             key: value.upper() if key == "type" and isinstance(value, str) else _capitalised(value)
             for key, value in node.items()
         }
-    return [_capitalised(each) for each in node] if isinstance(node, list) else node
+    return [_capitalised(child) for child in node] if isinstance(node, list) else node
 
 
 def _gemma(value: Any) -> str:
@@ -122,7 +124,7 @@ def _fields(node: Json, owner: str, classes: list[str]) -> tuple[list[str], str]
 def _description(node: Json) -> str:
     """With those of its items and options, unless they have classes to hold them."""
     inner = [*node.get("anyOf", ()), *([node["items"]] if "items" in node else ())]
-    more = (_description(each) for each in inner if "properties" not in each)
+    more = (_description(child) for child in inner if "properties" not in child)
     return " ".join(filter(None, (str(node.get("description", "")), *more)))
 
 
@@ -130,7 +132,7 @@ def _python_type(node: Json, name: str, classes: list[str]) -> str:
     if "enum" in node:
         return f"Literal{node['enum']!r}"
     if "anyOf" in node and "properties" not in node:
-        return " | ".join(_python_type(each, name, classes) for each in node["anyOf"])
+        return " | ".join(_python_type(option, name, classes) for option in node["anyOf"])
     if "items" in node:
         return f"list[{_python_type(node['items'], name, classes)}]"
     if "properties" not in node:
@@ -171,8 +173,8 @@ def _strings(value: Any) -> Iterator[str]:
         yield from value
         yield from _strings(list(value.values()))
     elif isinstance(value, list):
-        for each in value:
-            yield from _strings(each)
+        for child in value:
+            yield from _strings(child)
 
 
 def payload_as_gemma(text: str) -> Written:

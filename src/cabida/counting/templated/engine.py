@@ -104,7 +104,11 @@ def parsed_arguments(arguments: Any) -> Any:
 def rebuilt_tools(body: Json, rebuild: Callable[[Json], Json]) -> list[Json]:
     """The request's function tools, each with its definition as the engine rebuilds it."""
     found = (tool.get("function") for tool in body.get("tools") or ())
-    return [{"type": "function", "function": rebuild(it)} for it in found if isinstance(it, dict)]
+    return [
+        {"type": "function", "function": rebuild(function)}
+        for function in found
+        if isinstance(function, dict)
+    ]
 
 
 def attempt(template: Template, **variables: Any) -> str | None:

@@ -226,7 +226,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
             named.pop("_block_vars", None)
             return function(*arguments, **named)
         if function_name in _GROWING:
-            arguments = tuple(list(it) if isinstance(it, Iterator) else it for it in arguments)
+            arguments = tuple(
+                list(value) if isinstance(value, Iterator) else value for value in arguments
+            )
             _check_growth(function_name, subject, arguments)
         return super().call(context, function, *arguments, **named)
 

@@ -205,7 +205,7 @@ class Tokenizer:
             return self._gaps.put(key, self._measure(gap))
         # A stretch at a time, because a search holds the GIL.
         stretches = range(1, len(gap), cuts.PIECE)
-        found = (each for at in stretches for each in anchors.finditer(gap, at, at + cuts.PIECE))
+        found = (match for at in stretches for match in anchors.finditer(gap, at, at + cuts.PIECE))
         edges = [0, *(match.start() for match in found), len(gap)]
         counts = [self._count_gap(gap[start:end], split=False) for start, end in pairwise(edges)]
         return self._gaps.put(key, _summed(counts))

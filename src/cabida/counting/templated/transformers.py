@@ -43,8 +43,10 @@ class TransformersRenderer(Renderer):
 
     def _messages(self, body: Json) -> list[Json]:
         return [
-            each if engine.is_plain(each) and not self._needs_parts else self._message(each)
-            for each in body["messages"]
+            message
+            if engine.is_plain(message) and not self._needs_parts
+            else self._message(message)
+            for message in body["messages"]
         ]
 
     def _message(self, message: Json) -> Json:
@@ -79,7 +81,10 @@ class TransformersRenderer(Renderer):
 
 
 def developers_as_system(messages: list[Json]) -> list[Json]:
-    return [each | {"role": "system"} if each["role"] == "developer" else each for each in messages]
+    return [
+        message | {"role": "system"} if message["role"] == "developer" else message
+        for message in messages
+    ]
 
 
 def _call(call: Json) -> Json:

@@ -35,12 +35,12 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     ids = msgspec.json.decode(outline.model.vocab)
     if not isinstance(ids, dict):
         return replace(files, doubt=_UNRECOGNISED)
-    size, stated = len(ids), {_spelling(each): each.id for each in outline.added_tokens}
+    size, stated = len(ids), {_spelling(token): token.id for token in outline.added_tokens}
     specials = llama_cpp.with_endings(stated, ids)
     changes: Json = {}
     flagged = any(
-        each.lstrip or each.rstrip or each.single_word or each.content not in specials
-        for each in outline.added_tokens
+        token.lstrip or token.rstrip or token.single_word or token.content not in specials
+        for token in outline.added_tokens
     )
     if flagged or specials != stated.keys() or not files.tokenizer.byte_level:
         changes["added_tokens"] = parts.added_tokens(specials, ids | stated)
@@ -83,7 +83,7 @@ def from_sentencepiece(
             )
         )
     )
-    entries |= {each.id: (_spelling(each), -1000.0, parts.CONTROL) for each in added}
+    entries |= {token.id: (_spelling(token), -1000.0, parts.CONTROL) for token in added}
     vocabulary.tokens, vocabulary.scores, vocabulary.token_type = map(
         list, zip(*entries.values(), strict=True)
     )
@@ -95,7 +95,7 @@ def from_sentencepiece(
         if isinstance(config.get(key), bool):
             setattr(vocabulary, field, config[key])
     files = llama_cpp.as_llama_cpp(vocabulary)
-    return replace(files, doubt=_STRIPPING) if any(each.rstrip for each in added) else files
+    return replace(files, doubt=_STRIPPING) if any(token.rstrip for token in added) else files
 
 
 def _without_scores(files: ModelFiles, config: Json, outline: Outline, changes: Json) -> ModelFiles:

@@ -40,7 +40,9 @@ def rarities(
     odd = re.compile("|".join([*map(re.escape, spellings), *[_WIDE_BLANK] * strips]))
 
     def margin(text: str) -> int:
-        found = sum(len(each.encode()) + 2 for each in odd.findall(text)) if odd.pattern else 0
+        found = (
+            sum(len(spelling.encode()) + 2 for spelling in odd.findall(text)) if odd.pattern else 0
+        )
         if recent and not text.isascii():
             wide = text.encode().translate(None, _ASCII).decode()
             found += _EACH * (len(recent.findall(wide)) + ("ſ" in wide and text.count(_LONG_S)))

@@ -114,7 +114,7 @@ class _Merger:
         self._ranks = {merge: rank for rank, merge in enumerate(merges)}
         spelt = "|".join(map(regex.escape, sorted(specials, key=len, reverse=True)))
         self._specials = regex.compile(spelt or "(?!)")
-        self._patterns = [regex.compile(f"({_with_ascii_blanks(each)})") for each in patterns]
+        self._patterns = [regex.compile(f"({_with_ascii_blanks(pattern)})") for pattern in patterns]
         self._sizes: Cache[int, int] = Cache(_WORDS)
 
     def count(self, text: str) -> int:

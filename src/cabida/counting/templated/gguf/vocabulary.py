@@ -136,7 +136,7 @@ def scored_merges(
     formed = []
     for rank, _, token in ranked:
         halves = [(token[:at], token[at:]) for at in range(1, len(token)) if token[:at] in ids]
-        if token not in spelt_out and (halves := [each for each in halves if each[1] in ids]):
+        if token not in spelt_out and (halves := [pair for pair in halves if pair[1] in ids]):
             merges += halves
             formed.append((rank, token))
     tied = (one + other for (rank, one), (same, other) in pairwise(formed) if rank == same)
