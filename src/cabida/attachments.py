@@ -20,7 +20,7 @@ CPU_SECONDS = 3
 SECONDS_A_FILE = 10
 SECONDS_A_REQUEST = 10
 """After this, no more of a request's files are begun."""
-_MOST_KILOBITS = 20_000
+_MAX_KILOBITS_A_SECOND = 20_000
 """A second."""
 
 
@@ -40,38 +40,38 @@ def contents_of(url: str) -> Contents:
         label, _, encoded = url.partition(";base64,")
         data = b64decode(encoded + "==", altchars="-_")
         if b"%PDF-" in data[:1024]:
-            return _pdf(data)
+            return _read_pdf(data)
         if label.startswith("data:audio/"):
-            return _audio(data)
+            return _read_audio(data)
         if label != "data:application/pdf" and b"\0" not in data:
             return Contents(0, 0, *summed_features([data.decode()]))
     return UNREADABLE
 
 
-def _pdf(data: bytes) -> Contents:
+def _read_pdf(data: bytes) -> Contents:
     from pypdf import PdfReader
 
-    with _cpu_limit():
+    with _limit_cpu():
         pages, texts = list(PdfReader(BytesIO(data)).pages), []
     Random(0).shuffle(pages)  # Where time runs out, those read are a fair sample.
-    with suppress(_OutOfTime), _cpu_limit():
+    with suppress(_OutOfTime), _limit_cpu():
         for page in pages:
             with suppress(Exception):
                 texts.append(page.extract_text())
     return Contents(len(pages), len(texts), *summed_features(texts))
 
 
-def _audio(data: bytes) -> Contents:
+def _read_audio(data: bytes) -> Contents:
     from tinytag import TinyTag
 
-    with _cpu_limit():
+    with _limit_cpu():
         found = TinyTag.get(file_obj=BytesIO(data), tags=False)
     seconds, kilobits = found.duration or 0, len(data) / 125
     if data.startswith(b"RIFF") and found.bitrate:
         # One that was written to a pipe states no length, or the greatest that there is.
         seconds = min(seconds or inf, kilobits / found.bitrate)
     # A format that is taken for another shows as too short for its size.
-    return Contents(seconds=seconds) if kilobits < seconds * _MOST_KILOBITS else UNREADABLE
+    return Contents(seconds=seconds) if kilobits < seconds * _MAX_KILOBITS_A_SECOND else UNREADABLE
 
 
 class _OutOfTime(BaseException):
@@ -79,7 +79,7 @@ class _OutOfTime(BaseException):
 
 
 @contextmanager
-def _cpu_limit() -> Iterator[None]:
+def _limit_cpu() -> Iterator[None]:
     """Interrupts the work, so that what was read is kept. Windows has only the worker's limit."""
     if sys.platform == "win32":
         yield

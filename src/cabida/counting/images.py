@@ -9,7 +9,7 @@ from math import ceil, floor, inf, sqrt
 from typing import Protocol
 
 _LARGE_IMAGE_PATCHES = 10_000
-_MOST_JPEG_SEGMENTS = 2_000
+_MAX_JPEG_SEGMENTS = 2_000
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
@@ -21,35 +21,35 @@ def image_size(url: str) -> tuple[int, int] | None:
     if len(url[start : start + 160].split()) > 1:
         url, start = "".join(url[start:].split()), 0  # Wrapped in lines, as `base64` prints it.
     try:
-        width, height = _header_size(partial(_decoded, url, start))
+        width, height = _read_header_size(partial(_decode_range, url, start))
     except (ValueError, struct.error):
         return None
     return (width, height) if width and height else None
 
 
-def _decoded(text: str, start: int, offset: int, length: int) -> bytes:
+def _decode_range(text: str, start: int, offset: int, length: int) -> bytes:
     """Bytes from anywhere in the base64 that begins at `start`, decoding only those."""
     first, last = offset // 3, (offset + length + 2) // 3
     groups = text[start + first * 4 : start + last * 4]
     return b64decode(groups + "==", altchars="-_")[offset % 3 :][:length]
 
 
-def _header_size(read: Callable[[int, int], bytes]) -> tuple[int, ...]:
+def _read_header_size(read: Callable[[int, int], bytes]) -> tuple[int, ...]:
     head = read(0, 30)
     if head.startswith(b"\x89PNG\r\n\x1a\n") and head[12:16] == b"IHDR":
         return struct.unpack_from(">II", head, 16)
     if head.startswith((b"GIF87a", b"GIF89a")):
         return struct.unpack_from("<HH", head, 6)
     if head.startswith(b"\xff\xd8"):
-        return _jpeg_size(read)
+        return _read_jpeg_size(read)
     if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
-        return _webp_size(head)
+        return _read_webp_size(head)
     return 0, 0
 
 
-def _jpeg_size(read: Callable[[int, int], bytes]) -> tuple[int, int]:
+def _read_jpeg_size(read: Callable[[int, int], bytes]) -> tuple[int, int]:
     offset = 2
-    for _ in range(_MOST_JPEG_SEGMENTS):
+    for _ in range(_MAX_JPEG_SEGMENTS):
         lead, marker, length, height, width = struct.unpack(">BBHxHH", read(offset, 9))
         if lead != 0xFF:
             break
@@ -59,7 +59,7 @@ def _jpeg_size(read: Callable[[int, int], bytes]) -> tuple[int, int]:
     return 0, 0
 
 
-def _webp_size(head: bytes) -> tuple[int, int]:
+def _read_webp_size(head: bytes) -> tuple[int, int]:
     match head[12:16]:
         case b"VP8 ":
             width, height = struct.unpack_from("<HH", head, 26)
@@ -90,7 +90,7 @@ class Tiles:
             return self.base
         size = size or (2048, 768)
         scale = min(1, 2048 / max(size), 768 / min(size))
-        return self.base + self.per_tile * _cells(size, scale, 512)
+        return self.base + self.per_tile * _count_cells(size, scale, 512)
 
 
 @dataclass(frozen=True)
@@ -108,16 +108,16 @@ class Patches:
         budget = self.budget
         if self.high_detail_budget and detail in ("high", "low"):
             budget = self.high_detail_budget
-        patches = self._patches(size, budget) if size else min(budget, _LARGE_IMAGE_PATCHES)
+        patches = self._count_patches(size, budget) if size else min(budget, _LARGE_IMAGE_PATCHES)
         return ceil(patches * self.multiplier)
 
-    def _patches(self, size: tuple[int, int], budget: int) -> int:
+    def _count_patches(self, size: tuple[int, int], budget: int) -> int:
         scale = min(1, self.longest / max(size))
-        if _cells(size, scale, self.side) > budget:
+        if _count_cells(size, scale, self.side) > budget:
             scale = min(scale, self.side * sqrt(budget / (size[0] * size[1])))
             spans = [pixels * scale / self.side for pixels in size]
             scale *= min(max(1, floor(span)) / span for span in spans)
-        return min(budget, _cells(size, scale, self.side))
+        return min(budget, _count_cells(size, scale, self.side))
 
 
 @dataclass(frozen=True)
@@ -131,17 +131,17 @@ class Crops:
         if max(size) <= 384:
             return 258
         side = min(self.largest_crop, max(256, min(size) / 1.5))
-        return 258 * (1 + _cells(size, 1, side))
+        return 258 * (1 + _count_cells(size, 1, side))
 
 
 @dataclass(frozen=True)
 class Flat:
-    each: int
+    per_image: int
 
     def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
-        return self.each
+        return self.per_image
 
 
-def _cells(size: tuple[int, int], scale: float, side: float) -> int:
+def _count_cells(size: tuple[int, int], scale: float, side: float) -> int:
     across, down = (ceil(max(1, round(pixels * scale)) / side) for pixels in size)
     return across * down

@@ -22,7 +22,7 @@ _CONTEXT = 256
 _HEADROOM = 0.005
 """It is a reconstruction, which new text may find wanting."""
 
-_Piece: TypeAlias = tuple[str, str]
+_TextChunk: TypeAlias = tuple[str, str]
 """A stretch of text, after the end of the stretch before it."""
 _sizes: Cache[tuple[str, int], Size] = Cache(REMEMBERED_TEXTS)
 """By ctok's version and the text's fingerprint."""
@@ -55,7 +55,7 @@ class Reconstruction:
         if sum(map(len, unseen)) > MOST_CHARACTERS:
             return None
         tokens = dict.fromkeys(unseen, 0)
-        for texts, pieces in _batches(unseen):
+        for texts, pieces in _split_into_batches(unseen):
             if (found := await COUNTERS.run((self.version, pieces))) is None:
                 return None
             for text, added in zip(texts, found, strict=True):
@@ -69,9 +69,11 @@ def bounded(tokens: int) -> Size:
     return tokens, tokens + ceil(tokens * _HEADROOM)
 
 
-def _batches(texts: dict[str, None]) -> Iterator[tuple[list[str], tuple[_Piece, ...]]]:
+def _split_into_batches(
+    texts: dict[str, None],
+) -> Iterator[tuple[list[str], tuple[_TextChunk, ...]]]:
     """Pieces, each beside the text that it is from."""
-    owners, pieces, length = list[str](), list[_Piece](), 0
+    owners, pieces, length = list[str](), list[_TextChunk](), 0
     for text in texts:
         for start, end, _ in stretches(text, _BATCH):
             owners.append(text)
@@ -84,7 +86,7 @@ def _batches(texts: dict[str, None]) -> Iterator[tuple[list[str], tuple[_Piece, 
         yield owners, tuple(pieces)
 
 
-def tokens_added(job: tuple[str, tuple[_Piece, ...]]) -> list[int]:
+def tokens_added(job: tuple[str, tuple[_TextChunk, ...]]) -> list[int]:
     """What each piece adds to the text before it, so that no piece is read as a beginning."""
     from ctok import token_count
 

@@ -40,9 +40,11 @@ _WANTED = [
 
 def load_tokenizer(source: str) -> ModelFiles:
     """Load from a folder, a GGUF file or a hub name. This blocks, and nothing is kept."""
-    path = _located(source).resolve()
+    path = _locate(source).resolve()
     try:
-        files = _read(path) if path.is_dir() else _only_gguf(as_llama_cpp(read_gguf(path)))
+        files = (
+            _read_folder(path) if path.is_dir() else _mark_gguf_only(as_llama_cpp(read_gguf(path)))
+        )
     except (OSError, ValueError, ConfigError) as error:
         raise ConfigError(
             f"Cannot read the tokenizer {source!r}: {str(error).rstrip('.')}. "
@@ -59,7 +61,7 @@ def release_memory() -> None:
         trim(0)
 
 
-def _located(source: str) -> Path:
+def _locate(source: str) -> Path:
     path = Path(source).expanduser()
     if source and os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
         return path
@@ -70,10 +72,10 @@ def _located(source: str) -> Path:
             f"The tokenizer {source!r} is neither a folder nor a GGUF file, nor a hub name "
             "such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
-    return _cached(source) or _download(source)
+    return _find_cached(source) or _download(source)
 
 
-def _cached(name: str) -> Path | None:
+def _find_cached(name: str) -> Path | None:
     """Find a complete copy in the hub's cache, with no request."""
     from huggingface_hub import try_to_load_from_cache
 
@@ -81,7 +83,9 @@ def _cached(name: str) -> Path | None:
         if isinstance(file := try_to_load_from_cache(name, "tokenizer.json"), str):
             folder = Path(file).parent
             # Another program may have fetched the vocabulary alone.
-            if _templates(folder, _json(folder / _CONFIG)) or os.environ.get("HF_HUB_OFFLINE"):
+            if _read_templates(folder, _read_json(folder / _CONFIG)) or os.environ.get(
+                "HF_HUB_OFFLINE"
+            ):
                 return folder
     return None
 
@@ -100,9 +104,9 @@ def _download(name: str) -> Path:
         ) from None
 
 
-def _read(folder: Path) -> ModelFiles:
-    config = _json(folder / _CONFIG)
-    named = {**_json(folder / "special_tokens_map.json"), **config}
+def _read_folder(folder: Path) -> ModelFiles:
+    config = _read_json(folder / _CONFIG)
+    named = {**_read_json(folder / "special_tokens_map.json"), **config}
     if isinstance(extra := config.get("extra_special_tokens"), dict):
         named |= extra
     special_tokens = {
@@ -111,34 +115,34 @@ def _read(folder: Path) -> ModelFiles:
         if name.endswith("_token")
         and isinstance(text := token.get("content") if isinstance(token, dict) else token, str)
     }
-    templates, definition = _templates(folder, config), folder / "tokenizer.json"
-    if not definition.exists() and (scored := _scored(folder, config, [])):
+    templates, definition = _read_templates(folder, config), folder / "tokenizer.json"
+    if not definition.exists() and (scored := _load_sentencepiece(folder, config, [])):
         special_tokens = {**scored.special_tokens, **special_tokens}
-        return _only_gguf(replace(scored, templates=templates, special_tokens=special_tokens))
+        return _mark_gguf_only(replace(scored, templates=templates, special_tokens=special_tokens))
     tokenizer = Tokenizer(lambda: read_file(definition, 256 * MIB).removeprefix(codecs.BOM_UTF8))
     files = ModelFiles(
         tokenizer=tokenizer,
         templates=templates,
         special_tokens=special_tokens,
-        adds_bos=_flag(config.get("add_bos_token"), tokenizer.opens_with_token),
-        adds_eos=_flag(config.get("add_eos_token"), tokenizer.closes_with_token),
+        adds_bos=_read_flag(config.get("add_bos_token"), tokenizer.opens_with_token),
+        adds_eos=_read_flag(config.get("add_eos_token"), tokenizer.closes_with_token),
         tokenizer_class=msgspec.convert(config.get("tokenizer_class"), str | None),
     )
-    return replace(files, as_gguf=cache(partial(_converted, folder, config, files)))
+    return replace(files, as_gguf=cache(partial(_convert_to_gguf, folder, config, files)))
 
 
-def _converted(folder: Path, config: Json, files: ModelFiles) -> ModelFiles:
+def _convert_to_gguf(folder: Path, config: Json, files: ModelFiles) -> ModelFiles:
     """Like llama.cpp's converter, this prefers a SentencePiece model to tokenizer.json."""
     try:
         scored = None
         if not files.tokenizer.byte_level:
-            scored = _scored(folder, config, files.tokenizer.outline().added_tokens)
+            scored = _load_sentencepiece(folder, config, files.tokenizer.outline().added_tokens)
         return scored or conversion.from_tokenizer_json(files, config)
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read the tokenizer in {folder}: {error}.") from None
 
 
-def _scored(folder: Path, config: Json, added: list[AddedToken]) -> ModelFiles | None:
+def _load_sentencepiece(folder: Path, config: Json, added: list[AddedToken]) -> ModelFiles | None:
     path = folder / _SCORES
     if not (path.is_file() and (vocabulary := read_sentencepiece(read_file(path, 64 * MIB)))):
         return None
@@ -147,23 +151,23 @@ def _scored(folder: Path, config: Json, added: list[AddedToken]) -> ModelFiles |
     return conversion.from_sentencepiece(vocabulary, added, config)
 
 
-def _only_gguf(files: ModelFiles) -> ModelFiles:
+def _mark_gguf_only(files: ModelFiles) -> ModelFiles:
     """Other engines load another tokenizer, for which this one only stands in."""
     return replace(files, doubt=files.doubt or _NO_JSON, as_gguf=lambda: files)
 
 
-def _flag(stated: object, default: bool) -> bool:
+def _read_flag(stated: object, default: bool) -> bool:
     return stated if isinstance(stated, bool) else default
 
 
-def _templates(folder: Path, config: Json) -> dict[str, str]:
+def _read_templates(folder: Path, config: Json) -> dict[str, str]:
     """Template files outrank the older JSON forms, as they do in transformers."""
     files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
     if (folder / "chat_template.jinja").is_file():
         files["default"] = folder / "chat_template.jinja"
     if files:
         return {name: read_text_file(path) for name, path in files.items()}
-    stated = _json(folder / "chat_template.json").get("chat_template") or config.get(
+    stated = _read_json(folder / "chat_template.json").get("chat_template") or config.get(
         "chat_template"
     )
     if isinstance(stated, list):
@@ -179,7 +183,7 @@ class _NamedTemplate(msgspec.Struct):
     template: str
 
 
-def _json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:

@@ -132,11 +132,11 @@ class NotDownloaded(Exception):
 
 
 def copy_of(name: str) -> tuple[File, bytes] | None:
-    found = ((file, data) for file in FILES[name] for data in _copies(file))
+    found = ((file, data) for file in FILES[name] for data in _read_copies(file))
     return next((copy for copy in found if copy[0].is_genuine(copy[1])), None)
 
 
-def _copies(file: File) -> Iterator[bytes]:
+def _read_copies(file: File) -> Iterator[bytes]:
     # A package's list of files is asked, since importing it would load much that we do not use.
     with suppress(metadata.PackageNotFoundError, OSError, EOFError, zlib.error):
         for held in (file.package and metadata.files(file.package[0])) or ():

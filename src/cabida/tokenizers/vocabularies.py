@@ -40,39 +40,41 @@ _downloads: dict[str, _Download] = {}
 
 
 async def obtain(name: str, *, download: bool) -> Tokenizer | None:
-    if found := _downloaded(name) or await once(name, lambda: asyncio.to_thread(load_copy, name)):
+    if found := _get_downloaded(name) or await once(
+        name, lambda: asyncio.to_thread(load_copy, name)
+    ):
         return found
-    if download and not (started := _started(name)).failures:
+    if download and not (started := _start_download(name)).failures:
         left = started.began + PATIENCE_SECONDS - time.monotonic()
         await asyncio.wait([asyncio.wrap_future(started.outcome)], timeout=max(0, left))
-    return _downloaded(name)
+    return _get_downloaded(name)
 
 
 def has_come(name: str, *, download: bool) -> bool:
     """Never waits. It tries again where that is due."""
     if download:
-        _started(name)
-    return _downloaded(name) is not None
+        _start_download(name)
+    return _get_downloaded(name) is not None
 
 
 async def why_absent(name: str) -> str | None:
     """Wait for the download, however slow."""
-    outcome = await asyncio.wrap_future(_started(name).outcome)
+    outcome = await asyncio.wrap_future(_start_download(name).outcome)
     return outcome if isinstance(outcome, str) else None
 
 
-def _downloaded(name: str) -> Tokenizer | None:
+def _get_downloaded(name: str) -> Tokenizer | None:
     last = _downloads.get(name)
     outcome = last.outcome.result() if last and last.outcome.done() else None
     return outcome if isinstance(outcome, Tokenizer) else None
 
 
-def _started(name: str) -> _Download:
+def _start_download(name: str) -> _Download:
     last, now = _downloads.get(name), time.monotonic()
     if last and (
         not last.outcome.done()
         or now - last.began < min(3600, RETRY_SECONDS * 2 ** min(last.failures, 10))
-        or _downloaded(name)
+        or _get_downloaded(name)
     ):
         return last
     started = _downloads[name] = _Download(Future(), now, last.failures + 1 if last else 0)
@@ -111,7 +113,7 @@ def build(name: str, file: published.File, data: bytes) -> Tokenizer:
             return len(split(text.encode("utf-8", "replace").decode(), add_special_tokens=False))
 
         return Tokenizer(count, "vocabulary")
-    encoding = _tekken(data) if file.form == "tekken" else encoding_from(name, data)
+    encoding = _build_tekken(data) if file.form == "tekken" else encoding_from(name, data)
     method: Method = "tiktoken" if name.endswith("_base") else "vocabulary"
     return Tokenizer(lambda text: len(encoding.encode_ordinary(text)), method)
 
@@ -119,7 +121,7 @@ def build(name: str, file: published.File, data: bytes) -> Tokenizer:
 def encoding_from(name: str, data: bytes) -> "tiktoken.Encoding":
     fields = data.split()
     ranks = dict(zip(map(a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
-    return _encoding(name, _PATTERNS[name], ranks)
+    return _build_encoding(name, _PATTERNS[name], ranks)
 
 
 class _TekkenConfig(msgspec.Struct):
@@ -137,15 +139,15 @@ class _Tekken(msgspec.Struct):
     vocab: list[_TekkenToken]
 
 
-def _tekken(data: bytes) -> "tiktoken.Encoding":
+def _build_tekken(data: bytes) -> "tiktoken.Encoding":
     file = msgspec.json.decode(data, type=_Tekken)
     # The file lists more tokens than the models use.
     used = file.vocab[: file.config.default_vocab_size - file.config.default_num_special_tokens]
     ranks = {token.token_bytes: rank for rank, token in enumerate(used)}
-    return _encoding("tekken", file.config.pattern, ranks)
+    return _build_encoding("tekken", file.config.pattern, ranks)
 
 
-def _encoding(name: str, pattern: str, ranks: dict[bytes, int]) -> "tiktoken.Encoding":
+def _build_encoding(name: str, pattern: str, ranks: dict[bytes, int]) -> "tiktoken.Encoding":
     from tiktoken import Encoding
 
     special = {"<|endoftext|>": len(ranks) + 1}

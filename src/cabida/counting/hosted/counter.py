@@ -44,14 +44,14 @@ from cabida.counting.images import image_size
 
 ALLOWANCES = {"file": 4_000, "audio": 2_000}
 BUILT_IN_TOOL = (700, 4_500)
-_IMAGE_FRAMING_AT_MOST = 8
-_LONGEST_DECODED = 4_000_000
+_MAX_IMAGE_FRAMING = 8
+_MAX_DECODED_CHARACTERS = 4_000_000
 """A longer text file is read apart, as a PDF is."""
-_LONGEST_REWRITTEN = 500_000
-_MOST_UNREAD = 1_000
+_MAX_REWRITTEN_CHARACTERS = 500_000
+_MAX_UNREAD_FILES = 1_000
 _SEALED_CHARACTERS_PER_TOKEN = 3
 _BLOB = re.compile(r'"((?:data:[\w/+.-]{1,80};base64,)?[A-Za-z0-9+/=_-]{512,}+)"')
-_REMEMBERED_DEFINITIONS = 4_096
+_CACHED_DEFINITIONS = 4_096
 _NO_VOCABULARY = "The {} vocabulary is not at hand, so this count is a conservative estimate."
 _INSTALL = "Install it with: pip install 'cabida[offline]'"
 _UNKNOWN_SETTING = 100
@@ -105,7 +105,7 @@ class HostedCounter:
     warnings: tuple[str, ...]
     lacks: str | None
     """The vocabulary that it should have had."""
-    definitions: Cache[int, Size] = field(default_factory=lambda: Cache(_REMEMBERED_DEFINITIONS))
+    definitions: Cache[int, Size] = field(default_factory=lambda: Cache(_CACHED_DEFINITIONS))
 
     @property
     def ctok_version(self) -> str | None:
@@ -114,18 +114,18 @@ class HostedCounter:
 
     def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
         try:
-            return _Tally(self, self.get_framing(request)).count(request)
+            return _RequestTally(self, self.get_framing(request)).count(request)
         except RecursionError:
             raise LimitExceeded("A schema in the request is nested too deeply to count.") from None
 
     def count_by(self, request: Request, measure: Measure, method: Method) -> Count:
         """With another measure of text, of which nothing is remembered here."""
-        definitions: Cache[int, Size] = Cache(_REMEMBERED_DEFINITIONS)
+        definitions: Cache[int, Size] = Cache(_CACHED_DEFINITIONS)
         other = replace(self, measure=measure, method=method, definitions=definitions)
         return other.count(request, date.min)
 
 
-class _Tally:
+class _RequestTally:
     """The running sums for one request."""
 
     _unread: tuple[str, ...] = ()
@@ -137,27 +137,27 @@ class _Tally:
         self._family = counter.get_family(framing)
         self._measure = counter.measure
         self._components: dict[Component, int] = dict.fromkeys(COMPONENTS, 0)
-        self._doubt = 0
+        self._slack = 0
         """How far the upper bound stands above the total."""
         self._guesses: dict[str, None] = {}
         self._call_names: dict[str, int] = {}
 
     def count(self, request: Request) -> Count:
         conversation = request.conversation
-        messages = self._messages(conversation)
-        tools = tuple(map(self._tool, conversation.tools))
+        messages = self._count_messages(conversation)
+        tools = tuple(map(self._count_tool, conversation.tools))
         self._components["tools"] += sum(tools)
-        self._hidden_prompts(conversation)
+        self._add_hidden_prompts(conversation)
         family = self._family
         if family.always_thinks or not settings.INERT.issuperset(request.body):
-            self._settings(request)
+            self._add_settings(request)
         total = sum(self._components.values())
         if family.headroom:
-            self._doubt += ceil(total * family.headroom)
+            self._slack += ceil(total * family.headroom)
         held = (_HELD_HISTORY,) if conversation.held_history else ()
         return Count(
             total=total,
-            upper_bound=total + self._doubt,
+            upper_bound=total + self._slack,
             exact=False,
             method="estimate" if self._guesses else self._counter.method,
             components=self._components,
@@ -167,66 +167,66 @@ class _Tally:
             unread=self._unread,
         )
 
-    def _settings(self, request: Request) -> None:
+    def _add_settings(self, request: Request) -> None:
         family, choice = self._family, request.conversation.tool_choice
         if family.always_thinks or settings.asks_for_thinking(request, self._framing):
-            self._frame(family.thinking)
+            self._add_framing(family.thinking)
         match request.body:
             case {"thinking": {"type": "adaptive"}}:
                 forced = choice is not None and choice.mode in ("required", "named")
-                self._frame(
+                self._add_framing(
                     (0, family.adaptive_thinking[1]) if forced else family.adaptive_thinking
                 )
         match request.body:
             case {"output_config": {"task_budget": dict()}}:
-                self._frame(family.task_budget)
+                self._add_framing(family.task_budget)
         if unknown := dict(settings.unknown(request.body)):
             tools = sum(name in unknown for name in settings.BRING_TOOLS)
             room = _UNKNOWN_SETTING * len(unknown) + BUILT_IN_TOOL[1] * tools
-            self._doubt += room + self._measure(compact(unknown))[1]
+            self._slack += room + self._measure(compact(unknown))[1]
             named = ", ".join(ascii(name[:40]) for name in list(unknown)[:3])
             self._notes = (f"The bound leaves room for settings of unknown cost: {named}.",)
 
-    def _take(self, size: Size, times: int = 1) -> int:
-        self._doubt += (size[1] - size[0]) * times
+    def _add_slack(self, size: Size, times: int = 1) -> int:
+        self._slack += (size[1] - size[0]) * times
         return size[0] * times
 
-    def _frame(self, size: Size, times: int = 1) -> None:
-        self._components["template"] += self._take(size, times)
+    def _add_framing(self, size: Size, times: int = 1) -> None:
+        self._components["template"] += self._add_slack(size, times)
 
-    def _messages(self, conversation: Conversation) -> tuple[int, ...]:
+    def _count_messages(self, conversation: Conversation) -> tuple[int, ...]:
         components, measure = self._components, self._measure
         names = message_components(conversation)
         latest_user = names.index("instruction") if "instruction" in names else 0
         costs = []
-        doubt = 0
+        slack = 0
         for index, message in enumerate(conversation.messages):
             parts = message.parts
             # Most of a long history is one text a message, so that case skips the dispatch.
             if len(parts) == 1 and type(part := parts[0]) is Text and message.name is None:
-                tokens, most = measure(part.text)
-                doubt += most - tokens
+                tokens, upper = measure(part.text)
+                slack += upper - tokens
                 costs.append(tokens)
             else:
                 images = components["images"]
-                tokens = self._message(message, earlier=index < latest_user)
+                tokens = self._count_message(message, earlier=index < latest_user)
                 costs.append(tokens + components["images"] - images)
             components[names[index]] += tokens
-        self._doubt += doubt
-        self._frame(self._family.request)
-        self._frame(self._family.message, self._framed_messages(conversation))
+        self._slack += slack
+        self._add_framing(self._family.request)
+        self._add_framing(self._family.message, self._count_framed_messages(conversation))
         if self._family.answer[1]:
             answers = [
                 message.parts
                 for message in conversation.messages
                 if message.role == "assistant" and message.parts
             ]
-            self._frame(self._family.answer, sum(type(parts[0]) is Text for parts in answers))
+            self._add_framing(self._family.answer, sum(type(parts[0]) is Text for parts in answers))
         if self._family.opening_answer[1] and _opens_with_answer(conversation):
-            self._frame(self._family.opening_answer)
+            self._add_framing(self._family.opening_answer)
         return tuple(costs)
 
-    def _framed_messages(self, conversation: Conversation) -> int:
+    def _count_framed_messages(self, conversation: Conversation) -> int:
         messages = conversation.messages
         framed = len(messages)
         if self._family.items_are_messages:
@@ -238,159 +238,167 @@ class _Tally:
             framed -= 1
         return framed
 
-    def _message(self, message: Message, *, earlier: bool) -> int:
+    def _count_message(self, message: Message, *, earlier: bool) -> int:
         family = self._family
         if message.name and message.role != "tool":
-            self._frame(self._measure(message.name))
-            self._frame((1, 1))
+            self._add_framing(self._measure(message.name))
+            self._add_framing((1, 1))
         tokens = calls = texts = 0
         for part in message.parts:
-            tokens += self._part(part, earlier)
+            tokens += self._count_part(part, earlier)
             calls += type(part) is ToolCall
             texts += type(part) is Text and part.text != ""
         if calls > 1:
-            self._frame(family.parallel_calls)
-            self._frame(family.parallel_call, calls)
+            self._add_framing(family.parallel_calls)
+            self._add_framing(family.parallel_call, calls)
         if texts + bool(calls) > 1:
             # Blocks may be joined by a line break, and calls may open a message of their own.
-            self._doubt += texts + family.message[1] * bool(calls)
+            self._slack += texts + family.message[1] * bool(calls)
         return tokens
 
-    def _part(self, part: Part, earlier: bool) -> int:
+    def _count_part(self, part: Part, earlier: bool) -> int:
         """The tokens of a part's text. Its framing and its media go to their own components."""
         if isinstance(part, Text):
-            return self._take(self._measure(part.text))
+            return self._add_slack(self._measure(part.text))
         if isinstance(part, ToolCall):
-            self._frame(self._family.call)
+            self._add_framing(self._family.call)
             if self._family.argument[1]:
-                self._frame(self._family.argument, _argument_count(part.arguments))
-            name = self._call_names[part.id] = self._take(self._measure(part.name))
-            return name + self._payload(part.arguments)
+                self._add_framing(self._family.argument, _count_arguments(part.arguments))
+            name = self._call_names[part.id] = self._add_slack(self._measure(part.name))
+            return name + self._count_payload(part.arguments)
         if isinstance(part, ToolResult):
-            self._frame(self._family.result)
+            self._add_framing(self._family.result)
             if self._family.results_repeat_name:
                 self._components["template"] += self._call_names.get(part.call_id, 0)
             if self._family.write_payload and [type(inner) for inner in part.parts] == [Text]:
-                return self._payload(part.parts[0].text)  # type: ignore[union-attr]
-            return sum([self._part(inner, earlier) for inner in part.parts])
+                return self._count_payload(part.parts[0].text)  # type: ignore[union-attr]
+            return sum([self._count_part(inner, earlier) for inner in part.parts])
         if isinstance(part, Reasoning):
-            return self._reasoning(part, earlier)
+            return self._count_reasoning(part, earlier)
         if isinstance(part, Image):
-            self._components["images"] += self._image(part)
+            self._components["images"] += self._count_image(part)
             return 0
         if isinstance(part, Attachment):
-            return self._attachment(part)
+            return self._count_attachment(part)
         if isinstance(part, Opaque):
-            return self._opaque(part)
+            return self._count_opaque(part)
         assert_never(part)
 
-    def _opaque(self, block: Opaque) -> int:
+    def _count_opaque(self, block: Opaque) -> int:
         """Its JSON, but for the screenshots and sealed state inside, which are not read as text."""
         self._guesses["A block that only the provider understands is counted as its JSON."] = None
         tokens = 0
         for blob in _BLOB.findall(block.json):
             image = Image(blob if blob.startswith("data:") else f"data:;base64,{blob}")
             if image_size(image.url):
-                self._components["images"] += self._image(image)
+                self._components["images"] += self._count_image(image)
             else:
-                tokens += self._take((len(blob) // 6, len(blob) // _SEALED_CHARACTERS_PER_TOKEN))
-        return tokens + self._take(self._measure(_BLOB.sub('""', block.json)))
+                tokens += self._add_slack(
+                    (len(blob) // 6, len(blob) // _SEALED_CHARACTERS_PER_TOKEN)
+                )
+        return tokens + self._add_slack(self._measure(_BLOB.sub('""', block.json)))
 
-    def _reasoning(self, part: Reasoning, earlier: bool) -> int:
+    def _count_reasoning(self, part: Reasoning, earlier: bool) -> int:
         fate = self._family.earlier_reasoning if earlier else "kept"
         if fate == "dropped":
             return 0
-        tokens, most = self._measure(part.text)
+        tokens, upper = self._measure(part.text)
         if part.signature:
             # The text may be a summary. The signature seals the whole, and grows with it.
             self._guesses["Signed or encrypted reasoning is estimated from its length."] = None
-            most = max(most, len(part.signature) // _SEALED_CHARACTERS_PER_TOKEN)
-        return self._take((tokens if fate == "kept" else 0, most + self._family.message[1]))
+            upper = max(upper, len(part.signature) // _SEALED_CHARACTERS_PER_TOKEN)
+        return self._add_slack((tokens if fate == "kept" else 0, upper + self._family.message[1]))
 
-    def _image(self, image: Image) -> int:
+    def _count_image(self, image: Image) -> int:
         family = self._family
         size = image_size(image.url)
         tokens = family.images.tokens(size, image.detail)
-        most = (family.costliest_images or family.images).tokens(size, image.detail)
+        upper = (family.costliest_images or family.images).tokens(size, image.detail)
         if size is None:
-            most = self._allow("An image", most)
-            return self._take((most, most))
-        return self._take((tokens, max(tokens, most) + _IMAGE_FRAMING_AT_MOST))
+            upper = self._apply_allowance("An image", upper)
+            return self._add_slack((upper, upper))
+        return self._add_slack((tokens, max(tokens, upper) + _MAX_IMAGE_FRAMING))
 
-    def _attachment(self, attachment: Attachment) -> int:
+    def _count_attachment(self, attachment: Attachment) -> int:
         url, contents = attachment.url, None
-        if url.startswith("data:text/") and len(url) < _LONGEST_DECODED:
+        if url.startswith("data:text/") and len(url) < _MAX_DECODED_CHARACTERS:
             with suppress(ValueError, IndexError):
                 text = b64decode(url.split(";base64,", 1)[1]).decode()
-                self._frame(self._family.call)
-                return self._take(self._measure(text))
+                self._add_framing(self._family.call)
+                return self._add_slack(self._measure(text))
         if url.startswith("data:") and (contents := CONTENTS.get(fingerprint(url))) is None:
-            self._unread += (url,) * (len(self._unread) < _MOST_UNREAD)
+            self._unread += (url,) * (len(self._unread) < _MAX_UNREAD_FILES)
         if contents and contents != UNREADABLE:
-            self._frame(self._family.call)
-            self._frame(self._measure(attachment.filename or ""))
-            return self._contents(contents)
+            self._add_framing(self._family.call)
+            self._add_framing(self._measure(attachment.filename or ""))
+            return self._count_contents(contents)
         what = "A file" if attachment.kind == "file" else "Audio"
-        self._components["images"] += self._allow(what, ALLOWANCES[attachment.kind])
+        self._components["images"] += self._apply_allowance(what, ALLOWANCES[attachment.kind])
         if contents == UNREADABLE:
             self._guesses[_UNREADABLE] = None
         return 0
 
-    def _contents(self, contents: Contents) -> int:
+    def _count_contents(self, contents: Contents) -> int:
         media, text, guess = cost_of(contents, self._family)
-        self._components["images"] += self._take(media)
+        self._components["images"] += self._add_slack(media)
         if guess:
             self._guesses[guess] = None
-        return self._take(text)
+        return self._add_slack(text)
 
-    def _allow(self, what: str, default: int) -> int:
+    def _apply_allowance(self, what: str, default: int) -> int:
         tokens = default if self._counter.allowance is None else self._counter.allowance
         self._guesses[f"{what} of unknown size is counted as {tokens:,} tokens."] = None
         return tokens
 
-    def _tool(self, tool: Tool) -> int:
+    def _count_tool(self, tool: Tool) -> int:
         if tool.native is None:
-            return self._definition(tool, self._family.write_tool) + self._take(self._family.tool)
-        tokens = self._take(self._measure(compact(tool.native)))
+            return self._count_definition(tool, self._family.write_tool) + self._add_slack(
+                self._family.tool
+            )
+        tokens = self._add_slack(self._measure(compact(tool.native)))
         if "description" in tool.native or "custom" in tool.native:
-            return tokens + self._take(self._family.call)
+            return tokens + self._add_slack(self._family.call)
         guess = f"A provider's built-in tool is counted as {BUILT_IN_TOOL[0]:,} tokens."
         self._guesses[guess] = None
-        return tokens + self._take(BUILT_IN_TOOL)
+        return tokens + self._add_slack(BUILT_IN_TOOL)
 
-    def _payload(self, text: str) -> int:
+    def _count_payload(self, text: str) -> int:
         write = self._family.write_payload
-        if write is None or len(text) > _LONGEST_REWRITTEN:
-            return self._take(self._measure(text))
-        return self._written(~fingerprint(text), write, text)
+        if write is None or len(text) > _MAX_REWRITTEN_CHARACTERS:
+            return self._add_slack(self._measure(text))
+        return self._count_rendered(~fingerprint(text), write, text)
 
-    def _definition(self, definition: _Shown, write: Callable[[_Shown], Written]) -> int:
-        return self._written(fingerprint(encode(definition)), write, definition)
+    def _count_definition(self, definition: _Shown, write: Callable[[_Shown], Written]) -> int:
+        return self._count_rendered(fingerprint(encode(definition)), write, definition)
 
-    def _written(self, key: int, write: Callable[[_Shown], Written], shown: _Shown) -> int:
+    def _count_rendered(self, key: int, write: Callable[[_Shown], Written], shown: _Shown) -> int:
         sizes, measure = self._counter.definitions, self._measure
         if (size := sizes.get(key)) is None:
-            written = write(shown)
-            parts = [measure(text) for text in (written.text, *written.strings)]
-            tokens, most = map(sum, zip(*parts, strict=True))
-            most = max(most, measure(written.otherwise)[1]) + measure(written.doubtful)[1]
-            size = sizes.put(key, (tokens, most))
-        return self._take(size)
+            rendered = write(shown)
+            parts = [measure(text) for text in (rendered.text, *rendered.strings)]
+            tokens, upper = map(sum, zip(*parts, strict=True))
+            upper = max(upper, measure(rendered.otherwise)[1]) + measure(rendered.doubtful)[1]
+            size = sizes.put(key, (tokens, upper))
+        return self._add_slack(size)
 
-    def _hidden_prompts(self, conversation: Conversation) -> None:
+    def _add_hidden_prompts(self, conversation: Conversation) -> None:
         family, choice, output = self._family, conversation.tool_choice, conversation.output_format
         hidden = 0
         if conversation.tools:
             forced = choice is not None and choice.mode in ("required", "named")
-            hidden += self._take((forced and family.forced_tools) or family.tools)
+            hidden += self._add_slack((forced and family.forced_tools) or family.tools)
             if choice and choice.name and family.named_choice:
-                hidden += self._take(family.named_choice) + self._take(self._measure(choice.name))
+                hidden += self._add_slack(family.named_choice) + self._add_slack(
+                    self._measure(choice.name)
+                )
         if output and output.schema is not None:
-            hidden += self._take(family.schema) + self._definition(output, family.write_schema)
+            hidden += self._add_slack(family.schema) + self._count_definition(
+                output, family.write_schema
+            )
         if hidden and family.system_preamble:
             first = conversation.messages[0].role if conversation.messages else None
             if first not in ("system", "developer"):
-                self._frame(family.message)
+                self._add_framing(family.message)
         self._components["tools"] += hidden
 
 
@@ -401,7 +409,7 @@ def _opens_with_answer(conversation: Conversation) -> bool:
     return False
 
 
-def _argument_count(arguments: str) -> int:
+def _count_arguments(arguments: str) -> int:
     try:
         return len(_split_arguments(arguments))
     except (ValueError, RecursionError):

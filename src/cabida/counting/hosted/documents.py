@@ -14,16 +14,20 @@ _DENSE_PAGE = 3_000
 def cost_of(contents: Contents, family: Family) -> tuple[Size, Size, str | None]:
     """Its pages or its length, its text, and a warning about that."""
     pages, read = contents.pages, contents.pages_read
-    media, most_media = (
+    media, upper_media = (
         pages * page + ceil(contents.seconds * second)
         for page, second in zip(family.page, family.audio_second, strict=True)
     )
-    text, most, guess = 0, 0, None
+    text, upper, guess = 0, 0, None
     if contents.text_bytes:
-        text, most = family.estimator.weigh(contents.features, contents.text_bytes)
+        text, upper = family.estimator.weigh(contents.features, contents.text_bytes)
         guess = "A document's text is estimated."
     if unread := pages - read:
         guess = f"The text of {unread:,} of a PDF's {pages:,} pages could not be read."
-        each = max(1.25 * most / max(1, read), _DENSE_PAGE * (read < _FAIR_SAMPLE))
-        text, most = text + text * unread // max(1, read), most + ceil(each * unread)
-    return (media, most_media), (text if family.pays_for_page_text or not pages else 0, most), guess
+        per_page = max(1.25 * upper / max(1, read), _DENSE_PAGE * (read < _FAIR_SAMPLE))
+        text, upper = text + text * unread // max(1, read), upper + ceil(per_page * unread)
+    return (
+        (media, upper_media),
+        (text if family.pays_for_page_text or not pages else 0, upper),
+        guess,
+    )

@@ -90,19 +90,19 @@ def family_of(
     """The name decides. `assumed` speaks for what a name does not say."""
     name = model.lower()
     if version := names.openai_version(name):
-        family, tried, newest = _openai(name, version, framing, tool_paragraph), 5.6, 6.2
+        family, tried, newest = _build_openai(name, version, framing, tool_paragraph), 5.6, 6.2
     elif version := names.gemini_version(name):
-        family, tried, newest = _gemini(version, assumed != "unframed-gemini"), 3.6, 3.5
+        family, tried, newest = _build_gemini(version, assumed != "unframed-gemini"), 3.6, 3.5
     elif (version := names.claude_version(name)) or (assumed == "claude" and not vocabulary):
         version = version or names.NEWEST
-        family, tried, newest = _claude(name, version, framing), 5.0, 5.5
+        family, tried, newest = _build_claude(name, version, framing), 5.0, 5.5
     else:
-        family = _open_model(name, vocabulary[0]) if vocabulary else _UNKNOWN
+        family = _build_open_model(name, vocabulary[0]) if vocabulary else _UNKNOWN
         large = assumed == "large-vocabulary"
         return replace(family, estimator=_LARGE_VOCABULARY) if large else family
     if version > newest or (vocabulary and vocabulary[1]):
         family = replace(family, headroom=0.1)
-    return family if version <= tried and names.is_familiar(name) else _unfamiliar(family)
+    return family if version <= tried and names.is_familiar(name) else _widen_for_unfamiliar(family)
 
 
 def stand_in(model: str, framing: ProtocolFraming, tool_paragraph: bool) -> Family:
@@ -112,23 +112,25 @@ def stand_in(model: str, framing: ProtocolFraming, tool_paragraph: bool) -> Fami
     return family_of(model, framing, None, None, tool_paragraph)
 
 
-def _unfamiliar(family: Family) -> Family:
+def _widen_for_unfamiliar(family: Family) -> Family:
     """Room for as much as the hidden prompts of one maker's models have been seen to differ."""
 
-    def wider(size: Size, by: int) -> Size:
+    def widen(size: Size, by: int) -> Size:
         return size[0], size[1] + by
 
     return replace(
         family,
-        request=wider(family.request, 100),
-        message=wider(family.message, 2),
-        tools=wider(family.tools, 400),
-        forced_tools=family.forced_tools and wider(family.forced_tools, 400),
+        request=widen(family.request, 100),
+        message=widen(family.message, 2),
+        tools=widen(family.tools, 400),
+        forced_tools=family.forced_tools and widen(family.forced_tools, 400),
     )
 
 
-def _openai(name: str, version: float, framing: ProtocolFraming, tool_paragraph: bool) -> Family:
-    images, costliest_images = _openai_images(name, version)
+def _build_openai(
+    name: str, version: float, framing: ProtocolFraming, tool_paragraph: bool
+) -> Family:
+    images, costliest_images = _choose_openai_images(name, version)
     family = Family(
         estimator=_LARGE_VOCABULARY if version > 4 else Estimator(weights.ANY),
         request=(3, 5),
@@ -185,7 +187,7 @@ def _openai(name: str, version: float, framing: ProtocolFraming, tool_paragraph:
     return family
 
 
-def _openai_images(name: str, version: float) -> tuple[ImageRule, ImageRule | None]:
+def _choose_openai_images(name: str, version: float) -> tuple[ImageRule, ImageRule | None]:
     small = "mini" in name or "nano" in name
     if version == 4.05 and small:
         return Tiles(2833, 5667), None
@@ -204,7 +206,7 @@ def _openai_images(name: str, version: float) -> tuple[ImageRule, ImageRule | No
     return replace(patches, multiplier=recorded), replace(patches, multiplier=guide)
 
 
-def _claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
+def _get_claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
     """The hidden prompt, with a free choice and with a forced one."""
     if version < 3.5 and "opus" in name:
         return 530, 281
@@ -221,9 +223,9 @@ def _claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
     return (354, 474) if "sonnet" in name else (290, 410)
 
 
-def _claude(name: str, version: float, framing: ProtocolFraming) -> Family:
+def _build_claude(name: str, version: float, framing: ProtocolFraming) -> Family:
     finer = version >= 4.7  # A new vocabulary, with about 30% more tokens for the same text.
-    free, forced = _claude_tool_prompts(name, version)
+    free, forced = _get_claude_tool_prompts(name, version)
     published = version <= 4.8 or (version == 5 and ("opus" in name or "sonnet" in name))
     # The guide once gave more for the models before 4.5.
     slack = 200 if not published else 30 if version >= 4.5 else 60
@@ -257,7 +259,7 @@ def _claude(name: str, version: float, framing: ProtocolFraming) -> Family:
     )
 
 
-def _gemini(version: float, framed: bool) -> Family:
+def _build_gemini(version: float, framed: bool) -> Family:
     family = Family(
         estimator=_LARGE_VOCABULARY,
         request=(0, 8),
@@ -292,7 +294,7 @@ def _gemini(version: float, framed: bool) -> Family:
     )
 
 
-def _open_model(name: str, vocabulary: str) -> Family:
+def _build_open_model(name: str, vocabulary: str) -> Family:
     """Each host has its own template, so the bound is as wide as for a model that is unknown."""
     likely = dict(_OPEN_MODELS.get(vocabulary, {}))
     if "distill" in name:

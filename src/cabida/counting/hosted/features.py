@@ -45,17 +45,17 @@ _SCRIPTS = {
 FEATURES = (*ASCII_FEATURES, *_SCRIPTS, "uncommon_han", "rare_byte", "wide_capital")
 
 
-def _table(**classes: str) -> bytes:
+def _build_table(**classes: str) -> bytes:
     """Map each byte to the letter that names its class, or to `_`."""
     named = {ord(member): ord(name) for name, members in classes.items() for member in members}
     return bytes(named.get(byte, ord("_")) for byte in range(256))
 
 
 _CONTROLS = "".join(chr(code) for code in [*range(32), 127] if chr(code) not in "\n\t\r")
-_KINDS = _table(
+_KINDS = _build_table(
     a=ascii_lowercase + ascii_uppercase, d=digits, m=punctuation, s=" ", n="\n\t\r", x=_CONTROLS
 )
-_SOUNDS = _table(c="bcdfghjklmnpqrstvwxzBCDFGHJKLMNPQRSTVWXZ", o="aiouAIOU", s=" ")
+_SOUNDS = _build_table(c="bcdfghjklmnpqrstvwxzBCDFGHJKLMNPQRSTVWXZ", o="aiouAIOU", s=" ")
 _CAPITALS = ascii_uppercase.encode()
 _SCRIPT_TABLE = bytes(
     next((index for index, leads in enumerate(_SCRIPTS.values()) if byte in leads), 255)
@@ -84,7 +84,7 @@ def features(text: str, utf8: bytes) -> list[int]:
     count = kinds.count
     letters, figures, marks, pairs = count(b"a"), count(b"d"), count(b"m"), count(b"ss")
     found = [
-        _runs(kinds, b"a"),
+        _count_runs(kinds, b"a"),
         letters,
         len(utf8) - len(utf8.translate(None, _CAPITALS)),
         sounds.count(b"os"),
@@ -93,14 +93,14 @@ def features(text: str, utf8: bytes) -> list[int]:
         sounds.count(b"ccc"),
         len(utf8) - len(utf8.translate(None, b"jkqxzJKQXZ")),
         sum(map(utf8.count, _ENGLISH)),
-        _runs(kinds, b"d") if figures else 0,
+        _count_runs(kinds, b"d") if figures else 0,
         figures,
-        _runs(kinds, b"m"),
+        _count_runs(kinds, b"m"),
         marks,
         count(b"mmm"),
         utf8.count(b'":') + utf8.count(b'",'),
         # Spaces that join neither the next word nor the next mark.
-        _runs(kinds, b"s") - count(b"sa") - count(b"sm") + count(b"ssa"),
+        _count_runs(kinds, b"s") - count(b"sa") - count(b"sm") + count(b"ssa"),
         pairs,
         count(b"n"),
         count(b"x"),
@@ -129,8 +129,8 @@ def summed_features(texts: Iterable[str]) -> tuple[tuple[int, ...], int]:
     return sums, size
 
 
-_ONLY = {kind.encode(): _table(**{kind: kind}) for kind in "adms"}
+_ONLY = {kind.encode(): _build_table(**{kind: kind}) for kind in "adms"}
 
 
-def _runs(kinds: bytes, kind: bytes) -> int:
+def _count_runs(kinds: bytes, kind: bytes) -> int:
     return kinds.translate(_ONLY[kind]).count(b"_" + kind) + kinds.startswith(kind)

@@ -35,14 +35,14 @@ def openai_version(name: str) -> float | None:
 
 
 def claude_version(name: str) -> float | None:
-    return _version(_CLAUDE.search(name))
+    return _parse_version(_CLAUDE.search(name))
 
 
 def gemini_version(name: str) -> float | None:
-    return _version(_GEMINI.search(name))
+    return _parse_version(_GEMINI.search(name))
 
 
-def _version(match: re.Match[str] | None) -> float | None:
+def _parse_version(match: re.Match[str] | None) -> float | None:
     return match and (float(f"{match[1]}.{match[2] or 0}") if match[1] else NEWEST)
 
 

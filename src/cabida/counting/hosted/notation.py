@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from cabida.core.conversation import Json, OutputFormat, Tool
 
-_DEEPEST = 48
-_MOST_EXPANSION = 32  # Times the size of the schema itself.
+_MAX_DEPTH = 48
+_MAX_EXPANSION = 32  # Times the size of the schema itself.
 _PLAIN_TYPES = {"string": "string", "integer": "number", "number": "number", "boolean": "boolean"}
 _BESIDE_A_REFERENCE = {"$ref", "$defs", "definitions", "description", "title", "default", "type"}
 _STRUCTURE = {"properties", "required", "items", "enum", "const", "anyOf", "oneOf", "allOf"}
@@ -60,17 +60,17 @@ def tool_as_bare_typescript(tool: Tool) -> Written:
 
 
 def schema_as_response_format(output: OutputFormat) -> Written:
-    comment = _comment(output.description)
+    comment = _write_comment(output.description)
     dropped: list[object] = []
-    shown = compact(_without_enforced(output.schema, dropped))
+    shown = compact(_drop_enforced(output.schema, dropped))
     heading = f"# Response Formats\n\n## {output.name or ''}\n\n"
     return Written(f"{heading}{comment}{shown}", compact(dropped) if dropped else "")
 
 
-def _without_enforced(node: Any, dropped: list[object]) -> Any:
+def _drop_enforced(node: Any, dropped: list[object]) -> Any:
     """OpenAI enforces these two keywords while decoding, and does not show them."""
     if isinstance(node, list):
-        return [_without_enforced(child, dropped) for child in node]
+        return [_drop_enforced(child, dropped) for child in node]
     if not isinstance(node, dict):
         return node
     shown = {}
@@ -78,11 +78,11 @@ def _without_enforced(node: Any, dropped: list[object]) -> Any:
         if key in ("required", "additionalProperties") and not isinstance(value, dict):
             dropped.append({key: value})
         else:
-            shown[key] = _without_enforced(value, dropped)
+            shown[key] = _drop_enforced(value, dropped)
     return shown
 
 
-def _comment(text: object) -> str:
+def _write_comment(text: object) -> str:
     lines = map(str.strip, str(text or "").split("\n"))
     return "".join(f"// {line}\n" for line in lines if line)
 
@@ -98,28 +98,28 @@ class _TypeScript:
         self._tool = tool
         self._root = tool.parameters or {}
         self._annotated = annotated
-        self._doubtful: list[str] = []
+        self._maybe_shown: list[str] = []
         self._expanding: list[str] = []
-        self._budget = _MOST_EXPANSION * len(compact(self._root))
+        self._budget = _MAX_EXPANSION * len(compact(self._root))
         self._cut_short = False
 
     def write(self) -> Written:
-        argument = self._type(self._root, 0, 0)
+        argument = self._write_type(self._root, 0, 0)
         signature = "()" if argument in ("object", "any") else f"(_: {argument})"
         if self._cut_short:
-            self._doubtful.append(compact(self._root))
-        comment = _comment(self._tool.description) + self._remarks(self._root, indent=1)
+            self._maybe_shown.append(compact(self._root))
+        comment = _write_comment(self._tool.description) + self._write_remarks(self._root, indent=1)
         # It opens with the end of the one before, as the tokens do, so that the counts add up.
         text = f";\n\n{comment}type {self._tool.name} = {signature} => any"
-        return Written(text, "\n".join(self._doubtful))
+        return Written(text, "\n".join(self._maybe_shown))
 
-    def _type(self, node: Any, indent: int, depth: int) -> str:
+    def _write_type(self, node: Any, indent: int, depth: int) -> str:
         if not isinstance(node, dict):
             return "any"
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             self._cut_short = True
             return "any"
-        self._note_doubts(node)
+        self._note_uncertain_keywords(node)
         if isinstance(reference := node.get("$ref"), str):
             self._cut_short |= bool(node.keys() - _BESIDE_A_REFERENCE)
             return self._expand(reference, indent, depth)
@@ -127,39 +127,39 @@ class _TypeScript:
             return compact(node["const"])
         if isinstance(node.get("enum"), list):
             return " | ".join(map(compact, node["enum"]))
-        members = [self._own_type(node, indent, depth)]
+        members = [self._write_own_type(node, indent, depth)]
         for keyword in ("anyOf", "oneOf", "allOf"):
             if isinstance(options := node.get(keyword), list):
-                members += (self._option(option, indent, depth + 1) for option in options)
+                members += (self._write_option(option, indent, depth + 1) for option in options)
         return " | ".join(filter(None, members)) or "any"
 
-    def _option(self, node: Any, indent: int, depth: int) -> str:
-        return self._remarks(node, indent) + self._type(node, indent, depth)
+    def _write_option(self, node: Any, indent: int, depth: int) -> str:
+        return self._write_remarks(node, indent) + self._write_type(node, indent, depth)
 
-    def _own_type(self, node: Json, indent: int, depth: int) -> str:
+    def _write_own_type(self, node: Json, indent: int, depth: int) -> str:
         declared = node.get("type")
         kinds = dict.fromkeys(map(str, declared if isinstance(declared, list) else [declared]))
         written = [
             _PLAIN_TYPES.get(kind, kind) for kind in kinds if kind in (*_PLAIN_TYPES, "null")
         ]
         if isinstance(node.get("properties"), dict) and node["properties"]:
-            written.append(self._object(node, indent, depth))
+            written.append(self._write_object(node, indent, depth))
         elif "object" in kinds:
             written.append("object")
         if "array" in kinds or "items" in node:
             items = node.get("items")
             items = {"anyOf": items} if isinstance(items, list) else items
-            written.append(f"{self._option(items, indent, depth + 1)}[]")
+            written.append(f"{self._write_option(items, indent, depth + 1)}[]")
         return " | ".join(written)
 
-    def _object(self, node: Json, indent: int, depth: int) -> str:
+    def _write_object(self, node: Json, indent: int, depth: int) -> str:
         listed = node.get("required")
         required = set(map(str, listed)) if isinstance(listed, list) else set()
         margin = "" if self._annotated else "  " * indent
         lines = []
         for name, child in node["properties"].items():
-            remarks = self._remarks(child, indent)
-            kind = self._type(child, indent + 1, depth + 1)
+            remarks = self._write_remarks(child, indent)
+            kind = self._write_type(child, indent + 1, depth + 1)
             line = f"{remarks}{margin}{name}{'' if name in required else '?'}: {kind},"
             if self._annotated and isinstance(child, dict) and "default" in child:
                 line += f" // default: {compact(child['default'])}"
@@ -169,22 +169,22 @@ class _TypeScript:
             return "{ " + " ".join(lines).removesuffix(",") + " }"
         return "{\n" + body + "\n}"
 
-    def _remarks(self, node: Any, indent: int) -> str:
-        comment = _comment(node.get("description")) if isinstance(node, dict) else ""
+    def _write_remarks(self, node: Any, indent: int) -> str:
+        comment = _write_comment(node.get("description")) if isinstance(node, dict) else ""
         if comment and indent and not self._annotated:
-            self._doubtful.append(comment)
+            self._maybe_shown.append(comment)
             return ""
         return comment
 
-    def _note_doubts(self, node: Json) -> None:
+    def _note_uncertain_keywords(self, node: Json) -> None:
         for keyword, value in node.items():
             closed = keyword == "additionalProperties" and isinstance(value, bool)
             if keyword == "title" or (keyword == "default" and not self._annotated):
-                self._doubtful.append(_comment(value))
+                self._maybe_shown.append(_write_comment(value))
             elif keyword not in _UNDERSTOOD and not closed:
-                self._doubtful.append(f"// {keyword}: {compact(value)}")
+                self._maybe_shown.append(f"// {keyword}: {compact(value)}")
                 # A definition that is reached only from here would otherwise go uncounted.
-                self._cut_short |= '"$ref"' in self._doubtful[-1]
+                self._cut_short |= '"$ref"' in self._maybe_shown[-1]
 
     def _expand(self, reference: str, indent: int, depth: int) -> str:
         name = reference.rpartition("/")[2]
@@ -194,6 +194,6 @@ class _TypeScript:
             return name
         self._budget -= len(compact(target))
         self._expanding.append(reference)
-        written = self._option(target, indent, depth + 1)
+        written = self._write_option(target, indent, depth + 1)
         self._expanding.pop()
         return written

@@ -35,11 +35,11 @@ def remembered(measure: Measure) -> Measure:
     """Measure each distinct text once."""
     sizes: Cache[int, Size] = Cache(REMEMBERED_TEXTS)
 
-    def recall(text: str) -> Size:
+    def measure_once(text: str) -> Size:
         key = fingerprint(text)
         return sizes.young.get(key) or sizes.get(key) or sizes.put(key, measure(text))
 
-    return recall
+    return measure_once
 
 
 def stretches(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, bool]]:
@@ -53,7 +53,7 @@ def stretches(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, boo
     yield start, len(text), False
 
 
-def _in_stretches(measure: Measure, text: str) -> Size:
+def _measure_in_chunks(measure: Measure, text: str) -> Size:
     """So memory stays small, other threads get their turn, and tiktoken's pattern cannot panic."""
     tokens = most = 0
     measure = remembered(measure)  # A long run of one character is slow, and all alike.
@@ -73,7 +73,7 @@ class Tokenizer:
 
     def __call__(self, text: str) -> Size:
         if len(text) > 2 * _CHUNK:
-            return _in_stretches(self, text)
+            return _measure_in_chunks(self, text)
         tokens = self.count(text)
         return tokens, tokens
 
@@ -89,7 +89,7 @@ class Estimator:
 
     def __call__(self, text: str) -> Size:
         if len(text) > 2 * _CHUNK:
-            return _in_stretches(self, text)
+            return _measure_in_chunks(self, text)
         utf8 = text.encode("utf-8", "surrogatepass")
         return self.weigh(features(text, utf8), len(utf8))
 

@@ -19,15 +19,15 @@ class Weights(NamedTuple):
     most: tuple[float, ...]
 
 
-def _weights(kind: str) -> Weights:
+def _load_weights(kind: str) -> Weights:
     return Weights(*zip(*(_TABLE[kind][name] for name in FEATURES), strict=True))
 
 
-LARGE = _weights("large")
+LARGE = _load_weights("large")
 """Large multilingual vocabularies. Covers o200k_base, with digits grouped or not, and DeepSeek."""
-CLAUDE = _weights("claude")
+CLAUDE = _load_weights("claude")
 """Claude 3 to 4.6."""
-FINER_CLAUDE = _weights("finer_claude")
+FINER_CLAUDE = _load_weights("finer_claude")
 """Claude from 4.7."""
-ANY = _weights("any")
+ANY = _load_weights("any")
 """Covers all of the above and SmolLM2, whose small English vocabulary spells out other scripts."""

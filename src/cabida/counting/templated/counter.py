@@ -21,8 +21,8 @@ from cabida.counting.templated.prompts import (
     tool_text,
 )
 
-_TOOL_SETS = 256
-_HUGE = 2**20
+_CACHED_TOOL_SETS = 256
+_HUGE_CHARACTERS = 2**20
 """A prompt of fewer characters is counted whole, which takes a moment and tells more."""
 
 
@@ -52,7 +52,7 @@ class TemplateCounter:
             self._with_tools = renderer(sources["tool_use"], tokens)
         self._files = replace(renderer.as_loaded(files), special_tokens=tokens)
         self._image_tokens = image_tokens
-        self._tool_sets: Cache[int, tuple[int, ...]] = Cache(_TOOL_SETS)
+        self._tool_sets: Cache[int, tuple[int, ...]] = Cache(_CACHED_TOOL_SETS)
 
     def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
         """A huge prompt is counted only until it passes `ceiling`, and marked `at_least`."""
@@ -60,7 +60,7 @@ class TemplateCounter:
         renderer = self._with_tools if body.get("tools") else self._plain
         prompt, doubts = renderer.render(body, today)
         located = Located(conversation, prompt)
-        huge = ceiling is not None and len(prompt) > max(_HUGE, ceiling)
+        huge = ceiling is not None and len(prompt) > max(_HUGE_CHARACTERS, ceiling)
         if huge and (floor := files.tokenizer.at_least(prompt, ceiling or 0)):
             return at_least(located, floor, len(prompt), self._image_tokens)
         tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from cabida.core.conversation import Json
 
 _LETTER = "[A-Za-zÀ-ÖØ-öø-ɏα-ωА-яא-תء-غぁ-ゖァ-ヺ一-龥가-힣]"
-_MOST_ANCHORS = 64
+_MAX_ANCHORS = 64
 PIECE = 2**18
 """The most characters tokenized at once. A word takes some 50 times its size in memory."""
 _WORD_END = re.compile(r'[^\W_](?=[ \n,"，。、])')
@@ -89,19 +89,19 @@ def anchors(added: Sequence[AddedToken]) -> re.Pattern[str] | None:
         and not (token.normalized or token.lstrip or token.single_word)
     }
     rivals = [token.content for token in added if token.content not in plain]
-    rivals += _inner_starts(token.content for token in added)
+    rivals += _find_inner_starts(token.content for token in added)
     # Numbered tokens are reserved slots, of which there may be thousands.
     chosen = [
         content
         for content in sorted(plain, key=lambda text: (bool(re.search(r"\d", text)), text))[
-            :_MOST_ANCHORS
+            :_MAX_ANCHORS
         ]
         if not any(rival.startswith(content) or content.startswith(rival) for rival in rivals)
     ]
     return re.compile("|".join(map(re.escape, chosen))) if chosen else None
 
 
-def _inner_starts(contents: Iterable[str]) -> set[str]:
+def _find_inner_starts(contents: Iterable[str]) -> set[str]:
     return {
         content[at:] for content in contents for at in range(1, len(content)) if content[at] in "<["
     }

@@ -7,9 +7,9 @@ from cabida.core.conversation import Conversation, Reasoning, Text, ToolCall, To
 
 _FRAMING = 512
 """How much a template ordinarily puts between one text and the next."""
-_FARTHEST = 65_536
+_MAX_REACH = 65_536
 _OPENING = 32
-_WHOLE_SEARCHES = 8
+_MAX_FULL_SEARCHES = 8
 
 
 class Located:
@@ -28,22 +28,22 @@ class Located:
         self._prompt = prompt
         self._position = 0
         self._reach = _FRAMING
-        self._allowance = _WHOLE_SEARCHES * len(prompt) + 1_000_000
+        self._allowance = _MAX_FULL_SEARCHES * len(prompt) + 1_000_000
         for owner, message in enumerate(conversation.messages):
             for part in message.parts:
                 if type(part) is Text:
-                    if not self._next(owner, part.text):
-                        self._altered(owner, part.text, message.role)
+                    if not self._find_next(owner, part.text):
+                        self._find_altered(owner, part.text, message.role)
                 elif type(part) is ToolResult:
                     for inner in part.parts:
                         if type(inner) is not Text:
                             self.media.append(owner)
-                        elif not self._next(owner, inner.text):
-                            self._altered(owner, inner.text, "tool")
+                        elif not self._find_next(owner, inner.text):
+                            self._find_altered(owner, inner.text, "tool")
                 elif type(part) is ToolCall:
-                    self._call(owner, part)
+                    self._find_call(owner, part)
                 elif type(part) is Reasoning:
-                    self._next(owner, part.text.strip())
+                    self._find_next(owner, part.text.strip())
                 else:
                     self.media.append(owner)
 
@@ -57,16 +57,16 @@ class Located:
                 position = offset + len(text)
         return "".join([*pieces, self._prompt[position:]])
 
-    def _altered(self, owner: int, text: str, role: str) -> None:
-        if self._next(owner, text.strip()):
+    def _find_altered(self, owner: int, text: str, role: str) -> None:
+        if self._find_next(owner, text.strip()):
             return
-        forms = list(_forms(text.strip()))
-        if any(self._next(owner, form) for form in forms[1:]):
+        forms = list(_list_forms(text.strip()))
+        if any(self._find_next(owner, form) for form in forms[1:]):
             return
-        if not any(self._anywhere(owner, form, role) for form in forms):
-            self._reach = min(self._reach + len(text) + _FRAMING, _FARTHEST)
+        if not any(self._find_anywhere(owner, form, role) for form in forms):
+            self._reach = min(self._reach + len(text) + _FRAMING, _MAX_REACH)
 
-    def _next(self, owner: int, text: str) -> bool:
+    def _find_next(self, owner: int, text: str) -> bool:
         """Take a text that comes soon after the last one."""
         if not text:
             return True
@@ -86,7 +86,7 @@ class Located:
         self._reach = _FRAMING
         return True
 
-    def _anywhere(self, owner: int, text: str, role: str) -> bool:
+    def _find_anywhere(self, owner: int, text: str, role: str) -> bool:
         if self._allowance < 0:
             return False
         offset = self._prompt.find(text, self._position)
@@ -94,25 +94,25 @@ class Located:
         if offset < 0 and self._prompt.find(text, 0, self._position + len(text)) < 0:
             return False
         # Some templates move the system prompt to the last turn; following it would skip the rest.
-        if offset >= 0 and (role not in ("system", "developer") or offset < _FARTHEST // 16):
+        if offset >= 0 and (role not in ("system", "developer") or offset < _MAX_REACH // 16):
             self._position = offset
-            return self._next(owner, text)
-        self._loose(owner, text)
+            return self._find_next(owner, text)
+        self._add_unplaced(owner, text)
         return True
 
-    def _call(self, owner: int, call: ToolCall) -> None:
+    def _find_call(self, owner: int, call: ToolCall) -> None:
         offset = self._prompt.find(call.name, self._position, self._position + self._reach)
         if offset >= 0:
-            self._loose(owner, call.name + call.arguments)
+            self._add_unplaced(owner, call.name + call.arguments)
             self._position = offset + len(call.name)
             self._reach = 2 * (_FRAMING + len(call.arguments))
 
-    def _loose(self, owner: int, text: str) -> None:
+    def _add_unplaced(self, owner: int, text: str) -> None:
         self.texts.append((-1, text))
         self.owners.append(owner)
 
 
-def _forms(text: str) -> Iterator[str]:
+def _list_forms(text: str) -> Iterator[str]:
     """What templates make of a text: itself, a JSON string, or its parts around the thinking."""
     yield text
     escaped = json.dumps(text, ensure_ascii=False)[1:-1]

@@ -20,7 +20,7 @@ _ODD_TEXT = (
     "or a very long stretch with no break."
 )
 _STOPPED = "The request has at least {:,} tokens, and the rest of it was not counted."
-_WIDEST = 4
+_MAX_CHARACTER_BYTES = 4
 """The bytes of a character, and so its tokens, at most."""
 _DROPPED_TOOLS = (
     "The chat template leaves out the tools, so the model will not see them. "
@@ -37,7 +37,7 @@ def count_prompt(
     added, doubts = llama_tokenizing(prompt, files)
     tokens += added
     doubts = tokenizer_doubts(files, tokens, margin, conversation) + doubts
-    tools = _mentioned_tools(located, files.tokenizer.count)
+    tools = _size_mentioned_tools(located, files.tokenizer.count)
     return assemble(located, tokens, sizes, tools, "engine", image_tokens, doubts)
 
 
@@ -63,7 +63,7 @@ def count_pieces(
         start = byte + len(prompt[position:offset].encode())
         byte, position = start + len(text.encode()), offset + len(text)
         sizes.append(bisect_right(ends, byte) - bisect_right(ends, start))
-    tools = _mentioned_tools(located, estimate)
+    tools = _size_mentioned_tools(located, estimate)
     return assemble(located, len(ends), sizes, tools, "engine", image_tokens, doubts=[])
 
 
@@ -143,19 +143,19 @@ def at_least(located: Located, floor: int, characters: int, image_tokens: int) -
     sizes = [floor * len(text) // characters for _, text in located.texts]
     offered = located.conversation.tools
     tools = tuple(1 + floor * len(tool_text(tool)) // characters for tool in offered)
-    stopped = (_STOPPED.format(floor), _WIDEST * characters - floor)
+    stopped = (_STOPPED.format(floor), _MAX_CHARACTER_BYTES * characters - floor)
     count = assemble(located, floor, sizes, tools, "template", image_tokens, [stopped])
     return replace(count, at_least=True)
 
 
 def shares(weights: Sequence[int], total: int) -> tuple[int, ...]:
     """Divide a total in proportion, in whole numbers that sum to it."""
-    whole = max(1, sum(weights))
-    marks = [running * total // whole for running in accumulate(weights, initial=0)]
+    divisor = max(1, sum(weights))
+    marks = [running * total // divisor for running in accumulate(weights, initial=0)]
     return tuple(end - start for start, end in pairwise(marks))
 
 
-def _mentioned_tools(located: Located, size: Callable[[str], int]) -> tuple[int, ...]:
+def _size_mentioned_tools(located: Located, size: Callable[[str], int]) -> tuple[int, ...]:
     """Size the tools in a prompt whose template we cannot run."""
     if not (tools := located.conversation.tools):
         return ()

@@ -22,7 +22,7 @@ MAX_STEPS = 10_000_000
 MAX_CHARACTERS = 64_000_000
 _CALL_STEPS = 4
 _ITEM_SIZE = 16
-_LARGEST_INTEGER_BITS = 4096
+_MAX_INTEGER_BITS = 4096
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_ATTRIBUTES = frozenset({"first", "last", "index", "index0", "length", "previtem", "nextitem"})
 _TEXT_METHODS = frozenset({"startswith", "endswith", "split", "strip", "lstrip", "rstrip"})
@@ -108,7 +108,7 @@ def _check_widths(pattern: Any, given: Iterable[Any]) -> None:
         check_size(max((value for value in given if type(value) is int), default=0))
 
 
-def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _meter_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     first = 1 if hasattr(function, "jinja_pass_arg") else 0
     grows = name in _GROWING
 
@@ -192,7 +192,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals["raise_exception"] = _refuse
         for name, function in {**self.filters, **filters}.items():
             cheap = name in ("length", "count", "default") or name.startswith("_")
-            self.filters[name] = function if cheap else _metered(name, function)
+            self.filters[name] = function if cheap else _meter_filter(name, function)
         self.filters.update(_sized=sized, _summed=_summed, _looped=_looped)
 
     def adapt(self, tree: nodes.Template) -> nodes.Template:
@@ -235,7 +235,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if type(left) is int and type(right) is int:
             bits = left.bit_length() * right if operator == "**" else left.bit_length()
-            if bits > _LARGEST_INTEGER_BITS:
+            if bits > _MAX_INTEGER_BITS:
                 _spend(MAX_STEPS + 1)
         elif operator == "*":
             repeated, times = (left, right) if type(right) is int else (right, left)

@@ -23,9 +23,9 @@ from cabida.counting.templated import cuts
 CACHE_ENTRIES = 100_000
 _CACHED_VARIANTS = 8
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-_SHORT = 96
+_MIN_CORE_TEXT = 96
 """Text shorter than this has no core worth cutting out."""
-_LONG = 1024
+_MAX_UNSPLIT_GAP = 1024
 """A gap longer than this may hold several messages, so it is split at added tokens."""
 _REACH = 256
 """How far from each end of a message its core's edge is sought."""
@@ -81,7 +81,7 @@ class Tokenizer:
         self._variants: Cache[bytes, Tokenizer] = Cache(_CACHED_VARIANTS)
         self._cache_entries = cache_entries
         self._margin: Margin = lambda text: 0
-        self._forget()
+        self._reset_caches()
         definition = read()
         try:
             outline = msgspec.json.decode(definition, type=Outline)
@@ -101,7 +101,7 @@ class Tokenizer:
         self._word_end = cuts.word_ends(
             [*cuts.steps(outline.normalizer), *cuts.steps(outline.pre_tokenizer)],
             outline.added_tokens,
-            None if self.byte_level else _vocabulary_text(outline.model),
+            None if self.byte_level else _join_vocabulary(outline.model),
         )
         self.skipped = [chr(code) for code in range(32) if not self.count_uncached(chr(code))]
         """Control characters that are not in the vocabulary, and so vanish."""
@@ -122,9 +122,9 @@ class Tokenizer:
         key, parts = msgspec.json.encode([model, replaced]), dict[str, msgspec.Raw]
 
         def read() -> bytes:
-            whole = msgspec.json.decode(self._read(), type=parts)
-            options = {**msgspec.json.decode(whole["model"], type=parts), **(model or {})}
-            return msgspec.json.encode({**whole, **replaced, "model": options})
+            definition = msgspec.json.decode(self._read(), type=parts)
+            options = {**msgspec.json.decode(definition["model"], type=parts), **(model or {})}
+            return msgspec.json.encode({**definition, **replaced, "model": options})
 
         return self._variants.get(key) or self._variants.put(key, Tokenizer(read))
 
@@ -132,14 +132,14 @@ class Tokenizer:
         """This tokenizer, standing for an engine's that differs from it on some text."""
         other = copy.copy(self)
         other._margin = margin
-        other._forget()
+        other._reset_caches()
         return other
 
     def count(self, text: str) -> int:
-        return self._recall(text)[0]
+        return self._measure_cached(text)[0]
 
     def count_with_margin(self, text: str) -> tuple[int, int]:
-        return self._recall(text)[:2]
+        return self._measure_cached(text)[:2]
 
     def at_least(self, text: str, ceiling: int) -> int | None:
         """A number above the ceiling that the text's tokens reach, found without reading the rest.
@@ -147,7 +147,7 @@ class Tokenizer:
         None if there is none, and then the whole text has been tokenized.
         """
         floor = 0
-        for tokens, margin in self._by_piece(text):
+        for tokens, margin in self._measure_pieces(text):
             floor += max(0, tokens - margin)
             if floor > ceiling:
                 return floor
@@ -163,30 +163,32 @@ class Tokenizer:
         total = margin = position = 0
         context = ""
         for offset, text in texts:
-            size, unsure, start, end, core = known_text(fingerprint(text)) or self._recall(text)
+            size, text_margin, start, end, core = known_text(
+                fingerprint(text)
+            ) or self._measure_cached(text)
             sizes.append(size)
             if end and offset >= 0:
                 gap = context + prompt[position : offset + start]
                 between, more = known_gap(fingerprint(gap)) or self._count_gap(gap)
                 total += core + between
-                margin += unsure + more
+                margin += text_margin + more
                 position = offset + end
                 context = _CONTEXT
         last, more = self._count_gap(context + prompt[position:])
         return Tally(total + last, margin + more, sizes)
 
-    def _forget(self) -> None:
+    def _reset_caches(self) -> None:
         self._texts: Cache[int, tuple[int, int, int, int, int]] = Cache(self._cache_entries // 2)
         self._gaps: Cache[int, tuple[int, int]] = Cache(self._cache_entries // 2)
 
-    def _recall(self, text: str) -> tuple[int, int, int, int, int]:
+    def _measure_cached(self, text: str) -> tuple[int, int, int, int, int]:
         key = fingerprint(text)
-        return self._texts.get(key) or self._texts.put(key, self._study(text))
+        return self._texts.get(key) or self._texts.put(key, self._find_core(text))
 
-    def _study(self, text: str) -> tuple[int, int, int, int, int]:
+    def _find_core(self, text: str) -> tuple[int, int, int, int, int]:
         """A text's size and margin, its core's start and end, and what that adds to the gaps."""
         size, margin = self._measure(text)
-        if self._word_end is None or len(text) < _SHORT:
+        if self._word_end is None or len(text) < _MIN_CORE_TEXT:
             return size, margin, 0, 0, 0
         search = self._word_end.search
         first = search(text, 0, _REACH)
@@ -201,21 +203,21 @@ class Tokenizer:
         key = fingerprint(gap)
         if (known := self._gaps.get(key)) is not None:
             return known
-        if not split or len(gap) < _LONG or (anchors := self._anchors) is None:
+        if not split or len(gap) < _MAX_UNSPLIT_GAP or (anchors := self._anchors) is None:
             return self._gaps.put(key, self._measure(gap))
         # A stretch at a time, because a search holds the GIL.
         stretches = range(1, len(gap), cuts.PIECE)
         found = (match for at in stretches for match in anchors.finditer(gap, at, at + cuts.PIECE))
         edges = [0, *(match.start() for match in found), len(gap)]
         counts = [self._count_gap(gap[start:end], split=False) for start, end in pairwise(edges)]
-        return self._gaps.put(key, _summed(counts))
+        return self._gaps.put(key, _sum_counts(counts))
 
     def _measure(self, text: str) -> tuple[int, int]:
         if len(text) <= cuts.PIECE + len(_CONTEXT):
             return self.count_uncached(text), self._margin(text)
-        return _summed(list(self._by_piece(text)))
+        return _sum_counts(list(self._measure_pieces(text)))
 
-    def _by_piece(self, text: str) -> Iterator[tuple[int, int]]:
+    def _measure_pieces(self, text: str) -> Iterator[tuple[int, int]]:
         context, spare = "", 0
         for piece, forced in cuts.pieces(text, self._adds_up):
             tokens, margin = self._count_gap(context + piece, split=False)
@@ -229,7 +231,7 @@ class Tokenizer:
         return apart == count(before + after)
 
 
-def _summed(counts: Sequence[tuple[int, int]]) -> tuple[int, int]:
+def _sum_counts(counts: Sequence[tuple[int, int]]) -> tuple[int, int]:
     return sum(tokens for tokens, _ in counts), sum(margin for _, margin in counts)
 
 
@@ -245,6 +247,6 @@ def _compile(definition: str) -> Count:
     return lambda text: len(tokenizer.encode_batch_fast([text], add_special_tokens=False)[0])
 
 
-def _vocabulary_text(model: _Model) -> str:
+def _join_vocabulary(model: _Model) -> str:
     vocabulary = msgspec.json.decode(model.vocab)
     return "\0".join(entry if isinstance(entry, str) else entry[0] for entry in vocabulary)

@@ -24,7 +24,7 @@ class TransformersRenderer(Renderer):
         self._needs_parts = self._wants_parts()
 
     def render(self, body: Json, today: date) -> Rendered:
-        messages = self._messages(body)
+        messages = self._shape_messages(body)
         if not self._knows_developer:
             messages = developers_as_system(messages)
         variables = {"tools": body.get("tools")}
@@ -41,15 +41,15 @@ class TransformersRenderer(Renderer):
         )
         return _END_MARK in listed and _END_MARK not in plain
 
-    def _messages(self, body: Json) -> list[Json]:
+    def _shape_messages(self, body: Json) -> list[Json]:
         return [
             message
             if engine.is_plain(message) and not self._needs_parts
-            else self._message(message)
+            else self._shape_message(message)
             for message in body["messages"]
         ]
 
-    def _message(self, message: Json) -> Json:
+    def _shape_message(self, message: Json) -> Json:
         shaped = {key: value for key, value in message.items() if value is not None}
         content = message.get("content")
         if self._needs_parts:
@@ -57,7 +57,7 @@ class TransformersRenderer(Renderer):
         else:
             shaped["content"] = "\n".join(engine.texts(content))
         if calls := shaped.get("tool_calls"):
-            shaped["tool_calls"] = list(map(_call, calls))
+            shaped["tool_calls"] = list(map(_shape_call, calls))
         for key in _REASONING_KEYS:
             if key in shaped:
                 return {"thinking": shaped[key], **shaped, "reasoning_content": shaped[key]}
@@ -66,7 +66,7 @@ class TransformersRenderer(Renderer):
     def _apply(self, messages: list[Json], variables: Json, body: Json, today: date) -> str:
         continued = body.get("continue_final_message")
         if continued:
-            messages = [*messages[:-1], _marked(messages[-1])]
+            messages = [*messages[:-1], _mark_end(messages[-1])]
         prompt = self._template.render(
             {
                 **self._special_tokens,
@@ -87,14 +87,14 @@ def developers_as_system(messages: list[Json]) -> list[Json]:
     ]
 
 
-def _call(call: Json) -> Json:
+def _shape_call(call: Json) -> Json:
     if not isinstance(function := call.get("function"), dict):
         return call
     arguments = engine.parsed_arguments(function.get("arguments"))
     return {**call, "function": {**function, "arguments": arguments}}
 
 
-def _marked(message: Json) -> Json:
+def _mark_end(message: Json) -> Json:
     """End the message with a mark and a space, which shows whether the template trims it."""
     content = message["content"]
     if isinstance(content, str):

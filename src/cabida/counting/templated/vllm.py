@@ -15,10 +15,10 @@ from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.tokenizer import BYTE_LEVEL
 from cabida.counting.templated.transformers import TransformersRenderer, developers_as_system
 
-_DEVELOPER_DOUBT = "vLLM's versions merge developer messages with their neighbours differently."
+_DEVELOPER_CAVEAT = "vLLM's versions merge developer messages with their neighbours differently."
 _MESSAGE_FRAMING = 32
 _OWN_RENDERER_TOKENS = ("<|channel|>", "[INST]")
-_OWN_RENDERER_DOUBT = "vLLM may render this model with its maker's library, not its template."
+_OWN_RENDERER_CAVEAT = "vLLM may render this model with its maker's library, not its template."
 
 
 class VllmRenderer(TransformersRenderer):
@@ -31,16 +31,16 @@ class VllmRenderer(TransformersRenderer):
         elif rebuilt == "LlamaTokenizer" and "Metaspace" not in tokenizer.pre_tokenizers:
             doubt = doubt or "vLLM rebuilds this tokenizer, and may place spaces differently."
         if any(tokenizer.count(token) == 1 for token in _OWN_RENDERER_TOKENS):
-            doubt = doubt or _OWN_RENDERER_DOUBT
+            doubt = doubt or _OWN_RENDERER_CAVEAT
         return replace(files, tokenizer=tokenizer, doubt=doubt)
 
     def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
         return files.adds_bos + files.adds_eos if body.get("add_special_tokens") else 0, []
 
     def render(self, body: Json, today: date) -> Rendered:
-        messages = self._messages(body)
+        messages = self._shape_messages(body)
         stated = engine.template_arguments(body)
-        variables: Json = {"tools": engine.rebuilt_tools(body, _definition) or None}
+        variables: Json = {"tools": engine.rebuilt_tools(body, _shape_definition) or None}
         if (effort := body.get("reasoning_effort")) is not None:
             variables["enable_thinking"] = effort != "none"
         variables |= {key: value for key, value in stated.items() if value not in (None, "auto")}
@@ -49,34 +49,42 @@ class VllmRenderer(TransformersRenderer):
         developers = [at for at, message in enumerate(messages) if message["role"] == "developer"]
         if self._knows_developer or not developers:
             return Rendered(self._apply(messages, variables, body, today), [])
-        leading = len(list(takewhile(_instructs, messages)))
+        leading = len(list(takewhile(_is_instruction, messages)))
         doubts: list[Doubt] = []
         if developers != [0] or leading > 1:
-            doubts.append((_DEVELOPER_DOUBT, _MESSAGE_FRAMING * (len(developers) + leading)))
-        merged = self._merged(messages[:leading]) if developers[0] < leading else messages[:leading]
+            doubts.append((_DEVELOPER_CAVEAT, _MESSAGE_FRAMING * (len(developers) + leading)))
+        merged = (
+            self._merge_instructions(messages[:leading])
+            if developers[0] < leading
+            else messages[:leading]
+        )
         later = developers_as_system(messages[leading:])
         try:
             prompt = self._apply([*merged, *later], variables, body, today)
-            if not doubts or all(_opening(messages[at]) in prompt for at in developers[-1:]):
+            if not doubts or all(_get_opening(messages[at]) in prompt for at in developers[-1:]):
                 return Rendered(prompt, doubts)
         except TemplateRefused:
             if not doubts:
                 raise
         # vLLM finds another place for the text where the template has no later system turn.
-        gathered = self._merged([message for message in messages if _instructs(message)])
-        rest = [message for message in messages if not _instructs(message)]
+        gathered = self._merge_instructions(
+            [message for message in messages if _is_instruction(message)]
+        )
+        rest = [message for message in messages if not _is_instruction(message)]
         return Rendered(self._apply([*gathered, *rest], variables, body, today), doubts)
 
     def _wants_parts(self) -> bool:
         return _loops_over_content(self._template.tree)
 
-    def _merged(self, messages: list[Json]) -> list[Json]:
+    def _merge_instructions(self, messages: list[Json]) -> list[Json]:
         if len(messages) == 1:
             return [{"role": "system", "content": messages[0]["content"]}]
         found = (text for message in messages for text in engine.texts(message["content"]))
-        return [self._message({"role": "system", "content": "\n\n".join(filter(None, found))})]
+        return [
+            self._shape_message({"role": "system", "content": "\n\n".join(filter(None, found))})
+        ]
 
-    def _message(self, message: Json) -> Json:
+    def _shape_message(self, message: Json) -> Json:
         role, content = message["role"], message.get("content")
         shaped: Json = {"role": role}
         if not self._needs_parts:
@@ -87,7 +95,7 @@ class VllmRenderer(TransformersRenderer):
             shaped["content"] = engine.text_parts(content)
         if role == "assistant":
             if calls := message.get("tool_calls"):
-                shaped["tool_calls"] = list(map(_call, calls))
+                shaped["tool_calls"] = list(map(_shape_call, calls))
             thought = message.get("reasoning")
             if thought is not None or (thought := message.get("reasoning_content")) is not None:
                 shaped |= dict.fromkeys(("thinking", "reasoning", "reasoning_content"), thought)
@@ -97,15 +105,15 @@ class VllmRenderer(TransformersRenderer):
         return shaped
 
 
-def _instructs(message: Json) -> bool:
+def _is_instruction(message: Json) -> bool:
     return message["role"] in ("system", "developer")
 
 
-def _opening(message: Json) -> str:
+def _get_opening(message: Json) -> str:
     return "".join(engine.texts(message["content"])[:1]).strip()[:64]
 
 
-def _call(call: Json) -> Json:
+def _shape_call(call: Json) -> Json:
     """Validation puts a call's keys in the order of the OpenAI SDK's types."""
     function = call.get("function") or {}
     value = engine.parsed_arguments(function.get("arguments"))
@@ -113,7 +121,7 @@ def _call(call: Json) -> Json:
     return {"id": call.get("id"), "function": ordered, "type": "function"}
 
 
-def _definition(function: Json) -> Json:
+def _shape_definition(function: Json) -> Json:
     rebuilt = {key: function.get(key) for key in ("name", "description", "parameters")}
     if function.get("strict") is not None:
         rebuilt["strict"] = function["strict"]
@@ -123,12 +131,18 @@ def _definition(function: Json) -> Json:
 def _loops_over_content(tree: nodes.Template) -> bool:
     """vLLM passes content as a list of parts to a template that it can see looping over it."""
     lists = {"messages"}
-    bindings = [binding for node in tree.find_all(nodes.Assign) for binding in _bindings(node)]
-    while aliases := {alias for alias, value in bindings if _name(value) in lists} - lists:
+    bindings = [binding for node in tree.find_all(nodes.Assign) for binding in _list_bindings(node)]
+    while (
+        aliases := {alias for alias, value in bindings if _get_dotted_name(value) in lists} - lists
+    ):
         lists |= aliases
     loops = list(tree.find_all(nodes.For))
-    contents = {f"{_name(loop.target)}.content" for loop in loops if _name(loop.iter) in lists}
-    if any(_name(loop.iter) in contents for loop in loops):
+    contents = {
+        f"{_get_dotted_name(loop.target)}.content"
+        for loop in loops
+        if _get_dotted_name(loop.iter) in lists
+    }
+    if any(_get_dotted_name(loop.iter) in contents for loop in loops):
         return True
     calls = list(tree.find_all(nodes.Call))
     in_macros: set[int] = set()
@@ -137,28 +151,30 @@ def _loops_over_content(tree: nodes.Template) -> bool:
         given_content = {
             name
             for call in calls
-            if _name(call.node) == macro.name
+            if _get_dotted_name(call.node) == macro.name
             for name, value in (
                 *zip(names, call.args, strict=False),
                 *((keyword.key, keyword.value) for keyword in call.kwargs),
             )
-            if _name(value) in contents
+            if _get_dotted_name(value) in contents
         }
         for loop in macro.find_all(nodes.For):
             in_macros.add(id(loop))
-            if _name(loop.iter) in given_content:
+            if _get_dotted_name(loop.iter) in given_content:
                 return True
-    return any(_name(loop.iter) == "content" and id(loop) not in in_macros for loop in loops)
+    return any(
+        _get_dotted_name(loop.iter) == "content" and id(loop) not in in_macros for loop in loops
+    )
 
 
-def _bindings(node: nodes.Assign) -> Iterator[tuple[str, nodes.Node]]:
-    target = _name(node.target)
+def _list_bindings(node: nodes.Assign) -> Iterator[tuple[str, nodes.Node]]:
+    target = _get_dotted_name(node.target)
     yield target, node.node
-    if isinstance(node.node, nodes.Call) and _name(node.node.node) == "namespace":
+    if isinstance(node.node, nodes.Call) and _get_dotted_name(node.node.node) == "namespace":
         yield from ((f"{target}.{keyword.key}", keyword.value) for keyword in node.node.kwargs)
 
 
-def _name(node: nodes.Node | None) -> str:
+def _get_dotted_name(node: nodes.Node | None) -> str:
     """The dotted name that an expression reads, seen through filters and slices."""
     match node:
         case nodes.Name():
@@ -166,9 +182,9 @@ def _name(node: nodes.Node | None) -> str:
         case nodes.NSRef():
             return f"{node.name}.{node.attr}"
         case nodes.Getattr():
-            return f"{_name(node.node)}.{node.attr}"
+            return f"{_get_dotted_name(node.node)}.{node.attr}"
         case nodes.Getitem(arg=nodes.Const(value=key)):
-            return f"{_name(node.node)}.{key}"
+            return f"{_get_dotted_name(node.node)}.{key}"
         case nodes.Filter() | nodes.Getitem(arg=nodes.Slice()):
-            return _name(node.node)
+            return _get_dotted_name(node.node)
     return "?"

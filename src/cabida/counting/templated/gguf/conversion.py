@@ -35,7 +35,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     ids = msgspec.json.decode(outline.model.vocab)
     if not isinstance(ids, dict):
         return replace(files, doubt=_UNRECOGNISED)
-    size, stated = len(ids), {_spelling(token): token.id for token in outline.added_tokens}
+    size, stated = len(ids), {_spell_token(token): token.id for token in outline.added_tokens}
     specials = llama_cpp.with_endings(stated, ids)
     changes: Json = {}
     flagged = any(
@@ -45,10 +45,10 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     if flagged or specials != stated.keys() or not files.tokenizer.byte_level:
         changes["added_tokens"] = parts.added_tokens(specials, ids | stated)
     if not files.tokenizer.byte_level:
-        return _without_scores(files, config, outline, changes)
+        return _convert_without_scores(files, config, outline, changes)
     if files.tokenizer.normalizers:
         changes["normalizer"] = None
-    published = tuple(_patterns(outline))
+    published = tuple(_list_patterns(outline))
     name, whole_words = pretokenizers.BY_PUBLISHED.get(published), outline.model.ignore_merges
     if name == "smaug-bpe" and size == _LLAMA3_TOKENS:
         # The converter tells Llama 3 from the models that borrow its vocabulary by their BOS.
@@ -83,7 +83,7 @@ def from_sentencepiece(
             )
         )
     )
-    entries |= {token.id: (_spelling(token), -1000.0, parts.CONTROL) for token in added}
+    entries |= {token.id: (_spell_token(token), -1000.0, parts.CONTROL) for token in added}
     vocabulary.tokens, vocabulary.scores, vocabulary.token_type = map(
         list, zip(*entries.values(), strict=True)
     )
@@ -98,7 +98,9 @@ def from_sentencepiece(
     return replace(files, doubt=_STRIPPING) if any(token.rstrip for token in added) else files
 
 
-def _without_scores(files: ModelFiles, config: Json, outline: Outline, changes: Json) -> ModelFiles:
+def _convert_without_scores(
+    files: ModelFiles, config: Json, outline: Outline, changes: Json
+) -> ModelFiles:
     """The published merges stand in for the scores, and the rest is the engine's."""
     if not outline.model.byte_fallback:
         return replace(files, doubt=_UNRECOGNISED)
@@ -111,13 +113,13 @@ def _without_scores(files: ModelFiles, config: Json, outline: Outline, changes: 
     return replace(files, tokenizer=tokenizer, adds_bos=adds_bos, doubt=_NO_SCORES)
 
 
-def _spelling(token: cuts.AddedToken) -> str:
+def _spell_token(token: cuts.AddedToken) -> str:
     """The converter writes the blanks of an ordinary added token as they are in a text."""
     control = token.special or token.content.startswith(("<|", "<｜"))
     return token.content if control else token.content.replace(parts.SPACE, " ")
 
 
-def _patterns(outline: Outline) -> Iterator[str]:
+def _list_patterns(outline: Outline) -> Iterator[str]:
     """The published splitting, as patterns. A step that is no pattern gives its name."""
     for step in cuts.steps(outline.pre_tokenizer):
         kind, keeps = step.get("type"), (step.get("behavior"), bool(step.get("invert")))

@@ -36,7 +36,7 @@ _TIED = "The vocabulary's scores leave the order of its merges open."
 def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> ModelFiles:
     """This blocks for a second or more."""
     if vocabulary.model == "bert":
-        tokenizer = parts.build(_wordpiece(vocabulary))
+        tokenizer = parts.build(_define_wordpiece(vocabulary))
         files = vocabulary.files(tokenizer, adds_bos=True, doubt=_UNCOMPARED.format("WordPiece"))
         return replace(files, adds_bos=True, adds_eos=True)
     ids = vocabulary.ids()
@@ -94,7 +94,7 @@ def unsettled(specials: Collection[str], tokens: Container[str]) -> list[str]:
     return [*infill, *margins.overlaps(specials)]
 
 
-def _wordpiece(vocabulary: Vocabulary) -> Json:
+def _define_wordpiece(vocabulary: Vocabulary) -> Json:
     """GGUF marks the pieces that begin a word, where tokenizers marks those that continue one."""
     special = set(vocabulary.of_type(UNKNOWN, CONTROL))
     ids = {

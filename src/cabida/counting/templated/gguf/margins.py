@@ -20,7 +20,7 @@ _LONG_S = "'ſ"
 """A suffix to tokenizers, which folds its case, and not to the engines."""
 _WIDE_BLANK = r">[\x09-\x0d ]*[^\S\x00-\x7f]\s*"
 _ASCII = bytes(range(128))
-_EACH = 4
+_TOKENS_PER_RARITY = 4
 _MARKS = regex.compile(r"\p{M}")
 _BLANK_RUNS = re.compile(r"[ ▁]{2,4}|[\n\t]{2}")
 
@@ -45,7 +45,9 @@ def rarities(
         )
         if recent and not text.isascii():
             wide = text.encode().translate(None, _ASCII).decode()
-            found += _EACH * (len(recent.findall(wide)) + ("ſ" in wide and text.count(_LONG_S)))
+            found += _TOKENS_PER_RARITY * (
+                len(recent.findall(wide)) + ("ſ" in wide and text.count(_LONG_S))
+            )
         return found
 
     return margin

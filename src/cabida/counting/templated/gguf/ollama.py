@@ -47,7 +47,7 @@ _NEWER_NAMES = (
 _UNCOMPARED = "Ollama's tokenizer for the {} architecture has not been compared with ours."
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 _BYTE_LETTERS = {byte: 256 + at for at, byte in enumerate(sorted({*range(256)} - _PRINTABLE))}
-_WORDS = 100_000
+_CACHED_WORDS = 100_000
 _BLANKS = r" \t\n\f\r"
 
 
@@ -58,7 +58,10 @@ def as_ollama(vocabulary: Vocabulary) -> ModelFiles:
             vocabulary.pre = "default"
         files = llama_cpp.as_llama_cpp(vocabulary, llama_cpp.OLDER_ENDINGS)
         return replace(files, repeats_bos=True)
-    ids, specials = vocabulary.ids(), list(_reachable(vocabulary.of_type(CONTROL, USER_DEFINED)))
+    ids, specials = (
+        vocabulary.ids(),
+        list(_keep_reachable(vocabulary.of_type(CONTROL, USER_DEFINED))),
+    )
     definition: Json = {"added_tokens": parts.added_tokens(specials, ids)}
     if rules.patterns:
         definition["pre_tokenizer"] = parts.split_by(rules.patterns)
@@ -86,7 +89,7 @@ def as_ollama(vocabulary: Vocabulary) -> ModelFiles:
     return replace(files, repeats_bos=True)
 
 
-def _reachable(specials: Iterable[str]) -> Iterator[str]:
+def _keep_reachable(specials: Iterable[str]) -> Iterator[str]:
     """A special token that holds an earlier one has been broken up before its turn."""
     earlier: set[str] = set()
     for token in specials:
@@ -114,8 +117,10 @@ class _Merger:
         self._ranks = {merge: rank for rank, merge in enumerate(merges)}
         spelt = "|".join(map(regex.escape, sorted(specials, key=len, reverse=True)))
         self._specials = regex.compile(spelt or "(?!)")
-        self._patterns = [regex.compile(f"({_with_ascii_blanks(pattern)})") for pattern in patterns]
-        self._sizes: Cache[int, int] = Cache(_WORDS)
+        self._patterns = [
+            regex.compile(f"({_restrict_to_ascii_blanks(pattern)})") for pattern in patterns
+        ]
+        self._sizes: Cache[int, int] = Cache(_CACHED_WORDS)
 
     def count(self, text: str) -> int:
         words = self._specials.split(text)
@@ -125,10 +130,10 @@ class _Merger:
         known = self._sizes.get
         for word in filter(None, words):
             key = fingerprint(word)
-            total += known(key) or self._sizes.put(key, self._size(word))
+            total += known(key) or self._sizes.put(key, self._count_word(word))
         return total
 
-    def _size(self, word: str) -> int:
+    def _count_word(self, word: str) -> int:
         if self._patterns:
             word = word.encode().decode("latin-1").translate(_BYTE_LETTERS)
         else:
@@ -138,11 +143,11 @@ class _Merger:
         # A byte-level vocabulary drops what it lacks, and the other kind spells it in bytes.
         return sum(
             symbol in self._tokens or (0 if self._patterns else len(symbol.encode()))
-            for symbol in self._merged(word)
+            for symbol in self._merge(word)
             if symbol
         )
 
-    def _merged(self, word: str) -> list[str]:
+    def _merge(self, word: str) -> list[str]:
         symbols, end, heap = list(word), len(word), _Heap()
         before, after = list(range(-1, end - 1)), list(range(1, end + 1))
 
@@ -193,6 +198,6 @@ class _Heap:
         return first
 
 
-def _with_ascii_blanks(pattern: str) -> str:
+def _restrict_to_ascii_blanks(pattern: str) -> str:
     inside = pattern.replace(r"[^\s", f"[^{_BLANKS}")
     return inside.replace(r"\s", f"[{_BLANKS}]").replace(r"\S", f"[^{_BLANKS}]")

@@ -118,7 +118,7 @@ def marking_spaces(*, prefix: bool) -> Json:
 
 def listed_merges(merges: Iterable[str], ids: Mapping[str, int]) -> list[tuple[str, str]]:
     cuts = ((merge, merge.find(" ", 1)) for merge in merges)
-    return _possible(((merge[:cut], merge[cut + 1 :]) for merge, cut in cuts), ids)
+    return _keep_possible(((merge[:cut], merge[cut + 1 :]) for merge, cut in cuts), ids)
 
 
 def scored_merges(
@@ -148,5 +148,7 @@ def unspellable(vocabulary: Vocabulary, ids: Mapping[str, int]) -> Sequence[str]
     return sorted(set("".join(vocabulary.of_type(NORMAL))) - ids.keys() - {" "})
 
 
-def _possible(pairs: Iterable[tuple[str, str]], ids: Mapping[str, int]) -> list[tuple[str, str]]:
+def _keep_possible(
+    pairs: Iterable[tuple[str, str]], ids: Mapping[str, int]
+) -> list[tuple[str, str]]:
     return [pair for pair in pairs if pair[0] in ids and pair[1] in ids and "".join(pair) in ids]

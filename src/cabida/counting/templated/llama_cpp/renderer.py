@@ -17,9 +17,9 @@ from cabida.counting.templated.prompts import llama_tokenizing
 from cabida.counting.templated.sandbox import Template
 
 _TURN_END, _MODEL_TURN = "<turn|>\n", "<|turn>model\n"
-_THINKING_DOUBT = ("llama.cpp may add thinking tags that this template does not show.", 64)
-_FORMAT_DOUBT = "llama.cpp rewrites tool calls and thinking for this template by rules of its own."
-_TOKEN_DOUBT = "The template writes a BOS or EOS token that the tokenizer does not name."
+_THINKING_CAVEAT = ("llama.cpp may add thinking tags that this template does not show.", 64)
+_FORMAT_CAVEAT = "llama.cpp rewrites tool calls and thinking for this template by rules of its own."
+_TOKEN_CAVEAT = "The template writes a BOS or EOS token that the tokenizer does not name."
 _REWRITTEN_MESSAGE = 32
 
 
@@ -43,14 +43,14 @@ class LlamaCppRenderer(Renderer):
         given, traits = body["messages"], self._traits
         opens_turn = engine.wants_generation_prompt(body)
         prefilled = body.get("continue_final_message") or given[-1]["role"] == "assistant"
-        messages = self._messages(given[:-1] if prefilled else given)
+        messages = self._shape_messages(given[:-1] if prefilled else given)
         variables: Json = {
             **self._tokens,
-            **_dates(today),
+            **_format_dates(today),
             "enable_thinking": traits.thinking_tags is not None,
             "messages": messages,
         }
-        if tools := engine.rebuilt_tools(body, _definition):
+        if tools := engine.rebuilt_tools(body, _shape_definition):
             variables["tools"] = tools
         variables |= engine.template_arguments(body)
 
@@ -66,20 +66,20 @@ class LlamaCppRenderer(Renderer):
                 prompt += _MODEL_TURN
         doubts: list[Doubt] = []
         if self._lacks_token:
-            doubts.append((_TOKEN_DOUBT, len(given) + 1))
+            doubts.append((_TOKEN_CAVEAT, len(given) + 1))
         if traits.hides_thinking and (prefilled or "enable_thinking" in self._template.source):
-            doubts.append(_THINKING_DOUBT)
+            doubts.append(_THINKING_CAVEAT)
         if traits.format == "unmeasured":
             rewritten = sum(not engine.is_plain(message) for message in given) + bool(prefilled)
-            doubts += [(_FORMAT_DOUBT, _REWRITTEN_MESSAGE * rewritten)] * bool(rewritten)
+            doubts += [(_FORMAT_CAVEAT, _REWRITTEN_MESSAGE * rewritten)] * bool(rewritten)
         return Rendered(prompt, doubts)
 
-    def _messages(self, given: list[Json]) -> list[Json]:
+    def _shape_messages(self, given: list[Json]) -> list[Json]:
         format_ = self._traits.format
         messages = [
             message
             if engine.is_plain(message) and not self._needs_parts and message["role"] != "developer"
-            else self._message(message)
+            else self._shape_message(message)
             for message in given
         ]
         if not self._traits.takes_system and messages and messages[0]["role"] == "system":
@@ -88,12 +88,12 @@ class LlamaCppRenderer(Renderer):
                 both = engine.texts(system["content"]) + engine.texts(messages[0]["content"])
                 messages[0] = {**messages[0], "content": "\n".join(both)}
         if format_ == "thinking blocks":
-            return list(map(_with_thinking_block, messages))
+            return list(map(_add_thinking_block, messages))
         if format_ == "channels":
-            return list(map(_with_thinking_field, messages))
+            return list(map(_add_thinking_field, messages))
         return messages
 
-    def _message(self, message: Json) -> Json:
+    def _shape_message(self, message: Json) -> Json:
         role, content = message["role"], message.get("content")
         if role == "developer" and self._traits.format != "channels":
             role = "system"
@@ -101,15 +101,15 @@ class LlamaCppRenderer(Renderer):
         if self._needs_parts or (isinstance(content, list) and content and not self._joins_parts):
             shaped["content"] = engine.text_parts(content or "")
         else:
-            shaped["content"] = _joined(content)
+            shaped["content"] = _join_parts(content)
         for key in ("reasoning_content", "name", "tool_call_id"):
             if message.get(key):
                 shaped[key] = message[key]
         if calls := message.get("tool_calls"):
-            shaped["tool_calls"] = list(map(self._call, calls))
+            shaped["tool_calls"] = list(map(self._shape_call, calls))
         return shaped
 
-    def _call(self, call: Json) -> Json:
+    def _shape_call(self, call: Json) -> Json:
         function = call.get("function") or {}
         arguments = function.get("arguments")
         if self._traits.takes_object_arguments:
@@ -122,7 +122,7 @@ class LlamaCppRenderer(Renderer):
         """llama.cpp leaves the last message out of the template, and appends it by hand."""
         prompt = render(False)
         thought = answer.get("reasoning_content") or ""
-        content = _joined(answer.get("content"), "\n\n")
+        content = _join_parts(answer.get("content"), "\n\n")
         format_ = self._traits.format
         if format_ == "channels":
             before, found, after = prompt.rpartition("<|return|>")
@@ -133,7 +133,7 @@ class LlamaCppRenderer(Renderer):
             prompt += _MODEL_TURN * prompt.endswith(_TURN_END)
             opening = ""
         else:
-            opening = "" if format_ == "channels" else _beyond(prompt, render(True))
+            opening = "" if format_ == "channels" else _strip_shared_prefix(prompt, render(True))
         still_thinking = field == "reasoning_content" or (
             field != "content" and bool(thought) and not content
         )
@@ -144,7 +144,7 @@ class LlamaCppRenderer(Renderer):
 
 
 @lru_cache(maxsize=2)
-def _dates(today: date) -> Json:
+def _format_dates(today: date) -> Json:
     return {
         "strftime_now": today.strftime,
         "datetime": today.strftime("%b %d %Y"),
@@ -152,7 +152,7 @@ def _dates(today: date) -> Json:
     }
 
 
-def _beyond(shorter: str, longer: str) -> str:
+def _strip_shared_prefix(shorter: str, longer: str) -> str:
     """What is left of the second text after the start that the two share."""
     shared = bisect_left(
         range(len(shorter)), True, key=lambda size: not longer.startswith(shorter[: size + 1])
@@ -160,17 +160,17 @@ def _beyond(shorter: str, longer: str) -> str:
     return longer[shared:]
 
 
-def _joined(content: object, glue: str = "\n") -> str:
+def _join_parts(content: object, glue: str = "\n") -> str:
     """Join the parts, from the first that has any text."""
     return glue.join(dropwhile(not_, engine.texts(content)))
 
 
-def _definition(function: Json) -> Json:
+def _shape_definition(function: Json) -> Json:
     defaults: Json = {"name": "", "description": "", "parameters": {}}
     return {key: function.get(key, default) for key, default in defaults.items()}
 
 
-def _with_thinking_block(message: Json) -> Json:
+def _add_thinking_block(message: Json) -> Json:
     if message["role"] not in ("system", "assistant"):
         return message
     shaped = {**message, "content": engine.text_parts(message["content"])}
@@ -179,7 +179,7 @@ def _with_thinking_block(message: Json) -> Json:
     return shaped
 
 
-def _with_thinking_field(message: Json) -> Json:
+def _add_thinking_field(message: Json) -> Json:
     if "reasoning_content" not in message:
         return message
     shaped = {**message, "thinking": message["reasoning_content"]}

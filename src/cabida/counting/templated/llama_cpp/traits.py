@@ -97,9 +97,11 @@ def detect(template: Template) -> Traits:
     result = {"role": "tool", "name": "probe", "content": "Done", "tool_call_id": "call00001"}
     answer = {"role": "assistant", "content": "Done"}
     called = attempt(
-        template, messages=[_USER, _calling({"text": _MARK}), result, answer, _USER], tools=[_TOOL]
+        template,
+        messages=[_USER, _build_tool_turn({"text": _MARK}), result, answer, _USER],
+        tools=[_TOOL],
     )
-    tags = _FORMAT_TAGS.get(format_) or _thinking_tags(template)
+    tags = _FORMAT_TAGS.get(format_) or _find_thinking_tags(template)
     return Traits(
         format=format_,
         takes_strings=as_string is not None,
@@ -111,14 +113,14 @@ def detect(template: Template) -> Traits:
     )
 
 
-def _calling(arguments: Json) -> Json:
+def _build_tool_turn(arguments: Json) -> Json:
     function = {"name": "probe", "arguments": arguments}
     call = {"id": "call00001", "type": "function", "function": function}
     return {"role": "assistant", "content": "", "tool_calls": [call]}
 
 
-def _thinking_tags(template: Template) -> tuple[str, str] | None:
-    for answer in ({"role": "assistant", "content": "Done"}, _calling({"text": "Hello"})):
+def _find_thinking_tags(template: Template) -> tuple[str, str] | None:
+    for answer in ({"role": "assistant", "content": "Done"}, _build_tool_turn({"text": "Hello"})):
         prompt = attempt(
             template,
             messages=[_USER, {**answer, "reasoning_content": _MARK}],
