@@ -212,6 +212,6 @@ async def test_an_agent_is_readied_at_the_second_port_and_not_without_a_key(
     config = parse_config({"ledger": f"{tmp_path}/cabida.db", "deployments": deployments}, None)
 
     async with open_pipeline(config) as pipeline:
-        outcome = await preflight._try(pipeline, pipeline.fleet.deployments["d"])
+        outcome = await preflight._check_deployment(pipeline, pipeline.fleet.deployments["d"])
 
     assert isinstance(outcome, float) if signs_in else "ended with status 1" in outcome.message

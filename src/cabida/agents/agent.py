@@ -32,12 +32,12 @@ class Session:
 
     def write(self, name: str, content: object) -> Path:
         path = self.folder / name
-        with open(path, "x", encoding="utf-8", opener=_for_owner_only) as file:
+        with open(path, "x", encoding="utf-8", opener=_open_for_owner) as file:
             json.dump(content, file)
         return path
 
 
-def _for_owner_only(path: str, flags: int) -> int:
+def _open_for_owner(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 

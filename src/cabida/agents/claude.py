@@ -47,7 +47,7 @@ def invoke(session: Session) -> Invocation:
     arguments = Arguments(session.arguments)
     ignored = arguments.drop("--model", "--fallback-model", "--autocompact")
     theirs = _read_settings(given[-1]) if (given := arguments.take("--settings")) else {}
-    variables, slimming, taken_away = _variables(session), [], []
+    variables, slimming, taken_away = _build_variables(session), [], []
     # Its automatic mode asks Anthropic's servers about each command, and with no answer denies it.
     permissions: Json = {"disableAutoMode": "disable"}
     if session.sizes.small and not arguments.has("--tools"):
@@ -55,7 +55,7 @@ def invoke(session: Session) -> Invocation:
         variables["ENABLE_TOOL_SEARCH"] = "false"
         taken_away = [f"every built-in tool but {', '.join(CORE_TOOLS)}"]
     elif not session.hosted_tools:
-        permissions["deny"] = [*_denied_by(theirs), "WebSearch"]
+        permissions["deny"] = [*_get_denied_tools(theirs), "WebSearch"]
         taken_away = ["WebSearch"]
     ours = {
         "env": variables,
@@ -73,7 +73,7 @@ def invoke(session: Session) -> Invocation:
     )
 
 
-def _variables(session: Session) -> dict[str, str]:
+def _build_variables(session: Session) -> dict[str, str]:
     sizes = session.sizes
     # It compacts this far below the window that it is told.
     kept_back = min(sizes.output_cap, 20_000) + 13_000
@@ -106,7 +106,7 @@ def _read_settings(given: str) -> Json:
     return settings
 
 
-def _denied_by(settings: Json) -> list[object]:
+def _get_denied_tools(settings: Json) -> list[object]:
     match settings:
         case {"permissions": {"deny": list(rules)}}:
             return rules

@@ -40,7 +40,7 @@ def launch(
     say: Callable[[str], object],
 ) -> int:
     """Run the agent to its end, and give its exit status. `say` is silent while it runs."""
-    agent, executable = _find(name)
+    agent, executable = _find_agent(name)
     discovered = asyncio.run(discover(upstream)) if upstream else None
     users = process.Launch(find_config(config_path), HOST, discovered)
     config = users.load()
@@ -56,7 +56,7 @@ def launch(
         session = Session(
             executable=executable,
             arguments=arguments,
-            environment=_users_environment(),
+            environment=_build_users_environment(),
             address=address,
             key=key,
             model=ready.derivation.model,
@@ -65,20 +65,20 @@ def launch(
             folder=Path(folder),
         )
         invocation = agent.invoke(session)
-        for line in _opening(agent, ready, ready.derivation.apply(config), invocation):
+        for line in _describe_run(agent, ready, ready.derivation.apply(config), invocation):
             say(line)
         say(f"The console is at {address}/")
         # What the gateway warned of as it started, the opening has said.
         warnings.clear()
         status = run_in_foreground(
-            [executable, *invocation.arguments], _agents_environment(session, invocation)
+            [executable, *invocation.arguments], _build_agents_environment(session, invocation)
         )
-    for line in (*warnings, *_closing(config, conversation)):
+    for line in (*warnings, *_summarise_run(config, conversation)):
         say(line)
     return status
 
 
-def _find(name: str) -> tuple[Agent, str]:
+def _find_agent(name: str) -> tuple[Agent, str]:
     if not (agent := AGENTS.get(name)):
         raise ConfigError(
             f"There is no agent named {name!r}; there are {', '.join(AGENTS)}."
@@ -89,7 +89,7 @@ def _find(name: str) -> tuple[Agent, str]:
     return agent, executable
 
 
-def _users_environment() -> dict[str, str]:
+def _build_users_environment() -> dict[str, str]:
     """A proxy could not reach our loopback, and should not see the conversation."""
     spared = (os.environ.get(name, "").split(",") for name in ("no_proxy", "NO_PROXY"))
     hosts = dict.fromkeys(filter(None, [host for listed in spared for host in listed] + [HOST]))
@@ -97,14 +97,14 @@ def _users_environment() -> dict[str, str]:
     return {**os.environ, "no_proxy": no_proxy, "NO_PROXY": no_proxy}
 
 
-def _agents_environment(session: Session, invocation: Invocation) -> dict[str, str]:
+def _build_agents_environment(session: Session, invocation: Invocation) -> dict[str, str]:
     laid_over = {**session.environment, **invocation.environment}
     return {
         name: value for name, value in laid_over.items() if invocation.environment.get(name) != ""
     }
 
 
-def _opening(
+def _describe_run(
     agent: Agent, ready: Readiness, config: Config, invocation: Invocation
 ) -> Iterator[str]:
     sizes, route = ready.sizes, ready.derivation.route
@@ -124,7 +124,7 @@ def _opening(
         )
 
 
-def _closing(config: Config, conversation: str) -> list[str]:
+def _summarise_run(config: Config, conversation: str) -> list[str]:
     """The exit status is the agent's, whatever has become of the ledger."""
     ledger = open_ledger(config)
     try:

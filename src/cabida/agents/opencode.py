@@ -15,7 +15,7 @@ CONTENT_ENV = "OPENCODE_CONFIG_CONTENT"
 SLIMMED = ("task", "todowrite", "webfetch", "skill")
 _BYTES_PER_TOKEN = 4
 _OWN_RESULT_BYTES = 51_200
-_ASKING_SECONDS = 60
+_RESOLVE_SECONDS = 60
 
 
 def invoke(session: Session) -> Invocation:
@@ -40,8 +40,8 @@ def invoke(session: Session) -> Invocation:
         ours["tool_output"] = {"max_bytes": result_bytes}
     if sizes.small:
         ours["permission"] = dict.fromkeys(SLIMMED, "deny")
-    config = overlaid(_their_content(session), ours)
-    config = overlaid(config, _own_models_replaced(_resolved(session, config), model))
+    config = overlaid(_read_users_content(session), ours)
+    config = overlaid(config, _replace_own_models(_resolve_config(session, config), model))
     return Invocation(
         arguments=arguments.rest,
         environment={CONTENT_ENV: json.dumps(config), "OPENCODE_DISABLE_AUTOCOMPACT": ""},
@@ -50,7 +50,7 @@ def invoke(session: Session) -> Invocation:
     )
 
 
-def _their_content(session: Session) -> Json:
+def _read_users_content(session: Session) -> Json:
     try:
         content = json.loads(session.environment.get(CONTENT_ENV) or "{}")
     except ValueError:
@@ -60,7 +60,7 @@ def _their_content(session: Session) -> Json:
     return content
 
 
-def _resolved(session: Session, config: Json) -> object:
+def _resolve_config(session: Session, config: Json) -> object:
     """Its configuration lies in many files and forms, so it is asked for the sum of them."""
     # Into a file, because it may exit before a pipe has taken everything.
     with tempfile.TemporaryFile(dir=session.folder) as output:
@@ -71,7 +71,7 @@ def _resolved(session: Session, config: Json) -> object:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.DEVNULL,
-                timeout=_ASKING_SECONDS,
+                timeout=_RESOLVE_SECONDS,
             )
             output.seek(0)
             return json.load(output)
@@ -80,7 +80,7 @@ def _resolved(session: Session, config: Json) -> object:
             return None
 
 
-def _own_models_replaced(resolved: object, model: str) -> Json:
+def _replace_own_models(resolved: object, model: str) -> Json:
     """Each agent, mode and command may name a model of its own."""
     replaced: Json = {}
     for section in ("agent", "mode", "command"):

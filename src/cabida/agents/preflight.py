@@ -18,7 +18,7 @@ from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
 from cabida.wire.framing import passes_untranslated
 
-MOST_LISTED = 20
+MAX_LISTED = 20
 LOOSE = 1.3
 _INSTRUCTION = (
     "Before changing a file, read it and follow its conventions. Search with `rg --files`, "
@@ -39,8 +39,10 @@ async def examine(
     agent: Agent, config: Config, model: str | None, *, discovered: bool, fit: bool
 ) -> Readiness:
     async with open_pipeline(config) as pipeline:
-        route = _choose(pipeline.fleet, model, discovered)
-        found = await asyncio.gather(*(_try(pipeline, member) for member in route.deployments))
+        route = _choose_route(pipeline.fleet, model, discovered)
+        found = await asyncio.gather(
+            *(_check_deployment(pipeline, member) for member in route.deployments)
+        )
     tried = zip(route.deployments, found, strict=True)
     ready = {member: result for member, result in tried if not isinstance(result, CabidaError)}
     errors = [result for result in found if isinstance(result, CabidaError)]
@@ -61,7 +63,7 @@ async def examine(
     denied = agent.spare_tools if sizes.small else ()
     derivation = Derivation.of(config, route, fit=fit, denied_tools=denied)
     if not sizes.hold(agent.fixed_prompt):
-        raise ConfigError(_too_small(agent, derivation.route, sizes))
+        raise ConfigError(_explain_too_small(agent, derivation.route, sizes))
     unknown = [
         f"No window is known for {member.name}, so {ASSUMED_WINDOW:,} tokens are assumed. "
         "State its served_context_window, or run `cabida probe`."
@@ -82,7 +84,7 @@ async def examine(
     )
 
 
-def _choose(fleet: Fleet, model: str | None, discovered: bool) -> Route:
+def _choose_route(fleet: Fleet, model: str | None, discovered: bool) -> Route:
     config, names = fleet.config, [route.name for route in fleet.offered()]
     if model:
         return fleet.resolve(model)
@@ -92,16 +94,16 @@ def _choose(fleet: Fleet, model: str | None, discovered: bool) -> Route:
             "`cabida init`, or name a provider's model with --model."
         )
     if len(config.deployments) > 1 and (discovered or len(config.routes) > 1):
-        more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
-        raise ConfigError(f"Choose a model with --model: {', '.join(names[:MOST_LISTED])}{more}.")
+        more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+        raise ConfigError(f"Choose a model with --model: {', '.join(names[:MAX_LISTED])}{more}.")
     return fleet.resolve(None)
 
 
-async def _try(pipeline: Pipeline, deployment: Deployment) -> float | CabidaError:
+async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> float | CabidaError:
     """How loosely it is counted, or else why it cannot serve."""
     route, offline = Route(deployment.name, [deployment]), not deployment.engine.self_hosted
     try:
-        await _knock(deployment)
+        await _check_server(deployment)
         await deployment.counter(await deployment.refreshed())
         call = Call(body=_SAMPLE, api="chat", route=route, offline=offline, counting=True)
         verdict = (await pipeline.plan(call)).candidates[0]
@@ -116,7 +118,7 @@ async def _try(pipeline: Pipeline, deployment: Deployment) -> float | CabidaErro
     return (verdict.upper_bound or 1) / (verdict.input_tokens or 1)
 
 
-async def _knock(deployment: Deployment) -> None:
+async def _check_server(deployment: Deployment) -> None:
     """A stated window is believed without asking, so it shows nothing of the server."""
     await deployment.locate()
     try:
@@ -137,7 +139,7 @@ def _runs_hosted_tools(deployment: Deployment, agent: Agent) -> bool:
     return untranslated and not deployment.engine.self_hosted
 
 
-def _too_small(agent: Agent, route: str, sizes: Sizes) -> str:
+def _explain_too_small(agent: Agent, route: str, sizes: Sizes) -> str:
     needed = window_needed(agent.fixed_prompt, sizes.looseness)
     fix = f"It needs a window of at least {needed:,}, and works far better from 32,768."
     if sizes.window >= needed:

@@ -43,7 +43,7 @@ def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) ->
             with suppress(ProcessLookupError):
                 os.kill(child.pid, number)
 
-    with _witness() as group_got, _handling(pass_on):
+    with _start_witness() as group_got, _handle_signals(pass_on):
         try:
             # Descriptors that we inherited may be meant for it, as in `<(command)`.
             child = subprocess.Popen(command, env=environment, close_fds=False)
@@ -70,7 +70,7 @@ def _stop_until_continued(number: int) -> None:
 
 
 @contextmanager
-def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
+def _handle_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
     # What we were started ignoring, as under nohup, the program inherits as ignored.
     heeded = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, handler) for number in heeded}
@@ -83,7 +83,7 @@ def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
 
 
 @contextmanager
-def _witness() -> Iterator[Callable[[int], bool]]:
+def _start_witness() -> Iterator[Callable[[int], bool]]:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
     try:
         witness = subprocess.Popen(

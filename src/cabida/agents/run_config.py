@@ -38,10 +38,10 @@ class Derivation:
         cls, config: Config, route: Route, *, fit: bool, denied_tools: tuple[str, ...]
     ) -> Derivation:
         taken = {*config.routes, *config.deployments}
-        name = route.name or _unused("auto", taken)
+        name = route.name or _pick_unused_name("auto", taken)
         return cls(
             route=name,
-            model=_unused("cabida", taken),
+            model=_pick_unused_name("cabida", taken),
             members=None if name in config.routes else route.names,
             from_catalogue={
                 member.name: member.settings
@@ -63,18 +63,18 @@ class Derivation:
         # The first pattern that matches wins, and none of the user's may take our own name.
         aliases = {self.model: self.route, **config.aliases} | {self.model: self.route}
         aliases.setdefault("*", self.route)
-        own_key = {_unused("run", config.keys): KeySettings(key_env=KEY_ENV)}
+        own_key = {_pick_unused_name("run", config.keys): KeySettings(key_env=KEY_ENV)}
         changes = {
             "catalogue": False,
             "deployments": deployments,
-            "routes": config.routes | {self.route: self._adapted(route)},
+            "routes": config.routes | {self.route: self._adapt_route(route)},
             "aliases": aliases,
             "keys": config.keys and config.keys | own_key,
             "limits": config.limits.model_copy(update={"drain_timeout": DRAIN_SECONDS}),
         }
         return config.model_copy(update=changes)
 
-    def _adapted(self, route: RouteSettings) -> RouteSettings:
+    def _adapt_route(self, route: RouteSettings) -> RouteSettings:
         fit, tools = None, route.tools
         if self.fit and route.remedies == RemedySettings():
             fit = route.fit or FitSettings()
@@ -85,7 +85,7 @@ class Derivation:
         return route.model_copy(update={"fit": fit, "tools": tools, "check_tools": checks})
 
 
-def _unused(name: str, taken: Container[str]) -> str:
+def _pick_unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name

@@ -13,7 +13,7 @@ from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 from cabida.store.tables import requests
 
-MOST_RECORDS = 20_000
+MAX_RECORDS = 20_000
 _FIXED = ("template", "system", "tools")
 """Their shares of an estimate waver from turn to turn, which is not growth."""
 _OTHER_CALLS = {
@@ -25,28 +25,32 @@ _OTHER_CALLS = {
 
 
 def summarise(ledger: Ledger, conversation: str) -> list[str]:
-    records = ledger.newest(requests.c.conversation == conversation, limit=MOST_RECORDS)[::-1]
+    records = ledger.newest(requests.c.conversation == conversation, limit=MAX_RECORDS)[::-1]
     if not records:
         return ["The agent sent no request."]
     answered = [record for record in records if record.status == "answered"]
     turns = [record for record in answered if record.details.kind == "main"]
     lines = [
-        " ".join(filter(None, [_calls(answered), _peak(answered), _cost(records)])),
-        _growth(turns),
-        _fitting(answered),
-        _trouble(records),
+        " ".join(
+            filter(
+                None, [_describe_calls(answered), _describe_peak(answered), _describe_cost(records)]
+            )
+        ),
+        _describe_growth(turns),
+        _describe_fit(answered),
+        _describe_refusals(records),
         f"More: cabida why {conversation}",
     ]
     return [line for line in lines if line]
 
 
-def _calls(answered: Sequence[Record]) -> str:
+def _describe_calls(answered: Sequence[Record]) -> str:
     kinds = Counter(record.details.kind for record in answered)
     others = [plural(kinds[kind], noun) for kind, noun in _OTHER_CALLS.items() if kinds[kind]]
     return f"{', '.join([plural(kinds['main'], 'turn'), *others])}."
 
 
-def _peak(answered: Sequence[Record]) -> str | None:
+def _describe_peak(answered: Sequence[Record]) -> str | None:
     peak = max(answered, key=lambda record: record.input_tokens or 0, default=None)
     if peak is None or not peak.input_tokens:
         return None
@@ -56,7 +60,7 @@ def _peak(answered: Sequence[Record]) -> str | None:
     return f"Peak {size:,} of {limit:,} tokens ({size / limit:.0%})."
 
 
-def _cost(records: Sequence[Record]) -> str:
+def _describe_cost(records: Sequence[Record]) -> str:
     total = usd(sum(record.cost_nanos or 0 for record in records)) or 0
     amount = f"${total:,.2f}" if total >= 1 or not total else f"${total:.4f}"
     if any(record.cost_nanos is None and record.status == "answered" for record in records):
@@ -64,9 +68,9 @@ def _cost(records: Sequence[Record]) -> str:
     return f"Cost {amount}."
 
 
-def _growth(turns: Sequence[Record]) -> str | None:
+def _describe_growth(turns: Sequence[Record]) -> str | None:
     rises: Counter[Component] = Counter()
-    for before, after in pairwise(map(_as_it_came, turns)):
+    for before, after in pairwise(map(_get_growing_components, turns)):
         rises += after - before
     if not rises:
         return None
@@ -78,19 +82,19 @@ def _growth(turns: Sequence[Record]) -> str | None:
     return said
 
 
-def _as_it_came(record: Record) -> Counter[Component]:
+def _get_growing_components(record: Record) -> Counter[Component]:
     components = (record.details.fit or record).components
     return Counter({name: size for name, size in components.items() if name not in _FIXED})
 
 
-def _fitting(answered: Sequence[Record]) -> str | None:
+def _describe_fit(answered: Sequence[Record]) -> str | None:
     sizes = [record.details.fit.history_tokens for record in answered if record.details.fit]
     if not sizes:
         return None
     return f"Shortened to fit: {plural(len(sizes), 'request')}, of up to {max(sizes):,} tokens."
 
 
-def _trouble(records: Sequence[Record]) -> str | None:
+def _describe_refusals(records: Sequence[Record]) -> str | None:
     refused = [record for record in records if record.status not in ("answered", "cancelled")]
     if not refused:
         return None

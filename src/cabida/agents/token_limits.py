@@ -61,11 +61,11 @@ def sizes_for(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> Size
         envelope if envelope.window else replace(envelope, window=ASSUMED_WINDOW)
         for envelope in envelopes
     ]
-    cap = min(map(_output_cap, known))
+    cap = min(map(_choose_output_cap, known))
     candidates = (
         Sizes(
             window=envelope.window or 0,
-            input_limit=_input_limit(envelope, cap),
+            input_limit=_compute_input_limit(envelope, cap),
             output_cap=cap,
             looseness=by,
         )
@@ -81,14 +81,14 @@ def window_needed(fixed_prompt: int, looseness: float) -> int:
     return next(limits.window for limits in sizes if limits.hold(fixed_prompt))
 
 
-def _output_cap(envelope: Envelope) -> int:
+def _choose_output_cap(envelope: Envelope) -> int:
     wanted = envelope.own_reserve(envelope.usable_input() or 0)
     if envelope.reserve is None:
         wanted = max(wanted, (envelope.window or 0) // 8)
     return max(1, min(wanted, envelope.max_output_tokens or wanted, LARGEST_OUTPUT))
 
 
-def _input_limit(envelope: Envelope, cap: int) -> int:
+def _compute_input_limit(envelope: Envelope, cap: int) -> int:
     limit = min(envelope.input_limit(cap)[0] or 0, envelope.usable_input() or 0)
     if rate := envelope.tokens_per_minute:
         limit = min(limit, rate - cap * envelope.rate_counts_output)

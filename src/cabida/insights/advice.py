@@ -83,28 +83,30 @@ def advise(
     `limits` are the input limits of the deployments that a request could be moved to, and `used`
     are tools that other requests called.
     """
-    threads = _threads(records)
+    threads = _group_threads(records)
     ends = [thread[-1] for thread in threads]
     # Only a rejection that still stands needs an end put to it.
-    standing = (record for record in (*ends, *records[-1:]) if _excess(record))
+    standing = (record for record in (*ends, *records[-1:]) if _get_excess(record))
     rejected = max(standing, key=lambda record: record.id, default=None)
     # Advice that is not a step could fall short of another rejection's excess, unsaid.
-    others = [thread for thread in threads if not _excess(thread[-1])]
+    others = [thread for thread in threads if not _get_excess(thread[-1])]
     unfitted = [record for record in records if not overflow.has_fit(record, config)]
     called = {*used, *(name for record in records for name in record.details.called)}
-    unused = _unused_tools(records, ends, called, config)
-    together = _steps(rejected, records, called, config) if rejected else []
+    unused = _advise_unused_tools(records, ends, called, config)
+    together = _advise_steps(rejected, records, called, config) if rejected else []
     found = [
-        *_large_results(others),
-        *_repeats(others),
+        *_advise_large_results(others),
+        *_advise_repeats(others),
         *(unused if all(step.kind != "unused_tools" for step in together) else ()),
-        *_old_history([thread for thread in others if not overflow.has_fit(thread[-1], config)]),
-        *_reserves(records),
-        *_failing_rules(records),
+        *_advise_old_history(
+            [thread for thread in others if not overflow.has_fit(thread[-1], config)]
+        ),
+        *_advise_reserves(records),
+        *_advise_failing_rules(records),
     ]
     return [
-        *_fitting(unfitted, config),
-        *(_elsewhere(rejected, config, limits) if rejected and config else ()),
+        *_advise_fit(unfitted, config),
+        *(_advise_deployment(rejected, config, limits) if rejected and config else ()),
         *together,
         *sorted(found, key=lambda advice: -advice.tokens),
     ]
@@ -123,7 +125,7 @@ def sum_of(advice: Sequence[Advice]) -> str | None:
     return f"{said}, which covers the excess" + (f" of {excess:,}." if len(taken) > 1 else ".")
 
 
-def _threads(records: Sequence[Record]) -> list[list[Record]]:
+def _group_threads(records: Sequence[Record]) -> list[list[Record]]:
     """Each conversation's counted main turns, the one that ended last at the end."""
     named: defaultdict[str, list[Record]] = defaultdict(list)
     for record in (record for record in records if record.input_tokens is not None):
@@ -135,7 +137,7 @@ def _threads(records: Sequence[Record]) -> list[list[Record]]:
     return sorted(threads, key=lambda thread: thread[-1].id)
 
 
-def _advice(kind: str, title: str, detail: str, savings: Savings) -> Advice:
+def _build_advice(kind: str, title: str, detail: str, savings: Savings) -> Advice:
     latest, tokens = savings[-1]
     return Advice(
         kind=kind,
@@ -149,43 +151,47 @@ def _advice(kind: str, title: str, detail: str, savings: Savings) -> Advice:
     )
 
 
-def _of_step(step: steps.Step, savings: Savings) -> Advice:
-    return _advice(step.kind, step.title, step.detail, savings)
+def _advise_step(step: steps.Step, savings: Savings) -> Advice:
+    return _build_advice(step.kind, step.title, step.detail, savings)
 
 
 def _is_near_limit(record: Record) -> bool:
     return (used_share(record) or 0) > NEAR_LIMIT
 
 
-def _excess(record: Record) -> int:
+def _get_excess(record: Record) -> int:
     verdict = verdict_of(record) if record.status == "rejected" else None
     return verdict.excess if verdict and record.api != "embeddings" else 0
 
 
-def _steps(
+def _advise_steps(
     record: Record, records: Sequence[Record], called: Set[str], config: Config | None
 ) -> list[Advice]:
     verdict, found = verdict_of(record), []
     assert verdict is not None
-    unused = next(_unused_tools(records, [record], called, config), None)
+    unused = next(_advise_unused_tools(records, [record], called, config), None)
     first = steps.Step(unused.kind, unused.title, unused.detail, unused.tokens) if unused else None
     left = verdict.excess
     for step in steps.steps_for(record, verdict, first):
         left = max(0, left - step.tokens)
-        advice = unused if unused and step is first else _of_step(step, [(record, step.tokens)])
+        advice = unused if unused and step is first else _advise_step(step, [(record, step.tokens)])
         found.append(replace(advice, still_over=left))
     return found
 
 
-def _fitting(records: Sequence[Record], config: Config | None) -> Iterator[Advice]:
+def _advise_fit(records: Sequence[Record], config: Config | None) -> Iterator[Advice]:
     within_reach = ((record, overflow.excess_within_reach(record)) for record in records)
     if savings := [(record, excess) for record, excess in within_reach if excess]:
         how, setting = overflow.turning_on(savings[-1][0], config)
         detail = f"It shortens the history in rare steps, and loses what it leaves out. {how}"
-        yield replace(_advice("fit", "Turn fit on to carry on", detail, savings), setting=setting)
+        yield replace(
+            _build_advice("fit", "Turn fit on to carry on", detail, savings), setting=setting
+        )
 
 
-def _elsewhere(record: Record, config: Config, limits: Mapping[str, int]) -> Iterator[Advice]:
+def _advise_deployment(
+    record: Record, config: Config, limits: Mapping[str, int]
+) -> Iterator[Advice]:
     judged, size = (
         {verdict.deployment for verdict in record.details.candidates},
         record.upper_bound or 0,
@@ -198,37 +204,39 @@ def _elsewhere(record: Record, config: Config, limits: Mapping[str, int]) -> Ite
         name = min(roomy, key=limits.__getitem__)
         how, setting = overflow.adding(record, config, name)
         detail = f"It takes {limits[name]:,} tokens, and this request counted {size:,} here. {how}"
-        advice = _advice("deployment", f"Let {name} take it", detail, [(record, _excess(record))])
+        advice = _build_advice(
+            "deployment", f"Let {name} take it", detail, [(record, _get_excess(record))]
+        )
         yield replace(advice, setting=setting)
 
 
-def _large_result(record: Record) -> Item | None:
+def _find_large_result(record: Record) -> Item | None:
     verdict, limit = verdict_of(record), record.input_limit or 0
     item = verdict.largest_item if verdict and not record.details.fit else None
     large = item and item.kind == "tool result" and item.tokens > LARGE_RESULT_SHARE * limit > 0
     return item if large and _is_near_limit(record) else None
 
 
-def _large_results(threads: Sequence[list[Record]]) -> Iterator[Advice]:
+def _advise_large_results(threads: Sequence[list[Record]]) -> Iterator[Advice]:
     for thread in reversed(threads):
-        if item := _large_result(thread[-1]):
+        if item := _find_large_result(thread[-1]):
             step = steps.result_step(item, thread[-1].input_limit or 0)
-            holding = (record for record in thread if _large_result(record) == item)
-            yield _of_step(step, [(record, step.tokens) for record in holding])
+            holding = (record for record in thread if _find_large_result(record) == item)
+            yield _advise_step(step, [(record, step.tokens) for record in holding])
             return
 
 
-def _repeats(threads: Sequence[list[Record]]) -> Iterator[Advice]:
+def _advise_repeats(threads: Sequence[list[Record]]) -> Iterator[Advice]:
     def wasted(record: Record) -> int:
         # Where `fit` cut the history, the repeats may not have been sent.
         return 0 if record.details.fit else sum(item.tokens for item in record.details.repeated)
 
     repeating = (record for thread in threads if wasted(thread[-1]) for record in thread)
     if savings := [(record, wasted(record)) for record in repeating if wasted(record)]:
-        yield _of_step(steps.repeats_step(savings[-1][0].details.repeated), savings)
+        yield _advise_step(steps.repeats_step(savings[-1][0].details.repeated), savings)
 
 
-def _unused_tools(
+def _advise_unused_tools(
     records: Sequence[Record], ends: Sequence[Record], called: Set[str], config: Config | None
 ) -> Iterator[Advice]:
     """A route's `tools` binds all its callers, so a tool that any of them called is used."""
@@ -250,7 +258,7 @@ def _unused_tools(
         ]
         names = sorted(unused, key=lambda name: (-costs[name], name))
         how, setting = overflow.denying(latest, config, names)
-        advice = _advice(
+        advice = _build_advice(
             "unused_tools",
             f"Stop offering {plural(len(names), 'tool')} that the model never calls",
             f"Offered in {plural(len(savings), 'request')} and called in none: {listed(names)}. "
@@ -260,7 +268,7 @@ def _unused_tools(
         yield replace(advice, setting=setting)
 
 
-def _old_history(threads: Sequence[list[Record]]) -> Iterator[Advice]:
+def _advise_old_history(threads: Sequence[list[Record]]) -> Iterator[Advice]:
     def old(record: Record) -> int:
         size = steps.old_history(record) if _is_near_limit(record) else 0
         return size if size > OLD_HISTORY_SHARE * (record.input_tokens or 0) else 0
@@ -268,10 +276,10 @@ def _old_history(threads: Sequence[list[Record]]) -> Iterator[Advice]:
     long = [record for thread in threads if old(thread[-1]) for record in thread if old(record)]
     if long:
         savings = [(record, steps.history_step(old(record)).tokens) for record in long]
-        yield _of_step(steps.history_step(old(long[-1])), savings)
+        yield _advise_step(steps.history_step(old(long[-1])), savings)
 
 
-def _reserves(records: Sequence[Record]) -> Iterator[Advice]:
+def _advise_reserves(records: Sequence[Record]) -> Iterator[Advice]:
     answers: defaultdict[str | None, list[Record]] = defaultdict(list)
     for record in records:
         if record.reported_output is not None and record.reserved_output:
@@ -287,7 +295,7 @@ def _reserves(records: Sequence[Record]) -> Iterator[Advice]:
         # Where a cap on the input sets the limit, a smaller reserve frees nothing.
         binds = verdict.input_limit == verdict.window - reserved - verdict.margin
         if binds and reserved >= 2 * enough:
-            yield _advice(
+            yield _build_advice(
                 "output_reserve",
                 f"Reserve less output on {deployment}",
                 f"{reserved:,} tokens are reserved, and the longest of {len(answered):,} answers "
@@ -296,7 +304,7 @@ def _reserves(records: Sequence[Record]) -> Iterator[Advice]:
             )
 
 
-def _failing_rules(records: Sequence[Record]) -> Iterator[Advice]:
+def _advise_failing_rules(records: Sequence[Record]) -> Iterator[Advice]:
     broken: defaultdict[tuple[str, str, str], Savings] = defaultdict(list)
     for record in (record for record in records if record.details.findings):
         repairs = (attempt for attempt in record.details.attempts if attempt.repair)
@@ -313,7 +321,7 @@ def _failing_rules(records: Sequence[Record]) -> Iterator[Advice]:
     ]:
         checked = sum((record.contract or "") == contract for record in records)
         under = f" under {contract}" if contract else ""
-        yield _advice(
+        yield _build_advice(
             "failing_rule",
             f"Help the model with {rule}" + (f" in {path}" if path else ""),
             f"It failed in {len(savings):,} of {plural(checked, 'request')}{under}. "

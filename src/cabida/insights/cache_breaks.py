@@ -7,7 +7,7 @@ from cabida.insights.phrases import item_name, plural
 from cabida.store.outline import MOST_PARTS, Outline
 from cabida.store.records import Record
 
-SMALLEST_LOSS = 32
+MIN_LOSS = 32
 UNEXPLAINED_LOSS = 1024
 """Providers cache in blocks, and nothing shorter than this, so a smaller shortfall is no break."""
 
@@ -28,14 +28,14 @@ class Break(Struct, frozen=True):
 
 def break_between(before: Record, record: Record, *, stepped: bool, caches: bool) -> Break | None:
     """Both were sent. `caches` says that this upstream has been seen to report hits."""
-    fresh = _fresh(before, record)
+    fresh = _count_fresh(before, record)
     reusable = min(before.input_tokens or 0, (record.input_tokens or 0) - fresh)
-    why, intact = _change(before, record, stepped) or (None, reusable)
+    why, intact = _find_change(before, record, stepped) or (None, reusable)
     if reported := bool(caches and record.reported_input and record.reported_cached is not None):
         reusable = min(before.reported_input or reusable, (record.reported_input or 0) - fresh)
         intact = record.reported_cached or 0
     lost = max(0, reusable - intact)
-    least = SMALLEST_LOSS if why else max(UNEXPLAINED_LOSS, reusable // 4)
+    least = MIN_LOSS if why else max(UNEXPLAINED_LOSS, reusable // 4)
     if why and record.details.messages < before.details.messages:
         # After a compaction the latest message is a summary, read in place of what was cached.
         lost, least = lost + fresh, 1
@@ -49,7 +49,7 @@ def break_between(before: Record, record: Record, *, stepped: bool, caches: bool
     return Break(why, lost, round(lost * discount * 1000) if discount else None, reported)
 
 
-def _fresh(before: Record, record: Record) -> int:
+def _count_fresh(before: Record, record: Record) -> int:
     """The latest exchange, which no cache could have held."""
     old, new = before.details.outline, record.details.outline
     if not (old and new) or record.details.fit:
@@ -58,7 +58,7 @@ def _fresh(before: Record, record: Record) -> int:
     return sum(part.tokens for part in new.parts if part.index >= latest and part.mark not in known)
 
 
-def _change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | None:
+def _find_change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | None:
     """The first thing that differs, and the tokens that come before it."""
     old, new, parts = before.details.outline, record.details.outline, record.components
     if before.deployment != record.deployment:
@@ -71,7 +71,7 @@ def _change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | 
         return "fit took a step", parts["tools"] + parts["system"]
     if not (old and new):
         return None
-    if found := _divergence(before, old, record, new):
+    if found := _find_divergence(before, old, record, new):
         fitted = record.details.fit is not None
         return found[0], parts["tools"] + (parts["system"] if fitted else found[1])
     if before.frame != record.frame:
@@ -79,7 +79,7 @@ def _change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | 
     return None
 
 
-def _divergence(
+def _find_divergence(
     before: Record, old: Outline, record: Record, new: Outline
 ) -> tuple[str, int] | None:
     length = before.details.messages

@@ -30,7 +30,7 @@ def accuracy(ledger: Ledger, deployment: str) -> Accuracy | None:
     )
     with ledger.database.transaction() as connection:
         rows = connection.execute(query.order_by(column.id.desc()).limit(RECENT)).all()
-        moved_on = connection.scalar(_truncated_then_moved(deployment)) or 0
+        moved_on = connection.scalar(_count_truncated_then_moved(deployment)) or 0
     fair = [row[:3] for row in rows if row.calibrates and all(row[:3])]
     errors = [reported / counted - 1 for counted, _, reported in fair]
     truncated = sum(row.truncated for row in rows) + moved_on
@@ -46,7 +46,7 @@ def accuracy(ledger: Ledger, deployment: str) -> Accuracy | None:
     )
 
 
-def _truncated_then_moved(deployment: str) -> Select[int]:
+def _count_truncated_then_moved(deployment: str) -> Select[int]:
     """Where another deployment then answered, only the attempt says who truncated."""
     column = requests.c
     recent = select(column.details, column.deployment).order_by(column.id.desc())

@@ -30,11 +30,11 @@ from cabida.store.tables import requests
 TURNS = 60
 RATE_TURNS = 5
 NOTABLE_SHARE = 0.1
-STANDS_OUT, LEAST_STANDING_OUT = 3, 1000
+STANDS_OUT, MIN_STANDING_OUT = 3, 1000
 """A smaller share is named too, if it is this many times any other turn's, and this large."""
-MOST_COUNTED = 100_000
+MAX_COUNTED = 100_000
 LISTED_COUNT = 2000
-MOST_READ = 500
+MAX_READ = 500
 """How far back the main thread is sought, behind a run of other calls."""
 
 
@@ -80,7 +80,7 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def latest(self) -> Record:
         """The thread's latest turn that could be counted, or else its latest."""
-        return _latest(self.thread)
+        return _get_latest(self.thread)
 
     @property
     def culprit(self) -> Culprit | None:
@@ -89,7 +89,7 @@ class Growth(Struct, frozen=True, kw_only=True):
             return None
         if latest.details.fit and not applied_fit(latest):
             return None  # What grew has been cut, so the cause is in what could not be.
-        found = self._in_the_prompt()
+        found = self._list_culprits()
         ranked = sorted(
             found, key=lambda culprit: (culprit.tokens, culprit.number or 0), reverse=True
         )
@@ -97,7 +97,7 @@ class Growth(Struct, frozen=True, kw_only=True):
             return None
         largest, *others = ranked
         notable = largest.tokens >= NOTABLE_SHARE * (history_size(latest) or 0)
-        alone = others and largest.tokens >= max(LEAST_STANDING_OUT, STANDS_OUT * others[0].tokens)
+        alone = others and largest.tokens >= max(MIN_STANDING_OUT, STANDS_OUT * others[0].tokens)
         return largest if notable or alone else None
 
     @property
@@ -109,7 +109,7 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def rate(self) -> int | None:
         """The mean rise of the last few turns."""
-        changes = [turn.change or 0 for turn in self._since_shrinking()[-RATE_TURNS:]]
+        changes = [turn.change or 0 for turn in self._list_turns_since_fall()[-RATE_TURNS:]]
         return round(sum(changes) / len(changes)) if changes else None
 
     @property
@@ -135,16 +135,16 @@ class Growth(Struct, frozen=True, kw_only=True):
     def cause(self) -> str | None:
         """The jump or, where no one turn explains the size, the largest component."""
         latest, culprit, turn = self.latest, self.culprit, self.jump
-        total, parts, whole = history_size(latest), history_parts(latest), ""
+        total, parts, scope = history_size(latest), history_parts(latest), ""
         if applied_fit(latest):
-            whole = " of the history"
+            scope = " of the history"
         elif latest.details.fit:
-            total, parts, whole = latest.input_tokens, latest.components, " that fit leaves"
+            total, parts, scope = latest.input_tokens, latest.components, " that fit leaves"
         if not total:
             return None
         if culprit is None:
             name = max(parts, key=parts.__getitem__)
-            said = f"The largest part{whole} is {COMPONENT_NAMES[name]}"
+            said = f"The largest part{scope} is {COMPONENT_NAMES[name]}"
             said += f": {parts[name]:,} of {total:,} tokens."
             item = verdict.largest_item if (verdict := verdict_of(latest)) else None
             if item and item.name and item.tokens >= NOTABLE_SHARE * total:
@@ -196,7 +196,7 @@ class Growth(Struct, frozen=True, kw_only=True):
     def outlook(self) -> str:
         room, left = self.room, self.turns_left
         if self.carries_on:
-            return self._outlook_with_fit()
+            return self._forecast_with_fit()
         if room is None:
             return "No count or input limit is known, so there is no forecast."
         if room < 0:
@@ -233,7 +233,7 @@ class Growth(Struct, frozen=True, kw_only=True):
             return f"{said} The upstream reported no cache hits on them."
         return f"{said} The upstream read {hits:.0%} of their tokens from its cache."
 
-    def _outlook_with_fit(self) -> str:
+    def _forecast_with_fit(self) -> str:
         latest, rate = self.latest, self.rate
         growing = f", and grows by {rate:,} a turn" if rate else ""
         if (size := history_size(latest)) is None:
@@ -243,7 +243,7 @@ class Growth(Struct, frozen=True, kw_only=True):
             return f"{said} Fit cut it to {latest.input_tokens:,}, so it carries on."
         return f"{said} Its route has fit, so it will carry on past its limit."
 
-    def _in_the_prompt(self) -> list[Culprit]:
+    def _list_culprits(self) -> list[Culprit]:
         brought: defaultdict[object, list[Piece]] = defaultdict(list)
         for piece in (piece for piece in self.pieces if piece.grown):
             brought[piece.request_id or piece.item].append(piece)
@@ -251,7 +251,7 @@ class Growth(Struct, frozen=True, kw_only=True):
             Culprit(sum(piece.grown for piece in pieces), pieces[0]) for pieces in brought.values()
         ]
 
-    def _since_shrinking(self) -> list[Turn]:
+    def _list_turns_since_fall(self) -> list[Turn]:
         """What came before a compaction says nothing of what is there now."""
         turns: list[Turn] = []
         for turn in self.thread:
@@ -293,7 +293,7 @@ def growth_of(
     *,
     through: str | None = None,
     turns: int = TURNS,
-    most_counted: int = MOST_COUNTED,
+    most_counted: int = MAX_COUNTED,
 ) -> Growth | None:
     """The latest turns of a conversation, up to the request `through`."""
     within = requests.c.conversation == label(name)
@@ -306,8 +306,8 @@ def growth_of(
     upto = (within, requests.c.id <= trail[-1].id)
     wanted = max(turns, TURNS if _has_fallen(trail) else 0) + 1
     records = with_kinds(ledger.newest(*upto, limit=wanted)[::-1])
-    while len(records) == wanted < MOST_READ and _lacks_thread(records):
-        wanted = min(4 * wanted, MOST_READ)
+    while len(records) == wanted < MAX_READ and _lacks_thread(records):
+        wanted = min(4 * wanted, MAX_READ)
         records = with_kinds(ledger.newest(*upto, limit=wanted)[::-1])
     if not records:
         return None
@@ -323,7 +323,7 @@ def growth_of(
     thread = [turn for turn in read if is_main(turn.record)] or shown
     fresh = [turn.number for turn in thread if not turn.retry][-RATE_TURNS:]
     thread = [turn for turn in thread if turn.number >= min([shown[0].number, *fresh])]
-    latest = _latest(thread)
+    latest = _get_latest(thread)
     leading = [step for step in trail if step.id <= latest.id]
     first_id = thread[0].record.id if not hidden else trail[0].id
     return Growth(
@@ -337,7 +337,7 @@ def growth_of(
     )
 
 
-def _latest(thread: Sequence[Turn]) -> Record:
+def _get_latest(thread: Sequence[Turn]) -> Record:
     records = (turn.record for turn in reversed(thread))
     return next(
         (record for record in records if record.input_tokens is not None), thread[-1].record

@@ -87,14 +87,14 @@ def age_of(source: Json) -> str:
 def health_of(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int]) -> Health:
     """`facts` are its description, and `sums` its totals over the span."""
     name = facts["deployment"]
-    tried = _latest_attempts(ledger, name)
+    tried = _read_latest_attempts(ledger, name)
     failed = [pair for pair in tried if pair[1].failed]
     answered = [record.at for record, attempt in tried if attempt.outcome == "answered"]
     attempts, failures = sums.get("attempts", 0), sums.get("failures", 0)
     down = [attempt.failed and attempt.outcome not in _ABOUT_THE_REQUEST for _, attempt in tried]
     if facts["unreachable"] or (down and down[-1]):
         silent = all(attempt.outcome == "unreachable" for _, attempt in tried)
-        reached = not silent or facts["heard_at"] or _ever_answered(ledger, name)
+        reached = not silent or facts["heard_at"] or _has_ever_answered(ledger, name)
         state = "failing" if reached else "never reached"
     elif facts["cooling"]:
         state = "cooling down"
@@ -113,7 +113,7 @@ def health_of(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int])
     )
 
 
-def _latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attempt]]:
+def _read_latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attempt]]:
     """Oldest first. One that the caller gave up on says nothing of the deployment."""
     column = requests.c
     set_back = select(setbacks.c.id).where(setbacks.c.deployment == name)
@@ -134,7 +134,7 @@ def _latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attempt]]:
     ]
 
 
-def _ever_answered(ledger: Ledger, name: str) -> bool:
+def _has_ever_answered(ledger: Ledger, name: str) -> bool:
     """One that has been down for long has its answers among its first requests."""
     column = requests.c
     first = select(column.id, column.status).where(column.deployment == name).order_by(column.id)

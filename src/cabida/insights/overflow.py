@@ -14,7 +14,7 @@ from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 from cabida.store.tables import requests
 
-MOST_FIXED_SHARE = 0.9
+MAX_FIXED_SHARE = 0.9
 """Of the limit. Notes and the ends of the latest exchange need the rest."""
 
 
@@ -55,7 +55,7 @@ def excess_within_reach(record: Record) -> int:
     bound = fixed * (verdict.upper_bound or 0) / verdict.input_tokens
     # History that a provider holds is counted, but is in no message.
     in_messages = record.details.messages * largest.tokens > verdict.excess
-    leaves_room = bound <= MOST_FIXED_SHARE * (verdict.input_limit or 0)
+    leaves_room = bound <= MAX_FIXED_SHARE * (verdict.input_limit or 0)
     return verdict.excess if in_messages and leaves_room else 0
 
 
@@ -63,26 +63,28 @@ def turning_on(record: Record, config: Config | None) -> tuple[str, str]:
     """What to do, and the lines to paste."""
     route = config.routes.get(record.route or "") if config else None
     instead = "remedies" if route and route.remedies != RemedySettings() else None
-    return _in_its_route(record, config, "fit: true", instead)
+    return _place_in_route(record, config, "fit: true", instead)
 
 
 def denying(record: Record, config: Config | None, tools: Sequence[str]) -> tuple[str, str]:
     route = config.routes.get(record.route or "") if config else None
     present = route.tools if route else None
-    denied = _list([*(present.deny if present else ()), *map(glob.escape, tools)])
-    allowed = f"allow: {_list(present.allow)}, " if present and present.allow is not None else ""
+    denied = _write_list([*(present.deny if present else ()), *map(glob.escape, tools)])
+    allowed = (
+        f"allow: {_write_list(present.allow)}, " if present and present.allow is not None else ""
+    )
     line = f"tools: {{{allowed}deny: {denied}}}"
-    return _in_its_route(record, config, line, "tools" if present else None)
+    return _place_in_route(record, config, line, "tools" if present else None)
 
 
 def adding(record: Record, config: Config, deployment: str) -> tuple[str, str]:
     if route := config.routes.get(record.route or ""):
-        line = f"deployments: {_list([*route.deployments, deployment])}"
-        return _in_its_route(record, config, line, "deployments")
-    return _in_its_route(record, config, "strategy: priority", None, deployment)
+        line = f"deployments: {_write_list([*route.deployments, deployment])}"
+        return _place_in_route(record, config, line, "deployments")
+    return _place_in_route(record, config, "strategy: priority", None, deployment)
 
 
-def _in_its_route(
+def _place_in_route(
     record: Record, config: Config | None, line: str, instead: str | None, *further: str
 ) -> tuple[str, str]:
     if config and record.route in config.routes:
@@ -91,18 +93,18 @@ def _in_its_route(
     if config and record.deployment in config.deployments:
         # A route takes over its name, so callers need change nothing.
         tried = [verdict.deployment for verdict in record.details.candidates] or [record.deployment]
-        members = _list([*(name for name in config.deployments if name in tried), *further])
-        line = f"  {_scalar(record.route or 'auto')}: {{deployments: {members}, {line}}}"
+        members = _write_list([*(name for name in config.deployments if name in tried), *further])
+        line = f"  {_write_scalar(record.route or 'auto')}: {{deployments: {members}, {line}}}"
         if config.routes:
             return "Add this to the configuration's routes.", line
         return "Add this to the configuration.", f"routes:\n{line}"
     return "Give the model a deployment and a route, with this line in the route.", line
 
 
-def _list(names: Sequence[str]) -> str:
-    return f"[{', '.join(map(_scalar, names))}]"
+def _write_list(names: Sequence[str]) -> str:
+    return f"[{', '.join(map(_write_scalar, names))}]"
 
 
-def _scalar(name: str) -> str:
+def _write_scalar(name: str) -> str:
     plain = re.fullmatch(r"(?!(?:true|false|null)$)[a-z][\w.-]*", name, re.IGNORECASE)
     return name if plain else json.dumps(name)

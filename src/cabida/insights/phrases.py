@@ -8,7 +8,7 @@ from cabida.core.failure import NO_CONNECTION
 from cabida.core.verdict import Item, Verdict
 from cabida.store.records import Attempt, Fit, Record
 
-MOST_NAMED = 4
+MAX_NAMED = 4
 COMPONENT_NAMES: dict[str, str] = {
     "template": "the template",
     "system": "the system prompt",
@@ -88,8 +88,8 @@ def ago(moment: float) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
+    more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
+    return ", ".join(names[:MAX_NAMED]) + more
 
 
 def item_name(item: Item) -> str:

@@ -92,7 +92,7 @@ def pieces_of(
         return []
     left, pieces = dict.fromkeys(COMPONENTS, 0) | left, []
 
-    def placed(position: int | None) -> dict[str, Any]:
+    def place(position: int | None) -> dict[str, Any]:
         if position is None:
             return {}
         turn = None if before is None else before + position + 1
@@ -108,8 +108,11 @@ def pieces_of(
             component = "instruction"
         if component == "system":
             continue
-        position, tokens = _arrival(part, trail, whole=before == 0), int(part.tokens * scale)
-        _take(left, component, tokens)
+        position, tokens = (
+            _find_arrival(part, trail, from_start=before == 0),
+            int(part.tokens * scale),
+        )
+        _deduct(left, component, tokens)
         opening = position is not None and trail[position].id <= first_id
         pieces.append(
             Piece(
@@ -118,7 +121,7 @@ def pieces_of(
                 tokens=tokens,
                 item=part.item,
                 grown=0 if opening else tokens,
-                **placed(position),
+                **place(position),
             )
         )
     others = "other " if pieces else ""
@@ -133,9 +136,9 @@ def pieces_of(
     }
     for component, name in names.items():
         if left.get(component):
-            position, grown = _rise(trail, component, left[component])
+            position, grown = _find_rise(trail, component, left[component])
             rest = {"name": name, "component": component, "tokens": left[component]}
-            pieces.append(Piece(**rest, grown=grown, **placed(position)))  # type: ignore[arg-type]
+            pieces.append(Piece(**rest, grown=grown, **place(position)))  # type: ignore[arg-type]
     return sorted(pieces, key=lambda piece: -piece.tokens)
 
 
@@ -146,7 +149,7 @@ def was_cut(piece: Piece, record: Record) -> bool:
     return bool(piece.item and largest and largest.tokens < 0.9 * piece.tokens)
 
 
-def _take(left: dict[Component, int], component: Component, tokens: int) -> None:
+def _deduct(left: dict[Component, int], component: Component, tokens: int) -> None:
     """A message's size includes its images."""
     names: tuple[Component, ...] = (component, "images", "instruction", "history", "template")
     for name in (*names, *left):
@@ -154,18 +157,18 @@ def _take(left: dict[Component, int], component: Component, tokens: int) -> None
         left[name], tokens = left[name] - taken, tokens - taken
 
 
-def _arrival(part: Part, trail: Sequence[Step], *, whole: bool) -> int | None:
+def _find_arrival(part: Part, trail: Sequence[Step], *, from_start: bool) -> int | None:
     """Where in the trail it is first marked, unless it may have been there unmarked."""
     mark = f"{part.mark:08x}"
     at = next((at for at, turn in enumerate(trail) if turn.marks and mark in turn.marks), None)
     if not at:
-        return at if whole else None
+        return at if from_start else None
     latest, _, _ = (trail[at].marks or "").partition("|")
     floor = max(turn.floor for turn in trail[max(0, at - 3) : at])
     return at if mark in latest or part.tokens > floor else None
 
 
-def _rise(trail: Sequence[Step], component: Component, size: int) -> tuple[int | None, int]:
+def _find_rise(trail: Sequence[Step], component: Component, size: int) -> tuple[int | None, int]:
     """Where the system prompt or the tools came to their size, if they were once much smaller."""
     if component not in ("system", "tools"):
         return None, 0

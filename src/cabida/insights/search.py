@@ -53,13 +53,13 @@ class Filters(Struct, frozen=True, kw_only=True):
             if (value := (given.get(name) or "").strip())
         }
         if status := equal.get("status"):
-            equal["status"] = _status(status)
-        causes = _causes(equal.pop("cause")) if "cause" in equal else ()
+            equal["status"] = _parse_status(status)
+        causes = _parse_causes(equal.pop("cause")) if "cause" in equal else ()
         return cls(
             equal=equal,
             causes=causes,
-            since_ms=_moment(given.get("since")),
-            until_ms=_moment(given.get("until")),
+            since_ms=_parse_moment(given.get("since")),
+            until_ms=_parse_moment(given.get("until")),
             rerouted=bool(given.get("rerouted")),
             near_limit=bool(given.get("near")),
         )
@@ -83,7 +83,7 @@ def find(
 ) -> Page:
     if not ledger.database.exists:
         return Page([])
-    driver, others = _conditions(filters)
+    driver, others = _build_conditions(filters)
     # One bound at each end: given two, SQLite may seek by the looser one.
     until = None if filters.until_ms is None else first_id_at(filters.until_ms)
     ceiling = min(filter(None, (label(before or ""), until)), default=None)
@@ -124,7 +124,7 @@ def every(ledger: Ledger, filters: Filters, limit: int | None) -> Iterator[Recor
         limit = limit and limit - len(page.records)
 
 
-def _conditions(filters: Filters) -> tuple[str | None, list[ColumnElement[bool]]]:
+def _build_conditions(filters: Filters) -> tuple[str | None, list[ColumnElement[bool]]]:
     """The column whose index is used, and what must then be read from each row."""
     column, equal = requests.c, dict(filters.equal)
     narrowest_first = ["conversation", "status", "deployment"]
@@ -172,7 +172,7 @@ def _is_main(details: ColumnElement[str]) -> ColumnElement[bool]:
     return and_(*(~details.contains(f'"kind":"{kind}"') for kind in others))
 
 
-def _status(text: str) -> str:
+def _parse_status(text: str) -> str:
     for status in STATUSES:
         if words(text).lower() in (words(status), STATUS_NAMES.get(status)):
             return status
@@ -181,18 +181,18 @@ def _status(text: str) -> str:
     )
 
 
-def _causes(text: str) -> tuple[str, ...]:
+def _parse_causes(text: str) -> tuple[str, ...]:
     """A cause's code, or any of the words in which it is shown."""
     wanted = " ".join(words(text).lower().split())
-    if named := [code for code in CAUSES if wanted in (words(code), *_phrases(code))]:
+    if named := [code for code in CAUSES if wanted in (words(code), *_list_phrases(code))]:
         return tuple(named)
     if wanted == "too long":
         return (*COMPONENTS, "overflow")
-    worded = [code for code in CAUSES if any(wanted in phrase for phrase in _phrases(code))]
+    worded = [code for code in CAUSES if any(wanted in phrase for phrase in _list_phrases(code))]
     return tuple(worded) or (text,)
 
 
-def _phrases(code: str) -> list[str]:
+def _list_phrases(code: str) -> list[str]:
     longer = [f"too long, mostly {COMPONENT_NAMES[code]}"] if code in COMPONENTS else []
     return [CAUSES[code].lower(), *longer, *filter(None, [REFUSALS.get(code)])]
 
@@ -231,7 +231,7 @@ def overflowing(ledger: Ledger, since_ms: int, limit: int) -> list[Record]:
     return list(filter(overflowed, ledger.newest(column.id.in_(query), limit=limit)))
 
 
-def _moment(text: str | None) -> int | None:
+def _parse_moment(text: str | None) -> int | None:
     text = (text or "").strip()
     if not text:
         return None

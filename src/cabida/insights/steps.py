@@ -14,7 +14,7 @@ RESULT_CAP_SHARE = 0.1
 SUMMARY_SHARE = 0.2
 WORTH_A_STEP = 0.05
 """Of the excess, where the history alone cannot cover it."""
-MOST_SINGLED_OUT = 3
+MAX_SINGLED_OUT = 3
 _FIXED: dict[Component, tuple[str, str]] = {
     "system": ("Shorten the system prompt", "It takes"),
     "instruction": ("Shorten or split the latest message", "It takes"),
@@ -35,7 +35,7 @@ def steps_for(record: Record, verdict: Verdict, unused: Step | None) -> list[Ste
     parts = dict(verdict.components)
     steps = [unused] if unused else []
     parts["tools"] -= unused.tokens if unused else 0
-    steps += _of_history(record, verdict, verdict.excess - sum(step.tokens for step in steps))
+    steps += _shorten_history(record, verdict, verdict.excess - sum(step.tokens for step in steps))
     left = verdict.excess
     for count, step in enumerate(steps, 1):
         if (left := left - step.tokens) <= 0:
@@ -44,7 +44,7 @@ def steps_for(record: Record, verdict: Verdict, unused: Step | None) -> list[Ste
     short = verdict.excess - sum(step.tokens for step in worthy)
     if short > MOST_CUT * sum(parts[name] for name in _FIXED):
         worthy, short = steps, left
-    return [*worthy, *_of_the_rest(parts, short)]
+    return [*worthy, *_shorten_fixed_parts(parts, short)]
 
 
 def result_step(item: Item, limit: int) -> Step:
@@ -62,7 +62,7 @@ def repeats_step(items: Sequence[Item]) -> Step:
     return Step(
         "repeated_results",
         "Send each tool result once",
-        f"These repeat an earlier result word for word: {_named(items)}. "
+        f"These repeat an earlier result word for word: {_name_items(items)}. "
         "Replace each with a line that points to the first.",
         sum(item.tokens for item in items),
     )
@@ -88,7 +88,7 @@ def old_history(record: Record, apart: Sequence[Item] = ()) -> int:
     return parts["history"] + parts["tool_results"] - sum(item.tokens for item in staying)
 
 
-def _of_history(record: Record, verdict: Verdict, excess: int) -> Iterator[Step]:
+def _shorten_history(record: Record, verdict: Verdict, excess: int) -> Iterator[Step]:
     details, limit = record.details, verdict.input_limit or 0
     if details.fit or limit <= 0:
         return  # Fit has cut all of it that can go.
@@ -102,19 +102,19 @@ def _of_history(record: Record, verdict: Verdict, excess: int) -> Iterator[Step]
         if item.kind == "tool result" and item.tokens > 2 * cap and excess > 0:
             taken.append(item)
             excess -= item.tokens - cap
-    yield from (result_step(item, limit) for item in taken[:MOST_SINGLED_OUT])
-    if further := taken[MOST_SINGLED_OUT:]:
+    yield from (result_step(item, limit) for item in taken[:MAX_SINGLED_OUT])
+    if further := taken[MAX_SINGLED_OUT:]:
         yield Step(
             "large_result",
             f"Shorten {plural(len(further), 'more result')}",
-            f"Page or filter each to {cap:,} tokens: {_named(further)}.",
+            f"Page or filter each to {cap:,} tokens: {_name_items(further)}.",
             sum(item.tokens - cap for item in further),
         )
     if (old := old_history(record, [*taken, *details.repeated])) > 0:
         yield history_step(old)
 
 
-def _of_the_rest(parts: dict[Component, int], excess: int) -> Iterator[Step]:
+def _shorten_fixed_parts(parts: dict[Component, int], excess: int) -> Iterator[Step]:
     """As few components as could cover it, each cut by the same share."""
     sizes: dict[Component, int] = {}
     for name in sorted(_FIXED, key=parts.__getitem__, reverse=True):
@@ -127,5 +127,5 @@ def _of_the_rest(parts: dict[Component, int], excess: int) -> Iterator[Step]:
         yield Step(f"shorten_{name}", title, detail, saved)
 
 
-def _named(items: Sequence[Item]) -> str:
+def _name_items(items: Sequence[Item]) -> str:
     return listed([f"{item.name or item.kind} in {item.path}" for item in items])

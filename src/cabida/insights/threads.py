@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from cabida.store.records import Record
 
-LONGEST_ERRAND = 10
+MAX_SUBAGENT_TURNS = 10
 """After this many turns with no word from the main thread, another is taken to have replaced it."""
 
 
 @dataclass(eq=False)
-class _Strand:
+class _Chain:
     """Requests that continue one another, without their retries."""
 
     records: list[Record] = field(default_factory=list)
@@ -32,25 +32,29 @@ def repeats(record: Record, earlier: Record) -> bool:
 
 def with_kinds(records: Sequence[Record]) -> list[Record]:
     """The same records, oldest first, with a `kind` on the calls that came without one."""
-    doubtful = [
+    unlabelled = [
         record
         for record in records
         if is_main(record) and record.details.outline and record.tip and not record.details.agent
     ]
-    strands, aside = _strands(doubtful), set[str]()
+    chains, aside = _build_chains(unlabelled), set[str]()
     continued = {
-        record.parent_id for record in doubtful if not record.details.tools and _kept(record)
+        record.parent_id
+        for record in unlabelled
+        if not record.details.tools and _count_kept(record)
     }
     latest = None
-    for position, record in enumerate(doubtful):
-        own, head = strands[record.id], strands[latest.id] if latest else None
+    for position, record in enumerate(unlabelled):
+        own, head = chains[record.id], chains[latest.id] if latest else None
         if latest and head and own is not head:
             if not _takes_over(record, own, latest, head):
                 aside.add(record.id)
                 continue
-            if not _alike(record, latest) and (_kept(own.records[0]) or not head.carries_on):
+            if not _is_alike(record, latest) and (
+                _count_kept(own.records[0]) or not head.carries_on
+            ):
                 aside.update(
-                    earlier.id for earlier in doubtful[:position] if strands[earlier.id] is head
+                    earlier.id for earlier in unlabelled[:position] if chains[earlier.id] is head
                 )
         elif (
             latest and latest.details.tools and not (record.details.tools or record.id in continued)
@@ -60,72 +64,75 @@ def with_kinds(records: Sequence[Record]) -> list[Record]:
             continue
         latest = record
 
-    def relabelled(record: Record) -> Record:
-        errand = strands[record.id].carries_on and not (
-            latest and strands[record.id] is strands[latest.id]
+    def relabel(record: Record) -> Record:
+        is_subagent = chains[record.id].carries_on and not (
+            latest and chains[record.id] is chains[latest.id]
         )
-        details = replace(record.details, kind="subagent" if errand else "side")
+        details = replace(record.details, kind="subagent" if is_subagent else "side")
         return replace(record, details=details)
 
-    return [relabelled(record) if record.id in aside else record for record in records]
+    return [relabel(record) if record.id in aside else record for record in records]
 
 
-def _strands(records: Sequence[Record]) -> dict[str, _Strand]:
-    strands: dict[str, _Strand] = {}
-    sent: dict[object, _Strand] = {}
-    opened: dict[object, _Strand] = {}
+def _build_chains(records: Sequence[Record]) -> dict[str, _Chain]:
+    chains: dict[str, _Chain] = {}
+    sent: dict[object, _Chain] = {}
+    opened: dict[object, _Chain] = {}
     for record in records:
-        if strand := sent.get((record.tip, record.frame)):
-            strands[record.id] = strand
+        if chain := sent.get((record.tip, record.frame)):
+            chains[record.id] = chain
             continue
         outline = record.details.outline
         assert outline
         same, framed = (outline.opening, outline.system), (outline.opening, record.frame)
-        parent = strands.get(record.parent_id or "") if outline.kept else None
-        strand = parent or opened.get(same)
+        parent = chains.get(record.parent_id or "") if outline.kept else None
+        chain = parent or opened.get(same)
         # Under another system prompt, only a longer history continues it.
         if longest := opened.get(framed):
             grown = record.details.messages > longest.records[-1].details.messages
-            strand = strand or (longest if grown else None)
-        strand = strand or _Strand()
-        opened[same] = strands[record.id] = sent[record.tip, record.frame] = strand
-        opened.setdefault(framed, strand)
-        strand.records.append(record)
-        strand.carries_on |= record.details.messages != strand.records[0].details.messages
-    return strands
+            chain = chain or (longest if grown else None)
+        chain = chain or _Chain()
+        opened[same] = chains[record.id] = sent[record.tip, record.frame] = chain
+        opened.setdefault(framed, chain)
+        chain.records.append(record)
+        chain.carries_on |= record.details.messages != chain.records[0].details.messages
+    return chains
 
 
-def _takes_over(record: Record, own: _Strand, latest: Record, head: _Strand) -> bool:
+def _takes_over(record: Record, own: _Chain, latest: Record, head: _Chain) -> bool:
     """Is this the conversation after a compaction, and not a call on the side?"""
     if own.carries_on and not head.carries_on:
         return True
     if head.records[-1].id > record.id:
         return False
-    if _kept(own.records[0]) or len(own.records) >= LONGEST_ERRAND:
+    if _count_kept(own.records[0]) or len(own.records) >= MAX_SUBAGENT_TURNS:
         return True
     new, old = record.details.outline, latest.details.outline
     if new and old and new.opening == old.opening and own.carries_on:
         return True
-    if not _alike(record, latest):
+    if not _is_alike(record, latest):
         return not head.carries_on and (record.input_tokens or 0) >= (latest.input_tokens or 0)
     lone = not (record.components["history"] or record.components["tool_results"])
-    bare = not (_system(record) or record.details.tools)
+    bare = not (_get_system_hash(record) or record.details.tools)
     return own.carries_on or not (lone and bare and head.carries_on)
 
 
-def _alike(record: Record, other: Record) -> bool:
+def _is_alike(record: Record, other: Record) -> bool:
     """It has the same tools, and a system prompt that is the same or nearly the same size."""
     if record.details.tools.keys() != other.details.tools.keys():
-        return bool(record.details.tools and other.details.tools and _system(record)) and (
-            _system(record) == _system(other)
+        return bool(record.details.tools and other.details.tools and _get_system_hash(record)) and (
+            _get_system_hash(record) == _get_system_hash(other)
         )
     one, another = record.components["system"], other.components["system"]
-    return _system(record) == _system(other) or abs(one - another) < max(one, another) / 20
+    return (
+        _get_system_hash(record) == _get_system_hash(other)
+        or abs(one - another) < max(one, another) / 20
+    )
 
 
-def _system(record: Record) -> int:
+def _get_system_hash(record: Record) -> int:
     return record.details.outline.system if record.details.outline else 0
 
 
-def _kept(record: Record) -> int:
+def _count_kept(record: Record) -> int:
     return record.details.outline.kept if record.details.outline else 0

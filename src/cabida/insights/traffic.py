@@ -54,13 +54,13 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
         rows: list[tuple[Any, ...]] = [
             (at, *row)
             for at in steps
-            for row in _step(ledger, connection, at, at // step * step + step)
+            for row in _read_step(ledger, connection, at, at // step * step + step)
         ]
     causes: Counter[tuple[str, str]] = Counter()
     deployments: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for at, deployment, status, cause, *figures in rows:
         sums = dict(zip(TOTALS_SUMS, map(int, figures), strict=True))
-        outcomes = _outcomes(status, sums["requests"], sums.pop("rerouted"))
+        outcomes = _split_outcomes(status, sums["requests"], sums.pop("rerouted"))
         steps[at].update(outcomes)
         if status != "answered" and sums["requests"]:
             causes[status, cause] += sums["requests"]
@@ -72,7 +72,7 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
     return Traffic(since, step, steps, [(*key, n) for key, n in causes.most_common()], dict(ranked))
 
 
-def _step(ledger: Ledger, connection: Connection, start: int, end: int) -> Sequence[Any]:
+def _read_step(ledger: Ledger, connection: Connection, start: int, end: int) -> Sequence[Any]:
     """Grouping costs six times what counting does, and totals change only by gaining a request."""
     within = {"start": start, "end": end}
     key = (ref(ledger), start, end, connection.scalar(_COUNTED, within))
@@ -81,7 +81,7 @@ def _step(ledger: Ledger, connection: Connection, start: int, end: int) -> Seque
     return rows
 
 
-def _outcomes(status: str, requests: int, rerouted: int) -> dict[str, int]:
+def _split_outcomes(status: str, requests: int, rerouted: int) -> dict[str, int]:
     if status in _REFUSED:
         return {"rejected": requests}
     if status in ("failed", "output_invalid"):

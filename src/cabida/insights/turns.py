@@ -108,8 +108,8 @@ def turns_of(records: Sequence[Record], first_number: int) -> list[Turn]:
             base = parent if parent and parent.details.kind == kind == "subagent" else None
         # With its parent out of sight, nothing says that the cut has moved.
         comparable = base is not None or record.parent_id is None or parent is not None
-        stepped = comparable and _cut(record) not in (None, base and _cut(base))
-        turn = _turn(number, record, None if retry else base, stepped)
+        stepped = comparable and _get_cut(record) not in (None, base and _get_cut(base))
+        turn = _build_turn(number, record, None if retry else base, stepped)
         broke = None
         if is_main(record) and record.status == "answered":
             if sent:
@@ -139,7 +139,7 @@ def _resends(record: Record, previous: Record) -> bool:
     )
 
 
-def _turn(number: int, record: Record, base: Record | None, stepped: bool) -> Turn:
+def _build_turn(number: int, record: Record, base: Record | None, stepped: bool) -> Turn:
     size, earlier = history_size(record), history_size(base) if base else None
     if base is None or earlier is None or size is None:
         return Turn(number, record, stepped)
@@ -152,7 +152,7 @@ def _turn(number: int, record: Record, base: Record | None, stepped: bool) -> Tu
     grew = max(rises, key=rises.__getitem__)
     explaining = (
         item
-        for item in _new_items(record, base)
+        for item in _find_new_items(record, base)
         if change / 4 <= item.tokens <= max(change, rises[grew]) * 1.25
         and (item.kind == "system message") == (grew == "system")
     )
@@ -160,7 +160,7 @@ def _turn(number: int, record: Record, base: Record | None, stepped: bool) -> Tu
     return Turn(number, record, stepped, change, grew, None if grew == "tools" else item)
 
 
-def _new_items(record: Record, base: Record) -> list[Item]:
+def _find_new_items(record: Record, base: Record) -> list[Item]:
     """Where an early message was changed, all that follow it were recorded as added."""
     own, theirs = record.details.outline, base.details.outline
     if not (own and theirs) or own.kept >= base.details.messages:
@@ -174,7 +174,7 @@ def applied_fit(record: Record) -> Fit | None:
     return None if record.status == "rejected" else record.details.fit
 
 
-def _cut(record: Record) -> tuple[int, int, int] | None:
+def _get_cut(record: Record) -> tuple[int, int, int] | None:
     """A step keeps its number where a large latest exchange forces a deeper cut."""
     fit = applied_fit(record)
     return (fit.step, fit.dropped, fit.shortened) if fit else None

@@ -41,10 +41,10 @@ class Chart:
         self._first = math.floor(math.log2(min(lengths)))
         self._last = max(self._first + 1, math.ceil(math.log2(max(lengths))))
 
-    def _across(self, tokens: float) -> float:
+    def _scale(self, tokens: float) -> float:
         return (math.log2(tokens) - self._first) / (self._last - self._first)
 
-    def _ticks(self) -> list[tuple[int, str]]:
+    def _list_ticks(self) -> list[tuple[int, str]]:
         sizes = (2**power for power in range(self._first, self._last + 1))
         return [
             (n, f"{n >> 20}M" if n >> 20 else f"{n >> 10}K" if n >> 10 else str(n)) for n in sizes
@@ -56,7 +56,7 @@ class Chart:
         cells = [[" "] * columns for _ in range(_ROWS)]
 
         def column(tokens: float) -> int:
-            return round(self._across(tokens) * (columns - 1))
+            return round(self._scale(tokens) * (columns - 1))
 
         def plot(tokens: int, accuracy: float, mark: str) -> None:
             cells[round((1 - accuracy) * (_ROWS - 1))][column(tokens)] = mark
@@ -77,7 +77,7 @@ class Chart:
             share = f"{1 - index / (_ROWS - 1):.0%}" if index % 5 == 0 else ""
             drawn.append(f"{share:>4}  {''.join(row)}".rstrip())
         axis = ""
-        for tokens, label in self._ticks():
+        for tokens, label in self._list_ticks():
             if column(tokens) > len(axis) or not axis:
                 axis = axis.ljust(column(tokens)) + label
         return [*drawn, " " * 6 + floor * columns, " " * 6 + axis]
@@ -86,7 +86,7 @@ class Chart:
         report, real = self._report, self._real
 
         def x(tokens: float) -> float:
-            return round(_LEFT + self._across(tokens) * (_RIGHT - _LEFT), 1)
+            return round(_LEFT + self._scale(tokens) * (_RIGHT - _LEFT), 1)
 
         def y(accuracy: float) -> float:
             return round(_BOTTOM - accuracy * (_BOTTOM - _TOP), 1)
@@ -96,15 +96,20 @@ class Chart:
 
         title = f"{report.model or report.deployment}: accuracy against input length"
         parts = [
-            f"<title>{_escaped(title)}</title><style>{_STYLE}</style>",
+            f"<title>{_escape_xml(title)}</title><style>{_STYLE}</style>",
             '<rect width="100%" height="100%" fill="#fff"/>',
-            _text(20, 26, title, 'class="title"'),
-            _text(20, 46, f"Real window: {report.real_in_words}"),
-            _text(_LEFT, 388, f"Input tokens. Task: {report.task}. Measured {report.date}."),
+            _write_text(20, 26, title, 'class="title"'),
+            _write_text(20, 46, f"Real window: {report.real_in_words}"),
+            _write_text(_LEFT, 388, f"Input tokens. Task: {report.task}. Measured {report.date}."),
         ]
         for share in (0, 0.25, 0.5, 0.75, 1):
-            parts += [level(share, "grid"), _text(_LEFT - 12, y(share) + 4, f"{share:.0%}", _END)]
-        parts += [_text(x(n), 365, label, 'text-anchor="middle"') for n, label in self._ticks()]
+            parts += [
+                level(share, "grid"),
+                _write_text(_LEFT - 12, y(share) + 4, f"{share:.0%}", _END),
+            ]
+        parts += [
+            _write_text(x(n), 365, label, 'text-anchor="middle"') for n, label in self._list_ticks()
+        ]
         if real.low and real.high:
             parts.append(
                 f'<path d="M{x(real.low)} {_TOP}H{x(real.high)}V{_BOTTOM}H{x(real.low)}z" '
@@ -113,9 +118,9 @@ class Chart:
         for row, (name, (tokens, label)) in enumerate(self._windows.items()):
             top, colour = _TOP - 12 - 15 * row, _COLOURS[name]
             parts.append(f'<path d="M{x(tokens)} {top - 9}V{_BOTTOM}" stroke="{colour}"/>')
-            left = self._across(tokens) > 0.25
+            left = self._scale(tokens) > 0.25
             look = f'style="fill:{colour}" {_END * left}'
-            parts.append(_text(x(tokens) + (-5 if left else 5), top, label, look))
+            parts.append(_write_text(x(tokens) + (-5 if left else 5), top, label, look))
         if report.bar:
             path = " ".join(f"{x(tokens)},{y(accuracy)}" for tokens, accuracy in real.fitted)
             parts += [level(report.bar, "bar"), f'<polyline class="fit" points="{path}"/>']
@@ -132,9 +137,9 @@ class Chart:
 _END = 'text-anchor="end"'
 
 
-def _escaped(text: str) -> str:
+def _escape_xml(text: str) -> str:
     return escape(_NOT_XML.sub("\ufffd", text))
 
 
-def _text(x: float, y: float, text: str, attributes: str = "") -> str:
-    return f'<text x="{x:g}" y="{y:g}" {attributes}>{_escaped(text)}</text>'
+def _write_text(x: float, y: float, text: str, attributes: str = "") -> str:
+    return f'<text x="{x:g}" y="{y:g}" {attributes}>{_escape_xml(text)}</text>'

@@ -40,7 +40,7 @@ def file_to_change(pipeline: Pipeline, deployment: Deployment) -> Path:
 
 def proposed_change(pipeline: Pipeline, deployment: Deployment, report: Report) -> Change | None:
     """None where the probe found nothing to add."""
-    settings = _settings(report, deployment.settings.real_context_window)
+    settings = _build_settings(report, deployment.settings.real_context_window)
     if not settings:
         return None
     edit = prepare_edit(file_to_change(pipeline, deployment), settings)
@@ -72,7 +72,7 @@ def _says_more(stated: WindowSetting | None, report: Report) -> bool:
     return stated.tokens > real.low and stated.model in (None, report.model)
 
 
-def _settings(report: Report, stated: WindowSetting | None) -> dict[Keys, Any]:
+def _build_settings(report: Report, stated: WindowSetting | None) -> dict[Keys, Any]:
     served, real = report.served, report.real
     common = {"verified_date": report.date, "source": "cabida probe"}
     common |= {"model": report.model} if report.model else {}

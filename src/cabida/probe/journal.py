@@ -12,28 +12,28 @@ from cabida.files import read_file
 from cabida.probe.readings import Reading
 
 
-class _Start(Struct, tag="start"):
+class _StartLine(Struct, tag="start"):
     version: Literal[1]
     seed: int
 
 
-class _Reserved(Struct, tag="reserved"):
+class _ReservedLine(Struct, tag="reserved"):
     """Stands as spent unless it is settled, since a call that was cut off may still be billed."""
 
     tokens: int
 
 
-class _Settled(Struct, tag="settled"):
+class _SettledLine(Struct, tag="settled"):
     tokens: int
     cost_usd: float
     reading: Reading | None
 
 
-class _Finished(Struct, tag="finished"):
+class _FinishedLine(Struct, tag="finished"):
     pass
 
 
-_Line = _Start | _Reserved | _Settled | _Finished
+_Line = _StartLine | _ReservedLine | _SettledLine | _FinishedLine
 
 
 class Journal:
@@ -49,7 +49,7 @@ class Journal:
         lines, size = ([], 0) if resume is False else self._read()
         if resume and not lines:
             raise ConfigError("There is no earlier probe of this deployment and task to resume.")
-        if lines and (resume or not isinstance(lines[-1], _Finished)):
+        if lines and (resume or not isinstance(lines[-1], _FinishedLine)):
             self._kept_bytes = size
             for line in lines:
                 self._apply(line)
@@ -58,36 +58,36 @@ class Journal:
         try:
             content = read_file(self.path) if self.path.exists() else b""
             # A last line without its end was being written when the probe was killed.
-            whole = content[: content.rfind(b"\n") + 1]
-            return msgspec.json.Decoder(_Line).decode_lines(whole), len(whole)
+            complete = content[: content.rfind(b"\n") + 1]
+            return msgspec.json.Decoder(_Line).decode_lines(complete), len(complete)
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise ConfigError(
                 f"Cannot resume from {self.path}: {error}. Start again with --fresh."
             ) from None
 
     def reserve(self, tokens: int) -> None:
-        self._write(_Reserved(tokens))
+        self._write(_ReservedLine(tokens))
 
     def settle(self, tokens: int, cost_usd: float, reading: Reading | None) -> None:
-        self._write(_Settled(tokens, cost_usd, reading))
+        self._write(_SettledLine(tokens, cost_usd, reading))
 
     def finish(self) -> None:
-        self._write(_Finished())
+        self._write(_FinishedLine())
 
     def _apply(self, line: _Line) -> None:
         match line:
-            case _Start(seed=seed):
+            case _StartLine(seed=seed):
                 self.seed = seed
-            case _Reserved(tokens):
+            case _ReservedLine(tokens):
                 self.spent, self._reserved = self.spent + tokens, tokens
                 self.calls += 1
-            case _Settled(tokens, cost_usd, reading):
+            case _SettledLine(tokens, cost_usd, reading):
                 self.spent += tokens - self._reserved
                 self.cost_usd += cost_usd
                 self.readings += [reading] if reading else []
 
     def _write(self, line: _Line) -> None:
-        lines = [line] if self._writing or self._kept_bytes else [_Start(1, self.seed), line]
+        lines = [line] if self._writing or self._kept_bytes else [_StartLine(1, self.seed), line]
         try:
             self.path.parent.mkdir(exist_ok=True)
             with self.path.open("ab") as file:

@@ -11,9 +11,9 @@ from cabida.probe.posterior import Posterior
 SHORT, SHORTEST = 512, 256
 """Where the model's own accuracy is taken; the second is for a model that fails at the first."""
 USABLE_ACCURACY = 0.8
-NARROWEST = 1.25
+MIN_INTERVAL_FACTOR = 1.25
 """No interval is given tighter than this factor, since no curve is exactly logistic."""
-WIDEST = 2.5
+MAX_INTERVAL_FACTOR = 2.5
 _SETTLED = 1.12
 _FIRST_PROMPTS, _PATIENT_PROMPTS = 6, 40
 _TOO_DOUBTFUL, _HOPELESS = 0.9, 0.995
@@ -85,16 +85,16 @@ class RealSearch:
         if self._repeats and self._length <= longest:
             self._repeats -= 1
             return self._length
-        if self._unable():
+        if self._is_unable():
             return SHORTEST if self._short > SHORTEST else None
         # Long prompts are wasted until the model has shown that it can do short ones.
         doubt = 0.5 if self.prompts_at(self._short) < _PATIENT_PROMPTS else _TOO_DOUBTFUL
         if self._posterior.baseline_below(USABLE_ACCURACY) > doubt:
             return self._short
-        low, estimate, high = self._quantiles()
+        low, estimate, high = self._get_quantiles()
         if low >= self._ceiling or high / low <= _SETTLED**2:
             return None
-        rungs = [rung for rung in self._rungs() if rung <= min(longest, 3 * estimate)]
+        rungs = [rung for rung in self._list_rungs() if rung <= min(longest, 3 * estimate)]
         useful = [self._short, *(rung for rung in rungs if rung >= estimate / 2)]
         if len(useful) == 1:
             useful += rungs[-1:]
@@ -103,19 +103,19 @@ class RealSearch:
         self._repeats = sum(map(len, self._scores.values())) // 24
         return self._length
 
-    def _rungs(self) -> list[int]:
+    def _list_rungs(self) -> list[int]:
         steps = math.ceil(math.log2(self._ceiling / self._short) * _RUNGS_PER_DOUBLING - 0.5)
         rungs = (round(self._short * 2 ** (n / _RUNGS_PER_DOUBLING)) for n in range(steps))
         return [*rungs, self._ceiling]
 
-    def _quantiles(self) -> list[float]:
+    def _get_quantiles(self) -> list[float]:
         return self._posterior.window(0.05, 0.5, 0.95)
 
-    def _unable(self) -> bool:
+    def _is_unable(self) -> bool:
         doubt = self._posterior.baseline_below(USABLE_ACCURACY)
         return doubt > self._hopeless and self.prompts_at(self._short) >= _FIRST_PROMPTS
 
-    def _fit_to_report(self) -> bool:
+    def _is_reportable(self) -> bool:
         doubt = self._posterior.baseline_below(USABLE_ACCURACY)
         return doubt <= _TOO_DOUBTFUL and self.prompts_at(self._short) >= _FIRST_PROMPTS
 
@@ -128,14 +128,21 @@ class RealSearch:
         if not curve:
             return RealWindow(status="inconclusive")
         longest = curve[-1].tokens
-        low, estimate, high = self._quantiles()
-        low, high = min(low, estimate / NARROWEST), max(high, estimate * NARROWEST)
+        low, estimate, high = self._get_quantiles()
+        low, high = (
+            min(low, estimate / MIN_INTERVAL_FACTOR),
+            max(high, estimate * MIN_INTERVAL_FACTOR),
+        )
         status: Status = "inconclusive"
         bounds: tuple[int | None, ...] = (None, None, None)
-        if self._unable():
+        if self._is_unable():
             status = "unable"
-        elif self._fit_to_report():
-            if high <= self._ceiling * NARROWEST and estimate < longest and high / low <= WIDEST**2:
+        elif self._is_reportable():
+            if (
+                high <= self._ceiling * MIN_INTERVAL_FACTOR
+                and estimate < longest
+                and high / low <= MAX_INTERVAL_FACTOR**2
+            ):
                 status, bounds = "measured", (int(low), round(estimate), math.ceil(high))
             elif estimate > longest / 2 and min(low, longest) >= 1.5 * self._short:
                 status, bounds = "at_least", (int(min(low, longest)), None, None)

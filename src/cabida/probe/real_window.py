@@ -39,7 +39,7 @@ class Examination:
 
     def __init__(
         self,
-        caller: Caller,
+        sender: Caller,
         journal: Journal,
         asked: Task,
         *,
@@ -47,22 +47,22 @@ class Examination:
         most_output: int | None,
         on_progress: Callable[[str], None],
     ) -> None:
-        self._caller, self._journal, self._asked = caller, journal, asked
-        self._longest, self._most_output, self._on_progress = longest, most_output, on_progress
+        self._sender, self._journal, self._asked = sender, journal, asked
+        self._longest, self._max_output, self._on_progress = longest, most_output, on_progress
         self._allowance = 0
         self._task = asked
         self._races: list[WordingRace] = []
 
     async def run(self) -> Findings:
-        window = await self._with_room_to_think()
+        window = await self._measure_with_thinking()
         trials = tuple(trial for race in self._races for trial in race.trials)
         return Findings(window, self._task, trials)
 
-    async def _with_room_to_think(self) -> RealWindow:
+    async def _measure_with_thinking(self) -> RealWindow:
         for self._allowance in THINKING_ALLOWANCES:
             self._task, self._races = self._asked, []
             try:
-                return await self._easing()
+                return await self._ease_until_able()
             except _StillThinking:
                 continue
             except _NoRoom as why:
@@ -70,7 +70,7 @@ class Examination:
         still = f"The model was still thinking after {self._cap:,} tokens of output."
         return RealWindow(status="inconclusive", notes=(still,))
 
-    async def _easing(self) -> RealWindow:
+    async def _ease_until_able(self) -> RealWindow:
         # A probe begun by 0.1.0 had one wording and no trials. It goes on with that if it can.
         if any(
             reading.phase == "real" and not reading.variant for reading in self._journal.readings
@@ -91,9 +91,10 @@ class Examination:
         """Say whether the best is good enough."""
         self._task, race = task, WordingRace(task)
         self._races.append(race)
-        self._ceiling()
+        self._compute_ceiling()
         replay = {
-            worded: iter(self._earlier("trial", worded)) for worded in task.in_every_wording()
+            worded: iter(self._get_earlier_readings("trial", worded))
+            for worded in task.in_every_wording()
         }
         seen: list[Reading] = []
         while step := race.next_prompt():
@@ -106,7 +107,7 @@ class Examination:
                 except OutOfBudget:
                     raise _NoRoom("The budget ended before a wording was chosen.") from None
             if reading.outcome != "answered":
-                raise _NoRoom(_failed(reading))
+                raise _NoRoom(_describe_failure(reading))
             seen.append(reading)
             _stop_if_starved(seen)
             if reading.right:
@@ -116,28 +117,30 @@ class Examination:
 
     async def _lengthen(self, *, last_resort: bool) -> RealWindow:
         overhead, ruler = min(self._cap, 100 + self._allowance), Ruler()
-        search = RealSearch(self._ceiling(), self._task.questions, overhead, patient=last_resort)
-        seen = self._earlier("real", self._task)
+        search = RealSearch(
+            self._compute_ceiling(), self._task.questions, overhead, patient=last_resort
+        )
+        seen = self._get_earlier_readings("real", self._task)
         for reading in seen:
-            _record(search, ruler, reading)
+            _observe(search, ruler, reading)
         _stop_if_starved(seen)
-        while length := search.next_length(self._caller.room("real", ruler)):
+        while length := search.next_length(self._sender.room("real", ruler)):
             self._on_progress(f"real window: trying {length:,} tokens")
             try:
                 seen.append(await self._ask("real", length, search.prompts_at(length), ruler))
             except OutOfBudget:
                 break
-            _record(search, ruler, seen[-1])
+            _observe(search, ruler, seen[-1])
             _stop_if_starved(seen)
-        notes = [_failed(reading) for reading in seen if reading.why]
+        notes = [_describe_failure(reading) for reading in seen if reading.why]
         return replace(search.result(), notes=tuple(notes[-1:]))
 
     @property
     def _cap(self) -> int:
         cap = 24 * (self._task.questions + 1) + self._allowance
-        return min(cap, self._most_output or cap)
+        return min(cap, self._max_output or cap)
 
-    def _ceiling(self) -> int:
+    def _compute_ceiling(self) -> int:
         ceiling = int((self._longest - self._cap) * 0.97)
         if ceiling < SHORTEST:
             raise _NoRoom(
@@ -145,7 +148,7 @@ class Examination:
             )
         return ceiling
 
-    def _earlier(self, phase: Phase, task: Task) -> list[Reading]:
+    def _get_earlier_readings(self, phase: Phase, task: Task) -> list[Reading]:
         return [
             reading
             for reading in self._journal.readings
@@ -155,11 +158,11 @@ class Examination:
 
     async def _ask(self, phase: Phase, size: int, item: int, ruler: Ruler) -> Reading:
         writer = partial(self._task.writer, self._journal.seed, item)
-        order = Order(phase, size, self._cap, writer, ruler, variant=self._task.variant)
-        return await self._caller.read(order)
+        request = Order(phase, size, self._cap, writer, ruler, variant=self._task.variant)
+        return await self._sender.read(request)
 
 
-def _failed(reading: Reading) -> str:
+def _describe_failure(reading: Reading) -> str:
     return f"A task of {reading.target:,} tokens failed: {reading.why}"
 
 
@@ -170,7 +173,7 @@ def _stop_if_starved(readings: list[Reading]) -> None:
         raise _StillThinking
 
 
-def _record(search: RealSearch, ruler: Ruler, reading: Reading) -> None:
+def _observe(search: RealSearch, ruler: Ruler, reading: Reading) -> None:
     if reading.outcome != "answered" or ruler.falls_short(reading):
         search.bar(reading.target)
         return

@@ -53,13 +53,13 @@ class Probe:
         folder = pipeline.config.path.parent if pipeline.config.path else Path.cwd()
         path = folder / ".cabida" / f"probe-{name}.jsonl"
         self.journal = Journal(path, seed=options.seed, resume=options.resume)
-        self._caller = Caller(
+        self._sender = Caller(
             pipeline, deployment, self.journal, options.budget, lambda news: self.on_progress(news)
         )
 
     @property
     def tokens_left(self) -> int:
-        return max(0, self._caller.tokens_left)
+        return max(0, self._sender.tokens_left)
 
     @property
     def most_cost_usd(self) -> float | None:
@@ -73,9 +73,9 @@ class Probe:
         return usd(max(with_output, *map(price.cost, dearest)))
 
     async def run(self) -> Report:
-        served = await self._served()
+        served = await self._measure_served()
         asked = self._options.task
-        found = None if self._options.served_only else await self._real(served)
+        found = None if self._options.served_only else await self._measure_real(served)
         task = found.task if found else asked
         self.journal.finish()
         deployment, marketed = self._deployment, self._deployment.snapshot.windows.marketed
@@ -99,8 +99,8 @@ class Probe:
             else None,
         )
 
-    async def _served(self) -> ServedWindow:
-        deployment, options, caller = self._deployment, self._options, self._caller
+    async def _measure_served(self) -> ServedWindow:
+        deployment, options, sender = self._deployment, self._options, self._sender
         windows = deployment.snapshot.windows
         guesses = [window.tokens for window in (windows.served, windows.marketed) if window]
         guesses += filter(None, [deployment.snapshot.envelope.max_input_tokens])
@@ -119,8 +119,8 @@ class Probe:
         writer = partial(codes_writer, self.journal.seed)
         with suppress(OutOfBudget):
             while True:
-                room = caller.room("served", search.ruler) - CODES_CAP
-                share = 1 - held_back / max(1, caller.tokens_left)
+                room = sender.room("served", search.ruler) - CODES_CAP
+                share = 1 - held_back / max(1, sender.tokens_left)
                 step = search.next_step(room, int(room * share), caps)
                 if step is None:
                     break
@@ -128,7 +128,7 @@ class Probe:
                 codes = step.wants_codes
                 ruler = search.ruler if search.calibrated else Ruler()
                 order = Order("served", step.size, caps[codes], writer, ruler, codes)
-                reading = await caller.read(order)
+                reading = await sender.read(order)
                 if step.size == FIRST_SIZE and reading.outcome != "answered":
                     self.journal.finish()
                     raise UpstreamError(
@@ -137,13 +137,13 @@ class Probe:
                 search.observe(reading)
         return search.result()
 
-    async def _real(self, served: ServedWindow) -> Findings:
+    async def _measure_real(self, served: ServedWindow) -> Findings:
         # Where truncation cannot be seen, it will show as wrong answers instead.
         taken = (
             reading.target for reading in self.journal.readings if reading.outcome == "answered"
         )
         return await Examination(
-            self._caller,
+            self._sender,
             self.journal,
             self._options.task,
             longest=served.tokens or served.low or max(taken, default=0),

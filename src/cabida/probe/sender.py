@@ -25,10 +25,10 @@ from cabida.wire.failures import classify_event
 
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)
 """Seconds before each further try at a busy endpoint that names no wait of its own."""
-LONGEST_WAIT = 120
-MOST_TRIES = 30
+MAX_WAIT_SECONDS = 120
+MAX_TRIES = 30
 _SIZING_ROUNDS = 6
-_RULER_MARGIN = 1.15
+_CALIBRATION_MARGIN = 1.15
 _FAULTS = ("overload", "unreachable", "timeout")
 _UNREAD = ("rate_limit", "too_large_for_rate", "quota", "authentication", "not_found")
 
@@ -52,7 +52,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class _Sized:
+class _SizedPrompt:
     prompt: Prompt
     verdict: Verdict
     counted: int
@@ -65,10 +65,10 @@ class Caller:
         deployment: Deployment,
         journal: Journal,
         budget: int,
-        waiting: Callable[[str], None],
+        on_wait: Callable[[str], None],
     ) -> None:
         self._pipeline, self._deployment = pipeline, deployment
-        self._journal, self._budget, self._waiting = journal, budget, waiting
+        self._journal, self._budget, self._on_wait = journal, budget, on_wait
         self._characters_per_token: dict[Phase, float] = {"served": 4.0, "trial": 2.5, "real": 2.5}
         self._answered = False
         self._patience = 2
@@ -80,53 +80,53 @@ class Caller:
 
     def room(self, phase: Phase, ruler: Ruler) -> int:
         """About the longest prompt whose reservation the budget still covers."""
-        latest = self._readings(phase)[-1:]
+        latest = self._get_readings(phase)[-1:]
         close = not latest or latest[0].exact or (phase == "served" and ruler.follows_usage)
-        return int(self.tokens_left / (_RULER_MARGIN + 0.02 if close else 2))
+        return int(self.tokens_left / (_CALIBRATION_MARGIN + 0.02 if close else 2))
 
-    async def read(self, order: Order) -> Reading:
+    async def read(self, request: Order) -> Reading:
         """Try until the endpoint answers or refuses. Raises where waiting is of no use."""
         tries, faults, waited = 0, 0, 0.0
-        while isinstance(outcome := await self._try(order, faults), UpstreamFailed):
+        while isinstance(outcome := await self._send_once(request, faults), UpstreamFailed):
             failure = outcome.failure
             wait = failure.retry_after or WAITS[min(tries, len(WAITS) - 1)]
             down = failure.kind == "unreachable" and not self._answered
             passing = _is_busy(failure) or (failure.kind in _FAULTS and faults < self._patience)
-            too_long = wait > LONGEST_WAIT or (tries >= len(WAITS) and waited >= sum(WAITS))
-            if down or not passing or too_long or tries == MOST_TRIES:
+            too_long = wait > MAX_WAIT_SECONDS or (tries >= len(WAITS) and waited >= sum(WAITS))
+            if down or not passing or too_long or tries == MAX_TRIES:
                 raise outcome
-            self._waiting(f"{failure.kind.replace('_', ' ')}; trying again in {wait:.3g} s")
+            self._on_wait(f"{failure.kind.replace('_', ' ')}; trying again in {wait:.3g} s")
             await asyncio.sleep(wait)
             tries, faults, waited = tries + 1, faults + (not _is_busy(failure)), waited + wait
-            if faults == self._patience and not _is_busy(failure) and not order.control:
+            if faults == self._patience and not _is_busy(failure) and not request.control:
                 # Only if a short prompt still works can the length be to blame.
                 codes = partial(codes_writer, self._journal.seed)
-                await self.read(Order("served", 0, order.cap, codes, Ruler(), control=True))
+                await self.read(Order("served", 0, request.cap, codes, Ruler(), control=True))
         if faults and outcome.outcome == "answered":
             self._patience = 6
         return outcome
 
-    async def _try(self, order: Order, faults: int) -> Reading | UpstreamFailed:
-        kept = not order.control
-        sized = await self._sized(order)
-        bound = self._bound(sized, order)
-        if bound + order.cap > self.tokens_left:
+    async def _send_once(self, request: Order, faults: int) -> Reading | UpstreamFailed:
+        kept = not request.control
+        sized = await self._size_prompt(request)
+        bound = self._bound_tokens(sized, request)
+        if bound + request.cap > self.tokens_left:
             raise OutOfBudget
         reading = Reading(
-            phase=order.phase,
-            target=order.size,
+            phase=request.phase,
+            target=request.size,
             counted=sized.counted,
             exact=sized.verdict.exact,
-            cap=order.cap,
+            cap=request.cap,
             outcome="refused",
-            variant=order.variant,
+            variant=request.variant,
         )
-        self._journal.reserve(bound + order.cap)
+        self._journal.reserve(bound + request.cap)
         sent = sized.verdict.upper_bound or bound
-        if order.ruler.follows_usage:
-            sent = order.ruler.size(sized.counted)
+        if request.ruler.follows_usage:
+            sent = request.ruler.size(sized.counted)
         try:
-            result = await self._pipeline.run(self._call(sized.prompt, order.cap))
+            result = await self._pipeline.run(self._build_call(sized.prompt, request.cap))
         except RequestRejected as error:
             # The pipeline puts its own figures ahead of the upstream's words.
             said = classify_event(error.message.partition(f"{self._deployment.name}: ")[2])
@@ -139,14 +139,14 @@ class Caller:
             return reading
         except UpstreamFailed as error:
             failure = error.failure
-            failed = self._about_the_length(reading, failure, faults) if kept else None
+            failed = self._blame_length(reading, failure, faults) if kept else None
             unread = failure.kind in _UNREAD or _is_busy(failure)
-            spent = sent + order.cap * (failure.kind == "timeout")
+            spent = sent + request.cap * (failure.kind == "timeout")
             self._journal.settle(0 if unread else spent, 0, failed)
             return failed or error
         self._answered = True
         usage = result.usage or Usage()
-        graded = order.graded and not _starved(result)
+        graded = request.graded and not _is_starved(result)
         reading = replace(
             reading,
             outcome="answered",
@@ -155,22 +155,22 @@ class Caller:
         )
         written = usage.output_tokens
         if written is None or written < 0:
-            written = min(order.cap, len(result.text.encode()))
-        read = self._whole_size(reading, order.ruler) or sent
+            written = min(request.cap, len(result.text.encode()))
+        read = self._get_trusted_size(reading, request.ruler) or sent
         self._journal.settle(read + written, result.cost_usd or 0, reading if kept else None)
         return reading
 
-    def _whole_size(self, reading: Reading, ruler: Ruler) -> int | None:
+    def _get_trusted_size(self, reading: Reading, ruler: Ruler) -> int | None:
         """The reported size, unless more was sent: a server that truncates reports too little."""
         reported = reading.reported or 0
         stalled = reading.phase == "served" and any(
             other.reported == reported and other.counted != reading.counted
-            for other in self._readings("served")
+            for other in self._get_readings("served")
         )
         doubtful = stalled or reported < reading.counted / 4 or ruler.falls_short(reading)
         return None if doubtful else reported
 
-    def _about_the_length(self, reading: Reading, failure: Failure, faults: int) -> Reading | None:
+    def _blame_length(self, reading: Reading, failure: Failure, faults: int) -> Reading | None:
         """A fault counts against a length only at an endpoint that has answered something."""
         if not any(other.outcome == "answered" for other in self._journal.readings):
             return None
@@ -181,43 +181,48 @@ class Caller:
             return replace(reading, why=failure.message)
         return None
 
-    def _bound(self, sized: _Sized, order: Order) -> int:
+    def _bound_tokens(self, sized: _SizedPrompt, request: Order) -> int:
         """The most that the endpoint can make of this prompt."""
-        bound, earlier = sized.verdict.upper_bound or sized.counted, self._readings(order.phase)
+        bound, earlier = (
+            sized.verdict.upper_bound or sized.counted,
+            self._get_readings(request.phase),
+        )
         if not earlier:
             # Until it has shown how it counts, a token may be as little as a byte.
             return bound + len(sized.prompt.text.encode())
-        if not order.ruler.follows_usage:
+        if not request.ruler.follows_usage:
             ratio = max((reading.reported or 0) / reading.counted for reading in earlier)
-            return max(bound, math.ceil(sized.counted * ratio * _RULER_MARGIN))
-        measured = math.ceil(order.ruler.size(sized.counted) * _RULER_MARGIN)
-        measured += order.ruler.doubt(sized.counted)
+            return max(bound, math.ceil(sized.counted * ratio * _CALIBRATION_MARGIN))
+        measured = math.ceil(request.ruler.size(sized.counted) * _CALIBRATION_MARGIN)
+        measured += request.ruler.doubt(sized.counted)
         # The served window's filler never varies, but a user's documents may.
-        return measured if order.phase == "served" else max(bound, measured)
+        return measured if request.phase == "served" else max(bound, measured)
 
-    def _readings(self, phase: Phase) -> list[Reading]:
+    def _get_readings(self, phase: Phase) -> list[Reading]:
         return [reading for reading in self._journal.readings if reading.phase == phase]
 
-    async def _sized(self, order: Order) -> _Sized:
+    async def _size_prompt(self, request: Order) -> _SizedPrompt:
         """Adjust the filler until the prompt counts as the size that was asked for."""
-        write = order.writer(self._journal.calls)
-        tolerance = max(1, order.size * (0.0005 if order.phase == "served" else 0.015))
-        rate = self._characters_per_token[order.phase]
-        characters, tries = max(0, int((order.size - 80) * rate)), []
+        write = request.writer(self._journal.calls)
+        tolerance = max(1, request.size * (0.0005 if request.phase == "served" else 0.015))
+        rate = self._characters_per_token[request.phase]
+        characters, tries = max(0, int((request.size - 80) * rate)), []
         for _ in range(_SIZING_ROUNDS):
             prompt = write(characters)
-            verdict = (await self._pipeline.plan(self._call(prompt, order.cap))).candidates[0]
+            verdict = (await self._pipeline.plan(self._build_call(prompt, request.cap))).candidates[
+                0
+            ]
             counted = verdict.input_tokens or 1
-            size = max(1, order.ruler.size(counted))
-            tries.append((abs(size - order.size), _Sized(prompt, verdict, counted)))
-            rate = self._characters_per_token[order.phase] = len(prompt.text) / size
-            adjusted = max(0, characters + math.floor((order.size - size) * rate))
+            size = max(1, request.ruler.size(counted))
+            tries.append((abs(size - request.size), _SizedPrompt(prompt, verdict, counted)))
+            rate = self._characters_per_token[request.phase] = len(prompt.text) / size
+            adjusted = max(0, characters + math.floor((request.size - size) * rate))
             if tries[-1][0] <= tolerance or adjusted == characters:
                 break
             characters = adjusted
         return min(tries, key=lambda attempt: attempt[0])[1]
 
-    def _call(self, prompt: Prompt, cap: int) -> Call:
+    def _build_call(self, prompt: Prompt, cap: int) -> Call:
         deployment = self._deployment
         body = {"messages": [{"role": "user", "content": prompt.text}], "max_tokens": cap}
         # Hosted reasoning models refuse any temperature but their own.
@@ -231,7 +236,7 @@ def _is_busy(failure: Failure) -> bool:
     return failure.kind == "rate_limit" or failure.status in (503, 529)
 
 
-def _starved(result: Result) -> bool:
+def _is_starved(result: Result) -> bool:
     """Did thinking use up the output cap? That is no wrong answer."""
     choice = result.body["choices"][0]
     message = choice.get("message") or {}

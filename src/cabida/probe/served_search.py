@@ -44,7 +44,7 @@ class ServedSearch:
         self._stated = [stated] if stated else []
         self._guesses = list(guesses)
         self._trusts_usage = trusts_usage
-        self._whole: list[Reading] = []
+        self._accepted: list[Reading] = []
         self._failed: list[tuple[Reading, Evidence]] = []
         self._suspects: list[Reading] = []
         self._stopped: Reading | None = None
@@ -53,7 +53,7 @@ class ServedSearch:
 
     @property
     def calibrated(self) -> bool:
-        return len(self._whole) >= 2
+        return len(self._accepted) >= 2
 
     def observe(self, reading: Reading) -> None:
         self._tried.add((reading.target, bool(reading.right)))
@@ -65,41 +65,41 @@ class ServedSearch:
             self._stated[:0] = [reading.named_limit] if reading.named_limit else []
             if not self._has_usage:
                 self.ruler.add(reading)
-        elif self._cut_by_usage(reading):
+        elif self._is_cut_by_usage(reading):
             self._failed.append((reading, "usage"))
         elif not self.calibrated:
             self._repeats_codes &= reading.right == (True, True, True)
-            self._take(reading)
+            self._accept(reading)
             if self.calibrated and not self.ruler.follows_usage:
                 self._has_usage, self.ruler = False, Ruler()
-        elif not self._lost_codes(reading):
-            self._take(reading)
-        elif len(suspects) + 1 < _CODE_TRIES and not self._seen_to_fail_so(reading):
+        elif not self._has_lost_codes(reading):
+            self._accept(reading)
+        elif len(suspects) + 1 < _CODE_TRIES and not self._has_failed_alike(reading):
             self._suspects = [*suspects, reading]
         else:
             self._failed.append((reading, "codes"))
 
-    def _take(self, reading: Reading) -> None:
-        self._whole.append(reading)
+    def _accept(self, reading: Reading) -> None:
+        self._accepted.append(reading)
         if self._has_usage:
             self.ruler.add(reading)
 
-    def _cut_by_usage(self, reading: Reading) -> bool:
+    def _is_cut_by_usage(self, reading: Reading) -> bool:
         if not (reading.reported and self._has_usage and self.ruler.follows_usage):
             return False
         # A count that has stalled shows a cut of a few tokens, which no margin could.
         missing = self.ruler.size(reading.counted) - reading.reported
         stalled = reading.reported <= self._low and missing >= _FINEST
-        level = reading.reported in self._plateaus() and missing >= 2
+        level = reading.reported in self._list_plateaus() and missing >= 2
         return stalled or level or self.ruler.falls_short(reading)
 
-    def _seen_to_fail_so(self, reading: Reading) -> bool:
+    def _has_failed_alike(self, reading: Reading) -> bool:
         return any(failed.right == reading.right for failed, why in self._failed if why == "codes")
 
-    def _plateaus(self) -> list[int]:
+    def _list_plateaus(self) -> list[int]:
         return [reading.reported or 0 for reading, evidence in self._failed if evidence == "usage"]
 
-    def _lost_codes(self, reading: Reading) -> bool:
+    def _has_lost_codes(self, reading: Reading) -> bool:
         if not (self._judges_by_codes and reading.right):
             return False
         start, _, end = reading.right
@@ -108,7 +108,7 @@ class ServedSearch:
 
     @property
     def _judges_by_codes(self) -> bool:
-        usage_tells = self._has_usage and (self._trusts_usage or self._plateaus())
+        usage_tells = self._has_usage and (self._trusts_usage or self._list_plateaus())
         return self._repeats_codes and not usage_tells
 
     @property
@@ -116,7 +116,7 @@ class ServedSearch:
         """Reported usage is taken only from a prompt that passed, and never overstates."""
         sizes = (
             (self._has_usage and reading.reported) or self.ruler.size(reading.counted)
-            for reading in self._whole
+            for reading in self._accepted
         )
         return max(sizes, default=0)
 
@@ -129,9 +129,11 @@ class ServedSearch:
         )
         return min(bounds, default=None)
 
-    def _likely(self) -> list[int]:
+    def _list_likely_windows(self) -> list[int]:
         # Ollama reports the window after a cut, or in some versions half of it plus two.
-        cuts = [size for plateau in self._plateaus()[:1] for size in (plateau, 2 * (plateau - 2))]
+        cuts = [
+            size for plateau in self._list_plateaus()[:1] for size in (plateau, 2 * (plateau - 2))
+        ]
         return [*self._stated, *cuts, *self._guesses]
 
     def next_step(self, room: int, room_to_climb: int, caps: tuple[int, int]) -> Step | None:
@@ -145,15 +147,15 @@ class ServedSearch:
         if self._suspects:
             step = Step(self._suspects[0].target, True)
         elif not self.calibrated:
-            size = 2 * self._whole[0].counted if self._whole else FIRST_SIZE
+            size = 2 * self._accepted[0].counted if self._accepted else FIRST_SIZE
             step = None if self._failed else Step(size, True)
         else:
-            step = self._narrowing(caps) if self._failed else self._climbing(room_to_climb, caps)
+            step = self._narrow(caps) if self._failed else self._climb(room_to_climb, caps)
         return step if step and step.size <= room else None
 
-    def _climbing(self, room: int, caps: tuple[int, int]) -> Step | None:
+    def _climb(self, room: int, caps: tuple[int, int]) -> Step | None:
         low, codes = self._low, self._judges_by_codes
-        marks = self._marks(self._likely(), low, LONGEST, codes, caps)
+        marks = self._list_sizes_beside(self._list_likely_windows(), low, LONGEST, codes, caps)
         if marks:
             # A guess may be far too high, and a truncated prompt is still paid for.
             size = min(marks)
@@ -165,7 +167,7 @@ class ServedSearch:
             size = room if room > 1.2 * low else 0
         return Step(size, codes) if 0 < size <= LONGEST else None
 
-    def _narrowing(self, caps: tuple[int, int]) -> Step | None:
+    def _narrow(self, caps: tuple[int, int]) -> Step | None:
         assert self._high
         low, (high, evidence) = self._low, self._high
         refused = evidence == "refusal"
@@ -174,16 +176,21 @@ class ServedSearch:
         high -= caps[codes] * refused
         if high - low <= max(_FINEST + 2, PRECISION * low):
             return None
-        likely = [*self._likely(), 2 ** (low - 1).bit_length()]
+        likely = [*self._list_likely_windows(), 2 ** (low - 1).bit_length()]
         # A prompt may come out a little off its size, so one middle may be asked for again.
         middle = round((low * high) ** 0.5)
-        sizes = [*self._marks(likely, low, high, codes, caps), middle, middle + 1, middle - 1]
+        sizes = [
+            *self._list_sizes_beside(likely, low, high, codes, caps),
+            middle,
+            middle + 1,
+            middle - 1,
+        ]
         return next((Step(n, codes) for n in sizes if not self._has_tried(n, codes)), None)
 
     def _has_tried(self, size: int, codes: bool) -> bool:
         return (size, codes) in self._tried or (size, False) in self._tried
 
-    def _marks(
+    def _list_sizes_beside(
         self, windows: list[int], low: int, high: int, codes: bool, caps: tuple[int, int]
     ) -> list[int]:
         """The sizes just below and just above each window that are still worth trying."""
@@ -215,10 +222,10 @@ class ServedSearch:
         high, evidence = self._high
         slack = min(reading.cap for reading, _ in self._failed) * (evidence == "refusal")
         narrow = high - slack - low <= max(3 * _FINEST, 1.8 * PRECISION * low)
-        estimated = not (self._has_usage or self._whole[-1].exact)
+        estimated = not (self._has_usage or self._accepted[-1].exact)
         # The endpoint's own figure stands only where the prompts on both sides bear it out.
         leeway = 2 if estimated and evidence == "refusal" else 1 + _BESIDE / 2
-        own = [*self._stated, *self._plateaus()]
+        own = [*self._stated, *self._list_plateaus()]
         borne_out = [window for window in own if low / leeway <= window <= high * leeway]
         if estimated and not borne_out:
             notes.append(

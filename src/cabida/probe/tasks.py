@@ -126,10 +126,10 @@ class Task:
             facts, rng = random.Random(f"{seed} item {item}"), random.Random(f"{seed} call {call}")
             names: set[str] = set()
             codes = [str(number) for number in facts.sample(range(10_000, 100_000), self.questions)]
-            chains = [self._chain(facts, names, code) for code in codes]
+            chains = [self._write_chain(facts, names, code) for code in codes]
             # The random first words keep a provider from reading the prompt from its cache.
             opening = phrases.opening.format(f"{rng.getrandbits(32):08x}")
-            lines = _take(self._filler(rng, names, set(codes)), characters)
+            lines = _take_lines(self._write_filler(rng, names, set(codes)), characters)
             if not self.documents:
                 rng.shuffle(lines)
             for number, (_, sentences) in enumerate(chains):
@@ -144,27 +144,29 @@ class Task:
 
         return write
 
-    def _chain(self, rng: random.Random, taken: set[str], code: str) -> tuple[str, list[str]]:
+    def _write_chain(self, rng: random.Random, taken: set[str], code: str) -> tuple[str, list[str]]:
         """A name, and the sentences that lead from it to its code."""
         phrases = _PHRASES[self.language]
-        names = [_name(rng, taken) for _ in range(1 + HOPS * (self.family == "multi-step"))]
+        names = [_invent_name(rng, taken) for _ in range(1 + HOPS * (self.family == "multi-step"))]
         links = [phrases.link.format(*pair) for pair in itertools.pairwise(names)]
         return names[0], [*links, phrases.record.format(names[-1], code)]
 
-    def _filler(self, rng: random.Random, names: set[str], answers: set[str]) -> Iterator[str]:
-        passages = self._passages(rng.randrange(len(self.documents) or 1))
+    def _write_filler(
+        self, rng: random.Random, names: set[str], answers: set[str]
+    ) -> Iterator[str]:
+        passages = self._cut_passages(rng.randrange(len(self.documents) or 1))
         if not self.distractors:
             yield from (
                 passages if self.documents else itertools.repeat(_PHRASES[self.language].prose)
             )
         while True:
             code = str(rng.randrange(10_000, 100_000))
-            for sentence in () if code in answers else self._chain(rng, names, code)[1]:
+            for sentence in () if code in answers else self._write_chain(rng, names, code)[1]:
                 yield sentence
                 if self.documents:
                     yield next(passages)
 
-    def _passages(self, at: int) -> Iterator[str]:
+    def _cut_passages(self, at: int) -> Iterator[str]:
         while True:
             end = self.documents.find(" ", at + _DOCUMENT_CHARACTERS_PER_RECORD)
             end = end if 0 < end - at < 2 * _DOCUMENT_CHARACTERS_PER_RECORD else -1
@@ -173,14 +175,14 @@ class Task:
             at = end if end < len(self.documents) else 0
 
 
-def _name(rng: random.Random, taken: set[str]) -> str:
+def _invent_name(rng: random.Random, taken: set[str]) -> str:
     while (name := "".join(rng.choices(_SYLLABLES, k=4)).title()) in taken:
         pass
     taken.add(name)
     return name
 
 
-def _take(lines: Iterable[str], characters: int) -> list[str]:
+def _take_lines(lines: Iterable[str], characters: int) -> list[str]:
     taken: list[str] = []
     for line in lines:
         if len(line) > characters:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from cabida.probe.real_search import USABLE_ACCURACY
 from cabida.probe.tasks import Task
 
-_ANSWERS, _FEWEST_PROMPTS = 16, 4
+_ANSWERS, _MIN_PROMPTS = 16, 4
 
 
 class Trial(Struct, frozen=True):
@@ -26,19 +26,24 @@ class WordingRace:
     def __init__(self, task: Task) -> None:
         self._scores: dict[Task, list[int]] = {worded: [] for worded in task.in_every_wording()}
         self._questions = task.questions
-        self._prompts = max(_FEWEST_PROMPTS, math.ceil(_ANSWERS / task.questions))
+        self._prompts = max(_MIN_PROMPTS, math.ceil(_ANSWERS / task.questions))
 
-    def _mistakes(self, task: Task) -> int:
+    def _count_mistakes(self, task: Task) -> int:
         return sum(self._questions - score for score in self._scores[task])
 
     @property
     def best(self) -> Task:
-        return min(self._scores, key=lambda task: (self._mistakes(task), -len(self._scores[task])))
+        return min(
+            self._scores, key=lambda task: (self._count_mistakes(task), -len(self._scores[task]))
+        )
 
     @property
     def lost(self) -> bool:
         """No wording can reach the accuracy that a measurement needs."""
-        return 1 - self._mistakes(self.best) / (self._prompts * self._questions) < USABLE_ACCURACY
+        return (
+            1 - self._count_mistakes(self.best) / (self._prompts * self._questions)
+            < USABLE_ACCURACY
+        )
 
     def next_prompt(self) -> tuple[Task, int] | None:
         item = len(self._scores[self.best])
