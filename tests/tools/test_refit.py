@@ -98,9 +98,9 @@ def test_known_weights_are_found_and_the_upper_ones_cover_a_costlier_vocabulary(
     found = weights.fit(weights.rows(samples, [cheap]), weights.rows(samples, [cheap, costly]))
 
     for sample in samples:
-        likely, most = Estimator(found)(sample.text)
+        likely, upper = Estimator(found)(sample.text)
         assert likely == pytest.approx(cheap(sample), rel=0.01)
-        assert max(cheap(sample), costly(sample)) <= most < 2.2 * len(sample.text)
+        assert max(cheap(sample), costly(sample)) <= upper < 2.2 * len(sample.text)
 
 
 def test_the_shipped_file_is_in_the_form_that_the_script_writes():

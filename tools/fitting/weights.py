@@ -49,14 +49,14 @@ def fit(near: Rows, covered: Rows) -> Weights:
     # No feature is cheaper in the bound than it is likely to be, or features that go together in
     # the samples would cover for each other. One that no sample shows is taken at its costliest.
     floors = np.where(covered.shares.any(axis=0), np.where(lowest, lowest, likely), _HIGHEST)
-    most = linprog(
+    upper = linprog(
         # Mostly by the row, so that it is tight on documents first, and then on the other kinds.
         covered.shares.mean(axis=0) + 0.05 * covered.importance @ covered.shares,
         A_ub=-covered.shares,
         b_ub=-np.ones(len(covered.shares)),
         bounds=[(floor, _HIGHEST) for floor in floors],
     ).x
-    return Weights(tuple(likely.round(2).tolist()), tuple((np.ceil(most * 100) / 100).tolist()))
+    return Weights(tuple(likely.round(2).tolist()), tuple((np.ceil(upper * 100) / 100).tolist()))
 
 
 def as_json(table: Mapping[str, Weights]) -> str:
@@ -64,8 +64,8 @@ def as_json(table: Mapping[str, Weights]) -> str:
     blocks = []
     for kind, weights in table.items():
         lines = (
-            f"    {json.dumps(name)}: [{likely:.2f}, {most:.2f}]"
-            for name, likely, most in zip(FEATURES, *weights, strict=True)
+            f"    {json.dumps(name)}: [{likely:.2f}, {upper:.2f}]"
+            for name, likely, upper in zip(FEATURES, *weights, strict=True)
         )
         blocks.append(f"  {json.dumps(kind)}: {{\n" + ",\n".join(lines) + "\n  }")
     return "{\n" + ",\n".join(blocks) + "\n}\n"

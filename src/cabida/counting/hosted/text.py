@@ -55,15 +55,15 @@ def stretches(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, boo
 
 def _measure_in_chunks(measure: Measure, text: str) -> Size:
     """So memory stays small, other threads get their turn, and tiktoken's pattern cannot panic."""
-    tokens = most = 0
+    tokens = upper = 0
     measure = remembered(measure)  # A long run of one character is slow, and all alike.
     for start, end, forced in stretches(text):
         if tokens > MOST_TOKENS:
             widest = 1 if text.isascii() else 4
-            return tokens * len(text) // start, most + widest * (len(text) - start)
+            return tokens * len(text) // start, upper + widest * (len(text) - start)
         size = measure(text[start:end])
-        tokens, most = tokens + size[0], most + size[1] + forced * _FORCED_CUT_TOKENS
-    return tokens, most
+        tokens, upper = tokens + size[0], upper + size[1] + forced * _FORCED_CUT_TOKENS
+    return tokens, upper
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,11 @@ class Estimator:
     def weigh(self, found: Sequence[int], size: int) -> Size:
         """For a text with these features, of `size` bytes."""
         likely = sum(map(mul, found, self.weights.likely))
-        most = sum(map(mul, found, self.weights.most)) * self.bound_scale * _HEADROOM
+        upper = sum(map(mul, found, self.weights.upper)) * self.bound_scale * _HEADROOM
         # Every word and number starts a token, however much credit the text has earned.
         likely = max(likely, found[_WORDS] + found[_NUMBERS])
-        most = max(most, likely * 1.1, sum([found[index] for index in _PIECES]))
+        upper = max(upper, likely * 1.1, sum([found[index] for index in _PIECES]))
         size *= self.per_byte
         # A short text has no room to average out, hence the 2.
         tokens = min(size, max(1, round(likely)))
-        return tokens, min(size, ceil(most) + 2)
+        return tokens, min(size, ceil(upper) + 2)

@@ -16,7 +16,7 @@ _TABLE = json.loads(get_data(__name__, "weights.json") or b"")
 
 class Weights(NamedTuple):
     likely: tuple[float, ...]
-    most: tuple[float, ...]
+    upper: tuple[float, ...]
 
 
 def _load_weights(kind: str) -> Weights:
