@@ -377,7 +377,7 @@ class _RequestTally:
             rendered = write(shown)
             parts = [measure(text) for text in (rendered.text, *rendered.strings)]
             tokens, upper = map(sum, zip(*parts, strict=True))
-            upper = max(upper, measure(rendered.otherwise)[1]) + measure(rendered.doubtful)[1]
+            upper = max(upper, measure(rendered.otherwise)[1]) + measure(rendered.maybe_shown)[1]
             size = sizes.put(key, (tokens, upper))
         return self._add_slack(size)
 

@@ -31,7 +31,7 @@ class _GeminiSchema:
         self._maybe_shown: list[str] = []
         self._cut_short = False
         self.root = self._expand(self._parameters, (), 0)
-        self.doubtful = " ".join(
+        self.maybe_shown = " ".join(
             [*self._maybe_shown, compact(self._parameters) * self._cut_short]
         ).strip()
 
@@ -75,7 +75,7 @@ def tool_as_gemma(tool: Tool) -> Written:
     declared: Json = {"description": tool.description} if tool.description else {}
     declared["parameters"] = _capitalise_types(schema.root)
     return Written(
-        f"{_MARK}declaration:{tool.name}{_write_gemma(declared)}{_MARK}", schema.doubtful
+        f"{_MARK}declaration:{tool.name}{_write_gemma(declared)}{_MARK}", schema.maybe_shown
     )
 
 
@@ -106,8 +106,8 @@ def tool_as_python(tool: Tool) -> Written:
     arguments = "".join(f"    {field},\n" for field in fields)
     docstring = f'  """{tool.description or ""}\n\n  Args:\n{notes}  """\n'
     function = f"def {tool.name}(\n{arguments}) -> dict:\n{docstring}"
-    doubtful = f"{schema.root.get('description', '')} {schema.doubtful}".strip()
-    return Written("".join(classes) + function, doubtful)
+    maybe_shown = f"{schema.root.get('description', '')} {schema.maybe_shown}".strip()
+    return Written("".join(classes) + function, maybe_shown)
 
 
 def _make_class_name(name: str) -> str:
@@ -155,7 +155,7 @@ def tool_as_strings(tool: Tool) -> Written:
     """The bound is for the prompt, in case a newer model's usage counts that."""
     prompt = tool_as_gemma(tool)
     strings = (tool.name, tool.description or "", *_list_schema_strings(_GeminiSchema(tool).root))
-    return Written("", prompt.doubtful, strings, prompt.text)
+    return Written("", prompt.maybe_shown, strings, prompt.text)
 
 
 def tool_as_heading(tool: Tool) -> Written:

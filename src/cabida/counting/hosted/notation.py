@@ -15,7 +15,7 @@ _UNDERSTOOD = _BESIDE_A_REFERENCE | _STRUCTURE
 
 class Written(NamedTuple):
     text: str
-    doubtful: str = ""
+    maybe_shown: str = ""
     """What the provider may or may not show as well. It counts towards the upper bound only."""
     strings: tuple[str, ...] = ()
     """More that is shown, each tokenized alone."""
