@@ -83,7 +83,7 @@ class Ollama(Engine):
     async def count_inputs(
         self, counting: Counting, texts: Sequence[str], window: int | None
     ) -> list[tuple[int, int]]:
-        files = replace(await _files(counting), doubt=_UNTRIED)
+        files = replace(await _files(counting), caveat=_UNTRIED)
         sizes = await offload(counting.size * _SLOWER, lambda: list(map(files.input_size, texts)))
         for index, (likely, most) in enumerate(sizes):
             if window and likely <= window < most:
@@ -110,7 +110,7 @@ async def _vocabulary(endpoint: Endpoint, model: str) -> ModelFiles:
     files = await asyncio.to_thread(lambda: as_ollama(read_vocabulary(info)))
     info.clear()
     release_memory()
-    return files if files.doubt else await _tried(endpoint, model, files)
+    return files if files.caveat else await _tried(endpoint, model, files)
 
 
 async def _tried(endpoint: Endpoint, model: str, files: ModelFiles) -> ModelFiles:
@@ -124,7 +124,7 @@ async def _tried(endpoint: Endpoint, model: str, files: ModelFiles) -> ModelFile
             reply = await ask("../api/generate", question | {"prompt": text})
             if field(reply, int, "prompt_eval_count") != files.input_size(text)[0]:
                 wary = files.tokenizer.wary(unknown_splitting)
-                return replace(files, tokenizer=wary, doubt=_DIFFERS)
+                return replace(files, tokenizer=wary, caveat=_DIFFERS)
     return files
 
 

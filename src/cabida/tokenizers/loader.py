@@ -153,7 +153,7 @@ def _load_sentencepiece(folder: Path, config: Json, added: list[AddedToken]) -> 
 
 def _mark_gguf_only(files: ModelFiles) -> ModelFiles:
     """Other engines load another tokenizer, for which this one only stands in."""
-    return replace(files, doubt=files.doubt or _NO_JSON, as_gguf=lambda: files)
+    return replace(files, caveat=files.caveat or _NO_JSON, as_gguf=lambda: files)
 
 
 def _read_flag(stated: object, default: bool) -> bool:

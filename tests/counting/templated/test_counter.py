@@ -230,7 +230,7 @@ def test_an_engines_prompt_shows_whether_the_tools_were_kept(smol):
 
 
 def test_a_doubted_tokenizer_gives_a_bound(smol):
-    files = replace(smol, doubt="It may differ.")
+    files = replace(smol, caveat="It may differ.")
 
     counted = count_prompt(conversation(chat(ASK)), "word " * 1000, files, image_tokens=0)
 

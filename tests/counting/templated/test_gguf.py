@@ -65,7 +65,7 @@ def test_runs_of_blanks_that_score_alike_grow_from_the_left():
     runs = scored(SCORES | {"▁▁": -99, "▁▁▁": -99}, add_space_prefix=False)
 
     assert sizes(runs, " " * 6) == [2]
-    assert as_llama_cpp(read_vocabulary(runs)).doubt is None
+    assert as_llama_cpp(read_vocabulary(runs)).caveat is None
 
 
 @pytest.mark.parametrize(
@@ -77,15 +77,15 @@ def test_runs_of_blanks_that_score_alike_grow_from_the_left():
     ],
 )
 def test_what_cannot_be_followed_is_doubted(stated, words):
-    assert words in as_llama_cpp(read_vocabulary(stated)).doubt
+    assert words in as_llama_cpp(read_vocabulary(stated)).caveat
 
 
 def test_an_architecture_that_was_not_compared_on_ollama_is_doubted():
-    def doubt(architecture):
-        return as_ollama(read_vocabulary(byte_level("a b", architecture=architecture))).doubt
+    def caveat(architecture):
+        return as_ollama(read_vocabulary(byte_level("a b", architecture=architecture))).caveat
 
-    assert (doubt("llama"), doubt("qwen3")) == (None, None)
-    assert "laguna" in doubt("laguna")
+    assert (caveat("llama"), caveat("qwen3")) == (None, None)
+    assert "laguna" in caveat("laguna")
 
 
 def test_only_the_newer_llama_cpp_makes_a_closing_s_tag_special():

@@ -22,7 +22,7 @@ class ModelFiles:
     """The engine adds those even to a prompt that has them."""
     tokenizer_class: str | None = None
     """The transformers class named in the configuration, which may rebuild the tokenizer."""
-    doubt: str | None = None
+    caveat: str | None = None
     """Why this tokenizer may differ from the engine's. Counts from it are then never exact."""
     as_gguf: Callable[[], ModelFiles] | None = None
     """Gives the model as llama.cpp holds it. That blocks, the first time."""
@@ -33,4 +33,4 @@ class ModelFiles:
         closes = self.adds_eos or self.tokenizer.closes_with_token
         tokens, margin = self.tokenizer.count_with_margin(text)
         tokens += opens + closes
-        return tokens, tokens + margin + (tokens // 10 + 2 if self.doubt else 0)
+        return tokens, tokens + margin + (tokens // 10 + 2 if self.caveat else 0)

@@ -81,8 +81,8 @@ def tokenizer_doubts(
     files: ModelFiles, tokens: int, margin: int, conversation: Conversation
 ) -> list[Doubt]:
     """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
-    if files.doubt:
-        return [(files.doubt, margin + tokens // 10 + 4 * len(conversation.messages) + 8)]
+    if files.caveat:
+        return [(files.caveat, margin + tokens // 10 + 4 * len(conversation.messages) + 8)]
     return [(_ODD_TEXT, margin)] if margin else []
 
 

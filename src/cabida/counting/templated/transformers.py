@@ -118,4 +118,4 @@ class GgufRenderer(TransformersRenderer):
     @staticmethod
     def as_loaded(files: ModelFiles) -> ModelFiles:
         files = files.as_gguf() if files.as_gguf else files
-        return replace(files, doubt=files.doubt or _OWN_TEMPLATE)
+        return replace(files, caveat=files.caveat or _OWN_TEMPLATE)

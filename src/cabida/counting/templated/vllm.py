@@ -24,15 +24,15 @@ _OWN_RENDERER_CAVEAT = "vLLM may render this model with its maker's library, not
 class VllmRenderer(TransformersRenderer):
     @staticmethod
     def as_loaded(files: ModelFiles) -> ModelFiles:
-        tokenizer, doubt = files.tokenizer, files.doubt
+        tokenizer, caveat = files.tokenizer, files.caveat
         rebuilt = (files.tokenizer_class or "").removesuffix("Fast")
         if rebuilt == "GPT2Tokenizer" and tokenizer.pre_tokenizers != ["ByteLevel"]:
             tokenizer = tokenizer.variant(pre_tokenizer=BYTE_LEVEL | {"use_regex": True})
         elif rebuilt == "LlamaTokenizer" and "Metaspace" not in tokenizer.pre_tokenizers:
-            doubt = doubt or "vLLM rebuilds this tokenizer, and may place spaces differently."
+            caveat = caveat or "vLLM rebuilds this tokenizer, and may place spaces differently."
         if any(tokenizer.count(token) == 1 for token in _OWN_RENDERER_TOKENS):
-            doubt = doubt or _OWN_RENDERER_CAVEAT
-        return replace(files, tokenizer=tokenizer, doubt=doubt)
+            caveat = caveat or _OWN_RENDERER_CAVEAT
+        return replace(files, tokenizer=tokenizer, caveat=caveat)
 
     def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
         return files.adds_bos + files.adds_eos if body.get("add_special_tokens") else 0, []

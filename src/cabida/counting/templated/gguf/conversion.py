@@ -31,10 +31,10 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     """A byte-level vocabulary keeps its merges, and little else."""
     outline = files.tokenizer.outline()
     if outline.model.type not in ("BPE", None) or not outline.model.vocab:
-        return replace(files, doubt=_UNRECOGNISED)
+        return replace(files, caveat=_UNRECOGNISED)
     ids = msgspec.json.decode(outline.model.vocab)
     if not isinstance(ids, dict):
-        return replace(files, doubt=_UNRECOGNISED)
+        return replace(files, caveat=_UNRECOGNISED)
     size, stated = len(ids), {_spell_token(token): token.id for token in outline.added_tokens}
     specials = llama_cpp.with_endings(stated, ids)
     changes: Json = {}
@@ -58,7 +58,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     if name is None:
         tokenizer = files.tokenizer.variant(**changes, model={"ignore_merges": False})
         tokenizer = tokenizer.wary(margins.unknown_splitting)
-        return replace(files, tokenizer=tokenizer, doubt=_UNRECOGNISED)
+        return replace(files, tokenizer=tokenizer, caveat=_UNRECOGNISED)
     rules = pretokenizers.BY_NAME[name]
     if rules.patterns != published:
         changes["pre_tokenizer"] = parts.split_by(rules.patterns)
@@ -95,7 +95,7 @@ def from_sentencepiece(
         if isinstance(config.get(key), bool):
             setattr(vocabulary, field, config[key])
     files = llama_cpp.as_llama_cpp(vocabulary)
-    return replace(files, doubt=_STRIPPING) if any(token.rstrip for token in added) else files
+    return replace(files, caveat=_STRIPPING) if any(token.rstrip for token in added) else files
 
 
 def _convert_without_scores(
@@ -103,14 +103,14 @@ def _convert_without_scores(
 ) -> ModelFiles:
     """The published merges stand in for the scores, and the rest is the engine's."""
     if not outline.model.byte_fallback:
-        return replace(files, doubt=_UNRECOGNISED)
+        return replace(files, caveat=_UNRECOGNISED)
     steps = [*cuts.steps(outline.normalizer), *cuts.steps(outline.pre_tokenizer)]
     prefixed = any(step.get("type") in ("Prepend", "Metaspace") for step in steps)
     spaces = parts.marking_spaces(prefix=prefixed and config.get("add_prefix_space") is not False)
     tokenizer = files.tokenizer.variant(**changes, normalizer=spaces, pre_tokenizer=None)
     adds_bos = config.get("add_bos_token") is not False
     tokenizer = tokenizer.wary(margins.unknown_scores)
-    return replace(files, tokenizer=tokenizer, adds_bos=adds_bos, doubt=_NO_SCORES)
+    return replace(files, tokenizer=tokenizer, adds_bos=adds_bos, caveat=_NO_SCORES)
 
 
 def _spell_token(token: cuts.AddedToken) -> str:

@@ -37,7 +37,7 @@ def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> 
     """This blocks for a second or more."""
     if vocabulary.model == "bert":
         tokenizer = parts.build(_define_wordpiece(vocabulary))
-        files = vocabulary.files(tokenizer, adds_bos=True, doubt=_UNCOMPARED.format("WordPiece"))
+        files = vocabulary.files(tokenizer, adds_bos=True, caveat=_UNCOMPARED.format("WordPiece"))
         return replace(files, adds_bos=True, adds_eos=True)
     ids = vocabulary.ids()
     specials = with_endings(vocabulary.of_type(UNKNOWN, CONTROL, USER_DEFINED), ids, endings)
@@ -47,11 +47,11 @@ def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> 
     odd = unsettled(specials, ids)
     definition: Json = {"added_tokens": parts.added_tokens(specials, ids, stripping)}
     model: Json = {"type": "BPE", "vocab": ids}
-    doubt, rules = None, pretokenizers.Splitting((), adds_bos=True)
+    caveat, rules = None, pretokenizers.Splitting((), adds_bos=True)
     if vocabulary.model == "llama" and vocabulary.scores:
         model["merges"], settled = parts.scored_merges(vocabulary, ids, specials)
         definition["normalizer"] = parts.marking_spaces(prefix=vocabulary.add_space_prefix)
-        doubt = None if settled else _TIED
+        caveat = None if settled else _TIED
     elif not vocabulary.merges:
         raise parts.unusable(f"its kind, {vocabulary.model!r}, comes with no merges")
     elif vocabulary.model == "gemma4" or vocabulary.pre in ("gemma4", "sarvam-moe"):
@@ -73,10 +73,10 @@ def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> 
     tokenizer = parts.build(definition | {"model": model})
     margin = margins.rarities(rules.patterns, odd, strips=bool(stripping))
     if not rules.compared:
-        doubt, margin = _UNCOMPARED.format(vocabulary.pre), margins.unknown_splitting
-    elif doubt == _TIED:
+        caveat, margin = _UNCOMPARED.format(vocabulary.pre), margins.unknown_splitting
+    elif caveat == _TIED:
         margin = margins.unknown_scores
-    return vocabulary.files(tokenizer.wary(margin), adds_bos=rules.adds_bos, doubt=doubt)
+    return vocabulary.files(tokenizer.wary(margin), adds_bos=rules.adds_bos, caveat=caveat)
 
 
 def with_endings(

@@ -67,7 +67,7 @@ def as_ollama(vocabulary: Vocabulary) -> ModelFiles:
         definition["pre_tokenizer"] = parts.split_by(rules.patterns)
     else:
         definition["normalizer"] = parts.marking_spaces(prefix=False)
-    doubt, odd = None, margins.overlaps(specials)
+    caveat, odd = None, margins.overlaps(specials)
     compared = vocabulary.architecture in COMPARED
     if vocabulary.model == "llama" and vocabulary.scores and not vocabulary.merges:
         merges, settled = parts.scored_merges(vocabulary, ids, specials)
@@ -84,8 +84,8 @@ def as_ollama(vocabulary: Vocabulary) -> ModelFiles:
         margin = margins.rarities(rules.patterns, odd)
         compared &= bool(rules.patterns) == (vocabulary.model == "gpt2")
     if not compared:
-        doubt, margin = _UNCOMPARED.format(vocabulary.architecture), margins.unknown_splitting
-    files = vocabulary.files(tokenizer.wary(margin), adds_bos=rules.adds_bos, doubt=doubt)
+        caveat, margin = _UNCOMPARED.format(vocabulary.architecture), margins.unknown_splitting
+    files = vocabulary.files(tokenizer.wary(margin), adds_bos=rules.adds_bos, caveat=caveat)
     return replace(files, repeats_bos=True)
 
 

@@ -40,7 +40,7 @@ class Vocabulary(msgspec.Struct, kw_only=True):
     def ids(self) -> dict[str, int]:
         return {token: index for index, token in enumerate(self.tokens)}
 
-    def files(self, tokenizer: Tokenizer, *, adds_bos: bool, doubt: str | None) -> ModelFiles:
+    def files(self, tokenizer: Tokenizer, *, adds_bos: bool, caveat: str | None) -> ModelFiles:
         """`adds_bos` holds where the file does not say."""
         named = {"bos_token": self.bos_token_id, "eos_token": self.eos_token_id}
         return ModelFiles(
@@ -53,7 +53,7 @@ class Vocabulary(msgspec.Struct, kw_only=True):
             },
             adds_bos=adds_bos if self.add_bos_token is None else self.add_bos_token,
             adds_eos=self.add_eos_token,
-            doubt=doubt,
+            caveat=caveat,
         )
 
 
