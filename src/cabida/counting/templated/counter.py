@@ -58,7 +58,7 @@ class TemplateCounter:
         """A huge prompt is counted only until it passes `ceiling`, and marked `at_least`."""
         body, conversation, files = request.body, request.conversation, self._files
         renderer = self._with_tools if body.get("tools") else self._plain
-        prompt, doubts = renderer.render(body, today)
+        prompt, caveats = renderer.render(body, today)
         located = Located(conversation, prompt)
         huge = ceiling is not None and len(prompt) > max(_HUGE_CHARACTERS, ceiling)
         if huge and (floor := files.tokenizer.at_least(prompt, ceiling or 0)):
@@ -66,13 +66,13 @@ class TemplateCounter:
         tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
         added, more_doubts = renderer.tokenizing(body, prompt, files)
         tokens += added
-        doubts += more_doubts + tokenizer_doubts(files, tokens, margin, conversation)
+        caveats += more_doubts + tokenizer_doubts(files, tokens, margin, conversation)
         tools: tuple[int, ...] = ()
         if conversation.tools:
             offered = msgspec.json.encode([conversation.tools, body.get("chat_template_kwargs")])
             key, known = fingerprint(offered), self._tool_sets
             tools = known.get(key) or known.put(key, self._size_tools(renderer, request, today))
-        return assemble(located, tokens, sizes, tools, "template", self._image_tokens, doubts)
+        return assemble(located, tokens, sizes, tools, "template", self._image_tokens, caveats)
 
     def _size_tools(self, renderer: Renderer, request: Request, today: date) -> tuple[int, ...]:
         """The tools cost what they add to a one-line conversation, instructions and all."""

@@ -16,7 +16,7 @@ Doubt: TypeAlias = tuple[str, int]
 
 class Rendered(NamedTuple):
     prompt: str
-    doubts: list[Doubt]
+    caveats: list[Doubt]
 
 
 class Renderer(Protocol):

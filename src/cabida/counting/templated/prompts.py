@@ -34,11 +34,11 @@ def count_prompt(
     """Count a prompt that the engine rendered, with the model's tokenizer."""
     located = Located(conversation, prompt)
     tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
-    added, doubts = llama_tokenizing(prompt, files)
+    added, caveats = llama_tokenizing(prompt, files)
     tokens += added
-    doubts = tokenizer_doubts(files, tokens, margin, conversation) + doubts
+    caveats = tokenizer_doubts(files, tokens, margin, conversation) + caveats
     tools = _size_mentioned_tools(located, files.tokenizer.count)
-    return assemble(located, tokens, sizes, tools, "engine", image_tokens, doubts)
+    return assemble(located, tokens, sizes, tools, "engine", image_tokens, caveats)
 
 
 def count_pieces(
@@ -64,7 +64,7 @@ def count_pieces(
         byte, position = start + len(text.encode()), offset + len(text)
         sizes.append(bisect_right(ends, byte) - bisect_right(ends, start))
     tools = _size_mentioned_tools(located, estimate)
-    return assemble(located, len(ends), sizes, tools, "engine", image_tokens, doubts=[])
+    return assemble(located, len(ends), sizes, tools, "engine", image_tokens, caveats=[])
 
 
 def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
@@ -100,7 +100,7 @@ def assemble(
     tools: tuple[int, ...],
     method: Method,
     image_tokens: int,
-    doubts: Sequence[Doubt],
+    caveats: Sequence[Doubt],
 ) -> Count:
     """Share a prompt's tokens among its components. `sizes` are those of the located texts."""
     messages = [0] * len(located.conversation.messages)
@@ -124,17 +124,17 @@ def assemble(
             messages[owner] += image_tokens
         components["images"] = image_tokens * len(located.media)
         reason = f"Each image, audio clip or file is allowed {image_tokens:,} tokens."
-        doubts = [*doubts, (reason, _MEDIA_FRAMING * len(located.media))]
+        caveats = [*caveats, (reason, _MEDIA_FRAMING * len(located.media))]
     total = tokens + components["images"]
     return Count(
         total=total,
-        upper_bound=total + sum(slack for _, slack in doubts),
-        exact=not doubts,
+        upper_bound=total + sum(slack for _, slack in caveats),
+        exact=not caveats,
         method=method,
         components=components,
         messages=tuple(messages),
         tools=tools,
-        warnings=(*warnings, *(reason for reason, _ in doubts)),
+        warnings=(*warnings, *(reason for reason, _ in caveats)),
     )
 
 

@@ -50,9 +50,9 @@ class VllmRenderer(TransformersRenderer):
         if self._knows_developer or not developers:
             return Rendered(self._apply(messages, variables, body, today), [])
         leading = len(list(takewhile(_is_instruction, messages)))
-        doubts: list[Doubt] = []
+        caveats: list[Doubt] = []
         if developers != [0] or leading > 1:
-            doubts.append((_DEVELOPER_CAVEAT, _MESSAGE_FRAMING * (len(developers) + leading)))
+            caveats.append((_DEVELOPER_CAVEAT, _MESSAGE_FRAMING * (len(developers) + leading)))
         merged = (
             self._merge_instructions(messages[:leading])
             if developers[0] < leading
@@ -61,17 +61,17 @@ class VllmRenderer(TransformersRenderer):
         later = developers_as_system(messages[leading:])
         try:
             prompt = self._apply([*merged, *later], variables, body, today)
-            if not doubts or all(_get_opening(messages[at]) in prompt for at in developers[-1:]):
-                return Rendered(prompt, doubts)
+            if not caveats or all(_get_opening(messages[at]) in prompt for at in developers[-1:]):
+                return Rendered(prompt, caveats)
         except TemplateRefused:
-            if not doubts:
+            if not caveats:
                 raise
         # vLLM finds another place for the text where the template has no later system turn.
         gathered = self._merge_instructions(
             [message for message in messages if _is_instruction(message)]
         )
         rest = [message for message in messages if not _is_instruction(message)]
-        return Rendered(self._apply([*gathered, *rest], variables, body, today), doubts)
+        return Rendered(self._apply([*gathered, *rest], variables, body, today), caveats)
 
     def _wants_parts(self) -> bool:
         return _loops_over_content(self._template.tree)

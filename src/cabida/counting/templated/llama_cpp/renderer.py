@@ -64,15 +64,15 @@ class LlamaCppRenderer(Renderer):
             prompt = render(opens_turn)
             if opens_turn and traits.format == "turns" and prompt.endswith(_TURN_END):
                 prompt += _MODEL_TURN
-        doubts: list[Doubt] = []
+        caveats: list[Doubt] = []
         if self._lacks_token:
-            doubts.append((_TOKEN_CAVEAT, len(given) + 1))
+            caveats.append((_TOKEN_CAVEAT, len(given) + 1))
         if traits.hides_thinking and (prefilled or "enable_thinking" in self._template.source):
-            doubts.append(_THINKING_CAVEAT)
+            caveats.append(_THINKING_CAVEAT)
         if traits.format == "unmeasured":
             rewritten = sum(not engine.is_plain(message) for message in given) + bool(prefilled)
-            doubts += [(_FORMAT_CAVEAT, _REWRITTEN_MESSAGE * rewritten)] * bool(rewritten)
-        return Rendered(prompt, doubts)
+            caveats += [(_FORMAT_CAVEAT, _REWRITTEN_MESSAGE * rewritten)] * bool(rewritten)
+        return Rendered(prompt, caveats)
 
     def _shape_messages(self, given: list[Json]) -> list[Json]:
         format_ = self._traits.format
