@@ -49,11 +49,11 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     if files.tokenizer.normalizers:
         changes["normalizer"] = None
     published = tuple(_list_patterns(outline))
-    name, whole_words = pretokenizers.BY_PUBLISHED.get(published), outline.model.ignore_merges
+    name, skips_merges = pretokenizers.BY_PUBLISHED.get(published), outline.model.ignore_merges
     if name == "smaug-bpe" and size == _LLAMA3_TOKENS:
         # The converter tells Llama 3 from the models that borrow its vocabulary by their BOS.
         name = "llama-bpe" if files.adds_bos else name
-    elif name == "smaug-bpe" and whole_words:
+    elif name == "smaug-bpe" and skips_merges:
         name = None  # Some such models keep whole words in llama.cpp, and some do not.
     if name is None:
         tokenizer = files.tokenizer.variant(**changes, model={"ignore_merges": False})
@@ -62,8 +62,8 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     rules = pretokenizers.BY_NAME[name]
     if rules.patterns != published:
         changes["pre_tokenizer"] = parts.split_by(rules.patterns)
-    if rules.whole_words != whole_words:
-        changes["model"] = {"ignore_merges": rules.whole_words}
+    if rules.skips_merges != skips_merges:
+        changes["model"] = {"ignore_merges": rules.skips_merges}
     margin = margins.rarities(rules.patterns, llama_cpp.unsettled(specials, ids))
     return replace(
         files,

@@ -69,7 +69,7 @@ def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> 
         definition["pre_tokenizer"] = parts.split_by(rules.patterns)
     if not rules.patterns:
         odd += parts.unspellable(vocabulary, ids)
-    model |= {"byte_fallback": not rules.patterns, "ignore_merges": rules.whole_words}
+    model |= {"byte_fallback": not rules.patterns, "ignore_merges": rules.skips_merges}
     tokenizer = parts.build(definition | {"model": model})
     margin = margins.rarities(rules.patterns, odd, strips=bool(stripping))
     if not rules.compared:

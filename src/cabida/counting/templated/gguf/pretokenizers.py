@@ -70,7 +70,7 @@ _CASED_LETTERS = (
 class Splitting(NamedTuple):
     patterns: tuple[str, ...]
     """Each splits the pieces that the one before it made."""
-    whole_words: bool = False
+    skips_merges: bool = False
     """A word that is in the vocabulary is one token, whatever the merges would make of it."""
     adds_bos: bool = False
     """Where the file does not say."""
@@ -94,7 +94,7 @@ BY_NAME = dict(
         *_name(
             "llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2 jina-v5-nano",
             LLAMA3,
-            whole_words=True,
+            skips_merges=True,
             adds_bos=True,
         ),
         *_name("smaug-bpe dbrx glm4 chatglm-bpe", LLAMA3),
@@ -106,7 +106,7 @@ BY_NAME = dict(
         *_name("qwen35", _QWEN35),
         *_name("gpt-4o llama4 kanana2 minimax-m2", _GPT4O),
         *_name(
-            "tekken", _match_cased_words(_ASCII_CASES, "", DIGIT), whole_words=True, adds_bos=True
+            "tekken", _match_cased_words(_ASCII_CASES, "", DIGIT), skips_merges=True, adds_bos=True
         ),
         *_name("deepseek-v3 hunyuan-dense joyai-llm", *_DEEPSEEK3),
         *_name("deepseek-coder", "[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _WIDE_RUNS, DIGIT),
@@ -131,7 +131,7 @@ BY_NAME = dict(
             "youtu",
             f"[가-힣ㄱ-ㆎ]+|[！…“”‘’—：；，\u3001-\u303f\ufe30-\ufe4f]+|[ㄅ-ㄯ]+|[{_KANA_AND_HAN}]+",
             _match_marked_words(DIGIT, f"{_SUFFIX}?"),
-            whole_words=True,
+            skips_merges=True,
         ),
         *_name(
             "exaone-moe",
@@ -150,7 +150,7 @@ BY_NAME = dict(
         *_name("afmoe", *_DEEPSEEK3, compared=False),
         # These are newer than the build that was compared.
         *_name("talkie", _GPT4O, compared=False),
-        *_name("minicpm5", THREE_DIGITS, _match_words(_DIGITS), whole_words=True, compared=False),
+        *_name("minicpm5", THREE_DIGITS, _match_words(_DIGITS), skips_merges=True, compared=False),
     )
 )
 UNKNOWN = BY_NAME["default"]._replace(compared=False)
