@@ -123,8 +123,8 @@ async def _tried(endpoint: Endpoint, model: str, files: ModelFiles) -> ModelFile
         for text in TRIALS:
             reply = await ask("../api/generate", question | {"prompt": text})
             if field(reply, int, "prompt_eval_count") != files.input_size(text)[0]:
-                wary = files.tokenizer.wary(unknown_splitting)
-                return replace(files, tokenizer=wary, caveat=_DIFFERS)
+                with_margin = files.tokenizer.with_margin(unknown_splitting)
+                return replace(files, tokenizer=with_margin, caveat=_DIFFERS)
     return files
 
 

@@ -128,7 +128,7 @@ class Tokenizer:
 
         return self._variants.get(key) or self._variants.put(key, Tokenizer(read))
 
-    def wary(self, margin: Margin) -> Tokenizer:
+    def with_margin(self, margin: Margin) -> Tokenizer:
         """This tokenizer, standing for an engine's that differs from it on some text."""
         other = copy.copy(self)
         other._margin = margin

@@ -57,7 +57,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
         name = None  # Some such models keep whole words in llama.cpp, and some do not.
     if name is None:
         tokenizer = files.tokenizer.variant(**changes, model={"ignore_merges": False})
-        tokenizer = tokenizer.wary(margins.unknown_splitting)
+        tokenizer = tokenizer.with_margin(margins.unknown_splitting)
         return replace(files, tokenizer=tokenizer, caveat=_UNRECOGNISED)
     rules = pretokenizers.BY_NAME[name]
     if rules.patterns != published:
@@ -67,7 +67,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     margin = margins.rarities(rules.patterns, llama_cpp.unsettled(specials, ids))
     return replace(
         files,
-        tokenizer=files.tokenizer.variant(**changes).wary(margin),
+        tokenizer=files.tokenizer.variant(**changes).with_margin(margin),
         adds_bos=files.adds_bos or (rules.adds_bos and config.get("add_bos_token") is None),
     )
 
@@ -109,7 +109,7 @@ def _convert_without_scores(
     spaces = parts.marking_spaces(prefix=prefixed and config.get("add_prefix_space") is not False)
     tokenizer = files.tokenizer.variant(**changes, normalizer=spaces, pre_tokenizer=None)
     adds_bos = config.get("add_bos_token") is not False
-    tokenizer = tokenizer.wary(margins.unknown_scores)
+    tokenizer = tokenizer.with_margin(margins.unknown_scores)
     return replace(files, tokenizer=tokenizer, adds_bos=adds_bos, caveat=_NO_SCORES)
 
 

@@ -76,7 +76,7 @@ def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> 
         caveat, margin = _UNCOMPARED.format(vocabulary.pre), margins.unknown_splitting
     elif caveat == _TIED:
         margin = margins.unknown_scores
-    return vocabulary.files(tokenizer.wary(margin), adds_bos=rules.adds_bos, caveat=caveat)
+    return vocabulary.files(tokenizer.with_margin(margin), adds_bos=rules.adds_bos, caveat=caveat)
 
 
 def with_endings(

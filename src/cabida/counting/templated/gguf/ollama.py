@@ -85,7 +85,7 @@ def as_ollama(vocabulary: Vocabulary) -> ModelFiles:
         compared &= bool(rules.patterns) == (vocabulary.model == "gpt2")
     if not compared:
         caveat, margin = _UNCOMPARED.format(vocabulary.architecture), margins.unknown_splitting
-    files = vocabulary.files(tokenizer.wary(margin), adds_bos=rules.adds_bos, caveat=caveat)
+    files = vocabulary.files(tokenizer.with_margin(margin), adds_bos=rules.adds_bos, caveat=caveat)
     return replace(files, repeats_bos=True)
 
 
