@@ -64,7 +64,7 @@ async def text_measure(
 
     if (source := settings.tokenizer) and source not in TIKTOKEN_VOCABULARIES:
         files = await once(source, lambda: to_thread(load_tokenizer, source))
-        load = engine.renderer().as_loaded
+        load = engine.renderer().adapt_files
         return (await once((source, load), lambda: to_thread(load, files))).input_size, "template"
     counter = await estimating_counter(settings, engine, snapshot, download=True)
     return counter.measure, counter.method

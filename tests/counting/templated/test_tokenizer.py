@@ -65,7 +65,7 @@ def test_cached_and_uncached_counts_agree_on_a_real_vocabulary(smol, turns, fill
 def test_the_next_turn_tokenizes_only_what_is_new(smol, monkeypatch, engine, word):
     turns = [turn("user", f"{engine} {index} {word * 200}") for index in range(41)]
     count(smol, chat(*turns[:-1]), engine)
-    tokenizer = RENDERERS[engine].as_loaded(smol).tokenizer
+    tokenizer = RENDERERS[engine].adapt_files(smol).tokenizer
     seen, uncached = [], tokenizer.count_uncached
     monkeypatch.setattr(
         tokenizer, "count_uncached", lambda text: seen.append(text) or uncached(text)

@@ -50,7 +50,7 @@ class TemplateCounter:
         self._plain = self._with_tools = renderer(default, tokens)
         if sources.get("tool_use", default) != default:
             self._with_tools = renderer(sources["tool_use"], tokens)
-        self._files = replace(renderer.as_loaded(files), special_tokens=tokens)
+        self._files = replace(renderer.adapt_files(files), special_tokens=tokens)
         self._image_tokens = image_tokens
         self._tool_sets: Cache[int, tuple[int, ...]] = Cache(_CACHED_TOOL_SETS)
 

@@ -27,7 +27,7 @@ class Renderer(Protocol):
     def render(self, body: Json, today: date) -> Rendered: ...
 
     @staticmethod
-    def as_loaded(files: ModelFiles) -> ModelFiles:
+    def adapt_files(files: ModelFiles) -> ModelFiles:
         """Engines do not all use tokenizer.json as it was published."""
         return files
 

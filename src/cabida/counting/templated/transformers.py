@@ -116,6 +116,6 @@ class GgufRenderer(TransformersRenderer):
     """For an engine that runs a GGUF file, with templates of its own that only it can show."""
 
     @staticmethod
-    def as_loaded(files: ModelFiles) -> ModelFiles:
+    def adapt_files(files: ModelFiles) -> ModelFiles:
         files = files.as_gguf() if files.as_gguf else files
         return replace(files, caveat=files.caveat or _OWN_TEMPLATE)

@@ -23,7 +23,7 @@ _OWN_RENDERER_CAVEAT = "vLLM may render this model with its maker's library, not
 
 class VllmRenderer(TransformersRenderer):
     @staticmethod
-    def as_loaded(files: ModelFiles) -> ModelFiles:
+    def adapt_files(files: ModelFiles) -> ModelFiles:
         tokenizer, caveat = files.tokenizer, files.caveat
         rebuilt = (files.tokenizer_class or "").removesuffix("Fast")
         if rebuilt == "GPT2Tokenizer" and tokenizer.pre_tokenizers != ["ByteLevel"]:

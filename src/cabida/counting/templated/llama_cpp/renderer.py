@@ -33,7 +33,7 @@ class LlamaCppRenderer(Renderer):
         self._needs_parts = traits.takes_parts and not traits.takes_strings
 
     @staticmethod
-    def as_loaded(files: ModelFiles) -> ModelFiles:
+    def adapt_files(files: ModelFiles) -> ModelFiles:
         return files.as_gguf() if files.as_gguf else files
 
     def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
