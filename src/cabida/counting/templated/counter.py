@@ -64,7 +64,7 @@ class TemplateCounter:
         if huge and (floor := files.tokenizer.at_least(prompt, ceiling or 0)):
             return at_least(located, floor, len(prompt), self._image_tokens)
         tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
-        added, more_caveats = renderer.tokenizing(body, prompt, files)
+        added, more_caveats = renderer.count_added_tokens(body, prompt, files)
         tokens += added
         caveats += more_caveats + tokenizer_doubts(files, tokens, margin, conversation)
         tools: tuple[int, ...] = ()

@@ -31,7 +31,9 @@ class Renderer(Protocol):
         """Engines do not all use tokenizer.json as it was published."""
         return files
 
-    def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
+    def count_added_tokens(
+        self, body: Json, prompt: str, files: ModelFiles
+    ) -> tuple[int, list[Doubt]]:
         """The tokens that the engine adds as it tokenizes the prompt, and why they may differ."""
         return 0, []
 

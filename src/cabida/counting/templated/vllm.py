@@ -34,7 +34,9 @@ class VllmRenderer(TransformersRenderer):
             caveat = caveat or _OWN_RENDERER_CAVEAT
         return replace(files, tokenizer=tokenizer, caveat=caveat)
 
-    def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
+    def count_added_tokens(
+        self, body: Json, prompt: str, files: ModelFiles
+    ) -> tuple[int, list[Doubt]]:
         return files.adds_bos + files.adds_eos if body.get("add_special_tokens") else 0, []
 
     def render(self, body: Json, today: date) -> Rendered:

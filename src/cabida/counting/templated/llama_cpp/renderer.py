@@ -36,7 +36,9 @@ class LlamaCppRenderer(Renderer):
     def adapt_files(files: ModelFiles) -> ModelFiles:
         return files.as_gguf() if files.as_gguf else files
 
-    def tokenizing(self, body: Json, prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
+    def count_added_tokens(
+        self, body: Json, prompt: str, files: ModelFiles
+    ) -> tuple[int, list[Doubt]]:
         return llama_tokenizing(prompt, files)
 
     def render(self, body: Json, today: date) -> Rendered:
