@@ -44,11 +44,11 @@ class Examination:
         asked: Task,
         *,
         longest: int,
-        most_output: int | None,
+        max_output: int | None,
         on_progress: Callable[[str], None],
     ) -> None:
         self._sender, self._journal, self._asked = sender, journal, asked
-        self._longest, self._max_output, self._on_progress = longest, most_output, on_progress
+        self._longest, self._max_output, self._on_progress = longest, max_output, on_progress
         self._allowance = 0
         self._task = asked
         self._races: list[WordingRace] = []

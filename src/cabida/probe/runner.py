@@ -147,6 +147,6 @@ class Probe:
             self.journal,
             self._options.task,
             longest=served.tokens or served.low or max(taken, default=0),
-            most_output=self._deployment.snapshot.envelope.max_output_tokens,
+            max_output=self._deployment.snapshot.envelope.max_output_tokens,
             on_progress=self.on_progress,
         ).run()
