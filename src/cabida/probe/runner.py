@@ -62,7 +62,7 @@ class Probe:
         return max(0, self._sender.tokens_left)
 
     @property
-    def most_cost_usd(self) -> float | None:
+    def max_cost_usd(self) -> float | None:
         """If every token left were billed at the dearest rate that it could be."""
         price, tokens = self._deployment.snapshot.envelope.price, self.tokens_left
         if price is None:
