@@ -71,7 +71,7 @@ class Ruler:
             return round(counted * min(max(reported / known, 0.5), 2))
         return round(reported + (counted - known) * self._slope)
 
-    def doubt(self, counted: int) -> int:
+    def uncertainty(self, counted: int) -> int:
         """How far `size` may be out, since a short line points less surely the further it goes."""
         if self._exact or not self.follows_usage:
             return 0
@@ -82,5 +82,5 @@ class Ruler:
         if not (reading.reported and self.follows_usage):
             return False
         return falls_short(
-            self.size(reading.counted) - self.doubt(reading.counted), reading.reported
+            self.size(reading.counted) - self.uncertainty(reading.counted), reading.reported
         )

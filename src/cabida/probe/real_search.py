@@ -88,8 +88,8 @@ class RealSearch:
         if self._is_unable():
             return SHORTEST if self._short > SHORTEST else None
         # Long prompts are wasted until the model has shown that it can do short ones.
-        doubt = 0.5 if self.prompts_at(self._short) < _PATIENT_PROMPTS else _TOO_DOUBTFUL
-        if self._posterior.baseline_below(USABLE_ACCURACY) > doubt:
+        uncertainty = 0.5 if self.prompts_at(self._short) < _PATIENT_PROMPTS else _TOO_DOUBTFUL
+        if self._posterior.baseline_below(USABLE_ACCURACY) > uncertainty:
             return self._short
         low, estimate, high = self._get_quantiles()
         if low >= self._ceiling or high / low <= _SETTLED**2:
@@ -112,12 +112,12 @@ class RealSearch:
         return self._posterior.window(0.05, 0.5, 0.95)
 
     def _is_unable(self) -> bool:
-        doubt = self._posterior.baseline_below(USABLE_ACCURACY)
-        return doubt > self._hopeless and self.prompts_at(self._short) >= _FIRST_PROMPTS
+        uncertainty = self._posterior.baseline_below(USABLE_ACCURACY)
+        return uncertainty > self._hopeless and self.prompts_at(self._short) >= _FIRST_PROMPTS
 
     def _is_reportable(self) -> bool:
-        doubt = self._posterior.baseline_below(USABLE_ACCURACY)
-        return doubt <= _TOO_DOUBTFUL and self.prompts_at(self._short) >= _FIRST_PROMPTS
+        uncertainty = self._posterior.baseline_below(USABLE_ACCURACY)
+        return uncertainty <= _TOO_DOUBTFUL and self.prompts_at(self._short) >= _FIRST_PROMPTS
 
     def result(self) -> RealWindow:
         curve = tuple(

@@ -194,7 +194,7 @@ class Caller:
             ratio = max((reading.reported or 0) / reading.counted for reading in earlier)
             return max(bound, math.ceil(sized.counted * ratio * _CALIBRATION_MARGIN))
         measured = math.ceil(request.ruler.size(sized.counted) * _CALIBRATION_MARGIN)
-        measured += request.ruler.doubt(sized.counted)
+        measured += request.ruler.uncertainty(sized.counted)
         # The served window's filler never varies, but a user's documents may.
         return measured if request.phase == "served" else max(bound, measured)
 
