@@ -116,21 +116,21 @@ class Examination:
         return not race.lost
 
     async def _lengthen(self, *, last_resort: bool) -> RealWindow:
-        overhead, ruler = min(self._cap, 100 + self._allowance), Ruler()
+        overhead, calibration = min(self._cap, 100 + self._allowance), Ruler()
         search = RealSearch(
             self._compute_ceiling(), self._task.questions, overhead, patient=last_resort
         )
         seen = self._get_earlier_readings("real", self._task)
         for reading in seen:
-            _observe(search, ruler, reading)
+            _observe(search, calibration, reading)
         _stop_if_starved(seen)
-        while length := search.next_length(self._sender.room("real", ruler)):
+        while length := search.next_length(self._sender.room("real", calibration)):
             self._on_progress(f"real window: trying {length:,} tokens")
             try:
-                seen.append(await self._ask("real", length, search.prompts_at(length), ruler))
+                seen.append(await self._ask("real", length, search.prompts_at(length), calibration))
             except OutOfBudget:
                 break
-            _observe(search, ruler, seen[-1])
+            _observe(search, calibration, seen[-1])
             _stop_if_starved(seen)
         notes = [_describe_failure(reading) for reading in seen if reading.why]
         return replace(search.result(), notes=tuple(notes[-1:]))
@@ -156,9 +156,9 @@ class Examination:
             and (reading.variant or self._asked.variant) == task.variant
         ]
 
-    async def _ask(self, phase: Phase, size: int, item: int, ruler: Ruler) -> Reading:
+    async def _ask(self, phase: Phase, size: int, item: int, calibration: Ruler) -> Reading:
         writer = partial(self._task.writer, self._journal.seed, item)
-        request = Order(phase, size, self._cap, writer, ruler, variant=self._task.variant)
+        request = Order(phase, size, self._cap, writer, calibration, variant=self._task.variant)
         return await self._sender.read(request)
 
 
@@ -173,10 +173,10 @@ def _stop_if_starved(readings: list[Reading]) -> None:
         raise _StillThinking
 
 
-def _observe(search: RealSearch, ruler: Ruler, reading: Reading) -> None:
-    if reading.outcome != "answered" or ruler.falls_short(reading):
+def _observe(search: RealSearch, calibration: Ruler, reading: Reading) -> None:
+    if reading.outcome != "answered" or calibration.falls_short(reading):
         search.bar(reading.target)
         return
-    ruler.add(reading)
+    calibration.add(reading)
     if reading.right:
         search.observe(reading.target, sum(reading.right))

@@ -119,15 +119,15 @@ class Probe:
         writer = partial(codes_writer, self.journal.seed)
         with suppress(OutOfBudget):
             while True:
-                room = sender.room("served", search.ruler) - CODES_CAP
+                room = sender.room("served", search.calibration) - CODES_CAP
                 share = 1 - held_back / max(1, sender.tokens_left)
                 step = search.next_step(room, int(room * share), caps)
                 if step is None:
                     break
                 self.on_progress(f"served window: trying {step.size:,} tokens")
                 codes = step.wants_codes
-                ruler = search.ruler if search.calibrated else Ruler()
-                order = Order("served", step.size, caps[codes], writer, ruler, codes)
+                calibration = search.calibration if search.calibrated else Ruler()
+                order = Order("served", step.size, caps[codes], writer, calibration, codes)
                 reading = await sender.read(order)
                 if step.size == FIRST_SIZE and reading.outcome != "answered":
                     self.journal.finish()

@@ -44,7 +44,7 @@ class Order:
     cap: int
     writer: Callable[[int], Writer]
     """Given the call's number, so that no two calls begin alike."""
-    ruler: Ruler
+    calibration: Ruler
     graded: bool = True
     control: bool = False
     """It shows only whether the endpoint is up, and is not kept."""
@@ -78,10 +78,10 @@ class Caller:
     def tokens_left(self) -> int:
         return self._budget - self._journal.spent
 
-    def room(self, phase: Phase, ruler: Ruler) -> int:
+    def room(self, phase: Phase, calibration: Ruler) -> int:
         """About the longest prompt whose reservation the budget still covers."""
         latest = self._get_readings(phase)[-1:]
-        close = not latest or latest[0].exact or (phase == "served" and ruler.follows_usage)
+        close = not latest or latest[0].exact or (phase == "served" and calibration.follows_usage)
         return int(self.tokens_left / (_CALIBRATION_MARGIN + 0.02 if close else 2))
 
     async def read(self, request: Order) -> Reading:
@@ -123,8 +123,8 @@ class Caller:
         )
         self._journal.reserve(bound + request.cap)
         sent = sized.verdict.upper_bound or bound
-        if request.ruler.follows_usage:
-            sent = request.ruler.size(sized.counted)
+        if request.calibration.follows_usage:
+            sent = request.calibration.size(sized.counted)
         try:
             result = await self._pipeline.run(self._build_call(sized.prompt, request.cap))
         except RequestRejected as error:
@@ -156,18 +156,18 @@ class Caller:
         written = usage.output_tokens
         if written is None or written < 0:
             written = min(request.cap, len(result.text.encode()))
-        read = self._get_trusted_size(reading, request.ruler) or sent
+        read = self._get_trusted_size(reading, request.calibration) or sent
         self._journal.settle(read + written, result.cost_usd or 0, reading if kept else None)
         return reading
 
-    def _get_trusted_size(self, reading: Reading, ruler: Ruler) -> int | None:
+    def _get_trusted_size(self, reading: Reading, calibration: Ruler) -> int | None:
         """The reported size, unless more was sent: a server that truncates reports too little."""
         reported = reading.reported or 0
         stalled = reading.phase == "served" and any(
             other.reported == reported and other.counted != reading.counted
             for other in self._get_readings("served")
         )
-        doubtful = stalled or reported < reading.counted / 4 or ruler.falls_short(reading)
+        doubtful = stalled or reported < reading.counted / 4 or calibration.falls_short(reading)
         return None if doubtful else reported
 
     def _blame_length(self, reading: Reading, failure: Failure, faults: int) -> Reading | None:
@@ -190,11 +190,11 @@ class Caller:
         if not earlier:
             # Until it has shown how it counts, a token may be as little as a byte.
             return bound + len(sized.prompt.text.encode())
-        if not request.ruler.follows_usage:
+        if not request.calibration.follows_usage:
             ratio = max((reading.reported or 0) / reading.counted for reading in earlier)
             return max(bound, math.ceil(sized.counted * ratio * _CALIBRATION_MARGIN))
-        measured = math.ceil(request.ruler.size(sized.counted) * _CALIBRATION_MARGIN)
-        measured += request.ruler.uncertainty(sized.counted)
+        measured = math.ceil(request.calibration.size(sized.counted) * _CALIBRATION_MARGIN)
+        measured += request.calibration.uncertainty(sized.counted)
         # The served window's filler never varies, but a user's documents may.
         return measured if request.phase == "served" else max(bound, measured)
 
@@ -213,7 +213,7 @@ class Caller:
                 0
             ]
             counted = verdict.input_tokens or 1
-            size = max(1, request.ruler.size(counted))
+            size = max(1, request.calibration.size(counted))
             tries.append((abs(size - request.size), _SizedPrompt(prompt, verdict, counted)))
             rate = self._characters_per_token[request.phase] = len(prompt.text) / size
             adjusted = max(0, characters + math.floor((request.size - size) * rate))

@@ -40,7 +40,7 @@ class ServedSearch:
 
     def __init__(self, stated: int | None, guesses: Iterable[int], *, trusts_usage: bool) -> None:
         """The window that the engine has `stated`, and `guesses`, only say where to look first."""
-        self.ruler = Ruler()
+        self.calibration = Ruler()
         self._stated = [stated] if stated else []
         self._guesses = list(guesses)
         self._trusts_usage = trusts_usage
@@ -64,14 +64,14 @@ class ServedSearch:
             self._failed.append((reading, "refusal"))
             self._stated[:0] = [reading.named_limit] if reading.named_limit else []
             if not self._has_usage:
-                self.ruler.add(reading)
+                self.calibration.add(reading)
         elif self._is_cut_by_usage(reading):
             self._failed.append((reading, "usage"))
         elif not self.calibrated:
             self._repeats_codes &= reading.right == (True, True, True)
             self._accept(reading)
-            if self.calibrated and not self.ruler.follows_usage:
-                self._has_usage, self.ruler = False, Ruler()
+            if self.calibrated and not self.calibration.follows_usage:
+                self._has_usage, self.calibration = False, Ruler()
         elif not self._has_lost_codes(reading):
             self._accept(reading)
         elif len(suspects) + 1 < _CODE_TRIES and not self._has_failed_alike(reading):
@@ -82,16 +82,16 @@ class ServedSearch:
     def _accept(self, reading: Reading) -> None:
         self._accepted.append(reading)
         if self._has_usage:
-            self.ruler.add(reading)
+            self.calibration.add(reading)
 
     def _is_cut_by_usage(self, reading: Reading) -> bool:
-        if not (reading.reported and self._has_usage and self.ruler.follows_usage):
+        if not (reading.reported and self._has_usage and self.calibration.follows_usage):
             return False
         # A count that has stalled shows a cut of a few tokens, which no margin could.
-        missing = self.ruler.size(reading.counted) - reading.reported
+        missing = self.calibration.size(reading.counted) - reading.reported
         stalled = reading.reported <= self._low and missing >= _FINEST
         level = reading.reported in self._list_plateaus() and missing >= 2
-        return stalled or level or self.ruler.falls_short(reading)
+        return stalled or level or self.calibration.falls_short(reading)
 
     def _has_failed_alike(self, reading: Reading) -> bool:
         return any(failed.right == reading.right for failed, why in self._failed if why == "codes")
@@ -115,7 +115,7 @@ class ServedSearch:
     def _low(self) -> int:
         """Reported usage is taken only from a prompt that passed, and never overstates."""
         sizes = (
-            (self._has_usage and reading.reported) or self.ruler.size(reading.counted)
+            (self._has_usage and reading.reported) or self.calibration.size(reading.counted)
             for reading in self._accepted
         )
         return max(sizes, default=0)
@@ -124,7 +124,10 @@ class ServedSearch:
     def _high(self) -> tuple[int, Evidence] | None:
         """A refusal may have been of the prompt and its output cap together."""
         bounds = (
-            (self.ruler.size(reading.counted) + reading.cap * (evidence == "refusal"), evidence)
+            (
+                self.calibration.size(reading.counted) + reading.cap * (evidence == "refusal"),
+                evidence,
+            )
             for reading, evidence in self._failed
         )
         return min(bounds, default=None)
