@@ -128,7 +128,7 @@ def test_a_long_conversation_keeps_its_turn_numbers(ledger):
     ids = written(ledger, *(record(n, 10 * n) for n in range(20)))
 
     shown = growth_of(ledger, "chat", through=ids[14], turns=3)
-    uncounted = growth_of(ledger, "chat", turns=3, most_counted=10)
+    uncounted = growth_of(ledger, "chat", turns=3, max_counted=10)
 
     assert [(turn.number, turn.change) for turn in shown.turns] == [(13, 10), (14, 10), (15, 10)]
     assert (shown.length, uncounted.length) == ("15 turns", "over 10 turns")

@@ -293,12 +293,12 @@ def growth_of(
     *,
     through: str | None = None,
     turns: int = TURNS,
-    most_counted: int = MAX_COUNTED,
+    max_counted: int = MAX_COUNTED,
 ) -> Growth | None:
     """The latest turns of a conversation, up to the request `through`."""
     within = requests.c.conversation == label(name)
     ending = [requests.c.id <= label(through)] if through else []
-    exists, traced = ledger.database.exists, max(min(most_counted, MOST_TRACED), turns + 1)
+    exists, traced = ledger.database.exists, max(min(max_counted, MOST_TRACED), turns + 1)
     trail = trail_of(ledger, within, *ending, most=traced) if exists else []
     if not trail:
         return None
@@ -312,11 +312,11 @@ def growth_of(
     if not records:
         return None
     length = len(trail)
-    if length == traced < most_counted:
-        counting = select(requests.c.conversation).where(*upto).limit(most_counted + turns)
+    if length == traced < max_counted:
+        counting = select(requests.c.conversation).where(*upto).limit(max_counted + turns)
         with ledger.database.transaction() as connection:
             length = connection.scalar(select(func.count()).select_from(counting.subquery())) or 0
-    counted, hidden = length < most_counted, max(0, len(records) - turns)
+    counted, hidden = length < max_counted, max(0, len(records) - turns)
     # The records before those shown give them their changes, and the main thread its latest turns.
     read = turns_of(records, length - len(records) + 1 if counted else 1 - hidden)
     shown = read[hidden:]
@@ -330,7 +330,7 @@ def growth_of(
         name=name,
         turns=shown,
         thread=thread,
-        earlier=length - len(shown) if counted else most_counted,
+        earlier=length - len(shown) if counted else max_counted,
         numbered_from_start=counted,
         has_fit=has_fit(thread[-1].record, config),
         pieces=pieces_of(latest, leading, length - len(trail) if counted else None, first_id),
@@ -357,7 +357,7 @@ def latest_growths(ledger: Ledger, records: Sequence[Record], config: Config) ->
     """Enough of each record's conversation for a line in a list."""
     names = (record.conversation or "" for record in records)
     growths = (
-        growth_of(ledger, name, config, turns=RATE_TURNS, most_counted=LISTED_COUNT)
+        growth_of(ledger, name, config, turns=RATE_TURNS, max_counted=LISTED_COUNT)
         for name in names
     )
     return [growth for growth in growths if growth]
