@@ -15,7 +15,7 @@ from cabida.fleet.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from cabida.counting.hosted.counter import HostedCounter
-    from cabida.tokenizers.ctok_counter import Reconstruction
+    from cabida.tokenizers.ctok_counter import CtokCounter
 
 DEFAULT_IMAGE_TOKENS = 1024
 TIKTOKEN_VOCABULARIES = ("o200k_base", "cl100k_base")
@@ -48,12 +48,12 @@ async def template_counter(
     return await once(recipe, lambda: to_thread(build))
 
 
-def reconstruction_for(counter: "HostedCounter", engine: Engine) -> "Reconstruction | None":
-    from cabida.tokenizers.ctok_counter import Reconstruction, is_installed
+def reconstruction_for(counter: "HostedCounter", engine: Engine) -> "CtokCounter | None":
+    from cabida.tokenizers.ctok_counter import CtokCounter, is_installed
 
     # A local model may answer to Claude's name, for an agent's sake.
     version = None if engine.self_hosted else counter.ctok_version
-    return Reconstruction(counter, version) if version and is_installed() else None
+    return CtokCounter(counter, version) if version and is_installed() else None
 
 
 async def text_measure(

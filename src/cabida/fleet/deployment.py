@@ -28,7 +28,7 @@ from cabida.store.state import State
 from cabida.upstream.endpoint import Connections, Endpoint, key_in
 
 if TYPE_CHECKING:
-    from cabida.tokenizers.ctok_counter import Reconstruction
+    from cabida.tokenizers.ctok_counter import CtokCounter
 
 PATIENCE_SECONDS = 0.25
 """How long a request waits for an engine to confirm what it said before."""
@@ -88,7 +88,7 @@ class Deployment:
         """When its engine last said what it serves, and when since then it took no connection."""
         self._located = False
         self._counter: tuple[object, Counter] | None = None
-        self.reconstruction: Reconstruction | None = None
+        self.reconstruction: CtokCounter | None = None
         """A slower and closer count than its counter's, where there is one."""
         self.lacks: str | None = None
         """The vocabulary that its counter is doing without."""

@@ -33,7 +33,7 @@ def is_installed() -> bool:
 
 
 @dataclass(frozen=True)
-class Reconstruction:
+class CtokCounter:
     counter: HostedCounter
     version: str
     """ctok's name for the model's generation."""
