@@ -157,7 +157,7 @@ async def test_a_long_count_holds_up_no_other(tmp_path):
 @pytest.mark.parametrize("fault", ["too long", "no process"])
 def test_without_its_count_the_estimate_stays_and_says_so(library, monkeypatch, fault):
     if fault == "too long":
-        monkeypatch.setattr(ctok_counter, "MOST_CHARACTERS", 100)
+        monkeypatch.setattr(ctok_counter, "MAX_CHARACTERS", 100)
     else:
         workers = ctok_counter.WorkerPool(ctok_counter.tokens_added, 1, 30)
         monkeypatch.setattr(ctok_counter, "COUNTERS", workers)

@@ -14,7 +14,7 @@ from cabida.counting.hosted.counter import HostedCounter
 from cabida.counting.hosted.text import REMEMBERED_TEXTS, Size, stretches
 from cabida.workers import WorkerPool
 
-MOST_CHARACTERS = 8_000_000
+MAX_CHARACTERS = 8_000_000
 """Of new text in one request: more than any Claude's window holds, and about 20 seconds' work."""
 _BATCH = 16_384
 """Characters. Requests take turns by the batch, so a long one delays no other by much."""
@@ -52,7 +52,7 @@ class CtokCounter:
         count = await offload(size, self.counter.count_by, request, measure, "ctok")
         if not unseen:
             return count
-        if sum(map(len, unseen)) > MOST_CHARACTERS:
+        if sum(map(len, unseen)) > MAX_CHARACTERS:
             return None
         tokens = dict.fromkeys(unseen, 0)
         for texts, pieces in _split_into_batches(unseen):
