@@ -61,11 +61,11 @@ class CtokCounter:
             for text, added in zip(texts, found, strict=True):
                 tokens[text] += added
         for text, total in tokens.items():
-            held[text] = _sizes.put((self.version, fingerprint(text)), bounded(total))
+            held[text] = _sizes.put((self.version, fingerprint(text)), add_headroom(total))
         return await offload(size, self.counter.count_by, request, measure, "ctok")
 
 
-def bounded(tokens: int) -> Size:
+def add_headroom(tokens: int) -> Size:
     return tokens, tokens + ceil(tokens * _HEADROOM)
 
 

@@ -74,7 +74,7 @@ def closest(model, provider="generic"):
 
         def measure(text):
             (tokens,) = ctok_counter.tokens_added((version, (("", text),))) if text else (0,)
-            return ctok_counter.bounded(tokens)
+            return ctok_counter.add_headroom(tokens)
 
         return replace(counter, measure=measure, method="ctok")
     return counter
