@@ -159,7 +159,7 @@ def test_without_its_count_the_estimate_stays_and_says_so(library, monkeypatch, 
     if fault == "too long":
         monkeypatch.setattr(ctok_counter, "MAX_CHARACTERS", 100)
     else:
-        workers = ctok_counter.WorkerPool(ctok_counter.tokens_added, 1, 30)
+        workers = ctok_counter.WorkerPool(ctok_counter.count_added_tokens, 1, 30)
         monkeypatch.setattr(ctok_counter, "COUNTERS", workers)
         monkeypatch.setattr(sys, "executable", "/absent")
 

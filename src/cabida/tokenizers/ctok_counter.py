@@ -86,7 +86,7 @@ def _split_into_batches(
         yield owners, tuple(pieces)
 
 
-def tokens_added(job: tuple[str, tuple[_TextChunk, ...]]) -> list[int]:
+def count_added_tokens(job: tuple[str, tuple[_TextChunk, ...]]) -> list[int]:
     """What each piece adds to the text before it, so that no piece is read as a beginning."""
     from ctok import token_count
 
@@ -98,4 +98,4 @@ def tokens_added(job: tuple[str, tuple[_TextChunk, ...]]) -> list[int]:
     ]
 
 
-COUNTERS = WorkerPool(tokens_added, processes=1, seconds=30)
+COUNTERS = WorkerPool(count_added_tokens, processes=1, seconds=30)

@@ -73,7 +73,7 @@ def closest(model, provider="generic"):
     if (version := counter.ctok_version) and ctok_counter.is_installed():
 
         def measure(text):
-            (tokens,) = ctok_counter.tokens_added((version, (("", text),))) if text else (0,)
+            (tokens,) = ctok_counter.count_added_tokens((version, (("", text),))) if text else (0,)
             return ctok_counter.add_headroom(tokens)
 
         return replace(counter, measure=measure, method="ctok")
