@@ -33,7 +33,7 @@ async def read_files(urls: Iterable[str]) -> None:
             CONTENTS.put(key, await READERS.run(url) or UNREADABLE)
 
 
-def contents_of(url: str) -> Contents:
+def read_contents(url: str) -> Contents:
     """The bytes say what a file is, since clients label files carelessly."""
     # Parsers raise all kinds of error on a damaged file.
     with suppress(Exception, _OutOfTime):
@@ -96,4 +96,4 @@ def _limit_cpu() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-READERS = WorkerPool(contents_of, processes=2, seconds=SECONDS_A_FILE)
+READERS = WorkerPool(read_contents, processes=2, seconds=SECONDS_A_FILE)
