@@ -38,7 +38,9 @@ def publisher(monkeypatch, tmp_path):
     Publisher.go.set()
     with ThreadingHTTPServer(("127.0.0.1", 0), Publisher) as server:
         address = f"http://127.0.0.1:{server.server_port}/file"
-        file = published.File("tiktoken", address, len(BYTES), hashlib.sha256(BYTES).hexdigest())
+        file = published.VocabularyFile(
+            "tiktoken", address, len(BYTES), hashlib.sha256(BYTES).hexdigest()
+        )
         monkeypatch.setattr(published, "FILES", {"llama3": (file,)})
         monkeypatch.delenv("CABIDA_DOWNLOAD_VOCABULARIES")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -14,7 +14,7 @@ from tiktoken_ext import openai_public
 from cabida.config.catalogue import find_vocabulary
 from cabida.tokenizers import vocabularies
 from cabida.tokenizers.gguf_vocabulary import read_sentencepiece
-from cabida.tokenizers.published import FILES, File, copy_of
+from cabida.tokenizers.published import FILES, VocabularyFile, copy_of
 from tests.support.counting.counters import tokenizer
 from tests.support.counting.texts import SAMPLES
 from tests.support.models.vocabularies import BYTE, CONTROL, USER_DEFINED
@@ -98,7 +98,9 @@ def test_a_sentencepiece_file_is_read():
     )
     own = len(SentencePieceProcessor(model_proto=model.getvalue()).encode(text))
 
-    built = vocabularies.build("gemma3", File("sentencepiece", "", 0, ""), model.getvalue())
+    built = vocabularies.build(
+        "gemma3", VocabularyFile("sentencepiece", "", 0, ""), model.getvalue()
+    )
 
     assert built(text) == (own, own)
     assert built(text + "\ud83d")[0] > own

@@ -23,7 +23,7 @@ _GITHUB = "https://raw.githubusercontent.com"
 _OPENAI = "https://openaipublic.blob.core.windows.net/encodings"
 
 
-class File(NamedTuple):
+class VocabularyFile(NamedTuple):
     form: Literal["tiktoken", "tekken", "sentencepiece", "tokenizers"]
     address: str
     size: int
@@ -35,9 +35,9 @@ class File(NamedTuple):
         return len(data) == self.size and hashlib.sha256(data).hexdigest() == self.sha256
 
 
-FILES: dict[str, tuple[File, ...]] = {
+FILES: dict[str, tuple[VocabularyFile, ...]] = {
     "o200k_base": (
-        File(
+        VocabularyFile(
             "tiktoken",
             f"{_OPENAI}/o200k_base.tiktoken",
             3_613_922,
@@ -46,7 +46,7 @@ FILES: dict[str, tuple[File, ...]] = {
         ),
     ),
     "cl100k_base": (
-        File(
+        VocabularyFile(
             "tiktoken",
             f"{_OPENAI}/cl100k_base.tiktoken",
             1_681_126,
@@ -55,14 +55,14 @@ FILES: dict[str, tuple[File, ...]] = {
         ),
     ),
     "gemma3": (
-        File(
+        VocabularyFile(
             "sentencepiece",
             f"{_GITHUB}/google/gemma_pytorch/014acb7ac4563a5f77c76d7ff98f31b568c16508"
             "/tokenizer/gemma3_cleaned_262144_v2.spiece.model",
             4_689_074,
             "1299c11d7cf632ef3b4e11937501358ada021bbdf7c47638d13c0ee982f2e79c",
         ),
-        File(
+        VocabularyFile(
             "tokenizers",
             f"{_HUB}/google/gemma-3-1b-it/resolve/main/tokenizer.json",
             33_384_568,
@@ -70,7 +70,7 @@ FILES: dict[str, tuple[File, ...]] = {
         ),
     ),
     "gemma4": (
-        File(
+        VocabularyFile(
             "tokenizers",
             f"{_HUB}/google/gemma-4-E4B-it/resolve/main/tokenizer.json",
             32_169_626,
@@ -78,7 +78,7 @@ FILES: dict[str, tuple[File, ...]] = {
         ),
     ),
     "deepseek3": (
-        File(
+        VocabularyFile(
             "tokenizers",
             f"{_HUB}/deepseek-ai/DeepSeek-V3/resolve/e815299b0bcbac849fa540c768ef21845365c9eb"
             "/tokenizer.json",
@@ -87,7 +87,7 @@ FILES: dict[str, tuple[File, ...]] = {
         ),
     ),
     "qwen3": (
-        File(
+        VocabularyFile(
             "tokenizers",
             f"{_HUB}/Qwen/Qwen3-0.6B/resolve/c1899de289a04d12100db370d81485cdf75e47ca"
             "/tokenizer.json",
@@ -96,7 +96,7 @@ FILES: dict[str, tuple[File, ...]] = {
         ),
     ),
     "tekken": (
-        File(
+        VocabularyFile(
             "tekken",
             f"{_GITHUB}/mistralai/mistral-common/v1.13.1/src/mistral_common/data"
             "/tekken_240718.json",
@@ -106,7 +106,7 @@ FILES: dict[str, tuple[File, ...]] = {
         ),
     ),
     "llama3": (
-        File(
+        VocabularyFile(
             "tiktoken",
             f"{_GITHUB}/meta-llama/llama-models/main/models/llama3/tokenizer.model",
             2_183_982,
@@ -115,7 +115,7 @@ FILES: dict[str, tuple[File, ...]] = {
         ),
     ),
     "llama4": (
-        File(
+        VocabularyFile(
             "tiktoken",
             f"{_GITHUB}/meta-llama/llama-models/main/models/llama4/tokenizer.model",
             3_622_230,
@@ -131,12 +131,12 @@ class NotDownloaded(Exception):
     """Says why."""
 
 
-def copy_of(name: str) -> tuple[File, bytes] | None:
+def copy_of(name: str) -> tuple[VocabularyFile, bytes] | None:
     found = ((file, data) for file in FILES[name] for data in _read_copies(file))
     return next((copy for copy in found if copy[0].is_genuine(copy[1])), None)
 
 
-def _read_copies(file: File) -> Iterator[bytes]:
+def _read_copies(file: VocabularyFile) -> Iterator[bytes]:
     # A package's list of files is asked, since importing it would load much that we do not use.
     with suppress(metadata.PackageNotFoundError, OSError, EOFError, zlib.error):
         for held in (file.package and metadata.files(file.package[0])) or ():
@@ -163,7 +163,7 @@ def cache_folder() -> Path | None:
     return Path(folder) if folder else None
 
 
-def download(name: str) -> tuple[File, bytes]:
+def download(name: str) -> tuple[VocabularyFile, bytes]:
     from http.client import HTTPException
     from urllib.request import urlopen
 

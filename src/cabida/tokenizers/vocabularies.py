@@ -97,7 +97,7 @@ def load_copy(name: str) -> Tokenizer | None:
     return build(name, *copy) if copy else None
 
 
-def build(name: str, file: published.File, data: bytes) -> Tokenizer:
+def build(name: str, file: published.VocabularyFile, data: bytes) -> Tokenizer:
     if file.form == "sentencepiece":
         from sentencepiece import SentencePieceProcessor
 
