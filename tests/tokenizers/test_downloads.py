@@ -125,10 +125,10 @@ def test_a_copy_is_known_by_its_hash_alone(publisher, tmp_path, monkeypatch, pla
     (tmp_path / place).mkdir(parents=True, exist_ok=True)
     for damaged in (BYTES[:-20], BYTES[::-1]):
         (tmp_path / place / "any name").write_bytes(damaged)
-        assert published.copy_of("llama3") is None
+        assert published.find_copy("llama3") is None
 
     (tmp_path / place / "any name").write_bytes(BYTES)
-    assert published.copy_of("llama3")[1] == BYTES
+    assert published.find_copy("llama3")[1] == BYTES
 
 
 def test_a_turn_that_was_estimated_anchors_no_count_by_the_vocabulary(

@@ -14,7 +14,7 @@ from tiktoken_ext import openai_public
 from cabida.config.catalogue import find_vocabulary
 from cabida.tokenizers import vocabularies
 from cabida.tokenizers.gguf_vocabulary import read_sentencepiece
-from cabida.tokenizers.published import FILES, VocabularyFile, copy_of
+from cabida.tokenizers.published import FILES, VocabularyFile, find_copy
 from tests.support.counting.counters import tokenizer
 from tests.support.counting.texts import SAMPLES
 from tests.support.models.vocabularies import BYTE, CONTROL, USER_DEFINED
@@ -28,8 +28,8 @@ def tiktokens_own(request, vocabulary):
 
     def read(url, expected_hash):
         assert url == FILES[name][0].address
-        assert hashlib.sha256(copy_of(name)[1]).hexdigest() == expected_hash
-        return copy_of(name)[1]
+        assert hashlib.sha256(find_copy(name)[1]).hexdigest() == expected_hash
+        return find_copy(name)[1]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tiktoken.load.read_file_cached", read)

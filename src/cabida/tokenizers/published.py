@@ -131,7 +131,7 @@ class NotDownloaded(Exception):
     """Says why."""
 
 
-def copy_of(name: str) -> tuple[VocabularyFile, bytes] | None:
+def find_copy(name: str) -> tuple[VocabularyFile, bytes] | None:
     found = ((file, data) for file in FILES[name] for data in _read_copies(file))
     return next((copy for copy in found if copy[0].is_genuine(copy[1])), None)
 

@@ -93,7 +93,7 @@ def _fetch(name: str, outcome: Future[Tokenizer | str]) -> None:
 
 def load_copy(name: str) -> Tokenizer | None:
     """This blocks, and nothing is kept. None if it is not on this machine."""
-    copy = published.copy_of(name)
+    copy = published.find_copy(name)
     return build(name, *copy) if copy else None
 
 
