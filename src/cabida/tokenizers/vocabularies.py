@@ -113,12 +113,12 @@ def build(name: str, file: published.VocabularyFile, data: bytes) -> Tokenizer:
             return len(split(text.encode("utf-8", "replace").decode(), add_special_tokens=False))
 
         return Tokenizer(count, "vocabulary")
-    encoding = _build_tekken(data) if file.form == "tekken" else encoding_from(name, data)
+    encoding = _build_tekken(data) if file.form == "tekken" else build_encoding(name, data)
     method: Method = "tiktoken" if name.endswith("_base") else "vocabulary"
     return Tokenizer(lambda text: len(encoding.encode_ordinary(text)), method)
 
 
-def encoding_from(name: str, data: bytes) -> "tiktoken.Encoding":
+def build_encoding(name: str, data: bytes) -> "tiktoken.Encoding":
     fields = data.split()
     ranks = dict(zip(map(a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
     return _build_encoding(name, _PATTERNS[name], ranks)
