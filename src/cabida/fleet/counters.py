@@ -95,4 +95,4 @@ async def estimating_counter(
 def has_come(vocabulary: str, *, download: bool) -> bool:
     from cabida.tokenizers import vocabularies
 
-    return vocabularies.has_come(vocabulary, download=download)
+    return vocabularies.has_arrived(vocabulary, download=download)

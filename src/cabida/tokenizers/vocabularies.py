@@ -50,7 +50,7 @@ async def obtain(name: str, *, download: bool) -> Tokenizer | None:
     return _get_downloaded(name)
 
 
-def has_come(name: str, *, download: bool) -> bool:
+def has_arrived(name: str, *, download: bool) -> bool:
     """Never waits. It tries again where that is due."""
     if download:
         _start_download(name)
