@@ -11,7 +11,7 @@ import msgspec
 
 from cabida.background import once
 from cabida.core.count import Method
-from cabida.counting.hosted.text import Tokenizer
+from cabida.counting.hosted.text import VocabularyMeasure
 from cabida.tokenizers import published
 from cabida.tokenizers.split_patterns import CL100K, O200K
 
@@ -30,7 +30,7 @@ _PATTERNS = {"o200k_base": O200K, "cl100k_base": CL100K, "llama3": _LLAMA3, "lla
 
 
 class _Download(NamedTuple):
-    outcome: Future[Tokenizer | str]
+    outcome: Future[VocabularyMeasure | str]
     """The vocabulary, or why there is none."""
     began: float
     failures: int
@@ -39,7 +39,7 @@ class _Download(NamedTuple):
 _downloads: dict[str, _Download] = {}
 
 
-async def obtain(name: str, *, download: bool) -> Tokenizer | None:
+async def obtain(name: str, *, download: bool) -> VocabularyMeasure | None:
     if found := _get_downloaded(name) or await once(
         name, lambda: asyncio.to_thread(load_copy, name)
     ):
@@ -63,10 +63,10 @@ async def why_absent(name: str) -> str | None:
     return outcome if isinstance(outcome, str) else None
 
 
-def _get_downloaded(name: str) -> Tokenizer | None:
+def _get_downloaded(name: str) -> VocabularyMeasure | None:
     last = _downloads.get(name)
     outcome = last.outcome.result() if last and last.outcome.done() else None
-    return outcome if isinstance(outcome, Tokenizer) else None
+    return outcome if isinstance(outcome, VocabularyMeasure) else None
 
 
 def _start_download(name: str) -> _Download:
@@ -84,25 +84,27 @@ def _start_download(name: str) -> _Download:
     return started
 
 
-def _fetch(name: str, outcome: Future[Tokenizer | str]) -> None:
+def _fetch(name: str, outcome: Future[VocabularyMeasure | str]) -> None:
     try:
         outcome.set_result(load_copy(name) or build(name, *published.download(name)))
     except Exception as error:
         outcome.set_result(str(error))
 
 
-def load_copy(name: str) -> Tokenizer | None:
+def load_copy(name: str) -> VocabularyMeasure | None:
     """This blocks, and nothing is kept. None if it is not on this machine."""
     copy = published.find_copy(name)
     return build(name, *copy) if copy else None
 
 
-def build(name: str, file: published.VocabularyFile, data: bytes) -> Tokenizer:
+def build(name: str, file: published.VocabularyFile, data: bytes) -> VocabularyMeasure:
     if file.form == "sentencepiece":
         from sentencepiece import SentencePieceProcessor
 
         encode = SentencePieceProcessor(model_proto=data).encode
-        return Tokenizer(lambda text: len(encode(text.encode("utf-8", "replace"))), "vocabulary")
+        return VocabularyMeasure(
+            lambda text: len(encode(text.encode("utf-8", "replace"))), "vocabulary"
+        )
     if file.form == "tokenizers":
         import tokenizers
 
@@ -112,10 +114,10 @@ def build(name: str, file: published.VocabularyFile, data: bytes) -> Tokenizer:
         def count(text: str) -> int:
             return len(split(text.encode("utf-8", "replace").decode(), add_special_tokens=False))
 
-        return Tokenizer(count, "vocabulary")
+        return VocabularyMeasure(count, "vocabulary")
     encoding = _build_tekken(data) if file.form == "tekken" else build_encoding(name, data)
     method: Method = "tiktoken" if name.endswith("_base") else "vocabulary"
-    return Tokenizer(lambda text: len(encoding.encode_ordinary(text)), method)
+    return VocabularyMeasure(lambda text: len(encoding.encode_ordinary(text)), method)
 
 
 def build_encoding(name: str, data: bytes) -> "tiktoken.Encoding":

@@ -9,7 +9,7 @@ from pathlib import Path
 from cabida.config.catalogue import find_vocabulary
 from cabida.counting.hosted import counter as hosted_counting
 from cabida.counting.hosted import encoding_name
-from cabida.counting.hosted.text import Tokenizer
+from cabida.counting.hosted.text import VocabularyMeasure
 from cabida.engines import ENGINES, GENERIC
 from cabida.tokenizers import ctok_counter, published, vocabularies
 from cabida.wire.framing import get_framing
@@ -54,7 +54,7 @@ def tokenizer(name):
         return tokenizer(STAND_INS[name])
     if name.endswith("_base"):
         encode = encoding(name).encode_ordinary
-        return Tokenizer(lambda text: len(encode(text)), "tiktoken")
+        return VocabularyMeasure(lambda text: len(encode(text)), "tiktoken")
     data = vocabulary_file(name).read_bytes()
     (file,) = (each for each in published.FILES[name] if each.is_genuine(data))
     return vocabularies.build(name, file, data)

@@ -39,7 +39,7 @@ from cabida.counting.hosted.families import Family, FamilyName, family_of, stand
 from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.names import encoding_name
 from cabida.counting.hosted.notation import Written, compact
-from cabida.counting.hosted.text import Measure, Size, Tokenizer, remembered
+from cabida.counting.hosted.text import Measure, Size, VocabularyMeasure, remembered
 from cabida.counting.images import image_size
 
 ALLOWANCES = {"file": 4_000, "audio": 2_000}
@@ -63,7 +63,7 @@ _Shown = TypeVar("_Shown")
 
 def hosted_counter(
     model: str,
-    tokenizer: Tokenizer | None,
+    tokenizer: VocabularyMeasure | None,
     *,
     get_framing: Callable[[Request], ProtocolFraming],
     vocabulary: tuple[str, bool] | None = None,

@@ -67,7 +67,7 @@ def _measure_in_chunks(measure: Measure, text: str) -> Size:
 
 
 @dataclass(frozen=True)
-class Tokenizer:
+class VocabularyMeasure:
     count: Callable[[str], int]
     method: Method
 
