@@ -39,7 +39,7 @@ from cabida.counting.hosted.families import Family, FamilyName, family_of, stand
 from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.names import encoding_name
 from cabida.counting.hosted.notation import Written, compact
-from cabida.counting.hosted.text import Measure, Size, VocabularyMeasure, remembered
+from cabida.counting.hosted.text import Size, TextMeasure, VocabularyMeasure, remembered
 from cabida.counting.images import image_size
 
 ALLOWANCES = {"file": 4_000, "audio": 2_000}
@@ -99,7 +99,7 @@ def hosted_counter(
 class HostedCounter:
     get_framing: Callable[[Request], ProtocolFraming]
     get_family: Callable[[ProtocolFraming], Family]
-    measure: Measure
+    measure: TextMeasure
     method: Method
     allowance: int | None
     warnings: tuple[str, ...]
@@ -118,7 +118,7 @@ class HostedCounter:
         except RecursionError:
             raise LimitExceeded("A schema in the request is nested too deeply to count.") from None
 
-    def count_by(self, request: Request, measure: Measure, method: Method) -> Count:
+    def count_by(self, request: Request, measure: TextMeasure, method: Method) -> Count:
         """With another measure of text, of which nothing is remembered here."""
         definitions: Cache[int, Size] = Cache(_CACHED_DEFINITIONS)
         other = replace(self, measure=measure, method=method, definitions=definitions)

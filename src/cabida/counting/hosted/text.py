@@ -16,7 +16,7 @@ from cabida.counting.hosted.weights import Weights
 
 Size: TypeAlias = tuple[int, int]
 """The likely tokens, and the most that there can be."""
-Measure: TypeAlias = Callable[[str], Size]
+TextMeasure: TypeAlias = Callable[[str], Size]
 
 REMEMBERED_TEXTS = 65_536
 MOST_TOKENS = 2**22
@@ -31,7 +31,7 @@ _WORDS, _NUMBERS = FEATURES.index("word"), FEATURES.index("number")
 _PIECES = (_WORDS, _NUMBERS, FEATURES.index("loose_space"), FEATURES.index("line_or_tab"))
 
 
-def remembered(measure: Measure) -> Measure:
+def remembered(measure: TextMeasure) -> TextMeasure:
     """Measure each distinct text once."""
     sizes: Cache[int, Size] = Cache(REMEMBERED_TEXTS)
 
@@ -53,7 +53,7 @@ def stretches(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, boo
     yield start, len(text), False
 
 
-def _measure_in_chunks(measure: Measure, text: str) -> Size:
+def _measure_in_chunks(measure: TextMeasure, text: str) -> Size:
     """So memory stays small, other threads get their turn, and tiktoken's pattern cannot panic."""
     tokens = upper = 0
     measure = remembered(measure)  # A long run of one character is slow, and all alike.
