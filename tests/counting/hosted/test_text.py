@@ -5,7 +5,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import VocabularyMeasure as OpenTokenizer
 
 from cabida.cache import Cache
-from cabida.counting.hosted.text import MOST_TOKENS, VocabularyMeasure, remembered
+from cabida.counting.hosted.text import MAX_TOKENS, VocabularyMeasure, remembered
 from tests.support.counting.counters import hosted_counter, tokenizer
 from tests.support.counting.texts import SAMPLES
 from tests.support.needs import needs_ctok
@@ -102,7 +102,7 @@ def test_a_million_of_one_character_is_counted(count, model, unit):
 @pytest.mark.stress
 def test_a_huge_text_is_measured_in_small_pieces_and_not_to_its_end():
     lengths = []
-    text = random.Random(0).randbytes(2 * MOST_TOKENS).hex()
+    text = random.Random(0).randbytes(2 * MAX_TOKENS).hex()
     halving = VocabularyMeasure(
         lambda piece: lengths.append(len(piece)) or len(piece) // 2, "vocabulary"
     )

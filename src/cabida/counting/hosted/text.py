@@ -19,7 +19,7 @@ Size: TypeAlias = tuple[int, int]
 TextMeasure: TypeAlias = Callable[[str], Size]
 
 REMEMBERED_TEXTS = 65_536
-MOST_TOKENS = 2**22
+MAX_TOKENS = 2**22
 """Of one text. Past this, which hardly a window holds, the rest is bounded by its bytes."""
 _CHUNK = 16_384
 # The vocabularies start a new token here, so a cut changes nothing.
@@ -58,7 +58,7 @@ def _measure_in_chunks(measure: TextMeasure, text: str) -> Size:
     tokens = upper = 0
     measure = remembered(measure)  # A long run of one character is slow, and all alike.
     for start, end, forced in stretches(text):
-        if tokens > MOST_TOKENS:
+        if tokens > MAX_TOKENS:
             widest = 1 if text.isascii() else 4
             return tokens * len(text) // start, upper + widest * (len(text) - start)
         size = measure(text[start:end])
