@@ -8,7 +8,7 @@ from typing import Any
 from cabida.cache import Cache, fingerprint
 from cabida.core.errors import InvalidRequest
 from cabida.counting.hosted import weights
-from cabida.counting.hosted.text import REMEMBERED_TEXTS, Estimator, remembered
+from cabida.counting.hosted.text import CACHED_TEXTS, Estimator, remembered
 from cabida.wire.jsonio import dumps, loads
 
 GONE = "left out to fit the context window, and no longer visible"
@@ -22,7 +22,7 @@ _IS_NAME = re.compile(r"[\d_./]|[a-z][A-Z]").search
 _ERROR = re.compile(r"^.{0,80}?\b(?:\w*(?:Error|Exception)|error|ERROR|FAILED|fatal):? .*", re.M)
 
 _size = remembered(Estimator(weights.LARGE))
-_names: Cache[int, tuple[str, ...]] = Cache(REMEMBERED_TEXTS // 16)
+_names: Cache[int, tuple[str, ...]] = Cache(CACHED_TEXTS // 16)
 
 
 def size_of(text: str) -> int:

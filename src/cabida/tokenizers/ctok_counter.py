@@ -11,7 +11,7 @@ from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.counting.hosted.counter import HostedCounter
-from cabida.counting.hosted.text import REMEMBERED_TEXTS, Size, stretches
+from cabida.counting.hosted.text import CACHED_TEXTS, Size, stretches
 from cabida.workers import WorkerPool
 
 MAX_CHARACTERS = 8_000_000
@@ -24,7 +24,7 @@ _HEADROOM = 0.005
 
 _TextChunk: TypeAlias = tuple[str, str]
 """A stretch of text, after the end of the stretch before it."""
-_sizes: Cache[tuple[str, int], Size] = Cache(REMEMBERED_TEXTS)
+_sizes: Cache[tuple[str, int], Size] = Cache(CACHED_TEXTS)
 """By ctok's version and the text's fingerprint."""
 
 

@@ -18,7 +18,7 @@ Size: TypeAlias = tuple[int, int]
 """The likely tokens, and the most that there can be."""
 TextMeasure: TypeAlias = Callable[[str], Size]
 
-REMEMBERED_TEXTS = 65_536
+CACHED_TEXTS = 65_536
 MAX_TOKENS = 2**22
 """Of one text. Past this, which hardly a window holds, the rest is bounded by its bytes."""
 _CHUNK = 16_384
@@ -33,7 +33,7 @@ _PIECES = (_WORDS, _NUMBERS, FEATURES.index("loose_space"), FEATURES.index("line
 
 def remembered(measure: TextMeasure) -> TextMeasure:
     """Measure each distinct text once."""
-    sizes: Cache[int, Size] = Cache(REMEMBERED_TEXTS)
+    sizes: Cache[int, Size] = Cache(CACHED_TEXTS)
 
     def measure_once(text: str) -> Size:
         key = fingerprint(text)
