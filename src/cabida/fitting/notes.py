@@ -8,7 +8,7 @@ from typing import Any
 from cabida.cache import Cache, fingerprint
 from cabida.core.errors import InvalidRequest
 from cabida.counting.hosted import weights
-from cabida.counting.hosted.text import CACHED_TEXTS, Estimator, remembered
+from cabida.counting.hosted.text import CACHED_TEXTS, Estimator, cache_sizes
 from cabida.wire.jsonio import dumps, loads
 
 GONE = "left out to fit the context window, and no longer visible"
@@ -21,7 +21,7 @@ _WORD = re.compile(r"[\w./-]{3,100}")
 _IS_NAME = re.compile(r"[\d_./]|[a-z][A-Z]").search
 _ERROR = re.compile(r"^.{0,80}?\b(?:\w*(?:Error|Exception)|error|ERROR|FAILED|fatal):? .*", re.M)
 
-_size = remembered(Estimator(weights.LARGE))
+_size = cache_sizes(Estimator(weights.LARGE))
 _names: Cache[int, tuple[str, ...]] = Cache(CACHED_TEXTS // 16)
 
 

@@ -5,7 +5,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import VocabularyMeasure as OpenTokenizer
 
 from cabida.cache import Cache
-from cabida.counting.hosted.text import MAX_TOKENS, VocabularyMeasure, remembered
+from cabida.counting.hosted.text import MAX_TOKENS, VocabularyMeasure, cache_sizes
 from tests.support.counting.counters import hosted_counter, tokenizer
 from tests.support.counting.texts import SAMPLES
 from tests.support.needs import needs_ctok
@@ -115,7 +115,7 @@ def test_a_huge_text_is_measured_in_small_pieces_and_not_to_its_end():
 
 def test_only_new_text_is_measured():
     seen = []
-    measure = remembered(lambda text: seen.append(text) or (len(text), len(text)))
+    measure = cache_sizes(lambda text: seen.append(text) or (len(text), len(text)))
 
     sizes = [measure(text) for text in ["one", "", "one", "", "half \ud83d"]]
 

@@ -39,7 +39,7 @@ from cabida.counting.hosted.families import Family, FamilyName, family_of, stand
 from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.names import encoding_name
 from cabida.counting.hosted.notation import Written, compact
-from cabida.counting.hosted.text import Size, TextMeasure, VocabularyMeasure, remembered
+from cabida.counting.hosted.text import Size, TextMeasure, VocabularyMeasure, cache_sizes
 from cabida.counting.images import image_size
 
 ALLOWANCES = {"file": 4_000, "audio": 2_000}
@@ -85,7 +85,7 @@ def hosted_counter(
             return stand_in(model, framing, adds_tool_paragraph)
         return family_of(model, framing, vocabulary, family, adds_tool_paragraph)
 
-    measure = remembered(tokenizer or get_family(ProtocolFraming()).estimator)
+    measure = cache_sizes(tokenizer or get_family(ProtocolFraming()).estimator)
     lacks = None if tokenizer else name
     warnings: tuple[str, ...] = ()
     if lacks:

@@ -31,7 +31,7 @@ _WORDS, _NUMBERS = FEATURES.index("word"), FEATURES.index("number")
 _PIECES = (_WORDS, _NUMBERS, FEATURES.index("loose_space"), FEATURES.index("line_or_tab"))
 
 
-def remembered(measure: TextMeasure) -> TextMeasure:
+def cache_sizes(measure: TextMeasure) -> TextMeasure:
     """Measure each distinct text once."""
     sizes: Cache[int, Size] = Cache(CACHED_TEXTS)
 
@@ -56,7 +56,7 @@ def stretches(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, boo
 def _measure_in_chunks(measure: TextMeasure, text: str) -> Size:
     """So memory stays small, other threads get their turn, and tiktoken's pattern cannot panic."""
     tokens = upper = 0
-    measure = remembered(measure)  # A long run of one character is slow, and all alike.
+    measure = cache_sizes(measure)  # A long run of one character is slow, and all alike.
     for start, end, forced in stretches(text):
         if tokens > MAX_TOKENS:
             widest = 1 if text.isascii() else 4
