@@ -11,7 +11,7 @@ from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.counting.hosted.counter import HostedCounter
-from cabida.counting.hosted.text import CACHED_TEXTS, Size, stretches
+from cabida.counting.hosted.text import CACHED_TEXTS, Size, split_into_chunks
 from cabida.workers import WorkerPool
 
 MAX_CHARACTERS = 8_000_000
@@ -75,7 +75,7 @@ def _split_into_batches(
     """Pieces, each beside the text that it is from."""
     owners, pieces, length = list[str](), list[_TextChunk](), 0
     for text in texts:
-        for start, end, _ in stretches(text, _BATCH):
+        for start, end, _ in split_into_chunks(text, _BATCH):
             owners.append(text)
             pieces.append((text[max(0, start - _CONTEXT) : start], text[start:end]))
             length += len(pieces[-1][1]) + 16

@@ -42,7 +42,7 @@ def cache_sizes(measure: TextMeasure) -> TextMeasure:
     return measure_once
 
 
-def stretches(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, bool]]:
+def split_into_chunks(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, bool]]:
     """Each one's start and end, and whether it had to be cut in what may be a token's middle."""
     start = 0
     while len(text) - start > 2 * shortest:
@@ -57,7 +57,7 @@ def _measure_in_chunks(measure: TextMeasure, text: str) -> Size:
     """So memory stays small, other threads get their turn, and tiktoken's pattern cannot panic."""
     tokens = upper = 0
     measure = cache_sizes(measure)  # A long run of one character is slow, and all alike.
-    for start, end, forced in stretches(text):
+    for start, end, forced in split_into_chunks(text):
         if tokens > MAX_TOKENS:
             widest = 1 if text.isascii() else 4
             return tokens * len(text) // start, upper + widest * (len(text) - start)
