@@ -38,7 +38,7 @@ from cabida.counting.hosted.documents import cost_of
 from cabida.counting.hosted.families import Family, FamilyName, family_of, stand_in
 from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.names import encoding_name
-from cabida.counting.hosted.notation import Written, compact
+from cabida.counting.hosted.notation import RenderedText, compact
 from cabida.counting.hosted.text import Size, TextMeasure, VocabularyMeasure, cache_sizes
 from cabida.counting.images import image_size
 
@@ -368,10 +368,12 @@ class _RequestTally:
             return self._add_slack(self._measure(text))
         return self._count_rendered(~fingerprint(text), write, text)
 
-    def _count_definition(self, definition: _Shown, write: Callable[[_Shown], Written]) -> int:
+    def _count_definition(self, definition: _Shown, write: Callable[[_Shown], RenderedText]) -> int:
         return self._count_rendered(fingerprint(encode(definition)), write, definition)
 
-    def _count_rendered(self, key: int, write: Callable[[_Shown], Written], shown: _Shown) -> int:
+    def _count_rendered(
+        self, key: int, write: Callable[[_Shown], RenderedText], shown: _Shown
+    ) -> int:
         sizes, measure = self._counter.definitions, self._measure
         if (size := sizes.get(key)) is None:
             rendered = write(shown)

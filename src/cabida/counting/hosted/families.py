@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 from cabida.core.conversation import OutputFormat, Tool
 from cabida.counting.hosted import gemini_notation, names, notation, weights
 from cabida.counting.hosted.framing import ProtocolFraming
-from cabida.counting.hosted.notation import Written
+from cabida.counting.hosted.notation import RenderedText
 from cabida.counting.hosted.text import Estimator, Size
 from cabida.counting.images import Crops, Flat, ImageRule, Patches, Tiles
 
@@ -74,9 +74,9 @@ class Family:
     """Each item of the request is framed alone, even within one turn."""
     results_repeat_name: bool = True
     earlier_reasoning: Literal["kept", "dropped", "unknown"] = "unknown"
-    write_tool: Callable[[Tool], Written] = notation.tool_as_json
-    write_schema: Callable[[OutputFormat], Written] = notation.schema_as_json
-    write_payload: Callable[[str], Written] | None = None
+    write_tool: Callable[[Tool], RenderedText] = notation.tool_as_json
+    write_schema: Callable[[OutputFormat], RenderedText] = notation.schema_as_json
+    write_payload: Callable[[str], RenderedText] | None = None
     """For arguments and results, where they are not shown as they were sent."""
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cabida.core.conversation import Json, Tool
-from cabida.counting.hosted.notation import Written, compact, resolve
+from cabida.counting.hosted.notation import RenderedText, compact, resolve
 
 _MARK = "0"
 """Stands for a control token, since Gemma never joins a digit to its neighbours."""
@@ -70,11 +70,11 @@ class _GeminiSchema:
         return shown
 
 
-def tool_as_gemma(tool: Tool) -> Written:
+def tool_as_gemma(tool: Tool) -> RenderedText:
     schema = _GeminiSchema(tool)
     declared: Json = {"description": tool.description} if tool.description else {}
     declared["parameters"] = _capitalise_types(schema.root)
-    return Written(
+    return RenderedText(
         f"{_MARK}declaration:{tool.name}{_write_gemma(declared)}{_MARK}", schema.maybe_shown
     )
 
@@ -100,14 +100,14 @@ def _write_gemma(value: Any) -> str:
     return compact(value)
 
 
-def tool_as_python(tool: Tool) -> Written:
+def tool_as_python(tool: Tool) -> RenderedText:
     schema, classes = _GeminiSchema(tool), list[str]()
     fields, notes = _write_fields(schema.root, _make_class_name(tool.name), classes)
     arguments = "".join(f"    {field},\n" for field in fields)
     docstring = f'  """{tool.description or ""}\n\n  Args:\n{notes}  """\n'
     function = f"def {tool.name}(\n{arguments}) -> dict:\n{docstring}"
     maybe_shown = f"{schema.root.get('description', '')} {schema.maybe_shown}".strip()
-    return Written("".join(classes) + function, maybe_shown)
+    return RenderedText("".join(classes) + function, maybe_shown)
 
 
 def _make_class_name(name: str) -> str:
@@ -151,14 +151,14 @@ def _write_python_type(node: Json, name: str, classes: list[str]) -> str:
     return name
 
 
-def tool_as_strings(tool: Tool) -> Written:
+def tool_as_strings(tool: Tool) -> RenderedText:
     """The bound is for the prompt, in case a newer model's usage counts that."""
     prompt = tool_as_gemma(tool)
     strings = (tool.name, tool.description or "", *_list_schema_strings(_GeminiSchema(tool).root))
-    return Written("", prompt.maybe_shown, strings, prompt.text)
+    return RenderedText("", prompt.maybe_shown, strings, prompt.text)
 
 
-def tool_as_heading(tool: Tool) -> Written:
+def tool_as_heading(tool: Tool) -> RenderedText:
     """Up to 2.0, the Gemini API's usage leaves out parameters that are given as JSON Schema."""
     return tool_as_strings(tool)._replace(strings=(tool.name, tool.description or ""))
 
@@ -183,14 +183,14 @@ def _list_strings(value: Any) -> Iterator[str]:
             yield from _list_strings(child)
 
 
-def payload_as_gemma(text: str) -> Written:
+def payload_as_gemma(text: str) -> RenderedText:
     """A call's arguments or a result. The bound is for an endpoint that leaves JSON as text."""
-    return Written(_write_gemma(_parse_object(text)), otherwise=text)
+    return RenderedText(_write_gemma(_parse_object(text)), otherwise=text)
 
 
-def payload_as_strings(text: str) -> Written:
+def payload_as_strings(text: str) -> RenderedText:
     value = _parse_object(text)
-    return Written("", strings=tuple(_list_strings(value)), otherwise=_write_gemma(value))
+    return RenderedText("", strings=tuple(_list_strings(value)), otherwise=_write_gemma(value))
 
 
 def _parse_object(text: str) -> Json:

@@ -13,7 +13,7 @@ _STRUCTURE = {"properties", "required", "items", "enum", "const", "anyOf", "oneO
 _UNDERSTOOD = _BESIDE_A_REFERENCE | _STRUCTURE
 
 
-class Written(NamedTuple):
+class RenderedText(NamedTuple):
     text: str
     maybe_shown: str = ""
     """What the provider may or may not show as well. It counts towards the upper bound only."""
@@ -36,35 +36,39 @@ def resolve(root: Json, reference: str) -> Any:
     return node
 
 
-def tool_as_json(tool: Tool) -> Written:
+def tool_as_json(tool: Tool) -> RenderedText:
     definition = {"description": tool.description or "", "name": tool.name}
-    return Written(json.dumps({**definition, "parameters": tool.parameters}, ensure_ascii=False))
+    return RenderedText(
+        json.dumps({**definition, "parameters": tool.parameters}, ensure_ascii=False)
+    )
 
 
-def schema_as_json(output: OutputFormat) -> Written:
-    return Written(f"{output.description or ''}{json.dumps(output.schema, ensure_ascii=False)}")
+def schema_as_json(output: OutputFormat) -> RenderedText:
+    return RenderedText(
+        f"{output.description or ''}{json.dumps(output.schema, ensure_ascii=False)}"
+    )
 
 
-def schema_as_constraint(output: OutputFormat) -> Written:
+def schema_as_constraint(output: OutputFormat) -> RenderedText:
     """Gemini's recorded usage leaves the schema out, though its guide says that it counts."""
-    return Written("", schema_as_json(output).text)
+    return RenderedText("", schema_as_json(output).text)
 
 
-def tool_as_typescript(tool: Tool) -> Written:
+def tool_as_typescript(tool: Tool) -> RenderedText:
     return _TypeScript(tool, annotated=True).write()
 
 
-def tool_as_bare_typescript(tool: Tool) -> Written:
+def tool_as_bare_typescript(tool: Tool) -> RenderedText:
     """GPT-3.5 and GPT-4 indent nested objects, and leave their descriptions out."""
     return _TypeScript(tool, annotated=False).write()
 
 
-def schema_as_response_format(output: OutputFormat) -> Written:
+def schema_as_response_format(output: OutputFormat) -> RenderedText:
     comment = _write_comment(output.description)
     dropped: list[object] = []
     shown = compact(_drop_enforced(output.schema, dropped))
     heading = f"# Response Formats\n\n## {output.name or ''}\n\n"
-    return Written(f"{heading}{comment}{shown}", compact(dropped) if dropped else "")
+    return RenderedText(f"{heading}{comment}{shown}", compact(dropped) if dropped else "")
 
 
 def _drop_enforced(node: Any, dropped: list[object]) -> Any:
@@ -103,7 +107,7 @@ class _TypeScript:
         self._budget = _MAX_EXPANSION * len(compact(self._root))
         self._cut_short = False
 
-    def write(self) -> Written:
+    def write(self) -> RenderedText:
         argument = self._write_type(self._root, 0, 0)
         signature = "()" if argument in ("object", "any") else f"(_: {argument})"
         if self._cut_short:
@@ -111,7 +115,7 @@ class _TypeScript:
         comment = _write_comment(self._tool.description) + self._write_remarks(self._root, indent=1)
         # It opens with the end of the one before, as the tokens do, so that the counts add up.
         text = f";\n\n{comment}type {self._tool.name} = {signature} => any"
-        return Written(text, "\n".join(self._maybe_shown))
+        return RenderedText(text, "\n".join(self._maybe_shown))
 
     def _write_type(self, node: Any, indent: int, depth: int) -> str:
         if not isinstance(node, dict):
