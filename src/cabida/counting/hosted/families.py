@@ -80,7 +80,7 @@ class Family:
     """For arguments and results, where they are not shown as they were sent."""
 
 
-def family_of(
+def choose_family(
     model: str,
     framing: ProtocolFraming,
     vocabulary: tuple[str, bool] | None,
@@ -108,8 +108,8 @@ def family_of(
 def stand_in(model: str, framing: ProtocolFraming, tool_paragraph: bool) -> Family:
     """For any model that is to be counted with one of OpenAI's vocabularies."""
     if not names.openai_version(model.lower()):
-        return family_of("gpt-4o", ProtocolFraming(), None, None, tool_paragraph)
-    return family_of(model, framing, None, None, tool_paragraph)
+        return choose_family("gpt-4o", ProtocolFraming(), None, None, tool_paragraph)
+    return choose_family(model, framing, None, None, tool_paragraph)
 
 
 def _widen_for_unfamiliar(family: Family) -> Family:
