@@ -35,7 +35,7 @@ from cabida.core.errors import LimitExceeded
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted import settings
 from cabida.counting.hosted.documents import cost_of
-from cabida.counting.hosted.families import Family, FamilyName, choose_family, stand_in
+from cabida.counting.hosted.families import Family, FamilyName, choose_family, choose_stand_in
 from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.names import encoding_name
 from cabida.counting.hosted.notation import RenderedText, compact
@@ -82,7 +82,7 @@ def hosted_counter(
     @cache
     def get_family(framing: ProtocolFraming) -> Family:
         if tokenizer and not vocabulary:
-            return stand_in(model, framing, adds_tool_paragraph)
+            return choose_stand_in(model, framing, adds_tool_paragraph)
         return choose_family(model, framing, vocabulary, family, adds_tool_paragraph)
 
     measure = cache_sizes(tokenizer or get_family(ProtocolFraming()).estimator)

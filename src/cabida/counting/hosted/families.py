@@ -105,7 +105,7 @@ def choose_family(
     return family if version <= tried and names.is_familiar(name) else _widen_for_unfamiliar(family)
 
 
-def stand_in(model: str, framing: ProtocolFraming, tool_paragraph: bool) -> Family:
+def choose_stand_in(model: str, framing: ProtocolFraming, tool_paragraph: bool) -> Family:
     """For any model that is to be counted with one of OpenAI's vocabularies."""
     if not names.openai_version(model.lower()):
         return choose_family("gpt-4o", ProtocolFraming(), None, None, tool_paragraph)
