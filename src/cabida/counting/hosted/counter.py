@@ -34,7 +34,7 @@ from cabida.core.count import COMPONENTS, Component, Count, Method, message_comp
 from cabida.core.errors import LimitExceeded
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted import settings
-from cabida.counting.hosted.documents import cost_of
+from cabida.counting.hosted.documents import count_contents
 from cabida.counting.hosted.families import Family, FamilyName, choose_family, choose_stand_in
 from cabida.counting.hosted.framing import ProtocolFraming
 from cabida.counting.hosted.names import encoding_name
@@ -339,7 +339,7 @@ class _RequestTally:
         return 0
 
     def _count_contents(self, contents: Contents) -> int:
-        media, text, guess = cost_of(contents, self._family)
+        media, text, guess = count_contents(contents, self._family)
         self._components["images"] += self._add_slack(media)
         if guess:
             self._guesses[guess] = None

@@ -11,7 +11,7 @@ _FAIR_SAMPLE = 20
 _DENSE_PAGE = 3_000
 
 
-def cost_of(contents: Contents, family: Family) -> tuple[Size, Size, str | None]:
+def count_contents(contents: Contents, family: Family) -> tuple[Size, Size, str | None]:
     """Its pages or its length, its text, and a warning about that."""
     pages, read = contents.pages, contents.pages_read
     media, upper_media = (
