@@ -12,7 +12,7 @@ from random import Random
 
 from cabida.cache import fingerprint
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
-from cabida.counting.hosted.features import summed_features
+from cabida.counting.hosted.features import sum_features
 from cabida.workers import WorkerPool
 
 CPU_SECONDS = 3
@@ -44,7 +44,7 @@ def read_contents(url: str) -> Contents:
         if label.startswith("data:audio/"):
             return _read_audio(data)
         if label != "data:application/pdf" and b"\0" not in data:
-            return Contents(0, 0, *summed_features([data.decode()]))
+            return Contents(0, 0, *sum_features([data.decode()]))
     return UNREADABLE
 
 
@@ -58,7 +58,7 @@ def _read_pdf(data: bytes) -> Contents:
         for page in pages:
             with suppress(Exception):
                 texts.append(page.extract_text())
-    return Contents(len(pages), len(texts), *summed_features(texts))
+    return Contents(len(pages), len(texts), *sum_features(texts))
 
 
 def _read_audio(data: bytes) -> Contents:
