@@ -180,7 +180,7 @@ class _RequestTally:
         match request.body:
             case {"output_config": {"task_budget": dict()}}:
                 self._add_framing(family.task_budget)
-        if unknown := dict(settings.unknown(request.body)):
+        if unknown := dict(settings.find_unknown(request.body)):
             tools = sum(name in unknown for name in settings.BRING_TOOLS)
             room = _UNKNOWN_SETTING * len(unknown) + BUILT_IN_TOOL[1] * tools
             self._slack += room + self._measure(compact(unknown))[1]
