@@ -40,7 +40,7 @@ Margin: TypeAlias = Callable[[str], int]
 """The most tokens by which an engine's count of a text may pass ours. Zero if they are equal."""
 
 
-class Tally(NamedTuple):
+class PromptTokens(NamedTuple):
     tokens: int
     margin: int
     sizes: list[int]
@@ -153,7 +153,7 @@ class Tokenizer:
                 return floor
         return None
 
-    def count_around(self, prompt: str, texts: Sequence[tuple[int, str]]) -> Tally:
+    def count_around(self, prompt: str, texts: Sequence[tuple[int, str]]) -> PromptTokens:
         """Count a prompt, and each of some texts alone.
 
         A text comes with its offset in the prompt, or -1. Offsets rise, and texts do not overlap.
@@ -175,7 +175,7 @@ class Tokenizer:
                 position = offset + end
                 context = _CONTEXT
         last, more = self._count_gap(context + prompt[position:])
-        return Tally(total + last, margin + more, sizes)
+        return PromptTokens(total + last, margin + more, sizes)
 
     def _reset_caches(self) -> None:
         self._texts: Cache[int, tuple[int, int, int, int, int]] = Cache(self._cache_entries // 2)
