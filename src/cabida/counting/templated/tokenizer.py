@@ -53,7 +53,7 @@ class _Model(msgspec.Struct):
     byte_fallback: bool = False
 
 
-class Outline(msgspec.Struct):
+class TokenizerOutline(msgspec.Struct):
     """The small parts of tokenizer.json, read without building its vocabulary in Python."""
 
     model: _Model
@@ -84,7 +84,7 @@ class Tokenizer:
         self._reset_caches()
         definition = read()
         try:
-            outline = msgspec.json.decode(definition, type=Outline)
+            outline = msgspec.json.decode(definition, type=TokenizerOutline)
             self.count_uncached = count or _compile(definition.decode())
             """In one call, so for text of a bounded length."""
         except Exception as error:  # tokenizers 0.23 raises Exception itself.
@@ -112,8 +112,8 @@ class Tokenizer:
         ):
             self._word_end = None
 
-    def outline(self) -> Outline:
-        return msgspec.json.decode(self._read(), type=Outline)
+    def outline(self) -> TokenizerOutline:
+        return msgspec.json.decode(self._read(), type=TokenizerOutline)
 
     def variant(self, model: Json | None = None, **replaced: Any) -> Tokenizer:
         """This tokenizer with parts of its definition replaced; built once, when first wanted."""

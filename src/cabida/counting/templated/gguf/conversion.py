@@ -10,7 +10,7 @@ from cabida.counting.templated import cuts
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.gguf import llama_cpp, margins, pretokenizers
 from cabida.counting.templated.gguf import vocabulary as parts
-from cabida.counting.templated.tokenizer import Outline
+from cabida.counting.templated.tokenizer import TokenizerOutline
 
 _LLAMA3_TOKENS = 128_000
 _UNRECOGNISED = (
@@ -99,7 +99,7 @@ def from_sentencepiece(
 
 
 def _convert_without_scores(
-    files: ModelFiles, config: Json, outline: Outline, changes: Json
+    files: ModelFiles, config: Json, outline: TokenizerOutline, changes: Json
 ) -> ModelFiles:
     """The published merges stand in for the scores, and the rest is the engine's."""
     if not outline.model.byte_fallback:
@@ -119,7 +119,7 @@ def _spell_token(token: cuts.AddedToken) -> str:
     return token.content if control else token.content.replace(parts.SPACE, " ")
 
 
-def _list_patterns(outline: Outline) -> Iterator[str]:
+def _list_patterns(outline: TokenizerOutline) -> Iterator[str]:
     """The published splitting, as patterns. A step that is no pattern gives its name."""
     for step in cuts.steps(outline.pre_tokenizer):
         kind, keeps = step.get("type"), (step.get("behavior"), bool(step.get("invert")))
