@@ -35,7 +35,7 @@ _PROBE = "One of the best, in the end\n\nit's  12 apples of a kind\n 你好，�
 _FORCED_CUT = 16
 """What a cut inside a word may save, with a hundredth of the piece's tokens."""
 
-Count: TypeAlias = Callable[[str], int]
+CountTokens: TypeAlias = Callable[[str], int]
 Margin: TypeAlias = Callable[[str], int]
 """The most tokens by which an engine's count of a text may pass ours. Zero if they are equal."""
 
@@ -71,7 +71,7 @@ class Tokenizer:
         read: Callable[[], bytes],
         *,
         cache_entries: int = CACHE_ENTRIES,
-        count: Count | None = None,
+        count: CountTokens | None = None,
     ) -> None:
         """`read` gives tokenizer.json, and is asked again only to build a variant.
 
@@ -235,7 +235,7 @@ def _sum_counts(counts: Sequence[tuple[int, int]]) -> tuple[int, int]:
     return sum(tokens for tokens, _ in counts), sum(margin for _, margin in counts)
 
 
-def _compile(definition: str) -> Count:
+def _compile(definition: str) -> CountTokens:
     tokenizer: Any = tokenizers.Tokenizer.from_str(definition)
     if hasattr(tokenizer, "compile"):
         tokenizer.truncation = tokenizer.padding = None

@@ -10,7 +10,7 @@ import msgspec
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.counting.templated.files import ModelFiles
-from cabida.counting.templated.tokenizer import BYTE_LEVEL, Count, Tokenizer
+from cabida.counting.templated.tokenizer import BYTE_LEVEL, CountTokens, Tokenizer
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 SPACE = "▁"
@@ -83,7 +83,7 @@ def unusable(cause: str) -> ConfigError:
     )
 
 
-def build(definition: Json, count: Count | None = None) -> Tokenizer:
+def build(definition: Json, count: CountTokens | None = None) -> Tokenizer:
     # Compressed, since it is kept only in case a variant is wanted.
     packed = zlib.compress(msgspec.json.encode({"version": "1.0", **definition}), 1)
     return Tokenizer(lambda: zlib.decompress(packed), count=count)
