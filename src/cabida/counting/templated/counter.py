@@ -12,7 +12,7 @@ from cabida.core.count import Count
 from cabida.core.errors import NO_TEMPLATE, ConfigError, LimitExceeded, TemplateRefused
 from cabida.counting.templated.engine import Renderer
 from cabida.counting.templated.files import ModelFiles
-from cabida.counting.templated.locate import Located
+from cabida.counting.templated.locate import TextLocations
 from cabida.counting.templated.prompts import (
     assemble,
     at_least,
@@ -59,7 +59,7 @@ class TemplateCounter:
         body, conversation, files = request.body, request.conversation, self._files
         renderer = self._with_tools if body.get("tools") else self._plain
         prompt, caveats = renderer.render(body, today)
-        located = Located(conversation, prompt)
+        located = TextLocations(conversation, prompt)
         huge = ceiling is not None and len(prompt) > max(_HUGE_CHARACTERS, ceiling)
         if huge and (floor := files.tokenizer.at_least(prompt, ceiling or 0)):
             return at_least(located, floor, len(prompt), self._image_tokens)

@@ -12,7 +12,7 @@ _OPENING = 32
 _MAX_FULL_SEARCHES = 8
 
 
-class Located:
+class TextLocations:
     """The texts that reached the prompt, each with its offset and the message that owns it.
 
     The offset is -1 for a text that was rewritten or moved. Searches look a short way ahead, and

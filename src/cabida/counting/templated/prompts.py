@@ -11,7 +11,7 @@ from cabida.core.conversation import Conversation, Tool
 from cabida.core.count import COMPONENTS, Count, Method, apportion, message_components
 from cabida.counting.templated.engine import Doubt
 from cabida.counting.templated.files import ModelFiles
-from cabida.counting.templated.locate import Located
+from cabida.counting.templated.locate import TextLocations
 
 _MEDIA_FRAMING = 16
 _UNKNOWN_BYTES = "The text holds control characters that the model's vocabulary lacks."
@@ -32,7 +32,7 @@ def count_prompt(
     conversation: Conversation, prompt: str, files: ModelFiles, *, image_tokens: int
 ) -> Count:
     """Count a prompt that the engine rendered, with the model's tokenizer."""
-    located = Located(conversation, prompt)
+    located = TextLocations(conversation, prompt)
     tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
     added, caveats = llama_tokenizing(prompt, files)
     tokens += added
@@ -45,7 +45,7 @@ def count_pieces(
     conversation: Conversation, prompt: str, piece_lengths: Sequence[int], *, image_tokens: int
 ) -> Count:
     """Count a prompt that the engine rendered and tokenized, from each token's length in bytes."""
-    located = Located(conversation, prompt)
+    located = TextLocations(conversation, prompt)
     ends = list(accumulate(piece_lengths))
     length = len(prompt.encode())
 
@@ -94,7 +94,7 @@ def tool_text(tool: Tool) -> str:
 
 
 def assemble(
-    located: Located,
+    located: TextLocations,
     tokens: int,
     sizes: Sequence[int],
     tools: tuple[int, ...],
@@ -138,7 +138,7 @@ def assemble(
     )
 
 
-def at_least(located: Located, floor: int, characters: int, image_tokens: int) -> Count:
+def at_least(located: TextLocations, floor: int, characters: int, image_tokens: int) -> Count:
     """A count that stopped early. Its parts share it by their lengths."""
     sizes = [floor * len(text) // characters for _, text in located.texts]
     offered = located.conversation.tools
@@ -155,7 +155,7 @@ def shares(weights: Sequence[int], total: int) -> tuple[int, ...]:
     return tuple(end - start for start, end in pairwise(marks))
 
 
-def _size_mentioned_tools(located: Located, size: Callable[[str], int]) -> tuple[int, ...]:
+def _size_mentioned_tools(located: TextLocations, size: Callable[[str], int]) -> tuple[int, ...]:
     """Size the tools in a prompt whose template we cannot run."""
     if not (tools := located.conversation.tools):
         return ()
