@@ -10,13 +10,13 @@ from cabida.core.errors import InvalidRequest, TemplateRefused
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.sandbox import Template, check_size
 
-Doubt: TypeAlias = tuple[str, int]
+Caveat: TypeAlias = tuple[str, int]
 """A reason why the engine's count may differ from ours, and the most tokens that it could add."""
 
 
 class Rendered(NamedTuple):
     prompt: str
-    caveats: list[Doubt]
+    caveats: list[Caveat]
 
 
 class Renderer(Protocol):
@@ -33,7 +33,7 @@ class Renderer(Protocol):
 
     def count_added_tokens(
         self, body: Json, prompt: str, files: ModelFiles
-    ) -> tuple[int, list[Doubt]]:
+    ) -> tuple[int, list[Caveat]]:
         """The tokens that the engine adds as it tokenizes the prompt, and why they may differ."""
         return 0, []
 

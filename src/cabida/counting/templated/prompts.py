@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import Conversation, Tool
 from cabida.core.count import COMPONENTS, Count, Method, apportion, message_components
-from cabida.counting.templated.engine import Doubt
+from cabida.counting.templated.engine import Caveat
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.locate import TextLocations
 
@@ -67,7 +67,7 @@ def count_pieces(
     return assemble(located, len(ends), sizes, tools, "engine", image_tokens, caveats=[])
 
 
-def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
+def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Caveat]]:
     """llama.cpp adds the BOS and EOS that the vocabulary asks for, unless the prompt has them."""
     special = {} if files.repeats_bos else files.special_tokens
     bos = files.adds_bos and not prompt.startswith(special.get("bos_token") or ())
@@ -79,7 +79,7 @@ def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Doubt]]:
 
 def tokenizer_doubts(
     files: ModelFiles, tokens: int, margin: int, conversation: Conversation
-) -> list[Doubt]:
+) -> list[Caveat]:
     """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
     if files.caveat:
         return [(files.caveat, margin + tokens // 10 + 4 * len(conversation.messages) + 8)]
@@ -100,7 +100,7 @@ def assemble(
     tools: tuple[int, ...],
     method: Method,
     image_tokens: int,
-    caveats: Sequence[Doubt],
+    caveats: Sequence[Caveat],
 ) -> Count:
     """Share a prompt's tokens among its components. `sizes` are those of the located texts."""
     messages = [0] * len(located.conversation.messages)

@@ -10,7 +10,7 @@ from jinja2 import nodes
 from cabida.core.conversation import Json
 from cabida.core.errors import TemplateRefused
 from cabida.counting.templated import engine
-from cabida.counting.templated.engine import Doubt, Rendered
+from cabida.counting.templated.engine import Caveat, Rendered
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.tokenizer import BYTE_LEVEL
 from cabida.counting.templated.transformers import TransformersRenderer, developers_as_system
@@ -36,7 +36,7 @@ class VllmRenderer(TransformersRenderer):
 
     def count_added_tokens(
         self, body: Json, prompt: str, files: ModelFiles
-    ) -> tuple[int, list[Doubt]]:
+    ) -> tuple[int, list[Caveat]]:
         return files.adds_bos + files.adds_eos if body.get("add_special_tokens") else 0, []
 
     def render(self, body: Json, today: date) -> Rendered:
@@ -52,7 +52,7 @@ class VllmRenderer(TransformersRenderer):
         if self._knows_developer or not developers:
             return Rendered(self._apply(messages, variables, body, today), [])
         leading = len(list(takewhile(_is_instruction, messages)))
-        caveats: list[Doubt] = []
+        caveats: list[Caveat] = []
         if developers != [0] or leading > 1:
             caveats.append((_DEVELOPER_CAVEAT, _MESSAGE_FRAMING * (len(developers) + leading)))
         merged = (

@@ -9,7 +9,7 @@ from operator import not_
 
 from cabida.core.conversation import Json
 from cabida.counting.templated import engine
-from cabida.counting.templated.engine import Doubt, Rendered, Renderer
+from cabida.counting.templated.engine import Caveat, Rendered, Renderer
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.llama_cpp.dialect import LlamaSandbox
 from cabida.counting.templated.llama_cpp.traits import detect
@@ -38,7 +38,7 @@ class LlamaCppRenderer(Renderer):
 
     def count_added_tokens(
         self, body: Json, prompt: str, files: ModelFiles
-    ) -> tuple[int, list[Doubt]]:
+    ) -> tuple[int, list[Caveat]]:
         return llama_tokenizing(prompt, files)
 
     def render(self, body: Json, today: date) -> Rendered:
@@ -66,7 +66,7 @@ class LlamaCppRenderer(Renderer):
             prompt = render(opens_turn)
             if opens_turn and traits.format == "turns" and prompt.endswith(_TURN_END):
                 prompt += _MODEL_TURN
-        caveats: list[Doubt] = []
+        caveats: list[Caveat] = []
         if self._lacks_token:
             caveats.append((_TOKEN_CAVEAT, len(given) + 1))
         if traits.hides_thinking and (prefilled or "enable_thinking" in self._template.source):
