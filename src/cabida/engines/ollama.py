@@ -130,7 +130,7 @@ async def _tried(endpoint: Endpoint, model: str, files: ModelFiles) -> ModelFile
 
 def _native(body: Json, model: str) -> Json:
     """A Chat request as Ollama's own Chat route hands it on."""
-    from cabida.counting.templated.engine import parsed_arguments, texts
+    from cabida.counting.templated.engine import parse_arguments, texts
 
     names: dict[object, object] = {}
     messages: list[Json] = []
@@ -139,7 +139,7 @@ def _native(body: Json, model: str) -> Json:
         for call in message.get("tool_calls") or ():
             function = call.get("function") or {}
             names[call.get("id")] = function.get("name")
-            arguments = parsed_arguments(function.get("arguments"))
+            arguments = parse_arguments(function.get("arguments"))
             function = {**function, "arguments": arguments if isinstance(arguments, dict) else {}}
             calls.append({"id": call.get("id"), "function": function})
         # It reads no `reasoning_content`.

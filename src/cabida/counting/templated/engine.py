@@ -89,7 +89,7 @@ def text_parts(content: Any) -> list[Json]:
     return [{"type": "text", "text": text} for text in texts(content)]
 
 
-def parsed_arguments(arguments: Any) -> Any:
+def parse_arguments(arguments: Any) -> Any:
     """A call's arguments as a value. Text that is not JSON stays text."""
     if not isinstance(arguments, str):
         return arguments

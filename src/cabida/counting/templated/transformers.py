@@ -90,7 +90,7 @@ def developers_as_system(messages: list[Json]) -> list[Json]:
 def _shape_call(call: Json) -> Json:
     if not isinstance(function := call.get("function"), dict):
         return call
-    arguments = engine.parsed_arguments(function.get("arguments"))
+    arguments = engine.parse_arguments(function.get("arguments"))
     return {**call, "function": {**function, "arguments": arguments}}
 
 

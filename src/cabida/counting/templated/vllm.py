@@ -118,7 +118,7 @@ def _get_opening(message: Json) -> str:
 def _shape_call(call: Json) -> Json:
     """Validation puts a call's keys in the order of the OpenAI SDK's types."""
     function = call.get("function") or {}
-    value = engine.parsed_arguments(function.get("arguments"))
+    value = engine.parse_arguments(function.get("arguments"))
     ordered = {"arguments": value if isinstance(value, dict) else {}, "name": function.get("name")}
     return {"id": call.get("id"), "function": ordered, "type": "function"}
 

@@ -115,7 +115,7 @@ class LlamaCppRenderer(Renderer):
         function = call.get("function") or {}
         arguments = function.get("arguments")
         if self._traits.takes_object_arguments:
-            arguments = engine.parsed_arguments(arguments)
+            arguments = engine.parse_arguments(arguments)
         rebuilt = {"name": function.get("name"), "arguments": arguments}
         identity = {"id": call["id"]} if call.get("id") else {}
         return {"type": "function", "function": rebuilt, **identity}
