@@ -103,7 +103,7 @@ def parse_arguments(arguments: Any) -> Any:
     return value
 
 
-def rebuilt_tools(body: Json, rebuild: Callable[[Json], Json]) -> list[Json]:
+def rebuild_tools(body: Json, rebuild: Callable[[Json], Json]) -> list[Json]:
     """The request's function tools, each with its definition as the engine rebuilds it."""
     found = (tool.get("function") for tool in body.get("tools") or ())
     return [

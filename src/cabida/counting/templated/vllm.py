@@ -42,7 +42,7 @@ class VllmRenderer(TransformersRenderer):
     def render(self, body: Json, today: date) -> Rendered:
         messages = self._shape_messages(body)
         stated = engine.template_arguments(body)
-        variables: Json = {"tools": engine.rebuilt_tools(body, _shape_definition) or None}
+        variables: Json = {"tools": engine.rebuild_tools(body, _shape_definition) or None}
         if (effort := body.get("reasoning_effort")) is not None:
             variables["enable_thinking"] = effort != "none"
         variables |= {key: value for key, value in stated.items() if value not in (None, "auto")}

@@ -52,7 +52,7 @@ class LlamaCppRenderer(Renderer):
             "enable_thinking": traits.thinking_tags is not None,
             "messages": messages,
         }
-        if tools := engine.rebuilt_tools(body, _shape_definition):
+        if tools := engine.rebuild_tools(body, _shape_definition):
             variables["tools"] = tools
         variables |= engine.template_arguments(body)
 
