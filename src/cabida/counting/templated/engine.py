@@ -113,7 +113,7 @@ def rebuild_tools(body: Json, rebuild: Callable[[Json], Json]) -> list[Json]:
     ]
 
 
-def attempt(template: Template, **variables: Any) -> str | None:
+def try_render(template: Template, **variables: Any) -> str | None:
     """Try a made-up conversation on a template, to learn what it can do."""
     given = {"bos_token": "", "eos_token": "", "strftime_now": date(2000, 1, 1).strftime}
     try:

@@ -36,7 +36,7 @@ class TransformersRenderer(Renderer):
     def _wants_parts(self) -> bool:
         """A vision model's template may read nothing but a list of parts."""
         plain, listed = (
-            engine.attempt(self._template, messages=[{"role": "user", "content": content}]) or ""
+            engine.try_render(self._template, messages=[{"role": "user", "content": content}]) or ""
             for content in (_END_MARK, engine.text_parts(_END_MARK))
         )
         return _END_MARK in listed and _END_MARK not in plain

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from cabida.core.conversation import Json
-from cabida.counting.templated.engine import attempt
+from cabida.counting.templated.engine import try_render
 from cabida.counting.templated.sandbox import Template
 
 Format: TypeAlias = Literal[
@@ -92,11 +92,11 @@ def detect(template: Template) -> Traits:
     )
     format_: Format = next(found, "plain")
     content = _Content("content")
-    as_string = attempt(template, messages=[{"role": "user", "content": content}], tools=[None])
-    system = attempt(template, messages=[{"role": "system", "content": _MARK}, _USER], tools=[])
+    as_string = try_render(template, messages=[{"role": "user", "content": content}], tools=[None])
+    system = try_render(template, messages=[{"role": "system", "content": _MARK}, _USER], tools=[])
     result = {"role": "tool", "name": "probe", "content": "Done", "tool_call_id": "call00001"}
     answer = {"role": "assistant", "content": "Done"}
-    called = attempt(
+    called = try_render(
         template,
         messages=[_USER, _build_tool_turn({"text": _MARK}), result, answer, _USER],
         tools=[_TOOL],
@@ -121,7 +121,7 @@ def _build_tool_turn(arguments: Json) -> Json:
 
 def _find_thinking_tags(template: Template) -> tuple[str, str] | None:
     for answer in ({"role": "assistant", "content": "Done"}, _build_tool_turn({"text": "Hello"})):
-        prompt = attempt(
+        prompt = try_render(
             template,
             messages=[_USER, {**answer, "reasoning_content": _MARK}],
             tools=[_TOOL],
@@ -130,7 +130,9 @@ def _find_thinking_tags(template: Template) -> tuple[str, str] | None:
         )
         if around := _AROUND_THOUGHT.search(prompt or ""):
             return around[1], around[2]
-    on, off = (attempt(template, messages=[_USER], enable_thinking=flag) for flag in (True, False))
+    on, off = (
+        try_render(template, messages=[_USER], enable_thinking=flag) for flag in (True, False)
+    )
     switched = on != off and "</think>" in (off or "")[-32:]
     source = template.source
     written = "content.split('</think>')" in source or "between <think></think>" in source
