@@ -16,8 +16,8 @@ from cabida.counting.templated.locate import TextLocations
 from cabida.counting.templated.prompts import (
     assemble,
     at_least,
+    list_tokenizer_caveats,
     shares,
-    tokenizer_doubts,
     tool_text,
 )
 
@@ -66,7 +66,7 @@ class TemplateCounter:
         tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
         added, more_caveats = renderer.count_added_tokens(body, prompt, files)
         tokens += added
-        caveats += more_caveats + tokenizer_doubts(files, tokens, margin, conversation)
+        caveats += more_caveats + list_tokenizer_caveats(files, tokens, margin, conversation)
         tools: tuple[int, ...] = ()
         if conversation.tools:
             offered = msgspec.json.encode([conversation.tools, body.get("chat_template_kwargs")])

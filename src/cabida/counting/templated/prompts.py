@@ -36,7 +36,7 @@ def count_prompt(
     tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
     added, caveats = llama_tokenizing(prompt, files)
     tokens += added
-    caveats = tokenizer_doubts(files, tokens, margin, conversation) + caveats
+    caveats = list_tokenizer_caveats(files, tokens, margin, conversation) + caveats
     tools = _size_mentioned_tools(located, files.tokenizer.count)
     return assemble(located, tokens, sizes, tools, "engine", image_tokens, caveats)
 
@@ -77,7 +77,7 @@ def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Caveat]]
     return bos + eos, [(_UNKNOWN_BYTES, 4 * unknown)] if unknown else []
 
 
-def tokenizer_doubts(
+def list_tokenizer_caveats(
     files: ModelFiles, tokens: int, margin: int, conversation: Conversation
 ) -> list[Caveat]:
     """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
