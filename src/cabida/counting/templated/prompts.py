@@ -34,7 +34,7 @@ def count_prompt(
     """Count a prompt that the engine rendered, with the model's tokenizer."""
     located = TextLocations(conversation, prompt)
     tokens, margin, sizes = files.tokenizer.count_around(prompt, located.texts)
-    added, caveats = llama_tokenizing(prompt, files)
+    added, caveats = count_llama_additions(prompt, files)
     tokens += added
     caveats = list_tokenizer_caveats(files, tokens, margin, conversation) + caveats
     tools = _size_mentioned_tools(located, files.tokenizer.count)
@@ -67,7 +67,7 @@ def count_pieces(
     return assemble(located, len(ends), sizes, tools, "engine", image_tokens, caveats=[])
 
 
-def llama_tokenizing(prompt: str, files: ModelFiles) -> tuple[int, list[Caveat]]:
+def count_llama_additions(prompt: str, files: ModelFiles) -> tuple[int, list[Caveat]]:
     """llama.cpp adds the BOS and EOS that the vocabulary asks for, unless the prompt has them."""
     special = {} if files.repeats_bos else files.special_tokens
     bos = files.adds_bos and not prompt.startswith(special.get("bos_token") or ())

@@ -13,7 +13,7 @@ from cabida.counting.templated.engine import Caveat, Rendered, Renderer
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.llama_cpp.dialect import LlamaSandbox
 from cabida.counting.templated.llama_cpp.traits import detect
-from cabida.counting.templated.prompts import llama_tokenizing
+from cabida.counting.templated.prompts import count_llama_additions
 from cabida.counting.templated.sandbox import Template
 
 _TURN_END, _MODEL_TURN = "<turn|>\n", "<|turn>model\n"
@@ -39,7 +39,7 @@ class LlamaCppRenderer(Renderer):
     def count_added_tokens(
         self, body: Json, prompt: str, files: ModelFiles
     ) -> tuple[int, list[Caveat]]:
-        return llama_tokenizing(prompt, files)
+        return count_llama_additions(prompt, files)
 
     def render(self, body: Json, today: date) -> Rendered:
         given, traits = body["messages"], self._traits
