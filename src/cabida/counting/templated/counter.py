@@ -16,8 +16,8 @@ from cabida.counting.templated.locate import TextLocations
 from cabida.counting.templated.prompts import (
     assemble,
     at_least,
+    divide_tokens,
     list_tokenizer_caveats,
-    shares,
     tool_text,
 )
 
@@ -87,4 +87,4 @@ class TemplateCounter:
             offered = renderer.render({**probe, "tools": request.body.get("tools")}, today).prompt
         except (TemplateRefused, LimitExceeded):
             return tuple(weights)
-        return shares(weights, max(0, count(offered) - count(without)))
+        return divide_tokens(weights, max(0, count(offered) - count(without)))

@@ -112,11 +112,11 @@ def assemble(
     spare = tokens - sum(messages)
     if spare < 0:
         components = apportion(components, tokens)
-        messages = list(shares(messages, tokens))
+        messages = list(divide_tokens(messages, tokens))
         spare = 0
     warnings = [_DROPPED_TOOLS] if tools and not any(tools) else []
     if sum(tools) > spare:
-        tools = shares(tools, spare)
+        tools = divide_tokens(tools, spare)
     components["tools"] = sum(tools)
     components["template"] += spare - sum(tools)
     if located.media:
@@ -148,7 +148,7 @@ def at_least(located: TextLocations, floor: int, characters: int, image_tokens: 
     return replace(count, at_least=True)
 
 
-def shares(weights: Sequence[int], total: int) -> tuple[int, ...]:
+def divide_tokens(weights: Sequence[int], total: int) -> tuple[int, ...]:
     """Divide a total in proportion, in whole numbers that sum to it."""
     divisor = max(1, sum(weights))
     marks = [running * total // divisor for running in accumulate(weights, initial=0)]
