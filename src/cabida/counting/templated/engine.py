@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest, TemplateRefused
 from cabida.counting.templated.files import ModelFiles
-from cabida.counting.templated.sandbox import Template, check_size
+from cabida.counting.templated.sandbox import ChatTemplate, check_size
 
 Caveat: TypeAlias = tuple[str, int]
 """A reason why the engine's count may differ from ours, and the most tokens that it could add."""
@@ -113,7 +113,7 @@ def rebuild_tools(body: Json, rebuild: Callable[[Json], Json]) -> list[Json]:
     ]
 
 
-def try_render(template: Template, **variables: Any) -> str | None:
+def try_render(template: ChatTemplate, **variables: Any) -> str | None:
     """Try a made-up conversation on a template, to learn what it can do."""
     given = {"bos_token": "", "eos_token": "", "strftime_now": date(2000, 1, 1).strftime}
     try:

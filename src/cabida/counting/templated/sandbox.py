@@ -258,7 +258,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return "".join(kept)
 
 
-class Template:
+class ChatTemplate:
     """One compiled chat template."""
 
     def __init__(self, source: str, sandbox: Sandbox) -> None:

@@ -9,7 +9,7 @@ from cabida.core.errors import TemplateRefused
 from cabida.counting.templated import engine
 from cabida.counting.templated.engine import Rendered, Renderer
 from cabida.counting.templated.files import ModelFiles
-from cabida.counting.templated.sandbox import Sandbox, Template
+from cabida.counting.templated.sandbox import ChatTemplate, Sandbox
 
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _OWN_TEMPLATE = "The engine may render and tokenize this request in its own way."
@@ -18,7 +18,7 @@ _END_MARK = "CABIDA_END_OF_PREFILL"
 
 class TransformersRenderer(Renderer):
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        self._template = Template(source, Sandbox({"tojson": engine.to_json}))
+        self._template = ChatTemplate(source, Sandbox({"tojson": engine.to_json}))
         self._special_tokens = special_tokens
         self._knows_developer = "'developer'" in source or '"developer"' in source
         self._needs_parts = self._wants_parts()

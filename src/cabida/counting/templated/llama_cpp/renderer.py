@@ -14,7 +14,7 @@ from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.llama_cpp.dialect import LlamaSandbox
 from cabida.counting.templated.llama_cpp.traits import detect
 from cabida.counting.templated.prompts import count_llama_additions
-from cabida.counting.templated.sandbox import Template
+from cabida.counting.templated.sandbox import ChatTemplate
 
 _TURN_END, _MODEL_TURN = "<turn|>\n", "<|turn>model\n"
 _THINKING_CAVEAT = ("llama.cpp may add thinking tags that this template does not show.", 64)
@@ -25,7 +25,7 @@ _REWRITTEN_MESSAGE = 32
 
 class LlamaCppRenderer(Renderer):
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        self._template = Template(source, LlamaSandbox())
+        self._template = ChatTemplate(source, LlamaSandbox())
         self._traits = traits = detect(self._template)
         self._tokens = {name: special_tokens.get(name, "") for name in ("bos_token", "eos_token")}
         self._lacks_token = any(name in source for name in self._tokens.keys() - special_tokens)

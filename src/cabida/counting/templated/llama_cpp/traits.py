@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from cabida.core.conversation import Json
 from cabida.counting.templated.engine import try_render
-from cabida.counting.templated.sandbox import Template
+from cabida.counting.templated.sandbox import ChatTemplate
 
 Format: TypeAlias = Literal[
     "plain", "thinking blocks", "channels", "call sections", "tool list", "turns", "unmeasured"
@@ -83,7 +83,7 @@ class _Content(str):
         raise TypeError
 
 
-def detect(template: Template) -> Traits:
+def detect(template: ChatTemplate) -> Traits:
     source = template.source
     found = (
         name
@@ -119,7 +119,7 @@ def _build_tool_turn(arguments: Json) -> Json:
     return {"role": "assistant", "content": "", "tool_calls": [call]}
 
 
-def _find_thinking_tags(template: Template) -> tuple[str, str] | None:
+def _find_thinking_tags(template: ChatTemplate) -> tuple[str, str] | None:
     for answer in ({"role": "assistant", "content": "Done"}, _build_tool_turn({"text": "Hello"})):
         prompt = try_render(
             template,
