@@ -58,7 +58,7 @@ def check_size(characters: int) -> None:
         )
 
 
-def sized(value: Any) -> Any:
+def meter_size(value: Any) -> Any:
     kind = type(value)
     if kind is str:
         if len(value) > 4096:
@@ -74,8 +74,8 @@ def _summed(*terms: Any) -> Any:
     """`a + b + c` in one step, which copies a long message once."""
     for term in terms:
         if type(term) is not str:
-            return sized(reduce(add, terms))
-    return sized("".join(terms))
+            return meter_size(reduce(add, terms))
+    return meter_size("".join(terms))
 
 
 def _looped(values: Any) -> Any:
@@ -193,7 +193,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         for name, function in {**self.filters, **filters}.items():
             cheap = name in ("length", "count", "default") or name.startswith("_")
             self.filters[name] = function if cheap else _meter_filter(name, function)
-        self.filters.update(_sized=sized, _summed=_summed, _looped=_looped)
+        self.filters.update(_sized=meter_size, _summed=_summed, _looped=_looped)
 
     def adapt(self, tree: nodes.Template) -> nodes.Template:
         """Rewrite a template for an engine whose Jinja differs from Python's."""
@@ -243,7 +243,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 check_size(len(repeated) * times * (1 if isinstance(repeated, str) else _ITEM_SIZE))
         elif operator == "%":
             _check_widths(left, right if type(right) is tuple else (right,))
-        return sized(self.binop_table[operator](left, right))
+        return meter_size(self.binop_table[operator](left, right))
 
     @staticmethod
     def concat(pieces: Iterable[str]) -> str:

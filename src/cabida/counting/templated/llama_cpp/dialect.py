@@ -9,7 +9,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.visitor import NodeTransformer
 
 from cabida.counting.templated import engine
-from cabida.counting.templated.sandbox import Sandbox, sized, through
+from cabida.counting.templated.sandbox import Sandbox, meter_size, through
 
 _SPACES = " \t\n\r\v\f"
 _DEFAULT_ARGUMENTS = {"strip": _SPACES, "lstrip": _SPACES, "rstrip": _SPACES, "split": " "}
@@ -61,9 +61,9 @@ def _printed(value: Any) -> str:
 
 def _sum(*terms: Any) -> Any:
     try:
-        return sized("".join(terms))
+        return meter_size("".join(terms))
     except TypeError:
-        return sized(reduce(_add, terms))
+        return meter_size(reduce(_add, terms))
 
 
 def _add(left: Any, right: Any) -> Any:
