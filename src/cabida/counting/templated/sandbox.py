@@ -140,7 +140,7 @@ class _Generation(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-def through(name: str, node: nodes.Expr, *arguments: nodes.Expr) -> nodes.Filter:
+def apply_filter(name: str, node: nodes.Expr, *arguments: nodes.Expr) -> nodes.Filter:
     """Pass an expression through one of our own filters."""
     return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
 
@@ -150,7 +150,7 @@ class _Metering(NodeTransformer):
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)
-        node.iter = through("_looped", node.iter)  # type: ignore[arg-type]
+        node.iter = apply_filter("_looped", node.iter)  # type: ignore[arg-type]
         return node
 
     def visit_Add(self, node: nodes.Add) -> nodes.Node:
@@ -159,20 +159,20 @@ class _Metering(NodeTransformer):
         while isinstance(left, nodes.Add):
             terms.insert(0, self.visit(left.right))
             left = left.left
-        return through("_summed", self.visit(left), *terms)
+        return apply_filter("_summed", self.visit(left), *terms)
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
-        return through("_sized", node)
+        return apply_filter("_sized", node)
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
         self.generic_visit(node)
-        return through("_sized", node) if isinstance(node.arg, nodes.Slice) else node
+        return apply_filter("_sized", node) if isinstance(node.arg, nodes.Slice) else node
 
     def visit_Operand(self, node: nodes.Operand) -> nodes.Node:
         self.generic_visit(node)
         if node.op in ("in", "notin") and not isinstance(node.expr, nodes.Literal):
-            node.expr = through("_sized", node.expr)
+            node.expr = apply_filter("_sized", node.expr)
         return node
 
 

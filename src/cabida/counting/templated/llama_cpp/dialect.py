@@ -9,7 +9,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.visitor import NodeTransformer
 
 from cabida.counting.templated import engine
-from cabida.counting.templated.sandbox import Sandbox, meter_size, through
+from cabida.counting.templated.sandbox import Sandbox, apply_filter, meter_size
 
 _SPACES = " \t\n\r\v\f"
 _DEFAULT_ARGUMENTS = {"strip": _SPACES, "lstrip": _SPACES, "rstrip": _SPACES, "split": " "}
@@ -133,16 +133,16 @@ class _Rewriter(NodeTransformer):
         if isinstance(node.left, nodes.Filter) and node.left.name == "_sum":
             node.left.args.append(node.right)
             return node.left
-        return through("_sum", node.left, node.right)
+        return apply_filter("_sum", node.left, node.right)
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
-        return through("_sum", nodes.Const("", lineno=node.lineno), *node.nodes)
+        return apply_filter("_sum", nodes.Const("", lineno=node.lineno), *node.nodes)
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
         self.generic_visit(node)
         node.nodes = [
-            child if _is_text(child) else through("_printed", child) for child in node.nodes
+            child if _is_text(child) else apply_filter("_printed", child) for child in node.nodes
         ]
         return node
 
@@ -156,7 +156,7 @@ class _Rewriter(NodeTransformer):
         self.generic_visit(node)
         if isinstance(method := node.node, nodes.Getattr) and not (node.args or node.kwargs):
             if method.attr in _CASES:
-                return through("recased", method.node, nodes.Const(method.attr))
+                return apply_filter("recased", method.node, nodes.Const(method.attr))
             if method.attr in _DEFAULT_ARGUMENTS:
                 node.args = [nodes.Const(_DEFAULT_ARGUMENTS[method.attr])]
         return node
