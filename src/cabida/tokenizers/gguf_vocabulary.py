@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from cabida.counting.templated.gguf import vocabulary as parts
-from cabida.counting.templated.gguf.vocabulary import Vocabulary, read_vocabulary
+from cabida.counting.templated.gguf.vocabulary import GgufVocabulary, read_vocabulary
 
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
 
 
-def read_gguf(path: Path) -> Vocabulary:
+def read_gguf(path: Path) -> GgufVocabulary:
     """Raises `ValueError` if the file is no GGUF, or is cut short."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
 
@@ -42,7 +42,7 @@ def read_gguf(path: Path) -> Vocabulary:
         return read_vocabulary({value(_STRING): value(*numbers("I")) for _ in range(entries)})
 
 
-def read_sentencepiece(model: bytes) -> Vocabulary | None:
+def read_sentencepiece(model: bytes) -> GgufVocabulary | None:
     """Read a SentencePiece model. None for any other file, such as Llama 3's tiktoken ranks."""
     from sentencepiece import SentencePieceProcessor
 
@@ -61,7 +61,7 @@ def read_sentencepiece(model: bytes) -> Vocabulary | None:
         parts.BYTE: processor.is_byte,
         parts.USER_DEFINED: lambda at: not scores[at] and _is_user_defined(tokens[at], model),
     }
-    return Vocabulary(
+    return GgufVocabulary(
         model="llama",
         tokens=tokens,
         scores=scores,

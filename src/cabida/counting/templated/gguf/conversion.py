@@ -73,7 +73,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
 
 
 def from_sentencepiece(
-    vocabulary: parts.Vocabulary, added: list[cuts.AddedToken], config: Json
+    vocabulary: parts.GgufVocabulary, added: list[cuts.AddedToken], config: Json
 ) -> ModelFiles:
     """`vocabulary` is that of tokenizer.model, and `added` the tokens that the model adds to it."""
     entries = dict(

@@ -7,7 +7,7 @@ from cabida.core.conversation import Json
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.gguf import margins, pretokenizers
 from cabida.counting.templated.gguf import vocabulary as parts
-from cabida.counting.templated.gguf.vocabulary import CONTROL, UNKNOWN, USER_DEFINED, Vocabulary
+from cabida.counting.templated.gguf.vocabulary import CONTROL, UNKNOWN, USER_DEFINED, GgufVocabulary
 
 OLDER_ENDINGS = (
     *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|return|>", "<|call|>", "<EOT>"),
@@ -33,7 +33,7 @@ _UNCOMPARED = "The {} tokenizer has not been compared with the engine's, and may
 _TIED = "The vocabulary's scores leave the order of its merges open."
 
 
-def as_llama_cpp(vocabulary: Vocabulary, endings: Collection[str] = ENDINGS) -> ModelFiles:
+def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS) -> ModelFiles:
     """This blocks for a second or more."""
     if vocabulary.model == "bert":
         tokenizer = parts.build(_define_wordpiece(vocabulary))
@@ -94,7 +94,7 @@ def unsettled(specials: Collection[str], tokens: Container[str]) -> list[str]:
     return [*infill, *margins.overlaps(specials)]
 
 
-def _define_wordpiece(vocabulary: Vocabulary) -> Json:
+def _define_wordpiece(vocabulary: GgufVocabulary) -> Json:
     """GGUF marks the pieces that begin a word, where tokenizers marks those that continue one."""
     special = set(vocabulary.of_type(UNKNOWN, CONTROL))
     ids = {

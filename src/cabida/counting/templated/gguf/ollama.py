@@ -15,7 +15,7 @@ from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.gguf import llama_cpp, margins, pretokenizers
 from cabida.counting.templated.gguf import vocabulary as parts
 from cabida.counting.templated.gguf.pretokenizers import Splitting
-from cabida.counting.templated.gguf.vocabulary import CONTROL, USER_DEFINED, Vocabulary
+from cabida.counting.templated.gguf.vocabulary import CONTROL, USER_DEFINED, GgufVocabulary
 
 _SPLITTINGS = {
     architecture: rules
@@ -51,7 +51,7 @@ _CACHED_WORDS = 100_000
 _BLANKS = r" \t\n\f\r"
 
 
-def as_ollama(vocabulary: Vocabulary) -> ModelFiles:
+def as_ollama(vocabulary: GgufVocabulary) -> ModelFiles:
     """This blocks for a second or more."""
     if (rules := _SPLITTINGS.get(vocabulary.architecture)) is None:
         if vocabulary.pre in _NEWER_NAMES:

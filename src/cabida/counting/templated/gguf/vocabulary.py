@@ -17,7 +17,7 @@ SPACE = "▁"
 _TEMPLATE = "tokenizer.chat_template"
 
 
-class Vocabulary(msgspec.Struct, kw_only=True):
+class GgufVocabulary(msgspec.Struct, kw_only=True):
     model: str
     tokens: list[str]
     pre: str = "default"
@@ -57,7 +57,7 @@ class Vocabulary(msgspec.Struct, kw_only=True):
         )
 
 
-def read_vocabulary(metadata: Mapping[str, Any]) -> Vocabulary:
+def read_vocabulary(metadata: Mapping[str, Any]) -> GgufVocabulary:
     """From a GGUF file's keys and values, which Ollama reports as `model_info`."""
     stated = {
         key.removeprefix(prefix): value
@@ -71,7 +71,7 @@ def read_vocabulary(metadata: Mapping[str, Any]) -> Vocabulary:
         if key.startswith(_TEMPLATE) and isinstance(source, str)
     }
     try:
-        return msgspec.convert(stated, Vocabulary)
+        return msgspec.convert(stated, GgufVocabulary)
     except msgspec.ValidationError as error:
         raise unusable(str(error)) from None
 
@@ -122,7 +122,7 @@ def listed_merges(merges: Iterable[str], ids: Mapping[str, int]) -> list[tuple[s
 
 
 def scored_merges(
-    vocabulary: Vocabulary, ids: Mapping[str, int], specials: Iterable[str]
+    vocabulary: GgufVocabulary, ids: Mapping[str, int], specials: Iterable[str]
 ) -> tuple[list[tuple[str, str]], bool]:
     """SentencePiece's merges, and whether the scores settle their order.
 
@@ -143,7 +143,7 @@ def scored_merges(
     return merges, all(len(set(both)) == 1 for both in tied)
 
 
-def unspellable(vocabulary: Vocabulary, ids: Mapping[str, int]) -> Sequence[str]:
+def unspellable(vocabulary: GgufVocabulary, ids: Mapping[str, int]) -> Sequence[str]:
     """Characters that are in some token and are none themselves. The engines merge those too."""
     return sorted(set("".join(vocabulary.of_type(NORMAL))) - ids.keys() - {" "})
 
