@@ -106,7 +106,9 @@ def _convert_without_scores(
         return replace(files, caveat=_UNRECOGNISED)
     steps = [*cuts.steps(outline.normalizer), *cuts.steps(outline.pre_tokenizer)]
     prefixed = any(step.get("type") in ("Prepend", "Metaspace") for step in steps)
-    spaces = parts.marking_spaces(prefix=prefixed and config.get("add_prefix_space") is not False)
+    spaces = parts.define_space_marks(
+        prefix=prefixed and config.get("add_prefix_space") is not False
+    )
     tokenizer = files.tokenizer.variant(**changes, normalizer=spaces, pre_tokenizer=None)
     adds_bos = config.get("add_bos_token") is not False
     tokenizer = tokenizer.with_margin(margins.unknown_scores)

@@ -56,7 +56,7 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
         raise parts.unusable(f"its kind, {vocabulary.model!r}, comes with no merges")
     elif vocabulary.model == "gemma4" or vocabulary.pre in ("gemma4", "sarvam-moe"):
         model["merges"] = parts.listed_merges(vocabulary.merges, ids)
-        definition["normalizer"] = parts.marking_spaces(prefix=False)
+        definition["normalizer"] = parts.define_space_marks(prefix=False)
         definition["pre_tokenizer"] = parts.split_by([r"\n+"], byte_level=False)
         if vocabulary.pre == "sarvam-moe":
             rules = pretokenizers.Splitting((), compared=False)

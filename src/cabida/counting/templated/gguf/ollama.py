@@ -66,7 +66,7 @@ def as_ollama(vocabulary: GgufVocabulary) -> ModelFiles:
     if rules.patterns:
         definition["pre_tokenizer"] = parts.split_by(rules.patterns)
     else:
-        definition["normalizer"] = parts.marking_spaces(prefix=False)
+        definition["normalizer"] = parts.define_space_marks(prefix=False)
     caveat, odd = None, margins.overlaps(specials)
     compared = vocabulary.architecture in COMPARED
     if vocabulary.model == "llama" and vocabulary.scores and not vocabulary.merges:

@@ -109,7 +109,7 @@ def split_by(patterns: Iterable[str], *, byte_level: bool = True) -> Json:
     return {"type": "Sequence", "pretokenizers": steps + last}
 
 
-def marking_spaces(*, prefix: bool) -> Json:
+def define_space_marks(*, prefix: bool) -> Json:
     """The prefix goes before each stretch of text, and so after every special token."""
     first = [{"type": "Prepend", "prepend": SPACE}] * prefix
     spaces = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
