@@ -55,7 +55,7 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
     elif not vocabulary.merges:
         raise parts.unusable(f"its kind, {vocabulary.model!r}, comes with no merges")
     elif vocabulary.model == "gemma4" or vocabulary.pre in ("gemma4", "sarvam-moe"):
-        model["merges"] = parts.listed_merges(vocabulary.merges, ids)
+        model["merges"] = parts.parse_merges(vocabulary.merges, ids)
         definition["normalizer"] = parts.define_space_marks(prefix=False)
         definition["pre_tokenizer"] = parts.split_by([r"\n+"], byte_level=False)
         if vocabulary.pre == "sarvam-moe":
@@ -65,7 +65,7 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
     else:
         rules = pretokenizers.BY_NAME.get(vocabulary.pre, pretokenizers.UNKNOWN)
         rules = rules if vocabulary.model == "gpt2" else pretokenizers.UNKNOWN
-        model["merges"] = parts.listed_merges(vocabulary.merges, ids)
+        model["merges"] = parts.parse_merges(vocabulary.merges, ids)
         definition["pre_tokenizer"] = parts.split_by(rules.patterns)
     if not rules.patterns:
         odd += parts.unspellable(vocabulary, ids)

@@ -116,7 +116,7 @@ def define_space_marks(*, prefix: bool) -> Json:
     return {"type": "Sequence", "normalizers": [*first, spaces]}
 
 
-def listed_merges(merges: Iterable[str], ids: Mapping[str, int]) -> list[tuple[str, str]]:
+def parse_merges(merges: Iterable[str], ids: Mapping[str, int]) -> list[tuple[str, str]]:
     cuts = ((merge, merge.find(" ", 1)) for merge in merges)
     return _keep_possible(((merge[:cut], merge[cut + 1 :]) for merge, cut in cuts), ids)
 
