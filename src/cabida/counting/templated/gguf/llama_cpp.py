@@ -49,7 +49,7 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
     model: Json = {"type": "BPE", "vocab": ids}
     caveat, rules = None, pretokenizers.Splitting((), adds_bos=True)
     if vocabulary.model == "llama" and vocabulary.scores:
-        model["merges"], settled = parts.scored_merges(vocabulary, ids, specials)
+        model["merges"], settled = parts.derive_merges(vocabulary, ids, specials)
         definition["normalizer"] = parts.marking_spaces(prefix=vocabulary.add_space_prefix)
         caveat = None if settled else _TIED
     elif not vocabulary.merges:

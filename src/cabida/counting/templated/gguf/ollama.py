@@ -70,7 +70,7 @@ def as_ollama(vocabulary: GgufVocabulary) -> ModelFiles:
     caveat, odd = None, margins.overlaps(specials)
     compared = vocabulary.architecture in COMPARED
     if vocabulary.model == "llama" and vocabulary.scores and not vocabulary.merges:
-        merges, settled = parts.scored_merges(vocabulary, ids, specials)
+        merges, settled = parts.derive_merges(vocabulary, ids, specials)
         options = {"merges": merges, "byte_fallback": True, "ignore_merges": True}
         tokenizer = parts.build(definition | {"model": {"type": "BPE", "vocab": ids, **options}})
         margin = margins.rarities((), [*odd, *parts.unspellable(vocabulary, ids)])

@@ -121,7 +121,7 @@ def parse_merges(merges: Iterable[str], ids: Mapping[str, int]) -> list[tuple[st
     return _keep_possible(((merge[:cut], merge[cut + 1 :]) for merge, cut in cuts), ids)
 
 
-def scored_merges(
+def derive_merges(
     vocabulary: GgufVocabulary, ids: Mapping[str, int], specials: Iterable[str]
 ) -> tuple[list[tuple[str, str]], bool]:
     """SentencePiece's merges, and whether the scores settle their order.
