@@ -68,7 +68,7 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
         model["merges"] = parts.parse_merges(vocabulary.merges, ids)
         definition["pre_tokenizer"] = parts.split_by(rules.patterns)
     if not rules.patterns:
-        odd += parts.unspellable(vocabulary, ids)
+        odd += parts.find_unspellable(vocabulary, ids)
     model |= {"byte_fallback": not rules.patterns, "ignore_merges": rules.skips_merges}
     tokenizer = parts.build(definition | {"model": model})
     margin = margins.rarities(rules.patterns, odd, strips=bool(stripping))

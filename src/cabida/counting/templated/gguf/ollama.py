@@ -73,7 +73,7 @@ def as_ollama(vocabulary: GgufVocabulary) -> ModelFiles:
         merges, settled = parts.derive_merges(vocabulary, ids, specials)
         options = {"merges": merges, "byte_fallback": True, "ignore_merges": True}
         tokenizer = parts.build(definition | {"model": {"type": "BPE", "vocab": ids, **options}})
-        margin = margins.rarities((), [*odd, *parts.unspellable(vocabulary, ids)])
+        margin = margins.rarities((), [*odd, *parts.find_unspellable(vocabulary, ids)])
         compared &= settled
     elif not vocabulary.merges:
         raise parts.unusable(f"its kind, {vocabulary.model!r}, comes with no merges")

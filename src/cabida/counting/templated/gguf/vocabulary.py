@@ -143,7 +143,7 @@ def derive_merges(
     return merges, all(len(set(both)) == 1 for both in tied)
 
 
-def unspellable(vocabulary: GgufVocabulary, ids: Mapping[str, int]) -> Sequence[str]:
+def find_unspellable(vocabulary: GgufVocabulary, ids: Mapping[str, int]) -> Sequence[str]:
     """Characters that are in some token and are none themselves. The engines merge those too."""
     return sorted(set("".join(vocabulary.of_type(NORMAL))) - ids.keys() - {" "})
 
