@@ -64,7 +64,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
         changes["pre_tokenizer"] = parts.split_by(rules.patterns)
     if rules.skips_merges != skips_merges:
         changes["model"] = {"ignore_merges": rules.skips_merges}
-    margin = margins.rarities(rules.patterns, llama_cpp.unsettled(specials, ids))
+    margin = margins.rarities(rules.patterns, llama_cpp.find_ambiguous(specials, ids))
     return replace(
         files,
         tokenizer=files.tokenizer.variant(**changes).with_margin(margin),

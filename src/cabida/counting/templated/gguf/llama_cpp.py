@@ -44,7 +44,7 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
     stripping = set()
     if any(name in vocabulary.name.lower() for name in ("phi-3", "phi3")):
         stripping = specials - {"<unk>", "<s>", "<|endoftext|>"}
-    odd = unsettled(specials, ids)
+    odd = find_ambiguous(specials, ids)
     definition: Json = {"added_tokens": parts.added_tokens(specials, ids, stripping)}
     model: Json = {"type": "BPE", "vocab": ids}
     caveat, rules = None, pretokenizers.Splitting((), adds_bos=True)
@@ -88,7 +88,7 @@ def with_endings(
     return specials
 
 
-def unsettled(specials: Collection[str], tokens: Container[str]) -> list[str]:
+def find_ambiguous(specials: Collection[str], tokens: Container[str]) -> list[str]:
     """Spellings that may or may not be read as special tokens."""
     infill = (token for token in _INFILL if token in tokens and token not in specials)
     return [*infill, *margins.overlaps(specials)]
