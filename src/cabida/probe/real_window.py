@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Phase, Reading, Ruler
 from cabida.probe.real_search import SHORTEST, RealSearch, RealWindow
-from cabida.probe.sender import Caller, Order, OutOfBudget
+from cabida.probe.sender import Order, OutOfBudget, ProbeSender
 from cabida.probe.tasks import Task
 from cabida.probe.wording_choice import Trial, WordingRace
 
@@ -39,7 +39,7 @@ class Examination:
 
     def __init__(
         self,
-        sender: Caller,
+        sender: ProbeSender,
         journal: Journal,
         asked: Task,
         *,

@@ -18,7 +18,7 @@ from cabida.probe.journal import Journal
 from cabida.probe.readings import Ruler
 from cabida.probe.real_window import Examination, Findings
 from cabida.probe.report import Report
-from cabida.probe.sender import Caller, Order, OutOfBudget
+from cabida.probe.sender import Order, OutOfBudget, ProbeSender
 from cabida.probe.served_search import FIRST_SIZE, ServedSearch, ServedWindow
 from cabida.probe.tasks import Task, codes_writer
 from cabida.wire.framing import takes_one_token_cap
@@ -53,7 +53,7 @@ class Probe:
         folder = pipeline.config.path.parent if pipeline.config.path else Path.cwd()
         path = folder / ".cabida" / f"probe-{name}.jsonl"
         self.journal = Journal(path, seed=options.seed, resume=options.resume)
-        self._sender = Caller(
+        self._sender = ProbeSender(
             pipeline, deployment, self.journal, options.budget, lambda news: self.on_progress(news)
         )
 

@@ -58,7 +58,7 @@ class _SizedPrompt:
     counted: int
 
 
-class Caller:
+class ProbeSender:
     def __init__(
         self,
         pipeline: Pipeline,
