@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Phase, Reading, Ruler
 from cabida.probe.real_search import SHORTEST, RealSearch, RealWindow
-from cabida.probe.sender import Order, OutOfBudget, ProbeSender
+from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
 from cabida.probe.tasks import Task
 from cabida.probe.wording_choice import Trial, WordingRace
 
@@ -158,7 +158,9 @@ class Examination:
 
     async def _ask(self, phase: Phase, size: int, item: int, calibration: Ruler) -> Reading:
         writer = partial(self._task.writer, self._journal.seed, item)
-        request = Order(phase, size, self._cap, writer, calibration, variant=self._task.variant)
+        request = ProbeRequest(
+            phase, size, self._cap, writer, calibration, variant=self._task.variant
+        )
         return await self._sender.read(request)
 
 

@@ -18,7 +18,7 @@ from cabida.probe.journal import Journal
 from cabida.probe.readings import Ruler
 from cabida.probe.real_window import Examination, Findings
 from cabida.probe.report import Report
-from cabida.probe.sender import Order, OutOfBudget, ProbeSender
+from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
 from cabida.probe.served_search import FIRST_SIZE, ServedSearch, ServedWindow
 from cabida.probe.tasks import Task, codes_writer
 from cabida.wire.framing import takes_one_token_cap
@@ -127,7 +127,7 @@ class Probe:
                 self.on_progress(f"served window: trying {step.size:,} tokens")
                 codes = step.wants_codes
                 calibration = search.calibration if search.calibrated else Ruler()
-                order = Order("served", step.size, caps[codes], writer, calibration, codes)
+                order = ProbeRequest("served", step.size, caps[codes], writer, calibration, codes)
                 reading = await sender.read(order)
                 if step.size == FIRST_SIZE and reading.outcome != "answered":
                     self.journal.finish()

@@ -38,7 +38,7 @@ class OutOfBudget(Exception):
 
 
 @dataclass(frozen=True)
-class Order:
+class ProbeRequest:
     phase: Phase
     size: int
     cap: int
@@ -84,7 +84,7 @@ class ProbeSender:
         close = not latest or latest[0].exact or (phase == "served" and calibration.follows_usage)
         return int(self.tokens_left / (_CALIBRATION_MARGIN + 0.02 if close else 2))
 
-    async def read(self, request: Order) -> Reading:
+    async def read(self, request: ProbeRequest) -> Reading:
         """Try until the endpoint answers or refuses. Raises where waiting is of no use."""
         tries, faults, waited = 0, 0, 0.0
         while isinstance(outcome := await self._send_once(request, faults), UpstreamFailed):
@@ -101,12 +101,14 @@ class ProbeSender:
             if faults == self._patience and not _is_busy(failure) and not request.control:
                 # Only if a short prompt still works can the length be to blame.
                 codes = partial(codes_writer, self._journal.seed)
-                await self.read(Order("served", 0, request.cap, codes, Ruler(), control=True))
+                await self.read(
+                    ProbeRequest("served", 0, request.cap, codes, Ruler(), control=True)
+                )
         if faults and outcome.outcome == "answered":
             self._patience = 6
         return outcome
 
-    async def _send_once(self, request: Order, faults: int) -> Reading | UpstreamFailed:
+    async def _send_once(self, request: ProbeRequest, faults: int) -> Reading | UpstreamFailed:
         kept = not request.control
         sized = await self._size_prompt(request)
         bound = self._bound_tokens(sized, request)
@@ -181,7 +183,7 @@ class ProbeSender:
             return replace(reading, why=failure.message)
         return None
 
-    def _bound_tokens(self, sized: _SizedPrompt, request: Order) -> int:
+    def _bound_tokens(self, sized: _SizedPrompt, request: ProbeRequest) -> int:
         """The most that the endpoint can make of this prompt."""
         bound, earlier = (
             sized.verdict.upper_bound or sized.counted,
@@ -201,7 +203,7 @@ class ProbeSender:
     def _get_readings(self, phase: Phase) -> list[Reading]:
         return [reading for reading in self._journal.readings if reading.phase == phase]
 
-    async def _size_prompt(self, request: Order) -> _SizedPrompt:
+    async def _size_prompt(self, request: ProbeRequest) -> _SizedPrompt:
         """Adjust the filler until the prompt counts as the size that was asked for."""
         write = request.writer(self._journal.calls)
         tolerance = max(1, request.size * (0.0005 if request.phase == "served" else 0.015))
