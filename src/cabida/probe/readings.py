@@ -34,7 +34,7 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The form of the task. 0.1.0 wrote none, since it had only the one that was asked for."""
 
 
-class Ruler:
+class Calibration:
     """A line through our counts and the reported ones, for prompts of one kind read whole."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from cabida.probe.journal import Journal
-from cabida.probe.readings import Phase, Reading, Ruler
+from cabida.probe.readings import Calibration, Phase, Reading
 from cabida.probe.real_search import SHORTEST, RealSearch, RealWindow
 from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
 from cabida.probe.tasks import Task
@@ -103,7 +103,9 @@ class Examination:
             if reading is None:
                 self._on_progress(f"wording: trying {self._task}")
                 try:
-                    reading = await self._ask("trial", SHORTEST, _FIRST_TRIAL_ITEM + item, Ruler())
+                    reading = await self._ask(
+                        "trial", SHORTEST, _FIRST_TRIAL_ITEM + item, Calibration()
+                    )
                 except OutOfBudget:
                     raise _NoRoom("The budget ended before a wording was chosen.") from None
             if reading.outcome != "answered":
@@ -116,7 +118,7 @@ class Examination:
         return not race.lost
 
     async def _lengthen(self, *, last_resort: bool) -> RealWindow:
-        overhead, calibration = min(self._cap, 100 + self._allowance), Ruler()
+        overhead, calibration = min(self._cap, 100 + self._allowance), Calibration()
         search = RealSearch(
             self._compute_ceiling(), self._task.questions, overhead, patient=last_resort
         )
@@ -156,7 +158,7 @@ class Examination:
             and (reading.variant or self._asked.variant) == task.variant
         ]
 
-    async def _ask(self, phase: Phase, size: int, item: int, calibration: Ruler) -> Reading:
+    async def _ask(self, phase: Phase, size: int, item: int, calibration: Calibration) -> Reading:
         writer = partial(self._task.writer, self._journal.seed, item)
         request = ProbeRequest(
             phase, size, self._cap, writer, calibration, variant=self._task.variant
@@ -175,7 +177,7 @@ def _stop_if_starved(readings: list[Reading]) -> None:
         raise _StillThinking
 
 
-def _observe(search: RealSearch, calibration: Ruler, reading: Reading) -> None:
+def _observe(search: RealSearch, calibration: Calibration, reading: Reading) -> None:
     if reading.outcome != "answered" or calibration.falls_short(reading):
         search.bar(reading.target)
         return

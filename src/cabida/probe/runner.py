@@ -15,7 +15,7 @@ from cabida.core.reply import Usage
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
-from cabida.probe.readings import Ruler
+from cabida.probe.readings import Calibration
 from cabida.probe.real_window import Examination, Findings
 from cabida.probe.report import Report
 from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
@@ -126,7 +126,7 @@ class Probe:
                     break
                 self.on_progress(f"served window: trying {step.size:,} tokens")
                 codes = step.wants_codes
-                calibration = search.calibration if search.calibrated else Ruler()
+                calibration = search.calibration if search.calibrated else Calibration()
                 order = ProbeRequest("served", step.size, caps[codes], writer, calibration, codes)
                 reading = await sender.read(order)
                 if step.size == FIRST_SIZE and reading.outcome != "answered":

@@ -19,7 +19,7 @@ from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call, Result
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
-from cabida.probe.readings import Phase, Reading, Ruler
+from cabida.probe.readings import Calibration, Phase, Reading
 from cabida.probe.tasks import Prompt, Variant, Writer, codes_writer
 from cabida.wire.failures import classify_event
 
@@ -44,7 +44,7 @@ class ProbeRequest:
     cap: int
     writer: Callable[[int], Writer]
     """Given the call's number, so that no two calls begin alike."""
-    calibration: Ruler
+    calibration: Calibration
     graded: bool = True
     control: bool = False
     """It shows only whether the endpoint is up, and is not kept."""
@@ -78,7 +78,7 @@ class ProbeSender:
     def tokens_left(self) -> int:
         return self._budget - self._journal.spent
 
-    def room(self, phase: Phase, calibration: Ruler) -> int:
+    def room(self, phase: Phase, calibration: Calibration) -> int:
         """About the longest prompt whose reservation the budget still covers."""
         latest = self._get_readings(phase)[-1:]
         close = not latest or latest[0].exact or (phase == "served" and calibration.follows_usage)
@@ -102,7 +102,7 @@ class ProbeSender:
                 # Only if a short prompt still works can the length be to blame.
                 codes = partial(codes_writer, self._journal.seed)
                 await self.read(
-                    ProbeRequest("served", 0, request.cap, codes, Ruler(), control=True)
+                    ProbeRequest("served", 0, request.cap, codes, Calibration(), control=True)
                 )
         if faults and outcome.outcome == "answered":
             self._patience = 6
@@ -162,7 +162,7 @@ class ProbeSender:
         self._journal.settle(read + written, result.cost_usd or 0, reading if kept else None)
         return reading
 
-    def _get_trusted_size(self, reading: Reading, calibration: Ruler) -> int | None:
+    def _get_trusted_size(self, reading: Reading, calibration: Calibration) -> int | None:
         """The reported size, unless more was sent: a server that truncates reports too little."""
         reported = reading.reported or 0
         stalled = reading.phase == "served" and any(

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from cabida.probe.readings import Reading, Ruler
+from cabida.probe.readings import Calibration, Reading
 
 FIRST_SIZE = 80
 """This and its double are taken to fit. They show how it counts, and if it repeats codes."""
@@ -40,7 +40,7 @@ class ServedSearch:
 
     def __init__(self, stated: int | None, guesses: Iterable[int], *, trusts_usage: bool) -> None:
         """The window that the engine has `stated`, and `guesses`, only say where to look first."""
-        self.calibration = Ruler()
+        self.calibration = Calibration()
         self._stated = [stated] if stated else []
         self._guesses = list(guesses)
         self._trusts_usage = trusts_usage
@@ -71,7 +71,7 @@ class ServedSearch:
             self._repeats_codes &= reading.right == (True, True, True)
             self._accept(reading)
             if self.calibrated and not self.calibration.follows_usage:
-                self._has_usage, self.calibration = False, Ruler()
+                self._has_usage, self.calibration = False, Calibration()
         elif not self._has_lost_codes(reading):
             self._accept(reading)
         elif len(suspects) + 1 < _CODE_TRIES and not self._has_failed_alike(reading):
