@@ -34,7 +34,7 @@ class Findings:
     trials: tuple[Trial, ...]
 
 
-class Examination:
+class RealWindowProbe:
     """With one allowance for thinking. What the journal already holds is not asked again."""
 
     def __init__(

@@ -16,7 +16,7 @@ from cabida.fleet.deployment import Deployment
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Calibration
-from cabida.probe.real_window import Examination, Findings
+from cabida.probe.real_window import Findings, RealWindowProbe
 from cabida.probe.report import Report
 from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
 from cabida.probe.served_search import FIRST_SIZE, ServedSearch, ServedWindow
@@ -142,7 +142,7 @@ class Probe:
         taken = (
             reading.target for reading in self.journal.readings if reading.outcome == "answered"
         )
-        return await Examination(
+        return await RealWindowProbe(
             self._sender,
             self.journal,
             self._options.task,
