@@ -27,7 +27,7 @@ class _NoRoom(Exception):
 
 
 @dataclass(frozen=True)
-class Findings:
+class RealWindowResult:
     window: RealWindow
     task: Task
     """As it was measured, which may be easier than was asked for."""
@@ -53,10 +53,10 @@ class RealWindowProbe:
         self._task = asked
         self._races: list[WordingRace] = []
 
-    async def run(self) -> Findings:
+    async def run(self) -> RealWindowResult:
         window = await self._measure_with_thinking()
         trials = tuple(trial for race in self._races for trial in race.trials)
-        return Findings(window, self._task, trials)
+        return RealWindowResult(window, self._task, trials)
 
     async def _measure_with_thinking(self) -> RealWindow:
         for self._allowance in THINKING_ALLOWANCES:

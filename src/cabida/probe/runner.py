@@ -16,7 +16,7 @@ from cabida.fleet.deployment import Deployment
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Calibration
-from cabida.probe.real_window import Findings, RealWindowProbe
+from cabida.probe.real_window import RealWindowProbe, RealWindowResult
 from cabida.probe.report import Report
 from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
 from cabida.probe.served_search import FIRST_SIZE, ServedSearch, ServedWindow
@@ -137,7 +137,7 @@ class Probe:
                 search.observe(reading)
         return search.result()
 
-    async def _measure_real(self, served: ServedWindow) -> Findings:
+    async def _measure_real(self, served: ServedWindow) -> RealWindowResult:
         # Where truncation cannot be seen, it will show as wrong answers instead.
         taken = (
             reading.target for reading in self.journal.readings if reading.outcome == "answered"
