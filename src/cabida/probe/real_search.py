@@ -20,7 +20,7 @@ _TOO_DOUBTFUL, _HOPELESS = 0.9, 0.995
 _RUNGS_PER_DOUBLING = 4
 _FITTED_POINTS = 32
 
-Status: TypeAlias = Literal["measured", "at_least", "inconclusive", "unable"]
+RealWindowStatus: TypeAlias = Literal["measured", "at_least", "inconclusive", "unable"]
 
 
 class Point(Struct, frozen=True):
@@ -30,7 +30,7 @@ class Point(Struct, frozen=True):
 
 
 class RealWindow(Struct, frozen=True, kw_only=True):
-    status: Status
+    status: RealWindowStatus
     low: int | None = None
     estimate: int | None = None
     high: int | None = None
@@ -133,7 +133,7 @@ class RealSearch:
             min(low, estimate / MIN_INTERVAL_FACTOR),
             max(high, estimate * MIN_INTERVAL_FACTOR),
         )
-        status: Status = "inconclusive"
+        status: RealWindowStatus = "inconclusive"
         bounds: tuple[int | None, ...] = (None, None, None)
         if self._is_unable():
             status = "unable"
