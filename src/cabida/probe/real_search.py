@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from cabida.probe.posterior import Posterior
 
-SHORT, SHORTEST = 512, 256
+SHORT, MIN_LENGTH = 512, 256
 """Where the model's own accuracy is taken; the second is for a model that fails at the first."""
 USABLE_ACCURACY = 0.8
 MIN_INTERVAL_FACTOR = 1.25
@@ -54,7 +54,7 @@ class RealSearch:
         self._ceiling, self._questions, self._overhead = ceiling, questions, overhead
         self._scores: dict[int, list[int]] = defaultdict(list)
         self._barred = math.inf
-        self._begin(SHORT if ceiling >= 4 * SHORT else SHORTEST)
+        self._begin(SHORT if ceiling >= 4 * SHORT else MIN_LENGTH)
 
     def _begin(self, short: int) -> None:
         self._short, self._repeats, self._length = short, 0, short
@@ -86,7 +86,7 @@ class RealSearch:
             self._repeats -= 1
             return self._length
         if self._is_unable():
-            return SHORTEST if self._short > SHORTEST else None
+            return MIN_LENGTH if self._short > MIN_LENGTH else None
         # Long prompts are wasted until the model has shown that it can do short ones.
         uncertainty = 0.5 if self.prompts_at(self._short) < _PATIENT_PROMPTS else _TOO_DOUBTFUL
         if self._posterior.baseline_below(USABLE_ACCURACY) > uncertainty:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Calibration, Phase, Reading
-from cabida.probe.real_search import SHORTEST, RealSearch, RealWindow
+from cabida.probe.real_search import MIN_LENGTH, RealSearch, RealWindow
 from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
 from cabida.probe.tasks import Task
 from cabida.probe.wording_choice import Trial, WordingRace
@@ -104,7 +104,7 @@ class RealWindowProbe:
                 self._on_progress(f"wording: trying {self._task}")
                 try:
                     reading = await self._ask(
-                        "trial", SHORTEST, _FIRST_TRIAL_ITEM + item, Calibration()
+                        "trial", MIN_LENGTH, _FIRST_TRIAL_ITEM + item, Calibration()
                     )
                 except OutOfBudget:
                     raise _NoRoom("The budget ended before a wording was chosen.") from None
@@ -144,7 +144,7 @@ class RealWindowProbe:
 
     def _compute_ceiling(self) -> int:
         ceiling = int((self._longest - self._cap) * 0.97)
-        if ceiling < SHORTEST:
+        if ceiling < MIN_LENGTH:
             raise _NoRoom(
                 f"Too little input is known to fit beside an answer of {self._cap:,} tokens."
             )
