@@ -31,7 +31,7 @@ from cabida.core.errors import CabidaError, InvalidRequest
 if TYPE_CHECKING:
     from cabida.fleet.deployment import Deployment
     from cabida.pipeline.runner import Pipeline
-    from cabida.probe.report import Report
+    from cabida.probe.report import ProbeReport
     from cabida.probe.runner import Options, Probe
 
 MIN_BUDGET = 1000
@@ -179,7 +179,7 @@ def _announce(runner: Probe, deployment: Deployment, *, confirmed: bool) -> None
         ask_before_spending("This probe")
 
 
-async def _measure(runner: Probe, options: Options) -> Report:
+async def _measure(runner: Probe, options: Options) -> ProbeReport:
     with _progress(lambda: runner.journal.spent, options.budget) as runner.on_progress:
         try:
             return await runner.run()
@@ -206,7 +206,7 @@ def _progress(spent: Callable[[], int], budget: int) -> Iterator[Callable[[str],
         yield tell
 
 
-def _show(report: Report) -> None:
+def _show(report: ProbeReport) -> None:
     from cabida.probe.chart import Chart
 
     if report.real and report.real.curve:
@@ -237,7 +237,7 @@ def _show(report: Report) -> None:
 
 
 def _save(
-    pipeline: Pipeline, deployment: Deployment, report: Report, tell: Callable[[str], None]
+    pipeline: Pipeline, deployment: Deployment, report: ProbeReport, tell: Callable[[str], None]
 ) -> dict[str, Any] | None:
     from cabida.probe.config_change import proposed_change
 
@@ -259,7 +259,7 @@ def _save(
     return {"diff": change.edit.diff, "recent_requests": change.recent, "refused": change.refused}
 
 
-def _write_chart(report: Report, path: Path) -> None:
+def _write_chart(report: ProbeReport, path: Path) -> None:
     from cabida.config.key_edits import replace_file
     from cabida.probe.chart import Chart
 

@@ -5,7 +5,7 @@ import math
 import re
 from html import escape
 
-from cabida.probe.report import Report
+from cabida.probe.report import ProbeReport
 
 _ROWS = 11
 _WIDTH, _HEIGHT = 760, 400
@@ -20,7 +20,7 @@ _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 class Chart:
     """Needs a report with a curve."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: ProbeReport) -> None:
         assert report.real and report.real.curve
         self._report, self._real = report, report.real
         served = report.served

@@ -12,7 +12,7 @@ from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import survey
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.posterior import KEPT_SHARE
-from cabida.probe.report import EVIDENCE, Report
+from cabida.probe.report import EVIDENCE, ProbeReport
 from cabida.store.records import Record
 from cabida.store.tables import requests
 
@@ -38,7 +38,9 @@ def file_to_change(pipeline: Pipeline, deployment: Deployment) -> Path:
     return config.path
 
 
-def proposed_change(pipeline: Pipeline, deployment: Deployment, report: Report) -> Change | None:
+def proposed_change(
+    pipeline: Pipeline, deployment: Deployment, report: ProbeReport
+) -> Change | None:
     """None where the probe found nothing to add."""
     settings = _build_settings(report, deployment.settings.real_context_window)
     if not settings:
@@ -64,7 +66,7 @@ def _refuses(envelope: Envelope, record: Record) -> bool:
     return limit is not None and (record.upper_bound or 0) > limit
 
 
-def _says_more(stated: WindowSetting | None, report: Report) -> bool:
+def _says_more(stated: WindowSetting | None, report: ProbeReport) -> bool:
     """A lower bound does not displace a figure that it agrees with."""
     real = report.real
     if not (stated and real and real.status == "at_least" and real.low):
@@ -72,7 +74,7 @@ def _says_more(stated: WindowSetting | None, report: Report) -> bool:
     return stated.tokens > real.low and stated.model in (None, report.model)
 
 
-def _build_settings(report: Report, stated: WindowSetting | None) -> dict[Keys, Any]:
+def _build_settings(report: ProbeReport, stated: WindowSetting | None) -> dict[Keys, Any]:
     served, real = report.served, report.real
     common = {"verified_date": report.date, "source": "cabida probe"}
     common |= {"model": report.model} if report.model else {}

@@ -17,7 +17,7 @@ EVIDENCE = {
 }
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class ProbeReport(Struct, frozen=True, kw_only=True):
     deployment: str
     model: str | None
     date: datetime.date

@@ -17,7 +17,7 @@ from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Calibration
 from cabida.probe.real_window import RealWindowProbe, RealWindowResult
-from cabida.probe.report import Report
+from cabida.probe.report import ProbeReport
 from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
 from cabida.probe.served_search import FIRST_SIZE, ServedSearch, ServedWindow
 from cabida.probe.tasks import Task, codes_writer
@@ -72,14 +72,14 @@ class Probe:
         with_output = price.cost(Usage(tokens, tokens)) - price.cost(Usage(tokens, 0))
         return usd(max(with_output, *map(price.cost, dearest)))
 
-    async def run(self) -> Report:
+    async def run(self) -> ProbeReport:
         served = await self._measure_served()
         asked = self._options.task
         found = None if self._options.served_only else await self._measure_real(served)
         task = found.task if found else asked
         self.journal.finish()
         deployment, marketed = self._deployment, self._deployment.snapshot.windows.marketed
-        return Report(
+        return ProbeReport(
             deployment=deployment.name,
             model=deployment.snapshot.serving,
             date=today(),
