@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from cabida.fleet.deployment import Deployment
     from cabida.pipeline.runner import Pipeline
     from cabida.probe.report import ProbeReport
-    from cabida.probe.runner import Options, Probe
+    from cabida.probe.runner import Probe, ProbeOptions
 
 MIN_BUDGET = 1000
 _RESUMES = "Run the same command again to resume; nothing is paid for twice."
@@ -94,14 +94,14 @@ def probe(
     from cabida.core.failure import UpstreamFailed
     from cabida.core.refusal import final_error
     from cabida.probe.config_change import file_to_change
-    from cabida.probe.runner import Options, Probe
+    from cabida.probe.runner import Probe, ProbeOptions
     from cabida.probe.tasks import Task
 
     documents = "\n\n".join(map(_read_filler, filler or ()))
     asked = Task(
         family=task.value, language=language.value, questions=questions, documents=documents
     )
-    options = Options(
+    options = ProbeOptions(
         budget=_parse_budget(budget), task=asked, served_only=served_only, seed=seed, resume=resume
     )
     if svg and (served_only or svg.is_dir() or not svg.parent.is_dir()):
@@ -179,7 +179,7 @@ def _announce(runner: Probe, deployment: Deployment, *, confirmed: bool) -> None
         ask_before_spending("This probe")
 
 
-async def _measure(runner: Probe, options: Options) -> ProbeReport:
+async def _measure(runner: Probe, options: ProbeOptions) -> ProbeReport:
     with _progress(lambda: runner.journal.spent, options.budget) as runner.on_progress:
         try:
             return await runner.run()

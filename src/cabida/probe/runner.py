@@ -29,7 +29,7 @@ CLIMBING_SHARE = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ProbeOptions:
     budget: int
     task: Task
     served_only: bool = False
@@ -40,7 +40,7 @@ class Options:
 class Probe:
     """The deployment must have been prepared, so that what it serves is known."""
 
-    def __init__(self, pipeline: Pipeline, deployment: Deployment, options: Options) -> None:
+    def __init__(self, pipeline: Pipeline, deployment: Deployment, options: ProbeOptions) -> None:
         self._deployment, self._options = deployment, options
         self.on_progress: Callable[[str], None] = lambda news: None
         # Readings are of use only to a probe of the same model, served alike, with the same task.

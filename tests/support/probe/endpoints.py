@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cabida.client.async_client import open_pipeline
 from cabida.config.loader import load_config
-from cabida.probe.runner import Options, Probe
+from cabida.probe.runner import Probe, ProbeOptions
 from cabida.probe.tasks import Task
 from tests.support.gateway import write_config
 from tests.support.upstream import completion, failure
@@ -102,5 +102,5 @@ def probe_of(config, **options):
 
 
 def _probe(pipeline, budget=1_000_000, task=None, **options):
-    chosen = Options(budget=budget, task=task or Task(), seed=1, **options)
+    chosen = ProbeOptions(budget=budget, task=task or Task(), seed=1, **options)
     return Probe(pipeline, pipeline.fleet.deployment("it"), chosen)
