@@ -11,7 +11,7 @@ from cabida.probe.readings import Calibration, Phase, Reading
 from cabida.probe.real_search import MIN_LENGTH, RealSearch, RealWindow
 from cabida.probe.sender import OutOfBudget, ProbeRequest, ProbeSender
 from cabida.probe.tasks import Task
-from cabida.probe.wording_choice import Trial, WordingRace
+from cabida.probe.wording_choice import WordingRace, WordingScore
 
 THINKING_ALLOWANCES = (0, 1024, 4096)
 _FIRST_TRIAL_ITEM = 10**6
@@ -31,7 +31,7 @@ class RealWindowResult:
     window: RealWindow
     task: Task
     """As it was measured, which may be easier than was asked for."""
-    trials: tuple[Trial, ...]
+    trials: tuple[WordingScore, ...]
 
 
 class RealWindowProbe:

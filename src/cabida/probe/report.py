@@ -8,7 +8,7 @@ from msgspec import Struct, to_builtins
 from cabida.probe.posterior import KEPT_SHARE
 from cabida.probe.real_search import USABLE_ACCURACY, RealWindow
 from cabida.probe.served_search import ServedWindow
-from cabida.probe.wording_choice import Trial
+from cabida.probe.wording_choice import WordingScore
 
 EVIDENCE = {
     "refusal": "longer prompts are refused",
@@ -25,7 +25,7 @@ class ProbeReport(Struct, frozen=True, kw_only=True):
     """As it was measured."""
     wording: str
     eased: bool
-    trials: tuple[Trial, ...]
+    trials: tuple[WordingScore, ...]
     seed: int
     marketed: int | None
     served: ServedWindow

@@ -10,7 +10,7 @@ from cabida.probe.tasks import Task
 _ANSWERS, _MIN_PROMPTS = 16, 4
 
 
-class Trial(Struct, frozen=True):
+class WordingScore(Struct, frozen=True):
     task: str
     right: int
     questions: int
@@ -53,9 +53,9 @@ class WordingRace:
         self._scores[task].append(score)
 
     @property
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[WordingScore]:
         return [
-            Trial(str(task), sum(scores), len(scores) * self._questions)
+            WordingScore(str(task), sum(scores), len(scores) * self._questions)
             for task, scores in self._scores.items()
             if scores
         ]
