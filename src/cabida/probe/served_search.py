@@ -18,7 +18,7 @@ _CODE_TRIES = 3
 Evidence: TypeAlias = Literal["refusal", "usage", "codes"]
 
 
-class Step(Struct, frozen=True):
+class SearchStep(Struct, frozen=True):
     size: int
     wants_codes: bool
     """Otherwise the answer is capped at almost nothing."""
@@ -139,24 +139,24 @@ class ServedSearch:
         ]
         return [*self._stated, *cuts, *self._guesses]
 
-    def next_step(self, room: int, room_to_climb: int, caps: tuple[int, int]) -> Step | None:
+    def next_step(self, room: int, room_to_climb: int, caps: tuple[int, int]) -> SearchStep | None:
         """`room` is the longest prompt affordable, and `caps` the output without and with codes.
 
         Until some prompt fails, only `room_to_climb` is used.
         """
         if self._stopped:
             return None
-        step: Step | None
+        step: SearchStep | None
         if self._suspects:
-            step = Step(self._suspects[0].target, True)
+            step = SearchStep(self._suspects[0].target, True)
         elif not self.calibrated:
             size = 2 * self._accepted[0].counted if self._accepted else FIRST_SIZE
-            step = None if self._failed else Step(size, True)
+            step = None if self._failed else SearchStep(size, True)
         else:
             step = self._narrow(caps) if self._failed else self._climb(room_to_climb, caps)
         return step if step and step.size <= room else None
 
-    def _climb(self, room: int, caps: tuple[int, int]) -> Step | None:
+    def _climb(self, room: int, caps: tuple[int, int]) -> SearchStep | None:
         low, codes = self._low, self._judges_by_codes
         marks = self._list_sizes_beside(self._list_likely_windows(), low, LONGEST, codes, caps)
         if marks:
@@ -168,9 +168,9 @@ class ServedSearch:
             size = int(2 ** (low * 3 // 2).bit_length() * (1 - _BESIDE)) - caps[codes]
         if size > room:
             size = room if room > 1.2 * low else 0
-        return Step(size, codes) if 0 < size <= LONGEST else None
+        return SearchStep(size, codes) if 0 < size <= LONGEST else None
 
-    def _narrow(self, caps: tuple[int, int]) -> Step | None:
+    def _narrow(self, caps: tuple[int, int]) -> SearchStep | None:
         assert self._high
         low, (high, evidence) = self._low, self._high
         refused = evidence == "refusal"
@@ -188,7 +188,7 @@ class ServedSearch:
             middle + 1,
             middle - 1,
         ]
-        return next((Step(n, codes) for n in sizes if not self._has_tried(n, codes)), None)
+        return next((SearchStep(n, codes) for n in sizes if not self._has_tried(n, codes)), None)
 
     def _has_tried(self, size: int, codes: bool) -> bool:
         return (size, codes) in self._tried or (size, False) in self._tried
