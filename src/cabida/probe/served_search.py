@@ -9,7 +9,7 @@ from cabida.probe.readings import Calibration, Reading
 
 FIRST_SIZE = 80
 """This and its double are taken to fit. They show how it counts, and if it repeats codes."""
-LONGEST = 2**22
+MAX_SIZE = 2**22
 PRECISION = 0.01
 _FINEST = 6
 _BESIDE = 0.004
@@ -158,7 +158,7 @@ class ServedSearch:
 
     def _climb(self, room: int, caps: tuple[int, int]) -> SearchStep | None:
         low, codes = self._low, self._judges_by_codes
-        marks = self._list_sizes_beside(self._list_likely_windows(), low, LONGEST, codes, caps)
+        marks = self._list_sizes_beside(self._list_likely_windows(), low, MAX_SIZE, codes, caps)
         if marks:
             # A guess may be far too high, and a truncated prompt is still paid for.
             size = min(marks)
@@ -168,7 +168,7 @@ class ServedSearch:
             size = int(2 ** (low * 3 // 2).bit_length() * (1 - _BESIDE)) - caps[codes]
         if size > room:
             size = room if room > 1.2 * low else 0
-        return SearchStep(size, codes) if 0 < size <= LONGEST else None
+        return SearchStep(size, codes) if 0 < size <= MAX_SIZE else None
 
     def _narrow(self, caps: tuple[int, int]) -> SearchStep | None:
         assert self._high
