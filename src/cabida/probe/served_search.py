@@ -15,7 +15,7 @@ _FINEST = 6
 _BESIDE = 0.004
 _CODE_TRIES = 3
 
-Evidence: TypeAlias = Literal["refusal", "usage", "codes"]
+FailureSign: TypeAlias = Literal["refusal", "usage", "codes"]
 
 
 class SearchStep(Struct, frozen=True):
@@ -30,7 +30,7 @@ class ServedWindow(Struct, frozen=True, kw_only=True):
     low: int | None = None
     """The longest prompt that was taken whole."""
     high: int | None = None
-    evidence: Evidence | None = None
+    evidence: FailureSign | None = None
     """How a longer prompt was seen to fail."""
     notes: tuple[str, ...] = ()
 
@@ -45,7 +45,7 @@ class ServedSearch:
         self._guesses = list(guesses)
         self._trusts_usage = trusts_usage
         self._accepted: list[Reading] = []
-        self._failed: list[tuple[Reading, Evidence]] = []
+        self._failed: list[tuple[Reading, FailureSign]] = []
         self._suspects: list[Reading] = []
         self._stopped: Reading | None = None
         self._repeats_codes = self._has_usage = True
@@ -121,7 +121,7 @@ class ServedSearch:
         return max(sizes, default=0)
 
     @property
-    def _high(self) -> tuple[int, Evidence] | None:
+    def _high(self) -> tuple[int, FailureSign] | None:
         """A refusal may have been of the prompt and its output cap together."""
         bounds = (
             (
