@@ -20,7 +20,7 @@ RECENT_REQUESTS = 1000
 
 
 @dataclass(frozen=True)
-class Change:
+class ConfigChange:
     edit: ConfigEdit
     recent: int
     """The deployment's latest admitted requests."""
@@ -40,7 +40,7 @@ def file_to_change(pipeline: Pipeline, deployment: Deployment) -> Path:
 
 def proposed_change(
     pipeline: Pipeline, deployment: Deployment, report: ProbeReport
-) -> Change | None:
+) -> ConfigChange | None:
     """None where the probe found nothing to add."""
     settings = _build_settings(report, deployment.settings.real_context_window)
     if not settings:
@@ -56,7 +56,9 @@ def proposed_change(
         column.verdict == "admitted",
         limit=RECENT_REQUESTS,
     )
-    return Change(edit, len(recent), sum(_refuses(changed.envelope, record) for record in recent))
+    return ConfigChange(
+        edit, len(recent), sum(_refuses(changed.envelope, record) for record in recent)
+    )
 
 
 def _refuses(envelope: Envelope, record: Record) -> bool:
