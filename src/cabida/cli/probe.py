@@ -239,9 +239,9 @@ def _show(report: ProbeReport) -> None:
 def _save(
     pipeline: Pipeline, deployment: Deployment, report: ProbeReport, tell: Callable[[str], None]
 ) -> dict[str, Any] | None:
-    from cabida.probe.config_change import proposed_change
+    from cabida.probe.config_change import propose_change
 
-    change = proposed_change(pipeline, deployment, report)
+    change = propose_change(pipeline, deployment, report)
     if change is None:
         tell("Nothing was saved, since the probe found nothing to add.")
         return None

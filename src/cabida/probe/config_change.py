@@ -38,7 +38,7 @@ def file_to_change(pipeline: Pipeline, deployment: Deployment) -> Path:
     return config.path
 
 
-def proposed_change(
+def propose_change(
     pipeline: Pipeline, deployment: Deployment, report: ProbeReport
 ) -> ConfigChange | None:
     """None where the probe found nothing to add."""
