@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias, get_args
 
 from msgspec import Struct
 
-Family: TypeAlias = Literal["lookup", "multi-step"]
+TaskFamily: TypeAlias = Literal["lookup", "multi-step"]
 Language: TypeAlias = Literal["en", "es"]
 Wording: TypeAlias = Literal["terse", "plain", "sentence"]
 """The cheapest to answer comes first, and wins a tie."""
@@ -80,7 +80,7 @@ _PHRASES: dict[Language, _Phrases] = {
 class Variant(Struct, frozen=True):
     """The part of a task that the probe may change to suit a model."""
 
-    family: Family
+    family: TaskFamily
     questions: int
     distractors: bool
     wording: Wording
@@ -88,7 +88,7 @@ class Variant(Struct, frozen=True):
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    family: Family = "lookup"
+    family: TaskFamily = "lookup"
     language: Language = "en"
     questions: int = 4
     documents: str = ""
