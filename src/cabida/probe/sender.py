@@ -20,7 +20,7 @@ from cabida.pipeline.call import Call, Result
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Calibration, Phase, Reading
-from cabida.probe.tasks import Prompt, Variant, Writer, codes_writer
+from cabida.probe.tasks import Prompt, PromptWriter, Variant, codes_writer
 from cabida.wire.failures import classify_event
 
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)
@@ -42,7 +42,7 @@ class ProbeRequest:
     phase: Phase
     size: int
     cap: int
-    writer: Callable[[int], Writer]
+    writer: Callable[[int], PromptWriter]
     """Given the call's number, so that no two calls begin alike."""
     calibration: Calibration
     graded: bool = True

@@ -32,7 +32,7 @@ class Prompt:
         return tuple(answer in said for answer in self.answers)
 
 
-Writer: TypeAlias = Callable[[int], Prompt]
+PromptWriter: TypeAlias = Callable[[int], Prompt]
 """Writes one prompt with so many characters of filler."""
 
 
@@ -118,7 +118,7 @@ class Task:
         lookup = replace(single, family="lookup")
         return list(dict.fromkeys([self, single, lookup, replace(lookup, distractors=False)]))
 
-    def writer(self, seed: int, item: int, call: int) -> Writer:
+    def writer(self, seed: int, item: int, call: int) -> PromptWriter:
         """An `item` has the same facts, at the same depths, whatever the length."""
         phrases = _PHRASES[self.language]
 
@@ -202,7 +202,7 @@ _REPEAT = (
 )
 
 
-def codes_writer(seed: int, call: int) -> Writer:
+def codes_writer(seed: int, call: int) -> PromptWriter:
     """Plain words with a code at the start, the middle and the end, to show what was read.
 
     The words are always the same, so that a longer prompt never has fewer tokens.
