@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cabida.agents.token_limits import Sizes
+from cabida.agents.token_limits import TokenLimits
 from cabida.core.conversation import Api
 
 KEY_ENV = "CABIDA_RUN_KEY"
@@ -24,7 +24,7 @@ class Session:
     """The gateway's, without `/v1`."""
     key: str = field(repr=False)
     model: str
-    sizes: Sizes
+    sizes: TokenLimits
     hosted_tools: bool
     """A deployment can run a provider's own tools for this agent, such as web search."""
     folder: Path

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cabida.agents.agent import Agent
 from cabida.agents.run_config import Derivation
-from cabida.agents.token_limits import ASSUMED_WINDOW, Sizes, sizes_for, window_needed
+from cabida.agents.token_limits import ASSUMED_WINDOW, TokenLimits, sizes_for, window_needed
 from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
 from cabida.core.errors import CabidaError, ConfigError, UpstreamError
@@ -30,7 +30,7 @@ _SAMPLE = {"messages": [{"role": "user", "content": _INSTRUCTION * 100}]}
 @dataclass(frozen=True, kw_only=True)
 class Readiness:
     derivation: Derivation
-    sizes: Sizes
+    sizes: TokenLimits
     hosted_tools: bool
     warnings: list[str]
 
@@ -139,7 +139,7 @@ def _runs_hosted_tools(deployment: Deployment, agent: Agent) -> bool:
     return untranslated and not deployment.engine.self_hosted
 
 
-def _explain_too_small(agent: Agent, route: str, sizes: Sizes) -> str:
+def _explain_too_small(agent: Agent, route: str, sizes: TokenLimits) -> str:
     needed = window_needed(agent.fixed_prompt, sizes.looseness)
     fix = f"It needs a window of at least {needed:,}, and works far better from 32,768."
     if sizes.window >= needed:

@@ -21,7 +21,7 @@ LEAST_CONVERSATION = 2_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sizes:
+class TokenLimits:
     window: int
     input_limit: int
     output_cap: int
@@ -52,7 +52,7 @@ class Sizes:
         return least <= self.compact_at and least * self.looseness <= self.input_limit
 
 
-def sizes_for(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> Sizes:
+def sizes_for(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> TokenLimits:
     """The limit is the roomiest deployment's, since a request moves up to one that fits it.
 
     The cap is the least, since a cap that crowds a small deployment would route around it.
@@ -63,7 +63,7 @@ def sizes_for(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> Size
     ]
     cap = min(map(_choose_output_cap, known))
     candidates = (
-        Sizes(
+        TokenLimits(
             window=envelope.window or 0,
             input_limit=_compute_input_limit(envelope, cap),
             output_cap=cap,
