@@ -9,7 +9,7 @@ from cabida.agents import codex
 from cabida.agents.overrides import Arguments
 from cabida.agents.preflight import examine
 from cabida.agents.run_config import Derivation
-from cabida.agents.token_limits import sizes_for, window_needed
+from cabida.agents.token_limits import compute_limits, window_needed
 from cabida.client.async_client import open_pipeline
 from cabida.config.loader import parse_config
 from cabida.core.admission import Envelope
@@ -230,7 +230,7 @@ def test_the_end_gives_turns_peak_cost_and_growth(desk, run, local, upstream):
 
 def sized(*envelopes, looseness=1):
     whole = [Envelope(deployment="d", margin=256, **each) for each in envelopes]
-    sizes = sizes_for(whole, [looseness] * len(whole))
+    sizes = compute_limits(whole, [looseness] * len(whole))
     return sizes.input_limit, sizes.output_cap, sizes.compact_at, sizes.small
 
 

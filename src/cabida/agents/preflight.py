@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cabida.agents.agent import Agent
 from cabida.agents.run_config import Derivation
-from cabida.agents.token_limits import ASSUMED_WINDOW, TokenLimits, sizes_for, window_needed
+from cabida.agents.token_limits import ASSUMED_WINDOW, TokenLimits, compute_limits, window_needed
 from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
 from cabida.core.errors import CabidaError, ConfigError, UpstreamError
@@ -57,7 +57,7 @@ async def examine(
             f"{', '.join(member.name for member in ready)}. Serve a model whose template renders "
             "tools, or choose another with --model."
         )
-    sizes = sizes_for(
+    sizes = compute_limits(
         [member.snapshot.envelope for member in able], [ready[member] for member in able]
     )
     denied = agent.spare_tools if sizes.small else ()

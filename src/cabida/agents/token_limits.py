@@ -52,7 +52,7 @@ class TokenLimits:
         return least <= self.compact_at and least * self.looseness <= self.input_limit
 
 
-def sizes_for(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> TokenLimits:
+def compute_limits(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> TokenLimits:
     """The limit is the roomiest deployment's, since a request moves up to one that fits it.
 
     The cap is the least, since a cap that crowds a small deployment would route around it.
@@ -77,7 +77,7 @@ def sizes_for(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> Toke
 def window_needed(fixed_prompt: int, looseness: float) -> int:
     """The least window, in whole 1,024s, that holds it under the usual reserve and margin."""
     envelopes = (Envelope(deployment="", window=window, margin=256) for window in count(1024, 1024))
-    sizes = (sizes_for([envelope], [looseness]) for envelope in envelopes)
+    sizes = (compute_limits([envelope], [looseness]) for envelope in envelopes)
     return next(limits.window for limits in sizes if limits.hold(fixed_prompt))
 
 
