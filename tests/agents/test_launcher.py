@@ -9,7 +9,7 @@ from cabida.agents import codex
 from cabida.agents.overrides import Arguments
 from cabida.agents.preflight import examine
 from cabida.agents.run_config import Derivation
-from cabida.agents.token_limits import compute_limits, window_needed
+from cabida.agents.token_limits import compute_limits, find_min_window
 from cabida.client.async_client import open_pipeline
 from cabida.config.loader import parse_config
 from cabida.core.admission import Envelope
@@ -257,7 +257,7 @@ def test_a_route_has_its_largest_limit_and_its_least_cap():
 
 def test_loose_counts_compact_sooner_and_need_a_larger_window():
     assert sized({"window": 32_768}, looseness=1.5)[2] == 28_416 - 9_000
-    assert (window_needed(5_000, 1), window_needed(5_000, 2)) == (13_312, 18_432)
+    assert (find_min_window(5_000, 1), find_min_window(5_000, 2)) == (13_312, 18_432)
 
 
 def test_an_option_is_found_in_every_spelling_but_not_among_operands():

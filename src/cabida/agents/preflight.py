@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cabida.agents.agent import Agent
 from cabida.agents.run_config import Derivation
-from cabida.agents.token_limits import ASSUMED_WINDOW, TokenLimits, compute_limits, window_needed
+from cabida.agents.token_limits import ASSUMED_WINDOW, TokenLimits, compute_limits, find_min_window
 from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
 from cabida.core.errors import CabidaError, ConfigError, UpstreamError
@@ -140,7 +140,7 @@ def _runs_hosted_tools(deployment: Deployment, agent: Agent) -> bool:
 
 
 def _explain_too_small(agent: Agent, route: str, sizes: TokenLimits) -> str:
-    needed = window_needed(agent.fixed_prompt, sizes.looseness)
+    needed = find_min_window(agent.fixed_prompt, sizes.looseness)
     fix = f"It needs a window of at least {needed:,}, and works far better from 32,768."
     if sizes.window >= needed:
         fix = "Lower the deployment's reserved_output or margin, or raise its other limits."

@@ -74,7 +74,7 @@ def compute_limits(envelopes: Sequence[Envelope], looseness: Sequence[float]) ->
     return max(candidates, key=lambda sizes: sizes.compact_at)
 
 
-def window_needed(fixed_prompt: int, looseness: float) -> int:
+def find_min_window(fixed_prompt: int, looseness: float) -> int:
     """The least window, in whole 1,024s, that holds it under the usual reserve and margin."""
     envelopes = (Envelope(deployment="", window=window, margin=256) for window in count(1024, 1024))
     sizes = (compute_limits([envelope], [looseness]) for envelope in envelopes)
