@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from cabida.core.admission import Envelope
 
 ASSUMED_WINDOW = 32_768
-LARGEST_OUTPUT = 32_000
+MAX_OUTPUT = 32_000
 LARGEST_RESULT = 25_000
 USUAL_RESULT = 6_000
 SMALL_LIMIT = 60_000
@@ -85,7 +85,7 @@ def _choose_output_cap(envelope: Envelope) -> int:
     wanted = envelope.own_reserve(envelope.usable_input() or 0)
     if envelope.reserve is None:
         wanted = max(wanted, (envelope.window or 0) // 8)
-    return max(1, min(wanted, envelope.max_output_tokens or wanted, LARGEST_OUTPUT))
+    return max(1, min(wanted, envelope.max_output_tokens or wanted, MAX_OUTPUT))
 
 
 def _compute_input_limit(envelope: Envelope, cap: int) -> int:
