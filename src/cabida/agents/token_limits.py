@@ -12,7 +12,7 @@ from cabida.core.admission import Envelope
 
 ASSUMED_WINDOW = 32_768
 MAX_OUTPUT = 32_000
-LARGEST_RESULT = 25_000
+MAX_RESULT = 25_000
 USUAL_RESULT = 6_000
 SMALL_LIMIT = 60_000
 """Below this, an agent's full set of tools would take about a third of the room or more."""
@@ -31,7 +31,7 @@ class TokenLimits:
     @property
     def largest_result(self) -> int:
         usual = min(USUAL_RESULT, self.input_limit // 4)
-        return min(max(usual, self.input_limit // 10), LARGEST_RESULT)
+        return min(max(usual, self.input_limit // 10), MAX_RESULT)
 
     @property
     def headroom(self) -> int:
