@@ -16,7 +16,7 @@ MAX_RESULT = 25_000
 USUAL_RESULT = 6_000
 SMALL_LIMIT = 60_000
 """Below this, an agent's full set of tools would take about a third of the room or more."""
-LEAST_CONVERSATION = 2_000
+MIN_CONVERSATION = 2_000
 """Room for a task, a summary and one result. With less, an agent compacts on every turn."""
 
 
@@ -48,7 +48,7 @@ class TokenLimits:
         return self.input_limit < SMALL_LIMIT
 
     def hold(self, fixed_prompt: int) -> bool:
-        least = fixed_prompt + min(fixed_prompt, LEAST_CONVERSATION)
+        least = fixed_prompt + min(fixed_prompt, MIN_CONVERSATION)
         return least <= self.compact_at and least * self.looseness <= self.input_limit
 
 
