@@ -8,7 +8,7 @@ import pytest
 from cabida.agents import codex
 from cabida.agents.overrides import Arguments
 from cabida.agents.preflight import examine
-from cabida.agents.run_config import Derivation
+from cabida.agents.run_config import RunConfig
 from cabida.agents.token_limits import compute_limits, find_min_window
 from cabida.client.async_client import open_pipeline
 from cabida.config.loader import parse_config
@@ -199,7 +199,7 @@ def test_a_catalogue_model_is_served_though_the_catalogue_is_off():
     config = parse_config({}, None)
     route = open_pipeline(config).fleet.resolve("gpt-4o")
 
-    derived = Derivation.of(config, route, fit=True, denied_tools=()).apply(config)
+    derived = RunConfig.of(config, route, fit=True, denied_tools=()).apply(config)
 
     chosen = open_pipeline(derived).fleet.resolve("claude-haiku-5-5")
     assert (chosen.name, chosen.deployments[0].snapshot.model) == ("gpt-4o", "gpt-4o")
@@ -209,7 +209,7 @@ def test_a_catalogue_model_is_served_though_the_catalogue_is_off():
 def test_a_reload_that_loses_the_route_is_refused(local):
     config = parse_config({"deployments": {"local": local}}, None)
     route = open_pipeline(config).fleet.resolve("local")
-    derivation = Derivation.of(config, route, fit=True, denied_tools=())
+    derivation = RunConfig.of(config, route, fit=True, denied_tools=())
 
     with pytest.raises(ConfigError, match="no longer there"):
         derivation.apply(parse_config({"deployments": {"other": local}}, None))

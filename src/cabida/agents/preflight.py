@@ -6,7 +6,7 @@ import asyncio
 from dataclasses import dataclass
 
 from cabida.agents.agent import Agent
-from cabida.agents.run_config import Derivation
+from cabida.agents.run_config import RunConfig
 from cabida.agents.token_limits import ASSUMED_WINDOW, TokenLimits, compute_limits, find_min_window
 from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
@@ -29,7 +29,7 @@ _SAMPLE = {"messages": [{"role": "user", "content": _INSTRUCTION * 100}]}
 
 @dataclass(frozen=True, kw_only=True)
 class Readiness:
-    derivation: Derivation
+    derivation: RunConfig
     sizes: TokenLimits
     hosted_tools: bool
     warnings: list[str]
@@ -61,7 +61,7 @@ async def examine(
         [member.snapshot.envelope for member in able], [ready[member] for member in able]
     )
     denied = agent.spare_tools if sizes.small else ()
-    derivation = Derivation.of(config, route, fit=fit, denied_tools=denied)
+    derivation = RunConfig.of(config, route, fit=fit, denied_tools=denied)
     if not sizes.hold(agent.fixed_prompt):
         raise ConfigError(_explain_too_small(agent, derivation.route, sizes))
     unknown = [

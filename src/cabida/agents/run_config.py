@@ -23,7 +23,7 @@ DRAIN_SECONDS = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Derivation:
+class RunConfig:
     route: str
     model: str
     """What the agent is told. With a name that it knows, it would assume a window and tools."""
@@ -36,7 +36,7 @@ class Derivation:
     @classmethod
     def of(
         cls, config: Config, route: Route, *, fit: bool, denied_tools: tuple[str, ...]
-    ) -> Derivation:
+    ) -> RunConfig:
         taken = {*config.routes, *config.deployments}
         name = route.name or _pick_unused_name("auto", taken)
         return cls(
