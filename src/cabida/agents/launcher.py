@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cabida.agents import aider, claude, codex, opencode
 from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
-from cabida.agents.preflight import Readiness, examine
+from cabida.agents.preflight import PreflightResult, examine
 from cabida.agents.process import run_in_foreground
 from cabida.agents.summary import summarise
 from cabida.client.async_client import discover, open_ledger
@@ -105,7 +105,7 @@ def _build_agents_environment(session: Session, invocation: Invocation) -> dict[
 
 
 def _describe_run(
-    agent: Agent, ready: Readiness, config: Config, invocation: Invocation
+    agent: Agent, ready: PreflightResult, config: Config, invocation: Invocation
 ) -> Iterator[str]:
     sizes, route = ready.sizes, ready.derivation.route
     yield from ready.warnings

@@ -28,7 +28,7 @@ _SAMPLE = {"messages": [{"role": "user", "content": _INSTRUCTION * 100}]}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Readiness:
+class PreflightResult:
     derivation: RunConfig
     sizes: TokenLimits
     hosted_tools: bool
@@ -37,7 +37,7 @@ class Readiness:
 
 async def examine(
     agent: Agent, config: Config, model: str | None, *, discovered: bool, fit: bool
-) -> Readiness:
+) -> PreflightResult:
     async with open_pipeline(config) as pipeline:
         route = _choose_route(pipeline.fleet, model, discovered)
         found = await asyncio.gather(
@@ -76,7 +76,7 @@ async def examine(
         for member in able
         if ready[member] > LOOSE and not member.engine.hosted
     ]
-    return Readiness(
+    return PreflightResult(
         derivation=derivation,
         sizes=sizes,
         hosted_tools=any(_runs_hosted_tools(member, agent) for member in able),
