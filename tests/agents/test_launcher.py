@@ -7,7 +7,7 @@ import pytest
 
 from cabida.agents import codex
 from cabida.agents.overrides import Arguments
-from cabida.agents.preflight import examine
+from cabida.agents.preflight import run_preflight
 from cabida.agents.run_config import RunConfig
 from cabida.agents.token_limits import compute_limits, find_min_window
 from cabida.client.async_client import open_pipeline
@@ -190,7 +190,7 @@ def test_tools_that_an_agent_cannot_drop_are_denied_beside_the_routes_own(local)
     routes = {"work": {"deployments": ["local"], "tools": {"deny": ["Web*"]}}}
     config = parse_config({"deployments": {"local": local}, "routes": routes}, None)
 
-    ready = asyncio.run(examine(codex.AGENT, config, None, discovered=False, fit=True))
+    ready = asyncio.run(run_preflight(codex.AGENT, config, None, discovered=False, fit=True))
 
     assert ready.derivation.apply(config).routes["work"].tools.deny == ("Web*", "mcp__codex_tui*")
 

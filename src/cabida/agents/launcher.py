@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cabida.agents import aider, claude, codex, opencode
 from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
-from cabida.agents.preflight import PreflightResult, examine
+from cabida.agents.preflight import PreflightResult, run_preflight
 from cabida.agents.process import run_in_foreground
 from cabida.agents.summary import summarise
 from cabida.client.async_client import discover, open_ledger
@@ -44,7 +44,7 @@ def launch(
     discovered = asyncio.run(discover(upstream)) if upstream else None
     users = process.Launch(find_config(config_path), HOST, discovered)
     config = users.load()
-    ready = asyncio.run(examine(agent, config, model, discovered=bool(upstream), fit=fit))
+    ready = asyncio.run(run_preflight(agent, config, model, discovered=bool(upstream), fit=fit))
     conversation = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     ours = replace(users, derive=ready.derivation.apply, conversation=conversation)
     key = os.environ[KEY_ENV] = secrets.token_urlsafe(24)

@@ -35,7 +35,7 @@ class PreflightResult:
     warnings: list[str]
 
 
-async def examine(
+async def run_preflight(
     agent: Agent, config: Config, model: str | None, *, discovered: bool, fit: bool
 ) -> PreflightResult:
     async with open_pipeline(config) as pipeline:
