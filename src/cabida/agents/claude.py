@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from cabida.agents.agent import Agent, Invocation, Session
-from cabida.agents.overrides import Arguments, overlaid
+from cabida.agents.overrides import Arguments, merge_settings
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 from cabida.files import read_file
@@ -64,7 +64,7 @@ def invoke(session: Session) -> Invocation:
         "autoCompactEnabled": True,
         "permissions": permissions,
     }
-    settings = session.write("settings.json", overlaid(theirs, ours))
+    settings = session.write("settings.json", merge_settings(theirs, ours))
     return Invocation(
         arguments=["--settings", str(settings), *slimming, *arguments.rest],
         environment=variables,

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 
 from cabida.agents.agent import Agent, Invocation, Session
-from cabida.agents.overrides import Arguments, overlaid
+from cabida.agents.overrides import Arguments, merge_settings
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 
@@ -40,8 +40,8 @@ def invoke(session: Session) -> Invocation:
         ours["tool_output"] = {"max_bytes": result_bytes}
     if sizes.small:
         ours["permission"] = dict.fromkeys(SLIMMED, "deny")
-    config = overlaid(_read_users_content(session), ours)
-    config = overlaid(config, _replace_own_models(_resolve_config(session, config), model))
+    config = merge_settings(_read_users_content(session), ours)
+    config = merge_settings(config, _replace_own_models(_resolve_config(session, config), model))
     return Invocation(
         arguments=arguments.rest,
         environment={CONTENT_ENV: json.dumps(config), "OPENCODE_DISABLE_AUTOCOMPACT": ""},

@@ -42,9 +42,9 @@ class Arguments:
         return found
 
 
-def overlaid(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+def merge_settings(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(theirs)
     for key, value in ours.items():
         both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = overlaid(merged[key], value) if both else value
+        merged[key] = merge_settings(merged[key], value) if both else value
     return merged
