@@ -65,7 +65,7 @@ class Filters(Struct, frozen=True, kw_only=True):
         )
 
 
-class Page(Struct, frozen=True):
+class SearchPage(Struct, frozen=True):
     records: list[Record]
     """Newest first."""
     older: str | None = None
@@ -80,9 +80,9 @@ class Page(Struct, frozen=True):
 
 def find(
     ledger: Ledger, filters: Filters, *, limit: int, before: str | None = None, scan: int = SCAN
-) -> Page:
+) -> SearchPage:
     if not ledger.database.exists:
-        return Page([])
+        return SearchPage([])
     driver, others = _build_conditions(filters)
     # One bound at each end: given two, SQLite may seek by the looser one.
     until = None if filters.until_ms is None else first_id_at(filters.until_ms)
@@ -109,8 +109,8 @@ def find(
         among = [requests.c.id.in_(select(latest(floor or since, scan if others else limit + 1)))]
     records = ledger.newest(*among, *others, limit=limit + 1)
     if len(records) > limit:
-        return Page(records[:limit], records[limit - 1].id)
-    return Page(records, floor, stopped_early=bool(floor) and len(records) < limit)
+        return SearchPage(records[:limit], records[limit - 1].id)
+    return SearchPage(records, floor, stopped_early=bool(floor) and len(records) < limit)
 
 
 def every(ledger: Ledger, filters: Filters, limit: int | None) -> Iterator[Record]:

@@ -8,7 +8,7 @@ from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of
 from cabida.insights.phrases import CAUSES
-from cabida.insights.search import NAMED, STATUSES, Filters, Page, choices, find, hint
+from cabida.insights.search import NAMED, STATUSES, Filters, SearchPage, choices, find, hint
 from cabida.server.console.formats import get_config, get_ledger, render_ledger_page
 from cabida.server.console.pages import page
 from cabida.store.records import label
@@ -25,7 +25,7 @@ async def requests_page(request: web.Request) -> web.Response:
     try:
         filters = Filters.parse(given)
     except InvalidRequest as error:
-        found, problem = Page([]), error.message
+        found, problem = SearchPage([]), error.message
     else:
         found = await asyncio.to_thread(
             find, get_ledger(request), filters, limit=PAGE, before=before
