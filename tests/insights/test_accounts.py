@@ -13,7 +13,7 @@ from cabida.contracts.outcome import Cause as ContractCause
 from cabida.core.failure import FailureKind
 from cabida.core.verdict import Cause
 from cabida.insights.phrases import CAUSES
-from cabida.insights.search import Filters, every, find
+from cabida.insights.search import Filters, find, find_all
 from cabida.insights.traffic import traffic
 from cabida.store.database import MIGRATIONS, Database
 from cabida.store.ledger import Ledger
@@ -95,7 +95,7 @@ def test_the_stored_totals_are_migrated_and_no_budget_moves(ledger):
     assert ledger.spent("k", 0) == 202
     assert sums(ledger, "dear") == [0, 1, 1, 1000, 100]
     assert sums(ledger, "cheap") == [2, 2, 0, 3000, 102]
-    assert len(list(every(ledger, Filters.parse({"deployment": "dear"}), None))) == 1
+    assert len(list(find_all(ledger, Filters.parse({"deployment": "dear"}), None))) == 1
 
 
 def test_the_first_releases_totals_come_to_equal_its_attempts(tmp_path):
@@ -120,7 +120,7 @@ def test_a_span_is_as_long_as_its_name_and_equals_the_ledger(ledger, span, hours
 
     seen = traffic(ledger, span, NOW)
 
-    listed = list(every(ledger, Filters(since_ms=seen.since_ms), None))
+    listed = list(find_all(ledger, Filters(since_ms=seen.since_ms), None))
     assert 0 <= NOW - hours * 3_600_000 - seen.since_ms < 300_000
     assert seen.outcomes.total() == len(listed) >= 3
     assert seen.cost_nanos == sum(each.cost_nanos or 0 for each in listed)

@@ -9,7 +9,7 @@ from cabida.core.verdict import Verdict
 from cabida.insights.advice import advise
 from cabida.insights.drift import accuracy
 from cabida.insights.growth import growth_of
-from cabida.insights.search import Filters, every, find
+from cabida.insights.search import Filters, find, find_all
 from cabida.insights.traffic import traffic
 from cabida.store.outline import Outline, Part
 from cabida.store.records import Attempt, Breach, Details, Fit
@@ -41,7 +41,7 @@ def test_filters_combine(ledger):
     )
 
     def matches(**given):
-        return sorted(ids.index(each.id) for each in every(ledger, Filters.parse(given), None))
+        return sorted(ids.index(each.id) for each in find_all(ledger, Filters.parse(given), None))
 
     ago = f"{5 + (int(time.time() * 1000) - NOW) // 60_000}m"  # The suite may have run for long.
     assert matches() == [0, 1, 2, 3]
@@ -66,8 +66,8 @@ def test_an_export_goes_past_one_batch_and_stops_at_its_limit(ledger, monkeypatc
     monkeypatch.setattr("cabida.insights.search.BATCH", 4)
     ids = written(ledger, *map(record, range(11)))[::-1]
 
-    assert [each.id for each in every(ledger, Filters(), None)] == ids
-    assert [each.id for each in every(ledger, Filters(), 8)] == ids[:8]
+    assert [each.id for each in find_all(ledger, Filters(), None)] == ids
+    assert [each.id for each in find_all(ledger, Filters(), 8)] == ids[:8]
 
 
 def test_each_request_has_one_outcome_in_the_overview(ledger):

@@ -61,12 +61,12 @@ def log(
     from cabida.cli import log_export
     from cabida.client.async_client import open_ledger
     from cabida.config.loader import load_config
-    from cabida.insights.search import Filters, every, hint
+    from cabida.insights.search import Filters, find_all, hint
 
     filters = Filters.parse(context.params)
     loaded = load_config(config)
     ledger = open_ledger(loaded)
-    records = every(ledger, filters, limit or (None if export else SHOWN))
+    records = find_all(ledger, filters, limit or (None if export else SHOWN))
     if export:
         written = log_export.export(records, export)
         if as_json:

@@ -113,7 +113,7 @@ def find(
     return SearchPage(records, floor, stopped_early=bool(floor) and len(records) < limit)
 
 
-def every(ledger: Ledger, filters: Filters, limit: int | None) -> Iterator[Record]:
+def find_all(ledger: Ledger, filters: Filters, limit: int | None) -> Iterator[Record]:
     """Every match, newest first, holding one batch in memory and no long transaction."""
     before = None
     while limit is None or limit > 0:
