@@ -219,7 +219,7 @@ def choices(config: Config) -> dict[str, list[str]]:
     }
 
 
-def overflowing(ledger: Ledger, since_ms: int, limit: int) -> list[Record]:
+def find_overflows(ledger: Ledger, since_ms: int, limit: int) -> list[Record]:
     """The latest overflow of each of the conversations that last had one."""
     column = requests.c
     recent = select(column.id, column.conversation, column.cause)

@@ -11,7 +11,7 @@ from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import SAMPLE, advice_from
 from cabida.insights.growth import Growth, growth_of, is_near, latest_growths
-from cabida.insights.search import Filters, find, overflowing
+from cabida.insights.search import Filters, find, find_overflows
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, build_stacks
 from cabida.server.console.formats import bound, get_ledger, link, moment, render_ledger_page
@@ -49,7 +49,7 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
     near = find(ledger, pressed, limit=NEAR_SHOWN)
     growths = list(filter(is_near, latest_growths(ledger, near.records, config)))
     listed = {each.name for each in growths}
-    overflows = {each.conversation: each for each in overflowing(ledger, since, NEAR_SHOWN)}
+    overflows = {each.conversation: each for each in find_overflows(ledger, since, NEAR_SHOWN)}
     past = [each for name, each in overflows.items() if name not in listed]
     growths += latest_growths(ledger, past, config)
     worst = min(growths, key=_urgency, default=None)
