@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cabida.config.schema import Config
     from cabida.insights.advice import Advice
     from cabida.insights.growth import Growth
-    from cabida.insights.turns import Turn
+    from cabida.insights.turns import ConversationTurn
     from cabida.store.ledger import Ledger
     from cabida.store.records import Fit, Record
 
@@ -237,7 +237,7 @@ def _draw_prompt(growth: Growth) -> None:
     out.print(table(("part", "where", ">turn", ">tokens", ">share"), rows))
 
 
-def _fitted_row(turn: Turn) -> tuple[str, ...]:
+def _fitted_row(turn: ConversationTurn) -> tuple[str, ...]:
     from cabida.insights.phrases import cache_hits
     from cabida.insights.turns import history_size
 
@@ -252,11 +252,11 @@ def _fitted_row(turn: Turn) -> tuple[str, ...]:
     )
 
 
-def _format_change(turn: Turn) -> str:
+def _format_change(turn: ConversationTurn) -> str:
     return "" if turn.change is None else f"{turn.change:+,}"
 
 
-def _describe_turn(turn: Turn) -> str:
+def _describe_turn(turn: ConversationTurn) -> str:
     from cabida.insights.phrases import setbacks, status_name
 
     record = turn.record

@@ -17,7 +17,7 @@ from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, plural, verdic
 from cabida.insights.prompt import MOST_TRACED, Piece, Step, pieces_of, trail_of, was_cut
 from cabida.insights.threads import is_main, with_kinds
 from cabida.insights.turns import (
-    Turn,
+    ConversationTurn,
     applied_fit,
     history_parts,
     history_size,
@@ -56,9 +56,9 @@ class Culprit(Struct, frozen=True):
 
 class Growth(Struct, frozen=True, kw_only=True):
     name: str
-    turns: list[Turn]
+    turns: list[ConversationTurn]
     """Every kind of call, oldest first, and never empty."""
-    thread: list[Turn]
+    thread: list[ConversationTurn]
     """The main thread, which may begin before `turns`. Where there is none, `turns`."""
     earlier: int
     """How many turns precede `turns`, counted up to a bound."""
@@ -101,7 +101,7 @@ class Growth(Struct, frozen=True, kw_only=True):
         return largest if notable or alone else None
 
     @property
-    def jump(self) -> Turn | None:
+    def jump(self) -> ConversationTurn | None:
         """The culprit's turn, if it is among those read."""
         number = culprit.number if (culprit := self.culprit) else None
         return next((turn for turn in self.thread if turn.number == number), None)
@@ -165,7 +165,7 @@ class Growth(Struct, frozen=True, kw_only=True):
         )
 
     @property
-    def breaks(self) -> list[Turn]:
+    def breaks(self) -> list[ConversationTurn]:
         return [turn for turn in self.turns if turn.broke]
 
     @property
@@ -207,7 +207,7 @@ class Growth(Struct, frozen=True, kw_only=True):
         return f"At {plural(self.rate or 0, 'token')} a turn, {fit}."
 
     @property
-    def steps(self) -> list[Turn]:
+    def steps(self) -> list[ConversationTurn]:
         return [turn for turn in self.turns if turn.stepped]
 
     @property
@@ -251,9 +251,9 @@ class Growth(Struct, frozen=True, kw_only=True):
             Culprit(sum(piece.grown for piece in pieces), pieces[0]) for pieces in brought.values()
         ]
 
-    def _list_turns_since_fall(self) -> list[Turn]:
+    def _list_turns_since_fall(self) -> list[ConversationTurn]:
         """What came before a compaction says nothing of what is there now."""
-        turns: list[Turn] = []
+        turns: list[ConversationTurn] = []
         for turn in self.thread:
             if turn.change is not None:
                 kept = turns[:-1] if turn.resent else turns
@@ -337,7 +337,7 @@ def growth_of(
     )
 
 
-def _get_latest(thread: Sequence[Turn]) -> Record:
+def _get_latest(thread: Sequence[ConversationTurn]) -> Record:
     records = (turn.record for turn in reversed(thread))
     return next(
         (record for record in records if record.input_tokens is not None), thread[-1].record

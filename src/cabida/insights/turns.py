@@ -15,7 +15,7 @@ from cabida.insights.threads import is_main, repeats
 from cabida.store.records import Fit, Record
 
 
-class Turn(Struct, frozen=True):
+class ConversationTurn(Struct, frozen=True):
     number: int
     record: Record
     stepped: bool
@@ -91,7 +91,7 @@ def history_parts(record: Record) -> dict[Component, int]:
     return fit.components if fit else record.components
 
 
-def turns_of(records: Sequence[Record], first_number: int) -> list[Turn]:
+def turns_of(records: Sequence[Record], first_number: int) -> list[ConversationTurn]:
     """`records` are oldest first, and have their kinds."""
     turns, sent = [], None
     counted: dict[str | None, Record] = {}
@@ -139,14 +139,16 @@ def _resends(record: Record, previous: Record) -> bool:
     )
 
 
-def _build_turn(number: int, record: Record, base: Record | None, stepped: bool) -> Turn:
+def _build_turn(
+    number: int, record: Record, base: Record | None, stepped: bool
+) -> ConversationTurn:
     size, earlier = history_size(record), history_size(base) if base else None
     if base is None or earlier is None or size is None:
-        return Turn(number, record, stepped)
+        return ConversationTurn(number, record, stepped)
     parts, before, change = history_parts(record), history_parts(base), size - earlier
     rises = {name: parts.get(name, 0) - before.get(name, 0) for name in COMPONENTS}
     if change <= 0:
-        return Turn(
+        return ConversationTurn(
             number, record, stepped, change, (change and min(rises, key=rises.__getitem__)) or None
         )
     grew = max(rises, key=rises.__getitem__)
@@ -157,7 +159,9 @@ def _build_turn(number: int, record: Record, base: Record | None, stepped: bool)
         and (item.kind == "system message") == (grew == "system")
     )
     item = max(explaining, key=lambda item: item.tokens, default=None)
-    return Turn(number, record, stepped, change, grew, None if grew == "tools" else item)
+    return ConversationTurn(
+        number, record, stepped, change, grew, None if grew == "tools" else item
+    )
 
 
 def _find_new_items(record: Record, base: Record) -> list[Item]:

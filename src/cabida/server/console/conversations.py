@@ -9,7 +9,7 @@ from cabida.insights.advice import advice_from
 from cabida.insights.growth import growth_of, is_near, latest_growths
 from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
-from cabida.insights.turns import Turn, history_parts, history_size
+from cabida.insights.turns import ConversationTurn, history_parts, history_size
 from cabida.server.console.charts import Column, build_stacks
 from cabida.server.console.formats import get_config, get_ledger, render_ledger_page
 from cabida.server.console.pages import page
@@ -52,7 +52,7 @@ async def _conversation_page(request: web.Request, name: str) -> web.Response:
     )
 
 
-def _history_column(turn: Turn, jumped: bool) -> Column:
+def _history_column(turn: ConversationTurn, jumped: bool) -> Column:
     record, size = turn.record, history_size(turn.record)
     counted = "not counted" if size is None else f"{size:,} tokens"
     return Column(
@@ -66,7 +66,7 @@ def _history_column(turn: Turn, jumped: bool) -> Column:
     )
 
 
-def _sent_column(turn: Turn) -> Column:
+def _sent_column(turn: ConversationTurn) -> Column:
     record, hits = turn.record, cache_hits(turn.record)
     sent = bool(record.details.attempts)
     size = f"{record.input_tokens:,} tokens" if sent else "nothing was sent"
