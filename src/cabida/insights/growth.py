@@ -19,9 +19,9 @@ from cabida.insights.threads import is_main, with_kinds
 from cabida.insights.turns import (
     ConversationTurn,
     applied_fit,
+    build_turns,
     history_parts,
     history_size,
-    turns_of,
 )
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, label
@@ -318,7 +318,7 @@ def growth_of(
             length = connection.scalar(select(func.count()).select_from(counting.subquery())) or 0
     counted, hidden = length < max_counted, max(0, len(records) - turns)
     # The records before those shown give them their changes, and the main thread its latest turns.
-    read = turns_of(records, length - len(records) + 1 if counted else 1 - hidden)
+    read = build_turns(records, length - len(records) + 1 if counted else 1 - hidden)
     shown = read[hidden:]
     thread = [turn for turn in read if is_main(turn.record)] or shown
     fresh = [turn.number for turn in thread if not turn.retry][-RATE_TURNS:]

@@ -91,7 +91,7 @@ def history_parts(record: Record) -> dict[Component, int]:
     return fit.components if fit else record.components
 
 
-def turns_of(records: Sequence[Record], first_number: int) -> list[ConversationTurn]:
+def build_turns(records: Sequence[Record], first_number: int) -> list[ConversationTurn]:
     """`records` are oldest first, and have their kinds."""
     turns, sent = [], None
     counted: dict[str | None, Record] = {}
