@@ -14,7 +14,7 @@ from cabida.core.money import usd
 from cabida.core.verdict import Verdict
 from cabida.insights.overflow import has_fit
 from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, plural, verdict_of
-from cabida.insights.prompt import MOST_TRACED, Piece, Step, pieces_of, trail_of, was_cut
+from cabida.insights.prompt import MOST_TRACED, PromptPart, Step, pieces_of, trail_of, was_cut
 from cabida.insights.threads import is_main, with_kinds
 from cabida.insights.turns import (
     ConversationTurn,
@@ -42,7 +42,7 @@ class Culprit(Struct, frozen=True):
     """The turn that brought the most of what is in the prompt now."""
 
     tokens: int
-    piece: Piece
+    piece: PromptPart
     """The largest thing that it brought."""
 
     @property
@@ -64,7 +64,7 @@ class Growth(Struct, frozen=True, kw_only=True):
     """How many turns precede `turns`, counted up to a bound."""
     numbered_from_start: bool
     has_fit: bool
-    pieces: list[Piece]
+    pieces: list[PromptPart]
     """The map of `latest`."""
 
     @property
@@ -244,7 +244,7 @@ class Growth(Struct, frozen=True, kw_only=True):
         return f"{said} Its route has fit, so it will carry on past its limit."
 
     def _list_culprits(self) -> list[Culprit]:
-        brought: defaultdict[object, list[Piece]] = defaultdict(list)
+        brought: defaultdict[object, list[PromptPart]] = defaultdict(list)
         for piece in (piece for piece in self.pieces if piece.grown):
             brought[piece.request_id or piece.item].append(piece)
         return [

@@ -47,7 +47,7 @@ class Step(Struct, frozen=True, gc=False):
         return self.messages > earlier.messages and len(own & theirs) > 1
 
 
-class Piece(Struct, frozen=True, kw_only=True):
+class PromptPart(Struct, frozen=True, kw_only=True):
     name: str
     component: Component
     tokens: int
@@ -82,7 +82,7 @@ def trail_of(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> lis
 
 def pieces_of(
     record: Record, trail: Sequence[Step], before: int | None, first_id: str
-) -> list[Piece]:
+) -> list[PromptPart]:
     """Largest first, summing to its size. `before` turns precede `trail`, if that is known.
 
     What came by the request `first_id` was there from the start.
@@ -115,7 +115,7 @@ def pieces_of(
         _deduct(left, component, tokens)
         opening = position is not None and trail[position].id <= first_id
         pieces.append(
-            Piece(
+            PromptPart(
                 name=item_name(part.item),
                 component=component,
                 tokens=tokens,
@@ -138,11 +138,11 @@ def pieces_of(
         if left.get(component):
             position, grown = _find_rise(trail, component, left[component])
             rest = {"name": name, "component": component, "tokens": left[component]}
-            pieces.append(Piece(**rest, grown=grown, **place(position)))  # type: ignore[arg-type]
+            pieces.append(PromptPart(**rest, grown=grown, **place(position)))  # type: ignore[arg-type]
     return sorted(pieces, key=lambda piece: -piece.tokens)
 
 
-def was_cut(piece: Piece, record: Record) -> bool:
+def was_cut(piece: PromptPart, record: Record) -> bool:
     """Has `fit` shortened or left out this part of the history?"""
     verdict = verdict_of(record)
     largest = verdict.largest_item if verdict and record.details.fit else None
