@@ -14,7 +14,7 @@ from cabida.core.money import usd
 from cabida.core.verdict import Verdict
 from cabida.insights.overflow import has_fit
 from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, plural, verdict_of
-from cabida.insights.prompt import MOST_TRACED, PromptPart, Step, pieces_of, trail_of, was_cut
+from cabida.insights.prompt import MOST_TRACED, PromptPart, TurnMarks, pieces_of, trail_of, was_cut
 from cabida.insights.threads import is_main, with_kinds
 from cabida.insights.turns import (
     ConversationTurn,
@@ -344,7 +344,7 @@ def _get_latest(thread: Sequence[ConversationTurn]) -> Record:
     )
 
 
-def _has_fallen(trail: Sequence[Step]) -> bool:
+def _has_fallen(trail: Sequence[TurnMarks]) -> bool:
     """Then the latest few requests may be a subagent's, which only those before them can show."""
     return any(one.messages > other.messages for one, other in pairwise(trail[-TURNS:]))
 

@@ -26,7 +26,7 @@ _COMPONENTS: dict[str, Component] = {
 }
 
 
-class Step(Struct, frozen=True, gc=False):
+class TurnMarks(Struct, frozen=True, gc=False):
     """What little is read of every request of a conversation."""
 
     id: str
@@ -42,7 +42,7 @@ class Step(Struct, frozen=True, gc=False):
     def floor(self) -> int:
         return int((self.marks or "0 0").split(" ", 2)[1])
 
-    def continues(self, earlier: "Step") -> bool:
+    def continues(self, earlier: "TurnMarks") -> bool:
         own, theirs = ({*(turn.marks or "").split()[2:]} - {"|"} for turn in (self, earlier))
         return self.messages > earlier.messages and len(own & theirs) > 1
 
@@ -71,17 +71,17 @@ class PromptPart(Struct, frozen=True, kw_only=True):
         }
 
 
-def trail_of(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> list[Step]:
+def trail_of(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> list[TurnMarks]:
     """Oldest first."""
     column = requests.c
     query = select(column.id, column.marks, column.system_tokens, column.tools_tokens)
     with ledger.database.transaction() as connection:
         rows = connection.execute(query.where(*conditions).order_by(column.id.desc()).limit(most))
-        return [Step(*row) for row in reversed(rows.all())]
+        return [TurnMarks(*row) for row in reversed(rows.all())]
 
 
 def pieces_of(
-    record: Record, trail: Sequence[Step], before: int | None, first_id: str
+    record: Record, trail: Sequence[TurnMarks], before: int | None, first_id: str
 ) -> list[PromptPart]:
     """Largest first, summing to its size. `before` turns precede `trail`, if that is known.
 
@@ -157,7 +157,7 @@ def _deduct(left: dict[Component, int], component: Component, tokens: int) -> No
         left[name], tokens = left[name] - taken, tokens - taken
 
 
-def _find_arrival(part: Part, trail: Sequence[Step], *, from_start: bool) -> int | None:
+def _find_arrival(part: Part, trail: Sequence[TurnMarks], *, from_start: bool) -> int | None:
     """Where in the trail it is first marked, unless it may have been there unmarked."""
     mark = f"{part.mark:08x}"
     at = next((at for at, turn in enumerate(trail) if turn.marks and mark in turn.marks), None)
@@ -168,7 +168,9 @@ def _find_arrival(part: Part, trail: Sequence[Step], *, from_start: bool) -> int
     return at if mark in latest or part.tokens > floor else None
 
 
-def _find_rise(trail: Sequence[Step], component: Component, size: int) -> tuple[int | None, int]:
+def _find_rise(
+    trail: Sequence[TurnMarks], component: Component, size: int
+) -> tuple[int | None, int]:
     """Where the system prompt or the tools came to their size, if they were once much smaller."""
     if component not in ("system", "tools"):
         return None, 0
