@@ -14,7 +14,14 @@ from cabida.core.money import usd
 from cabida.core.verdict import Verdict
 from cabida.insights.overflow import has_fit
 from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, plural, verdict_of
-from cabida.insights.prompt import MOST_TRACED, PromptPart, TurnMarks, pieces_of, trail_of, was_cut
+from cabida.insights.prompt import (
+    MOST_TRACED,
+    PromptPart,
+    TurnMarks,
+    pieces_of,
+    read_trail,
+    was_cut,
+)
 from cabida.insights.threads import is_main, with_kinds
 from cabida.insights.turns import (
     ConversationTurn,
@@ -299,7 +306,7 @@ def growth_of(
     within = requests.c.conversation == label(name)
     ending = [requests.c.id <= label(through)] if through else []
     exists, traced = ledger.database.exists, max(min(max_counted, MOST_TRACED), turns + 1)
-    trail = trail_of(ledger, within, *ending, most=traced) if exists else []
+    trail = read_trail(ledger, within, *ending, most=traced) if exists else []
     if not trail:
         return None
     # Bounded by what has just been read, so that a request that comes meanwhile shifts nothing.

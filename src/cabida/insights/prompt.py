@@ -71,7 +71,7 @@ class PromptPart(Struct, frozen=True, kw_only=True):
         }
 
 
-def trail_of(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> list[TurnMarks]:
+def read_trail(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> list[TurnMarks]:
     """Oldest first."""
     column = requests.c
     query = select(column.id, column.marks, column.system_tokens, column.tools_tokens)
