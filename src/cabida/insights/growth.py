@@ -18,7 +18,7 @@ from cabida.insights.prompt import (
     MOST_TRACED,
     PromptPart,
     TurnMarks,
-    pieces_of,
+    map_prompt,
     read_trail,
     was_cut,
 )
@@ -340,7 +340,7 @@ def growth_of(
         earlier=length - len(shown) if counted else max_counted,
         numbered_from_start=counted,
         has_fit=has_fit(thread[-1].record, config),
-        pieces=pieces_of(latest, leading, length - len(trail) if counted else None, first_id),
+        pieces=map_prompt(latest, leading, length - len(trail) if counted else None, first_id),
     )
 
 

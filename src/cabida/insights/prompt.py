@@ -80,7 +80,7 @@ def read_trail(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> l
         return [TurnMarks(*row) for row in reversed(rows.all())]
 
 
-def pieces_of(
+def map_prompt(
     record: Record, trail: Sequence[TurnMarks], before: int | None, first_id: str
 ) -> list[PromptPart]:
     """Largest first, summing to its size. `before` turns precede `trail`, if that is known.
