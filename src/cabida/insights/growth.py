@@ -15,7 +15,7 @@ from cabida.core.verdict import Verdict
 from cabida.insights.overflow import has_fit
 from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, plural, verdict_of
 from cabida.insights.prompt import (
-    MOST_TRACED,
+    MAX_TRACED,
     PromptPart,
     TurnMarks,
     map_prompt,
@@ -305,7 +305,7 @@ def growth_of(
     """The latest turns of a conversation, up to the request `through`."""
     within = requests.c.conversation == label(name)
     ending = [requests.c.id <= label(through)] if through else []
-    exists, traced = ledger.database.exists, max(min(max_counted, MOST_TRACED), turns + 1)
+    exists, traced = ledger.database.exists, max(min(max_counted, MAX_TRACED), turns + 1)
     trail = read_trail(ledger, within, *ending, most=traced) if exists else []
     if not trail:
         return None

@@ -15,7 +15,7 @@ from cabida.store.outline import Part
 from cabida.store.records import Record
 from cabida.store.tables import requests
 
-MOST_TRACED = 5000
+MAX_TRACED = 5000
 """How many requests back the turn that brought a message is sought."""
 GROWN = 1.25
 LOOKED_BACK = 20
