@@ -151,7 +151,7 @@ def _build_advice(kind: str, title: str, detail: str, savings: Savings) -> Advic
     )
 
 
-def _advise_step(step: steps.Step, savings: Savings) -> Advice:
+def _advise_step(step: steps.SavingStep, savings: Savings) -> Advice:
     return _build_advice(step.kind, step.title, step.detail, savings)
 
 
@@ -170,7 +170,11 @@ def _advise_steps(
     verdict, found = verdict_of(record), []
     assert verdict is not None
     unused = next(_advise_unused_tools(records, [record], called, config), None)
-    first = steps.Step(unused.kind, unused.title, unused.detail, unused.tokens) if unused else None
+    first = (
+        steps.SavingStep(unused.kind, unused.title, unused.detail, unused.tokens)
+        if unused
+        else None
+    )
     left = verdict.excess
     for step in steps.steps_for(record, verdict, first):
         left = max(0, left - step.tokens)

@@ -23,14 +23,14 @@ _FIXED: dict[Component, tuple[str, str]] = {
 }
 
 
-class Step(Struct, frozen=True):
+class SavingStep(Struct, frozen=True):
     kind: str
     title: str
     detail: str
     tokens: int
 
 
-def steps_for(record: Record, verdict: Verdict, unused: Step | None) -> list[Step]:
+def steps_for(record: Record, verdict: Verdict, unused: SavingStep | None) -> list[SavingStep]:
     """What loses nothing comes first, then the history, and last what the caller wrote."""
     parts = dict(verdict.components)
     steps = [unused] if unused else []
@@ -47,9 +47,9 @@ def steps_for(record: Record, verdict: Verdict, unused: Step | None) -> list[Ste
     return [*worthy, *_shorten_fixed_parts(parts, short)]
 
 
-def result_step(item: Item, limit: int) -> Step:
+def result_step(item: Item, limit: int) -> SavingStep:
     cap = int(RESULT_CAP_SHARE * limit)
-    return Step(
+    return SavingStep(
         "large_result",
         f"Shorten what {item.name or 'the tool'} returns",
         f"Its result in {item.path} takes {item.tokens:,} tokens, {item.tokens / limit:.0%} of the "
@@ -58,8 +58,8 @@ def result_step(item: Item, limit: int) -> Step:
     )
 
 
-def repeats_step(items: Sequence[Item]) -> Step:
-    return Step(
+def repeats_step(items: Sequence[Item]) -> SavingStep:
+    return SavingStep(
         "repeated_results",
         "Send each tool result once",
         f"These repeat an earlier result word for word: {_name_items(items)}. "
@@ -68,8 +68,8 @@ def repeats_step(items: Sequence[Item]) -> Step:
     )
 
 
-def history_step(old: int) -> Step:
-    return Step(
+def history_step(old: int) -> SavingStep:
+    return SavingStep(
         "compact_history",
         "Compact the history",
         f"Earlier turns take {old:,} tokens. Summarise them to a fifth of that.",
@@ -88,7 +88,7 @@ def old_history(record: Record, apart: Sequence[Item] = ()) -> int:
     return parts["history"] + parts["tool_results"] - sum(item.tokens for item in staying)
 
 
-def _shorten_history(record: Record, verdict: Verdict, excess: int) -> Iterator[Step]:
+def _shorten_history(record: Record, verdict: Verdict, excess: int) -> Iterator[SavingStep]:
     details, limit = record.details, verdict.input_limit or 0
     if details.fit or limit <= 0:
         return  # Fit has cut all of it that can go.
@@ -104,7 +104,7 @@ def _shorten_history(record: Record, verdict: Verdict, excess: int) -> Iterator[
             excess -= item.tokens - cap
     yield from (result_step(item, limit) for item in taken[:MAX_SINGLED_OUT])
     if further := taken[MAX_SINGLED_OUT:]:
-        yield Step(
+        yield SavingStep(
             "large_result",
             f"Shorten {plural(len(further), 'more result')}",
             f"Page or filter each to {cap:,} tokens: {_name_items(further)}.",
@@ -114,7 +114,7 @@ def _shorten_history(record: Record, verdict: Verdict, excess: int) -> Iterator[
         yield history_step(old)
 
 
-def _shorten_fixed_parts(parts: dict[Component, int], excess: int) -> Iterator[Step]:
+def _shorten_fixed_parts(parts: dict[Component, int], excess: int) -> Iterator[SavingStep]:
     """As few components as could cover it, each cut by the same share."""
     sizes: dict[Component, int] = {}
     for name in sorted(_FIXED, key=parts.__getitem__, reverse=True):
@@ -124,7 +124,7 @@ def _shorten_fixed_parts(parts: dict[Component, int], excess: int) -> Iterator[S
         saved = min(-(-excess * size // sum(sizes.values())), int(MOST_CUT * size))
         title, takes = _FIXED[name]
         detail = f"{takes} {size:,} tokens. Cut that to {size - saved:,}."
-        yield Step(f"shorten_{name}", title, detail, saved)
+        yield SavingStep(f"shorten_{name}", title, detail, saved)
 
 
 def _name_items(items: Sequence[Item]) -> str:
