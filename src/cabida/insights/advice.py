@@ -176,7 +176,7 @@ def _advise_steps(
         else None
     )
     left = verdict.excess
-    for step in steps.steps_for(record, verdict, first):
+    for step in steps.plan_steps(record, verdict, first):
         left = max(0, left - step.tokens)
         advice = unused if unused and step is first else _advise_step(step, [(record, step.tokens)])
         found.append(replace(advice, still_over=left))

@@ -30,7 +30,7 @@ class SavingStep(Struct, frozen=True):
     tokens: int
 
 
-def steps_for(record: Record, verdict: Verdict, unused: SavingStep | None) -> list[SavingStep]:
+def plan_steps(record: Record, verdict: Verdict, unused: SavingStep | None) -> list[SavingStep]:
     """What loses nothing comes first, then the history, and last what the caller wrote."""
     parts = dict(verdict.components)
     steps = [unused] if unused else []
