@@ -12,7 +12,7 @@ UNEXPLAINED_LOSS = 1024
 """Providers cache in blocks, and nothing shorter than this, so a smaller shortfall is no break."""
 
 
-class Break(Struct, frozen=True):
+class CacheBreak(Struct, frozen=True):
     why: str
     tokens: int
     """Read afresh, where a cache could have held them."""
@@ -26,7 +26,9 @@ class Break(Struct, frozen=True):
         return f"{'' if self.reported else 'about '}{plural(self.tokens, 'token')}"
 
 
-def break_between(before: Record, record: Record, *, stepped: bool, caches: bool) -> Break | None:
+def break_between(
+    before: Record, record: Record, *, stepped: bool, caches: bool
+) -> CacheBreak | None:
     """Both were sent. `caches` says that this upstream has been seen to report hits."""
     fresh = _count_fresh(before, record)
     reusable = min(before.input_tokens or 0, (record.input_tokens or 0) - fresh)
@@ -46,7 +48,7 @@ def break_between(before: Record, record: Record, *, stepped: bool, caches: bool
         pause = f", after a pause of {plural(minutes, 'minute')}" if minutes else ""
         why = f"the upstream no longer held the prompt{pause}"
     discount = record.details.cache_discount
-    return Break(why, lost, round(lost * discount * 1000) if discount else None, reported)
+    return CacheBreak(why, lost, round(lost * discount * 1000) if discount else None, reported)
 
 
 def _count_fresh(before: Record, record: Record) -> int:

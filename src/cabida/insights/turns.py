@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from cabida.core.count import COMPONENTS, Component
 from cabida.core.money import usd
 from cabida.core.verdict import Item
-from cabida.insights.cache_breaks import Break, break_between
+from cabida.insights.cache_breaks import CacheBreak, break_between
 from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, kind_label, left_out
 from cabida.insights.threads import is_main, repeats
 from cabida.store.records import Fit, Record
@@ -30,7 +30,7 @@ class ConversationTurn(Struct, frozen=True):
     """It is the request before it, sent again."""
     resent: bool = False
     """It takes the place of the turn before it, and is measured against the one before that."""
-    broke: Break | None = None
+    broke: CacheBreak | None = None
 
     @property
     def label(self) -> str:
