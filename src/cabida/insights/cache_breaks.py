@@ -26,9 +26,7 @@ class CacheBreak(Struct, frozen=True):
         return f"{'' if self.reported else 'about '}{plural(self.tokens, 'token')}"
 
 
-def break_between(
-    before: Record, record: Record, *, stepped: bool, caches: bool
-) -> CacheBreak | None:
+def find_break(before: Record, record: Record, *, stepped: bool, caches: bool) -> CacheBreak | None:
     """Both were sent. `caches` says that this upstream has been seen to report hits."""
     fresh = _count_fresh(before, record)
     reusable = min(before.input_tokens or 0, (record.input_tokens or 0) - fresh)

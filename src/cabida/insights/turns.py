@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from cabida.core.count import COMPONENTS, Component
 from cabida.core.money import usd
 from cabida.core.verdict import Item
-from cabida.insights.cache_breaks import CacheBreak, break_between
+from cabida.insights.cache_breaks import CacheBreak, find_break
 from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, kind_label, left_out
 from cabida.insights.threads import is_main, repeats
 from cabida.store.records import Fit, Record
@@ -114,7 +114,7 @@ def build_turns(records: Sequence[Record], first_number: int) -> list[Conversati
         if is_main(record) and record.status == "answered":
             if sent:
                 caches = record.deployment in caching
-                broke = break_between(sent, record, stepped=stepped, caches=caches)
+                broke = find_break(sent, record, stepped=stepped, caches=caches)
             sent = record
         resent = kind == "main" and base is not previous
         turns.append(replace(turn, retry=retry, resent=resent, broke=broke))
