@@ -13,7 +13,7 @@ from cabida.core.verdict import Item
 from cabida.insights import overflow, steps
 from cabida.insights.growth import used_share
 from cabida.insights.phrases import listed, plural, verdict_of
-from cabida.insights.threads import is_main, with_kinds
+from cabida.insights.threads import is_main, label_kinds
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 
@@ -131,7 +131,7 @@ def _group_threads(records: Sequence[Record]) -> list[list[Record]]:
     for record in (record for record in records if record.input_tokens is not None):
         named[record.conversation or record.id].append(record)
     threads = (
-        list(filter(is_main, with_kinds(named_records))) or named_records
+        list(filter(is_main, label_kinds(named_records))) or named_records
         for named_records in named.values()
     )
     return sorted(threads, key=lambda thread: thread[-1].id)

@@ -22,7 +22,7 @@ from cabida.insights.prompt import (
     read_trail,
     was_cut,
 )
-from cabida.insights.threads import is_main, with_kinds
+from cabida.insights.threads import is_main, label_kinds
 from cabida.insights.turns import (
     ConversationTurn,
     applied_fit,
@@ -312,10 +312,10 @@ def growth_of(
     # Bounded by what has just been read, so that a request that comes meanwhile shifts nothing.
     upto = (within, requests.c.id <= trail[-1].id)
     wanted = max(turns, TURNS if _has_fallen(trail) else 0) + 1
-    records = with_kinds(ledger.newest(*upto, limit=wanted)[::-1])
+    records = label_kinds(ledger.newest(*upto, limit=wanted)[::-1])
     while len(records) == wanted < MAX_READ and _lacks_thread(records):
         wanted = min(4 * wanted, MAX_READ)
-        records = with_kinds(ledger.newest(*upto, limit=wanted)[::-1])
+        records = label_kinds(ledger.newest(*upto, limit=wanted)[::-1])
     if not records:
         return None
     length = len(trail)

@@ -30,7 +30,7 @@ def repeats(record: Record, earlier: Record) -> bool:
     return record.tip is not None and (record.tip, record.frame) == (earlier.tip, earlier.frame)
 
 
-def with_kinds(records: Sequence[Record]) -> list[Record]:
+def label_kinds(records: Sequence[Record]) -> list[Record]:
     """The same records, oldest first, with a `kind` on the calls that came without one."""
     unlabelled = [
         record
