@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from cabida.insights.growth import growth_of
+from cabida.insights.growth import read_growth
 from cabida.insights.turns import history_size
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
@@ -68,7 +68,7 @@ def check_what_is_blamed(desk, records):
     """Before the first compaction it is a note that was read, and after it never what went."""
     kinds = [each.details.kind for each in records]
     with closing(Database(f"sqlite:///{desk.project}/cabida.db")) as database:
-        grown = partial(growth_of, Ledger(database), records[0].conversation)
+        grown = partial(read_growth, Ledger(database), records[0].conversation)
         before, whole = grown(through=records[kinds.index("compaction")].id), grown()
     assert before.culprit.piece.item.name in ("Read", "read", "exec_command")
     assert min(before.jump.change, before.culprit.piece.tokens) > 2000

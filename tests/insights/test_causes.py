@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from cabida.insights.growth import growth_of
+from cabida.insights.growth import read_growth
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.outline import MOST_CHECKPOINTS, MOST_PARTS
@@ -279,7 +279,7 @@ def test_records_with_no_outline_give_their_largest_component(agent, served, tmp
         old = [replace(e, marks=None, details=replace(e.details, outline=None)) for e in own]
         Ledger(database).append([(each, None) for each in old])
 
-        growth = growth_of(Ledger(database), agent.name)
+        growth = read_growth(Ledger(database), agent.name)
 
     assert growth.cause.startswith("The largest part is the system prompt")
     assert [turn.label for turn in growth.turns[-2:]] == ["", "retry"]
@@ -293,7 +293,7 @@ def test_an_upgrade_in_mid_conversation_breaks_no_cache(agent, served, tmp_path)
     with closing(Database(f"sqlite:///{tmp_path}/old.db")) as database:
         Ledger(database).append([(older, None), (newer, None)])
 
-        assert growth_of(Ledger(database), agent.name).breaks == []
+        assert read_growth(Ledger(database), agent.name).breaks == []
 
 
 def test_a_list_credits_a_result_with_its_own_tokens_alone(agent, served):

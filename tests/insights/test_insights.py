@@ -8,7 +8,7 @@ from cabida.core.errors import InvalidRequest
 from cabida.core.verdict import Verdict
 from cabida.insights.advice import advise
 from cabida.insights.drift import accuracy
-from cabida.insights.growth import growth_of
+from cabida.insights.growth import read_growth
 from cabida.insights.search import Filters, find, find_all
 from cabida.insights.traffic import traffic
 from cabida.store.outline import Outline, Part
@@ -99,7 +99,7 @@ def mapped(second, tokens, index, result_tokens):
 def test_growth_names_the_jump_and_forecasts_from_the_recent_rate(ledger):
     written(ledger, record(0, 100), record(1, 150), mapped(2, 400, 4, 240), mapped(3, 400, 4, 240))
 
-    growth = growth_of(ledger, "chat")
+    growth = read_growth(ledger, "chat")
 
     assert growth.cause == (
         "Turn 3 added 250 tokens, 240 of them in the result of read_log (messages[4])."
@@ -112,7 +112,7 @@ def test_what_came_before_a_compaction_is_neither_the_cause_nor_the_rate(ledger)
     earlier = (record(second, size) for second, size in enumerate(sizes))
     written(ledger, *earlier, mapped(5, 260, 2, 40))
 
-    growth = growth_of(ledger, "chat")
+    growth = read_growth(ledger, "chat")
 
     assert (growth.jump.number, growth.rate, growth.turns_left) == (6, 30, 24)
 
@@ -121,14 +121,14 @@ def test_a_retry_is_measured_against_the_turn_that_it_extends(ledger):
     first = record(0, 100)
     written(ledger, first, record(1, 1200, parent_id=first.id), record(2, 300, parent_id=first.id))
 
-    assert [turn.change for turn in growth_of(ledger, "chat").turns] == [None, 1100, 200]
+    assert [turn.change for turn in read_growth(ledger, "chat").turns] == [None, 1100, 200]
 
 
 def test_a_long_conversation_keeps_its_turn_numbers(ledger):
     ids = written(ledger, *(record(n, 10 * n) for n in range(20)))
 
-    shown = growth_of(ledger, "chat", through=ids[14], turns=3)
-    uncounted = growth_of(ledger, "chat", turns=3, max_counted=10)
+    shown = read_growth(ledger, "chat", through=ids[14], turns=3)
+    uncounted = read_growth(ledger, "chat", turns=3, max_counted=10)
 
     assert [(turn.number, turn.change) for turn in shown.turns] == [(13, 10), (14, 10), (15, 10)]
     assert (shown.length, uncounted.length) == ("15 turns", "over 10 turns")
@@ -137,7 +137,7 @@ def test_a_long_conversation_keeps_its_turn_numbers(ledger):
 def test_where_no_turn_explains_the_size_the_largest_part_is_the_cause(ledger):
     written(ledger, record(0, 850), record(1, 870), record(2, 900))
 
-    assert growth_of(ledger, "chat").cause == "The largest part is history: 900 of 900 tokens."
+    assert read_growth(ledger, "chat").cause == "The largest part is history: 900 of 900 tokens."
 
 
 def call(second, tokens, kind, **fields):
@@ -148,7 +148,7 @@ def test_the_main_thread_is_found_behind_a_long_run_of_other_calls(ledger):
     main = [record(n, 800 + 20 * n) for n in range(3)]
     written(ledger, *main, *(call(n, 10 * n, "subagent") for n in range(3, 40)))
 
-    growth = growth_of(ledger, "chat", turns=5)
+    growth = read_growth(ledger, "chat", turns=5)
 
     assert [turn.number for turn in growth.turns] == [36, 37, 38, 39, 40]
     assert [turn.number for turn in growth.thread] == [1, 2, 3]
@@ -173,7 +173,7 @@ def test_the_turn_after_a_compaction_is_measured_against_the_main_thread(ledger)
     compaction = call(1, 150, "compaction")
     written(ledger, record(0, 900), compaction, record(2, 200, parent_id=compaction.id))
 
-    assert [turn.change for turn in growth_of(ledger, "chat").turns] == [None, None, -700]
+    assert [turn.change for turn in read_growth(ledger, "chat").turns] == [None, None, -700]
 
 
 def test_a_page_that_begins_within_a_step_of_fit_does_not_call_it_a_new_one(ledger):
@@ -182,8 +182,8 @@ def test_a_page_that_begins_within_a_step_of_fit_does_not_call_it_a_new_one(ledg
     later = [record(n, 700, details=fitted, parent_id=first.id) for n in range(2, 9)]
     written(ledger, first, call(1, 50, "title"), *later)
 
-    assert [turn.number for turn in growth_of(ledger, "chat").steps] == [1]
-    assert growth_of(ledger, "chat", turns=7).steps == []
+    assert [turn.number for turn in read_growth(ledger, "chat").steps] == [1]
+    assert read_growth(ledger, "chat", turns=7).steps == []
 
 
 def test_drift_uses_only_fair_samples(ledger):

@@ -67,16 +67,16 @@ def _look_up(
     ledger: Ledger, config: Config, name: str, whole: bool, turns: int
 ) -> tuple[Record | None, Growth | None]:
     """A request with the turns that led to it, or a conversation alone."""
-    from cabida.insights.growth import TURNS, growth_of
+    from cabida.insights.growth import TURNS, read_growth
     from cabida.store.records import label
 
     turns = max(turns, TURNS)
-    if whole and (growth := growth_of(ledger, name, config, turns=turns)):
+    if whole and (growth := read_growth(ledger, name, config, turns=turns)):
         return None, growth
     try:
         record = ledger.get(label(name.strip()))
     except InvalidRequest as error:
-        if growth := growth_of(ledger, name, config, turns=turns):
+        if growth := read_growth(ledger, name, config, turns=turns):
             return None, growth
         if name == "last":
             raise
@@ -84,7 +84,7 @@ def _look_up(
     if record.conversation is None:
         return record, None
     through = None if whole else record.id
-    growth = growth_of(ledger, record.conversation, config, through=through, turns=turns)
+    growth = read_growth(ledger, record.conversation, config, through=through, turns=turns)
     return None if whole and growth else record, growth
 
 

@@ -293,7 +293,7 @@ def is_near(growth: Growth) -> bool:
     return (used_share(growth.latest) or 0) > NEAR_LIMIT
 
 
-def growth_of(
+def read_growth(
     ledger: Ledger,
     name: str,
     config: Config | None = None,
@@ -364,7 +364,7 @@ def latest_growths(ledger: Ledger, records: Sequence[Record], config: Config) ->
     """Enough of each record's conversation for a line in a list."""
     names = (record.conversation or "" for record in records)
     growths = (
-        growth_of(ledger, name, config, turns=RATE_TURNS, max_counted=LISTED_COUNT)
+        read_growth(ledger, name, config, turns=RATE_TURNS, max_counted=LISTED_COUNT)
         for name in names
     )
     return [growth for growth in growths if growth]

@@ -5,7 +5,7 @@ import re
 
 from cabida.client.async_client import open_ledger
 from cabida.config.loader import load_config
-from cabida.insights.growth import growth_of
+from cabida.insights.growth import read_growth
 from tests.support.console.story import id_of
 from tests.support.requests import system, tool_turn, user, words
 
@@ -41,7 +41,7 @@ class Agent:
         ledger = open_ledger(config)
         try:
             name = ledger.get(self.sent[-1]).conversation
-            return growth_of(ledger, name, config, **options)
+            return read_growth(ledger, name, config, **options)
         finally:
             ledger.database.close()
 

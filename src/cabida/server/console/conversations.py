@@ -6,7 +6,7 @@ from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advice_from
-from cabida.insights.growth import growth_of, is_near, latest_growths
+from cabida.insights.growth import is_near, latest_growths, read_growth
 from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import ConversationTurn, history_parts, history_size
@@ -33,7 +33,9 @@ async def conversations_page(request: web.Request) -> web.Response:
 
 async def _conversation_page(request: web.Request, name: str) -> web.Response:
     through, config = request.query.get("through"), get_config(request)
-    growth = await asyncio.to_thread(growth_of, get_ledger(request), name, config, through=through)
+    growth = await asyncio.to_thread(
+        read_growth, get_ledger(request), name, config, through=through
+    )
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)
     advice = await asyncio.to_thread(advice_from, get_ledger(request), config, growth.records)

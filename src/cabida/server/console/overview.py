@@ -10,7 +10,7 @@ from aiohttp import web
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import SAMPLE, advice_from
-from cabida.insights.growth import Growth, growth_of, is_near, latest_growths
+from cabida.insights.growth import Growth, is_near, latest_growths, read_growth
 from cabida.insights.search import Filters, find, find_overflows
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, build_stacks
@@ -69,7 +69,8 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
         "chart": build_stacks(_columns(seen, span), 170),
         "near": growths,
         "recovered": recovered,
-        "worst": worst and growth_of(ledger, worst.name, config, through=then.id if then else None),
+        "worst": worst
+        and read_growth(ledger, worst.name, config, through=then.id if then else None),
         "then": then,
         "more_near": near.older,
         "more_overflows": len(overflows) == NEAR_SHOWN,

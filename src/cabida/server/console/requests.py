@@ -6,7 +6,7 @@ from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advice_from
-from cabida.insights.growth import growth_of
+from cabida.insights.growth import read_growth
 from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, SearchPage, choices, find, hint
 from cabida.server.console.formats import get_config, get_ledger, render_ledger_page
@@ -54,7 +54,7 @@ async def request_page(request: web.Request) -> web.Response:
     record = await asyncio.to_thread(ledger.get, label(request.match_info["id"]))
     growth = None
     if name := record.conversation:
-        growth = await asyncio.to_thread(growth_of, ledger, name, config, through=record.id)
+        growth = await asyncio.to_thread(read_growth, ledger, name, config, through=record.id)
     records = growth.records if growth else [record]
     return await render_ledger_page(
         request,
