@@ -360,7 +360,7 @@ def _lacks_thread(records: Sequence[Record]) -> bool:
     return len({record.tip or record.id for record in records if is_main(record)}) <= RATE_TURNS
 
 
-def latest_growths(ledger: Ledger, records: Sequence[Record], config: Config) -> list[Growth]:
+def read_latest_growths(ledger: Ledger, records: Sequence[Record], config: Config) -> list[Growth]:
     """Enough of each record's conversation for a line in a list."""
     names = (record.conversation or "" for record in records)
     growths = (

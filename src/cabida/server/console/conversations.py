@@ -6,7 +6,7 @@ from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import advice_from
-from cabida.insights.growth import is_near, latest_growths, read_growth
+from cabida.insights.growth import is_near, read_growth, read_latest_growths
 from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import ConversationTurn, history_parts, history_size
@@ -24,7 +24,9 @@ async def conversations_page(request: web.Request) -> web.Response:
     ledger, near = get_ledger(request), bool(request.query.get("near"))
     filters, before = Filters(near_limit=near, latest_turns=True), request.query.get("before")
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
-    growths = await asyncio.to_thread(latest_growths, ledger, found.records, get_config(request))
+    growths = await asyncio.to_thread(
+        read_latest_growths, ledger, found.records, get_config(request)
+    )
     growths = list(filter(is_near, growths)) if near else growths
     return await render_ledger_page(
         request, "conversations.html", found=found, growths=growths, near=near, before=before

@@ -10,7 +10,7 @@ from aiohttp import web
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import SAMPLE, advice_from
-from cabida.insights.growth import Growth, is_near, latest_growths, read_growth
+from cabida.insights.growth import Growth, is_near, read_growth, read_latest_growths
 from cabida.insights.search import Filters, find, find_overflows
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, build_stacks
@@ -47,11 +47,11 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
     since = seen.since_ms
     pressed = Filters(since_ms=since, near_limit=True, latest_turns=True)
     near = find(ledger, pressed, limit=NEAR_SHOWN)
-    growths = list(filter(is_near, latest_growths(ledger, near.records, config)))
+    growths = list(filter(is_near, read_latest_growths(ledger, near.records, config)))
     listed = {each.name for each in growths}
     overflows = {each.conversation: each for each in find_overflows(ledger, since, NEAR_SHOWN)}
     past = [each for name, each in overflows.items() if name not in listed]
-    growths += latest_growths(ledger, past, config)
+    growths += read_latest_growths(ledger, past, config)
     worst = min(growths, key=_urgency, default=None)
     recovered = {
         each.name: overflows[each.name]
