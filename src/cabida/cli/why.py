@@ -42,13 +42,13 @@ def why(
 
     from cabida.client.async_client import open_ledger
     from cabida.config.loader import load_config
-    from cabida.insights.advice import advice_from
+    from cabida.insights.advice import read_advice
 
     loaded = load_config(config)
     ledger = open_ledger(loaded)
     record, growth = _look_up(ledger, loaded, name, conversation, turns)
     records = growth.records if growth else [record] if record else []
-    advice = advice_from(ledger, loaded, records)
+    advice = read_advice(ledger, loaded, records)
     if as_json:
         explained = record or (growth.turns[-1].record if growth else None)
         assert explained is not None

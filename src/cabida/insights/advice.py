@@ -64,7 +64,7 @@ class Advice(Struct, frozen=True, kw_only=True):
 Savings = list[tuple[Record, int]]
 
 
-def advice_from(ledger: Ledger, config: Config, records: Sequence[Record]) -> list[Advice]:
+def read_advice(ledger: Ledger, config: Config, records: Sequence[Record]) -> list[Advice]:
     """On `records`, minding the other deployments and the other callers of their routes."""
     routes = {record.route for record in records if record.details.tools}
     latest = ledger.newest(limit=SAMPLE) if routes else []

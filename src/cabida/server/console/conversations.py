@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
-from cabida.insights.advice import advice_from
+from cabida.insights.advice import read_advice
 from cabida.insights.growth import is_near, read_growth, read_latest_growths
 from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
@@ -40,7 +40,7 @@ async def _conversation_page(request: web.Request, name: str) -> web.Response:
     )
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)
-    advice = await asyncio.to_thread(advice_from, get_ledger(request), config, growth.records)
+    advice = await asyncio.to_thread(read_advice, get_ledger(request), config, growth.records)
     turns, jump = growth.thread, growth.jump
     fitted = any(turn.record.details.fit for turn in turns)
     return await render_ledger_page(

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
-from cabida.insights.advice import SAMPLE, advice_from
+from cabida.insights.advice import SAMPLE, read_advice
 from cabida.insights.growth import Growth, is_near, read_growth, read_latest_growths
 from cabida.insights.search import Filters, find, find_overflows
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
@@ -74,7 +74,7 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
         "then": then,
         "more_near": near.older,
         "more_overflows": len(overflows) == NEAR_SHOWN,
-        "advice": advice_from(ledger, config, sample[::-1]),
+        "advice": read_advice(ledger, config, sample[::-1]),
         "sampled": len(sample),
         "ever": bool(sample or ledger.newest(limit=1)),
     }

@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
-from cabida.insights.advice import advice_from
+from cabida.insights.advice import read_advice
 from cabida.insights.growth import read_growth
 from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, SearchPage, choices, find, hint
@@ -61,6 +61,6 @@ async def request_page(request: web.Request) -> web.Response:
         "request.html",
         record=record,
         growth=growth,
-        advice=await asyncio.to_thread(advice_from, ledger, config, records),
+        advice=await asyncio.to_thread(read_advice, ledger, config, records),
         capturing=config.capture_days,
     )
