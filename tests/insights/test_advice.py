@@ -6,7 +6,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from cabida.config.loader import parse_config
-from cabida.insights.advice import advise, sum_of
+from cabida.insights.advice import advise, describe_total
 from tests.support.console.agent import Agent, text_of
 from tests.support.gateway import cli
 from tests.support.requests import assistant, smol, system, tool, tool_turn, user, words
@@ -53,7 +53,7 @@ def test_the_steps_together_make_the_request_fit(serve, upstream, messages):
 
     steps = [each for each in advice if each.still_over is not None]
     assert sum(each.tokens for each in steps[:-1]) < error["excess"]
-    assert "covers the excess" in sum_of(advice)
+    assert "covers the excess" in describe_total(advice)
     assert served.chat({"messages": followed(messages, steps)}).status_code == 200
     assert sum(map(int, re.findall(r"(\d+) tokens", error["remedy"]))) == error["excess"]
 

@@ -282,7 +282,7 @@ def _bar(record: Record, scale: float) -> Text:
 
 
 def _draw_advice(advice: Sequence[Advice]) -> None:
-    from cabida.insights.advice import sum_of
+    from cabida.insights.advice import describe_total
 
     if advice:
         _heading("Advice")
@@ -293,4 +293,4 @@ def _draw_advice(advice: Sequence[Advice]) -> None:
         for line in (each.setting or "").splitlines():
             say(line, style="cyan")
         if each is last_step:
-            say(sum_of(advice) or "", style="bold red" if each.still_over else "bold green")
+            say(describe_total(advice) or "", style="bold red" if each.still_over else "bold green")

@@ -112,7 +112,7 @@ def advise(
     ]
 
 
-def sum_of(advice: Sequence[Advice]) -> str | None:
+def describe_total(advice: Sequence[Advice]) -> str | None:
     """What the steps come to."""
     if not (taken := [item for item in advice if item.still_over is not None]):
         return None

@@ -12,7 +12,7 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.money import NANOS_PER_USD
 from cabida.insights import phrases
-from cabida.insights.advice import sum_of
+from cabida.insights.advice import describe_total
 from cabida.insights.growth import used_share
 from cabida.insights.health import age_of
 from cabida.insights.turns import history_size
@@ -78,7 +78,7 @@ TEMPLATES.environment.globals["ledger"] = {
     "treemap": treemap,
     "bound": bound,
     "age_of": age_of,
-    "sum_of": sum_of,
+    "sum_of": describe_total,
     "short": short,
     "components": COMPONENTS,
 }
