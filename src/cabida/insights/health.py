@@ -68,7 +68,7 @@ def with_health(ledger: Ledger, described: Sequence[Json]) -> tuple[int, list[Js
     cards = []
     for facts in described:
         sums = hour.deployments.get(facts["deployment"], Counter()) if hour else Counter()
-        card = facts | {"health": health_of(ledger, facts, sums), "embeds": False}
+        card = facts | {"health": read_health(ledger, facts, sums), "embeds": False}
         if embeds(ledger, facts["deployment"]):
             # Nothing is written, so each input has the whole window.
             limits = filter(None, (facts["window"], facts["max_input_tokens"]))
@@ -84,7 +84,7 @@ def age_of(source: Json) -> str:
     return "undated" if days is None else f"{plural(days, 'day')} old" if days else "from today"
 
 
-def health_of(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int]) -> Health:
+def read_health(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int]) -> Health:
     """`facts` are its description, and `sums` its totals over the span."""
     name = facts["deployment"]
     tried = _read_latest_attempts(ledger, name)
