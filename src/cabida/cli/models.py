@@ -110,10 +110,10 @@ def _learned_rows(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
 
 
 def _source_rows(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
-    from cabida.insights.health import age_of
+    from cabida.insights.health import describe_age
 
     for each in described:
         for kind, figure in each["sources"].items():
-            yield each["deployment"], kind, figure["source"], age_of(figure)
+            yield each["deployment"], kind, figure["source"], describe_age(figure)
         if each["price"]:
             yield each["deployment"], "price", each["price"]["source"], ""

@@ -77,7 +77,7 @@ def with_health(ledger: Ledger, described: Sequence[Json]) -> tuple[int, list[Js
     return hour.since_ms if hour else now, cards
 
 
-def age_of(source: Json) -> str:
+def describe_age(source: Json) -> str:
     if source["read_at"]:
         return f"read {ago(datetime.fromisoformat(source['read_at']).timestamp())}"
     days = source["age_days"]

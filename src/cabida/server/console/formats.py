@@ -14,7 +14,7 @@ from cabida.core.money import NANOS_PER_USD
 from cabida.insights import phrases
 from cabida.insights.advice import describe_total
 from cabida.insights.growth import used_share
-from cabida.insights.health import age_of
+from cabida.insights.health import describe_age
 from cabida.insights.turns import history_size
 from cabida.server.console.charts import bar, short, treemap
 from cabida.server.console.pages import TEMPLATES
@@ -77,7 +77,7 @@ TEMPLATES.environment.globals["ledger"] = {
     "bar": bar,
     "treemap": treemap,
     "bound": bound,
-    "age_of": age_of,
+    "age_of": describe_age,
     "sum_of": describe_total,
     "short": short,
     "components": COMPONENTS,
