@@ -38,7 +38,7 @@ def models(
 ) -> None:
     """Show each deployment's marketed, served and real windows and price, with their sources."""
     from cabida.fleet.overview import describe
-    from cabida.insights.health import with_health
+    from cabida.insights.health import add_health
 
     async def run() -> list[dict[str, Any]]:
         async with await load_pipeline(config, upstream) as pipeline:
@@ -49,7 +49,7 @@ def models(
                 await deployment.forget()
             described = await describe(pipeline.fleet, list(deployments), offline=offline)
             try:
-                return (await asyncio.to_thread(with_health, pipeline.ledger, described))[1]
+                return (await asyncio.to_thread(add_health, pipeline.ledger, described))[1]
             except ConfigError as error:
                 note(f"Nothing is known of their health. {error.message}")
                 return [each | {"health": None} for each in described]

@@ -61,7 +61,7 @@ class Health(Struct, frozen=True, kw_only=True):
         }
 
 
-def with_health(ledger: Ledger, described: Sequence[Json]) -> tuple[int, list[Json]]:
+def add_health(ledger: Ledger, described: Sequence[Json]) -> tuple[int, list[Json]]:
     """Each deployment's description with its last hour, and the moment at which that began."""
     now = int(time.time() * 1000)
     hour = traffic(ledger, "1h", now) if ledger.database.exists else None

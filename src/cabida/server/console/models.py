@@ -8,7 +8,7 @@ from cabida.fleet.deployment import Deployment
 from cabida.fleet.overview import describe, glance
 from cabida.fleet.routes import Fleet
 from cabida.insights.drift import accuracy
-from cabida.insights.health import with_health
+from cabida.insights.health import add_health
 from cabida.server.console.charts import Curve, build_curve
 from cabida.server.console.formats import render_ledger_page
 from cabida.server.console.pages import page
@@ -33,7 +33,7 @@ async def models_page(request: web.Request) -> web.Response:
     # An engine that is slow must not hold the page up: its last word is shown, with its age.
     await glance(deployments, MAX_REFRESH_SECONDS)
     described = await describe(pipeline.fleet, deployments, offline=True)
-    since, described = await asyncio.to_thread(with_health, ledger, described)
+    since, described = await asyncio.to_thread(add_health, ledger, described)
     accuracies = await asyncio.to_thread(lambda: [accuracy(ledger, d.name) for d in deployments])
     cards = [
         facts | {"drift": drift, "curve": _curve(each)}
