@@ -186,7 +186,7 @@ def _advise_steps(
 def _advise_fit(records: Sequence[Record], config: Config | None) -> Iterator[Advice]:
     within_reach = ((record, overflow.excess_within_reach(record)) for record in records)
     if savings := [(record, excess) for record, excess in within_reach if excess]:
-        how, setting = overflow.turning_on(savings[-1][0], config)
+        how, setting = overflow.suggest_fit(savings[-1][0], config)
         detail = f"It shortens the history in rare steps, and loses what it leaves out. {how}"
         yield replace(
             _build_advice("fit", "Turn fit on to carry on", detail, savings), setting=setting

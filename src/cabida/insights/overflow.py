@@ -59,7 +59,7 @@ def excess_within_reach(record: Record) -> int:
     return verdict.excess if in_messages and leaves_room else 0
 
 
-def turning_on(record: Record, config: Config | None) -> tuple[str, str]:
+def suggest_fit(record: Record, config: Config | None) -> tuple[str, str]:
     """What to do, and the lines to paste."""
     route = config.routes.get(record.route or "") if config else None
     instead = "remedies" if route and route.remedies != RemedySettings() else None
