@@ -261,7 +261,7 @@ def _advise_unused_tools(
             if (saved := sum(record.details.tools.get(name, 0) for name in unused))
         ]
         names = sorted(unused, key=lambda name: (-costs[name], name))
-        how, setting = overflow.denying(latest, config, names)
+        how, setting = overflow.suggest_denied_tools(latest, config, names)
         advice = _build_advice(
             "unused_tools",
             f"Stop offering {plural(len(names), 'tool')} that the model never calls",

@@ -66,7 +66,9 @@ def suggest_fit(record: Record, config: Config | None) -> tuple[str, str]:
     return _place_in_route(record, config, "fit: true", instead)
 
 
-def denying(record: Record, config: Config | None, tools: Sequence[str]) -> tuple[str, str]:
+def suggest_denied_tools(
+    record: Record, config: Config | None, tools: Sequence[str]
+) -> tuple[str, str]:
     route = config.routes.get(record.route or "") if config else None
     present = route.tools if route else None
     denied = _write_list([*(present.deny if present else ()), *map(glob.escape, tools)])
