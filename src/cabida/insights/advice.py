@@ -206,7 +206,7 @@ def _advise_deployment(
     judged.update(route.deployments if route else ())
     if roomy := [name for name, limit in limits.items() if limit >= size and name not in judged]:
         name = min(roomy, key=limits.__getitem__)
-        how, setting = overflow.adding(record, config, name)
+        how, setting = overflow.suggest_deployment(record, config, name)
         detail = f"It takes {limits[name]:,} tokens, and this request counted {size:,} here. {how}"
         advice = _build_advice(
             "deployment", f"Let {name} take it", detail, [(record, _get_excess(record))]

@@ -79,7 +79,7 @@ def suggest_denied_tools(
     return _place_in_route(record, config, line, "tools" if present else None)
 
 
-def adding(record: Record, config: Config, deployment: str) -> tuple[str, str]:
+def suggest_deployment(record: Record, config: Config, deployment: str) -> tuple[str, str]:
     if route := config.routes.get(record.route or ""):
         line = f"deployments: {_write_list([*route.deployments, deployment])}"
         return _place_in_route(record, config, line, "deployments")
