@@ -18,7 +18,7 @@ MAX_FIXED_SHARE = 0.9
 """Of the limit. Notes and the ends of the latest exchange need the rest."""
 
 
-def overflowed(record: Record) -> bool:
+def is_overflow(record: Record) -> bool:
     verdict = verdict_of(record)
     lacks = verdict is not None and verdict.cause == record.cause
     return record.status == "rejected" and record.cause in COMPONENTS and not lacks

@@ -17,7 +17,7 @@ from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest, suggest
-from cabida.insights.overflow import overflowed
+from cabida.insights.overflow import is_overflow
 from cabida.insights.phrases import CAUSES, COMPONENT_NAMES, REFUSALS, STATUS_NAMES, listed, words
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
@@ -228,7 +228,7 @@ def find_overflows(ledger: Ledger, since_ms: int, limit: int) -> list[Record]:
     latest = func.max(found.id)
     query = select(latest).where(found.cause.in_(COMPONENTS), found.conversation.is_not(None))
     query = query.group_by(found.conversation).order_by(latest.desc()).limit(limit)
-    return list(filter(overflowed, ledger.newest(column.id.in_(query), limit=limit)))
+    return list(filter(is_overflow, ledger.newest(column.id.in_(query), limit=limit)))
 
 
 def _parse_moment(text: str | None) -> int | None:
