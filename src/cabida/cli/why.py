@@ -109,7 +109,7 @@ def _draw_request(record: Record) -> None:
         record.cost_nanos and dollars(usd(record.cost_nanos)),
     ]
     say(", ".join(str(each) for each in facts if each))
-    verdict = phrases.verdict_of(record)
+    verdict = phrases.get_verdict(record)
     if details.message and not (verdict and verdict.excess):
         say(details.message)
     if verdict:

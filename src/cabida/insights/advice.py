@@ -12,7 +12,7 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.verdict import Item
 from cabida.insights import overflow, steps
 from cabida.insights.growth import used_share
-from cabida.insights.phrases import listed, plural, verdict_of
+from cabida.insights.phrases import get_verdict, listed, plural
 from cabida.insights.threads import is_main, label_kinds
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
@@ -160,14 +160,14 @@ def _is_near_limit(record: Record) -> bool:
 
 
 def _get_excess(record: Record) -> int:
-    verdict = verdict_of(record) if record.status == "rejected" else None
+    verdict = get_verdict(record) if record.status == "rejected" else None
     return verdict.excess if verdict and record.api != "embeddings" else 0
 
 
 def _advise_steps(
     record: Record, records: Sequence[Record], called: Set[str], config: Config | None
 ) -> list[Advice]:
-    verdict, found = verdict_of(record), []
+    verdict, found = get_verdict(record), []
     assert verdict is not None
     unused = next(_advise_unused_tools(records, [record], called, config), None)
     first = (
@@ -215,7 +215,7 @@ def _advise_deployment(
 
 
 def _find_large_result(record: Record) -> Item | None:
-    verdict, limit = verdict_of(record), record.input_limit or 0
+    verdict, limit = get_verdict(record), record.input_limit or 0
     item = verdict.largest_item if verdict and not record.details.fit else None
     large = item and item.kind == "tool result" and item.tokens > LARGE_RESULT_SHARE * limit > 0
     return item if large and _is_near_limit(record) else None
@@ -289,7 +289,7 @@ def _advise_reserves(records: Sequence[Record]) -> Iterator[Advice]:
         if record.reported_output is not None and record.reserved_output:
             answers[record.deployment].append(record)
     for deployment, answered in answers.items():
-        verdict = verdict_of(answered[-1])
+        verdict = get_verdict(answered[-1])
         # An answer that was cut short would have used more.
         cut = any(record.details.stop_reason == "length" for record in answered)
         if len(answered) < ENOUGH_ANSWERS or cut or verdict is None or verdict.window is None:

@@ -13,7 +13,7 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.money import usd
 from cabida.core.verdict import Verdict
 from cabida.insights.overflow import has_fit
-from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, plural, verdict_of
+from cabida.insights.phrases import COMPONENT_NAMES, get_verdict, item_phrase, plural
 from cabida.insights.prompt import (
     MAX_TRACED,
     PromptPart,
@@ -153,7 +153,7 @@ class Growth(Struct, frozen=True, kw_only=True):
             name = max(parts, key=parts.__getitem__)
             said = f"The largest part{scope} is {COMPONENT_NAMES[name]}"
             said += f": {parts[name]:,} of {total:,} tokens."
-            item = verdict.largest_item if (verdict := verdict_of(latest)) else None
+            item = verdict.largest_item if (verdict := get_verdict(latest)) else None
             if item and item.name and item.tokens >= NOTABLE_SHARE * total:
                 return f"{said} The largest item is {item_phrase(item)}, at {item.tokens:,}."
             return said

@@ -9,7 +9,7 @@ from cabida.config.schema import Config, RemedySettings
 from cabida.core.count import COMPONENTS
 from cabida.engines.generic import Facts
 from cabida.fleet.snapshot import survey
-from cabida.insights.phrases import verdict_of
+from cabida.insights.phrases import get_verdict
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 from cabida.store.tables import requests
@@ -19,7 +19,7 @@ MAX_FIXED_SHARE = 0.9
 
 
 def is_overflow(record: Record) -> bool:
-    verdict = verdict_of(record)
+    verdict = get_verdict(record)
     lacks = verdict is not None and verdict.cause == record.cause
     return record.status == "rejected" and record.cause in COMPONENTS and not lacks
 
@@ -29,7 +29,7 @@ def input_limits(ledger: Ledger, config: Config) -> dict[str, int]:
     limits = {}
     for name, settings in config.deployments.items():
         latest = next(iter(ledger.newest(requests.c.deployment == name, limit=1)), None)
-        verdict = verdict_of(latest) if latest else None
+        verdict = get_verdict(latest) if latest else None
         facts = Facts(served_window=verdict.window if verdict else None)
         limit = survey(name, settings, config, facts, {}).envelope.usable_input()
         if limit and not (latest and latest.api == "embeddings"):
@@ -44,7 +44,7 @@ def has_fit(record: Record, config: Config | None) -> bool:
 
 def excess_within_reach(record: Record) -> int:
     """A rejection's excess, where what `fit` may cut would cover it. Otherwise 0."""
-    verdict = verdict_of(record) if record.status == "rejected" else None
+    verdict = get_verdict(record) if record.status == "rejected" else None
     if not (verdict and verdict.excess and verdict.input_tokens and verdict.largest_item):
         return 0
     parts, largest = verdict.components, verdict.largest_item

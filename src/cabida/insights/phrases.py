@@ -135,13 +135,13 @@ def cause_phrase(cause: str | None) -> str:
 
 def cause_of(record: Record) -> str:
     """A record knows which of its meanings a cause has."""
-    verdict, cause = verdict_of(record), record.cause
+    verdict, cause = get_verdict(record), record.cause
     if cause in COMPONENTS and verdict and verdict.cause != cause:
         return f"too long, mostly {COMPONENT_NAMES[cause]}"
     return REFUSALS.get(cause or "") or cause_phrase(cause)
 
 
-def verdict_of(record: Record) -> Verdict | None:
+def get_verdict(record: Record) -> Verdict | None:
     """The verdict of the deployment that the record is about, which failover may have changed."""
     candidates = record.details.candidates
     return next(
@@ -165,7 +165,7 @@ def standing(record: Record, verdict: Verdict) -> str:
 
 def outcome(record: Record) -> str:
     """What happened to a request, in one sentence."""
-    verdict, where = verdict_of(record), record.deployment
+    verdict, where = get_verdict(record), record.deployment
     if record.status == "rejected" and verdict and verdict.excess:
         return (
             f"Rejected: {plural(verdict.excess, 'token')} too many for {where}"

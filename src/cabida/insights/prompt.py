@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, select
 
 from cabida.core.count import COMPONENTS, Component
 from cabida.core.verdict import Item
-from cabida.insights.phrases import item_name, plural, verdict_of
+from cabida.insights.phrases import get_verdict, item_name, plural
 from cabida.insights.turns import history_parts, history_size
 from cabida.store.ledger import Ledger
 from cabida.store.outline import Part
@@ -144,7 +144,7 @@ def map_prompt(
 
 def was_cut(piece: PromptPart, record: Record) -> bool:
     """Has `fit` shortened or left out this part of the history?"""
-    verdict = verdict_of(record)
+    verdict = get_verdict(record)
     largest = verdict.largest_item if verdict and record.details.fit else None
     return bool(piece.item and largest and largest.tokens < 0.9 * piece.tokens)
 
