@@ -86,10 +86,10 @@ def log(
 
 
 def _describe_outcome(record: Record) -> str:
-    from cabida.insights.phrases import cause_of, kind_label, setbacks, status_name
+    from cabida.insights.phrases import describe_cause, kind_label, setbacks, status_name
     from cabida.insights.turns import applied_fit
 
-    cause = cause_of(record) or "rerouted" * record.rerouted
+    cause = describe_cause(record) or "rerouted" * record.rerouted
     ending = ": ".join(filter(None, (status_name(record.status), cause)))
     fitted = "fitted" if applied_fit(record) else ""
     return "; ".join(

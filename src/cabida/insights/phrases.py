@@ -133,7 +133,7 @@ def cause_phrase(cause: str | None) -> str:
     return CAUSES.get(cause or "", words(cause))
 
 
-def cause_of(record: Record) -> str:
+def describe_cause(record: Record) -> str:
     """A record knows which of its meanings a cause has."""
     verdict, cause = get_verdict(record), record.cause
     if cause in COMPONENTS and verdict and verdict.cause != cause:
@@ -184,7 +184,7 @@ def outcome(record: Record) -> str:
         else f"The tool calls from {where} failed their check",
         "output_stopped": f"The model on {where} stopped under its contract",
     }.get(record.status, record.status.capitalize())
-    return f"{said}: {cause_of(record)}." if record.cause else f"{said}."
+    return f"{said}: {describe_cause(record)}." if record.cause else f"{said}."
 
 
 def reconciliation(record: Record) -> str | None:
