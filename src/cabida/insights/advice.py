@@ -12,7 +12,7 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.verdict import Item
 from cabida.insights import overflow, steps
 from cabida.insights.growth import used_share
-from cabida.insights.phrases import get_verdict, listed, plural
+from cabida.insights.phrases import get_verdict, join_names, plural
 from cabida.insights.threads import is_main, label_kinds
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
@@ -265,8 +265,8 @@ def _advise_unused_tools(
         advice = _build_advice(
             "unused_tools",
             f"Stop offering {plural(len(names), 'tool')} that the model never calls",
-            f"Offered in {plural(len(savings), 'request')} and called in none: {listed(names)}. "
-            + how,
+            f"Offered in {plural(len(savings), 'request')} and called in none: "
+            f"{join_names(names)}. {how}",
             savings,
         )
         yield replace(advice, setting=setting)

@@ -18,7 +18,14 @@ from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest, suggest
 from cabida.insights.overflow import is_overflow
-from cabida.insights.phrases import CAUSES, COMPONENT_NAMES, REFUSALS, STATUS_NAMES, listed, words
+from cabida.insights.phrases import (
+    CAUSES,
+    COMPONENT_NAMES,
+    REFUSALS,
+    STATUS_NAMES,
+    join_names,
+    words,
+)
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
 from cabida.store.tables import requests, setbacks
@@ -205,7 +212,7 @@ def hint(filters: Filters, config: Config) -> str | None:
     for name, known in choices(config).items():
         value = filters.equal.get("key_name" if name == "key" else name)
         if value and known and value not in known:
-            near = suggest(value, known) or f" There are: {listed(known)}."
+            near = suggest(value, known) or f" There are: {join_names(known)}."
             return f"No {name} is now called {value!r}.{near}"
     return None
 

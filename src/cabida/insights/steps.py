@@ -7,7 +7,7 @@ from msgspec import Struct
 from cabida.core.count import Component
 from cabida.core.remedy import MOST_CUT
 from cabida.core.verdict import Item, Verdict
-from cabida.insights.phrases import listed, plural
+from cabida.insights.phrases import join_names, plural
 from cabida.store.records import Record
 
 RESULT_CAP_SHARE = 0.1
@@ -128,4 +128,4 @@ def _shorten_fixed_parts(parts: dict[Component, int], excess: int) -> Iterator[S
 
 
 def _name_items(items: Sequence[Item]) -> str:
-    return listed([f"{item.name or item.kind} in {item.path}" for item in items])
+    return join_names([f"{item.name or item.kind} in {item.path}" for item in items])

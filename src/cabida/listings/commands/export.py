@@ -5,7 +5,7 @@ from pathlib import Path
 from cabida.cli.common import note, read_input, warn
 from cabida.contracts import Contract
 from cabida.core.errors import InvalidRequest
-from cabida.insights.phrases import listed
+from cabida.insights.phrases import join_names
 from cabida.listings.bulk import (
     BulkTemplate,
     check_size_column,
@@ -59,6 +59,6 @@ def save_export(
     note(f"Wrote {path}: {valid} of {len(pieces)} valid.{left_out}")
     if template:
         blank = [each.heading for each in template.columns if each.heading and not each.pattern]
-        unmapped = blank and f"these columns are left blank: {listed(blank)}."
+        unmapped = blank and f"these columns are left blank: {join_names(blank)}."
         remarks = filter(None, (unmapped, check_size_column(template.columns, pieces)))
         warn(*(f"{each} Columns are mapped at /drafts/template." for each in remarks))
