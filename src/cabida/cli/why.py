@@ -127,7 +127,7 @@ def _draw_request(record: Record) -> None:
         rows = [
             (
                 each.deployment,
-                phrases.standing(record, each),
+                phrases.describe_candidate(record, each),
                 number(each.input_tokens),
                 number(each.input_limit),
                 each.reason or "",

@@ -149,7 +149,7 @@ def get_verdict(record: Record) -> Verdict | None:
     )
 
 
-def standing(record: Record, verdict: Verdict) -> str:
+def describe_candidate(record: Record, verdict: Verdict) -> str:
     """What became of one candidate."""
     outcomes = [
         attempt.outcome
