@@ -77,8 +77,8 @@ TEMPLATES.environment.globals["ledger"] = {
     "bar": bar,
     "treemap": treemap,
     "bound": bound,
-    "age_of": describe_age,
-    "sum_of": describe_total,
+    "describe_age": describe_age,
+    "describe_total": describe_total,
     "short": short,
     "components": COMPONENTS,
 }

@@ -50,7 +50,7 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
     caveat, rules = None, pretokenizers.Splitting((), adds_bos=True)
     if vocabulary.model == "llama" and vocabulary.scores:
         model["merges"], settled = parts.derive_merges(vocabulary, ids, specials)
-        definition["normalizer"] = parts.marking_spaces(prefix=vocabulary.add_space_prefix)
+        definition["normalizer"] = parts.define_space_marks(prefix=vocabulary.add_space_prefix)
         caveat = None if settled else _TIED
     elif not vocabulary.merges:
         raise parts.unusable(f"its kind, {vocabulary.model!r}, comes with no merges")
