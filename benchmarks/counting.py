@@ -47,7 +47,7 @@ def messages(seed: int, number: int, characters: int) -> list[dict]:
 
 
 def cabida(options: argparse.Namespace) -> Count:
-    from cabida.counting.templated import TemplateCounter
+    from cabida.counting.templated.counter import TemplateCounter
     from cabida.tokenizers.loader import load_tokenizer
     from cabida.wire.codecs import parse_request
     from tests.support.counting.counters import RENDERERS

@@ -1,9 +1,6 @@
 """What the launcher tells an agent's module, and what it gets back."""
 
-from __future__ import annotations
-
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,13 +29,9 @@ class Session:
 
     def write(self, name: str, content: object) -> Path:
         path = self.folder / name
-        with open(path, "x", encoding="utf-8", opener=_open_for_owner) as file:
-            json.dump(content, file)
+        path.touch(0o600, exist_ok=False)
+        path.write_text(json.dumps(content), "utf-8")
         return path
-
-
-def _open_for_owner(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,5 @@
 """aider. A `.env` file beats the environment, so the address goes into every call's parameters."""
 
-from __future__ import annotations
-
 from cabida.agents.agent import Agent, Invocation, Session
 from cabida.agents.overrides import Arguments
 

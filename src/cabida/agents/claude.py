@@ -1,7 +1,5 @@
 """Claude Code. `env` in its settings files beats the environment, and `--settings` beats both."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

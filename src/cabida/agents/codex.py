@@ -1,7 +1,5 @@
 """Codex. `-c` beats config.toml and profiles, and the last `-c` for a key beats the others."""
 
-from __future__ import annotations
-
 import json
 
 from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session

@@ -1,7 +1,5 @@
 """One run, from the checks to the summary."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import secrets

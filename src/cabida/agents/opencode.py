@@ -1,7 +1,5 @@
 """opencode. `OPENCODE_CONFIG_CONTENT` is merged over the user's files, key by key."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 import tempfile

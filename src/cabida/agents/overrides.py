@@ -1,7 +1,5 @@
 """Lay our settings over the user's: on a command line, and in JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Choose the route, and find what would stop the agent before anything is started."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass
 

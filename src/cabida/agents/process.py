@@ -4,8 +4,6 @@ It stays in our process group, so pipelines and job control work as ever. A sign
 group, as the terminal's are, reaches it without us. One sent to us alone is passed on.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -1,7 +1,5 @@
 """What a run came to, in a few lines, from the ledger."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Work out what to tell an agent from what its route can take."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count

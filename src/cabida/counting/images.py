@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, floor, inf, sqrt
-from typing import Protocol
+from typing import TypeAlias
 
 _LARGE_IMAGE_PATCHES = 10_000
 _MAX_JPEG_SEGMENTS = 2_000
@@ -73,11 +73,6 @@ def _read_webp_size(head: bytes) -> tuple[int, int]:
     return 0, 0
 
 
-class ImageRule(Protocol):
-    def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
-        """What one image costs; where its size is unknown, the allowance for a large one."""
-
-
 @dataclass(frozen=True)
 class Tiles:
     """OpenAI: fit within 2,048 pixels, shrink the short side to 768, count 512-pixel tiles."""
@@ -140,6 +135,10 @@ class Flat:
 
     def tokens(self, size: tuple[int, int] | None, detail: str | None) -> int:
         return self.per_image
+
+
+ImageRule: TypeAlias = Tiles | Patches | Crops | Flat
+"""`tokens` gives an image's cost or, where its size is unknown, the allowance for a large one."""
 
 
 def _count_cells(size: tuple[int, int], scale: float, side: float) -> int:

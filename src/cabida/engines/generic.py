@@ -222,7 +222,7 @@ class Engine:
         return [(self.name, model)]
 
     def renderer(self) -> type[Renderer]:
-        from cabida.counting.templated import TransformersRenderer
+        from cabida.counting.templated.transformers import TransformersRenderer
 
         return TransformersRenderer
 

@@ -31,7 +31,7 @@ class LlamaCpp(Engine):
     renders_as_we_do = True
 
     def renderer(self) -> type[Renderer]:
-        from cabida.counting.templated import LlamaCppRenderer
+        from cabida.counting.templated.llama_cpp.renderer import LlamaCppRenderer
 
         return LlamaCppRenderer
 
@@ -67,7 +67,7 @@ class LlamaCpp(Engine):
         return min(entries, key=lambda each: _status(each) != "loaded", default={})
 
     async def count_prompt(self, counting: Counting) -> Count:
-        from cabida.counting.templated import count_pieces
+        from cabida.counting.templated.prompts import count_pieces
 
         chat, ask, named = approximate_chat(counting.request), counting.endpoint.ask, counting.model
         rendered = await ask(

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 from cabida.engines.generic import Engine, Facts, tokens
 
 if TYPE_CHECKING:
-    from cabida.counting.templated import Renderer
+    from cabida.counting.templated.engine import Renderer
     from cabida.upstream.endpoint import Endpoint
 
 
@@ -15,7 +15,7 @@ class LmStudio(Engine):
     truncates = True
 
     def renderer(self) -> "type[Renderer]":
-        from cabida.counting.templated import GgufRenderer
+        from cabida.counting.templated.transformers import GgufRenderer
 
         return GgufRenderer
 

@@ -15,7 +15,8 @@ from cabida.engines.generic import Counting, Engine, Facts, field, tokens
 from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
-    from cabida.counting.templated import ModelFiles, Renderer
+    from cabida.counting.templated.engine import Renderer
+    from cabida.counting.templated.files import ModelFiles
     from cabida.upstream.endpoint import Endpoint
 
 MODEL_LOAD_SECONDS = 300
@@ -42,7 +43,7 @@ class Ollama(Engine):
     takes_tokenizer = False
 
     def renderer(self) -> type[Renderer]:
-        from cabida.counting.templated import GgufRenderer
+        from cabida.counting.templated.transformers import GgufRenderer
 
         return GgufRenderer
 
@@ -67,7 +68,7 @@ class Ollama(Engine):
 
     async def count_prompt(self, counting: Counting) -> Count:
         """Render through the native route, because only there can truncation be turned off."""
-        from cabida.counting.templated import count_prompt
+        from cabida.counting.templated.prompts import count_prompt
 
         endpoint, model = counting.endpoint, counting.model
         chat = approximate_chat(counting.request)

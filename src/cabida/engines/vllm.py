@@ -21,7 +21,7 @@ class Vllm(Engine):
     renders_as_we_do = True
 
     def renderer(self) -> "type[Renderer]":
-        from cabida.counting.templated import VllmRenderer
+        from cabida.counting.templated.vllm import VllmRenderer
 
         return VllmRenderer
 

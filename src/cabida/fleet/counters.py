@@ -25,7 +25,7 @@ async def template_counter(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot
 ) -> Counter:
     """Deployments of one model share a counter, and so its caches."""
-    from cabida.counting.templated import TemplateCounter
+    from cabida.counting.templated.counter import TemplateCounter
     from cabida.tokenizers.loader import load_tokenizer, release_memory
 
     source, facts, renderer = str(settings.tokenizer), snapshot.facts, engine.renderer()
@@ -73,7 +73,8 @@ async def text_measure(
 async def estimating_counter(
     settings: DeploymentSettings, engine: Engine, snapshot: Snapshot, *, download: bool
 ) -> "HostedCounter":
-    from cabida.counting.hosted import encoding_name, hosted_counter
+    from cabida.counting.hosted.counter import hosted_counter
+    from cabida.counting.hosted.names import encoding_name
     from cabida.tokenizers.vocabularies import obtain
     from cabida.wire.framing import get_framing
 

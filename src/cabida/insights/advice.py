@@ -8,10 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.config.schema import Config
-from cabida.core.admission import NEAR_LIMIT
 from cabida.core.verdict import Item
 from cabida.insights import overflow, steps
-from cabida.insights.growth import used_share
+from cabida.insights.growth import is_near_limit
 from cabida.insights.phrases import get_verdict, join_names, plural
 from cabida.insights.threads import is_main, label_kinds
 from cabida.store.ledger import Ledger
@@ -155,10 +154,6 @@ def _advise_step(step: steps.SavingStep, savings: Savings) -> Advice:
     return _build_advice(step.kind, step.title, step.detail, savings)
 
 
-def _is_near_limit(record: Record) -> bool:
-    return (used_share(record) or 0) > NEAR_LIMIT
-
-
 def _get_excess(record: Record) -> int:
     verdict = get_verdict(record) if record.status == "rejected" else None
     return verdict.excess if verdict and record.api != "embeddings" else 0
@@ -218,7 +213,7 @@ def _find_large_result(record: Record) -> Item | None:
     verdict, limit = get_verdict(record), record.input_limit or 0
     item = verdict.largest_item if verdict and not record.details.fit else None
     large = item and item.kind == "tool result" and item.tokens > LARGE_RESULT_SHARE * limit > 0
-    return item if large and _is_near_limit(record) else None
+    return item if large and is_near_limit(record) else None
 
 
 def _advise_large_results(threads: Sequence[list[Record]]) -> Iterator[Advice]:
@@ -274,7 +269,7 @@ def _advise_unused_tools(
 
 def _advise_old_history(threads: Sequence[list[Record]]) -> Iterator[Advice]:
     def old(record: Record) -> int:
-        size = steps.old_history(record) if _is_near_limit(record) else 0
+        size = steps.old_history(record) if is_near_limit(record) else 0
         return size if size > OLD_HISTORY_SHARE * (record.input_tokens or 0) else 0
 
     long = [record for thread in threads if old(thread[-1]) for record in thread if old(record)]

@@ -289,8 +289,8 @@ def used_share(sized: Record | Verdict) -> float | None:
     return None if bound is None or limit is None else bound / max(1, limit)
 
 
-def is_near(growth: Growth) -> bool:
-    return (used_share(growth.latest) or 0) > NEAR_LIMIT
+def is_near_limit(record: Record) -> bool:
+    return (used_share(record) or 0) > NEAR_LIMIT
 
 
 def read_growth(

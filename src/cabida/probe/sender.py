@@ -1,7 +1,5 @@
 """Send one prompt of a wanted size through the pipeline, within the budget."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable

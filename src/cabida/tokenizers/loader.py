@@ -16,10 +16,11 @@ import msgspec
 
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
-from cabida.counting.templated import ModelFiles, Tokenizer
 from cabida.counting.templated.cuts import AddedToken
+from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.gguf import conversion
 from cabida.counting.templated.gguf.llama_cpp import as_llama_cpp
+from cabida.counting.templated.tokenizer import Tokenizer
 from cabida.files import MIB, read_file, read_text_file
 from cabida.tokenizers.gguf_vocabulary import read_gguf, read_sentencepiece
 

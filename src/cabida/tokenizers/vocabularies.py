@@ -5,15 +5,15 @@ import threading
 import time
 from binascii import a2b_base64
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from cabida.background import once
 from cabida.core.count import Method
 from cabida.counting.hosted.text import VocabularyMeasure
+from cabida.counting.templated.gguf.pretokenizers import LLAMA3, O200K
 from cabida.tokenizers import published
-from cabida.tokenizers.split_patterns import CL100K, O200K
 
 if TYPE_CHECKING:
     import tiktoken
@@ -22,11 +22,12 @@ PATIENCE_SECONDS = 2.0
 """From the start of the first download, how long requests wait for it."""
 RETRY_SECONDS = 30.0
 """Doubled after each failure, up to an hour."""
-_LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+_CL100K = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+"
+    r"| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
 )
-_PATTERNS = {"o200k_base": O200K, "cl100k_base": CL100K, "llama3": _LLAMA3, "llama4": O200K}
+_PATTERNS = {"o200k_base": O200K, "cl100k_base": _CL100K, "llama3": LLAMA3, "llama4": O200K}
+"""How each vocabulary splits a text, which its file does not say."""
 
 
 class _Download(NamedTuple):
@@ -102,22 +103,20 @@ def build(name: str, file: published.VocabularyFile, data: bytes) -> VocabularyM
         from sentencepiece import SentencePieceProcessor
 
         encode = SentencePieceProcessor(model_proto=data).encode
-        return VocabularyMeasure(
-            lambda text: len(encode(text.encode("utf-8", "replace"))), "vocabulary"
-        )
+        return VocabularyMeasure(lambda text: len(encode(_mend(text))), "vocabulary")
     if file.form == "tokenizers":
-        import tokenizers
+        from cabida.counting.templated.tokenizer import compile_counter
 
-        read: Any = tokenizers.Tokenizer.from_str(data.decode())
-        split = (read.compile() if hasattr(read, "compile") else read).encode
-
-        def count(text: str) -> int:
-            return len(split(text.encode("utf-8", "replace").decode(), add_special_tokens=False))
-
-        return VocabularyMeasure(count, "vocabulary")
+        count = compile_counter(data.decode())
+        return VocabularyMeasure(lambda text: count(_mend(text)), "vocabulary")
     encoding = _build_tekken(data) if file.form == "tekken" else build_encoding(name, data)
     method: Method = "tiktoken" if name.endswith("_base") else "vocabulary"
     return VocabularyMeasure(lambda text: len(encoding.encode_ordinary(text)), method)
+
+
+def _mend(text: str) -> str:
+    """Replace lone surrogates, which the libraries refuse."""
+    return text.encode("utf-8", "replace").decode()
 
 
 def build_encoding(name: str, data: bytes) -> "tiktoken.Encoding":

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import LimitExceeded
-from cabida.counting.hosted import encoding_name
+from cabida.counting.hosted.names import encoding_name
 from tests.support.counting.counters import hosted_counter, tokenizer
 
 MODELS = ["gpt-3.5-turbo", "gpt-4o", "gpt-5", "claude-sonnet-4-5", "gemini-2.5-pro", "mystery"]

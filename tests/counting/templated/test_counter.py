@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from cabida.core.errors import ConfigError, InvalidRequest, TemplateRefused
-from cabida.counting.templated import count_pieces, count_prompt
+from cabida.counting.templated.prompts import count_pieces, count_prompt
 from cabida.wire.codecs import parse_request
 from tests.support.counting.further_requests import (
     AGAIN,

@@ -6,7 +6,8 @@ from importlib.util import find_spec
 import pytest
 
 from cabida.core.errors import TemplateRefused
-from cabida.counting.templated import LlamaCppRenderer, count_pieces
+from cabida.counting.templated.llama_cpp.renderer import LlamaCppRenderer
+from cabida.counting.templated.prompts import count_pieces
 from cabida.wire.codecs import parse_request
 from tests.support.counting import expressions
 from tests.support.counting import template_counts as accuracy

@@ -5,7 +5,9 @@ import random
 
 import pytest
 
-from cabida.counting.templated import LlamaCppRenderer, TemplateCounter, cuts
+from cabida.counting.templated import cuts
+from cabida.counting.templated.counter import TemplateCounter
+from cabida.counting.templated.llama_cpp.renderer import LlamaCppRenderer
 from cabida.wire.codecs import parse_request
 from tests.support.counting import varied_requests
 from tests.support.counting.further_requests import LOOKUP, chat, turn

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cabida.cache import fingerprint
-from cabida.counting.templated import Tokenizer
+from cabida.counting.templated.tokenizer import Tokenizer
 from tests.support.counting.counters import RENDERERS
 from tests.support.counting.further_requests import chat, turn
 from tests.support.counting.small_tokenizers import FLAGS, PIPELINES, definition, small

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cabida.config.catalogue import find_vocabulary
 from cabida.counting.hosted import counter as hosted_counting
-from cabida.counting.hosted import encoding_name
+from cabida.counting.hosted.names import encoding_name
 from cabida.counting.hosted.text import VocabularyMeasure
 from cabida.engines import ENGINES, GENERIC
 from cabida.tokenizers import ctok_counter, published, vocabularies

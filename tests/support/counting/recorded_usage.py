@@ -9,7 +9,7 @@ from statistics import mean, median
 
 from cabida.config.catalogue import find_vocabulary
 from cabida.core.conversation import Request
-from cabida.counting.hosted import encoding_name
+from cabida.counting.hosted.names import encoding_name
 from cabida.wire.codecs import parse_request
 from tests.support.counting.counters import closest
 from tests.support.recordings import is_held_out

@@ -3,7 +3,7 @@
 import json
 from functools import cache
 
-from cabida.counting.templated import Tokenizer
+from cabida.counting.templated.tokenizer import Tokenizer
 
 METASPACE = {"type": "Metaspace", "replacement": "▁"}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from cabida import SyncCabida
 from cabida.core.errors import TemplateRefused
-from cabida.counting.templated import TemplateCounter
+from cabida.counting.templated.counter import TemplateCounter
 from cabida.tokenizers.loader import load_tokenizer
 from cabida.wire.codecs import parse_request
 from tests.support.counting.counters import RENDERERS

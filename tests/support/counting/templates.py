@@ -1,6 +1,6 @@
 from datetime import date
 
-from cabida.counting.templated import TemplateCounter
+from cabida.counting.templated.counter import TemplateCounter
 from cabida.wire.codecs import parse_request
 from tests.support.counting.counters import RENDERERS
 

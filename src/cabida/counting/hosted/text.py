@@ -1,7 +1,5 @@
 """The tokens in a piece of text, with an upper bound: by its vocabulary, or by estimate."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -85,7 +85,7 @@ class Tokenizer:
         definition = read()
         try:
             outline = msgspec.json.decode(definition, type=TokenizerOutline)
-            self.count_uncached = count or _compile(definition.decode())
+            self.count_uncached = count or compile_counter(definition.decode())
             """In one call, so for text of a bounded length."""
         except Exception as error:  # tokenizers 0.23 raises Exception itself.
             raise ConfigError(f"This is not a usable tokenizer.json: {error}.") from None
@@ -235,7 +235,7 @@ def _sum_counts(counts: Sequence[tuple[int, int]]) -> tuple[int, int]:
     return sum(tokens for tokens, _ in counts), sum(margin for _, margin in counts)
 
 
-def _compile(definition: str) -> CountTokens:
+def compile_counter(definition: str) -> CountTokens:
     tokenizer: Any = tokenizers.Tokenizer.from_str(definition)
     if hasattr(tokenizer, "compile"):
         tokenizer.truncation = tokenizer.padding = None

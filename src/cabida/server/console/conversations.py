@@ -6,7 +6,7 @@ from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import read_advice
-from cabida.insights.growth import is_near, read_growth, read_latest_growths
+from cabida.insights.growth import is_near_limit, read_growth, read_latest_growths
 from cabida.insights.phrases import cache_hits
 from cabida.insights.search import Filters, find
 from cabida.insights.turns import ConversationTurn, history_parts, history_size
@@ -27,7 +27,7 @@ async def conversations_page(request: web.Request) -> web.Response:
     growths = await asyncio.to_thread(
         read_latest_growths, ledger, found.records, get_config(request)
     )
-    growths = list(filter(is_near, growths)) if near else growths
+    growths = [growth for growth in growths if not near or is_near_limit(growth.latest)]
     return await render_ledger_page(
         request, "conversations.html", found=found, growths=growths, near=near, before=before
     )

@@ -10,7 +10,7 @@ from aiohttp import web
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import SAMPLE, read_advice
-from cabida.insights.growth import Growth, is_near, read_growth, read_latest_growths
+from cabida.insights.growth import Growth, is_near_limit, read_growth, read_latest_growths
 from cabida.insights.search import Filters, find, find_overflows
 from cabida.insights.traffic import OUTCOMES, SPANS, Traffic, traffic
 from cabida.server.console.charts import Column, build_stacks
@@ -47,7 +47,8 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
     since = seen.since_ms
     pressed = Filters(since_ms=since, near_limit=True, latest_turns=True)
     near = find(ledger, pressed, limit=NEAR_SHOWN)
-    growths = list(filter(is_near, read_latest_growths(ledger, near.records, config)))
+    growths = read_latest_growths(ledger, near.records, config)
+    growths = [growth for growth in growths if is_near_limit(growth.latest)]
     listed = {each.name for each in growths}
     overflows = {each.conversation: each for each in find_overflows(ledger, since, NEAR_SHOWN)}
     past = [each for name, each in overflows.items() if name not in listed]
@@ -61,7 +62,7 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
         and each.latest.id > overflows[each.name].id
     }
     # With nothing in trouble now, the headline is what the trouble was.
-    then = recovered.get(worst.name) if worst and not is_near(worst) else None
+    then = recovered.get(worst.name) if worst and not is_near_limit(worst.latest) else None
     sample = find(ledger, Filters(since_ms=since), limit=SAMPLE).records
     return {
         "traffic": seen,
@@ -83,7 +84,12 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
 def _urgency(growth: Growth) -> tuple[bool, bool, bool, float]:
     left = growth.turns_left
     fits = (growth.room or 0) >= 0
-    return fits, not is_near(growth), growth.carries_on, math.inf if left is None else left
+    return (
+        fits,
+        not is_near_limit(growth.latest),
+        growth.carries_on,
+        math.inf if left is None else left,
+    )
 
 
 def _columns(seen: Traffic, span: str) -> list[Column]:
