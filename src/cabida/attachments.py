@@ -34,7 +34,7 @@ async def read_files(urls: Iterable[str]) -> None:
 
 
 def read_contents(url: str) -> Contents:
-    """The bytes say what a file is, since clients label files carelessly."""
+    """Measure a file in a `data:` URL. Its bytes decide its kind, since labels are often wrong."""
     # Parsers raise all kinds of error on a damaged file.
     with suppress(Exception, _OutOfTime):
         label, _, encoded = url.partition(";base64,")
@@ -80,7 +80,7 @@ class _OutOfTime(BaseException):
 
 @contextmanager
 def _limit_cpu() -> Iterator[None]:
-    """Interrupts the work, so that what was read is kept. Windows has only the worker's limit."""
+    """Interrupt the block after `CPU_SECONDS`. Windows has only the worker's own limit."""
     if sys.platform == "win32":
         yield
         return

@@ -1,4 +1,4 @@
-"""Work that is kept off the event loop, and loads that are made once for the whole process."""
+"""Keep heavy work off the event loop, and load shared things once for the process."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ _loads: Cache[Hashable, tuple[Future[Any], float, asyncio.Task[None]]] = Cache(1
 
 
 async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    """Use a thread for work on a large body. A small one is quicker done in place."""
+    """Run `work` in a thread if `size` is large. Small work is quicker done in place."""
     if size <= LARGE_BYTES:
         return work(*arguments)
     run = asyncio.get_running_loop().run_in_executor
@@ -35,7 +35,7 @@ async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
 
 
 async def once(key: Hashable, load: Callable[[], Awaitable[T]]) -> T:
-    """Callers on any loop share one load. One that gave nothing is made again after a while."""
+    """Run `load` once for all callers, on any loop. A failed or empty load is retried later."""
     entry = _loads.get(key)
     if entry is None or _has_lapsed(*entry):
         future: Future[T] = Future()

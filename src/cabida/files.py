@@ -17,7 +17,7 @@ def read_file(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 def read_text_file(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    """UTF-8, with no byte-order mark, and every line ending as a line feed."""
+    """Read UTF-8 text, without its byte-order mark, and with line feeds as line endings."""
     return io.TextIOWrapper(io.BytesIO(read_file(path, limit)), "utf-8-sig").read()
 
 
@@ -36,7 +36,7 @@ def decode(data: bytes, name: str, *, may_be_empty: bool = False) -> str:
 
 
 def read_stream(stream: BinaryIO, limit: int = MAX_FILE_BYTES) -> bytes:
-    """Past the limit it raises OSError, so that callers report it like any unreadable file.
+    """Read up to the limit. Past it, raise `OSError` as for any unreadable file.
 
     A pipe or a device has no size to look up, so the limit is put on the reading itself.
     """

@@ -1,4 +1,4 @@
-"""aider. A `.env` file beats the environment, so the address goes into every call's parameters."""
+"""Launch aider. A `.env` file beats the environment, so each call's parameters hold the address."""
 
 from cabida.agents.agent import Agent, Invocation, Session
 from cabida.agents.overrides import Arguments

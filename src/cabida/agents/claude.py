@@ -1,4 +1,4 @@
-"""Claude Code. `env` in its settings files beats the environment, and `--settings` beats both."""
+"""Launch Claude Code. `env` in its settings beats the environment, and `--settings` beats both."""
 
 import json
 from pathlib import Path
@@ -91,7 +91,7 @@ def _build_variables(session: Session) -> dict[str, str]:
 
 
 def _read_settings(given: str) -> Json:
-    """It reads only one `--settings`, so the user's must go into ours."""
+    """Read the user's `--settings`. Claude Code takes only one, so we merge theirs into ours."""
     try:
         inline = given.lstrip().startswith("{")
         settings = json.loads(given if inline else read_file(Path(given)))

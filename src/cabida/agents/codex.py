@@ -1,4 +1,4 @@
-"""Codex. `-c` beats config.toml and profiles, and the last `-c` for a key beats the others."""
+"""Launch Codex. `-c` beats config.toml and profiles, and the last `-c` for a key wins."""
 
 import json
 

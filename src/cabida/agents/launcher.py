@@ -1,4 +1,4 @@
-"""One run, from the checks to the summary."""
+"""Run a coding agent behind a private gateway, from the first checks to the summary."""
 
 import asyncio
 import os
@@ -88,7 +88,7 @@ def _find_agent(name: str) -> tuple[Agent, str]:
 
 
 def _build_users_environment() -> dict[str, str]:
-    """A proxy could not reach our loopback, and should not see the conversation."""
+    """Copy the environment, with loopback exempt from proxies, which must not see the traffic."""
     spared = (os.environ.get(name, "").split(",") for name in ("no_proxy", "NO_PROXY"))
     hosts = dict.fromkeys(filter(None, [host for listed in spared for host in listed] + [HOST]))
     no_proxy = "*" if "*" in hosts else ",".join(hosts)
@@ -123,7 +123,7 @@ def _describe_run(
 
 
 def _summarise_run(config: Config, conversation: str) -> list[str]:
-    """The exit status is the agent's, whatever has become of the ledger."""
+    """Summarise the run. A ledger that cannot be read must not change the exit status."""
     ledger = open_ledger(config)
     try:
         with closing(ledger.database):

@@ -1,4 +1,4 @@
-"""opencode. `OPENCODE_CONFIG_CONTENT` is merged over the user's files, key by key."""
+"""Launch opencode. `OPENCODE_CONFIG_CONTENT` is merged over the user's files, key by key."""
 
 import json
 import subprocess
@@ -59,7 +59,7 @@ def _read_users_content(session: Session) -> Json:
 
 
 def _resolve_config(session: Session, config: Json) -> object:
-    """Its configuration lies in many files and forms, so it is asked for the sum of them."""
+    """Ask opencode for its merged configuration, which comes from many files and forms."""
     # Into a file, because it may exit before a pipe has taken everything.
     with tempfile.TemporaryFile(dir=session.folder) as output:
         try:
@@ -79,7 +79,7 @@ def _resolve_config(session: Session, config: Json) -> object:
 
 
 def _replace_own_models(resolved: object, model: str) -> Json:
-    """Each agent, mode and command may name a model of its own."""
+    """Point every agent, mode and command that names a model of its own at ours."""
     replaced: Json = {}
     for section in ("agent", "mode", "command"):
         entries = resolved.get(section) if isinstance(resolved, dict) else None

@@ -98,7 +98,7 @@ def _choose_route(fleet: Fleet, model: str | None, discovered: bool) -> Route:
 
 
 async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> float | CabidaError:
-    """How loosely it is counted, or else why it cannot serve."""
+    """Return a sample's upper bound over its count, or why the deployment is unusable."""
     route, offline = Route(deployment.name, [deployment]), not deployment.engine.self_hosted
     try:
         await _check_server(deployment)
@@ -117,7 +117,7 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> float
 
 
 async def _check_server(deployment: Deployment) -> None:
-    """A stated window is believed without asking, so it shows nothing of the server."""
+    """Contact the server, which nothing else does when its window is stated."""
     await deployment.locate()
     try:
         await deployment.endpoint.key()

@@ -29,7 +29,10 @@ while asked := os.read(0, 1):
 
 
 def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Its exit status, or 128 plus the signal that ended it. We are meant to exit soon after."""
+    """Run a command, and return its exit status or 128 plus the signal that ended it.
+
+    The caller should exit soon after, since the terminal's signals stay ignored.
+    """
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 

@@ -53,7 +53,7 @@ class RunConfig:
         )
 
     def apply(self, config: Config) -> Config:
-        """Applied again whenever the file changes."""
+        """Derive the run's configuration from the user's. This runs again when the file changes."""
         deployments = self.from_catalogue | config.deployments
         route = config.routes.get(self.route)
         if route is None and self.members and set(self.members) <= set(deployments):

@@ -1,4 +1,4 @@
-"""What a run came to, in a few lines, from the ledger."""
+"""Summarise a run in a few lines, from the ledger."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -33,7 +33,7 @@ class TokenLimits:
 
     @property
     def headroom(self) -> int:
-        """For the turn that crosses the threshold, and then the request for a summary."""
+        """Tokens kept for the turn that triggers compaction, and for the summary request."""
         result = min(round(self.largest_result * self.looseness), self.input_limit * 2 // 5)
         return max(result, self.input_limit // 10)
 
@@ -51,9 +51,10 @@ class TokenLimits:
 
 
 def compute_limits(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> TokenLimits:
-    """The limit is the roomiest deployment's, since a request moves up to one that fits it.
+    """Compute the token limits to tell an agent.
 
-    The cap is the least, since a cap that crowds a small deployment would route around it.
+    The input limit is the roomiest deployment's, since a request moves up to one that fits it.
+    The output cap is the least, since a cap that crowds a small deployment would route around it.
     """
     known = [
         envelope if envelope.window else replace(envelope, window=ASSUMED_WINDOW)
@@ -73,7 +74,7 @@ def compute_limits(envelopes: Sequence[Envelope], looseness: Sequence[float]) ->
 
 
 def find_min_window(fixed_prompt: int, looseness: float) -> int:
-    """The least window, in whole 1,024s, that holds it under the usual reserve and margin."""
+    """Find the smallest multiple of 1,024 that holds the prompt, with the usual reserve."""
     envelopes = (Envelope(deployment="", window=window, margin=256) for window in count(1024, 1024))
     sizes = (compute_limits([envelope], [looseness]) for envelope in envelopes)
     return next(limits.window for limits in sizes if limits.hold(fixed_prompt))

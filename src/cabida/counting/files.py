@@ -17,4 +17,4 @@ class Contents(Struct, frozen=True):
 
 UNREADABLE = Contents()
 CONTENTS: Cache[int, Contents] = Cache(8_192)
-"""By the fingerprint of a `data:` URL. Counters look here, and `assets/attachments.py` fills it."""
+"""By the fingerprint of a `data:` URL. Counters look here, and `attachments.py` fills it."""

@@ -28,7 +28,7 @@ def image_size(url: str) -> tuple[int, int] | None:
 
 
 def _decode_range(text: str, start: int, offset: int, length: int) -> bytes:
-    """Bytes from anywhere in the base64 that begins at `start`, decoding only those."""
+    """Decode only the wanted bytes of the base64 that begins at `start`."""
     first, last = offset // 3, (offset + length + 2) // 3
     groups = text[start + first * 4 : start + last * 4]
     return b64decode(groups + "==", altchars="-_")[offset % 3 :][:length]

@@ -64,7 +64,7 @@ Savings = list[tuple[Record, int]]
 
 
 def read_advice(ledger: Ledger, config: Config, records: Sequence[Record]) -> list[Advice]:
-    """On `records`, minding the other deployments and the other callers of their routes."""
+    """Advise on `records`, reading the other deployments' limits and callers from the ledger."""
     routes = {record.route for record in records if record.details.tools}
     latest = ledger.newest(limit=SAMPLE) if routes else []
     used = {name for record in latest if record.route in routes for name in record.details.called}
@@ -77,10 +77,10 @@ def advise(
     limits: Mapping[str, int] = {},
     used: Set[str] = frozenset(),
 ) -> list[Advice]:
-    """`records` are oldest first. What ends a rejection comes first, then the largest saving.
+    """Suggest changes: first what ends a rejection, then the largest saving.
 
-    `limits` are the input limits of the deployments that a request could be moved to, and `used`
-    are tools that other requests called.
+    `records` are oldest first. `limits` are the input limits of the deployments that a request
+    could be moved to, and `used` are tools that other requests called.
     """
     threads = _group_threads(records)
     ends = [thread[-1] for thread in threads]
@@ -112,7 +112,7 @@ def advise(
 
 
 def describe_total(advice: Sequence[Advice]) -> str | None:
-    """What the steps come to."""
+    """Say what the steps save together, and whether that covers the excess."""
     if not (taken := [item for item in advice if item.still_over is not None]):
         return None
     saved, left = sum(step.tokens for step in taken), taken[-1].still_over
@@ -125,7 +125,7 @@ def describe_total(advice: Sequence[Advice]) -> str | None:
 
 
 def _group_threads(records: Sequence[Record]) -> list[list[Record]]:
-    """Each conversation's counted main turns, the one that ended last at the end."""
+    """Group the counted main turns by conversation, with the most recent one last."""
     named: defaultdict[str, list[Record]] = defaultdict(list)
     for record in (record for record in records if record.input_tokens is not None):
         named[record.conversation or record.id].append(record)
@@ -238,7 +238,7 @@ def _advise_repeats(threads: Sequence[list[Record]]) -> Iterator[Advice]:
 def _advise_unused_tools(
     records: Sequence[Record], ends: Sequence[Record], called: Set[str], config: Config | None
 ) -> Iterator[Advice]:
-    """A route's `tools` binds all its callers, so a tool that any of them called is used."""
+    """Suggest denying tools that no caller of the route used, since `tools` binds them all."""
     for latest in {record.route: record for record in ends if record.details.tools}.values():
         routed = [
             record for record in records if record.route == latest.route and record.details.tools

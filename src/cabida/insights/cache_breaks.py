@@ -1,4 +1,4 @@
-"""Where a prompt stopped being the one before it, and what the prompt cache lost by that."""
+"""Find where a prompt stopped extending the one before it, and what the prompt cache lost."""
 
 from msgspec import Struct
 
@@ -27,7 +27,7 @@ class CacheBreak(Struct, frozen=True):
 
 
 def find_break(before: Record, record: Record, *, stepped: bool, caches: bool) -> CacheBreak | None:
-    """Both were sent. `caches` says that this upstream has been seen to report hits."""
+    """Find a cache break between two sent requests. `caches`: this upstream reports hits."""
     fresh = _count_fresh(before, record)
     reusable = min(before.input_tokens or 0, (record.input_tokens or 0) - fresh)
     why, intact = _find_change(before, record, stepped) or (None, reusable)
@@ -50,7 +50,7 @@ def find_break(before: Record, record: Record, *, stepped: bool, caches: bool) -
 
 
 def _count_fresh(before: Record, record: Record) -> int:
-    """The latest exchange, which no cache could have held."""
+    """Count the tokens of the latest exchange, which no cache could have held."""
     old, new = before.details.outline, record.details.outline
     if not (old and new) or record.details.fit:
         return 0
@@ -59,7 +59,7 @@ def _count_fresh(before: Record, record: Record) -> int:
 
 
 def _find_change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | None:
-    """The first thing that differs, and the tokens that come before it."""
+    """Name the first thing that differs between two prompts, and count the tokens before it."""
     old, new, parts = before.details.outline, record.details.outline, record.components
     if before.deployment != record.deployment:
         return f"it moved from {before.deployment} to {record.deployment}", 0

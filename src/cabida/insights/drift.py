@@ -47,7 +47,7 @@ def accuracy(ledger: Ledger, deployment: str) -> Accuracy | None:
 
 
 def _count_truncated_then_moved(deployment: str) -> Select[int]:
-    """Where another deployment then answered, only the attempt says who truncated."""
+    """Build a query for truncations that failed over, which only the attempts record."""
     column = requests.c
     recent = select(column.details, column.deployment).order_by(column.id.desc())
     latest = recent.limit(10 * RECENT).subquery().c

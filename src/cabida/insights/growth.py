@@ -126,7 +126,7 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     @property
     def carries_on(self) -> bool:
-        """`fit` will keep it going, so its limit is no end to it."""
+        """Whether `fit` will keep the conversation going past its limit."""
         return self.has_fit and (self.room or 0) >= 0
 
     @property
@@ -140,7 +140,7 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     @property
     def cause(self) -> str | None:
-        """The jump or, where no one turn explains the size, the largest component."""
+        """A sentence that names the culprit or, where there is none, the largest component."""
         latest, culprit, turn = self.latest, self.culprit, self.jump
         total, parts, scope = history_size(latest), history_parts(latest), ""
         if applied_fit(latest):
@@ -259,7 +259,7 @@ class Growth(Struct, frozen=True, kw_only=True):
         ]
 
     def _list_turns_since_fall(self) -> list[ConversationTurn]:
-        """What came before a compaction says nothing of what is there now."""
+        """List the turns since the history last shrank, as it does in a compaction."""
         turns: list[ConversationTurn] = []
         for turn in self.thread:
             if turn.change is not None:
@@ -302,7 +302,7 @@ def read_growth(
     turns: int = TURNS,
     max_counted: int = MAX_COUNTED,
 ) -> Growth | None:
-    """The latest turns of a conversation, up to the request `through`."""
+    """Read the latest turns of a conversation, up to the request `through`."""
     within = requests.c.conversation == label(name)
     ending = [requests.c.id <= label(through)] if through else []
     exists, traced = ledger.database.exists, max(min(max_counted, MAX_TRACED), turns + 1)
@@ -352,7 +352,7 @@ def _get_latest(thread: Sequence[ConversationTurn]) -> Record:
 
 
 def _has_fallen(trail: Sequence[TurnMarks]) -> bool:
-    """Then the latest few requests may be a subagent's, which only those before them can show."""
+    """Say whether the message count fell lately. The latest turns may then be a subagent's."""
     return any(one.messages > other.messages for one, other in pairwise(trail[-TURNS:]))
 
 
@@ -361,7 +361,7 @@ def _lacks_thread(records: Sequence[Record]) -> bool:
 
 
 def read_latest_growths(ledger: Ledger, records: Sequence[Record], config: Config) -> list[Growth]:
-    """Enough of each record's conversation for a line in a list."""
+    """Read enough of each record's conversation for a line in a list."""
     names = (record.conversation or "" for record in records)
     growths = (
         read_growth(ledger, name, config, turns=RATE_TURNS, max_counted=LISTED_COUNT)

@@ -62,7 +62,7 @@ class Health(Struct, frozen=True, kw_only=True):
 
 
 def add_health(ledger: Ledger, described: Sequence[Json]) -> tuple[int, list[Json]]:
-    """Each deployment's description with its last hour, and the moment at which that began."""
+    """Return the start of the last hour, and each description with its health in that hour."""
     now = int(time.time() * 1000)
     hour = traffic(ledger, "1h", now) if ledger.database.exists else None
     cards = []
@@ -85,7 +85,7 @@ def describe_age(source: Json) -> str:
 
 
 def read_health(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int]) -> Health:
-    """`facts` are its description, and `sums` its totals over the span."""
+    """Judge a deployment's health, from its description (`facts`) and its totals (`sums`)."""
     name = facts["deployment"]
     tried = _read_latest_attempts(ledger, name)
     failed = [pair for pair in tried if pair[1].failed]
@@ -114,7 +114,7 @@ def read_health(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int
 
 
 def _read_latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attempt]]:
-    """Oldest first. One that the caller gave up on says nothing of the deployment."""
+    """Read a deployment's latest attempts, oldest first, without the cancelled ones."""
     column = requests.c
     set_back = select(setbacks.c.id).where(setbacks.c.deployment == name)
     own = select(column.id).where(column.deployment == name).order_by(column.id.desc())
@@ -135,7 +135,7 @@ def _read_latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attem
 
 
 def _has_ever_answered(ledger: Ledger, name: str) -> bool:
-    """One that has been down for long has its answers among its first requests."""
+    """Look for an answer among a deployment's first requests, in case it has long been down."""
     column = requests.c
     first = select(column.id, column.status).where(column.deployment == name).order_by(column.id)
     found = first.limit(SOUGHT).subquery().c
@@ -144,6 +144,6 @@ def _has_ever_answered(ledger: Ledger, name: str) -> bool:
 
 
 def embeds(ledger: Ledger, name: str) -> bool:
-    """No setting says that a deployment is for embeddings, so its latest request does."""
+    """Say whether a deployment's latest request was for embeddings. No setting states it."""
     latest = ledger.newest(requests.c.deployment == name, limit=1)
     return bool(latest) and latest[0].api == "embeddings"

@@ -25,7 +25,7 @@ def is_overflow(record: Record) -> bool:
 
 
 def input_limits(ledger: Ledger, config: Config) -> dict[str, int]:
-    """What each deployment takes, by its settings and the window that its latest request met."""
+    """Find each deployment's input limit, from its settings and its latest request's window."""
     limits = {}
     for name, settings in config.deployments.items():
         latest = next(iter(ledger.newest(requests.c.deployment == name, limit=1)), None)
@@ -60,7 +60,7 @@ def excess_within_reach(record: Record) -> int:
 
 
 def suggest_fit(record: Record, config: Config | None) -> tuple[str, str]:
-    """What to do, and the lines to paste."""
+    """Return the instruction for turning `fit` on, and the lines to paste."""
     route = config.routes.get(record.route or "") if config else None
     instead = "remedies" if route and route.remedies != RemedySettings() else None
     return _place_in_route(record, config, "fit: true", instead)

@@ -79,7 +79,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def ago(moment: float) -> str:
-    """`moment` is in seconds since 1970."""
+    """Say how long ago a moment was, given in seconds since 1970."""
     seconds = int(time.time() - moment)
     for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)):
         if seconds >= 2 * size:
@@ -103,7 +103,7 @@ def item_phrase(item: Item) -> str:
 
 
 def part_name(name: str) -> str:
-    """For a legend or a table."""
+    """Name a component for a legend or a table."""
     return COMPONENT_NAMES.get(name, name).removeprefix("the ")
 
 
@@ -112,7 +112,7 @@ def status_name(status: str) -> str:
 
 
 def kind_label(record: Record) -> str:
-    """What a call was, where it was not a turn of the main thread."""
+    """Name the kind of a call. Empty for a turn of the main thread."""
     kind = record.api if record.api == "embeddings" else record.details.kind
     return {"main": "", "side": "side call"}.get(kind, kind)
 
@@ -134,7 +134,7 @@ def cause_phrase(cause: str | None) -> str:
 
 
 def describe_cause(record: Record) -> str:
-    """A record knows which of its meanings a cause has."""
+    """Word a record's cause. A cause such as `tools` has two meanings, and its verdict decides."""
     verdict, cause = get_verdict(record), record.cause
     if cause in COMPONENTS and verdict and verdict.cause != cause:
         return f"too long, mostly {COMPONENT_NAMES[cause]}"
@@ -150,7 +150,7 @@ def get_verdict(record: Record) -> Verdict | None:
 
 
 def describe_candidate(record: Record, verdict: Verdict) -> str:
-    """What became of one candidate."""
+    """Say what became of one candidate deployment."""
     outcomes = [
         attempt.outcome
         for attempt in record.details.attempts
@@ -188,7 +188,7 @@ def outcome(record: Record) -> str:
 
 
 def reconciliation(record: Record) -> str | None:
-    """Our count against the upstream's."""
+    """Compare our count with the upstream's, in one sentence."""
     counted, reported = record.input_tokens, record.reported_input
     if counted is None or reported is None:
         return None
@@ -211,7 +211,7 @@ def attempt_phrase(attempt: Attempt) -> str:
 
 
 def setbacks(record: Record) -> list[str]:
-    """The failed attempts that its own outcome does not show."""
+    """List the failed attempts that the record's own outcome does not show."""
     return [
         f"{attempt.deployment}: {attempt_phrase(attempt)}"
         for attempt in record.details.attempts

@@ -27,7 +27,7 @@ _COMPONENTS: dict[str, Component] = {
 
 
 class TurnMarks(Struct, frozen=True, gc=False):
-    """What little is read of every request of a conversation."""
+    """One request's message hashes and fixed sizes, which are cheap to read for every turn."""
 
     id: str
     marks: str | None
@@ -72,7 +72,7 @@ class PromptPart(Struct, frozen=True, kw_only=True):
 
 
 def read_trail(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> list[TurnMarks]:
-    """Oldest first."""
+    """Read the message hashes and fixed sizes of the latest matching requests, oldest first."""
     column = requests.c
     query = select(column.id, column.marks, column.system_tokens, column.tools_tokens)
     with ledger.database.transaction() as connection:
@@ -83,9 +83,10 @@ def read_trail(ledger: Ledger, *conditions: ColumnElement[bool], most: int) -> l
 def map_prompt(
     record: Record, trail: Sequence[TurnMarks], before: int | None, first_id: str
 ) -> list[PromptPart]:
-    """Largest first, summing to its size. `before` turns precede `trail`, if that is known.
+    """Split a record's prompt into parts, largest first, that sum to its size.
 
-    What came by the request `first_id` was there from the start.
+    `before` turns precede `trail`, if that is known. Whatever had arrived by the request
+    `first_id` counts as there from the start.
     """
     outline, total, left = record.details.outline, history_size(record), history_parts(record)
     if not total:
@@ -150,7 +151,7 @@ def was_cut(piece: PromptPart, record: Record) -> bool:
 
 
 def _deduct(left: dict[Component, int], component: Component, tokens: int) -> None:
-    """A message's size includes its images."""
+    """Take a message's tokens from its component, and any excess from images and the rest."""
     names: tuple[Component, ...] = (component, "images", "instruction", "history", "template")
     for name in (*names, *left):
         taken = min(tokens, left[name])
@@ -158,7 +159,7 @@ def _deduct(left: dict[Component, int], component: Component, tokens: int) -> No
 
 
 def _find_arrival(part: Part, trail: Sequence[TurnMarks], *, from_start: bool) -> int | None:
-    """Where in the trail it is first marked, unless it may have been there unmarked."""
+    """Find the position of the turn that brought a message. None if it may have come earlier."""
     mark = f"{part.mark:08x}"
     at = next((at for at, turn in enumerate(trail) if turn.marks and mark in turn.marks), None)
     if not at:
@@ -171,7 +172,7 @@ def _find_arrival(part: Part, trail: Sequence[TurnMarks], *, from_start: bool) -
 def _find_rise(
     trail: Sequence[TurnMarks], component: Component, size: int
 ) -> tuple[int | None, int]:
-    """Where the system prompt or the tools came to their size, if they were once much smaller."""
+    """Find the turn at which the system prompt or the tools grew to their size, and by how much."""
     if component not in ("system", "tools"):
         return None, 0
     sizes = [getattr(step, component) for step in trail]

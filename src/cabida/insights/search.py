@@ -101,7 +101,7 @@ def find(
         return [*named, table.c.id >= lowest, *([table.c.id < ceiling] if ceiling else [])]
 
     def latest(lowest: str, most: int) -> Subquery:
-        """A deployment's requests include those that it failed, and another took."""
+        """Select a deployment's latest ids, including requests that it failed and another took."""
         tables = (requests, setbacks) if driver == "deployment" else (requests,)
         ids = (select(t.c.id).where(*indexed(t, lowest)).order_by(t.c.id.desc()) for t in tables)
         return union(*(select(query.limit(most).subquery()) for query in ids)).subquery()
@@ -132,7 +132,7 @@ def find_all(ledger: Ledger, filters: Filters, limit: int | None) -> Iterator[Re
 
 
 def _build_conditions(filters: Filters) -> tuple[str | None, list[ColumnElement[bool]]]:
-    """The column whose index is used, and what must then be read from each row."""
+    """Return the column whose index drives the search, and the conditions on each row."""
     column, equal = requests.c, dict(filters.equal)
     narrowest_first = ["conversation", "status", "deployment"]
     if equal.get("status") == "answered":
@@ -158,7 +158,7 @@ def _build_conditions(filters: Filters) -> tuple[str | None, list[ColumnElement[
 
 @cache
 def _is_latest(*, of_main_thread: bool) -> ColumnElement[bool]:
-    """Built once, since an alias of this table takes as long to make as the query does to run."""
+    """Match a conversation's latest request. Cached, since aliasing the table is slow."""
     column, later = requests.c, requests.alias("later").c
     continued = exists().where(later.conversation == column.conversation, later.id > column.id)
     named = func.coalesce(column.conversation, "") != ""
@@ -174,7 +174,7 @@ def _is_latest(*, of_main_thread: bool) -> ColumnElement[bool]:
 
 
 def _is_main(details: ColumnElement[str]) -> ColumnElement[bool]:
-    """Quotes within a name are escaped, so no name can pass for this key."""
+    """Match main-thread records by their JSON. Quotes in names are escaped, so none can mislead."""
     others = (kind for kind in get_args(Kind) if kind != "main")
     return and_(*(~details.contains(f'"kind":"{kind}"') for kind in others))
 
@@ -189,7 +189,7 @@ def _parse_status(text: str) -> str:
 
 
 def _parse_causes(text: str) -> tuple[str, ...]:
-    """A cause's code, or any of the words in which it is shown."""
+    """Read a cause filter, given as a code or as any of the words that it is shown in."""
     wanted = " ".join(words(text).lower().split())
     if named := [code for code in CAUSES if wanted in (words(code), *_list_phrases(code))]:
         return tuple(named)
@@ -205,7 +205,7 @@ def _list_phrases(code: str) -> list[str]:
 
 
 def hint(filters: Filters, config: Config) -> str | None:
-    """Why nothing matched, where a value is one that nothing is known to have."""
+    """Explain an empty result, where a filter has a value that is not known."""
     for cause in (code for code in filters.causes if code not in CAUSES):
         near = suggest(cause, [*CAUSES, *CAUSES.values()])
         return f"No cause is called {cause!r}." + (near or " Try 'too long' or 'timeout'.")

@@ -31,7 +31,7 @@ class SavingStep(Struct, frozen=True):
 
 
 def plan_steps(record: Record, verdict: Verdict, unused: SavingStep | None) -> list[SavingStep]:
-    """What loses nothing comes first, then the history, and last what the caller wrote."""
+    """Plan savings for a rejection: lossless ones, then the history, then the caller's text."""
     parts = dict(verdict.components)
     steps = [unused] if unused else []
     parts["tools"] -= unused.tokens if unused else 0
@@ -78,7 +78,7 @@ def history_step(old: int) -> SavingStep:
 
 
 def old_history(record: Record, apart: Sequence[Item] = ()) -> int:
-    """What a summary could replace: neither the latest exchange, nor what is dealt with `apart`."""
+    """Count the history that a summary could replace, less the latest exchange and `apart`."""
     details, parts = record.details, record.components
     newest = details.added
     if details.outline and not details.outline.kept:
@@ -115,7 +115,7 @@ def _shorten_history(record: Record, verdict: Verdict, excess: int) -> Iterator[
 
 
 def _shorten_fixed_parts(parts: dict[Component, int], excess: int) -> Iterator[SavingStep]:
-    """As few components as could cover it, each cut by the same share."""
+    """Cut as few components as can cover the excess, each by the same share."""
     sizes: dict[Component, int] = {}
     for name in sorted(_FIXED, key=parts.__getitem__, reverse=True):
         if MOST_CUT * sum(sizes.values()) < excess and parts[name] > 1:

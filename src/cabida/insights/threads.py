@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from cabida.store.records import Record
 
 MAX_SUBAGENT_TURNS = 10
-"""After this many turns with no word from the main thread, another is taken to have replaced it."""
+"""A subagent that runs this many turns while the main thread is idle becomes the main thread."""
 
 
 @dataclass(eq=False)
@@ -100,7 +100,7 @@ def _build_chains(records: Sequence[Record]) -> dict[str, _Chain]:
 
 
 def _takes_over(record: Record, own: _Chain, latest: Record, head: _Chain) -> bool:
-    """Is this the conversation after a compaction, and not a call on the side?"""
+    """Say whether a record is the main thread after a compaction, and not a side call."""
     if own.carries_on and not head.carries_on:
         return True
     if head.records[-1].id > record.id:
@@ -118,7 +118,7 @@ def _takes_over(record: Record, own: _Chain, latest: Record, head: _Chain) -> bo
 
 
 def _is_alike(record: Record, other: Record) -> bool:
-    """It has the same tools, and a system prompt that is the same or nearly the same size."""
+    """Say whether two records have the same tools, and nearly the same system prompt."""
     if record.details.tools.keys() != other.details.tools.keys():
         return bool(record.details.tools and other.details.tools and _get_system_hash(record)) and (
             _get_system_hash(record) == _get_system_hash(other)

@@ -73,7 +73,7 @@ def traffic(ledger: Ledger, span: str, now_ms: int) -> Traffic:
 
 
 def _read_step(ledger: Ledger, connection: Connection, start: int, end: int) -> Sequence[Any]:
-    """Grouping costs six times what counting does, and totals change only by gaining a request."""
+    """Read one step's totals, cached by its request count, which is six times cheaper to get."""
     within = {"start": start, "end": end}
     key = (ref(ledger), start, end, connection.scalar(_COUNTED, within))
     if (rows := _step_totals.get(key)) is None:

@@ -34,7 +34,7 @@ class ConversationTurn(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """What it was, where it was not a new turn of the main thread."""
+        """The kind of call, and whether it is a retry. Empty for a new main turn."""
         return ", ".join(filter(None, (kind_label(self.record), "retry" * self.retry)))
 
     @property
@@ -81,7 +81,7 @@ class ConversationTurn(Struct, frozen=True):
 
 
 def history_size(record: Record) -> int | None:
-    """The request as it came, whatever `fit` made of it."""
+    """The tokens of the request as the caller sent it, before `fit`."""
     fit = record.details.fit
     return fit.history_tokens if fit else record.input_tokens
 
@@ -92,7 +92,7 @@ def history_parts(record: Record) -> dict[Component, int]:
 
 
 def build_turns(records: Sequence[Record], first_number: int) -> list[ConversationTurn]:
-    """`records` are oldest first, and have their kinds."""
+    """Compare each record with the one it extends. `records` are oldest first, with kinds."""
     turns, sent = [], None
     counted: dict[str | None, Record] = {}
     latest: dict[str, Record] = {}
@@ -124,7 +124,7 @@ def build_turns(records: Sequence[Record], first_number: int) -> list[Conversati
 
 
 def _resends(record: Record, previous: Record) -> bool:
-    """Is it another try at the previous turn, and not that turn with something taken out?"""
+    """Say whether a record is another try at the previous turn, and not a cut version of it."""
     if (
         record.parent_id != previous.parent_id
         or record.details.messages < previous.details.messages
@@ -165,7 +165,7 @@ def _build_turn(
 
 
 def _find_new_items(record: Record, base: Record) -> list[Item]:
-    """Where an early message was changed, all that follow it were recorded as added."""
+    """List the messages new since `base`. After an early edit, `added` holds old ones too."""
     own, theirs = record.details.outline, base.details.outline
     if not (own and theirs) or own.kept >= base.details.messages:
         return record.details.added
@@ -174,11 +174,11 @@ def _find_new_items(record: Record, base: Record) -> list[Item]:
 
 
 def applied_fit(record: Record) -> Fit | None:
-    """A rejected request's `fit` is only the shortest form that was tried."""
+    """Return the `fit` that was sent. A rejected request's is only the shortest form tried."""
     return None if record.status == "rejected" else record.details.fit
 
 
 def _get_cut(record: Record) -> tuple[int, int, int] | None:
-    """A step keeps its number where a large latest exchange forces a deeper cut."""
+    """Identify where `fit` cut. Its step alone would not show a deeper cut within one step."""
     fit = applied_fit(record)
     return (fit.step, fit.dropped, fit.shortened) if fit else None

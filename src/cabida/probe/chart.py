@@ -18,7 +18,7 @@ _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Chart:
-    """Needs a report with a curve."""
+    """Draws a report, which must have a curve."""
 
     def __init__(self, report: ProbeReport) -> None:
         assert report.real and report.real.curve

@@ -41,7 +41,7 @@ def file_to_change(pipeline: Pipeline, deployment: Deployment) -> Path:
 def propose_change(
     pipeline: Pipeline, deployment: Deployment, report: ProbeReport
 ) -> ConfigChange | None:
-    """None where the probe found nothing to add."""
+    """Prepare the edit that saves a probe's findings. None if it found nothing to add."""
     settings = _build_settings(report, deployment.settings.real_context_window)
     if not settings:
         return None
@@ -62,14 +62,14 @@ def propose_change(
 
 
 def _refuses(envelope: Envelope, record: Record) -> bool:
-    """A route lowers an output cap to the deployment's own reserve before it refuses."""
+    """Say whether a request would now be refused, even with its output cap lowered."""
     reserved = envelope.own_reserve(record.input_tokens or 0)
     limit, _ = envelope.input_limit(min(reserved, record.reserved_output or reserved))
     return limit is not None and (record.upper_bound or 0) > limit
 
 
 def _says_more(stated: WindowSetting | None, report: ProbeReport) -> bool:
-    """A lower bound does not displace a figure that it agrees with."""
+    """Say whether the stated window agrees with the probe's lower bound, and so should stay."""
     real = report.real
     if not (stated and real and real.status == "at_least" and real.low):
         return False

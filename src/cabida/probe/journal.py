@@ -18,7 +18,7 @@ class _StartLine(Struct, tag="start"):
 
 
 class _ReservedLine(Struct, tag="reserved"):
-    """Stands as spent unless it is settled, since a call that was cut off may still be billed."""
+    """Tokens counted as spent until they are settled, since a cut-off call may still be billed."""
 
     tokens: int
 
@@ -38,7 +38,7 @@ _Line = _StartLine | _ReservedLine | _SettledLine | _FinishedLine
 
 class Journal:
     def __init__(self, path: Path, *, seed: int | None, resume: bool | None) -> None:
-        """With `resume` unset, only a probe that was interrupted is taken up."""
+        """Open a journal. With `resume` unset, only an interrupted probe is resumed."""
         self.path = path
         self.spent = self.calls = self._reserved = 0
         self.cost_usd = 0.0

@@ -43,7 +43,7 @@ class Grid:
         self.chances = cache(self._compute_chances)
 
     def accuracy(self, length: float) -> NDArray[np.float64]:
-        """By window, slope and baseline."""
+        """The accuracy at this length, by window, slope and baseline."""
         window = self.windows[:, None, None]
         slope = np.maximum(_SLOPES[None, :, None], 0.25 / window)
         # The odds against at the window, such that accuracy there is KEPT_SHARE of that at `short`.

@@ -35,7 +35,7 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Calibration:
-    """A line through our counts and the reported ones, for prompts of one kind read whole."""
+    """A line from our counts to the reported ones, for untruncated prompts of one kind."""
 
     def __init__(self) -> None:
         self._points: list[tuple[int, int]] = []
@@ -59,11 +59,11 @@ class Calibration:
 
     @property
     def follows_usage(self) -> bool:
-        """Some servers report no usage, and some the same figure whatever they are sent."""
+        """Whether reported usage rises with our count. Some servers report none, or a constant."""
         return (self._slope or 0) > 0.1
 
     def size(self, counted: int) -> int:
-        """In the endpoint's tokens, where it reports them."""
+        """Convert our count to the endpoint's tokens, where it reports them."""
         if not self._points or (self._slope is not None and not self.follows_usage):
             return counted
         known, reported = self._points[1]
@@ -72,7 +72,7 @@ class Calibration:
         return round(reported + (counted - known) * self._slope)
 
     def uncertainty(self, counted: int) -> int:
-        """How far `size` may be out, since a short line points less surely the further it goes."""
+        """Bound the error of `size`, which grows beyond the largest prompt measured."""
         if self._exact or not self.follows_usage:
             return 0
         (small, _), (large, _) = self._points

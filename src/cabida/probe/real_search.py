@@ -73,7 +73,7 @@ class RealSearch:
         self._posterior.observe(length, score)
 
     def bar(self, length: int) -> None:
-        """The endpoint did not take this length after all."""
+        """Rule out this length and longer ones, which the endpoint did not take after all."""
         self._barred = min(self._barred, length)
 
     def next_length(self, tokens_left: int) -> int | None:

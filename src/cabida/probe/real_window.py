@@ -23,7 +23,7 @@ class _StillThinking(Exception):
 
 
 class _NoRoom(Exception):
-    """With the reason why not even a short task can be asked."""
+    """Not even a short task can be asked. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class RealWindowResult:
 
 
 class RealWindowProbe:
-    """With one allowance for thinking. What the journal already holds is not asked again."""
+    """Measures the real window. What the journal already holds is not asked again."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class RealWindowProbe:
         return await self._lengthen(last_resort=True)
 
     async def _choose_wording(self, task: Task) -> bool:
-        """Say whether the best is good enough."""
+        """Try the task's wordings, keep the best, and say whether it is good enough."""
         self._task, race = task, WordingRace(task)
         self._races.append(race)
         self._compute_ceiling()
@@ -171,7 +171,7 @@ def _describe_failure(reading: Reading) -> str:
 
 
 def _stop_if_starved(readings: list[Reading]) -> None:
-    """A model that now and then thinks too long loses those prompts, and no marks."""
+    """Raise if over a fifth of the answers ran out of room while thinking. Fewer are ignored."""
     starved = sum(reading.outcome == "answered" and not reading.right for reading in readings)
     if starved > len(readings) // 5:
         raise _StillThinking

@@ -38,7 +38,7 @@ class ProbeOptions:
 
 
 class Probe:
-    """The deployment must have been prepared, so that what it serves is known."""
+    """One run of the probe. The deployment must be prepared, so that what it serves is known."""
 
     def __init__(self, pipeline: Pipeline, deployment: Deployment, options: ProbeOptions) -> None:
         self._deployment, self._options = deployment, options
@@ -63,7 +63,7 @@ class Probe:
 
     @property
     def max_cost_usd(self) -> float | None:
-        """If every token left were billed at the dearest rate that it could be."""
+        """The cost if every token left were billed at its dearest possible rate."""
         price, tokens = self._deployment.snapshot.envelope.price, self.tokens_left
         if price is None:
             return None

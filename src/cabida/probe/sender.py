@@ -77,7 +77,7 @@ class ProbeSender:
         return self._budget - self._journal.spent
 
     def room(self, phase: Phase, calibration: Calibration) -> int:
-        """About the longest prompt whose reservation the budget still covers."""
+        """Estimate the longest prompt that the remaining budget covers."""
         latest = self._get_readings(phase)[-1:]
         close = not latest or latest[0].exact or (phase == "served" and calibration.follows_usage)
         return int(self.tokens_left / (_CALIBRATION_MARGIN + 0.02 if close else 2))
@@ -161,7 +161,7 @@ class ProbeSender:
         return reading
 
     def _get_trusted_size(self, reading: Reading, calibration: Calibration) -> int | None:
-        """The reported size, unless more was sent: a server that truncates reports too little."""
+        """Return the reported size, or None if the server seems to have truncated the prompt."""
         reported = reading.reported or 0
         stalled = reading.phase == "served" and any(
             other.reported == reported and other.counted != reading.counted
@@ -171,7 +171,7 @@ class ProbeSender:
         return None if doubtful else reported
 
     def _blame_length(self, reading: Reading, failure: Failure, faults: int) -> Reading | None:
-        """A fault counts against a length only at an endpoint that has answered something."""
+        """Read a failure as caused by the prompt's length, if the endpoint has answered before."""
         if not any(other.outcome == "answered" for other in self._journal.readings):
             return None
         persists = faults >= self._patience and not _is_busy(failure)
@@ -182,7 +182,7 @@ class ProbeSender:
         return None
 
     def _bound_tokens(self, sized: _SizedPrompt, request: ProbeRequest) -> int:
-        """The most that the endpoint can make of this prompt."""
+        """Bound the tokens that the endpoint can bill for this prompt."""
         bound, earlier = (
             sized.verdict.upper_bound or sized.counted,
             self._get_readings(request.phase),
@@ -237,7 +237,7 @@ def _is_busy(failure: Failure) -> bool:
 
 
 def _is_starved(result: Result) -> bool:
-    """Did thinking use up the output cap? That is no wrong answer."""
+    """Say whether thinking used up the output cap. That does not count as a wrong answer."""
     choice = result.body["choices"][0]
     message = choice.get("message") or {}
     thought = message.get("reasoning_content") or message.get("reasoning")

@@ -21,14 +21,14 @@ FailureSign: TypeAlias = Literal["refusal", "usage", "codes"]
 class SearchStep(Struct, frozen=True):
     size: int
     wants_codes: bool
-    """Otherwise the answer is capped at almost nothing."""
+    """The model is asked to repeat the codes. Otherwise its answer is capped at almost nothing."""
 
 
 class ServedWindow(Struct, frozen=True, kw_only=True):
     status: Literal["measured", "at_least", "inconclusive"]
     tokens: int | None = None
     low: int | None = None
-    """The longest prompt that was taken whole."""
+    """The longest prompt that was accepted and not truncated."""
     high: int | None = None
     evidence: FailureSign | None = None
     """How a longer prompt was seen to fail."""
@@ -113,7 +113,7 @@ class ServedSearch:
 
     @property
     def _low(self) -> int:
-        """Reported usage is taken only from a prompt that passed, and never overstates."""
+        """The largest size accepted, by its reported usage where there is one."""
         sizes = (
             (self._has_usage and reading.reported) or self.calibration.size(reading.counted)
             for reading in self._accepted
@@ -122,7 +122,7 @@ class ServedSearch:
 
     @property
     def _high(self) -> tuple[int, FailureSign] | None:
-        """A refusal may have been of the prompt and its output cap together."""
+        """The smallest size that failed, and how. A refusal's includes the output cap."""
         bounds = (
             (
                 self.calibration.size(reading.counted) + reading.cap * (evidence == "refusal"),
@@ -140,8 +140,9 @@ class ServedSearch:
         return [*self._stated, *cuts, *self._guesses]
 
     def next_step(self, room: int, room_to_climb: int, caps: tuple[int, int]) -> SearchStep | None:
-        """`room` is the longest prompt affordable, and `caps` the output without and with codes.
+        """Choose the next prompt to try, or None when the search is over.
 
+        `room` is the longest prompt affordable, and `caps` the output without and with codes.
         Until some prompt fails, only `room_to_climb` is used.
         """
         if self._stopped:

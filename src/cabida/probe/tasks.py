@@ -27,7 +27,7 @@ class Prompt:
     answers: tuple[str, ...]
 
     def grade(self, reply: str) -> tuple[bool, ...]:
-        """An answer is right if the reply holds it, in whatever form of words."""
+        """Grade each answer. It is right if the reply holds its code, in any form of words."""
         said = set(re.findall(r"\d+", _THINKING.sub("", reply)))
         return tuple(answer in said for answer in self.answers)
 
@@ -119,7 +119,7 @@ class Task:
         return list(dict.fromkeys([self, single, lookup, replace(lookup, distractors=False)]))
 
     def writer(self, seed: int, item: int, call: int) -> PromptWriter:
-        """An `item` has the same facts, at the same depths, whatever the length."""
+        """Build one item's writer. Its facts and their depths are the same at any length."""
         phrases = _PHRASES[self.language]
 
         def write(characters: int) -> Prompt:
@@ -145,7 +145,7 @@ class Task:
         return write
 
     def _write_chain(self, rng: random.Random, taken: set[str], code: str) -> tuple[str, list[str]]:
-        """A name, and the sentences that lead from it to its code."""
+        """Invent a name, and write the sentences that lead from it to its code."""
         phrases = _PHRASES[self.language]
         names = [_invent_name(rng, taken) for _ in range(1 + HOPS * (self.family == "multi-step"))]
         links = [phrases.link.format(*pair) for pair in itertools.pairwise(names)]

@@ -1,4 +1,4 @@
-"""Claude's counts as ctok reconstructs them. It is slow and holds the GIL, so it runs apart."""
+"""Count Claude's text with ctok. That is slow and holds the GIL, so it runs in a child process."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class CtokCounter:
     """ctok's name for the model's generation."""
 
     async def count(self, request: Request, size: int) -> Count | None:
-        """None where there is too much new text, or the process failed."""
+        """Count a request. None if it has too much new text, or the process failed."""
         unseen: dict[str, None] = {}
         held: dict[str, Size] = {"": (0, 0)}  # The cache may turn over while we wait.
 
@@ -72,7 +72,7 @@ def add_headroom(tokens: int) -> Size:
 def _split_into_batches(
     texts: dict[str, None],
 ) -> Iterator[tuple[list[str], tuple[_TextChunk, ...]]]:
-    """Pieces, each beside the text that it is from."""
+    """Cut texts into batches of chunks, each batch with the texts that its chunks are from."""
     owners, pieces, length = list[str](), list[_TextChunk](), 0
     for text in texts:
         for start, end, _ in split_into_chunks(text, _BATCH):
@@ -87,7 +87,7 @@ def _split_into_batches(
 
 
 def count_added_tokens(job: tuple[str, tuple[_TextChunk, ...]]) -> list[int]:
-    """What each piece adds to the text before it, so that no piece is read as a beginning."""
+    """Count what each chunk adds to the text before it, so that none is read as a beginning."""
     from ctok import token_count
 
     version, pieces = job

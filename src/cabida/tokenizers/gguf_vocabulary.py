@@ -13,7 +13,7 @@ _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
 
 
 def read_gguf(path: Path) -> GgufVocabulary:
-    """Raises `ValueError` if the file is no GGUF, or is cut short."""
+    """Read a GGUF file's vocabulary. Raises `ValueError` if it is no GGUF, or is cut short."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
 
         def take(size: int) -> bytes:

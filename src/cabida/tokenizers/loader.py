@@ -133,7 +133,7 @@ def _read_folder(folder: Path) -> ModelFiles:
 
 
 def _convert_to_gguf(folder: Path, config: Json, files: ModelFiles) -> ModelFiles:
-    """Like llama.cpp's converter, this prefers a SentencePiece model to tokenizer.json."""
+    """Convert as llama.cpp's converter does, which prefers tokenizer.model to tokenizer.json."""
     try:
         scored = None
         if not files.tokenizer.byte_level:
@@ -153,7 +153,7 @@ def _load_sentencepiece(folder: Path, config: Json, added: list[AddedToken]) -> 
 
 
 def _mark_gguf_only(files: ModelFiles) -> ModelFiles:
-    """Other engines load another tokenizer, for which this one only stands in."""
+    """Mark a tokenizer as exact on llama.cpp only, since other engines load a different one."""
     return replace(files, caveat=files.caveat or _NO_JSON, as_gguf=lambda: files)
 
 
@@ -162,7 +162,7 @@ def _read_flag(stated: object, default: bool) -> bool:
 
 
 def _read_templates(folder: Path, config: Json) -> dict[str, str]:
-    """Template files outrank the older JSON forms, as they do in transformers."""
+    """Read the chat templates. Files outrank the older JSON forms, as in transformers."""
     files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
     if (folder / "chat_template.jinja").is_file():
         files["default"] = folder / "chat_template.jinja"

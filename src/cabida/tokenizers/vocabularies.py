@@ -1,4 +1,4 @@
-"""Hosted models' vocabularies, loaded once. A download goes on behind the requests that want it."""
+"""Load hosted models' vocabularies once, downloading them in the background."""
 
 import asyncio
 import threading
@@ -52,14 +52,14 @@ async def obtain(name: str, *, download: bool) -> VocabularyMeasure | None:
 
 
 def has_arrived(name: str, *, download: bool) -> bool:
-    """Never waits. It tries again where that is due."""
+    """Say whether the download has finished, without waiting. Starts it again if that is due."""
     if download:
         _start_download(name)
     return _get_downloaded(name) is not None
 
 
 async def why_absent(name: str) -> str | None:
-    """Wait for the download, however slow."""
+    """Wait for the download, however slow, and return why it failed, if it did."""
     outcome = await asyncio.wrap_future(_start_download(name).outcome)
     return outcome if isinstance(outcome, str) else None
 
@@ -93,7 +93,7 @@ def _fetch(name: str, outcome: Future[VocabularyMeasure | str]) -> None:
 
 
 def load_copy(name: str) -> VocabularyMeasure | None:
-    """This blocks, and nothing is kept. None if it is not on this machine."""
+    """Load a vocabulary from a copy on this machine, if there is one. This blocks."""
     copy = published.find_copy(name)
     return build(name, *copy) if copy else None
 

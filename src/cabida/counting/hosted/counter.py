@@ -46,7 +46,7 @@ ALLOWANCES = {"file": 4_000, "audio": 2_000}
 BUILT_IN_TOOL = (700, 4_500)
 _MAX_IMAGE_FRAMING = 8
 _MAX_DECODED_CHARACTERS = 4_000_000
-"""A longer text file is read apart, as a PDF is."""
+"""A longer text file is read in a child process, as a PDF is."""
 _MAX_REWRITTEN_CHARACTERS = 500_000
 _MAX_UNREAD_FILES = 1_000
 _SEALED_CHARACTERS_PER_TOKEN = 3
@@ -71,10 +71,10 @@ def hosted_counter(
     family: FamilyName | None = None,
     adds_tool_paragraph: bool = True,
 ) -> HostedCounter:
-    """A counter for one deployment. `image_tokens` replaces the allowances for unknown sizes.
+    """Build a deployment's counter. `image_tokens` replaces the allowances for unknown sizes.
 
-    `vocabulary` is the catalogue's word on a model that is not OpenAI's. `family` is assumed for a
-    name that says nothing. `adds_tool_paragraph` is false where OpenAI's reasoning models are
+    `vocabulary` is the catalogue's entry for a model that is not OpenAI's. `family` is assumed for
+    an unknown name. `adds_tool_paragraph` is false where OpenAI's reasoning models are
     served without the paragraph that introduces their tools.
     """
     name = vocabulary[0] if vocabulary else encoding_name(model)
@@ -104,7 +104,7 @@ class HostedCounter:
     allowance: int | None
     warnings: tuple[str, ...]
     lacks: str | None
-    """The vocabulary that it should have had."""
+    """The name of the model's vocabulary, if that could not be loaded."""
     definitions: Cache[int, Size] = field(default_factory=lambda: Cache(_CACHED_DEFINITIONS))
 
     @property
@@ -119,7 +119,7 @@ class HostedCounter:
             raise LimitExceeded("A schema in the request is nested too deeply to count.") from None
 
     def count_by(self, request: Request, measure: TextMeasure, method: Method) -> Count:
-        """With another measure of text, of which nothing is remembered here."""
+        """Count with another measure of text, caching nothing in this counter."""
         definitions: Cache[int, Size] = Cache(_CACHED_DEFINITIONS)
         other = replace(self, measure=measure, method=method, definitions=definitions)
         return other.count(request, date.min)
@@ -257,7 +257,7 @@ class _RequestTally:
         return tokens
 
     def _count_part(self, part: Part, earlier: bool) -> int:
-        """The tokens of a part's text. Its framing and its media go to their own components."""
+        """Count a part's text. Its framing and its media are added to their own components."""
         if isinstance(part, Text):
             return self._add_slack(self._measure(part.text))
         if isinstance(part, ToolCall):
@@ -285,7 +285,7 @@ class _RequestTally:
         assert_never(part)
 
     def _count_opaque(self, block: Opaque) -> int:
-        """Its JSON, but for the screenshots and sealed state inside, which are not read as text."""
+        """Count an unknown block as its JSON, with images and encrypted blobs sized apart."""
         self._guesses["A block that only the provider understands is counted as its JSON."] = None
         tokens = 0
         for blob in _BLOB.findall(block.json):

@@ -12,7 +12,7 @@ _DENSE_PAGE = 3_000
 
 
 def count_contents(contents: Contents, family: Family) -> tuple[Size, Size, str | None]:
-    """Its pages or its length, its text, and a warning about that."""
+    """Return a file's tokens for pages or audio, its tokens for text, and any warning."""
     pages, read = contents.pages, contents.pages_read
     media, upper_media = (
         pages * page + ceil(contents.seconds * second)

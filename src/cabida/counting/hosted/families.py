@@ -87,7 +87,7 @@ def choose_family(
     assumed: FamilyName | None,
     tool_paragraph: bool,
 ) -> Family:
-    """The name decides. `assumed` speaks for what a name does not say."""
+    """Choose the family by the model's name, or by `assumed` where the name says nothing."""
     name = model.lower()
     if version := names.openai_version(name):
         family, tried, newest = _build_openai(name, version, framing, tool_paragraph), 5.6, 6.2
@@ -106,14 +106,14 @@ def choose_family(
 
 
 def choose_stand_in(model: str, framing: ProtocolFraming, tool_paragraph: bool) -> Family:
-    """For any model that is to be counted with one of OpenAI's vocabularies."""
+    """Choose the family for a model that is configured with one of OpenAI's vocabularies."""
     if not names.openai_version(model.lower()):
         return choose_family("gpt-4o", ProtocolFraming(), None, None, tool_paragraph)
     return choose_family(model, framing, None, None, tool_paragraph)
 
 
 def _widen_for_unfamiliar(family: Family) -> Family:
-    """Room for as much as the hidden prompts of one maker's models have been seen to differ."""
+    """Widen the bounds by as much as one maker's hidden prompts have been seen to differ."""
 
     def widen(size: Size, by: int) -> Size:
         return size[0], size[1] + by
@@ -207,7 +207,7 @@ def _choose_openai_images(name: str, version: float) -> tuple[ImageRule, ImageRu
 
 
 def _get_claude_tool_prompts(name: str, version: float) -> tuple[int, int]:
-    """The hidden prompt, with a free choice and with a forced one."""
+    """Return the hidden tool prompt's tokens, with a free tool choice and with a forced one."""
     if version < 3.5 and "opus" in name:
         return 530, 281
     if version < 3.7 and "haiku" in name:
@@ -295,7 +295,7 @@ def _build_gemini(version: float, framed: bool) -> Family:
 
 
 def _build_open_model(name: str, vocabulary: str) -> Family:
-    """Each host has its own template, so the bound is as wide as for a model that is unknown."""
+    """Build an open model's family. Hosts' templates differ, so its bound is an unknown model's."""
     likely = dict(_OPEN_MODELS.get(vocabulary, {}))
     if "distill" in name:
         likely = dict(_OPEN_MODELS["deepseek3"])

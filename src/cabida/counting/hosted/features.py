@@ -117,7 +117,7 @@ def features(text: str, utf8: bytes) -> list[int]:
 
 
 def sum_features(texts: Iterable[str]) -> tuple[tuple[int, ...], int]:
-    """The features of several texts of any length, and their size in UTF-8."""
+    """Sum the features of several texts of any length, and their size in UTF-8."""
     sums: tuple[int, ...] = ()
     size = 0
     for text in texts:

@@ -128,7 +128,7 @@ def _write_fields(node: Json, owner: str, classes: list[str]) -> tuple[list[str]
 
 
 def _gather_description(node: Json) -> str:
-    """With those of its items and options, unless they have classes to hold them."""
+    """Join a node's description with those of its items and options that have no class."""
     inner = [*node.get("anyOf", ()), *([node["items"]] if "items" in node else ())]
     more = (_gather_description(child) for child in inner if "properties" not in child)
     return " ".join(filter(None, (str(node.get("description", "")), *more)))
@@ -152,14 +152,14 @@ def _write_python_type(node: Json, name: str, classes: list[str]) -> str:
 
 
 def tool_as_strings(tool: Tool) -> RenderedText:
-    """The bound is for the prompt, in case a newer model's usage counts that."""
+    """Render only a tool's strings. The bound covers the full prompt, for newer models."""
     prompt = tool_as_gemma(tool)
     strings = (tool.name, tool.description or "", *_list_schema_strings(_GeminiSchema(tool).root))
     return RenderedText("", prompt.maybe_shown, strings, prompt.text)
 
 
 def tool_as_heading(tool: Tool) -> RenderedText:
-    """Up to 2.0, the Gemini API's usage leaves out parameters that are given as JSON Schema."""
+    """Render a tool's name and description, which is all that the Gemini API to 2.0 counts."""
     return tool_as_strings(tool)._replace(strings=(tool.name, tool.description or ""))
 
 
@@ -184,7 +184,7 @@ def _list_strings(value: Any) -> Iterator[str]:
 
 
 def payload_as_gemma(text: str) -> RenderedText:
-    """A call's arguments or a result. The bound is for an endpoint that leaves JSON as text."""
+    """Render a call's arguments or a result. The bound covers endpoints that leave it as JSON."""
     return RenderedText(_write_gemma(_parse_object(text)), otherwise=text)
 
 

@@ -1,4 +1,4 @@
-"""What a hosted model's name says: its maker, its generation, and whether we know the rest."""
+"""Read a hosted model's maker and generation from its name."""
 
 import re
 
@@ -24,7 +24,7 @@ _FAMILIAR = re.compile(
 
 
 def openai_version(name: str) -> float | None:
-    """A number that orders OpenAI's models by their habits. GPT-4o is 4.05, the o-series 4.9."""
+    """Return a number that orders OpenAI's generations. GPT-4o is 4.05, and the o-series 4.9."""
     if match := _GPT.search(name):
         major, minor, azure_minor, omni = match.groups()
         version = 4.05 if omni else float(f"{major}.{minor or azure_minor or 0}")
@@ -47,7 +47,7 @@ def _parse_version(match: re.Match[str] | None) -> float | None:
 
 
 def is_familiar(name: str) -> bool:
-    """Is each word and date after the family's name one that we have met?"""
+    """Say whether every word and date after the family's name is a known one."""
     stem = _STEM.search(name.split(":")[1] if name.startswith("ft:") else name)
     words = re.split(r"[-.:@]", _DATE.sub(r"\1\2\3", stem[1])) if stem else ["?"]
     return all(_FAMILIAR.fullmatch(word) for word in words if word)

@@ -16,7 +16,7 @@ _UNDERSTOOD = _BESIDE_A_REFERENCE | _STRUCTURE
 class RenderedText(NamedTuple):
     text: str
     maybe_shown: str = ""
-    """What the provider may or may not show as well. It counts towards the upper bound only."""
+    """Text that the provider may also show. It counts towards the upper bound only."""
     strings: tuple[str, ...] = ()
     """More that is shown, each tokenized alone."""
     otherwise: str = ""
@@ -50,7 +50,7 @@ def schema_as_json(output: OutputFormat) -> RenderedText:
 
 
 def schema_as_constraint(output: OutputFormat) -> RenderedText:
-    """Gemini's recorded usage leaves the schema out, though its guide says that it counts."""
+    """Put the schema in the bound only. Gemini's usage omits it, though its guide counts it."""
     return RenderedText("", schema_as_json(output).text)
 
 
@@ -59,7 +59,7 @@ def tool_as_typescript(tool: Tool) -> RenderedText:
 
 
 def tool_as_bare_typescript(tool: Tool) -> RenderedText:
-    """GPT-3.5 and GPT-4 indent nested objects, and leave their descriptions out."""
+    """Render a tool as GPT-3.5 and GPT-4 see it: nested objects indented, and undescribed."""
     return _TypeScript(tool, annotated=False).write()
 
 
@@ -72,7 +72,7 @@ def schema_as_response_format(output: OutputFormat) -> RenderedText:
 
 
 def _drop_enforced(node: Any, dropped: list[object]) -> Any:
-    """OpenAI enforces these two keywords while decoding, and does not show them."""
+    """Remove the two keywords that OpenAI enforces while decoding and does not show."""
     if isinstance(node, list):
         return [_drop_enforced(child, dropped) for child in node]
     if not isinstance(node, dict):

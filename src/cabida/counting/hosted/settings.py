@@ -34,7 +34,7 @@ BRING_TOOLS = ("mcp_servers", "container", "web_search_options", "plugins")
 
 
 def find_unknown(body: Json) -> Iterator[tuple[str, Any]]:
-    """Each setting whose cost we do not know, with its value."""
+    """Yield each setting whose cost we do not know, with its value."""
     for name, value in body.items():
         if name in INERT or name == "reasoning_effort" or _is_off(value):
             continue

@@ -30,7 +30,7 @@ _PIECES = (_WORDS, _NUMBERS, FEATURES.index("loose_space"), FEATURES.index("line
 
 
 def cache_sizes(measure: TextMeasure) -> TextMeasure:
-    """Measure each distinct text once."""
+    """Wrap a measure so that each distinct text is measured once."""
     sizes: Cache[int, Size] = Cache(CACHED_TEXTS)
 
     def measure_once(text: str) -> Size:
@@ -41,7 +41,7 @@ def cache_sizes(measure: TextMeasure) -> TextMeasure:
 
 
 def split_into_chunks(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, int, bool]]:
-    """Each one's start and end, and whether it had to be cut in what may be a token's middle."""
+    """Yield each chunk's start and end, and whether its cut may fall inside a token."""
     start = 0
     while len(text) - start > 2 * shortest:
         seam = _SEAM.search(text, start + shortest, start + 2 * shortest)
@@ -52,7 +52,7 @@ def split_into_chunks(text: str, shortest: int = _CHUNK) -> Iterator[tuple[int, 
 
 
 def _measure_in_chunks(measure: TextMeasure, text: str) -> Size:
-    """So memory stays small, other threads get their turn, and tiktoken's pattern cannot panic."""
+    """Measure a long text in chunks, to save memory, free the GIL and spare tiktoken's regex."""
     tokens = upper = 0
     measure = cache_sizes(measure)  # A long run of one character is slow, and all alike.
     for start, end, forced in split_into_chunks(text):
@@ -92,7 +92,7 @@ class Estimator:
         return self.weigh(features(text, utf8), len(utf8))
 
     def weigh(self, found: Sequence[int], size: int) -> Size:
-        """For a text with these features, of `size` bytes."""
+        """Estimate the tokens of a text that has these features and `size` bytes."""
         likely = sum(map(mul, found, self.weights.likely))
         upper = sum(map(mul, found, self.weights.upper)) * self.bound_scale * _HEADROOM
         # Every word and number starts a token, however much credit the text has earned.

@@ -23,7 +23,7 @@ from cabida.counting.templated.prompts import (
 
 _CACHED_TOOL_SETS = 256
 _HUGE_CHARACTERS = 2**20
-"""A prompt of fewer characters is counted whole, which takes a moment and tells more."""
+"""A prompt of fewer characters is counted to its end, which takes a moment and tells more."""
 
 
 class TemplateCounter:
@@ -55,7 +55,7 @@ class TemplateCounter:
         self._tool_sets: Cache[int, tuple[int, ...]] = Cache(_CACHED_TOOL_SETS)
 
     def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
-        """A huge prompt is counted only until it passes `ceiling`, and marked `at_least`."""
+        """Count a request. A huge one is counted only past `ceiling`, and marked `at_least`."""
         body, conversation, files = request.body, request.conversation, self._files
         renderer = self._with_tools if body.get("tools") else self._plain
         prompt, caveats = renderer.render(body, today)
@@ -75,7 +75,7 @@ class TemplateCounter:
         return assemble(located, tokens, sizes, tools, "template", self._image_tokens, caveats)
 
     def _size_tools(self, renderer: Renderer, request: Request, today: date) -> tuple[int, ...]:
-        """The tools cost what they add to a one-line conversation, instructions and all."""
+        """Count the tools by what they add to a one-line conversation, instructions included."""
         count = self._files.tokenizer.count
         weights = [count(tool_text(tool)) for tool in request.conversation.tools]
         probe = {

@@ -1,4 +1,4 @@
-"""What the engines' habits have in common."""
+"""The renderers' interface, and the helpers that they share."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ class Renderer(Protocol):
 
     @staticmethod
     def adapt_files(files: ModelFiles) -> ModelFiles:
-        """Engines do not all use tokenizer.json as it was published."""
+        """Return the tokenizer as this engine loads it, which may not be as it was published."""
         return files
 
     def count_added_tokens(
@@ -61,7 +61,7 @@ def template_arguments(body: Json) -> Json:
 
 
 def wants_generation_prompt(body: Json) -> bool:
-    """An explicit continuation implies that no new turn is opened."""
+    """Say whether the prompt opens a new turn. Continuing the last message implies not."""
     stated = body.get("add_generation_prompt")
     continued = bool(body.get("continue_final_message"))
     if stated and continued:
@@ -70,7 +70,7 @@ def wants_generation_prompt(body: Json) -> bool:
 
 
 def is_plain(message: Json) -> bool:
-    """Most messages are a role and a string, which no engine changes."""
+    """Say whether a message is only a role and a string, which no engine changes."""
     return len(message) == 2 and type(message.get("content")) is str
 
 

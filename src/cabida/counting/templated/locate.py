@@ -67,7 +67,7 @@ class TextLocations:
             self._reach = min(self._reach + len(text) + _FRAMING, _MAX_REACH)
 
     def _find_next(self, owner: int, text: str) -> bool:
-        """Take a text that comes soon after the last one."""
+        """Record a text if it comes soon after the last one found, and say whether it did."""
         if not text:
             return True
         prompt, position = self._prompt, self._position
@@ -113,7 +113,7 @@ class TextLocations:
 
 
 def _list_forms(text: str) -> Iterator[str]:
-    """What templates make of a text: itself, a JSON string, or its parts around the thinking."""
+    """Yield what a template may make of a text: itself, JSON, or the part after the thinking."""
     yield text
     escaped = json.dumps(text, ensure_ascii=False)[1:-1]
     if escaped != text:

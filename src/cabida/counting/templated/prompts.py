@@ -68,7 +68,7 @@ def count_pieces(
 
 
 def count_llama_additions(prompt: str, files: ModelFiles) -> tuple[int, list[Caveat]]:
-    """llama.cpp adds the BOS and EOS that the vocabulary asks for, unless the prompt has them."""
+    """Count the BOS and EOS that llama.cpp adds where the prompt lacks them."""
     special = {} if files.repeats_bos else files.special_tokens
     bos = files.adds_bos and not prompt.startswith(special.get("bos_token") or ())
     eos = files.adds_eos and not prompt.endswith(special.get("eos_token") or ())
@@ -80,14 +80,14 @@ def count_llama_additions(prompt: str, files: ModelFiles) -> tuple[int, list[Cav
 def list_tokenizer_caveats(
     files: ModelFiles, tokens: int, margin: int, conversation: Conversation
 ) -> list[Caveat]:
-    """Room for an engine that splits the same vocabulary differently: a tenth, and the framing."""
+    """Say why the engine's tokenizer may differ, and by how many tokens at most."""
     if files.caveat:
         return [(files.caveat, margin + tokens // 10 + 4 * len(conversation.messages) + 8)]
     return [(_ODD_TEXT, margin)] if margin else []
 
 
 def tool_text(tool: Tool) -> str:
-    """A definition as most templates print it."""
+    """Write a tool's definition as most templates print it."""
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     definition = tool.native or {"type": "function", "function": function}
     return json.dumps(definition, ensure_ascii=False)
@@ -139,7 +139,7 @@ def assemble(
 
 
 def at_least(located: TextLocations, floor: int, characters: int, image_tokens: int) -> Count:
-    """A count that stopped early. Its parts share it by their lengths."""
+    """Build the count of a prompt that was counted only in part, shared out by length."""
     sizes = [floor * len(text) // characters for _, text in located.texts]
     offered = located.conversation.tools
     tools = tuple(1 + floor * len(tool_text(tool)) // characters for tool in offered)

@@ -24,7 +24,7 @@ CACHE_ENTRIES = 100_000
 _CACHED_VARIANTS = 8
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 _MIN_CORE_TEXT = 96
-"""Text shorter than this has no core worth cutting out."""
+"""Shorter text is not worth caching by its core."""
 _MAX_UNSPLIT_GAP = 1024
 """A gap longer than this may hold several messages, so it is split at added tokens."""
 _REACH = 256
@@ -129,7 +129,7 @@ class Tokenizer:
         return self._variants.get(key) or self._variants.put(key, Tokenizer(read))
 
     def with_margin(self, margin: Margin) -> Tokenizer:
-        """This tokenizer, standing for an engine's that differs from it on some text."""
+        """Copy this tokenizer, adding a margin for text that the engine may split differently."""
         other = copy.copy(self)
         other._margin = margin
         other._reset_caches()
@@ -142,9 +142,9 @@ class Tokenizer:
         return self._measure_cached(text)[:2]
 
     def at_least(self, text: str, ceiling: int) -> int | None:
-        """A number above the ceiling that the text's tokens reach, found without reading the rest.
+        """Count only until the tokens pass the ceiling, and return that lower bound.
 
-        None if there is none, and then the whole text has been tokenized.
+        None if they never do, and then all of the text has been tokenized.
         """
         floor = 0
         for tokens, margin in self._measure_pieces(text):
@@ -186,7 +186,7 @@ class Tokenizer:
         return self._texts.get(key) or self._texts.put(key, self._find_core(text))
 
     def _find_core(self, text: str) -> tuple[int, int, int, int, int]:
-        """A text's size and margin, its core's start and end, and what that adds to the gaps."""
+        """Return a text's tokens and margin, and its core's start, end and tokens."""
         size, margin = self._measure(text)
         if self._word_end is None or len(text) < _MIN_CORE_TEXT:
             return size, margin, 0, 0, 0
@@ -225,7 +225,7 @@ class Tokenizer:
             context, spare = ("", 0) if forced else (_CONTEXT, self._context_tokens)
 
     def _adds_up(self, before: str, after: str) -> bool:
-        """Catch a splitting rule or a token that spans a word's end."""
+        """Say whether the two sides of a cut count the same apart as together."""
         count = self.count_uncached
         apart = count(before) + count(_CONTEXT + after) - self._context_tokens
         return apart == count(before + after)

@@ -34,7 +34,7 @@ class TransformersRenderer(Renderer):
         return Rendered(self._apply(messages, variables, body, today), [])
 
     def _wants_parts(self) -> bool:
-        """A vision model's template may read nothing but a list of parts."""
+        """Say whether the template reads content only as a list of parts, as vision models' may."""
         plain, listed = (
             engine.try_render(self._template, messages=[{"role": "user", "content": content}]) or ""
             for content in (_END_MARK, engine.text_parts(_END_MARK))

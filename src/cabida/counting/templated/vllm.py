@@ -116,7 +116,7 @@ def _get_opening(message: Json) -> str:
 
 
 def _shape_call(call: Json) -> Json:
-    """Validation puts a call's keys in the order of the OpenAI SDK's types."""
+    """Order a call's keys as the OpenAI SDK's types do, which vLLM's validation causes."""
     function = call.get("function") or {}
     value = engine.parse_arguments(function.get("arguments"))
     ordered = {"arguments": value if isinstance(value, dict) else {}, "name": function.get("name")}
@@ -131,7 +131,7 @@ def _shape_definition(function: Json) -> Json:
 
 
 def _loops_over_content(tree: nodes.Template) -> bool:
-    """vLLM passes content as a list of parts to a template that it can see looping over it."""
+    """Say whether the template loops over content. vLLM then passes it as a list of parts."""
     lists = {"messages"}
     bindings = [binding for node in tree.find_all(nodes.Assign) for binding in _list_bindings(node)]
     while (

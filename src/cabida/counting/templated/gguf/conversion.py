@@ -28,7 +28,7 @@ _STRIPPING = (
 
 
 def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
-    """A byte-level vocabulary keeps its merges, and little else."""
+    """Convert a tokenizer.json as llama.cpp does, which keeps the merges and little else."""
     outline = files.tokenizer.outline()
     if outline.model.type not in ("BPE", None) or not outline.model.vocab:
         return replace(files, caveat=_UNRECOGNISED)
@@ -75,7 +75,7 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
 def from_sentencepiece(
     vocabulary: parts.GgufVocabulary, added: list[cuts.AddedToken], config: Json
 ) -> ModelFiles:
-    """`vocabulary` is that of tokenizer.model, and `added` the tokens that the model adds to it."""
+    """Convert tokenizer.model's vocabulary, with the tokens that the model adds to it."""
     entries = dict(
         enumerate(
             zip(
@@ -101,7 +101,7 @@ def from_sentencepiece(
 def _convert_without_scores(
     files: ModelFiles, config: Json, outline: TokenizerOutline, changes: Json
 ) -> ModelFiles:
-    """The published merges stand in for the scores, and the rest is the engine's."""
+    """Approximate a SentencePiece vocabulary, using the published merges in place of scores."""
     if not outline.model.byte_fallback:
         return replace(files, caveat=_UNRECOGNISED)
     steps = [*cuts.steps(outline.normalizer), *cuts.steps(outline.pre_tokenizer)]
@@ -116,13 +116,13 @@ def _convert_without_scores(
 
 
 def _spell_token(token: cuts.AddedToken) -> str:
-    """The converter writes the blanks of an ordinary added token as they are in a text."""
+    """Spell an added token as the converter does: with plain spaces, unless it is a control."""
     control = token.special or token.content.startswith(("<|", "<｜"))
     return token.content if control else token.content.replace(parts.SPACE, " ")
 
 
 def _list_patterns(outline: TokenizerOutline) -> Iterator[str]:
-    """The published splitting, as patterns. A step that is no pattern gives its name."""
+    """Yield the published pre-tokenizer's patterns. A step with no pattern gives its name."""
     for step in cuts.steps(outline.pre_tokenizer):
         kind, keeps = step.get("type"), (step.get("behavior"), bool(step.get("invert")))
         if kind == "Split" and keeps in (("Isolated", False), ("Removed", True)):

@@ -34,7 +34,7 @@ _TIED = "The vocabulary's scores leave the order of its merges open."
 
 
 def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS) -> ModelFiles:
-    """This blocks for a second or more."""
+    """Build the tokenizer that llama.cpp would. This blocks for a second or more."""
     if vocabulary.model == "bert":
         tokenizer = parts.build(_define_wordpiece(vocabulary))
         files = vocabulary.files(tokenizer, adds_bos=True, caveat=_UNCOMPARED.format("WordPiece"))
@@ -89,13 +89,13 @@ def with_endings(
 
 
 def find_ambiguous(specials: Collection[str], tokens: Container[str]) -> list[str]:
-    """Spellings that may or may not be read as special tokens."""
+    """List the spellings that may or may not be read as special tokens."""
     infill = (token for token in _INFILL if token in tokens and token not in specials)
     return [*infill, *margins.overlaps(specials)]
 
 
 def _define_wordpiece(vocabulary: GgufVocabulary) -> Json:
-    """GGUF marks the pieces that begin a word, where tokenizers marks those that continue one."""
+    """Define a WordPiece tokenizer. GGUF marks a word's first piece, and tokenizers the rest."""
     special = set(vocabulary.of_type(UNKNOWN, CONTROL))
     ids = {
         token if token in special else token[1:] if token.startswith("▁") else f"##{token}": index

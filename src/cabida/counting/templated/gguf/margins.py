@@ -28,7 +28,7 @@ _BLANK_RUNS = re.compile(r"[ ▁]{2,4}|[\n\t]{2}")
 def rarities(
     patterns: Iterable[str], spellings: Iterable[str] = (), *, strips: bool = False
 ) -> Margin:
-    """For characters that the engine's Unicode lacks, and spellings that it may read otherwise.
+    """Build a margin for characters newer than the engine's Unicode, and ambiguous spellings.
 
     An engine that `strips` the blanks after special tokens knows only those of ASCII.
     """
@@ -54,7 +54,7 @@ def rarities(
 
 
 def overlaps(specials: Collection[str]) -> set[str]:
-    """Where one special token may run into another. The engines take the longer, or the earlier."""
+    """List texts where two special tokens overlap. Engines differ on which of them wins."""
     following = defaultdict(set)
     for token in specials:
         for at in range(1, len(token)):
@@ -69,10 +69,10 @@ def overlaps(specials: Collection[str]) -> set[str]:
 
 
 def unknown_splitting(text: str) -> int:
-    """Splittings differ most over combining marks: Tamil is 60% longer if they end a word."""
+    """Allow a token for each combining mark, which is where pre-tokenizers differ most."""
     return 0 if text.isascii() else len(_MARKS.findall(text))
 
 
 def unknown_scores(text: str) -> int:
-    """Orders of merging differ most over runs of blanks."""
+    """Allow a token for each run of blanks, which is where merge orders differ most."""
     return len(_BLANK_RUNS.findall(text))

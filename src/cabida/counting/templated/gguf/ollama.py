@@ -52,7 +52,7 @@ _BLANKS = r" \t\n\f\r"
 
 
 def as_ollama(vocabulary: GgufVocabulary) -> ModelFiles:
-    """This blocks for a second or more."""
+    """Build the tokenizer that Ollama would. This blocks for a second or more."""
     if (rules := _SPLITTINGS.get(vocabulary.architecture)) is None:
         if vocabulary.pre in _NEWER_NAMES:
             vocabulary.pre = "default"
@@ -90,7 +90,7 @@ def as_ollama(vocabulary: GgufVocabulary) -> ModelFiles:
 
 
 def _keep_reachable(specials: Iterable[str]) -> Iterator[str]:
-    """A special token that holds an earlier one has been broken up before its turn."""
+    """Skip special tokens that contain an earlier one, since Ollama splits on that first."""
     earlier: set[str] = set()
     for token in specials:
         ends = range(len(token) + 1)

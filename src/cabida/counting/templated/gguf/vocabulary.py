@@ -41,7 +41,7 @@ class GgufVocabulary(msgspec.Struct, kw_only=True):
         return {token: index for index, token in enumerate(self.tokens)}
 
     def files(self, tokenizer: Tokenizer, *, adds_bos: bool, caveat: str | None) -> ModelFiles:
-        """`adds_bos` holds where the file does not say."""
+        """Wrap a tokenizer as the model's files. `adds_bos` applies if the GGUF does not say."""
         named = {"bos_token": self.bos_token_id, "eos_token": self.eos_token_id}
         return ModelFiles(
             tokenizer=tokenizer,
@@ -58,7 +58,7 @@ class GgufVocabulary(msgspec.Struct, kw_only=True):
 
 
 def read_vocabulary(metadata: Mapping[str, Any]) -> GgufVocabulary:
-    """From a GGUF file's keys and values, which Ollama reports as `model_info`."""
+    """Read a vocabulary from a GGUF file's metadata, which Ollama reports as `model_info`."""
     stated = {
         key.removeprefix(prefix): value
         for prefix in ("general.", "tokenizer.ggml.")
@@ -92,7 +92,7 @@ def build(definition: Json, count: CountTokens | None = None) -> Tokenizer:
 def added_tokens(
     specials: Iterable[str], ids: Mapping[str, int], stripping: Iterable[str] = ()
 ) -> list[Json]:
-    """Each is a token wherever it is spelt. Those of `stripping` swallow the blanks after them."""
+    """Define special tokens for tokenizer.json. Those in `stripping` swallow following blanks."""
     flags, stripped = dict.fromkeys(("single_word", "lstrip", "normalized"), False), set(stripping)
     return [
         {"id": ids[token], "content": token, "special": True, "rstrip": token in stripped, **flags}
@@ -110,7 +110,7 @@ def split_by(patterns: Iterable[str], *, byte_level: bool = True) -> Json:
 
 
 def define_space_marks(*, prefix: bool) -> Json:
-    """The prefix goes before each stretch of text, and so after every special token."""
+    """Define the normaliser that marks spaces. A prefix also follows every special token."""
     first = [{"type": "Prepend", "prepend": SPACE}] * prefix
     spaces = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
     return {"type": "Sequence", "normalizers": [*first, spaces]}
@@ -144,7 +144,7 @@ def derive_merges(
 
 
 def find_unspellable(vocabulary: GgufVocabulary, ids: Mapping[str, int]) -> Sequence[str]:
-    """Characters that are in some token and are none themselves. The engines merge those too."""
+    """List characters that occur inside tokens but are not tokens. Engines still merge them."""
     return sorted(set("".join(vocabulary.of_type(NORMAL))) - ids.keys() - {" "})
 
 

@@ -67,7 +67,7 @@ def _sum(*terms: Any) -> Any:
 
 
 def _add(left: Any, right: Any) -> Any:
-    """Anything can be added to a string."""
+    """Add two values. llama.cpp lets anything be added to a string."""
     if isinstance(left, str) or isinstance(right, str):
         return _joinable(left) + _joinable(right)
     return left + right
@@ -93,12 +93,12 @@ def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
 def _dictsort(
     value: Any, case_sensitive: bool = True, by: str = "key", reverse: bool = False
 ) -> Any:
-    """Capitals sort first, whatever the template asks for."""
+    """Sort a mapping with capitals first, whatever the template asks for."""
     return sorted(value.items(), key=lambda pair: pair[by == "value"], reverse=reverse)
 
 
 def _recased(value: Any, method: str) -> str:
-    """Only ASCII letters change case."""
+    """Change the case of ASCII letters only."""
     recased: bytes = getattr(str(value).encode(), method)()
     return recased.decode()
 

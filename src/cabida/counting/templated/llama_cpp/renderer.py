@@ -121,7 +121,7 @@ class LlamaCppRenderer(Renderer):
         return {"type": "function", "function": rebuilt, **identity}
 
     def _prefill(self, render: Callable[[bool], str], answer: Json, field: object) -> str:
-        """llama.cpp leaves the last message out of the template, and appends it by hand."""
+        """Append a prefilled answer by hand, as llama.cpp does, and not through the template."""
         prompt = render(False)
         thought = answer.get("reasoning_content") or ""
         content = _join_parts(answer.get("content"), "\n\n")
@@ -155,7 +155,7 @@ def _format_dates(today: date) -> Json:
 
 
 def _strip_shared_prefix(shorter: str, longer: str) -> str:
-    """What is left of the second text after the start that the two share."""
+    """Return the second text without the start that the two share."""
     shared = bisect_left(
         range(len(shorter)), True, key=lambda size: not longer.startswith(shorter[: size + 1])
     )
