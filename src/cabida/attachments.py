@@ -52,7 +52,8 @@ def _read_pdf(data: bytes) -> Contents:
     from pypdf import PdfReader
 
     with _limit_cpu():
-        pages, texts = list(PdfReader(BytesIO(data)).pages), []
+        pages = list(PdfReader(BytesIO(data)).pages)
+        texts = []
     Random(0).shuffle(pages)  # Where time runs out, those read are a fair sample.
     with suppress(_OutOfTime), _limit_cpu():
         for page in pages:
@@ -66,7 +67,8 @@ def _read_audio(data: bytes) -> Contents:
 
     with _limit_cpu():
         found = TinyTag.get(file_obj=BytesIO(data), tags=False)
-    seconds, kilobits = found.duration or 0, len(data) / 125
+    seconds = found.duration or 0
+    kilobits = len(data) / 125
     if data.startswith(b"RIFF") and found.bitrate:
         # One that was written to a pipe states no length, or the greatest that there is.
         seconds = min(seconds or inf, kilobits / found.bitrate)

@@ -42,7 +42,8 @@ class Cache(Generic[Key, Value]):
 
     def put(self, key: Key, value: Value) -> Value:
         if len(self.young) >= self._half:
-            self._old, self.young = self.young, {}
+            self._old = self.young
+            self.young = {}
         self.young[key] = value
         return value
 

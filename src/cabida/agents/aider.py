@@ -5,7 +5,9 @@ from cabida.agents.overrides import Arguments
 
 
 def invoke(session: Session) -> Invocation:
-    model, base_url, sizes = f"openai/{session.model}", f"{session.address}/v1", session.sizes
+    model = f"openai/{session.model}"
+    base_url = f"{session.address}/v1"
+    sizes = session.sizes
     limits = {"max_input_tokens": sizes.input_limit, "max_output_tokens": sizes.output_cap}
     parameters = {"api_base": base_url, "base_url": base_url, "api_key": session.key}
     # This name stands for every model, and outranks a model's own parameters.

@@ -45,7 +45,9 @@ def invoke(session: Session) -> Invocation:
     arguments = Arguments(session.arguments)
     ignored = arguments.drop("--model", "--fallback-model", "--autocompact")
     theirs = _read_settings(given[-1]) if (given := arguments.take("--settings")) else {}
-    variables, slimming, taken_away = _build_variables(session), [], []
+    variables = _build_variables(session)
+    slimming = []
+    taken_away = []
     # Its automatic mode asks Anthropic's servers about each command, and with no answer denies it.
     permissions: Json = {"disableAutoMode": "disable"}
     if session.sizes.small and not arguments.has("--tools"):

@@ -13,7 +13,8 @@ _SLIMMED = {
 
 
 def invoke(session: Session) -> Invocation:
-    arguments, sizes = Arguments(session.arguments), session.sizes
+    arguments = Arguments(session.arguments)
+    sizes = session.sizes
     ignored = arguments.drop("--model", "-m", "--local-provider", switches=["--oss"])
     theirs = arguments.take("--config", "-c")
     settings: dict[str, object] = {

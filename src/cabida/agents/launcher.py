@@ -105,7 +105,8 @@ def _build_agents_environment(session: Session, invocation: Invocation) -> dict[
 def _describe_run(
     agent: Agent, ready: PreflightResult, config: Config, invocation: Invocation
 ) -> Iterator[str]:
-    sizes, route = ready.sizes, ready.derivation.route
+    sizes = ready.sizes
+    route = ready.derivation.route
     yield from ready.warnings
     yield (
         f"{agent.title} on {route}: a window of {sizes.window:,} tokens, {sizes.input_limit:,} for "

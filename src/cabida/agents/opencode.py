@@ -17,7 +17,8 @@ _RESOLVE_SECONDS = 60
 
 
 def invoke(session: Session) -> Invocation:
-    arguments, sizes = Arguments(session.arguments), session.sizes
+    arguments = Arguments(session.arguments)
+    sizes = session.sizes
     ignored = arguments.drop("--model", "-m")
     model = f"cabida/{session.model}"
     limit = {"context": sizes.window, "input": sizes.input_limit, "output": sizes.output_cap}

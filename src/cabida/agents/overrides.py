@@ -9,7 +9,8 @@ class Arguments:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         end = arguments.index("--") if "--" in arguments else len(arguments)
-        self._options, self._operands = list(arguments[:end]), list(arguments[end:])
+        self._options = list(arguments[:end])
+        self._operands = list(arguments[end:])
 
     @property
     def rest(self) -> list[str]:
@@ -20,7 +21,9 @@ class Arguments:
 
     def take(self, *names: str) -> list[str]:
         """Remove every use of an option that has a value, and give the values."""
-        values, kept, words = [], [], iter(self._options)
+        values = []
+        kept = []
+        words = iter(self._options)
         for word in words:
             name, equals, value = word.partition("=")
             if name in names:

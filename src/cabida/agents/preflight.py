@@ -83,7 +83,8 @@ async def run_preflight(
 
 
 def _choose_route(fleet: Fleet, model: str | None, discovered: bool) -> Route:
-    config, names = fleet.config, [route.name for route in fleet.offered()]
+    config = fleet.config
+    names = [route.name for route in fleet.offered()]
     if model:
         return fleet.resolve(model)
     if not config.deployments:
@@ -99,7 +100,8 @@ def _choose_route(fleet: Fleet, model: str | None, discovered: bool) -> Route:
 
 async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> float | CabidaError:
     """Return a sample's upper bound over its count, or why the deployment is unusable."""
-    route, offline = Route(deployment.name, [deployment]), not deployment.engine.self_hosted
+    route = Route(deployment.name, [deployment])
+    offline = not deployment.engine.self_hosted
     try:
         await _check_server(deployment)
         await deployment.counter(await deployment.refreshed())

@@ -75,7 +75,8 @@ class RunConfig:
         return config.model_copy(update=changes)
 
     def _adapt_route(self, route: RouteSettings) -> RouteSettings:
-        fit, tools = None, route.tools
+        fit = None
+        tools = route.tools
         if self.fit and route.remedies == RemedySettings():
             fit = route.fit or FitSettings()
         if self.denied_tools:

@@ -52,7 +52,8 @@ def _describe_peak(answered: Sequence[Record]) -> str | None:
     peak = max(answered, key=lambda record: record.input_tokens or 0, default=None)
     if peak is None or not peak.input_tokens:
         return None
-    size, limit = peak.input_tokens, peak.input_limit
+    size = peak.input_tokens
+    limit = peak.input_limit
     if not limit:
         return f"Peak {size:,} tokens."
     return f"Peak {size:,} of {limit:,} tokens ({size / limit:.0%})."

@@ -19,7 +19,8 @@ def image_size(url: str) -> tuple[int, int] | None:
     if not url.startswith("data:") or start < len(";base64,"):
         return None
     if len(url[start : start + 160].split()) > 1:
-        url, start = "".join(url[start:].split()), 0  # Wrapped in lines, as `base64` prints it.
+        url = "".join(url[start:].split())
+        start = 0  # Wrapped in lines, as `base64` prints it.
     try:
         width, height = _read_header_size(partial(_decode_range, url, start))
     except (ValueError, struct.error):
@@ -29,7 +30,8 @@ def image_size(url: str) -> tuple[int, int] | None:
 
 def _decode_range(text: str, start: int, offset: int, length: int) -> bytes:
     """Decode only the wanted bytes of the base64 that begins at `start`."""
-    first, last = offset // 3, (offset + length + 2) // 3
+    first = offset // 3
+    last = (offset + length + 2) // 3
     groups = text[start + first * 4 : start + last * 4]
     return b64decode(groups + "==", altchars="-_")[offset % 3 :][:length]
 

@@ -115,7 +115,8 @@ def describe_total(advice: Sequence[Advice]) -> str | None:
     """Say what the steps save together, and whether that covers the excess."""
     if not (taken := [item for item in advice if item.still_over is not None]):
         return None
-    saved, left = sum(step.tokens for step in taken), taken[-1].still_over
+    saved = sum(step.tokens for step in taken)
+    left = taken[-1].still_over
     excess = taken[0].tokens + (taken[0].still_over or 0)
     said = "This step saves" if len(taken) == 1 else f"Together these {len(taken)} steps save"
     said += f" {plural(saved, 'token')}"
@@ -162,7 +163,8 @@ def _get_excess(record: Record) -> int:
 def _advise_steps(
     record: Record, records: Sequence[Record], called: Set[str], config: Config | None
 ) -> list[Advice]:
-    verdict, found = get_verdict(record), []
+    verdict = get_verdict(record)
+    found = []
     assert verdict is not None
     unused = next(_advise_unused_tools(records, [record], called, config), None)
     first = (
@@ -191,10 +193,8 @@ def _advise_fit(records: Sequence[Record], config: Config | None) -> Iterator[Ad
 def _advise_deployment(
     record: Record, config: Config, limits: Mapping[str, int]
 ) -> Iterator[Advice]:
-    judged, size = (
-        {verdict.deployment for verdict in record.details.candidates},
-        record.upper_bound or 0,
-    )
+    judged = {verdict.deployment for verdict in record.details.candidates}
+    size = record.upper_bound or 0
     route = config.routes.get(record.route or "")
     if not (route or record.deployment in config.deployments):
         return
@@ -210,7 +210,8 @@ def _advise_deployment(
 
 
 def _find_large_result(record: Record) -> Item | None:
-    verdict, limit = get_verdict(record), record.input_limit or 0
+    verdict = get_verdict(record)
+    limit = record.input_limit or 0
     item = verdict.largest_item if verdict and not record.details.fit else None
     large = item and item.kind == "tool result" and item.tokens > LARGE_RESULT_SHARE * limit > 0
     return item if large and is_near_limit(record) else None
@@ -290,7 +291,8 @@ def _advise_reserves(records: Sequence[Record]) -> Iterator[Advice]:
         if len(answered) < ENOUGH_ANSWERS or cut or verdict is None or verdict.window is None:
             continue
         longest = max(record.reported_output or 0 for record in answered)
-        enough, reserved = (2 * longest // RESERVE_STEP + 1) * RESERVE_STEP, verdict.reserved_output
+        enough = (2 * longest // RESERVE_STEP + 1) * RESERVE_STEP
+        reserved = verdict.reserved_output
         # Where a cap on the input sets the limit, a smaller reserve frees nothing.
         binds = verdict.input_limit == verdict.window - reserved - verdict.margin
         if binds and reserved >= 2 * enough:

@@ -38,7 +38,8 @@ def find_break(before: Record, record: Record, *, stepped: bool, caches: bool) -
     least = MIN_LOSS if why else max(UNEXPLAINED_LOSS, reusable // 4)
     if why and record.details.messages < before.details.messages:
         # After a compaction the latest message is a summary, read in place of what was cached.
-        lost, least = lost + fresh, 1
+        lost = lost + fresh
+        least = 1
     if lost < least:
         return None
     if why is None:
@@ -51,16 +52,20 @@ def find_break(before: Record, record: Record, *, stepped: bool, caches: bool) -
 
 def _count_fresh(before: Record, record: Record) -> int:
     """Count the tokens of the latest exchange, which no cache could have held."""
-    old, new = before.details.outline, record.details.outline
+    old = before.details.outline
+    new = record.details.outline
     if not (old and new) or record.details.fit:
         return 0
-    known, latest = {part.mark for part in old.parts}, record.details.messages - 2
+    known = {part.mark for part in old.parts}
+    latest = record.details.messages - 2
     return sum(part.tokens for part in new.parts if part.index >= latest and part.mark not in known)
 
 
 def _find_change(before: Record, record: Record, stepped: bool) -> tuple[str, int] | None:
     """Name the first thing that differs between two prompts, and count the tokens before it."""
-    old, new, parts = before.details.outline, record.details.outline, record.components
+    old = before.details.outline
+    new = record.details.outline
+    parts = record.components
     if before.deployment != record.deployment:
         return f"it moved from {before.deployment} to {record.deployment}", 0
     if list(before.details.tools) != list(record.details.tools):
@@ -88,7 +93,8 @@ def _find_divergence(
     if old.opening != new.opening:
         return "the history was replaced from its first message", record.components["system"]
     stride = max(old.stride, new.stride)
-    theirs, own = stride // old.stride, stride // new.stride
+    theirs = stride // old.stride
+    own = stride // new.stride
     ends = zip(old.checkpoints[theirs - 1 :: theirs], new.checkpoints[own - 1 :: own], strict=False)
     same = [one[2] == other[2] for one, other in ends]
     if all(same) and record.details.messages > length and not (new.kept and stride > 1):

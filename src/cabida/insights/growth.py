@@ -37,7 +37,8 @@ from cabida.store.tables import requests
 TURNS = 60
 RATE_TURNS = 5
 NOTABLE_SHARE = 0.1
-STANDS_OUT, MIN_STANDING_OUT = 3, 1000
+STANDS_OUT = 3
+MIN_STANDING_OUT = 1000
 """A smaller share is named too, if it is this many times any other turn's, and this large."""
 MAX_COUNTED = 100_000
 LISTED_COUNT = 2000
@@ -121,7 +122,8 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     @property
     def room(self) -> int | None:
-        bound, limit = self.latest.upper_bound, self.latest.input_limit
+        bound = self.latest.upper_bound
+        limit = self.latest.input_limit
         return None if bound is None or limit is None else limit - bound
 
     @property
@@ -131,22 +133,28 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     @property
     def turns_left(self) -> int | None:
-        room, rate = self.room, self.rate
+        room = self.room
         if self.carries_on:
             return None
         if room is not None and room < 0:
             return 0
-        return room // rate if room is not None and rate else None
+        return room // self.rate if room is not None and self.rate else None
 
     @property
     def cause(self) -> str | None:
         """A sentence that names the culprit or, where there is none, the largest component."""
-        latest, culprit, turn = self.latest, self.culprit, self.jump
-        total, parts, scope = history_size(latest), history_parts(latest), ""
+        latest = self.latest
+        culprit = self.culprit
+        turn = self.jump
+        total = history_size(latest)
+        parts = history_parts(latest)
+        scope = ""
         if applied_fit(latest):
             scope = " of the history"
         elif latest.details.fit:
-            total, parts, scope = latest.input_tokens, latest.components, " that fit leaves"
+            total = latest.input_tokens
+            parts = latest.components
+            scope = " that fit leaves"
         if not total:
             return None
         if culprit is None:
@@ -157,7 +165,8 @@ class Growth(Struct, frozen=True, kw_only=True):
             if item and item.name and item.tokens >= NOTABLE_SHARE * total:
                 return f"{said} The largest item is {item_phrase(item)}, at {item.tokens:,}."
             return said
-        number, piece = culprit.number if self.numbered_from_start else None, culprit.piece
+        number = culprit.number if self.numbered_from_start else None
+        piece = culprit.piece
         which = f"Turn {number:,}" if number else "An earlier turn"
         item = piece.item
         if turn and item and item.tokens <= (turn.change or 0):
@@ -180,10 +189,8 @@ class Growth(Struct, frozen=True, kw_only=True):
         if not (breaks := [turn.broke for turn in self.turns if turn.broke]):
             return None
         about = "" if all(broke.reported for broke in breaks) else "about "
-        tokens, nanos = (
-            sum(broke.tokens for broke in breaks),
-            sum(broke.nanos or 0 for broke in breaks),
-        )
+        tokens = sum(broke.tokens for broke in breaks)
+        nanos = sum(broke.nanos or 0 for broke in breaks)
         said = f"The prompt cache broke on {len(breaks):,} of {plural(len(self.turns), 'turn')}"
         said += f", so {about}{plural(tokens, 'token')} had to be read afresh"
         return f"{said}, for about ${usd(nanos):,.4f} more." if nanos else f"{said}."
@@ -201,7 +208,8 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     @property
     def outlook(self) -> str:
-        room, left = self.room, self.turns_left
+        room = self.room
+        left = self.turns_left
         if self.carries_on:
             return self._forecast_with_fit()
         if room is None:
@@ -241,8 +249,8 @@ class Growth(Struct, frozen=True, kw_only=True):
         return f"{said} The upstream read {hits:.0%} of their tokens from its cache."
 
     def _forecast_with_fit(self) -> str:
-        latest, rate = self.latest, self.rate
-        growing = f", and grows by {rate:,} a turn" if rate else ""
+        latest = self.latest
+        growing = f", and grows by {self.rate:,} a turn" if self.rate else ""
         if (size := history_size(latest)) is None:
             return "No count is known, so there is no forecast."
         said = f"The history is {plural(size, 'token')}{growing}."
@@ -285,8 +293,12 @@ class Growth(Struct, frozen=True, kw_only=True):
 
 def used_share(sized: Record | Verdict) -> float | None:
     """How much of its input limit a request takes, by the figure that admission uses."""
-    bound, limit = sized.upper_bound, sized.input_limit
-    return None if bound is None or limit is None else bound / max(1, limit)
+
+    return (
+        None
+        if sized.upper_bound is None or sized.input_limit is None
+        else sized.upper_bound / max(1, sized.input_limit)
+    )
 
 
 def is_near_limit(record: Record) -> bool:
@@ -305,8 +317,8 @@ def read_growth(
     """Read the latest turns of a conversation, up to the request `through`."""
     within = requests.c.conversation == label(name)
     ending = [requests.c.id <= label(through)] if through else []
-    exists, traced = ledger.database.exists, max(min(max_counted, MAX_TRACED), turns + 1)
-    trail = read_trail(ledger, within, *ending, most=traced) if exists else []
+    traced = max(min(max_counted, MAX_TRACED), turns + 1)
+    trail = read_trail(ledger, within, *ending, most=traced) if ledger.database.exists else []
     if not trail:
         return None
     # Bounded by what has just been read, so that a request that comes meanwhile shifts nothing.
@@ -323,7 +335,8 @@ def read_growth(
         counting = select(requests.c.conversation).where(*upto).limit(max_counted + turns)
         with ledger.database.transaction() as connection:
             length = connection.scalar(select(func.count()).select_from(counting.subquery())) or 0
-    counted, hidden = length < max_counted, max(0, len(records) - turns)
+    counted = length < max_counted
+    hidden = max(0, len(records) - turns)
     # The records before those shown give them their changes, and the main thread its latest turns.
     read = build_turns(records, length - len(records) + 1 if counted else 1 - hidden)
     shown = read[hidden:]

@@ -16,7 +16,8 @@ from cabida.store.ledger import Ledger
 from cabida.store.records import Attempt, Record
 from cabida.store.tables import requests, setbacks
 
-RECENT, SOUGHT = 20, 1000
+RECENT = 20
+SOUGHT = 1000
 SOME_FAILURES = 0.05
 _ABOUT_THE_REQUEST = ("overflow", "too_large_for_rate", "caller", "truncated")
 """A deployment that says one of these is up."""
@@ -90,7 +91,8 @@ def read_health(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int
     tried = _read_latest_attempts(ledger, name)
     failed = [pair for pair in tried if pair[1].failed]
     answered = [record.at for record, attempt in tried if attempt.outcome == "answered"]
-    attempts, failures = sums.get("attempts", 0), sums.get("failures", 0)
+    attempts = sums.get("attempts", 0)
+    failures = sums.get("failures", 0)
     down = [attempt.failed and attempt.outcome not in _ABOUT_THE_REQUEST for _, attempt in tried]
     if facts["unreachable"] or (down and down[-1]):
         silent = all(attempt.outcome == "unreachable" for _, attempt in tried)

@@ -47,7 +47,8 @@ def excess_within_reach(record: Record) -> int:
     verdict = get_verdict(record) if record.status == "rejected" else None
     if not (verdict and verdict.excess and verdict.input_tokens and verdict.largest_item):
         return 0
-    parts, largest = verdict.components, verdict.largest_item
+    parts = verdict.components
+    largest = verdict.largest_item
     fixed = parts["system"] + parts["tools"] + parts["instruction"]
     if largest.kind == "user message" and largest.tokens > parts["instruction"] * 1.25:
         # It may be the first, which stays word for word.

@@ -123,10 +123,10 @@ def left_out(fit: Fit) -> str:
 
 
 def cache_hits(record: Record) -> str | None:
-    cached, prompt = record.reported_cached, record.reported_input
-    if cached is None or not prompt:
+    cached = record.reported_cached
+    if cached is None or not record.reported_input:
         return None
-    return f"{cached:,} ({cached / prompt:.0%})"
+    return f"{cached:,} ({cached / record.reported_input:.0%})"
 
 
 def cause_phrase(cause: str | None) -> str:
@@ -135,7 +135,8 @@ def cause_phrase(cause: str | None) -> str:
 
 def describe_cause(record: Record) -> str:
     """Word a record's cause. A cause such as `tools` has two meanings, and its verdict decides."""
-    verdict, cause = get_verdict(record), record.cause
+    verdict = get_verdict(record)
+    cause = record.cause
     if cause in COMPONENTS and verdict and verdict.cause != cause:
         return f"too long, mostly {COMPONENT_NAMES[cause]}"
     return REFUSALS.get(cause or "") or cause_phrase(cause)
@@ -165,7 +166,8 @@ def describe_candidate(record: Record, verdict: Verdict) -> str:
 
 def outcome(record: Record) -> str:
     """What happened to a request, in one sentence."""
-    verdict, where = get_verdict(record), record.deployment
+    verdict = get_verdict(record)
+    where = record.deployment
     if record.status == "rejected" and verdict and verdict.excess:
         return (
             f"Rejected: {plural(verdict.excess, 'token')} too many for {where}"
@@ -189,7 +191,8 @@ def outcome(record: Record) -> str:
 
 def reconciliation(record: Record) -> str | None:
     """Compare our count with the upstream's, in one sentence."""
-    counted, reported = record.input_tokens, record.reported_input
+    counted = record.input_tokens
+    reported = record.reported_input
     if counted is None or reported is None:
         return None
     said = f"Counted {counted:,}; the upstream reported {reported:,}"

@@ -88,10 +88,12 @@ def map_prompt(
     `before` turns precede `trail`, if that is known. Whatever had arrived by the request
     `first_id` counts as there from the start.
     """
-    outline, total, left = record.details.outline, history_size(record), history_parts(record)
+    total = history_size(record)
+    left = history_parts(record)
     if not total:
         return []
-    left, pieces = dict.fromkeys(COMPONENTS, 0) | left, []
+    left = dict.fromkeys(COMPONENTS, 0) | left
+    pieces = []
 
     def place(position: int | None) -> dict[str, Any]:
         if position is None:
@@ -99,7 +101,7 @@ def map_prompt(
         turn = None if before is None else before + position + 1
         return {"turn": turn, "request_id": trail[position].id}
 
-    parts = outline.parts if outline else []
+    parts = record.details.outline.parts if record.details.outline else []
     # A provider's own total may be lower than our count of the messages.
     scale = min(1, (total - left["tools"]) / max(1, sum(part.tokens for part in parts)))
     asked = max((part.index for part in parts if part.role == "user"), default=None)
@@ -109,10 +111,8 @@ def map_prompt(
             component = "instruction"
         if component == "system":
             continue
-        position, tokens = (
-            _find_arrival(part, trail, from_start=before == 0),
-            int(part.tokens * scale),
-        )
+        position = _find_arrival(part, trail, from_start=before == 0)
+        tokens = int(part.tokens * scale)
         _deduct(left, component, tokens)
         opening = position is not None and trail[position].id <= first_id
         pieces.append(
@@ -155,7 +155,8 @@ def _deduct(left: dict[Component, int], component: Component, tokens: int) -> No
     names: tuple[Component, ...] = (component, "images", "instruction", "history", "template")
     for name in (*names, *left):
         taken = min(tokens, left[name])
-        left[name], tokens = left[name] - taken, tokens - taken
+        left[name] = left[name] - taken
+        tokens = tokens - taken
 
 
 def _find_arrival(part: Part, trail: Sequence[TurnMarks], *, from_start: bool) -> int | None:

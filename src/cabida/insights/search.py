@@ -94,7 +94,8 @@ def find(
     # One bound at each end: given two, SQLite may seek by the looser one.
     until = None if filters.until_ms is None else first_id_at(filters.until_ms)
     ceiling = min(filter(None, (label(before or ""), until)), default=None)
-    since, floor = first_id_at(filters.since_ms or 0), None
+    since = first_id_at(filters.since_ms or 0)
+    floor = None
 
     def indexed(table: Table, lowest: str) -> list[ColumnElement[bool]]:
         named = [table.c[driver] == filters.equal[driver]] if driver else []
@@ -133,7 +134,8 @@ def find_all(ledger: Ledger, filters: Filters, limit: int | None) -> Iterator[Re
 
 def _build_conditions(filters: Filters) -> tuple[str | None, list[ColumnElement[bool]]]:
     """Return the column whose index drives the search, and the conditions on each row."""
-    column, equal = requests.c, dict(filters.equal)
+    column = requests.c
+    equal = dict(filters.equal)
     narrowest_first = ["conversation", "status", "deployment"]
     if equal.get("status") == "answered":
         narrowest_first = ["conversation", "deployment", "status"]
@@ -159,7 +161,8 @@ def _build_conditions(filters: Filters) -> tuple[str | None, list[ColumnElement[
 @cache
 def _is_latest(*, of_main_thread: bool) -> ColumnElement[bool]:
     """Match a conversation's latest request. Cached, since aliasing the table is slow."""
-    column, later = requests.c, requests.alias("later").c
+    column = requests.c
+    later = requests.alias("later").c
     continued = exists().where(later.conversation == column.conversation, later.id > column.id)
     named = func.coalesce(column.conversation, "") != ""
     if of_main_thread:

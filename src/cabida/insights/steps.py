@@ -43,7 +43,8 @@ def plan_steps(record: Record, verdict: Verdict, unused: SavingStep | None) -> l
     worthy = [step for step in steps if step.tokens >= WORTH_A_STEP * verdict.excess]
     short = verdict.excess - sum(step.tokens for step in worthy)
     if short > MOST_CUT * sum(parts[name] for name in _FIXED):
-        worthy, short = steps, left
+        worthy = steps
+        short = left
     return [*worthy, *_shorten_fixed_parts(parts, short)]
 
 
@@ -79,7 +80,8 @@ def history_step(old: int) -> SavingStep:
 
 def old_history(record: Record, apart: Sequence[Item] = ()) -> int:
     """Count the history that a summary could replace, less the latest exchange and `apart`."""
-    details, parts = record.details, record.components
+    details = record.details
+    parts = record.components
     newest = details.added
     if details.outline and not details.outline.kept:
         newest = [part.item for part in details.outline.parts if part.index >= details.messages - 2]
@@ -89,7 +91,8 @@ def old_history(record: Record, apart: Sequence[Item] = ()) -> int:
 
 
 def _shorten_history(record: Record, verdict: Verdict, excess: int) -> Iterator[SavingStep]:
-    details, limit = record.details, verdict.input_limit or 0
+    details = record.details
+    limit = verdict.input_limit or 0
     if details.fit or limit <= 0:
         return  # Fit has cut all of it that can go.
     if details.repeated:
@@ -97,7 +100,8 @@ def _shorten_history(record: Record, verdict: Verdict, excess: int) -> Iterator[
         excess -= step.tokens
     known = [part.item for part in details.outline.parts] if details.outline else []
     results = {item for item in (*known, verdict.largest_item) if item} - {*details.repeated}
-    cap, taken = int(RESULT_CAP_SHARE * limit), []
+    cap = int(RESULT_CAP_SHARE * limit)
+    taken = []
     for item in sorted(results, key=lambda item: (-item.tokens, item.path)):
         if item.kind == "tool result" and item.tokens > 2 * cap and excess > 0:
             taken.append(item)

@@ -37,7 +37,8 @@ def label_kinds(records: Sequence[Record]) -> list[Record]:
         for record in records
         if is_main(record) and record.details.outline and record.tip and not record.details.agent
     ]
-    chains, aside = _build_chains(unlabelled), set[str]()
+    chains = _build_chains(unlabelled)
+    aside = set[str]()
     continued = {
         record.parent_id
         for record in unlabelled
@@ -45,7 +46,8 @@ def label_kinds(records: Sequence[Record]) -> list[Record]:
     }
     latest = None
     for position, record in enumerate(unlabelled):
-        own, head = chains[record.id], chains[latest.id] if latest else None
+        own = chains[record.id]
+        head = chains[latest.id] if latest else None
         if latest and head and own is not head:
             if not _takes_over(record, own, latest, head):
                 aside.add(record.id)
@@ -84,7 +86,8 @@ def _build_chains(records: Sequence[Record]) -> dict[str, _Chain]:
             continue
         outline = record.details.outline
         assert outline
-        same, framed = (outline.opening, outline.system), (outline.opening, record.frame)
+        same = (outline.opening, outline.system)
+        framed = (outline.opening, record.frame)
         parent = chains.get(record.parent_id or "") if outline.kept else None
         chain = parent or opened.get(same)
         # Under another system prompt, only a longer history continues it.
@@ -107,7 +110,8 @@ def _takes_over(record: Record, own: _Chain, latest: Record, head: _Chain) -> bo
         return False
     if _count_kept(own.records[0]) or len(own.records) >= MAX_SUBAGENT_TURNS:
         return True
-    new, old = record.details.outline, latest.details.outline
+    new = record.details.outline
+    old = latest.details.outline
     if new and old and new.opening == old.opening and own.carries_on:
         return True
     if not _is_alike(record, latest):
@@ -123,7 +127,8 @@ def _is_alike(record: Record, other: Record) -> bool:
         return bool(record.details.tools and other.details.tools and _get_system_hash(record)) and (
             _get_system_hash(record) == _get_system_hash(other)
         )
-    one, another = record.components["system"], other.components["system"]
+    one = record.components["system"]
+    another = other.components["system"]
     return (
         _get_system_hash(record) == _get_system_hash(other)
         or abs(one - another) < max(one, another) / 20

@@ -54,7 +54,7 @@ class ConversationTurn(Struct, frozen=True):
         return "fit cut the middle of the latest exchange" if fit and fit.clipped else ""
 
     def to_json(self) -> dict[str, Any]:
-        record, fit = self.record, self.record.details.fit
+        record = self.record
         return {
             "turn": self.number,
             "id": record.id,
@@ -65,7 +65,7 @@ class ConversationTurn(Struct, frozen=True):
             "input_limit": record.input_limit,
             "reported_cached": record.reported_cached,
             "components": record.components,
-            "fit": fit and asdict(fit),
+            "fit": self.record.details.fit and asdict(self.record.details.fit),
             "change": self.change,
             "grew": self.grew if (self.change or 0) > 0 else None,
             "item": to_builtins(self.item),
@@ -93,13 +93,15 @@ def history_parts(record: Record) -> dict[Component, int]:
 
 def build_turns(records: Sequence[Record], first_number: int) -> list[ConversationTurn]:
     """Compare each record with the one it extends. `records` are oldest first, with kinds."""
-    turns, sent = [], None
+    turns = []
+    sent = None
     counted: dict[str | None, Record] = {}
     latest: dict[str, Record] = {}
     caching = {record.deployment for record in records if record.reported_cached}
     for number, record in enumerate(records, first_number):
         kind = record.details.kind
-        previous, parent = latest.get(kind), counted.get(record.parent_id)
+        previous = latest.get(kind)
+        parent = counted.get(record.parent_id)
         if retry := bool(previous and repeats(record, previous)):
             base = previous
         elif kind == "main":
@@ -142,10 +144,13 @@ def _resends(record: Record, previous: Record) -> bool:
 def _build_turn(
     number: int, record: Record, base: Record | None, stepped: bool
 ) -> ConversationTurn:
-    size, earlier = history_size(record), history_size(base) if base else None
+    size = history_size(record)
+    earlier = history_size(base) if base else None
     if base is None or earlier is None or size is None:
         return ConversationTurn(number, record, stepped)
-    parts, before, change = history_parts(record), history_parts(base), size - earlier
+    parts = history_parts(record)
+    before = history_parts(base)
+    change = size - earlier
     rises = {name: parts.get(name, 0) - before.get(name, 0) for name in COMPONENTS}
     if change <= 0:
         return ConversationTurn(
@@ -166,10 +171,10 @@ def _build_turn(
 
 def _find_new_items(record: Record, base: Record) -> list[Item]:
     """List the messages new since `base`. After an early edit, `added` holds old ones too."""
-    own, theirs = record.details.outline, base.details.outline
-    if not (own and theirs) or own.kept >= base.details.messages:
+    own = record.details.outline
+    if not (own and base.details.outline) or own.kept >= base.details.messages:
         return record.details.added
-    known = {part.mark for part in theirs.parts}
+    known = {part.mark for part in base.details.outline.parts}
     return [part.item for part in own.parts if part.mark not in known]
 
 

@@ -8,8 +8,12 @@ from html import escape
 from cabida.probe.report import ProbeReport
 
 _ROWS = 11
-_WIDTH, _HEIGHT = 760, 400
-_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 730, 110, 345
+_WIDTH = 760
+_HEIGHT = 400
+_LEFT = 60
+_RIGHT = 730
+_TOP = 110
+_BOTTOM = 345
 _STYLE = """text{font:13px system-ui,sans-serif;fill:#1f2933}.title{font-size:16px;font-weight:600}
 .grid{stroke:#e4e7eb}.bar{stroke:#616e7c;stroke-dasharray:2 4}.fit{fill:none;stroke:#1d63b8;
 stroke-width:2}circle{fill:#1d63b8;fill-opacity:.6}"""
@@ -22,7 +26,8 @@ class Chart:
 
     def __init__(self, report: ProbeReport) -> None:
         assert report.real and report.real.curve
-        self._report, self._real = report, report.real
+        self._report = report
+        self._real = report.real
         served = report.served
         marks = {
             "real": (self._real.estimate, self._real.low),
@@ -83,7 +88,8 @@ class Chart:
         return [*drawn, " " * 6 + floor * columns, " " * 6 + axis]
 
     def svg(self) -> str:
-        report, real = self._report, self._real
+        report = self._report
+        real = self._real
 
         def x(tokens: float) -> float:
             return round(_LEFT + self._scale(tokens) * (_RIGHT - _LEFT), 1)
@@ -116,7 +122,8 @@ class Chart:
                 f'fill="{_COLOURS["real"]}" opacity=".12"/>'
             )
         for row, (name, (tokens, label)) in enumerate(self._windows.items()):
-            top, colour = _TOP - 12 - 15 * row, _COLOURS[name]
+            top = _TOP - 12 - 15 * row
+            colour = _COLOURS[name]
             parts.append(f'<path d="M{x(tokens)} {top - 9}V{_BOTTOM}" stroke="{colour}"/>')
             left = self._scale(tokens) > 0.25
             look = f'style="fill:{colour}" {_END * left}'

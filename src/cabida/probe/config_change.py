@@ -46,7 +46,8 @@ def propose_change(
     if not settings:
         return None
     edit = prepare_edit(file_to_change(pipeline, deployment), settings)
-    name, column = deployment.name, requests.c
+    name = deployment.name
+    column = requests.c
     changed = survey(
         name, edit.config.deployments[name], edit.config, deployment.snapshot.facts, {}
     )
@@ -77,7 +78,8 @@ def _says_more(stated: WindowSetting | None, report: ProbeReport) -> bool:
 
 
 def _build_settings(report: ProbeReport, stated: WindowSetting | None) -> dict[Keys, Any]:
-    served, real = report.served, report.real
+    served = report.served
+    real = report.real
     common = {"verified_date": report.date, "source": "cabida probe"}
     common |= {"model": report.model} if report.model else {}
     found: dict[str, dict[str, Any]] = {}

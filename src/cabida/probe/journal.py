@@ -79,7 +79,8 @@ class Journal:
             case _StartLine(seed=seed):
                 self.seed = seed
             case _ReservedLine(tokens):
-                self.spent, self._reserved = self.spent + tokens, tokens
+                self.spent = self.spent + tokens
+                self._reserved = tokens
                 self.calls += 1
             case _SettledLine(tokens, cost_usd, reading):
                 self.spent += tokens - self._reserved

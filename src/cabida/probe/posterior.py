@@ -32,7 +32,8 @@ class Grid:
     """The unknowns' values, and the chance of each score under each combination of them."""
 
     def __init__(self, short: int, ceiling: int, questions: int) -> None:
-        self.short, self.questions = short, questions
+        self.short = short
+        self.questions = questions
         top = math.log2(ceiling / short)
         self.windows = np.arange(0.1, top + _DOUBLINGS_PAST_CEILING, 1 / _CELLS_PER_DOUBLING)
         """In doublings above `short`."""

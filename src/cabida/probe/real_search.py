@@ -8,15 +8,18 @@ from msgspec import Struct
 
 from cabida.probe.posterior import Posterior
 
-SHORT, MIN_LENGTH = 512, 256
+SHORT = 512
+MIN_LENGTH = 256
 """Where the model's own accuracy is taken; the second is for a model that fails at the first."""
 USABLE_ACCURACY = 0.8
 MIN_INTERVAL_FACTOR = 1.25
 """No interval is given tighter than this factor, since no curve is exactly logistic."""
 MAX_INTERVAL_FACTOR = 2.5
 _SETTLED = 1.12
-_FIRST_PROMPTS, _PATIENT_PROMPTS = 6, 40
-_TOO_DOUBTFUL, _HOPELESS = 0.9, 0.995
+_FIRST_PROMPTS = 6
+_PATIENT_PROMPTS = 40
+_TOO_DOUBTFUL = 0.9
+_HOPELESS = 0.995
 _RUNGS_PER_DOUBLING = 4
 _FITTED_POINTS = 32
 
@@ -51,13 +54,17 @@ class RealSearch:
         A search that has an easier task to turn to is not `patient`, and gives up sooner.
         """
         self._hopeless = _HOPELESS if patient else _TOO_DOUBTFUL
-        self._ceiling, self._questions, self._overhead = ceiling, questions, overhead
+        self._ceiling = ceiling
+        self._questions = questions
+        self._overhead = overhead
         self._scores: dict[int, list[int]] = defaultdict(list)
         self._barred = math.inf
         self._begin(SHORT if ceiling >= 4 * SHORT else MIN_LENGTH)
 
     def _begin(self, short: int) -> None:
-        self._short, self._repeats, self._length = short, 0, short
+        self._short = short
+        self._repeats = 0
+        self._length = short
         self._posterior = Posterior(short, max(self._ceiling, short), self._questions)
         for length, scores in self._scores.items():
             for score in scores:
@@ -129,10 +136,8 @@ class RealSearch:
             return RealWindow(status="inconclusive")
         longest = curve[-1].tokens
         low, estimate, high = self._get_quantiles()
-        low, high = (
-            min(low, estimate / MIN_INTERVAL_FACTOR),
-            max(high, estimate * MIN_INTERVAL_FACTOR),
-        )
+        low = min(low, estimate / MIN_INTERVAL_FACTOR)
+        high = max(high, estimate * MIN_INTERVAL_FACTOR)
         status: RealWindowStatus = "inconclusive"
         bounds: tuple[int | None, ...] = (None, None, None)
         if self._is_unable():
@@ -143,9 +148,11 @@ class RealSearch:
                 and estimate < longest
                 and high / low <= MAX_INTERVAL_FACTOR**2
             ):
-                status, bounds = "measured", (int(low), round(estimate), math.ceil(high))
+                status = "measured"
+                bounds = (int(low), round(estimate), math.ceil(high))
             elif estimate > longest / 2 and min(low, longest) >= 1.5 * self._short:
-                status, bounds = "at_least", (int(min(low, longest)), None, None)
+                status = "at_least"
+                bounds = (int(min(low, longest)), None, None)
         steps = range(_FITTED_POINTS + 1 if bounds[0] else 0)
         along = [
             round(self._short * (longest / self._short) ** (n / _FITTED_POINTS)) for n in steps

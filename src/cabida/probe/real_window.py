@@ -47,8 +47,12 @@ class RealWindowProbe:
         max_output: int | None,
         on_progress: Callable[[str], None],
     ) -> None:
-        self._sender, self._journal, self._asked = sender, journal, asked
-        self._longest, self._max_output, self._on_progress = longest, max_output, on_progress
+        self._sender = sender
+        self._journal = journal
+        self._asked = asked
+        self._longest = longest
+        self._max_output = max_output
+        self._on_progress = on_progress
         self._allowance = 0
         self._task = asked
         self._races: list[WordingRace] = []
@@ -60,7 +64,8 @@ class RealWindowProbe:
 
     async def _measure_with_thinking(self) -> RealWindow:
         for self._allowance in THINKING_ALLOWANCES:
-            self._task, self._races = self._asked, []
+            self._task = self._asked
+            self._races = []
             try:
                 return await self._ease_until_able()
             except _StillThinking:
@@ -89,7 +94,8 @@ class RealWindowProbe:
 
     async def _choose_wording(self, task: Task) -> bool:
         """Try the task's wordings, keep the best, and say whether it is good enough."""
-        self._task, race = task, WordingRace(task)
+        self._task = task
+        race = WordingRace(task)
         self._races.append(race)
         self._compute_ceiling()
         replay = {
@@ -118,7 +124,8 @@ class RealWindowProbe:
         return not race.lost
 
     async def _lengthen(self, *, last_resort: bool) -> RealWindow:
-        overhead, calibration = min(self._cap, 100 + self._allowance), Calibration()
+        overhead = min(self._cap, 100 + self._allowance)
+        calibration = Calibration()
         search = RealSearch(
             self._compute_ceiling(), self._task.questions, overhead, patient=last_resort
         )

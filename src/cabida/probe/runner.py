@@ -41,7 +41,8 @@ class Probe:
     """One run of the probe. The deployment must be prepared, so that what it serves is known."""
 
     def __init__(self, pipeline: Pipeline, deployment: Deployment, options: ProbeOptions) -> None:
-        self._deployment, self._options = deployment, options
+        self._deployment = deployment
+        self._options = options
         self.on_progress: Callable[[str], None] = lambda news: None
         # Readings are of use only to a probe of the same model, served alike, with the same task.
         same = (
@@ -64,7 +65,8 @@ class Probe:
     @property
     def max_cost_usd(self) -> float | None:
         """The cost if every token left were billed at its dearest possible rate."""
-        price, tokens = self._deployment.snapshot.envelope.price, self.tokens_left
+        price = self._deployment.snapshot.envelope.price
+        tokens = self.tokens_left
         if price is None:
             return None
         # A model that thinks may spend nearly all of a short call on output.
@@ -78,7 +80,8 @@ class Probe:
         found = None if self._options.served_only else await self._measure_real(served)
         task = found.task if found else asked
         self.journal.finish()
-        deployment, marketed = self._deployment, self._deployment.snapshot.windows.marketed
+        deployment = self._deployment
+        marketed = self._deployment.snapshot.windows.marketed
         return ProbeReport(
             deployment=deployment.name,
             model=deployment.snapshot.serving,
@@ -100,7 +103,9 @@ class Probe:
         )
 
     async def _measure_served(self) -> ServedWindow:
-        deployment, options, sender = self._deployment, self._options, self._sender
+        deployment = self._deployment
+        options = self._options
+        sender = self._sender
         windows = deployment.snapshot.windows
         guesses = [window.tokens for window in (windows.served, windows.marketed) if window]
         guesses += filter(None, [deployment.snapshot.envelope.max_input_tokens])

@@ -65,8 +65,11 @@ class ProbeSender:
         budget: int,
         on_wait: Callable[[str], None],
     ) -> None:
-        self._pipeline, self._deployment = pipeline, deployment
-        self._journal, self._budget, self._on_wait = journal, budget, on_wait
+        self._pipeline = pipeline
+        self._deployment = deployment
+        self._journal = journal
+        self._budget = budget
+        self._on_wait = on_wait
         self._characters_per_token: dict[Phase, float] = {"served": 4.0, "trial": 2.5, "real": 2.5}
         self._answered = False
         self._patience = 2
@@ -84,7 +87,9 @@ class ProbeSender:
 
     async def read(self, request: ProbeRequest) -> Reading:
         """Try until the endpoint answers or refuses. Raises where waiting is of no use."""
-        tries, faults, waited = 0, 0, 0.0
+        tries = 0
+        faults = 0
+        waited = 0.0
         while isinstance(outcome := await self._send_once(request, faults), UpstreamFailed):
             failure = outcome.failure
             wait = failure.retry_after or WAITS[min(tries, len(WAITS) - 1)]
@@ -95,7 +100,9 @@ class ProbeSender:
                 raise outcome
             self._on_wait(f"{failure.kind.replace('_', ' ')}; trying again in {wait:.3g} s")
             await asyncio.sleep(wait)
-            tries, faults, waited = tries + 1, faults + (not _is_busy(failure)), waited + wait
+            tries = tries + 1
+            faults = faults + (not _is_busy(failure))
+            waited = waited + wait
             if faults == self._patience and not _is_busy(failure) and not request.control:
                 # Only if a short prompt still works can the length be to blame.
                 codes = partial(codes_writer, self._journal.seed)
@@ -183,10 +190,8 @@ class ProbeSender:
 
     def _bound_tokens(self, sized: _SizedPrompt, request: ProbeRequest) -> int:
         """Bound the tokens that the endpoint can bill for this prompt."""
-        bound, earlier = (
-            sized.verdict.upper_bound or sized.counted,
-            self._get_readings(request.phase),
-        )
+        bound = sized.verdict.upper_bound or sized.counted
+        earlier = self._get_readings(request.phase)
         if not earlier:
             # Until it has shown how it counts, a token may be as little as a byte.
             return bound + len(sized.prompt.text.encode())
@@ -206,7 +211,8 @@ class ProbeSender:
         write = request.writer(self._journal.calls)
         tolerance = max(1, request.size * (0.0005 if request.phase == "served" else 0.015))
         rate = self._characters_per_token[request.phase]
-        characters, tries = max(0, int((request.size - 80) * rate)), []
+        characters = max(0, int((request.size - 80) * rate))
+        tries = []
         for _ in range(_SIZING_ROUNDS):
             prompt = write(characters)
             verdict = (await self._pipeline.plan(self._build_call(prompt, request.cap))).candidates[

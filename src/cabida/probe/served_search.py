@@ -57,7 +57,8 @@ class ServedSearch:
 
     def observe(self, reading: Reading) -> None:
         self._tried.add((reading.target, bool(reading.right)))
-        suspects, self._suspects = self._suspects, []
+        suspects = self._suspects
+        self._suspects = []
         if reading.outcome == "unanswered":
             self._stopped = reading
         elif reading.outcome == "refused":
@@ -71,7 +72,8 @@ class ServedSearch:
             self._repeats_codes &= reading.right == (True, True, True)
             self._accept(reading)
             if self.calibrated and not self.calibration.follows_usage:
-                self._has_usage, self.calibration = False, Calibration()
+                self._has_usage = False
+                self.calibration = Calibration()
         elif not self._has_lost_codes(reading):
             self._accept(reading)
         elif len(suspects) + 1 < _CODE_TRIES and not self._has_failed_alike(reading):
@@ -158,7 +160,8 @@ class ServedSearch:
         return step if step and step.size <= room else None
 
     def _climb(self, room: int, caps: tuple[int, int]) -> SearchStep | None:
-        low, codes = self._low, self._judges_by_codes
+        low = self._low
+        codes = self._judges_by_codes
         marks = self._list_sizes_beside(self._list_likely_windows(), low, MAX_SIZE, codes, caps)
         if marks:
             # A guess may be far too high, and a truncated prompt is still paid for.
@@ -173,7 +176,8 @@ class ServedSearch:
 
     def _narrow(self, caps: tuple[int, int]) -> SearchStep | None:
         assert self._high
-        low, (high, evidence) = self._low, self._high
+        low = self._low
+        (high, evidence) = self._high
         refused = evidence == "refusal"
         # Close to a refusal, room for the codes would blur where it begins.
         codes = self._judges_by_codes and (not refused or high - caps[True] > 1.15 * low)
@@ -207,7 +211,8 @@ class ServedSearch:
         return [size for size in marks if not self._has_tried(size, codes)]
 
     def result(self) -> ServedWindow:
-        low, notes = self._low, []
+        low = self._low
+        notes = []
         if self._stopped:
             notes.append(
                 f"A prompt of {self._stopped.target:,} tokens got no answer: {self._stopped.why}"

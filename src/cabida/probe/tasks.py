@@ -123,7 +123,8 @@ class Task:
         phrases = _PHRASES[self.language]
 
         def write(characters: int) -> Prompt:
-            facts, rng = random.Random(f"{seed} item {item}"), random.Random(f"{seed} call {call}")
+            facts = random.Random(f"{seed} item {item}")
+            rng = random.Random(f"{seed} call {call}")
             names: set[str] = set()
             codes = [str(number) for number in facts.sample(range(10_000, 100_000), self.questions)]
             chains = [self._write_chain(facts, names, code) for code in codes]

@@ -7,7 +7,8 @@ from msgspec import Struct
 from cabida.probe.real_search import USABLE_ACCURACY
 from cabida.probe.tasks import Task
 
-_ANSWERS, _MIN_PROMPTS = 16, 4
+_ANSWERS = 16
+_MIN_PROMPTS = 4
 
 
 class WordingScore(Struct, frozen=True):

@@ -73,7 +73,9 @@ def _split_into_batches(
     texts: dict[str, None],
 ) -> Iterator[tuple[list[str], tuple[_TextChunk, ...]]]:
     """Cut texts into batches of chunks, each batch with the texts that its chunks are from."""
-    owners, pieces, length = list[str](), list[_TextChunk](), 0
+    owners = list[str]()
+    pieces = list[_TextChunk]()
+    length = 0
     for text in texts:
         for start, end, _ in split_into_chunks(text, _BATCH):
             owners.append(text)
@@ -81,7 +83,9 @@ def _split_into_batches(
             length += len(pieces[-1][1]) + 16
             if length >= _BATCH:
                 yield owners, tuple(pieces)
-                owners, pieces, length = [], [], 0
+                owners = []
+                pieces = []
+                length = 0
     if pieces:
         yield owners, tuple(pieces)
 

@@ -8,7 +8,8 @@ from typing import Any
 from cabida.counting.templated.gguf import vocabulary as parts
 from cabida.counting.templated.gguf.vocabulary import GgufVocabulary, read_vocabulary
 
-_STRING, _ARRAY = 8, 9
+_STRING = 8
+_ARRAY = 9
 _NUMBERS = dict(zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True))
 
 
@@ -29,7 +30,8 @@ def read_gguf(path: Path) -> GgufVocabulary:
                 return take(int.from_bytes(take(8), "little")).decode(errors="replace")
             if kind in _NUMBERS:
                 return numbers(_NUMBERS[kind])[0]
-            (inner,), (count,) = numbers("I"), numbers("Q")
+            (inner,) = numbers("I")
+            (count,) = numbers("Q")
             if kind != _ARRAY or inner not in (_STRING, *_NUMBERS):
                 raise ValueError("the file holds a value of an unknown type")
             if inner == _STRING:

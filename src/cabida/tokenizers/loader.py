@@ -116,7 +116,8 @@ def _read_folder(folder: Path) -> ModelFiles:
         if name.endswith("_token")
         and isinstance(text := token.get("content") if isinstance(token, dict) else token, str)
     }
-    templates, definition = _read_templates(folder, config), folder / "tokenizer.json"
+    templates = _read_templates(folder, config)
+    definition = folder / "tokenizer.json"
     if not definition.exists() and (scored := _load_sentencepiece(folder, config, [])):
         special_tokens = {**scored.special_tokens, **special_tokens}
         return _mark_gguf_only(replace(scored, templates=templates, special_tokens=special_tokens))

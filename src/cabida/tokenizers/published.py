@@ -169,7 +169,9 @@ def download(name: str) -> tuple[VocabularyFile, bytes]:
 
     if os.environ.get("CABIDA_DOWNLOAD_VOCABULARIES") == "0":
         raise NotDownloaded("CABIDA_DOWNLOAD_VOCABULARIES is 0")
-    file, received, deadline = FILES[name][0], bytearray(), time.monotonic() + DOWNLOAD_SECONDS
+    file = FILES[name][0]
+    received = bytearray()
+    deadline = time.monotonic() + DOWNLOAD_SECONDS
     address = file.address.replace(_HUB, (os.environ.get("HF_ENDPOINT") or _HUB).rstrip("/"))
     try:
         with urlopen(address, timeout=SILENT_SECONDS) as reply:

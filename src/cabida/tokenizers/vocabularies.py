@@ -71,7 +71,8 @@ def _get_downloaded(name: str) -> VocabularyMeasure | None:
 
 
 def _start_download(name: str) -> _Download:
-    last, now = _downloads.get(name), time.monotonic()
+    last = _downloads.get(name)
+    now = time.monotonic()
     if last and (
         not last.outcome.done()
         or now - last.began < min(3600, RETRY_SECONDS * 2 ** min(last.failures, 10))

@@ -168,7 +168,8 @@ class _RequestTally:
         )
 
     def _add_settings(self, request: Request) -> None:
-        family, choice = self._family, request.conversation.tool_choice
+        family = self._family
+        choice = request.conversation.tool_choice
         if family.always_thinks or settings.asks_for_thinking(request, self._framing):
             self._add_framing(family.thinking)
         match request.body:
@@ -195,7 +196,7 @@ class _RequestTally:
         self._components["template"] += self._add_slack(size, times)
 
     def _count_messages(self, conversation: Conversation) -> tuple[int, ...]:
-        components, measure = self._components, self._measure
+        components = self._components
         names = message_components(conversation)
         latest_user = names.index("instruction") if "instruction" in names else 0
         costs = []
@@ -204,7 +205,7 @@ class _RequestTally:
             parts = message.parts
             # Most of a long history is one text a message, so that case skips the dispatch.
             if len(parts) == 1 and type(part := parts[0]) is Text and message.name is None:
-                tokens, upper = measure(part.text)
+                tokens, upper = self._measure(part.text)
                 slack += upper - tokens
                 costs.append(tokens)
             else:
@@ -320,7 +321,8 @@ class _RequestTally:
         return self._add_slack((tokens, max(tokens, upper) + _MAX_IMAGE_FRAMING))
 
     def _count_attachment(self, attachment: Attachment) -> int:
-        url, contents = attachment.url, None
+        url = attachment.url
+        contents = None
         if url.startswith("data:text/") and len(url) < _MAX_DECODED_CHARACTERS:
             with suppress(ValueError, IndexError):
                 text = b64decode(url.split(";base64,", 1)[1]).decode()
@@ -374,17 +376,19 @@ class _RequestTally:
     def _count_rendered(
         self, key: int, write: Callable[[_Shown], RenderedText], shown: _Shown
     ) -> int:
-        sizes, measure = self._counter.definitions, self._measure
-        if (size := sizes.get(key)) is None:
+        measure = self._measure
+        if (size := self._counter.definitions.get(key)) is None:
             rendered = write(shown)
             parts = [measure(text) for text in (rendered.text, *rendered.strings)]
             tokens, upper = map(sum, zip(*parts, strict=True))
             upper = max(upper, measure(rendered.otherwise)[1]) + measure(rendered.maybe_shown)[1]
-            size = sizes.put(key, (tokens, upper))
+            size = self._counter.definitions.put(key, (tokens, upper))
         return self._add_slack(size)
 
     def _add_hidden_prompts(self, conversation: Conversation) -> None:
-        family, choice, output = self._family, conversation.tool_choice, conversation.output_format
+        family = self._family
+        choice = conversation.tool_choice
+        output = conversation.output_format
         hidden = 0
         if conversation.tools:
             forced = choice is not None and choice.mode in ("required", "named")

@@ -90,12 +90,18 @@ def choose_family(
     """Choose the family by the model's name, or by `assumed` where the name says nothing."""
     name = model.lower()
     if version := names.openai_version(name):
-        family, tried, newest = _build_openai(name, version, framing, tool_paragraph), 5.6, 6.2
+        family = _build_openai(name, version, framing, tool_paragraph)
+        tried = 5.6
+        newest = 6.2
     elif version := names.gemini_version(name):
-        family, tried, newest = _build_gemini(version, assumed != "unframed-gemini"), 3.6, 3.5
+        family = _build_gemini(version, assumed != "unframed-gemini")
+        tried = 3.6
+        newest = 3.5
     elif (version := names.claude_version(name)) or (assumed == "claude" and not vocabulary):
         version = version or names.NEWEST
-        family, tried, newest = _build_claude(name, version, framing), 5.0, 5.5
+        family = _build_claude(name, version, framing)
+        tried = 5.0
+        newest = 5.5
     else:
         family = _build_open_model(name, vocabulary[0]) if vocabulary else _UNKNOWN
         large = assumed == "large-vocabulary"

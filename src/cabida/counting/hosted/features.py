@@ -80,9 +80,13 @@ _ENGLISH = (b" th", b" and ", b" of ", b" you", b"ing ")
 
 def features(text: str, utf8: bytes) -> list[int]:
     """Count each of `FEATURES`, stopping after the ASCII ones if there is nothing else."""
-    kinds, sounds = utf8.translate(_KINDS), utf8.translate(_SOUNDS)
+    kinds = utf8.translate(_KINDS)
+    sounds = utf8.translate(_SOUNDS)
     count = kinds.count
-    letters, figures, marks, pairs = count(b"a"), count(b"d"), count(b"m"), count(b"ss")
+    letters = count(b"a")
+    figures = count(b"d")
+    marks = count(b"m")
+    pairs = count(b"ss")
     found = [
         _count_runs(kinds, b"a"),
         letters,

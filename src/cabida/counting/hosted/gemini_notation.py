@@ -101,7 +101,8 @@ def _write_gemma(value: Any) -> str:
 
 
 def tool_as_python(tool: Tool) -> RenderedText:
-    schema, classes = _GeminiSchema(tool), list[str]()
+    schema = _GeminiSchema(tool)
+    classes = list[str]()
     fields, notes = _write_fields(schema.root, _make_class_name(tool.name), classes)
     arguments = "".join(f"    {field},\n" for field in fields)
     docstring = f'  """{tool.description or ""}\n\n  Args:\n{notes}  """\n'
@@ -117,7 +118,8 @@ def _make_class_name(name: str) -> str:
 def _write_fields(node: Json, owner: str, classes: list[str]) -> tuple[list[str], str]:
     listed = node.get("required")
     required = set(map(str, listed)) if isinstance(listed, list) else set()
-    fields, notes = [], []
+    fields = []
+    notes = []
     for name, child in node.get("properties", {}).items():
         kind = _write_python_type(child, owner + _make_class_name(name), classes)
         if name not in required:

@@ -25,7 +25,8 @@ _SEAM = re.compile(r'(?<=\S)(?= )|(?<=\n)(?=\w)|(?<=[^\W_])(?=[,，。"])')
 _FORCED_CUT_TOKENS = 2
 # The weights just cover the costliest text they were fitted on; this is for text they never saw.
 _HEADROOM = 1.05
-_WORDS, _NUMBERS = FEATURES.index("word"), FEATURES.index("number")
+_WORDS = FEATURES.index("word")
+_NUMBERS = FEATURES.index("number")
 _PIECES = (_WORDS, _NUMBERS, FEATURES.index("loose_space"), FEATURES.index("line_or_tab"))
 
 
@@ -60,7 +61,8 @@ def _measure_in_chunks(measure: TextMeasure, text: str) -> Size:
             widest = 1 if text.isascii() else 4
             return tokens * len(text) // start, upper + widest * (len(text) - start)
         size = measure(text[start:end])
-        tokens, upper = tokens + size[0], upper + size[1] + forced * _FORCED_CUT_TOKENS
+        tokens = tokens + size[0]
+        upper = upper + size[1] + forced * _FORCED_CUT_TOKENS
     return tokens, upper
 
 

@@ -56,7 +56,9 @@ class TemplateCounter:
 
     def count(self, request: Request, today: date, ceiling: int | None = None) -> Count:
         """Count a request. A huge one is counted only past `ceiling`, and marked `at_least`."""
-        body, conversation, files = request.body, request.conversation, self._files
+        body = request.body
+        conversation = request.conversation
+        files = self._files
         renderer = self._with_tools if body.get("tools") else self._plain
         prompt, caveats = renderer.render(body, today)
         located = TextLocations(conversation, prompt)
@@ -70,7 +72,8 @@ class TemplateCounter:
         tools: tuple[int, ...] = ()
         if conversation.tools:
             offered = msgspec.json.encode([conversation.tools, body.get("chat_template_kwargs")])
-            key, known = fingerprint(offered), self._tool_sets
+            key = fingerprint(offered)
+            known = self._tool_sets
             tools = known.get(key) or known.put(key, self._size_tools(renderer, request, today))
         return assemble(located, tokens, sizes, tools, "template", self._image_tokens, caveats)
 

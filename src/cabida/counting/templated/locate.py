@@ -70,7 +70,8 @@ class TextLocations:
         """Record a text if it comes soon after the last one found, and say whether it did."""
         if not text:
             return True
-        prompt, position = self._prompt, self._position
+        prompt = self._prompt
+        position = self._position
         offset = prompt.find(text[:_OPENING], position, position + self._reach)
         if offset < 0:
             return False

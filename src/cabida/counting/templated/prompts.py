@@ -61,7 +61,8 @@ def count_pieces(
             sizes.append(estimate(text))
             continue
         start = byte + len(prompt[position:offset].encode())
-        byte, position = start + len(text.encode()), offset + len(text)
+        byte = start + len(text.encode())
+        position = offset + len(text)
         sizes.append(bisect_right(ends, byte) - bisect_right(ends, start))
     tools = _size_mentioned_tools(located, estimate)
     return assemble(located, len(ends), sizes, tools, "engine", image_tokens, caveats=[])

@@ -119,7 +119,8 @@ class Tokenizer:
         """This tokenizer with parts of its definition replaced; built once, when first wanted."""
         if not (model or replaced):
             return self
-        key, parts = msgspec.json.encode([model, replaced]), dict[str, msgspec.Raw]
+        key = msgspec.json.encode([model, replaced])
+        parts = dict[str, msgspec.Raw]
 
         def read() -> bytes:
             definition = msgspec.json.decode(self._read(), type=parts)
@@ -158,7 +159,9 @@ class Tokenizer:
 
         A text comes with its offset in the prompt, or -1. Offsets rise, and texts do not overlap.
         """
-        known_text, known_gap = self._texts.young.get, self._gaps.young.get
+
+        known_text = self._texts.young.get
+        known_gap = self._gaps.young.get
         sizes = []
         total = margin = position = 0
         context = ""
@@ -195,7 +198,8 @@ class Tokenizer:
         last = search(text, len(text) - 16) or search(text, max(0, len(text) - _REACH))
         if first is None or last is None or last.end() <= first.end():
             return size, margin, 0, 0, 0
-        start, end = first.end(), last.end()
+        start = first.end()
+        end = last.end()
         edges = self.count_uncached(text[:start] + text[end:])
         return size, margin, start, end, size - edges - self._context_tokens
 
@@ -218,7 +222,8 @@ class Tokenizer:
         return _sum_counts(list(self._measure_pieces(text)))
 
     def _measure_pieces(self, text: str) -> Iterator[tuple[int, int]]:
-        context, spare = "", 0
+        context = ""
+        spare = 0
         for piece, forced in cuts.pieces(text, self._adds_up):
             tokens, margin = self._count_gap(context + piece, split=False)
             yield tokens - spare, margin + forced * (_FORCED_CUT + tokens // 100)

@@ -24,7 +24,8 @@ _OWN_RENDERER_CAVEAT = "vLLM may render this model with its maker's library, not
 class VllmRenderer(TransformersRenderer):
     @staticmethod
     def adapt_files(files: ModelFiles) -> ModelFiles:
-        tokenizer, caveat = files.tokenizer, files.caveat
+        tokenizer = files.tokenizer
+        caveat = files.caveat
         rebuilt = (files.tokenizer_class or "").removesuffix("Fast")
         if rebuilt == "GPT2Tokenizer" and tokenizer.pre_tokenizers != ["ByteLevel"]:
             tokenizer = tokenizer.variant(pre_tokenizer=BYTE_LEVEL | {"use_regex": True})
@@ -87,7 +88,8 @@ class VllmRenderer(TransformersRenderer):
         ]
 
     def _shape_message(self, message: Json) -> Json:
-        role, content = message["role"], message.get("content")
+        role = message["role"]
+        content = message.get("content")
         shaped: Json = {"role": role}
         if not self._needs_parts:
             shaped["content"] = "\n".join(filter(None, engine.texts(content)))

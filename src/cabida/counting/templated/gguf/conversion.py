@@ -35,7 +35,8 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     ids = msgspec.json.decode(outline.model.vocab)
     if not isinstance(ids, dict):
         return replace(files, caveat=_UNRECOGNISED)
-    size, stated = len(ids), {_spell_token(token): token.id for token in outline.added_tokens}
+    size = len(ids)
+    stated = {_spell_token(token): token.id for token in outline.added_tokens}
     specials = llama_cpp.with_endings(stated, ids)
     changes: Json = {}
     flagged = any(
@@ -49,7 +50,8 @@ def from_tokenizer_json(files: ModelFiles, config: Json) -> ModelFiles:
     if files.tokenizer.normalizers:
         changes["normalizer"] = None
     published = tuple(_list_patterns(outline))
-    name, skips_merges = pretokenizers.BY_PUBLISHED.get(published), outline.model.ignore_merges
+    name = pretokenizers.BY_PUBLISHED.get(published)
+    skips_merges = outline.model.ignore_merges
     if name == "smaug-bpe" and size == _LLAMA3_TOKENS:
         # The converter tells Llama 3 from the models that borrow its vocabulary by their BOS.
         name = "llama-bpe" if files.adds_bos else name
@@ -124,7 +126,8 @@ def _spell_token(token: cuts.AddedToken) -> str:
 def _list_patterns(outline: TokenizerOutline) -> Iterator[str]:
     """Yield the published pre-tokenizer's patterns. A step with no pattern gives its name."""
     for step in cuts.steps(outline.pre_tokenizer):
-        kind, keeps = step.get("type"), (step.get("behavior"), bool(step.get("invert")))
+        kind = step.get("type")
+        keeps = (step.get("behavior"), bool(step.get("invert")))
         if kind == "Split" and keeps in (("Isolated", False), ("Removed", True)):
             yield step["pattern"].get("Regex", kind)
         elif kind == "Digits" and step.get("individual_digits"):

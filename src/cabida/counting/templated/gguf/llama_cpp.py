@@ -47,7 +47,8 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
     odd = find_ambiguous(specials, ids)
     definition: Json = {"added_tokens": parts.added_tokens(specials, ids, stripping)}
     model: Json = {"type": "BPE", "vocab": ids}
-    caveat, rules = None, pretokenizers.Splitting((), adds_bos=True)
+    caveat = None
+    rules = pretokenizers.Splitting((), adds_bos=True)
     if vocabulary.model == "llama" and vocabulary.scores:
         model["merges"], settled = parts.derive_merges(vocabulary, ids, specials)
         definition["normalizer"] = parts.define_space_marks(prefix=vocabulary.add_space_prefix)
@@ -73,7 +74,8 @@ def as_llama_cpp(vocabulary: GgufVocabulary, endings: Collection[str] = ENDINGS)
     tokenizer = parts.build(definition | {"model": model})
     margin = margins.rarities(rules.patterns, odd, strips=bool(stripping))
     if not rules.compared:
-        caveat, margin = _UNCOMPARED.format(vocabulary.pre), margins.unknown_splitting
+        caveat = _UNCOMPARED.format(vocabulary.pre)
+        margin = margins.unknown_splitting
     elif caveat == _TIED:
         margin = margins.unknown_scores
     return vocabulary.files(tokenizer.with_margin(margin), adds_bos=rules.adds_bos, caveat=caveat)

@@ -58,16 +58,15 @@ def as_ollama(vocabulary: GgufVocabulary) -> ModelFiles:
             vocabulary.pre = "default"
         files = llama_cpp.as_llama_cpp(vocabulary, llama_cpp.OLDER_ENDINGS)
         return replace(files, repeats_bos=True)
-    ids, specials = (
-        vocabulary.ids(),
-        list(_keep_reachable(vocabulary.of_type(CONTROL, USER_DEFINED))),
-    )
+    ids = vocabulary.ids()
+    specials = list(_keep_reachable(vocabulary.of_type(CONTROL, USER_DEFINED)))
     definition: Json = {"added_tokens": parts.added_tokens(specials, ids)}
     if rules.patterns:
         definition["pre_tokenizer"] = parts.split_by(rules.patterns)
     else:
         definition["normalizer"] = parts.define_space_marks(prefix=False)
-    caveat, odd = None, margins.overlaps(specials)
+    caveat = None
+    odd = margins.overlaps(specials)
     compared = vocabulary.architecture in COMPARED
     if vocabulary.model == "llama" and vocabulary.scores and not vocabulary.merges:
         merges, settled = parts.derive_merges(vocabulary, ids, specials)
@@ -84,7 +83,8 @@ def as_ollama(vocabulary: GgufVocabulary) -> ModelFiles:
         margin = margins.rarities(rules.patterns, odd)
         compared &= bool(rules.patterns) == (vocabulary.model == "gpt2")
     if not compared:
-        caveat, margin = _UNCOMPARED.format(vocabulary.architecture), margins.unknown_splitting
+        caveat = _UNCOMPARED.format(vocabulary.architecture)
+        margin = margins.unknown_splitting
     files = vocabulary.files(tokenizer.with_margin(margin), adds_bos=rules.adds_bos, caveat=caveat)
     return replace(files, repeats_bos=True)
 
@@ -148,8 +148,11 @@ class _Merger:
         )
 
     def _merge(self, word: str) -> list[str]:
-        symbols, end, heap = list(word), len(word), _Heap()
-        before, after = list(range(-1, end - 1)), list(range(1, end + 1))
+        symbols = list(word)
+        end = len(word)
+        heap = _Heap()
+        before = list(range(-1, end - 1))
+        after = list(range(1, end + 1))
 
         def offer(left: int, right: int) -> None:
             if left >= 0 and right < end:
@@ -163,7 +166,9 @@ class _Merger:
             _, left, right, both = heap.pop()
             fresh = symbols[left] and symbols[right] and symbols[left] + symbols[right] == both
             if fresh and both in self._tokens:
-                symbols[left], symbols[right], after[left] = both, "", after[right]
+                symbols[left] = both
+                symbols[right] = ""
+                after[left] = after[right]
                 if after[left] < end:
                     before[after[left]] = left
                 offer(before[left], left)
@@ -178,21 +183,26 @@ class _Heap:
         self.entries: list[tuple[int, int, int, str]] = []
 
     def push(self, entry: tuple[int, int, int, str]) -> None:
-        entries, at = self.entries, len(self.entries)
+        entries = self.entries
+        at = len(self.entries)
         entries.append(entry)
         while at and entries[parent := (at - 1) // 2][0] > entry[0]:
-            entries[at], at = entries[parent], parent
+            entries[at] = entries[parent]
+            at = parent
         entries[at] = entry
 
     def pop(self) -> tuple[int, int, int, str]:
         entries = self.entries
-        first, entry = entries[0], entries.pop()
-        at, size = 0, len(entries)
+        first = entries[0]
+        entry = entries.pop()
+        at = 0
+        size = len(entries)
         while (child := 2 * at + 1) < size:
             child += child + 1 < size and entries[child][0] > entries[child + 1][0]
             if entry[0] <= entries[child][0]:
                 break
-            entries[at], at = entries[child], child
+            entries[at] = entries[child]
+            at = child
         if size:
             entries[at] = entry
         return first

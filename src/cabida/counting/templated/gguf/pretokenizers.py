@@ -14,7 +14,9 @@ _BLANKS = r"\s+(?!\S)|\s+"
 _LINES = rf"\s*[\r\n]+|{_BLANKS}"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _OTHERS = r" ?[^\s\p{L}\p{N}]+"
-DIGIT, THREE_DIGITS, _DIGITS = r"\p{N}", r"\p{N}{1,3}", r"\p{N}+"
+DIGIT = r"\p{N}"
+THREE_DIGITS = r"\p{N}{1,3}"
+_DIGITS = r"\p{N}+"
 _TRUE_CASES = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _ASCII_CASES = r"[^\P{L}a-z]", r"[^\P{L}A-Z]"
 
@@ -40,13 +42,13 @@ def _match_deepseek(signs: str, inverse: str) -> tuple[str, ...]:
 
 
 _KANA_AND_HAN = "\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff"
-_SIGNS, _NO_SIGN = r"[\p{P}\p{S}]", "[^\r\n\\p{L}\\p{P}\\p{S}]"
+_SIGNS = r"[\p{P}\p{S}]"
+_NO_SIGN = "[^\r\n\\p{L}\\p{P}\\p{S}]"
 GPT2 = rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+|{_OTHERS}|{_BLANKS}"
-LLAMA3, QWEN2 = _match_words(THREE_DIGITS), _match_words(DIGIT)
-O200K, TEKKEN = (
-    _match_cased_words(_TRUE_CASES, f"{_SUFFIX}?", THREE_DIGITS),
-    _match_cased_words(_TRUE_CASES, "", DIGIT),
-)
+LLAMA3 = _match_words(THREE_DIGITS)
+QWEN2 = _match_words(DIGIT)
+O200K = _match_cased_words(_TRUE_CASES, f"{_SUFFIX}?", THREE_DIGITS)
+TEKKEN = _match_cased_words(_TRUE_CASES, "", DIGIT)
 DEEPSEEK3 = _match_deepseek(_SIGNS, _NO_SIGN)
 _DEEPSEEK3 = _match_deepseek(r"[\p{P}\p{S}&&[^~]]", f"[~{_NO_SIGN}]")
 _QWEN35 = (

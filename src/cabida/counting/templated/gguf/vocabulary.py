@@ -93,7 +93,8 @@ def added_tokens(
     specials: Iterable[str], ids: Mapping[str, int], stripping: Iterable[str] = ()
 ) -> list[Json]:
     """Define special tokens for tokenizer.json. Those in `stripping` swallow following blanks."""
-    flags, stripped = dict.fromkeys(("single_word", "lstrip", "normalized"), False), set(stripping)
+    flags = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
+    stripped = set(stripping)
     return [
         {"id": ids[token], "content": token, "special": True, "rstrip": token in stripped, **flags}
         for token in sorted(set(specials), key=ids.__getitem__)

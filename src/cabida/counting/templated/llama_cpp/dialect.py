@@ -149,7 +149,8 @@ class _Rewriter(NodeTransformer):
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
         self.generic_visit(node)
         if node.name in _CASES:
-            node.name, node.args = "recased", [nodes.Const(node.name)]
+            node.args = [nodes.Const(node.name)]
+            node.name = "recased"
         return node
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:

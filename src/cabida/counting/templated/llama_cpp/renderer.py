@@ -16,7 +16,8 @@ from cabida.counting.templated.llama_cpp.traits import detect
 from cabida.counting.templated.prompts import count_llama_additions
 from cabida.counting.templated.sandbox import ChatTemplate
 
-_TURN_END, _MODEL_TURN = "<turn|>\n", "<|turn>model\n"
+_TURN_END = "<turn|>\n"
+_MODEL_TURN = "<|turn>model\n"
 _THINKING_CAVEAT = ("llama.cpp may add thinking tags that this template does not show.", 64)
 _FORMAT_CAVEAT = "llama.cpp rewrites tool calls and thinking for this template by rules of its own."
 _TOKEN_CAVEAT = "The template writes a BOS or EOS token that the tokenizer does not name."
@@ -42,7 +43,8 @@ class LlamaCppRenderer(Renderer):
         return count_llama_additions(prompt, files)
 
     def render(self, body: Json, today: date) -> Rendered:
-        given, traits = body["messages"], self._traits
+        given = body["messages"]
+        traits = self._traits
         opens_turn = engine.wants_generation_prompt(body)
         prefilled = body.get("continue_final_message") or given[-1]["role"] == "assistant"
         messages = self._shape_messages(given[:-1] if prefilled else given)
@@ -96,7 +98,8 @@ class LlamaCppRenderer(Renderer):
         return messages
 
     def _shape_message(self, message: Json) -> Json:
-        role, content = message["role"], message.get("content")
+        role = message["role"]
+        content = message.get("content")
         if role == "developer" and self._traits.format != "channels":
             role = "system"
         shaped: Json = {"role": role}
