@@ -2,7 +2,7 @@ import random
 
 import pytest
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from tokenizers import VocabularyMeasure as OpenTokenizer
+from tokenizers import Tokenizer as OpenTokenizer
 
 from cabida.cache import Cache
 from cabida.counting.hosted.text import MAX_TOKENS, VocabularyMeasure, cache_sizes
