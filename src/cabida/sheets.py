@@ -60,7 +60,7 @@ def find_table(text: str, name: str, score: Callable[[list[str]], float]) -> Tab
         for delimiter in _DELIMITERS
         for number, row in enumerate(islice(_read_rows(text, delimiter), _HEADER_WITHIN), 1)
     )
-    best = max(candidates, key=lambda each: (score(each.header), -each.header_row), default=None)
+    best = max(candidates, key=lambda table: (score(table.header), -table.header_row), default=None)
     return best if best and score(best.header) else None
 
 

@@ -43,7 +43,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table
         figures = name.startswith(">")
         drawn.add_column(name.lstrip(">"), justify="right" if figures else "left", overflow="fold")
     for row in rows:
-        drawn.add_row(*(Text(sanitise(each)) if isinstance(each, str) else each for each in row))
+        drawn.add_row(*(Text(sanitise(cell)) if isinstance(cell, str) else cell for cell in row))
     return drawn
 
 
@@ -127,21 +127,21 @@ def draw_candidates(candidates: Sequence[Verdict]) -> None:
 
     rows = [
         (
-            each.deployment,
-            outcome(position, each),
-            number(each.input_tokens) + ("" if each.exact or not each.components else "~"),
-            number(each.input_limit),
-            number(each.window),
-            dollars(usd(each.expected_nanos)),
+            verdict.deployment,
+            outcome(position, verdict),
+            number(verdict.input_tokens) + ("" if verdict.exact or not verdict.components else "~"),
+            number(verdict.input_limit),
+            number(verdict.window),
+            dollars(usd(verdict.expected_nanos)),
         )
-        for position, each in enumerate(candidates)
+        for position, verdict in enumerate(candidates)
     ]
     out.print(table(("deployment", "verdict", ">tokens", ">limit", ">window", ">cost"), rows))
-    reasons = [each for each in candidates if each.reason]
+    reasons = [verdict for verdict in candidates if verdict.reason]
     if reasons:
         out.print()
-    for each in reasons:
-        say(f"{each.deployment}: {(each.reason or '').rstrip('.')}.")
+    for verdict in reasons:
+        say(f"{verdict.deployment}: {(verdict.reason or '').rstrip('.')}.")
 
 
 def draw_outcome(outcome: Outcome, label: str) -> None:

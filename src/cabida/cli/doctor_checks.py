@@ -78,7 +78,7 @@ def _check_ledger(pipeline: Pipeline) -> Check:
     except ConfigError as error:
         return _error("ledger", error, fix)
     if database.file:
-        nearest = next(each for each in (database.file, *database.file.parents) if each.exists())
+        nearest = next(path for path in (database.file, *database.file.parents) if path.exists())
         if not os.access(nearest, os.W_OK) or (nearest != database.file and not nearest.is_dir()):
             return _error("ledger", ConfigError(f"{nearest} cannot be written to."), fix)
     return Check("ok", "ledger", database.name)
@@ -86,8 +86,8 @@ def _check_ledger(pipeline: Pipeline) -> Check:
 
 def _check_contracts(pipeline: Pipeline) -> Iterator[Check]:
     config = pipeline.config
-    routed = [each.contract for each in config.routes.values() if each.contract]
-    for name, source in ({each: each for each in routed} | config.contracts).items():
+    routed = [route.contract for route in config.routes.values() if route.contract]
+    for name, source in ({name: name for name in routed} | config.contracts).items():
         try:
             stale = load_contract(source).check({}, today()).stale
         except CabidaError as error:
@@ -214,7 +214,7 @@ async def _check_server(deployment: Deployment) -> Check:
         if engine.classify(error.failure).kind == "authentication":
             return _error(name, error, _fix_for_refusal(deployment))
         if engine.hosted:
-            keys = ", ".join(f"`{each}`" for each in ("model", *engine.placed_by))
+            keys = ", ".join(f"`{key}`" for key in ("model", *engine.placed_by))
             return _error(name, error, f"Check {keys} and `base_url`.")
         return _error(name, error, "Start the server, or correct `base_url`.")
     if found not in (engine, GENERIC):

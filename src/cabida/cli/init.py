@@ -88,7 +88,8 @@ async def _discover_entries(upstream: str) -> dict[str, str]:
             await deployments[0].refreshed()
             return {"local": _format_entry("local", deployments[0])}
         return {
-            _to_yaml(each.name): _format_entry(_to_yaml(each.name), each) for each in deployments
+            _to_yaml(deployment.name): _format_entry(_to_yaml(deployment.name), deployment)
+            for deployment in deployments
         }
 
 

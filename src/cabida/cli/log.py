@@ -104,16 +104,16 @@ def _request_table(records: list[Record]) -> Table:
     shown = len(columns) if out.width >= WIDE else -2
     rows = [
         (
-            each.id,
-            f"{each.time:%m-%d %H:%M}",
-            _describe_outcome(each),
-            each.deployment or "",
-            number(each.input_tokens),
-            "-" if (share := used_share(each)) is None else f"{share:.0%}",
-            number(each.input_limit),
-            dollars(usd(each.cost_nanos)),
+            record.id,
+            f"{record.time:%m-%d %H:%M}",
+            _describe_outcome(record),
+            record.deployment or "",
+            number(record.input_tokens),
+            "-" if (share := used_share(record)) is None else f"{share:.0%}",
+            number(record.input_limit),
+            dollars(usd(record.cost_nanos)),
         )[:shown]
-        for each in records
+        for record in records
     ]
     drawn = table(columns[:shown], rows)
     # An id is for copying, so names fold and it does not.

@@ -40,13 +40,13 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
             *(values[name] for name in COLUMNS),
             *(record.components[name] for name in COMPONENTS),
             len(details.attempts),
-            "; ".join(f"{each.path}: {each.rule}" for each in details.findings),
+            "; ".join(f"{finding.path}: {finding.rule}" for finding in details.findings),
             details.agent,
             details.kind,
             details.fit and left_out(details.fit),
             details.fit and details.fit.history_tokens,
         ]
-        escaped = [escape_cell(each) if isinstance(each, str) else each for each in cells]
+        escaped = [escape_cell(cell) if isinstance(cell, str) else cell for cell in cells]
         writer.writerow([values["time"], *escaped])
         written += 1
     return written

@@ -27,7 +27,7 @@ def main() -> None:
             _run(_overview(), arguments or ["--help"], "cabida")
     except CabidaError as error:
         # What follows `--` is another program's.
-        if "--json" in takewhile(lambda each: each != "--", arguments):
+        if "--json" in takewhile(lambda argument: argument != "--", arguments):
             print_json({"verdict": "invalid", "error": error.message, "code": error.code})
         note(f"cabida: {error.message}")
         sys.exit(error.exit_status)
@@ -38,7 +38,7 @@ def main() -> None:
 
 def _run(app: typer.Typer, arguments: list[str], name: str) -> None:
     command = typer.main.get_command(app)
-    command.params = [each for each in command.params if "completion" not in (each.name or "")]
+    command.params = [param for param in command.params if "completion" not in (param.name or "")]
     command.main(arguments, prog_name=name, help_option_names=["-h", "--help"])
 
 

@@ -44,7 +44,7 @@ def models(
         async with await load_pipeline(config, upstream) as pipeline:
             fleet = pipeline.fleet
             routes = [fleet.resolve(name) for name in names or ()] or fleet.offered()
-            deployments = dict.fromkeys(each for route in routes for each in route.deployments)
+            deployments = dict.fromkeys(member for route in routes for member in route.deployments)
             for deployment in deployments if forget else ():
                 await deployment.forget()
             described = await describe(pipeline.fleet, list(deployments), offline=offline)
@@ -52,7 +52,7 @@ def models(
                 return (await asyncio.to_thread(add_health, pipeline.ledger, described))[1]
             except ConfigError as error:
                 note(f"Nothing is known of their health. {error.message}")
-                return [each | {"health": None} for each in described]
+                return [facts | {"health": None} for facts in described]
 
     described = asyncio.run(run())
     if not described:
@@ -75,45 +75,45 @@ def models(
         say("`cabida why ID` shows such a request, and `cabida models NAME --forget` clears these.")
     if forget:
         say("What was learned is cleared. A gateway on this ledger follows within a second or two.")
-    for each in described:
-        for warning in each["warnings"]:
+    for facts in described:
+        for warning in facts["warnings"]:
             say(f"Warning: {warning}", style="yellow")
 
 
-def _window_row(each: dict[str, Any]) -> tuple[str, ...]:
-    price, share, least = each["price"], each["usable_share"], each["real_at_least"]
+def _window_row(facts: dict[str, Any]) -> tuple[str, ...]:
+    price, share, least = facts["price"], facts["usable_share"], facts["real_at_least"]
     paid = price and (price["input"] or price["output"])
     return (
-        each["deployment"],
-        number(each["marketed_context_window"]),
-        number(each["served_context_window"]),
-        f"at least {least:,}" if least else number(each["real_context_window"], "unmeasured"),
+        facts["deployment"],
+        number(facts["marketed_context_window"]),
+        number(facts["served_context_window"]),
+        f"at least {least:,}" if least else number(facts["real_context_window"], "unmeasured"),
         f"{share:.0%}" if share else "-",
-        number(each["input_limit"]),
+        number(facts["input_limit"]),
         f"{price['input']:.2f}, {price['output']:.2f}" if paid else "free" if price else "unknown",
     )
 
 
 def _health_rows(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
-    for each in described:
-        if (health := each["health"]) and health.state != "not called yet":
+    for facts in described:
+        if (health := facts["health"]) and health.state != "not called yet":
             figures = (number(health.attempts), number(health.failures))
-            yield each["deployment"], health.state, *figures, health.error or ""
+            yield facts["deployment"], health.state, *figures, health.error or ""
 
 
 def _learned_rows(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
-    for each in described:
-        for lesson in each["learned"]:
+    for facts in described:
+        for lesson in facts["learned"]:
             origin = f"{lesson['source']}, {lesson['request_id'] or lesson['time'][:10]}"
             until = lesson["until"][:16].replace("T", " ") if lesson["until"] else "usage agrees"
-            yield each["deployment"], lesson["summary"], origin, until
+            yield facts["deployment"], lesson["summary"], origin, until
 
 
 def _source_rows(described: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
     from cabida.insights.health import describe_age
 
-    for each in described:
-        for kind, figure in each["sources"].items():
-            yield each["deployment"], kind, figure["source"], describe_age(figure)
-        if each["price"]:
-            yield each["deployment"], "price", each["price"]["source"], ""
+    for facts in described:
+        for kind, figure in facts["sources"].items():
+            yield facts["deployment"], kind, figure["source"], describe_age(figure)
+        if facts["price"]:
+            yield facts["deployment"], "price", facts["price"]["source"], ""

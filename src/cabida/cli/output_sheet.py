@@ -69,15 +69,15 @@ class Sheet:
                 if heading_key(self._header[positions[0]]) in self._fields:
                     yield field, row[positions[0]]
                 else:
-                    yield field, [row[each] for each in positions if row[each].strip()]
+                    yield field, [row[position] for position in positions if row[position].strip()]
 
     def _numeric_cells(self) -> tuple[list[str], list[str]]:
         """Those that hold one number, and those that hold a list."""
         singles, lists = [], []
-        for field, cell in (each for _, row in self._table.body() for each in self._cells(row)):
+        for field, cell in (pair for _, row in self._table.body() for pair in self._cells(row)):
             if (field.items or field).type in _NUMERIC:
                 if isinstance(cell, list):
-                    singles += [each.strip() for each in cell]
+                    singles += [text.strip() for text in cell]
                 elif not field.items:
                     singles.append(cell.strip())
                 elif "[" not in cell:

@@ -86,7 +86,7 @@ def _split_list(content: bytes) -> list[bytes]:
                 case {"role": _} | {"type": _}:
                     break
                 case {"messages": _} | {"input": _} | [dict(), *_]:
-                    return [bytes(each) for each in items]
+                    return [bytes(request) for request in items]
     return []
 
 

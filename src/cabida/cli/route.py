@@ -14,7 +14,9 @@ def _show(plan: Plan, place: str | None, as_json: bool) -> None:
         say(f"\n{place}", style="bold")
     display.draw_candidates(plan.candidates)
     display.draw_changes(plan.changes)
-    for warning in dict.fromkeys(each for verdict in plan.candidates for each in verdict.warnings):
+    for warning in dict.fromkeys(
+        warning for verdict in plan.candidates for warning in verdict.warnings
+    ):
         say(f"Warning: {warning}", style="yellow")
     if message:
         out.print()

@@ -93,11 +93,11 @@ def status(
 
 def _list_warnings(view: Overview) -> list[str]:
     doubts = [f"{b.name} is still the placeholder." for b in view.blocks if b.is_placeholder]
-    if unverified := sum(each.rule.unverified for each in view.rules):
+    if unverified := sum(status.rule.unverified for status in view.rules):
         doubts.append(f"{pluralise(unverified, 'rule')} unverified.")
     if view.verified_date is None:
         doubts.append("There is no verified_date, so the rules never go stale.")
-    if any((each.age_days or 0) < -1 for each in view.rules):
+    if any((status.age_days or 0) < -1 for status in view.rules):
         doubts.append("A verified_date is in the future.")
     return doubts
 

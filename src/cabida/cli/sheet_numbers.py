@@ -8,7 +8,7 @@ from cabida.cli.output_files import parse_json
 
 _POINT, _COMMA = ".", ","
 _GROUPING = " \xa0\u2009\u202f'\u2019"
-_FULL_WIDTH = {ord(each) + 0xFEE0: each for each in "0123456789+-.,"}
+_FULL_WIDTH = {ord(char) + 0xFEE0: char for char in "0123456789+-.,"}
 _SPELLINGS = {
     decimal: re.compile(
         rf"(?P<sign>[-+\u2212]?)(?=[{decimal}]?\d)"
@@ -52,7 +52,7 @@ def _find_readings(text: str) -> dict[str, int | float]:
 
 def _split_list(cell: str) -> list[str]:
     """A list of numbers, split wherever a number cannot go on."""
-    return [part for each in re.split(r"[\n;|]|,\s", cell) if (part := each.strip(", \t"))]
+    return [part for piece in re.split(r"[\n;|]|,\s", cell) if (part := piece.strip(", \t"))]
 
 
 def _commas_are_in_numbers(cell: str) -> bool:
@@ -72,7 +72,7 @@ class NumberReader:
             if _COMMA not in part or _commas_are_in_numbers(cell)
         )
         readings = (_find_readings(text) for text in {*singles, *listed})
-        shown = {mark for each in readings if len(each) == 1 for mark in each}
+        shown = {mark for reading in readings if len(reading) == 1 for mark in reading}
         self._parted_by_commas = delimiter in ",|" and _COMMA not in shown
         self._points_prevail = delimiter in ",|" and _POINT in shown
         self._mark = shown.pop() if len(shown) == 1 else None
@@ -100,7 +100,7 @@ class NumberReader:
         if _commas_are_in_numbers(cell):
             return _split_list(cell)
         return [
-            each for part in _split_list(cell) for each in self._split_at_commas(part, integers)
+            number for part in _split_list(cell) for number in self._split_at_commas(part, integers)
         ]
 
     def _split_at_commas(self, text: str, integers: bool) -> list[str]:

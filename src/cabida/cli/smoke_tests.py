@@ -38,7 +38,9 @@ class ToolLoop:
         return len(set(self.turns)) == 1
 
     def __str__(self) -> str:
-        return " > ".join(each.name for each in (self.turns[:1] if self.alone else self.turns))
+        return " > ".join(
+            deployment.name for deployment in (self.turns[:1] if self.alone else self.turns)
+        )
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,9 @@ class SmokeTest:
             yield Check("warning", "live", "no deployment is configured, so nothing was tried")
         unfit: set[Deployment] = set()
         for loop in self._loops:
-            if failed := next((each for each in loop.turns if each in unfit), None):
+            if failed := next(
+                (deployment for deployment in loop.turns if deployment in unfit), None
+            ):
                 reason = f"not tried, since {failed.name} did not finish a loop alone"
                 yield Check("warning", str(loop), reason)
                 continue
@@ -99,7 +103,7 @@ class SmokeTest:
                 check = _report_error(loop, turn, error)
                 break
             self.spent_usd += result.cost_usd or 0
-            changes += [f"{deployment.name}: {each}" for each in result.changes]
+            changes += [f"{deployment.name}: {change}" for change in result.changes]
             (choice,) = result.body["choices"]
             calls, left = choice["message"].get("tool_calls"), len(loop.turns) - turn - 1
             if left and not calls:
@@ -128,11 +132,11 @@ class SmokeTest:
 
 def _plan_loops(fleet: Fleet) -> list[ToolLoop]:
     """Each deployment alone, and then every move that a route could make."""
-    alone = [ToolLoop((each, each)) for each in fleet.deployments.values()]
+    alone = [ToolLoop((deployment, deployment)) for deployment in fleet.deployments.values()]
     routes = [*fleet.routes.values()]
     if fleet.deployments and not fleet.config.routes:
         routes.append(fleet.resolve(None))
-    pairs = dict.fromkeys(pair for each in routes for pair in permutations(each.deployments, 2))
+    pairs = dict.fromkeys(pair for route in routes for pair in permutations(route.deployments, 2))
     return alone + [ToolLoop((first, second, first)) for first, second in pairs]
 
 

@@ -108,7 +108,7 @@ def _draw_request(record: Record) -> None:
         f"{record.duration_ms:,} ms",
         record.cost_nanos and dollars(usd(record.cost_nanos)),
     ]
-    say(", ".join(str(each) for each in facts if each))
+    say(", ".join(str(fact) for fact in facts if fact))
     verdict = phrases.get_verdict(record)
     if details.message and not (verdict and verdict.excess):
         say(details.message)
@@ -126,13 +126,13 @@ def _draw_request(record: Record) -> None:
         _heading("Candidates")
         rows = [
             (
-                each.deployment,
-                phrases.describe_candidate(record, each),
-                number(each.input_tokens),
-                number(each.input_limit),
-                each.reason or "",
+                verdict.deployment,
+                phrases.describe_candidate(record, verdict),
+                number(verdict.input_tokens),
+                number(verdict.input_limit),
+                verdict.reason or "",
             )
-            for each in details.candidates
+            for verdict in details.candidates
         ]
         out.print(table(("deployment", "verdict", ">tokens", ">limit", "reason"), rows))
     if details.attempts:
@@ -163,19 +163,19 @@ def _draw_attempts(record: Record) -> None:
     _heading("Attempts")
     rows = [
         (
-            each.deployment,
-            attempt_phrase(each),
-            number(each.input_tokens),
-            number(each.output_tokens),
-            number(each.duration_ms),
-            dollars(usd(each.cost_nanos)),
+            attempt.deployment,
+            attempt_phrase(attempt),
+            number(attempt.input_tokens),
+            number(attempt.output_tokens),
+            number(attempt.duration_ms),
+            dollars(usd(attempt.cost_nanos)),
         )
-        for each in record.details.attempts
+        for attempt in record.details.attempts
     ]
     out.print(table(("deployment", "outcome", ">in", ">out", ">ms", ">cost"), rows))
-    for each in record.details.attempts:
-        if each.message:
-            say(f"{each.deployment}: {each.message}")
+    for attempt in record.details.attempts:
+        if attempt.message:
+            say(f"{attempt.deployment}: {attempt.message}")
 
 
 def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
@@ -262,7 +262,7 @@ def _describe_turn(turn: ConversationTurn) -> str:
     record = turn.record
     rerouted = f"rerouted to {record.deployment}" if record.rerouted else ""
     notes = (turn.label, record.purpose, status_name(record.status), rerouted)
-    unusual = ", ".join(each for each in notes if each not in ("", "request", "answered"))
+    unusual = ", ".join(note for note in notes if note not in ("", "request", "answered"))
     fitting = "a step of fit" if turn.stepped else turn.fit_note
     remarks = (unusual, *setbacks(record), turn.source.removeprefix("the "), fitting)
     return "; ".join(filter(None, remarks))
@@ -286,11 +286,11 @@ def _draw_advice(advice: Sequence[Advice]) -> None:
 
     if advice:
         _heading("Advice")
-    last_step = next((each for each in reversed(advice) if each.still_over is not None), None)
-    for each in advice:
-        say(f"{each.title}. {each.saving}.", style="bold")
-        say(f"  {each.detail}")
-        for line in (each.setting or "").splitlines():
+    last_step = next((tip for tip in reversed(advice) if tip.still_over is not None), None)
+    for tip in advice:
+        say(f"{tip.title}. {tip.saving}.", style="bold")
+        say(f"  {tip.detail}")
+        for line in (tip.setting or "").splitlines():
             say(line, style="cyan")
-        if each is last_step:
-            say(describe_total(advice) or "", style="bold red" if each.still_over else "bold green")
+        if tip is last_step:
+            say(describe_total(advice) or "", style="bold red" if tip.still_over else "bold green")

@@ -106,7 +106,9 @@ def _locate(model: str, provider: str | None) -> tuple[str, Engine, ModelInfo] |
     if len(name) > _MAX_NAME_CHARS:
         return None
     likely = (
-        each for each in _PROVIDERS if each.bare_names and re.fullmatch(each.bare_names, name)
+        engine
+        for engine in _PROVIDERS
+        if engine.bare_names and re.fullmatch(engine.bare_names, name)
     )
     for engine in [ENGINES[provider]] if provider else likely:
         for price_list in engine.price_lists:
@@ -120,14 +122,16 @@ def find_vocabulary(model: str) -> tuple[str, bool] | None:
     name = model[-_MAX_NAME_CHARS:].lower()
     if "embed" in name:  # These add tokens of their own, which we do not know.
         return None
-    matching = (each for each in _load_overlay().vocabularies if re.search(each.models, name))
-    return next(((each.name, each.assumed) for each in matching), None)
+    matching = (entry for entry in _load_overlay().vocabularies if re.search(entry.models, name))
+    return next(((entry.name, entry.assumed) for entry in matching), None)
 
 
 def model_names(engines: Collection[str] = ENGINES) -> list[str]:
     """The names worth suggesting: those that resolve, unaided, to a model with a known window."""
     names: set[str] = set()
-    for engine in (each for each in _PROVIDERS if each.price_lists and each.name in engines):
+    for engine in (
+        engine for engine in _PROVIDERS if engine.price_lists and engine.name in engines
+    ):
         capped = _load_overlay().providers.get(engine.name, ())
         names.update(name for caps in capped for name in caps.models)
         for info in _price_list(engine.price_lists[0]).models:

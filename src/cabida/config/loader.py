@@ -30,7 +30,7 @@ def find_config(path: str | Path | None) -> Path | None:
     if named := path or os.environ.get("CABIDA_CONFIG"):
         return Path(named).expanduser().absolute()
     names = (Path(name).absolute() for name in ("cabida.yaml", "cabida.yml"))
-    return next((each for each in names if each.exists()), None)
+    return next((name for name in names if name.exists()), None)
 
 
 _KEY_SECTIONS = {
@@ -74,11 +74,11 @@ def parse_config(document: Any, path: Path | None) -> Config:
         config = Config.model_validate(_to_plain_data(document, iter(range(MAX_CONFIG_VALUES))))
         problems = list(_broken_references(config))
     except ValidationError as error:
-        problems = [(each["loc"], _explain(each)) for each in error.errors()]
+        problems = [(detail["loc"], _explain(detail)) for detail in error.errors()]
     except RecursionError:
         problems = [((), "is nested too deeply")]
     if problems:
-        raise ConfigError("\n".join(_locate(document, path, *each) for each in problems))
+        raise ConfigError("\n".join(_locate(document, path, *problem) for problem in problems))
     return _resolve_paths(config, path.parent if path else Path.cwd()).read_from(path)
 
 
@@ -89,7 +89,7 @@ def _to_plain_data(node: Any, allowance: Iterator[int]) -> Any:
     if isinstance(node, Mapping):
         return {str(key): _to_plain_data(value, allowance) for key, value in node.items()}
     if isinstance(node, list | tuple):
-        return [_to_plain_data(each, allowance) for each in node]
+        return [_to_plain_data(item, allowance) for item in node]
     return str(node) if isinstance(node, str | Path) else node
 
 
@@ -182,19 +182,19 @@ def _resolve_paths(config: Config, folder: Path) -> Config:
         return beside(value) if looks_like_path or os.path.exists(beside(value)) else value  # noqa: PTH110
 
     deployments = {
-        name: each.model_copy(
+        name: settings.model_copy(
             update={
-                "tokenizer": each.tokenizer and beside_if_path(each.tokenizer),
-                "chat_template": each.chat_template and beside(each.chat_template),
+                "tokenizer": settings.tokenizer and beside_if_path(settings.tokenizer),
+                "chat_template": settings.chat_template and beside(settings.chat_template),
             }
         )
-        for name, each in config.deployments.items()
+        for name, settings in config.deployments.items()
     }
     routes = {
-        name: each.model_copy(update={"contract": beside_if_path(each.contract)})
-        if each.contract and each.contract not in config.contracts
-        else each
-        for name, each in config.routes.items()
+        name: route.model_copy(update={"contract": beside_if_path(route.contract)})
+        if route.contract and route.contract not in config.contracts
+        else route
+        for name, route in config.routes.items()
     }
     ledger = expand_variables(config.ledger)
     if "://" not in ledger or ledger.startswith("sqlite:///"):
@@ -203,7 +203,9 @@ def _resolve_paths(config: Config, folder: Path) -> Config:
         update={
             "deployments": deployments,
             "routes": routes,
-            "contracts": {name: beside_if_path(each) for name, each in config.contracts.items()},
+            "contracts": {
+                name: beside_if_path(source) for name, source in config.contracts.items()
+            },
             "ledger": ledger,
             "redis": config.redis and expand_variables(config.redis),
         }

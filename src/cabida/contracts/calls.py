@@ -42,8 +42,8 @@ def judge_calls(
                 _check_call(contract, offer, call, today, schemas.get(call.name), deadline)
             )
         which = f"In call {number}: " if len(calls) > 1 else ""
-        findings += [replace(each, message=which + each.message) for each in found]
-        if any(each.rule == "timeout" for each in found):
+        findings += [replace(finding, message=which + finding.message) for finding in found]
+        if any(finding.rule == "timeout" for finding in found):
             break
     return replace(contract.build_outcome(today, None, findings), of_calls=True)
 
@@ -80,8 +80,10 @@ def _check_call(
         walk.members(contract.terms.tool_rules.get(name, ()), arguments, call.name)
     found = _check_schema(schema, arguments, deadline) if schema else []
     within = (
-        replace(each, path=call.name if each.path == ROOT_PATH else f"{call.name}.{each.path}")
-        for each in found
+        replace(
+            finding, path=call.name if finding.path == ROOT_PATH else f"{call.name}.{finding.path}"
+        )
+        for finding in found
     )
     yield from merge_findings(walk.findings, within)
 
@@ -91,14 +93,14 @@ def _find_unused_rules(contract: Contract, offer: Offer, name: str) -> Iterator[
     rules, tool = contract.terms.tool_rules, offer.tools.get(name)
     if not (rules and tool):
         return
-    offered = {*offer.tools, *(each.name for each in offer.tools.values())}
+    offered = {*offer.tools, *(other.name for other in offer.tools.values())}
     ruled = rules.get(name) or rules.get(tool.name)
     unused = [] if ruled else get_close_matches(tool.name, rules.keys() - offered, 1, 0.8)
     arguments = (tool.parameters or {}).get("properties")
     if ruled and isinstance(arguments, dict):
-        unused = [f"{name}.{each.name}" for each in ruled if each.name not in arguments]
-    for each in unused:
-        message = f"`tool_rules` names {each}, which is not offered. Is it misspelt?"
+        unused = [f"{name}.{argument.name}" for argument in ruled if argument.name not in arguments]
+    for unknown in unused:
+        message = f"`tool_rules` names {unknown}, which is not offered. Is it misspelt?"
         yield Finding(path=name, rule="unused_rule", severity="warning", message=message)
 
 

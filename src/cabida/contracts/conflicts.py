@@ -101,10 +101,10 @@ def _refuse_overfull_list(field: Field, items: Field) -> None:
                 raise _conflict_error(field, fewest, unique[0], rule)
         for name in _ASCENDING[1:]:
             floors = sorted(_find_limits(items, name, but="max"), key=lambda rule: rule.limit)[-1:]
-            each = max([1, *(rule.limit for rule in floors)])
+            item_size = max([1, *(rule.limit for rule in floors)])
             for joined in _find_limits(field, f"joined_{name}", but="min"):
                 gap = UNITS[name].measure(separator(joined))
-                if fewest.limit * (each + gap) - gap > joined.limit:
+                if fewest.limit * (item_size + gap) - gap > joined.limit:
                     raise _conflict_error(field, fewest, *floors, joined)
 
 

@@ -50,4 +50,4 @@ def _read_value(node: Node) -> str:
     """As written, so that 24.00 keeps its noughts."""
     if isinstance(node, ScalarNode) and (nodes.is_null(node) or not node.value.strip()):
         return ""
-    return ", ".join(each.strip() for each in nodes.read_texts(node))
+    return ", ".join(part.strip() for part in nodes.read_texts(node))

@@ -102,11 +102,11 @@ class Contract(Generic[Output]):
         """A copy whose types and required fields come from a JSON Schema or a Pydantic model."""
         built = build_structure(structure)
         properties = built.schema.get("properties")
-        for each in self.terms.fields:
-            if properties and each.name not in properties:
+        for top in self.terms.fields:
+            if properties and top.name not in properties:
                 raise ConfigError(
-                    f"The contract has rules for {each.name!r}, which the schema does not "
-                    f"have.{suggest(each.name, properties)}"
+                    f"The contract has rules for {top.name!r}, which the schema does not "
+                    f"have.{suggest(top.name, properties)}"
                 )
         try:
             refuse_unknown_names(self.terms.fields, built.names)
@@ -161,7 +161,11 @@ class Contract(Generic[Output]):
     @property
     def declared_names(self) -> set[str]:
         """Every name that the contract itself gives to a field, a tool or an argument."""
-        named = {STOP_REASON, *self.terms.tool_rules, *(each.name for each in self.terms.walk())}
+        named = {
+            STOP_REASON,
+            *self.terms.tool_rules,
+            *(declared.name for declared in self.terms.walk()),
+        }
         return named | self.structure.names if self.structure else named
 
     @property

@@ -55,7 +55,7 @@ def make_comparable(one: Moment, other: Moment) -> tuple[Moment, Moment] | None:
     kinds = {type(one), type(other)}
     if kinds == {date, time}:
         return None
-    zoned = all(getattr(each, "tzinfo", None) for each in (one, other))
+    zoned = all(getattr(moment, "tzinfo", None) for moment in (one, other))
 
     def reduced(moment: Moment) -> Moment:
         if isinstance(moment, datetime) and len(kinds) > 1:

@@ -50,7 +50,7 @@ class ExtractedAnswer:
     def best(self, names: Collection[str]) -> Json | None:
         """The one with most wanted fields; of those a fenced one; the last, as a correction."""
         ranked = (*self.fenced[::-1], *self.objects[::-1])
-        best = max(ranked, key=lambda each: len(each.keys() & names), default=None)
+        best = max(ranked, key=lambda found: len(found.keys() & names), default=None)
         # What parses inside a broken object is a fragment of the answer, not the answer.
         return None if best is None or (self.problem and not best.keys() & names) else best
 

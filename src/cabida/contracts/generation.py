@@ -65,7 +65,7 @@ def _find_stop_reason(
         return None
     if not contract.terms.stop_rules:
         return read_stop_reason((output or {}).get(STOP_REASON))
-    given = (read_stop_reason(each.get(STOP_REASON)) for each in answer.objects)
+    given = (read_stop_reason(found.get(STOP_REASON)) for found in answer.objects)
     return next(filter(None, given), None) or answer.written_stop()
 
 

@@ -40,7 +40,7 @@ def output_format(contract: Contract) -> OutputFormat:
         fields = schema.get("properties", {})
         schema["properties"] = {
             STOP_REASON: {"type": ["string", "null"]},
-            **{name: _allow_null(each) for name, each in fields.items() if name != STOP_REASON},
+            **{name: _allow_null(member) for name, member in fields.items() if name != STOP_REASON},
         }
         schema["required"] = list(dict.fromkeys([STOP_REASON, *schema.get("required", ())]))
     name = re.sub(r"[^A-Za-z0-9_-]", "_", contract.name)[:64] or "output"
@@ -103,20 +103,20 @@ def _allow_null(schema: Json) -> Json:
 
 def _strip_to_structure(schema: Json) -> Json:
     bare = {"type": "object", **deepcopy(schema)}
-    combined = any("allOf" in each for each in subschemas(bare))
-    for each in subschemas(bare):
-        for keyword in each.keys() - ({"$ref"} if "$ref" in each else _STRUCTURAL_KEYWORDS):
+    combined = any("allOf" in part for part in subschemas(bare))
+    for part in subschemas(bare):
+        for keyword in part.keys() - ({"$ref"} if "$ref" in part else _STRUCTURAL_KEYWORDS):
             if keyword not in ("$defs", "definitions"):
-                del each[keyword]
+                del part[keyword]
         # The format of a time demands a zone, which a model would then have to invent.
-        if each.get("format") != "date":
-            each.pop("format", None)
+        if part.get("format") != "date":
+            part.pop("format", None)
         for keyword in _COUNTS["count"]:
-            if each.get(keyword, 0) > MAX_COUNTED_ITEMS:
-                del each[keyword]
+            if part.get(keyword, 0) > MAX_COUNTED_ITEMS:
+                del part[keyword]
         # Closing the parts of a combined schema would make each refuse the others' keys.
-        if "properties" in each and not combined and not each.keys() & {"anyOf", "oneOf"}:
-            each.setdefault("additionalProperties", False)
+        if "properties" in part and not combined and not part.keys() & {"anyOf", "oneOf"}:
+            part.setdefault("additionalProperties", False)
     return bare
 
 

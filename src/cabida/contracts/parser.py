@@ -106,15 +106,17 @@ def _read_terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> 
     fields = reader.fields(declared, "", address)
     tool_rules = _read_optional(top, "tool_rules", reader.tools) or {}
     constants = [
-        each
+        constant
         for section in ("constants", "patterns")
         if section in top
-        for each in read_constants(section, top[section], reader.field)
+        for constant in read_constants(section, top[section], reader.field)
     ]
-    names = [*declared, *(each.name for each in constants)]
-    for each in constants:
-        if names.count(each.name) > 1:
-            raise ContractError(each.field.line, f"{each.name} is already a field or a constant.")
+    names = [*declared, *(constant.name for constant in constants)]
+    for constant in constants:
+        if names.count(constant.name) > 1:
+            raise ContractError(
+                constant.field.line, f"{constant.name} is already a field or a constant."
+            )
     located = {source.location for source in sources.values()}
     days = _read_optional(top, "stale_after_days", nodes.read_count)
     return Terms(

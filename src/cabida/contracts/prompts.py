@@ -29,7 +29,9 @@ def instructions(contract: Contract, today: date | None = None, tools: Iterable[
     if today and any(anchor.start == dates.TODAY for anchor in anchors):
         parts.append(f"Today is {today}.")
     for name in tools:
-        lines = (_field_lines(each, terms, structured=False) for each in terms.tool_rules[name])
+        lines = (
+            _field_lines(argument, terms, structured=False) for argument in terms.tool_rules[name]
+        )
         parts.append("\n".join(chain([f"Rules for the arguments of the tool {name}:"], *lines)))
     if contract.constrains_text:
         parts.append(_describe_answer(contract))

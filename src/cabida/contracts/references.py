@@ -35,9 +35,9 @@ def _check_reference(
             if in_schema is not None and step not in in_schema:
                 raise _unknown_field_error(rule, name, suggest(step, in_schema))
             continue
-        found = next((each for each in fields if each.name == step), None)
+        found = next((field for field in fields if field.name == step), None)
         if found is None:
-            hint = suggest(step, (each.name for each in fields))
+            hint = suggest(step, (field.name for field in fields))
             raise _unknown_field_error(rule, name, hint or " List it, even if it has no rules.")
         while found.items:
             found = found.items

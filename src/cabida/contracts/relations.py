@@ -47,8 +47,8 @@ def _look_up(name: str, placed: ScopedValue) -> list[Any]:
         given for fields, given in placed.around if any(f.name == path[0] for f in fields)
     ][:1]
     for step in path:
-        members = [each.get(step) if isinstance(each, Mapping) else each for each in found]
-        listed = (each if isinstance(each, list | tuple) else [each] for each in members)
+        members = [holder.get(step) if isinstance(holder, Mapping) else holder for holder in found]
+        listed = (member if isinstance(member, list | tuple) else [member] for member in members)
         found = [item for items in listed for item in items if item not in (None, "")]
     return found
 
@@ -170,7 +170,9 @@ def _total_rule(noun: str, combine: Callable[[Iterable[Any]], Any], **options: A
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         terms = []
         for names, sign in ((rule.limit, 1), (taken(rule), -1)):
-            for name, value in ((n, each) for n in names for each in _read_operands(n, placed)):
+            for name, value in (
+                (n, operand) for n in names for operand in _read_operands(n, placed)
+            ):
                 if (number := to_decimal(value)) is None:
                     yield _incomparable(placed.value, name, value)
                     return

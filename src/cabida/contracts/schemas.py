@@ -117,7 +117,7 @@ def _empty_schema() -> Schema:
 def _compile_tool_schema(text: str) -> Schema:
     schema = json.loads(text)
     problems: list[str] = []
-    parts = sum(isinstance(each, dict | bool) for each in _walk_json(schema))
+    parts = sum(isinstance(part, dict | bool) for part in _walk_json(schema))
     dialect = _detect_dialect(schema) if parts <= MAX_TOOL_SCHEMA_PARTS else None
     if dialect is None:
         return _empty_schema()
@@ -149,9 +149,9 @@ def _detect_dialect(schema: Json) -> Any:
 def _walk_json(value: object) -> Iterator[Any]:
     pending = [value]
     while pending:
-        yield (each := pending.pop())
-        if isinstance(each, dict | list):
-            pending += each.values() if isinstance(each, dict) else each
+        yield (node := pending.pop())
+        if isinstance(node, dict | list):
+            pending += node.values() if isinstance(node, dict) else node
 
 
 def _make_safe(schema: Json, flawed: Callable[[str], None], *, foreign: bool) -> bool:
@@ -208,7 +208,7 @@ def _expand_pattern_keys(schema: Json, value: Json) -> Json:
     Three of jsonschema's keywords would otherwise run those patterns, with no time limit.
     """
     keys = dict.fromkeys(
-        key for each in _walk_json(value) if isinstance(each, dict) for key in each
+        key for node in _walk_json(value) if isinstance(node, dict) for key in node
     )
     copy: Json = json.loads(json.dumps(schema))
     for part in list(subschemas(copy, anywhere=True)):
@@ -238,7 +238,7 @@ def _add_deadline(dialect: Any) -> Any:
         return lambda *arguments: _check_deadline() and keyword(*arguments)
 
     own = {"pattern": _check_pattern, "uniqueItems": _check_unique_items}
-    keywords = {name: timed(each) for name, each in (dialect.VALIDATORS | own).items()}
+    keywords = {name: timed(keyword) for name, keyword in (dialect.VALIDATORS | own).items()}
     return validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
 
 
@@ -255,7 +255,7 @@ def _check_unique_items(_: Any, wanted: bool, value: Any, __: Any) -> Iterator[V
 
 def _make_hashable(value: Any) -> object:
     if isinstance(value, dict):
-        return frozenset((key, _make_hashable(each)) for key, each in value.items())
+        return frozenset((key, _make_hashable(item)) for key, item in value.items())
     if isinstance(value, list):
         return tuple(map(_make_hashable, value))
     return isinstance(value, bool), value
@@ -273,7 +273,7 @@ def _explain_error(error: Any) -> Iterator[Finding]:
         message += f": its length is {measure} and the limit is {error.validator_value}"
     elif error.context and _check_deadline():
         # "Not valid under any of the given schemas" gives a model nothing to correct.
-        found = (finding for each in error.context[:4] for finding in _explain_error(each))
+        found = (finding for cause in error.context[:4] for finding in _explain_error(cause))
         reasons = dict.fromkeys(f.message if f.path == path else format_finding(f) for f in found)
         message += f" ({' Or: '.join(reasons)[:400]})"
     yield Finding(

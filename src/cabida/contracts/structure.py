@@ -90,7 +90,7 @@ def _read_model(model: type[BaseModel], output: Json) -> tuple[Any, list[Finding
         if any(map(_is_strict_mode_artefact, errors)):
             plain = [error for error in errors if error["type"] in _PLAIN_TYPES]
             parsed, errors = _validate(model, text, strict=None)
-            errors += [each for each in plain if all(each["loc"] != e["loc"] for e in errors)]
+            errors += [error for error in plain if all(error["loc"] != e["loc"] for e in errors)]
     except Exception as error:
         return None, [report_crash(model.__name__, error)]
     return parsed, list(map(_model_finding, errors))

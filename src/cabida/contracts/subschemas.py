@@ -25,8 +25,8 @@ def subschemas(schema: Any, *, anywhere: bool = False) -> Iterator[Json]:
     `anywhere` also looks under keywords that we do not know, to which a reference may lead.
     """
     if isinstance(schema, list):
-        for each in schema:
-            yield from subschemas(each, anywhere=anywhere)
+        for item in schema:
+            yield from subschemas(item, anywhere=anywhere)
     elif isinstance(schema, dict):
         yield schema
         for keyword, held in list(schema.items()):
@@ -38,5 +38,5 @@ def subschemas(schema: Any, *, anywhere: bool = False) -> Iterator[Json]:
 
 def find_property_names(schema: Json | None) -> set[str]:
     """Every property that it names, at any depth."""
-    named = (each.get("properties") for each in subschemas(schema))
+    named = (part.get("properties") for part in subschemas(schema))
     return {name for properties in named if isinstance(properties, dict) for name in properties}

@@ -126,13 +126,13 @@ class Terms:
     stale_after_days: int = DEFAULT_STALE_AFTER_DAYS
 
     def walk(self) -> Iterator[Field]:
-        constants = (each.field for each in self.constants)
+        constants = (constant.field for constant in self.constants)
         for top in chain(self.fields, *self.tool_rules.values(), constants):
             yield from top.walk()
 
     @property
     def rules(self) -> tuple[Rule, ...]:
-        return tuple(rule for each in self.walk() for rule in each.rules)
+        return tuple(rule for declared in self.walk() for rule in declared.rules)
 
     @property
     def oldest_date(self) -> date | None:

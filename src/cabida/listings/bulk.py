@@ -67,11 +67,11 @@ def read_template(
     content: bytes, name: str, contract: Contract, earlier: BulkTemplate | None = None
 ) -> BulkTemplate:
     """Columns keep the mapping that they had in `earlier`. The rest are guessed by their names."""
-    names = {heading_key(each): each for each in known_names(contract)}
+    names = {heading_key(known): known for known in known_names(contract)}
 
     def as_header(row: list[str]) -> float:
-        filled = {each for each in row if each.strip()}
-        known = sum(bool(_guess_column(each, names, set()).pattern) for each in filled)
+        filled = {cell for cell in row if cell.strip()}
+        known = sum(bool(_guess_column(cell, names, set()).pattern) for cell in filled)
         # With no name that we know, it is the first row of several cells.
         return known + 0.5 if len(filled) > 1 else 0
 
@@ -85,11 +85,14 @@ def read_template(
         for h in table.header
         if (found := _VARIANT.match(heading_key(h)))
     }
-    mapped = {each.heading: each for each in earlier.columns} if earlier else {}
+    mapped = {column.heading: column for column in earlier.columns} if earlier else {}
     above = (row for number, row in table.rows() if number < table.header_row)
     return BulkTemplate(
         name=name,
-        columns=[mapped.get(each) or _guess_column(each, names, varying) for each in table.header],
+        columns=[
+            mapped.get(heading) or _guess_column(heading, names, varying)
+            for heading in table.header
+        ],
         above=[row for row in above if "".join(row).strip()],
         delimiter=table.delimiter,
         mark=content.startswith(codecs.BOM_UTF8),
@@ -112,16 +115,16 @@ def refuse_mistakes(columns: Iterable[BulkColumn], names: Sequence[str]) -> None
 
 def check_size_column(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) -> str | None:
     """A warning, where one piece's rows would not say which size each is."""
-    named = {name for each in columns for name, _ in PLACEHOLDER.findall(each.pattern)}
-    if "size" in named or all(len(each.details.sizes) < 2 for each in pieces):
+    named = {name for column in columns for name, _ in PLACEHOLDER.findall(column.pattern)}
+    if "size" in named or all(len(piece.details.sizes) < 2 for piece in pieces):
         return None
     return "No column takes {size}, so each size gets a row that does not say which it is."
 
 
 def fill_template(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) -> bytes:
     """Only the pieces that pass, since a tool's columns have no place to say which do not."""
-    rows = [*template.above, [each.heading for each in template.columns]]
-    body = [row for each in pieces if each.status == "valid" for row in _rows(template, each)]
+    rows = [*template.above, [column.heading for column in template.columns]]
+    body = [row for piece in pieces if piece.status == "valid" for row in _rows(template, piece)]
     if kind == "xlsx":
         return to_xlsx(rows + body)
     guarded = (map(escape_formula, row) for row in body)
@@ -130,11 +133,11 @@ def fill_template(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) ->
 
 def _rows(template: BulkTemplate, piece: Piece) -> Iterator[list[str]]:
     whole, sizes = piece.details.values(), piece.details.sizes
-    for number, values in enumerate([piece.details.values(each) for each in sizes] or [whole]):
+    for number, values in enumerate([piece.details.values(size) for size in sizes] or [whole]):
         sources = {"first": not number and whole, "every": values, "sizes": sizes and values}
         yield [
-            fill_pattern(each.pattern, source) if (source := sources[each.rows]) else ""
-            for each in template.columns
+            fill_pattern(column.pattern, source) if (source := sources[column.rows]) else ""
+            for column in template.columns
         ]
 
 

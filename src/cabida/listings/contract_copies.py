@@ -47,7 +47,7 @@ def load_named_contract(config: Config, name: str) -> Contract:
 def find_stored_name(config: Config, contract: Contract, given: str) -> tuple[str, bool]:
     """The name that its drafts are stored under, and whether the page knows it by that name."""
     path = Path(contract.path or "").resolve()
-    named = [name for name, each in config.contracts.items() if Path(each).resolve() == path]
+    named = [name for name, source in config.contracts.items() if Path(source).resolve() == path]
     if given in config.contracts or named:
         return given if given in config.contracts else named[0], True
     return contract.name, is_shipped(contract)

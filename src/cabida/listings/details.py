@@ -54,32 +54,34 @@ class PieceDetails:
         """All that can be named, for one size or for the listing as a whole."""
         constants = self.contract.terms.constants
         values = {**self.own, **self.texts, "size": size.name if size else ""}
-        values |= {each.name: self._read_constant(each.name) for each in constants}
+        values |= {constant.name: self._read_constant(constant.name) for constant in constants}
         if size:
             values[PRICE] = size.price
-        elif priced := [each.price for each in self.sizes if _PLAIN_AMOUNT.fullmatch(each.price)]:
+        elif priced := [row.price for row in self.sizes if _PLAIN_AMOUNT.fullmatch(row.price)]:
             values[PRICE] = min(priced, key=float)
-        for each in constants:
-            if each.is_pattern:
-                values[each.name] = fill_pattern(values[each.name], values)
+        for constant in constants:
+            if constant.is_pattern:
+                values[constant.name] = fill_pattern(values[constant.name], values)
         return values
 
     def constants(self, size: Size | None = None) -> dict[str, str]:
         values = self.values(size)
-        return {each.name: values[each.name] for each in self.contract.terms.constants}
+        return {constant.name: values[constant.name] for constant in self.contract.terms.constants}
 
     def findings(self, today: date) -> list[Finding]:
         found, values = [], self.values()
-        for each in self.contract.terms.constants:
-            text = values[each.name] if each.is_pattern else self._read_constant(each.name)
+        for constant in self.contract.terms.constants:
+            text = (
+                values[constant.name] if constant.is_pattern else self._read_constant(constant.name)
+            )
             found += [
-                *_check_value(each.field, text, each.name, today),
-                *self._unknown_names(each, values),
+                *_check_value(constant.field, text, constant.name, today),
+                *self._unknown_names(constant, values),
             ]
-            if each.name == PRICE:
+            if constant.name == PRICE:
                 others = (size.price for size in self.sizes if size.price != text)
                 found += [
-                    f for price in others for f in _check_value(each.field, price, SIZES, today)
+                    f for price in others for f in _check_value(constant.field, price, SIZES, today)
                 ]
         return found
 
@@ -92,10 +94,10 @@ class PieceDetails:
             yield Finding(path=constant.name, rule="no_value", severity="warning", message=message)
 
     def _read_constant(self, name: str) -> str:
-        for each in self.contract.terms.constants:
-            if each.name == name:
-                text = self.own.get(name, each.value).strip()
-                return _normalise_amount(text) if is_numeric(each.field) else text
+        for constant in self.contract.terms.constants:
+            if constant.name == name:
+                text = self.own.get(name, constant.value).strip()
+                return _normalise_amount(text) if is_numeric(constant.field) else text
         return ""
 
 

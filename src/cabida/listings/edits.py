@@ -67,7 +67,7 @@ def edit(
             details = (draft.details or {}) | {field: value}
             editing.set(details={k: v for k, v in details.items() if v}, reviewed=False)
         else:
-            kind = next(each for each in list_fields(contract) if each.name == field)
+            kind = next(known for known in list_fields(contract) if known.name == field)
             lost = _count_lost_chars(to_text(kind, held), to_text(kind, value))
             keep = overruling or not draft.edited or lost > _MAX_LOSS_UNSAVED
             editing.rewrite((draft.output or {}) | {field: value}, keep=keep)
@@ -110,7 +110,7 @@ def _parse_value(contract: Contract, part: Part, name: str, text: str, today: da
     known = (
         list_fields(contract) if part == "field" else [c.field for c in contract.terms.constants]
     )
-    field = next((each for each in known if each.name == name), None)
+    field = next((column for column in known if column.name == name), None)
     if field is None:
         raise InvalidRequest(f"The contract has no field {name[:100]!r}.")
     if part == "detail":

@@ -27,8 +27,8 @@ def export(kind: str, contract: Contract, pieces: Sequence[Piece]) -> bytes:
         return f"{text}\n".encode(errors="backslashreplace")
     names = column_names(contract)
     *ours, rights = (
-        f"draft_{each}" if each in names else each
-        for each in ("file", "status", "reviewed", "errors", "warnings", "rights")
+        f"draft_{name}" if name in names else name
+        for name in ("file", "status", "reviewed", "errors", "warnings", "rights")
     )
     rows = [[*ours, *names, rights]]
     for piece in pieces:
@@ -60,7 +60,10 @@ def list_escaped_columns(contract: Contract, piece: Piece) -> list[str]:
 
 def _choose_escape(contract: Contract, name: str) -> Callable[[str], str]:
     """A price is meant to be read as a number."""
-    amount = any(each.name == name and is_numeric(each.field) for each in contract.terms.constants)
+    amount = any(
+        constant.name == name and is_numeric(constant.field)
+        for constant in contract.terms.constants
+    )
     return escape_formula if amount else escape_cell
 
 
@@ -102,7 +105,7 @@ def _format_findings(piece: Piece) -> tuple[str, str]:
     if outcome is None:
         return piece.problem or "", ""
     errors, warnings = (
-        [f"{each.path}: {each.message}" for each in findings]
+        [f"{finding.path}: {finding.message}" for finding in findings]
         for findings in (outcome.errors, outcome.warnings)
     )
     warnings += ["The rules are stale."] * outcome.stale

@@ -37,20 +37,20 @@ def find_artwork(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = [
-        each
-        for each in path.rglob("*")
-        if each.suffix.lower() in _ARTWORK
-        and not any(part.startswith(".") for part in each.relative_to(path).parts)
-        and not each.is_dir()
+        file
+        for file in path.rglob("*")
+        if file.suffix.lower() in _ARTWORK
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        and not file.is_dir()
     ]
     if not found:
         raise InvalidRequest(f"{path} holds no TIFF, PNG, JPEG, WebP or PDF file.")
-    return sorted(found, key=lambda each: str(each).casefold())
+    return sorted(found, key=lambda file: str(file).casefold())
 
 
 def find_text_files(pictures: Iterable[Path]) -> list[Path]:
-    folders = dict.fromkeys(each.parent for each in pictures)
-    found = (each for folder in folders for each in folder.glob("[!.]*.[tT][xX][tT]"))
+    folders = dict.fromkeys(picture.parent for picture in pictures)
+    found = (text for folder in folders for text in folder.glob("[!.]*.[tT][xX][tT]"))
     return sorted(filter(Path.is_file, found))
 
 
@@ -81,7 +81,7 @@ class FolderJob:
 
     async def prepare(self, entries: Sequence[FolderEntry], *, resume: bool) -> None:
         self._resume = resume
-        self._names = {_stored_name(each.file) for each in entries if each.file}
+        self._names = {_stored_name(entry.file) for entry in entries if entry.file}
         try:
             if self._names:
                 self._cards = await asyncio.to_thread(self._store.newest, self._name)
@@ -161,15 +161,15 @@ class FolderJob:
 
     def _claim_card(self, draft: Draft, stands: Callable[[Draft], bool]) -> Draft | None:
         """The card of this very file; else that of the same picture before it was moved."""
-        same = [each for each in self._cards if each.picture == draft.picture]
-        found = [each for each in same if each.file == draft.file]
+        same = [card for card in self._cards if card.picture == draft.picture]
+        found = [card for card in same if card.file == draft.file]
         if self._resume:
             found += sorted(
-                (each for each in same if each.file not in self._names and stands(each)),
-                key=lambda each: Path(each.file).name != Path(draft.file).name,
+                (card for card in same if card.file not in self._names and stands(card)),
+                key=lambda card: Path(card.file).name != Path(draft.file).name,
             )
         # A file that could not be read has probably been exported again.
-        found += [each for each in self._cards if each.file == draft.file and not each.original]
+        found += [card for card in self._cards if card.file == draft.file and not card.original]
         card = max(found, key=stands, default=None)
         if card:
             self._cards.remove(card)

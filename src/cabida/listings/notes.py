@@ -32,7 +32,7 @@ def clean_notes(notes: str) -> str:
 
 
 def join_notes(*notes: str) -> str:
-    return "\n".join(filter(None, (each.strip() for each in notes)))
+    return "\n".join(filter(None, (note.strip() for note in notes)))
 
 
 def read_facts(
@@ -42,13 +42,13 @@ def read_facts(
     table = find_table(decode(content, name), name, _score_header)
     if table is None:
         raise InvalidRequest(f"{name} needs a header row with a `file` column, and one more.")
-    headings = [" ".join(each.split()) for each in table.header]
-    keys = [heading_key(each) for each in headings]
+    headings = [" ".join(heading.split()) for heading in table.header]
+    keys = [heading_key(heading) for heading in headings]
     for heading, key in zip(headings, keys, strict=True):
         if key and keys.count(key) > 1:
             raise InvalidRequest(f"{name} has two columns named {heading!r}.")
-    naming = next(keys.index(each) for each in _FILE_HEADINGS if each in keys)
-    constants = {heading_key(each.name): each.name for each in contract.terms.constants}
+    naming = next(keys.index(heading) for heading in _FILE_HEADINGS if heading in keys)
+    constants = {heading_key(constant.name): constant.name for constant in contract.terms.constants}
     known_as: defaultdict[str, list[str]] = defaultdict(list)
     for file in files:
         for spelling in _spellings(file):
@@ -76,7 +76,7 @@ def read_facts(
 
 def pair_notes(pictures: Sequence[Path], texts: Sequence[Path]) -> dict[Path, Path]:
     """`fox.txt` or else `fox.tif.txt` goes with `fox.tif`, however either is capitalised."""
-    by_name = {_normalise_name(str(each.with_suffix(""))): each for each in texts}
+    by_name = {_normalise_name(str(text.with_suffix(""))): text for text in texts}
     return {
         picture: by_name[name]
         for picture in pictures

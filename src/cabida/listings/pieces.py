@@ -106,28 +106,33 @@ def build_piece(
 
 
 def find_draft_repeats(drafts: Sequence[Draft], contract: Contract) -> dict[str, list[Finding]]:
-    written = [each for each in drafts if each.output is not None]
+    written = [draft for draft in drafts if draft.output is not None]
     listings: list[Listing] = [
-        (each.file, _build_details(each, contract, each.output).constants() | (each.output or {}))
-        for each in written
+        (
+            draft.file,
+            _build_details(draft, contract, draft.output).constants() | (draft.output or {}),
+        )
+        for draft in written
     ]
-    return dict(zip((each.id for each in written), find_repeats(listings, both=True), strict=True))
+    return dict(
+        zip((draft.id for draft in written), find_repeats(listings, both=True), strict=True)
+    )
 
 
 def describe_repeats(pieces: Iterable[Piece]) -> Iterator[str]:
     """A line for each repeat among one run's pieces."""
     listings: list[Listing] = [
-        (each.file or "", each.details.constants() | each.outcome.output)
-        for each in pieces
-        if each.outcome and each.outcome.output
+        (piece.file or "", piece.details.constants() | piece.outcome.output)
+        for piece in pieces
+        if piece.outcome and piece.outcome.output
     ]
     for (file, _), found in zip(listings, find_repeats(listings), strict=True):
-        yield from (f"{file}: {each.message}" for each in found)
+        yield from (f"{file}: {repeat.message}" for repeat in found)
 
 
 def build_pieces(drafts: Sequence[Draft], contract: Contract, today: date) -> list[Piece]:
     found = find_draft_repeats(drafts, contract)
-    return [build_piece(each, contract, today, found.get(each.id, ())) for each in drafts]
+    return [build_piece(draft, contract, today, found.get(draft.id, ())) for draft in drafts]
 
 
 def lacks_a_price(draft: Draft, contract: Contract) -> bool:
@@ -140,7 +145,8 @@ def lacks_a_price(draft: Draft, contract: Contract) -> bool:
 
 def _build_details(draft: Draft, contract: Contract, output: Json | None) -> PieceDetails:
     texts = {
-        each.name: to_text(each, (output or {}).get(each.name)) for each in list_fields(contract)
+        field.name: to_text(field, (output or {}).get(field.name))
+        for field in list_fields(contract)
     }
     declared = f"The seller declared on {draft.rights} that they hold the rights."
     texts.setdefault("rights", declared if draft.rights else "")
@@ -150,7 +156,7 @@ def _build_details(draft: Draft, contract: Contract, output: Json | None) -> Pie
 def _recheck_outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
     stored = draft.outcome or {}
     errors, warnings, first_errors = (
-        [Finding(**each) for each in stored[name]]
+        [Finding(**finding) for finding in stored[name]]
         for name in ("errors", "warnings", "first_errors")
     )
     if stored["status"] == "stopped":
@@ -159,17 +165,19 @@ def _recheck_outcome(draft: Draft, contract: Contract, today: date) -> Outcome:
         outcome = contract.build_outcome(today, None, errors + warnings)
     else:
         # What was wrong with the reply itself, such as being cut off, stands until a person edits.
-        carried = [each for each in errors if each.path in (ROOT_PATH, STOP_REASON)]
+        carried = [error for error in errors if error.path in (ROOT_PATH, STOP_REASON)]
         if draft.edited:
-            carried = [_UNJUDGED] * any(each.path == STOP_REASON for each in carried)
+            carried = [_UNJUDGED] * any(finding.path == STOP_REASON for finding in carried)
         else:
-            carried += [each for each in warnings if each.rule in ("repair", "unknown_field")]
+            carried += [
+                warning for warning in warnings if warning.rule in ("repair", "unknown_field")
+            ]
         if stored.get("rights") and not draft.rights:
             carried.append(_WITHDRAWN)
         checked = contract.check(stored["output"], today)
         found = [*checked.errors, *checked.warnings]
-        known = {(each.path, each.rule) for each in found}
-        carried = [each for each in carried if (each.path, each.rule) not in known]
+        known = {(finding.path, finding.rule) for finding in found}
+        carried = [finding for finding in carried if (finding.path, finding.rule) not in known]
         outcome = contract.build_outcome(today, checked.output, carried + found)
     cause = None if draft.edited else stored["cause"]
     first = tuple(map(reword_finding, first_errors))

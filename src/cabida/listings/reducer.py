@@ -119,7 +119,7 @@ def _tiff_extras(file: BinaryIO) -> list[bool]:
             ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
             # libtiff would mend an uncompressed picture, with black for what is missing.
             if max(ends) <= length:
-                return [each in _ALPHA for each in page.extrasamples]
+                return [sample in _ALPHA for sample in page.extrasamples]
     except Exception:  # Whatever a damaged header makes the parser raise.
         pass
     raise UnusableFile("This TIFF is incomplete or damaged. Export it again.")

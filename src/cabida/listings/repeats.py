@@ -26,7 +26,7 @@ def find_repeats(listings: Sequence[Listing], *, both: bool = False) -> list[lis
             message = f"{what} {listings[other][0]}."
             warning = Finding(path=path, rule=rule, severity="warning", message=message)
             found[one].setdefault(path, warning)
-    return [list(each.values()) for each in found]
+    return [list(warnings.values()) for warnings in found]
 
 
 def _find_same_text(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str]]:
@@ -64,4 +64,4 @@ def _find_same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str
 
 def _fold_tags(value: object) -> set[str]:
     items = value if isinstance(value, list) else ()
-    return {fold_text(each) for each in items if isinstance(each, str)}
+    return {fold_text(tag) for tag in items if isinstance(tag, str)}

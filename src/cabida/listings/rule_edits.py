@@ -17,7 +17,7 @@ def set_own_text(text: str, contract: Contract, typed: Mapping[str, str], today:
     terms = contract.terms
     places = {b.name: (("blocks", b.name, "text"), b.text) for b in terms.blocks}
     for name, (address, held) in (
-        places | {each.name: (each.address, each.value) for each in terms.constants}
+        places | {constant.name: (constant.address, constant.value) for constant in terms.constants}
     ).items():
         value = typed.get(name, held).replace("\r\n", "\n").strip("\n")
         was = typed.get(f"was:{name}", fingerprint(held))

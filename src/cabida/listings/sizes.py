@@ -35,7 +35,7 @@ def read_sizes(text: str) -> list[Size]:
                 entries.append(part)
             else:
                 entries[-1] += f",{part}"
-    return [_parse_size(each.strip()) for each in entries if each.strip()]
+    return [_parse_size(entry.strip()) for entry in entries if entry.strip()]
 
 
 def _parse_size(entry: str) -> Size:

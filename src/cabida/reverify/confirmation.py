@@ -19,7 +19,7 @@ def rule_key(rule: Rule) -> str:
 def limit_text(rule: Rule) -> str:
     """A limit as it is typed: a list has one entry a line."""
     entries = rule.limit if isinstance(rule.limit, tuple) else [rule.limit]
-    return "\n".join(each if isinstance(each, str) else json.dumps(each) for each in entries)
+    return "\n".join(entry if isinstance(entry, str) else json.dumps(entry) for entry in entries)
 
 
 def confirm(text: str, contract: Contract, limits: Mapping[str, str | None], today: date) -> str:

@@ -89,8 +89,10 @@ async def ask_about(
         first = outcome.errors[0] if outcome.errors else None
         why = f"{first.path}: {first.message}" if first else outcome.message
         raise SourceError(f"the model gave no usable answer: {why}")
-    findings = (each for each in outcome.output["findings"] if each["rule"] in rules)
-    claims = [Claim(int(each["rule"]), each["quotation"], each["limit"]) for each in findings]
+    findings = (finding for finding in outcome.output["findings"] if finding["rule"] in rules)
+    claims = [
+        Claim(int(finding["rule"]), finding["quotation"], finding["limit"]) for finding in findings
+    ]
     return claims, shown != excerpts.full_text
 
 

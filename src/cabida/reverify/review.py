@@ -42,7 +42,7 @@ async def propose(
             try:
                 if search_model is None:
                     raise SourceError("no model was named for web search (--search-model)")
-                cited = [each.url for each in terms.sources if each.url]
+                cited = [other.url for other in terms.sources if other.url]
                 places = await search(cabida, source.search, cited, search_model)
             except SourceError as why:
                 reports.append(SourceReport(name=source.name, location=places[0], problem=str(why)))

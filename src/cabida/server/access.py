@@ -41,7 +41,7 @@ class Access:
                 f"Listening on {host} would let anyone on the network spend your providers' keys. "
                 "Add `keys:` to the configuration, or listen on 127.0.0.1."
             )
-        self._allowed_hosts = {_host_name(each) for each in config.allowed_hosts}
+        self._allowed_hosts = {_host_name(allowed) for allowed in config.allowed_hosts}
         # Beyond loopback the gateway goes by names that it cannot know, and keys guard it.
         self._any_host = not is_loopback(host) and not config.allowed_hosts
         self._keys: dict[bytes, Key] = {}

@@ -37,7 +37,7 @@ async def _call(operation: Operation, request: web.Request) -> web.StreamRespons
 async def _models(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
     key, fleet = gateway.access.caller(request.headers), gateway.pipeline.fleet
-    routes = [each for each in fleet.offered() if not key or key.allows(each.name)]
+    routes = [route for route in fleet.offered() if not key or key.allows(route.name)]
     data = [await model_entry(fleet, route) for route in routes]
     return to_response(json_reply({"object": "list", "data": data, "has_more": False}))
 

@@ -122,5 +122,5 @@ async def _health(request: web.Request) -> web.Response:
     }
     with suppress(AccessDenied):
         gateway.access.admin(request.headers)
-        health["problems"] = [each for each in problems.values() if each]
+        health["problems"] = [problem for problem in problems.values() if problem]
     return to_response(json_reply(health))

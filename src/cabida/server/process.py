@@ -128,7 +128,7 @@ async def serve(
             reload_asked.set()
         watching = maintenance.watch(gateway, launch.load, reload_asked, adopted)
         keeping = (watching, maintenance.prune(pipeline), maintenance.follow_ledger(pipeline))
-        chores = [asyncio.create_task(each) for each in keeping]
+        chores = [asyncio.create_task(chore) for chore in keeping]
         # What is loaded by now lives for ever, so the collector need not keep walking it.
         gc.collect()
         gc.freeze()

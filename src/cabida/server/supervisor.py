@@ -39,7 +39,7 @@ class Supervisor:
         with tempfile.TemporaryDirectory(prefix="cabida-metrics-") as folder:
             # Whichever worker is asked for /metrics then answers for them all.
             os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", folder)
-            keepers = [asyncio.create_task(self._keep_worker_alive(each)) for each in started]
+            keepers = [asyncio.create_task(self._keep_worker_alive(future)) for future in started]
             try:
                 if problem := next(filter(None, await asyncio.gather(*started)), None):
                     raise ConfigError(problem)

@@ -45,7 +45,7 @@ class Tracing:
         if not span.is_recording():
             return
         # The ledger keeps how long each attempt took, so they are laid back from the end.
-        start = ended - sum(each.duration_ms for each in record.details.attempts) * NS_PER_MS
+        start = ended - sum(attempt.duration_ms for attempt in record.details.attempts) * NS_PER_MS
         for attempt in record.details.attempts:
             self._attempt(record, attempt, span, start)
             start += attempt.duration_ms * NS_PER_MS

@@ -59,7 +59,7 @@ class YamlEditor:
         key = None
         for step in address[depth:]:
             own = node.value if isinstance(node, MappingNode) and not self._alias(key, node) else ()
-            if not (entry := next((each for each in own if each[0].value == step), None)):
+            if not (entry := next((pair for pair in own if pair[0].value == step), None)):
                 break
             parent, (key, node), depth = node, entry, depth + 1
         meant, rest = _compose(format_flow(value, quoted=self._compact)), address[depth:]
@@ -129,7 +129,7 @@ class YamlEditor:
             written = f"{anchor[0]} {written}"
         elif isinstance(node, SequenceNode) and not node.flow_style:
             # Dashes may sit level with their key, which other values may not.
-            comments = [each.strip() for each in self._comments(node, start, end) if each]
+            comments = [comment.strip() for comment in self._comments(node, start, end) if comment]
             indent = self._newline + " " * node.start_mark.column
             written = indent.join([*comments, f"  {written}"])
         return self._splice(start, end, written)
@@ -144,7 +144,7 @@ class YamlEditor:
         start, end = key.end_mark.index, self._line_end(self._end(node, key))
         indent = key.start_mark.column + 2
         beside, *below = self._comments(node, start, end)
-        kept = [" " * indent + each.strip() for each in below if each]
+        kept = [" " * indent + comment.strip() for comment in below if comment]
         lines = [f":{beside}", *kept, *_format_block(entries, indent)]
         return self._splice(start, end, self._newline.join(lines))
 
@@ -187,11 +187,11 @@ def format_flow(value: Any, *, quoted: bool = False) -> str:
     """A value on one line. Text is bare where that is safe, unless `quoted`."""
     if isinstance(value, Mapping):
         entries = (
-            f"{format_flow(key)}: {format_flow(each, quoted=quoted)}" for key, each in value.items()
+            f"{format_flow(key)}: {format_flow(item, quoted=quoted)}" for key, item in value.items()
         )
         return "{" + ", ".join(entries) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(format_flow(each, quoted=quoted) for each in value) + "]"
+        return "[" + ", ".join(format_flow(item, quoted=quoted) for item in value) + "]"
     if not quoted and isinstance(value, str) and _BARE.fullmatch(value):
         return value
     written = str(value) if isinstance(value, date) else json.dumps(value, ensure_ascii=False)

@@ -93,7 +93,7 @@ def draft(
     if paths:
         require_decoders()
     entries = _collect_entries(
-        contract, [Path(each) for each in paths or ()], facts, hold_rights or []
+        contract, [Path(path) for path in paths or ()], facts, hold_rights or []
     )
     refuse_unusable_export(export_to, template, reviewed, resume)
     results: dict[int, tuple[Piece, int]] = {}
@@ -128,7 +128,7 @@ def draft(
         # What was drafted before an interruption is kept too.
         pieces = [piece for _, (piece, _) in sorted(results.items())]
         warn(*describe_repeats(pieces))
-        if export_to and (kept := [each for each in pieces if each.reviewed or not reviewed]):
+        if export_to and (kept := [piece for piece in pieces if piece.reviewed or not reviewed]):
             save_export(export_to, contract, columns, kept)
     raise typer.Exit(max((status for _, status in results.values()), default=1))
 
@@ -140,27 +140,31 @@ def _collect_entries(
     from cabida.listings.notes import MAX_SHEET_BYTES, PieceFacts, pair_notes, read_facts
 
     files = list(dict.fromkeys(file for path in paths for file in find_artwork(path)))
-    beside = (each for each in paths if (each / FACTS_FILE).is_file())
-    sheets = {sheet: files} if sheet else {each / FACTS_FILE: find_artwork(each) for each in beside}
+    beside = (path for path in paths if (path / FACTS_FILE).is_file())
+    sheets = (
+        {sheet: files}
+        if sheet
+        else {folder / FACTS_FILE: find_artwork(folder) for folder in beside}
+    )
     facts: dict[str, PieceFacts] = {}
     for path, covered in sheets.items():
         content = read_input(path, MAX_SHEET_BYTES)
-        found, remarks = read_facts(content, str(path), contract, [str(each) for each in covered])
+        found, remarks = read_facts(content, str(path), contract, [str(file) for file in covered])
         facts |= found
         warn(*remarks)
     texts = find_text_files(files)
-    notes, folders = pair_notes(files, texts), {each for each in paths if each.is_dir()}
+    notes, folders = pair_notes(files, texts), {path for path in paths if path.is_dir()}
     unread = sorted(set(texts) - set(notes.values()))
-    for stray in (each for each in unread if not folders.isdisjoint(each.parents)):
+    for stray in (text for text in unread if not folders.isdisjoint(text.parents)):
         warn(f"{stray} is not read, since no picture beside it has that name.")
-    declared = {each.absolute(): each for each in held}
-    for stray in declared.keys() - {each.absolute() for each in files}:
+    declared = {file.absolute(): file for file in held}
+    for stray in declared.keys() - {file.absolute() for file in files}:
         raise InvalidRequest(f"--hold-rights names one of the images, and not {declared[stray]}.")
     entries = [
         FolderEntry(
-            each, facts.get(str(each), PieceFacts()), each.absolute() in declared, notes.get(each)
+            file, facts.get(str(file), PieceFacts()), file.absolute() in declared, notes.get(file)
         )
-        for each in files
+        for file in files
     ]
     return entries or [FolderEntry(None, PieceFacts())]
 
@@ -213,13 +217,16 @@ async def _take_reviewed(
 
 
 def _format_cost(pieces: Iterable[Piece]) -> str:
-    paid = [each.usage["cost_usd"] for each in pieces if each.usage and not each.resumed]
+    paid = [piece.usage["cost_usd"] for piece in pieces if piece.usage and not piece.resumed]
     known = [cost for cost in paid if cost is not None]
     return f"${sum(known):.4f}" if known or not paid else "no known cost"
 
 
 def _print_summary(job: FolderJob, pieces: list[Piece], total: int) -> None:
-    done, resumed = sum(each.status != "failed" for each in pieces), sum(p.resumed for p in pieces)
+    done, resumed = (
+        sum(piece.status != "failed" for piece in pieces),
+        sum(p.resumed for p in pieces),
+    )
     note(f"{done} of {total} drafted, {resumed} of them earlier. This run: {_format_cost(pieces)}.")
     if job.unstored:
         warn(f"not all were kept for the page or for --resume. {job.unstored}")

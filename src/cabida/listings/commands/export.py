@@ -29,7 +29,7 @@ def refuse_unusable_export(
         if template or reviewed:
             raise InvalidRequest("--template and --reviewed need --export FILE.")
         return
-    kinds = [f".{each}" for each in FORMATS if not (template and each == "json")]
+    kinds = [f".{kind}" for kind in FORMATS if not (template and kind == "json")]
     if path.suffix.lower() not in kinds:
         raise InvalidRequest(f"--export takes a {' or '.join(kinds)} file, not {path}.")
     if path.exists() or not path.parent.is_dir():
@@ -58,7 +58,9 @@ def save_export(
     left_out = " The rest are left out." if template and valid < len(pieces) else ""
     note(f"Wrote {path}: {valid} of {len(pieces)} valid.{left_out}")
     if template:
-        blank = [each.heading for each in template.columns if each.heading and not each.pattern]
+        blank = [
+            column.heading for column in template.columns if column.heading and not column.pattern
+        ]
         unmapped = blank and f"these columns are left blank: {join_names(blank)}."
         remarks = filter(None, (unmapped, check_size_column(template.columns, pieces)))
-        warn(*(f"{each} Columns are mapped at /drafts/template." for each in remarks))
+        warn(*(f"{remark} Columns are mapped at /drafts/template." for remark in remarks))

@@ -56,10 +56,12 @@ def render_cards(
     store: DraftStore, shown: Sequence[Draft], shop: Sequence[Draft], contract: Contract
 ) -> dict[str, Markup]:
     repeats = find_draft_repeats(shop[::-1], contract)
-    versions = store.version_counts([each.id for each in shown])
+    versions = store.version_counts([draft.id for draft in shown])
     return {
-        each.id: _render_card(each, contract, repeats.get(each.id, []), versions.get(each.id, 0))
-        for each in shown
+        draft.id: _render_card(
+            draft, contract, repeats.get(draft.id, []), versions.get(draft.id, 0)
+        )
+        for draft in shown
     }
 
 
@@ -73,7 +75,7 @@ def render_versions(store: DraftStore, draft: Draft, contract: Contract) -> str:
                 "id": version.id,
                 "edited": version.edited,
                 "until": datetime.fromtimestamp(time_of(version.id), UTC),
-                "texts": {each.name: texts[each.name] for each in list_fields(contract)},
+                "texts": {field.name: texts[field.name] for field in list_fields(contract)},
             }
         )
     return TEMPLATES.render_fragment("drafts/versions.html", versions=shown)
@@ -129,21 +131,23 @@ def _field_views(contract: Contract, outcome: Outcome) -> list[FieldView]:
 
 def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> FieldView:
     value = outcome.output.get(field.name)
-    findings = [each for each in (*outcome.errors, *outcome.warnings) if each.field == field.name]
+    findings = [
+        finding for finding in (*outcome.errors, *outcome.warnings) if finding.field == field.name
+    ]
     chips, hint = None, ""
     if is_text_list(field):
         hint = "Separate them with commas" if is_one_line(field) else "One on each line"
         chips = []
         for index, item in enumerate(value if isinstance(value, list) else ()):
             path = child_path(field.name, index)
-            tone = _tone(each for each in findings if each.path == path)
+            tone = _tone(finding for finding in findings if finding.path == path)
             limits = _select_limits(measured, path)
             count = f"{limits[0].measure}/{limits[0].limit}" if limits else ""
             chips.append(Chip(str(item), tone, count))
     counts = [
-        f"{each.measure:,} {'· at least' if each.bound == 'min' else '/'} {each.limit:,}"
-        + ("" if each.unit in ("item", "") else f" {each.unit}s")
-        for each in _select_limits(measured, field.name)
+        f"{gauge.measure:,} {'· at least' if gauge.bound == 'min' else '/'} {gauge.limit:,}"
+        + ("" if gauge.unit in ("item", "") else f" {gauge.unit}s")
+        for gauge in _select_limits(measured, field.name)
     ]
     if not counts and isinstance(value, str):
         counts = [pluralise(len(value), "character")]
@@ -161,14 +165,14 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
 
 def _select_limits(measured: Sequence[Gauge], path: str) -> list[Gauge]:
     """For each unit, the limit that matters most: a hard ceiling before a floor or a warning."""
-    here = [each for each in measured if each.path == path]
-    here.sort(key=lambda each: (each.bound == "min", each.severity != "error", each.limit))
+    here = [gauge for gauge in measured if gauge.path == path]
+    here.sort(key=lambda gauge: (gauge.bound == "min", gauge.severity != "error", gauge.limit))
     by_unit: dict[str, Gauge] = {}
-    for each in here:
-        by_unit.setdefault(each.unit, each)
+    for gauge in here:
+        by_unit.setdefault(gauge.unit, gauge)
     return list(by_unit.values())
 
 
 def _tone(findings: Iterable[Finding]) -> str:
-    severities = {each.severity for each in findings}
+    severities = {finding.severity for finding in findings}
     return "bad" if "error" in severities else "warn" if severities else "good"

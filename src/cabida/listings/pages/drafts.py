@@ -129,8 +129,8 @@ def _render_board(
         number=number,
         older=len(shop) > number * PAGE_SIZE,
         pieces=len(shop),
-        active=sum(each.state in ACTIVE for each in shop),
-        reviewed=sum(each.reviewed for each in shop),
+        active=sum(draft.state in ACTIVE for draft in shop),
+        reviewed=sum(draft.reviewed for draft in shop),
         template=template and template["name"],
         unpriced=template and sum(map(partial(lacks_a_price, contract=contract), shop)),
     )
@@ -138,7 +138,7 @@ def _render_board(
     return {
         "seen": mark,
         "summary": summary,
-        "cards": [{"id": each.id, "html": drawn[each.id]} for each in shown],
+        "cards": [{"id": draft.id, "html": drawn[draft.id]} for draft in shown],
     }
 
 

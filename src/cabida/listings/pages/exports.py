@@ -68,7 +68,7 @@ async def _download(
 
     def content() -> bytes:
         pieces = build_pieces(store.newest(name)[::-1], contract, today())
-        return write(kind, [each for each in pieces if each.reviewed or only in ("0", "false")])
+        return write(kind, [piece for piece in pieces if piece.reviewed or only in ("0", "false")])
 
     file = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)}-{what}-{today()}.{kind}"
     return web.Response(
@@ -95,7 +95,7 @@ async def _render_page(
     template = await asyncio.to_thread(bulk.load_template, store, name)
     columns = typed or (template.columns if template else [])
     drafts = await asyncio.to_thread(store.newest, name)
-    pieces = (build_piece(each, contract, today()) for each in drafts)
+    pieces = (build_piece(draft, contract, today()) for draft in drafts)
     return TEMPLATES.render_page(
         request,
         "drafts/template.html",
@@ -104,7 +104,7 @@ async def _render_page(
         template=template,
         columns=columns,
         warning=template and await asyncio.to_thread(bulk.check_size_column, columns, pieces),
-        headings=template and fingerprint([each.heading for each in template.columns]),
+        headings=template and fingerprint([column.heading for column in template.columns]),
         was=template and _fingerprint_template(template),
         echoed=bool(typed),
         known=await asyncio.to_thread(_list_names, store, name, contract),
@@ -135,9 +135,9 @@ async def _save_columns(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
     store, form = request.app[WORKER].store, await read_form(request)
     template = await _require_template(request, name)
-    columns = [_read_column(each, form) for each in enumerate(template.columns)]
+    columns = [_read_column(numbered, form) for numbered in enumerate(template.columns)]
     try:
-        if form.get("headings") not in (None, fingerprint([each.heading for each in columns])):
+        if form.get("headings") not in (None, fingerprint([column.heading for column in columns])):
             columns = []
             raise EditConflict("Another template has been given since. These are its columns.")
         if form.get("was") not in (None, _fingerprint_template(template)):
@@ -152,7 +152,9 @@ async def _save_columns(request: web.Request) -> web.Response:
 
 def _read_column(numbered: tuple[int, BulkColumn], form: Mapping[str, str]) -> BulkColumn:
     number, column = numbered
-    rows = next((each for each in bulk.ROWS if each == form.get(f"rows:{number}")), column.rows)
+    rows = next(
+        (choice for choice in bulk.ROWS if choice == form.get(f"rows:{number}")), column.rows
+    )
     return BulkColumn(column.heading, form.get(f"pattern:{number}", column.pattern).strip(), rows)
 
 

@@ -177,7 +177,7 @@ class DraftStore:
 
     def versions(self, draft_id: str) -> list[DraftVersion]:
         """The newest first."""
-        columns = (versions.c[each.name] for each in fields(DraftVersion))
+        columns = (versions.c[field.name] for field in fields(DraftVersion))
         query = sa.select(*columns).where(versions.c.draft == draft_id)
         with self._database.transaction() as connection:
             return [DraftVersion(*row) for row in connection.execute(query.order_by(sa.desc("id")))]
@@ -189,7 +189,7 @@ class DraftStore:
 
     def restore(self, draft_id: str, version_id: str) -> None:
         """The text that it replaces becomes a version in its turn."""
-        version = next((each for each in self.versions(draft_id) if each.id == version_id), None)
+        version = next((kept for kept in self.versions(draft_id) if kept.id == version_id), None)
         with self.editing(draft_id) as editing:
             if version is None or editing.draft.state in ACTIVE:
                 raise InvalidRequest("That version cannot be brought back at present.", status=409)

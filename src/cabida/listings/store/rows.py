@@ -13,7 +13,7 @@ from cabida.store.records import label, new_id
 
 DraftState: TypeAlias = Literal["queued", "running", "done", "failed", "cancelled"]
 _TEXTS = ("notes", "problem")
-DRAFT_COLUMNS = [each for each in drafts.c if each.name not in ("image", "lease_until")]
+DRAFT_COLUMNS = [column for column in drafts.c if column.name not in ("image", "lease_until")]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,9 +56,11 @@ class Stacks:
 
 
 def build_stacks(columns: Sequence[Column], height: int) -> Stacks:
-    tallest = max(sum(each.parts.values()) for each in columns)
+    tallest = max(sum(column.parts.values()) for column in columns)
     # A limit far above every column would flatten them all, so it is left off the chart.
-    limits = [each.limit for each in columns if each.limit and 0 < each.limit <= 8 * tallest]
+    limits = [
+        column.limit for column in columns if column.limit and 0 < column.limit <= 8 * tallest
+    ]
     highest = max(1, tallest, *limits)
     scale, slot = height / highest, 100 / max(len(columns), MIN_SLOTS)
     every = math.ceil(len(columns) / MAX_LABELS)
@@ -84,7 +86,7 @@ def build_stacks(columns: Sequence[Column], height: int) -> Stacks:
         )
     step = _round_step(highest / 6)
     ticks = [(round(height - at * scale, 1), short(at)) for at in range(0, highest + 1, step)]
-    names = [name for name in columns[0].parts if any(each.parts[name] for each in columns)]
+    names = [name for name in columns[0].parts if any(column.parts[name] for column in columns)]
     return Stacks(height, slot, placed, ticks, names)
 
 
@@ -117,7 +119,7 @@ def treemap(sizes: Sequence[int], within: Box | None = None) -> list[Box]:
     if len(sizes) < 2:
         return [box] * len(sizes)
     sums = list(accumulate(sizes[:-1]))
-    first = min(sums, key=lambda each: abs(2 * each - total))
+    first = min(sums, key=lambda running: abs(2 * running - total))
     count, share = sums.index(first) + 1, first / (total or 1)
     if box.width * MAP_ASPECT >= box.height:
         one = replace(box, width=box.width * share)
@@ -141,7 +143,7 @@ class Curve:
 
 def build_curve(readings: Sequence[tuple[int, float]], window: int, height: int) -> Curve:
     """Accuracy against length, on the logarithmic scale by which the probe chooses lengths."""
-    logs = [math.log(max(1, tokens)) for tokens in (window, *(each for each, _ in readings))]
+    logs = [math.log(max(1, tokens)) for tokens in (window, *(length for length, _ in readings))]
 
     def across(tokens: int) -> float:
         return round(4 + 92 * (math.log(max(1, tokens)) - min(logs)) / (max(logs) - min(logs) or 1))

@@ -58,8 +58,14 @@ async def inspector_page(request: web.Request) -> web.Response:
         plan=plan,
         others=others,
         problem=problem,
-        heard={each.name: each.heard_at for each in judged if _engine_sets_its_window(each)},
-        cooling={each.name: why for each, why in zip(judged, coolings, strict=True) if why},
+        heard={
+            deployment.name: deployment.heard_at
+            for deployment in judged
+            if _engine_sets_its_window(deployment)
+        },
+        cooling={
+            deployment.name: why for deployment, why in zip(judged, coolings, strict=True) if why
+        },
     )
 
 
@@ -76,7 +82,9 @@ async def _plan_alternatives(
     """The deployments outside its route. They are never shown the text."""
     taken = route.deployments if route else ()
     plan = Plan(candidates=())
-    if rest := [each for each in pipeline.fleet.deployments.values() if each not in taken]:
+    if rest := [
+        deployment for deployment in pipeline.fleet.deployments.values() if deployment not in taken
+    ]:
         with suppress(CabidaError):
             plan = await pipeline.plan(Call(body=pasted, route=Route("", rest), offline=True))
     return list(plan.candidates)

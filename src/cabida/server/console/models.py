@@ -21,8 +21,8 @@ MAX_REFRESH_SECONDS = 0.15
 
 def list_deployments(fleet: Fleet) -> list[Deployment]:
     """Those configured, and the latest that callers have named from the catalogue."""
-    named = {each.name: each for each in fleet.every_deployment()}
-    others = [each for name, each in named.items() if name not in fleet.deployments]
+    named = {deployment.name: deployment for deployment in fleet.every_deployment()}
+    others = [deployment for name, deployment in named.items() if name not in fleet.deployments]
     return [*fleet.deployments.values(), *others[-MAX_FROM_CATALOGUE:]]
 
 
@@ -36,8 +36,8 @@ async def models_page(request: web.Request) -> web.Response:
     since, described = await asyncio.to_thread(add_health, ledger, described)
     accuracies = await asyncio.to_thread(lambda: [accuracy(ledger, d.name) for d in deployments])
     cards = [
-        facts | {"drift": drift, "curve": _curve(each)}
-        for each, facts, drift in zip(deployments, described, accuracies, strict=True)
+        facts | {"drift": drift, "curve": _curve(deployment)}
+        for deployment, facts, drift in zip(deployments, described, accuracies, strict=True)
     ]
     return await render_ledger_page(
         request, "models.html", cards=cards, since=since, curve_height=CURVE_HEIGHT

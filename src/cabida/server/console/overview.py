@@ -36,7 +36,7 @@ async def overview_page(request: web.Request) -> web.Response:
         "overview.html",
         span=span,
         spans=SPAN_NAMES,
-        problems=[each for each in problems if each],
+        problems=[problem for problem in problems if problem],
         address=f"{request.scheme}://{request.host}/v1",
         **await asyncio.to_thread(_gather_figures, get_ledger(request), pipeline.config, span),
     )
@@ -49,17 +49,19 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
     near = find(ledger, pressed, limit=NEAR_SHOWN)
     growths = read_latest_growths(ledger, near.records, config)
     growths = [growth for growth in growths if is_near_limit(growth.latest)]
-    listed = {each.name for each in growths}
-    overflows = {each.conversation: each for each in find_overflows(ledger, since, NEAR_SHOWN)}
-    past = [each for name, each in overflows.items() if name not in listed]
+    listed = {growth.name for growth in growths}
+    overflows = {
+        record.conversation: record for record in find_overflows(ledger, since, NEAR_SHOWN)
+    }
+    past = [record for name, record in overflows.items() if name not in listed]
     growths += read_latest_growths(ledger, past, config)
     worst = min(growths, key=_urgency, default=None)
     recovered = {
-        each.name: overflows[each.name]
-        for each in growths
-        if each.name in overflows
-        and each.latest.status == "answered"
-        and each.latest.id > overflows[each.name].id
+        growth.name: overflows[growth.name]
+        for growth in growths
+        if growth.name in overflows
+        and growth.latest.status == "answered"
+        and growth.latest.id > overflows[growth.name].id
     }
     # With nothing in trouble now, the headline is what the trouble was.
     then = recovered.get(worst.name) if worst and not is_near_limit(worst.latest) else None

@@ -138,7 +138,7 @@ export function show(id, html) {
   if (!card || drawn.get(card) !== html) {
     const fresh = element("template", { innerHTML: html }).content.firstElementChild;
     // No card is ever moved, since that would take the caret out of it.
-    if (!card) board.insertBefore(fresh, [...board.children].find((each) => each.dataset.id < id) ?? null);
+    if (!card) board.insertBefore(fresh, [...board.children].find((other) => other.dataset.id < id) ?? null);
     else if (card.dataset.layout === fresh.dataset.layout) patch(card, fresh);
     else replace(card, fresh);
     drawn.set(cardFor(id), html);

@@ -54,7 +54,7 @@ async function saveAll() {
     const change = unsaved.get(key);
     if (!change || change.refused) continue;
     // An edit that came after the tick would clear it.
-    if (!change.part && changesTo(change.id).some((each) => each.part && !each.refused)) continue;
+    if (!change.part && changesTo(change.id).some((edit) => edit.part && !edit.refused)) continue;
     try {
       await send(key, change);
     } catch (error) {

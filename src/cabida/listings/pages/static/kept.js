@@ -21,9 +21,9 @@ for (const form of document.querySelectorAll("form[data-keep]")) {
   const refused = "refused" in form.dataset;
 
   function keep() {
-    const changed = controls.filter((each) => refused || !same(read(each), served(each)));
+    const changed = controls.filter((control) => refused || !same(read(control), served(control)));
     for (const name of [...stash.keys()]) stash.delete(name);
-    for (const each of changed) stash.set(each.name, [read(each), was(each).value]);
+    for (const control of changed) stash.set(control.name, [read(control), was(control).value]);
     form.querySelector(".unsaved").textContent = changed.length ? "Not saved yet" : "";
     unsaved[changed.length ? "add" : "delete"](form);
   }

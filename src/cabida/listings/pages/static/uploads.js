@@ -69,10 +69,10 @@ function addRow({ file, path }) {
 }
 
 function add(found) {
-  for (const each of found) {
+  for (const given of found) {
     // A folder may hold other sheets, such as an earlier export.
-    if (/^[^/]*\.[ct]sv$|\/facts\.csv$/i.test(each.path)) sheets.set(each.path, each.file);
-    else addRow(each);
+    if (/^[^/]*\.[ct]sv$|\/facts\.csv$/i.test(given.path)) sheets.set(given.path, given.file);
+    else addRow(given);
   }
   showTray();
   start.focus();
@@ -207,7 +207,7 @@ async function filesIn(entry) {
   const reader = entry.createReader();
   const files = [];
   for (let batch; (batch = await new Promise((read) => reader.readEntries(read))).length;) {
-    for (const each of batch) files.push(...(await filesIn(each)));
+    for (const child of batch) files.push(...(await filesIn(child)));
   }
   return files.sort((a, b) => a.path.localeCompare(b.path));
 }
