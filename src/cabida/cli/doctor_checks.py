@@ -44,7 +44,8 @@ def _error(subject: str, error: CabidaError, fix: str | None = None) -> Check:
 
 
 async def run_checks(pipeline: Pipeline) -> AsyncIterator[Check]:
-    config, deployments = pipeline.config, pipeline.fleet.deployments.values()
+    config = pipeline.config
+    deployments = pipeline.fleet.deployments.values()
     if deployments or providers_with_keys():
         yield Check("ok", "configuration", str(config.path or "none, so the defaults hold"))
     else:
@@ -72,7 +73,8 @@ async def run_checks(pipeline: Pipeline) -> AsyncIterator[Check]:
 
 
 def _check_ledger(pipeline: Pipeline) -> Check:
-    database, fix = pipeline.ledger.database, "Correct `ledger`, or make it reachable and writable."
+    database = pipeline.ledger.database
+    fix = "Correct `ledger`, or make it reachable and writable."
     try:
         pipeline.ledger.newest(limit=1)
     except ConfigError as error:
@@ -136,10 +138,8 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> Async
         yield Check("warning", name, f"its count is {how}", "State the model's `tokenizer`.")
     elif not offline:
         yield Check("ok", name, f"its count is {how} ({verdict.method})")
-    limit, stated = (
-        deployment.snapshot.envelope.usable_input(),
-        deployment.settings.served_context_window,
-    )
+    limit = deployment.snapshot.envelope.usable_input()
+    stated = deployment.settings.served_context_window
     if limit is not None and limit <= 0:
         no_room = ConfigError(f"its window of {verdict.window} leaves no room for input.")
         yield _error(name, no_room, "Lower `reserved_output` or `margin`.")
@@ -157,10 +157,12 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> Async
 
 async def _check_counter(deployment: Deployment, counter: Counter) -> Check | None:
     """What a hosted model's count is doing without. A missing vocabulary is waited for here."""
-    name, lacks = deployment.name, deployment.lacks
+    name = deployment.name
+    lacks = deployment.lacks
     if lacks and (why := await vocabularies.why_absent(lacks)):
         message = f"its count is estimated for want of the {lacks} vocabulary: {why}"
-        file, folder = published.FILES[lacks][0], published.cache_folder()
+        file = published.FILES[lacks][0]
+        folder = published.cache_folder()
         fix = f"Save {file.address} in {folder or 'TIKTOKEN_CACHE_DIR'}, under any name."
         return Check("warning", name, message, fix)
     is_claude = isinstance(counter, HostedCounter) and counter.ctok_version
@@ -194,7 +196,9 @@ def _fix_for_refusal(deployment: Deployment) -> str:
 
 
 async def _check_server(deployment: Deployment) -> Check:
-    name, engine, model = deployment.name, deployment.engine, deployment.settings.model
+    name = deployment.name
+    engine = deployment.engine
+    model = deployment.settings.model
     try:
         await deployment.locate()
         endpoint = deployment.endpoint

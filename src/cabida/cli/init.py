@@ -100,7 +100,8 @@ def _to_yaml(text: str) -> str:
 
 
 def _format_entry(name: str, deployment: Deployment) -> str:
-    settings, window = deployment.settings, deployment.snapshot.facts.served_window
+    settings = deployment.settings
+    window = deployment.snapshot.facts.served_window
     model = deployment.snapshot.model
     lines = [
         f"engine: {settings.engine}",

@@ -31,11 +31,13 @@ def write_jsonl(records: Iterable[Record], file: TextIO) -> int:
 
 
 def write_csv(records: Iterable[Record], file: TextIO) -> int:
-    writer, written = csv.writer(file), 0
+    writer = csv.writer(file)
+    written = 0
     parts = (f"{name}_tokens" for name in COMPONENTS)
     writer.writerow(["time", *COLUMNS, *parts, "attempts", "findings", *LAST_COLUMNS])
     for record in records:
-        values, details = record.to_json(), record.details
+        values = record.to_json()
+        details = record.details
         cells = [
             *(values[name] for name in COLUMNS),
             *(record.components[name] for name in COMPONENTS),

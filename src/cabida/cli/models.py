@@ -81,7 +81,9 @@ def models(
 
 
 def _window_row(facts: dict[str, Any]) -> tuple[str, ...]:
-    price, share, least = facts["price"], facts["usable_share"], facts["real_at_least"]
+    price = facts["price"]
+    share = facts["usable_share"]
+    least = facts["real_at_least"]
     paid = price and (price["input"] or price["output"])
     return (
         facts["deployment"],

@@ -48,9 +48,9 @@ def read_json_outputs(text: str, name: str) -> list[OutputEntry]:
         value = parse_json(text)
     except ValueError as error:
         lines = list(_read_json_lines(text))
-        whole = [isinstance(record.output, dict) for record in lines]
+        objects = [isinstance(record.output, dict) for record in lines]
         named = name.lower().endswith((".jsonl", ".ndjson"))
-        if named or any(whole[:1]) or 2 * sum(whole) > len(whole):
+        if named or any(objects[:1]) or 2 * sum(objects) > len(objects):
             return lines
         raise InvalidRequest(f"{name}{_locate_error(error, text)}: {error}.") from None
     if isinstance(value, list):

@@ -73,7 +73,8 @@ class Sheet:
 
     def _numeric_cells(self) -> tuple[list[str], list[str]]:
         """Those that hold one number, and those that hold a list."""
-        singles, lists = [], []
+        singles = []
+        lists = []
         for field, cell in (pair for _, row in self._table.body() for pair in self._cells(row)):
             if (field.items or field).type in _NUMERIC:
                 if isinstance(cell, list):
@@ -90,7 +91,8 @@ class Sheet:
     def _read_row(self, number: int, row: list[str]) -> OutputEntry:
         if problem := self._table.overflow(row):
             return OutputEntry(("row", number), problem=problem)
-        output, self._doubts = {}, {}
+        output = {}
+        self._doubts = {}
         for field, cell in self._cells(row):
             if isinstance(cell, list):
                 output[field.name] = self._read_items(field, cell, field.name)

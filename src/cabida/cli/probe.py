@@ -169,7 +169,8 @@ def _read_filler(path: Path) -> str:
 
 
 def _announce(runner: Probe, deployment: Deployment, *, confirmed: bool) -> None:
-    most, journal = runner.max_cost_usd, runner.journal
+    most = runner.max_cost_usd
+    journal = runner.journal
     if journal.calls:
         note(f"Resuming after {journal.calls:,} calls and {journal.spent:,} tokens.")
     cost = "at a price that is not known" if most is None else f"or {dollars(most)}"

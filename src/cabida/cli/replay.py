@@ -115,10 +115,14 @@ async def _send(pipeline: Pipeline, call: Call, first: Record, as_json: bool) ->
     pipeline.observers.append(finished.append)
     try:
         result = await pipeline.run(call)
-        reply, said, error = result.body, result.text, None
+        reply = result.body
+        said = result.text
+        error = None
         status = int(finished[0].status != "answered")
     except CabidaError as failure:
-        reply, said, error, status = None, failure.message, failure.message, failure.exit_status
+        reply = None
+        said = error = failure.message
+        status = failure.exit_status
     (record,) = finished
     if as_json:
         print_json(record.to_json() | {"replay_of": first.id, "reply": reply, "error": error})

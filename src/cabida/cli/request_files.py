@@ -123,7 +123,8 @@ def planning_command(
         requests = _split(file, read_input(file, MAX_REQUESTS_BYTES))
 
         async def run() -> int:
-            pipeline, worst = await load_pipeline(config, upstream), 0
+            pipeline = await load_pipeline(config, upstream)
+            worst = 0
             async with pipeline:
                 for place, body in requests:
                     call = Call(

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 
 from cabida.cli.output_files import parse_json
 
-_POINT, _COMMA = ".", ","
+_POINT = "."
+_COMMA = ","
 _GROUPING = " \xa0\u2009\u202f'\u2019"
 _FULL_WIDTH = {ord(char) + 0xFEE0: char for char in "0123456789+-.,"}
 _SPELLINGS = {
     decimal: re.compile(
         rf"(?P<sign>[-+\u2212]?)(?=[{decimal}]?\d)"
-        r"(?P<whole>0|[1-9]\d*|[1-9]\d{0,2}"
+        r"(?P<integer>0|[1-9]\d*|[1-9]\d{0,2}"
         rf"(?P<by>[{other}{_GROUPING}])\d{{3}}(?:(?P=by)\d{{3}})*)?"
         rf"(?:[{decimal}](?P<fraction>\d+))?(?P<power>[eE][-+]?\d+)?",
         re.ASCII,
@@ -37,14 +38,15 @@ def _strip_currency(text: str) -> str:
 
 def _find_readings(text: str) -> dict[str, int | float]:
     """The number that the text spells, by each decimal mark under which it spells one."""
-    found, text = {}, _strip_currency(text)
+    found = {}
+    text = _strip_currency(text)
     for mark, spelling in _SPELLINGS.items():
         if parts := spelling.fullmatch(text):
             sign = "-" * (parts["sign"] not in "+")
-            whole = re.sub(r"\D", "", parts["whole"] or "0")
+            integer = re.sub(r"\D", "", parts["integer"] or "0")
             fraction = f".{parts['fraction']}" if parts["fraction"] else ""
             try:
-                found[mark] = parse_json(f"{sign}{whole}{fraction}{parts['power'] or ''}")
+                found[mark] = parse_json(f"{sign}{integer}{fraction}{parts['power'] or ''}")
             except ValueError:
                 continue
     return found

@@ -57,7 +57,8 @@ class CostEstimate:
 
 class SmokeTest:
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._loops = pipeline, _plan_loops(pipeline.fleet)
+        self._pipeline = pipeline
+        self._loops = _plan_loops(pipeline.fleet)
         self.spent_usd = 0.0
 
     async def estimate(self) -> CostEstimate:
@@ -66,7 +67,8 @@ class SmokeTest:
             # Its price may depend on which model it says it serves.
             with suppress(CabidaError):
                 await deployment.refreshed()
-        nanos, unpriced = 0, []
+        nanos = 0
+        unpriced = []
         for turn, deployment in turns:
             if (snapshot := deployment.snapshot).envelope.price:
                 sizes = _max_input(turn), MAX_OUTPUT_TOKENS
@@ -95,7 +97,8 @@ class SmokeTest:
     async def _run_loop(self, loop: ToolLoop) -> Check:
         messages: list[Json] = list(_OPENING)
         done = "finished a tool loop" if loop.alone else "a tool loop moved and came back"
-        check, changes = Check("ok", str(loop), done), []
+        check = Check("ok", str(loop), done)
+        changes = []
         for turn, deployment in enumerate(loop.turns):
             try:
                 result = await self._ask(deployment, messages, turn)
@@ -105,7 +108,8 @@ class SmokeTest:
             self.spent_usd += result.cost_usd or 0
             changes += [f"{deployment.name}: {change}" for change in result.changes]
             (choice,) = result.body["choices"]
-            calls, left = choice["message"].get("tool_calls"), len(loop.turns) - turn - 1
+            calls = choice["message"].get("tool_calls")
+            left = len(loop.turns) - turn - 1
             if left and not calls:
                 cut = " within its output cap" * (choice.get("finish_reason") == "length")
                 silent = f"{deployment.name} answered, but did not call the tool{cut}"

@@ -64,14 +64,14 @@ def why(
 
 
 def _look_up(
-    ledger: Ledger, config: Config, name: str, whole: bool, turns: int
+    ledger: Ledger, config: Config, name: str, all_turns: bool, turns: int
 ) -> tuple[Record | None, Growth | None]:
     """A request with the turns that led to it, or a conversation alone."""
     from cabida.insights.growth import TURNS, read_growth
     from cabida.store.records import label
 
     turns = max(turns, TURNS)
-    if whole and (growth := read_growth(ledger, name, config, turns=turns)):
+    if all_turns and (growth := read_growth(ledger, name, config, turns=turns)):
         return None, growth
     try:
         record = ledger.get(label(name.strip()))
@@ -83,9 +83,9 @@ def _look_up(
         raise InvalidRequest(f"{error.message} No conversation has that name either.") from None
     if record.conversation is None:
         return record, None
-    through = None if whole else record.id
+    through = None if all_turns else record.id
     growth = read_growth(ledger, record.conversation, config, through=through, turns=turns)
-    return None if whole and growth else record, growth
+    return None if all_turns and growth else record, growth
 
 
 def _heading(text: str) -> None:
@@ -270,7 +270,8 @@ def _describe_turn(turn: ConversationTurn) -> str:
 
 def _bar(record: Record, scale: float) -> Text:
     block, rule = ("#", "|") if out.options.ascii_only else ("█", "│")
-    bar, reached = Text(no_wrap=True), 0
+    bar = Text(no_wrap=True)
+    reached = 0
     for name, tokens in record.components.items():
         reached += tokens
         bar.append(block * (round(reached * scale) - len(bar)), COLOURS[name])

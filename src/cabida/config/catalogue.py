@@ -35,7 +35,8 @@ _RATES = {
     "web_searches": "web_searches_kcount",
     "file_searches": "storage_searches_kcount",
 }
-_MONTH, _DAY = "(?:0[1-9]|1[0-2])", "(?:0[1-9]|[12][0-9]|3[01])"
+_MONTH = "(?:0[1-9]|1[0-2])"
+_DAY = "(?:0[1-9]|[12][0-9]|3[01])"
 _RELEASE = re.compile(
     rf"([-@]20\d\d-?{_MONTH}-?{_DAY}|-latest|:(?:free|thinking|nitro|floor|online))$"
 )

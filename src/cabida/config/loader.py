@@ -146,7 +146,8 @@ def _broken_references(config: Config) -> Iterator[tuple[Location, str]]:
 
 
 def _access_problems(deployment: DeploymentSettings) -> Iterator[tuple[str, str]]:
-    engine, command = ENGINES[deployment.engine], deployment.api_key_command
+    engine = ENGINES[deployment.engine]
+    command = deployment.api_key_command
     if command and deployment.api_key_env:
         yield "api_key_command", "cannot stand beside api_key_env; keep one"
     if (command or deployment.api_key_env) and engine.key_header in deployment.headers:
@@ -160,12 +161,14 @@ def _access_problems(deployment: DeploymentSettings) -> Iterator[tuple[str, str]
 
 
 def _locate(document: Any, path: Path | None, location: Location, problem: str) -> str:
-    line, node = None, document
+    line = None
+    node = document
     for step in location:
         positions = getattr(getattr(node, "lc", None), "data", None) or {}
         if step not in positions:
             break
-        line, node = positions[step][0] + 1, node[step]
+        line = positions[step][0] + 1
+        node = node[step]
     place = f"{path or 'Configuration'}{f', line {line}' if line else ''}"
     key = ".".join(map(str, location)) or "the whole"
     return f"{place}: {key} {problem}{'' if problem[-1] in '.?' else '.'}"

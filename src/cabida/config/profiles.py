@@ -21,7 +21,8 @@ class _Maker(Struct, frozen=True, forbid_unknown_fields=True):
 
 @lru_cache(maxsize=1024)
 def find_profile(maker: str, model: str) -> Profile:
-    known, name = _load_makers().get(maker), model[:200].lower().replace(".", "-")
+    known = _load_makers().get(maker)
+    name = model[:200].lower().replace(".", "-")
     traits: dict[str, Any] = {}
     for pattern, rule in known.rules.items() if known else ():
         if re.search(rf"(?<![a-z0-9])(?:{pattern})", name):

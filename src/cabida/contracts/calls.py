@@ -33,7 +33,8 @@ def judge_calls(
     """They stand or fall together, since a later call may depend on an earlier one."""
     called = {call.name: offer.tools[call.name] for call in calls if call.name in offer.tools}
     schemas = compile_tool_schemas({name: tool.parameters for name, tool in called.items()})
-    findings, deadline = [], new_deadline()
+    findings = []
+    deadline = new_deadline()
     for number, call in enumerate(calls, 1):
         if cut_off and number == len(calls):
             found = [Finding(path=call.name or ROOT_PATH, rule="cut_off", message=_CUT_OFF)]
@@ -90,7 +91,8 @@ def _check_call(
 
 def _find_unused_rules(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:
     """A rule that is nearly for this tool, or for an argument that it lacks, guards nothing."""
-    rules, tool = contract.terms.tool_rules, offer.tools.get(name)
+    rules = contract.terms.tool_rules
+    tool = offer.tools.get(name)
     if not (rules and tool):
         return
     offered = {*offer.tools, *(other.name for other in offer.tools.values())}
@@ -118,7 +120,8 @@ def _check_schema(schema: Schema, arguments: Json, deadline: float) -> list[Find
         unused = schema.unused
     except Exception:
         # A reference may lead in a circle, or to something that no metaschema has looked at.
-        found, unused = [], "cannot be followed"
+        found = []
+        unused = "cannot be followed"
     if unused:
         message = f"The tool's schema {unused}, so the call was not wholly checked."
         found.append(Finding(path=ROOT_PATH, rule="unchecked", severity="warning", message=message))

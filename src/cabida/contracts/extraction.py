@@ -21,7 +21,8 @@ _LANDMARK = re.compile(
 )
 _REASONING_END = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]", re.I)
 # What follows an object that is only one of a list's, or a part of a broken one.
-_IN_A_LIST, _IN_AN_OBJECT = re.compile(r"\s*,\s*(?=\{)"), re.compile(r"[\s\]]*(\}|,\s*\S+\s*:)")
+_IN_A_LIST = re.compile(r"\s*,\s*(?=\{)")
+_IN_AN_OBJECT = re.compile(r"[\s\]]*(\}|,\s*\S+\s*:)")
 _FENCE = re.compile(r"\s*```")
 _SEVERAL = "one object is wanted, and it is a list of several"
 _STOP = re.compile(r'"stop_reason"\s*:\s*"((?:[^"\\]|\\.)*+)')
@@ -75,7 +76,9 @@ def read_stop_reason(value: object) -> str | None:
 def read_answer(text: str) -> ExtractedAnswer:
     """One pass, so that a tag inside a JSON string is text and JSON inside a tag is reasoning."""
     answer = ExtractedAnswer(text)
-    position, failures, next_item = 0, 0, -1
+    position = 0
+    failures = 0
+    next_item = -1
     while failures < _MAX_FAILURES and (found := _LANDMARK.search(text, position)):
         if found["open"]:
             end = _REASONING_END.search(text, found.end())
@@ -93,7 +96,8 @@ def read_answer(text: str) -> ExtractedAnswer:
             if value is not None:
                 following = _IN_A_LIST.match(text, position)
                 if following or found.start() == next_item:
-                    next_item, problem = following.end() if following else -1, _SEVERAL
+                    next_item = following.end() if following else -1
+                    problem = _SEVERAL
                 elif not (answer.problem and _IN_AN_OBJECT.match(text, position)):
                     answer.objects.append(value)
                     answer.fenced += [value] * bool(_FENCE.match(text, position))

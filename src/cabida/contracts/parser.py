@@ -85,10 +85,12 @@ def _read_terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> 
     given = nodes.read_entries(root)
     if "fields" in given:
         top = nodes.read_settings(root, keys)
-        declared, address = nodes.read_entries(top["fields"]), cast(Address, ("fields",))
+        declared = nodes.read_entries(top["fields"])
+        address = cast(Address, ("fields",))
     else:
         top = {name: value for name, (_, value) in given.items() if name in keys}
-        declared, address = {n: pair for n, pair in given.items() if n not in keys}, ()
+        declared = {n: pair for n, pair in given.items() if n not in keys}
+        address = ()
         _refuse_stray_settings(declared, keys)
         _refuse_rules_on_settings(top)
     if not declared and "schema" not in top:

@@ -30,7 +30,8 @@ def _unrolled_size(pattern: str, most: int) -> int:
     for token in _TOKEN.finditer(pattern):
         if token["least"] or token[0] == "+":
             copies = int(token["least"] or 1)
-            total, last = total + last * copies, last * (copies + 1)
+            total += last * copies
+            last *= copies + 1
         elif token[0] == ")" and starts:
             last = total - starts.pop()
         else:

@@ -39,7 +39,9 @@ def instructions(contract: Contract, today: date | None = None, tools: Iterable[
 
 
 def _describe_answer(contract: Contract) -> str:
-    terms, structure, lines = contract.terms, contract.structure, []
+    terms = contract.terms
+    structure = contract.structure
+    lines = []
     if terms.stop_rules:
         lines += [
             "Before anything else, decide whether to stop. Stop if:",

@@ -98,7 +98,8 @@ def _number_rule(holds: Comparison, words: str) -> RuleKind:
 
 def _date_rule(holds: Comparison, words: str) -> RuleKind:
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
-        anchor, own = dates.parse_anchor(rule.limit), dates.parse_moment(placed.value)
+        anchor = dates.parse_anchor(rule.limit)
+        own = dates.parse_moment(placed.value)
         if own is None:
             yield Violation(f"{quote(placed.value)} is not {dates.WORDS['date']}.")
             return

@@ -195,16 +195,15 @@ def _check_word_repeats(rule: Rule, value: str) -> Iterator[Violation]:
 
 def _check_pattern(rule: Rule, value: str) -> Iterator[Violation]:
     if not is_found(rule.limit, value):
-        means, note = rule.options.get("means"), f" {rule.note}" if rule.note else ""
+        means = rule.options.get("means")
+        note = f" {rule.note}" if rule.note else ""
         problem = f"is not {means}" if means else f"does not match the pattern {rule.limit}"
         yield Violation(f"{quote(value)} {problem}.{note}")
 
 
 def _check_forbidden_pattern(rule: Rule, value: str) -> Iterator[Violation]:
-    found, means = (
-        [quote(match) for match in find_matches(rule.limit, value)],
-        rule.options.get("means"),
-    )
+    found = [quote(match) for match in find_matches(rule.limit, value)]
+    means = rule.options.get("means")
     verdict = (
         f"but may have no {means}" if means else f"matching the forbidden pattern {rule.limit}"
     )
@@ -225,8 +224,8 @@ def _pattern_rule(
 
 def _matches_rule(applies_to: FieldType, after: str = "") -> RuleKind:
     def find(rule: Rule, value: Any) -> list[str]:
-        whole = value if isinstance(value, str) else "\n".join(map(str, value))
-        return find_matches(rule.options["pattern"], whole)
+        joined = value if isinstance(value, str) else "\n".join(map(str, value))
+        return find_matches(rule.options["pattern"], joined)
 
     def what(rule: Rule) -> str:
         return f" matching {rule.options['pattern']}{after}"

@@ -98,7 +98,8 @@ def compile_tool_schemas(given: Mapping[str, Json | None]) -> dict[str, Schema]:
 
     Reading them has a time limit of its own, so that a large one does not fail its first call.
     """
-    schemas, deadline = {}, new_deadline()
+    schemas = {}
+    deadline = new_deadline()
     for name, schema in given.items():
         if schema:
             text = json.dumps(schema)
@@ -157,7 +158,8 @@ def _walk_json(value: object) -> Iterator[Any]:
 def _make_safe(schema: Json, flawed: Callable[[str], None], *, foreign: bool) -> bool:
     """Take out all that would leave our own keywords. Says whether any keys go by pattern."""
     parts = list(subschemas(schema, anywhere=True))
-    known, keyed = set(map(id, parts)), False
+    known = set(map(id, parts))
+    keyed = False
     sizes: dict[str, int] = {}
 
     def usable(pattern: str) -> bool:
@@ -183,7 +185,8 @@ def _make_safe(schema: Json, flawed: Callable[[str], None], *, foreign: bool) ->
             del part["pattern"]
         if isinstance(by_pattern := part.pop("patternProperties", None), dict):
             if all(map(usable, by_pattern)):
-                part[BY_PATTERN], keyed = by_pattern, True
+                part[BY_PATTERN] = by_pattern
+                keyed = True
             else:
                 part.pop("additionalProperties", None)
                 part.pop("unevaluatedProperties", None)

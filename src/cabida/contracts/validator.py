@@ -85,7 +85,8 @@ class OutputValidator:
         self, fields: tuple[Field, ...], given: Mapping[str, Any], path: str = ROOT_PATH
     ) -> dict[str, Any]:
         """The object, with its blocks put in."""
-        filled, outer = dict(given), self._around
+        filled = dict(given)
+        outer = self._around
         self._around = ((fields, given), *outer)
         for field in fields:
             value = self.value(field, given.get(field.name), child_path(path, field.name))

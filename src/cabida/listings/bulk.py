@@ -132,9 +132,10 @@ def fill_template(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) ->
 
 
 def _rows(template: BulkTemplate, piece: Piece) -> Iterator[list[str]]:
-    whole, sizes = piece.details.values(), piece.details.sizes
-    for number, values in enumerate([piece.details.values(size) for size in sizes] or [whole]):
-        sources = {"first": not number and whole, "every": values, "sizes": sizes and values}
+    listing = piece.details.values()
+    sizes = piece.details.sizes
+    for number, values in enumerate([piece.details.values(size) for size in sizes] or [listing]):
+        sources = {"first": not number and listing, "every": values, "sizes": sizes and values}
         yield [
             fill_pattern(column.pattern, source) if (source := sources[column.rows]) else ""
             for column in template.columns
@@ -149,7 +150,8 @@ def _guess_column(heading: str, names: dict[str, str], varying: set[str]) -> Bul
     rows: Rows = "first" if varying else "every"
     if variant := _VARIANT.fullmatch(key):
         # Shopify has no other column for a price. Vela has, and leaves these for sizes.
-        key, rows = variant[1], "every" if key.startswith("variant") else "sizes"
+        rows = "every" if key.startswith("variant") else "sizes"
+        key = variant[1]
     if name := names.get(_resolve_synonym(key)):
         return BulkColumn(heading, f"{{{name}}}", rows)
     numbered = re.fullmatch(r"(\D+)([1-9]\d?)", key)

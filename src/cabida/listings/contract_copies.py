@@ -68,7 +68,8 @@ def rewrite(config: Config, name: str, change: Callable[[str, Contract], str]) -
 
 
 def _copy(config: Config, name: str, shipped: str, content: str) -> None:
-    target, relative = copy_path(config, name), f"rules/{name}.md"
+    target = copy_path(config, name)
+    relative = f"rules/{name}.md"
     edit = prepare_edit(config_file(config), {("contracts", name): relative})
     if target.exists():
         raise ConfigError(

@@ -69,7 +69,8 @@ class PieceDetails:
         return {constant.name: values[constant.name] for constant in self.contract.terms.constants}
 
     def findings(self, today: date) -> list[Finding]:
-        found, values = [], self.values()
+        found = []
+        values = self.values()
         for constant in self.contract.terms.constants:
             text = (
                 values[constant.name] if constant.is_pattern else self._read_constant(constant.name)

@@ -82,7 +82,8 @@ def to_xlsx(rows: Sequence[Sequence[str]]) -> bytes:
 
     saved = io.BytesIO()
     with Workbook(saved, {"in_memory": True}) as book:
-        sheet, as_typed = book.add_worksheet(), book.add_format({"num_format": "@"})
+        sheet = book.add_worksheet()
+        as_typed = book.add_format({"num_format": "@"})
         sheet.set_column(0, max(map(len, rows)) - 1, 24, as_typed)
         for down, row in enumerate(rows):
             for across, cell in enumerate(row):

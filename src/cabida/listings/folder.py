@@ -69,8 +69,11 @@ class FolderJob:
         self, pipeline: Pipeline, contract: Contract, name: str, prompt: str, model: str | None
     ) -> None:
         """`name` is the contract's, on the page."""
-        self._pipeline, self._contract, self._name = pipeline, contract, name
-        self._prompt, self._model = prompt, model
+        self._pipeline = pipeline
+        self._contract = contract
+        self._name = name
+        self._prompt = prompt
+        self._model = model
         self._store = DraftStore(pipeline.ledger.database)
         self._slots = asyncio.Semaphore(pipeline.config.drafts.concurrency)
         self._cards: list[Draft] = []
@@ -130,8 +133,10 @@ class FolderJob:
         )
 
     async def _draft(self, entry: FolderEntry) -> tuple[Draft, CabidaError | None, bool]:
-        file, settings = entry.file, self._pipeline.config.drafts
-        draft, jpeg = self._new_draft(entry), None
+        file = entry.file
+        settings = self._pipeline.config.drafts
+        draft = self._new_draft(entry)
+        jpeg = None
         try:
             if file:
                 picture = await asyncio.to_thread(digest_path, file, settings)
@@ -146,7 +151,8 @@ class FolderJob:
                         return card, None, True
                     draft = replace(draft, id=card.id, rights=card.rights or draft.rights)
                 reduced = await reduce_path(file, settings)
-                jpeg, draft = reduced.jpeg, replace(draft, original=reduced.original)
+                jpeg = reduced.jpeg
+                draft = replace(draft, original=reduced.original)
         except CabidaError as error:
             return (
                 await self._record_run(draft, None, DraftRun(problem=error.message)),

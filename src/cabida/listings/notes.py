@@ -59,7 +59,8 @@ def read_facts(
     for number, row in table.body():
         if problem := table.overflow(row):
             raise InvalidRequest(f"{name}, row {number}: {problem}")
-        lines, details = [], {}
+        lines = []
+        details = {}
         for position, (heading, key, cell) in enumerate(zip(headings, keys, row, strict=False)):
             if position != naming and key and (cell := cell.strip()):
                 details[constants.get(key) or re.sub(r"\W+", "_", heading.lower())] = cell

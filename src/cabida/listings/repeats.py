@@ -55,7 +55,8 @@ def _find_same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str
         near = lacking[-1] if len(tags) >= _MIN_TAGS else 0
         while near:
             earlier = (near & -near).bit_length() - 1
-            shared, most = len(tags & sets[earlier]), max(len(tags), len(sets[earlier]))
+            shared = len(tags & sets[earlier])
+            most = max(len(tags), len(sets[earlier]))
             if most - shared <= most // _ONE_IN:
                 yield earlier, at, "tags", f"{shared} tags are the same as those of"
                 break

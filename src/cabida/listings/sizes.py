@@ -45,7 +45,8 @@ def _parse_size(entry: str) -> Size:
     end = size.end() if size else 0
     last = None if price else _LAST_AMOUNT.search(name, end)
     if last and last.start() and (last.start() == end or not last[1].isdigit()):
-        name, price = name[: last.start()], [last[1]]
+        name = name[: last.start()]
+        price = [last[1]]
     return Size(name.strip(), "".join(price).strip())
 
 

@@ -51,7 +51,8 @@ class DraftWorker:
 
     async def _start_jobs(self) -> None:
         config = self._pipeline.config
-        concurrency, lease = config.drafts.concurrency, config.limits.lease
+        concurrency = config.drafts.concurrency
+        lease = config.limits.lease
         claim = partial(self.store.claim, concurrency=concurrency, lease_seconds=lease)
         while len(self._jobs) < concurrency and (draft := await asyncio.to_thread(claim)):
             job = asyncio.create_task(self._run_job(draft, lease))

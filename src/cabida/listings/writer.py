@@ -86,8 +86,10 @@ async def _ask(
     pipeline: Pipeline, contract: Contract, jpeg: bytes | None, notes: str, model: str | None
 ) -> tuple[Outcome | CabidaError, Json]:
     """An outcome, or the error that came in its place. Either may have cost something."""
-    seconds, usage = pipeline.config.drafts.timeout, dict(NO_USAGE)
-    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    seconds = pipeline.config.drafts.timeout
+    usage = dict(NO_USAGE)
+    task = asyncio.current_task()
+    loop = asyncio.get_running_loop()
     cap = pipeline.config.drafts.max_output_tokens
     deadline = loop.time() + seconds
 

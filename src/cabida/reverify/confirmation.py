@@ -24,7 +24,8 @@ def limit_text(rule: Rule) -> str:
 
 def confirm(text: str, contract: Contract, limits: Mapping[str, str | None], today: date) -> str:
     """Date today the rules with these keys, and correct those that are given a new limit."""
-    terms, stamp = contract.terms, {"verified_date": today.isoformat()}
+    terms = contract.terms
+    stamp = {"verified_date": today.isoformat()}
     chosen = [rule for rule in terms.rules if rule_key(rule) in limits]
     # The contract's own date stands for every rule that has none, so it moves only with them all.
     rest = (rule for rule in terms.rules if rule not in chosen)

@@ -25,7 +25,8 @@ async def read_source(location: str, folder: Path) -> str:
         data, charset, is_html = await _download(location)
     else:
         data = await asyncio.to_thread(_read_file, folder / location)
-        charset, is_html = None, location.lower().endswith((".html", ".htm"))
+        charset = None
+        is_html = location.lower().endswith((".html", ".htm"))
     if len(data) > MAX_BYTES:
         raise SourceError(f"it is larger than {MAX_BYTES:,} bytes")
     try:

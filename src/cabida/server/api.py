@@ -25,10 +25,11 @@ def add_routes(app: web.Application) -> None:
 
 
 async def _call(operation: Operation, request: web.Request) -> web.StreamResponse:
-    gateway, headers = request.app[GATEWAY], request.headers
-    key, limits = gateway.access.caller(headers), gateway.pipeline.fleet.config.limits
+    gateway = request.app[GATEWAY]
+    key = gateway.access.caller(request.headers)
+    limits = gateway.pipeline.fleet.config.limits
     body = await read_body(request, limits)
-    asked = HttpRequest(operation, body, headers, key, gateway.conversation)
+    asked = HttpRequest(operation, body, request.headers, key, gateway.conversation)
     sink = StreamSink(request, limits)
     reply = await respond(gateway.pipeline, asked, sink)
     return to_response(reply) if reply else sink.response
@@ -36,7 +37,8 @@ async def _call(operation: Operation, request: web.Request) -> web.StreamRespons
 
 async def _models(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
-    key, fleet = gateway.access.caller(request.headers), gateway.pipeline.fleet
+    key = gateway.access.caller(request.headers)
+    fleet = gateway.pipeline.fleet
     routes = [route for route in fleet.offered() if not key or key.allows(route.name)]
     data = [await model_entry(fleet, route) for route in routes]
     return to_response(json_reply({"object": "list", "data": data, "has_more": False}))
@@ -44,6 +46,7 @@ async def _models(request: web.Request) -> web.Response:
 
 async def _model(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
-    key, fleet = gateway.access.caller(request.headers), gateway.pipeline.fleet
+    key = gateway.access.caller(request.headers)
+    fleet = gateway.pipeline.fleet
     route = fleet.resolve(request.match_info["name"], key)
     return to_response(json_reply(await model_entry(fleet, route)))

@@ -28,7 +28,8 @@ def create_app(gateway: Gateway) -> web.Application:
     app = web.Application(
         middlewares=[_guard], client_max_size=gateway.pipeline.config.limits.body_bytes
     )
-    app[GATEWAY], gateway.pipeline.recorder.under_way = gateway, gateway.handling
+    app[GATEWAY] = gateway
+    gateway.pipeline.recorder.under_way = gateway.handling
     app.on_shutdown.append(_drain)
     api.add_routes(app)
     console.add_routes(app)
@@ -47,7 +48,9 @@ def create_app(gateway: Gateway) -> web.Application:
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Everything outside `/v1` and `OPEN` is the operator's, and needs an admin key."""
-    gateway, path, task = request.app[GATEWAY], request.path, asyncio.current_task()
+    gateway = request.app[GATEWAY]
+    path = request.path
+    task = asyncio.current_task()
     access = gateway.access
     assert task is not None
     gateway.handling.add(task)

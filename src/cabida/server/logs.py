@@ -17,7 +17,8 @@ class TextFormatter(logging.Formatter):
     """An exception's message may quote a prompt, so only its kind and its place are given."""
 
     def formatException(self, ei: Any) -> str:
-        error, lines = ei[1], ["Traceback (most recent call last):\n"]
+        error = ei[1]
+        lines = ["Traceback (most recent call last):\n"]
         lines += traceback.format_tb(ei[2])
         causes = [type(error).__qualname__]
         while error and (error := error.__cause__ or error.__context__) and len(causes) < 5:

@@ -53,7 +53,8 @@ async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
         config = await asyncio.to_thread(load)
         if pipeline.config.deployments and not config.deployments:
             raise ConfigError(f"{config.path} has no deployments left.")
-        access, fleet = Access(config, gateway.host), pipeline.fleet_for(config)
+        access = Access(config, gateway.host)
+        fleet = pipeline.fleet_for(config)
         await warm(fleet)
     except CabidaError as error:
         gateway.config_problem = f"The previous configuration stays in force. {error.message}"
@@ -62,7 +63,8 @@ async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
     for name in _NEED_A_RESTART:
         if getattr(config, name) != getattr(pipeline.config, name):
             logger.warning("The change to `%s` takes effect at the next start.", name)
-    gateway.access, gateway.config_problem = access, None
+    gateway.access = access
+    gateway.config_problem = None
     pipeline.adopt(fleet)
     logger.info("The configuration was reloaded.")
 
@@ -79,7 +81,8 @@ async def watch(
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(asked.wait(), WATCH_SECONDS)
-        previous, seen = seen, _stat_file(path)
+        previous = seen
+        seen = _stat_file(path)
         if asked.is_set() or (seen != applied and seen == previous):
             asked.clear()
             applied = seen
@@ -110,7 +113,8 @@ async def follow_ledger(pipeline: Pipeline) -> None:
 
 async def prune(pipeline: Pipeline) -> None:
     while True:
-        config, now = pipeline.config, int(time.time() * 1000)
+        config = pipeline.config
+        now = int(time.time() * 1000)
         # With capture turned off, the bodies that it left behind go too.
         captures = now - (config.capture_days or 0) * DAY_MS
         requests = now - config.ledger_days * DAY_MS if config.ledger_days else 0

@@ -71,8 +71,10 @@ class Metrics:
             multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
 
     def observe(self, record: Record) -> None:
-        pending, histogram = self._pending, self._histogram
-        where, key = self._label(record.deployment), record.key_name or ""
+        pending = self._pending
+        histogram = self._histogram
+        where = self._label(record.deployment)
+        key = record.key_name or ""
         pending["requests", where, record.status, record.cause or ""] += 1
         if record.rerouted:
             pending["rerouted", where] += 1

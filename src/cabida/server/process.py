@@ -149,7 +149,8 @@ def in_background(launch: Launch) -> Iterator[str]:
     started: Future[Callable[[], object]] = Future()
 
     async def main() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
 
         def ready() -> None:
             started.set_result(lambda: loop.call_soon_threadsafe(stop.set))

@@ -18,7 +18,8 @@ async def read_body(request: web.Request, limits: LimitSettings) -> bytes:
     try:
         if content.is_eof():
             return content.read_nowait()
-        chunks, size = [], 0
+        chunks = []
+        size = 0
         async with asyncio.timeout(limits.client_timeout):
             while chunk := await content.readany():
                 size += len(chunk)
@@ -44,12 +45,14 @@ class StreamSink:
     _started = False
 
     def __init__(self, request: web.Request, limits: LimitSettings) -> None:
-        self._request, self._limits = request, limits
+        self._request = request
+        self._limits = limits
         self.keep_alive: float | None = limits.keep_alive
 
     async def start(self, headers: dict[str, str]) -> None:
         if not self._started:
-            self._started, self.response = True, web.StreamResponse(headers=headers)
+            self._started = True
+            self.response = web.StreamResponse(headers=headers)
             await self.response.prepare(self._request)
 
     async def write(self, data: bytes) -> None:

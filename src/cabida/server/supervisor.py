@@ -28,7 +28,8 @@ _spawn = multiprocessing.get_context("spawn")
 
 class Supervisor:
     def __init__(self, launch: Launch, listener: socket.socket) -> None:
-        self._launch, self._listener = launch, listener
+        self._launch = launch
+        self._listener = listener
         self._state = MemoryState()
         self._workers: set[BaseProcess] = set()
         self._stop = asyncio.Event()
@@ -87,7 +88,8 @@ class Supervisor:
 
     async def _read_reports(self, news: Connection, at_end: str | None) -> str | None:
         """Note each configuration that a worker adopts, until it is ready or says why it is not."""
-        loop, waiting = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        waiting = asyncio.Event()
         loop.add_reader(news.fileno(), waiting.set)
         try:
             while await waiting.wait():
@@ -110,7 +112,8 @@ def _work(
 ) -> None:
     async def main() -> None:
         configure_logging((launch.in_force or launch.load()).log_format)
-        state, stop = WorkerState(await asyncio.open_connection(sock=channel)), asyncio.Event()
+        state = WorkerState(await asyncio.open_connection(sock=channel))
+        stop = asyncio.Event()
         # A worker does not outlive its supervisor.
         state.connection.add_done_callback(lambda _: stop.set())
         await serve(launch, listener, lambda: report.send(None), stop, state, report.send)

@@ -39,7 +39,8 @@ class YamlEditor:
         self._text = text.removeprefix("\ufeff")
         self._mark = "\ufeff" * text.startswith("\ufeff")
         self._newline = found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
-        self._shared, self._compact = shared, compact
+        self._shared = shared
+        self._compact = compact
         self._root = _compose(self._text)
 
     @property
@@ -61,8 +62,11 @@ class YamlEditor:
             own = node.value if isinstance(node, MappingNode) and not self._alias(key, node) else ()
             if not (entry := next((pair for pair in own if pair[0].value == step), None)):
                 break
-            parent, (key, node), depth = node, entry, depth + 1
-        meant, rest = _compose(format_flow(value, quoted=self._compact)), address[depth:]
+            parent = node
+            key, node = entry
+            depth += 1
+        meant = _compose(format_flow(value, quoted=self._compact))
+        rest = address[depth:]
         if not self._shared:
             wanted = _set_in(_to_data(self._root), address, _to_data(meant))
         elif rest:
@@ -81,7 +85,8 @@ class YamlEditor:
         for edited in attempts:
             with suppress(YAMLError):
                 if _to_data(root := _compose(edited)) == wanted:
-                    self._text, self._root = edited, root
+                    self._text = edited
+                    self._root = root
                     return
         raise UnsafeEdit
 
@@ -114,13 +119,15 @@ class YamlEditor:
         written = format_flow(entry, quoted=self._compact)[1:-1]
         if not node.value:
             return self._splice(node.end_mark.index - 1, node.end_mark.index - 1, written)
-        first, end = node.value[0][0].start_mark, self._end(*reversed(node.value[-1]))
+        first = node.value[0][0].start_mark
+        end = self._end(*reversed(node.value[-1]))
         if node.flow_style:
             return self._splice(end, end, f", {written}")
         if self._compact:
             indent = self._newline + " " * first.column
             return self._splice(first.index, first.index, written + indent)
-        end, lines = self._line_end(end), _format_block(entry, first.column)
+        end = self._line_end(end)
+        lines = _format_block(entry, first.column)
         return self._splice(end, end, "".join(self._newline + line for line in lines))
 
     def _replace(self, node: Node, written: str) -> str:
@@ -135,7 +142,8 @@ class YamlEditor:
         return self._splice(start, end, written)
 
     def _replace_by_literal(self, key: Node, node: Node, text: str) -> str:
-        end, indent = self._end(node), " " * (key.start_mark.column + 2)
+        end = self._end(node)
+        indent = " " * (key.start_mark.column + 2)
         head = "|-" + self._text[end : self._line_end(end)]
         lines = [head, *(line and indent + line for line in text.split("\n"))]
         return self._splice(node.start_mark.index, self._line_end(end), self._newline.join(lines))

@@ -11,8 +11,10 @@ from ruamel.yaml.tokens import ScalarToken
 _MAX_DEPTH = 100
 """The scanner slows with every open bracket."""
 _ODD = "\xa0\u1680\u180e\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff"
-_SPACE, _GAP = f"[{_ODD}]", f"[ \t{_ODD}]*+"
-_WORD, _KEY = rf"[^\s{_ODD}]++", rf"[^\s:{_ODD}]++"
+_SPACE = f"[{_ODD}]"
+_GAP = f"[ \t{_ODD}]*+"
+_WORD = rf"[^\s{_ODD}]++"
+_KEY = rf"[^\s:{_ODD}]++"
 _END = f"{_GAP}(?:#|$)"
 # Among the words of a sentence such a space is meant, and is left alone.
 _MISPLACED = re.compile(
@@ -47,7 +49,8 @@ def find_misplaced_space(yaml: str) -> tuple[int, str] | None:
 
 def _mask_quoted_text(yaml: str) -> str:
     """Quoted and block text may hold anything. It is masked as far as the YAML can be read."""
-    characters, depth = list(yaml), 0
+    characters = list(yaml)
+    depth = 0
     with suppress(YAMLError, AssertionError, ValueError, OverflowError):
         for token in YAML(typ="safe", pure=True).scan(yaml):
             depth += (token.id in "[{") - (token.id in "]}")

@@ -153,7 +153,8 @@ def _collect_entries(
         facts |= found
         warn(*remarks)
     texts = find_text_files(files)
-    notes, folders = pair_notes(files, texts), {path for path in paths if path.is_dir()}
+    notes = pair_notes(files, texts)
+    folders = {path for path in paths if path.is_dir()}
     unread = sorted(set(texts) - set(notes.values()))
     for stray in (text for text in unread if not folders.isdisjoint(text.parents)):
         warn(f"{stray} is not read, since no picture beside it has that name.")
@@ -223,10 +224,8 @@ def _format_cost(pieces: Iterable[Piece]) -> str:
 
 
 def _print_summary(job: FolderJob, pieces: list[Piece], total: int) -> None:
-    done, resumed = (
-        sum(piece.status != "failed" for piece in pieces),
-        sum(p.resumed for p in pieces),
-    )
+    done = sum(piece.status != "failed" for piece in pieces)
+    resumed = sum(p.resumed for p in pieces)
     note(f"{done} of {total} drafted, {resumed} of them earlier. This run: {_format_cost(pieces)}.")
     if job.unstored:
         warn(f"not all were kept for the page or for --resume. {job.unstored}")
@@ -240,7 +239,8 @@ def _print_piece(piece: Piece, contract: Contract, as_json: bool) -> None:
     if as_json:
         print_json(piece.to_json())
         return
-    label, outcome = piece.file or "draft", piece.outcome
+    label = piece.file or "draft"
+    outcome = piece.outcome
     if outcome is None:
         say((label, "bold"), ": ", ("failed", "red"), f": {piece.problem}")
     else:

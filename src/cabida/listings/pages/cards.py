@@ -85,7 +85,8 @@ def _render_card(draft: Draft, contract: Contract, repeats: list[Finding], versi
     def mark(part: Part, name: str) -> str:
         return fingerprint(get_value(draft, part, name))
 
-    piece, pixels = build_piece(draft, contract, today(), repeats), parse_pixels(draft.original)
+    piece = build_piece(draft, contract, today(), repeats)
+    pixels = parse_pixels(draft.original)
     outcome = piece.outcome
     views = _field_views(contract, outcome) if outcome and outcome.output is not None else []
     placed = [finding for view in views for finding in view.findings]
@@ -134,7 +135,8 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
     findings = [
         finding for finding in (*outcome.errors, *outcome.warnings) if finding.field == field.name
     ]
-    chips, hint = None, ""
+    chips = None
+    hint = ""
     if is_text_list(field):
         hint = "Separate them with commas" if is_one_line(field) else "One on each line"
         chips = []

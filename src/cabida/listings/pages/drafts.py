@@ -106,7 +106,8 @@ async def _find_obstacle(request: web.Request) -> str | None:
 async def _changes(request: web.Request) -> web.Response:
     """Polled, so that no open connection holds up a shutdown."""
     name, contract = await choose_contract(request)
-    number, seen = _page_number(request), request.query.get("seen", "")
+    number = _page_number(request)
+    seen = request.query.get("seen", "")
     store = request.app[WORKER].store
     return web.json_response(
         await asyncio.to_thread(_render_board, store, name, contract, number, seen)
@@ -143,7 +144,8 @@ def _render_board(
 
 
 async def _act(request: web.Request) -> web.Response:
-    worker, draft_id = request.app[WORKER], request.match_info["id"]
+    worker = request.app[WORKER]
+    draft_id = request.match_info["id"]
     store = worker.store
     name, contract = await choose_contract(
         request, (await asyncio.to_thread(store.get, draft_id)).contract

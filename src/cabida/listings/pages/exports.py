@@ -61,7 +61,8 @@ async def _download(
     what: str,
     write: Callable[[str, list[Piece]], bytes],
 ) -> web.Response:
-    kind, store = request.match_info["kind"], request.app[WORKER].store
+    kind = request.match_info["kind"]
+    store = request.app[WORKER].store
     only = request.query.get("reviewed", "0").lower()
     if only not in ("0", "1", "false", "true"):
         raise InvalidRequest("`reviewed` is 1, for only the reviewed pieces, or 0.")
@@ -133,7 +134,8 @@ async def _save_template(request: web.Request) -> web.Response:
 @page
 async def _save_columns(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
-    store, form = request.app[WORKER].store, await read_form(request)
+    store = request.app[WORKER].store
+    form = await read_form(request)
     template = await _require_template(request, name)
     columns = [_read_column(numbered, form) for numbered in enumerate(template.columns)]
     try:

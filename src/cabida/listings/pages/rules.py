@@ -38,7 +38,8 @@ class _GatewayClient(Cabida):
     """The library's face on the gateway's own pipeline."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._upstream = pipeline, None
+        self._pipeline = pipeline
+        self._upstream = None
 
 
 def add_routes(app: web.Application) -> None:
@@ -121,7 +122,8 @@ async def _confirm(request: web.Request) -> web.Response:
     def change(text: str, contract: Contract) -> str:
         limits: dict[str, str | None] = {}
         for rule in contract.terms.rules:
-            key, held = rule_key(rule), limit_text(rule)
+            key = rule_key(rule)
+            held = limit_text(rule)
             limit = typed.get(key, held).replace("\r\n", "\n")
             was = typed.get(f"was:{key}", fingerprint(held))
             if f"tick:{key}" in typed or (key in typed and fingerprint(limit) != was):

@@ -25,7 +25,8 @@ _FIELDS = ("name", "size", "notes", "facts", "file")
 
 async def upload(request: web.Request) -> web.Response:
     """A file that cannot be used still gets a card, which says why."""
-    config, worker = request.app[GATEWAY].pipeline.config, request.app[WORKER]
+    config = request.app[GATEWAY].pipeline.config
+    worker = request.app[WORKER]
     contract, _ = await choose_contract(request)
     images.require_decoders()
     form: dict[str, str] = {}
@@ -37,7 +38,8 @@ async def upload(request: web.Request) -> web.Response:
             async with request.app[REDUCER_LOCK]:
                 reduced = await images.reduce(file, config.drafts)
             picture = await asyncio.to_thread(images.digest, file)
-        image, original = reduced.jpeg, reduced.original
+        image = reduced.jpeg
+        original = reduced.original
     except InvalidRequest as error:
         if "name" not in form:
             raise
@@ -81,7 +83,8 @@ def _parse_facts(given: str) -> dict[str, str]:
 async def _receive(
     request: web.Request, config: Config, form: dict[str, str], file: IO[bytes]
 ) -> None:
-    expected, stall = set(_FIELDS), config.limits.client_timeout
+    expected = set(_FIELDS)
+    stall = config.limits.client_timeout
     if request.content_type != "multipart/form-data":
         raise InvalidRequest("Send multipart/form-data, with `file` and optional `notes`.")
     try:

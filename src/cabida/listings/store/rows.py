@@ -70,7 +70,8 @@ class DraftEditor:
     """One draft, inside a transaction that no other writer shares."""
 
     def __init__(self, connection: sa.Connection, revision: int, draft_id: str) -> None:
-        self._connection, self._revision = connection, revision
+        self._connection = connection
+        self._revision = revision
         self.draft = load_draft(connection, draft_id)
 
     def set(self, **values: Any) -> None:

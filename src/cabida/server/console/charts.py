@@ -62,11 +62,13 @@ def build_stacks(columns: Sequence[Column], height: int) -> Stacks:
         column.limit for column in columns if column.limit and 0 < column.limit <= 8 * tallest
     ]
     highest = max(1, tallest, *limits)
-    scale, slot = height / highest, 100 / max(len(columns), MIN_SLOTS)
+    scale = height / highest
+    slot = 100 / max(len(columns), MIN_SLOTS)
     every = math.ceil(len(columns) / MAX_LABELS)
     placed = []
     for index, column in enumerate(columns):
-        pieces, top = [], float(height)
+        pieces = []
+        top = float(height)
         for name, amount in column.parts.items():
             if amount:
                 top -= amount * scale
@@ -95,7 +97,8 @@ def bar(
 ) -> tuple[list[BarSegment], float | None]:
     """Parts laid end to end, and where the limit falls. Bars of one `span` share a scale."""
     scale = 100 / max(1, sum(parts.values()), limit or 0, span)
-    pieces, start = [], 0.0
+    pieces = []
+    start = 0.0
     for name, amount in parts.items():
         if amount:
             pieces.append(BarSegment(name, round(start, 2), round(amount * scale, 2)))
@@ -115,12 +118,14 @@ class Box:
 
 def treemap(sizes: Sequence[int], within: Box | None = None) -> list[Box]:
     """A box for each size, with an area in proportion. `sizes` are largest first."""
-    box, total = within or Box(), sum(sizes)
+    box = within or Box()
+    total = sum(sizes)
     if len(sizes) < 2:
         return [box] * len(sizes)
     sums = list(accumulate(sizes[:-1]))
     first = min(sums, key=lambda running: abs(2 * running - total))
-    count, share = sums.index(first) + 1, first / (total or 1)
+    count = sums.index(first) + 1
+    share = first / (total or 1)
     if box.width * MAP_ASPECT >= box.height:
         one = replace(box, width=box.width * share)
         other = replace(box, left=box.left + one.width, width=box.width - one.width)

@@ -21,8 +21,10 @@ PAGE = 25
 async def conversations_page(request: web.Request) -> web.Response:
     if name := request.query.get("name"):
         return await _conversation_page(request, name)
-    ledger, near = get_ledger(request), bool(request.query.get("near"))
-    filters, before = Filters(near_limit=near, latest_turns=True), request.query.get("before")
+    ledger = get_ledger(request)
+    near = bool(request.query.get("near"))
+    filters = Filters(near_limit=near, latest_turns=True)
+    before = request.query.get("before")
     found = await asyncio.to_thread(find, ledger, filters, limit=PAGE, before=before)
     growths = await asyncio.to_thread(
         read_latest_growths, ledger, found.records, get_config(request)
@@ -34,14 +36,16 @@ async def conversations_page(request: web.Request) -> web.Response:
 
 
 async def _conversation_page(request: web.Request, name: str) -> web.Response:
-    through, config = request.query.get("through"), get_config(request)
+    through = request.query.get("through")
+    config = get_config(request)
     growth = await asyncio.to_thread(
         read_growth, get_ledger(request), name, config, through=through
     )
     if growth is None:
         raise InvalidRequest(f"The ledger has no conversation named {name[:200]!r}.", status=404)
     advice = await asyncio.to_thread(read_advice, get_ledger(request), config, growth.records)
-    turns, jump = growth.thread, growth.jump
+    turns = growth.thread
+    jump = growth.jump
     fitted = any(turn.record.details.fit for turn in turns)
     return await render_ledger_page(
         request,
@@ -57,7 +61,8 @@ async def _conversation_page(request: web.Request, name: str) -> web.Response:
 
 
 def _history_column(turn: ConversationTurn, jumped: bool) -> Column:
-    record, size = turn.record, history_size(turn.record)
+    record = turn.record
+    size = history_size(turn.record)
     counted = "not counted" if size is None else f"{size:,} tokens"
     return Column(
         label=f"{turn.number:,}",
@@ -71,7 +76,8 @@ def _history_column(turn: ConversationTurn, jumped: bool) -> Column:
 
 
 def _sent_column(turn: ConversationTurn) -> Column:
-    record, hits = turn.record, cache_hits(turn.record)
+    record = turn.record
+    hits = cache_hits(turn.record)
     sent = bool(record.details.attempts)
     size = f"{record.input_tokens:,} tokens" if sent else "nothing was sent"
     facts = (size, hits and f"{hits} from the cache", turn.fit_note)

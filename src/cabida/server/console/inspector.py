@@ -28,16 +28,21 @@ EXAMPLE = """{
 
 @page
 async def inspector_page(request: web.Request) -> web.Response:
-    pipeline, route, plan, problem = request.app[GATEWAY].pipeline, None, None, None
-    body, model, ask = EXAMPLE, "", False
+    pipeline = request.app[GATEWAY].pipeline
+    route = plan = problem = None
+    body = EXAMPLE
+    model = ""
+    ask = False
     others: list[Verdict] = []
     if request.method == "POST":
         try:
             form = await request.post()
         except (ValueError, LookupError):
             raise InvalidRequest("The form could not be read. Send it as UTF-8.") from None
-        body, model = str(form.get("body", "")), str(form.get("model", "")).strip()
-        ask, pasted = "ask" in form, body.encode(errors="replace")
+        body = str(form.get("body", ""))
+        model = str(form.get("model", "")).strip()
+        ask = "ask" in form
+        pasted = body.encode(errors="replace")
         await glance(list(pipeline.fleet.deployments.values()), MAX_REFRESH_SECONDS)
         try:
             route = await _resolve_route(pipeline, pasted, model)

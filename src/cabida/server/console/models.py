@@ -29,7 +29,8 @@ def list_deployments(fleet: Fleet) -> list[Deployment]:
 @page
 async def models_page(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
-    deployments, ledger = list_deployments(pipeline.fleet), pipeline.ledger
+    deployments = list_deployments(pipeline.fleet)
+    ledger = pipeline.ledger
     # An engine that is slow must not hold the page up: its last word is shown, with its age.
     await glance(deployments, MAX_REFRESH_SECONDS)
     described = await describe(pipeline.fleet, deployments, offline=True)

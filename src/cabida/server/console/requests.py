@@ -20,12 +20,14 @@ FIELDS = (*NAMED, "since", "until", "rerouted", "near")
 @page
 async def requests_page(request: web.Request) -> web.Response:
     given = {name: request.query.get(name, "") for name in FIELDS}
-    before, problem, unknown = request.query.get("before"), None, None
+    before = request.query.get("before")
+    problem = unknown = None
     config = get_config(request)
     try:
         filters = Filters.parse(given)
     except InvalidRequest as error:
-        found, problem = SearchPage([]), error.message
+        found = SearchPage([])
+        problem = error.message
     else:
         found = await asyncio.to_thread(
             find, get_ledger(request), filters, limit=PAGE, before=before
@@ -50,7 +52,8 @@ async def requests_page(request: web.Request) -> web.Response:
 
 @page
 async def request_page(request: web.Request) -> web.Response:
-    ledger, config = get_ledger(request), get_config(request)
+    ledger = get_ledger(request)
+    config = get_config(request)
     record = await asyncio.to_thread(ledger.get, label(request.match_info["id"]))
     growth = None
     if name := record.conversation:
