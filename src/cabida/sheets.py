@@ -53,7 +53,7 @@ class Table:
 
 
 def find_table(text: str, name: str, score: Callable[[list[str]], float]) -> Table | None:
-    """The header is the first row with the best score above 0, which also settles the delimiter."""
+    """Find the header and the delimiter: the first row with the best score above 0."""
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     candidates = (
         Table(text, name, delimiter, number, row)
@@ -69,7 +69,7 @@ def heading_key(heading: str) -> str:
 
 
 def escape_cell(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
+    """Put an apostrophe before what a spreadsheet would read as a formula, a number or a date."""
     return f"'{cell}" if _VALUE.fullmatch(cell) else escape_formula(cell)
 
 

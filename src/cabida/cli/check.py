@@ -116,7 +116,7 @@ def _read_outputs(
 def _adjust_outcome(
     outcome: Outcome, record: OutputEntry, shared: list[Finding], wanted: set[str]
 ) -> Outcome:
-    """With what the file shows about the record, and without the fields that were not asked for."""
+    """Add the file's own problems and the repeats, and keep only the fields of `--only`."""
     if record.problem:
         unreadable = Finding(path=ROOT_PATH, rule="unreadable", message=record.problem)
         return replace(outcome, errors=(unreadable,))

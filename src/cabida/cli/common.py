@@ -43,7 +43,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def sanitise(text: str) -> str:
-    """Keep other people's text from steering the terminal."""
+    """Replace control characters, so that other people's text cannot steer the terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 
@@ -54,7 +54,7 @@ def say(*parts: str | tuple[str, str], style: str = "") -> None:
 
 
 def note(text: str, style: str = "", end: str = "\n") -> None:
-    """A line for the person, on standard error."""
+    """Print one line on standard error."""
     err.print(sanitise(text), style=style, end=end, soft_wrap=True)
 
 

@@ -37,7 +37,7 @@ def dollars(value: float | None) -> str:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
-    """A column whose name begins with `>` holds figures, and is aligned to the right."""
+    """Build a table. A column whose name begins with `>` is aligned to the right."""
     drawn = Table(box=None, pad_edge=False, header_style="bold")
     for name in columns:
         figures = name.startswith(">")
@@ -90,7 +90,7 @@ def draw_verdict(verdict: Verdict) -> None:
 
 
 def _component_table(components: Mapping[Component, int], total: int, limit: int | None) -> Table:
-    """Each bar begins where the last one ended, so the one that crosses the limit stands out."""
+    """Draw each component as a bar that begins where the last one ended."""
     width = max(10, min(50, out.width - 32))
     scale = width / max(total, limit or 0, 1)
     edge = None if limit is None else round(max(0, limit) * scale)

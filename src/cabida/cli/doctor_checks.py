@@ -30,6 +30,8 @@ _SAMPLE = {
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the doctor's report."""
+
     status: Literal["ok", "warning", "error"]
     subject: str
     message: str
@@ -156,7 +158,7 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> Async
 
 
 async def _check_counter(deployment: Deployment, counter: Counter) -> Check | None:
-    """What a hosted model's count is doing without. A missing vocabulary is waited for here."""
+    """Warn of a vocabulary or of ctok that would count better. It waits for a download."""
     name = deployment.name
     lacks = deployment.lacks
     if lacks and (why := await vocabularies.why_absent(lacks)):

@@ -94,7 +94,7 @@ async def _discover_entries(upstream: str) -> dict[str, str]:
 
 
 def _to_yaml(text: str) -> str:
-    """A server's words as YAML, quoted unless they are plainly safe."""
+    """Write a server's text as a YAML scalar, quoted unless it is plainly safe."""
     safe = re.fullmatch(r"[A-Za-z][\w./:-]*[\w/]", text, re.ASCII)
     return text if safe and text.lower() not in ("true", "false", "null") else json.dumps(text)
 

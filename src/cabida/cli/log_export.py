@@ -55,7 +55,7 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
 
 
 def export(records: Iterable[Record], path: Path) -> int:
-    """The file's ending chooses the format. It appears whole or not at all."""
+    """Write a file in the format of its suffix. It is complete or does not appear."""
     kind = path.suffix.lower()
     if kind not in (".csv", ".jsonl", ".ndjson"):
         raise InvalidRequest(f"The export {path} must end in .csv or .jsonl.")

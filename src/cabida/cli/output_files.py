@@ -26,13 +26,13 @@ class OutputEntry:
 
 
 def strip_fence(text: str) -> str:
-    """What is copied from a chat comes in a code fence. Lines keep their numbers."""
+    """Remove a Markdown code fence from round the text. Lines keep their numbers."""
     fenced = _FENCED.fullmatch(text)
     return fenced[1] + fenced[2] if fenced else text
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError, with the cause."""
+    """Parse JSON of a limited depth. Raises ValueError, with the cause."""
     try:
         value = msgspec.json.decode(text)
         if not is_too_deep(value):
@@ -43,7 +43,7 @@ def parse_json(text: str) -> Any:
 
 
 def read_json_outputs(text: str, name: str) -> list[OutputEntry]:
-    """One object, a list of them, or one a line."""
+    """Read one object, a list of them, or one a line."""
     try:
         value = parse_json(text)
     except ValueError as error:

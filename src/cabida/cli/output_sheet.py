@@ -15,7 +15,7 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 
 class Sheet:
-    """Finds the header by the contract's own field names, which also settles the delimiter."""
+    """Outputs in CSV. The header is the row that names most of the contract's fields."""
 
     def __init__(self, text: str, name: str, fields: Sequence[Field]) -> None:
         self._name = name
@@ -37,7 +37,7 @@ class Sheet:
         self._doubts: dict[str, str] = {}
 
     def _read_header(self, row: list[str]) -> list[str]:
-        """The headings of a row. A subclass may translate them."""
+        """Take the headings from a row. A subclass may translate them."""
         return row
 
     def _field_for(self, heading: str) -> Field | None:
@@ -72,7 +72,7 @@ class Sheet:
                     yield field, [row[position] for position in positions if row[position].strip()]
 
     def _numeric_cells(self) -> tuple[list[str], list[str]]:
-        """Those that hold one number, and those that hold a list."""
+        """Collect the cells that hold one number, and those that hold a list of numbers."""
         singles = []
         lists = []
         for field, cell in (pair for _, row in self._table.body() for pair in self._cells(row)):
@@ -101,7 +101,7 @@ class Sheet:
         return OutputEntry(("row", number), output, doubts=self._doubts)
 
     def _read_cell(self, field: Field, cell: str, path: str) -> Any:
-        """A cell that is not of its field's type is left as text, for the check to report."""
+        """Convert a cell to its field's type. One that is not of it stays text, to be reported."""
         bare = cell.strip()
         if field.type in ("string", None):
             return cell

@@ -191,7 +191,7 @@ async def _measure(runner: Probe, options: ProbeOptions) -> ProbeReport:
 
 @contextmanager
 def _progress(spent: Callable[[], int], budget: int) -> Iterator[Callable[[str], None]]:
-    """One line that is rewritten on a terminal. Elsewhere, a line for each change."""
+    """Show progress: one rewritten line on a terminal, and elsewhere a line for each change."""
     latest = ""
 
     def tell(news: str) -> None:

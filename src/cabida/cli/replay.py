@@ -88,7 +88,7 @@ def _explain_missing_body(record: Record, config: Config) -> str:
 
 
 def _contract_name(record: Record, config: Config) -> str | None:
-    """The ledger knows a contract by its file's name, and the configuration by its key."""
+    """Find a record's contract in the configuration. The ledger has only its file's name."""
     keys = (key for key, file in config.contracts.items() if Path(file).stem == record.contract)
     return next(keys, record.contract)
 

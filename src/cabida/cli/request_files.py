@@ -51,7 +51,7 @@ ApiOption = Annotated[
 
 
 def _split(file: str, content: bytes) -> list[tuple[Place | None, bytes]]:
-    """One request, a list of them or one a line. The content counts for more than the suffix."""
+    """Split a file into requests: one, a list, or one a line. Content outweighs the suffix."""
     content = content.removeprefix(codecs.BOM_UTF8)
     name = "Standard input" if file == "-" else file
     if not content.strip():
@@ -78,7 +78,7 @@ def _is_json(content: bytes) -> bool:
 
 
 def _split_list(content: bytes) -> list[bytes]:
-    """Empty unless it is a list of requests: a list of messages is one request."""
+    """Split a JSON list of requests. A list of messages is one request, and gives nothing."""
     with suppress(ValueError, RecursionError):
         items = msgspec.json.decode(content, type=list[msgspec.Raw])
         for item in items:
@@ -105,7 +105,7 @@ def _format_place(place: Place) -> str:
 def planning_command(
     summary: str, show: Callable[[Plan, str | None, bool], None], *, counting: bool = False
 ) -> typer.Typer:
-    """`count` and `route` take the same options, and differ in what they show."""
+    """Build `count` or `route`, which take the same options and differ in what they show."""
     app = typer.Typer()
 
     @app.command(help=f"{summary}\n\nExit status: 0 admitted, 1 rejected, 2 bad input, 3 upstream.")

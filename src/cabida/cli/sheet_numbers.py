@@ -23,11 +23,11 @@ _SPELLINGS = {
 
 
 class AmbiguousNumber(ValueError):
-    """With what the text could mean, and how to write each meaning."""
+    """A cell has two readings. The message gives both, and how to write each."""
 
 
 def _strip_currency(text: str) -> str:
-    """Without the one currency sign that a cell's format adds, and in ASCII digits."""
+    """Remove the currency sign that a cell's format adds, and make the digits ASCII."""
     sign = re.search(r"[^-+\u2212\s\d.,'\u2019]", text := text.translate(_FULL_WIDTH))
     if sign and unicodedata.category(sign[0]) == "Sc":
         before, after = text[: sign.start()].strip(), text[sign.end() :].strip()
@@ -37,7 +37,7 @@ def _strip_currency(text: str) -> str:
 
 
 def _find_readings(text: str) -> dict[str, int | float]:
-    """The number that the text spells, by each decimal mark under which it spells one."""
+    """Read a number with a decimal point and with a decimal comma, where each is possible."""
     found = {}
     text = _strip_currency(text)
     for mark, spelling in _SPELLINGS.items():
@@ -53,18 +53,18 @@ def _find_readings(text: str) -> dict[str, int | float]:
 
 
 def _split_list(cell: str) -> list[str]:
-    """A list of numbers, split wherever a number cannot go on."""
+    """Split a list of numbers at the separators that cannot be part of a number."""
     return [part for piece in re.split(r"[\n;|]|,\s", cell) if (part := piece.strip(", \t"))]
 
 
 def _commas_are_in_numbers(cell: str) -> bool:
-    """As in `1,5; 2` and `1,5, 2,5`. In `1,5` or `1, 2,3` a comma may part two numbers."""
+    """Whether commas are decimal marks, as in `1,5; 2`. In `1,5` one may part two numbers."""
     parts = _split_list(cell)
     return bool(re.search(r"[\n;|]", cell)) or (len(parts) > 1 and all("," in p for p in parts))
 
 
 class NumberReader:
-    """One sheet's numbers. Those that can be read only one way show how to read the others."""
+    """Reads one sheet's numbers, taking the decimal mark from the cells that are unambiguous."""
 
     def __init__(self, delimiter: str, singles: Iterable[str], lists: Iterable[str]) -> None:
         listed = (
@@ -80,7 +80,7 @@ class NumberReader:
         self._mark = shown.pop() if len(shown) == 1 else None
 
     def read(self, text: str) -> int | float | None:
-        """None where it is no number."""
+        """Read one number, or give None. Raises AmbiguousNumber."""
         readings = _find_readings(text)
         if self._points_prevail and _POINT not in readings and readings:
             raise AmbiguousNumber(

@@ -135,7 +135,7 @@ class SmokeTest:
 
 
 def _plan_loops(fleet: Fleet) -> list[ToolLoop]:
-    """Each deployment alone, and then every move that a route could make."""
+    """List a loop for each deployment alone, and for every failover that a route could make."""
     alone = [ToolLoop((deployment, deployment)) for deployment in fleet.deployments.values()]
     routes = [*fleet.routes.values()]
     if fleet.deployments and not fleet.config.routes:

@@ -66,7 +66,7 @@ def why(
 def _look_up(
     ledger: Ledger, config: Config, name: str, all_turns: bool, turns: int
 ) -> tuple[Record | None, Growth | None]:
-    """A request with the turns that led to it, or a conversation alone."""
+    """Find a request and the turns that led to it, or else a conversation by that name."""
     from cabida.insights.growth import TURNS, read_growth
     from cabida.store.records import label
 

@@ -128,7 +128,7 @@ def find_vocabulary(model: str) -> tuple[str, bool] | None:
 
 
 def model_names(engines: Collection[str] = ENGINES) -> list[str]:
-    """The names worth suggesting: those that resolve, unaided, to a model with a known window."""
+    """List the names to suggest: those that resolve to a model with a known window."""
     names: set[str] = set()
     for engine in (
         engine for engine in _PROVIDERS if engine.price_lists and engine.name in engines
@@ -166,7 +166,7 @@ def _find(name: str, price_list: str) -> ModelInfo | None:
 
 
 def _find_caps(model: str, engine: Engine) -> _Caps | None:
-    """The overlay's entry. A reseller's models have the caps that their makers give them."""
+    """Find a model's entry in the overlay. A reseller's model has its maker's caps."""
     for maker, name in engine.makers(model):
         groups = _load_overlay().providers.get(maker, ())
         by_name = {model: group for group in groups for model in group.models}
@@ -238,7 +238,7 @@ def _rate(prices: ModelPrice, unit: str, prompt_size: int) -> float | None:
 
 @cache
 def _spellings(price_list: str) -> dict[str, ModelInfo]:
-    """Every whole name that a price list mentions. The first model to claim one keeps it."""
+    """Index a price list's models by every name that it mentions. The first claim wins."""
     spellings: dict[str, ModelInfo] = {}
     for info in _price_list(price_list).models:
         for spelling in (*_literals(info.match), info.id):

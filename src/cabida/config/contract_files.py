@@ -35,9 +35,9 @@ def load_contract(source: str | Path) -> Contract:
 def find_contract(
     named: Contract | str, config: Config, *, trusted: bool, discreet: bool = False
 ) -> Contract:
-    """Only the operator's own configuration may name a file; a caller's header may not.
+    """Load a contract by name. Only a `trusted` name, the operator's, may be a path.
 
-    A `discreet` refusal names none of the operator's contracts.
+    With `discreet`, the error for an unknown name lists none of the operator's contracts.
     """
     if not isinstance(named, str):
         return named

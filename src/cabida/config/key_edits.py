@@ -40,7 +40,7 @@ class ConfigEdit:
 
 
 def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> ConfigEdit:
-    """Set keys, such as `("contracts", "listing")`. Missing sections, or the file, are made."""
+    """Prepare to set keys, such as `("contracts", "mine")`, making any missing section or file."""
     if path.exists():
         load_config(path)
     before = _read_file(path)

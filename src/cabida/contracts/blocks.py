@@ -11,7 +11,10 @@ _MARKER = r"\[\[[\w -]{1,60}\]\]"
 
 
 def substitute(text: str, path: str, blocks: Sequence[LiteralBlock]) -> tuple[str, list[Finding]]:
-    """A block's own text counts as its marker, so that a finished output can be checked again."""
+    """Replace each block's marker with its text, and report markers that are missing or stray.
+
+    A block's own text counts as its marker, so that a finished output can be checked again.
+    """
     here = [block for block in blocks if block.field == path]
     spellings = {block.text: block for block in here} | {block.marker: block for block in here}
     seen: Counter[str] = Counter()

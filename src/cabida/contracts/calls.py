@@ -1,4 +1,4 @@
-"""Holds a model's tool calls against the tools that were offered, and a contract's `tool_rules`."""
+"""Checks a model's tool calls against the tools offered, and a contract's `tool_rules`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -23,14 +23,14 @@ NO_RULES: Contract = Contract(name="", version="", terms=Terms())
 _MAX_FINDINGS = 100
 _MAX_TOOLS_NAMED = 30
 _MAX_QUOTED_CHARS = 4000
-"""Of a call's arguments in a repair. Sending back a whole file costs more than it helps."""
+"""How much of a call's arguments a repair quotes. A full file costs more than it helps."""
 _CUT_OFF = "The call was cut off at the output cap. Make it shorter, or do the work in parts."
 
 
 def judge_calls(
     contract: Contract, offer: Offer, calls: Sequence[ToolCall], today: date, *, cut_off: bool
 ) -> Outcome:
-    """They stand or fall together, since a later call may depend on an earlier one."""
+    """Check a reply's tool calls. One error fails them all, since a call may depend on another."""
     called = {call.name: offer.tools[call.name] for call in calls if call.name in offer.tools}
     schemas = compile_tool_schemas({name: tool.parameters for name, tool in called.items()})
     findings = []
@@ -50,7 +50,7 @@ def judge_calls(
 
 
 def judge_no_call(contract: Contract, today: date, *, needed: bool) -> Outcome:
-    """The verdict on an answer in words, where only calls have rules."""
+    """Judge a reply that has no tool calls. It is invalid only if one was `needed`."""
     if not needed:
         return contract.build_outcome(today, None, [])
     finding = Finding(path=ROOT_PATH, rule="required", message="The model made no further call.")
@@ -90,7 +90,7 @@ def _check_call(
 
 
 def _find_unused_rules(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:
-    """A rule that is nearly for this tool, or for an argument that it lacks, guards nothing."""
+    """Warn of `tool_rules` that seem to misspell this tool, or name an argument that it lacks."""
     rules = contract.terms.tool_rules
     tool = offer.tools.get(name)
     if not (rules and tool):
@@ -129,7 +129,7 @@ def _check_schema(schema: Schema, arguments: Json, deadline: float) -> list[Find
 
 
 def to_strict_json(call: ToolCall) -> ToolCall:
-    """A valid call as strict JSON, which it is not with no arguments or with a raw line break."""
+    """Rewrite a valid call's arguments as strict JSON, if they are empty or hold a line break."""
     try:
         json.loads(call.arguments)
     except ValueError:
@@ -139,7 +139,7 @@ def to_strict_json(call: ToolCall) -> ToolCall:
 
 
 def repair_prompt(calls: Sequence[ToolCall], outcome: Outcome) -> str:
-    """The calls are quoted, because providers and templates refuse a malformed one in a history."""
+    """Ask for the calls again. They are quoted, since providers refuse a malformed past call."""
     made = []
     for number, call in enumerate(calls, 1):
         given = call.arguments

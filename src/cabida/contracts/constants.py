@@ -16,7 +16,7 @@ PIECE_NAMES = ("file", "size", "rights")
 
 
 def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[Constant]:
-    """Each is a value, or a mapping of its `value` and of rules, written as a field's are."""
+    """Read one section. Each entry is a value, or a mapping of its `value` and its rules."""
     for name, (key, given) in nodes.read_entries(node).items():
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", name) or name in PIECE_NAMES:
             taken = ", ".join(PIECE_NAMES)
@@ -47,7 +47,7 @@ def check_pattern(pattern: str) -> str | None:
 
 
 def _read_value(node: Node) -> str:
-    """As written, so that 24.00 keeps its noughts."""
+    """Read a value as the text that was written, so that 24.00 keeps its zeros."""
     if isinstance(node, ScalarNode) and (nodes.is_null(node) or not node.value.strip()):
         return ""
     return ", ".join(part.strip() for part in nodes.read_texts(node))

@@ -155,7 +155,7 @@ class Contract(Generic[Output]):
 
     @property
     def constrains_text(self) -> bool:
-        """False for a contract of `tool_rules` alone, which leaves text answers free."""
+        """Whether text answers have rules. A contract of `tool_rules` alone leaves them free."""
         return bool(self.terms.fields or self.structure or self._checks)
 
     @property
@@ -170,7 +170,7 @@ class Contract(Generic[Output]):
 
     @property
     def honours_stops(self) -> bool:
-        """False only where a schema has a field of its own by that name."""
+        """Whether `stop_reason` in an output is a stop, and not a field of the schema's own."""
         properties = self.structure.schema.get("properties", {}) if self.structure else {}
         return bool(self.terms.stop_rules) or STOP_REASON not in properties
 

@@ -1,4 +1,4 @@
-"""A developer's own checks. Whatever is not plainly a pass is a failure."""
+"""Runs the functions given to `Contract.with_check`. Whatever is not plainly a pass fails."""
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import TypeAlias
@@ -42,7 +42,7 @@ def _describe_failure(name: str, said: object) -> str | None:
 
 
 def report_crash(name: str, error: Exception) -> Finding:
-    """A `ValueError` or a failed `assert` is how many checks say what is wrong."""
+    """Turn a check's exception into a finding. A ValueError or `assert` gives its own message."""
     message = f"The check {name} raised {quote(error)}, so the output has not passed it."
     if isinstance(error, ValueError | AssertionError) and str(error):
         message = str(error)

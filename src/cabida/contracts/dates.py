@@ -51,7 +51,7 @@ def parse_anchor(limit: str) -> Anchor:
 
 
 def make_comparable(one: Moment, other: Moment) -> tuple[Moment, Moment] | None:
-    """The two in what they both state: a date has no hour, and a local time no zone."""
+    """Reduce two moments to what both state: a date has no hour, and a local time no zone."""
     kinds = {type(one), type(other)}
     if kinds == {date, time}:
         return None

@@ -38,7 +38,7 @@ def split_document(text: str) -> Document:
 
 
 def read_prose(prose: str) -> tuple[str, list[Source]]:
-    """Part the instructions, which a model is given, from the links under a Sources heading."""
+    """Split Markdown into the model's instructions and the links under a Sources heading."""
     instructions: list[str] = []
     links: list[str] = []
     sources_level = 0

@@ -49,14 +49,14 @@ class ExtractedAnswer:
     """Why the first thing that looked like an object could not be read."""
 
     def best(self, names: Collection[str]) -> Json | None:
-        """The one with most wanted fields; of those a fenced one; the last, as a correction."""
+        """Choose the object with most of these keys. Ties go to a fenced one, then the last."""
         ranked = (*self.fenced[::-1], *self.objects[::-1])
         best = max(ranked, key=lambda found: len(found.keys() & names), default=None)
         # What parses inside a broken object is a fragment of the answer, not the answer.
         return None if best is None or (self.problem and not best.keys() & names) else best
 
     def written_stop(self) -> str | None:
-        """A stop counts even where the JSON around it is broken or cut off."""
+        """Find a `stop_reason` in the text, even where the JSON round it is broken or cut off."""
         for written in _STOP.findall(self.text):
             with suppress(ValueError):
                 written = _as_strict_json(_DECODER.decode(f'"{written}"'))
@@ -66,7 +66,7 @@ class ExtractedAnswer:
 
 
 def read_stop_reason(value: object) -> str | None:
-    """Null, blank or a word for nothing means go on. Whatever else is said is taken as a stop."""
+    """Read a `stop_reason`. Null, blank and words such as "none" mean no stop."""
     if isinstance(value, str):
         bare = " ".join(value.casefold().replace("_", " ").split()).strip("-–—.\"'()<>[] ")
         return None if bare in _NO_REASON else value.strip()
@@ -74,7 +74,10 @@ def read_stop_reason(value: object) -> str | None:
 
 
 def read_answer(text: str) -> ExtractedAnswer:
-    """One pass, so that a tag inside a JSON string is text and JSON inside a tag is reasoning."""
+    """Drop a reply's reasoning, and collect the JSON objects in the rest.
+
+    It is one pass, so that a tag inside a JSON string is text and JSON inside a tag is reasoning.
+    """
     answer = ExtractedAnswer(text)
     position = 0
     failures = 0
@@ -122,7 +125,7 @@ def _read_object(text: str, start: int) -> tuple[Json | None, int, str | None]:
 
 
 def _as_strict_json(value: object) -> Any:
-    """Raises ValueError on NaN or a lone surrogate, which the standard library lets through."""
+    """Refuse NaN and lone surrogates, which the standard library lets through."""
     return msgspec.json.decode(json.dumps(value))
 
 
@@ -144,7 +147,7 @@ def read_arguments(text: str) -> Json:
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> Json:
-    """We would check one of a repeated key's values, and the caller might take the other."""
+    """Build an object, refusing a repeated key: the caller might take the unchecked value."""
     if len(members := dict(pairs)) < len(pairs):
         (name, _), *_ = Counter(name for name, _ in pairs).most_common(1)
         raise ValueError(f"the key {quote(name, 60)} is given twice")

@@ -16,7 +16,7 @@ __all__ = ["instructions", "judge", "output_format", "repair_prompt"]
 
 
 def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
-    """The verdict on a reply. An invalid outcome is worth a repair only if it has no `cause`."""
+    """Check a reply against a contract. An invalid one is worth a repair if it has no `cause`."""
     answer = read_answer(reply.text)
     names = _list_field_names(contract)
     output = answer.best(names)
@@ -60,7 +60,7 @@ def _list_field_names(contract: Contract) -> set[str]:
 def _find_stop_reason(
     contract: Contract, answer: ExtractedAnswer, output: Json | None
 ) -> str | None:
-    """Where the contract has stop rules, a stop anywhere in the answer counts."""
+    """Find the reason for a stop. With stop rules, one anywhere in the answer counts."""
     if not contract.honours_stops:
         return None
     if not contract.terms.stop_rules:

@@ -72,7 +72,7 @@ def _field_schema(field: Field) -> Json:
 
 
 def _add_counts(schema: Json, fields: Sequence[Field]) -> None:
-    """Not through a reference, since other fields may share what it leads to."""
+    """Add `minItems` and `maxItems`. References are not followed, as others may share them."""
     for field in fields:
         _count_items(schema.get("properties", {}).get(field.name), field)
 

@@ -23,7 +23,7 @@ class Violation(NamedTuple):
 
 
 class ScopedValue(NamedTuple):
-    """A value, with all that a rule may compare it with."""
+    """A value with the objects round it and today's date, for rules that compare it to those."""
 
     value: Any
     around: tuple[tuple[tuple[Field, ...], Mapping[str, Any]], ...]

@@ -75,7 +75,7 @@ def _syntax_error(error: MarkedYAMLError) -> ContractError:
 
 
 def _refuse_oversized(root: Node) -> None:
-    """Aliases let a few lines stand for millions of values, or for a loop."""
+    """Limit depth and size, since aliases let a few lines stand for millions of values."""
     pending = [(root, 0)]
     for _ in range(MAX_VALUES):
         if not pending:

@@ -12,7 +12,7 @@ Status: TypeAlias = Literal["valid", "invalid", "stopped"]
 Cause: TypeAlias = Literal["cut_off", "reasoning_exhausted", "empty", "refused"]
 
 ROOT_PATH = "$"
-"""The path of a finding about the whole output."""
+"""The path of a finding about the output itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class Finding:
     """One broken rule. An error makes the output unusable; a warning is only shown."""
 
     path: str
-    """`title`, `tags[4]`, `size.width`, or `$` for the whole output."""
+    """`title`, `tags[4]`, `size.width`, or `$` for the output itself."""
     rule: str
     message: str
     severity: Severity = "error"
@@ -55,7 +55,7 @@ class Outcome:
     stale: bool = False
     stop_reason: str | None = None
     cause: Cause | None = None
-    """Why there was no whole answer to check. The same request would fail in the same way."""
+    """Why there was no complete answer to check. The same request would fail in the same way."""
     attempts: int = 0
     first_errors: tuple[Finding, ...] = ()
     """What the first attempt got wrong, where there was a second."""
@@ -101,7 +101,7 @@ class Outcome:
         )
 
     def _verdict_on_calls(self) -> str:
-        """An agent shows its user nothing but this, so it has the first failures."""
+        """Word the verdict with its first errors, since an agent shows its user nothing else."""
         if self.status == "valid":
             return "The tool calls passed their checks."
         after = f" after {self.attempts} attempts" if self.attempts > 1 else ""
@@ -132,14 +132,14 @@ def format_finding(finding: Finding) -> str:
 
 
 def merge_findings(ours: list[Finding], theirs: Iterable[Finding]) -> list[Finding]:
-    """A schema's findings after our own, less those that say the same again."""
+    """Append a schema's findings to the rules' own, leaving out those that repeat one."""
     known = {(finding.path, finding.rule) for finding in ours if finding.severity == "error"}
     more = {(f.path, f.message): f for f in theirs if (f.path, f.rule) not in known}
     return [*ours, *more.values()]
 
 
 def mask_path(path: str, names: Collection[str]) -> str:
-    """A path with `*` for each key that is the model's own, and so is part of its answer."""
+    """Replace with `*` each key that is not in `names`. The model chose it, so it is content."""
     known = {ROOT_PATH, *(step for name in names for step in name.split("."))}
     steps = path[:200].split(".")
     shown = (step if re.sub(r"(\[\d{1,4}\])+\Z", "", step) in known else "*" for step in steps)

@@ -330,7 +330,7 @@ class _FieldReader:
         )
 
     def rules(self, start: Rule, key: Node, node: Node, address: Address) -> Iterator[Rule]:
-        """One rule, or a list of long forms: a hard limit and a softer one, say."""
+        """Read one rule, or a list of them under one name, such as a hard limit and a soft one."""
         forms = nodes.one_or_many(node)
         try:
             if forms != [node] and any(isinstance(form, MappingNode) for form in forms):
@@ -387,7 +387,7 @@ class _FieldReader:
 
 
 def _find_rule_kind(written: str, field_name: str, key: Node) -> str:
-    """`max_chars_per_tag` is `max_chars` for each item, which may go by its list's singular."""
+    """Find a rule's kind from its name: `max_chars_per_tag` is `max_chars`, for each item."""
     nouns = ("item", "tag", field_name.removesuffix("s"))
     kind, per, noun = written.partition("_per_")
     if kind in KINDS and (not per or noun in nouns):

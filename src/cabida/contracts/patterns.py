@@ -9,13 +9,13 @@ _TOKEN = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{(?P<least>\d+)(?:,\d*
 
 
 class BadPattern(Exception):
-    """It says why the pattern cannot be run."""
+    """A pattern cannot be run. The message says why."""
 
 
-def require_usable(pattern: str, most: int = MAX_PATTERN_SIZE) -> int:
-    """Its size, which is at most `most`."""
+def require_usable(pattern: str, max_size: int = MAX_PATTERN_SIZE) -> int:
+    """Give a pattern's compiled size. Raises BadPattern if it is invalid or over `max_size`."""
     try:
-        if (size := _unrolled_size(pattern, most)) > most:
+        if (size := _unrolled_size(pattern, max_size)) > max_size:
             raise BadPattern("it repeats too much")
         regex.compile(pattern)
     except (regex.error, RecursionError, OverflowError, ValueError, KeyError) as error:
@@ -23,8 +23,8 @@ def require_usable(pattern: str, most: int = MAX_PATTERN_SIZE) -> int:
     return size
 
 
-def _unrolled_size(pattern: str, most: int) -> int:
-    """The compiler writes out each required repeat, so `(a{9999}){9999}` would take 10 GB."""
+def _unrolled_size(pattern: str, max_size: int) -> int:
+    """Estimate a pattern's size with its repeats written out: `(a{9999}){9999}` takes 10 GB."""
     total = last = 0
     starts: list[int] = []
     for token in _TOKEN.finditer(pattern):
@@ -38,7 +38,7 @@ def _unrolled_size(pattern: str, most: int) -> int:
             starts += [total] * (token[0] == "(")
             last = len(token[0])
             total += last
-        if total > most:
+        if total > max_size:
             break
     return total
 
@@ -49,5 +49,5 @@ def find_matches(pattern: str, text: str) -> list[str]:
 
 
 def is_found(pattern: str, text: str) -> bool:
-    """Raises TimeoutError where the pattern runs away."""
+    """Whether the pattern matches anywhere. Raises TimeoutError where it runs away."""
     return regex.search(pattern, text, timeout=PATTERN_SECONDS) is not None

@@ -89,7 +89,7 @@ def _describe_rules(field: Field, blocks: list[LiteralBlock]) -> Iterator[str]:
 
 
 def _subtract_blocks(rule: Rule, blocks: list[LiteralBlock]) -> Rule:
-    """Lengths apply after substitution, so the model is told the room that is left to it."""
+    """Lower a length limit by the blocks' length, which leaves the room that the model has."""
     scale = KINDS[rule.kind].scale
     if not scale or scale.quantity not in UNITS:
         return rule
@@ -98,7 +98,7 @@ def _subtract_blocks(rule: Rule, blocks: list[LiteralBlock]) -> Rule:
 
 
 def repair_prompt(outcome: Outcome) -> str:
-    """The exact failures of an answer. Warnings are never worth a second request."""
+    """Ask for the answer again, listing its errors. Warnings are not worth a second request."""
     return "\n".join(
         [
             "Your answer broke these rules:",

@@ -12,7 +12,10 @@ from cabida.core.errors import suggest
 def refuse_unknown_names(
     fields: Sequence[Field], in_schema: Collection[str] | None, outer: Sequence[Field] = ()
 ) -> None:
-    """`in_schema` has the names in the structure, and is None while one may yet be given."""
+    """Raise ContractError if a rule refers to a field that does not exist.
+
+    `in_schema` has the names in the structure, and is None while one may yet be given.
+    """
     visible = (*fields, *outer)
     for field in fields:
         while True:

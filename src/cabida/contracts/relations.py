@@ -1,4 +1,4 @@
-"""Rules that hold a value against other fields, or against the calendar.
+"""Rules that compare a value with other fields, or with a date.
 
 A limit is a name or a number, which is looked up or compared. Nothing is evaluated.
 """
@@ -27,12 +27,12 @@ _DECIMAL = re.compile(r"[-+]?\d{1,100}(\.\d{1,100})?", re.ASCII)
 
 
 def split_path(name: str) -> list[str]:
-    """`lines.amount` and `lines[].amount` are the same."""
+    """Split a field's path into names. `lines.amount` and `lines[].amount` are the same."""
     return name.replace("[]", "").split(".")
 
 
 def to_decimal(value: object) -> Decimal | None:
-    """Money adds up in decimal. A float has 15 true digits, and the rest is noise."""
+    """Convert a number so that money adds up exactly. A float keeps its 15 true digits."""
     if isinstance(value, float):
         return Decimal(f"{value:.15g}") if math.isfinite(value) else None
     if isinstance(value, str):
@@ -41,7 +41,7 @@ def to_decimal(value: object) -> Decimal | None:
 
 
 def _look_up(name: str, placed: ScopedValue) -> list[Any]:
-    """All that a name stands for, in the nearest object that declares it, less what is null."""
+    """Collect a field's non-null values, from the nearest enclosing object that declares it."""
     path = split_path(name)
     found: list[Any] = [
         given for fields, given in placed.around if any(f.name == path[0] for f in fields)

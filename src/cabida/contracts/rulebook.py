@@ -213,7 +213,7 @@ def _check_forbidden_pattern(rule: Rule, value: str) -> Iterator[Violation]:
 def _pattern_rule(
     check: Callable[[Rule, str], Iterable[Violation]], plain: str, meant: str
 ) -> RuleKind:
-    """`means` says in words what the pattern stands for, which a model follows far better."""
+    """Define a pattern rule. Its option `means` gives words, which a model follows better."""
 
     def say(rule: Rule) -> str:
         means = rule.options.get("means")
@@ -271,7 +271,7 @@ def _check_choices(rule: Rule, value: Any) -> Iterator[Violation]:
 def _switch_rule(
     applies_to: FieldType, check: Callable[[Rule, Any], Iterable[Violation]], demand: str
 ) -> RuleKind:
-    """An `allow_...` rule, which only has something to say when it is false."""
+    """Define an `allow_...` rule, which checks nothing unless it is false."""
     return RuleKind(
         applies_to,
         nodes.read_flag,

@@ -35,7 +35,7 @@ from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 
 CHECK_SECONDS = 1.0
-"""Of processor time, for one output or for all of an answer's calls."""
+"""The processor time allowed for one output, or for all of an answer's calls."""
 MAX_TOOL_SCHEMA_CHARS = 256_000
 MAX_TOOL_SCHEMA_PARTS = 2000
 MAX_TOOL_PATTERNS_SIZE = 10_000
@@ -76,7 +76,7 @@ def new_deadline() -> float:
 
 
 def compile_schema(given: Json) -> Schema:
-    """The operator's, in which any flaw is an error to put right."""
+    """Compile a contract's own schema. Any flaw in it raises ConfigError."""
 
     def refuse(problem: str) -> None:
         raise ConfigError(f"The schema {problem}.")
@@ -94,9 +94,9 @@ def compile_schema(given: Json) -> Schema:
 
 
 def compile_tool_schemas(given: Mapping[str, Json | None]) -> dict[str, Schema]:
-    """A caller's, of which whatever can be used is. A flaw in one is not the model's fault.
+    """Compile a caller's tool schemas, leaving out the parts that cannot be used.
 
-    Reading them has a time limit of its own, so that a large one does not fail its first call.
+    This has a time limit of its own, so that a large schema does not fail its first call.
     """
     schemas = {}
     deadline = new_deadline()
@@ -129,7 +129,7 @@ def _compile_tool_schema(text: str) -> Schema:
 
 
 def _detect_dialect(schema: Json) -> Any:
-    """Tools seldom say which draft they follow, and those that do are not always right."""
+    """Find a JSON Schema draft that the schema is valid in. Tools seldom state the right one."""
     if not isinstance(schema.get("$schema", ""), str):
         return None
     try:
@@ -156,7 +156,7 @@ def _walk_json(value: object) -> Iterator[Any]:
 
 
 def _make_safe(schema: Json, flawed: Callable[[str], None], *, foreign: bool) -> bool:
-    """Take out all that would leave our own keywords. Says whether any keys go by pattern."""
+    """Remove what could escape the time limit or be fetched. True if keys go by pattern."""
     parts = list(subschemas(schema, anywhere=True))
     known = set(map(id, parts))
     keyed = False
@@ -251,7 +251,7 @@ def _check_pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[Valida
 
 
 def _check_unique_items(_: Any, wanted: bool, value: Any, __: Any) -> Iterator[ValidationError]:
-    """jsonschema's own compares every object with every other."""
+    """Check `uniqueItems` by hashing. jsonschema's own check takes quadratic time."""
     if wanted and isinstance(value, list) and len(set(map(_make_hashable, value))) < len(value):
         yield ValidationError(f"{quote(value)} has items that repeat")
 

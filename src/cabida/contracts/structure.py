@@ -106,7 +106,7 @@ def _validate(model: type[BaseModel], text: str, strict: bool | None) -> tuple[A
 
 
 def _is_strict_mode_artefact(error: Any) -> bool:
-    """After a `before` validator, strict mode no longer takes a date or a tuple as JSON has it."""
+    """Whether strict mode refused JSON's form of a date or a tuple, after a `before` validator."""
     written_as = _WRITTEN_AS.get(error["type"])
     return written_as is not None and isinstance(error["input"], written_as)
 

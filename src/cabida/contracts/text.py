@@ -33,7 +33,7 @@ def compose_accents(text: str) -> str:
 
 
 def fold_text(text: str) -> str:
-    """The form in which two texts are the same, whatever their case, accents' form or spacing."""
+    """Normalise case, accents and spacing, so that texts which differ only in those are equal."""
     caseless = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     return " ".join(caseless.replace("’", "'").split())
 
@@ -90,7 +90,7 @@ def find_keywords(text: str) -> list[str]:
 
 
 def has_phrase(folded_text: str, phrase: str) -> bool:
-    """Whole words only, except in scripts that are written without spaces."""
+    """Whether the phrase is there, at word boundaries in scripts that are written with spaces."""
     letter = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
     edge = rf"(?:(?<!{letter})|(?!{letter}))"
     return bool(regex.search(edge + regex.escape(fold_text(phrase)) + edge, folded_text, regex.V1))

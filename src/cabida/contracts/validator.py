@@ -46,7 +46,7 @@ def has_type(value: object, wanted: FieldType) -> bool:
 
 
 def find_violations(rule: Rule, value: object) -> list[Violation]:
-    """A rule that looks beyond its own value has nothing to say unless that is `ScopedValue`."""
+    """Apply one rule to a value. A rule that refers to other fields needs a `ScopedValue`."""
     kind = KINDS[rule.kind]
     if kind.refers_to and not isinstance(value, ScopedValue):
         return []
@@ -67,7 +67,7 @@ def missing_value(path: str, state: str = "missing") -> Finding:
 
 @dataclass
 class OutputValidator:
-    """One check of one output. The caller's value is left alone."""
+    """Checks one output, and gathers the `findings`. The output is not changed."""
 
     today: date
     blocks: Sequence[LiteralBlock] = ()
@@ -84,7 +84,7 @@ class OutputValidator:
     def members(
         self, fields: tuple[Field, ...], given: Mapping[str, Any], path: str = ROOT_PATH
     ) -> dict[str, Any]:
-        """The object, with its blocks put in."""
+        """Check an object's fields, and give a copy with the literal blocks put in."""
         filled = dict(given)
         outer = self._around
         self._around = ((fields, given), *outer)

@@ -27,7 +27,7 @@ _CAUSES = {
 
 
 def explain_error(error: CabidaError) -> str:
-    """The advice, and on a second line what was said to us."""
+    """Say what to do about an error, with the provider's own message on a second line."""
     if isinstance(error, UpstreamFailed):
         return f"{_FAILURES.get(error.failure.kind, _REFUSED)}\n{error.failure.message}"
     if isinstance(error, RequestRejected) and error.code == RequestRejected.code:
@@ -36,7 +36,7 @@ def explain_error(error: CabidaError) -> str:
 
 
 def explain_outcome(outcome: Outcome) -> str | None:
-    """Why an answer is no whole listing, or None where it is one."""
+    """Say why an answer is not a complete listing, or give None if it is one."""
     if outcome.status == "stopped":
         return f"The model stopped: {outcome.stop_reason}"
     if outcome.cause:

@@ -1,4 +1,4 @@
-"""Fixed text, for a seller who sees it in a box and has never met its marker."""
+"""Literal blocks in drafts: stored as markers, and shown to the seller as their text."""
 
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -12,7 +12,7 @@ _MIN_SIMILARITY = 0.7
 
 
 def insert_markers(contract: Contract, output: Json) -> Json:
-    """Blocks are stored as markers, so that a later change to a block reaches every draft."""
+    """Replace blocks with markers for storing, so that a changed block reaches every draft."""
     stored = dict(output)
     for block in contract.terms.blocks:
         if isinstance(text := stored.get(block.field), str):
@@ -32,7 +32,7 @@ def reword_finding(finding: Finding) -> Finding:
 
 
 def restore_markers(contract: Contract, output: Json) -> Json:
-    """Each block once: in place of the lines that were made from it, or else at the end."""
+    """Put each block's marker back once: over the lines that resemble it, or else at the end."""
     mended = dict(output)
     for block in contract.terms.blocks:
         if isinstance(text := mended.get(block.field), str):

@@ -66,7 +66,7 @@ def load_template(store: DraftStore, name: str) -> BulkTemplate | None:
 def read_template(
     content: bytes, name: str, contract: Contract, earlier: BulkTemplate | None = None
 ) -> BulkTemplate:
-    """Columns keep the mapping that they had in `earlier`. The rest are guessed by their names."""
+    """Read a template. Columns keep their mapping from `earlier`, or are guessed by name."""
     names = {heading_key(known): known for known in known_names(contract)}
 
     def as_header(row: list[str]) -> float:
@@ -114,7 +114,7 @@ def refuse_mistakes(columns: Iterable[BulkColumn], names: Sequence[str]) -> None
 
 
 def check_size_column(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) -> str | None:
-    """A warning, where one piece's rows would not say which size each is."""
+    """Warn if a piece has several sizes and no column says which size a row is."""
     named = {name for column in columns for name, _ in PLACEHOLDER.findall(column.pattern)}
     if "size" in named or all(len(piece.details.sizes) < 2 for piece in pieces):
         return None
@@ -122,7 +122,7 @@ def check_size_column(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) ->
 
 
 def fill_template(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) -> bytes:
-    """Only the pieces that pass, since a tool's columns have no place to say which do not."""
+    """Fill a template with the valid pieces. Its columns have no place to flag the others."""
     rows = [*template.above, [column.heading for column in template.columns]]
     body = [row for piece in pieces if piece.status == "valid" for row in _rows(template, piece)]
     if kind == "xlsx":
@@ -143,7 +143,7 @@ def _rows(template: BulkTemplate, piece: Piece) -> Iterator[list[str]]:
 
 
 def _guess_column(heading: str, names: dict[str, str], varying: set[str]) -> BulkColumn:
-    """A tool with columns for variants wants the listing's own on the first row alone."""
+    """Guess a column's pattern and rows. With variant columns, the rest fill only the first row."""
     key = heading_key(heading)
     if key in _KNOWN:
         return BulkColumn(heading, *_KNOWN[key])

@@ -22,7 +22,7 @@ _REWRITING = Lock()
 
 
 def contract_names(config: Config) -> list[str]:
-    """The user's own come first."""
+    """List the contracts for the pages: the user's own first, then the shipped ones."""
     shipped = sorted(shipped_contracts(), key=lambda name: name != DEFAULT_CONTRACT)
     return list(dict.fromkeys([*config.contracts, *shipped]))
 
@@ -45,7 +45,7 @@ def load_named_contract(config: Config, name: str) -> Contract:
 
 
 def find_stored_name(config: Config, contract: Contract, given: str) -> tuple[str, bool]:
-    """The name that its drafts are stored under, and whether the page knows it by that name."""
+    """Find the name that a contract's drafts are stored under, and whether the pages list it."""
     path = Path(contract.path or "").resolve()
     named = [name for name, source in config.contracts.items() if Path(source).resolve() == path]
     if given in config.contracts or named:

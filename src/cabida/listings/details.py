@@ -1,4 +1,4 @@
-"""What no model writes: the contract's constants and patterns, as one piece has them."""
+"""Fills in a contract's constants and patterns, such as the price and the SKU, for one piece."""
 
 import html
 import re
@@ -42,7 +42,7 @@ class PieceDetails:
 
     @property
     def sizes(self) -> list[Size]:
-        """A size's own price stands, unless it is the shop's and the piece has one of its own."""
+        """The sizes with their prices. A piece's own price overrides those of the shop's sizes."""
         price = self._read_constant(PRICE)
         overruled = PRICE in self.own and SIZES not in self.own
         return [
@@ -51,7 +51,7 @@ class PieceDetails:
         ]
 
     def values(self, size: Size | None = None) -> dict[str, str]:
-        """All that can be named, for one size or for the listing as a whole."""
+        """Give every value that a pattern may name, for one size or for the listing itself."""
         constants = self.contract.terms.constants
         values = {**self.own, **self.texts, "size": size.name if size else ""}
         values |= {constant.name: self._read_constant(constant.name) for constant in constants}
@@ -107,7 +107,7 @@ def is_numeric(field: Field) -> bool:
 
 
 def fill_pattern(pattern: str, values: Mapping[str, str]) -> str:
-    """A blank part takes its separator with it: "{file}-{size}" may be "fox", never "fox-"."""
+    """Fill in placeholders. A blank one takes its separator away: "fox", never "fox-"."""
 
     def put_in(found: re.Match[str]) -> str:
         text = _apply_filter(values.get(found[2], ""), found[3])

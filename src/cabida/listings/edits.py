@@ -1,4 +1,4 @@
-"""A seller's changes to one draft. Each says what it began with, so none overwrites another."""
+"""A seller's edits to one draft. Each names the value it began with, so none is overwritten."""
 
 import json
 from collections.abc import Mapping
@@ -50,7 +50,10 @@ def edit(
     base: str | None = None,
     overruling: bool = False,
 ) -> None:
-    """`base` is the mark of the value that was edited. Without one, the edit is taken on trust."""
+    """Change a field, a detail or the notes. Raises EditConflict if `base` is out of date.
+
+    `base` is the fingerprint of the value that the seller began with. None skips the check.
+    """
     value = _parse_value(contract, part, field, text, today)
     with store.editing(draft_id) as editing:
         draft = editing.draft
@@ -74,7 +77,7 @@ def edit(
 
 
 def review(store: DraftStore, draft_id: str, reviewed: bool, seen: Mapping[str, str]) -> None:
-    """`seen` has the marks of the fields that the seller was looking at."""
+    """Tick or untick a draft. `seen` has the fingerprints of the fields that the seller read."""
     with store.editing(draft_id) as editing:
         draft = editing.draft
         changed = any(fingerprint(get_value(draft, "field", name)) != seen[name] for name in seen)
@@ -86,7 +89,7 @@ def review(store: DraftStore, draft_id: str, reviewed: bool, seen: Mapping[str, 
 
 
 def declare_rights(store: DraftStore, draft_id: str, day: date | None) -> None:
-    """With no day, the declaration is withdrawn."""
+    """Record the day on which the seller declared their rights. None withdraws that."""
     with store.editing(draft_id) as editing:
         editing.set(rights=day and day.isoformat())
 

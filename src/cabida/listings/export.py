@@ -49,7 +49,7 @@ def export(kind: str, contract: Contract, pieces: Sequence[Piece]) -> bytes:
 
 
 def list_escaped_columns(contract: Contract, piece: Piece) -> list[str]:
-    """The fields and constants that CSV does not give exactly."""
+    """List the columns in which CSV would put an apostrophe before this piece's value."""
     values = piece.details.values()
     return [
         name
@@ -59,7 +59,7 @@ def list_escaped_columns(contract: Contract, piece: Piece) -> list[str]:
 
 
 def _choose_escape(contract: Contract, name: str) -> Callable[[str], str]:
-    """A price is meant to be read as a number."""
+    """Choose how to escape a column. A numeric constant, such as a price, stays a number."""
     amount = any(
         constant.name == name and is_numeric(constant.field)
         for constant in contract.terms.constants
@@ -77,7 +77,7 @@ def to_csv(
 
 
 def to_xlsx(rows: Sequence[Sequence[str]]) -> bytes:
-    """Every cell is typed as text, so that none needs an apostrophe."""
+    """Write rows as XLSX. Every cell is typed as text, so that none needs an apostrophe."""
     from xlsxwriter import Workbook
 
     saved = io.BytesIO()

@@ -42,7 +42,7 @@ def to_text(field: Field, value: Any) -> str:
 
 
 def from_text(field: Field, text: str) -> Any:
-    """What is not of its field's type stays text, for the check to report."""
+    """Parse typed text as a field's value. What is not of its type stays text, to be reported."""
     if not text.strip() and field.required is False:
         return None
     if is_text_list(field):

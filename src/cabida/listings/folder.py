@@ -68,7 +68,7 @@ class FolderJob:
     def __init__(
         self, pipeline: Pipeline, contract: Contract, name: str, prompt: str, model: str | None
     ) -> None:
-        """`name` is the contract's, on the page."""
+        """`name` is what the contract's drafts are stored under."""
         self._pipeline = pipeline
         self._contract = contract
         self._name = name
@@ -94,12 +94,12 @@ class FolderJob:
             self.unstored = error.message
 
     async def draft_entry(self, entry: FolderEntry) -> tuple[Piece, int]:
-        """One result, and the exit status that it calls for."""
+        """Draft or resume one entry. Gives its piece, and the exit status that it calls for."""
         async with self._slots:
             return self._build_result(entry, *await self._draft(entry))
 
     async def find_reviewed(self, entry: FolderEntry) -> tuple[Piece, int] | None:
-        """Its ticked card, whatever notes that was drafted from. No model is asked."""
+        """Find an entry's reviewed card, whatever notes it was drafted from. No model is asked."""
         if entry.file is None:
             return None
         try:
@@ -166,7 +166,7 @@ class FolderJob:
         return await self._record_run(draft, jpeg, run), failure, False
 
     def _claim_card(self, draft: Draft, stands: Callable[[Draft], bool]) -> Draft | None:
-        """The card of this very file; else that of the same picture before it was moved."""
+        """Take the stored card of this file, or else of the same picture before it was moved."""
         same = [card for card in self._cards if card.picture == draft.picture]
         found = [card for card in same if card.file == draft.file]
         if self._resume:
@@ -182,7 +182,7 @@ class FolderJob:
         return card
 
     async def _record_run(self, draft: Draft, jpeg: bytes | None, run: DraftRun) -> Draft:
-        """This run's own result, with the details that the seller has given its card."""
+        """Store a run, and give it as a draft with the details typed on its card."""
         details = draft.details
         # A path that leads nowhere is a slip of the fingers, and not a piece.
         if draft.picture and not self.unstored:
@@ -201,7 +201,7 @@ class FolderJob:
 
 
 def _is_up_to_date(card: Draft, draft: Draft) -> bool:
-    """It has text or a stop, for these notes. A stop falls once the rights are declared."""
+    """Whether a card has text or a stop for these notes. Declaring rights outdates a stop."""
     if card.asked != draft.asked or card.outcome is None or card.state != "done":
         return False
     if card.outcome["status"] == "stopped":

@@ -70,7 +70,7 @@ def _open_file(path: Path) -> IO[bytes]:
 
 
 async def reduce(file: IO[bytes], settings: DraftSettings) -> ReducedImage:
-    """The file is only read, and needs no name."""
+    """Reduce an open file to a JPEG, in a child process. The file needs no name."""
     require_decoders()
     refuse_oversized(os.fstat(file.fileno()).st_size, settings)
     job = settings.image_size, settings.max_pixels

@@ -1,4 +1,4 @@
-"""What a seller says of their pieces: notes for one, and a sheet of facts for many."""
+"""Reads the seller's notes on one piece, and their sheet of facts about many."""
 
 import re
 import unicodedata
@@ -38,7 +38,7 @@ def join_notes(*notes: str) -> str:
 def read_facts(
     content: bytes, name: str, contract: Contract, files: Sequence[str]
 ) -> tuple[dict[str, PieceFacts], list[str]]:
-    """The facts of each file that has a row, and a remark on each row that has no file."""
+    """Read a sheet of facts: those of each file, and a remark on each row that has no file."""
     table = find_table(decode(content, name), name, _score_header)
     if table is None:
         raise InvalidRequest(f"{name} needs a header row with a `file` column, and one more.")
@@ -76,7 +76,7 @@ def read_facts(
 
 
 def pair_notes(pictures: Sequence[Path], texts: Sequence[Path]) -> dict[Path, Path]:
-    """`fox.txt` or else `fox.tif.txt` goes with `fox.tif`, however either is capitalised."""
+    """Find each picture's notes: `fox.txt` or else `fox.tif.txt` for `fox.tif`, in any case."""
     by_name = {_normalise_name(str(text.with_suffix(""))): text for text in texts}
     return {
         picture: by_name[name]
@@ -95,7 +95,7 @@ def _score_header(row: list[str]) -> int:
 
 
 def _spellings(file: str) -> set[str]:
-    """With or without its extension, and with as many of its folders as the seller likes."""
+    """List the names that a sheet may give a file: with or without its extension and folders."""
     parts = PurePosixPath(_normalise_name(file)).parts
     tails = [PurePosixPath(*parts[start:]) for start in range(len(parts))]
     return {spelling for t in tails for spelling in (str(t), str(t).removesuffix(t.suffix))}

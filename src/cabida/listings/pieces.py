@@ -1,4 +1,4 @@
-"""A stored draft, judged by its contract as that stands now."""
+"""A piece is a stored draft, checked against the current version of its contract."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -80,7 +80,7 @@ class Piece:
 def build_piece(
     draft: Draft, contract: Contract, today: date, more: Iterable[Finding] = ()
 ) -> Piece:
-    """`more` is what the rest of the shop shows about it."""
+    """Check a draft against today's contract. `more` has findings from the rest of the shop."""
     outcome = _recheck_outcome(draft, contract, today) if draft.state == "done" else None
     details = _build_details(draft, contract, outcome.output if outcome else None)
     if outcome and outcome.output is not None:

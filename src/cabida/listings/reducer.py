@@ -63,7 +63,7 @@ def reduce(file: BinaryIO, size: int, max_pixels: int) -> tuple[str, bytes]:
 
 
 def _detect_format(file: BinaryIO) -> str:
-    """By its first bytes, whatever its name. No other decoder ever sees the file."""
+    """Tell the format by the first bytes, whatever the name. Only its decoder sees the file."""
     file.seek(0)
     head = file.read(2048)
     file.seek(0)

@@ -18,7 +18,7 @@ Listing = tuple[str, Mapping[str, Any]]
 
 
 def find_repeats(listings: Sequence[Listing], *, both: bool = False) -> list[list[Finding]]:
-    """Each listing's warnings. The later of a pair is warned, or else `both`."""
+    """List each listing's warnings. The later of a pair is warned, or else `both`."""
     found: list[dict[str, Finding]] = [{} for _ in listings]
     for earlier, later, path, what in (*_find_same_text(listings), *_find_same_tags(listings)):
         rule = "shared_tags" if path == "tags" else f"repeated_{path}"
@@ -39,7 +39,7 @@ def _find_same_text(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str
 
 
 def _find_same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str, str]]:
-    """Sets of listings are held as bits, so that each is compared with all the others at once."""
+    """Find pairs with nearly the same tags. Bit sets compare one with all the others at once."""
     sets = [_fold_tags(fields.get("tags")) for _, fields in listings]
     uses_left = Counter(tag for tags in sets for tag in tags)
     users: dict[str, int] = {}

@@ -13,7 +13,7 @@ from cabida.store.records import label
 
 
 def set_own_text(text: str, contract: Contract, typed: Mapping[str, str], today: date) -> str:
-    """Set blocks and constants by name. `was:NAME` is the mark of what the form began with."""
+    """Set blocks and constants from a form. `was:NAME` fingerprints the value that it showed."""
     terms = contract.terms
     places = {b.name: (("blocks", b.name, "text"), b.text) for b in terms.blocks}
     for name, (address, held) in (

@@ -24,7 +24,7 @@ class Size:
 
 
 def read_sizes(text: str) -> list[Size]:
-    """From "8x10 in = 18.00, A3 = 30.00"."""
+    """Parse a list such as "8x10 in = 18.00, A3 = 30.00"."""
     entries: list[str] = []
     for line in re.split(r"[;\n]|,(?!\d)", text):
         first, *rest = line.split(",")
@@ -39,7 +39,7 @@ def read_sizes(text: str) -> list[Size]:
 
 
 def _parse_size(entry: str) -> Size:
-    """With no "=", a last number is a price if it follows the size or is written as money."""
+    """Parse one size. With no "=", a last number is its price if it follows it or is money."""
     name, *price = re.split(r"[=:]", entry, maxsplit=1)
     size = _SIZE.search(name)
     end = size.end() if size else 0
@@ -51,7 +51,7 @@ def _parse_size(entry: str) -> Size:
 
 
 def find_sizes(text: str) -> list[Size]:
-    """In prose, a unit that ends a list stands for all of it: "30x40 or 50x70 cm"."""
+    """Find the sizes in prose. A unit that ends a list is for all of it: "30x40 or 50x70 cm"."""
     sizes = []
     for line in text.splitlines():
         unit = ""
@@ -63,7 +63,7 @@ def find_sizes(text: str) -> list[Size]:
 
 
 def parse_pixels(original: str | None) -> tuple[int, int] | None:
-    """From the words that every release has stored. A PDF has none."""
+    """Parse the width and height from a draft's `original`. A PDF has none."""
     found = re.search(r"([\d,]+) × ([\d,]+) pixels", original or "")
     return (int(found[1].replace(",", "")), int(found[2].replace(",", ""))) if found else None
 
@@ -76,7 +76,7 @@ def largest_print(pixels: tuple[int, int]) -> str:
 
 
 def check_print_sizes(sizes: Iterable[Size], pixels: tuple[int, int]) -> Iterator[Finding]:
-    """A print may be turned either way, and is cropped to fill its paper."""
+    """Warn of sizes that the file has too few pixels for. A print may be turned or cropped."""
     short = []
     for size in sizes:
         if inches := _to_inches(size.name):
@@ -90,7 +90,7 @@ def check_print_sizes(sizes: Iterable[Size], pixels: tuple[int, int]) -> Iterato
 
 
 def _to_inches(name: str) -> list[float] | None:
-    """The shorter side first. A size with no unit is in inches."""
+    """Convert a size's name to inches, the shorter side first. With no unit it is in inches."""
     found = _SIZE.search(name)
     if found is None:
         return None

@@ -31,7 +31,7 @@ class DraftWorker:
         self._woken.set()
 
     async def run(self) -> None:
-        """Until cancelled. Drafts under way are then handed back to the queue."""
+        """Run queued drafts until cancelled, and then hand back those under way."""
         try:
             while True:
                 self._woken.clear()
@@ -77,7 +77,7 @@ class DraftWorker:
             recorded = await _try_to_store(ending)
 
     async def _renew_lease(self, draft: Draft, lease: float) -> None:
-        """Return once the lease is lost, or may be: another process could then start the draft."""
+        """Keep renewing a lease. Returns once it is lost or may be, as another could then start."""
         loop = asyncio.get_running_loop()
         with suppress(TimeoutError):
             async with asyncio.timeout(lease) as expiry:

@@ -30,7 +30,7 @@ _RIGHTS_HELD = (
 
 
 async def choose_route(pipeline: Pipeline, model: str | None, *, images: bool) -> Route:
-    """The model named; else the default route; else whichever deployments take images."""
+    """Choose the model named, else the default route, else the deployments that take images."""
     fleet = pipeline.fleet
     if named := model or fleet.config.drafts.model:
         return fleet.resolve(named)
@@ -85,7 +85,7 @@ async def write_draft(
 async def _ask(
     pipeline: Pipeline, contract: Contract, jpeg: bytes | None, notes: str, model: str | None
 ) -> tuple[Outcome | CabidaError, Json]:
-    """An outcome, or the error that came in its place. Either may have cost something."""
+    """Send the request. Gives its outcome or its error, and the usage of either."""
     seconds = pipeline.config.drafts.timeout
     usage = dict(NO_USAGE)
     task = asyncio.current_task()

@@ -1,4 +1,4 @@
-"""A person's own word that a rule still holds, or what its limit is now. No model is asked."""
+"""Records that a person has confirmed a rule, or corrected its limit. No model is asked."""
 
 import json
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ def limit_text(rule: Rule) -> str:
 
 
 def confirm(text: str, contract: Contract, limits: Mapping[str, str | None], today: date) -> str:
-    """Date today the rules with these keys, and correct those that are given a new limit."""
+    """Set today's date on the rules named in `limits`, and any new limit that is given there."""
     terms = contract.terms
     stamp = {"verified_date": today.isoformat()}
     chosen = [rule for rule in terms.rules if rule_key(rule) in limits]
@@ -56,7 +56,7 @@ def _parse_limit(rule: Rule, typed: str) -> Any:
 
 
 def _parse_as_type(current: object, typed: str) -> Any:
-    """What is not of the limit's type stays text, for the contract's reader to refuse."""
+    """Parse text as the current limit's type. What fails stays text, for the parser to refuse."""
     if not isinstance(current, str):
         with suppress(ValueError, RecursionError):
             if isinstance(value := json.loads(typed.lower()), int | float):

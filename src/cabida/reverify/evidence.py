@@ -16,12 +16,12 @@ _MAX_NUMBER_CHARS = 20
 
 
 def normalise_text(text: str) -> str:
-    """Blind to what copying changes: case, spacing, curly quotes and JSON's backslashes."""
+    """Remove what copying changes: case, spacing, curly quotes and JSON's backslashes."""
     return fold_text(re.sub("[“”]", '"', text.replace("\\n", " ").replace("\\", "")))
 
 
 def review_claim(rule: Rule, quotation: str, limit: Any, location: str, source: str) -> Review:
-    """`source` is in its comparable form."""
+    """Check that a quotation is in the source and states the limit. `source` is normalised."""
     limit = _coerce_limit(rule.limit, limit)
     same = _is_same(rule.limit, limit)
     quoted = normalise_text(quotation)
@@ -61,7 +61,7 @@ def mark_unverified(rule: Rule, why: str, proposed: Any = None) -> Review:
 
 
 def combine_reviews(rule: Rule, reviews: Sequence[Review]) -> Review:
-    """One verdict from all that was said of a rule."""
+    """Reduce a rule's reviews to one. Sources that disagree leave it unverified."""
     backed = [review for review in reviews if review.verdict != "unverified"]
     if any(review.proposed != backed[0].proposed for review in backed):
         sides = "; ".join(f"{review.source}: {review.detail}" for review in backed)
@@ -76,7 +76,7 @@ def _format_limit(limit: Any) -> str:
 
 
 def _coerce_limit(current: Any, limit: Any) -> Any:
-    """A model may write 140 as "140" or 140.0."""
+    """Convert a limit to the current one's type, since a model may write 140 as "140" or 140.0."""
     if isinstance(limit, str) and not isinstance(current, str | tuple):
         try:
             limit = json.loads(limit)
@@ -92,7 +92,7 @@ def _is_same(current: Any, limit: Any) -> bool:
 
 
 def _states_limit(source: str, start: int, end: int, current: Any, limit: Any) -> bool:
-    """A number must be in the quotation; so must whatever a list or a pattern gains."""
+    """Whether the quotation holds the number, or whatever a list or a pattern gains."""
     quoted = source[start:end]
     if isinstance(limit, bool):
         return isinstance(current, bool)

@@ -17,14 +17,14 @@ _FIELD_WEIGHT = 3
 
 
 def _stem_words(text: str) -> set[str]:
-    """Stems, so that "chars" meets "characters" and "max" meets "maximum"."""
+    """Stem a text's words, so that "chars" matches "characters" and "max" matches "maximum"."""
     return {
         term.lower().removesuffix("s")[:4].replace("maxi", "max") for term in _TERM.findall(text)
     }
 
 
 class Excerpts:
-    """Each rule takes its next best passage in turn, so that no field crowds out the others."""
+    """A source's passages by relevance. The rules take turns, so none crowds out the others."""
 
     def __init__(self, text: str, rules: Sequence[Rule]) -> None:
         self.full_text = " ".join(text.split())

@@ -51,7 +51,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
 
     @property
     def diff(self) -> str:
-        """Always worked out from the two texts, so what is shown is what would be written."""
+        """The diff of the two texts. It is never stored, so it is what would be written."""
         before, after = self.original.splitlines(), self.revised.splitlines()
         lines = unified_diff(
             before, after, self.contract, f"{self.contract} (proposed)", lineterm=""
@@ -64,7 +64,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
         return report | {"diff": self.diff}
 
     def save(self, path: Path) -> None:
-        """Replaces an earlier proposal, but no other file."""
+        """Write the proposal as JSON. It replaces an earlier proposal, but no other file."""
         if path.exists():
             self.load(path)
         try:

@@ -54,7 +54,7 @@ schema:
 
 @dataclass(frozen=True)
 class Claim:
-    """A model's word that a source states a limit."""
+    """A limit that a model says a source states. It is not yet verified."""
 
     rule: int
     quotation: str

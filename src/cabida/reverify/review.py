@@ -19,7 +19,7 @@ from cabida.reverify.sources import SourceError, read_source
 async def propose(
     cabida: Cabida, contract: Contract, *, model: str | None = None, search_model: str | None = None
 ) -> Proposal:
-    """Hold every rule but the house rules against its source. Nothing is written."""
+    """Check every rule but the house rules against its source. Nothing is written."""
     path = contract_file(contract)
     original = read_contract_text(path)
     terms = Contract.parse(original, name=contract.name, path=contract.path).terms
@@ -79,7 +79,7 @@ async def propose(
 
 
 def _select_rules(source: Source, rules: dict[int, Rule]) -> dict[int, Rule]:
-    """A rule answers to its own source; to any, if it has none that can be read."""
+    """Select the rules that cite this source, and those that cite no readable one."""
     return {
         number: rule
         for number, rule in rules.items()

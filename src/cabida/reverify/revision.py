@@ -13,7 +13,7 @@ from cabida.reverify.proposal import Review
 
 
 def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, dict[int, Review]]:
-    """Reviews go by a rule's number, from 1. A change that will not load becomes unverified."""
+    """Apply reviews, keyed by rule number, to the text. One that cannot be made is unverified."""
     rules = _number_rules(text)
     settled = dict(reviews)
     pending = [number for number, review in reviews.items() if review.verdict == "changed"]

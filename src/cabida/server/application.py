@@ -47,7 +47,7 @@ def create_app(gateway: Gateway) -> web.Application:
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Everything outside `/v1` and `OPEN` is the operator's, and needs an admin key."""
+    """Check the origin and the key, and answer errors. Only `/v1` and `OPEN` need no admin."""
     gateway = request.app[GATEWAY]
     path = request.path
     task = asyncio.current_task()
@@ -84,7 +84,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def _sign_in(request: web.Request) -> web.Response | None:
-    """A browser asks for another key only on a 401, and would send the same one for ever."""
+    """Require an admin key. A browser gets a 401 page, as only that makes it ask for another."""
     try:
         request.app[GATEWAY].access.admin(request.headers)
     except AccessDenied as error:
@@ -109,7 +109,7 @@ async def _drain(app: web.Application) -> None:
 
 
 async def _health(request: web.Request) -> web.Response:
-    """Always 200, because a degraded gateway still serves. Only an admin is told the causes."""
+    """Report health, always with 200: a degraded gateway serves. Only an admin sees causes."""
     gateway = request.app[GATEWAY]
     recorder = gateway.pipeline.recorder
     problems = {

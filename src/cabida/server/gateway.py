@@ -1,4 +1,4 @@
-"""What every handler can reach."""
+"""The running gateway's state, which every handler reaches as `app[GATEWAY]`."""
 
 import asyncio
 from dataclasses import dataclass, field

@@ -14,7 +14,7 @@ MAX_HELD_WARNINGS = 10
 
 
 class TextFormatter(logging.Formatter):
-    """An exception's message may quote a prompt, so only its kind and its place are given."""
+    """Formats a line of text. An exception's message is left out, as it may quote a prompt."""
 
     def formatException(self, ei: Any) -> str:
         error = ei[1]
@@ -52,7 +52,7 @@ class JsonFormatter(TextFormatter):
 
 
 def configure_logging(log_format: str) -> None:
-    """Libraries' warnings go the same way, so that a JSON log holds nothing else."""
+    """Send the log to standard error, with libraries' warnings in the same format."""
     # Neither format shows these, and every line would pay to look them up.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()

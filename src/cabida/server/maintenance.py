@@ -1,4 +1,4 @@
-"""What a running gateway does by itself: follow its configuration, and tend its ledger."""
+"""A gateway's background tasks: reloading its configuration, and tending its ledger."""
 
 import asyncio
 import logging
@@ -47,7 +47,7 @@ async def warm(fleet: Fleet) -> None:
 
 
 async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
-    """Take up the edited configuration whole, or not at all."""
+    """Load the edited configuration. If any of it is wrong, the previous one stays in force."""
     pipeline = gateway.pipeline
     try:
         config = await asyncio.to_thread(load)

@@ -104,7 +104,7 @@ class Metrics:
                 histogram("input_limit_ratio", where).observe(ratio)
 
     def _label(self, deployment: str | None) -> str:
-        """A catalogue deployment bears the name that a caller wrote, in any of many spellings."""
+        """Choose a deployment's label. Only so many that callers named get their own."""
         if not deployment or deployment in self._pipeline.fleet.deployments:
             return deployment or ""
         labels = self._catalogue_labels
@@ -160,7 +160,7 @@ def _count_check(record: Record) -> str:
 
 
 def _forget_dead_workers(folder: Path) -> None:
-    """A worker that was killed leaves its gauges behind, for its replacement to clear."""
+    """Delete the gauge files that killed workers left behind."""
     for file in folder.glob("gauge_livesum_*.db"):
         try:
             os.kill(int(file.stem.rpartition("_")[2]), 0)

@@ -100,7 +100,7 @@ async def serve(
     state: State | None = None,
     adopted: Callable[[Config], object] = lambda config: None,
 ) -> None:
-    """`adopted` is told of each configuration that comes into force."""
+    """Serve until `stop` is set. `adopted` is called with each configuration put in force."""
     config = launch.in_force or launch.load()
     access = Access(config, launch.host)
     pipeline = open_pipeline(config, state)
@@ -175,7 +175,7 @@ def in_background(launch: Launch) -> Iterator[str]:
 
 
 async def _open_ledger(pipeline: Pipeline) -> None:
-    """A file that will not open is a mistake to mend. A server that is down may come back."""
+    """Open the ledger. A bad file stops the start, but a server that is down may come back."""
 
     def touch() -> None:
         pipeline.ledger.append([])

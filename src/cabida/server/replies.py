@@ -1,4 +1,4 @@
-"""The socket's side of a call: a body in, and a reply or a stream out."""
+"""Reads a request's body from aiohttp, and writes a reply or a stream to it."""
 
 import asyncio
 

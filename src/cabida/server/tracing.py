@@ -95,7 +95,7 @@ def add_tracing(app: web.Application, pipeline: Pipeline) -> None:
 
 
 def _admission(record: Record) -> dict[str, Any]:
-    """Usage stands only on the attempts, so that a backend which sums it counts it once."""
+    """List the request span's attributes. Usage is only on attempts, so a sum counts it once."""
     names = (
         *("status", "cause", "route", "deployment", "rerouted", "purpose", "contract"),
         *("input_tokens", "input_limit", "exact"),

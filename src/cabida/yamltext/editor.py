@@ -93,7 +93,7 @@ class YamlEditor:
     def _attempts(
         self, parent: Node, key: Node | None, node: Node, rest: Address, value: Any
     ) -> Iterator[str]:
-        """The edited text, in its most readable form first."""
+        """Yield ways to write the edit, the most readable first."""
         written = format_flow(value, quoted=self._compact)
         alias = None if self._shared else self._alias(key, node)
         in_block = not getattr(parent, "flow_style", False)
@@ -167,7 +167,7 @@ class YamlEditor:
         return [re.findall(r"[ \t]*#.*|$", line)[0] for line in stretch.splitlines()]
 
     def _alias(self, key: Node | None, node: Node) -> re.Match[str] | None:
-        """The parser gives an alias the place of its anchor, so its own is looked for."""
+        """Match the `*alias` after a key. The parser gives only the place of its anchor."""
         if key is None or node.start_mark.index >= key.start_mark.index:
             return None
         return re.compile(r"\s*:\s*(\*[^\s,\]}]+)").match(self._text, key.end_mark.index)
@@ -241,7 +241,7 @@ def _read_entries(node: Node, changed: Mapping[Node, Node] = _UNCHANGED) -> dict
 
 
 def _to_data(node: Node, changed: Mapping[Node, Node] = _UNCHANGED) -> Any:
-    """What a node says, however it is laid out, once the `changed` nodes are swapped."""
+    """Convert a node to plain data for comparing, with the `changed` nodes swapped in."""
     node = changed.get(node, node)
     if isinstance(node, MappingNode):
         return {

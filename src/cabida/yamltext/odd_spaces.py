@@ -48,7 +48,7 @@ def find_misplaced_space(yaml: str) -> tuple[int, str] | None:
 
 
 def _mask_quoted_text(yaml: str) -> str:
-    """Quoted and block text may hold anything. It is masked as far as the YAML can be read."""
+    """Overwrite quoted and block text, which may hold any space, as far as the YAML scans."""
     characters = list(yaml)
     depth = 0
     with suppress(YAMLError, AssertionError, ValueError, OverflowError):

@@ -176,7 +176,7 @@ async def _draft_all(
     results: dict[int, tuple[Piece, int]],
     show: Callable[[Piece], None],
 ) -> None:
-    """Pieces end in any order, and are shown in the folder's."""
+    """Draft the entries concurrently, and show each in the folder's order."""
     spent = TextColumn("{task.description}", markup=False)
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), spent)
     progress = Progress(

@@ -34,6 +34,6 @@ async def _run_worker(app: web.Application) -> AsyncIterator[None]:
 
 
 async def _forbid_caching(request: web.Request, response: web.StreamResponse) -> None:
-    """Back would otherwise show the text that a page had when it was first loaded."""
+    """Send `no-store`, or Back would show the text that a page had when it was first loaded."""
     if request.path in ("/drafts", "/drafts/template", "/rules"):
         response.headers["cache-control"] = "no-store"

@@ -166,7 +166,7 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
 
 
 def _select_limits(measured: Sequence[Gauge], path: str) -> list[Gauge]:
-    """For each unit, the limit that matters most: a hard ceiling before a floor or a warning."""
+    """Select one limit for each unit: a hard maximum before a minimum or a warning."""
     here = [gauge for gauge in measured if gauge.path == path]
     here.sort(key=lambda gauge: (gauge.bound == "min", gauge.severity != "error", gauge.limit))
     by_unit: dict[str, Gauge] = {}

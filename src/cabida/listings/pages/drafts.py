@@ -91,7 +91,7 @@ async def _page(request: web.Request) -> web.Response:
 
 
 async def _find_obstacle(request: web.Request) -> str | None:
-    """Why nothing could be drafted, said before anyone waits on an upload."""
+    """Say why nothing could be drafted, so that nobody waits on an upload to find out."""
     try:
         require_decoders()
         async with asyncio.timeout(MODEL_CHECK_SECONDS):
@@ -104,7 +104,7 @@ async def _find_obstacle(request: web.Request) -> str | None:
 
 
 async def _changes(request: web.Request) -> web.Response:
-    """Polled, so that no open connection holds up a shutdown."""
+    """Answer the page's poll. An open connection in its place would hold up a shutdown."""
     name, contract = await choose_contract(request)
     number = _page_number(request)
     seen = request.query.get("seen", "")
@@ -117,7 +117,7 @@ async def _changes(request: web.Request) -> web.Response:
 def _render_board(
     store: DraftStore, name: str, contract: Contract, number: int, seen: str
 ) -> dict[str, Any]:
-    """One page of cards, unless nothing has changed since `seen`. Each bears on the others."""
+    """Render one page of cards and the summary, unless nothing has changed since `seen`."""
     mark = f"{contract.version}-{store.revision()}"
     if seen == mark:
         return {"seen": mark}

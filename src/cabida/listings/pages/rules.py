@@ -35,7 +35,7 @@ _DONE = {
 
 
 class _GatewayClient(Cabida):
-    """The library's face on the gateway's own pipeline."""
+    """A `Cabida` that uses the gateway's own pipeline."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
@@ -116,7 +116,7 @@ async def _save_own_text(request: web.Request) -> web.Response:
 
 @_keep_form_on_error
 async def _confirm(request: web.Request) -> web.Response:
-    """A rule whose limit has been corrected counts as ticked."""
+    """Date today the rules that were ticked or corrected."""
     typed = await read_form(request)
 
     def change(text: str, contract: Contract) -> str:
@@ -139,7 +139,7 @@ async def _confirm(request: web.Request) -> web.Response:
 async def _rewrite(
     request: web.Request, change: Callable[[str, Contract], str]
 ) -> tuple[str, bool]:
-    """The contract's name, and whether this made the user's own copy of it."""
+    """Change the contract's file. Gives its name, and whether the user's copy was just made."""
     pipeline = request.app[GATEWAY].pipeline
     name, contract = await choose_contract(request)
     await asyncio.to_thread(rewrite, pipeline.config, name, change)
@@ -191,5 +191,5 @@ async def _apply(request: web.Request) -> web.Response:
 
 
 def _digest_proposal(proposal: Proposal) -> str:
-    """Ties a confirmation to the very diff that was shown."""
+    """Digest a proposal, so that a confirmation applies only the diff that was shown."""
     return sha256(proposal.revised.encode()).hexdigest()

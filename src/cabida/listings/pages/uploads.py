@@ -24,7 +24,7 @@ _FIELDS = ("name", "size", "notes", "facts", "file")
 
 
 async def upload(request: web.Request) -> web.Response:
-    """A file that cannot be used still gets a card, which says why."""
+    """Take one file and queue it. One that cannot be used still gets a card, which says why."""
     config = request.app[GATEWAY].pipeline.config
     worker = request.app[WORKER]
     contract, _ = await choose_contract(request)
@@ -65,7 +65,7 @@ async def upload(request: web.Request) -> web.Response:
 
 
 async def match_facts(request: web.Request) -> web.Response:
-    """What a sheet says of the files in the tray, whose `names` come one a line."""
+    """Match a sheet's rows to the files that wait for upload, whose `names` come one a line."""
     _, contract = await choose_contract(request)
     name, content = await read_sheet(request)
     files = (await read_form(request)).get("names", "").splitlines()

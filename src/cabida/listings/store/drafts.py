@@ -77,7 +77,7 @@ class DraftStore:
             return editing.draft
 
     def sync_file_data(self, draft_id: str, given: Draft) -> Draft:
-        """Give a card what may have changed without a model: its file's name, facts and rights."""
+        """Update a card with what needs no model: its file's name, its facts and its rights."""
         with self.editing(draft_id) as editing:
             _sync_file_data(editing, given)
             return editing.draft
@@ -108,7 +108,7 @@ class DraftStore:
             return [Draft(**row._asdict()) for row in rows]
 
     def has_work(self) -> bool:
-        """One indexed read, which is all that an idle queue costs."""
+        """Whether any draft is queued or running. An idle queue costs only this indexed read."""
         query = sa.select(drafts.c.id).where(drafts.c.state.in_(ACTIVE)).limit(1)
         with self._database.transaction() as connection:
             return connection.scalar(query) is not None
@@ -142,13 +142,13 @@ class DraftStore:
             return load_draft(connection, draft_id)
 
     def renew(self, draft: Draft, lease_seconds: float) -> bool:
-        """False once the draft has been cancelled, removed or given to another process."""
+        """Extend a lease. False once the draft is cancelled, removed or another process's."""
         later = drafts.update().values(lease_until=_NOW + math.ceil(lease_seconds))
         with self._database.transaction() as connection:
             return connection.execute(later.where(_holds_lease(draft))).rowcount > 0
 
     def finish(self, draft: Draft, run: DraftRun) -> bool:
-        """Only the lease's holder can, so no draft is finished twice."""
+        """Store a run if its lease is still held, so that no draft is finished twice."""
         with self._write_transaction() as (connection, revision):
             if held := bool(connection.scalar(sa.select(drafts.c.id).where(_holds_lease(draft)))):
                 DraftEditor(connection, revision, draft.id).end(run)
@@ -176,7 +176,7 @@ class DraftStore:
         )
 
     def versions(self, draft_id: str) -> list[DraftVersion]:
-        """The newest first."""
+        """List a draft's earlier versions, the newest first."""
         columns = (versions.c[field.name] for field in fields(DraftVersion))
         query = sa.select(*columns).where(versions.c.draft == draft_id)
         with self._database.transaction() as connection:
@@ -188,7 +188,7 @@ class DraftStore:
             return {row[0]: row[1] for row in connection.execute(query.group_by(versions.c.draft))}
 
     def restore(self, draft_id: str, version_id: str) -> None:
-        """The text that it replaces becomes a version in its turn."""
+        """Bring a version back. The text that it replaces becomes a version."""
         version = next((kept for kept in self.versions(draft_id) if kept.id == version_id), None)
         with self.editing(draft_id) as editing:
             if version is None or editing.draft.state in ACTIVE:
@@ -213,7 +213,7 @@ class DraftStore:
 
 
 def notes_digest(notes: str) -> str:
-    """Blind to spacing, which an editor may change on saving."""
+    """Digest notes, ignoring spacing, which an editor may change on saving."""
     return sha256(" ".join(notes.split()).encode(errors="replace")).hexdigest()
 
 

@@ -50,12 +50,12 @@ class Draft:
 
 @dataclass(frozen=True, kw_only=True)
 class DraftRun:
-    """What came of asking a model once."""
+    """The result of asking a model once."""
 
     outcome: Json | None = None
     usage: Json | None = None
     problem: str | None = None
-    """Why it is no whole listing, so that it must not take the place of one."""
+    """Why it is not a complete listing, and so must not replace one."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class DraftVersion:
 
 
 class DraftEditor:
-    """One draft, inside a transaction that no other writer shares."""
+    """Changes one draft, inside a transaction that no other writer shares."""
 
     def __init__(self, connection: sa.Connection, revision: int, draft_id: str) -> None:
         self._connection = connection
@@ -81,7 +81,7 @@ class DraftEditor:
         self.draft = load_draft(self._connection, self.draft.id)
 
     def rewrite(self, output: Json, *, keep: bool) -> None:
-        """What has changed is no longer reviewed. With `keep`, the old text becomes a version."""
+        """Store an edit, and clear the tick. With `keep`, the old one becomes a version."""
         if keep:
             self._keep_version(self.draft)
         outcome = (self.draft.outcome or {}) | {"output": output}
@@ -93,7 +93,7 @@ class DraftEditor:
         self.set(outcome=outcome, usage=usage, edited=edited, **fresh)
 
     def end(self, run: DraftRun) -> bool:
-        """False where the run is set aside, because it has less than the draft already has."""
+        """Store a run. False if it failed, in which case the draft keeps any text that it had."""
         earlier = self.draft
         if run.outcome and not (run.problem and earlier.output):
             self.replace(run.outcome, run.usage)
@@ -125,7 +125,7 @@ def no_such_draft() -> InvalidRequest:
 
 
 def end_values(state: DraftState, problem: str) -> dict[str, Any]:
-    """A second run that comes to nothing leaves the first one's text in place."""
+    """Give the columns for a run that ended with no text. An earlier run's text stays."""
     kept = sa.case((drafts.c.outcome.is_(None), state), else_="done")
     return {"state": kept, "problem": clean_text(problem), "lease": None}
 

@@ -95,7 +95,7 @@ def build_stacks(columns: Sequence[Column], height: int) -> Stacks:
 def bar(
     parts: Mapping[str, int], limit: int | None, span: int = 0
 ) -> tuple[list[BarSegment], float | None]:
-    """Parts laid end to end, and where the limit falls. Bars of one `span` share a scale."""
+    """Lay parts end to end, and place the limit. Bars of one `span` share a scale."""
     scale = 100 / max(1, sum(parts.values()), limit or 0, span)
     pieces = []
     start = 0.0
@@ -108,7 +108,7 @@ def bar(
 
 @dataclass(frozen=True)
 class Box:
-    """In per cent, both ways."""
+    """A rectangle, in per cent of the map."""
 
     left: float = 0
     top: float = 0

@@ -1,4 +1,4 @@
-"""What the ledger's pages share: their links and their formats."""
+"""Links, formats and other helpers that the ledger's pages and their templates share."""
 
 import asyncio
 from datetime import UTC, datetime
@@ -31,12 +31,12 @@ def get_config(request: web.Request) -> Config:
 
 
 async def render_ledger_page(request: web.Request, template: str, /, **values: Any) -> web.Response:
-    """A page of charts takes long enough to draw that streams would feel it on the event loop."""
+    """Render a page in a thread, since drawing its charts would hold up streams."""
     return await asyncio.to_thread(TEMPLATES.render_page, request, template, **values)
 
 
 def link(path: str, **query: object) -> str:
-    """Names are anyone's text, so they travel in the query and never in the path."""
+    """Build a URL. Names are anyone's text, so they go in the query and never in the path."""
     given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
     return f"{path}?{given}" if given else path
 
@@ -46,7 +46,7 @@ def moment(at_ms: int, form: str = "%b %d, %H:%M:%S") -> str:
 
 
 def bound(at_ms: int) -> str:
-    """As the filters `since` and `until` take it."""
+    """Format a time as the filters `since` and `until` take it."""
     return moment(at_ms, "%Y-%m-%dT%H:%M")
 
 

@@ -84,7 +84,7 @@ async def _resolve_route(pipeline: Pipeline, pasted: bytes, model: str) -> Route
 async def _plan_alternatives(
     pipeline: Pipeline, pasted: bytes, route: Route | None
 ) -> list[Verdict]:
-    """The deployments outside its route. They are never shown the text."""
+    """Judge the request on the deployments outside its route, without sending them its text."""
     taken = route.deployments if route else ()
     plan = Plan(candidates=())
     if rest := [

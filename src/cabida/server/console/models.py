@@ -20,7 +20,7 @@ MAX_REFRESH_SECONDS = 0.15
 
 
 def list_deployments(fleet: Fleet) -> list[Deployment]:
-    """Those configured, and the latest that callers have named from the catalogue."""
+    """List the configured deployments, and the latest that callers named from the catalogue."""
     named = {deployment.name: deployment for deployment in fleet.every_deployment()}
     others = [deployment for name, deployment in named.items() if name not in fleet.deployments]
     return [*fleet.deployments.values(), *others[-MAX_FROM_CATALOGUE:]]

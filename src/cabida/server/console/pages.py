@@ -25,7 +25,7 @@ _PROTECTION = {
 
 
 class Templates:
-    """The console's Jinja templates, and any in `folders`. A page's extends `base.html`."""
+    """The console's Jinja templates, and any in `folders`. A page extends `base.html`."""
 
     def __init__(self, *folders: Path) -> None:
         self.environment = Environment(
