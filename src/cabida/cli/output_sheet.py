@@ -40,7 +40,7 @@ class Sheet:
         """Take the headings from a row. A subclass may translate them."""
         return row
 
-    def _field_for(self, heading: str) -> Field | None:
+    def _match_field(self, heading: str) -> Field | None:
         key = heading_key(heading)
         if key in self._fields:
             return self._fields[key]
@@ -50,13 +50,15 @@ class Sheet:
         return field if field and field.items and stem != key else None
 
     def _score_header(self, row: list[str]) -> int:
-        return len({field.name for field in map(self._field_for, self._read_header(row)) if field})
+        return len(
+            {field.name for field in map(self._match_field, self._read_header(row)) if field}
+        )
 
     def _match_columns(self) -> dict[str, list[int]]:
         columns: dict[str, list[int]] = {}
         keys = [heading_key(heading) for heading in self._header]
         for position, heading in enumerate(self._header):
-            if field := self._field_for(heading):
+            if field := self._match_field(heading):
                 if keys.count(keys[position]) > 1:
                     raise InvalidRequest(f"{self._name} has two columns named {heading!r}.")
                 columns.setdefault(field.name, []).append(position)

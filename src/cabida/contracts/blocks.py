@@ -19,14 +19,14 @@ def substitute(text: str, path: str, blocks: Sequence[LiteralBlock]) -> tuple[st
     spellings = {block.text: block for block in here} | {block.marker: block for block in here}
     seen: Counter[str] = Counter()
 
-    def put_in(match: re.Match[str]) -> str:
+    def replace_match(match: re.Match[str]) -> str:
         block = spellings.get(match[0])
         seen[block.marker if block else match[0]] += 1
         return block.text if block else match[0]
 
     # One pass, so that nothing inside a block is ever taken for a marker.
     longest_first = sorted(spellings, key=len, reverse=True)
-    filled = re.sub("|".join([*map(re.escape, longest_first), _MARKER]), put_in, text)
+    filled = re.sub("|".join([*map(re.escape, longest_first), _MARKER]), replace_match, text)
 
     findings = []
     for block in here:

@@ -57,11 +57,11 @@ def make_comparable(one: Moment, other: Moment) -> tuple[Moment, Moment] | None:
         return None
     zoned = all(getattr(moment, "tzinfo", None) for moment in (one, other))
 
-    def reduced(moment: Moment) -> Moment:
+    def reduce_moment(moment: Moment) -> Moment:
         if isinstance(moment, datetime) and len(kinds) > 1:
             moment = moment.date() if date in kinds else moment.timetz()
         if isinstance(moment, datetime | time) and not zoned:
             return moment.replace(tzinfo=None)
         return moment
 
-    return reduced(one), reduced(other)
+    return reduce_moment(one), reduce_moment(other)

@@ -161,16 +161,16 @@ def _comparison_rule(holds: Comparison, words: str, applies_to: Any = None) -> R
 
 
 def _total_rule(noun: str, combine: Callable[[Iterable[Any]], Any], **options: Any) -> RuleKind:
-    def taken(rule: Rule) -> tuple[str, ...]:
+    def list_subtracted(rule: Rule) -> tuple[str, ...]:
         return tuple(rule.options.get("minus", ()))
 
     def say(rule: Rule) -> str:
-        less = f", less {' and '.join(taken(rule))}" if taken(rule) else ""
+        less = f", less {' and '.join(list_subtracted(rule))}" if list_subtracted(rule) else ""
         return f"the {noun} of {' and '.join(rule.limit)}{less}"
 
     def check(rule: Rule, placed: ScopedValue) -> Iterator[Violation]:
         terms = []
-        for names, sign in ((rule.limit, 1), (taken(rule), -1)):
+        for names, sign in ((rule.limit, 1), (list_subtracted(rule), -1)):
             for name, value in (
                 (n, operand) for n in names for operand in _read_operands(n, placed)
             ):
@@ -191,7 +191,9 @@ def _total_rule(noun: str, combine: Callable[[Iterable[Any]], Any], **options: A
         check,
         say,
         options={"tolerance": nodes.read_number, **options},
-        refers_to=lambda rule: [n for n in (*rule.limit, *taken(rule)) if to_decimal(n) is None],
+        refers_to=lambda rule: [
+            n for n in (*rule.limit, *list_subtracted(rule)) if to_decimal(n) is None
+        ],
     )
 
 

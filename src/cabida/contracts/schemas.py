@@ -237,11 +237,11 @@ def _build_validator(timed: Any, schema: Json) -> Any:
 
 @cache
 def _add_deadline(dialect: Any) -> Any:
-    def timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
+    def limit_time(keyword: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *arguments: _check_deadline() and keyword(*arguments)
 
     own = {"pattern": _check_pattern, "uniqueItems": _check_unique_items}
-    keywords = {name: timed(keyword) for name, keyword in (dialect.VALIDATORS | own).items()}
+    keywords = {name: limit_time(keyword) for name, keyword in (dialect.VALIDATORS | own).items()}
     return validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
 
 

@@ -109,7 +109,7 @@ def is_numeric(field: Field) -> bool:
 def fill_pattern(pattern: str, values: Mapping[str, str]) -> str:
     """Fill in placeholders. A blank one takes its separator away: "fox", never "fox-"."""
 
-    def put_in(found: re.Match[str]) -> str:
+    def replace_match(found: re.Match[str]) -> str:
         text = _apply_filter(values.get(found[2], ""), found[3])
         return text and found[1] + text
 
@@ -117,7 +117,7 @@ def fill_pattern(pattern: str, values: Mapping[str, str]) -> str:
         values.get(first[1], ""), first[2]
     ):
         pattern = pattern[first.end() :]
-    return _LATER_PART.sub(put_in, pattern)
+    return _LATER_PART.sub(replace_match, pattern)
 
 
 def _apply_filter(text: str, shape: str | None) -> str:

@@ -173,11 +173,11 @@ async def _act(request: web.Request) -> web.Response:
         case _:
             change = partial(store.cancel, draft_id)
 
-    def changed() -> str:
+    def apply_and_render() -> str:
         change()
         return render_cards(store, [store.get(draft_id)], store.newest(name), contract)[draft_id]
 
-    html = await asyncio.to_thread(changed)
+    html = await asyncio.to_thread(apply_and_render)
     worker.wake()
     return web.json_response({"html": html})
 

@@ -54,7 +54,7 @@ def _keep_form_on_error(handler: Handler) -> Handler:
     """Show a failure on the Rules page itself, even where the contract no longer loads."""
 
     @page
-    async def kept(request: web.Request) -> web.StreamResponse:
+    async def handle(request: web.Request) -> web.StreamResponse:
         typed = await read_form(request)
         try:
             return await handler(request)
@@ -67,7 +67,7 @@ def _keep_form_on_error(handler: Handler) -> Handler:
                     request, "rules/broken.html", status=broken.status, **values
                 )
 
-    return kept
+    return handle
 
 
 @page

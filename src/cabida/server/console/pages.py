@@ -74,7 +74,7 @@ def page(handler: Handler) -> Handler:
     """Show a handler's failure as a page, where the gateway would otherwise answer in JSON."""
 
     @wraps(handler)
-    async def shown(request: web.Request) -> web.StreamResponse:
+    async def handle(request: web.Request) -> web.StreamResponse:
         try:
             return await handler(request)
         except CabidaError as error:
@@ -82,4 +82,4 @@ def page(handler: Handler) -> Handler:
                 request, "error.html", status=error.status, message=error.message
             )
 
-    return shown
+    return handle
