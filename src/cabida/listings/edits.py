@@ -55,8 +55,8 @@ def edit(
     `base` is the fingerprint of the value that the seller began with. None skips the check.
     """
     value = _parse_value(contract, part, field, text, today)
-    with store.editing(draft_id) as editing:
-        draft = editing.draft
+    with store.edit(draft_id) as editor:
+        draft = editor.draft
         held = get_value(draft, part, field)
         if part == "field":
             _require_text(draft)
@@ -65,38 +65,38 @@ def edit(
         if base not in (None, fingerprint(held)):
             raise EditConflict("It has been changed elsewhere.")
         if part == "notes":
-            editing.set(notes=value)
+            editor.set(notes=value)
         elif part == "detail":
             details = (draft.details or {}) | {field: value}
-            editing.set(details={k: v for k, v in details.items() if v}, reviewed=False)
+            editor.set(details={k: v for k, v in details.items() if v}, reviewed=False)
         else:
             kind = next(known for known in list_fields(contract) if known.name == field)
             lost = _count_lost_chars(to_text(kind, held), to_text(kind, value))
             keep = overruling or not draft.edited or lost > _MAX_LOSS_UNSAVED
-            editing.rewrite((draft.output or {}) | {field: value}, keep=keep)
+            editor.rewrite((draft.output or {}) | {field: value}, keep=keep)
 
 
 def review(store: DraftStore, draft_id: str, reviewed: bool, seen: Mapping[str, str]) -> None:
     """Tick or untick a draft. `seen` has the fingerprints of the fields that the seller read."""
-    with store.editing(draft_id) as editing:
-        draft = editing.draft
+    with store.edit(draft_id) as editor:
+        draft = editor.draft
         changed = any(fingerprint(get_value(draft, "field", name)) != seen[name] for name in seen)
         if reviewed and changed:
             raise EditConflict("The text has been changed elsewhere. Read it, and tick it again.")
         if reviewed:
             _require_text(draft)
-        editing.set(reviewed=reviewed)
+        editor.set(reviewed=reviewed)
 
 
 def declare_rights(store: DraftStore, draft_id: str, day: date | None) -> None:
     """Record the day on which the seller declared their rights. None withdraws that."""
-    with store.editing(draft_id) as editing:
-        editing.set(rights=day and day.isoformat())
+    with store.edit(draft_id) as editor:
+        editor.set(rights=day and day.isoformat())
 
 
 def restore_blocks(store: DraftStore, draft_id: str, contract: Contract) -> None:
-    with store.editing(draft_id) as editing:
-        editing.rewrite(restore_markers(contract, _require_text(editing.draft)), keep=True)
+    with store.edit(draft_id) as editor:
+        editor.rewrite(restore_markers(contract, _require_text(editor.draft)), keep=True)
 
 
 def _require_text(draft: Draft) -> Json:

@@ -52,7 +52,7 @@ class DraftStore:
             return connection.execute(change).rowcount > 0
 
     @contextmanager
-    def editing(self, draft_id: str) -> Iterator[DraftEditor]:
+    def edit(self, draft_id: str) -> Iterator[DraftEditor]:
         with self._write_transaction() as (connection, revision):
             yield DraftEditor(connection, revision, draft_id)
 
@@ -66,21 +66,21 @@ class DraftStore:
         with self._write_transaction() as (connection, revision):
             known = connection.scalar(sa.select(drafts.c.id).where(drafts.c.id == draft.id))
             draft_id = known or _insert(connection, revision, draft, image)
-            editing = DraftEditor(connection, revision, draft_id)
-            _sync_file_data(editing, draft)
+            editor = DraftEditor(connection, revision, draft_id)
+            _sync_file_data(editor, draft)
             if image:
-                editing.set(image=image, original=draft.original, picture=draft.picture)
-            card = editing.draft
-            if editing.end(run):
+                editor.set(image=image, original=draft.original, picture=draft.picture)
+            card = editor.draft
+            if editor.end(run):
                 retyped = card.asked not in (None, notes_digest(card.notes))
-                editing.set(notes=card.notes if retyped else draft.notes, asked=draft.asked)
-            return editing.draft
+                editor.set(notes=card.notes if retyped else draft.notes, asked=draft.asked)
+            return editor.draft
 
     def sync_file_data(self, draft_id: str, given: Draft) -> Draft:
         """Update a card with what needs no model: its file's name, its facts and its rights."""
-        with self.editing(draft_id) as editing:
-            _sync_file_data(editing, given)
-            return editing.draft
+        with self.edit(draft_id) as editor:
+            _sync_file_data(editor, given)
+            return editor.draft
 
     def revision(self) -> int:
         with self._database.transaction() as connection:
@@ -190,10 +190,10 @@ class DraftStore:
     def restore(self, draft_id: str, version_id: str) -> None:
         """Bring a version back. The text that it replaces becomes a version."""
         version = next((kept for kept in self.versions(draft_id) if kept.id == version_id), None)
-        with self.editing(draft_id) as editing:
-            if version is None or editing.draft.state in ACTIVE:
+        with self.edit(draft_id) as editor:
+            if version is None or editor.draft.state in ACTIVE:
                 raise InvalidRequest("That version cannot be brought back at present.", status=409)
-            editing.replace(version.outcome, version.usage, edited=version.edited)
+            editor.replace(version.outcome, version.usage, edited=version.edited)
 
     def remove(self, draft_id: str) -> None:
         with self._write_transaction() as (connection, _):
@@ -231,11 +231,11 @@ def _insert(connection: sa.Connection, revision: int, draft: Draft, image: bytes
     return draft.id
 
 
-def _sync_file_data(editing: DraftEditor, given: Draft) -> None:
-    card = editing.draft
+def _sync_file_data(editor: DraftEditor, given: Draft) -> None:
+    card = editor.draft
     facts = given.facts or card.facts
     reviewed = card.reviewed and facts == card.facts
-    editing.set(file=given.file, facts=facts, rights=card.rights or given.rights, reviewed=reviewed)
+    editor.set(file=given.file, facts=facts, rights=card.rights or given.rights, reviewed=reviewed)
 
 
 def _holds_lease(draft: Draft) -> sa.ColumnElement[bool]:
