@@ -38,9 +38,9 @@ def sizes(smol, monkeypatch):
     tokenizer, seen = smol.as_gguf().tokenizer, []
     whole = tokenizer.count_uncached
     monkeypatch.setattr(tokenizer, "count_uncached", lambda t: seen.append(len(t)) or whole(t))
-    tokenizer._forget()
+    tokenizer._reset_caches()
     yield seen
-    tokenizer._forget()
+    tokenizer._reset_caches()
 
 
 def counted(smol, text):

@@ -2,7 +2,8 @@
 
 `weights.json` gives each feature a likely weight, which is a least-squares fit to real tokenizers,
 and an upper one, which covers every sample. They mean something only together: `tools/refit.py`
-refits them as a set.
+refits them as a set. It gives Claude's two as they are here, but the samples behind `large` and
+`any` were not kept.
 """
 
 import json
