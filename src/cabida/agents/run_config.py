@@ -11,7 +11,6 @@ from cabida.config.schema import (
     DeploymentSettings,
     FitSettings,
     KeySettings,
-    RemedySettings,
     RouteSettings,
     ToolSettings,
 )
@@ -75,10 +74,8 @@ class RunConfig:
         return config.model_copy(update=changes)
 
     def _adapt_route(self, route: RouteSettings) -> RouteSettings:
-        fit = None
+        fit = (route.fit or FitSettings()) if self.fit else None
         tools = route.tools
-        if self.fit and route.remedies == RemedySettings():
-            fit = route.fit or FitSettings()
         if self.denied_tools:
             tools = tools or ToolSettings()
             tools = tools.model_copy(update={"deny": tools.deny + self.denied_tools})

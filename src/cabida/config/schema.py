@@ -202,12 +202,6 @@ class DeploymentSettings(Section):
         return text if text.endswith("%") else int(text)
 
 
-class RemedySettings(Section):
-    lower_output_to: Tokens | None = None
-    shorten_results_to_chars: Tokens | None = None
-    drop_oldest_turns: bool = False
-
-
 class FitSettings(Section):
     target_tokens: Tokens | None = None
 
@@ -230,7 +224,6 @@ class RouteSettings(Section):
     strategy: Strategy = "cheapest"
     lower_output_cap: Literal["last", "first", "never"] = "last"
     sticky: bool = True
-    remedies: RemedySettings = RemedySettings()
     fit: Annotated[FitSettings | None, BeforeValidator(_switch)] = None
     tools: ToolSettings | None = None
     timeout: Seconds | None = None
@@ -238,11 +231,12 @@ class RouteSettings(Section):
     contract: str | None = None
     on_invalid: Literal["error", "return"] = "error"
 
-    @model_validator(mode="after")
-    def _one_way_to_fit(self) -> Self:
-        if self.fit and self.remedies != RemedySettings():
-            raise ValueError("has both `fit` and `remedies`; keep one")
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_remedies(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "remedies" in value:
+            raise ValueError("has `remedies`, which is gone. Write `fit: true` in its place")
+        return value
 
 
 class KeySettings(Section):

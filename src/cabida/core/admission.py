@@ -93,16 +93,12 @@ def admit(request: Request, count: Count, envelope: Envelope) -> Verdict:
     return _judge(request, count, envelope, reserved, room if could_outrun else None)
 
 
-def admit_lowered(
-    request: Request, count: Count, envelope: Envelope, floor: int | None = None
-) -> Verdict:
-    """Judge it with its cap lowered to fit: as far as the deployment's reserve, or `floor`."""
+def admit_lowered(request: Request, count: Count, envelope: Envelope) -> Verdict:
+    """Judge a request with its cap lowered to fit, as far as the deployment's reserve."""
     cap = request.conversation.output_cap
     reserved = max(1, envelope.own_reserve(count.total))
     reserved = min(reserved, cap or reserved, envelope.max_output_tokens or reserved)
     room = envelope.output_room(count.upper_bound)
-    if floor is not None and room is not None:
-        reserved = min(reserved, max(floor, room))
     lowered = room if room is not None and (cap is None or room < cap) else None
     return _judge(request, count, envelope, reserved, lowered)
 

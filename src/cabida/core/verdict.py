@@ -106,7 +106,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     candidates: tuple[Verdict, ...]
     changes: tuple[str, ...] = ()
-    """What the route's remedies did to make the request fit."""
+    """What would be changed in the request for the first candidate."""
 
     @property
     def chosen(self) -> str | None:

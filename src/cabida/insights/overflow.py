@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from cabida.config.schema import Config, RemedySettings
+from cabida.config.schema import Config
 from cabida.core.count import COMPONENTS
 from cabida.engines.generic import Facts
 from cabida.fleet.snapshot import survey
@@ -62,9 +62,7 @@ def excess_within_reach(record: Record) -> int:
 
 def suggest_fit(record: Record, config: Config | None) -> tuple[str, str]:
     """Return the instruction for turning `fit` on, and the lines to paste."""
-    route = config.routes.get(record.route or "") if config else None
-    instead = "remedies" if route and route.remedies != RemedySettings() else None
-    return _place_in_route(record, config, "fit: true", instead)
+    return _place_in_route(record, config, "fit: true", None)
 
 
 def suggest_denied_tools(

@@ -48,7 +48,7 @@ class Call(Struct, frozen=True, kw_only=True):
     offline: bool = False
     embeds: bool = False
     counting: bool = False
-    """Count the request as it stands, with none of its route's remedies."""
+    """Count the request as it stands, without its route's `fit`."""
     probing: bool = False
     """Lift the known windows, try once, and learn nothing. No gateway caller can set this."""
 

@@ -12,7 +12,7 @@ from cabida.core.admission import admit_lowered, is_blanket
 from cabida.core.conversation import Request
 from cabida.core.routing import OVERFLOW_CAUSES, Standing, rank
 from cabida.counting.estimate_error import Bid, cost_in_doubt
-from cabida.fitting.search import Judged, Search, Trial
+from cabida.fitting.search import Search, Trial
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.values import Candidate, Intake, Planned, Question
 from cabida.store.records import Fit
@@ -35,9 +35,6 @@ async def make_plan(intake: Intake, question: Question, measure: Measure) -> Pla
     may_trim = not (intake.call.counting or intake.call.embeds)
     if settings.fit and may_trim and (overflows or settings.fit.target_tokens):
         candidates = await _fitted(question, wholes, judge, settings.fit.target_tokens)
-    elif overflows and may_trim:
-        floored = partial(judge, floor=settings.remedies.lower_output_to)
-        candidates = await _remedied(intake, question, floored) or wholes
     if question.changes:
         candidates = [replace(c, changes=(*c.changes, *question.changes)) for c in candidates]
     if not intake.call.offline and any(
@@ -62,7 +59,6 @@ async def _judged(
     deployments: tuple[Deployment, ...],
     measure: Measure,
     request: Request,
-    floor: int | None = None,
 ) -> list[Candidate]:
     """Each deployment's verdict, with the output cap lowered where the route allows that."""
     counted: dict[Any, Any] = {}
@@ -74,8 +70,8 @@ async def _judged(
         found = await _told_apart(intake, found, measure, request, counted)
     policy, cap = intake.route.settings.lower_output_cap, request.conversation.output_cap
     honoured = None in [each.verdict.cause for each in found]
-    if floor or (cap and (policy == "first" or (policy == "last" and not honoured))):
-        return [_lowered(each, cap, floor) for each in found]
+    if cap and (policy == "first" or (policy == "last" and not honoured)):
+        return [_lowered(each, cap) for each in found]
     return found
 
 
@@ -112,29 +108,13 @@ def _bid(candidate: Candidate) -> Bid:
     return Bid(candidate.verdict, count, candidate.snapshot.envelope, estimated)
 
 
-def _lowered(candidate: Candidate, cap: int | None, floor: int | None) -> Candidate:
+def _lowered(candidate: Candidate, cap: int | None) -> Candidate:
     if candidate.count is None or candidate.verdict.cause in (None, "tools", "images"):
         return candidate
     envelope = candidate.snapshot.envelope
-    lowered = admit_lowered(candidate.request, candidate.count, envelope, floor)
+    lowered = admit_lowered(candidate.request, candidate.count, envelope)
     helps = lowered.admitted or is_blanket(cap, envelope)
     return replace(candidate, verdict=lowered) if helps else candidate
-
-
-async def _remedied(intake: Intake, question: Question, judge: Judge) -> list[Candidate] | None:
-    from cabida.fitting.remedies import remedy
-
-    remedies, request = intake.route.settings.remedies, question.request
-    trial, found = Trial(request=request), await judge(request) if remedies.lower_output_to else []
-    if not _within(found, None):
-        options = (remedies.shorten_results_to_chars, remedies.drop_oldest_turns)
-        search = remedy(request, question.appended, *options)
-        trial, found = await _searched(search, judge, None) or (trial, [])
-    if not _within(found, None):
-        return None
-    lowered = remedies.lower_output_to and any(each.verdict.output_cap for each in found)
-    changes = ("lowered the output cap", *trial.changes) if lowered else trial.changes
-    return [replace(each, changes=(*changes, *each.changes), trimmed=True) for each in found]
 
 
 async def _fitted(
@@ -191,13 +171,13 @@ def _as_fitted(candidate: Candidate, whole: Candidate, trial: Trial) -> Candidat
         clipped=trial.clipped,
     )
     change = f"fitted the history from {before} to {after} tokens ({done})"
-    return replace(candidate, changes=(change, *candidate.changes), trimmed=True, fit=fit)
+    return replace(candidate, changes=(change, *candidate.changes), fit=fit)
 
 
 async def _searched(search: Search, judge: Judge, target: int | None) -> Found | None:
     """The last trial that fits or, with none, the last of all. Trials are made off the loop."""
 
-    def following(fitted: Judged | None) -> Trial | None:
+    def following(fitted: bool | None) -> Trial | None:
         try:
             return next(search) if fitted is None else search.send(fitted)
         except StopIteration:
@@ -206,14 +186,9 @@ async def _searched(search: Search, judge: Judge, target: int | None) -> Found |
     best = last = fits = None
     while trial := await asyncio.to_thread(following, fits):
         last = trial, await judge(trial.request)
-        if fits := Judged(_within(last[1], target), _spare(last[1])):
+        if fits := _within(last[1], target):
             best = last
     return best or last
-
-
-def _spare(candidates: list[Candidate]) -> int:
-    verdicts = (each.verdict for each in candidates if each.count)
-    return max(((each.input_limit or 0) - (each.upper_bound or 0) for each in verdicts), default=0)
 
 
 def _within(candidates: list[Candidate], target: int | None) -> bool:

@@ -233,7 +233,6 @@ def _account(
         "kind": intake.caller.kind,
         "may_fit": bool(intake.route.settings.fit),
         "fit": answer.candidate.fit,
-        "sent_whole": bool(answer.candidate.changes) and not answer.candidate.trimmed,
     }
     if (price := answer.candidate.snapshot.envelope.price) and price.rates.cached_input is not None:
         rates = price.rates

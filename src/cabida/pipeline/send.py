@@ -43,11 +43,7 @@ async def send(intake: Intake, candidate: Candidate, receiver: Receiver) -> Atte
     endpoint, engine = deployment.endpoint, deployment.engine
     body, headers = _outgoing(intake, candidate, receiver), endpoint.passed_on(intake.call.headers)
     request = candidate.request
-    if (
-        candidate.trimmed
-        and candidate.snapshot.profile.binds_thinking
-        and request.conversation.signed
-    ):
+    if candidate.fit and candidate.snapshot.profile.binds_thinking and request.conversation.signed:
         body, headers = after_trimming(body, headers)
     if not engine.takes_stream_options:
         body.pop("stream_options", None)

@@ -117,8 +117,6 @@ class Candidate(Struct, frozen=True):
     """Why it could not be counted."""
     changes: tuple[str, ...] = ()
     target: Target | None = None
-    trimmed: bool = False
-    """Some of the changes are to the history."""
     fit: Fit | None = None
     cooling: Cooling | None = None
 

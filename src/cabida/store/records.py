@@ -97,8 +97,6 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     may_fit: bool = False
     """Its route had `fit`, whether or not that acted."""
     fit: Fit | None = None
-    sent_whole: bool = False
-    """It has `changes`, but none of them is to the history."""
     outline: Outline | None = None
     cache_discount: float | None = None
     """What its deployment takes off a million tokens that are read from the cache, in USD."""

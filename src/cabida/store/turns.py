@@ -44,8 +44,7 @@ class Turn(Struct, frozen=True, array_like=True):
         )
         reported, counted, sample, history = record.reported_input, record.local_tokens, None, None
         if answered and reported:
-            trimmed = record.details.changes and not record.details.sent_whole
-            plain = not (trimmed or record.contract or record.method == "engine")
+            plain = not (record.details.fit or record.contract or record.method == "engine")
             if plain and counted and record.local_bound:
                 sample = Sample(counted, record.local_bound, reported)
                 sample = sample if sample.is_plausible(record.components["images"]) else None
