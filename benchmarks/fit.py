@@ -1,8 +1,8 @@
 """Replay recorded conversations that outgrow their window, under `fit` and the alternatives.
 
-    python -m benchmarks.fit [--only fit remedies langchain litellm] [--later] [--llama-cpp]
+    python -m benchmarks.fit [--only fit langchain litellm] [--later] [--llama-cpp]
 
-`fit` and `remedies` go through the gateway to a scripted model, and are judged on what it was sent.
+`fit` goes through the gateway to a scripted model, and is judged on what it was sent.
 The exit status is 1 if `fit` misses a target on the first 60 turns.
 """
 

@@ -80,7 +80,7 @@ async def refusal(target, bodies):
 
 
 async def shortening(target, bodies):
-    """A route's remedies at work on thousands of tool results."""
+    """A route's `fit` at work on thousands of tool results."""
     for calls in (2000, 8000):
         messages = [{"role": "user", "content": "Read them."}]
         for number in map(str, range(calls)):
@@ -135,7 +135,7 @@ def further(upstream):
         free = {"base_url": upstream.url, "price": {"input": 0, "output": 0}}
         return load.DEPLOYMENT | free | {"served_context_window": window}
 
-    trimming = {"remedies": {"shorten_results_to_chars": 20}}
+    trimming = {"fit": True}
     return {
         "deployments": {"narrow": deployment(8192)}
         | {f"for-{calls}": deployment(70 * calls) for calls in (2000, 8000)},

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from cabida.engines import ENGINES
+from cabida.wire.codecs import CODECS
 from tests.support.docs import blocks
 from tests.support.gateway import ask, gateway_process
 from tests.support.needs import ROOT
@@ -32,6 +33,66 @@ def test_no_engine_is_named_outside_its_package():
 @pytest.mark.parametrize("source", ['engine == "ollama"', 'QUIRKS = {"ollama": 1}'])
 def test_a_name_would_be_found(source):
     assert engine_names_in(source) == {"ollama"}
+
+
+def protocol_questions_in(source):
+    """Find each place where a protocol's name is compared, matched or looked up."""
+
+    def names_one(node):
+        nodes = node.elts if isinstance(node, ast.Tuple | ast.List | ast.Set) else [node]
+        return any(isinstance(n, ast.Constant) and n.value in CODECS for n in nodes)
+
+    def is_about_a_protocol(node):
+        return bool(re.search(r"(?i)api|protocol|codec|speaks", ast.unparse(node)))
+
+    def asks(node):
+        match node:
+            case ast.Compare(left=left, comparators=others):
+                # "messages" is also a field of a body, so alone it must be set against a protocol.
+                sides = [left, *others]
+                field = any(isinstance(n, ast.Constant) and n.value == "messages" for n in sides)
+                return any(map(names_one, sides)) and (not field or is_about_a_protocol(node))
+            case ast.MatchValue(value=value):
+                return names_one(value)
+            case ast.Dict(keys=keys):
+                return sum(map(names_one, keys)) > 1
+            case ast.Subscript(value=value, slice=key) if ast.unparse(value) != "Literal":
+                return names_one(key) and (
+                    getattr(key, "value", 0) != "messages" or is_about_a_protocol(value)
+                )
+            case ast.ImportFrom(module=module):
+                return bool(re.match(rf"cabida\.wire\.({'|'.join(CODECS)})\b", module or ""))
+        return False
+
+    return [ast.unparse(node) for node in ast.walk(ast.parse(source)) if asks(node)]
+
+
+def test_only_wire_and_engines_ask_which_protocol_it_is():
+    found = {
+        file.relative_to(PACKAGE).as_posix(): questions
+        for file in PACKAGE.rglob("*.py")
+        if file.relative_to(PACKAGE).parts[0] not in ("wire", "engines")
+        and (questions := protocol_questions_in(file.read_text(encoding="utf-8")))
+    }
+
+    assert found == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'request.api == "messages"',
+        'kind != "chat"',
+        'name in ("chat", "responses")',
+        '"responses" in hosted',
+        'match api:\n    case "responses": pass',
+        'HEADERS = {"chat": 1, "messages": 2}',
+        'CODECS["messages"]',
+        "from cabida.wire.chat.edits import retarget",
+    ],
+)
+def test_a_question_about_the_protocol_would_be_found(source):
+    assert protocol_questions_in(source)
 
 
 def seller_words_in(source):

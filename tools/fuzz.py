@@ -22,12 +22,12 @@ with atheris.instrument_imports(include=["cabida"]):
     from cabida.config.contract_files import SHIPPED, load_contract
     from cabida.contracts import Contract, generation
     from cabida.contracts.overview import list_fields
-    from cabida.core.reply import Failed
+    from cabida.core.events import Failed, reply_events
     from cabida.files import decode
     from cabida.listings.checks import ShopSheet
     from cabida.tokenizers.loader import load_tokenizer
     from cabida.wire import bodies, charges, jsonio
-    from cabida.wire.codecs import CODECS, replay
+    from cabida.wire.codecs import CODECS
     from cabida.wire.failures import classify
 
 import gguf
@@ -111,7 +111,7 @@ TARGETS = {
     "streams": (
         streams,
         lambda: [
-            *(samples.written(api, replay(samples.REPLY)) for api in CODECS),
+            *(samples.written(api, reply_events(samples.REPLY)) for api in CODECS),
             *(jsonio.dumps(each.encode_reply(samples.REPLY, 1)) for each in CODECS.values()),
         ],
     ),

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from cabida.core.reply import Usage
     from cabida.core.verdict import Plan, Verdict
-    from cabida.pipeline.call import Result, ToolCall
+    from cabida.pipeline.result import Result, ToolCall
     from cabida.sdk import async_http_client, http_client
 
     __version__: str
@@ -59,8 +59,8 @@ _HOMES = {
     "Usage": "core.reply",
     "Plan": "core.verdict",
     "Verdict": "core.verdict",
-    "Result": "pipeline.call",
-    "ToolCall": "pipeline.call",
+    "Result": "pipeline.result",
+    "ToolCall": "pipeline.result",
     "http_client": "sdk",
     "async_http_client": "sdk",
 }

@@ -133,12 +133,9 @@ def test_every_name_lands_on_the_route_but_the_users_aliases(desk, run, local):
         ({}, [], 8_000, 200, False),
         ({"fit": {"target_tokens": 4000}}, [], 8_000, 200, True),
         ({"fit": True}, ["--no-fit"], 40_000, 400, False),
-        ({"remedies": {"lower_output_to": 50}}, [], 40_000, 400, False),
     ],
 )
-def test_fit_is_on_unless_told_or_the_route_has_remedies(
-    route, flags, words, status, fitted, desk, run, local
-):
+def test_fit_is_on_unless_told_otherwise(route, flags, words, status, fitted, desk, run, local):
     routes = {"work": {"deployments": ["local"], **route}}
 
     done = run(*flags, deployments={"local": local}, routes=routes, orders=[f"ask cabida {words}"])

@@ -10,8 +10,8 @@ from cabida.contracts import Contract
 from cabida.contracts.calls import NO_RULES, judge_calls, repair_prompt
 from cabida.core.conversation import ToolCall
 from cabida.core.offer import Offer, Offered
-from cabida.wire.calling import offer_of
 from cabida.wire.codecs import parse_request
+from cabida.wire.responses.tools import offered_tools
 from tests.support.contracts import TODAY, broken
 
 
@@ -138,8 +138,8 @@ def test_a_repair_says_what_each_alternative_lacks_and_does_not_repeat_a_whole_f
 def test_tools_that_are_loaded_or_stored_elsewhere_count_as_offered():
     loaded = {"type": "tool_search_output", "tools": [{"type": "function", "name": "late"}]}
 
-    assert list(offer_of(parse_request("responses", {"input": [loaded]})).tools) == ["late"]
-    stored = offer_of(parse_request("responses", {"input": "Hi", "prompt": {"id": "p"}}))
+    assert list(offered_tools(parse_request("responses", {"input": [loaded]})).tools) == ["late"]
+    stored = offered_tools(parse_request("responses", {"input": "Hi", "prompt": {"id": "p"}}))
     calls = [ToolCall("1", "any", "{}")]
     assert judge_calls(NO_RULES, stored, calls, TODAY, cut_off=False).status == "valid"
     assert judge_calls(NO_RULES, Offer({}), calls, TODAY, cut_off=False).status == "invalid"

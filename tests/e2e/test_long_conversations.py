@@ -71,10 +71,8 @@ def test_llama_cpp_takes_every_fitted_turn_and_reads_most_of_it_from_its_cache()
     judged = judge(turns, [each.messages for each in turns], limit)
 
     fitted = recorded_on_llama_cpp(turns, "fit", window)
-    remedied = recorded_on_llama_cpp(turns, "remedies", window)
 
     assert {(each.status, each.input_limit) for each in fitted} == {("answered", limit)}
     assert [each.reported_input for each in fitted] == [each.input_tokens for each in fitted]
     assert sum(each.details.fit is not None for each in fitted) > 20
     assert engine_cache_hits(judged, fitted) > 0.7
-    assert engine_cache_hits(judged, fitted) > 2 * engine_cache_hits(judged, remedied)

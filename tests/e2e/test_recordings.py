@@ -119,6 +119,7 @@ def test_a_checked_stream_never_shows_a_call_to_an_unknown_tool(replayer, source
         and recording.streams
         and expected_answer(recording).calls
         and not known_fault(recording, api, True)
+        and '"namespace"' not in recording.body
     )
     call = expected_answer(recording).calls[0]
     tampered = recording.body.replace(f'"name":"{call.name}"', '"name":"never_offered"')

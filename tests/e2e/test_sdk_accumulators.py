@@ -9,31 +9,33 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from cabida.core.conversation import Reasoning, Text, ToolCall
 from cabida.core.errors import RequestRejected
-from cabida.core.reply import (
-    ArgumentsDelta,
-    CallStarted,
+from cabida.core.events import (
     Ended,
     Finished,
-    ReasoningDelta,
+    PartDelta,
+    PartStarted,
     Started,
-    TextDelta,
     UsageReported,
+    reply_events,
 )
-from cabida.wire.codecs import CODECS, replay
+from cabida.wire.codecs import CODECS
 from tests.support.wire.samples import APIS, ARGUMENTS, CITIES, HI, REPLY, payloads, written
 
 INTERLEAVED = [
     Started("r1", "m"),
-    ReasoningDelta("Hmm."),
-    TextDelta("Sí, "),
-    CallStarted(0, "a", "weather"),
-    CallStarted(1, "b", "weather"),
-    ArgumentsDelta(1, ARGUMENTS["b"][:4]),
-    ArgumentsDelta(0, ARGUMENTS["a"][:9]),
-    TextDelta("🌦."),
-    ArgumentsDelta(1, ARGUMENTS["b"][4:]),
-    ArgumentsDelta(0, ARGUMENTS["a"][9:]),
+    PartStarted(0, Reasoning("")),
+    PartDelta(0, "Hmm."),
+    PartStarted(1, Text("")),
+    PartDelta(1, "Sí, "),
+    PartStarted(2, ToolCall("a", "weather", "")),
+    PartStarted(3, ToolCall("b", "weather", "")),
+    PartDelta(3, ARGUMENTS["b"][:4]),
+    PartDelta(2, ARGUMENTS["a"][:9]),
+    PartDelta(1, "🌦."),
+    PartDelta(3, ARGUMENTS["b"][4:]),
+    PartDelta(2, ARGUMENTS["a"][9:]),
     Finished("tool_calls"),
     UsageReported(REPLY.usage),
     Ended(),
@@ -72,7 +74,9 @@ def accumulated(api, stream):
 
 
 @pytest.mark.parametrize("api", APIS)
-@pytest.mark.parametrize("events", [replay(REPLY), INTERLEAVED], ids=["in order", "interleaved"])
+@pytest.mark.parametrize(
+    "events", [reply_events(REPLY), INTERLEAVED], ids=["in order", "interleaved"]
+)
 def test_the_sdk_rebuilds_the_answer(api, events):
     calls = {key: {"city": city} for key, city in CITIES.items()}
     assert accumulated(api, written(api, events)) == ("Sí, 🌦.", calls, 900)
@@ -83,9 +87,9 @@ def test_the_sdk_rebuilds_the_answer(api, events):
 def test_the_sdk_raises_our_error(api, before):
     writer = CODECS[api].writer({}, 1)
     if before == "its own events":
-        sent = b"".join(map(writer.write, INTERLEAVED[:3]))
+        sent = b"".join(map(writer.write, INTERLEAVED[:5]))
     else:
-        sent = writer.keep_alive() if before == "nothing" else written(api, INTERLEAVED[:3])
+        sent = CODECS[api].keep_alive if before == "nothing" else written(api, INTERLEAVED[:5])
     with pytest.raises((openai.APIError, anthropic.APIError), match="no room"):
         accumulated(api, sent + writer.fail(RequestRejected("no room")))
 

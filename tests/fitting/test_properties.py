@@ -1,7 +1,5 @@
 """What `fit` promises, for any history in any protocol."""
 
-import contextlib
-import itertools
 import json
 
 import pytest
@@ -12,7 +10,7 @@ from cabida import RequestRejected
 from cabida.core.conversation import Text, ToolCall, ToolResult
 from cabida.fitting.cuts import ladder
 from cabida.fitting.history import History
-from cabida.fitting.search import Judged, least, least_by_size
+from cabida.fitting.search import least
 from cabida.wire.codecs import parse_request
 from cabida.wire.translation import translate
 from tests.support.replies import saying
@@ -92,7 +90,7 @@ def test_what_is_sent_fits_and_keeps_what_must_stay(gate, upstream, messages, ap
 @given(histories(), st.integers(2, 60), st.integers(200, 4000))
 def test_a_longer_history_has_the_same_cuts_and_more(messages, length, room):
     earlier, later = (
-        ladder(History(parse_request("chat", each), 0).turns, room)
+        ladder(History(parse_request("chat", each)).turns, room)
         for each in (messages[:length], messages)
     )
 
@@ -110,26 +108,3 @@ def test_the_search_finds_the_first_that_fits_from_any_guess(steps, first, guess
 
     assert (ended.value.value, fitted[-1]) == ((True, first) if first < steps else (False, None))
     assert len(tried) == len(set(tried)) <= (2 if guess == first else 12)
-
-
-@given(
-    st.lists(st.integers(1, 5) | st.integers(1, 5000), min_size=1, max_size=60),
-    st.integers(1, 30_000),
-)
-def test_a_search_by_size_finds_the_first_that_fits(savings, excess):
-    spares = [saved - excess for saved in itertools.accumulate(savings)]
-
-    assert fitting_trials(spares)[0][-1:] == [at for at, each in enumerate(spares) if each >= 0][:1]
-
-
-def test_steps_that_save_alike_take_few_trials():
-    assert fitting_trials([97 * (at + 1) - 500_000 for at in range(8000)])[1] <= 5
-
-
-def fitting_trials(spares):
-    search, tried = least_by_size(len(spares), lambda at: at), []
-    with contextlib.suppress(StopIteration):
-        tried.append(next(search))
-        while True:
-            tried.append(search.send(Judged(spares[tried[-1]] >= 0, spares[tried[-1]])))
-    return [at for at in tried if spares[at] >= 0], len(tried)

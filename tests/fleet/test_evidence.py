@@ -1,6 +1,5 @@
 """Nothing that one caller sends, and no single reply, teaches the others a limit or a cooldown."""
 
-import base64
 import json
 import time
 
@@ -91,21 +90,7 @@ def test_a_limit_that_makes_no_sense_is_not_learned(serve, upstream, sent, said)
     assert served.chat(ask(WORDS)).status_code == 200
 
 
-def test_a_limit_below_what_was_just_answered_takes_a_second_refusal(library, upstream):
-    cabida = library(deployments={"m": smol(upstream, 9000)})
-    upstream.will(completion(), failure(400, OVERFLOW), failure(400, OVERFLOW))
-    cabida.run(sized(2000))
-
-    windows = []
-    for _ in range(2):
-        with pytest.raises(RequestRejected):
-            cabida.run(sized(2000))
-        windows.append(cabida.count(ask()).window)
-
-    assert windows == [9000, 1000]
-
-
-def test_a_lesson_is_put_to_the_test_and_lasts_longer_if_it_holds(library, upstream):
+def test_a_learned_limit_is_put_to_the_test_and_lasts_longer_if_it_holds(library, upstream):
     config = {"deployments": {"m": smol(upstream, 9000)}}
     upstream.will(failure(400, OVERFLOW), failure(400, OVERFLOW))
 
@@ -133,7 +118,6 @@ def test_an_overflow_with_no_figure_binds_only_its_own_key(serve, upstream):
 
     assert (statuses, len(upstream.calls)) == ([400, 400], 1)
     assert served.chat(ask(WORDS), **B).status_code == 200
-    assert served.chat(ask(WORDS), **A).status_code == 200
 
 
 @pytest.mark.parametrize("reported", [900, 30_000, 10_000_000])
@@ -262,16 +246,6 @@ def test_what_was_learned_is_shown_with_its_origin_and_can_be_cleared(serve, ups
 
     assert learned() == []
     eventually(lambda: served.chat(sized(8900)).status_code == 200)
-
-
-def test_a_limit_that_a_file_could_have_put_in_an_error_binds_only_its_own_key(serve, upstream):
-    upstream.will(failure(400, f"Invalid file: {OVERFLOW}"))
-    served = serve(deployments={"m": plain(upstream)}, keys=keys())
-    data = "data:text/plain;base64," + base64.b64encode(OVERFLOW.encode()).decode()
-
-    served.chat(ask([{"type": "image_url", "image_url": {"url": data}}]), **A)
-
-    assert [served.chat(ask(WORDS), **key).status_code for key in (A, B)] == [400, 200]
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ def followed(messages, advice):
     ids=["three results", "six results", "everything", "system prompt", "latest result"],
 )
 def test_the_steps_together_make_the_request_fit(serve, upstream, messages):
-    routes = {"auto": {"deployments": ["local"], "remedies": {}}}
+    routes = {"auto": {"deployments": ["local"]}}
     served = serve(deployments={"local": smol(upstream, 4096)}, routes=routes)
     error = served.chat({"messages": messages}).json()["error"]["cabida"]
 

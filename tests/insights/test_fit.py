@@ -106,7 +106,6 @@ def test_why_puts_the_history_beside_what_the_model_got(run, session):
     assert f"Fit cut it to {sent:,}, so it carries on." in whole
     assert whole.count(": fit shortened") + whole.count(": fit left out") == len(session.steps)
     assert "will fit" not in whole
-    assert "remedies" not in whole
 
 
 def test_no_end_is_forecast_before_fit_has_had_to_act(run, session):
@@ -193,7 +192,7 @@ def test_the_lines_that_a_rejection_offers_get_it_answered(serve, library, upstr
 
 
 def test_a_route_is_offered_the_one_line_on_the_requests_page(browser, serve, upstream):
-    routes = {"auto": {"deployments": ["local"], "remedies": {"lower_output_to": 50}}}
+    routes = {"auto": {"deployments": ["local"]}}
     served = serve(deployments={"local": smol(upstream, 2000)}, routes=routes)
     rejected = id_of(served.chat({"messages": reading([500] * 6)}))
 
@@ -202,7 +201,7 @@ def test_a_route_is_offered_the_one_line_on_the_requests_page(browser, serve, up
         look(page, "fit-advice")
 
         expect(page.locator("#advice pre")).to_have_text("fit: true")
-        expect(page.locator("#advice")).to_contain_text("route auto, in place of its remedies")
+        expect(page.locator("#advice")).to_contain_text("route auto")
 
 
 @pytest.mark.parametrize(

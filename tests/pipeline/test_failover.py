@@ -1,6 +1,9 @@
 import asyncio
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx2
 import pytest
@@ -113,6 +116,25 @@ def test_a_long_retry_after_is_passed_on_and_respected(serve, upstream):
 
     assert (first.status_code, first.headers["retry-after"]) == (429, "300")
     assert (second.status_code, len(upstream.calls)) == (429, 1)
+
+
+def test_a_retry_after_date_counts_although_the_reply_has_no_date(serve):
+    class Undated(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response_only(429)
+            self.send_header("retry-after", formatdate(time.time() + 300, usegmt=True))
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Undated) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        only = {"base_url": url, "model": "m", "served_context_window": 9000}
+        reply = serve(deployments={"only": only}).chat(ask())
+        server.shutdown()
+
+    assert reply.status_code == 429
+    assert 280 < int(reply.headers["retry-after"]) <= 301
 
 
 @pytest.mark.slow

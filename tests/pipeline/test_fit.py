@@ -52,7 +52,7 @@ def test_it_is_off_unless_asked_for_and_leaves_alone_what_fits(library, upstream
 @pytest.mark.parametrize(
     ("route", "said"),
     [
-        ({"remedies": {"drop_oldest_turns": True}}, "both `fit` and `remedies`"),
+        ({"remedies": {"drop_oldest_turns": True}}, "Write `fit: true` in its place"),
         ({"fit": {"target": 5}}, "Did you mean 'target_tokens'"),
         ({"fit": 24000}, "must be true, false or a mapping"),
     ],
@@ -258,7 +258,7 @@ def test_a_repair_is_fitted_too_and_keeps_its_question(library, upstream, tmp_pa
 
     *_, asked, answered, repair = upstream.calls[1].body["messages"]
     assert (result.outcome.status, asked, answered) == ("valid", question, assistant(wordy))
-    assert "characters" in repair["content"] and result.changes[0].endswith("for the repair")
+    assert "characters" in repair["content"] and result.changes[1].endswith("for the repair")
 
 
 def test_it_works_in_a_stream_and_in_an_sdk(serve, upstream):

@@ -159,6 +159,18 @@ def test_a_named_conversation_stays_although_its_history_is_rewritten(library, t
     assert cabida.run(ask("A summary"), model="free", conversation="c").deployment == "cheap"
 
 
+def test_without_sticky_a_conversation_is_ranked_as_a_new_one_is(library, three):
+    cabida = library(deployments=three, routes={"r": {"deployments": list(three), "sticky": False}})
+    opening = [user("Hello")]
+    cabida.run(opening, model="middle")
+    turn = [*opening, assistant("Hello."), user("And then?")]
+
+    followed, fresh = cabida.plan(turn, model="r"), cabida.plan(turn, model="r", offline=True)
+
+    assert followed.chosen == "cheap"
+    assert [c.reason for c in followed.candidates] == [c.reason for c in fresh.candidates]
+
+
 def test_every_decision_is_logged_and_recorded(serve, upstream, caplog):
     small = smol(upstream, price=price(1))
     large = smol(

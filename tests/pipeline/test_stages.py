@@ -25,7 +25,7 @@ HISTORY = [user("Task"), assistant(words(2000)), user("More"), assistant("Ok"), 
 
 
 def trimming(upstream, window=1000, **route):
-    route = {"deployments": ["local"], "remedies": {"drop_oldest_turns": True}, **route}
+    route = {"deployments": ["local"], "fit": True, **route}
     return {"deployments": {"local": smol(upstream, window)}, "routes": {"r": route}}
 
 
@@ -48,10 +48,8 @@ def test_a_repair_keeps_the_question_or_is_not_made(
 
     assert result.outcome.attempts == len(upstream.calls) == 1 + repaired
     assert all(user(question) in each.body["messages"] for each in upstream.calls)
-    assert (
-        result.changes
-        == ("dropped the remaining messages at position 1 for the repair",) * repaired
-    )
+    later = [change for change in result.changes if change.endswith("for the repair")]
+    assert [change.split()[0] for change in later] == ["fitted", "added"] * repaired
 
 
 @pytest.mark.parametrize("size", [500, 3000])
@@ -99,7 +97,9 @@ def test_every_way_of_counting_gives_the_whole_size(library, serve, upstream, tm
     assert whole > 2000
     assert (gate.count(HISTORY).input_tokens, gate.count(HISTORY).admitted) == (whole, False)
     assert by_route.json()["input_tokens"] == json.loads(by_command.stdout)["input_tokens"] == whole
-    assert gate.plan(HISTORY).changes == ("dropped the messages at positions 1 to 2",)
+    assert gate.plan(HISTORY).changes == (
+        "fitted the history from 2056 to 75 tokens (shortened 1 message)",
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import shutil
 import sqlite3
 import time
@@ -165,6 +166,12 @@ def test_what_a_release_wrote_opens_whole(release, tmp_path):
     with closing(sqlite3.connect(folder / "cabida.db")) as database:
         database.executescript((folder / "ledger.sql").read_text(encoding="utf-8"))
     expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+
+    # The changelog's upgrade step for a route that has `remedies`.
+    written = (folder / "cabida.yaml").read_text(encoding="utf-8")
+    (folder / "cabida.yaml").write_text(re.sub(r"remedies: \{[^}]*\}", "fit: true", written))
+    for route in expected["configuration"]["routes"].values():
+        del route["remedies"]
 
     config = load_config(folder / "cabida.yaml")
     ledger = open_ledger(config)

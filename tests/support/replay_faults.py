@@ -100,38 +100,7 @@ KNOWN_FAULTS = [
         recordings=["test_cache/test_openrouter_cache_instructions_gemini_real_api#0"],
     ),
     KnownFault(
-        cause="OpenAI calls a deferred function in a namespace of its own name, which is read "
-        "as the unknown tool NAME__NAME",
-        differences={"calls", "error"},
-        paths=("passed-checked", *TRANSLATED),
-        recordings=[
-            "test_tool_search/test_cross_provider_capability_replay"
-            "[anthropic-claude-sonnet-4-5-openai-responses-gpt-5.4]#3",
-            "test_tool_search/test_cross_provider_capability_replay"
-            "[openai-responses-gpt-5.4-anthropic-claude-sonnet-4-5]#1",
-            "test_tool_search/test_cross_provider_capability_replay"
-            "[openai-responses-gpt-5.4-google-gemini-3-flash-preview]#1",
-            "test_tool_search/test_live_tool_search_handoff_anthropic_to_openai#2",
-            "test_tool_search/test_live_tool_search_handoff_openai_to_anthropic#0",
-            "test_tool_search/test_openai_execution_client_round_trip#1",
-            "test_tool_search/test_openai_hosted_tool_search_stateless_continuation#1",
-            "test_tool_search/"
-            "test_openai_hosted_tool_search_stateless_continuation_without_item_ids#1",
-            "test_tool_search/test_openai_native_tool_search_gpt_5_6#0",
-            "test_tool_search/test_openai_native_tool_search_round_trip#0",
-            "test_tool_search/test_openai_native_tool_search_with_deferred_capability_gpt_5_6_sol#0",
-            "test_tool_search/test_openai_promotes_local_search_history_round_trip#0",
-        ],
-    ),
-    KnownFault(
-        cause="A streamed call to a deferred function is checked as the unknown tool NAME__NAME",
-        differences={"error"},
-        paths=("passed-checked",),
-        recordings=["test_tool_search/test_openai_client_tool_search_streaming#1"],
-    ),
-    KnownFault(
-        cause="To give a call its missing arguments, check_tools rebuilds the reply "
-        "without the provider's own fields",
+        cause="check_tools gives a call that has no arguments `{}`, so the body is not the same",
         differences={"body"},
         paths=("passed-checked",),
         recordings=["test_openrouter/test_openrouter_tool_optional_parameters#0"],

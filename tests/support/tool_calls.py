@@ -8,8 +8,9 @@ import httpx2
 import openai
 
 from cabida.core.conversation import Text, ToolCall
+from cabida.core.events import reply_events
 from cabida.core.reply import Reply, Usage
-from cabida.wire.codecs import CODECS, replay
+from cabida.wire.codecs import CODECS
 from tests.support.upstream import Events
 
 APIS = ("chat", "messages", "responses")
@@ -56,7 +57,9 @@ class Caller:
         if not seen.body.get("stream"):
             return codec.encode_reply(reply, 1, seen.body)
         writer = codec.writer(seen.body, 1)
-        return Events([piece for event in replay(reply) for piece in (writer.write(event), 0.002)])
+        return Events(
+            [piece for event in reply_events(reply) for piece in (writer.write(event), 0.002)]
+        )
 
 
 def deployment(upstream, api="chat"):

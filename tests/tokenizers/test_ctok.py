@@ -101,20 +101,6 @@ def test_only_new_text_reaches_it(library, sent):
     assert sent == [first, answer, second]
 
 
-@pytest.mark.parametrize(("factor", "chosen"), [(0.98, "other"), (1.02, "claude"), (4, "claude")])
-def test_it_decides_a_close_ranking_and_no_other(library, sent, factor, chosen):
-    text, other = fresh(), {"engine": "openai", "model": "gpt-4o"}
-    tokens = library(deployments={"d": other}).count([user(text)], offline=True).input_tokens
-    deployments = {
-        "claude": CLAUDE | {"price": {"input": 1, "output": 0}},
-        "other": other | {"price": {"input": factor * truth(text) / tokens, "output": 0}},
-    }
-    gate = library(deployments=deployments, routes={"auto": {"deployments": list(deployments)}})
-
-    assert gate.plan([user(text)], model="auto", offline=True).chosen == chosen
-    assert bool(sent) == (factor < 4)
-
-
 def test_two_claudes_of_one_vocabulary_are_ranked_by_their_estimates(library, sent):
     deployments = {
         "dear": CLAUDE | {"price": {"input": 1.01, "output": 0}},

@@ -6,11 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cabida.core.reply import Failed
-from cabida.wire.codecs import (
-    CODECS,
-    replay,
-)
+from cabida.core.events import Failed, reply_events
+from cabida.wire.codecs import CODECS
 from cabida.wire.failures import MAX_MESSAGE, classify
 from tests.support.wire.damage import ODD, damaged, use_reply, use_request
 from tests.support.wire.errors import GEMINI, LLAMA
@@ -36,7 +33,7 @@ def targets(api):
     return [
         (use_request, REQUESTS[api]),
         (use_reply, CODECS[api].encode_reply(REPLY, 1)),
-        (use_stream, payloads(written(api, replay(REPLY)))),
+        (use_stream, payloads(written(api, reply_events(REPLY)))),
     ]
 
 

@@ -5,19 +5,20 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import ToolCall
 from cabida.core.errors import RequestRejected, UpstreamError
-from cabida.core.reply import (
-    ArgumentsDelta,
-    CallStarted,
+from cabida.core.events import (
     Ended,
     Failed,
     Finished,
+    PartDelta,
+    PartEnded,
+    PartStarted,
     Started,
-    TextDelta,
-    Usage,
     UsageReported,
+    reply_events,
 )
-from cabida.wire.codecs import CODECS, replay
-from tests.support.wire.samples import APIS, REPLY, payloads, read, sse, written
+from cabida.core.reply import Usage
+from cabida.wire.codecs import CODECS
+from tests.support.wire.samples import APIS, REPLY, meaning, neutral, payloads, read, sse, written
 
 every_api = pytest.mark.parametrize("api", APIS)
 
@@ -30,12 +31,14 @@ def chunk(delta, finish=None):
 @pytest.mark.parametrize("reason", ["tool_calls", "length", "refusal"])
 def test_a_reply_survives_each_protocol_whole_and_streamed(api, reason):
     reply = replace(REPLY, stop_reason=reason)
-    assert CODECS[api].parse_reply(CODECS[api].encode_reply(reply, 1)) == reply
-    events = read(api, written(api, replay(reply)))
-    assert [e for e in events if e != UsageReported(Usage(0, 0))] in (
-        replay(reply),
-        [*replay(reply)[:-3], Finished(reason), UsageReported(reply.usage), Ended()],
+    assert neutral(CODECS[api].parse_reply(CODECS[api].encode_reply(reply, 1))) == reply
+    events, said = read(api, written(api, reply_events(reply))), meaning(reply_events(reply))
+    assert [e for e in meaning(events) if e != UsageReported(Usage(0, 0))] in (
+        said,
+        [*said[:-3], Finished(reason), UsageReported(reply.usage), Ended()],
     )
+    ends = sorted((e for e in events if isinstance(e, PartEnded)), key=lambda e: e.index)
+    assert tuple(neutral(end.part) for end in ends) == reply.parts
 
 
 @every_api
@@ -46,7 +49,7 @@ def test_no_finish_reason_is_invented(api, reason):
         None,
         "other",
     )
-    events = read(api, written(api, replay(reply)))
+    events = read(api, written(api, reply_events(reply)))
     assert {e.reason for e in events if isinstance(e, Finished)} <= {"other"}
 
 
@@ -61,7 +64,7 @@ def test_cached_tokens_are_counted_once():
 @every_api
 @given(st.data())
 def test_a_stream_survives_any_split_of_its_bytes(api, data):
-    stream = written(api, replay(REPLY))
+    stream = written(api, reply_events(REPLY))
     expected = read(api, stream)
     stream = stream.replace(b"\n", data.draw(st.sampled_from([b"\n", b"\r\n", b"\r"])))
     size = data.draw(st.integers(1, 40))
@@ -74,7 +77,13 @@ def test_a_stream_survives_any_split_of_its_bytes(api, data):
 @every_api
 def test_checked_text_replaces_only_the_text(api):
     codec = CODECS[api]
-    reply = codec.parse_reply(codec.replace_text(codec.encode_reply(REPLY, 1), "checked"))
+    given = codec.parse_reply(codec.encode_reply(REPLY, 1) | {"novel": 1})
+    thought, text, *calls = given.parts
+    body = codec.encode_reply(
+        replace(given, parts=(thought, replace(text, text="checked"), *calls)), 2
+    )
+    reply = neutral(codec.parse_reply(body))
+    assert body["novel"] == 1
     assert (reply.text, reply.parts[2:]) == ("checked", REPLY.parts[2:])
 
 
@@ -99,7 +108,7 @@ def test_broken_arguments_are_not_passed_off_as_a_call():
 
 
 def test_chat_sends_usage_only_when_asked():
-    assert not any("usage" in c for c in payloads(written("chat", replay(REPLY), {})))
+    assert not any("usage" in c for c in payloads(written("chat", reply_events(REPLY), {})))
 
 
 def test_calls_without_an_index_and_with_a_plain_stop_are_still_calls():
@@ -107,12 +116,12 @@ def test_calls_without_an_index_and_with_a_plain_stop_are_still_calls():
         {"tool_calls": [{"id": key, "function": {"name": "f", "arguments": "{}"}}]} for key in "ab"
     ]
     last = {**chunk({}, "stop"), "x_groq": {"usage": {"prompt_tokens": 3}}}
-    assert read("chat", sse({"id": "", "choices": []}, *map(chunk, calls), last)) == [
+    assert meaning(read("chat", sse({"id": "", "choices": []}, *map(chunk, calls), last))) == [
         Started("c", ""),
-        CallStarted(0, "a", "f"),
-        ArgumentsDelta(0, "{}"),
-        CallStarted(1, "b", "f"),
-        ArgumentsDelta(1, "{}"),
+        PartStarted(0, ToolCall("a", "f", "")),
+        PartDelta(0, "{}"),
+        PartStarted(1, ToolCall("b", "f", "")),
+        PartDelta(1, "{}"),
         Finished("tool_calls"),
         UsageReported(Usage(3, tells_of_cache=False)),
     ]
@@ -139,9 +148,9 @@ def test_messages_usage_accumulates_and_a_bare_call_gets_empty_arguments():
             },
         ),
     )
-    assert events[2:] == [
-        CallStarted(0, "a", "f"),
-        ArgumentsDelta(0, "{}"),
+    assert meaning(events)[2:] == [
+        PartStarted(0, ToolCall("a", "f", "")),
+        PartDelta(0, "{}"),
         UsageReported(Usage(9, 4, 8)),
     ]
 
@@ -160,7 +169,11 @@ def test_responses_items_need_no_index_and_no_deltas():
             {"type": "response.output_item.done", "item": {**call, "arguments": "{}"}},
         ),
     )
-    assert events == [TextDelta("hi"), CallStarted(0, "a", "f"), ArgumentsDelta(0, "{}")]
+    assert meaning(events) == [
+        PartDelta(0, "hi"),
+        PartStarted(1, ToolCall("a", "f", "")),
+        PartDelta(1, "{}"),
+    ]
 
 
 @every_api

@@ -3,10 +3,13 @@ import json
 
 import pytest
 
+from cabida.core.change import Change
 from cabida.core.conversation import Image, OutputFormat, Reasoning, Text, ToolResult
 from cabida.core.errors import InvalidRequest, Untranslatable
-from cabida.wire.codecs import CODECS, detect_api, parse_request
-from cabida.wire.history_edits import Rewrite, rewritten
+from cabida.core.rewrite import Rewrite
+from cabida.wire.codecs import CODECS, parse_request
+from cabida.wire.detection import detect_api
+from cabida.wire.history_edits import add_instructions, append_exchange, shorten_history
 from cabida.wire.translation import approximate_chat, translate
 from tests.support.needs import recordings
 from tests.support.wire.samples import APIS, HI, IMAGE_BLOCK, PNG, REPLY, REQUESTS, SCHEMA
@@ -184,11 +187,13 @@ def test_edits_change_only_what_they_name(api):
     before = copy.deepcopy(body)
     turns = codec.parse(body).messages
 
-    kept = [(each, Rewrite(text="cut") if each is turns[3] else None) for each in turns[2:]]
-    edited = rewritten(parse_request(api, body), [(turns[0], None), *kept]).body
-    edited = codec.instruct(edited, "Use JSON.", OutputFormat({**SCHEMA, "title": "T"}))
-    edited = codec.follow_up(codec.follow_up(edited, "bad", "Again."), " ", "Once more.")
-    edited = codec.retarget(edited, model="x", output_cap=7, cap_field="max_tokens", stream=True)
+    kept = {0: None} | {at: Rewrite(text="cut") if at == 3 else None for at in range(2, len(turns))}
+    change = Change("fit", "cut")
+    request = shorten_history(parse_request(api, body), kept, change)
+    request = add_instructions(request, "Use JSON.", OutputFormat({**SCHEMA, "title": "T"}))
+    request = append_exchange(request, "bad", "Again.", change)
+    request = append_exchange(request, " ", "Once more.", change)
+    edited = codec.retarget(request.body, "x", 7, "max_tokens", True)
 
     now = codec.parse(edited)
     assert [m.parts for m in now.messages] == [
@@ -206,9 +211,7 @@ def test_edits_change_only_what_they_name(api):
 def test_chat_moves_the_cap_and_asks_for_usage_only_in_a_stream():
     def sent(cap, stream):
         body = {"max_tokens": 9, "stream_options": {"x": 1}}
-        return CODECS["chat"].retarget(
-            body, model="m", output_cap=cap, cap_field="max_completion_tokens", stream=stream
-        )
+        return CODECS["chat"].retarget(body, "m", cap, "max_completion_tokens", stream)
 
     assert sent(None, False) == {"model": "m", "max_completion_tokens": 9}
     assert sent(4, True) == {
@@ -220,9 +223,9 @@ def test_chat_moves_the_cap_and_asks_for_usage_only_in_a_stream():
 
 
 @pytest.mark.parametrize(
-    ("cap", "budget"), [(9000, 8000), (4000, 3000), (1025, 1024), (1024, None)]
+    ("cap", "budget"), [(11_000, 8000), (8010, 6007), (4000, 3000), (1366, 1024), (1025, None)]
 )
-def test_the_thinking_budget_stays_below_a_lowered_cap(cap, budget):
+def test_the_thinking_budget_leaves_the_answer_a_quarter_of_a_lowered_cap(cap, budget):
     body = {"max_tokens": 32000, "thinking": {"type": "enabled", "budget_tokens": 8000}}
-    sent = CODECS["messages"].retarget(body, model="m", output_cap=cap, cap_field="", stream=False)
-    assert sent["thinking"].get("budget_tokens") == budget
+    edit = CODECS["messages"].fit_reasoning(body, cap)
+    assert (edit.body if edit else body)["thinking"].get("budget_tokens") == budget

@@ -105,8 +105,8 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> float
     try:
         await _check_server(deployment)
         await deployment.counter(await deployment.refreshed())
-        call = Call(body=_SAMPLE, api="chat", route=route, offline=offline, counting=True)
-        verdict = (await pipeline.plan(call)).candidates[0]
+        call = Call(body=_SAMPLE, api="chat", route=route, offline=offline)
+        verdict = (await pipeline.count(call)).candidates[0]
     except UpstreamFailed as error:
         said = f"{deployment.name} is not ready: {error.message.rstrip('.')}"
         said += "" if said.endswith("?") else "."

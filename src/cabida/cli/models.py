@@ -46,7 +46,7 @@ def models(
             routes = [fleet.resolve(name) for name in names or ()] or fleet.offered()
             deployments = dict.fromkeys(member for route in routes for member in route.deployments)
             for deployment in deployments if forget else ():
-                await deployment.forget()
+                await deployment.observations.forget()
             described = await describe(pipeline.fleet, list(deployments), offline=offline)
             try:
                 return (await asyncio.to_thread(add_health, pipeline.ledger, described))[1]

@@ -64,7 +64,7 @@ def replay(
             call = Call(
                 body=captured,
                 api=next((api for api in CODECS if api == first.api), None),
-                embeds=first.api == "embeddings",
+                embeddings=first.api == "embeddings",
                 model=model or first.route,
                 contract=_contract_name(first, pipeline.config),
                 conversation=first.conversation,

@@ -132,10 +132,9 @@ def planning_command(
                         model=model,
                         api=api.value if api else None,
                         offline=offline,
-                        counting=counting,
                     )
                     try:
-                        plan = await pipeline.plan(call)
+                        plan = await (pipeline.count if counting else pipeline.plan)(call)
                     except CabidaError as error:
                         if place is None:
                             raise

@@ -12,7 +12,8 @@ from cabida.core.money import usd
 from cabida.fleet import billing
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Fleet, Route
-from cabida.pipeline.call import Call, Result
+from cabida.pipeline.call import Call
+from cabida.pipeline.result import Result
 from cabida.pipeline.runner import Pipeline
 
 MAX_OUTPUT_TOKENS = 1024
@@ -72,7 +73,7 @@ class SmokeTest:
         for turn, deployment in turns:
             if (snapshot := deployment.snapshot).envelope.price:
                 sizes = _max_input(turn), MAX_OUTPUT_TOKENS
-                nanos += billing.most(snapshot, deployment.engine.name, {}, *sizes)
+                nanos += billing.max_cost(snapshot, deployment.engine.name, {}, *sizes)
             elif deployment.takes_key:
                 # An endpoint that takes a key is presumed to charge.
                 unpriced.append(deployment.name)

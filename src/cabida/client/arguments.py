@@ -8,9 +8,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from cabida.core.conversation import Api, Json
+from cabida.core.conversation import Api, Tool
 from cabida.core.errors import ConfigError, InvalidRequest
-from cabida.wire.detection import detect_api
+from cabida.wire.codecs import CODECS
+from cabida.wire.detection import detect_api_with_tools
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
@@ -21,31 +22,24 @@ Tools: TypeAlias = Sequence[Callable[..., object] | Mapping[str, Any]]
 
 def body_of(request: Body, api: Api | None, tools: Tools | None) -> tuple[Any, Api | None]:
     """Anything malformed is left as it is, for the pipeline to refuse and record."""
-    if api not in (None, "chat", "messages", "responses"):
+    if api not in (None, *CODECS):
         raise InvalidRequest(f"api must be chat, messages or responses, not {api!r}.")
     body: Any = [{"role": "user", "content": request}] if isinstance(request, str) else request
     if not tools:
         return body, api
     if not isinstance(tools, list | tuple):
         raise InvalidRequest("tools must be a list of functions or definitions.")
-    given = [each for each in tools if not callable(each)]
-    if isinstance(body, list | tuple):
-        if any(
-            isinstance(each, Mapping) and "name" in each and "parameters" in each for each in given
-        ):
-            api = api or "responses"
-        api = api or detect_api({"messages": list(body), "tools": given} if given else list(body))
-        body = {"input" if api == "responses" else "messages": body}
-    if not isinstance(body, Mapping):
+    if not isinstance(body, Mapping | list | tuple):
         return body, api
-    api = api or detect_api({**body, "tools": given} if given else dict(body))
-    return {
-        **body,
-        "tools": [_defined(each, api) if callable(each) else each for each in tools],
-    }, api
+    body = dict(body) if isinstance(body, Mapping) else list(body)
+    api = api or detect_api_with_tools(body, [dict(t) for t in tools if isinstance(t, Mapping)])
+    codec = CODECS[api]
+    fields = body if isinstance(body, dict) else {codec.list_key: body}
+    defined = [codec.encode_tool(_define_tool(tool)) if callable(tool) else tool for tool in tools]
+    return fields | {"tools": defined}, api
 
 
-def _defined(function: Callable[..., object], api: Api) -> Json:
+def _define_tool(function: Callable[..., object]) -> Tool:
     """A function's name, docstring and annotations are its definition."""
     from pydantic import PydanticUserError, TypeAdapter
 
@@ -58,12 +52,7 @@ def _defined(function: Callable[..., object], api: Api) -> Json:
         raise InvalidRequest(f"The tool {name} has no JSON Schema: {error.message}") from None
     if schema.get("type") != "object":
         raise InvalidRequest(f"The tool {name} must take all its arguments by name.")
-    named = {"name": name, "description": inspect.getdoc(function) or ""}
-    if api == "messages":
-        return named | {"input_schema": schema}
-    if api == "responses":
-        return {"type": "function", **named, "parameters": schema, "strict": False}
-    return {"type": "function", "function": named | {"parameters": schema}}
+    return Tool(name, inspect.getdoc(function) or "", schema)
 
 
 def contract_of(given: object) -> Contract | str | None:

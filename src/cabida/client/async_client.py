@@ -15,22 +15,25 @@ from cabida.client.arguments import Body, Tools, body_of, contract_of
 from cabida.client.stream_iterator import Pull
 from cabida.config.loader import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
-from cabida.core.conversation import Api, Json
+from cabida.core.conversation import Api, Json, Text
 from cabida.core.errors import ConfigError, InvalidRequest
+from cabida.core.events import PartDelta, PartStarted
 from cabida.core.failure import UpstreamFailed
 from cabida.core.output_type import Output
 from cabida.core.refusal import final_error
 from cabida.core.verdict import Plan, Verdict
 from cabida.engines import identify
-from cabida.pipeline.call import Call, Result
+from cabida.pipeline.call import Call
+from cabida.pipeline.result import Result
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.state import MemoryState, State
 from cabida.upstream.endpoint import Connections, Endpoint
 from cabida.wire import jsonio
-from cabida.wire.codecs import text_in
-from cabida.wire.sse import FrameSplitter
+from cabida.wire.codecs import CODECS
+from cabida.wire.detection import detect_api
+from cabida.wire.sse import Frame, FrameSplitter
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract
@@ -120,8 +123,8 @@ class Cabida:
 
         The request is counted whole. `plan` shows what its route would do to make it fit.
         """
-        call = _call(request, model, api, tools, offline=offline, counting=True)
-        return (await (await self._ready()).plan(call)).candidates[0]
+        call = _call(request, model, api, tools, offline=offline)
+        return (await (await self._ready()).count(call)).candidates[0]
 
     async def plan(
         self,
@@ -170,25 +173,13 @@ class Cabida:
         conversation: str | None = None,
     ) -> AsyncGenerator[Json]:
         """As `run`, yielding the protocol's own events. A fault at any point is raised."""
-        pipeline = await self._ready()
         call = _call(
-            request,
-            model,
-            api,
-            tools,
-            contract,
-            check_tools=check_tools,
-            conversation=conversation,
-            stream=True,
+            request, model, api, tools, contract, check_tools=check_tools, conversation=conversation
         )
-        splitter = FrameSplitter(pipeline.config.limits.reply_bytes)
-        async with aclosing(Pull(partial(pipeline.answer, call))) as stream:
-            while piece := await stream.read():
-                for frame in splitter.feed(piece):
-                    if frame.data and frame.data != b"[DONE]":
-                        yield jsonio.loads(frame.data)
-            if error := stream.serving.result().error:
-                raise error
+        async with aclosing(self._stream_frames(call)) as frames:
+            async for frame in frames:
+                if frame.data and frame.data != b"[DONE]":
+                    yield jsonio.loads(frame.data)
 
     async def stream_text(
         self,
@@ -199,11 +190,28 @@ class Cabida:
         conversation: str | None = None,
     ) -> AsyncGenerator[str]:
         """As `stream`, yielding only the answer's text, whatever the protocol."""
-        events = self.stream(request, model=model, api=api, conversation=conversation)
-        async with aclosing(events):
-            async for event in events:
-                if text := text_in(event):
-                    yield text
+        call = _call(request, model, api, None, conversation=conversation)
+        reader, texts = None, set()
+        async with aclosing(self._stream_frames(call)) as frames:
+            async for frame in frames:
+                if reader is None:
+                    body = jsonio.loads(call.content(self._pipeline.config.limits.body_bytes))
+                    reader = CODECS[call.api or detect_api(body)].reader(False)
+                for event in reader.read(frame):
+                    if isinstance(event, PartStarted) and isinstance(event.part, Text):
+                        texts.add(event.index)
+                    elif isinstance(event, PartDelta) and event.index in texts and event.text:
+                        yield event.text
+
+    async def _stream_frames(self, call: Call) -> AsyncGenerator[Frame]:
+        pipeline = await self._ready()
+        splitter = FrameSplitter(pipeline.config.limits.reply_bytes)
+        async with aclosing(Pull(partial(pipeline.answer, replace(call, stream=True)))) as stream:
+            while piece := await stream.read():
+                for frame in splitter.feed(piece):
+                    yield frame
+            if error := stream.serving.result().error:
+                raise error
 
     async def _ready(self) -> Pipeline:
         if upstream := self._upstream:

@@ -21,9 +21,9 @@ from pydantic import (
 )
 
 from cabida.core.conversation import Api
-from cabida.core.errors import suggest
+from cabida.core.errors import ConfigError
 from cabida.core.routing import Strategy
-from cabida.engines import ENGINES, GENERIC
+from cabida.engines import ENGINES, GENERIC, find_engine
 from cabida.engines.generic import PLACE_NAMES
 
 _HEADERS_OF_HTTP = ("host", "connection", "content-length", "transfer-encoding")
@@ -175,10 +175,10 @@ class DeploymentSettings(Section):
     @field_validator("engine")
     @classmethod
     def _known_engine(cls, value: str) -> str:
-        spelled = {re.sub(r"[\W_]", "", name): name for name in ENGINES}
-        if engine := spelled.get(re.sub(r"[\W_]", "", value.lower())):
-            return engine
-        raise ValueError(f"is not one of {', '.join(ENGINES)}.{suggest(value, ENGINES)}")
+        try:
+            return find_engine(value).name
+        except ConfigError as error:
+            raise ValueError(error.message) from None
 
     @field_validator("base_url")
     @classmethod

@@ -7,6 +7,8 @@ from datetime import date
 from difflib import get_close_matches
 from itertools import islice
 
+import msgspec
+
 from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
 from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings, quote
@@ -134,7 +136,7 @@ def to_strict_json(call: ToolCall) -> ToolCall:
         json.loads(call.arguments)
     except ValueError:
         arguments = json.dumps(read_arguments(call.arguments.strip() or "{}"), ensure_ascii=False)
-        return ToolCall(call.id, call.name, arguments, call.signature)
+        return msgspec.structs.replace(call, arguments=arguments)
     return call
 
 

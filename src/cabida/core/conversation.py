@@ -5,17 +5,31 @@ These are msgspec structs because a long history builds hundreds of them on ever
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+
+from cabida.core.change import Change
 
 Json: TypeAlias = dict[str, Any]
 Api: TypeAlias = Literal["chat", "messages", "responses"]
 Role: TypeAlias = Literal["system", "developer", "user", "assistant", "tool"]
 
 
-class Text(Struct, frozen=True, tag=True):
+class Native(Struct, frozen=True):
+    """A piece of a reply as its protocol wrote it, with all that the neutral form has no name for.
+
+    A writer of the same protocol starts from it, and any other ignores it.
+    """
+
+    api: Api
+    json: Json
+
+
+class Text(Struct, frozen=True, tag=True, omit_defaults=True):
     text: str
+    native: Native | None = None
 
 
 class Image(Struct, frozen=True, tag=True):
@@ -31,10 +45,11 @@ class Attachment(Struct, frozen=True, tag=True):
     filename: str | None = None
 
 
-class Reasoning(Struct, frozen=True, tag=True):
+class Reasoning(Struct, frozen=True, tag=True, omit_defaults=True):
     text: str
     signature: str | None = None
     """Signed or encrypted state that only its own provider can read."""
+    native: Native | None = None
 
 
 class ToolCall(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -44,13 +59,17 @@ class ToolCall(Struct, frozen=True, tag=True, omit_defaults=True):
     """JSON text."""
     signature: str | None = None
     """What Gemini wants back with it."""
+    native: Native | None = None
 
 
-class Opaque(Struct, frozen=True, tag=True):
+class Opaque(Struct, frozen=True, tag=True, omit_defaults=True):
     """A block that only its own protocol understands."""
 
     kind: str
     json: str
+    loads_tool: str | None = None
+    """The deferred tool that this block makes available."""
+    native: Native | None = None
 
 
 class ToolResult(Struct, frozen=True, tag=True):
@@ -69,7 +88,13 @@ class Message(Struct, frozen=True):
     parts: tuple[Part, ...]
     name: str | None = None
     sources: tuple[int, ...] = ()
-    """Its positions in the body's `messages` or `input`; none for a top-level system prompt."""
+    """Its entries in the body's list; none for a top-level system prompt."""
+
+    @property
+    def content(self) -> tuple[Part, ...]:
+        """Its parts or, for a tool message, those of its result."""
+        first = self.parts[0] if self.parts else None
+        return first.parts if type(first) is ToolResult else self.parts
 
 
 class Tool(Struct, frozen=True):
@@ -101,6 +126,8 @@ class OutputFormat(Struct, frozen=True):
 class Conversation(Struct, frozen=True, kw_only=True):
     model: str | None = None
     messages: tuple[Message, ...]
+    list_key: str = "messages"
+    """The field of the body that lists them."""
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice | None = None
     output_format: OutputFormat | None = None
@@ -132,14 +159,18 @@ class Request(Struct, frozen=True):
     api: Api
     body: Json
     conversation: Conversation
-    paths: tuple[str, ...] = ()
-    """Where each message stood in the caller's own request, if some have since been left out."""
     inputs: tuple[str | int, ...] = ()
     """For embeddings, which have no messages: each text, or how many token ids were given."""
-    origin: Request | None = None
-    """The request that this was made from."""
-    positions: tuple[int, ...] = ()
-    """Where each message stood in `origin`, unless the messages are the same."""
+    original: Request | None = None
+    """The caller's own request, if this one was made from it."""
+    origins: tuple[int, ...] = ()
+    """Each message's index in `original`. Empty where the messages stand as they did."""
+    changes: tuple[Change, ...] = ()
+    """All that was done to `original`."""
+
+
+def joined_text(parts: Iterable[Part]) -> str:
+    return "\n\n".join(part.text for part in parts if isinstance(part, Text) and part.text)
 
 
 def leading_system(conversation: Conversation) -> int:
@@ -152,8 +183,5 @@ def leading_system(conversation: Conversation) -> int:
 
 def has_media(conversation: Conversation, kinds: tuple[type, ...] = (Image, Attachment)) -> bool:
     return any(
-        isinstance(each, kinds)
-        for message in conversation.messages
-        for part in message.parts
-        for each in (part.parts if isinstance(part, ToolResult) else (part,))
+        isinstance(part, kinds) for message in conversation.messages for part in message.content
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cabida.core.conversation import Conversation, Request, ToolCall, ToolResult
 from cabida.core.count import Component, Count
-from cabida.core.origins import path_of, tool_path
+from cabida.core.origins import message_path, tool_path
 from cabida.core.verdict import Item
 
 NAME_LENGTH = 80
@@ -22,7 +22,7 @@ _ACTIONS: dict[Component, str] = {
 
 
 def message_item(request: Request, index: int, tokens: int) -> Item:
-    message, path = request.conversation.messages[index], path_of(request, index)
+    message, path = request.conversation.messages[index], message_path(request, index)
     if message.role == "tool":
         return Item(path, "tool result", result_name(request.conversation, index), tokens)
     return Item(path, f"{message.role} message", None, tokens)

@@ -1,4 +1,4 @@
-"""A model's answer in no protocol's terms, whole or as stream events."""
+"""A model's answer in no protocol's terms."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall
-from cabida.core.failure import Failure
+from cabida.core.conversation import Native, Opaque, Reasoning, Text, ToolCall
 
 StopReason: TypeAlias = Literal["stop", "length", "tool_calls", "refusal", "other"]
 
@@ -53,79 +52,37 @@ class Usage(Struct, frozen=True):
     """Otherwise `cached_tokens` is 0 for want of a figure."""
 
 
+ReplyPart: TypeAlias = Text | Reasoning | ToolCall | Opaque
+
+
 class Reply(Struct, frozen=True, kw_only=True):
     id: str = ""
     model: str = ""
-    parts: tuple[Text | Reasoning | ToolCall | Opaque, ...] = ()
+    parts: tuple[ReplyPart, ...] = ()
     stop_reason: StopReason | None = None
     usage: Usage | None = None
+    native: Native | None = None
 
     @property
     def text(self) -> str:
         return "".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
-    def written(self) -> int:
-        """Its `weight`, reasoning and arguments included."""
-        parts = self.parts
-        return sum([weight(getattr(p, "text", "") or getattr(p, "arguments", "")) for p in parts])
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def output_bytes(self) -> int:
+        return sum([byte_length(written_text(part)) for part in self.parts])
 
 
-def weight(text: str) -> int:
+def written_text(part: ReplyPart) -> str:
+    """What the model wrote in a part: its text, or a call's arguments."""
+    if isinstance(part, ToolCall):
+        return part.arguments
+    return "" if isinstance(part, Opaque) else part.text
+
+
+def byte_length(text: str) -> int:
     """Bytes follow tokens from one script to another better than characters do."""
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
-
-
-class Started(Struct, frozen=True):
-    id: str
-    model: str
-    input_tokens: int | None = None
-    """Our count, for a protocol that states the prompt's size before the upstream has."""
-
-
-class TextDelta(Struct, frozen=True):
-    text: str
-
-
-class ReasoningDelta(Struct, frozen=True):
-    text: str
-
-
-class CallStarted(Struct, frozen=True):
-    index: int
-    """Counts tool calls only, from 0."""
-    id: str
-    name: str
-    signature: str | None = None
-
-
-class ArgumentsDelta(Struct, frozen=True):
-    index: int
-    text: str
-
-
-class OpaqueDelta(Struct, frozen=True):
-    """Content that only its own protocol understands."""
-
-    kind: str
-
-
-class UsageReported(Struct, frozen=True):
-    usage: Usage
-    """Everything reported so far."""
-
-
-class Finished(Struct, frozen=True):
-    reason: StopReason
-
-
-class Ended(Struct, frozen=True):
-    """The protocol's last event: `[DONE]`, `message_stop`, `response.completed`."""
-
-
-class Failed(Struct, frozen=True):
-    failure: Failure
-
-
-Content: TypeAlias = TextDelta | ReasoningDelta | CallStarted | ArgumentsDelta | OpaqueDelta
-Event: TypeAlias = Started | Content | UsageReported | Finished | Ended | Failed

@@ -54,33 +54,6 @@ class Drift:
         self.widening = Widening(offset, share) if any(map(_missed, self._samples)) else None
 
 
-class KeyedDrift:
-    """A request can hold what we do not count, so each key's reports widen its own bounds."""
-
-    def __init__(self) -> None:
-        self.by_key: dict[str, Drift] = {}
-
-    def add(self, owner: str, sample: Sample, request_id: str) -> bool:
-        """Has any widening changed?"""
-        known = self.by_key.get(owner)
-        drift = known or self.by_key.setdefault(owner, Drift())
-        before = drift.widening
-        drift.add(sample, request_id)
-        return known is None or drift.widening != before
-
-    def widening(self, owner: str) -> Widening | None:
-        """A key with no reports takes what most have met, or a little of what one has."""
-        if own := self.by_key.get(owner):
-            return own.widening
-        found = [each.widening for each in self.by_key.values() if each.widening]
-        if 2 * len(found) <= len(self.by_key):
-            return None
-        offset, share = (min(each) for each in zip(*map(astuple, found), strict=True))
-        if len(found) == 1 and owner:
-            return Widening(min(offset, LONE_FRAMING), min(share, LONE_SHARE))
-        return Widening(offset, share)
-
-
 class Widening(Struct, frozen=True):
     offset: int
     share: float

@@ -1,24 +1,17 @@
-"""Whether a closer count than an estimate could change a verdict, or which candidate is chosen."""
-
-from collections.abc import Sequence
-
-from msgspec import Struct
+"""Whether a closer count than an estimate could change a verdict."""
 
 from cabida.core.admission import Envelope
 from cabida.core.conversation import Request
 from cabida.core.count import Count
-from cabida.core.reply import Usage
-from cabida.core.verdict import Verdict
 
-_MOST_OVERSHOOT = 4
+MAX_OVERSHOOT = 4
 """Times the truth, which an estimate nears only on text such as one character repeated."""
-_USUAL_OVERSHOOT = 1.4
 
 
-def least_size(count: Count, overshoot: float = _MOST_OVERSHOOT) -> int:
+def least_size(count: Count) -> int:
     """Of an anchored count, only the new text is in doubt."""
     known = count.total - 3 * (count.upper_bound - count.total) if count.method == "anchored" else 0
-    return max(known, int(count.total / overshoot))
+    return max(known, count.total // MAX_OVERSHOOT)
 
 
 def could_fit_after_all(request: Request, count: Count, envelope: Envelope) -> bool:
@@ -31,34 +24,11 @@ def could_fit_after_all(request: Request, count: Count, envelope: Envelope) -> b
     return rate is not None and asked > rate >= least_size(count)
 
 
-class Bid(Struct, frozen=True):
-    verdict: Verdict
-    count: Count
-    envelope: Envelope
-    estimated: str | None
-    """Where a closer count is to be had, its vocabulary. Estimates of one err together."""
-
-
-def cost_in_doubt(bids: Sequence[Bid]) -> set[str]:
-    """The deployments with an estimate on which it may turn who is the cheapest."""
-    priced = [bid for bid in bids if bid.verdict.expected_nanos is not None]
-    if len(priced) < 2:
-        return set()
-    best = min(priced, key=lambda bid: bid.verdict.expected_nanos or 0)
-    best_least, best_most = _costs(best)
-    doubtful = set()
-    for rival in priced:
-        least, most = _costs(rival)
-        together = rival.estimated == best.estimated
-        if (least < best_least or most < best_most) if together else least < best_most:
-            doubtful |= {bid.verdict.deployment for bid in (best, rival) if bid.estimated}
-    return doubtful
-
-
-def _costs(bid: Bid) -> tuple[int, int]:
-    verdict, count, envelope = bid.verdict, bid.count, bid.envelope
-    if not (bid.estimated and envelope.price):
-        return (verdict.expected_nanos or 0,) * 2
-    output = min(verdict.reserved_output, envelope.own_reserve(count.total))
-    least = envelope.price.cost(Usage(least_size(count, _USUAL_OVERSHOOT), output))
-    return least, envelope.price.cost(Usage(count.upper_bound, output))
+def could_change_verdict(request: Request, count: Count, envelope: Envelope) -> bool:
+    """Is a limit so near that the provider's own count could fall on its other side?"""
+    reserved = envelope.own_reserve(count.total)
+    # The bound is not a certainty, so the range reaches a little past it.
+    spread = (count.upper_bound - count.total) * 5 // 4
+    reserves = (reserved, request.conversation.output_cap or reserved)
+    limits = (envelope.input_limit(reserve)[0] for reserve in reserves)
+    return any(limit is not None and abs(limit - count.total) <= spread for limit in limits)

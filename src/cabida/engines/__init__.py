@@ -1,15 +1,19 @@
 """One module for each engine or provider. No other package knows any of them by name.
 
-Every module here gives an `ENGINE`, and is found by being here.
+Every module here gives an `ENGINE`, and is found by being here. Another package adds one under the
+entry point `cabida.engines`, which is loaded only when a configuration names it.
 """
 
 import os
+import re
 from contextlib import suppress
+from copy import copy
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from cabida.core.errors import ConfigError, suggest
 from cabida.core.failure import UpstreamFailed
 from cabida.engines.generic import ENGINE as GENERIC
 from cabida.engines.generic import Engine
@@ -21,7 +25,42 @@ _modules = (each.name for each in iter_modules(__path__) if not each.ispkg)
 _found = (import_module(f"{__name__}.{name}").ENGINE for name in _modules)
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in _found}
 
-__all__ = ["ENGINES", "GENERIC", "Engine", "identify", "provider_at", "providers_with_keys"]
+__all__ = [
+    "ENGINES",
+    "GENERIC",
+    "Engine",
+    "find_engine",
+    "identify",
+    "provider_at",
+    "providers_with_keys",
+]
+
+
+def find_engine(name: str) -> Engine:
+    """Find an engine however its name is punctuated. A `ConfigError` completes "engine ..."."""
+    if known := ENGINES.get(name) or {_bare(key): e for key, e in ENGINES.items()}.get(_bare(name)):
+        return known
+    from importlib.metadata import entry_points
+
+    offered = {_bare(point.name): point for point in entry_points(group="cabida.engines")}
+    if (point := offered.get(_bare(name))) is None:
+        names = list(dict.fromkeys([*ENGINES, *(point.name for point in offered.values())]))
+        raise ConfigError(f"is not one of {', '.join(names)}.{suggest(name, names)}")
+    try:
+        loaded = point.load()
+        engine = loaded() if isinstance(loaded, type) else getattr(loaded, "ENGINE", loaded)
+    except Exception as error:
+        raise ConfigError(f"could not be loaded from {point.value}: {error!r}") from error
+    if not isinstance(engine, Engine):
+        raise ConfigError(f"comes from {point.value}, which is not a cabida.engines.Engine")
+    # Named by its entry point, so that it can never take a built-in engine's place.
+    engine = ENGINES[point.name] = copy(engine)
+    engine.name = point.name
+    return engine
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def providers_with_keys() -> list[str]:

@@ -8,7 +8,7 @@ from cabida.core.conversation import Json
 from cabida.engines.generic import COUNTED_BY_MESSAGES, PLAIN_NAMES, Counting, Engine, Facts, tokens
 from cabida.engines.quirks import claude
 from cabida.engines.quirks.settings import EFFORTS
-from cabida.engines.quirks.transforms import Edit, Target
+from cabida.engines.quirks.transforms import Target, Transform
 
 if TYPE_CHECKING:
     from cabida.upstream.endpoint import Endpoint
@@ -24,8 +24,8 @@ class Claude(Engine):
     tells_facts = False
     family = "claude"
 
-    def edits(self, target: Target) -> Sequence[Edit]:
-        return claude.EDITS if target.api == "messages" else super().edits(target)
+    def transforms(self, target: Target) -> Sequence[Transform]:
+        return claude.TRANSFORMS if target.api == "messages" else super().transforms(target)
 
     def counting_route(self) -> tuple[str, Json]:
         """Its path, and the fields that it wants beside the request's."""

@@ -1,21 +1,27 @@
+from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
-from cabida.engines.generic import PLAIN_NAMES, USUAL_EDITS, Engine
+from cabida.engines.generic import PLAIN_NAMES, USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.reasoning import chat_reasoning
-from cabida.engines.quirks.transforms import Edited, Target, each_entry
+from cabida.engines.quirks.transforms import Target
+from cabida.wire.body_edits import Edit, map_entries
 
 
-def reasoning_with_calls(body: Json, target: Target) -> Edited:
+def reasoning_with_calls(body: Json, target: Target) -> Edit | None:
     def message(entry: Json) -> Json:
         lacking = entry.get("tool_calls") and not entry.get("reasoning_content")
         return entry | {"reasoning_content": " "} if lacking else entry
 
     wanted = target.profile.wants_reasoning
-    return each_entry(body, message, "gave calls blank reasoning") if wanted else None
+    return (
+        map_entries(body, message, Change("reasoning", "gave calls blank reasoning"))
+        if wanted
+        else None
+    )
 
 
-def no_schema(body: Json, target: Target) -> Edited:
+def no_schema(body: Json, target: Target) -> Edit | None:
     if (body.get("response_format") or {}).get("type") == "json_schema":
         raise Untranslatable("This provider cannot be held to a JSON Schema.")
     return None
@@ -26,8 +32,13 @@ class DeepSeek(Engine):
     base_url = "https://api.deepseek.com/v1"
     key_env = "DEEPSEEK_API_KEY"
     structured_output = False
-    chat_edits = (
-        *(call_ids(".+"), chat_reasoning("reasoning_content"), reasoning_with_calls, *USUAL_EDITS),
+    chat_transforms = (
+        *(
+            call_ids(".+"),
+            chat_reasoning("reasoning_content"),
+            reasoning_with_calls,
+            *USUAL_TRANSFORMS,
+        ),
         no_schema,
     )
     price_lists = ("deepseek",)

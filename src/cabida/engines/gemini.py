@@ -1,17 +1,19 @@
 from urllib.parse import quote
 
+from cabida.core.change import Change
 from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
-from cabida.engines.generic import USUAL_EDITS, Counting, Engine, field
+from cabida.engines.generic import USUAL_TRANSFORMS, Counting, Engine, field
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.roles import no_echoed_fields
 from cabida.engines.quirks.settings import leaving_out
-from cabida.engines.quirks.transforms import Edited, Target, each_entry
+from cabida.engines.quirks.transforms import Target
+from cabida.wire.body_edits import Edit, map_entries
 from cabida.wire.encoders import call_arguments
 from cabida.wire.signatures import RESOLD, UNSIGNED, signature_of, with_signature
 
 
-def signatures(body: Json, target: Target) -> Edited:
+def signatures(body: Json, target: Target) -> Edit | None:
     """It checks only the current turn's, but every step gets one, so that none changes later."""
 
     def message(entry: Json) -> Json:
@@ -25,7 +27,11 @@ def signatures(body: Json, target: Target) -> Edited:
         return entry | {"tool_calls": [with_signature(calls[0], signature), *calls[1:]]}
 
     signing = target.profile.signs_calls
-    return each_entry(body, message, "gave unsigned calls a signature") if signing else None
+    return (
+        map_entries(body, message, Change("reasoning", "gave unsigned calls a signature"))
+        if signing
+        else None
+    )
 
 
 class Gemini(Engine):
@@ -34,8 +40,8 @@ class Gemini(Engine):
     base_url: str | None = "https://generativelanguage.googleapis.com/v1beta/openai"
     key_env: str | None = "GEMINI_API_KEY"
     output_shares_window = False
-    chat_edits = (
-        *(signatures, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_EDITS),
+    chat_transforms = (
+        *(signatures, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_TRANSFORMS),
         # It refuses any field that it does not know, and a null in place of an object.
         no_echoed_fields,
         leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),

@@ -19,8 +19,8 @@ from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import no_thinking_blocks, unissued_items, unsigned_thinking
 from cabida.engines.quirks.roles import no_developer
-from cabida.engines.quirks.transforms import Edit, Target
-from cabida.wire.codecs import CODECS
+from cabida.engines.quirks.transforms import Target, Transform
+from cabida.wire.body_edits import without
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
@@ -33,7 +33,7 @@ PLACE_NAMES = {
     "project": (r"[A-Za-z0-9][A-Za-z0-9_.:-]*", "my-project"),
 }
 """A pattern and an example of each. They become part of an address."""
-USUAL_EDITS = (no_developer, settings.effort, settings.forced_tools, settings.stop_sequences)
+USUAL_TRANSFORMS = (no_developer, settings.effort, settings.forced_tools, settings.stop_sequences)
 """What a hosted Chat provider needs, unless it is OpenAI."""
 _OWN_IDS = call_ids(None)
 # The counting route refuses fields that do not shape the prompt.
@@ -153,9 +153,8 @@ class Engine:
     rate_counts_output = False
     """The output cap counts towards its tokens per minute."""
     takes_stream_options = True
-    least_output = 1
-    """The lowest output cap that it takes through Responses."""
-    chat_edits: Sequence[Edit] = ()
+    min_output_caps: Mapping[Api, int] = {}
+    chat_transforms: Sequence[Transform] = ()
 
     # What is known of its models.
     tells_facts = True
@@ -209,9 +208,13 @@ class Engine:
         """How to get a token where there is no key."""
         return None
 
-    def addressed(self, api: Api, body: Json) -> tuple[str, Json]:
+    def addressed(self, path: str, body: Json) -> tuple[str, Json]:
         """The path to which a finished request is posted, and its body there."""
-        return CODECS[api].path, body
+        return path, body if self.takes_stream_options else without(body, ["stream_options"])
+
+    def added_headers(self, request: Request, headers: Mapping[str, str]) -> dict[str, str]:
+        """The headers that what `transforms` put in a request depends on."""
+        return claude.beta_headers(request.body, headers) if request.api == "messages" else {}
 
     def listed_name(self, model: str) -> str:
         """The model's name in its price lists."""
@@ -241,12 +244,16 @@ class Engine:
         # An engine's grammar for the answer leaves the model no way to call a tool.
         return None if self.self_hosted and request.conversation.tools else structure
 
-    def edits(self, target: Target) -> Sequence[Edit]:
+    def transforms(self, target: Target) -> Sequence[Transform]:
         """What makes a request right for this engine. The result is counted, and then sent."""
         if target.api == "chat":
-            return (no_thinking_blocks, *self.chat_edits) if self.self_hosted else self.chat_edits
+            return (
+                (no_thinking_blocks, *self.chat_transforms)
+                if self.self_hosted
+                else self.chat_transforms
+            )
         if target.profile.claude:
-            return claude.EDITS
+            return claude.TRANSFORMS
         if self.self_hosted:
             return (_OWN_IDS,)
         return _OWN_IDS, unsigned_thinking if target.api == "messages" else unissued_items
@@ -297,6 +304,11 @@ class Engine:
     ) -> list[tuple[int, int]] | None:
         """The tokens of each text to be embedded, and their bound, where the engine can say."""
         return None
+
+    def total_is_exact(self, request: Request) -> bool:
+        """Is `count_total` what the request will be charged for? Anthropic's is an estimate."""
+        own = self.self_hosted and not self.total_falls_short(request)
+        return own or request.api == "responses"
 
     def total_falls_short(self, request: Request) -> bool:
         """Does `count_total` leave out part of this request?"""

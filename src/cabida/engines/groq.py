@@ -1,5 +1,5 @@
 from cabida.core.conversation import OutputFormat, Request
-from cabida.engines.generic import USUAL_EDITS, Engine
+from cabida.engines.generic import USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.roles import no_echoed_fields
@@ -13,7 +13,12 @@ class Groq(Engine):
     cap_field = "max_completion_tokens"
     structured_output = False
     rate_counts_output = True
-    chat_edits = (call_ids(".+"), chat_reasoning("reasoning"), no_echoed_fields, *USUAL_EDITS)
+    chat_transforms = (
+        call_ids(".+"),
+        chat_reasoning("reasoning"),
+        no_echoed_fields,
+        *USUAL_TRANSFORMS,
+    )
     price_lists = ("groq",)
     bare_names = r".+"
     resells = True

@@ -1,18 +1,21 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from cabida.core.change import Change
 from cabida.core.conversation import Api, Json, OutputFormat, Request
 from cabida.engines.generic import PLAIN_NAMES, Counting, Engine
 from cabida.engines.quirks import settings
 from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.claude import NOT_STRICT
 from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import chat_reasoning, unissued_items
 from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
-from cabida.engines.quirks.transforms import Edit, Edited, Target
+from cabida.engines.quirks.transforms import Target, Transform
+from cabida.wire.body_edits import Edit
 from cabida.wire.encoders import openai_effort
 
-LEAST_OUTPUT = 16
+MIN_OUTPUT_CAP = 16
 
 # The counting route refuses fields that do not shape the prompt.
 _COUNTED = (
@@ -21,7 +24,7 @@ _COUNTED = (
 )
 
 
-def strict_tools(body: Json, target: Target) -> Edited:
+def strict_tools(body: Json, target: Target) -> Edit | None:
     """Claude's strict tools may have optional fields, and these may not."""
 
     def tool(definition: Json) -> Json:
@@ -32,23 +35,18 @@ def strict_tools(body: Json, target: Target) -> Edited:
         return definition | {"strict": False}
 
     tools = [tool(each) for each in body.get("tools") or ()]
-    return (
-        (body | {"tools": tools}, "made tools not strict")
-        if tools and tools != body["tools"]
-        else None
-    )
+    return Edit(body | {"tools": tools}, NOT_STRICT) if tools and tools != body["tools"] else None
 
 
-def least_output(body: Json, target: Target) -> Edited:
-    if 0 < (body.get("max_output_tokens") or 0) < LEAST_OUTPUT:
-        return body | {
-            "max_output_tokens": LEAST_OUTPUT
-        }, f"raised the output cap to {LEAST_OUTPUT}"
-    return None
+def raise_output_cap(body: Json, target: Target) -> Edit | None:
+    if not 0 < (body.get("max_output_tokens") or 0) < MIN_OUTPUT_CAP:
+        return None
+    change = Change("output_cap", f"raised the output cap to {MIN_OUTPUT_CAP}")
+    return Edit(body | {"max_output_tokens": MIN_OUTPUT_CAP}, change)
 
 
 _SETTINGS = (settings.effort, settings.sampling, strict_tools)
-_RESPONSES_EDITS = (call_ids(".{1,64}"), unissued_items, least_output, *_SETTINGS)
+_RESPONSES_TRANSFORMS = (call_ids(".{1,64}"), unissued_items, raise_output_cap, *_SETTINGS)
 
 
 class OpenAI(Engine):
@@ -58,8 +56,8 @@ class OpenAI(Engine):
     speaks: tuple[Api, ...] = ("chat", "responses")
     cap_field = "max_completion_tokens"
     takes_late_system = True
-    least_output = LEAST_OUTPUT
-    chat_edits = (call_ids(".{1,40}"), chat_reasoning(), settings.stop_sequences, *_SETTINGS)
+    min_output_caps: Mapping[Api, int] = {"responses": MIN_OUTPUT_CAP}
+    chat_transforms = (call_ids(".{1,40}"), chat_reasoning(), settings.stop_sequences, *_SETTINGS)
     tells_facts = False
     price_lists: tuple[str, ...] = ("openai",)
     bare_names: str | None = PLAIN_NAMES
@@ -88,8 +86,8 @@ class OpenAI(Engine):
             return structure
         return replace(structure, schema=without_bounds(structure.schema))
 
-    def edits(self, target: Target) -> Sequence[Edit]:
-        return _RESPONSES_EDITS if target.api == "responses" else super().edits(target)
+    def transforms(self, target: Target) -> Sequence[Transform]:
+        return _RESPONSES_TRANSFORMS if target.api == "responses" else super().transforms(target)
 
     async def count_total(self, counting: Counting) -> int | None:
         if counting.request.api != "responses":

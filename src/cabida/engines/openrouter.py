@@ -1,21 +1,24 @@
 from collections.abc import Sequence
 
+from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.engines.generic import Engine
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.transforms import Edit, Edited, Target, each_entry, without
+from cabida.engines.quirks.transforms import Target, Transform
+from cabida.wire.body_edits import Edit, map_entries, without
 from cabida.wire.signatures import DETAIL, RESOLD, UNSIGNED, resold_signature, signature_of
 
 _MAKERS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini"}
 
 
-def no_compression(body: Json, target: Target) -> Edited:
+def no_compression(body: Json, target: Target) -> Edit | None:
     """It cuts the middle out of a prompt for small models unless told not to."""
-    whole = {"plugins": [{"id": "context-compression", "enabled": False}]}
-    return None if "plugins" in body else (body | whole, "turned context compression off")
+    off = {"plugins": [{"id": "context-compression", "enabled": False}]}
+    change = Change("settings", "turned context compression off")
+    return None if "plugins" in body else Edit(body | off, change)
 
 
-def signatures(body: Json, target: Target) -> Edited:
+def signatures(body: Json, target: Target) -> Edit | None:
     """Gemini wants its signatures here too, but in `reasoning_details`."""
 
     def message(entry: Json) -> Json:
@@ -31,7 +34,7 @@ def signatures(body: Json, target: Target) -> Edited:
             "reasoning_details": [DETAIL | {"id": call_id, "data": data}],
         }
 
-    return each_entry(body, message, "gave unsigned calls a signature")
+    return map_entries(body, message, Change("reasoning", "gave unsigned calls a signature"))
 
 
 def _is_intact(detail: object) -> bool:
@@ -39,22 +42,22 @@ def _is_intact(detail: object) -> bool:
 
 
 # A signature names its call, so an id is not shortened.
-_SIGNING_EDITS = (call_ids(".+"), signatures, no_compression)
+_SIGNING_TRANSFORMS = (call_ids(".+"), signatures, no_compression)
 
 
 class OpenRouter(Engine):
     name = "openrouter"
     base_url = "https://openrouter.ai/api/v1"
     key_env = "OPENROUTER_API_KEY"
-    chat_edits = (call_ids(".{1,40}"), no_compression)
+    chat_transforms = (call_ids(".{1,40}"), no_compression)
     price_lists = ("openrouter",)
     bare_names = r".*/.*"
     resells = True
     adds_tool_paragraph = False
 
-    def edits(self, target: Target) -> Sequence[Edit]:
+    def transforms(self, target: Target) -> Sequence[Transform]:
         signing = target.api == "chat" and target.profile.signs_calls
-        return _SIGNING_EDITS if signing else super().edits(target)
+        return _SIGNING_TRANSFORMS if signing else super().transforms(target)
 
     def makers(self, model: str) -> list[tuple[str, str]]:
         vendor, _, bare = model.partition("/")

@@ -1,4 +1,4 @@
-from cabida.engines.generic import USUAL_EDITS, Engine
+from cabida.engines.generic import USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.reasoning import chat_reasoning
 
 
@@ -7,7 +7,7 @@ class Together(Engine):
     base_url = "https://api.together.ai/v1"
     domains = (".together.xyz",)
     key_env = "TOGETHER_API_KEY"
-    chat_edits = (chat_reasoning("reasoning_content", "reasoning"), *USUAL_EDITS)
+    chat_transforms = (chat_reasoning("reasoning_content", "reasoning"), *USUAL_TRANSFORMS)
     price_lists = ("together",)
     resells = True
 

@@ -11,8 +11,8 @@ from cabida.core.conversation import Api, Json
 from cabida.engines.anthropic import Claude
 from cabida.engines.gemini import Gemini
 from cabida.engines.generic import Counting, Engine, Place, SignIn
-from cabida.engines.quirks.transforms import without
 from cabida.upstream.credentials import Token
+from cabida.wire.body_edits import without
 
 if TYPE_CHECKING:
     from cabida.upstream.endpoint import Endpoint
@@ -91,7 +91,7 @@ class Vertex(Engine):
 
 
 class VertexClaude(Vertex, Claude):
-    def addressed(self, api: Api, body: Json) -> tuple[str, Json]:
+    def addressed(self, path: str, body: Json) -> tuple[str, Json]:
         method = "streamRawPredict" if body.get("stream") else "rawPredict"
         path = f"{_CLAUDES}/{quote(body['model'], safe='@')}:{method}"
         return path, without(body, ["model"]) | _VERSION
@@ -106,9 +106,9 @@ class VertexGemini(Vertex, Gemini):
     def maker_of(self, model: str, api: Api) -> str:
         return Gemini.name
 
-    def addressed(self, api: Api, body: Json) -> tuple[str, Json]:
+    def addressed(self, path: str, body: Json) -> tuple[str, Json]:
         named = body if "/" in body["model"] else body | {"model": f"google/{body['model']}"}
-        return super().addressed(api, named)
+        return super().addressed(path, named)
 
     async def count_total(self, counting: Counting) -> int | None:
         return None  # The Gemini API's counting route is not served here.

@@ -3,14 +3,15 @@ from msgspec.structs import replace
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.core.failure import Failure
-from cabida.engines.generic import USUAL_EDITS, Engine
+from cabida.engines.generic import USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.settings import leaving_out
-from cabida.engines.quirks.transforms import Edited, Target, blocks_of
+from cabida.engines.quirks.transforms import Target
+from cabida.wire.body_edits import Edit, content_blocks
 
 
-def no_gifs(body: Json, target: Target) -> Edited:
-    for block in (each for message in body["messages"] for each in blocks_of(message)):
+def no_gifs(body: Json, target: Target) -> Edit | None:
+    for block in (each for message in body["messages"] for each in content_blocks(message)):
         match block:
             case {"image_url": {"url": str(url)}} if url.startswith("data:image/gif"):
                 raise Untranslatable("This provider takes no GIF images.")
@@ -23,8 +24,8 @@ class XAI(Engine):
     base_url = "https://api.x.ai/v1"
     key_env = "XAI_API_KEY"
     speaks = ("chat", "responses")
-    chat_edits = (
-        *(chat_reasoning("reasoning_content"), no_gifs, *USUAL_EDITS),
+    chat_transforms = (
+        *(chat_reasoning("reasoning_content"), no_gifs, *USUAL_TRANSFORMS),
         # It refuses even a penalty of 0.
         leaving_out("presence_penalty", "frequency_penalty"),
     )

@@ -39,8 +39,8 @@ class Space(Struct, frozen=True):
     """It is admitted by a loose upper bound, which leaves part of the limit unusable."""
 
 
-def fit(request: Request, appended: int, space: Space) -> Search:
-    history = History(request, appended)
+def fit(request: Request, space: Space) -> Search:
+    history = History(request)
     messages = history.messages
     opening = sum(
         history.size(at, at + 1)

@@ -8,6 +8,7 @@ from cabida.core.conversation import (
     Attachment,
     Image,
     Message,
+    Opaque,
     Part,
     Reasoning,
     Request,
@@ -15,8 +16,8 @@ from cabida.core.conversation import (
     ToolCall,
     ToolResult,
 )
+from cabida.core.origins import count_appended
 from cabida.fitting.notes import size_of
-from cabida.wire.offering import referenced
 
 FRAMING = 8
 MEDIA = 1000
@@ -43,10 +44,10 @@ class Turn(Struct, frozen=True):
 
 
 class History:
-    def __init__(self, request: Request, appended: int) -> None:
-        """A repair's `appended` messages are part of the latest exchange, not an instruction."""
-        self.request, self.messages = request, request.conversation.messages
-        own = len(self.messages) - appended
+    def __init__(self, request: Request) -> None:
+        self.messages = request.conversation.messages
+        # A repair's messages are part of the latest exchange, and not a new instruction.
+        own = len(self.messages) - count_appended(request)
         users = [at for at, each in enumerate(self.messages[:own]) if each.role == "user"]
         self.instructions = {*users[:1], *users[-1:], *range(own, len(self.messages))[-1:]}
         starts = _starts(self.messages, users[0] if users else -1)
@@ -66,13 +67,12 @@ class History:
             whole, least = _sizes(message)
             size, noted = size + whole, noted + least
             instructs = instructs or message.role == "user"
-            pinned = pinned or (message.role == "tool" and any(map(referenced, parts_of(message))))
+            pinned = pinned or (message.role == "tool" and any(map(_loads_tool, message.content)))
         return Turn(start, end, size, noted, instructs, pinned)
 
 
-def parts_of(message: Message) -> tuple[Part, ...]:
-    first = message.parts[0] if message.parts else None
-    return first.parts if type(first) is ToolResult else message.parts
+def _loads_tool(part: Part) -> bool:
+    return type(part) is Opaque and part.loads_tool is not None
 
 
 def naming_for(size: int) -> int:
@@ -106,7 +106,7 @@ def _starts(messages: tuple[Message, ...], first_user: int) -> list[int]:
 
 def _sizes(message: Message) -> tuple[int, int]:
     text = other = kept = 0
-    for part in parts_of(message):
+    for part in message.content:
         if type(part) is Text:
             text += size_of(part.text)
         elif type(part) is ToolCall:

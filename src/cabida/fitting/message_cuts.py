@@ -6,7 +6,16 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cabida.core.conversation import Attachment, Image, Message, Reasoning, Text, ToolCall
+from cabida.core.conversation import (
+    Attachment,
+    Image,
+    Message,
+    Reasoning,
+    Text,
+    ToolCall,
+    joined_text,
+)
+from cabida.core.rewrite import Rewrite
 from cabida.fitting import notes
 from cabida.fitting.history import (
     MEDIA,
@@ -15,11 +24,8 @@ from cabida.fitting.history import (
     History,
     Turn,
     naming_for,
-    parts_of,
 )
 from cabida.fitting.search import Trial
-from cabida.wire.encoders import joined_text
-from cabida.wire.history_edits import Rewrite, entries_of, marker_in, rewritten
 
 # Shares of the room that the history has.
 KEPT_INSTRUCTIONS = 0.1
@@ -46,14 +52,14 @@ class Cut(Struct, frozen=True):
 
 
 def cut_to(history: History, cut: Cut) -> Trial:
-    messages, entries = history.messages, entries_of(history.request)
+    messages = history.messages
     dropped, spared = history.turns[: cut.dropped], _spared(history, cut)
     noted_end = history.turns[cut.noted - 1].end if cut.noted else history.opening
     kept: dict[int, Rewrite | None] = dict.fromkeys(range(history.opening))
     standing = {name for at in kept for name in notes.names_in(joined_text(messages[at].parts))}
     names = notes.chosen(_names_of(history, dropped), int(NAMES_OF_DROPPED * cut.room), standing)
     standing.update(names)
-    gap: list[Message] = []
+    gap = 0
     said: set[object] = set()
     shortened = clipped = 0
     for at in range(history.opening, len(messages)):
@@ -64,28 +70,21 @@ def cut_to(history: History, cut: Cut) -> Trial:
                 kept[at] = None
                 said.add(message.parts)
             else:
-                gap.append(message)
+                gap += 1
             continue
         if at < noted_end and not (instructs or at in history.instructions):
             change = _noted(message, standing)
             shortened += change is not None
         if gap:
-            marker = marker_in([entries[source] for each in gap for source in each.sources])
-            preface = notes.note(f"{len(gap)} earlier messages", names)
-            change, gap, names = (
-                replace(change or Rewrite(), preface=preface, marker=marker),
-                [],
-                [],
-            )
+            preface = notes.note(f"{gap} earlier messages", names)
+            change = replace(change or Rewrite(), preface=preface)
+            gap, names = 0, []
         kept[at] = change
     for at in _clippable(history) if cut.ends else ():
         if change := _clipped(messages[at], cut.ends or 0, kept[at] or Rewrite()):
             kept[at], clipped = change, clipped + 1
-    request = rewritten(history.request, [(messages[at], change) for at, change in kept.items()])
     left_out = len(messages) - len(kept)
-    return Trial(
-        request=request, step=cut.step, dropped=left_out, shortened=shortened, clipped=clipped
-    )
+    return Trial(kept=kept, step=cut.step, dropped=left_out, shortened=shortened, clipped=clipped)
 
 
 def longest_in_latest(history: History) -> int:
@@ -120,13 +119,13 @@ def _names_of(history: History, dropped: Sequence[Turn]) -> Iterator[str]:
         else ()
     )
     used = (part.arguments for each in messages for part in each.parts if type(part) is ToolCall)
-    seen = (joined_text(parts_of(each)) for each in messages)
+    seen = (joined_text(each.content) for each in messages)
     return chain.from_iterable(notes.names_in(text)[:24] for text in chain(used, seen))
 
 
 def _noted(message: Message, standing: set[str]) -> Rewrite | None:
     """`standing` holds the names that earlier text has, and gains this message's."""
-    parts = parts_of(message)
+    parts = message.content
     text, media = joined_text(parts), _media_in(message)
     size, note = notes.size_of(text), None
     if message.role == "user":
@@ -160,7 +159,7 @@ def _clippable(history: History) -> list[int]:
 
 
 def _clipped(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
-    parts = parts_of(message)
+    parts = message.content
     text, media, naming = joined_text(parts), _media_in(message), min(keep // 32, 200)
     room_for = min(media, keep // (MEDIA * CHARACTERS_PER_TOKEN))
     ends = notes.ends_of(text, keep, naming) + _lost(media - room_for)
@@ -175,7 +174,7 @@ def _clipped(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
 
 
 def _media_in(message: Message) -> int:
-    return sum(isinstance(part, Image | Attachment) for part in parts_of(message))
+    return sum(isinstance(part, Image | Attachment) for part in message.content)
 
 
 def _lost(media: int) -> str:
@@ -185,7 +184,7 @@ def _lost(media: int) -> str:
 def _length(message: Message) -> int:
     lengths = (
         len(part.arguments if isinstance(part, ToolCall) else part.text)
-        for part in parts_of(message)
+        for part in message.content
         if isinstance(part, Text | Reasoning | ToolCall)
     )
     return sum(lengths) + _media_in(message) * MEDIA * CHARACTERS_PER_TOKEN

@@ -9,11 +9,12 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from cabida.core.conversation import Request
+from cabida.core.rewrite import Rewrite
 
 
 class Trial(Struct, frozen=True, kw_only=True):
-    request: Request
+    kept: dict[int, Rewrite | None]
+    """The messages that stay, by index, and how each is shortened."""
     step: int = 0
     dropped: int = 0
     shortened: int = 0

@@ -1,7 +1,8 @@
-"""What a call costs on a deployment, where a provider may have run other models for it."""
+"""What an attempt is charged, and the most that one could be."""
 
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.clock import today
@@ -9,11 +10,60 @@ from cabida.config import catalogue
 from cabida.core.conversation import Json
 from cabida.core.money import Price
 from cabida.core.reply import Usage
+from cabida.fleet.candidate import Candidate
+from cabida.fleet.exchange import Exchange
 from cabida.fleet.snapshot import Snapshot
+from cabida.fleet.usage import LONGEST_OUTPUT, Asked, billed
 from cabida.wire import charges
 
-STATED_TIMES, STATED_EXTRA_NANOS = 20, 100_000_000
+UNBEGUN_SECONDS = 0.05
+"""A caller that leaves sooner has left before any model could begin to write."""
+SILENT_TOKENS_PER_SECOND = 200
+"""Reasoning is often not streamed, so it is taken to go on until the first content."""
+STATED_TIMES = 20
+STATED_EXTRA_NANOS = 100_000_000
 """How far above our own figure an upstream's may be: its provider and its add-ons vary."""
+
+
+class Bill(Struct, frozen=True):
+    usage: Usage
+    cost_nanos: int | None
+    """None where the deployment has no price."""
+
+
+def charge(exchange: Exchange, *, budgeted: bool) -> Bill | None:
+    """Bill an attempt, unless it failed in a way that no provider charges for."""
+    candidate, received, failure = exchange.candidate, exchange.received, exchange.failure
+    if failure and failure.kind != "timeout" and received.begun_at is None:
+        return None
+    allowance, reported = _allowance(candidate, exchange.request_bytes), exchange.usage
+    usage = billed(reported, allowance, received.output_bytes, exchange.completed)
+    if budgeted and not (exchange.completed or (received.reply.stop_reason and reported)):
+        # No usage came, and a budget must not be escaped by hanging up.
+        if received.begun_at is not None:
+            unseen = int((received.begun_at - exchange.began) * SILENT_TOKENS_PER_SECOND)
+            output = min(allowance.output, (usage.output_tokens or 0) + unseen)
+            usage = replace(usage, output_tokens=output)
+        elif exchange.ended - exchange.began > UNBEGUN_SECONDS:
+            usage = replace(usage, output_tokens=allowance.output)
+    return Bill(usage, cost(candidate.snapshot, candidate.deployment.engine.name, usage))
+
+
+def max_cost(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: int) -> int:
+    """Price the dearest usage that a request allows."""
+    usages = charges.allowed(body, prompt, output)
+    return max([cost(snapshot, engine, usage) or 0 for usage in usages])
+
+
+def _allowance(candidate: Candidate, size: int) -> Asked:
+    verdict, envelope = candidate.verdict, candidate.snapshot.envelope
+    bound = verdict.upper_bound or 0
+    output = candidate.output_cap or envelope.output_room(bound) or LONGEST_OUTPUT
+    output = (
+        0 if candidate.request.inputs else max(0, output) * candidate.request.conversation.choices
+    )
+    counted = verdict.input_tokens or 0
+    return Asked(counted, bound, output, size, candidate.is_plain_text, envelope.window)
 
 
 def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
@@ -32,9 +82,3 @@ def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
 def _price_of(snapshot: Snapshot, engine: str, model: str) -> Price | None:
     other, own = (catalogue.lookup(each, engine, today()) for each in (model, snapshot.model))
     return other.price if other and not (own and own.name == other.name) else None
-
-
-def most(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: int) -> int:
-    """The dearest that this request allows."""
-    usages = charges.allowed(body, prompt, output)
-    return max([cost(snapshot, engine, usage) or 0 for usage in usages])

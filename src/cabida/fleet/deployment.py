@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from cabida.config.schema import Config, DeploymentSettings
@@ -18,14 +19,16 @@ from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, unreachable
 from cabida.engines import ENGINES
 from cabida.fleet import counters
-from cabida.fleet.cooldown import Cooling
+from cabida.fleet.cooldown import Cooling, read_cooling
 from cabida.fleet.endpoints import connect
 from cabida.fleet.evidence import Evidence
-from cabida.fleet.observations import FRESH_SECONDS, Knowledge
+from cabida.fleet.observations import FRESH_SECONDS, Observations
 from cabida.fleet.snapshot import Snapshot, survey
 from cabida.store.ledger import Ledger
+from cabida.store.limits import Scope
 from cabida.store.state import State
 from cabida.upstream.endpoint import Connections, Endpoint, key_in
+from cabida.wire.codecs import CODECS
 
 if TYPE_CHECKING:
     from cabida.tokenizers.ctok_counter import CtokCounter
@@ -35,6 +38,7 @@ PATIENCE_SECONDS = 0.25
 DESCRIBED_SECONDS = 3600
 UNDESCRIBED_SECONDS = 60
 """How long a provider's description of a model stands, and how long its failure to give one."""
+NO_KEY = Scope()
 STRANGE_REPLY = (AttributeError, KeyError, TypeError)
 
 
@@ -77,9 +81,7 @@ class Deployment:
         """Held by the first request in line for a shared window."""
         self._config, self._connections, self._headers = config, services.connections, headers
         surveyed = partial(survey, name, settings, config)
-        self._known = Knowledge(self.setup, surveyed, services.state, services.ledger)
-        self.cooling_note, self.learned = self._known.cooling_note, self._known.learned
-        self.forget, self.follow_ledger = self._known.forget, self._known.follow_ledger
+        self.observations = Observations(self.setup, surveyed, services.state, services.ledger)
         self._recalled = False
         self._asking: asyncio.Task[Failure | None] | None = None
         self._ask_after = 0.0
@@ -147,6 +149,18 @@ class Deployment:
             return request.api
         return self.api
 
+    def scope_for(self, scope: Scope, request: Request, headers: Mapping[str, str]) -> Scope:
+        """Add to a scope the beta features of these headers that would reach this deployment."""
+        asked = self.headers_in_force(headers).get(CODECS[self.api_for(request)].beta_header)
+        if not asked:
+            return scope
+        betas = sorted({beta.strip() for beta in asked.split(",")})
+        return replace(scope, betas=xxh3_64_hexdigest(repr(betas).encode()))
+
+    def upstream_headers(self, request: Request, callers: Mapping[str, str]) -> dict[str, str]:
+        headers = self.endpoint.passed_on(callers)
+        return headers | self.engine.added_headers(request, headers)
+
     def has_hosted_tools(self, request: Request) -> bool:
         """An unknown server may stand in front of a provider, so it is taken to have them."""
         return self.api_for(request) == request.api and not self.engine.self_hosted
@@ -154,22 +168,19 @@ class Deployment:
     @property
     def snapshot(self) -> Snapshot:
         """What is known now. Nobody is asked."""
-        return self._known.snapshot()
+        return self.observations.snapshot(NO_KEY)
 
-    async def refreshed(self, *, offline: bool = False, owner: str = "") -> Snapshot:
-        """Ask the engine and the ledger where that is due. Raises if no window is to be had.
-
-        `owner` is the key that it is for, since some lessons bind only the key that taught them.
-        """
+    async def refreshed(self, scope: Scope = NO_KEY, *, offline: bool = False) -> Snapshot:
+        """Ask the engine and the ledger where that is due. Raises if no window is to be had."""
         if not offline and self._ask_after <= time.monotonic():
             await self._ask_engine()
         if not self._recalled:
             self._recalled = True
-            await self._known.recall(self.name)
-        snapshot = self._known.snapshot(owner)
+            await self.observations.recall(self.name)
+        snapshot = self.observations.snapshot(scope)
         if offline or self._asking is None or snapshot.envelope.window:
             return snapshot
-        failure, snapshot = await asyncio.shield(self._asking), self._known.snapshot(owner)
+        failure, snapshot = await asyncio.shield(self._asking), self.observations.snapshot(scope)
         down = failure and (self.engine.self_hosted or failure.kind in ("unreachable", "timeout"))
         if failure and down and not self.engine.describes_models and not snapshot.envelope.window:
             self._ask_after = 0
@@ -178,9 +189,11 @@ class Deployment:
 
     async def observe(self, evidence: Evidence) -> Cooling | None:
         """Learn from an attempt, and say whether the deployment is now to cool down."""
+        if evidence.scope.kind == "probe":
+            return None
         if evidence.failure and evidence.failure.kind in ("overflow", "unreachable"):
             self._ask_after = 0  # It may have been restarted.
-        return await self._known.observe(evidence)
+        return await self.observations.learn(evidence)
 
     async def counter(self, snapshot: Snapshot, *, offline: bool = False) -> Counter:
         if self.lacks and counters.has_come(self.lacks, download=not offline):
@@ -248,5 +261,17 @@ class Deployment:
         except STRANGE_REPLY:
             strange = f"{self.endpoint.address} does not answer as {self.engine.name} does"
             return unreachable(strange).failure
-        await self._known.observe(facts)
+        self.observations.set_facts(facts)
         return None
+
+
+async def read_coolings(
+    deployments: Sequence[Deployment], key_name: str | None = None
+) -> list[Cooling | None]:
+    """Read each deployment's cooldown: one that holds for this key or, given none, for any."""
+    names = [deployment.observations.cooling_note for deployment in deployments]
+    stored = await deployments[0].observations.state.notes(names) if names else []
+    found = [read_cooling(value) if value else None for value in stored]
+    if key_name is None or not any(found):
+        return found
+    return [c if c and c.only_for in (None, key_name) else None for c in found]

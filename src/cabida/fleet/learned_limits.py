@@ -1,104 +1,94 @@
-"""The limits that a deployment's refusals have taught, and what unteaches them."""
+"""The limits that one deployment's refusals have shown. Each binds only the scope that met it."""
 
 import time
 from collections.abc import Iterable
 
-from msgspec import Struct
-
 from cabida.core.admission import Envelope
-from cabida.core.verdict import Verdict
-from cabida.fleet.evidence import (
-    FIRST_SECONDS,
-    SMALLEST_LIMIT,
-    Evidence,
-    footprint,
-    inferred_window,
-    lapses,
-    stated_limit,
-)
-from cabida.store.ledger import Lesson
+from cabida.fleet.evidence import Evidence
+from cabida.store.limits import LearnedLimit, Scope
+
+FIRST_SECONDS = 600
+"""How long one refusal is believed. Then a larger request is let through, to put it to the test."""
+CONFIRMED_TIMES = 6
+MAX_SECONDS = 7 * 24 * 3600
+MIN_TOKENS = {"generation": 256, "embeddings": 32}
+"""No model takes less, so a lower figure is some other number in the error."""
+MAX_LIMITS_PER_KEY = 32
+"""Callers choose their beta headers, and so could make any number of scopes."""
 
 
-class Learned(Struct, frozen=True, kw_only=True):
-    """One thing that changes how a deployment is judged, and where it came from."""
-
-    kind: str
-    """`window`, `input`, `rate` or `drift`."""
-    tokens: int
-    share: float = 0
-    key: str | None = None
-    request_id: str | None
-    at: float
-    until: float | None = None
-
-
-class Lessons:
+class LearnedLimits:
     def __init__(self) -> None:
-        self.stated: dict[str, Lesson] = {}
-        """By kind. One that has lapsed stays, so that a second refusal can confirm it."""
-        self.inferred: dict[str, Lesson] = {}
-        """By key. A request can hold what we do not count, so a guess binds only its own key."""
-        self._largest, self._largest_at = 0, 0.0
-        self._doubted: str | None = None
+        self._limits: dict[tuple[Scope, str], LearnedLimit] = {}
+        """One that has lapsed stays, so that a second refusal can confirm it."""
 
-    def limits(self, owner: str) -> dict[str, int]:
-        limits: dict[str, int] = {}
-        for each in in_force([*self.stated.values(), self.inferred.get(owner)]):
-            limits[each.kind] = min(each.tokens, limits.get(each.kind, each.tokens))
-        return limits
+    def add(self, limits: Iterable[LearnedLimit]) -> None:
+        self._limits |= {(limit.scope, limit.kind): limit for limit in limits}
 
-    def recall(self, lessons: Iterable[Lesson]) -> None:
-        """0.1.0 believed any figure, and its lessons name no request."""
-        sound = (each for each in lessons if each.request_id or each.tokens >= SMALLEST_LIMIT)
-        self.stated |= {each.kind: each for each in sound}
+    def remove(self, limits: Iterable[LearnedLimit]) -> None:
+        for limit in limits:
+            self._limits.pop((limit.scope, limit.kind), None)
 
-    def answered(self, tokens: int, verdict: Verdict) -> list[Lesson]:
-        """Note that a prompt of this size was answered, and give the lessons that it disproves."""
-        now = time.monotonic()
-        if tokens >= self._largest or now - self._largest_at > FIRST_SECONDS:
-            self._largest, self._largest_at, self._doubted = tokens, now, None
-        if not (self.stated or self.inferred):
-            return []
-        needed = footprint(verdict) if tokens else 0
+    def in_force(self, listed_window: int | None) -> list[LearnedLimit]:
+        now = time.time()
         return [
-            held.pop(name)
-            for held, shown in ((self.stated, tokens), (self.inferred, needed))
-            for name, each in list(held.items())
-            if shown > each.tokens
+            limit
+            for limit in self._limits.values()
+            if lapses_at(limit) > now and listed_window in (None, limit.listed_window)
         ]
 
-    def refused(self, evidence: Evidence, envelope: Envelope) -> Lesson | None:
-        """What this refusal teaches, if anything."""
-        at, request_id = int(time.time() * 1000), evidence.request_id
-        if stated := stated_limit(evidence, envelope):
-            if self._is_doubted(*stated):
-                return None
-            kind, tokens = stated
-            # An upstream may quote what it decoded or fetched, which we cannot see in the request.
-            if evidence.owner and evidence.verdict.components["images"]:
-                lesson = self.inferred[evidence.owner] = Lesson(kind, tokens, at, request_id)
-                return lesson
-            before = self.stated.get(kind)
-            times = (before.confirmations or 0) + 1 if before and before.tokens == tokens else 0
-            lesson = self.stated[kind] = Lesson(kind, tokens, at, request_id, times)
-            return lesson
-        window = inferred_window(evidence, envelope)
-        if window is None or self._is_doubted("window", evidence.verdict.upper_bound or 0):
+    def learn(
+        self, evidence: Evidence, envelope: Envelope, listed_window: int | None
+    ) -> LearnedLimit | None:
+        """Add the limit that a refusal shows, if it shows one."""
+        if not (shown := _read_limit(evidence, envelope)):
             return None
-        lesson = self.inferred[evidence.owner] = Lesson("window", window, at, request_id)
-        return lesson
+        kind, tokens = shown
+        before = self._limits.get((evidence.scope, kind))
+        times = before.confirmations + 1 if before and before.tokens == tokens else 0
+        at = int(time.time() * 1000)
+        limit = LearnedLimit(
+            evidence.scope, kind, tokens, at, evidence.request_id, times, listed_window
+        )
+        self.add([limit])
+        return limit
 
-    def _is_doubted(self, kind: str, tokens: int) -> bool:
-        """Where more was answered a moment ago, it takes a second refusal."""
-        recent = time.monotonic() - self._largest_at < FIRST_SECONDS
-        if not recent or self._largest <= tokens:
-            return False
-        seconded, self._doubted = self._doubted == kind, kind
-        if seconded:
-            self._largest = 0
-        return not seconded
+    def outdated_by(self, evidence: Evidence) -> list[LearnedLimit]:
+        """Find the limits that an answer disproves, and a key's oldest if it has too many."""
+        own = [x for x in self._limits.values() if x.scope.key_name == evidence.scope.key_name]
+        if evidence.failure or not evidence.tested:
+            return sorted(own, key=lambda limit: limit.at)[:-MAX_LIMITS_PER_KEY]
+        # The lesser figure, so that neither a wild report nor a high estimate disproves much.
+        size = min(evidence.tested.total, evidence.reported or evidence.tested.total)
+        return [limit for limit in own if limit.scope == evidence.scope and limit.tokens < size]
 
 
-def in_force(lessons: Iterable[Lesson | None]) -> list[Lesson]:
-    now = time.time()
-    return [each for each in lessons if each and lapses(each) > now]
+def lapses_at(limit: LearnedLimit) -> float:
+    """In seconds since 1970."""
+    seconds: int = FIRST_SECONDS * CONFIRMED_TIMES ** min(limit.confirmations, 10)
+    return limit.at / 1000 + min(seconds, MAX_SECONDS)
+
+
+def _read_limit(evidence: Evidence, envelope: Envelope) -> tuple[str, int] | None:
+    """Find a limit that is lower than ours and explains the refusal: its kind and its tokens."""
+    failure, verdict = evidence.failure, evidence.verdict
+    if failure is None or failure.quoted or failure.code == "truncated":
+        return None
+    if failure.kind == "too_large_for_rate":
+        kind, known = "rate", envelope.tokens_per_minute
+    elif failure.kind == "overflow" and failure.limit_is_input:
+        kind, known = "input", envelope.input_limit(-envelope.margin)[0]
+    elif failure.kind == "overflow":
+        kind, known = "window", envelope.window
+    else:
+        return None
+    size, smallest = verdict.upper_bound or 0, MIN_TOKENS[evidence.scope.kind]
+    if tokens := failure.limit:
+        # Twice our count allows for its being wrong, and for a rate that counts the output.
+        explains = not evidence.tested or tokens < 2 * size + evidence.output_cap
+    else:
+        # With no figure named, all that we know is that this much was too much.
+        tokens = size + (verdict.output_cap or verdict.reserved_output) + verdict.margin - 1
+        guessable = kind == "window" and not failure.input_tokens and size >= smallest
+        explains = guessable and evidence.tested is not None
+    return (kind, tokens) if explains and smallest <= tokens < (known or tokens + 1) else None

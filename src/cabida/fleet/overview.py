@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -11,12 +11,19 @@ from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError
 from cabida.core.money import Price
 from cabida.core.windows import KINDS, Figure
-from cabida.fleet.deployment import Deployment
-from cabida.fleet.learned_limits import Learned
+from cabida.fleet.deployment import NO_KEY, Deployment, read_coolings
+from cabida.fleet.learned_limits import lapses_at
 from cabida.fleet.routes import Fleet
+from cabida.store.limits import Scope
+from cabida.store.records import time_of
 
 SILENCE_STANDS = 60
 """For how many seconds an engine that took no connection is said to be down."""
+_LIMITS = {
+    "window": "a window of {:,} tokens",
+    "input": "an input cap of {:,} tokens",
+    "rate": "a rate of {:,} tokens a minute",
+}
 _LIVE = ("the engine", "the model's metadata")
 
 
@@ -34,12 +41,13 @@ async def glance(deployments: Sequence[Deployment], patience: float) -> None:
 
 
 async def describe(
-    fleet: Fleet, deployments: Sequence[Deployment], *, offline: bool = False
+    fleet: Fleet, deployments: Sequence[Deployment], scope: Scope = NO_KEY, *, offline: bool = False
 ) -> list[Json]:
-    return list(await asyncio.gather(*(_describe(fleet, each, offline) for each in deployments)))
+    described = (_describe(fleet, deployment, scope, offline) for deployment in deployments)
+    return list(await asyncio.gather(*described))
 
 
-async def _describe(fleet: Fleet, deployment: Deployment, offline: bool) -> Json:
+async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline: bool) -> Json:
     problems = []
     if not offline and await fleet.left_unloaded(deployment):
         offline = True
@@ -48,8 +56,8 @@ async def _describe(fleet: Fleet, deployment: Deployment, offline: bool) -> Json
         await deployment.refreshed(offline=offline)
     except CabidaError as error:
         problems.append(f"{deployment.name} gave no window: {error.message}")
-    (cooling,) = await fleet.coolings([deployment])
-    snapshot = deployment.snapshot
+    (cooling,) = await read_coolings([deployment])
+    snapshot = deployment.observations.snapshot(scope)
     envelope, figures = snapshot.envelope, snapshot.windows.known
     real, silent_at = deployment.settings.real_context_window, deployment.silent_at
     if real and real.at_least:
@@ -75,30 +83,42 @@ async def _describe(fleet: Fleet, deployment: Deployment, offline: bool) -> Json
         "cooling": cooling and str(cooling),
         "heard_at": deployment.heard_at and _moment(deployment.heard_at),
         "unreachable": bool(silent_at and time.time() - silent_at < SILENCE_STANDS),
-        "learned": [_learned(each) for each in deployment.learned()],
+        "learned": [*_describe_limits(deployment), *_describe_drift(deployment)],
         "stale": snapshot.stale,
         "warnings": problems or list(envelope.warnings),
     }
 
 
-def _learned(each: Learned) -> Json:
-    what = {
-        "window": f"a window of {each.tokens:,} tokens",
-        "input": f"an input cap of {each.tokens:,} tokens",
-        "rate": f"a rate of {each.tokens:,} tokens a minute",
-        "drift": f"bounds wider by {each.share:.0%} and {each.tokens:,} tokens",
-    }[each.kind]
-    return {
-        "kind": each.kind,
-        "tokens": each.tokens,
-        "share": each.share,
-        "key": each.key,
-        "summary": what + (f" for key {each.key}" if each.key else ""),
-        "source": "reported usage" if each.kind == "drift" else "a refusal",
-        "request_id": each.request_id,
-        "time": _moment(each.at),
-        "until": each.until and _moment(each.until),
-    }
+def _describe_limits(deployment: Deployment) -> Iterator[Json]:
+    for limit in deployment.observations.limits:
+        scope = limit.scope
+        summary = _LIMITS[limit.kind].format(limit.tokens)
+        summary += " for embeddings" * (scope.kind == "embeddings")
+        summary += " with the same beta headers" * bool(scope.betas)
+        yield _describe_learned(limit.kind, limit.tokens, summary, scope.key_name) | {
+            "source": "a refusal",
+            "request_id": limit.request_id,
+            "time": _moment(limit.at / 1000),
+            "until": _moment(lapses_at(limit)),
+        }
+
+
+def _describe_drift(deployment: Deployment) -> Iterator[Json]:
+    for (key_name, _), drift in deployment.observations.drifts.items():
+        if (wider := drift.widening) and (wider.offset or wider.share):
+            summary = f"bounds wider by {wider.share:.0%} and {wider.offset:,} tokens"
+            yield _describe_learned("drift", wider.offset, summary, key_name) | {
+                "share": wider.share,
+                "source": "reported usage",
+                "request_id": drift.latest_miss,
+                "time": _moment(time_of(drift.latest_miss)),
+                "until": None,
+            }
+
+
+def _describe_learned(kind: str, tokens: int, summary: str, key_name: str) -> Json:
+    summary += f" for key {key_name}" if key_name else ""
+    return {"kind": kind, "tokens": tokens, "share": 0, "key": key_name or None, "summary": summary}
 
 
 def _moment(seconds: float) -> str:

@@ -14,7 +14,6 @@ from cabida.core.conversation import Api
 from cabida.core.errors import AccessDenied, ConfigError, InvalidRequest, UnknownModel, suggest
 from cabida.core.failure import UpstreamFailed
 from cabida.engines import GENERIC, Engine, identify, provider_at, providers_with_keys
-from cabida.fleet.cooldown import Cooling, read_cooling
 from cabida.fleet.deployment import Deployment, Services
 from cabida.upstream.endpoint import Endpoint, key_in
 
@@ -181,16 +180,6 @@ class Fleet:
     def every_deployment(self) -> list[Deployment]:
         found = (each for route in self._found.values() for each in route.deployments)
         return list(dict.fromkeys([*self.deployments.values(), *found]))
-
-    async def coolings(
-        self, deployments: Sequence[Deployment], owner: str | None = None
-    ) -> list[Cooling | None]:
-        """Those that hold for this key or, given none, for any."""
-        notes = await self.services.state.notes([each.cooling_note for each in deployments])
-        found = [read_cooling(note) if note else None for note in notes]
-        if owner is None or not any(found):
-            return found
-        return [each if each and each.only_for in (None, owner) else None for each in found]
 
 
 def _check_name(model: str) -> None:

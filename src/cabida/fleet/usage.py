@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from cabida.core.reply import NO_CHARGES, Charges, Step, Usage
 
 BYTES_PER_TOKEN = 3
-MAX_REPORTED_TOKENS = 2**31
 HIDDEN_TOKENS = 16_384
 """The most that a provider is taken to add to a prompt."""
 LONGEST_OUTPUT = 131_072
@@ -14,8 +13,6 @@ WIDEST_WINDOW = 2**21
 MOST_ROUNDS = 16
 """Of a provider's own tools, each of which reads the prompt and writes again."""
 MOST_SEARCHES = 256
-SILENT_TOKENS_PER_SECOND = 200
-"""Reasoning is often not streamed, so it is taken to go on until the first content."""
 
 
 class Asked(Struct, frozen=True):
@@ -30,15 +27,6 @@ class Asked(Struct, frozen=True):
     plain: bool
     """All that the model reads is in the request, as text."""
     window: int | None
-
-
-def credible(usage: Usage | None) -> Usage | None:
-    """None where its figures are no counts of anything."""
-    if usage is None:
-        return None
-    given, written = usage.input_tokens or 0, usage.output_tokens or 0
-    figures = (given, written, usage.cached_tokens, usage.cache_write_tokens)
-    return usage if min(figures) >= 0 and max(figures) < MAX_REPORTED_TOKENS else None
 
 
 def billed(usage: Usage | None, asked: Asked, written: int, completed: bool) -> Usage:
@@ -87,12 +75,3 @@ def _counted(charges: Charges) -> Charges:
         **{name: max(0, getattr(charges, name)) for name in tokens},
         **{name: made if 0 <= made <= MOST_SEARCHES else 0 for name, made in searches.items()},
     )
-
-
-def abandoned(usage: Usage, asked: Asked, silent_seconds: float | None) -> Usage:
-    """What a budget keeps when no usage came. With nothing seen, that is all that it reserved."""
-    output = asked.output
-    if silent_seconds is not None:
-        unseen = int(silent_seconds * SILENT_TOKENS_PER_SECOND)
-        output = min(output, (usage.output_tokens or 0) + unseen)
-    return replace(usage, output_tokens=output)

@@ -24,15 +24,14 @@ class Operation(Struct, frozen=True):
     api: Api
     path: str
     counts: bool = False
-    embeds: bool = False
+    embeddings: bool = False
 
 
 OPERATIONS = (
     *(Operation(api, codec.path) for api, codec in CODECS.items()),
-    Operation("messages", "/messages/count_tokens", counts=True),
-    Operation("responses", "/responses/input_tokens", counts=True),
+    *(Operation(api, c.count_path, counts=True) for api, c in CODECS.items() if c.count_path),
 )
-EMBEDDINGS = Operation("chat", embeddings.PATH, embeds=True)
+EMBEDDINGS = Operation("chat", embeddings.EMBEDDINGS.path, embeddings=True)
 """The gateway's alone: an SDK transport leaves a client's embeddings to its own upstream."""
 
 
@@ -72,24 +71,24 @@ async def respond(
         conversation=headers.get("x-cabida-conversation") or request.conversation,
         headers=headers,
         check_tools=request.check_tools,
-        counting=operation.counts,
-        embeds=operation.embeds,
+        embeddings=operation.embeddings,
     )
     if operation.counts:
         return await _counted(pipeline, call, operation.api)
-    report = await pipeline.answer(call, sink)
-    if not (error := report.error):
-        whole = report.result
-        return HttpReply(200, report.headers | _JSON, whole._content) if whole else None
-    overflow = operation.api == "responses" and error.code in ("context_length_exceeded", HOPELESS)
-    if report.ending and (report.opened or (overflow and overflow_as_event)):
+    ending = await pipeline.answer(call, sink)
+    if not (error := ending.error):
+        whole = ending.result
+        return HttpReply(200, ending.headers | _JSON, whole._content) if whole else None
+    overflow = error.code in ("context_length_exceeded", HOPELESS)
+    overflow = overflow and overflow_as_event and CODECS[operation.api].overflow_is_event
+    if ending.error_event and (ending.opened or overflow):
         with suppress(ConnectionError):
-            await sink.start(report.headers | STREAM_HEADERS)
-            await sink.write(report.ending)
+            await sink.start(ending.headers | STREAM_HEADERS)
+            await sink.write(ending.error_event)
         return None
     if request.own_route:
         _restore_status(error)
-    return error_reply(operation.api, error, report.headers)
+    return error_reply(operation.api, error, ending.headers)
 
 
 def json_reply(value: object) -> HttpReply:
@@ -108,13 +107,13 @@ def error_reply(api: Api, error: CabidaError, headers: Mapping[str, str] = {}) -
 async def _counted(pipeline: Pipeline, call: Call, api: Api) -> HttpReply:
     """A request that is too long has a size like any other, and clients ask in order to compact."""
     try:
-        plan = await pipeline.plan(call)
+        plan = await pipeline.count(call)
     except CabidaError as error:
         return error_reply(api, error)
     if (verdict := plan.candidates[0]).input_tokens is None:
         return error_reply(api, rejection(plan))
-    kind = {"object": "response.input_tokens"} if api == "responses" else {}
-    return json_reply(kind | {"input_tokens": verdict.input_tokens, "cabida": verdict.to_json()})
+    counted = {"input_tokens": verdict.input_tokens, "cabida": verdict.to_json()}
+    return json_reply(CODECS[api].count_fields | counted)
 
 
 def _restore_status(error: CabidaError) -> None:

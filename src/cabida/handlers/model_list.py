@@ -2,13 +2,16 @@
 
 from cabida.core.conversation import Json
 from cabida.fleet.overview import describe
-from cabida.fleet.routes import Fleet, Route
+from cabida.fleet.routes import Fleet, Key, Route
+from cabida.store.limits import Scope
 
 
-async def model_entry(fleet: Fleet, route: Route) -> Json:
+async def model_entry(fleet: Fleet, route: Route, key: Key | None = None) -> Json:
     """A route is as wide as its widest deployment. Clients read the window under various names."""
     lazy = all(map(fleet.left_until_needed, route.deployments))
-    described = await describe(fleet, route.deployments, offline=lazy)
+    described = await describe(
+        fleet, route.deployments, Scope(key.name if key else ""), offline=lazy
+    )
     widest = max(described, key=lambda each: each["input_limit"] or 0)
     windows = ("marketed_context_window", "served_context_window", "real_context_window")
     return {

@@ -1,171 +1,154 @@
-"""Hold an answer against its contract and its calls against their tools, and repair it once."""
+"""Hold a reply against its contract and its calls against their tools, and ask for a repair."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+import dataclasses
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace as replace_struct
+from msgspec.structs import replace
 
 from cabida.clock import today
+from cabida.core.change import Change
 from cabida.core.conversation import Text, ToolCall
 from cabida.core.errors import CabidaError
 from cabida.core.reply import Reply
-from cabida.pipeline.values import FAULTS, Answer, Attempt, Checked, Intake, Question
+from cabida.pipeline.job import Answer, Attempt, Job, Round
 from cabida.wire import jsonio
-from cabida.wire.calling import as_delivered, calls_in, offer_of
-from cabida.wire.codecs import CODECS, parse_request
+from cabida.wire.codecs import CODECS
+from cabida.wire.history_edits import append_exchange
+from cabida.wire.tools import wrap_free_form
 
 if TYPE_CHECKING:
     from cabida.contracts import Outcome
 
+MAX_RECORDED_FINDINGS = 100
 _NO_WORDS = "I will use the tools."
 """Stands for a turn of calls alone, since many templates want the roles to alternate."""
+_ASKED_AGAIN = Change("follow_up", "added the first answer and its faults")
 
 
-async def check(
-    intake: Intake, attempt: Attempt, ask: Callable[[Question], Awaitable[Answer]]
-) -> Checked:
-    reply = attempt.received.reply
-    if not (intake.whole or intake.checks_calls):
-        return Checked(attempt, reply)
-    calls = calls_in(reply)
-    if calls and not intake.checks_calls:
-        return Checked(attempt, _without_text(reply))
-    if not (calls or intake.contract):
-        return Checked(attempt, reply)
+async def check_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Answer:
+    """Make an answer of an attempt's reply. `earlier` is the answer that it repairs."""
+    checks, reply = job.checks, attempt.exchange.received.reply
+    if earlier is None and checks.text and reply.calls and not checks.calls:
+        return Answer(attempt, _drop_text(reply))
+    if earlier is None and not (checks.contract or (checks.calls and reply.calls)):
+        return Answer(attempt, reply)
     # Patterns, schemas and callers' own checks may be slow, whatever the size of the answer.
-    checked = await asyncio.to_thread(_judged, intake, attempt, 1)
-    outcome = checked.outcome
-    # Cut off, empty or refused, the same request would only fail in the same way.
-    if outcome and outcome.status == "invalid" and outcome.cause is None:
-        return await _repaired(intake, checked, outcome, ask)
-    return checked
+    outcome, reply = await asyncio.to_thread(_judge, job, reply, 2 if earlier else 1)
+    judgements = (*(earlier.judgements if earlier else ()), _mask_for_ledger(job, outcome))
+    if earlier is None or (first := earlier.outcome) is None:
+        # Cut off, empty or refused, the same request would only fail in the same way.
+        repairable = outcome.status == "invalid" and outcome.cause is None
+        repair = _ask_for_repair(job, attempt, outcome) if repairable else None
+        return Answer(attempt, reply, outcome, judgements, repair)
+    if outcome.status == "invalid" and outcome.output is None and first.output is not None:
+        unread = f"The repair gave nothing to check. {outcome.errors[0].message}"
+        outcome = _warn(dataclasses.replace(first, attempts=2), unread)
+        return Answer(earlier.attempt, earlier.reply, outcome, judgements)
+    outcome = dataclasses.replace(outcome, first_errors=first.errors)
+    return Answer(attempt, reply, outcome, judgements)
 
 
-async def _repaired(
-    intake: Intake, first: Checked, outcome: Outcome, ask: Callable[[Question], Awaitable[Answer]]
-) -> Checked:
-    repair = None
-    try:
-        repair = await ask(_repair(intake, first.attempt, outcome))
-        if repair.fault:
-            raise repair.fault
-        second = await asyncio.to_thread(_judged, intake, repair.attempts[-1], 2)
-    except CabidaError as error:
-        outcome = _with_warning(outcome, f"The repair could not be made. {error.message}")
-        return replace_struct(first, outcome=outcome, repair=repair)
-    except FAULTS as error:
-        return replace_struct(first, repair=repair, fault=error)
-    kept, again = second, second.outcome
-    assert again is not None
-    if again.status == "invalid" and again.output is None and outcome.output is not None:
-        unread = f"The repair gave nothing to check. {again.errors[0].message}"
-        kept, outcome = first, _with_warning(replace(outcome, attempts=2), unread)
-    else:
-        outcome = replace(again, first_errors=outcome.errors)
-    judgements = (*first.judgements, *second.judgements)
-    return replace_struct(kept, outcome=outcome, judgements=judgements, repair=repair)
+def give_up_repair(answer: Answer, error: CabidaError) -> Answer:
+    assert answer.outcome is not None
+    outcome = _warn(answer.outcome, f"The repair could not be made. {error.message}")
+    return replace(answer, outcome=outcome, follow_up=None)
 
 
-def _repair(intake: Intake, attempt: Attempt, outcome: Outcome) -> Question:
-    first, reply, deployment = intake.request, attempt.received.reply, attempt.candidate.deployment
+def _ask_for_repair(job: Job, attempt: Attempt, outcome: Outcome) -> Round:
+    from cabida.contracts import calls, generation
+
+    received, deployment = attempt.exchange.received, attempt.candidate.deployment
     if outcome.of_calls:
-        from cabida.contracts import calls
-
-        answer, prompt = (
-            reply.text.strip() or _NO_WORDS,
-            calls.repair_prompt(calls_in(reply), outcome),
-        )
+        answer = received.reply.text.strip() or _NO_WORDS
+        prompt = calls.repair_prompt(received.reply.calls, outcome)
     else:
-        from cabida.contracts.generation import repair_prompt
-
-        answer, prompt = reply.text, repair_prompt(outcome)
-    request = parse_request(first.api, CODECS[first.api].follow_up(first.body, answer, prompt))
-    appended = len(request.conversation.messages) - len(first.conversation.messages)
+        answer = received.reply.text
+        prompt = generation.repair_prompt(outcome)
+    request = append_exchange(job.request, answer, prompt, _ASKED_AGAIN)
     # A stream that one model has begun is never finished by another.
-    only = (deployment,) if attempt.received.begun else ()
-    return Question(request, deployment.name, appended, only)
+    deployments = job.route.deployments if received.begun_at is None else (deployment,)
+    return Round(request, deployments, deployment.name, "repair")
 
 
-def _judged(intake: Intake, attempt: Attempt, number: int) -> Checked:
-    reply, reworded = attempt.received.reply, False
-    if intake.whole and not (intake.checks_calls and calls_in(reply)):
-        outcome, kept = _of_text(intake, reply)
+def _judge(job: Job, reply: Reply, number: int) -> tuple[Outcome, Reply]:
+    if job.checks.text and not (job.checks.calls and reply.calls):
+        outcome, reply = _judge_text(job, reply)
     else:
-        outcome, kept = _of_calls(intake, reply, number)
-        reworded = kept is not reply or attempt.received.ambiguous
-        kept = _without_text(kept) if intake.whole else kept
-    outcome = replace(outcome, attempts=number)
-    return Checked(attempt, kept, outcome, (_for_the_ledger(intake, outcome),), reworded=reworded)
+        outcome, reply = _judge_calls(job, reply, number)
+        reply = _drop_text(reply) if job.checks.text else reply
+    return dataclasses.replace(outcome, attempts=number), reply
 
 
-def _of_text(intake: Intake, reply: Reply) -> tuple[Outcome, Reply]:
-    """The caller gets what was checked: no reasoning, no prose, and nothing after a stop."""
+def _judge_text(job: Job, reply: Reply) -> tuple[Outcome, Reply]:
+    """The caller's text is what was checked: no prose around it, and nothing after a stop."""
     from cabida.contracts.generation import judge
 
-    assert intake.contract is not None
-    outcome = judge(intake.contract, reply, today())
-    if outcome.output is not None:
-        text = jsonio.dumps(outcome.output).decode()
-    else:
-        text = "" if outcome.status == "stopped" else reply.text
-    return outcome, replace_struct(reply, parts=(Text(text),))
+    assert job.checks.contract is not None
+    outcome = judge(job.checks.contract, reply, today())
+    if outcome.status == "stopped":
+        text = "" if outcome.output is None else jsonio.dumps(outcome.output).decode()
+        return outcome, replace(reply, parts=(Text(text),), native=None)
+    text = reply.text if outcome.output is None else jsonio.dumps(outcome.output).decode()
+    first = next((part for part in reply.parts if isinstance(part, Text)), Text(""))
+    others = (part for part in reply.parts if not isinstance(part, Text | ToolCall))
+    return outcome, replace(reply, parts=(*others, replace(first, text=text)))
 
 
-def _of_calls(intake: Intake, reply: Reply, number: int) -> tuple[Outcome, Reply]:
+def _judge_calls(job: Job, reply: Reply, number: int) -> tuple[Outcome, Reply]:
     """The same reply comes back if it may go out as it is."""
     from cabida.contracts.calls import NO_RULES, judge_calls, judge_no_call, to_strict_json
 
-    contract, calls = intake.contract or NO_RULES, calls_in(reply)
-    if not calls:
-        choice = intake.request.conversation.tool_choice
+    contract, request = job.checks.contract or NO_RULES, job.request
+    if not reply.calls:
+        choice = request.conversation.tool_choice
         forced = choice is not None and choice.mode in ("required", "named")
         needed = number > 1 and (forced or not reply.text.strip())
         return judge_no_call(contract, today(), needed=needed), reply
-    offer = offer_of(intake.request)
-    delivered = [as_delivered(call, offer) for call in calls]
-    outcome = judge_calls(
-        contract, offer, delivered, today(), cut_off=reply.stop_reason == "length"
-    )
+    offer = CODECS[request.api].offered_tools(request)
+    cut_off = reply.stop_reason == "length"
+    delivered = [wrap_free_form(call, offer) for call in reply.calls]
+    outcome = judge_calls(contract, offer, delivered, today(), cut_off=cut_off)
     if outcome.status != "valid":
-        reason = "length" if reply.stop_reason == "length" else "stop"
-        return outcome, replace_struct(reply, parts=(Text(reply.text),), stop_reason=reason)
-    plain = {
-        call: to_strict_json(call)
-        for call, seen in zip(calls, delivered, strict=True)
-        if call == seen
-    }
-    parts = tuple(plain.get(p, p) if isinstance(p, ToolCall) else p for p in reply.parts)
-    return outcome, reply if parts == reply.parts else replace_struct(reply, parts=parts)
+        reason = "length" if cut_off else "stop"
+        return outcome, replace(reply, parts=(Text(reply.text),), stop_reason=reason)
+    parts = tuple(
+        to_strict_json(part)
+        if type(part) is ToolCall and wrap_free_form(part, offer) == part
+        else part
+        for part in reply.parts
+    )
+    return outcome, reply if parts == reply.parts else replace(reply, parts=parts)
 
 
-def _without_text(reply: Reply) -> Reply:
+def _drop_text(reply: Reply) -> Reply:
     """A tool call is not yet the output, and the words beside it are unchecked."""
-    return replace_struct(reply, parts=tuple(p for p in reply.parts if not isinstance(p, Text)))
+    return replace(reply, parts=tuple(part for part in reply.parts if not isinstance(part, Text)))
 
 
-def _for_the_ledger(intake: Intake, outcome: Outcome) -> Outcome:
+def _mask_for_ledger(job: Job, outcome: Outcome) -> Outcome:
     """A path may hold a key that the model made up, which is answer text like any other."""
     from cabida.contracts.outcome import mask_path
     from cabida.contracts.subschemas import find_property_names
 
-    if intake.fleet.config.capture_days or not (outcome.errors or outcome.warnings):
+    findings = outcome.errors[:MAX_RECORDED_FINDINGS], outcome.warnings[:MAX_RECORDED_FINDINGS]
+    if job.config.capture_days or not any(findings):
         return outcome
-    names = intake.contract.declared_names if intake.contract else set()
-    for name, tool in offer_of(intake.request).tools.items() if outcome.of_calls else ():
-        names |= {name, *find_property_names(tool.parameters)}
+    names = job.checks.contract.declared_names if job.checks.contract else set()
+    if outcome.of_calls:
+        for name, tool in CODECS[job.request.api].offered_tools(job.request).tools.items():
+            names |= {name, *find_property_names(tool.parameters)}
     errors, warnings = (
-        tuple(replace(each, path=mask_path(each.path, names)) for each in findings[:100])
-        for findings in (outcome.errors, outcome.warnings)
+        tuple(dataclasses.replace(finding, path=mask_path(finding.path, names)) for finding in kind)
+        for kind in findings
     )
-    return replace(outcome, errors=errors, warnings=warnings)
+    return dataclasses.replace(outcome, errors=errors, warnings=warnings)
 
 
-def _with_warning(outcome: Outcome, message: str) -> Outcome:
+def _warn(outcome: Outcome, message: str) -> Outcome:
     from cabida.contracts import Finding
 
     finding = Finding(path="$", rule="repair", severity="warning", message=message)
-    return replace(outcome, warnings=(*outcome.warnings, finding))
+    return dataclasses.replace(outcome, warnings=(*outcome.warnings, finding))

@@ -1,148 +1,97 @@
-"""A stream in the caller's protocol. It is held until its first content, and so is its ending."""
+"""One attempt's stream, on its way to the caller. It works on events, in no protocol's terms."""
 
 from __future__ import annotations
 
 import asyncio
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
+from typing import TypeAlias
 
 from aiohttp import ClientResponse
+from msgspec.structs import replace
 
-from cabida.core.conversation import Request, ToolCall
-from cabida.core.errors import CabidaError, UpstreamError
-from cabida.core.failure import UpstreamFailed, unreachable
-from cabida.core.reply import (
-    ArgumentsDelta,
-    CallStarted,
+from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall
+from cabida.core.errors import UpstreamError
+from cabida.core.events import (
+    CallsAmbiguous,
     Ended,
     Event,
     Failed,
     Finished,
-    OpaqueDelta,
-    ReasoningDelta,
-    Reply,
+    PartDelta,
+    PartEnded,
+    PartEvent,
+    PartStarted,
     Started,
-    StopReason,
-    TextDelta,
-    Usage,
     UsageReported,
-    weight,
+    is_call_event,
+    reply_events,
 )
-from cabida.pipeline.call import Result, Sink
-from cabida.pipeline.values import Arrival, Candidate, Received
+from cabida.core.failure import UpstreamFailed, unreachable
+from cabida.core.reply import Reply, ReplyPart, StopReason, Usage, byte_length
+from cabida.fleet.candidate import Candidate
+from cabida.fleet.exchange import Received
+from cabida.pipeline.job import Job
 from cabida.upstream.endpoint import NETWORK_ERRORS
-from cabida.wire.chat.normaliser import Tidier
-from cabida.wire.codecs import CODECS, replay
-from cabida.wire.sse import STREAM_HEADERS, Frame, FrameSplitter
+from cabida.wire.codecs import CODECS
+from cabida.wire.sse import Frame, FrameSplitter
 
 RAPID_SECONDS = 0.008
 GATHER_SECONDS = 0.033
 GATHER_BYTES = 32 * 1024
-_WRITING = (TextDelta, ReasoningDelta, ArgumentsDelta)
+
+Piece: TypeAlias = tuple[Frame | None, Sequence[Event]]
+"""Some events, and their frame if it can go on as it came."""
 
 
 class Relay:
-    """The caller's side of a stream, which lasts through every attempt."""
-
-    def __init__(self, arrival: Arrival, request: Request, sink: Sink) -> None:
-        self.request, self.limits, self._sink = request, arrival.fleet.config.limits, sink
-        self.began, self.opened = arrival.began, False
-        self.first_content_ms: int | None = None
-        self._headers: Callable[[], dict[str, str]] = lambda: {"x-cabida-request-id": arrival.id}
-        self._id, self.passage = arrival.id, Passage(self, Started("", ""))
-        self._wrote = False
-        self._timer: asyncio.TimerHandle | None = None
-        self._pinging: asyncio.Task[None] | None = None
-        self._wait_to_ping()
-
-    def expect(self, candidate: Candidate, headers: Callable[[], dict[str, str]]) -> None:
-        """Begin an attempt, and say what the stream is to open with, should it open now."""
-        self._headers, translated = headers, candidate.request.api != self.request.api
-        own_id = CODECS[self.request.api].id_prefix + self._id if translated else ""
-        self.passage = Passage(self, Started(own_id, "", candidate.verdict.input_tokens))
-
-    async def write(self, data: bytes) -> None:
-        if not self.opened:
-            self.opened = True
-            await self._sink.start(self._headers() | STREAM_HEADERS)
-        if data:
-            self._wrote = True
-            await self._sink.write(data)
-
-    async def finish(self, headers: dict[str, str], whole: Result | None) -> None:
-        """Release the ending, or all of a reply that was fetched whole."""
-        self._headers = lambda: headers
-        if whole:
-            self.passage.take(replay(whole._reply), None)
-        await self.passage.flush(len(self.passage.held))
-
-    def ending(self, error: CabidaError) -> bytes:
-        return self.passage.writer.fail(error)
-
-    def close(self) -> None:
-        for waiting in (self._timer, self._pinging):
-            if waiting:
-                waiting.cancel()
-
-    def _wait_to_ping(self) -> None:
-        if seconds := self._sink.keep_alive:
-            self._wrote = False
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._tick)
-
-    def _tick(self) -> None:
-        if not self._wrote:
-            self._pinging = asyncio.create_task(self._ping())
-        self._wait_to_ping()
-
-    async def _ping(self) -> None:
-        with suppress(ConnectionError):
-            await self.write(self.passage.writer.keep_alive())
-        self._wrote = False
-
-
-class Passage:
-    """One attempt's events, on their way to the caller."""
+    """Nothing goes out before the first content, so that failover is possible until then."""
 
     streams = True
 
-    def __init__(self, relay: Relay, opening: Started) -> None:
-        """`opening` has our count and, for a translated reply, its id: upstreams repeat theirs."""
-        self._relay, self._opening, caller = relay, opening, relay.request
-        self.writer = CODECS[caller.api].writer(caller.body, int(time.time()))
-        options = caller.body.get("stream_options")
-        wants_usage = isinstance(options, dict) and options.get("include_usage")
-        self._hides_usage = caller.api == "chat" and not wants_usage
-        self._tidier = Tidier() if caller.api == "chat" else None
-        self._passes_through = self._begun = self._ended = False
-        self.held: list[bytes | Event] = []
+    def __init__(
+        self, job: Job, candidate: Candidate, own_id: str, write: Callable[[bytes], Awaitable[None]]
+    ) -> None:
+        """`own_id` replaces the upstream's id, and is given only for a translated reply."""
+        self._codec = CODECS[job.request.api]
+        self.writer = self._codec.writer(job.request.body, int(time.time()))
+        self.passes_through = not own_id
+        self._candidate = candidate
+        self._limits = job.config.limits
+        self._own_id = own_id
+        self._write = write
+        self._pending: list[Piece] = []
         self._ready = 0
-        """How many of the held items end in content, and so may go out."""
+        """How many of the pending pieces end in content, and so may go out."""
         self._started = Started("", "")
-        self._calls: list[ToolCall] = []
+        self._parts: dict[int, ReplyPart] = {}
         self._stop_reason: StopReason | None = None
         self._usage: Usage | None = None
-        self._written, self._begun_at = 0, 0.0
+        self._output_bytes = 0
+        self._begun_at: float | None = None
+        self._opened = self._ended = False
 
     def received(self) -> Received:
-        """What the ledger needs. The text itself is not kept."""
         reply = Reply(
             id=self._started.id,
             model=self._started.model,
-            parts=tuple(self._calls),
+            parts=tuple([part for _, part in sorted(self._parts.items())]),
             stop_reason=self._stop_reason,
             usage=self._usage,
         )
-        return Received(reply, self._written, self._begun, begun_at=self._begun_at)
+        return Received(reply, self._output_bytes, begun_at=self._begun_at)
 
-    async def receive(self, candidate: Candidate, response: ClientResponse) -> None:
-        endpoint, codec = candidate.deployment.endpoint, CODECS[candidate.request.api]
+    async def receive(self, response: ClientResponse) -> None:
+        endpoint, limits = self._candidate.deployment.endpoint, self._limits
+        codec = CODECS[self._candidate.request.api]
         if response.content_type == "application/json":
-            self.take(replay((await endpoint.read_reply(response, codec.parse_reply))[2]), None)
+            _, reply = await endpoint.read_reply(response, codec.parse_reply)
+            self.take(None, reply_events(reply))
             return
-        self._passes_through, limits = codec.api == self._relay.request.api, self._relay.limits
-        read = codec.reader(candidate.snapshot.profile.signs_calls).read
+        reader = codec.reader(self._candidate.snapshot.profile.signs_calls)
         splitter, size, pause = FrameSplitter(limits.event_bytes), 0, 0.0
         while not self._ended:
             waiting_since, pause = time.monotonic() + pause, 0.0
@@ -161,62 +110,136 @@ class Passage:
                 )
             try:
                 for frame in frames:
-                    self.take(read(frame), frame)
+                    self.take(frame if self.passes_through else None, reader.read(frame))
             except UpstreamFailed as error:
                 # Content that came with the fault goes out only if there is no going back.
-                if self._begun:
-                    await self.flush(self._ready)
+                if self._begun_at is not None:
+                    await self._flush()
                 raise endpoint.failed(error.failure) from None
             if self._ready:
-                await self.flush(self._ready)
+                await self._flush()
                 pause = let_events_gather(response, time.monotonic() - waiting_since, len(chunk))
             if not chunk:
                 break
         if self._stop_reason is None:
             raise unreachable(f"the stream from {endpoint.address} ended before the answer did")
         if not self._ended:
-            self.held.append(codec.last_frame if self._passes_through else Ended())
+            last = Frame(codec.last_frame, None, None) if self.passes_through else None
+            self.take(last, (*reader.close(), Ended()))
 
-    def take(self, events: Sequence[Event], frame: Frame | None) -> None:
-        content = False
+    def take(self, frame: Frame | None, events: Sequence[Event]) -> None:
+        has_content = False
         for event in events:
-            if isinstance(event, _WRITING):
-                self._written += weight(text := event.text)
-                content = content or bool(text)
-            elif isinstance(event, CallStarted):
-                self._calls.append(ToolCall(event.id, event.name, "", event.signature))
-                content = True
-            elif isinstance(event, OpaqueDelta):
-                content = True
-            elif isinstance(event, Failed):
-                raise UpstreamFailed(event.failure)
-            elif isinstance(event, Started):
+            if type(event) is PartDelta:
+                self._output_bytes += byte_length(event.text)
+                has_content = has_content or bool(event.text)
+            elif type(event) is PartStarted:
+                has_content = has_content or isinstance(event.part, ToolCall | Opaque)
+            elif type(event) is PartEnded:
+                self._parts[event.index] = event.part
+            elif type(event) is Started:
                 self._started = event
-            elif isinstance(event, UsageReported):
+            elif type(event) is UsageReported:
                 self._usage = event.usage
-            elif isinstance(event, Finished):
+            elif type(event) is Finished:
                 self._stop_reason = event.reason
-            else:
+            elif type(event) is Ended:
                 self._ended = True
-        if frame is None or not self._passes_through:
-            self.held += events
-        # We ask for a usage chunk that the caller did not, and its empty `choices` could break it.
-        elif not (self._hides_usage and len(events) == 1 and type(events[0]) is UsageReported):
-            self.held.append(self._tidier.tidied(frame) if self._tidier else frame.raw)
-        # Once begun, comments and pings go straight on, to keep the caller's connection alive.
-        if (content or (self._begun and not self._stop_reason)) and not self._ended:
-            self._ready = len(self.held)
+            elif type(event) is Failed:
+                raise UpstreamFailed(event.failure)
+        self._queue((frame, events), has_content)
 
-    async def flush(self, count: int) -> None:
-        items, self.held, self._ready = self.held[:count], self.held[count:], 0
-        if not self._begun:
-            self._begun, self._begun_at = True, time.monotonic()
-            if not self._passes_through:
-                ours, theirs = self._opening, self._started
-                items.insert(0, Started(ours.id or theirs.id, theirs.model, ours.input_tokens))
-            self._relay.first_content_ms = int((self._begun_at - self._relay.began) * 1000)
-        write = self.writer.write
-        await self._relay.write(b"".join([x if isinstance(x, bytes) else write(x) for x in items]))
+    def encode_rest(self) -> bytes:
+        return self._encode(self._pending)
+
+    def _queue(self, piece: Piece, has_content: bool) -> None:
+        self._pending.append(piece)
+        # Once begun, comments and pings go straight on, to keep the caller's connection alive.
+        flowing = self._begun_at is not None and not self._stop_reason
+        if (has_content or flowing) and not self._ended:
+            self._ready = len(self._pending)
+
+    async def _flush(self) -> None:
+        ready, self._pending = self._pending[: self._ready], self._pending[self._ready :]
+        self._ready = 0
+        self._begun_at = self._begun_at or time.monotonic()
+        await self._write(self._encode(ready))
+
+    def _encode(self, pieces: list[Piece]) -> bytes:
+        writer, out = self.writer, []
+        if not self._opened and pieces[0][0] is None:
+            name, count = self._own_id or self._started.id, self._candidate.verdict.input_tokens
+            out.append(writer.write(replace(self._started, id=name, input_tokens=count)))
+        self._opened = True
+        for frame, events in pieces:
+            if frame:
+                out.append(writer.forward(frame, events))
+            else:
+                out += map(writer.write, events)
+        return b"".join(out)
+
+
+class CallBuffer(Relay):
+    """Text flows on. From the first sign of a call, everything is held for the check."""
+
+    def __init__(
+        self, job: Job, candidate: Candidate, own_id: str, write: Callable[[bytes], Awaitable[None]]
+    ) -> None:
+        super().__init__(job, candidate, own_id, write)
+        self._held: list[Piece] = []
+        self._early: set[int] = set()
+        """The parts that started before any call. The caller gets them whatever the check finds."""
+        self._ambiguous = False
+
+    def received(self) -> Received:
+        received = super().received()
+        if self._begun_at is None and self._held and self._has_spoken():
+            # Its text came in one frame with a call, so this model must finish the answer.
+            return replace(received, begun_at=time.monotonic())
+        return received
+
+    def is_answer(self, reply: Reply) -> bool:
+        """Is this the reply that was streamed, such that no client could read it otherwise?"""
+        return self._ended and not self._ambiguous and reply == super().received().reply
+
+    def encode_rest(self) -> bytes:
+        return self._encode([*self._pending, *self._held])
+
+    def encode_with(self, reply: Reply) -> bytes:
+        """Finish the parts that came before the calls, and then write this reply's."""
+        pieces = self._pending
+        for frame, events in self._held:
+            kept = [e for e in events if type(e) is Started or self._is_early(e)]
+            pieces += [(frame if len(kept) == len(events) else None, kept)] if kept else []
+        early = [self._parts[index] for index in self._early]
+        parts = [part for part in reply.parts if not any(part is sent for sent in early)]
+        if not self._codec.calls_need_reasoning:
+            # A turn has the thoughts of one run of the model, and the caller has the first's.
+            parts = [part for part in parts if not isinstance(part, Reasoning)]
+        if self._has_spoken():
+            text = "".join(part.text for part in parts if isinstance(part, Text))
+            parts = [part for part in parts if not isinstance(part, Text)]
+            parts += [Text(f"\n\n{text}")] if text and not reply.calls else []
+        events = reply_events(replace(reply, parts=tuple(parts)), first_index=len(self._parts))
+        return self._encode([*pieces, (None, events)])
+
+    def _is_early(self, event: Event) -> bool:
+        return isinstance(event, PartEvent) and event.index in self._early
+
+    def _has_spoken(self) -> bool:
+        early = (self._parts.get(index) for index in self._early)
+        return self._ended and any(isinstance(part, Text) and part.text for part in early)
+
+    def _queue(self, piece: Piece, has_content: bool) -> None:
+        events = piece[1]
+        self._ambiguous |= CallsAmbiguous in map(type, events)
+        before_call = list(takewhile(lambda event: not is_call_event(event), events))
+        if not self._held:
+            self._early |= {e.index for e in before_call if type(e) is PartStarted}
+        if self._held or len(before_call) < len(events):
+            self._held.append(piece)
+        else:
+            super()._queue(piece, has_content)
 
 
 def let_events_gather(response: ClientResponse, waited: float, size: int) -> float:

@@ -14,7 +14,8 @@ from cabida.core.reply import Usage
 from cabida.core.verdict import Verdict
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Route
-from cabida.pipeline.call import Call, Result
+from cabida.pipeline.call import Call
+from cabida.pipeline.result import Result
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.journal import Journal
 from cabida.probe.readings import Calibration, Phase, Reading
@@ -235,7 +236,7 @@ class ProbeSender:
         if deployment.engine.self_hosted:
             body["temperature"] = 0
         route = Route(deployment.name, [deployment])
-        return Call(body=body, api="chat", route=route, probing=True, purpose="probe")
+        return Call(body=body, api="chat", route=route, purpose="probe")
 
 
 def _is_busy(failure: Failure) -> bool:

@@ -40,7 +40,7 @@ async def _models(request: web.Request) -> web.Response:
     key = gateway.access.caller(request.headers)
     fleet = gateway.pipeline.fleet
     routes = [route for route in fleet.offered() if not key or key.allows(route.name)]
-    data = [await model_entry(fleet, route) for route in routes]
+    data = [await model_entry(fleet, route, key) for route in routes]
     return to_response(json_reply({"object": "list", "data": data, "has_more": False}))
 
 
@@ -49,4 +49,4 @@ async def _model(request: web.Request) -> web.Response:
     key = gateway.access.caller(request.headers)
     fleet = gateway.pipeline.fleet
     route = fleet.resolve(request.match_info["name"], key)
-    return to_response(json_reply(await model_entry(fleet, route)))
+    return to_response(json_reply(await model_entry(fleet, route, key)))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from cabida.core.conversation import Api, Json
+from cabida.core.conversation import Json
 from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError, InvalidRequest
 from cabida.extension import load_extension
 from cabida.handlers.model_calls import error_reply, json_reply
@@ -16,6 +16,7 @@ from cabida.server.console.pages import TEMPLATES
 from cabida.server.gateway import GATEWAY, Gateway
 from cabida.server.metrics import add_metrics
 from cabida.server.replies import to_response
+from cabida.wire.codecs import codec_at
 
 OPEN = ("/health", "/static/console.css", "/static/icon.svg")
 """The last two are what the page that asks for a key is drawn with."""
@@ -54,7 +55,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     access = gateway.access
     assert task is not None
     gateway.handling.add(task)
-    protocol: Api = "messages" if path.startswith("/v1/messages") else "chat"
+    protocol = codec_at(path.removeprefix("/v1")).api
     operators = not path.startswith("/v1/") and path not in OPEN
     try:
         access.check_origin(request.method, request.headers)

@@ -15,6 +15,7 @@ from cabida.fleet.routes import Fleet
 from cabida.pipeline.runner import Pipeline
 from cabida.server.access import Access
 from cabida.server.gateway import Gateway
+from cabida.store.limits import read_limits
 
 WATCH_SECONDS = 0.5
 FOLLOW_SECONDS = 1
@@ -104,9 +105,9 @@ async def follow_ledger(pipeline: Pipeline) -> None:
     for turn in count(1):
         await asyncio.sleep(FOLLOW_SECONDS)
         with suppress(ConfigError):
-            taught = await asyncio.to_thread(ledger.lessons)
+            limits = await asyncio.to_thread(read_limits, ledger.database)
             for deployment in pipeline.fleet.every_deployment():
-                await deployment.follow_ledger(taught)
+                await deployment.observations.follow(limits[deployment.setup])
             if turn % SPOOL_TURNS == 0 and not ledger.database.outage:
                 await asyncio.to_thread(ledger.take_up_spool)
 

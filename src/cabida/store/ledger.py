@@ -7,20 +7,16 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from cabida.core.errors import InvalidRequest
 from cabida.store.database import Database, Prepared, RowRefused
 from cabida.store.records import Record, first_id_at
 from cabida.store.spool import Spool
-from cabida.store.tables import TOTALS_PERIOD_MS, captures, lessons, requests, setbacks, totals
+from cabida.store.tables import TOTALS_PERIOD_MS, captures, requests, setbacks, totals
 
 PRUNE_BATCH = 2000
 GROUP = 500
-FORGOTTEN = "forgotten"
-"""The kind of the row among a setup's lessons that says when it was last told to forget."""
 _TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
 TOTALS_SUMS = tuple(each.name for each in totals.c if not each.primary_key)
 
@@ -29,17 +25,6 @@ Entry = tuple[Record, bytes | None]
 
 
 logger = logging.getLogger("cabida.ledger")
-
-
-class Lesson(Struct, frozen=True):
-    """A limit learned from a refusal."""
-
-    kind: str
-    tokens: int
-    at: int
-    request_id: str | None = None
-    confirmations: int | None = 0
-    """How often it was put to the test again, and held. 0.1.0 did not say."""
 
 
 class Ledger:
@@ -154,29 +139,6 @@ class Ledger:
         )
         with self.database.transaction() as connection:
             return int(connection.scalar(query) or 0)
-
-    def teach(self, setup: str, lesson: Lesson) -> None:
-        values = asdict(lesson)
-        statement = self.database.upsert(lessons).values(setup=setup, **values)
-        with self.database.transaction() as connection:
-            connection.execute(
-                statement.on_conflict_do_update(index_elements=("setup", "kind"), set_=values)
-            )
-
-    def unteach(self, setup: str, kind: str | None = None) -> None:
-        kinds = [lessons.c.kind == kind] if kind else []
-        with self.database.transaction() as connection:
-            connection.execute(delete(lessons).where(lessons.c.setup == setup, *kinds))
-
-    def lessons(self) -> dict[str, dict[str, Lesson]]:
-        """By setup and kind. There are only ever a few."""
-        found: dict[str, dict[str, Lesson]] = {}
-        if self.database.exists:
-            columns = [lessons.c[name] for name in ("setup", *Lesson.__struct_fields__)]
-            with self.database.transaction() as connection:
-                for setup, kind, *rest in connection.execute(select(*columns)):
-                    found.setdefault(setup, {})[kind] = Lesson(kind, *rest)
-        return found
 
     def prune(self, *, requests_before_ms: int, captures_before_ms: int) -> None:
         """Delete in small transactions, so that new records never wait long."""

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from cabida.core.conversation import Request, ToolResult
 from cabida.core.count import Count
-from cabida.core.origins import path_of
+from cabida.core.origins import message_path
 from cabida.core.remedy import message_item, result_name
 from cabida.core.verdict import Item
 from cabida.store.prefixes import Lineage
@@ -69,7 +69,7 @@ def outline_of(request: Request, lineage: Lineage, sizes: Sequence[int], kept: i
     parts = [
         Part(
             at,
-            path_of(request, at),
+            message_path(request, at),
             messages[at].role,
             result_name(said, at) if messages[at].role == "tool" else None,
             sizes[at],

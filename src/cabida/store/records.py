@@ -225,9 +225,14 @@ def new_id(at_microseconds: int) -> str:
     return f"{at_microseconds:013x}{_random.getrandbits(28):07x}"
 
 
+def milliseconds_of(request_id: str) -> int:
+    """Read when a request came, in milliseconds since 1970."""
+    return int(request_id[:13], 16) // 1000
+
+
 def time_of(request_id: str) -> float:
-    """In seconds since 1970."""
-    return int(request_id[:13], 16) / 1e6
+    """The same in seconds."""
+    return milliseconds_of(request_id) / 1000
 
 
 def first_id_at(at_ms: int) -> str:

@@ -11,7 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
-MAX_NOTES = 20_000
+MAX_BYTES = 8 * 2**20
+MAX_BYTES_BY_KIND = {"signature": 128 * 2**20}
+"""What memory holds of each kind of value. The kind is its name, up to the first colon."""
+ENTRY_BYTES = 256
 Held: TypeAlias = Literal["held", "full", "unknown"]
 
 
@@ -78,6 +81,34 @@ class _Pool:
                 self.remove(lease)
 
 
+class _Values:
+    """The values of one kind, so that a flood of another kind pushes none of them out."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._room = max_bytes
+        self._entries: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
+
+    def get(self, name: str, now: float) -> bytes | None:
+        entry = self._entries.get(name)
+        if entry is None or entry[1] <= now:
+            return None
+        self._entries.move_to_end(name)
+        return entry[0]
+
+    def set(self, name: str, value: bytes, now: float, ttl: float) -> None:
+        if name in self._entries:
+            self._remove(name)
+        self._entries[name] = value, now + ttl
+        self._room -= ENTRY_BYTES + len(value)
+        while oldest := next(iter(self._entries), None):
+            if self._room >= 0 and self._entries[oldest][1] > now:
+                break
+            self._remove(oldest)
+
+    def _remove(self, name: str) -> None:
+        self._room += ENTRY_BYTES + len(self._entries.pop(name)[0])
+
+
 class MemoryState:
     """The state of one process, or of one machine's workers when their supervisor holds it."""
 
@@ -85,10 +116,16 @@ class MemoryState:
 
     def __init__(self) -> None:
         self._pools: dict[str, _Pool] = {}
-        self._notes: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
+        self._kinds: dict[str, _Values] = {}
 
     def _pool(self, name: str) -> _Pool:
         return self._pools.get(name) or self._pools.setdefault(name, _Pool())
+
+    def _values(self, name: str) -> _Values:
+        kind = name.partition(":")[0]
+        if kind not in self._kinds:
+            self._kinds[kind] = _Values(MAX_BYTES_BY_KIND.get(kind, MAX_BYTES))
+        return self._kinds[kind]
 
     async def acquire(self, pool: str, lease: str, amount: int, limit: int, ttl: float) -> float:
         now, shared = time.monotonic(), self._pool(pool)
@@ -127,15 +164,11 @@ class MemoryState:
         shared.spent, shared.seeded = max(shared.spent, spent), True
 
     async def note(self, name: str, value: bytes, ttl: float) -> None:
-        self._notes[name] = value, time.monotonic() + ttl
-        self._notes.move_to_end(name)
-        if len(self._notes) > MAX_NOTES:
-            self._notes.popitem(last=False)
+        self._values(name).set(name, value, time.monotonic(), ttl)
 
     async def notes(self, names: Sequence[str]) -> list[bytes | None]:
         now = time.monotonic()
-        found = map(self._notes.get, names)
-        return [each[0] if each and each[1] > now else None for each in found]
+        return [self._values(name).get(name, now) for name in names]
 
     async def claim(self, name: str, value: bytes, ttl: float) -> bytes:
         (standing,) = await self.notes([name])

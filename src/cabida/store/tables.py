@@ -83,8 +83,12 @@ lessons = Table(
     metadata,
     Column("setup", Text, primary_key=True),
     Column("kind", Text, primary_key=True),
+    Column("key_name", Text, primary_key=True),
+    Column("request_kind", Text, primary_key=True),
+    Column("betas", Text, primary_key=True),
     Column("tokens", BigInteger, nullable=False),
     Column("at", BigInteger, nullable=False),
     Column("request_id", Text),
     Column("confirmations", BigInteger),
+    Column("listed_window", BigInteger),
 )

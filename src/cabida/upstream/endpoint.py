@@ -6,6 +6,7 @@ import asyncio
 import io
 import re
 from collections.abc import Callable, Mapping
+from email.utils import formatdate
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,17 +23,12 @@ from cabida.upstream.addresses import is_loopback
 from cabida.upstream.credentials import Credential
 from cabida.upstream.redaction import redacted, secrets_in
 from cabida.wire import jsonio
+from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
 
-ANTHROPIC_VERSION = "2023-06-01"
 CONNECT_SECONDS = 10
 ERROR_BODY_BYTES = 2**20
 NETWORK_ERRORS = (aiohttp.ClientError, ConnectionError)
-_PASSED_ON = {
-    "chat": ("openai-beta",),
-    "responses": ("openai-beta",),
-    "messages": ("anthropic-beta", "anthropic-version"),
-}
 _NOT_FORWARDED = re.compile(
     r"(host|connection|content-length|transfer-encoding|accept-encoding)$|x-cabida-"
 )
@@ -89,7 +85,8 @@ class Endpoint:
         self._connections = connections
         self._base = URL(base_url)
         self._key = key_in(headers) if headers else key
-        self._api = api
+        codec = CODECS[api]
+        self._passed_on = (codec.beta_header, *codec.default_headers)
         self._reply_bytes = reply_bytes
         self._urls: dict[str, URL] = {}
         self.address = str(self._base.with_query(None))
@@ -97,11 +94,10 @@ class Endpoint:
         self._headers = {"content-type": "application/json"}
         if key:
             self._headers.update(self._carrying(key))
-        if api == "messages":
-            self._headers["anthropic-version"] = ANTHROPIC_VERSION
+        self._headers.update(codec.default_headers)
         self._headers.update(headers or self._own_headers)
         self._own_passed_on = {
-            name: value for name, value in self._own_headers.items() if name in _PASSED_ON[api]
+            name: value for name, value in self._own_headers.items() if name in self._passed_on
         }
         self._callers_own = headers
         host = self._base.host or ""
@@ -123,8 +119,7 @@ class Endpoint:
         """The caller's headers that go upstream: credentials only to its own endpoint."""
         if self._callers_own is not None:
             return dict.fromkeys(self._callers_own, "") | _forwardable(caller_headers)
-        names = _PASSED_ON[self._api]
-        theirs = {name: caller_headers[name] for name in names if name in caller_headers}
+        theirs = {name: caller_headers[name] for name in self._passed_on if name in caller_headers}
         return theirs | self._own_passed_on if self._own_passed_on else theirs
 
     async def key(self) -> str | None:
@@ -182,7 +177,10 @@ class Endpoint:
             if response.status < 400:
                 raise unreachable(f"{self.address} redirects elsewhere; check base_url")
             body = await self.read(response, ERROR_BODY_BYTES)
-            raise self.failed(classify(response.status, response.headers, body))
+            # A `Retry-After` date is read against the reply's own, or failing that against ours.
+            dated = response.headers.copy()
+            dated.setdefault("date", formatdate(usegmt=True))
+            raise self.failed(classify(response.status, dated, body))
         finally:
             response.release()
 
@@ -201,14 +199,14 @@ class Endpoint:
 
     async def read_reply(
         self, response: aiohttp.ClientResponse, parse: Callable[[Json], Reply]
-    ) -> tuple[bytes, Json, Reply]:
-        """A model's whole answer: as it came, as JSON, and in no protocol's terms."""
+    ) -> tuple[bytes, Reply]:
+        """A model's whole answer: as it came, and in no protocol's terms."""
         content = await self.read(response)
         body = _object(await offload(len(content), _json, content))
         if failure := error_in(body):
             raise self.failed(failure)
         try:
-            return content, body, parse(body)
+            return content, parse(body)
         except UpstreamError as error:
             raise self.failed(unreachable(error.message).failure) from None
 

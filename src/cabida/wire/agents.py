@@ -6,8 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from cabida.core.conversation import Conversation
-from cabida.wire.encoders import joined_text
+from cabida.core.conversation import Conversation, joined_text
 
 Kind: TypeAlias = Literal["main", "subagent", "title", "compaction", "side"]
 

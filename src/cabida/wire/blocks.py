@@ -4,43 +4,49 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+from msgspec.structs import replace
+
+from cabida.core.conversation import Api, Opaque, Reasoning, Text, ToolCall
 from cabida.core.errors import InvalidRequest
-from cabida.core.reply import (
-    ArgumentsDelta,
-    CallStarted,
+from cabida.core.events import (
     Ended,
     Event,
     Finished,
-    ReasoningDelta,
+    PartDelta,
+    PartEnded,
+    PartStarted,
     Started,
-    StopReason,
-    TextDelta,
-    Usage,
     UsageReported,
 )
+from cabida.core.reply import Reply, ReplyPart
 from cabida.wire.jsonio import loads
-from cabida.wire.signatures import signed_id
+from cabida.wire.replies import own_json
+from cabida.wire.sse import Frame
 
 
 @dataclass
 class Block:
     index: int
-    kind: Literal["text", "reasoning", "call"]
-    call_id: str = ""
-    name: str = ""
+    part: ReplyPart
+    is_native: bool
+    """It was read from the writer's own protocol, and is written with all that it had there."""
     pieces: list[str] = field(default_factory=list)
     sent: int | None = None
     """How many pieces are written; None until the block is opened."""
     examined: int = 0
+    ended: bool = False
 
     def may_close(self) -> bool:
         """A call may go on after the next one starts, until its arguments are whole."""
-        if self.kind != "call":
+        if self.ended or self.is_native:
+            return self.ended
+        if not isinstance(self.part, ToolCall):
             return True
-        fresh, self.examined = self.pieces[self.examined :], len(self.pieces)
+        fresh = self.pieces[self.examined :]
+        self.examined = len(self.pieces)
         if not "".join(fresh).rstrip().endswith("}"):
             return False
         try:
@@ -49,17 +55,27 @@ class Block:
             return False
         return True
 
+    def finished_part(self) -> ReplyPart:
+        part, text = self.part, "".join(self.pieces)
+        if isinstance(part, Opaque) or (self.is_native and self.ended):
+            return part
+        return replace(part, arguments=text) if type(part) is ToolCall else replace(part, text=text)
+
 
 class BlockWriter(ABC):
-    """Streams the oldest unfinished block, and holds back what Chat interleaves with it."""
+    """Streams the oldest unfinished block, and holds back what is interleaved with it."""
+
+    api: Api
 
     def __init__(self) -> None:
         self.started: Started | None = None
-        self.usage: Usage | None = None
-        self.stop_reason: StopReason | None = None
-        self._blocks = 0
+        self.reply = Reply()
+        """How it ended, and its usage."""
+        self._count = 0
         self._queue: deque[Block] = deque()
-        self._calls: dict[int, Block] = {}
+        self._blocks: dict[int, Block] = {}
+        self._plain: dict[int, Text | Reasoning] = {}
+        """Another protocol's texts, which get a block only once they have some content."""
 
     @abstractmethod
     def begin(self, started: Started) -> bytes: ...
@@ -76,38 +92,53 @@ class BlockWriter(ABC):
     @abstractmethod
     def end(self) -> bytes: ...
 
+    def forward(self, frame: Frame, events: Sequence[Event]) -> bytes:
+        for event in events:
+            if type(event) is Started:
+                self.started = event
+            self._count += type(event) is PartStarted
+        return frame.raw
+
     def write(self, event: Event) -> bytes:
         out = b""
         if self.started is None:
             self.started = event if isinstance(event, Started) else Started("", "")
             out = self.begin(self.started)
         match event:
-            case TextDelta(text) if text:
-                self._latest("text").pieces.append(text)
-            case ReasoningDelta(text) if text:
-                self._latest("reasoning").pieces.append(text)
-            case CallStarted(index, call_id, name, signature):
-                block = Block(self._blocks, "call", signed_id(call_id, signature), name)
-                self._calls[index] = self._add(block)
-            case ArgumentsDelta(index, text) if index in self._calls:
-                self._calls[index].pieces.append(text)
+            case PartDelta(index, text) if text and (plain := self._plain.get(index)):
+                self._latest(plain).pieces.append(text)
+            case PartDelta(index, text) if index in self._blocks:
+                self._blocks[index].pieces.append(text)
+            case PartStarted(index, part):
+                self._start(index, part)
+            case PartEnded(index, part) if block := self._blocks.get(index):
+                block.part, block.ended = part, True
             case UsageReported(usage):
-                self.usage = usage
-            case Finished(reason):
-                self.stop_reason = reason
+                self.reply = replace(self.reply, usage=usage)
+            case Finished(reason, native):
+                self.reply = replace(self.reply, stop_reason=reason, native=native)
             case Ended():
                 return out + self._advance(last=True) + self.end()
         return out + self._advance(last=False)
 
-    def _add(self, block: Block) -> Block:
-        self._blocks += 1
-        self._queue.append(block)
-        return block
+    def _start(self, index: int, part: ReplyPart) -> None:
+        is_native = bool(own_json(part.native, self.api))
+        if is_native or (isinstance(part, ToolCall) and part.name):
+            self._blocks[index] = self._add(part, is_native)
+        elif isinstance(part, Text | Reasoning):
+            self._plain[index] = part
 
-    def _latest(self, kind: Literal["text", "reasoning"]) -> Block:
-        if self._queue and self._queue[-1].kind == kind:
-            return self._queue[-1]
-        return self._add(Block(self._blocks, kind))
+    def _add(self, part: ReplyPart, is_native: bool) -> Block:
+        self._queue.append(Block(self._count, part, is_native))
+        self._count += 1
+        return self._queue[-1]
+
+    def _latest(self, part: Text | Reasoning) -> Block:
+        """Neighbouring texts of one kind share a block."""
+        last = self._queue[-1] if self._queue else None
+        if last and type(last.part) is type(part) and not last.is_native:
+            return last
+        return self._add(part, is_native=False)
 
     def _advance(self, *, last: bool) -> bytes:
         out = []
@@ -118,7 +149,7 @@ class BlockWriter(ABC):
             if text := "".join(block.pieces[block.sent :]):
                 out.append(self.extend(block, text))
             block.sent = len(block.pieces)
-            if not last and (len(self._queue) == 1 or not block.may_close()):
+            if not (last or block.ended or (len(self._queue) > 1 and block.may_close())):
                 break
             out.append(self.close(self._queue.popleft()))
         return b"".join(out)

@@ -1,17 +1,64 @@
-"""Edits that the three protocols share. None changes its argument."""
+"""What an edit to a request's body is, and the edits that the three protocols share."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeAlias
 
-from cabida.core.conversation import Json
+from msgspec import Struct
+
+from cabida.core.change import Change
+from cabida.core.conversation import Json, Message
+from cabida.core.rewrite import Rewrite
 
 THINKING = ("thinking", "redacted_thinking")
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+_TEXT = ("text", "input_text", "output_text", "refusal", "search_result")
+_MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
+
+Positions: TypeAlias = Sequence[Sequence[int]]
+"""For each entry of a new history, what it was made from. None of them, for one that was added."""
 
 
-def addressed(body: Json, model: str, stream: bool) -> Json:
+class Edit(Struct, frozen=True):
+    """A changed copy of a body, and what the caller is told of that."""
+
+    body: Json
+    change: Change
+    positions: Positions | None = None
+    """Needed only where entries of the history were added, removed or joined."""
+
+
+def without(node: Json, keys: Iterable[str]) -> Json:
+    unwanted = set(keys)
+    return {key: value for key, value in node.items() if key not in unwanted}
+
+
+def map_entries(
+    body: Json, edit_entry: Callable[[Json], Json | None], change: Change
+) -> Edit | None:
+    """Edit every message or input item. Returning None for one takes it out."""
+    key = "messages" if "messages" in body else "input"
+    if not isinstance(entries := body.get(key), list):
+        return None
+    edited = list(map(edit_entry, entries))
+    if edited == entries:
+        return None
+    if None not in edited:
+        return Edit(body | {key: edited}, change)
+    kept = [index for index, entry in enumerate(edited) if entry is not None]
+    return Edit(body | {key: [edited[index] for index in kept]}, change, [(i,) for i in kept])
+
+
+def content_blocks(entry: Json) -> list[Json]:
+    content = entry.get("content")
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return content if isinstance(content, list) else []
+
+
+def set_model(body: Json, model: str, stream: bool) -> Json:
     outgoing = {**body, "model": model}
     if stream or "stream" in body:
         outgoing["stream"] = stream
@@ -20,46 +67,58 @@ def addressed(body: Json, model: str, stream: bool) -> Json:
     return outgoing
 
 
-def without(items: list[Any], positions: Set[int]) -> list[Any]:
-    return [item for index, item in enumerate(items) if index not in positions]
-
-
-def changed(items: list[Json], position: int, **fields: object) -> list[Json]:
-    return [*items[:position], {**items[position], **fields}, *items[position + 1 :]]
-
-
-def extended(content: str | list[Json] | None, text: str) -> str | list[Json]:
+def append_text(content: str | list[Json] | None, text: str) -> str | list[Json]:
     """Add a paragraph to a prompt that is a string or a list of blocks."""
     if isinstance(content, list):
         return [*content, {"type": "text", "text": text}]
     return f"{content}\n\n{text}" if content else text
 
 
-def prefaced(
+def prepend_text(
     content: str | list[Json] | None, text: str, marker: Mapping[str, Any] = {}
 ) -> str | list[Json]:
     """Put a paragraph first, though after any thinking, which must open its turn."""
     if not (marker or isinstance(content, list)):
         return f"{text}\n\n{content}" if content else text
-    blocks = (
-        content
-        if isinstance(content, list)
-        else [{"type": "text", "text": content}]
-        if content
-        else []
-    )
+    blocks = content_blocks({"content": content})
     at = sum(1 for _ in takewhile(lambda block: block.get("type") in THINKING, blocks))
     return [*blocks[:at], {"type": "text", "text": text, **marker}, *blocks[at:]]
 
 
-def follow_up_messages(body: Json, answer: str, text: str) -> Json:
-    said = [{"role": "assistant", "content": answer}] if answer.strip() else []
-    return {**body, "messages": [*body["messages"], *said, {"role": "user", "content": text}]}
+def add_preface(entries: dict[float, Json], message: Message, text: str, marker: Json) -> None:
+    """Put a note before a message: within it for the assistant, since roles must alternate."""
+    at = message.sources[0]
+    if message.role == "assistant":
+        content = prepend_text(entries[at].get("content"), text, marker)
+        entries[at] = entries[at] | {"content": content}
+    else:
+        entries[at - 0.5] = {"role": message.role, "content": prepend_text(None, text, marker)}
 
 
-def sole(items: list[Json], kind: str, **fields: object) -> list[Json]:
-    """Keep one item of a type, with these fields: the first, or else a new one at the end."""
-    positions = [index for index, item in enumerate(items) if item.get("type") == kind]
-    if not positions:
-        return [*items, {"type": kind, **fields}]
-    return without(changed(items, positions[0], **fields), set(positions[1:]))
+def find_marker(nodes: Any) -> Json:
+    """Find the first cache marker in some entries or blocks, ready to be put on another block."""
+    for node in nodes if type(nodes) is list else ():
+        if type(node) is dict:
+            own = {key: node[key] for key in CACHE_MARKS if node.get(key)}
+            if marker := own or find_marker(node.get("content")):
+                return marker
+    return {}
+
+
+def rewrite_content(content: Any, rewrite: Rewrite, kind: str = "text") -> Any:
+    """Replace a message's text and media. Other blocks stay, and so does any cache marker."""
+    if rewrite.text is None or not isinstance(content, list):
+        return content if rewrite.text is None else rewrite.text
+    media = [block for block in content if _is_media(block)]
+    staying = [id(block) for block in media[max(0, len(media) - rewrite.media) :]]
+    going = [b for b in content if b.get("type") in _TEXT + _MEDIA and id(b) not in staying]
+    gone = set(map(id, going))
+    at = next((index for index, block in enumerate(content) if id(block) in gone), len(content))
+    text = {"type": kind, "text": rewrite.text, **find_marker(going)}
+    return [*content[:at], text, *(block for block in content[at:] if id(block) not in gone)]
+
+
+def _is_media(block: Json) -> bool:
+    source = block.get("source")
+    is_text_file = type(source) is dict and source.get("type") == "text"
+    return block.get("type") in _MEDIA and not is_text_file

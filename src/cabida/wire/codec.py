@@ -1,73 +1,107 @@
-"""What the pipeline needs from a protocol. Edits return a new body and keep unknown fields."""
+"""Every job that differs by protocol. Edits return a new body and keep unknown fields."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
 
-from cabida.core.conversation import Api, Conversation, Json, OutputFormat
+from cabida.core.conversation import Api, Conversation, Json, Message, OutputFormat, Request, Tool
 from cabida.core.errors import CabidaError
-from cabida.core.reply import Event, Reply
+from cabida.core.events import Event
+from cabida.core.offer import Offer
+from cabida.core.reply import Reply
+from cabida.core.rewrite import Rewrite
+from cabida.wire.body_edits import Edit, Positions
 from cabida.wire.sse import Frame
+
+Entries: TypeAlias = dict[float, Json]
+"""A history's entries by position. A half is for one that goes between two others."""
 
 
 class StreamReader(Protocol):
     def read(self, frame: Frame) -> Sequence[Event]:
         """Say what one upstream frame means. A malformed frame is a `Failed` event."""
 
+    def close(self) -> Sequence[Event]:
+        """End the parts that are still open, when the upstream has no more to say."""
+
 
 class StreamWriter(Protocol):
+    def forward(self, frame: Frame, events: Sequence[Event]) -> bytes:
+        """Pass on a frame of the same protocol, and note its events so that `write` can follow."""
+
     def write(self, event: Event) -> bytes:
         """Encode one event. `Ended` closes the stream in due form; `Failed` is never given."""
 
     def fail(self, error: CabidaError) -> bytes:
         """End the stream with an in-band error, whether or not this writer began it."""
 
-    def keep_alive(self) -> bytes:
-        """Bytes that a client ignores, valid at any point, even before the first event."""
 
-
-class Codec(Protocol):
+@dataclass(frozen=True, kw_only=True)
+class Codec:
     api: Api
     path: str
     """Below the base URL, such as `/chat/completions`."""
+    list_key: str = "messages"
+    count_path: str | None = None
+    count_fields: Json = field(default_factory=dict)
+    """Where its clients ask for a count, and what the reply has beside `input_tokens`."""
+    beta_header: str = "openai-beta"
+    default_headers: Mapping[str, str] = field(default_factory=dict)
+    """Sent upstream unless the caller has its own."""
+    has_embeddings: bool = True
+    """Its servers may have an embeddings route too."""
+
+    # Requests
+    parse: Callable[[Json], Conversation]
+    """Read a request, or raise `InvalidRequest` naming the field."""
+    encode: Callable[[Conversation], tuple[Json, Positions]]
+    """Write a request, and say which messages went into each entry. May raise `Untranslatable`."""
+    encode_tool: Callable[[Tool], Json]
+    translated_fields: Mapping[str, tuple[str, ...]]
+    """The fields that `parse` reads, each with those of its own that it reads, if only some."""
+    offered_tools: Callable[[Request], Offer]
+    needs_output_cap: bool = False
+    ids_carry_signatures: bool = True
+    """Otherwise a call's signature has a field of its own, which many clients do not return."""
+    is_stored: Callable[[Json], bool] = lambda body: False
+    """Will the provider keep the answer, for a later request to continue by its id?"""
+
+    # Edits to a request
+    retarget: Callable[[Json, str, int | None, str | None, bool], Json]
+    """Set the model, the output cap unless it is None, the cap's Chat field, and streaming."""
+    fit_reasoning: Callable[[Json, int], Edit | None] = lambda body, output_cap: None
+    """Bring a thinking budget within a lower output cap."""
+    instruct: Callable[[Json, str, OutputFormat | None], tuple[Json, Positions | None]]
+    """Add to the system prompt, and ask for structured output if a format is given."""
+    move_system_first: Callable[[Json], Edit | None] = lambda body: None
+    continue_from: Callable[[Json, str], Json] = lambda body, response_id: body
+    assistant_entry: Callable[[str], Json] = lambda text: {"role": "assistant", "content": text}
+    result_entries: Callable[[Json, Sequence[tuple[str, str]]], list[Json]]
+    """A reply's body as history, followed by a result for each call's id."""
+    rewrite_message: Callable[[Entries, Message, Rewrite], None]
+    add_preface: Callable[[Entries, Message, str, Json], None]
+    """Put a note before a message, with the cache marker of those that it stands for."""
+
+    # Replies
     id_prefix: str
-    """What its replies' ids begin with."""
-    last_frame: bytes
+    parse_reply: Callable[[Json], Reply]
+    """Read a whole reply, or raise `UpstreamError` if it is not one."""
+    encode_reply: Callable[[Reply, int, Json], Json]
+    """Write a whole reply, made at a time. The request says what its tools are really called."""
+    error_body: Callable[[CabidaError], Json]
+    calls_need_reasoning: bool = False
+    """A call is refused later without the reasoning that came with it."""
+
+    # Streams
+    reader: Callable[[bool], StreamReader]
+    """Takes whether a call's signature may come after its arguments."""
+    writer: Callable[[Json, int], StreamWriter]
+    """Takes the caller's request and the time."""
+    keep_alive: bytes = b": keep-alive\n\n"
+    """What a client ignores at any point, even before the first event."""
+    last_frame: bytes = b""
     """What closes a stream whose upstream finished its answer and then fell silent."""
-
-    def parse(self, body: Json) -> Conversation:
-        """Read a request, or raise `InvalidRequest` naming the field."""
-
-    def encode(self, conversation: Conversation) -> Json:
-        """Write a request, or raise `Untranslatable`. The caller has checked `pins`."""
-
-    def retarget(
-        self, body: Json, *, model: str, output_cap: int | None, cap_field: str, stream: bool
-    ) -> Json:
-        """Set the model, streaming (asking for usage) and, unless it is None, the output cap.
-
-        `cap_field` is the Chat field that this upstream reads; the other protocols have one.
-        """
-
-    def instruct(self, body: Json, text: str, output_format: OutputFormat | None) -> Json:
-        """Add to the system prompt, and ask for structured output if a format is given."""
-
-    def follow_up(self, body: Json, answer: str, text: str) -> Json:
-        """Append an assistant turn (unless `answer` is blank) and a user turn."""
-
-    def parse_reply(self, body: Json) -> Reply:
-        """Read a whole reply, or raise `UpstreamError` if it is not one."""
-
-    def encode_reply(self, reply: Reply, created: int, request_body: Json | None = None) -> Json:
-        """Write a whole reply. The request says what its tools are really called."""
-
-    def replace_text(self, reply_body: Json, text: str) -> Json:
-        """Put checked output in place of a reply's text."""
-
-    def reader(self, holds_calls: bool = False) -> StreamReader:
-        """`holds_calls` matters where a call's signature may come after its arguments."""
-
-    def writer(self, request_body: Json, created: int) -> StreamWriter: ...
-
-    def error_body(self, error: CabidaError) -> Json: ...
+    overflow_is_event: bool = False
+    """Its agents take a 400 for a malformed request, and compact only on an error event."""

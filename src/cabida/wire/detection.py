@@ -49,3 +49,11 @@ def detect_api(body: object) -> Api:
 
 def _objects(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def detect_api_with_tools(body: object, tools: list[Json]) -> Api:
+    """The same, for a request whose tools' definitions are given apart from it."""
+    if isinstance(body, list) and any({"name", "parameters"} <= t.keys() for t in _objects(tools)):
+        return "responses"
+    fields = body if isinstance(body, dict) else {"messages": body}
+    return detect_api(fields | {"tools": tools} if tools else body)

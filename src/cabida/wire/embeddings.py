@@ -1,12 +1,14 @@
 """OpenAI's embeddings route. It is passed on as it is, and its errors are worded as Chat's."""
 
+from dataclasses import replace
+
 from cabida.core.conversation import Conversation, Json, Request
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.core.reply import Reply
 from cabida.wire import replies
+from cabida.wire.chat.codec import CHAT
 from cabida.wire.fields import optional, required, string, wrong
 
-PATH = "/embeddings"
 MOST_INPUTS = 2048
 
 
@@ -42,4 +44,12 @@ def _read(body: Json) -> Reply:
 
 
 def _is_token_ids(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(type(each) is int for each in value)
+    return isinstance(value, list) and bool(value) and all(type(token) is int for token in value)
+
+
+EMBEDDINGS = replace(
+    CHAT,
+    path="/embeddings",
+    retarget=lambda body, model, *_: body | {"model": model},
+    parse_reply=parse_reply,
+)

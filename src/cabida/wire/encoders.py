@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from cabida.core.change import Change
 from cabida.core.conversation import (
     Conversation,
     Json,
@@ -14,10 +15,13 @@ from cabida.core.conversation import (
     Tool,
     ToolCall,
     ToolResult,
+    joined_text,
 )
 from cabida.core.errors import InvalidRequest, Untranslatable
 from cabida.wire.fields import present
 from cabida.wire.jsonio import loads
+
+MOVED_SYSTEM = Change("messages", "moved system text to where the model takes it")
 
 
 def cannot_carry(protocol: str, what: str) -> Untranslatable:
@@ -27,17 +31,6 @@ def cannot_carry(protocol: str, what: str) -> Untranslatable:
 def foreign(protocol: str, part: Part) -> Untranslatable:
     kind = getattr(part, "kind", type(part).__name__.lower())
     return cannot_carry(protocol, f"this {kind[:60]!r} content")
-
-
-def joined_text(parts: Iterable[Part]) -> str:
-    return "\n\n".join(part.text for part in parts if isinstance(part, Text) and part.text)
-
-
-def listed(noun: str, names: list[str], most: int = 6) -> str:
-    """`tools a, b and 3 more`, of a bounded length."""
-    shown = ", ".join(name[:40] for name in names[:most])
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return f"{noun}{'s' * (len(names) > 1)} {shown}{more}"
 
 
 def as_remark(text: str) -> str:
@@ -63,8 +56,17 @@ def result_parts(result: ToolResult) -> tuple[Part, ...]:
     return result.parts
 
 
+def call_input(call: ToolCall) -> Json | None:
+    """Read a call's arguments as an object, or give None if they are not one."""
+    try:
+        value = loads(call.arguments.strip() or "{}")
+    except InvalidRequest:
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def call_arguments(call: ToolCall) -> object:
-    """A call's arguments as a value, for counting: what is not JSON is wrapped, not refused."""
+    """Read a call's arguments as a value, for counting: what is not JSON is wrapped."""
     try:
         return loads(call.arguments or "{}")
     except InvalidRequest:

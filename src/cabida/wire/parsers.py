@@ -9,14 +9,18 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import (
     Attachment,
+    Conversation,
     Image,
     Json,
     Opaque,
     OutputFormat,
+    Request,
     Text,
     Tool,
     ToolChoice,
 )
+from cabida.core.offer import Offer, Offered
+from cabida.wire.body_edits import CACHE_MARKS
 from cabida.wire.fields import join, objects, optional, required, section, string, wrong
 from cabida.wire.jsonio import dumps
 
@@ -28,7 +32,6 @@ SIGNED_REASONING = "signed reasoning"
 STORED_REASONING = "stored reasoning"
 _SIGNED = (SIGNED_REASONING, STORED_REASONING)
 FILE_ID = "a file id"
-CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 
 def content(
@@ -121,7 +124,12 @@ def output_format(node: Json, at: str, pins: Pins) -> OutputFormat | None:
 
 def all_pins(body: Json, pinning_fields: Mapping[str, str], pins: Pins) -> tuple[str, ...]:
     fields = [phrase for key, phrase in pinning_fields.items() if body.get(key)]
-    return tuple(each for each in dict.fromkeys(fields + pins) if each not in _SIGNED)
+    # These say where the data may go, which no other protocol could promise.
+    if body.get("inference_geo") not in (None, "global"):
+        fields.append("inference_geo")
+    if body.get("provider"):
+        fields.append("provider preferences")
+    return tuple(pin for pin in dict.fromkeys(fields + pins) if pin not in _SIGNED)
 
 
 def is_signed(pins: Pins) -> bool:
@@ -137,3 +145,23 @@ def openai_file(file: Json, at: str, pins: Pins) -> Attachment:
     if not url:
         pins.append(FILE_ID)
     return Attachment("file", url, optional(file, "filename", str, at))
+
+
+def offered_tools(request: Request) -> Offer:
+    """List the tools that a model may call, where each has one name."""
+    tools: dict[str, Offered] = {}
+    for tool in request.conversation.tools:
+        match tool.native:
+            case {"type": "custom", "custom": {"name": str(name)}}:
+                tools[name] = Offered(name, free_form=True)
+            case _:
+                tools[tool.name] = Offered(tool.name, tool.parameters)
+    return Offer(tools, complete=not may_hide_tools(request.conversation, bool(tools)))
+
+
+def may_hide_tools(conversation: Conversation, offers_some: bool) -> bool:
+    """Could the provider hold tools that the request does not define?"""
+    kinds = [str(tool.native.get("type")) for tool in conversation.tools if tool.native]
+    searches = any(kind.startswith("tool_search") for kind in kinds)
+    in_a_set = any("toolset" in kind and kind != "mcp_toolset" for kind in kinds)
+    return in_a_set or (conversation.held_history and (searches or not offers_some))

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from cabida.core.conversation import Json, Opaque, Part, Reasoning, Text, ToolCall
+from msgspec.structs import replace
+
+from cabida.core.conversation import Api, Json, Native, Part, Text, ToolCall
 from cabida.core.errors import CabidaError, InvalidRequest, UpstreamError
+from cabida.core.events import Event, Failed
 from cabida.core.failure import Failure
-from cabida.core.reply import Charges, Event, Failed, Reply, StopReason, Usage
+from cabida.core.reply import Charges, Reply, ReplyPart, StopReason, Usage, written_text
 from cabida.wire.charges import searches, terms
 from cabida.wire.failures import classify_event, error_in
 from cabida.wire.jsonio import loads
 from cabida.wire.sse import Frame
 
-KEEP_ALIVE = b": keep-alive\n\n"
 MOST_USD = 10_000
-_SPOKEN, _NO_TEXT = (Text, Reasoning, ToolCall, Opaque), Text("")
 
 
 def read_reply(body: object, protocol: str, read: Callable[[Json], Reply]) -> Reply:
@@ -48,9 +49,27 @@ def read_frame(frame: Frame, read: Callable[[Json], Sequence[Event]]) -> Sequenc
         return (Failed(Failure(kind="unreachable", message=message)),)
 
 
-def spoken(parts: Iterable[Part]) -> tuple[Text | Reasoning | ToolCall | Opaque, ...]:
-    """The parts that a model can answer with."""
-    return tuple([part for part in parts if isinstance(part, _SPOKEN) and part != _NO_TEXT])
+def reply_parts(api: Api, read: Iterable[tuple[Part, Json]]) -> tuple[ReplyPart, ...]:
+    """Keep the parts that a model can answer with, each with the JSON that it was read from."""
+    return tuple(
+        [
+            replace(part, native=Native(api, source))
+            for part, source in read
+            if isinstance(part, ReplyPart) and (type(part) is not Text or part.text)
+        ]
+    )
+
+
+def own_json(native: Native | None, api: Api) -> Json:
+    """Give what a writer starts from: the native form, if it is of the writer's protocol."""
+    return native.json if native and native.api == api else {}
+
+
+def is_shown(part: ReplyPart, api: Api) -> bool:
+    """Has a protocol anything to write for this part? An empty text would be refused later."""
+    if isinstance(part, Text | ToolCall):
+        return bool(part.text if isinstance(part, Text) else part.name)
+    return bool(written_text(part) or own_json(part.native, api))
 
 
 def has_calls(parts: Iterable[Part]) -> bool:

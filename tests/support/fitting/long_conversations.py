@@ -14,7 +14,6 @@ LIMIT = WINDOW - RESERVE - MARGIN
 FIRST_TURNS = 60
 ROUTES = {
     "fit": {"fit": True},
-    "remedies": {"remedies": {"shorten_results_to_chars": 1000, "drop_oldest_turns": True}},
 }
 _NOUNS = "order invoice basket stock price parcel refund address customer supplier".split()  # noqa: SIM905
 

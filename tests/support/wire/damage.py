@@ -2,12 +2,17 @@
 
 import contextlib
 
+from msgspec.structs import replace
+
+from cabida.core.change import Change
+from cabida.core.conversation import Text
 from cabida.core.errors import InvalidRequest, Untranslatable, UpstreamError
 from cabida.wire.codecs import (
     CODECS,
-    detect_api,
     parse_request,
 )
+from cabida.wire.detection import detect_api
+from cabida.wire.history_edits import add_instructions, append_exchange
 from cabida.wire.translation import approximate_chat, translate
 from tests.support.wire.samples import APIS
 
@@ -47,8 +52,8 @@ def use_request(api, body):
     except InvalidRequest:
         return
     assert approximate_chat(request).api == "chat"
-    codec = CODECS[api]
-    assert codec.parse(codec.follow_up(codec.instruct(request.body, "a", None), "b", "c")).messages
+    instructed = add_instructions(request, "a", None)
+    assert append_exchange(instructed, "b", "c", Change("follow_up", "d")).conversation.messages
     for target in APIS:
         with contextlib.suppress(Untranslatable):
             assert translate(request, target).api == target
@@ -57,6 +62,8 @@ def use_request(api, body):
 def use_reply(api, body):
     with contextlib.suppress(UpstreamError):
         reply = CODECS[api].parse_reply(body)
-        assert CODECS[api].parse_reply(CODECS[api].replace_text(body, "x")).text == "x"
+        first = next((part for part in reply.parts if isinstance(part, Text)), Text(""))
+        checked = CODECS[api].encode_reply(replace(reply, parts=(replace(first, text="x"),)), 1)
+        assert CODECS[api].parse_reply(checked).text == "x"
         for codec in CODECS.values():
-            assert codec.encode_reply(reply, 1)["id"]
+            assert codec.encode_reply(replace(reply, native=None), 1)["id"]

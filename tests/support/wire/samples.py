@@ -2,7 +2,10 @@
 
 import json
 
+from msgspec.structs import replace
+
 from cabida.core.conversation import Reasoning, Text, ToolCall
+from cabida.core.events import CallPending, PartEnded, PartStarted
 from cabida.core.reply import Reply, Usage
 from cabida.wire.codecs import CODECS
 from cabida.wire.sse import FrameSplitter
@@ -138,7 +141,7 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
 
 def written(api, events, body=WITH_USAGE):
     writer = CODECS[api].writer(body, 1)
-    return writer.keep_alive() + b"".join(writer.write(event) for event in events)
+    return CODECS[api].keep_alive + b"".join(writer.write(event) for event in events)
 
 
 def frames(*chunks):
@@ -147,8 +150,27 @@ def frames(*chunks):
 
 
 def read(api, *chunks):
-    reader = CODECS[api].reader()
+    reader = CODECS[api].reader(False)
     return [event for frame in frames(*chunks) for event in reader.read(frame)]
+
+
+def neutral(value):
+    """A reply, part or event without what only its own protocol understands."""
+    fields = {"native": None} if hasattr(value, "native") else {}
+    fields |= {"part": neutral(value.part)} if hasattr(value, "part") else {}
+    fields |= {"parts": tuple(map(neutral, value.parts))} if hasattr(value, "parts") else {}
+    return replace(value, **fields)
+
+
+def meaning(events):
+    """What a stream says as it goes: where each call starts, and each piece of content."""
+    shown = []
+    for event in map(neutral, events):
+        if isinstance(event, PartStarted) and isinstance(event.part, ToolCall):
+            shown.append(PartStarted(event.index, replace(event.part, arguments="")))
+        elif not isinstance(event, PartStarted | PartEnded | CallPending):
+            shown += [event] if getattr(event, "text", True) else []
+    return shown
 
 
 def payloads(stream):

@@ -55,7 +55,6 @@ _CACHED_DEFINITIONS = 4_096
 _NO_VOCABULARY = "The {} vocabulary is not at hand, so this count is a conservative estimate."
 _INSTALL = "Install it with: pip install 'cabida[offline]'"
 _UNKNOWN_SETTING = 100
-_HELD_HISTORY = "The provider holds part of this prompt, and that part is not in this count."
 _split_arguments = Decoder(dict[str, Raw]).decode
 _UNREADABLE = "It is damaged, or of a kind that cabida cannot read, so the bound may be too low."
 _Shown = TypeVar("_Shown")
@@ -154,7 +153,6 @@ class _RequestTally:
         total = sum(self._components.values())
         if family.headroom:
             self._slack += ceil(total * family.headroom)
-        held = (_HELD_HISTORY,) if conversation.held_history else ()
         return Count(
             total=total,
             upper_bound=total + self._slack,
@@ -163,7 +161,7 @@ class _RequestTally:
             components=self._components,
             messages=messages,
             tools=tools,
-            warnings=(*self._counter.warnings, *self._guesses, *self._notes, *held),
+            warnings=(*self._counter.warnings, *self._guesses, *self._notes),
             unread=self._unread,
         )
 

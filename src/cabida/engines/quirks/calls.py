@@ -5,20 +5,22 @@ from collections import Counter, defaultdict, deque
 
 from xxhash import xxh3_64_hexdigest
 
+from cabida.core.change import Change
 from cabida.core.conversation import Json
-from cabida.engines.quirks.transforms import Edit, Edited, Target, each_entry
+from cabida.engines.quirks.transforms import Target, Transform
+from cabida.wire.body_edits import Edit, map_entries
 from cabida.wire.responses.request import CALLS, RESULTS
 from cabida.wire.signatures import split_id
 
 
-def call_ids(pattern: str | None) -> Edit:
+def call_ids(pattern: str | None) -> Transform:
     """An id that does not match, or that an earlier call had, becomes nine characters of a hash.
 
     With no pattern an id only loses the signature that we put in it.
     """
     fits = re.compile(pattern or "").fullmatch
 
-    def edit(body: Json, target: Target) -> Edited:
+    def edit(body: Json, target: Target) -> Edit | None:
         seen: Counter[str] = Counter()
         unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
 
@@ -52,6 +54,6 @@ def call_ids(pattern: str | None) -> Edit:
                 return node | {"content": [block(each) for each in node["content"]]}
             return node
 
-        return each_entry(body, entry, "rewrote call ids")
+        return map_entries(body, entry, Change("messages", "rewrote call ids"))
 
     return edit

@@ -2,55 +2,58 @@
 
 import binascii
 from base64 import b64decode
+from collections.abc import Mapping
 
+from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.quirks import reasoning, schemas, settings
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.transforms import Edit, Edited, Target, blocks_of, each_entry, without
-from cabida.wire.body_edits import THINKING
-from cabida.wire.encoders import as_remark
-from cabida.wire.history_edits import marker_in
-from cabida.wire.translation import MOVED_SYSTEM
+from cabida.engines.quirks.transforms import Target, Transform
+from cabida.wire.body_edits import THINKING, Edit, content_blocks, find_marker, map_entries, without
+from cabida.wire.encoders import MOVED_SYSTEM, as_remark
+from cabida.wire.messages.edits import drop_thinking_edits
 
 NO_SAMPLING_FROM = "2026-10-21"
 """Under this `anthropic-version` and later ones, no model takes sampling settings."""
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+NOT_STRICT = Change("tools", "made tools not strict")
 _MARKER = {"cache_control": {"type": "ephemeral"}}
 _IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
 
-def sampling(body: Json, target: Target) -> Edited:
+def sampling(body: Json, target: Target) -> Edit | None:
     newer = target.headers.get("anthropic-version", "") >= NO_SAMPLING_FROM
     thinks = (body.get("thinking") or {}).get("type") in ("enabled", "adaptive")
     return (settings.no_sampling if newer or thinks else settings.sampling)(body, target)
 
 
-def thinking(body: Json, target: Target) -> Edited:
+def thinking(body: Json, target: Target) -> Edit | None:
     asked, takes = body.get("thinking") or {}, target.profile.thinking
     kind = asked.get("type")
     if kind == "enabled" and takes in ("adaptive", "always"):
         adaptive = without(asked, ["budget_tokens"]) | {"type": "adaptive"}
-        return body | {"thinking": adaptive}, "asked for adaptive thinking in place of a budget"
+        change = Change("reasoning", "asked for adaptive thinking in place of a budget")
+        return Edit(body | {"thinking": adaptive}, change)
     if (kind, takes) in (("adaptive", "budget"), ("disabled", "always")):
-        return _unthinking(body), "left out the setting thinking"
+        return _drop_thinking(body, "left out the setting thinking")
     if kind == "enabled" and _loop_began_unthinking(body["messages"]):
         # With a budget, a tool loop must open with a thought of its own, and this is another's.
-        return _unthinking(body), "turned thinking off for the rest of this tool loop"
+        return _drop_thinking(body, "turned thinking off for the rest of this tool loop")
     return None
 
 
-def late_system(body: Json, target: Target) -> Edited:
+def late_system(body: Json, target: Target) -> Edit | None:
     def message(entry: Json) -> Json:
-        if entry["role"] != "system" or any(b["type"] != "text" for b in blocks_of(entry)):
+        if entry["role"] != "system" or any(b["type"] != "text" for b in content_blocks(entry)):
             return entry
-        remarks = [each | {"text": as_remark(each["text"])} for each in blocks_of(entry)]
+        remarks = [each | {"text": as_remark(each["text"])} for each in content_blocks(entry)]
         return {"role": "user", "content": remarks}
 
-    return None if target.profile.late_system else each_entry(body, message, MOVED_SYSTEM)
+    return None if target.profile.late_system else map_entries(body, message, MOVED_SYSTEM)
 
 
-def output_schema(body: Json, target: Target) -> Edited:
+def output_schema(body: Json, target: Target) -> Edit | None:
     config = body.get("output_config") or {}
     if not (schema := (config.get("format") or {}).get("schema")):
         return None
@@ -61,17 +64,16 @@ def output_schema(body: Json, target: Target) -> Edited:
     if (taken := schemas.for_claude(schema)) == schema:
         return None
     config = config | {"format": config["format"] | {"schema": taken}}
-    return body | {"output_config": config}, "closed the schema, and put its bounds into words"
+    change = Change("settings", "closed the schema, and put its bounds into words")
+    return Edit(body | {"output_config": config}, change)
 
 
-def strict_tools(body: Json, target: Target) -> Edited:
+def strict_tools(body: Json, target: Target) -> Edit | None:
     tools = body.get("tools") or []
     strict = [each for each in tools if each.get("strict") and each.get("input_schema")]
     given = [each["input_schema"] for each in strict]
     if strict and (target.profile.schemas is False or schemas.beyond_claude(given)):
-        return body | {
-            "tools": [without(each, ["strict"]) for each in tools]
-        }, "made tools not strict"
+        return Edit(body | {"tools": [without(tool, ["strict"]) for tool in tools]}, NOT_STRICT)
     if list(map(schemas.for_claude, given)) == given:
         return None
     taken = [
@@ -80,10 +82,11 @@ def strict_tools(body: Json, target: Target) -> Edited:
         else each
         for each in tools
     ]
-    return body | {"tools": taken}, "closed strict tools' schemas, and put their bounds into words"
+    change = Change("tools", "closed strict tools' schemas, and put their bounds into words")
+    return Edit(body | {"tools": taken}, change)
 
 
-def media(body: Json, target: Target) -> Edited:
+def media(body: Json, target: Target) -> Edit | None:
     def block(node: Json) -> Json:
         if node["type"] == "tool_result" and isinstance(node.get("content"), list):
             return node | {"content": [block(each) for each in node["content"]]}
@@ -96,55 +99,60 @@ def media(body: Json, target: Target) -> Edited:
         content = entry["content"]
         return entry if isinstance(content, str) else entry | {"content": list(map(block, content))}
 
-    return each_entry(body, message, "corrected a file's type")
+    return map_entries(body, message, Change("messages", "corrected a file's type"))
 
 
-def cache_markers(body: Json, target: Target) -> Edited:
+def cache_markers(body: Json, target: Target) -> Edit | None:
     """A write costs more than plain input, so a lone question gets none."""
     messages = list(body["messages"])
     answers = [at for at, each in enumerate(messages) if each["role"] == "assistant"]
-    if not (target.places_cache_markers and answers) or marker_in(messages):
+    if not (target.places_cache_markers and answers) or find_marker(messages):
         return None
     # A marker looks back only 20 blocks, so the previous request's end is marked as well.
     for at in (answers[-1] - 1, len(messages) - 1):
         if at >= 0:
-            messages[at] = messages[at] | {"content": _marked(blocks_of(messages[at]))}
+            messages[at] = messages[at] | {"content": _marked(content_blocks(messages[at]))}
     marked: Json = {"messages": messages}
     if body.get("system"):
-        marked["system"] = _marked(blocks_of({"content": body["system"]}))
+        marked["system"] = _marked(content_blocks({"content": body["system"]}))
     elif body.get("tools"):
         marked["tools"] = _marked(body["tools"])
-    return body | marked, "placed cache markers"
+    return Edit(body | marked, Change("messages", "placed cache markers"))
 
 
-def after_trimming(body: Json, headers: Json) -> tuple[Json, Json]:
-    """Have it drop a thought whose earlier text has changed, rather than refuse the request."""
+def unbound_thoughts(body: Json, target: Target) -> Edit | None:
+    """Have it drop a thought whose earlier text `fit` changed, rather than refuse the request."""
     asked = body.get("thinking") or {"type": "adaptive"}
+    if not (target.cut_before_thoughts and target.profile.binds_thinking):
+        return None
     if asked.get("type") == "disabled" or "block_binding" in asked:
-        return body, headers
+        return None
     asked = asked | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-    betas = ",".join(filter(None, (headers.get("anthropic-beta"), BINDING_BETA)))
-    return body | {"thinking": asked}, headers | {"anthropic-beta": betas}
+    change = Change("reasoning", "let the model drop thoughts whose history was cut")
+    return Edit(body | {"thinking": asked}, change)
+
+
+def beta_headers(body: Json, headers: Mapping[str, str]) -> dict[str, str]:
+    """Give the header that `unbound_thoughts` depends on, if the body needs it."""
+    betas = headers.get("anthropic-beta", "")
+    if BINDING_BETA in betas or "block_binding" not in (body.get("thinking") or ()):
+        return {}
+    return {"anthropic-beta": ",".join(filter(None, (betas, BINDING_BETA)))}
 
 
 def _marked(blocks: list[Json]) -> list[Json]:
     return [*blocks[:-1], *(each | _MARKER for each in blocks[-1:])]
 
 
-def _unthinking(body: Json) -> Json:
-    """An edit that clears thinking is refused where there is none."""
-    rest, managing = without(body, ["thinking"]), body.get("context_management")
-    if isinstance(managing, dict) and isinstance(edits := managing.get("edits"), list):
-        kept = [each for each in edits if "clear_thinking" not in str(each)]
-        rest["context_management"] = managing | {"edits": kept}
-    return rest
+def _drop_thinking(body: Json, detail: str) -> Edit:
+    return Edit(without(drop_thinking_edits(body), ["thinking"]), Change("reasoning", detail))
 
 
 def _loop_began_unthinking(messages: list[Json]) -> bool:
     """Only the first of a loop's turns need have a thought."""
     opening = None
     for entry in reversed(messages):
-        kinds = [each["type"] for each in blocks_of(entry)]
+        kinds = [each["type"] for each in content_blocks(entry)]
         if entry["role"] == "user" and "tool_result" not in kinds:
             break
         if entry["role"] == "assistant":
@@ -180,7 +188,8 @@ def _decoded(data: str) -> bytes:
         return b""
 
 
-EDITS: tuple[Edit, ...] = (
+TRANSFORMS: tuple[Transform, ...] = (
     *(call_ids(r"[a-zA-Z0-9_-]+"), reasoning.unsigned_thinking, late_system, thinking, sampling),
     *(settings.effort, settings.forced_tools, output_schema, strict_tools, media, cache_markers),
+    unbound_thoughts,
 )

@@ -1,36 +1,37 @@
 """Reasoning and signatures: each provider takes back its own, and refuses the others'."""
 
+from cabida.core.change import Change
 from cabida.core.conversation import Json
-from cabida.engines.quirks.transforms import Edit, Edited, Target, blocks_of, each_entry, without
-from cabida.wire.body_edits import THINKING
+from cabida.engines.quirks.transforms import Target, Transform
+from cabida.wire.body_edits import THINKING, Edit, content_blocks, map_entries, without
 from cabida.wire.chat.request import block_reasoning, reasoning_text
 from cabida.wire.responses.request import CALLS, OWN_ID
 
-FOREIGN = "left out another model's reasoning"
+FOREIGN = Change("reasoning", "left out another model's reasoning")
 _CHAT_FORMS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 
 
-def chat_reasoning(*kept: str, blocks: bool = False) -> Edit:
+def chat_reasoning(*kept: str, blocks: bool = False) -> Transform:
     """Keep these fields of an assistant's message. `reasoning_content` takes any form's text."""
 
     def message(entry: Json) -> Json:
         if entry["role"] != "assistant":
             return entry
         new, text = without(entry, set(_CHAT_FORMS) - set(kept)), reasoning_text(entry)
-        thoughts = [each for each in blocks_of(entry) if each.get("type") in THINKING]
+        thoughts = [each for each in content_blocks(entry) if each.get("type") in THINKING]
         if thoughts and not blocks:
             text = text or "".join(block_reasoning(each, "") for each in thoughts)
-            new["content"] = "".join(each.get("text", "") for each in blocks_of(entry))
+            new["content"] = "".join(each.get("text", "") for each in content_blocks(entry))
         if text and "reasoning_content" in kept and not any(map(new.get, _CHAT_FORMS[:2])):
             new["reasoning_content"] = text
         if entry.get("tool_calls") and "extra_content" not in kept:
             new["tool_calls"] = [without(each, ["extra_content"]) for each in entry["tool_calls"]]
         return new
 
-    return lambda body, target: each_entry(body, message, FOREIGN)
+    return lambda body, target: map_entries(body, message, FOREIGN)
 
 
-def no_thinking_blocks(body: Json, target: Target) -> Edited:
+def no_thinking_blocks(body: Json, target: Target) -> Edit | None:
     """Mistral's, which a chat template does not know."""
     answers = (each for each in body["messages"] if each["role"] == "assistant")
     if any(isinstance(each.get("content"), list) for each in answers):
@@ -38,11 +39,11 @@ def no_thinking_blocks(body: Json, target: Target) -> Edited:
     return None
 
 
-def unsigned_thinking(body: Json, target: Target) -> Edited:
+def unsigned_thinking(body: Json, target: Target) -> Edit | None:
     return _without_thoughts(body, signed_too=False)
 
 
-def unissued_items(body: Json, target: Target) -> Edited:
+def unissued_items(body: Json, target: Target) -> Edit | None:
     """Responses items that we wrote, or a local engine did, which no provider can look up."""
 
     def item(entry: Json) -> Json | None:
@@ -53,10 +54,10 @@ def unissued_items(body: Json, target: Target) -> Edited:
             None if ours or (entry.get("content") and not entry.get("encrypted_content")) else entry
         )
 
-    return each_entry(body, item, FOREIGN)
+    return map_entries(body, item, FOREIGN)
 
 
-def no_signatures(body: Json, target: Target) -> Edited:
+def no_signatures(body: Json, target: Target) -> Edit | None:
     """For a provider that has refused one: it may be another account's, or a reseller's."""
     if target.api == "chat":
         return chat_reasoning("reasoning_content", "reasoning", blocks=True)(body, target)
@@ -68,10 +69,10 @@ def no_signatures(body: Json, target: Target) -> Edited:
         followed = entry.get("type") in (*CALLS, "message")
         return None if entry.get("type") == "reasoning" else without(entry, ["id"] * followed)
 
-    return each_entry(body, item, FOREIGN)
+    return map_entries(body, item, FOREIGN)
 
 
-def _without_thoughts(body: Json, *, signed_too: bool) -> Edited:
+def _without_thoughts(body: Json, *, signed_too: bool) -> Edit | None:
     def message(entry: Json) -> Json | None:
         if isinstance(entry["content"], str):
             return entry
@@ -84,4 +85,4 @@ def _without_thoughts(body: Json, *, signed_too: bool) -> Edited:
         # A turn with nothing in it is refused.
         return entry | {"content": kept} if kept or entry["role"] != "assistant" else None
 
-    return each_entry(body, message, FOREIGN)
+    return map_entries(body, message, FOREIGN)

@@ -1,19 +1,22 @@
 """The messages of a Chat request: their roles, their order and their fields."""
 
+from cabida.core.change import Change
 from cabida.core.conversation import Json
-from cabida.engines.quirks.transforms import Edited, Target, each_entry, without
-from cabida.wire.chat.edits import system_first
-from cabida.wire.translation import MOVED_SYSTEM
+from cabida.engines.quirks.transforms import Target
+from cabida.wire.body_edits import Edit, map_entries, without
+from cabida.wire.chat.edits import move_system_first
 
 
-def no_developer(body: Json, target: Target) -> Edited:
+def no_developer(body: Json, target: Target) -> Edit | None:
     def message(entry: Json) -> Json:
         return entry | {"role": "system"} if entry["role"] == "developer" else entry
 
-    return each_entry(body, message, "sent developer messages as system messages")
+    return map_entries(
+        body, message, Change("messages", "sent developer messages as system messages")
+    )
 
 
-def no_echoed_fields(body: Json, target: Target) -> Edited:
+def no_echoed_fields(body: Json, target: Target) -> Edit | None:
     """An SDK sends back all that its reply had, and its stream helper adds more."""
 
     def message(entry: Json) -> Json:
@@ -22,8 +25,8 @@ def no_echoed_fields(body: Json, target: Target) -> Edited:
         nulls = [key for key, value in entry.items() if value is None and key != "content"]
         return without(entry, (*nulls, "refusal", "annotations", "audio", "parsed", "channel"))
 
-    return each_entry(body, message, "left out unknown fields")
+    return map_entries(body, message, Change("messages", "left out unknown fields"))
 
 
-def system_only_first(body: Json, target: Target) -> Edited:
-    return (moved, MOVED_SYSTEM) if (moved := system_first(body)) else None
+def system_only_first(body: Json, target: Target) -> Edit | None:
+    return move_system_first(body)

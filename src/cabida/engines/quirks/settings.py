@@ -1,28 +1,27 @@
 """Settings that a model refuses. A hint is left out; a demand rules the deployment out."""
 
+from cabida.core.change import Change, list_names
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
-from cabida.engines.quirks.transforms import Edit, Edited, Target, without
-from cabida.wire.encoders import listed
+from cabida.engines.quirks.transforms import Target, Transform
+from cabida.wire.body_edits import Edit, without
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
 _EFFORT_WITHIN = {"responses": "reasoning", "messages": "output_config"}
 
 
-def leaving_out(*keys: str) -> Edit:
-    def edit(body: Json, target: Target) -> Edited:
-        present = [key for key in keys if key in body]
-        return (
-            (without(body, present), f"left out the {listed('setting', present)}")
-            if present
-            else None
-        )
+def leaving_out(*keys: str) -> Transform:
+    def edit(body: Json, target: Target) -> Edit | None:
+        if not (present := [key for key in keys if key in body]):
+            return None
+        change = Change("settings", f"left out the {list_names('setting', present)}")
+        return Edit(without(body, present), change)
 
     return edit
 
 
-def sampling(body: Json, target: Target) -> Edited:
+def sampling(body: Json, target: Target) -> Edit | None:
     rule, effort = target.profile.sampling, _effort_in(body, target)
     reasons = target.profile.reasons_unasked if effort is None else effort != "none"
     if rule == "none" or (rule == "unless_reasoning" and reasons):
@@ -33,13 +32,11 @@ def sampling(body: Json, target: Target) -> Edited:
 no_sampling = leaving_out(*_SAMPLING)
 
 
-def effort(body: Json, target: Target) -> Edited:
+def effort(body: Json, target: Target) -> Edit | None:
     """The most that the model takes without passing what was asked, or else its least."""
-    offered, asked, within = (
-        target.profile.efforts,
-        _effort_in(body, target),
-        _EFFORT_WITHIN.get(target.api),
-    )
+    offered = target.profile.efforts
+    asked = _effort_in(body, target)
+    within = _EFFORT_WITHIN.get(target.api)
     if offered == () and target.api == "responses":
         return _no_reasoning(body)
     if offered is None or asked not in EFFORTS or asked in offered:
@@ -52,10 +49,10 @@ def effort(body: Json, target: Target) -> Edited:
     node = node | {key: given} if given else without(node, [key])
     if within:
         node = body | {within: node} if node else without(body, [within])
-    return node, phrase
+    return Edit(node, Change("settings", phrase))
 
 
-def forced_tools(body: Json, target: Target) -> Edited:
+def forced_tools(body: Json, target: Target) -> Edit | None:
     choice, thinking = body.get("tool_choice"), body.get("thinking")
     mode = choice.get("type") if isinstance(choice, dict) else choice
     # DeepSeek refuses it only while it thinks.
@@ -67,7 +64,7 @@ def forced_tools(body: Json, target: Target) -> Edited:
     return None
 
 
-def stop_sequences(body: Json, target: Target) -> Edited:
+def stop_sequences(body: Json, target: Target) -> Edit | None:
     if body.get("stop") and not target.profile.stop_sequences:
         raise Untranslatable("This model takes no stop sequences.")
     return None
@@ -81,10 +78,10 @@ def _effort_in(body: Json, target: Target) -> str | None:
     return asked
 
 
-def _no_reasoning(body: Json) -> Edited:
+def _no_reasoning(body: Json) -> Edit | None:
     wanted = body.get("include") or []
     kept = [each for each in wanted if each != "reasoning.encrypted_content"]
     if "reasoning" not in body and kept == wanted:
         return None
     rest = without(body, ["reasoning", "include"]) | ({"include": kept} if kept else {})
-    return rest, "left out the reasoning settings"
+    return Edit(rest, Change("settings", "left out the reasoning settings"))

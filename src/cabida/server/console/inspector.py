@@ -4,13 +4,14 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from cabida.background import offload
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.core.verdict import Plan, Verdict
-from cabida.fleet.deployment import Deployment
+from cabida.fleet.deployment import Deployment, read_coolings
 from cabida.fleet.overview import glance
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
-from cabida.pipeline.intake import arrive, read
+from cabida.pipeline.intake import read_request
 from cabida.pipeline.runner import Pipeline
 from cabida.server.console.formats import render_ledger_page
 from cabida.server.console.pages import page
@@ -51,7 +52,7 @@ async def inspector_page(request: web.Request) -> web.Response:
             problem = error
         others = await _plan_alternatives(pipeline, pasted, route)
     judged = list(route.deployments) if route and plan else []
-    coolings = await pipeline.fleet.coolings(judged, "")
+    coolings = await read_coolings(judged, "")
     return await render_ledger_page(
         request,
         "inspector.html",
@@ -77,8 +78,11 @@ async def inspector_page(request: web.Request) -> web.Response:
 async def _resolve_route(pipeline: Pipeline, pasted: bytes, model: str) -> Route:
     if not pasted.strip():
         raise InvalidRequest("Paste a request's JSON body first.")
-    named = (await read(arrive(Call(body=pasted), pipeline.fleet))).request.conversation.model
-    return pipeline.fleet.preview(model or named)
+    call, limits = Call(body=pasted), pipeline.config.limits
+    request = await offload(
+        len(pasted), read_request, call, call.content(limits.body_bytes), limits
+    )
+    return pipeline.fleet.preview(model or request.conversation.model)
 
 
 async def _plan_alternatives(

@@ -1,24 +1,29 @@
 """OpenAI Chat Completions as a `Codec`."""
 
-from cabida.core.conversation import Api
-from cabida.wire import body_edits
-from cabida.wire.chat import edits, encoder, errors, reply, request, stream
+from cabida.wire import body_edits, parsers
+from cabida.wire.chat import edits, encoder, errors, reply, request, stream_reader, stream_writer
+from cabida.wire.codec import Codec
 
-
-class ChatCodec:
-    api: Api = "chat"
-    path = "/chat/completions"
-    id_prefix = "chatcmpl-"
-    last_frame = b"data: [DONE]\n\n"
-
-    parse = staticmethod(request.parse)
-    encode = staticmethod(encoder.encode)
-    retarget = staticmethod(edits.retarget)
-    instruct = staticmethod(edits.instruct)
-    follow_up = staticmethod(body_edits.follow_up_messages)
-    parse_reply = staticmethod(reply.parse_reply)
-    encode_reply = staticmethod(reply.encode_reply)
-    replace_text = staticmethod(reply.replace_text)
-    reader = staticmethod(stream.Reader)
-    writer = staticmethod(stream.Writer)
-    error_body = staticmethod(errors.error_body)
+CHAT = Codec(
+    api="chat",
+    path="/chat/completions",
+    parse=request.parse,
+    encode=encoder.encode,
+    encode_tool=encoder.encode_tool,
+    translated_fields=request.TRANSLATED_FIELDS,
+    offered_tools=parsers.offered_tools,
+    ids_carry_signatures=False,
+    retarget=edits.retarget,
+    instruct=edits.instruct,
+    move_system_first=edits.move_system_first,
+    result_entries=edits.result_entries,
+    rewrite_message=edits.rewrite_message,
+    add_preface=body_edits.add_preface,
+    id_prefix="chatcmpl-",
+    parse_reply=reply.parse_reply,
+    encode_reply=reply.encode_reply,
+    error_body=errors.error_body,
+    reader=stream_reader.ChatReader,
+    writer=stream_writer.ChatWriter,
+    last_frame=stream_writer.DONE,
+)

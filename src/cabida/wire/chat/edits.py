@@ -2,77 +2,133 @@
 
 from __future__ import annotations
 
-from cabida.core.conversation import Json, OutputFormat
-from cabida.wire.body_edits import addressed, changed, extended, prefaced
+from collections.abc import Sequence
+
+from cabida.core.conversation import Json, Message, OutputFormat
+from cabida.core.rewrite import Rewrite
+from cabida.wire.body_edits import (
+    THINKING,
+    Edit,
+    Positions,
+    append_text,
+    content_blocks,
+    prepend_text,
+    rewrite_content,
+    set_model,
+)
 from cabida.wire.chat.encoder import response_format
 from cabida.wire.chat.request import CAP_FIELDS
-from cabida.wire.encoders import as_remark
+from cabida.wire.codec import Entries
+from cabida.wire.encoders import MOVED_SYSTEM, as_remark
 from cabida.wire.fields import positive, section
 
 _INSTRUCTING = ("system", "developer")
 
 
 def retarget(
-    body: Json, *, model: str, output_cap: int | None, cap_field: str, stream: bool
+    body: Json, model: str, output_cap: int | None, cap_field: str | None, stream: bool
 ) -> Json:
-    outgoing = addressed(body, model, stream)
+    outgoing = set_model(body, model, stream)
     if stream:
         outgoing["stream_options"] = {**section(body, "stream_options"), "include_usage": True}
     for key in CAP_FIELDS:
         output_cap = output_cap or positive(body, key)
         outgoing.pop(key, None)
     if output_cap is not None:
-        outgoing[cap_field] = output_cap
+        newer, older = CAP_FIELDS
+        outgoing[cap_field or (newer if newer in body else older)] = output_cap
     return outgoing
 
 
-def instruct(body: Json, text: str, output_format: OutputFormat | None) -> Json:
-    messages = body["messages"]
-    if text and messages[0]["role"] in _INSTRUCTING:
-        messages = changed(messages, 0, content=extended(messages[0]["content"], text))
+def instruct(
+    body: Json, text: str, output_format: OutputFormat | None
+) -> tuple[Json, Positions | None]:
+    first, *rest = messages = body["messages"]
+    positions = None
+    if text and first["role"] in _INSTRUCTING:
+        messages = [first | {"content": append_text(first["content"], text)}, *rest]
     elif text:
+        positions = [(), *((index,) for index in range(len(messages)))]
         messages = [{"role": "system", "content": text}, *messages]
     outgoing = {**body, "messages": messages}
     if output_format is not None:
         outgoing["response_format"] = response_format(output_format)
-    return outgoing
+    return outgoing, positions
 
 
-def system_first(body: Json) -> Json | None:
-    """One system message at the front, and any later one's text in a user's turn at its place.
+def move_system_first(body: Json) -> Edit | None:
+    """Leave one system message at the front, and put any later one in a user's turn at its place.
 
-    None where that is so already. Roles that alternated still do, and results follow their calls.
+    Roles that alternated still do, and results still follow their calls.
     """
     messages = body["messages"]
-    out: list[Json] = []
-    if not any(each["role"] in _INSTRUCTING for each in messages[1:]):
+    if not any(message["role"] in _INSTRUCTING for message in messages[1:]):
         return None
-    waiting: list[str] = []
+    groups: list[tuple[str, list[int]]] = []
+    waiting: list[int] = []
+    for index, message in enumerate(messages):
+        role = message["role"]
+        if role in _INSTRUCTING and not groups:
+            groups.append(("system", [index]))
+        elif role in _INSTRUCTING:
+            (groups[-1][1] if groups[-1][0] in ("system", "user") else waiting).append(index)
+        elif role in ("user", "assistant") and waiting:
+            remarks = [*waiting, index] if role == "user" else waiting
+            groups.append(("user", remarks))
+            groups += [] if role == "user" else [(role, [index])]
+            waiting = []
+        else:
+            groups.append((role, [index]))
+    groups += [("user", waiting)] if waiting else []
+    joined = [_join(role, [messages[index] for index in indices]) for role, indices in groups]
+    return Edit(body | {"messages": joined}, MOVED_SYSTEM, [indices for _, indices in groups])
+
+
+def _join(role: str, messages: list[Json]) -> Json:
+    """Make one message of some system messages and, at most, one other."""
+    joined: Json = {"role": role, "content": ""}
     for message in messages:
         if message["role"] in _INSTRUCTING:
-            if not out or (len(out) == 1 and out[0]["role"] == "system"):
-                before = out.pop()["content"] if out else None
-                out.append({"role": "system", "content": extended(before, _text(message))})
-            elif out[-1]["role"] == "user":
-                out[-1] = out[-1] | {"content": extended(out[-1]["content"], _remark(message))}
-            else:
-                waiting.append(_remark(message))
-            continue
-        if waiting and message["role"] == "user":
-            message = message | {"content": prefaced(message["content"], "\n\n".join(waiting))}
-            waiting = []
-        elif waiting and message["role"] == "assistant":
-            out.append({"role": "user", "content": "\n\n".join(waiting)})
-            waiting = []
-        out.append(message)
-    closing = [{"role": "user", "content": "\n\n".join(waiting)}] if waiting else []
-    return {**body, "messages": out + closing}
+            text = "\n\n".join(block.get("text", "") for block in content_blocks(message))
+            text = text if role == "system" else as_remark(text)
+            joined = joined | {"content": append_text(joined["content"], text)}
+        elif joined["content"]:
+            joined = message | {"content": prepend_text(message["content"], joined["content"])}
+        else:
+            joined = message
+    return joined
 
 
-def _text(message: Json) -> str:
-    content = message["content"]
-    return content if isinstance(content, str) else "\n\n".join(b.get("text", "") for b in content)
+def result_entries(reply: Json, results: Sequence[tuple[str, str]]) -> list[Json]:
+    message = reply["choices"][0]["message"]
+    # Some engines give their calls no ids.
+    given = zip(message.get("tool_calls") or (), results, strict=False)
+    calls = [call | {"id": call_id} for call, (call_id, _) in given]
+    outputs = ({"role": "tool", "tool_call_id": id, "content": text} for id, text in results)
+    return [message | {"tool_calls": calls}, *outputs]
 
 
-def _remark(message: Json) -> str:
-    return as_remark(_text(message))
+def rewrite_message(entries: Entries, message: Message, rewrite: Rewrite) -> None:
+    entry = entries[message.sources[0]] = dict(entries[message.sources[0]])
+    if rewrite.text is not None:
+        entry["content"] = rewrite_content(entry.get("content"), rewrite)
+    if not rewrite.reasoning:
+        entry.pop("reasoning_details", None)
+        # DeepSeek wants the field on every turn that made a call.
+        entry |= {key: " " for key in ("reasoning_content", "reasoning") if entry.get(key)}
+        if isinstance(blocks := entry.get("content"), list):
+            entry["content"] = [
+                block for block in blocks if block.get("type") not in THINKING
+            ] or ""
+    arguments = iter(rewrite.arguments)
+
+    def shorten(function: Json) -> Json:
+        return function | {"arguments": text} if (text := next(arguments, None)) else function
+
+    if entry.get("tool_calls"):
+        entry["tool_calls"] = [
+            call | {"function": shorten(call["function"])} if call.get("function") else call
+            for call in entry["tool_calls"]
+        ]
+    if entry.get("function_call"):
+        entry["function_call"] = shorten(entry["function_call"])

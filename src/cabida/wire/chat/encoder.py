@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import groupby
 
 from cabida.core.conversation import (
@@ -16,26 +17,29 @@ from cabida.core.conversation import (
     Tool,
     ToolCall,
     ToolResult,
+    joined_text,
 )
 from cabida.wire import encoders
-from cabida.wire.encoders import joined_text
+from cabida.wire.body_edits import Positions
 from cabida.wire.fields import present
 from cabida.wire.signatures import with_signature
 
 _NAME = "Chat"
 
 
-def encode(conversation: Conversation) -> Json:
+def encode(conversation: Conversation) -> tuple[Json, Positions]:
     choice, wanted = conversation.tool_choice, conversation.output_format
     named = {"type": "function", "function": {"name": choice and choice.name}}
-    return encoders.openai_settings(conversation, named) | present(
-        messages=_messages(conversation),
-        tools=[_tool(tool) for tool in conversation.tools] or None,
+    entries = list(_messages(conversation))
+    body = encoders.openai_settings(conversation, named) | present(
+        messages=[entry for entry, _ in entries],
+        tools=[encode_tool(tool) for tool in conversation.tools] or None,
         response_format=None if wanted is None else response_format(wanted),
         max_tokens=conversation.output_cap,
         stop=list(conversation.stop) or None,
         reasoning_effort=encoders.openai_effort(conversation),
     )
+    return body, [indices for _, indices in entries]
 
 
 def response_format(wanted: OutputFormat) -> Json:
@@ -49,19 +53,21 @@ def tool_call(call: ToolCall) -> Json:
     return with_signature({"id": call.id, "type": "function", "function": function}, call.signature)
 
 
-def _messages(conversation: Conversation) -> list[Json]:
-    out: list[Json] = []
-    roles = groupby(conversation.messages, lambda turn: turn.role.replace("developer", "system"))
-    for role, run in roles:
+def _messages(conversation: Conversation) -> Iterator[tuple[Json, list[int]]]:
+    """Give each entry, with the indices of the messages in it."""
+    messages = conversation.messages
+    roles = [message.role.replace("developer", "system") for message in messages]
+    for role, run in groupby(range(len(messages)), roles.__getitem__):
+        indices = list(run)
         if role == "system":  # many templates take only one, and know no `developer`
-            out.append({"role": role, "content": encoders.system_text(_NAME, run)})
+            text = encoders.system_text(_NAME, [messages[index] for index in indices])
+            yield {"role": role, "content": text}, indices
         elif role == "tool":
-            out += _results([part for turn in run for part in turn.parts])
+            yield from _results({index: messages[index].parts[0] for index in indices})
         elif role == "assistant":
-            out.append(_assistant([part for turn in run for part in turn.parts]))
+            yield _assistant([part for index in indices for part in messages[index].parts]), indices
         else:
-            out += [_user(turn.parts) for turn in run]
-    return out
+            yield from ((_user(messages[index].parts), [index]) for index in indices)
 
 
 def _assistant(parts: list[Part]) -> Json:
@@ -81,18 +87,20 @@ def _user(parts: tuple[Part, ...]) -> Json:
     return {"role": "user", "content": [_block(part) for part in parts]}
 
 
-def _results(results: list[Part]) -> list[Json]:
+def _results(results: dict[int, Part]) -> Iterator[tuple[Json, list[int]]]:
     """A tool message holds only text, so media follows the results in a user message."""
-    out: list[Json] = []
     media: list[Part] = []
-    for result in results:
+    with_media = []
+    for index, result in results.items():
         assert isinstance(result, ToolResult)
         text = joined_text(encoders.result_parts(result))
         if attached := [part for part in result.parts if not isinstance(part, Text)]:
             media += [Text(f"Attached to the result of {result.call_id}:"), *attached]
+            with_media.append(index)
             text = text or "See the attachment below."
-        out.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
-    return [*out, _user(tuple(media))] if media else out
+        yield {"role": "tool", "tool_call_id": result.call_id, "content": text}, [index]
+    if media:
+        yield _user(tuple(media)), with_media
 
 
 def _block(part: Part) -> Json:
@@ -109,7 +117,7 @@ def _block(part: Part) -> Json:
     raise encoders.foreign(_NAME, part)
 
 
-def _tool(tool: Tool) -> Json:
+def encode_tool(tool: Tool) -> Json:
     function = present(
         name=tool.name,
         description=tool.description,

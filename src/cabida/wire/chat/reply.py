@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
-from cabida.core.conversation import Json, Reasoning, ToolCall
+from cabida.core.conversation import Json, Native, Opaque, Part, Reasoning, Text, ToolCall
 from cabida.core.reply import Reply, StopReason, Usage
 from cabida.wire import replies
+from cabida.wire.body_edits import without
 from cabida.wire.chat.encoder import tool_call
 from cabida.wire.chat.request import assistant_parts
 from cabida.wire.fields import objects, present, required, string, wrong
+from cabida.wire.jsonio import dumps, loads
+from cabida.wire.replies import own_json
 
 _REASONS: dict[str, StopReason] = {
     "stop": "stop",
@@ -23,6 +28,8 @@ _REASONS: dict[str, StopReason] = {
     "function_call": "tool_calls",
     "content_filter": "refusal",
 }
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_CALL_FIELDS = ("tool_calls", "function_call")
 FINISH_REASONS: dict[StopReason | None, str] = {
     "stop": "stop",
     "length": "length",
@@ -56,13 +63,9 @@ def _read(body: Json) -> Reply:
     choice, at = next(objects(body, "choices"), (None, ""))
     if choice is None:
         raise wrong("choices[0]", "an object", None)
-    message, reply_id = required(choice, "message", dict, at), string(body, "id")
-    parts = replies.spoken(
-        replace(part, id=made_call_id(reply_id, index))
-        if isinstance(part, ToolCall) and not part.id
-        else part
-        for index, part in enumerate(assistant_parts(message, f"{at}.message", [], ""))
-    )
+    message = required(choice, "message", dict, at)
+    reply_id = string(body, "id")
+    parts = replies.reply_parts("chat", _read_parts(message, f"{at}.message", reply_id))
     finish = string(choice, "finish_reason", at)
     called, refused = replies.has_calls(parts), bool(message.get("refusal"))
     return Reply(
@@ -71,7 +74,31 @@ def _read(body: Json) -> Reply:
         parts=parts,
         stop_reason=stop_reason(finish, called=called, refused=refused) if finish else None,
         usage=read_usage(body),
+        native=Native("chat", body),
     )
+
+
+def _read_parts(message: Json, at: str, reply_id: str) -> Iterator[tuple[Part, Json]]:
+    """A call is read from its own object, and any other part from the message."""
+    listed = (call for call, _ in objects(message, "tool_calls", at))
+    calls = (call for call in listed if (call.get("type") or "function") == "function")
+    for index, part in enumerate(assistant_parts(message, at, [], "")):
+        if isinstance(part, Opaque) and part.kind == "custom":
+            source = loads(part.json)
+            yield read_custom_call(source), source
+        elif isinstance(part, ToolCall):
+            named = part if part.id else replace(part, id=made_call_id(reply_id, index))
+            yield named, next(calls, message)
+        else:
+            yield part, message
+
+
+def read_custom_call(call: Json) -> ToolCall:
+    """Read a free-form call as one whose only argument is `input`."""
+    given = call["custom"] if isinstance(call.get("custom"), dict) else {}
+    arguments = dumps({"input": given.get("input") or ""}).decode()
+    call_id, name = str(call.get("id") or ""), str(given.get("name") or "")
+    return ToolCall(call_id, name, arguments, native=Native("chat", call))
 
 
 def envelope(kind: str, reply_id: str, model: str, created: int) -> Json:
@@ -79,24 +106,38 @@ def envelope(kind: str, reply_id: str, model: str, created: int) -> Json:
 
 
 def encode_reply(reply: Reply, created: int, request_body: Json | None = None) -> Json:
-    calls = [tool_call(part) for part in reply.parts if isinstance(part, ToolCall)]
-    thought = "".join(part.text for part in reply.parts if isinstance(part, Reasoning))
-    message = {
-        "role": "assistant",
-        "content": reply.text or (None if calls else ""),
-        **present(reasoning_content=thought or None, tool_calls=calls or None),
-    }
-    finish = FINISH_REASONS.get(reply.stop_reason)
-    return envelope("chat.completion", reply.id, reply.model, created) | present(
-        choices=[{"index": 0, "message": message, "logprobs": None, "finish_reason": finish}],
-        usage=write_usage(reply.usage),
-    )
+    message: Json = {"role": "assistant"}
+    for part in reply.parts:
+        if isinstance(part, Text | Opaque):
+            message |= without(own_json(part.native, "chat"), (*REASONING_FIELDS, *_CALL_FIELDS))
+    message["content"] = reply.text or (None if reply.calls else "")
+    thoughts = [part for part in reply.parts if isinstance(part, Reasoning)]
+    if thoughts:
+        text = "".join(part.text for part in thoughts)
+        message |= native_reasoning(thoughts[0]) or present(reasoning_content=text or None)
+    for call in reply.calls:
+        key, encoded = encode_call(call)
+        message[key] = [*message.get(key, ()), encoded] if key == "tool_calls" else encoded
+    body = envelope("chat.completion", reply.id, reply.model, created)
+    body |= present(usage=write_usage(reply.usage)) | own_json(reply.native, "chat")
+    # Only the first choice was read, so only it is kept.
+    choice = {"index": 0, "logprobs": None, **body.get("choices", [{}])[0], "message": message}
+    if _REASONS.get(str(choice.get("finish_reason")), "other") != reply.stop_reason:
+        choice["finish_reason"] = FINISH_REASONS.get(reply.stop_reason)
+    return body | {"choices": [{"finish_reason": None} | choice]}
 
 
-def replace_text(reply_body: Json, text: str) -> Json:
-    """Only the first choice was checked, so only it is kept."""
-    choice = reply_body["choices"][0]
-    return {
-        **reply_body,
-        "choices": [{**choice, "message": {**choice["message"], "content": text}}],
-    }
+def native_reasoning(part: Reasoning) -> Json:
+    message = own_json(part.native, "chat")
+    return {key: message[key] for key in REASONING_FIELDS if message.get(key)}
+
+
+def encode_call(call: ToolCall) -> tuple[str, Json]:
+    """Write a call, and name the field of the message that it goes in."""
+    native = own_json(call.native, "chat")
+    if "custom" in native:
+        return "tool_calls", native
+    if native.get("function_call"):
+        return "function_call", tool_call(call)["function"]
+    # A reseller's signature stays where it was, among the message's reasoning.
+    return "tool_calls", native | tool_call(replace(call, signature=None) if native else call)

@@ -53,6 +53,14 @@ _PINNING_FIELDS = {
         "an engine's own output constraint",
     ),
 }
+TRANSLATED_FIELDS: dict[str, tuple[str, ...]] = dict.fromkeys(
+    (
+        *("model", "messages", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
+        *("stream", "stream_options", "temperature", "top_p", "stop", "reasoning_effort", "n"),
+        *CAP_FIELDS,
+    ),
+    (),
+)
 
 
 def parse(body: Json) -> Conversation:

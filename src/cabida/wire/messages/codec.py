@@ -1,24 +1,36 @@
 """Anthropic Messages as a `Codec`."""
 
-from cabida.core.conversation import Api
-from cabida.wire import body_edits
+from cabida.wire import body_edits, parsers
+from cabida.wire.codec import Codec
 from cabida.wire.messages import edits, encoder, errors, reply, request, stream
 
-
-class MessagesCodec:
-    api: Api = "messages"
-    path = "/messages"
-    id_prefix = "msg_"
-    last_frame = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
-
-    parse = staticmethod(request.parse)
-    encode = staticmethod(encoder.encode)
-    retarget = staticmethod(edits.retarget)
-    instruct = staticmethod(edits.instruct)
-    follow_up = staticmethod(body_edits.follow_up_messages)
-    parse_reply = staticmethod(reply.parse_reply)
-    encode_reply = staticmethod(reply.encode_reply)
-    replace_text = staticmethod(reply.replace_text)
-    reader = staticmethod(stream.Reader)
-    writer = staticmethod(stream.Writer)
-    error_body = staticmethod(errors.error_body)
+MESSAGES = Codec(
+    api="messages",
+    path="/messages",
+    count_path="/messages/count_tokens",
+    beta_header="anthropic-beta",
+    default_headers={"anthropic-version": "2023-06-01"},
+    has_embeddings=False,
+    parse=request.parse,
+    encode=encoder.encode,
+    encode_tool=encoder.encode_tool,
+    translated_fields=request.TRANSLATED_FIELDS,
+    offered_tools=parsers.offered_tools,
+    needs_output_cap=True,
+    is_stored=lambda body: "thread" in body,
+    retarget=edits.retarget,
+    fit_reasoning=edits.fit_reasoning,
+    instruct=edits.instruct,
+    continue_from=edits.continue_from,
+    result_entries=edits.result_entries,
+    rewrite_message=edits.rewrite_message,
+    add_preface=body_edits.add_preface,
+    id_prefix="msg_",
+    parse_reply=reply.parse_reply,
+    encode_reply=reply.encode_reply,
+    error_body=errors.error_body,
+    reader=stream.MessagesReader,
+    writer=stream.MessagesWriter,
+    keep_alive=stream.KEEP_ALIVE,
+    last_frame=b'event: message_stop\ndata: {"type":"message_stop"}\n\n',
+)

@@ -20,17 +20,16 @@ from cabida.core.conversation import (
     ToolResult,
     leading_system,
 )
-from cabida.core.errors import InvalidRequest
 from cabida.wire import encoders
+from cabida.wire.body_edits import Positions
 from cabida.wire.fields import present
-from cabida.wire.jsonio import loads
 
 _NAME = "Messages"
 _MODES = {"auto": "auto", "none": "none", "required": "any", "named": "tool"}
 _EFFORTS: dict[str | None, str | None] = {"none": None, "minimal": "low"}
 
 
-def encode(conversation: Conversation) -> Json:
+def encode(conversation: Conversation) -> tuple[Json, Positions]:
     prompts = conversation.messages[: leading_system(conversation)]
     wanted, effort = conversation.output_format, conversation.reasoning_effort
     if wanted is not None and wanted.schema is None:
@@ -40,12 +39,13 @@ def encode(conversation: Conversation) -> Json:
         effort=_EFFORTS.get(effort, effort),
     )
     choice, temperature = conversation.tool_choice, conversation.temperature
-    return present(
+    entries, behind = _messages(conversation)
+    body = present(
         model=conversation.model,
         max_tokens=conversation.output_cap,
         system=encoders.system_text(_NAME, prompts) or None,
-        messages=_messages(conversation),
-        tools=[_tool(tool) for tool in conversation.tools] or None,
+        messages=entries,
+        tools=[encode_tool(tool) for tool in conversation.tools] or None,
         tool_choice=_tool_choice(choice) if choice and conversation.tools else None,
         output_config=config or None,
         # Anthropic's scale ends at 1, and its recent models refuse both settings at once.
@@ -54,20 +54,14 @@ def encode(conversation: Conversation) -> Json:
         stop_sequences=list(conversation.stop) or None,
         stream=conversation.stream or None,
     )
+    return body, behind
 
 
-def call_input(call: ToolCall) -> Json | None:
-    """A call's arguments as an object, or None if they are not one."""
-    try:
-        value = loads(call.arguments.strip() or "{}")
-    except InvalidRequest:
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def _messages(conversation: Conversation) -> list[Json]:
+def _messages(conversation: Conversation) -> tuple[list[Json], Positions]:
     out: list[Json] = []
-    for message in conversation.messages[leading_system(conversation) :]:
+    behind: list[list[int]] = []
+    lead = leading_system(conversation)
+    for index, message in enumerate(conversation.messages[lead:], lead):
         parts = message.parts
         if message.role in ("system", "developer"):
             text = encoders.system_text(_NAME, [message])
@@ -77,15 +71,17 @@ def _messages(conversation: Conversation) -> list[Json]:
         role = "assistant" if message.role == "assistant" else "user"
         if out and out[-1]["role"] == role:
             out[-1]["content"] += blocks
+            behind[-1].append(index)
         else:
             out.append({"role": role, "content": blocks})
+            behind.append([index])
     if not out:
         raise encoders.cannot_carry(_NAME, "a conversation with no user message")
     if out[-1]["role"] == "assistant":
         raise encoders.cannot_carry(_NAME, "a final assistant turn, which it would take as prefill")
     for turn in out:
         turn["content"].sort(key=lambda block: block["type"] != "tool_result")
-    return out
+    return out, behind
 
 
 def _blocks(parts: Iterable[Part]) -> list[Json]:
@@ -107,7 +103,7 @@ def _block(part: Part) -> Json:
         case Attachment("file", url, filename):
             return present(type="document", source=_source(url), title=filename)
         case ToolCall(call_id, name):
-            arguments = call_input(part)
+            arguments = encoders.call_input(part)
             if arguments is None:
                 raise encoders.cannot_carry(_NAME, "tool arguments that are not a JSON object")
             return {"type": "tool_use", "id": _call_id(call_id), "name": name, "input": arguments}
@@ -136,7 +132,7 @@ def _source(url: str) -> Json:
     return {"type": "base64", "media_type": media_type, "data": unquote(data)}
 
 
-def _tool(tool: Tool) -> Json:
+def encode_tool(tool: Tool) -> Json:
     return present(
         name=tool.name,
         description=tool.description,

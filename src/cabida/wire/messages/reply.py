@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from cabida.core.conversation import Json, Reasoning, Text, ToolCall
+from cabida.core.conversation import Json, Native, Reasoning, Text, ToolCall
 from cabida.core.errors import UpstreamError
-from cabida.core.reply import Charges, Reply, Step, StopReason, Usage
+from cabida.core.reply import Charges, Reply, ReplyPart, Step, StopReason, Usage
 from cabida.wire import replies
-from cabida.wire.body_edits import sole
 from cabida.wire.charges import terms
+from cabida.wire.encoders import call_input
 from cabida.wire.fields import objects, required, string
-from cabida.wire.messages.encoder import call_input
 from cabida.wire.messages.request import assistant_block
-from cabida.wire.replies import tokens
+from cabida.wire.replies import own_json, tokens
 from cabida.wire.signatures import signed_id
 
 _REASONS: dict[str, StopReason] = {
@@ -102,51 +101,51 @@ def parse_reply(body: Json) -> Reply:
 
 def _read(body: Json) -> Reply:
     required(body, "content", list)
-    parts = replies.spoken(assistant_block(block, at, []) for block, at in objects(body, "content"))
+    read = ((assistant_block(block, at, []), block) for block, at in objects(body, "content"))
+    parts = replies.reply_parts("messages", read)
     return Reply(
         id=string(body, "id"),
         model=string(body, "model"),
         parts=parts,
         stop_reason=stop_reason(body, called=replies.has_calls(parts)),
         usage=read_usage(body.get("usage"), refused=body.get("stop_reason") == "refusal"),
+        native=Native("messages", body),
     )
 
 
 def encode_reply(reply: Reply, created: int, request_body: Json | None = None) -> Json:
-    content: list[Json] = []
-    for part in reply.parts:
-        match part:
-            case Text(text) if text:
-                content.append({"type": "text", "text": text})
-            case Reasoning(text) if text:
-                content.append({"type": "thinking", "thinking": text, "signature": ""})
-            case ToolCall():
-                content.append(_tool_use(part, reply.stop_reason))
-    return {
+    for call in reply.calls:
+        # Under `max_tokens` a client knows that the call was cut; otherwise it would run it.
+        if call_input(call) is None and reply.stop_reason != "length":
+            raise UpstreamError(
+                f"The model called {call.name[:60]!r} with arguments that are not a JSON object."
+            )
+    body = {
         "id": reply.id or "msg_cabida",
         "type": "message",
         "role": "assistant",
         "model": reply.model,
-        "content": content,
-        "stop_reason": STOP_REASONS.get(reply.stop_reason),
+        "stop_reason": None,
         "stop_sequence": None,
         "usage": write_usage(reply.usage),
+        **own_json(reply.native, "messages"),
+        "content": [
+            encode_block(part) for part in reply.parts if replies.is_shown(part, "messages")
+        ],
     }
+    if _REASONS.get(str(body["stop_reason"]), "other") != reply.stop_reason:
+        body |= {"stop_reason": STOP_REASONS.get(reply.stop_reason), "stop_sequence": None}
+    return body
 
 
-def _tool_use(call: ToolCall, reason: StopReason | None) -> Json:
-    arguments = call_input(call)
-    # Under `max_tokens` a client knows that the call was cut; otherwise it would run it.
-    if arguments is None and reason != "length":
-        raise UpstreamError(
-            f"The model called {call.name[:60]!r} with arguments that are not a JSON object."
-        )
-    call_id = signed_id(call.id, call.signature)
-    return {"type": "tool_use", "id": call_id, "name": call.name, "input": arguments or {}}
-
-
-def replace_text(reply_body: Json, text: str) -> Json:
-    if not text and any(block.get("type") == "tool_use" for block in reply_body["content"]):
-        # The turn will be sent back with its results, and an empty block is refused.
-        return {**reply_body, "content": [b for b in reply_body["content"] if b["type"] != "text"]}
-    return {**reply_body, "content": sole(reply_body["content"], "text", text=text)}
+def encode_block(part: ReplyPart) -> Json:
+    native = own_json(part.native, "messages")
+    match part:
+        case Text(text):
+            return native | {"type": "text", "text": text}
+        case Reasoning(text):
+            return native or {"type": "thinking", "thinking": text, "signature": ""}
+        case ToolCall(call_id, name):
+            named = {"type": "tool_use", "id": signed_id(call_id, part.signature), "name": name}
+            return native | named | {"input": call_input(part) or {}}
+    return native

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from cabida.core.conversation import (
     Attachment,
     Conversation,
@@ -31,11 +33,15 @@ from cabida.wire.fields import (
     wrong,
 )
 from cabida.wire.jsonio import dumps
-from cabida.wire.offering import tool_loaded_by
 from cabida.wire.parsers import Media, Pins
 from cabida.wire.signatures import split_id
 
 _PINNING_FIELDS = {"mcp_servers": "MCP servers", "container": "a container", "thread": "a thread"}
+TRANSLATED_FIELDS = {
+    **dict.fromkeys(("model", "messages", "system", "tools", "tool_choice", "output_format"), ()),
+    **dict.fromkeys(("max_tokens", "stream", "temperature", "top_p", "stop_sequences"), ()),
+    "output_config": ("format", "effort"),
+}
 _MODES: dict[str, Literal["auto", "none", "required", "named"]] = {
     "auto": "auto",
     "none": "none",
@@ -138,8 +144,14 @@ def _media(block: Json, at: str, pins: Pins) -> Media:
     kind = required(block, "type", str, at)
     if kind == "text":
         return Text(required(block, "text", str, at))
+    match block:
+        case {"type": "tool_reference", "tool_name": str(name)} | {
+            "type": "tool_addition",
+            "tool": {"type": "tool_reference", "name": str(name)},
+        }:
+            return replace(parsers.opaque(block, kind, []), loads_tool=name)
     if kind not in ("image", "document"):
-        return parsers.opaque(block, kind, [] if tool_loaded_by(block) else pins)
+        return parsers.opaque(block, kind, pins)
     source, inner = required(block, "source", dict, at), f"{at}.source"
     if section(block, "citations", at).get("enabled"):
         pins.append("citations")

@@ -1,24 +1,42 @@
 """OpenAI Responses as a `Codec`."""
 
-from cabida.core.conversation import Api
 from cabida.wire.chat import errors
-from cabida.wire.responses import edits, encoder, reply, request, stream
+from cabida.wire.codec import Codec
+from cabida.wire.responses import (
+    edits,
+    encoder,
+    reply,
+    request,
+    stream_reader,
+    stream_writer,
+    tools,
+)
 
-
-class ResponsesCodec:
-    api: Api = "responses"
-    path = "/responses"
-    id_prefix = "resp_"
-    last_frame = b""
-
-    parse = staticmethod(request.parse)
-    encode = staticmethod(encoder.encode)
-    retarget = staticmethod(edits.retarget)
-    instruct = staticmethod(edits.instruct)
-    follow_up = staticmethod(edits.follow_up)
-    parse_reply = staticmethod(reply.parse_reply)
-    encode_reply = staticmethod(reply.encode_reply)
-    replace_text = staticmethod(reply.replace_text)
-    reader = staticmethod(stream.Reader)
-    writer = staticmethod(stream.Writer)
-    error_body = staticmethod(errors.error_body)
+RESPONSES = Codec(
+    api="responses",
+    path="/responses",
+    list_key="input",
+    count_path="/responses/input_tokens",
+    count_fields={"object": "response.input_tokens"},
+    parse=request.parse,
+    encode=encoder.encode,
+    encode_tool=encoder.encode_tool,
+    translated_fields=request.TRANSLATED_FIELDS,
+    offered_tools=tools.offered_tools,
+    is_stored=lambda body: True,
+    retarget=edits.retarget,
+    instruct=edits.instruct,
+    continue_from=edits.continue_from,
+    assistant_entry=encoder.assistant_message,
+    result_entries=edits.result_entries,
+    rewrite_message=edits.rewrite_message,
+    add_preface=edits.add_preface,
+    id_prefix="resp_",
+    parse_reply=reply.parse_reply,
+    encode_reply=reply.encode_reply,
+    error_body=errors.error_body,
+    calls_need_reasoning=True,
+    reader=stream_reader.ResponsesReader,
+    writer=stream_writer.ResponsesWriter,
+    overflow_is_event=True,
+)

@@ -2,35 +2,68 @@
 
 from __future__ import annotations
 
-from cabida.core.conversation import Json, OutputFormat
-from cabida.wire.body_edits import addressed, extended
-from cabida.wire.fields import section
-from cabida.wire.responses.encoder import assistant_message, text_format
+from collections.abc import Sequence
+
+from cabida.core.conversation import Json, Message, OutputFormat
+from cabida.core.rewrite import Rewrite
+from cabida.wire.body_edits import append_text, rewrite_content, set_model
+from cabida.wire.codec import Entries
+from cabida.wire.fields import present, section
+from cabida.wire.responses.encoder import text_format
+from cabida.wire.responses.request import CALLS, RESULTS
+from cabida.wire.responses.tools import custom_input
 
 
 def retarget(
-    body: Json, *, model: str, output_cap: int | None, cap_field: str, stream: bool
+    body: Json, model: str, output_cap: int | None, cap_field: str | None, stream: bool
 ) -> Json:
-    outgoing = addressed(body, model, stream)
-    if output_cap is not None:
-        outgoing["max_output_tokens"] = output_cap
-    return outgoing
+    return set_model(body, model, stream) | present(max_output_tokens=output_cap)
 
 
-def instruct(body: Json, text: str, output_format: OutputFormat | None) -> Json:
+def instruct(body: Json, text: str, output_format: OutputFormat | None) -> tuple[Json, None]:
     outgoing = dict(body)
     if text:
-        outgoing["instructions"] = extended(body.get("instructions"), text)
+        outgoing["instructions"] = append_text(body.get("instructions"), text)
     if output_format is not None:
         outgoing["text"] = {**section(body, "text"), "format": text_format(output_format)}
-    return outgoing
+    return outgoing, None
 
 
-def follow_up(body: Json, answer: str, text: str) -> Json:
-    said = [assistant_message(answer)] if answer.strip() else []
-    return {**body, "input": [*_items(body), *said, {"role": "user", "content": text}]}
+def continue_from(body: Json, response_id: str) -> Json:
+    return body | {"previous_response_id": response_id}
 
 
-def _items(body: Json) -> list[Json]:
-    given = body.get("input")
-    return [{"role": "user", "content": given}] if isinstance(given, str) else given or []
+def result_entries(reply: Json, results: Sequence[tuple[str, str]]) -> list[Json]:
+    kinds = {item.get("call_id"): item["type"] for item in reply["output"]}
+    outputs = (
+        {"type": f"{kinds.get(id, 'function_call')}_output", "call_id": id, "output": text}
+        for id, text in results
+    )
+    return [*reply["output"], *outputs]
+
+
+def add_preface(entries: Entries, message: Message, text: str, marker: Json) -> None:
+    entries[message.sources[0] - 0.5] = {"role": message.role, "content": text}
+
+
+def rewrite_message(entries: Entries, message: Message, rewrite: Rewrite) -> None:
+    arguments = iter(rewrite.arguments)
+    spoken = False
+    for source in message.sources:
+        item = entries[source] = dict(entries[source])
+        kind = item.get("type") or ("message" if "role" in item else None)
+        if not rewrite.reasoning and (kind == "message" or kind in CALLS):
+            # An item with an id is refused without the reasoning that came with it.
+            item.pop("id", None)
+        if kind in RESULTS:
+            item["output"] = rewrite_content(item.get("output"), rewrite, "input_text")
+        elif kind in CALLS and (text := next(arguments, None)):
+            item |= {"arguments": text} if kind == CALLS[0] else {"input": custom_input(text)}
+        elif kind == "reasoning" and not rewrite.reasoning:
+            del entries[source]
+        elif kind == "message" and rewrite.text is not None:
+            block = "output_text" if message.role == "assistant" else "input_text"
+            item["content"] = rewrite_content(item.get("content"), rewrite, block)
+            if spoken:
+                del entries[source]
+            spoken = True

@@ -15,35 +15,39 @@ from cabida.core.conversation import (
     Tool,
     ToolCall,
     ToolResult,
+    joined_text,
     leading_system,
 )
 from cabida.wire import encoders
+from cabida.wire.body_edits import Positions
 from cabida.wire.fields import present
 from cabida.wire.responses.tools import call_item
 
 _NAME = "Responses"
 
 
-def encode(conversation: Conversation) -> Json:
+def encode(conversation: Conversation) -> tuple[Json, Positions]:
     if conversation.stop:
         raise encoders.cannot_carry(_NAME, "stop sequences")
     # The input may not be empty, so a lone system prompt stays in it.
     lead = min(leading_system(conversation), len(conversation.messages) - 1)
     choice, wanted = conversation.tool_choice, conversation.output_format
     effort = conversation.reasoning_effort or encoders.openai_effort(conversation)
-    items = [item for turn in conversation.messages[lead:] for item in _items(turn)]
+    turns = enumerate(conversation.messages[lead:], lead)
+    items = [(item, (index,)) for index, turn in turns for item in _items(turn)]
     if not items:
         raise encoders.cannot_carry(_NAME, "a conversation with no content")
     named = {"type": "function", "name": choice and choice.name}
-    return encoders.openai_settings(conversation, named) | present(
+    body = encoders.openai_settings(conversation, named) | present(
         instructions=encoders.system_text(_NAME, conversation.messages[:lead]) or None,
-        input=items,
-        tools=[_tool(tool) for tool in conversation.tools] or None,
+        input=[item for item, _ in items],
+        tools=[encode_tool(tool) for tool in conversation.tools] or None,
         text=None if wanted is None else {"format": text_format(wanted)},
         max_output_tokens=conversation.output_cap,
         reasoning=None if effort is None else {"effort": effort},
         store=False,  # the other protocols keep nothing by default
     )
+    return body, [indices for _, indices in items]
 
 
 def text_format(wanted: OutputFormat) -> Json:
@@ -82,7 +86,7 @@ def _items(message: Message) -> list[Json]:
 
 def _content(parts: tuple[Part, ...]) -> str | list[Json]:
     if encoders.only_text(parts):
-        return encoders.joined_text(parts)
+        return joined_text(parts)
     return [_block(part) for part in parts]
 
 
@@ -99,7 +103,7 @@ def _block(part: Part) -> Json:
     raise encoders.foreign(_NAME, part)
 
 
-def _tool(tool: Tool) -> Json:
+def encode_tool(tool: Tool) -> Json:
     return present(
         type="function",
         name=tool.name,

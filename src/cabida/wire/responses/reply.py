@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from cabida.core.conversation import Json, Part, Reasoning, Text, ToolCall
-from cabida.core.reply import Reply, StopReason, Usage
+from cabida.core.conversation import Json, Native, Opaque, Reasoning, Text
+from cabida.core.reply import Reply, ReplyPart, StopReason, Usage
 from cabida.wire import replies
-from cabida.wire.body_edits import sole
+from cabida.wire.body_edits import content_blocks
 from cabida.wire.fields import objects, required, section, string, wrong
-from cabida.wire.responses.encoder import assistant_message, output_text
+from cabida.wire.parsers import opaque
+from cabida.wire.replies import own_json
+from cabida.wire.responses.encoder import assistant_message
 from cabida.wire.responses.request import OWN_ID, read_item
 from cabida.wire.responses.tools import Origin, call_item, origins
 from cabida.wire.signatures import signed_id
@@ -50,35 +52,40 @@ def parse_reply(body: Json) -> Reply:
 
 def _read(body: Json) -> Reply:
     required(body, "output", list)
-    parts: list[Part] = []
-    refused = False
-    for item, at in objects(body, "output"):
-        # An untyped item would be read as text that `replace_text` then leaves unchecked.
-        if not string(item, "type", at):
-            raise wrong(f"{at}.type", "an item type", item.get("type"))
-        parts += read_item({"role": "assistant", **item}, at, [])[1]
-        if item.get("type") == "message" and isinstance(item.get("content"), list):
-            refused |= any(block["type"] == "refusal" for block in item["content"])
+    items = list(objects(body, "output"))
+    parts = replies.reply_parts("responses", ((read_part(item, at), item) for item, at in items))
+    blocks = (block for item, _ in items for block in content_blocks(item))
+    refused = any(isinstance(block, dict) and block.get("type") == "refusal" for block in blocks)
     return Reply(
         id=string(body, "id"),
         model=string(body, "model"),
-        parts=replies.spoken(parts),
+        parts=parts,
         stop_reason=stop_reason(body, called=replies.has_calls(parts), refused=refused),
         usage=read_usage(body),
+        native=Native("responses", body),
     )
+
+
+def read_part(item: Json, at: str) -> ReplyPart:
+    """Read one output item as one part."""
+    # An untyped item would be text that no client reads as such.
+    if not (kind := string(item, "type", at)):
+        raise wrong(f"{at}.type", "an item type", item.get("type"))
+    if kind == "message":
+        blocks = objects({"content": content_blocks(item)}, "content", at)
+        return Text("".join(string(b, "text", at) or string(b, "refusal", at) for b, at in blocks))
+    (part,) = read_item(item, at, [])[1]
+    return part if isinstance(part, ReplyPart) else opaque(item, kind, [])
 
 
 def encode_reply(reply: Reply, created: int, request_body: Json | None = None) -> Json:
-    parts = [
-        part
-        for part in reply.parts
-        if isinstance(part, ToolCall) or (isinstance(part, Text | Reasoning) and part.text)
-    ]
+    parts = [part for part in reply.parts if replies.is_shown(part, "responses")]
     known = origins(request_body or {})
     output = [output_item(part, reply.id, index, known) for index, part in enumerate(parts)]
-    return envelope(reply.id, reply.model, created, {}) | outcome(
-        output, reply.stop_reason, reply.usage
-    )
+    native = own_json(reply.native, "responses")
+    shortcut = {"output_text": reply.text} if "output_text" in native else {}
+    body = envelope(reply.id, reply.model, created, {}) | native
+    return body | outcome(output, reply.stop_reason, reply.usage, native) | shortcut
 
 
 def envelope(reply_id: str, model: str, created: int, request_body: Json) -> Json:
@@ -100,32 +107,38 @@ def envelope(reply_id: str, model: str, created: int, request_body: Json) -> Jso
     }
 
 
-def outcome(output: list[Json], reason: StopReason | None, usage: Usage | None) -> Json:
+def outcome(
+    output: list[Json], reason: StopReason | None, usage: Usage | None, native: Json
+) -> Json:
+    """The fields that a response has only once it has ended."""
     complete = reason in ("stop", "tool_calls")
-    if not complete and output and "status" in output[-1]:
+    if not (complete or native) and output and "status" in output[-1]:
         output = [*output[:-1], {**output[-1], "status": "incomplete"}]
-    return {
+    ending = {
         "status": "completed" if complete else "incomplete",
         "incomplete_details": {"reason": _WHY_CUT[reason]} if reason in _WHY_CUT else None,
-        "output": output,
-        "usage": replies.openai_usage(usage, "input", "output"),
     }
+    if reason in (None, "other"):
+        ending |= {key: native[key] for key in ending if key in native}
+    reported = native.get("usage") or replies.openai_usage(usage, "input", "output")
+    return ending | {"output": output, "usage": reported}
 
 
-def output_item(
-    part: Text | Reasoning | ToolCall, reply_id: str, index: int, known: dict[str, Origin]
-) -> Json:
+def output_item(part: ReplyPart, reply_id: str, index: int, known: dict[str, Origin]) -> Json:
+    native = own_json(part.native, "responses")
     suffix = f"{OWN_ID}{''.join(filter(str.isalnum, reply_id))[-32:]}_{index}"
+    if isinstance(part, Opaque):
+        return native
     if isinstance(part, Reasoning):
         summary = [{"type": "summary_text", "text": part.text}]
-        return {"id": f"rs{suffix}", "type": "reasoning", "summary": summary}
+        return native or {"id": f"rs{suffix}", "type": "reasoning", "summary": summary}
     if isinstance(part, Text):
-        return {"id": f"msg{suffix}", **assistant_message(part.text), "status": "completed"}
-    item = call_item(replace(part, id=signed_id(part.id, part.signature)), known.get(part.name))
-    return {"id": f"{'ctc' if 'input' in item else 'fc'}{suffix}", **item, "status": "completed"}
-
-
-def replace_text(reply_body: Json, text: str) -> Json:
-    output = sole(reply_body["output"], "message", role="assistant", content=[output_text(text)])
-    shortcut = {"output_text": text} if "output_text" in reply_body else {}
-    return {**reply_body, "output": output, **shortcut}
+        if native and read_part(native, "") == Text(part.text):
+            return native
+        return {"id": f"msg{suffix}", "status": "completed"} | native | assistant_message(part.text)
+    origin = known.get(part.name)
+    if native and origin is None:
+        origin = Origin(native.get("namespace"), native["name"], "input" in native)
+    item = call_item(replace(part, id=signed_id(part.id, part.signature)), origin)
+    prefix = "ctc" if "input" in item else "fc"
+    return {"id": f"{prefix}{suffix}", "status": "completed"} | native | item

@@ -32,6 +32,12 @@ _HELD_FIELDS = {
 }
 _PINNING_FIELDS = {**_HELD_FIELDS, "background": "background mode", "top_logprobs": "logprobs"}
 _REFERENCE = "an item reference"
+TRANSLATED_FIELDS = {
+    **dict.fromkeys(("model", "input", "instructions", "tools", "tool_choice", "stream"), ()),
+    **dict.fromkeys(("parallel_tool_calls", "max_output_tokens", "temperature", "top_p"), ()),
+    "text": ("format",),
+    "reasoning": ("effort",),
+}
 
 
 def parse(body: Json) -> Conversation:
@@ -55,6 +61,7 @@ def parse(body: Json) -> Conversation:
     return Conversation(
         model=optional(body, "model", str),
         messages=tuple(messages),
+        list_key="input",
         tools=read_tools(body, pins),
         tool_choice=parsers.openai_tool_choice(body, "tool_choice", pins),
         output_format=parsers.output_format(wanted, "text.format", pins),

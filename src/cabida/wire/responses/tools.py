@@ -1,13 +1,15 @@
 """Responses' `namespace` and `custom` tools, as the plain functions that other protocols have."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh32_hexdigest
 
-from cabida.core.conversation import Json, Tool, ToolCall
+from cabida.core.conversation import Json, Request, Tool, ToolCall
 from cabida.core.errors import InvalidRequest
+from cabida.core.offer import Offer, Offered
 from cabida.wire import parsers
 from cabida.wire.fields import objects, present, required, section, string
 from cabida.wire.jsonio import dumps, loads
@@ -15,6 +17,7 @@ from cabida.wire.parsers import Pins
 from cabida.wire.signatures import split_id
 
 LONGEST_NAME = 64
+_LOADING_TOOLS = ("tool_search_output", "additional_tools")
 _ONE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -39,6 +42,20 @@ def origins(body: Json) -> dict[str, Origin]:
     found = {tool.name: origin for tool, origin in _flattened(body, "", None, [])}
     bare = [origin.name for origin in found.values()]
     return {each.name: each for each in found.values() if bare.count(each.name) == 1} | found
+
+
+def offered_tools(request: Request) -> Offer:
+    """List the tools that a model may call, with those that the history has loaded."""
+    body = request.body
+    items = body["input"] if isinstance(body.get("input"), list) else []
+    tools: dict[str, Offered] = {}
+    for holder in (body, *(item for item in items if item.get("type") in _LOADING_TOOLS)):
+        with suppress(InvalidRequest):
+            schemas = {origin: tool.parameters for tool, origin in _flattened(holder, "", None, [])}
+            for name, origin in origins(holder).items():
+                tools[name] = Offered(origin.name, schemas[origin], origin.custom)
+    hidden = body.get("prompt") or parsers.may_hide_tools(request.conversation, bool(tools))
+    return Offer(tools, complete=not hidden)
 
 
 def read_call(item: Json, at: str) -> ToolCall:
@@ -101,7 +118,8 @@ def _custom(definition: Json, at: str) -> Tool:
 
 
 def _flat_name(namespace: str, name: str) -> str:
-    if not namespace:
+    # OpenAI calls a deferred function within a namespace of its own name.
+    if namespace in ("", name):
         return name
     joined = f"{namespace.removesuffix('__')}__{name}"
     if len(joined) <= LONGEST_NAME:

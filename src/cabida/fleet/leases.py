@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from cabida.core.errors import AccessDenied
 from cabida.core.money import NANOS_PER_USD
 from cabida.fleet import billing
+from cabida.fleet.candidate import Candidate
 from cabida.fleet.routes import Key
-from cabida.pipeline.values import FAULTS, Arrival, Attempt, Candidate, Intake, WindowFull
 from cabida.store.budgets import Budgets
 from cabida.store.state import MemoryState, State
 
@@ -26,6 +26,10 @@ T = TypeVar("T")
 _numbers = itertools.count()
 
 
+class WindowFull(Exception):
+    """Other requests fill a deployment's shared window."""
+
+
 class Quotas:
     def __init__(self, state: State, budgets: Budgets, lease_seconds: float) -> None:
         self.state, self.budgets, self.lease_seconds = state, budgets, lease_seconds
@@ -34,16 +38,11 @@ class Quotas:
         self._releasing: set[asyncio.Task[None]] = set()
         self._heartbeat: asyncio.Task[None] | None = None
 
-    async def count_request(self, arrival: Arrival) -> None:
-        key = arrival.call.key
+    async def count_request(self, key: Key | None, request_id: str) -> None:
         if key and (limit := key.settings.requests_per_minute):
             pool = f"requests:{key.name}"
-            if wait := await self.state.acquire(pool, arrival.id, 1, limit, MINUTE):
+            if wait := await self.state.acquire(pool, request_id, 1, limit, MINUTE):
                 raise _over_rate(key, f"{limit} requests", wait)
-
-    def reserve(self, intake: Intake, candidate: Candidate, queue: bool) -> Lease:
-        """Entering it raises `WindowFull`: at once, or with `queue` at the deadline."""
-        return Lease(self, intake, candidate, queue)
 
     def keep_alive(self, lease: Lease) -> None:
         self._live.add(lease)
@@ -92,14 +91,26 @@ class Lease:
     rate: str | None = None
     budget: str | None = None
     asking: asyncio.Task[Any] | None = None
-    used_by: Attempt | None = None
+    bill: billing.Bill | None = None
+    """Set by its holder, once the attempt has been made."""
 
-    def __init__(self, quotas: Quotas, intake: Intake, candidate: Candidate, queue: bool) -> None:
-        self._quotas, self._intake, self.candidate, self._queue = quotas, intake, candidate, queue
-        self.name = f"{intake.id}.{next(_numbers)}"
+    def __init__(
+        self,
+        quotas: Quotas,
+        request_id: str,
+        key: Key | None,
+        candidate: Candidate,
+        wait_until: float | None,
+    ) -> None:
+        """Entering it raises `WindowFull`: at `wait_until`, or with none at once."""
+        self.name = f"{request_id}.{next(_numbers)}"
+        self.candidate = candidate
+        self._quotas = quotas
+        self._key = key
+        self._wait_until = wait_until
 
     async def __aenter__(self) -> Self:
-        key, address = self._intake.call.key, self.candidate.deployment.endpoint.address
+        key, address = self._key, self.candidate.deployment.endpoint.address
         try:
             if window := self.candidate.snapshot.shared_window:
                 await self._take_window(self._window_pool(address), window)
@@ -107,7 +118,7 @@ class Lease:
                 await self._take_budget(key, key.settings.budget_usd)
             if key and key.settings.tokens_per_minute:
                 await self._take_rate(key, key.settings.tokens_per_minute)
-        except FAULTS:
+        except BaseException:
             await self.__aexit__()
             raise
         return self
@@ -117,17 +128,16 @@ class Lease:
             await self._quotas.release(self)
 
     async def settle(self) -> None:
-        state, attempt = self._quotas.state, self.used_by
-        billed = attempt.billed if attempt else None
+        state, bill = self._quotas.state, self.bill
         if self.asking and not self.asking.done():
             await asyncio.wait([self.asking])
         if self.budget:
-            cost = (attempt and attempt.cost_nanos) or 0
+            cost = (bill and bill.cost_nanos) or 0
             await self._quotas.budgets.settle(self.budget, self.name, cost)
         if self.window:
             await state.release(self.window, self.name, 0)
         if self.rate:
-            tokens = (billed.input_tokens or 0) + (billed.output_tokens or 0) if billed else 0
+            tokens = (bill.usage.input_tokens or 0) + (bill.usage.output_tokens or 0) if bill else 0
             await state.amend(self.rate, self.name, tokens)
 
     def _window_pool(self, address: str) -> str:
@@ -138,9 +148,9 @@ class Lease:
     async def _take_window(self, pool: str, window: int) -> None:
         self.window, line = pool, self.candidate.deployment.queue
         tokens = min(window, _input(self.candidate) + _output(self.candidate))
-        if self._queue:
+        if self._wait_until:
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(self._intake.deadline), line:
+                async with asyncio.timeout_at(self._wait_until), line:
                     while not await self._holds(pool, tokens, window):  # noqa: ASYNC110
                         await asyncio.sleep(QUEUE_POLL_SECONDS)
                     return
@@ -181,7 +191,8 @@ class Lease:
         quotas, said = self._quotas, candidate.request.conversation
         self.budget = pool = quotas.budgets.pool(key.name, key.settings.budget_period)
         quotas.keep_alive(self)
-        cap, engine = verdict.output_cap or said.output_cap, candidate.deployment.engine.name
+        cap = candidate.output_cap
+        engine = candidate.deployment.engine.name
         longest = envelope.output_room(_input(candidate)) if cap is None else cap
         # With no cap, an answer could be any length. If that is unaffordable, it is given one.
         options = [(longest, verdict.output_cap)] if longest is not None else []
@@ -189,7 +200,7 @@ class Lease:
             options.append((reserve, reserve))
         for output, new_cap in options:
             sizes = _input(candidate), output * said.choices
-            nanos = billing.most(candidate.snapshot, engine, candidate.request.body, *sizes)
+            nanos = billing.max_cost(candidate.snapshot, engine, candidate.request.body, *sizes)
             limit = round(usd * NANOS_PER_USD)
             asking = quotas.budgets.hold(pool, self.name, nanos, limit, quotas.lease_seconds)
             if await quotas.uninterrupted(self, asking):

@@ -1,0 +1,91 @@
+"""How a reply travels to its caller. This is the plain way, whole; `streams.py` has the others."""
+
+import time
+from typing import Protocol
+
+from aiohttp import ClientResponse
+from msgspec.structs import replace
+
+from cabida.core.change import Change
+from cabida.core.errors import CabidaError
+from cabida.core.reply import Reply
+from cabida.fleet.candidate import Candidate
+from cabida.fleet.exchange import Received
+from cabida.pipeline.job import Answer, Job
+from cabida.pipeline.result import output_error
+from cabida.wire import jsonio
+from cabida.wire.codecs import CODECS, codec_for
+
+
+class Receiver(Protocol):
+    """Reads one attempt's reply."""
+
+    streams: bool
+
+    async def receive(self, response: ClientResponse) -> None: ...
+
+    def received(self) -> Received: ...
+
+
+class WholeReceiver:
+    streams = False
+    _received = Received(Reply())
+
+    def __init__(self, candidate: Candidate) -> None:
+        self._candidate = candidate
+
+    async def receive(self, response: ClientResponse) -> None:
+        parse = codec_for(self._candidate.request).parse_reply
+        content, reply = await self._candidate.deployment.endpoint.read_reply(response, parse)
+        self._received = Received(reply, reply.output_bytes, content)
+
+    def received(self) -> Received:
+        return self._received
+
+
+class Delivery:
+    streams = False
+    opened = False
+    """Headers have gone out, so no status can be sent."""
+    first_content_ms: int | None = None
+
+    def __init__(self, job: Job, *, returns_invalid: bool = True) -> None:
+        """`returns_invalid` gives the caller an answer that failed its check, marked as such."""
+        self._job = job
+        self._codec = CODECS[job.request.api]
+        self._returns_invalid = returns_invalid
+        self.content = b""
+        """What is still to be sent, once `prepare` has run."""
+
+    def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+        return WholeReceiver(candidate)
+
+    async def prepare(self, answer: Answer) -> None:
+        """Put the answer in the caller's protocol, or raise why the caller cannot have it."""
+        self._refuse_invalid(answer)
+        received, request = answer.attempt.exchange.received, self._job.request
+        own_id = self._own_id(answer.attempt.candidate)
+        if answer.reply is received.reply and not own_id:
+            self.content = received.content
+            return
+        reply = replace(answer.reply, id=own_id or answer.reply.id)
+        self.content = jsonio.dumps(self._codec.encode_reply(reply, int(time.time()), request.body))
+
+    async def finish(self, headers: dict[str, str]) -> None:
+        """Send what is left. The record has been committed by now."""
+
+    def error_event(self, error: CabidaError) -> bytes | None:
+        """Encode an error for the end of a stream."""
+        return None
+
+    def close(self) -> None:
+        pass
+
+    def _refuse_invalid(self, answer: Answer) -> None:
+        if answer.outcome and answer.outcome.status != "valid" and not self._returns_invalid:
+            raise output_error(answer.outcome)
+
+    def _own_id(self, candidate: Candidate) -> str:
+        """Name a translated reply. Upstreams repeat ids, and Claude Code merges turns by them."""
+        translated = candidate.request.api != self._codec.api
+        return self._codec.id_prefix + self._job.call.id if translated else ""

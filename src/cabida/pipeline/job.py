@@ -1,0 +1,177 @@
+"""A request once it has been read, and how far it has got."""
+
+from __future__ import annotations
+
+from asyncio import CancelledError
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from cabida.config.schema import Config
+from cabida.core.change import Change
+from cabida.core.conversation import OutputFormat, Request
+from cabida.core.failure import Failure, UpstreamFailed
+from cabida.core.reply import Reply
+from cabida.core.verdict import Plan
+from cabida.fleet.billing import Bill
+from cabida.fleet.candidate import Candidate
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.evidence import Evidence
+from cabida.fleet.exchange import Exchange
+from cabida.fleet.leases import Quotas
+from cabida.fleet.routes import Route
+from cabida.pipeline.call import Call
+from cabida.store.limits import Scope
+from cabida.store.prefixes import Lineage
+from cabida.store.reply_memory import ReplyMemory
+from cabida.store.turns import Turn
+from cabida.wire.agents import Caller
+
+if TYPE_CHECKING:
+    from cabida.contracts import Contract, Outcome
+
+FAULTS = (Exception, CancelledError)
+"""All that can end a request early. Each is recorded before it is raised again."""
+
+
+class Placement(Struct, frozen=True):
+    """A request's place in its conversation."""
+
+    conversation: str
+    lineage: Lineage
+    parent_id: str | None = None
+    stay_on: str | None = None
+    """The deployment whose prompt cache holds it."""
+    extends: Turn | None = None
+    """The earlier request whose messages begin this one's."""
+    held: Turn | None = None
+    """The response that it continues, whose history the provider holds."""
+    anchor: Turn | None = None
+    """`extends`, where its reported usage says something of this request's size."""
+
+
+class Checks(Struct, frozen=True, kw_only=True):
+    """What a request's answer is held to, and what the model is told of that."""
+
+    calls: bool = False
+    text: bool = False
+    """A contract shapes the text, so even a stream's answer is fetched whole."""
+    contract: Contract | None = None
+    instructions: str = ""
+    structure: OutputFormat | None = None
+    """For deployments that can enforce one."""
+
+
+class Ranking(Struct, frozen=True):
+    candidates: list[Candidate]
+    """The choice first, then its stand-ins, then those ruled out."""
+    passed_over: bool
+    """The route would have preferred a deployment that cannot take this request."""
+    unfitted: Candidate
+    """The choice's measure of the request before `fit`."""
+    at: float
+
+    @property
+    def admitted(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.verdict.cause is None]
+
+    def to_plan(self) -> Plan:
+        verdicts = tuple([candidate.verdict for candidate in self.candidates])
+        changes = self.candidates[0].apply_output_cap()[2]
+        return Plan(candidates=verdicts, changes=tuple([change.detail for change in changes]))
+
+
+class Attempt(Struct, frozen=True):
+    """One call to one deployment."""
+
+    exchange: Exchange
+    changes: tuple[Change, ...]
+    evidence: Evidence
+    bill: Bill | None
+    fault: BaseException | None
+    """What stopped it on our side, such as the caller's leaving."""
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.exchange.candidate
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.evidence.failure
+
+
+class Round(Struct):
+    """One request to be planned and sent: the caller's own, or a follow-up of ours."""
+
+    request: Request
+    deployments: tuple[Deployment, ...]
+    stay_on: str | None = None
+    purpose: str = "answer"
+    """Or `repair`."""
+    rankings: list[Ranking] = []
+    """Its plan and, if refusals then corrected our figures, the plan that rejected it."""
+    attempts: list[Attempt] = []
+
+    def subject(self, fault: BaseException | None) -> tuple[Candidate, tuple[Change, ...]]:
+        """What the caller hears of: the refusal that it gets, the last try or the nearest fit."""
+        if isinstance(fault, UpstreamFailed) and fault.failure.kind == "caller":
+            for attempt in self.attempts:
+                if attempt.failure is fault.failure:
+                    return attempt.candidate, attempt.changes
+        if self.attempts and len(self.rankings) == 1:
+            return self.attempts[-1].candidate, self.attempts[-1].changes
+        nearest = self.rankings[-1].candidates[0]
+        return nearest, nearest.request.changes
+
+
+class Answer(Struct, frozen=True):
+    attempt: Attempt
+    reply: Reply
+    """What the caller is to get. It is the attempt's own reply unless a check changed that."""
+    outcome: Outcome | None = None
+    judgements: tuple[Outcome, ...] = ()
+    """Of every reply so far, fit for the ledger."""
+    follow_up: Round | None = None
+    """What must be asked before this can be the answer."""
+
+
+class Progress(Struct):
+    """How far a request has got. The stages add to it, so a fault loses nothing before it."""
+
+    rounds: list[Round] = []
+    answer: Answer | None = None
+    fault: BaseException | None = None
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """A call that has been read and accepted."""
+
+    call: Call
+    config: Config
+    """The one in force when it came, which it keeps."""
+    request: Request
+    raw: bytes
+    caller: Caller
+    scope: Scope
+    route: Route
+    deadline: float
+    """On the event loop's clock. Failover and follow-ups share it."""
+    placement: Placement | None
+    checks: Checks
+    memory: ReplyMemory
+    quotas: Quotas
+    progress: Progress
+
+    def first_round(self) -> Round:
+        stay_on = self.placement.stay_on if self.placement and self.route.settings.sticky else None
+        return Round(self.request, self.route.deployments, stay_on)
+
+
+class Refusal(Struct):
+    """A call that ended before it became a job."""
+
+    call: Call
+    config: Config
+    request: Request | None
+    """None if it could not be read."""
+    fault: BaseException

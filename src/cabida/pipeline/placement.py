@@ -1,0 +1,75 @@
+"""Find the conversation that a request belongs to, and the turn that it follows."""
+
+import time
+
+from cabida.background import offload
+from cabida.config.schema import Config
+from cabida.core.conversation import Conversation, Request
+from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
+from cabida.pipeline.call import Call
+from cabida.pipeline.job import Placement
+from cabida.store.prefixes import Lineage, trace
+from cabida.store.records import label
+from cabida.store.turns import Turn, Turns
+
+CACHE_LIFETIME_MS = 3600 * 1000
+"""After this long no prompt cache is left to stay for."""
+
+
+async def place(
+    call: Call, config: Config, request: Request, size: int, name: str | None, turns: Turns
+) -> Placement:
+    """`name` is the conversation's, if the caller gave one."""
+    conversation = request.conversation
+    lineage = await offload(size, trace, conversation, call.key_name)
+    key_name = call.key_name or None
+    shared = has_other_keys(call, config)
+    name = label(name) if name else None
+    if lineage.ancestors or name:
+        await turns.recall()
+    previous = extends = await turns.extended(lineage) if lineage.ancestors else None
+    if previous is None and name is None and lineage.ancestors:
+        previous = await turns.reworded(lineage)
+    held = None
+    if response_id := conversation.previous_response_id:
+        held = await _find_response(key_name, response_id, shared, turns)
+        previous = previous or held
+    if name and key_name and shared and not (previous and previous.conversation == name):
+        name = await turns.own_name(key_name, name)
+    if previous is None and name:
+        previous = await turns.last_named(key_name, name)
+    anchor = extends if extends and _is_comparable(extends, conversation, lineage) else None
+    if previous is None or name not in (None, previous.conversation):
+        return Placement(name or call.id, lineage, None, None, extends, held, anchor)
+    warm = time.time() * 1000 - previous.at < CACHE_LIFETIME_MS
+    stay_on = previous.deployment if warm else None
+    return Placement(
+        previous.conversation, lineage, previous.request_id, stay_on, extends, held, anchor
+    )
+
+
+def has_other_keys(call: Call, config: Config) -> bool:
+    return call.key is not None and len(config.keys) > 1
+
+
+def _is_comparable(previous: Turn, conversation: Conversation, lineage: Lineage) -> bool:
+    """All but its messages is as before, or it has shed its tools, as a call for a summary does."""
+    shed = previous.tools and not (conversation.tools or conversation.output_format)
+    return bool(shed) or previous.frame == lineage.frame
+
+
+async def _find_response(
+    key_name: str | None, response: str, shared: bool, turns: Turns
+) -> Turn | None:
+    """Every key reaches a provider under one account, so only we can keep them apart."""
+    try:
+        turn = await turns.by_response(key_name, response)
+    except ConfigError as error:
+        if not shared:
+            return None
+        unknown = "Whose previous response this is cannot be checked while the ledger is down."
+        raise CabidaError(unknown, status=503, code=error.code, retry_after=2) from None
+    if turn and key_name and turn.key_name not in (None, key_name):
+        missing = f"Previous response with id {response[:200]!r} not found."
+        raise InvalidRequest(missing, status=404, code="previous_response_not_found")
+    return turn

@@ -1,0 +1,128 @@
+"""The two deliveries that stream, and the choice among all three."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from cabida.core.change import Change
+from cabida.core.errors import CabidaError
+from cabida.core.events import reply_events
+from cabida.fleet.candidate import Candidate
+from cabida.pipeline.call import Sink
+from cabida.pipeline.delivery import Delivery, Receiver, WholeReceiver
+from cabida.pipeline.headers import build_headers
+from cabida.pipeline.job import Answer, Job
+from cabida.pipeline.relay import CallBuffer, Relay
+from cabida.pipeline.result import output_error
+from cabida.wire.sse import STREAM_HEADERS
+
+
+def choose_delivery(job: Job, sink: Sink | None) -> Delivery:
+    """With no `sink` the caller is a program of ours, which looks at the outcome itself."""
+    returns_invalid = sink is None or job.route.settings.on_invalid == "return"
+    if sink is None or not (job.call.stream or job.request.conversation.stream):
+        return Delivery(job, returns_invalid=returns_invalid)
+    checked = job.checks.calls or job.checks.text
+    return (CheckedStream if checked else Stream)(job, sink, returns_invalid)
+
+
+class Stream(Delivery):
+    """Events go on as they come, from the first content. The ending waits for the record."""
+
+    streams = True
+    _relay_type = Relay
+
+    def __init__(self, job: Job, sink: Sink, returns_invalid: bool) -> None:
+        super().__init__(job, returns_invalid=returns_invalid)
+        self._sink = sink
+        self._relay: Relay | None = None
+        self._headers: Callable[[], dict[str, str]] = partial(build_headers, job.call.id)
+        self._wrote = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._pinging: asyncio.Task[None] | None = None
+        self._schedule_ping()
+
+    def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+        details = [change.detail for change in changes]
+        self._headers = partial(build_headers, self._job.call.id, candidate.verdict, details)
+        self._relay = self._new_relay(candidate)
+        return self._relay
+
+    async def prepare(self, answer: Answer) -> None:
+        assert self._relay is not None
+        self.content = self._relay.encode_rest()
+
+    async def finish(self, headers: dict[str, str]) -> None:
+        self._headers = lambda: headers
+        await self._write(self.content)
+
+    def error_event(self, error: CabidaError) -> bytes:
+        if self._relay:
+            return self._relay.writer.fail(error)
+        return self._codec.writer(self._job.request.body, int(time.time())).fail(error)
+
+    def close(self) -> None:
+        for waiting in (self._timer, self._pinging):
+            if waiting:
+                waiting.cancel()
+
+    def _new_relay(self, candidate: Candidate) -> Relay:
+        return self._relay_type(self._job, candidate, self._own_id(candidate), self._write_content)
+
+    async def _write_content(self, data: bytes) -> None:
+        if self.first_content_ms is None:
+            self.first_content_ms = int((time.monotonic() - self._job.call.began) * 1000)
+        await self._write(data)
+
+    async def _write(self, data: bytes) -> None:
+        if not self.opened:
+            self.opened = True
+            await self._sink.start(self._headers() | STREAM_HEADERS)
+        if data:
+            self._wrote = True
+            await self._sink.write(data)
+
+    def _schedule_ping(self) -> None:
+        if seconds := self._sink.keep_alive:
+            self._wrote = False
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._ping_if_idle)
+
+    def _ping_if_idle(self) -> None:
+        if not self._wrote:
+            self._pinging = asyncio.create_task(self._ping())
+        self._schedule_ping()
+
+    async def _ping(self) -> None:
+        with suppress(ConnectionError):
+            await self._write(self._codec.keep_alive)
+        self._wrote = False
+
+
+class CheckedStream(Stream):
+    """What is checked is held back: the calls, or under a contract the whole answer."""
+
+    _relay_type = CallBuffer
+
+    def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+        relay = super().begin_attempt(candidate, changes)
+        return WholeReceiver(candidate) if self._job.checks.text else relay
+
+    async def prepare(self, answer: Answer) -> None:
+        self._refuse_invalid(answer)
+        if answer.outcome and answer.outcome.status != "valid" and answer.outcome.of_calls:
+            # The headers may have gone, and then only an error can say that calls were withheld.
+            raise output_error(answer.outcome)
+        buffer, reply = self._relay, answer.reply
+        assert isinstance(buffer, CallBuffer)
+        if buffer.is_answer(reply):
+            self.content = buffer.encode_rest()
+        elif buffer.received().begun_at is None:
+            fresh = self._new_relay(answer.attempt.candidate)
+            fresh.take(None, reply_events(reply))
+            self.content = fresh.encode_rest()
+        else:
+            self.content = buffer.encode_with(reply)
+            if self._codec.is_stored(self._job.request.body) and buffer.passes_through:
+                await self._job.memory.keep_repaired_id(buffer.received().reply.id, reply.id)

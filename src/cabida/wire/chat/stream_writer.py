@@ -1,0 +1,143 @@
+"""Write a Chat Completions stream, from events or from an upstream's own chunks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from cabida.core.conversation import Json, Reasoning, Text, ToolCall
+from cabida.core.errors import CabidaError
+from cabida.core.events import (
+    Ended,
+    Event,
+    Finished,
+    PartDelta,
+    PartStarted,
+    Started,
+    UsageReported,
+)
+from cabida.core.reply import Reply, ReplyPart
+from cabida.wire.chat import reply
+from cabida.wire.chat.errors import error_body
+from cabida.wire.jsonio import dumps, loads
+from cabida.wire.replies import own_json
+from cabida.wire.sse import Frame, encode_frame
+
+DONE = encode_frame(b"[DONE]")
+
+
+class ChatWriter:
+    def __init__(self, request_body: Json, created: int) -> None:
+        options = request_body.get("stream_options")
+        self._wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        self._created = created
+        self._normaliser = _ChunkNormaliser()
+        self._envelope: Json = {}
+        self._fields: dict[int, str] = {}
+        """For each text or reasoning, the field of the delta that it goes in."""
+        self._calls: dict[int, int] = {}
+        """For each call, its number among the calls."""
+        self._usage: Json | None = None
+
+    def forward(self, frame: Frame, events: Sequence[Event]) -> bytes:
+        for event in events:
+            if type(event) is PartDelta:
+                continue
+            if type(event) is Started:
+                self._begin(event)
+            elif type(event) is PartStarted and type(event.part) is Text:
+                self._fields[event.index] = "content"
+            elif type(event) is UsageReported and len(events) == 1 and not self._wants_usage:
+                # We asked for this chunk, and its empty `choices` could break the caller.
+                return b""
+        return self._normaliser.normalise(frame)
+
+    def write(self, event: Event) -> bytes:
+        if self._envelope:
+            return self._encode(event)
+        self._begin(event if isinstance(event, Started) else Started("", ""))
+        return self._chunk({"role": "assistant", "content": ""}) + self._encode(event)
+
+    def fail(self, error: CabidaError) -> bytes:
+        return encode_frame(dumps(error_body(error)))
+
+    def _begin(self, started: Started) -> None:
+        created = own_json(started.native, "chat").get("created", self._created)
+        self._envelope = reply.envelope("chat.completion.chunk", started.id, started.model, created)
+
+    def _encode(self, event: Event) -> bytes:
+        match event:
+            case PartDelta(index, text) if text and index in self._fields:
+                return self._chunk({self._fields[index]: text})
+            case PartDelta(index, text) if text and (number := self._calls.get(index, -1)) >= 0:
+                call = {"index": number, "function": {"arguments": text}}
+                return self._chunk({"tool_calls": [call]})
+            case PartStarted(index, part):
+                return self._start(index, part)
+            case Finished(reason, native):
+                body = reply.encode_reply(Reply(stop_reason=reason, native=native), 0)
+                self._usage = body.get("usage") or self._usage
+                return self._chunk({}, body["choices"][0]["finish_reason"])
+            case UsageReported(usage):
+                self._usage = reply.write_usage(usage)
+            case Ended() if self._wants_usage and self._usage:
+                chunk = {**self._envelope, "choices": [], "usage": self._usage}
+                return encode_frame(dumps(chunk)) + DONE
+            case Ended():
+                return DONE
+        return b""
+
+    def _start(self, index: int, part: ReplyPart) -> bytes:
+        """A part with a native form is written whole, and its deltas are then passed over."""
+        if isinstance(part, ToolCall) and part.name:
+            key, call = reply.encode_call(part)
+            number = len(self._calls)
+            self._calls[index] = -1 if own_json(part.native, "chat") else number
+            if self._calls[index] == number:
+                call["function"]["arguments"] = ""
+            return self._chunk({key: [call | {"index": number}] if key == "tool_calls" else call})
+        if isinstance(part, Reasoning) and (native := reply.native_reasoning(part)):
+            return self._chunk(native)
+        if isinstance(part, Text | Reasoning):
+            self._fields[index] = "content" if isinstance(part, Text) else "reasoning_content"
+        return b""
+
+    def _chunk(self, delta: Json, finish: str | None = None) -> bytes:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        return encode_frame(dumps({**self._envelope, "choices": [choice]}))
+
+
+class _ChunkNormaliser:
+    """Puts chunks in the form that OpenAI's SDK can assemble. Most go on byte for byte.
+
+    That SDK joins a repeated role into one long word, and fails on a call with no index. Gemini
+    sends both, and OpenRouter the first.
+    """
+
+    def __init__(self) -> None:
+        self._introduced: set[str] = set()
+        self._call_ids: defaultdict[str, list[object]] = defaultdict(list)
+
+    def normalise(self, frame: Frame) -> bytes:
+        data = frame.data or b""
+        if not data.startswith(b"{") or (b'"role"' not in data and b'"tool_calls"' not in data):
+            return frame.raw
+        chunk, changed = loads(data), False
+        # The reader has seen the frame, so its choices are objects.
+        for choice in chunk.get("choices") or ():
+            if isinstance(delta := choice.get("delta"), dict):
+                changed |= self._normalise_delta(str(choice.get("index") or 0), delta)
+        return encode_frame(dumps(chunk), frame.event) if changed else frame.raw
+
+    def _normalise_delta(self, choice: str, delta: Json) -> bool:
+        changed = bool(delta.get("role")) and choice in self._introduced
+        if changed:
+            del delta["role"]
+        elif delta.get("role"):
+            self._introduced.add(choice)
+        ids, calls = self._call_ids[choice], delta.get("tool_calls")
+        for call in calls if isinstance(calls, list) else ():
+            if isinstance(call, dict) and call.get("index") is None:
+                if (call_id := call.get("id")) and call_id not in ids:
+                    ids.append(call_id)
+                call["index"] = ids.index(call_id) if call_id else max(0, len(ids) - 1)
+                changed = True
+        return changed

@@ -1,0 +1,137 @@
+"""A request's tools: which of them are sent, and in what form their calls come back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
+
+from cabida.core.change import Change, list_names
+from cabida.core.conversation import Conversation, Json, Opaque, Request, Tool, ToolCall
+from cabida.core.errors import InvalidRequest
+from cabida.core.offer import Offer
+from cabida.wire.body_edits import without
+from cabida.wire.derivation import derive
+from cabida.wire.jsonio import dumps
+from cabida.wire.responses.tools import custom_input
+
+# The provider runs these itself, so a model elsewhere can do without them. Other built-in tools,
+# such as a shell or a computer, are the client's to run, and it may depend on them.
+_HOSTED = (
+    *("web_search", "web_fetch", "x_search", "file_search", "tool_search", "mcp"),
+    *("code_interpreter", "code_execution", "image_generation", "advisor"),
+)
+_ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")
+
+
+def is_hosted(definition: Json | None) -> bool:
+    return bool(definition and str(definition.get("type")).startswith(_HOSTED))
+
+
+def filter_tools(request: Request, allow: Sequence[str] | None, deny: Sequence[str]) -> Request:
+    """Leave out the tools that a route does not offer."""
+
+    def is_unwanted(_: Json, names: tuple[str, ...]) -> bool:
+        def matches(patterns: Sequence[str]) -> bool:
+            return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+        return matches(deny) or (allow is not None and not matches(allow))
+
+    body, removed = _remove_tools(request, is_unwanted)
+    if not removed:
+        return request
+    if _demands_removed(request, body, removed):
+        raise InvalidRequest(
+            f"The request demands a tool call, and its route's `tools` leaves out the "
+            f"{list_names('tool', removed)}."
+        )
+    return derive(request, body, [Change("tools", f"left out the {list_names('tool', removed)}")])
+
+
+def drop_hosted_tools(request: Request) -> Request:
+    """Leave out hosted tools, unless the caller forces one: that then pins the request."""
+    body, removed = _remove_tools(request, lambda definition, _: is_hosted(definition))
+    if _demands_removed(request, body, removed):
+        return request
+    detail = f"left out the hosted {list_names('tool', removed)}, which no deployment has"
+    return derive(request, body, [Change("tools", detail)])
+
+
+def unloaded_tools(conversation: Conversation) -> list[Tool]:
+    """Find the deferred tools that the history has neither loaded nor called."""
+    deferred = [tool for tool in conversation.tools if tool.form == "deferred"]
+    known = {conversation.tool_choice.name if conversation.tool_choice else None}
+    for message in conversation.messages if deferred else ():
+        known.update(part.name for part in message.content if isinstance(part, ToolCall))
+        known.update(part.loads_tool for part in message.content if isinstance(part, Opaque))
+    return [tool for tool in deferred if tool.name not in known]
+
+
+def _remove_tools(
+    request: Request, is_unwanted: Callable[[Json, tuple[str, ...]], bool]
+) -> tuple[Json, list[str]]:
+    """Give the body less some definitions, and their names.
+
+    `is_unwanted` is given a definition and the names that it goes by, which for a member of a
+    namespace are the joined one, its own and the namespace's.
+    """
+    removed: list[Json] = []
+
+    def keep(definitions: Iterable[Json], namespace: str | None = None) -> list[Json]:
+        kept = []
+        for definition in definitions:
+            name = _tool_name(definition)
+            if definition.get("type") == "namespace":
+                members = keep(definition.get("tools") or (), name)
+                kept += [definition | {"tools": members}] if members else []
+                continue
+            names = (f"{namespace}__{name}", name, namespace) if namespace else (name,)
+            if is_unwanted(definition, names):
+                removed.append(definition | {"name": names[0]})
+            else:
+                kept.append(definition)
+        return kept
+
+    body = request.body
+    lists = {key: keep(body[key]) for key in ("tools", "functions") if body.get(key)}
+    if any(str(definition.get("type")).startswith("tool_search") for definition in removed):
+        # With the search gone, nothing could load a deferred tool.
+        lists["tools"] = list(map(_undefer, lists.get("tools", ())))
+    lists = {key: definitions for key, definitions in lists.items() if definitions}
+    rest = without(body, ("tools", "functions") if lists else _ABOUT_TOOLS)
+    return rest | lists, [definition["name"] for definition in removed]
+
+
+def _demands_removed(request: Request, rest: Json, removed: list[str]) -> bool:
+    choice = request.conversation.tool_choice
+    if choice is None:
+        return False
+    any_at_all = choice.mode == "required" and not (rest.get("tools") or rest.get("functions"))
+    # A choice of a built-in tool names its type, which may be spelled in several ways.
+    written = request.body.get("tool_choice")
+    hosted = isinstance(written, dict) and is_hosted(written)
+    hosted_left = any(map(is_hosted, rest.get("tools", ())))
+    return any_at_all or choice.name in removed or (hosted and not hosted_left)
+
+
+def _tool_name(definition: Json) -> str:
+    inner = definition.get(str(definition.get("type") or "function"))
+    named = inner if isinstance(inner, dict) else definition
+    return str(named.get("name") or definition.get("type"))
+
+
+def _undefer(definition: Json) -> Json:
+    plain = without(definition, ["defer_loading"])
+    if plain.get("type") == "namespace":
+        plain["tools"] = list(map(_undefer, plain["tools"]))
+    return plain
+
+
+def wrap_free_form(call: ToolCall, offer: Offer) -> ToolCall:
+    """Give a free-form tool's call as its caller will get it, even if the model wrote it bare."""
+    tool = offer.tools.get(call.name)
+    if not (tool and tool.free_form):
+        return call
+    text = custom_input(call.arguments)
+    if text == call.arguments and text.lstrip().startswith("{"):
+        return call
+    return replace(call, arguments=dumps({"input": text}).decode())
