@@ -17,7 +17,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["cabida"]):
-    from cabida import CabidaError
+    from cabida import CabidaError, jsonio
     from cabida.cli.output_files import read_json_outputs
     from cabida.config.contract_files import SHIPPED, load_contract
     from cabida.contracts import Contract, generation
@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["cabida"]):
     from cabida.files import decode
     from cabida.listings.checks import ShopSheet
     from cabida.tokenizers.loader import load_tokenizer
-    from cabida.wire import bodies, charges, jsonio
+    from cabida.wire import bodies, charges
     from cabida.wire.codecs import CODECS
     from cabida.wire.failures import classify
 

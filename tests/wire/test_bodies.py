@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cabida import InvalidRequest
-from cabida.wire import bodies, histories, jsonio
+from cabida import InvalidRequest, jsonio
+from cabida.wire import bodies, histories
 
 FILLER = [{"role": "user", "content": f"{n} " + "wörd " * 1000} for n in range(9)]
 MESSAGES = st.lists(

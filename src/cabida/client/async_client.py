@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from msgspec.structs import replace
 
+from cabida import jsonio
 from cabida.client.arguments import Body, Tools, body_of, contract_of
 from cabida.client.stream_iterator import Pull
 from cabida.config.loader import load_config, parse_config
@@ -30,7 +31,6 @@ from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.state import MemoryState, State
 from cabida.upstream.endpoint import Connections, Endpoint
-from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS
 from cabida.wire.detection import detect_api
 from cabida.wire.sse import Frame, FrameSplitter

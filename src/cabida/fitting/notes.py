@@ -9,7 +9,7 @@ from cabida.cache import Cache, fingerprint
 from cabida.core.errors import InvalidRequest
 from cabida.counting.hosted import weights
 from cabida.counting.hosted.text import CACHED_TEXTS, Estimator, cache_sizes
-from cabida.wire.jsonio import dumps, loads
+from cabida.jsonio import dumps, loads
 
 GONE = "left out to fit the context window, and no longer visible"
 MOST_NAMES = 200

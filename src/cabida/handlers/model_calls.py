@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from cabida import jsonio
 from cabida.core.conversation import Api
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
@@ -13,7 +14,7 @@ from cabida.core.refusal import HOPELESS, rejection
 from cabida.fleet.routes import Key, Route
 from cabida.pipeline.call import Call, Sink
 from cabida.pipeline.runner import Pipeline
-from cabida.wire import embeddings, jsonio
+from cabida.wire import embeddings
 from cabida.wire.codecs import CODECS
 from cabida.wire.sse import STREAM_HEADERS
 

@@ -5,9 +5,9 @@ from statistics import median
 from msgspec import Struct
 from sqlalchemy import Select, func, select
 
+from cabida import jsonio
 from cabida.store.ledger import Ledger
 from cabida.store.tables import requests
-from cabida.wire import jsonio
 
 RECENT = 300
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
+from cabida import jsonio
 from cabida.core.conversation import Api
 from cabida.core.errors import LimitExceeded
 from cabida.fleet.routes import Key, Route
-from cabida.wire import jsonio
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from cabida import jsonio
 from cabida.clock import today
 from cabida.core.change import Change
 from cabida.core.conversation import Text, ToolCall
 from cabida.core.errors import CabidaError
 from cabida.core.reply import Reply
 from cabida.pipeline.job import Answer, Attempt, Job, Round
-from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS
 from cabida.wire.history_edits import append_exchange
 from cabida.wire.tools import wrap_free_form

@@ -6,6 +6,7 @@ from typing import Protocol
 from aiohttp import ClientResponse
 from msgspec.structs import replace
 
+from cabida import jsonio
 from cabida.core.change import Change
 from cabida.core.errors import CabidaError
 from cabida.core.reply import Reply
@@ -13,7 +14,6 @@ from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
 from cabida.pipeline.job import Answer, Job
 from cabida.pipeline.result import output_error
-from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS, codec_for
 
 

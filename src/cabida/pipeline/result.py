@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 
 from msgspec.structs import replace
 
+from cabida import jsonio
 from cabida.core.conversation import Json, Request
 from cabida.core.errors import InvalidRequest, OutputRejected
 from cabida.core.output_type import Output
 from cabida.core.reply import Reply, StopReason, Usage
 from cabida.core.verdict import Verdict
 from cabida.pipeline.call import Call
-from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.detection import detect_api
 from cabida.wire.encoders import call_input

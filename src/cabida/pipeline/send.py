@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from cabida import jsonio
 from cabida.background import offload
 from cabida.core.failure import Failure, UpstreamFailed
 from cabida.fleet import billing
@@ -11,7 +12,6 @@ from cabida.fleet.exchange import Exchange
 from cabida.fleet.leases import Lease
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import FAULTS, Attempt, Job, Round
-from cabida.wire import jsonio
 from cabida.wire.codecs import codec_for
 from cabida.wire.error_echo import blamed
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import httpx2
 
+from cabida import jsonio
 from cabida.background import offload
 from cabida.client.async_client import Cabida
 from cabida.client.stream_iterator import Pull
@@ -19,7 +20,6 @@ from cabida.handlers.model_calls import (
     respond,
 )
 from cabida.pipeline.call import Sink
-from cabida.wire import jsonio
 
 Replying: TypeAlias = Pull[HttpReply | None]
 

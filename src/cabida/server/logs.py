@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from cabida.wire import jsonio
+from cabida import jsonio
 
 MAX_HELD_WARNINGS = 10
 

@@ -14,6 +14,7 @@ import aiohttp
 from msgspec.structs import replace
 from yarl import URL
 
+from cabida import jsonio
 from cabida.background import offload
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import InvalidRequest, UpstreamError
@@ -22,7 +23,6 @@ from cabida.core.reply import Reply
 from cabida.upstream.addresses import is_loopback
 from cabida.upstream.credentials import Credential
 from cabida.upstream.redaction import redacted, secrets_in
-from cabida.wire import jsonio
 from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
 

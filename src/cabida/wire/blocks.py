@@ -22,7 +22,7 @@ from cabida.core.events import (
     UsageReported,
 )
 from cabida.core.reply import Reply, ReplyPart
-from cabida.wire.jsonio import loads
+from cabida.jsonio import loads
 from cabida.wire.replies import own_json
 from cabida.wire.sse import Frame
 

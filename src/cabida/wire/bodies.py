@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from cabida import jsonio
 from cabida.core.errors import LimitExceeded
-from cabida.wire import histories, jsonio
+from cabida.wire import histories
 
 MAX_VALUES = 2_000_000
 """A value can be written in two bytes, and take a hundred to hold."""

@@ -2,10 +2,10 @@
 
 from cabida.core.conversation import Api, Json, Request
 from cabida.core.errors import InvalidRequest
+from cabida.jsonio import too_deep
 from cabida.wire.chat.codec import CHAT
 from cabida.wire.codec import Codec
 from cabida.wire.embeddings import EMBEDDINGS
-from cabida.wire.jsonio import too_deep
 from cabida.wire.messages.codec import MESSAGES
 from cabida.wire.responses.codec import RESPONSES
 

@@ -18,8 +18,8 @@ from cabida.core.conversation import (
     joined_text,
 )
 from cabida.core.errors import InvalidRequest, Untranslatable
+from cabida.jsonio import loads
 from cabida.wire.fields import present
-from cabida.wire.jsonio import loads
 
 MOVED_SYSTEM = Change("messages", "moved system text to where the model takes it")
 

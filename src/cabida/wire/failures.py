@@ -11,8 +11,8 @@ from msgspec import Struct
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
 from cabida.core.failure import Failure, FailureKind, Mend
+from cabida.jsonio import dumps, loads
 from cabida.wire import retry_after
-from cabida.wire.jsonio import dumps, loads
 
 MAX_MESSAGE = 600
 _MAX_READ = 8000

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
+from cabida import jsonio
 from cabida.core.conversation import Json
-from cabida.wire import jsonio
 
 MOST_HISTORIES, MOST_BYTES = 128, 48 * 2**20
 UNSETTLED = 4

@@ -20,9 +20,9 @@ from cabida.core.conversation import (
     ToolChoice,
 )
 from cabida.core.offer import Offer, Offered
+from cabida.jsonio import dumps
 from cabida.wire.body_edits import CACHE_MARKS
 from cabida.wire.fields import join, objects, optional, required, section, string, wrong
-from cabida.wire.jsonio import dumps
 
 Pins: TypeAlias = list[str]
 Media: TypeAlias = Text | Image | Attachment | Opaque

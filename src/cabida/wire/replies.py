@@ -11,9 +11,9 @@ from cabida.core.errors import CabidaError, InvalidRequest, UpstreamError
 from cabida.core.events import Event, Failed
 from cabida.core.failure import Failure
 from cabida.core.reply import Charges, Reply, ReplyPart, StopReason, Usage, written_text
+from cabida.jsonio import loads
 from cabida.wire.charges import searches, terms
 from cabida.wire.failures import classify_event, error_in
-from cabida.wire.jsonio import loads
 from cabida.wire.sse import Frame
 
 MOST_USD = 10_000

@@ -9,9 +9,9 @@ from cabida.core.change import Change, list_names
 from cabida.core.conversation import Conversation, Json, Opaque, Request, Tool, ToolCall
 from cabida.core.errors import InvalidRequest
 from cabida.core.offer import Offer
+from cabida.jsonio import dumps
 from cabida.wire.body_edits import without
 from cabida.wire.derivation import derive
-from cabida.wire.jsonio import dumps
 from cabida.wire.responses.tools import custom_input
 
 # The provider runs these itself, so a model elsewhere can do without them. Other built-in tools,

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from cabida.core.conversation import Json
-from cabida.wire.jsonio import dumps
+from cabida.jsonio import dumps
 
 MOST_OPTIONAL = 24
 MOST_UNIONS = 16

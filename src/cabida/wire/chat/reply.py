@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import Json, Native, Opaque, Part, Reasoning, Text, ToolCall
 from cabida.core.reply import Reply, StopReason, Usage
+from cabida.jsonio import dumps, loads
 from cabida.wire import replies
 from cabida.wire.body_edits import without
 from cabida.wire.chat.encoder import tool_call
 from cabida.wire.chat.request import assistant_parts
 from cabida.wire.fields import objects, present, required, string, wrong
-from cabida.wire.jsonio import dumps, loads
 from cabida.wire.replies import own_json
 
 _REASONS: dict[str, StopReason] = {

@@ -15,9 +15,9 @@ from cabida.core.events import (
     UsageReported,
 )
 from cabida.core.reply import Reply, ReplyPart
+from cabida.jsonio import dumps, loads
 from cabida.wire.chat import reply
 from cabida.wire.chat.errors import error_body
-from cabida.wire.jsonio import dumps, loads
 from cabida.wire.replies import own_json
 from cabida.wire.sse import Frame, encode_frame
 

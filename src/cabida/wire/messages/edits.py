@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from cabida.core.change import Change
 from cabida.core.conversation import Json, Message, OutputFormat, ToolResult
 from cabida.core.rewrite import Rewrite
+from cabida.jsonio import loads
 from cabida.wire.body_edits import THINKING, Edit, append_text, rewrite_content, set_model
 from cabida.wire.codec import Entries
 from cabida.wire.fields import present, section
-from cabida.wire.jsonio import loads
 
 MIN_THINKING_BUDGET = 1024
 

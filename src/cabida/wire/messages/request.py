@@ -20,6 +20,7 @@ from cabida.core.conversation import (
     ToolResult,
 )
 from cabida.core.errors import InvalidRequest
+from cabida.jsonio import dumps
 from cabida.wire import parsers
 from cabida.wire.fields import (
     number,
@@ -32,7 +33,6 @@ from cabida.wire.fields import (
     strings,
     wrong,
 )
-from cabida.wire.jsonio import dumps
 from cabida.wire.parsers import Media, Pins
 from cabida.wire.signatures import split_id
 

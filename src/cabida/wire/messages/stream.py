@@ -12,10 +12,10 @@ from cabida.core.conversation import Json, Native, Opaque, Reasoning, Text, Tool
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.core.events import Ended, Event, Finished, PartDelta, Started, UsageReported
 from cabida.core.reply import Reply, ReplyPart, Usage
+from cabida.jsonio import dumps, loads
 from cabida.wire.blocks import Block, BlockWriter
 from cabida.wire.body_edits import without
 from cabida.wire.fields import objects, optional, present, required, section, string
-from cabida.wire.jsonio import dumps, loads
 from cabida.wire.messages import reply
 from cabida.wire.messages.errors import error_body
 from cabida.wire.parts import PartTracker

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from cabida.core.conversation import Json, Opaque, Reasoning, Text, ToolCall
 from cabida.core.errors import CabidaError
 from cabida.core.events import Event, PartEnded, Started
+from cabida.jsonio import dumps
 from cabida.wire.blocks import Block, BlockWriter
 from cabida.wire.chat.errors import error_body
-from cabida.wire.jsonio import dumps
 from cabida.wire.replies import own_json
 from cabida.wire.responses import reply
 from cabida.wire.responses.encoder import output_text

@@ -10,9 +10,9 @@ from xxhash import xxh32_hexdigest
 from cabida.core.conversation import Json, Request, Tool, ToolCall
 from cabida.core.errors import InvalidRequest
 from cabida.core.offer import Offer, Offered
+from cabida.jsonio import dumps, loads
 from cabida.wire import parsers
 from cabida.wire.fields import objects, present, required, section, string
-from cabida.wire.jsonio import dumps, loads
 from cabida.wire.parsers import Pins
 from cabida.wire.signatures import split_id
 
