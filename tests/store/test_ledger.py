@@ -171,7 +171,7 @@ def test_what_a_release_wrote_opens_whole(release, tmp_path):
     written = (folder / "cabida.yaml").read_text(encoding="utf-8")
     (folder / "cabida.yaml").write_text(re.sub(r"remedies: \{[^}]*\}", "fit: true", written))
     for route in expected["configuration"]["routes"].values():
-        del route["remedies"]
+        route.pop("remedies", None)
 
     config = load_config(folder / "cabida.yaml")
     ledger = open_ledger(config)

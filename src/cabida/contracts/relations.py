@@ -220,6 +220,6 @@ RELATIONS = {
     "same_as": _comparison_rule(_is_same, "the same as"),
     "differs_from": _comparison_rule(lambda one, other: not _is_same(one, other), "different from"),
     "not_in": _comparison_rule(_is_absent, "absent from", "string"),
-    "describe_total": _total_rule("sum", sum, minus=nodes.read_texts),
+    "sum_of": _total_rule("sum", sum, minus=nodes.read_texts),
     "product_of": _total_rule("product", math.prod),
 }

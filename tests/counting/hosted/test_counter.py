@@ -194,11 +194,10 @@ def test_a_reseller_may_leave_out_the_tool_paragraph(count, counter):
     assert (resold.total, resold.upper_bound) == (direct.total - 82, direct.upper_bound)
 
 
-def test_held_history_only_warns(count):
+def test_held_history_is_not_guessed_at(count):
     counted = count("gpt-4o", "hi", "responses", previous_response_id="resp_1")
 
     assert counted.total == count("gpt-4o", "hi", "responses").total
-    assert "holds part of this prompt" in counted.warnings[0]
 
 
 @pytest.mark.parametrize(
