@@ -54,7 +54,7 @@ def dumps(value: object) -> bytes:
 
 def body_bytes(body: dict[str, Any]) -> bytes:
     return dumps(
-        {name: each.encoded if type(each) is Listing else each for name, each in body.items()}
+        {name: value.encoded if type(value) is Listing else value for name, value in body.items()}
     )
 
 

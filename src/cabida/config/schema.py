@@ -69,7 +69,7 @@ def _headers(given: Any) -> dict[str, str]:
 
 def _command(given: Any) -> Any:
     words = given if isinstance(given, list | tuple) else ()
-    if not (words and words[0]) or any("\0" in str(each) for each in words):
+    if not (words and words[0]) or any("\0" in str(word) for word in words):
         raise ValueError("must be a list, such as [vault, read, secret/llm]; no shell is used")
     return given
 

@@ -12,12 +12,12 @@ MOST_NAMED = 10
 
 
 class Sizes(Struct, frozen=True):
-    each: Sequence[tuple[int, int]]
+    per_input: Sequence[tuple[int, int]]
     """The likely tokens of each input, and the most that there can be."""
     method: Method
 
     def count(self) -> Count:
-        total, bound = (sum(column) for column in zip(*self.each, strict=True))
+        total, bound = (sum(column) for column in zip(*self.per_input, strict=True))
         return Count(
             total=total,
             upper_bound=bound,
@@ -36,11 +36,11 @@ def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
     """
     limit, binding = envelope.input_limit(0)
     limit = None if limit is None else limit + envelope.margin
-    bounds = [bound for _, bound in sizes.each]
+    bounds = [bound for _, bound in sizes.per_input]
     index = bounds.index(max(bounds))
-    item = Item(f"input[{index}]", "input", None, sizes.each[index][0])
+    item = Item(f"input[{index}]", "input", None, sizes.per_input[index][0])
     excess = 0 if limit is None else max(0, bounds[index] - limit)
-    judged = Sizes([sizes.each[index]], sizes.method) if excess else sizes
+    judged = Sizes([sizes.per_input[index]], sizes.method) if excess else sizes
     count, rate = judged.count(), envelope.tokens_per_minute
     cause: Cause | None = None
     reason = remedy = None
@@ -59,7 +59,7 @@ def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
         cause=cause,
         reason=reason,
         remedy=remedy,
-        input_limit=limit and limit * len(judged.each),
+        input_limit=limit and limit * len(judged.per_input),
         excess=excess,
         largest_item=item,
     )

@@ -36,15 +36,15 @@ def final_error(
 ) -> CabidaError:
     """`verdict` is our own judgement of the last attempt, for the figures of an overflow."""
     latest = dict(failures)
-    failure = min(latest.values(), key=lambda each: list(_FORMS).index(each.kind))
+    failure = min(latest.values(), key=lambda found: list(_FORMS).index(found.kind))
     if failure.kind == "caller":
-        latest = {name: each for name, each in latest.items() if each is failure}
-    account = "; ".join(f"{name}: {each.message.rstrip('.')}" for name, each in latest.items())
+        latest = {name: found for name, found in latest.items() if found is failure}
+    account = "; ".join(f"{name}: {found.message.rstrip('.')}" for name, found in latest.items())
     account += "" if account.endswith("?") else "."
     details = {
         "failures": [
-            {"deployment": name, "kind": each.kind, "status": each.status}
-            for name, each in failures
+            {"deployment": name, "kind": found.kind, "status": found.status}
+            for name, found in failures
         ]
     }
     if failure.kind == "overflow":
@@ -76,7 +76,7 @@ def rejection(plan: Plan) -> RequestRejected:
     """Word a refusal so that agents recognise an overflow and compact by themselves."""
     nearest = plan.candidates[0]
     details = nearest.to_json()
-    reasons = "; ".join(f"{each.deployment}: {each.reason}" for each in plan.candidates)
+    reasons = "; ".join(f"{verdict.deployment}: {verdict.reason}" for verdict in plan.candidates)
     reasons = reasons.rstrip(".")
     if len(plan.candidates) > 1:
         details["candidates"] = [verdict.to_json() for verdict in plan.candidates]

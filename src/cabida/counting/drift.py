@@ -107,7 +107,7 @@ def anchor(count: Count, previous: Sample) -> Count:
 
 def anchor_without(count: Count, previous: Sample, share: float) -> Count:
     """As `anchor`, where this share of the previous prompt has gone. The bound takes no credit."""
-    counted, bound, reported = (math.floor(each * (1 - share)) for each in astuple(previous))
+    counted, bound, reported = (math.floor(figure * (1 - share)) for figure in astuple(previous))
     rest = anchor(count, Sample(min(counted, count.total), bound, reported))
     most = rest.upper_bound + previous.reported - reported
     return replace(rest, upper_bound=most) if most < count.upper_bound else count

@@ -21,7 +21,7 @@ from cabida.engines.generic import Engine
 if TYPE_CHECKING:
     from cabida.upstream.endpoint import Endpoint
 
-_modules = (each.name for each in iter_modules(__path__) if not each.ispkg)
+_modules = (module.name for module in iter_modules(__path__) if not module.ispkg)
 _found = (import_module(f"{__name__}.{name}").ENGINE for name in _modules)
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in _found}
 
@@ -64,7 +64,11 @@ def _bare(name: str) -> str:
 
 
 def providers_with_keys() -> list[str]:
-    return [name for name, each in ENGINES.items() if each.key_env and os.environ.get(each.key_env)]
+    return [
+        name
+        for name, engine in ENGINES.items()
+        if engine.key_env and os.environ.get(engine.key_env)
+    ]
 
 
 def provider_at(base_url: str) -> Engine | None:

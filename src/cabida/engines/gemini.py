@@ -73,8 +73,8 @@ def _native(conversation: Conversation, model: str) -> Json | None:
         if isinstance(part, ToolCall):
             names[part.id] = part.name
             return {"functionCall": {"name": part.name, "args": call_arguments(part)}}
-        if isinstance(part, ToolResult) and all(isinstance(each, Text) for each in part.parts):
-            text = "".join(each.text for each in part.parts if isinstance(each, Text))
+        if isinstance(part, ToolResult) and all(isinstance(inner, Text) for inner in part.parts):
+            text = "".join(inner.text for inner in part.parts if isinstance(inner, Text))
             name = names.get(part.call_id, part.call_id)
             return {"functionResponse": {"name": name, "response": {"result": text}}}
         return None

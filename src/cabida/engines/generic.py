@@ -266,7 +266,7 @@ class Engine:
         reply = await endpoint.fetch("/models")
         listed = reply.get("data") if isinstance(reply, dict) else reply
         entries = listed if isinstance(listed, list) else []
-        return [each for each in entries if type(each) is dict and type(each.get("id")) is str]
+        return [entry for entry in entries if type(entry) is dict and type(entry.get("id")) is str]
 
     async def greet(self, endpoint: Endpoint, model: str) -> bool:
         """Have a provider check the key, at no cost. False where it has no way to."""
@@ -323,7 +323,9 @@ class Generic(Engine):
 
 
 def from_environment(*variables: str) -> str | None:
-    return next(filter(None, (os.environ.get(each, "").strip() for each in variables)), None)
+    return next(
+        filter(None, (os.environ.get(variable, "").strip() for variable in variables)), None
+    )
 
 
 def tokens(value: Any) -> int | None:

@@ -60,11 +60,11 @@ class LlamaCpp(Engine):
     async def _routed(self, endpoint: Endpoint, model: str | None) -> Json:
         """A router's entry for a model. Where none is named, one that is loaded is preferred."""
         entries = [
-            each
-            for each in await self.listing(endpoint)
-            if model in (None, each["id"], *(each.get("aliases") or ()))
+            entry
+            for entry in await self.listing(endpoint)
+            if model in (None, entry["id"], *(entry.get("aliases") or ()))
         ]
-        return min(entries, key=lambda each: _status(each) != "loaded", default={})
+        return min(entries, key=lambda entry: _status(entry) != "loaded", default={})
 
     async def count_prompt(self, counting: Counting) -> Count:
         from cabida.counting.templated.prompts import count_pieces
@@ -78,8 +78,8 @@ class LlamaCpp(Engine):
         listed = field(await ask("../tokenize", question, timeout=30), list, "tokens")
 
         def count() -> Count:
-            pieces = (each.get("piece", "") if isinstance(each, dict) else "" for each in listed)
-            sizes = [len(each.encode() if isinstance(each, str) else each) for each in pieces]
+            pieces = (entry.get("piece", "") if isinstance(entry, dict) else "" for entry in listed)
+            sizes = [len(piece.encode() if isinstance(piece, str) else piece) for piece in pieces]
             return count_pieces(
                 chat.conversation, prompt, sizes, image_tokens=counting.image_tokens
             )
@@ -117,10 +117,10 @@ def _without_media(chat: Request) -> Json:
     if not has_media(chat.conversation):
         return chat.body
     messages = [
-        each | {"content": [part for part in content if part.get("type") == "text"] or ""}
-        if isinstance(content := each.get("content"), list)
-        else each
-        for each in chat.body["messages"]
+        message | {"content": [part for part in content if part.get("type") == "text"] or ""}
+        if isinstance(content := message.get("content"), list)
+        else message
+        for message in chat.body["messages"]
     ]
     return chat.body | {"messages": messages}
 

@@ -56,7 +56,7 @@ class Ollama(Engine):
         await endpoint.ask(path, {"model": model}, timeout=MODEL_LOAD_SECONDS)
         names = (model.lower(), f"{model.lower()}:latest")
         running = (await endpoint.ask("../api/ps"))["models"]
-        loaded: Json = next((each for each in running if each["name"].lower() in names), {})
+        loaded: Json = next((model for model in running if model["name"].lower() in names), {})
         return Facts(
             model=model,
             served_window=tokens(loaded.get("context_length")),

@@ -34,7 +34,7 @@ def strict_tools(body: Json, target: Target) -> Edit | None:
             return definition
         return definition | {"strict": False}
 
-    tools = [tool(each) for each in body.get("tools") or ()]
+    tools = [tool(definition) for definition in body.get("tools") or ()]
     return Edit(body | {"tools": tools}, NOT_STRICT) if tools and tools != body["tools"] else None
 
 

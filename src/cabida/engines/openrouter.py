@@ -30,7 +30,7 @@ def signatures(body: Json, target: Target) -> Edit | None:
         given = returned or signature_of(calls[0]) or target.signatures.get(call_id, "")
         data = given.removeprefix(RESOLD) if given.startswith(RESOLD) else UNSIGNED
         return entry | {
-            "tool_calls": [without(each, ["extra_content"]) for each in calls],
+            "tool_calls": [without(call, ["extra_content"]) for call in calls],
             "reasoning_details": [DETAIL | {"id": call_id, "data": data}],
         }
 

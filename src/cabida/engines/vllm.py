@@ -46,7 +46,9 @@ class Vllm(Engine):
             return True
         if body.get("response_format") not in (None, {"type": "text"}):
             return True
-        return any(each.get("reasoning_content") or each.get("reasoning") for each in messages)
+        return any(
+            message.get("reasoning_content") or message.get("reasoning") for message in messages
+        )
 
 
 def _template_arguments(body: Json) -> Json:

@@ -11,7 +11,7 @@ from cabida.wire.body_edits import Edit, content_blocks
 
 
 def no_gifs(body: Json, target: Target) -> Edit | None:
-    for block in (each for message in body["messages"] for each in content_blocks(message)):
+    for block in (block for message in body["messages"] for block in content_blocks(message)):
         match block:
             case {"image_url": {"url": str(url)}} if url.startswith("data:image/gif"):
                 raise Untranslatable("This provider takes no GIF images.")

@@ -49,11 +49,11 @@ def fit(request: Request, space: Space) -> Search:
     )
     limit = int(space.limit * USABLE_BY_ESTIMATE) if space.estimated else space.limit
     room = _rounded(limit - space.fixed - opening)
-    movable = sum(each.size for each in history.turns) + history.size(history.latest, len(messages))
+    movable = sum(turn.size for turn in history.turns) + history.size(history.latest, len(messages))
     # Only a first guess rests on this, since it differs from turn to turn.
     excess = (space.whole - limit) * (movable + opening) / max(1, space.whole - space.fixed)
     # Less room keeps fewer notes, to make way for a large latest exchange.
-    ladders = [ladder(history.turns, each) for each in (room, room // 3, 0)]
+    ladders = [ladder(history.turns, share) for share in (room, room // 3, 0)]
     for rungs in ladders:
         guess = next((at for at, rung in enumerate(rungs) if rung.saved >= excess), len(rungs))
         if history.turns and (yield from least(len(rungs), partial(_rung, history, rungs), guess)):

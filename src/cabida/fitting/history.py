@@ -48,17 +48,17 @@ class History:
         self.messages = request.conversation.messages
         # A repair's messages are part of the latest exchange, and not a new instruction.
         own = len(self.messages) - count_appended(request)
-        users = [at for at, each in enumerate(self.messages[:own]) if each.role == "user"]
+        users = [at for at, message in enumerate(self.messages[:own]) if message.role == "user"]
         self.instructions = {*users[:1], *users[-1:], *range(own, len(self.messages))[-1:]}
         starts = _starts(self.messages, users[0] if users else -1)
-        starts = [each for each in starts if each < own]
+        starts = [start for start in starts if start < own]
         self.opening = starts[0] if starts else len(self.messages)
         self.latest = starts[-1] if starts else self.opening
         """Where the latest exchange begins. Only the turns between these two are ever left out."""
         self.turns = [self._turn(*span) for span in pairwise(starts)]
 
     def size(self, start: int, end: int) -> int:
-        return sum(_sizes(each)[0] for each in self.messages[start:end])
+        return sum(_sizes(message)[0] for message in self.messages[start:end])
 
     def _turn(self, start: int, end: int) -> Turn:
         size = noted = 0

@@ -118,8 +118,10 @@ def _names_of(history: History, dropped: Sequence[Turn]) -> Iterator[str]:
         if dropped
         else ()
     )
-    used = (part.arguments for each in messages for part in each.parts if type(part) is ToolCall)
-    seen = (joined_text(each.content) for each in messages)
+    used = (
+        part.arguments for message in messages for part in message.parts if type(part) is ToolCall
+    )
+    seen = (joined_text(message.content) for message in messages)
     return chain.from_iterable(notes.names_in(text)[:24] for text in chain(used, seen))
 
 
@@ -139,7 +141,7 @@ def _noted(message: Message, standing: set[str]) -> Rewrite | None:
         note = notes.note(what, notes.chosen(names, naming_for(size), known), error)
         note = note if media or len(note) < len(text) else None
     calls = [part.arguments for part in parts if type(part) is ToolCall]
-    arguments = tuple(notes.arguments_within(each, OLD_ARGUMENT_ENDS, SHORT) for each in calls)
+    arguments = tuple(notes.arguments_within(text, OLD_ARGUMENT_ENDS, SHORT) for text in calls)
     for shown in (note or text, *(new or old for new, old in zip(arguments, calls, strict=True))):
         standing.update(notes.names_in(shown))
     thought = any(type(part) is Reasoning for part in parts)
@@ -164,7 +166,7 @@ def _clipped(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
     room_for = min(media, keep // (MEDIA * CHARACTERS_PER_TOKEN))
     ends = notes.ends_of(text, keep, naming) + _lost(media - room_for)
     calls = [part.arguments for part in parts if type(part) is ToolCall]
-    arguments = tuple(notes.arguments_within(each, keep, naming) for each in calls)
+    arguments = tuple(notes.arguments_within(text, keep, naming) for text in calls)
     # A signed thought cannot be changed, and the turn that it opens is refused without it.
     rambles = any(type(p) is Reasoning and len(p.text) > keep and not p.signature for p in parts)
     if ends == text and not rambles and not any(arguments):

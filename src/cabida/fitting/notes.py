@@ -88,8 +88,8 @@ def arguments_within(arguments: str, keep: int, naming: int = 0) -> str | None:
                 ("...", note(f"{len(items) - 2 * ends} items", [])),
                 *items[-ends:],
             ]
-        kept = [(key, within(each)) for key, each in items]
-        return dict(kept) if isinstance(value, dict) else [each for _, each in kept]
+        kept = [(key, within(item)) for key, item in items]
+        return dict(kept) if isinstance(value, dict) else [item for _, item in kept]
 
     if len(arguments) <= keep:
         return None

@@ -80,5 +80,5 @@ def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
 
 
 def _price_of(snapshot: Snapshot, engine: str, model: str) -> Price | None:
-    other, own = (catalogue.lookup(each, engine, today()) for each in (model, snapshot.model))
+    other, own = (catalogue.lookup(name, engine, today()) for name in (model, snapshot.model))
     return other.price if other and not (own and own.name == other.name) else None

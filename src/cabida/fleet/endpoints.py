@@ -27,7 +27,7 @@ def connect(
         place = _place(settings, engine)
         if not (address := engine.address(place)):
             raise ConfigError("needs a base_url.")
-        headers = {each: _filled(each, value) for each, value in settings.headers.items()}
+        headers = {header: _filled(header, value) for header, value in settings.headers.items()}
         key_header, key = _key(name, settings, engine, config, place)
         if (headers or isinstance(key, Credential)) and is_exposed(address):
             raise ConfigError(
@@ -39,14 +39,14 @@ def connect(
     return [
         Endpoint(
             connections,
-            each,
+            url,
             key=key,
             key_header=key_header,
             own_headers=headers,
             api=settings.api or engine.api,
             reply_bytes=config.limits.reply_bytes,
         )
-        for each in (address, *(() if settings.base_url else engine.other_base_urls))
+        for url in (address, *(() if settings.base_url else engine.other_base_urls))
     ]
 
 

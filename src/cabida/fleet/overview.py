@@ -36,7 +36,11 @@ async def glance(deployments: Sequence[Deployment], patience: float) -> None:
                 if not await deployment.is_unloaded():
                     await deployment.refreshed()
 
-    own = (each for each in deployments if not (each.engine.hosted or each.engine.loads_when_asked))
+    own = (
+        deployment
+        for deployment in deployments
+        if not (deployment.engine.hosted or deployment.engine.loads_when_asked)
+    )
     await asyncio.gather(*map(ask, own))
 
 
@@ -79,7 +83,7 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         "max_input_tokens": envelope.max_input_tokens,
         "max_output_tokens": envelope.max_output_tokens,
         "price": price and _rates(price),
-        "sources": {kind: _source(each, deployment.heard_at) for kind, each in sourced.items()},
+        "sources": {kind: _source(figure, deployment.heard_at) for kind, figure in sourced.items()},
         "cooling": cooling and str(cooling),
         "heard_at": deployment.heard_at and _moment(deployment.heard_at),
         "unreachable": bool(silent_at and time.time() - silent_at < SILENCE_STANDS),

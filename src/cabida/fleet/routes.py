@@ -37,11 +37,13 @@ class Route:
         self, name: str, deployments: Sequence[Deployment], settings: RouteSettings | None = None
     ) -> None:
         self.name, self.deployments = name, tuple(deployments)
-        self.names = tuple(each.name for each in deployments)
+        self.names = tuple(member.name for member in deployments)
         self.settings = settings or RouteSettings(deployments=self.names)
-        self.counts_remotely = sum(each.settings.tokenizer is None for each in deployments) > 1
+        self.counts_remotely = sum(member.settings.tokenizer is None for member in deployments) > 1
         """Several may each wait on an upstream for a count, so they had better wait together."""
-        self.timeout = self.settings.timeout or sum(each.settings.timeout for each in deployments)
+        self.timeout = self.settings.timeout or sum(
+            member.settings.timeout for member in deployments
+        )
         """By default there is time for every deployment to time out in turn."""
 
 
@@ -55,9 +57,11 @@ class Fleet:
             or Deployment(name, settings, config, services)
             for name, settings in config.deployments.items()
         }
-        self.routes = {name: Route(name, [each]) for name, each in self.deployments.items()}
+        self.routes = {
+            name: Route(name, [deployment]) for name, deployment in self.deployments.items()
+        }
         for name, settings in config.routes.items():
-            members = [self.deployments[each] for each in dict.fromkeys(settings.deployments)]
+            members = [self.deployments[member] for member in dict.fromkeys(settings.deployments)]
             self.routes[name] = Route(name, members, settings)
         self._default = None
         if len(config.routes) == 1:
@@ -113,13 +117,20 @@ class Fleet:
             return route
         _check_name(model)
         spellings = (model, f"{model}:latest", model.removesuffix(":latest"))
-        serving = [each for each in self.deployments.values() if each.snapshot.model in spellings]
+        serving = [
+            deployment
+            for deployment in self.deployments.values()
+            if deployment.snapshot.model in spellings
+        ]
         if not serving and self.config.catalogue and (listed := catalogue.find_provider(model)):
             settings = DeploymentSettings(engine=listed[0], model=listed[1])
             serving = [Deployment(model, settings, self.config, self.services)]
         if not serving:
             shown = model[:100]
-            names = [*self.routes, *(each.snapshot.model for each in self.deployments.values())]
+            names = [
+                *self.routes,
+                *(deployment.snapshot.model for deployment in self.deployments.values()),
+            ]
             hint = suggest(shown, names)
             if not hint and self.config.catalogue:
                 hint = suggest(shown, catalogue.model_names())
@@ -139,7 +150,7 @@ class Fleet:
     def deployment(self, name: str | None) -> Deployment:
         route = self.resolve(name)
         if len(route.deployments) > 1:
-            members = ", ".join(each.name for each in route.deployments)
+            members = ", ".join(member.name for member in route.deployments)
             raise ConfigError(f"Name one deployment: {members}.")
         return route.deployments[0]
 
@@ -165,7 +176,7 @@ class Fleet:
         """The configured names or, with none, the models of each provider whose key is set."""
         if self.routes or not self.config.catalogue:
             return sorted(
-                self.routes.values(), key=lambda each: each.name not in self.config.routes
+                self.routes.values(), key=lambda route: route.name not in self.config.routes
             )
         return [self.resolve(name) for name in catalogue.model_names(providers_with_keys())]
 
@@ -178,7 +189,7 @@ class Fleet:
         return len(self.deployments) > 1 and await deployment.is_unloaded()
 
     def every_deployment(self) -> list[Deployment]:
-        found = (each for route in self._found.values() for each in route.deployments)
+        found = (deployment for route in self._found.values() for deployment in route.deployments)
         return list(dict.fromkeys([*self.deployments.values(), *found]))
 
 

@@ -61,8 +61,8 @@ def _possible(usage: Usage, asked: Asked, written: int) -> Usage:
         return Usage(given, output, read, wrote, min(reasoned, output), charges)
 
     steps = charges.steps and tuple(
-        Step(each.model, bounded(each.usage, _counted(each.usage.charges)))
-        for each in charges.steps[:MOST_ROUNDS]
+        Step(step.model, bounded(step.usage, _counted(step.usage.charges)))
+        for step in charges.steps[:MOST_ROUNDS]
     )
     return bounded(usage, replace(_counted(charges), steps=steps))
 

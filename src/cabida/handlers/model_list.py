@@ -12,7 +12,7 @@ async def model_entry(fleet: Fleet, route: Route, key: Key | None = None) -> Jso
     described = await describe(
         fleet, route.deployments, Scope(key.name if key else ""), offline=lazy
     )
-    widest = max(described, key=lambda each: each["input_limit"] or 0)
+    widest = max(described, key=lambda entry: entry["input_limit"] or 0)
     windows = ("marketed_context_window", "served_context_window", "real_context_window")
     return {
         "id": route.name,
@@ -28,5 +28,5 @@ async def model_entry(fleet: Fleet, route: Route, key: Key | None = None) -> Jso
         "input_limit": widest["input_limit"],
         "max_output_tokens": widest["max_output_tokens"],
         **{name: widest[name] for name in windows},
-        "deployments": [each["deployment"] for each in described],
+        "deployments": [entry["deployment"] for entry in described],
     }

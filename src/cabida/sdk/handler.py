@@ -25,7 +25,7 @@ Replying: TypeAlias = Pull[HttpReply | None]
 
 
 def operation_of(request: httpx2.Request) -> Operation | None:
-    matching = (each for each in OPERATIONS if request.url.path.endswith(each.path))
+    matching = (operation for operation in OPERATIONS if request.url.path.endswith(operation.path))
     return next(matching, None) if request.method == "POST" else None
 
 

@@ -78,7 +78,9 @@ class Database:
         if self.is_sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)
         else:
-            event.listen(self._engine, "connect", lambda each, _: self._connections.add(each))
+            event.listen(
+                self._engine, "connect", lambda connection, _: self._connections.add(connection)
+            )
 
     @property
     def exists(self) -> bool:
@@ -119,8 +121,8 @@ class Database:
 
     def hang_up(self) -> None:
         """Free every thread that waits on a server which has frozen, and so never times out."""
-        for each in list(self._connections):
-            with suppress(Exception), socket.socket(fileno=os.dup(each.fileno())) as copy:
+        for connection in list(self._connections):
+            with suppress(Exception), socket.socket(fileno=os.dup(connection.fileno())) as copy:
                 copy.shutdown(socket.SHUT_RDWR)
 
     def upsert(self, table: Table) -> Insert:

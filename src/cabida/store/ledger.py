@@ -18,7 +18,7 @@ from cabida.store.tables import TOTALS_PERIOD_MS, captures, requests, setbacks, 
 PRUNE_BATCH = 2000
 GROUP = 500
 _TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
-TOTALS_SUMS = tuple(each.name for each in totals.c if not each.primary_key)
+TOTALS_SUMS = tuple(column.name for column in totals.c if not column.primary_key)
 
 Entry = tuple[Record, bytes | None]
 """A record, and its request body where bodies are captured."""
@@ -48,7 +48,7 @@ class Ledger:
         """Write what any process of this machine left waiting, whether or not it still lives."""
         latest = ""
         while records := self.spool.after(latest, GROUP):
-            self.append([(each, None) for each in records], again=True)
+            self.append([(record, None) for record in records], again=True)
             self.spool.discard(records)
             latest = records[-1].id
 
@@ -77,7 +77,9 @@ class Ledger:
         if set_back:
             rows = [{"deployment": name, "id": request_id} for name, request_id in set_back]
             connection.execute(setbacks.insert(), rows)
-        bodies = [{"id": each.id, "body": zlib.compress(body, 1)} for each, body in entries if body]
+        bodies = [
+            {"id": entry.id, "body": zlib.compress(body, 1)} for entry, body in entries if body
+        ]
         if bodies:
             connection.execute(captures.insert(), bodies)
 

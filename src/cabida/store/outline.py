@@ -106,10 +106,10 @@ def marks_of(lineage: Lineage, outline: Outline) -> str:
     A message of FLOOR tokens or fewer may be in the prompt, and yet not among the marks.
     """
     parts, marks = outline.parts, lineage.marks
-    floor = min([each.tokens for each in parts]) if len(parts) == MOST_PARTS else 0
+    floor = min([part.tokens for part in parts]) if len(parts) == MOST_PARTS else 0
     older = len(marks) - LATEST_MARKED
-    latest = " ".join([f"{each & MARK:08x}" for each in marks[-LATEST_MARKED:]])
-    largest = " ".join([f"{each.mark:08x}" for each in parts if each.index < older])
+    latest = " ".join([f"{mark & MARK:08x}" for mark in marks[-LATEST_MARKED:]])
+    largest = " ".join([f"{part.mark:08x}" for part in parts if part.index < older])
     return f"{len(marks)} {floor} {latest} | {largest}"
 
 

@@ -84,7 +84,7 @@ class RedisState(RemoteState):
                 return (await both.execute())[-1]
         pool, *rest = arguments
         keys = [f"cabida:{{{pool}}}:amounts", f"cabida:{{{pool}}}:expiries"]
-        given = ["" if each is None else each for each in rest]
+        given = ["" if argument is None else argument for argument in rest]
         return (await self._pool_script(keys, [operation, *given])).decode()
 
     async def close(self) -> None:

@@ -31,7 +31,7 @@ class Spool:
         self._warned = False
 
     def keep(self, records: Sequence[Record]) -> None:
-        rows = [(each.id, msgpack.encode(each)) for each in records]
+        rows = [(record.id, msgpack.encode(record)) for record in records]
         self._run("INSERT OR IGNORE INTO waiting VALUES (?, ?)", rows)
 
     def after(self, request_id: str, limit: int) -> list[Record]:
@@ -42,7 +42,7 @@ class Spool:
         return [_decode(record) for (record,) in self._run(query, [(request_id, limit)])]
 
     def discard(self, records: Sequence[Record]) -> None:
-        self._run("DELETE FROM waiting WHERE id = ?", [(each.id,) for each in records])
+        self._run("DELETE FROM waiting WHERE id = ?", [(record.id,) for record in records])
 
     def _run(self, statement: str, parameters: list[tuple[Any, ...]]) -> list[Any]:
         """A fault is only logged, since a process still has its own records in memory."""
@@ -52,7 +52,7 @@ class Spool:
             with closing(sqlite3.connect(self.file, timeout=2)) as spool, spool:
                 spool.execute("PRAGMA synchronous = OFF")
                 spool.execute("CREATE TABLE IF NOT EXISTS waiting (id TEXT PRIMARY KEY, record)")
-                return [row for each in parameters for row in spool.execute(statement, each)]
+                return [row for values in parameters for row in spool.execute(statement, values)]
         except (OSError, sqlite3.Error) as error:
             if not self._warned:
                 logger.warning("Waiting records cannot be kept in %s: %s.", self.file, error)

@@ -129,7 +129,7 @@ class Turns:
 
     async def _recorded_owner(self, conversation: str) -> str | None:
         latest = partial(self._ledger.newest, requests.c.conversation == conversation, limit=1)
-        return next((each.key_name for each in await self._ledger.database.read(latest)), None)
+        return next((record.key_name for record in await self._ledger.database.read(latest)), None)
 
     async def recall(self) -> None:
         """Pick up the conversations that were under way before a restart."""

@@ -248,7 +248,7 @@ class Endpoint:
     def failed(self, failure: Failure) -> UpstreamFailed:
         secrets = [self._key or "", *self._base.query.values()]
         secrets += self.credential.issued if self.credential else ()
-        secrets += (each for value in self._own_headers.values() for each in secrets_in(value))
+        secrets += (secret for value in self._own_headers.values() for secret in secrets_in(value))
         message = redacted(failure.message, secrets)
         code = failure.code and redacted(failure.code, secrets)
         return UpstreamFailed(replace(failure, message=message, code=code))

@@ -20,7 +20,7 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
     def run(match: re.Match[str]) -> str:
         starts = range(len(match[0]) - _TELLING_LENGTH + 1)
         pieces = (match[0][at : at + _TELLING_LENGTH] for at in starts)
-        return HIDDEN if any(piece in each for piece in pieces for each in known) else match[0]
+        return HIDDEN if any(piece in secret for piece in pieces for secret in known) else match[0]
 
     return _KEY_LIKE.sub(HIDDEN, _RUN.sub(run, text))
 

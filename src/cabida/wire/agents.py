@@ -39,13 +39,13 @@ def recognise(headers: Mapping[str, str], said: Conversation) -> Caller:
 def _claude_code(headers: Mapping[str, str], said: Conversation) -> Kind:
     """It says which only where its hint headers are turned on."""
     hint = headers.get("x-claude-code-request-class")
-    asked = next((each for each in reversed(said.messages) if each.role == "user"), None)
+    asked = next((message for message in reversed(said.messages) if message.role == "user"), None)
     summarise = asked and "create a detailed summary of" in joined_text(asked.parts[-1:])[:2000]
     if hint == "compaction" or (hint is None and summarise):
         return "compaction"
     if hint == "subagent" or "x-claude-code-agent-id" in headers:
         return "subagent"
-    answered = any(each.role == "assistant" for each in said.messages)
+    answered = any(message.role == "assistant" for message in said.messages)
     if hint == "auxiliary" or (hint is None and not (said.tools or answered)):
         return "title" if _wants_title(said) else "side"
     return "main"

@@ -36,10 +36,10 @@ def _in_pieces(raw: bytes) -> Any:
     """Other requests wait for as long as any one call takes."""
     _check_values(raw)
     return {
-        name: [_value(item) for item in _items(each)]
-        if memoryview(each)[0] == ord("[")
-        else _value(each)
-        for name, each in _fields(raw).items()
+        name: [_value(item) for item in _items(value)]
+        if memoryview(value)[0] == ord("[")
+        else _value(value)
+        for name, value in _fields(raw).items()
     }
 
 

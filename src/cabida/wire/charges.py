@@ -46,19 +46,19 @@ def allowed(body: Json, prompt: int, output: int) -> list[Usage]:
     hears = any(node.get("type") == "input_audio" for node in nodes)
     speaks = isinstance(kinds := body.get("modalities"), list) and "audio" in kinds
     fallbacks = list(_objects(body.get("fallbacks")))
-    models = [None, *(each.get("model") for each in fallbacks)]
+    models = [None, *(fallback.get("model") for fallback in fallbacks)]
     models += [None] * (body.get("fallbacks") == "default")
     models += [None for node in nodes if str(node.get("type")).startswith("compact_")]
     for advisor in _tools(body, "advisor"):
         models += [advisor.get("model")] * min(_uses(advisor, body, 1), SEARCHES_IF_UNCAPPED)
 
     def whole(written: int) -> Usage:
-        each = Charges(
+        per_run = Charges(
             hour_write_tokens=written * hourly,
             audio_input_tokens=(prompt - written) * hears,
             audio_output_tokens=output * speaks,
         )
-        once = Usage(prompt, output, cache_write_tokens=written, charges=each)
+        once = Usage(prompt, output, cache_write_tokens=written, charges=per_run)
         charges = Charges(
             terms=tuple(term for node in (body, *fallbacks) for term in terms(node)),
             web_searches=_searches_allowed(body, "web_search") + ("web_search_options" in body),
@@ -97,12 +97,14 @@ def _nodes(body: Json) -> list[Json]:
         if isinstance(node := waiting.pop(), list):
             # Most of a history is a role and a string.
             waiting += [
-                each
-                for each in node
-                if type(each) is not dict or len(each) > 2 or type(each.get("content")) is not str
+                child
+                for child in node
+                if type(child) is not dict
+                or len(child) > 2
+                or type(child.get("content")) is not str
             ]
         elif isinstance(node, dict):
             if "ttl" in node or str(node.get("type")).startswith(("input_audio", "compact_")):
                 found.append(node)
-            waiting += [each for each in node.values() if isinstance(each, _NESTING)]
+            waiting += [child for child in node.values() if isinstance(child, _NESTING)]
     return found

@@ -33,8 +33,8 @@ def blamed(failure: Failure, sent: tuple[bytes, ...], said: Conversation, model:
     )
     if failure.kind == "not_found":
         names = [*_ID.findall(message), *_QUOTED.findall(message)][:10]
-        others = (each for each in names if each not in model and model not in each)
-        wrong = wrong or any(f':"{each}"'.encode() in sent[0] for each in others)
+        others = (name for name in names if name not in model and model not in name)
+        wrong = wrong or any(f':"{name}"'.encode() in sent[0] for name in others)
         about = f"{words} {failure.code or ''}".lower()
         if not (wrong or model.lower() in words or _is_of_the_deployment(words, about)):
             return replace(failure, kind="caller")
@@ -63,6 +63,6 @@ def _stands_in(phrase: str, sent: tuple[bytes, ...]) -> bool:
     words = re.findall(rb"[a-z0-9]+", phrase.encode())
     pattern = regex.compile(_BETWEEN.join(words), regex.IGNORECASE, cache_pattern=False)
     try:
-        return any(pattern.search(each, concurrent=True, timeout=SEARCH_SECONDS) for each in sent)
+        return any(pattern.search(text, concurrent=True, timeout=SEARCH_SECONDS) for text in sent)
     except (TimeoutError, MemoryError):
         return True

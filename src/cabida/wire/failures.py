@@ -311,7 +311,7 @@ def _kind(report: _Report, wording: _Wording, status: int | None) -> FailureKind
     if status is None:
         return (
             "caller"
-            if any(_CALLER_CODE.search(each.lower()) for each in report.codes)
+            if any(_CALLER_CODE.search(code.lower()) for code in report.codes)
             else "overload"
         )
     if status in _KIND_BY_STATUS:

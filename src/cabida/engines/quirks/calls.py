@@ -45,13 +45,13 @@ def call_ids(pattern: str | None) -> Transform:
 
         def entry(node: Json) -> Json:
             if node.get("tool_calls"):
-                return node | {"tool_calls": [call(each, "id") for each in node["tool_calls"]]}
+                return node | {"tool_calls": [call(given, "id") for given in node["tool_calls"]]}
             if node.get("role") == "tool":
                 return result(node, "tool_call_id")
             if node.get("type") in (*CALLS, *RESULTS):
                 return (call if node["type"] in CALLS else result)(node, "call_id")
             if target.api == "messages" and isinstance(node["content"], list):
-                return node | {"content": [block(each) for each in node["content"]]}
+                return node | {"content": [block(inner) for inner in node["content"]]}
             return node
 
         return map_entries(body, entry, Change("messages", "rewrote call ids"))

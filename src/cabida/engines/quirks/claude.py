@@ -47,7 +47,7 @@ def late_system(body: Json, target: Target) -> Edit | None:
     def message(entry: Json) -> Json:
         if entry["role"] != "system" or any(b["type"] != "text" for b in content_blocks(entry)):
             return entry
-        remarks = [each | {"text": as_remark(each["text"])} for each in content_blocks(entry)]
+        remarks = [block | {"text": as_remark(block["text"])} for block in content_blocks(entry)]
         return {"role": "user", "content": remarks}
 
     return None if target.profile.late_system else map_entries(body, message, MOVED_SYSTEM)
@@ -70,17 +70,17 @@ def output_schema(body: Json, target: Target) -> Edit | None:
 
 def strict_tools(body: Json, target: Target) -> Edit | None:
     tools = body.get("tools") or []
-    strict = [each for each in tools if each.get("strict") and each.get("input_schema")]
-    given = [each["input_schema"] for each in strict]
+    strict = [tool for tool in tools if tool.get("strict") and tool.get("input_schema")]
+    given = [tool["input_schema"] for tool in strict]
     if strict and (target.profile.schemas is False or schemas.beyond_claude(given)):
         return Edit(body | {"tools": [without(tool, ["strict"]) for tool in tools]}, NOT_STRICT)
     if list(map(schemas.for_claude, given)) == given:
         return None
     taken = [
-        each | {"input_schema": schemas.for_claude(each["input_schema"])}
-        if each in strict
-        else each
-        for each in tools
+        tool | {"input_schema": schemas.for_claude(tool["input_schema"])}
+        if tool in strict
+        else tool
+        for tool in tools
     ]
     change = Change("tools", "closed strict tools' schemas, and put their bounds into words")
     return Edit(body | {"tools": taken}, change)
@@ -89,7 +89,7 @@ def strict_tools(body: Json, target: Target) -> Edit | None:
 def media(body: Json, target: Target) -> Edit | None:
     def block(node: Json) -> Json:
         if node["type"] == "tool_result" and isinstance(node.get("content"), list):
-            return node | {"content": [block(each) for each in node["content"]]}
+            return node | {"content": [block(inner) for inner in node["content"]]}
         if node["type"] in ("image", "document") and node["source"].get("type") == "base64":
             source = (_image if node["type"] == "image" else _document)(node["source"])
             return node | {"source": source}
@@ -105,7 +105,7 @@ def media(body: Json, target: Target) -> Edit | None:
 def cache_markers(body: Json, target: Target) -> Edit | None:
     """A write costs more than plain input, so a lone question gets none."""
     messages = list(body["messages"])
-    answers = [at for at, each in enumerate(messages) if each["role"] == "assistant"]
+    answers = [at for at, entry in enumerate(messages) if entry["role"] == "assistant"]
     if not (target.places_cache_markers and answers) or find_marker(messages):
         return None
     # A marker looks back only 20 blocks, so the previous request's end is marked as well.
@@ -141,7 +141,7 @@ def beta_headers(body: Json, headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def _marked(blocks: list[Json]) -> list[Json]:
-    return [*blocks[:-1], *(each | _MARKER for each in blocks[-1:])]
+    return [*blocks[:-1], *(block | _MARKER for block in blocks[-1:])]
 
 
 def _drop_thinking(body: Json, detail: str) -> Edit:
@@ -152,7 +152,7 @@ def _loop_began_unthinking(messages: list[Json]) -> bool:
     """Only the first of a loop's turns need have a thought."""
     opening = None
     for entry in reversed(messages):
-        kinds = [each["type"] for each in content_blocks(entry)]
+        kinds = [block["type"] for block in content_blocks(entry)]
         if entry["role"] == "user" and "tool_result" not in kinds:
             break
         if entry["role"] == "assistant":

@@ -18,14 +18,14 @@ def chat_reasoning(*kept: str, blocks: bool = False) -> Transform:
         if entry["role"] != "assistant":
             return entry
         new, text = without(entry, set(_CHAT_FORMS) - set(kept)), reasoning_text(entry)
-        thoughts = [each for each in content_blocks(entry) if each.get("type") in THINKING]
+        thoughts = [block for block in content_blocks(entry) if block.get("type") in THINKING]
         if thoughts and not blocks:
-            text = text or "".join(block_reasoning(each, "") for each in thoughts)
-            new["content"] = "".join(each.get("text", "") for each in content_blocks(entry))
+            text = text or "".join(block_reasoning(block, "") for block in thoughts)
+            new["content"] = "".join(block.get("text", "") for block in content_blocks(entry))
         if text and "reasoning_content" in kept and not any(map(new.get, _CHAT_FORMS[:2])):
             new["reasoning_content"] = text
         if entry.get("tool_calls") and "extra_content" not in kept:
-            new["tool_calls"] = [without(each, ["extra_content"]) for each in entry["tool_calls"]]
+            new["tool_calls"] = [without(call, ["extra_content"]) for call in entry["tool_calls"]]
         return new
 
     return lambda body, target: map_entries(body, message, FOREIGN)
@@ -33,8 +33,8 @@ def chat_reasoning(*kept: str, blocks: bool = False) -> Transform:
 
 def no_thinking_blocks(body: Json, target: Target) -> Edit | None:
     """Mistral's, which a chat template does not know."""
-    answers = (each for each in body["messages"] if each["role"] == "assistant")
-    if any(isinstance(each.get("content"), list) for each in answers):
+    answers = (message for message in body["messages"] if message["role"] == "assistant")
+    if any(isinstance(message.get("content"), list) for message in answers):
         return chat_reasoning(*_CHAT_FORMS)(body, target)
     return None
 
@@ -77,10 +77,10 @@ def _without_thoughts(body: Json, *, signed_too: bool) -> Edit | None:
         if isinstance(entry["content"], str):
             return entry
         kept = [
-            each
-            for each in entry["content"]
-            if each["type"] not in THINKING
-            or (not signed_too and (each.get("signature") or each.get("data")))
+            block
+            for block in entry["content"]
+            if block["type"] not in THINKING
+            or (not signed_too and (block.get("signature") or block.get("data")))
         ]
         # A turn with nothing in it is refused.
         return entry | {"content": kept} if kept or entry["role"] != "assistant" else None

@@ -29,9 +29,9 @@ def for_claude(schema: Any) -> Any:
     said = []
     for key, value in schema.items():
         if key in _NAMED and isinstance(value, dict):
-            kept[key] = {name: for_claude(each) for name, each in value.items()}
+            kept[key] = {name: for_claude(inner) for name, inner in value.items()}
         elif key in _LISTED and isinstance(value, list):
-            kept["anyOf" if key == "oneOf" else key] = [for_claude(each) for each in value]
+            kept["anyOf" if key == "oneOf" else key] = [for_claude(inner) for inner in value]
         elif key == "items":
             kept[key] = for_claude(value)
         elif (
@@ -128,7 +128,7 @@ def _is_recursive(schema: Json) -> bool:
     parts = {"#": {key: value for key, value in schema.items() if key not in _NAMED[1:]}}
     for key in _NAMED[1:]:
         if isinstance(schema.get(key), dict):
-            parts |= {f"#/{key}/{name}": each for name, each in schema[key].items()}
+            parts |= {f"#/{key}/{name}": inner for name, inner in schema[key].items()}
     uses = {at: {str(n["$ref"]) for n in _nodes(part) if "$ref" in n} for at, part in parts.items()}
     try:
         TopologicalSorter(uses).prepare()

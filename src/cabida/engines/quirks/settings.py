@@ -41,9 +41,9 @@ def effort(body: Json, target: Target) -> Edit | None:
         return _no_reasoning(body)
     if offered is None or asked not in EFFORTS or asked in offered:
         return None
-    lower = [each for each in offered if EFFORTS.index(each) < EFFORTS.index(asked)]
+    lower = [level for level in offered if EFFORTS.index(level) < EFFORTS.index(asked)]
     # Some reasoning is nearer to what was asked than none is.
-    given = next((each for each in (*lower[::-1], *offered) if each != "none"), None)
+    given = next((level for level in (*lower[::-1], *offered) if level != "none"), None)
     phrase = f"set the effort to {given}" if given else "left out the effort"
     key, node = ("effort", body[within]) if within else ("reasoning_effort", body)
     node = node | {key: given} if given else without(node, [key])
@@ -80,7 +80,7 @@ def _effort_in(body: Json, target: Target) -> str | None:
 
 def _no_reasoning(body: Json) -> Edit | None:
     wanted = body.get("include") or []
-    kept = [each for each in wanted if each != "reasoning.encrypted_content"]
+    kept = [field for field in wanted if field != "reasoning.encrypted_content"]
     if "reasoning" not in body and kept == wanted:
         return None
     rest = without(body, ["reasoning", "include"]) | ({"include": kept} if kept else {})

@@ -41,7 +41,9 @@ def origins(body: Json) -> dict[str, Origin]:
     """By the name that a model may call: the flat one or, where that is plain, the bare one."""
     found = {tool.name: origin for tool, origin in _flattened(body, "", None, [])}
     bare = [origin.name for origin in found.values()]
-    return {each.name: each for each in found.values() if bare.count(each.name) == 1} | found
+    return {
+        origin.name: origin for origin in found.values() if bare.count(origin.name) == 1
+    } | found
 
 
 def offered_tools(request: Request) -> Offer:
