@@ -68,7 +68,7 @@ def contract_of(given: object) -> Contract | str | None:
     if isinstance(given, Mapping):
         return Contract.from_structure(given)
     if isinstance(given, type) and hasattr(given, "model_json_schema"):
-        return _of_model(given)
+        return _build_model_contract(given)
     raise ConfigError(
         "contract must be a Pydantic model, a JSON Schema, a Contract or a name, "
         f"not {given!r:.80}. For a list or a single value, put it in a model's field."
@@ -76,7 +76,7 @@ def contract_of(given: object) -> Contract | str | None:
 
 
 @lru_cache(maxsize=128)
-def _of_model(model: Any) -> Contract:
+def _build_model_contract(model: Any) -> Contract:
     from cabida.contracts import Contract
 
     return Contract.from_structure(model)

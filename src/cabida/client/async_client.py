@@ -123,7 +123,7 @@ class Cabida:
 
         The request is counted whole. `plan` shows what its route would do to make it fit.
         """
-        call = _call(request, model, api, tools, offline=offline)
+        call = _build_call(request, model, api, tools, offline=offline)
         return (await (await self._ready()).count(call)).candidates[0]
 
     async def plan(
@@ -136,7 +136,9 @@ class Cabida:
         offline: bool = False,
     ) -> Plan:
         """Every candidate's verdict. Nothing is sent or recorded; `offline` asks no engine."""
-        return await (await self._ready()).plan(_call(request, model, api, tools, offline=offline))
+        return await (await self._ready()).plan(
+            _build_call(request, model, api, tools, offline=offline)
+        )
 
     async def run(
         self,
@@ -151,7 +153,7 @@ class Cabida:
     ) -> Result[Output]:
         """Admit, send, check and record a request. Raises `RequestRejected` if nothing fits it."""
         pipeline = await self._ready()
-        call = _call(
+        call = _build_call(
             request, model, api, tools, contract, check_tools=check_tools, conversation=conversation
         )
         with suppress(InvalidRequest):
@@ -173,7 +175,7 @@ class Cabida:
         conversation: str | None = None,
     ) -> AsyncGenerator[Json]:
         """As `run`, yielding the protocol's own events. A fault at any point is raised."""
-        call = _call(
+        call = _build_call(
             request, model, api, tools, contract, check_tools=check_tools, conversation=conversation
         )
         async with aclosing(self._stream_frames(call)) as frames:
@@ -190,7 +192,7 @@ class Cabida:
         conversation: str | None = None,
     ) -> AsyncGenerator[str]:
         """As `stream`, yielding only the answer's text, whatever the protocol."""
-        call = _call(request, model, api, None, conversation=conversation)
+        call = _build_call(request, model, api, None, conversation=conversation)
         reader, texts = None, set()
         async with aclosing(self._stream_frames(call)) as frames:
             async for frame in frames:
@@ -223,7 +225,7 @@ class Cabida:
         return self._pipeline
 
 
-def _call(
+def _build_call(
     request: Body,
     model: str | None,
     api: Api | None,

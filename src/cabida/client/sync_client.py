@@ -92,7 +92,7 @@ def _close_all() -> None:
         thread.join()
 
 
-def _waiting(
+def _wrap_call(
     method: Callable[Concatenate[Cabida, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[SyncCabida, P], T]:
     @wraps(method)
@@ -102,7 +102,7 @@ def _waiting(
     return call
 
 
-def _iterating(
+def _wrap_iterator(
     method: Callable[Concatenate[Cabida, P], AsyncGenerator[T]],
 ) -> Callable[Concatenate[SyncCabida, P], Generator[T]]:
     @wraps(method)
@@ -119,11 +119,11 @@ class SyncCabida:
         self._cabida = Cabida(config, upstream=upstream)
         self._thread = LoopThread(self._cabida.aclose)
 
-    count = _waiting(Cabida.count)
-    plan = _waiting(Cabida.plan)
-    run = _waiting(Cabida.run)
-    stream = _iterating(Cabida.stream)
-    stream_text = _iterating(Cabida.stream_text)
+    count = _wrap_call(Cabida.count)
+    plan = _wrap_call(Cabida.plan)
+    run = _wrap_call(Cabida.run)
+    stream = _wrap_iterator(Cabida.stream)
+    stream_text = _wrap_iterator(Cabida.stream_text)
 
     def close(self) -> None:
         self._thread.close()
