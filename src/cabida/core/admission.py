@@ -19,7 +19,7 @@ from cabida.core.reply import Usage
 from cabida.core.verdict import Cause, Verdict
 
 DEFAULT_RESERVE = 4096
-SMALLEST_USEFUL_OUTPUT = 16
+MIN_USEFUL_OUTPUT = 16
 NEAR_LIMIT = 0.8
 """The share of the input limit above which a request is worth a warning."""
 
@@ -120,12 +120,10 @@ def _judge(
     reason = remedy = None
     item = largest_item(request, count)
     if excess:
-        cause, reason = binding, _overflow(envelope, binding, size, excess, reserved, cap)
+        cause, reason = binding, _word_overflow(envelope, binding, size, excess, reserved, cap)
         reason = f"at least {reason}" if count.at_least else reason
         room = envelope.output_room(size) or 0
-        lowering_helps = room >= SMALLEST_USEFUL_OUTPUT and size <= (
-            envelope.input_limit(room)[0] or 0
-        )
+        lowering_helps = room >= MIN_USEFUL_OUTPUT and size <= (envelope.input_limit(room)[0] or 0)
         remedy = remedy_for(request, count, excess, reserved, room if lowering_helps else None)
         if not lowering_helps and (limit or 0) <= 0:
             remedy = "No input fits. Lower the deployment's margin or reserve, or widen its window."
@@ -172,7 +170,7 @@ def verdict_on(count: Count, envelope: Envelope, expected_output: int, **judged:
     )
 
 
-def _overflow(
+def _word_overflow(
     envelope: Envelope, binding: Cause, size: int, excess: int, reserved: int, cap: int | None
 ) -> str:
     if binding == "input_cap":

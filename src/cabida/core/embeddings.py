@@ -8,7 +8,7 @@ from cabida.core.admission import Envelope, verdict_on
 from cabida.core.count import COMPONENTS, Count, Method
 from cabida.core.verdict import Cause, Item, Verdict
 
-MOST_NAMED = 10
+MAX_NAMED = 10
 
 
 class Sizes(Struct, frozen=True):
@@ -47,8 +47,8 @@ def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
     if excess and limit is not None:
         cause, reason = binding, f"{item.path} is over its limit of {limit} tokens for one input"
         over = [f"input[{at}]" for at, bound in enumerate(bounds) if bound > limit]
-        more = f" and {len(over) - MOST_NAMED} more" if len(over) > MOST_NAMED else ""
-        remedy = f"Split or shorten {', '.join(over[:MOST_NAMED])}{more}."
+        more = f" and {len(over) - MAX_NAMED} more" if len(over) > MAX_NAMED else ""
+        remedy = f"Split or shorten {', '.join(over[:MAX_NAMED])}{more}."
     elif rate and count.upper_bound > rate:
         cause, remedy = "tokens_per_minute", "Send fewer inputs at a time."
         reason = f"{count.upper_bound} tokens are over its rate of {rate} a minute"

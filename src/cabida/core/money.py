@@ -43,20 +43,20 @@ class Price(Struct, frozen=True, kw_only=True):
         if charges.stated_usd is not None and self.source.startswith("genai-prices"):
             return round(charges.stated_usd * NANOS_PER_USD)
         if charges == NO_CHARGES:
-            return round(self._tokens(usage) * 1000)
+            return round(self._price_tokens(usage) * 1000)
         micros = 0.0
         for step in (Step(None, usage),) if charges.steps is None else charges.steps:
             price = (price_of(step.model) if price_of and step.model else None) or self
-            micros += price._under(charges.terms)._tokens(step.usage)
+            micros += price._variant_for(charges.terms)._price_tokens(step.usage)
         micros *= US_ONLY[1] if US_ONLY[0] in charges.terms else 1
         micros += 1000 * charges.web_searches * (rates.web_searches or 0)
         micros += 1000 * charges.file_searches * (rates.file_searches or 0)
         return round(micros * 1000)
 
-    def _under(self, terms: tuple[tuple[str, str], ...]) -> Price:
+    def _variant_for(self, terms: tuple[tuple[str, str], ...]) -> Price:
         return next((price for term, price in self.variants if term in terms), self)
 
-    def _tokens(self, usage: Usage) -> float:
+    def _price_tokens(self, usage: Usage) -> float:
         prompt, output, charges = usage.input_tokens or 0, usage.output_tokens or 0, usage.charges
         rates = self.rates
         for threshold, tier in self.tiers:

@@ -27,7 +27,7 @@ _FORMS: dict[FailureKind, tuple[int, str]] = {
 PASSING: tuple[FailureKind, ...] = ("rate_limit", "overload", "unreachable")
 HOPELESS = "invalid_prompt"
 """The one code on which Codex stops at once and shows the message."""
-LEAST_FRAMING = 32
+MIN_FRAMING = 32
 WORKING_ROOM = 4096
 
 
@@ -56,7 +56,7 @@ def final_error(
         wording = overflow_wording(size, limit) if known else overflow_wording(None, None)
         figures = verdict.to_json() | {"verdict": "rejected"} if verdict else {}
         return RequestRejected(
-            f"{wording}. {_known_to_aider(failure.limit)} {account}", details=figures | details
+            f"{wording}. {_word_for_aider(failure.limit)} {account}", details=figures | details
         )
     status, code = _FORMS[failure.kind]
     error = UpstreamFailed(failure, status=status, code=code, details=details)
@@ -86,7 +86,7 @@ def rejection(plan: Plan) -> RequestRejected:
     sentences = [
         overflow_wording(nearest.upper_bound, max(0, nearest.input_limit or 0))
         + f" by {nearest.excess} tokens ({reasons}).",
-        _known_to_aider(nearest.window if nearest.cause == "window" else nearest.input_limit),
+        _word_for_aider(nearest.window if nearest.cause == "window" else nearest.input_limit),
     ]
     if plan.changes:
         sentences.append(f"That is after cabida {'; '.join(plan.changes)}.")
@@ -112,14 +112,14 @@ def overflow_wording(size: int | None, limit: int | None) -> str:
     return f"prompt is too long{figures}. The request exceeds the context window"
 
 
-def _known_to_aider(tokens: int | None) -> str:
+def _word_for_aider(tokens: int | None) -> str:
     return f"This model's maximum context length is {f'{tokens} tokens' if tokens else 'shorter'}."
 
 
 def fixed_size(verdict: Verdict) -> int:
     """The least that a request with this system prompt and these tools can come to."""
     parts = verdict.components
-    fixed = parts["system"] + parts["tools"] + min(parts["template"], LEAST_FRAMING)
+    fixed = parts["system"] + parts["tools"] + min(parts["template"], MIN_FRAMING)
     return fixed * (verdict.upper_bound or 1) // (verdict.input_tokens or 1)
 
 

@@ -8,7 +8,7 @@ from cabida.core.origins import message_path, tool_path
 from cabida.core.verdict import Item
 
 NAME_LENGTH = 80
-MOST_CUT = 0.9
+MAX_CUT = 0.9
 """Of a component, where no one of them holds the whole excess."""
 _ACTIONS: dict[Component, str] = {
     "template": "compact the history into fewer messages",
@@ -55,10 +55,10 @@ def remedy_for(
     if output_room and reserved > count.total:
         return f"Lower max_tokens to {output_room}."
     alternative = f", or lower max_tokens to {output_room}" if output_room else ""
-    return f"{_cut(request, count, excess)}{alternative}."
+    return f"{_suggest_cut(request, count, excess)}{alternative}."
 
 
-def _cut(request: Request, count: Count, excess: int) -> str:
+def _suggest_cut(request: Request, count: Count, excess: int) -> str:
     component = max(count.components, key=count.components.__getitem__)
     if component == "tool_results":
         messages = request.conversation.messages
@@ -74,7 +74,7 @@ def _cut(request: Request, count: Count, excess: int) -> str:
     for name in sorted(count.components, key=count.components.__getitem__, reverse=True):
         # The template's share is not the caller's to cut, unless it is the framing of a history.
         if (name != "template" or name == component) and (
-            saved := min(left, int(MOST_CUT * count.components[name]))
+            saved := min(left, int(MAX_CUT * count.components[name]))
         ):
             steps.append(f"{_ACTIONS[name]} to save {saved} tokens")
             left -= saved

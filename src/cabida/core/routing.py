@@ -58,7 +58,7 @@ def rank(
         reason = (
             standings[index].handicap,
             f"the conversation stays on {ranked[0][1].deployment}, for its prompt cache",
-            _lost_on_score(verdicts[index], ranked[0][1], strategy),
+            _explain_score(verdicts[index], ranked[0][1], strategy),
             f"{ranked[0][1].deployment} comes before it by priority",
             "it ties, and is listed later",
         )[decider]
@@ -79,7 +79,7 @@ def _or_last(value: int | None) -> float:
     return math.inf if value is None else value
 
 
-def _lost_on_score(loser: Verdict, winner: Verdict, strategy: Strategy) -> str:
+def _explain_score(loser: Verdict, winner: Verdict, strategy: Strategy) -> str:
     if strategy == "largest":
         return f"its input limit is {loser.input_limit}, against {winner.input_limit}"
     if loser.expected_nanos is None or winner.expected_nanos is None:
