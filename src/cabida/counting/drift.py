@@ -13,7 +13,7 @@ from cabida.core.count import Count, apportion
 SAMPLES = 100
 SMALL_PROMPT = 256
 """Below this, an overshoot is taken for fixed framing; from here on, for a share of the text."""
-MOST_FRAMING, MOST_SHARE = 1024, 1.0
+MAX_FRAMING, MAX_SHARE = 1024, 1.0
 """Reports never widen the bound so far that no request is left to correct them."""
 LONE_FRAMING, LONE_SHARE = 128, 0.15
 """How far one report moves it, until a second bears it out."""
@@ -28,7 +28,7 @@ class Sample(Struct, frozen=True):
         """Near enough to our count to take its place. `guessed` is the part that is allowances."""
         # A count may be as far too high as its bound allows it to be too low.
         least = (self.counted - guessed) * self.counted // self.bound
-        return least * 0.9 - 64 <= self.reported <= self.bound * (1 + MOST_SHARE) + MOST_FRAMING
+        return least * 0.9 - 64 <= self.reported <= self.bound * (1 + MAX_SHARE) + MAX_FRAMING
 
 
 class Drift:
@@ -42,16 +42,16 @@ class Drift:
 
     def add(self, sample: Sample, request_id: str) -> None:
         self._samples.append(sample)
-        if _missed(sample):
+        if _is_miss(sample):
             self.latest_miss = request_id
         elif self.widening is None:
             return
         small = [s.reported - s.bound for s in self._samples if s.bound < SMALL_PROMPT]
-        offset = int(_believed(small, LONE_FRAMING, MOST_FRAMING))
+        offset = int(_confirm_largest(small, LONE_FRAMING, MAX_FRAMING))
         large = [s for s in self._samples if s.bound >= SMALL_PROMPT]
         shares = [(s.reported - s.bound - offset) / s.bound for s in large]
-        share = _believed(shares, LONE_SHARE, MOST_SHARE)
-        self.widening = Widening(offset, share) if any(map(_missed, self._samples)) else None
+        share = _confirm_largest(shares, LONE_SHARE, MAX_SHARE)
+        self.widening = Widening(offset, share) if any(map(_is_miss, self._samples)) else None
 
 
 class Widening(Struct, frozen=True):
@@ -72,12 +72,12 @@ class Widening(Struct, frozen=True):
         )
 
 
-def _missed(sample: Sample) -> bool:
+def _is_miss(sample: Sample) -> bool:
     claimed_exact = sample.counted == sample.bound
     return sample.reported > sample.bound or (claimed_exact and sample.reported != sample.counted)
 
 
-def _believed(values: list[float] | list[int], alone: float, most: float) -> float:
+def _confirm_largest(values: list[float] | list[int], alone: float, most: float) -> float:
     """The largest value that a second bears out. One in fifty is ignored, so that freaks age."""
     *_, second, first = [0, 0, *sorted(values)[: len(values) - len(values) // 50]]
     return min(most, max(0, second, min(first, alone) if first <= most else 0))
