@@ -38,12 +38,14 @@ __all__ = [
 
 def find_engine(name: str) -> Engine:
     """Find an engine however its name is punctuated. A `ConfigError` completes "engine ..."."""
-    if known := ENGINES.get(name) or {_bare(key): e for key, e in ENGINES.items()}.get(_bare(name)):
+    if known := ENGINES.get(name) or {_strip_name(key): e for key, e in ENGINES.items()}.get(
+        _strip_name(name)
+    ):
         return known
     from importlib.metadata import entry_points
 
-    offered = {_bare(point.name): point for point in entry_points(group="cabida.engines")}
-    if (point := offered.get(_bare(name))) is None:
+    offered = {_strip_name(point.name): point for point in entry_points(group="cabida.engines")}
+    if (point := offered.get(_strip_name(name))) is None:
         names = list(dict.fromkeys([*ENGINES, *(point.name for point in offered.values())]))
         raise ConfigError(f"is not one of {', '.join(names)}.{suggest(name, names)}")
     try:
@@ -59,7 +61,7 @@ def find_engine(name: str) -> Engine:
     return engine
 
 
-def _bare(name: str) -> str:
+def _strip_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 

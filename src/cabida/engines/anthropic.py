@@ -62,19 +62,19 @@ class Anthropic(Claude):
         entry = await endpoint.ask(f"/models/{quote(model or '', safe='')}")
         capabilities = entry.get("capabilities") or {}
         effort, efforts = capabilities.get("effort", {}), None
-        if (takes_effort := _supported(effort)) is not None:
-            efforts = tuple(e for e in EFFORTS if takes_effort and _supported(effort.get(e)))
+        if (takes_effort := _read_support(effort)) is not None:
+            efforts = tuple(e for e in EFFORTS if takes_effort and _read_support(effort.get(e)))
         return Facts(
             # Despite its name this is the context window, which the output shares.
             trained_window=tokens(entry.get("max_input_tokens")),
             max_output_tokens=tokens(entry.get("max_tokens")),
             efforts=efforts,
-            schemas=_supported(capabilities.get("structured_outputs")),
-            images=_supported(capabilities.get("image_input")),
+            schemas=_read_support(capabilities.get("structured_outputs")),
+            images=_read_support(capabilities.get("image_input")),
         )
 
 
-def _supported(capability: Any) -> bool | None:
+def _read_support(capability: Any) -> bool | None:
     said = capability.get("supported") if isinstance(capability, dict) else None
     return said if isinstance(said, bool) else None
 

@@ -8,7 +8,7 @@ from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, map_entries
 
 
-def reasoning_with_calls(body: Json, target: Target) -> Edit | None:
+def add_blank_reasoning(body: Json, target: Target) -> Edit | None:
     def message(entry: Json) -> Json:
         lacking = entry.get("tool_calls") and not entry.get("reasoning_content")
         return entry | {"reasoning_content": " "} if lacking else entry
@@ -21,7 +21,7 @@ def reasoning_with_calls(body: Json, target: Target) -> Edit | None:
     )
 
 
-def no_schema(body: Json, target: Target) -> Edit | None:
+def refuse_schema(body: Json, target: Target) -> Edit | None:
     if (body.get("response_format") or {}).get("type") == "json_schema":
         raise Untranslatable("This provider cannot be held to a JSON Schema.")
     return None
@@ -36,10 +36,10 @@ class DeepSeek(Engine):
         *(
             call_ids(".+"),
             chat_reasoning("reasoning_content"),
-            reasoning_with_calls,
+            add_blank_reasoning,
             *USUAL_TRANSFORMS,
         ),
-        no_schema,
+        refuse_schema,
     )
     price_lists = ("deepseek",)
     bare_names = PLAIN_NAMES

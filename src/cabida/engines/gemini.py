@@ -13,7 +13,7 @@ from cabida.wire.encoders import call_arguments
 from cabida.wire.signatures import RESOLD, UNSIGNED, signature_of, with_signature
 
 
-def signatures(body: Json, target: Target) -> Edit | None:
+def sign_calls(body: Json, target: Target) -> Edit | None:
     """It checks only the current turn's, but every step gets one, so that none changes later."""
 
     def message(entry: Json) -> Json:
@@ -41,7 +41,7 @@ class Gemini(Engine):
     key_env: str | None = "GEMINI_API_KEY"
     output_shares_window = False
     chat_transforms = (
-        *(signatures, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_TRANSFORMS),
+        *(sign_calls, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_TRANSFORMS),
         # It refuses any field that it does not know, and a null in place of an object.
         no_echoed_fields,
         leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
@@ -54,7 +54,7 @@ class Gemini(Engine):
 
     async def count_total(self, counting: Counting) -> int | None:
         endpoint, model = counting.endpoint, counting.model
-        if not (question := _native(counting.request.conversation, model)):
+        if not (question := _build_count_request(counting.request.conversation, model)):
             return None
         headers = {"x-goog-api-key": await endpoint.key() or "", "authorization": ""}
         reply = await endpoint.ask(
@@ -63,7 +63,7 @@ class Gemini(Engine):
         return int(field(reply, int, "totalTokens"))
 
 
-def _native(conversation: Conversation, model: str) -> Json | None:
+def _build_count_request(conversation: Conversation, model: str) -> Json | None:
     """Its counting route takes only its native form, which we write for text and tools."""
     names: dict[str, str] = {}
 

@@ -38,8 +38,8 @@ class LlamaCpp(Engine):
     async def learn(self, endpoint: Endpoint, model: str | None) -> Facts:
         props = await endpoint.ask("../props")
         if props.get("role") == "router":
-            model = model or (await self._routed(endpoint, None)).get("id")
-            props = await _props_of(endpoint, model)
+            model = model or (await self._find_routed_model(endpoint, None)).get("id")
+            props = await _fetch_props(endpoint, model)
         entry: Json = {}
         with suppress(UpstreamFailed):
             entry = await self.entry(endpoint, model)
@@ -55,9 +55,9 @@ class LlamaCpp(Engine):
         )
 
     async def is_unloaded(self, endpoint: Endpoint, model: str | None) -> bool:
-        return _status(await self._routed(endpoint, model)) == "unloaded"
+        return _status(await self._find_routed_model(endpoint, model)) == "unloaded"
 
-    async def _routed(self, endpoint: Endpoint, model: str | None) -> Json:
+    async def _find_routed_model(self, endpoint: Endpoint, model: str | None) -> Json:
         """A router's entry for a model. Where none is named, one that is loaded is preferred."""
         entries = [
             entry
@@ -99,7 +99,7 @@ def _status(entry: Json) -> object:
     return status.get("value") if isinstance(status, dict) else None
 
 
-async def _props_of(endpoint: Endpoint, model: str | None) -> Json:
+async def _fetch_props(endpoint: Endpoint, model: str | None) -> Json:
     """A router has no window of its own. It loads the model, and passes the question on."""
     message = "the router lists no model"
     try:

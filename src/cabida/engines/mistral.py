@@ -23,7 +23,7 @@ _MESSAGE_FIELDS = {"role", "content", "tool_calls", "tool_call_id", "prefix"}
 MAX_TEMPERATURE = 1.5
 
 
-def known_fields(body: Json, target: Target) -> Edit | None:
+def drop_unknown_fields(body: Json, target: Target) -> Edit | None:
     unknown = [key for key in body if key not in _FIELDS]
     if demanded := [key for key in unknown if key in _DEMANDS and body[key]]:
         raise Untranslatable(f"This provider does not take `{demanded[0]}`.")
@@ -31,7 +31,7 @@ def known_fields(body: Json, target: Target) -> Edit | None:
     return leaving_out(*unknown)(seeded, target)
 
 
-def known_message_fields(body: Json, target: Target) -> Edit | None:
+def drop_unknown_message_fields(body: Json, target: Target) -> Edit | None:
     def message(entry: Json) -> Json | None:
         if entry["role"] == "assistant" and not (entry.get("content") or entry.get("tool_calls")):
             return None
@@ -50,7 +50,7 @@ def temperature(body: Json, target: Target) -> Edit | None:
     return Edit(body | {"temperature": MAX_TEMPERATURE}, change)
 
 
-def turn_order(body: Json, target: Target) -> Edit | None:
+def answer_after_results(body: Json, target: Target) -> Edit | None:
     messages: list[Json] = []
     positions: list[list[int]] = []
     for index, message in enumerate(body["messages"]):
@@ -80,7 +80,7 @@ class Mistral(Engine):
             *USUAL_TRANSFORMS,
             system_only_first,
         ),
-        *(known_fields, known_message_fields, temperature, turn_order),
+        *(drop_unknown_fields, drop_unknown_message_fields, temperature, answer_after_results),
     )
     price_lists = ("mistral",)
     bare_names = PLAIN_NAMES

@@ -111,10 +111,10 @@ async def _vocabulary(endpoint: Endpoint, model: str) -> ModelFiles:
     files = await asyncio.to_thread(lambda: as_ollama(read_vocabulary(info)))
     info.clear()
     release_memory()
-    return files if files.caveat else await _tried(endpoint, model, files)
+    return files if files.caveat else await _check_architecture(endpoint, model, files)
 
 
-async def _tried(endpoint: Endpoint, model: str, files: ModelFiles) -> ModelFiles:
+async def _check_architecture(endpoint: Endpoint, model: str, files: ModelFiles) -> ModelFiles:
     """Which tokenizer it runs varies with its release and its settings, and it does not say."""
     from cabida.counting.templated.gguf.margins import unknown_splitting
 

@@ -24,7 +24,7 @@ _COUNTED = (
 )
 
 
-def strict_tools(body: Json, target: Target) -> Edit | None:
+def loosen_strict_tools(body: Json, target: Target) -> Edit | None:
     """Claude's strict tools may have optional fields, and these may not."""
 
     def tool(definition: Json) -> Json:
@@ -45,7 +45,7 @@ def raise_output_cap(body: Json, target: Target) -> Edit | None:
     return Edit(body | {"max_output_tokens": MIN_OUTPUT_CAP}, change)
 
 
-_SETTINGS = (settings.effort, settings.sampling, strict_tools)
+_SETTINGS = (settings.effort, settings.sampling, loosen_strict_tools)
 _RESPONSES_TRANSFORMS = (call_ids(".{1,64}"), unissued_items, raise_output_cap, *_SETTINGS)
 
 

@@ -11,7 +11,7 @@ from cabida.wire.signatures import DETAIL, RESOLD, UNSIGNED, resold_signature, s
 _MAKERS = {"openai": "openai", "anthropic": "anthropic", "google": "gemini"}
 
 
-def no_compression(body: Json, target: Target) -> Edit | None:
+def turn_off_compression(body: Json, target: Target) -> Edit | None:
     """It cuts the middle out of a prompt for small models unless told not to."""
     off = {"plugins": [{"id": "context-compression", "enabled": False}]}
     change = Change("settings", "turned context compression off")
@@ -42,14 +42,14 @@ def _is_intact(detail: object) -> bool:
 
 
 # A signature names its call, so an id is not shortened.
-_SIGNING_TRANSFORMS = (call_ids(".+"), signatures, no_compression)
+_SIGNING_TRANSFORMS = (call_ids(".+"), signatures, turn_off_compression)
 
 
 class OpenRouter(Engine):
     name = "openrouter"
     base_url = "https://openrouter.ai/api/v1"
     key_env = "OPENROUTER_API_KEY"
-    chat_transforms = (call_ids(".{1,40}"), no_compression)
+    chat_transforms = (call_ids(".{1,40}"), turn_off_compression)
     price_lists = ("openrouter",)
     bare_names = r".*/.*"
     resells = True

@@ -10,7 +10,7 @@ from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, content_blocks
 
 
-def no_gifs(body: Json, target: Target) -> Edit | None:
+def refuse_gifs(body: Json, target: Target) -> Edit | None:
     for block in (block for message in body["messages"] for block in content_blocks(message)):
         match block:
             case {"image_url": {"url": str(url)}} if url.startswith("data:image/gif"):
@@ -25,7 +25,7 @@ class XAI(Engine):
     key_env = "XAI_API_KEY"
     speaks = ("chat", "responses")
     chat_transforms = (
-        *(chat_reasoning("reasoning_content"), no_gifs, *USUAL_TRANSFORMS),
+        *(chat_reasoning("reasoning_content"), refuse_gifs, *USUAL_TRANSFORMS),
         # It refuses even a penalty of 0.
         leaving_out("presence_penalty", "frequency_penalty"),
     )

@@ -53,7 +53,7 @@ def late_system(body: Json, target: Target) -> Edit | None:
     return None if target.profile.late_system else map_entries(body, message, MOVED_SYSTEM)
 
 
-def output_schema(body: Json, target: Target) -> Edit | None:
+def close_output_schema(body: Json, target: Target) -> Edit | None:
     config = body.get("output_config") or {}
     if not (schema := (config.get("format") or {}).get("schema")):
         return None
@@ -68,7 +68,7 @@ def output_schema(body: Json, target: Target) -> Edit | None:
     return Edit(body | {"output_config": config}, change)
 
 
-def strict_tools(body: Json, target: Target) -> Edit | None:
+def close_strict_tools(body: Json, target: Target) -> Edit | None:
     tools = body.get("tools") or []
     strict = [tool for tool in tools if tool.get("strict") and tool.get("input_schema")]
     given = [tool["input_schema"] for tool in strict]
@@ -91,7 +91,9 @@ def media(body: Json, target: Target) -> Edit | None:
         if node["type"] == "tool_result" and isinstance(node.get("content"), list):
             return node | {"content": [block(inner) for inner in node["content"]]}
         if node["type"] in ("image", "document") and node["source"].get("type") == "base64":
-            source = (_image if node["type"] == "image" else _document)(node["source"])
+            source = (_correct_image if node["type"] == "image" else _correct_document)(
+                node["source"]
+            )
             return node | {"source": source}
         return node
 
@@ -102,7 +104,7 @@ def media(body: Json, target: Target) -> Edit | None:
     return map_entries(body, message, Change("messages", "corrected a file's type"))
 
 
-def cache_markers(body: Json, target: Target) -> Edit | None:
+def place_cache_markers(body: Json, target: Target) -> Edit | None:
     """A write costs more than plain input, so a lone question gets none."""
     messages = list(body["messages"])
     answers = [at for at, entry in enumerate(messages) if entry["role"] == "assistant"]
@@ -111,16 +113,16 @@ def cache_markers(body: Json, target: Target) -> Edit | None:
     # A marker looks back only 20 blocks, so the previous request's end is marked as well.
     for at in (answers[-1] - 1, len(messages) - 1):
         if at >= 0:
-            messages[at] = messages[at] | {"content": _marked(content_blocks(messages[at]))}
+            messages[at] = messages[at] | {"content": _mark_last(content_blocks(messages[at]))}
     marked: Json = {"messages": messages}
     if body.get("system"):
-        marked["system"] = _marked(content_blocks({"content": body["system"]}))
+        marked["system"] = _mark_last(content_blocks({"content": body["system"]}))
     elif body.get("tools"):
-        marked["tools"] = _marked(body["tools"])
+        marked["tools"] = _mark_last(body["tools"])
     return Edit(body | marked, Change("messages", "placed cache markers"))
 
 
-def unbound_thoughts(body: Json, target: Target) -> Edit | None:
+def unbind_thoughts(body: Json, target: Target) -> Edit | None:
     """Have it drop a thought whose earlier text `fit` changed, rather than refuse the request."""
     asked = body.get("thinking") or {"type": "adaptive"}
     if not (target.cut_before_thoughts and target.profile.binds_thinking):
@@ -133,14 +135,14 @@ def unbound_thoughts(body: Json, target: Target) -> Edit | None:
 
 
 def beta_headers(body: Json, headers: Mapping[str, str]) -> dict[str, str]:
-    """Give the header that `unbound_thoughts` depends on, if the body needs it."""
+    """Give the header that `unbind_thoughts` depends on, if the body needs it."""
     betas = headers.get("anthropic-beta", "")
     if BINDING_BETA in betas or "block_binding" not in (body.get("thinking") or ()):
         return {}
     return {"anthropic-beta": ",".join(filter(None, (betas, BINDING_BETA)))}
 
 
-def _marked(blocks: list[Json]) -> list[Json]:
+def _mark_last(blocks: list[Json]) -> list[Json]:
     return [*blocks[:-1], *(block | _MARKER for block in blocks[-1:])]
 
 
@@ -160,9 +162,9 @@ def _loop_began_unthinking(messages: list[Json]) -> bool:
     return opening is not None and set(opening[:1]).isdisjoint(THINKING)
 
 
-def _image(source: Json) -> Json:
+def _correct_image(source: Json) -> Json:
     """It checks the stated type against the bytes."""
-    head = _decoded(source["data"][:16])
+    head = _decode_base64(source["data"][:16])
     kind = next(
         (f"image/{name}" for magic, name in _IMAGES.items() if head.startswith(magic)), None
     )
@@ -171,17 +173,17 @@ def _image(source: Json) -> Json:
     return source | {"media_type": kind or source["media_type"]}
 
 
-def _document(source: Json) -> Json:
+def _correct_document(source: Json) -> Json:
     kind = source["media_type"]
-    if kind == "application/pdf" or _decoded(source["data"][:16]).startswith(b"%PDF"):
+    if kind == "application/pdf" or _decode_base64(source["data"][:16]).startswith(b"%PDF"):
         return source | {"media_type": "application/pdf"}
     if not kind.startswith(("text/", "application/json")):
         raise Untranslatable("This model takes only PDF and text files.")
-    text = _decoded(source["data"]).decode("utf-8-sig", "replace")
+    text = _decode_base64(source["data"]).decode("utf-8-sig", "replace")
     return {"type": "text", "media_type": "text/plain", "data": text}
 
 
-def _decoded(data: str) -> bytes:
+def _decode_base64(data: str) -> bytes:
     try:
         return b64decode(data)
     except (binascii.Error, ValueError):
@@ -190,6 +192,13 @@ def _decoded(data: str) -> bytes:
 
 TRANSFORMS: tuple[Transform, ...] = (
     *(call_ids(r"[a-zA-Z0-9_-]+"), reasoning.unsigned_thinking, late_system, thinking, sampling),
-    *(settings.effort, settings.forced_tools, output_schema, strict_tools, media, cache_markers),
-    unbound_thoughts,
+    *(
+        settings.effort,
+        settings.forced_tools,
+        close_output_schema,
+        close_strict_tools,
+        media,
+        place_cache_markers,
+    ),
+    unbind_thoughts,
 )

@@ -40,7 +40,7 @@ def no_thinking_blocks(body: Json, target: Target) -> Edit | None:
 
 
 def unsigned_thinking(body: Json, target: Target) -> Edit | None:
-    return _without_thoughts(body, signed_too=False)
+    return _drop_thoughts(body, signed_too=False)
 
 
 def unissued_items(body: Json, target: Target) -> Edit | None:
@@ -62,7 +62,7 @@ def no_signatures(body: Json, target: Target) -> Edit | None:
     if target.api == "chat":
         return chat_reasoning("reasoning_content", "reasoning", blocks=True)(body, target)
     if target.api == "messages":
-        return _without_thoughts(body, signed_too=True)
+        return _drop_thoughts(body, signed_too=True)
 
     def item(entry: Json) -> Json | None:
         # An item with an id is refused without the reasoning that came with it.
@@ -72,7 +72,7 @@ def no_signatures(body: Json, target: Target) -> Edit | None:
     return map_entries(body, item, FOREIGN)
 
 
-def _without_thoughts(body: Json, *, signed_too: bool) -> Edit | None:
+def _drop_thoughts(body: Json, *, signed_too: bool) -> Edit | None:
     def message(entry: Json) -> Json | None:
         if isinstance(entry["content"], str):
             return entry

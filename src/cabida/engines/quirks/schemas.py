@@ -8,8 +8,8 @@ from typing import Any
 from cabida.core.conversation import Json
 from cabida.jsonio import dumps
 
-MOST_OPTIONAL = 24
-MOST_UNIONS = 16
+MAX_OPTIONAL = 24
+MAX_UNIONS = 16
 _NAMED = ("properties", "$defs", "definitions")
 _LISTED = ("anyOf", "oneOf", "allOf")
 _ENFORCED = (
@@ -58,10 +58,10 @@ def beyond_claude(schemas: list[Json]) -> str | None:
         return "an object whose keys are free"
     if any(map(_is_recursive, schemas)):
         return "recursion"
-    if sum(name not in _required(node) for node, name in fields) > MOST_OPTIONAL:
-        return f"more than {MOST_OPTIONAL} optional fields"
-    if sum(_is_union(_properties(node)[name]) for node, name in fields) > MOST_UNIONS:
-        return f"more than {MOST_UNIONS} fields of several types"
+    if sum(name not in _required(node) for node, name in fields) > MAX_OPTIONAL:
+        return f"more than {MAX_OPTIONAL} optional fields"
+    if sum(_is_union(_properties(node)[name]) for node, name in fields) > MAX_UNIONS:
+        return f"more than {MAX_UNIONS} fields of several types"
     return None
 
 

@@ -22,7 +22,7 @@ def leaving_out(*keys: str) -> Transform:
 
 
 def sampling(body: Json, target: Target) -> Edit | None:
-    rule, effort = target.profile.sampling, _effort_in(body, target)
+    rule, effort = target.profile.sampling, _read_effort(body, target)
     reasons = target.profile.reasons_unasked if effort is None else effort != "none"
     if rule == "none" or (rule == "unless_reasoning" and reasons):
         return no_sampling(body, target)
@@ -35,10 +35,10 @@ no_sampling = leaving_out(*_SAMPLING)
 def effort(body: Json, target: Target) -> Edit | None:
     """The most that the model takes without passing what was asked, or else its least."""
     offered = target.profile.efforts
-    asked = _effort_in(body, target)
+    asked = _read_effort(body, target)
     within = _EFFORT_WITHIN.get(target.api)
     if offered == () and target.api == "responses":
-        return _no_reasoning(body)
+        return _drop_reasoning_settings(body)
     if offered is None or asked not in EFFORTS or asked in offered:
         return None
     lower = [level for level in offered if EFFORTS.index(level) < EFFORTS.index(asked)]
@@ -70,7 +70,7 @@ def stop_sequences(body: Json, target: Target) -> Edit | None:
     return None
 
 
-def _effort_in(body: Json, target: Target) -> str | None:
+def _read_effort(body: Json, target: Target) -> str | None:
     within = _EFFORT_WITHIN.get(target.api)
     asked: str | None = (
         (body.get(within) or {}).get("effort") if within else body.get("reasoning_effort")
@@ -78,7 +78,7 @@ def _effort_in(body: Json, target: Target) -> str | None:
     return asked
 
 
-def _no_reasoning(body: Json) -> Edit | None:
+def _drop_reasoning_settings(body: Json) -> Edit | None:
     wanted = body.get("include") or []
     kept = [field for field in wanted if field != "reasoning.encrypted_content"]
     if "reasoning" not in body and kept == wanted:
