@@ -19,12 +19,12 @@ from cabida.fitting.search import Search, Trial, least
 # Shares of the room that the history has.
 STEP = 0.4
 """What one rung frees, at least."""
-MOST_NOTES = 0.45
-FEWEST_NOTES = 0.15
+MAX_NOTES = 0.45
+MIN_NOTES = 0.15
 """When shortened turns pass the first share, the oldest go until they are within the second."""
 
 USABLE_BY_ESTIMATE = 0.6
-SHORTEST_ENDS = 200
+MIN_ENDS = 200
 """In characters."""
 CLIPPING_RATIO = 0.9
 
@@ -48,7 +48,7 @@ def fit(request: Request, space: Space) -> Search:
         if messages[at].role not in ("system", "developer")
     )
     limit = int(space.limit * USABLE_BY_ESTIMATE) if space.estimated else space.limit
-    room = _rounded(limit - space.fixed - opening)
+    room = _round_down(limit - space.fixed - opening)
     movable = sum(turn.size for turn in history.turns) + history.size(history.latest, len(messages))
     # Only a first guess rests on this, since it differs from turn to turn.
     excess = (space.whole - limit) * (movable + opening) / max(1, space.whole - space.fixed)
@@ -56,14 +56,16 @@ def fit(request: Request, space: Space) -> Search:
     ladders = [ladder(history.turns, share) for share in (room, room // 3, 0)]
     for rungs in ladders:
         guess = next((at for at, rung in enumerate(rungs) if rung.saved >= excess), len(rungs))
-        if history.turns and (yield from least(len(rungs), partial(_rung, history, rungs), guess)):
+        if history.turns and (
+            yield from least(len(rungs), partial(_cut_at_rung, history, rungs), guess)
+        ):
             return True
-    longest, keeps = longest_in_latest(history), [SHORTEST_ENDS]
+    longest, keeps = longest_in_latest(history), [MIN_ENDS]
     while (keep := int(keeps[0] / CLIPPING_RATIO)) < min(longest, 8 * space.limit):
         keeps.insert(0, keep)
     for rungs in ladders:
         clipped = [replace(rungs[-1], ends=keep) for keep in keeps]
-        if (yield from least(len(keeps), partial(_rung, history, clipped), len(keeps) - 1)):
+        if (yield from least(len(keeps), partial(_cut_at_rung, history, clipped), len(keeps) - 1)):
             return True
     return False
 
@@ -74,8 +76,8 @@ def ladder(turns: Sequence[Turn], room: int) -> list[Cut]:
     dropped = notes = saved = saved_before = 0
     for noted, turn in enumerate(turns, 1):
         saved, notes = saved + turn.size - turn.noted, notes + turn.noted
-        if notes > MOST_NOTES * room:
-            while notes > FEWEST_NOTES * room:
+        if notes > MAX_NOTES * room:
+            while notes > MIN_NOTES * room:
                 saved, notes = saved + turns[dropped].noted, notes - turns[dropped].noted
                 dropped += 1
         if room and saved - saved_before >= STEP * room:
@@ -86,11 +88,11 @@ def ladder(turns: Sequence[Turn], room: int) -> list[Cut]:
     return rungs
 
 
-def _rung(history: History, rungs: list[Cut], at: int) -> Trial:
+def _cut_at_rung(history: History, rungs: list[Cut], at: int) -> Trial:
     return cut_to(history, rungs[at])
 
 
-def _rounded(tokens: int) -> int:
+def _round_down(tokens: int) -> int:
     """Down to three binary digits, so that a prompt that varies a little keeps its ladder."""
     spare = max(0, tokens.bit_length() - 3)
     return max(0, tokens >> spare << spare)

@@ -50,21 +50,21 @@ class History:
         own = len(self.messages) - count_appended(request)
         users = [at for at, message in enumerate(self.messages[:own]) if message.role == "user"]
         self.instructions = {*users[:1], *users[-1:], *range(own, len(self.messages))[-1:]}
-        starts = _starts(self.messages, users[0] if users else -1)
+        starts = _find_turn_starts(self.messages, users[0] if users else -1)
         starts = [start for start in starts if start < own]
         self.opening = starts[0] if starts else len(self.messages)
         self.latest = starts[-1] if starts else self.opening
         """Where the latest exchange begins. Only the turns between these two are ever left out."""
-        self.turns = [self._turn(*span) for span in pairwise(starts)]
+        self.turns = [self._measure_turn(*span) for span in pairwise(starts)]
 
     def size(self, start: int, end: int) -> int:
-        return sum(_sizes(message)[0] for message in self.messages[start:end])
+        return sum(_estimate_sizes(message)[0] for message in self.messages[start:end])
 
-    def _turn(self, start: int, end: int) -> Turn:
+    def _measure_turn(self, start: int, end: int) -> Turn:
         size = noted = 0
         instructs = pinned = False
         for message in self.messages[start:end]:
-            whole, least = _sizes(message)
+            whole, least = _estimate_sizes(message)
             size, noted = size + whole, noted + least
             instructs = instructs or message.role == "user"
             pinned = pinned or (message.role == "tool" and any(map(_loads_tool, message.content)))
@@ -80,7 +80,7 @@ def naming_for(size: int) -> int:
     return min(max(size // 8, 24), 160)
 
 
-def _starts(messages: tuple[Message, ...], first_user: int) -> list[int]:
+def _find_turn_starts(messages: tuple[Message, ...], first_user: int) -> list[int]:
     starts: list[int] = []
     called_at: dict[str, int] = {}
     previous = "system"
@@ -104,7 +104,7 @@ def _starts(messages: tuple[Message, ...], first_user: int) -> list[int]:
     return starts
 
 
-def _sizes(message: Message) -> tuple[int, int]:
+def _estimate_sizes(message: Message) -> tuple[int, int]:
     text = other = kept = 0
     for part in message.content:
         if type(part) is Text:

@@ -53,11 +53,13 @@ class Cut(Struct, frozen=True):
 
 def cut_to(history: History, cut: Cut) -> Trial:
     messages = history.messages
-    dropped, spared = history.turns[: cut.dropped], _spared(history, cut)
+    dropped, spared = history.turns[: cut.dropped], _find_spared(history, cut)
     noted_end = history.turns[cut.noted - 1].end if cut.noted else history.opening
     kept: dict[int, Rewrite | None] = dict.fromkeys(range(history.opening))
     standing = {name for at in kept for name in notes.names_in(joined_text(messages[at].parts))}
-    names = notes.chosen(_names_of(history, dropped), int(NAMES_OF_DROPPED * cut.room), standing)
+    names = notes.chosen(
+        _collect_names(history, dropped), int(NAMES_OF_DROPPED * cut.room), standing
+    )
     standing.update(names)
     gap = 0
     said: set[object] = set()
@@ -73,15 +75,15 @@ def cut_to(history: History, cut: Cut) -> Trial:
                 gap += 1
             continue
         if at < noted_end and not (instructs or at in history.instructions):
-            change = _noted(message, standing)
+            change = _shorten_to_note(message, standing)
             shortened += change is not None
         if gap:
             preface = notes.note(f"{gap} earlier messages", names)
             change = replace(change or Rewrite(), preface=preface)
             gap, names = 0, []
         kept[at] = change
-    for at in _clippable(history) if cut.ends else ():
-        if change := _clipped(messages[at], cut.ends or 0, kept[at] or Rewrite()):
+    for at in _find_clippable(history) if cut.ends else ():
+        if change := _clip(messages[at], cut.ends or 0, kept[at] or Rewrite()):
             kept[at], clipped = change, clipped + 1
     left_out = len(messages) - len(kept)
     return Trial(kept=kept, step=cut.step, dropped=left_out, shortened=shortened, clipped=clipped)
@@ -89,10 +91,12 @@ def cut_to(history: History, cut: Cut) -> Trial:
 
 def longest_in_latest(history: History) -> int:
     """In characters, with images at their worth."""
-    return max((_length(history.messages[at]) for at in _clippable(history)), default=0)
+    return max(
+        (_measure_length(history.messages[at]) for at in _find_clippable(history)), default=0
+    )
 
 
-def _spared(history: History, cut: Cut) -> set[int]:
+def _find_spared(history: History, cut: Cut) -> set[int]:
     """The messages that stay although their turn is due to go.
 
     The last turn in which the user spoke stays whether or not it holds the latest instruction, so
@@ -111,7 +115,7 @@ def _spared(history: History, cut: Cut) -> set[int]:
     return spared
 
 
-def _names_of(history: History, dropped: Sequence[Turn]) -> Iterator[str]:
+def _collect_names(history: History, dropped: Sequence[Turn]) -> Iterator[str]:
     """What calls used comes first, since the work has shown that it matters. Then the newest."""
     messages = (
         history.messages[dropped[0].start : dropped[-1].end][:-NAMING_MESSAGES:-1]
@@ -125,14 +129,14 @@ def _names_of(history: History, dropped: Sequence[Turn]) -> Iterator[str]:
     return chain.from_iterable(notes.names_in(text)[:24] for text in chain(used, seen))
 
 
-def _noted(message: Message, standing: set[str]) -> Rewrite | None:
+def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
     """`standing` holds the names that earlier text has, and gains this message's."""
     parts = message.content
-    text, media = joined_text(parts), _media_in(message)
+    text, media = joined_text(parts), _count_media(message)
     size, note = notes.size_of(text), None
     if message.role == "user":
         if media or size > OLD_INSTRUCTION:
-            note = notes.ends_of(text, OLD_INSTRUCTION * 3, SHORT) + _lost(media)
+            note = notes.ends_of(text, OLD_INSTRUCTION * 3, SHORT) + _note_lost_media(media)
     elif media or size > SHORT:
         names = notes.names_in(text)
         known = standing.difference(names[:ALWAYS_NAMED])
@@ -150,7 +154,7 @@ def _noted(message: Message, standing: set[str]) -> Rewrite | None:
     return Rewrite(text=note, arguments=arguments, reasoning=not thought)
 
 
-def _clippable(history: History) -> list[int]:
+def _find_clippable(history: History) -> list[int]:
     latest = range(history.latest, len(history.messages))
     return [
         at
@@ -160,11 +164,11 @@ def _clippable(history: History) -> list[int]:
     ]
 
 
-def _clipped(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
+def _clip(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
     parts = message.content
-    text, media, naming = joined_text(parts), _media_in(message), min(keep // 32, 200)
+    text, media, naming = joined_text(parts), _count_media(message), min(keep // 32, 200)
     room_for = min(media, keep // (MEDIA * CHARACTERS_PER_TOKEN))
-    ends = notes.ends_of(text, keep, naming) + _lost(media - room_for)
+    ends = notes.ends_of(text, keep, naming) + _note_lost_media(media - room_for)
     calls = [part.arguments for part in parts if type(part) is ToolCall]
     arguments = tuple(notes.arguments_within(text, keep, naming) for text in calls)
     # A signed thought cannot be changed, and the turn that it opens is refused without it.
@@ -175,18 +179,18 @@ def _clipped(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
     return replace(change, text=shorter, media=room_for, arguments=arguments, reasoning=not rambles)
 
 
-def _media_in(message: Message) -> int:
+def _count_media(message: Message) -> int:
     return sum(isinstance(part, Image | Attachment) for part in message.content)
 
 
-def _lost(media: int) -> str:
+def _note_lost_media(media: int) -> str:
     return f"\n{notes.note(f'{media} attached', [])}" if media else ""
 
 
-def _length(message: Message) -> int:
+def _measure_length(message: Message) -> int:
     lengths = (
         len(part.arguments if isinstance(part, ToolCall) else part.text)
         for part in message.content
         if isinstance(part, Text | Reasoning | ToolCall)
     )
-    return sum(lengths) + _media_in(message) * MEDIA * CHARACTERS_PER_TOKEN
+    return sum(lengths) + _count_media(message) * MEDIA * CHARACTERS_PER_TOKEN

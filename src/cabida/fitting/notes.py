@@ -12,7 +12,7 @@ from cabida.counting.hosted.text import CACHED_TEXTS, Estimator, cache_sizes
 from cabida.jsonio import dumps, loads
 
 GONE = "left out to fit the context window, and no longer visible"
-MOST_NAMES = 200
+MAX_NAMES = 200
 READ_FOR_NAMES = 100_000
 """Characters, at each end."""
 
@@ -39,7 +39,7 @@ def names_in(text: str) -> tuple[str, ...]:
     # In JSON, a line break would pass for the first letter of the next name.
     words = Counter(word.rstrip(".-") for word in _WORD.findall(text.replace("\\n", " ")))
     names = [word for word in words if len(word) > 2 and _IS_NAME(word) and word.strip("./-_")]
-    return _names.put(key, tuple(names[:MOST_NAMES]))
+    return _names.put(key, tuple(names[:MAX_NAMES]))
 
 
 def chosen(names: Iterable[str], tokens: int, standing: Set[str] = frozenset()) -> list[str]:
