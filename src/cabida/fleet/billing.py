@@ -36,7 +36,7 @@ def charge(exchange: Exchange, *, budgeted: bool) -> Bill | None:
     candidate, received, failure = exchange.candidate, exchange.received, exchange.failure
     if failure and failure.kind != "timeout" and received.begun_at is None:
         return None
-    allowance, reported = _allowance(candidate, exchange.request_bytes), exchange.usage
+    allowance, reported = _find_allowance(candidate, exchange.request_bytes), exchange.usage
     usage = billed(reported, allowance, received.output_bytes, exchange.completed)
     if budgeted and not (exchange.completed or (received.reply.stop_reason and reported)):
         # No usage came, and a budget must not be escaped by hanging up.
@@ -55,7 +55,7 @@ def max_cost(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: i
     return max([cost(snapshot, engine, usage) or 0 for usage in usages])
 
 
-def _allowance(candidate: Candidate, size: int) -> Asked:
+def _find_allowance(candidate: Candidate, size: int) -> Asked:
     verdict, envelope = candidate.verdict, candidate.snapshot.envelope
     bound = verdict.upper_bound or 0
     output = candidate.output_cap or envelope.output_room(bound) or LONGEST_OUTPUT
@@ -71,7 +71,7 @@ def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
     price, charged = snapshot.envelope.price, usage.charges
     if price is None:
         return None
-    price_of = partial(_price_of, snapshot, engine) if charged.steps else None
+    price_of = partial(_look_up_price, snapshot, engine) if charged.steps else None
     nanos = price.cost(usage, price_of)
     if charged.stated_usd is None:
         return nanos
@@ -79,6 +79,6 @@ def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
     return nanos if 0 <= nanos <= STATED_TIMES * ours + STATED_EXTRA_NANOS else ours
 
 
-def _price_of(snapshot: Snapshot, engine: str, model: str) -> Price | None:
+def _look_up_price(snapshot: Snapshot, engine: str, model: str) -> Price | None:
     other, own = (catalogue.lookup(name, engine, today()) for name in (model, snapshot.model))
     return other.price if other and not (own and own.name == other.name) else None

@@ -7,8 +7,8 @@ from msgspec import Struct, msgpack
 from cabida.core.failure import NO_CONNECTION, Failure, FailureKind
 
 FIRST_SECONDS = 2
-LONGEST_SECONDS = 60
-LONGEST_RETRY_AFTER = 24 * 3600
+MAX_SECONDS = 60
+MAX_RETRY_AFTER = 24 * 3600
 LONGEST_UNTRIED = 300
 """However long a wait was asked for, one request then goes to see if it still holds."""
 _NO_REQUESTS_DOING = (401, 429, 502, 503, 529)
@@ -42,9 +42,9 @@ def cooling_after(failure: Failure, earlier_failures: int, owner: str) -> Coolin
     if failure.kind in _ABOUT_THE_REQUEST:
         return None
     backoff = FIRST_SECONDS * 2 ** min(earlier_failures, 10)
-    seconds: float = LONGEST_SECONDS if failure.kind in _LASTING else min(backoff, LONGEST_SECONDS)
+    seconds: float = MAX_SECONDS if failure.kind in _LASTING else min(backoff, MAX_SECONDS)
     if failure.retry_after is not None:
-        seconds = min(max(failure.retry_after, 0.001), LONGEST_RETRY_AFTER)
+        seconds = min(max(failure.retry_after, 0.001), MAX_RETRY_AFTER)
     general = failure.status in _NO_REQUESTS_DOING or failure.code == NO_CONNECTION
     only_for = None if general and not failure.quoted else owner or None
     return Cooling(failure.kind, time.time() + seconds, failure.retry_after is not None, only_for)

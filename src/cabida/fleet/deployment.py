@@ -220,15 +220,15 @@ class Deployment:
 
     async def _ask_engine(self) -> None:
         first, self._ask_after = self._asking is None, time.monotonic() + FRESH_SECONDS
-        if first and not self._has_something_to_tell():
+        if first and not self._is_worth_asking():
             return
         if self._asking is None or self._asking.done():
-            self._asking = asyncio.create_task(self._learn())
+            self._asking = asyncio.create_task(self._refresh_facts())
         # Where a stale window would mean silent truncation, the answer is worth waiting for.
         patience = None if first or self.engine.truncates else PATIENCE_SECONDS
         await asyncio.wait([self._asking], timeout=patience)
 
-    def _has_something_to_tell(self) -> bool:
+    def _is_worth_asking(self) -> bool:
         # A marketed window says nothing of what this server was started with.
         unstated = not (self.engine.hosted or self.settings.served_context_window)
         wanted = self.engine.self_hosted or unstated or self.snapshot.envelope.window is None
@@ -239,11 +239,11 @@ class Deployment:
         except ConfigError:
             return False
 
-    async def _learn(self) -> Failure | None:
-        was_located, failure = self._located, await self._learn_where_it_is()
+    async def _refresh_facts(self) -> Failure | None:
+        was_located, failure = self._located, await self._fetch_facts()
         if failure and was_located:
             self._located = False  # It may have been restarted at its other address.
-            failure = await self._learn_where_it_is()
+            failure = await self._fetch_facts()
         self.silent_at = time.time() if failure and failure.code == NO_CONNECTION else None
         self.heard_at = self.heard_at if failure else time.time()
         if self.engine.describes_models:
@@ -251,7 +251,7 @@ class Deployment:
             self._ask_after = time.monotonic() + stands
         return failure
 
-    async def _learn_where_it_is(self) -> Failure | None:
+    async def _fetch_facts(self) -> Failure | None:
         model = self.snapshot.model if self.engine.describes_models else self.settings.model
         try:
             await self.locate()

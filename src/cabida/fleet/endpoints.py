@@ -24,11 +24,13 @@ def connect(
 ) -> list[Endpoint]:
     """One endpoint for each address at which it may be. Nothing is sent or run yet."""
     try:
-        place = _place(settings, engine)
+        place = _find_place(settings, engine)
         if not (address := engine.address(place)):
             raise ConfigError("needs a base_url.")
-        headers = {header: _filled(header, value) for header, value in settings.headers.items()}
-        key_header, key = _key(name, settings, engine, config, place)
+        headers = {
+            header: _expand_header(header, value) for header, value in settings.headers.items()
+        }
+        key_header, key = _find_key(name, settings, engine, config, place)
         if (headers or isinstance(key, Credential)) and is_exposed(address):
             raise ConfigError(
                 "would send its token or headers over plain http to another machine. "
@@ -50,7 +52,7 @@ def connect(
     ]
 
 
-def _key(
+def _find_key(
     name: str, settings: DeploymentSettings, engine: Engine, config: Config, place: Place
 ) -> tuple[str, str | Credential | None]:
     """The header that carries the key, and the key or where it comes from."""
@@ -64,7 +66,7 @@ def _key(
         if settings.headers.keys() & {header, "authorization"}:
             return header, None
         # A caller who names a catalogue's model is never lent the machine's own identity.
-        if name in config.deployments and (token := _signed_in(engine, place, key_env)):
+        if name in config.deployments and (token := _sign_in(engine, place, key_env)):
             return "authorization", token
         # A provider's preset at another address may be a proxy that needs no key.
         if settings.base_url or not engine.hosted:
@@ -74,7 +76,7 @@ def _key(
     raise ConfigError("can sign in only if it is listed under `deployments`.")
 
 
-def _place(settings: DeploymentSettings, engine: Engine) -> Place:
+def _find_place(settings: DeploymentSettings, engine: Engine) -> Place:
     base_url = settings.base_url
     if not base_url and (usual := engine.usual_address()):
         try:
@@ -84,14 +86,14 @@ def _place(settings: DeploymentSettings, engine: Engine) -> Place:
     return Place(base_url, settings.region, settings.project)
 
 
-def _filled(header: str, template: str) -> str:
+def _expand_header(header: str, template: str) -> str:
     value = expand_variables(template, f"has a header, {header}, that").strip()
     if not is_header_value(value):
         raise ConfigError(f"has a header, {header}, that is empty or not one line of ASCII.")
     return value
 
 
-def _signed_in(engine: Engine, place: Place, key_env: str | None) -> Credential | None:
+def _sign_in(engine: Engine, place: Place, key_env: str | None) -> Credential | None:
     sign_in = engine.sign_in(place)
     if sign_in is None or (sign_in.optional and is_exposed(place.base_url or "")):
         return None

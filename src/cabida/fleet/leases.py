@@ -49,7 +49,7 @@ class Quotas:
         if self._heartbeat is None:
             self._heartbeat = asyncio.create_task(self._renew_for_ever())
 
-    def uninterrupted(self, lease: Lease, asking: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    def shield(self, lease: Lease, asking: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """A caller that leaves does not stop the question, or its release could overtake it."""
         if self._in_memory:
             return asking
@@ -151,18 +151,18 @@ class Lease:
         if self._wait_until:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._wait_until), line:
-                    while not await self._holds(pool, tokens, window):  # noqa: ASYNC110
+                    while not await self._try_hold(pool, tokens, window):  # noqa: ASYNC110
                         await asyncio.sleep(QUEUE_POLL_SECONDS)
                     return
-        elif not line.locked() and await self._holds(pool, tokens, window):
+        elif not line.locked() and await self._try_hold(pool, tokens, window):
             return
         raise WindowFull(f"other requests filled its shared window of {window} until the deadline")
 
-    async def _holds(self, pool: str, tokens: int, window: int) -> bool:
+    async def _try_hold(self, pool: str, tokens: int, window: int) -> bool:
         quotas = self._quotas
         quotas.keep_alive(self)
         asking = quotas.state.hold(pool, self.name, tokens, window, quotas.lease_seconds)
-        return await quotas.uninterrupted(self, asking) == "held"
+        return await quotas.shield(self, asking) == "held"
 
     async def _take_rate(self, key: Key, limit: int) -> None:
         candidate, self.rate = self.candidate, f"tokens:{key.name}"
@@ -175,7 +175,7 @@ class Lease:
             )
         tokens = min(limit, needed + min(_output(candidate), candidate.verdict.reserved_output))
         asking = self._quotas.state.acquire(self.rate, self.name, tokens, limit, MINUTE)
-        if wait := await self._quotas.uninterrupted(self, asking):
+        if wait := await self._quotas.shield(self, asking):
             raise _over_rate(key, f"{limit} tokens", wait)
 
     async def _take_budget(self, key: Key, usd: float) -> None:
@@ -203,7 +203,7 @@ class Lease:
             nanos = billing.max_cost(candidate.snapshot, engine, candidate.request.body, *sizes)
             limit = round(usd * NANOS_PER_USD)
             asking = quotas.budgets.hold(pool, self.name, nanos, limit, quotas.lease_seconds)
-            if await quotas.uninterrupted(self, asking):
+            if await quotas.shield(self, asking):
                 if new_cap != verdict.output_cap:
                     self.candidate = replace(
                         candidate, verdict=replace(verdict, output_cap=new_cap)

@@ -82,10 +82,12 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         "input_limit": envelope.usable_input(),
         "max_input_tokens": envelope.max_input_tokens,
         "max_output_tokens": envelope.max_output_tokens,
-        "price": price and _rates(price),
-        "sources": {kind: _source(figure, deployment.heard_at) for kind, figure in sourced.items()},
+        "price": price and _describe_rates(price),
+        "sources": {
+            kind: _describe_source(figure, deployment.heard_at) for kind, figure in sourced.items()
+        },
         "cooling": cooling and str(cooling),
-        "heard_at": deployment.heard_at and _moment(deployment.heard_at),
+        "heard_at": deployment.heard_at and _format_time(deployment.heard_at),
         "unreachable": bool(silent_at and time.time() - silent_at < SILENCE_STANDS),
         "learned": [*_describe_limits(deployment), *_describe_drift(deployment)],
         "stale": snapshot.stale,
@@ -102,8 +104,8 @@ def _describe_limits(deployment: Deployment) -> Iterator[Json]:
         yield _describe_learned(limit.kind, limit.tokens, summary, scope.key_name) | {
             "source": "a refusal",
             "request_id": limit.request_id,
-            "time": _moment(limit.at / 1000),
-            "until": _moment(lapses_at(limit)),
+            "time": _format_time(limit.at / 1000),
+            "until": _format_time(lapses_at(limit)),
         }
 
 
@@ -115,7 +117,7 @@ def _describe_drift(deployment: Deployment) -> Iterator[Json]:
                 "share": wider.share,
                 "source": "reported usage",
                 "request_id": drift.latest_miss,
-                "time": _moment(time_of(drift.latest_miss)),
+                "time": _format_time(time_of(drift.latest_miss)),
                 "until": None,
             }
 
@@ -125,20 +127,20 @@ def _describe_learned(kind: str, tokens: int, summary: str, key_name: str) -> Js
     return {"kind": kind, "tokens": tokens, "share": 0, "key": key_name or None, "summary": summary}
 
 
-def _moment(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _source(figure: Figure, heard_at: float | None) -> Json:
+def _describe_source(figure: Figure, heard_at: float | None) -> Json:
     verified = figure.verified_date
     return {
         "source": figure.source,
         "verified_date": verified and verified.isoformat(),
         "age_days": verified and (today() - verified).days,
-        "read_at": _moment(heard_at) if heard_at and figure.source in _LIVE else None,
+        "read_at": _format_time(heard_at) if heard_at and figure.source in _LIVE else None,
     }
 
 
-def _rates(price: Price) -> dict[str, object]:
+def _describe_rates(price: Price) -> dict[str, object]:
     shown = ("input", "output", "cached_input", "cache_write")
     return {name: getattr(price.rates, name) for name in shown} | {"source": price.source}

@@ -17,8 +17,8 @@ from cabida.engines import GENERIC, Engine, identify, provider_at, providers_wit
 from cabida.fleet.deployment import Deployment, Services
 from cabida.upstream.endpoint import Endpoint, key_in
 
-MOST_FOUND = 1024
-LONGEST_NAME = 200
+MAX_FOUND = 1024
+MAX_NAME_LENGTH = 200
 # A client's own timeout governs, and that lets a stream run for as long as it keeps coming.
 OWN_ADDRESS_SECONDS = 24 * 3600
 _LISTED = "`/v1/models` and `cabida models` list the names."
@@ -53,7 +53,7 @@ class Fleet:
     def __init__(self, config: Config, services: Services, previous: Fleet | None = None) -> None:
         self.config, self.services = config, services
         self.deployments = {
-            name: (previous and previous._unchanged(name, config))
+            name: (previous and previous._find_unchanged(name, config))
             or Deployment(name, settings, config, services)
             for name, settings in config.deployments.items()
         }
@@ -70,10 +70,10 @@ class Fleet:
             self._default = self.routes[next(iter(self.deployments))]
         elif self.deployments and not config.routes:
             self._default = Route("", list(self.deployments.values()))
-        self._found: Cache[Hashable, Route] = Cache(MOST_FOUND)
+        self._found: Cache[Hashable, Route] = Cache(MAX_FOUND)
         """Routes that callers brought about, by naming a model or an address."""
 
-    def _unchanged(self, name: str, new: Config) -> Deployment | None:
+    def _find_unchanged(self, name: str, new: Config) -> Deployment | None:
         """An unchanged deployment keeps its caches and what it has learned."""
         old = self.config
         same = (old.limits, old.stale_after_days) == (new.limits, new.stale_after_days)
@@ -84,7 +84,7 @@ class Fleet:
         """The route or deployment of this name, or else the first alias that matches it."""
         if route := self.routes.get(model):
             return route
-        for pattern, target in self.config.aliases.items() if len(model) <= LONGEST_NAME else ():
+        for pattern, target in self.config.aliases.items() if len(model) <= MAX_NAME_LENGTH else ():
             if fnmatchcase(model, pattern):
                 return self.routes[target]
         return None
@@ -112,7 +112,7 @@ class Fleet:
 
     def _resolve(self, model: str | None, *, keep: bool = True) -> Route:
         if not model:
-            return self._default or self._no_default()
+            return self._default or self._refuse_unnamed()
         if route := self.configured(model) or self._found.get(model):
             return route
         _check_name(model)
@@ -139,7 +139,7 @@ class Fleet:
         route = Route(model, serving)
         return self._found.put(model, route) if keep else route
 
-    def _no_default(self) -> Route:
+    def _refuse_unnamed(self) -> Route:
         if self.routes:
             raise InvalidRequest(f"The request names no model, and there are several. {_LISTED}")
         raise InvalidRequest(
@@ -195,9 +195,9 @@ class Fleet:
 
 def _check_name(model: str) -> None:
     """It becomes a deployment's, and so goes into headers, logs and the ledger."""
-    if len(model) > LONGEST_NAME or not model.isprintable():
+    if len(model) > MAX_NAME_LENGTH or not model.isprintable():
         raise UnknownModel(
-            f"No model is named {model[:40]!r}: a name has at most {LONGEST_NAME} characters, "
+            f"No model is named {model[:40]!r}: a name has at most {MAX_NAME_LENGTH} characters, "
             "all of them printable."
         )
 

@@ -56,7 +56,7 @@ def survey(
         price = listed.price
     if settings.price:
         price = Price(rates=Rates(**settings.price.model_dump()))
-    windows = _windows(settings, listed, facts, limits.get("window"))
+    windows = _build_windows(settings, listed, facts, limits.get("window"))
     stale = [
         f"The {kind} window of {name} is stale: it {why}."
         for kind, figure in windows.known.items()
@@ -93,7 +93,7 @@ def survey(
         price=price,
         warnings=tuple(stale) if window else (unknown,),
     )
-    profile = _profile(settings, engine, model, facts)
+    profile = _build_profile(settings, engine, model, facts)
     shares = facts.slots > 1 if settings.shared_window is None else settings.shared_window
     return Snapshot(
         facts=facts,
@@ -103,17 +103,19 @@ def survey(
         envelope=envelope,
         profile=profile,
         structured_output=bool(
-            _first_said(settings.structured_output, profile.schemas, engine.structured_output)
+            _first_known(settings.structured_output, profile.schemas, engine.structured_output)
         ),
         catalogued=listed is not None,
         stale=bool(stale),
-        tools=_first_said(settings.tools, facts.tools, listed and listed.tools),
-        images=_first_said(settings.images, facts.images, listed and listed.images),
+        tools=_first_known(settings.tools, facts.tools, listed and listed.tools),
+        images=_first_known(settings.images, facts.images, listed and listed.images),
         shared_window=served if shares else None,
     )
 
 
-def _profile(settings: DeploymentSettings, engine: Engine, model: str, facts: Facts) -> Profile:
+def _build_profile(
+    settings: DeploymentSettings, engine: Engine, model: str, facts: Facts
+) -> Profile:
     """The provider's own word on a model outranks our rules for names like it."""
     profile = find_profile(engine.maker_of(model, settings.api or engine.api), model)
     if facts.efforts is not None:
@@ -123,13 +125,13 @@ def _profile(settings: DeploymentSettings, engine: Engine, model: str, facts: Fa
     return profile if schemas is None else replace(profile, schemas=schemas)
 
 
-def _windows(
+def _build_windows(
     settings: DeploymentSettings,
     listed: catalogue.ModelFacts | None,
     facts: Facts,
     learned: int | None,
 ) -> Windows:
-    marketed = _stated(settings.marketed_context_window)
+    marketed = _read_setting(settings.marketed_context_window)
     if not marketed and listed and listed.context_window:
         marketed = Figure(listed.context_window, listed.window_source, listed.verified_date)
     # An engine may stretch a model past its trained length, and then that is no limit.
@@ -137,16 +139,16 @@ def _windows(
     if not marketed and trained and trained >= (facts.served_window or 0):
         marketed = Figure(trained, "the model's metadata")
     served = (
-        _stated(settings.served_context_window),
+        _read_setting(settings.served_context_window),
         Figure(facts.served_window, "the engine") if facts.served_window else None,
         Figure(learned, "an overflow error") if learned else None,
     )
     smallest = min(filter(None, served), key=lambda figure: figure.tokens, default=None)
     real = settings.real_context_window
-    return Windows(marketed, smallest, None if real and real.at_least else _stated(real))
+    return Windows(marketed, smallest, None if real and real.at_least else _read_setting(real))
 
 
-def _stated(setting: WindowSetting | None) -> Figure | None:
+def _read_setting(setting: WindowSetting | None) -> Figure | None:
     if setting is None:
         return None
     source = setting.source or "configuration"
@@ -157,5 +159,5 @@ def _least(*limits: int | None) -> int | None:
     return min(filter(None, limits), default=None)
 
 
-def _first_said(*claims: object) -> bool | None:
+def _first_known(*claims: object) -> bool | None:
     return next((bool(claim) for claim in claims if claim is not None), None)

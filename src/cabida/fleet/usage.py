@@ -9,10 +9,10 @@ BYTES_PER_TOKEN = 3
 HIDDEN_TOKENS = 16_384
 """The most that a provider is taken to add to a prompt."""
 LONGEST_OUTPUT = 131_072
-WIDEST_WINDOW = 2**21
-MOST_ROUNDS = 16
+MAX_WINDOW = 2**21
+MAX_ROUNDS = 16
 """Of a provider's own tools, each of which reads the prompt and writes again."""
-MOST_SEARCHES = 256
+MAX_SEARCHES = 256
 
 
 class Asked(Struct, frozen=True):
@@ -41,18 +41,18 @@ def billed(usage: Usage | None, asked: Asked, written: int, completed: bool) -> 
         usage = replace(usage, input_tokens=given, output_tokens=output)
     cached = usage.cached_tokens + usage.cache_write_tokens
     usual = cached <= given <= asked.bound and output <= asked.output
-    return usage if usual and usage.charges == NO_CHARGES else _possible(usage, asked, written)
+    return usage if usual and usage.charges == NO_CHARGES else _clamp_usage(usage, asked, written)
 
 
-def _possible(usage: Usage, asked: Asked, written: int) -> Usage:
-    charges, rounds = usage.charges, 1 if asked.plain and not usage.charges.steps else MOST_ROUNDS
+def _clamp_usage(usage: Usage, asked: Asked, written: int) -> Usage:
+    charges, rounds = usage.charges, 1 if asked.plain and not usage.charges.steps else MAX_ROUNDS
     text = max(asked.size, 2 * asked.bound) + HIDDEN_TOKENS
-    most_given = rounds * (text if asked.plain else max(text, asked.window or WIDEST_WINDOW))
+    most_given = rounds * (text if asked.plain else max(text, asked.window or MAX_WINDOW))
     # Some providers reason outside the cap, and a server that ignores it shows as much.
     reasoned = usage.reasoning_tokens if 0 <= usage.reasoning_tokens <= LONGEST_OUTPUT else 0
     most_output = rounds * max(asked.output, written) + reasoned
 
-    def bounded(usage: Usage, charges: Charges) -> Usage:
+    def clamp(usage: Usage, charges: Charges) -> Usage:
         given, output = max(0, usage.input_tokens or 0), max(0, usage.output_tokens or 0)
         given = given if given <= most_given else asked.bound
         output = output if output <= most_output else asked.output
@@ -61,17 +61,17 @@ def _possible(usage: Usage, asked: Asked, written: int) -> Usage:
         return Usage(given, output, read, wrote, min(reasoned, output), charges)
 
     steps = charges.steps and tuple(
-        Step(step.model, bounded(step.usage, _counted(step.usage.charges)))
-        for step in charges.steps[:MOST_ROUNDS]
+        Step(step.model, clamp(step.usage, _clamp_charges(step.usage.charges)))
+        for step in charges.steps[:MAX_ROUNDS]
     )
-    return bounded(usage, replace(_counted(charges), steps=steps))
+    return clamp(usage, replace(_clamp_charges(charges), steps=steps))
 
 
-def _counted(charges: Charges) -> Charges:
+def _clamp_charges(charges: Charges) -> Charges:
     tokens = ("hour_write_tokens", "audio_input_tokens", "audio_output_tokens")
     searches = {name: getattr(charges, name) for name in ("web_searches", "file_searches")}
     return replace(
         charges,
         **{name: max(0, getattr(charges, name)) for name in tokens},
-        **{name: made if 0 <= made <= MOST_SEARCHES else 0 for name, made in searches.items()},
+        **{name: made if 0 <= made <= MAX_SEARCHES else 0 for name, made in searches.items()},
     )
