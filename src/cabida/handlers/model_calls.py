@@ -75,7 +75,7 @@ async def respond(
         embeddings=operation.embeddings,
     )
     if operation.counts:
-        return await _counted(pipeline, call, operation.api)
+        return await _count_tokens(pipeline, call, operation.api)
     ending = await pipeline.answer(call, sink)
     if not (error := ending.error):
         whole = ending.result
@@ -105,7 +105,7 @@ def error_reply(api: Api, error: CabidaError, headers: Mapping[str, str] = {}) -
     return HttpReply(error.status, {**headers, **advice, **_JSON}, content)
 
 
-async def _counted(pipeline: Pipeline, call: Call, api: Api) -> HttpReply:
+async def _count_tokens(pipeline: Pipeline, call: Call, api: Api) -> HttpReply:
     """A request that is too long has a size like any other, and clients ask in order to compact."""
     try:
         plan = await pipeline.count(call)
