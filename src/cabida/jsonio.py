@@ -32,7 +32,7 @@ def loads(data: bytes | str, what: str = "The request") -> Any:
         pass
     # The standard parser accepts lone surrogates, and says where anything else is wrong.
     try:
-        return _decode(_mended(json.loads(data, parse_constant=_refuse_constant)))
+        return _decode(_replace_surrogates(json.loads(data, parse_constant=_refuse_constant)))
     except json.JSONDecodeError as error:
         raise InvalidRequest(
             f"{what} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}."
@@ -49,7 +49,7 @@ def dumps(value: object) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return _mended(value)
+        return _replace_surrogates(value)
 
 
 def body_bytes(body: dict[str, Any]) -> bytes:
@@ -86,7 +86,7 @@ def too_deep(what: str = "The request") -> LimitExceeded:
     return LimitExceeded(f"{what} is nested more than {MAX_DEPTH} levels deep, which is the limit.")
 
 
-def _mended(value: object) -> bytes:
+def _replace_surrogates(value: object) -> bytes:
     text = json.dumps(value, ensure_ascii=False)
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
