@@ -49,7 +49,7 @@ class Answerer:
         self, request: httpx2.Request, operation: Operation, sink: Sink
     ) -> HttpReply | None:
         """Never raises a fault of ours, which the SDKs would retry and call a lost connection."""
-        if not (model := await offload(len(request.content), _model_in, request.content)):
+        if not (model := await offload(len(request.content), _read_model, request.content)):
             return None
         headers, route = dict(request.headers), None
         try:
@@ -90,7 +90,7 @@ async def following(replying: Replying, request: httpx2.Request) -> bytes:
     return piece
 
 
-def _model_in(content: bytes) -> str | None:
+def _read_model(content: bytes) -> str | None:
     try:
         body = jsonio.loads(content)
     except InvalidRequest:

@@ -38,7 +38,7 @@ class _Core:
     ) -> httpx2.Response:
         if rest is None:
             return httpx2.Response(reply.status, headers=reply.headers, content=reply.content)
-        stream = _Stream(self.thread, request, reply.content, rest)
+        stream = _ResponseBody(self.thread, request, reply.content, rest)
         return httpx2.Response(reply.status, headers=reply.headers, stream=stream)
 
     def close(self) -> None:
@@ -46,7 +46,7 @@ class _Core:
             self._thread.close()
 
 
-class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+class _ResponseBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def __init__(
         self, thread: LoopThread, request: httpx2.Request, first: bytes, rest: Replying
     ) -> None:
