@@ -42,17 +42,17 @@ class Budgets:
     async def recall(self, periods: Mapping[str, str]) -> None:
         """Read what these keys have spent now, so that a later outage finds it known."""
         for key_name, period in periods.items():
-            await self._seeded(self._accounts[self.pool(key_name, period)])
+            await self._ensure_seeded(self._accounts[self.pool(key_name, period)])
 
     async def hold(self, pool: str, lease: str, nanos: int, limit: int, ttl: float) -> bool:
         """Raises a 503 where the spending so far, or this request's, could be lost sight of."""
         state, account = self._state, self._accounts[pool]
         doubted = account.seeding is None or bool(state.problem)
         if time.monotonic() > account.due and not doubted:
-            self._seeding(account)
+            self._start_seeding(account)
         for _ in range(0 if self._recorder.is_full else _TRIES):
             # With the shared state down, only the ledger knows what other processes spend.
-            alone = doubted and await self._seeded(account)
+            alone = doubted and await self._ensure_seeded(account)
             held = await state.hold(pool, lease, nanos, limit, ttl, account.seen)
             if held != "unknown" and (alone or not state.problem):
                 return held == "held"
@@ -77,10 +77,10 @@ class Budgets:
             if account.seeding:
                 account.seeding.cancel()
 
-    async def _seeded(self, account: _Account) -> bool:
-        return await asyncio.shield(self._seeding(account))
+    async def _ensure_seeded(self, account: _Account) -> bool:
+        return await asyncio.shield(self._start_seeding(account))
 
-    def _seeding(self, account: _Account) -> asyncio.Task[bool]:
+    def _start_seeding(self, account: _Account) -> asyncio.Task[bool]:
         if account.seeding is None or account.seeding.done():
             account.due = time.monotonic() + RESEED_SECONDS
             account.seeding = asyncio.create_task(self._seed(account))

@@ -36,11 +36,11 @@ class Ledger:
 
         Only an outage raises. A record that the database refuses is cut down to its figures.
         """
-        if self._took(entries, again) or self._took(entries, True):
+        if self._try_write(entries, again) or self._try_write(entries, True):
             return
         for record, body in entries:
-            if not self._took([(record, body)], True):
-                kept = self._took([(record.figures_only(), None)], True)
+            if not self._try_write([(record, body)], True):
+                kept = self._try_write([(record.figures_only(), None)], True)
                 fate = "Only its figures are kept" if kept else "It is lost"
                 logger.error("The ledger refused the record of %s. %s.", record.id, fate)
 
@@ -52,7 +52,7 @@ class Ledger:
             self.spool.discard(records)
             latest = records[-1].id
 
-    def _took(self, entries: Sequence[Entry], again: bool) -> bool:
+    def _try_write(self, entries: Sequence[Entry], again: bool) -> bool:
         try:
             with self.database.transaction(insisting=True) as connection:
                 if again:
@@ -67,7 +67,7 @@ class Ledger:
 
     def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
         self._insert(connection, [record.to_row() for record, _ in entries])
-        self._add_to_totals(connection, _summed([record for record, _ in entries]))
+        self._add_to_totals(connection, _sum_totals([record for record, _ in entries]))
         set_back = {
             (attempt.deployment, record.id): None
             for record, _ in entries
@@ -154,7 +154,7 @@ class Ledger:
                     deleted = connection.execute(delete(table).where(table.c.id.in_(old))).rowcount
 
 
-def _summed(records: Sequence[Record]) -> list[dict[str, Any]]:
+def _sum_totals(records: Sequence[Record]) -> list[dict[str, Any]]:
     groups: defaultdict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * len(TOTALS_SUMS))
     for record in records:
         period, key_name = record.at - record.at % TOTALS_PERIOD_MS, record.key_name or ""

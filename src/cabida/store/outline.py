@@ -15,9 +15,9 @@ from cabida.core.remedy import message_item, result_name
 from cabida.core.verdict import Item
 from cabida.store.prefixes import Lineage
 
-MOST_ADDED = 3
-MOST_REPEATED = 10
-SMALLEST_REPEAT = 32
+MAX_ADDED = 3
+MAX_REPEATED = 10
+MIN_REPEAT = 32
 MOST_PARTS = 16
 LATEST_MARKED = 8
 MOST_CHECKPOINTS = 32
@@ -116,7 +116,7 @@ def marks_of(lineage: Lineage, outline: Outline) -> str:
 def added_items(request: Request, count: Count, first_new: int) -> list[Item]:
     """The largest messages from `first_new` on."""
     sizes = count.messages
-    largest = nlargest(MOST_ADDED, range(max(0, first_new), len(sizes)), key=sizes.__getitem__)
+    largest = nlargest(MAX_ADDED, range(max(0, first_new), len(sizes)), key=sizes.__getitem__)
     return [message_item(request, index, sizes[index]) for index in largest if sizes[index]]
 
 
@@ -125,11 +125,11 @@ def repeated_results(request: Request, count: Count) -> list[Item]:
     seen: set[object] = set()
     repeats = []
     for index, message in enumerate(request.conversation.messages):
-        if message.role == "tool" and count.messages[index] >= SMALLEST_REPEAT:
+        if message.role == "tool" and count.messages[index] >= MIN_REPEAT:
             result = message.parts[0]
             content = result.parts if isinstance(result, ToolResult) else result
             if content in seen:
                 repeats.append(index)
             seen.add(content)
-    largest = nlargest(MOST_REPEATED, repeats, key=count.messages.__getitem__)
+    largest = nlargest(MAX_REPEATED, repeats, key=count.messages.__getitem__)
     return [message_item(request, index, count.messages[index]) for index in largest]

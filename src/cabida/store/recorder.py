@@ -153,7 +153,7 @@ class Recorder:
             loop = asyncio.get_running_loop()
             self._watchdog = loop.call_later(PATIENCE_SECONDS, self._check, self._accepted)
 
-    def _recovered(self) -> None:
+    def _note_recovery(self) -> None:
         if self.problem:
             logger.warning("The ledger is taking records again.")
             self._database.outage = None
@@ -189,7 +189,7 @@ class Recorder:
             if len(group) == GROUP:
                 self._wake.put(None)
             elif recovering:
-                self._tell_loop(self._recovered)
+                self._tell_loop(self._note_recovery)
 
     def _write(self, group: list[Entry], recovering: bool) -> None:
         self._writing_since = time.monotonic()

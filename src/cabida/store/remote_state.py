@@ -33,7 +33,7 @@ class RemoteState(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def _tried(self, operation: str, *arguments: Any) -> Any:
+    async def _try_remote(self, operation: str, *arguments: Any) -> Any:
         """`_DOWN` where there is no answer."""
         if self.problem and time.monotonic() < self._retry_at:
             return _DOWN
@@ -52,12 +52,12 @@ class RemoteState(ABC):
         return result
 
     async def _call(self, operation: str, *arguments: Any) -> Any:
-        result = await self._tried(operation, *arguments)
+        result = await self._try_remote(operation, *arguments)
         return await getattr(self._local, operation)(*arguments) if result is _DOWN else result
 
-    async def _mirrored(self, operation: str, *arguments: Any) -> Any:
+    async def _call_both(self, operation: str, *arguments: Any) -> Any:
         local = await getattr(self._local, operation)(*arguments)
-        result = await self._tried(operation, *arguments)
+        result = await self._try_remote(operation, *arguments)
         return local if result is _DOWN else result
 
     async def acquire(self, pool: str, lease: str, amount: int, limit: int, ttl: float) -> float:
@@ -71,7 +71,7 @@ class RemoteState(ABC):
             await self._local.spent_at_least(pool, spent)
         if await self._local.hold(pool, lease, amount, limit, ttl) == "full":
             return "full"
-        held: Held = await self._tried("hold", pool, lease, amount, limit, ttl, spent)
+        held: Held = await self._try_remote("hold", pool, lease, amount, limit, ttl, spent)
         if held in ("held", _DOWN):
             return "held"
         await self._local.release(pool, lease, 0)
@@ -81,13 +81,13 @@ class RemoteState(ABC):
         await self._call("amend", pool, lease, amount)
 
     async def renew(self, pool: str, lease: str, ttl: float) -> None:
-        await self._mirrored("renew", pool, lease, ttl)
+        await self._call_both("renew", pool, lease, ttl)
 
     async def release(self, pool: str, lease: str, spent: int) -> int:
-        return int(await self._mirrored("release", pool, lease, spent))
+        return int(await self._call_both("release", pool, lease, spent))
 
     async def spent_at_least(self, pool: str, spent: int) -> None:
-        await self._mirrored("spent_at_least", pool, spent)
+        await self._call_both("spent_at_least", pool, spent)
 
     async def note(self, name: str, value: bytes, ttl: float) -> None:
         await self._call("note", name, value, ttl)
@@ -98,7 +98,7 @@ class RemoteState(ABC):
     async def claim(self, name: str, value: bytes, ttl: float) -> bytes:
         """Kept here too, so that neither an outage nor a restart of the other frees it."""
         local = await self._local.claim(name, value, ttl)
-        standing: bytes = await self._tried("claim", name, local, ttl)
+        standing: bytes = await self._try_remote("claim", name, local, ttl)
         if standing in (local, _DOWN):
             return local
         await self._local.note(name, standing, ttl)

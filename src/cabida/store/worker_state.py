@@ -12,7 +12,7 @@ from cabida.store.remote_state import RemoteState
 from cabida.store.state import MemoryState
 
 
-def _framed(value: object) -> bytes:
+def _frame_message(value: object) -> bytes:
     payload = msgpack.encode(value)
     return len(payload).to_bytes(4) + payload
 
@@ -33,7 +33,7 @@ async def serve_state(state: MemoryState, channel: socket.socket) -> None:
                 held.add((arguments[0], arguments[1]))
             elif operation == "release":
                 held.discard((arguments[0], arguments[1]))
-            writer.write(_framed(answer))
+            writer.write(_frame_message(answer))
     for pool, lease in held:
         await state.release(pool, lease, 0)
     writer.close()
@@ -52,7 +52,7 @@ class WorkerState(RemoteState):
             raise ConnectionResetError
         answer = asyncio.get_running_loop().create_future()
         self._asked.append(answer)
-        self._writer.write(_framed((operation, arguments)))
+        self._writer.write(_frame_message((operation, arguments)))
         return await answer
 
     async def _collect(self) -> None:
