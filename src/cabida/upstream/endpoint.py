@@ -93,7 +93,7 @@ class Endpoint:
         """Safe to show: a query can hold a key."""
         self._headers = {"content-type": "application/json"}
         if key:
-            self._headers.update(self._carrying(key))
+            self._headers.update(self._key_headers(key))
         self._headers.update(codec.default_headers)
         self._headers.update(headers or self._own_headers)
         self._own_passed_on = {
@@ -125,11 +125,11 @@ class Endpoint:
     async def key(self) -> str | None:
         return await self.credential.token() if self.credential else self._key
 
-    def _carrying(self, key: str) -> dict[str, str]:
+    def _key_headers(self, key: str) -> dict[str, str]:
         bearer = key and self._key_header == "authorization"
         return {self._key_header: f"Bearer {key}" if bearer else key}
 
-    def _with(self, headers: Mapping[str, str]) -> dict[str, str]:
+    def _merge_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
         """Add to our headers; an empty value removes one."""
         return {name: value for name, value in {**self._headers, **headers}.items() if value}
 
@@ -146,13 +146,13 @@ class Endpoint:
             return await self._open(url, payload, headers)
         token, headers = await self.credential.token(), dict(headers or {})
         try:
-            return await self._open(url, payload, self._carrying(token) | headers)
+            return await self._open(url, payload, self._key_headers(token) | headers)
         except UpstreamFailed as error:
             if error.failure.status != 401:
                 raise
         self.credential.refused(token)
         token = await self.credential.token(demanded=True)
-        return await self._open(url, payload, self._carrying(token) | headers)
+        return await self._open(url, payload, self._key_headers(token) | headers)
 
     async def _open(
         self, url: URL, payload: bytes | None, headers: Mapping[str, str] | None
@@ -163,7 +163,7 @@ class Endpoint:
                 url,
                 # A file is written a piece at a time, so other requests keep moving.
                 data=io.BytesIO(payload) if payload and len(payload) > 2**20 else payload,
-                headers=self._with(headers) if headers else self._headers,
+                headers=self._merge_headers(headers) if headers else self._headers,
                 proxy=self._proxy,
                 allow_redirects=False,
             )
