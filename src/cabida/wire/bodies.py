@@ -25,14 +25,14 @@ def read(raw: bytes, owner: str) -> Any:
     if len(raw) > _SMALL:
         # Anything wrong with it is mended, or named, when it is read whole.
         with suppress(ValueError, RecursionError):
-            body = _in_pieces(raw) if len(raw) > _LARGE else histories.read(raw, owner)
+            body = _read_in_pieces(raw) if len(raw) > _LARGE else histories.read(raw, owner)
     body = jsonio.loads(raw) if body is None else body
     if isinstance(body, dict | list):
         jsonio.check_depth(body)
     return body
 
 
-def _in_pieces(raw: bytes) -> Any:
+def _read_in_pieces(raw: bytes) -> Any:
     """Other requests wait for as long as any one call takes."""
     _check_values(raw)
     return {
@@ -45,15 +45,18 @@ def _in_pieces(raw: bytes) -> Any:
 
 def _check_values(raw: bytes) -> None:
     pieces = (raw[at : at + _PIECE] for at in range(0, len(raw), _PIECE))
-    if sum(map(_marks, pieces)) > MAX_VALUES and sum(map(_marks, _structure(raw))) > MAX_VALUES:
+    if (
+        sum(map(_count_marks, pieces)) > MAX_VALUES
+        and sum(map(_count_marks, _strip_strings(raw))) > MAX_VALUES
+    ):
         raise LimitExceeded(f"The request holds more than {MAX_VALUES:,} JSON values, the limit.")
 
 
-def _marks(text: bytes) -> int:
+def _count_marks(text: bytes) -> int:
     return sum(map(text.count, b",[{"))
 
 
-def _structure(raw: bytes) -> Iterator[bytes]:
+def _strip_strings(raw: bytes) -> Iterator[bytes]:
     """What lies outside its strings, a piece at a time."""
     at, inside = 0, False
     while piece := raw[at : at + _PIECE]:

@@ -9,7 +9,7 @@ from cabida.wire import replies
 from cabida.wire.chat.codec import CHAT
 from cabida.wire.fields import optional, required, string, wrong
 
-MOST_INPUTS = 2048
+MAX_INPUTS = 2048
 
 
 def parse_request(body: object) -> Request:
@@ -18,8 +18,8 @@ def parse_request(body: object) -> Request:
     given = body.get("input")
     listed = isinstance(given, list) and bool(given) and not _is_token_ids(given)
     items = given if listed and isinstance(given, list) else [given]
-    if len(items) > MOST_INPUTS:
-        raise LimitExceeded(f"The request has {len(items)} inputs; the limit is {MOST_INPUTS}.")
+    if len(items) > MAX_INPUTS:
+        raise LimitExceeded(f"The request has {len(items)} inputs; the limit is {MAX_INPUTS}.")
     for index, item in enumerate(items):
         path = f"input[{index}]" if listed else "input"
         if item == []:

@@ -22,8 +22,8 @@ _BETWEEN = rb"(?:[^a-z0-9\\]++|\\++(?:u[0-9a-f]{4}|[nrtbf])?)*"
 
 def blamed(failure: Failure, sent: tuple[bytes, ...], said: Conversation, model: str) -> Failure:
     """`sent` is the body and each header that the caller had a hand in."""
-    failure = _unquoted(failure, sent)
-    if failure.code and not failure.by_code and _stands_in(failure.code.lower(), sent):
+    failure = _discount_echo(failure, sent)
+    if failure.code and not failure.by_code and _appears_in(failure.code.lower(), sent):
         failure = replace(failure, code_is_quoted=True)
     if failure.mend or failure.kind not in ("caller", "not_found"):
         return failure
@@ -45,9 +45,9 @@ def _is_of_the_deployment(*wordings: str) -> bool:
     return any(map(_OF_THE_DEPLOYMENT.search, wordings))
 
 
-def _unquoted(failure: Failure, sent: tuple[bytes, ...]) -> Failure:
+def _discount_echo(failure: Failure, sent: tuple[bytes, ...]) -> Failure:
     """A history may well hold an old error, so words of the upstream's own keep the diagnosis."""
-    found = [_stands_in(phrase, sent) for phrase in failure.grounds]
+    found = [_appears_in(phrase, sent) for phrase in failure.grounds]
     if not any(found):
         return failure
     refusal = all(found) and not failure.by_code and failure.status in _REFUSING
@@ -59,7 +59,7 @@ def _unquoted(failure: Failure, sent: tuple[bytes, ...]) -> Failure:
     )
 
 
-def _stands_in(phrase: str, sent: tuple[bytes, ...]) -> bool:
+def _appears_in(phrase: str, sent: tuple[bytes, ...]) -> bool:
     words = re.findall(rb"[a-z0-9]+", phrase.encode())
     pattern = regex.compile(_BETWEEN.join(words), regex.IGNORECASE, cache_pattern=False)
     try:

@@ -263,13 +263,13 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
     wording = _Wording(re.split(r"""['"]input['"]:|input_value=""", lowered)[0])
     refusal = status is None or status in _REFUSING
     mend = next((name for name, words in _MENDS if refusal and wording.has(words)), None)
-    coded = None if mend else _coded(report)
+    coded = None if mend else _classify_code(report)
     kind = "caller" if mend else coded or _kind(report, wording, status)
     limit = size = input_limit = None
     if mend == "cap":
         limit = wording.figure(_MOST_OUTPUT)
     elif kind == "rate_limit":
-        kind, limit = _throttled(report, wording, status)
+        kind, limit = _classify_throttling(report, wording, status)
     elif kind == "overflow":
         input_limit = wording.figure(_INPUT_LIMIT)
         limit = _count(report.fields.get("n_ctx")) or input_limit or wording.figure(_WINDOW)
@@ -294,7 +294,7 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
     )
 
 
-def _coded(report: _Report) -> FailureKind | None:
+def _classify_code(report: _Report) -> FailureKind | None:
     for code in map(str.lower, report.codes):
         if code.endswith("spend_limit_exceeded"):
             return "quota"
@@ -321,7 +321,7 @@ def _kind(report: _Report, wording: _Wording, status: int | None) -> FailureKind
     return "caller" if status < 500 else "overload"
 
 
-def _throttled(
+def _classify_throttling(
     report: _Report, wording: _Wording, status: int | None
 ) -> tuple[FailureKind, int | None]:
     """Say whether waiting helps, and give the tokens per minute where they are named."""

@@ -48,14 +48,16 @@ def content(
 
 def opaque(block: Json, kind: str, pins: Pins) -> Opaque:
     pins.append(f"a {kind[:60]!r} block")
-    return Opaque(kind, dumps(_unmarked(block)).decode())
+    return Opaque(kind, dumps(_drop_markers(block)).decode())
 
 
-def _unmarked(block: Json) -> Json:
+def _drop_markers(block: Json) -> Json:
     """Leave out cache marks, which clients move on every turn."""
     kept = {key: value for key, value in block.items() if key not in CACHE_MARKS}
     if isinstance(inner := kept.get("content"), list):
-        kept["content"] = [_unmarked(item) if isinstance(item, dict) else item for item in inner]
+        kept["content"] = [
+            _drop_markers(item) if isinstance(item, dict) else item for item in inner
+        ]
     return kept
 
 
@@ -70,7 +72,7 @@ def function_tool(definition: Json, at: str, schema_key: str = "parameters") -> 
 
 def native_tool(definition: Json, kind: str, at: str, pins: Pins) -> Tool:
     pins.append(f"the {kind[:60]!r} tool")
-    return Tool(string(definition, "name", at) or kind, native=_unmarked(definition))
+    return Tool(string(definition, "name", at) or kind, native=_drop_markers(definition))
 
 
 def flat_tool(definition: Json, at: str, pins: Pins, plain: str, schema_key: str) -> Tool:
@@ -80,7 +82,7 @@ def flat_tool(definition: Json, at: str, pins: Pins, plain: str, schema_key: str
         return native_tool(definition, kind, at, pins)
     tool = function_tool(definition, at, schema_key)
     if definition.get("defer_loading"):
-        return replace(tool, native=_unmarked(definition), form="deferred")
+        return replace(tool, native=_drop_markers(definition), form="deferred")
     return tool
 
 

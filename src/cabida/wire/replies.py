@@ -16,7 +16,7 @@ from cabida.wire.charges import searches, terms
 from cabida.wire.failures import classify_event, error_in
 from cabida.wire.sse import Frame
 
-MOST_USD = 10_000
+MAX_USD = 10_000
 
 
 def read_reply(body: object, protocol: str, read: Callable[[Json], Reply]) -> Reply:
@@ -122,7 +122,7 @@ def read_openai_usage(reply: Json, prompt: str, answer: str) -> Usage | None:
 def _stated_cost(usage: Json) -> float | None:
     """OpenRouter's, whose hosts differ in price. With the user's own key it is only a fee."""
     cost = usage.get("cost")
-    credible = isinstance(cost, int | float) and 0 <= cost < MOST_USD
+    credible = isinstance(cost, int | float) and 0 <= cost < MAX_USD
     return cost if credible and not usage.get("is_byok") else None
 
 

@@ -158,7 +158,7 @@ def approximate_chat(request: Request) -> Request:
         return request
     original = request.conversation
     messages = tuple(
-        replace(turn, parts=tuple(_nearest(part, turn.role) for part in turn.parts))
+        replace(turn, parts=tuple(_approximate_part(part, turn.role) for part in turn.parts))
         for turn in original.messages
     )
     plain = replace(original, messages=messages or (Message("user", ()),))
@@ -171,12 +171,14 @@ def approximate_chat(request: Request) -> Request:
     return replace(chat, conversation=conversation)
 
 
-def _nearest(part: Part, role: str) -> Part:
+def _approximate_part(part: Part, role: str) -> Part:
     match part:
         case Opaque(json=json):
             return Text(json)
         case ToolResult(call_id, parts, is_error):
-            return ToolResult(call_id, tuple(_nearest(inner, role) for inner in parts), is_error)  # type: ignore[misc]
+            return ToolResult(
+                call_id, tuple(_approximate_part(inner, role) for inner in parts), is_error
+            )  # type: ignore[misc]
         case Image() | Attachment() if role not in ("user", "tool"):
             return Text("")
         case Attachment(url=url) if not url.startswith("data:"):

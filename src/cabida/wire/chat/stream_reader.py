@@ -52,7 +52,7 @@ _decode_text = Decoder(_TextChunk).decode
 
 
 @dataclass(eq=False)
-class _Call:
+class _PartialCall:
     id: str = ""
     name: str = ""
     signature: str | None = None
@@ -75,8 +75,8 @@ class ChatReader:
         self._current: tuple[type, int] | None = None
         """The kind and index of the text or reasoning that is being written."""
         self._opaque: set[str] = set()
-        self._calls: list[_Call] = []
-        self._slots: dict[int | None, _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._slots: dict[int | None, _PartialCall] = {}
         """The call that each of the upstream's indices now stands for."""
         self._started_calls = 0
         self._resold: str | None = None
@@ -202,17 +202,17 @@ class ChatReader:
         if call.name and call.unsent and not (self._holds_calls or call.is_custom):
             self._release(self._calls[: self._calls.index(call) + 1], events)
 
-    def _find_call(self, slot: int | None, call_id: str, name: str, arguments: str) -> _Call:
+    def _find_call(self, slot: int | None, call_id: str, name: str, arguments: str) -> _PartialCall:
         known = self._slots.get(slot)
         if call_id and (slot is None or (known and known.id not in ("", call_id))):
             same_id = (call for call in self._calls if call.id == call_id)
             known = next(same_id, None if name else known)
         # Gemini gives every call the same index, or none, and may give no id.
         if known is None or (name and not call_id and known.closed and arguments.startswith("{")):
-            self._calls.append(known := _Call())
+            self._calls.append(known := _PartialCall())
         return known
 
-    def _release(self, calls: list[_Call], events: list[Event]) -> None:
+    def _release(self, calls: list[_PartialCall], events: list[Event]) -> None:
         """Give what is waiting of these calls, in order."""
         for call in calls:
             if call.index is None and call.name and not call.is_custom:
@@ -221,7 +221,7 @@ class ChatReader:
                 events.append(self._parts.extend(call.index, "".join(call.unsent)))
                 call.unsent.clear()
 
-    def _start_call(self, call: _Call, events: list[Event]) -> None:
+    def _start_call(self, call: _PartialCall, events: list[Event]) -> None:
         number, arguments = self._started_calls, "".join(call.unsent)
         call_id = call.id or reply.made_call_id(self._id or "", number)
         part = ToolCall(

@@ -16,7 +16,7 @@ from cabida.wire.fields import objects, present, required, section, string
 from cabida.wire.parsers import Pins
 from cabida.wire.signatures import split_id
 
-LONGEST_NAME = 64
+MAX_NAME_LENGTH = 64
 _LOADING_TOOLS = ("tool_search_output", "additional_tools")
 _ONE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -30,7 +30,7 @@ class Origin(Struct, frozen=True):
 
 
 def read_tools(body: Json, pins: Pins) -> tuple[Tool, ...]:
-    tools = tuple(tool for tool, _ in _flattened(body, "", None, pins))
+    tools = tuple(tool for tool, _ in _flatten_tools(body, "", None, pins))
     names = [tool.name for tool in tools]
     if any(tool.form == "namespace" and names.count(tool.name) > 1 for tool in tools):
         pins.append("a namespace whose tools' names clash with others")
@@ -39,7 +39,7 @@ def read_tools(body: Json, pins: Pins) -> tuple[Tool, ...]:
 
 def origins(body: Json) -> dict[str, Origin]:
     """By the name that a model may call: the flat one or, where that is plain, the bare one."""
-    found = {tool.name: origin for tool, origin in _flattened(body, "", None, [])}
+    found = {tool.name: origin for tool, origin in _flatten_tools(body, "", None, [])}
     bare = [origin.name for origin in found.values()]
     return {
         origin.name: origin for origin in found.values() if bare.count(origin.name) == 1
@@ -53,7 +53,9 @@ def offered_tools(request: Request) -> Offer:
     tools: dict[str, Offered] = {}
     for holder in (body, *(item for item in items if item.get("type") in _LOADING_TOOLS)):
         with suppress(InvalidRequest):
-            schemas = {origin: tool.parameters for tool, origin in _flattened(holder, "", None, [])}
+            schemas = {
+                origin: tool.parameters for tool, origin in _flatten_tools(holder, "", None, [])
+            }
             for name, origin in origins(holder).items():
                 tools[name] = Offered(origin.name, schemas[origin], origin.custom)
     hidden = body.get("prompt") or parsers.may_hide_tools(request.conversation, bool(tools))
@@ -88,7 +90,7 @@ def custom_input(arguments: str) -> str:
     return value if isinstance(value, str) else arguments
 
 
-def _flattened(
+def _flatten_tools(
     node: Json, at: str, namespace: str | None, pins: Pins
 ) -> Iterator[tuple[Tool, Origin]]:
     # What a namespace says of itself is said once, by its first tool.
@@ -96,10 +98,12 @@ def _flattened(
     for definition, path in objects(node, "tools", at):
         kind = definition.get("type")
         if kind == "namespace" and namespace is None:
-            yield from _flattened(definition, path, required(definition, "name", str, path), pins)
+            yield from _flatten_tools(
+                definition, path, required(definition, "name", str, path), pins
+            )
             continue
         if kind == "custom":
-            tool = _custom(definition, path)
+            tool = _read_custom_tool(definition, path)
         else:
             tool = parsers.flat_tool(definition, path, pins, "function", "parameters")
         origin = Origin(namespace, tool.name, kind == "custom")
@@ -111,7 +115,7 @@ def _flattened(
         yield tool, origin
 
 
-def _custom(definition: Json, at: str) -> Tool:
+def _read_custom_tool(definition: Json, at: str) -> Tool:
     said = [string(definition, "description", at), "Give its whole text as `input`."]
     if grammar := string(shape := section(definition, "format", at), "definition"):
         said.append(f"It follows this {string(shape, 'syntax')} grammar:\n{grammar}")
@@ -124,6 +128,6 @@ def _flat_name(namespace: str, name: str) -> str:
     if namespace in ("", name):
         return name
     joined = f"{namespace.removesuffix('__')}__{name}"
-    if len(joined) <= LONGEST_NAME:
+    if len(joined) <= MAX_NAME_LENGTH:
         return joined
-    return f"{joined[: LONGEST_NAME - 9]}_{xxh32_hexdigest(joined.encode())}"
+    return f"{joined[: MAX_NAME_LENGTH - 9]}_{xxh32_hexdigest(joined.encode())}"
