@@ -20,7 +20,7 @@ Body: TypeAlias = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Tools: TypeAlias = Sequence[Callable[..., object] | Mapping[str, Any]]
 
 
-def body_of(request: Body, api: Api | None, tools: Tools | None) -> tuple[Any, Api | None]:
+def build_body(request: Body, api: Api | None, tools: Tools | None) -> tuple[Any, Api | None]:
     """Anything malformed is left as it is, for the pipeline to refuse and record."""
     if api not in (None, *CODECS):
         raise InvalidRequest(f"api must be chat, messages or responses, not {api!r}.")
