@@ -55,7 +55,7 @@ def _define_tool(function: Callable[..., object]) -> Tool:
     return Tool(name, inspect.getdoc(function) or "", schema)
 
 
-def contract_of(given: object) -> Contract | str | None:
+def resolve_contract(given: object) -> Contract | str | None:
     if given is None or isinstance(given, str):
         return given
     from cabida.config.contract_files import load_contract

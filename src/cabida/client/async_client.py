@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from msgspec.structs import replace
 
 from cabida import jsonio
-from cabida.client.arguments import Body, Tools, build_body, contract_of
+from cabida.client.arguments import Body, Tools, build_body, resolve_contract
 from cabida.client.stream_iterator import Pull
 from cabida.config.loader import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
@@ -234,4 +234,4 @@ def _build_call(
     **options: Any,
 ) -> Call:
     body, api = build_body(request, api, tools)
-    return Call(body=body, model=model, api=api, contract=contract_of(contract), **options)
+    return Call(body=body, model=model, api=api, contract=resolve_contract(contract), **options)
