@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from cabida import jsonio
 from cabida.client.arguments import Body, Tools, build_body, resolve_contract
-from cabida.client.stream_iterator import Pull
+from cabida.client.stream_iterator import StreamIterator
 from cabida.config.loader import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
 from cabida.core.conversation import Api, Json, Text
@@ -208,7 +208,9 @@ class Cabida:
     async def _stream_frames(self, call: Call) -> AsyncGenerator[Frame]:
         pipeline = await self._ready()
         splitter = FrameSplitter(pipeline.config.limits.reply_bytes)
-        async with aclosing(Pull(partial(pipeline.answer, replace(call, stream=True)))) as stream:
+        async with aclosing(
+            StreamIterator(partial(pipeline.answer, replace(call, stream=True)))
+        ) as stream:
             while piece := await stream.read():
                 for frame in splitter.feed(piece):
                     yield frame

@@ -9,7 +9,7 @@ from cabida.pipeline.call import Sink
 T = TypeVar("T")
 
 
-class Pull(Generic[T]):
+class StreamIterator(Generic[T]):
     """A `Sink` that takes one piece at a time, so that a slow reader slows the upstream."""
 
     keep_alive: float | None = None

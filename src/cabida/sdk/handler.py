@@ -9,7 +9,7 @@ import httpx2
 from cabida import jsonio
 from cabida.background import offload
 from cabida.client.async_client import Cabida
-from cabida.client.stream_iterator import Pull
+from cabida.client.stream_iterator import StreamIterator
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.handlers.model_calls import (
     OPERATIONS,
@@ -21,7 +21,7 @@ from cabida.handlers.model_calls import (
 )
 from cabida.pipeline.call import Sink
 
-Replying: TypeAlias = Pull[HttpReply | None]
+Replying: TypeAlias = StreamIterator[HttpReply | None]
 
 
 def operation_of(request: httpx2.Request) -> Operation | None:
@@ -38,7 +38,7 @@ class Answerer:
         self, request: httpx2.Request, operation: Operation
     ) -> tuple[HttpReply | None, Replying | None]:
         """A whole reply, or a stream's first piece and its rest. No reply if it is not for us."""
-        replying = Pull(partial(self._respond, request, operation))
+        replying = StreamIterator(partial(self._respond, request, operation))
         self._under_way.add(replying)
         replying.serving.add_done_callback(lambda _: self._under_way.discard(replying))
         if first := await following(replying, request):
