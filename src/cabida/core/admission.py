@@ -135,7 +135,7 @@ def _judge(
         cause = "tokens_per_minute"
         reason = f"{per_minute} tokens are over its rate of {envelope.tokens_per_minute} a minute"
         remedy = "Send a smaller request, or have the provider raise the rate."
-    return verdict_on(
+    return build_verdict(
         count,
         envelope,
         min(reserved, envelope.own_reserve(count.total)),
@@ -151,7 +151,7 @@ def _judge(
     )
 
 
-def verdict_on(count: Count, envelope: Envelope, expected_output: int, **judged: Any) -> Verdict:
+def build_verdict(count: Count, envelope: Envelope, expected_output: int, **judged: Any) -> Verdict:
     """What was `judged`, with the figures that the count and the deployment give."""
     price = envelope.price
     return Verdict(

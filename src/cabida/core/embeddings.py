@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from cabida.core.admission import Envelope, verdict_on
+from cabida.core.admission import Envelope, build_verdict
 from cabida.core.count import COMPONENTS, Count, Method
 from cabida.core.verdict import Cause, Item, Verdict
 
@@ -52,7 +52,7 @@ def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
     elif rate and count.upper_bound > rate:
         cause, remedy = "tokens_per_minute", "Send fewer inputs at a time."
         reason = f"{count.upper_bound} tokens are over its rate of {rate} a minute"
-    return verdict_on(
+    return build_verdict(
         count,
         envelope,
         expected_output=0,
