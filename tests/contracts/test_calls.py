@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cabida.contracts import Contract
 from cabida.contracts.calls import NO_RULES, judge_calls, repair_prompt
 from cabida.core.conversation import ToolCall
-from cabida.core.offer import Offer, Offered
+from cabida.core.offer import Offer, OfferedTool
 from cabida.wire.codecs import parse_request
 from cabida.wire.responses.tools import offered_tools
 from tests.support.contracts import TODAY, broken
@@ -17,7 +17,9 @@ from tests.support.contracts import TODAY, broken
 
 def judged(schema, arguments, contract=NO_RULES, name="f"):
     call = ToolCall("1", name, json.dumps(arguments))
-    return judge_calls(contract, Offer({name: Offered(name, schema)}), [call], TODAY, cut_off=False)
+    return judge_calls(
+        contract, Offer({name: OfferedTool(name, schema)}), [call], TODAY, cut_off=False
+    )
 
 
 RULES = Contract.parse("""

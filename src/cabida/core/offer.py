@@ -5,7 +5,7 @@ from msgspec import Struct
 from cabida.core.conversation import Json
 
 
-class Offered(Struct, frozen=True):
+class OfferedTool(Struct, frozen=True):
     name: str
     """Its own, without any namespace."""
     parameters: Json | None = None
@@ -15,7 +15,7 @@ class Offered(Struct, frozen=True):
 
 
 class Offer(Struct, frozen=True):
-    tools: dict[str, Offered]
+    tools: dict[str, OfferedTool]
     """By each name that a call may use."""
     complete: bool = True
     """False where the provider may hold further tools, which we cannot see."""

@@ -19,7 +19,7 @@ from cabida.core.conversation import (
     Tool,
     ToolChoice,
 )
-from cabida.core.offer import Offer, Offered
+from cabida.core.offer import Offer, OfferedTool
 from cabida.jsonio import dumps
 from cabida.wire.body_edits import CACHE_MARKS
 from cabida.wire.fields import join, objects, optional, required, section, string, wrong
@@ -151,13 +151,13 @@ def openai_file(file: Json, at: str, pins: Pins) -> Attachment:
 
 def offered_tools(request: Request) -> Offer:
     """List the tools that a model may call, where each has one name."""
-    tools: dict[str, Offered] = {}
+    tools: dict[str, OfferedTool] = {}
     for tool in request.conversation.tools:
         match tool.native:
             case {"type": "custom", "custom": {"name": str(name)}}:
-                tools[name] = Offered(name, free_form=True)
+                tools[name] = OfferedTool(name, free_form=True)
             case _:
-                tools[tool.name] = Offered(tool.name, tool.parameters)
+                tools[tool.name] = OfferedTool(tool.name, tool.parameters)
     return Offer(tools, complete=not may_hide_tools(request.conversation, bool(tools)))
 
 

@@ -9,7 +9,7 @@ from xxhash import xxh32_hexdigest
 
 from cabida.core.conversation import Json, Request, Tool, ToolCall
 from cabida.core.errors import InvalidRequest
-from cabida.core.offer import Offer, Offered
+from cabida.core.offer import Offer, OfferedTool
 from cabida.jsonio import dumps, loads
 from cabida.wire import parsers
 from cabida.wire.fields import objects, present, required, section, string
@@ -50,14 +50,14 @@ def offered_tools(request: Request) -> Offer:
     """List the tools that a model may call, with those that the history has loaded."""
     body = request.body
     items = body["input"] if isinstance(body.get("input"), list) else []
-    tools: dict[str, Offered] = {}
+    tools: dict[str, OfferedTool] = {}
     for holder in (body, *(item for item in items if item.get("type") in _LOADING_TOOLS)):
         with suppress(InvalidRequest):
             schemas = {
                 origin: tool.parameters for tool, origin in _flatten_tools(holder, "", None, [])
             }
             for name, origin in origins(holder).items():
-                tools[name] = Offered(origin.name, schemas[origin], origin.custom)
+                tools[name] = OfferedTool(origin.name, schemas[origin], origin.custom)
     hidden = body.get("prompt") or parsers.may_hide_tools(request.conversation, bool(tools))
     return Offer(tools, complete=not hidden)
 
