@@ -123,7 +123,7 @@ def fixed_size(verdict: Verdict) -> int:
     return fixed * (verdict.upper_bound or 1) // (verdict.input_tokens or 1)
 
 
-def hopeless(
+def hopeless_error(
     agent: str, verdict: Verdict, limit: int, tools: Sequence[tuple[int, str]]
 ) -> RequestRejected:
     """Stop an agent that would compact for ever. So none of an overflow's usual words appear."""

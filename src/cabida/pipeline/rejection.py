@@ -2,7 +2,7 @@
 
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
-from cabida.core.refusal import fixed_size, hopeless, rejection
+from cabida.core.refusal import fixed_size, hopeless_error, rejection
 from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.fleet.candidate import Candidate
 from cabida.pipeline.job import Job, Ranking
@@ -29,5 +29,5 @@ def explain_rejection(job: Job, ranking: Ranking) -> CabidaError:
         if nearest.count and fixed_size(nearest.verdict) > room(nearest):
             names = (tool.name for tool in nearest.request.conversation.tools)
             tools = list(zip(nearest.count.tools, names, strict=True))
-            return hopeless(job.caller.agent, nearest.verdict, room(nearest), tools)
+            return hopeless_error(job.caller.agent, nearest.verdict, room(nearest), tools)
     return rejection(ranking.to_plan())
