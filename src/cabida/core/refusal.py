@@ -53,7 +53,7 @@ def final_error(
         if limit and verdict and not failure.limit_is_input:
             limit = max(0, limit - verdict.reserved_output - verdict.margin)
         known = size and limit is not None and size > limit
-        wording = overflow_wording(size, limit) if known else overflow_wording(None, None)
+        wording = word_overflow(size, limit) if known else word_overflow(None, None)
         figures = verdict.to_json() | {"verdict": "rejected"} if verdict else {}
         return RequestRejected(
             f"{wording}. {_word_for_aider(failure.limit)} {account}", details=figures | details
@@ -84,7 +84,7 @@ def rejection(plan: Plan) -> RequestRejected:
         message = f"No deployment can take this request. {reasons}. {nearest.remedy or ''}"
         return RequestRejected(message.strip(), code="no_capable_deployment", details=details)
     sentences = [
-        overflow_wording(nearest.upper_bound, max(0, nearest.input_limit or 0))
+        word_overflow(nearest.upper_bound, max(0, nearest.input_limit or 0))
         + f" by {nearest.excess} tokens ({reasons}).",
         _word_for_aider(nearest.window if nearest.cause == "window" else nearest.input_limit),
     ]
@@ -107,7 +107,7 @@ def rejection(plan: Plan) -> RequestRejected:
     return RequestRejected(" ".join([*sentences, nearest.remedy or ""]).strip(), details=details)
 
 
-def overflow_wording(size: int | None, limit: int | None) -> str:
+def word_overflow(size: int | None, limit: int | None) -> str:
     figures = f": {size} tokens > {limit} maximum" if size and limit is not None else ""
     return f"prompt is too long{figures}. The request exceeds the context window"
 
