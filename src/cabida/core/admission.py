@@ -14,7 +14,7 @@ from msgspec import Struct
 from cabida.core.conversation import Request
 from cabida.core.count import Count
 from cabida.core.money import Price
-from cabida.core.remedy import largest_item, remedy_for
+from cabida.core.remedy import largest_item, suggest_remedy
 from cabida.core.reply import Usage
 from cabida.core.verdict import Cause, Verdict
 
@@ -124,7 +124,7 @@ def _judge(
         reason = f"at least {reason}" if count.at_least else reason
         room = envelope.output_room(size) or 0
         lowering_helps = room >= MIN_USEFUL_OUTPUT and size <= (envelope.input_limit(room)[0] or 0)
-        remedy = remedy_for(request, count, excess, reserved, room if lowering_helps else None)
+        remedy = suggest_remedy(request, count, excess, reserved, room if lowering_helps else None)
         if not lowering_helps and (limit or 0) <= 0:
             remedy = "No input fits. Lower the deployment's margin or reserve, or widen its window."
     elif reserved == cap and cap > (envelope.max_output_tokens or cap):

@@ -48,7 +48,7 @@ def largest_item(request: Request, count: Count) -> Item | None:
     return message_item(request, count.messages.index(message), message) if message else None
 
 
-def remedy_for(
+def suggest_remedy(
     request: Request, count: Count, excess: int, reserved: int, output_room: int | None
 ) -> str:
     """`output_room` is a cap that would make the request fit, if there is one."""
