@@ -11,7 +11,7 @@ from cabida.core.verdict import Cause, Item, Verdict
 MAX_NAMED = 10
 
 
-class Sizes(Struct, frozen=True):
+class InputSizes(Struct, frozen=True):
     per_input: Sequence[tuple[int, int]]
     """The likely tokens of each input, and the most that there can be."""
     method: Method
@@ -29,7 +29,7 @@ class Sizes(Struct, frozen=True):
         )
 
 
-def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
+def admit_inputs(sizes: InputSizes, envelope: Envelope) -> Verdict:
     """Each input has the whole window: nothing is written, so there is no reserve or margin.
 
     A rejection's figures are those of the longest input, and an admission's are the sums.
@@ -40,7 +40,7 @@ def admit_inputs(sizes: Sizes, envelope: Envelope) -> Verdict:
     index = bounds.index(max(bounds))
     item = Item(f"input[{index}]", "input", None, sizes.per_input[index][0])
     excess = 0 if limit is None else max(0, bounds[index] - limit)
-    judged = Sizes([sizes.per_input[index]], sizes.method) if excess else sizes
+    judged = InputSizes([sizes.per_input[index]], sizes.method) if excess else sizes
     count, rate = judged.count(), envelope.tokens_per_minute
     cause: Cause | None = None
     reason = remedy = None

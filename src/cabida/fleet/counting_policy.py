@@ -10,7 +10,7 @@ from cabida.background import offload
 from cabida.clock import local_today
 from cabida.core.conversation import Request, has_media
 from cabida.core.count import Count, Method, apportion
-from cabida.core.embeddings import Sizes
+from cabida.core.embeddings import InputSizes
 from cabida.core.errors import ConfigError, TemplateRefused
 from cabida.core.failure import UpstreamFailed
 from cabida.counting.drift import anchor, anchor_without
@@ -196,7 +196,7 @@ class RequestCounter(Struct, frozen=True):
 
 async def count_inputs(
     deployment: Deployment, snapshot: Snapshot, request: Request, size: int, *, offline: bool
-) -> Sizes:
+) -> InputSizes:
     """Count each input of an embeddings request: by its engine if that can, or else here."""
     engine, counted = deployment.engine, None
     texts = [given for given in request.inputs if isinstance(given, str)]
@@ -211,7 +211,9 @@ async def count_inputs(
         measure, method = await text_measure(deployment.settings, engine, snapshot)
         counted = await offload(size, lambda: list(map(measure, texts)))
     of_texts = iter(counted)
-    return Sizes([next(of_texts) if isinstance(x, str) else (x, x) for x in request.inputs], method)
+    return InputSizes(
+        [next(of_texts) if isinstance(x, str) else (x, x) for x in request.inputs], method
+    )
 
 
 def _warn(count: Count, warning: str) -> Count:
