@@ -7,7 +7,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from cabida.core.errors import AccessDenied, CabidaError, ConfigError
-from cabida.core.failure import Failure, Mend
+from cabida.core.failure import Failure, RefusedPart
 from cabida.core.refusal import PASSING, final_error
 from cabida.engines.quirks.reasoning import no_signatures
 from cabida.engines.quirks.transforms import apply_transforms
@@ -45,7 +45,7 @@ class _Failover:
         self._failures: list[tuple[str, Failure]] = []
         self._denial: CabidaError | None = None
         self._retriable: list[Candidate] = []
-        self._amended: set[tuple[object, Mend]] = set()
+        self._amended: set[tuple[object, RefusedPart]] = set()
 
     async def run(self) -> None:
         ranking = await self._plan(self._round)

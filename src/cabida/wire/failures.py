@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
-from cabida.core.failure import Failure, FailureKind, Mend
+from cabida.core.failure import Failure, FailureKind, RefusedPart
 from cabida.jsonio import dumps, loads
 from cabida.wire import retry_after
 
@@ -138,7 +138,7 @@ _MOST_OUTPUT = _figures(
     rf"{_CAP}`? must be less than or equal to `?#",
 )
 _REFUSING = (400, 404, 422, 500)
-_MENDS: tuple[tuple[Mend, re.Pattern[str]], ...] = (
+_MENDS: tuple[tuple[RefusedPart, re.Pattern[str]], ...] = (
     ("cap", _MOST_OUTPUT),
     (
         "system",
