@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from cabida.core.reply import NO_CHARGES, Step, Usage
+from cabida.core.reply import NO_CHARGES, ModelRun, Usage
 
 NANOS_PER_USD = 1_000_000_000
 US_ONLY = ("inference_geo", "us"), 1.1
@@ -45,7 +45,7 @@ class Price(Struct, frozen=True, kw_only=True):
         if charges == NO_CHARGES:
             return round(self._price_tokens(usage) * 1000)
         micros = 0.0
-        for step in (Step(None, usage),) if charges.steps is None else charges.steps:
+        for step in (ModelRun(None, usage),) if charges.steps is None else charges.steps:
             price = (price_of(step.model) if price_of and step.model else None) or self
             micros += price._variant_for(charges.terms)._price_tokens(step.usage)
         micros *= US_ONLY[1] if US_ONLY[0] in charges.terms else 1

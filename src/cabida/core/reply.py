@@ -11,7 +11,7 @@ from cabida.core.conversation import Native, Opaque, Reasoning, Text, ToolCall
 StopReason: TypeAlias = Literal["stop", "length", "tool_calls", "refusal", "other"]
 
 
-class Step(Struct, frozen=True):
+class ModelRun(Struct, frozen=True):
     """One run of a model, of the several that a provider may make for one request."""
 
     model: str | None
@@ -28,7 +28,7 @@ class Charges(Struct, frozen=True, kw_only=True):
     audio_output_tokens: int = 0
     web_searches: int = 0
     file_searches: int = 0
-    steps: tuple[Step, ...] | None = None
+    steps: tuple[ModelRun, ...] | None = None
     """What is billed in place of the totals, which leave some runs out."""
     context: Usage | None = None
     """The last run on the conversation itself, where the totals sum several."""

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cabida.core.reply import NO_CHARGES, Charges, Step, Usage
+from cabida.core.reply import NO_CHARGES, Charges, ModelRun, Usage
 
 BYTES_PER_TOKEN = 3
 HIDDEN_TOKENS = 16_384
@@ -61,7 +61,7 @@ def _clamp_usage(usage: Usage, asked: Asked, written: int) -> Usage:
         return Usage(given, output, read, wrote, min(reasoned, output), charges)
 
     steps = charges.steps and tuple(
-        Step(step.model, clamp(step.usage, _clamp_charges(step.usage.charges)))
+        ModelRun(step.model, clamp(step.usage, _clamp_charges(step.usage.charges)))
         for step in charges.steps[:MAX_ROUNDS]
     )
     return clamp(usage, replace(_clamp_charges(charges), steps=steps))

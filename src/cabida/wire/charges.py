@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cabida.core.conversation import Json
-from cabida.core.reply import Charges, Step, Usage
+from cabida.core.reply import Charges, ModelRun, Usage
 
 SEARCHES_IF_UNCAPPED = 10
 """Anthropic pauses a turn after this many rounds of its own tools."""
@@ -63,7 +63,9 @@ def allowed(body: Json, prompt: int, output: int) -> list[Usage]:
             terms=tuple(term for node in (body, *fallbacks) for term in terms(node)),
             web_searches=_searches_allowed(body, "web_search") + ("web_search_options" in body),
             file_searches=_searches_allowed(body, "file_search"),
-            steps=tuple(Step(model if isinstance(model, str) else None, once) for model in models),
+            steps=tuple(
+                ModelRun(model if isinstance(model, str) else None, once) for model in models
+            ),
         )
         return Usage(prompt, output, charges=charges)
 

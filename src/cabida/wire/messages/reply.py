@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import Json, Native, Reasoning, Text, ToolCall
 from cabida.core.errors import UpstreamError
-from cabida.core.reply import Charges, Reply, ReplyPart, Step, StopReason, Usage
+from cabida.core.reply import Charges, ModelRun, Reply, ReplyPart, StopReason, Usage
 from cabida.wire import replies
 from cabida.wire.charges import terms
 from cabida.wire.encoders import call_input
@@ -46,7 +46,7 @@ def read_usage(node: object, *, refused: bool = False) -> Usage | None:
     if not any(kind in _ON_THE_CONVERSATION for kind in kinds):
         runs.append(node | {"type": "message"})
     steps = [
-        Step(model if isinstance(model := run.get("model"), str) else None, _tokens(run))
+        ModelRun(model if isinstance(model := run.get("model"), str) else None, _tokens(run))
         for run in runs
     ]
     own = [run for run in runs if run.get("type") in _ON_THE_CONVERSATION]
