@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from cabida.core.conversation import Json
-from cabida.engines.generic import COUNTED_BY_MESSAGES, PLAIN_NAMES, Counting, Engine, Facts, tokens
+from cabida.engines.generic import (
+    COUNTED_BY_MESSAGES,
+    PLAIN_NAMES,
+    CountRequest,
+    Engine,
+    Facts,
+    tokens,
+)
 from cabida.engines.quirks import claude
 from cabida.engines.quirks.settings import EFFORTS
 from cabida.engines.quirks.transforms import Target, Transform
@@ -31,7 +38,7 @@ class Claude(Engine):
         """Its path, and the fields that it wants beside the request's."""
         return "/messages/count_tokens", {}
 
-    async def count_total(self, counting: Counting) -> int | None:
+    async def count_total(self, counting: CountRequest) -> int | None:
         if counting.request.api != "messages":
             return None
         path, added = self.counting_route()

@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 from cabida.core.change import Change
 from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
-from cabida.engines.generic import USUAL_TRANSFORMS, Counting, Engine, field
+from cabida.engines.generic import USUAL_TRANSFORMS, CountRequest, Engine, field
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.reasoning import chat_reasoning
 from cabida.engines.quirks.roles import no_echoed_fields
@@ -52,7 +52,7 @@ class Gemini(Engine):
     # Google's price list also holds the other makers' models that Vertex resells.
     bare_names: str | None = r"gem[^/]*"
 
-    async def count_total(self, counting: Counting) -> int | None:
+    async def count_total(self, counting: CountRequest) -> int | None:
         endpoint, model = counting.endpoint, counting.model
         if not (question := _build_count_request(counting.request.conversation, model)):
             return None

@@ -92,7 +92,7 @@ class SignIn(Struct, frozen=True, kw_only=True):
     """Without the library or an identity, a request goes with no key."""
 
 
-class Counting(Struct, frozen=True):
+class CountRequest(Struct, frozen=True):
     """A request to be counted by its upstream, and how to ask."""
 
     request: Request
@@ -289,18 +289,18 @@ class Engine:
         window = next(filter(None, (tokens(entry.get(name)) for name in names)), None)
         return Facts(model=entry.get("id"), served_window=window)
 
-    async def count_prompt(self, counting: Counting) -> Count | None:
+    async def count_prompt(self, counting: CountRequest) -> Count | None:
         """Count the Chat prompt that the engine renders, where it will show it."""
         return None
 
-    async def count_total(self, counting: Counting) -> int | None:
+    async def count_total(self, counting: CountRequest) -> int | None:
         """The upstream's own total, where it offers one for this protocol."""
         if counting.request.api != "messages":
             return None
         return await counting.total("/messages/count_tokens", COUNTED_BY_MESSAGES, "input_tokens")
 
     async def count_inputs(
-        self, counting: Counting, texts: Sequence[str], window: int | None
+        self, counting: CountRequest, texts: Sequence[str], window: int | None
     ) -> list[tuple[int, int]] | None:
         """The tokens of each text to be embedded, and their bound, where the engine can say."""
         return None

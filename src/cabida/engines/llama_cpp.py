@@ -8,7 +8,7 @@ from cabida.background import offload
 from cabida.core.conversation import Json, Request, has_media
 from cabida.core.count import Count
 from cabida.core.failure import Failure, UpstreamFailed
-from cabida.engines.generic import Counting, Engine, Facts, field, tokens
+from cabida.engines.generic import CountRequest, Engine, Facts, field, tokens
 from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class LlamaCpp(Engine):
         ]
         return min(entries, key=lambda entry: _status(entry) != "loaded", default={})
 
-    async def count_prompt(self, counting: Counting) -> Count:
+    async def count_prompt(self, counting: CountRequest) -> Count:
         from cabida.counting.templated.prompts import count_pieces
 
         chat, ask, named = approximate_chat(counting.request), counting.endpoint.ask, counting.model
@@ -87,7 +87,7 @@ class LlamaCpp(Engine):
         return await offload(counting.size, count)
 
     async def count_inputs(
-        self, counting: Counting, texts: Sequence[str], window: int | None
+        self, counting: CountRequest, texts: Sequence[str], window: int | None
     ) -> list[tuple[int, int]]:
         ask, question = counting.endpoint.ask, {"model": counting.model, "add_special": True}
         replies = (await ask("../tokenize", question | {"content": text}) for text in texts)

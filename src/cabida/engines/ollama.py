@@ -11,7 +11,7 @@ from cabida.background import offload, once
 from cabida.core.conversation import Json
 from cabida.core.count import Count
 from cabida.core.failure import UpstreamFailed
-from cabida.engines.generic import Counting, Engine, Facts, field, tokens
+from cabida.engines.generic import CountRequest, Engine, Facts, field, tokens
 from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Ollama(Engine):
             revision=loaded.get("digest"),
         )
 
-    async def count_prompt(self, counting: Counting) -> Count:
+    async def count_prompt(self, counting: CountRequest) -> Count:
         """Render through the native route, because only there can truncation be turned off."""
         from cabida.counting.templated.prompts import count_prompt
 
@@ -78,11 +78,11 @@ class Ollama(Engine):
         count = partial(count_prompt, said, prompt, files, image_tokens=counting.image_tokens)
         return await offload(len(prompt) * _SLOWER, count)
 
-    async def count_total(self, counting: Counting) -> None:
+    async def count_total(self, counting: CountRequest) -> None:
         return None
 
     async def count_inputs(
-        self, counting: Counting, texts: Sequence[str], window: int | None
+        self, counting: CountRequest, texts: Sequence[str], window: int | None
     ) -> list[tuple[int, int]]:
         files = replace(await _files(counting), caveat=_UNTRIED)
         sizes = await offload(counting.size * _SLOWER, lambda: list(map(files.input_size, texts)))
@@ -96,7 +96,7 @@ class Ollama(Engine):
         return sizes
 
 
-async def _files(counting: Counting) -> ModelFiles:
+async def _files(counting: CountRequest) -> ModelFiles:
     served = (counting.endpoint.address, counting.model, counting.serving)
     return await once(served, partial(_vocabulary, counting.endpoint, counting.model))
 

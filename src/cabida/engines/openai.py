@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from cabida.core.change import Change
 from cabida.core.conversation import Api, Json, OutputFormat, Request
-from cabida.engines.generic import PLAIN_NAMES, Counting, Engine
+from cabida.engines.generic import PLAIN_NAMES, CountRequest, Engine
 from cabida.engines.quirks import settings
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.claude import NOT_STRICT
@@ -89,7 +89,7 @@ class OpenAI(Engine):
     def transforms(self, target: Target) -> Sequence[Transform]:
         return _RESPONSES_TRANSFORMS if target.api == "responses" else super().transforms(target)
 
-    async def count_total(self, counting: Counting) -> int | None:
+    async def count_total(self, counting: CountRequest) -> int | None:
         if counting.request.api != "responses":
             return await super().count_total(counting)
         return await counting.total("/responses/input_tokens", _COUNTED, "input_tokens")

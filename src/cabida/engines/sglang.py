@@ -1,4 +1,4 @@
-from cabida.engines.generic import Counting, Engine
+from cabida.engines.generic import CountRequest, Engine
 from cabida.engines.vllm import RENDERED
 
 
@@ -8,7 +8,7 @@ class SGLang(Engine):
     self_hosted = True
     lists_models_as = "sglang"
 
-    async def count_total(self, counting: Counting) -> int | None:
+    async def count_total(self, counting: CountRequest) -> int | None:
         if counting.request.api != "chat":
             return await super().count_total(counting)
         return await counting.total("/tokenize", RENDERED, "count")

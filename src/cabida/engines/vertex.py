@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 from cabida.core.conversation import Api, Json
 from cabida.engines.anthropic import Claude
 from cabida.engines.gemini import Gemini
-from cabida.engines.generic import Counting, Engine, Place, SignIn
+from cabida.engines.generic import CountRequest, Engine, Place, SignIn
 from cabida.upstream.credentials import Token
 from cabida.wire.body_edits import without
 
@@ -110,7 +110,7 @@ class VertexGemini(Vertex, Gemini):
         named = body if "/" in body["model"] else body | {"model": f"google/{body['model']}"}
         return super().addressed(path, named)
 
-    async def count_total(self, counting: Counting) -> int | None:
+    async def count_total(self, counting: CountRequest) -> int | None:
         return None  # The Gemini API's counting route is not served here.
 
 

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cabida.core.conversation import Json, Request
-from cabida.engines.generic import Counting, Engine, field
+from cabida.engines.generic import CountRequest, Engine, field
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
@@ -25,7 +25,7 @@ class Vllm(Engine):
 
         return VllmRenderer
 
-    async def count_total(self, counting: Counting) -> int | None:
+    async def count_total(self, counting: CountRequest) -> int | None:
         if counting.request.api != "chat":
             return await super().count_total(counting)
         arguments = _template_arguments(counting.request.body)
@@ -33,7 +33,7 @@ class Vllm(Engine):
         return await counting.total("../tokenize", RENDERED, "count", **added)
 
     async def count_inputs(
-        self, counting: Counting, texts: Sequence[str], window: int | None
+        self, counting: CountRequest, texts: Sequence[str], window: int | None
     ) -> list[tuple[int, int]]:
         ask, question = counting.endpoint.ask, {"model": counting.model}
         replies = (await ask("../tokenize", question | {"prompt": text}) for text in texts)

@@ -15,7 +15,7 @@ from cabida.core.errors import ConfigError, TemplateRefused
 from cabida.core.failure import UpstreamFailed
 from cabida.counting.drift import anchor, anchor_without
 from cabida.counting.estimate_error import could_change_verdict, could_fit_after_all, least_size
-from cabida.engines.generic import Counting
+from cabida.engines.generic import CountRequest
 from cabida.fleet.counters import text_measure
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
@@ -134,9 +134,9 @@ class RequestCounter(Struct, frozen=True):
             components=apportion(count.components, total),
         )
 
-    def _question(self) -> Counting:
+    def _question(self) -> CountRequest:
         deployment, snapshot = self.deployment, self.snapshot
-        return Counting(
+        return CountRequest(
             request=self.request,
             endpoint=deployment.endpoint,
             headers=deployment.upstream_headers(self.request, self.options.headers),
@@ -202,7 +202,7 @@ async def count_inputs(
     texts = [given for given in request.inputs if isinstance(given, str)]
     method: Method = "engine"
     if engine.self_hosted and not offline:
-        question = Counting(
+        question = CountRequest(
             request, deployment.endpoint, {}, snapshot.model, snapshot.serving, size, 0
         )
         with suppress(UpstreamFailed, ConfigError):
