@@ -17,7 +17,11 @@ from cabida.core.failure import Failure, unreachable
 from cabida.engines.quirks import claude, settings
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.profile import Profile
-from cabida.engines.quirks.reasoning import no_thinking_blocks, unissued_items, unsigned_thinking
+from cabida.engines.quirks.reasoning import (
+    flatten_thinking_blocks,
+    unissued_items,
+    unsigned_thinking,
+)
 from cabida.engines.quirks.roles import no_developer
 from cabida.engines.quirks.transforms import Target, Transform
 from cabida.wire.body_edits import without
@@ -248,7 +252,7 @@ class Engine:
         """What makes a request right for this engine. The result is counted, and then sent."""
         if target.api == "chat":
             return (
-                (no_thinking_blocks, *self.chat_transforms)
+                (flatten_thinking_blocks, *self.chat_transforms)
                 if self.self_hosted
                 else self.chat_transforms
             )

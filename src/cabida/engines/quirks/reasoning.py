@@ -31,7 +31,7 @@ def chat_reasoning(*kept: str, blocks: bool = False) -> Transform:
     return lambda body, target: map_entries(body, message, FOREIGN)
 
 
-def no_thinking_blocks(body: Json, target: Target) -> Edit | None:
+def flatten_thinking_blocks(body: Json, target: Target) -> Edit | None:
     """Mistral's, which a chat template does not know."""
     answers = (message for message in body["messages"] if message["role"] == "assistant")
     if any(isinstance(message.get("content"), list) for message in answers):
