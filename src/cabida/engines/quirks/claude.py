@@ -191,7 +191,13 @@ def _decode_base64(data: str) -> bytes:
 
 
 TRANSFORMS: tuple[Transform, ...] = (
-    *(call_ids(r"[a-zA-Z0-9_-]+"), reasoning.unsigned_thinking, late_system, thinking, sampling),
+    *(
+        call_ids(r"[a-zA-Z0-9_-]+"),
+        reasoning.drop_unsigned_thinking,
+        late_system,
+        thinking,
+        sampling,
+    ),
     *(
         settings.effort,
         settings.forced_tools,

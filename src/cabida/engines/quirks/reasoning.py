@@ -39,7 +39,7 @@ def flatten_thinking_blocks(body: Json, target: Target) -> Edit | None:
     return None
 
 
-def unsigned_thinking(body: Json, target: Target) -> Edit | None:
+def drop_unsigned_thinking(body: Json, target: Target) -> Edit | None:
     return _drop_thoughts(body, signed_too=False)
 
 
