@@ -18,9 +18,9 @@ from cabida.engines.quirks import claude, settings
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import (
+    drop_unissued_items,
     drop_unsigned_thinking,
     flatten_thinking_blocks,
-    unissued_items,
 )
 from cabida.engines.quirks.roles import no_developer
 from cabida.engines.quirks.transforms import Target, Transform
@@ -260,7 +260,7 @@ class Engine:
             return claude.TRANSFORMS
         if self.self_hosted:
             return (_OWN_IDS,)
-        return _OWN_IDS, drop_unsigned_thinking if target.api == "messages" else unissued_items
+        return _OWN_IDS, drop_unsigned_thinking if target.api == "messages" else drop_unissued_items
 
     def classify(self, failure: Failure) -> Failure:
         """Correct what the wordings that most servers share made of a failure."""

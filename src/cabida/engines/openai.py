@@ -9,7 +9,7 @@ from cabida.engines.quirks import settings
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.claude import NOT_STRICT
 from cabida.engines.quirks.profile import Profile
-from cabida.engines.quirks.reasoning import chat_reasoning, unissued_items
+from cabida.engines.quirks.reasoning import chat_reasoning, drop_unissued_items
 from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
 from cabida.engines.quirks.transforms import Target, Transform
 from cabida.wire.body_edits import Edit
@@ -46,7 +46,7 @@ def raise_output_cap(body: Json, target: Target) -> Edit | None:
 
 
 _SETTINGS = (settings.effort, settings.sampling, loosen_strict_tools)
-_RESPONSES_TRANSFORMS = (call_ids(".{1,64}"), unissued_items, raise_output_cap, *_SETTINGS)
+_RESPONSES_TRANSFORMS = (call_ids(".{1,64}"), drop_unissued_items, raise_output_cap, *_SETTINGS)
 
 
 class OpenAI(Engine):

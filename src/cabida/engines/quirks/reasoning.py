@@ -43,7 +43,7 @@ def drop_unsigned_thinking(body: Json, target: Target) -> Edit | None:
     return _drop_thoughts(body, signed_too=False)
 
 
-def unissued_items(body: Json, target: Target) -> Edit | None:
+def drop_unissued_items(body: Json, target: Target) -> Edit | None:
     """Responses items that we wrote, or a local engine did, which no provider can look up."""
 
     def item(entry: Json) -> Json | None:
