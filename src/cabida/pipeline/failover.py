@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cabida.core.errors import AccessDenied, CabidaError, ConfigError
 from cabida.core.failure import Failure, RefusedPart
 from cabida.core.refusal import PASSING, final_error
-from cabida.engines.quirks.reasoning import no_signatures
+from cabida.engines.quirks.reasoning import drop_signatures
 from cabida.engines.quirks.transforms import apply_transforms
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.leases import WindowFull
@@ -133,7 +133,7 @@ class _Failover:
         # The other two only take something away, so the count still bounds what is sent.
         if failure.mend == "signatures":
             target = replace(target, signatures={})
-            transforms = (no_signatures, *deployment.engine.transforms(target))
+            transforms = (drop_signatures, *deployment.engine.transforms(target))
             unsigned = apply_transforms(refused.request, target, transforms)
             if unsigned.body != refused.request.body:
                 return [replace(refused, request=unsigned)]

@@ -57,7 +57,7 @@ def drop_unissued_items(body: Json, target: Target) -> Edit | None:
     return map_entries(body, item, FOREIGN)
 
 
-def no_signatures(body: Json, target: Target) -> Edit | None:
+def drop_signatures(body: Json, target: Target) -> Edit | None:
     """For a provider that has refused one: it may be another account's, or a reseller's."""
     if target.api == "chat":
         return chat_reasoning("reasoning_content", "reasoning", blocks=True)(body, target)
