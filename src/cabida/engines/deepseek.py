@@ -3,7 +3,7 @@ from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.reasoning import chat_reasoning
+from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, map_entries
 
@@ -35,7 +35,7 @@ class DeepSeek(Engine):
     chat_transforms = (
         *(
             call_ids(".+"),
-            chat_reasoning("reasoning_content"),
+            keep_reasoning("reasoning_content"),
             add_blank_reasoning,
             *USUAL_TRANSFORMS,
         ),

@@ -4,7 +4,7 @@ from cabida.core.change import Change
 from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
 from cabida.engines.generic import USUAL_TRANSFORMS, CountRequest, Engine, field
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.reasoning import chat_reasoning
+from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import no_echoed_fields
 from cabida.engines.quirks.settings import leaving_out
 from cabida.engines.quirks.transforms import Target
@@ -41,7 +41,7 @@ class Gemini(Engine):
     key_env: str | None = "GEMINI_API_KEY"
     output_shares_window = False
     chat_transforms = (
-        *(sign_calls, call_ids(".+"), chat_reasoning("extra_content"), *USUAL_TRANSFORMS),
+        *(sign_calls, call_ids(".+"), keep_reasoning("extra_content"), *USUAL_TRANSFORMS),
         # It refuses any field that it does not know, and a null in place of an object.
         no_echoed_fields,
         leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),

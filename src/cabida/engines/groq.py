@@ -1,7 +1,7 @@
 from cabida.core.conversation import OutputFormat, Request
 from cabida.engines.generic import USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.reasoning import chat_reasoning
+from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import no_echoed_fields
 from cabida.engines.quirks.transforms import Target
 
@@ -15,7 +15,7 @@ class Groq(Engine):
     rate_counts_output = True
     chat_transforms = (
         call_ids(".+"),
-        chat_reasoning("reasoning"),
+        keep_reasoning("reasoning"),
         no_echoed_fields,
         *USUAL_TRANSFORMS,
     )

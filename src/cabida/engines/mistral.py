@@ -3,7 +3,7 @@ from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import call_ids
-from cabida.engines.quirks.reasoning import chat_reasoning
+from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import system_only_first
 from cabida.engines.quirks.settings import leaving_out
 from cabida.engines.quirks.transforms import Target
@@ -76,7 +76,7 @@ class Mistral(Engine):
     chat_transforms = (
         *(
             call_ids("[a-zA-Z0-9]{9}"),
-            chat_reasoning(blocks=True),
+            keep_reasoning(blocks=True),
             *USUAL_TRANSFORMS,
             system_only_first,
         ),

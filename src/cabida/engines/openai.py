@@ -9,7 +9,7 @@ from cabida.engines.quirks import settings
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.claude import NOT_STRICT
 from cabida.engines.quirks.profile import Profile
-from cabida.engines.quirks.reasoning import chat_reasoning, drop_unissued_items
+from cabida.engines.quirks.reasoning import drop_unissued_items, keep_reasoning
 from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
 from cabida.engines.quirks.transforms import Target, Transform
 from cabida.wire.body_edits import Edit
@@ -57,7 +57,7 @@ class OpenAI(Engine):
     cap_field = "max_completion_tokens"
     takes_late_system = True
     min_output_caps: Mapping[Api, int] = {"responses": MIN_OUTPUT_CAP}
-    chat_transforms = (call_ids(".{1,40}"), chat_reasoning(), settings.stop_sequences, *_SETTINGS)
+    chat_transforms = (call_ids(".{1,40}"), keep_reasoning(), settings.stop_sequences, *_SETTINGS)
     tells_facts = False
     price_lists: tuple[str, ...] = ("openai",)
     bare_names: str | None = PLAIN_NAMES

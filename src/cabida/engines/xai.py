@@ -4,7 +4,7 @@ from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.core.failure import Failure
 from cabida.engines.generic import USUAL_TRANSFORMS, Engine
-from cabida.engines.quirks.reasoning import chat_reasoning
+from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.settings import leaving_out
 from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, content_blocks
@@ -25,7 +25,7 @@ class XAI(Engine):
     key_env = "XAI_API_KEY"
     speaks = ("chat", "responses")
     chat_transforms = (
-        *(chat_reasoning("reasoning_content"), refuse_gifs, *USUAL_TRANSFORMS),
+        *(keep_reasoning("reasoning_content"), refuse_gifs, *USUAL_TRANSFORMS),
         # It refuses even a penalty of 0.
         leaving_out("presence_penalty", "frequency_penalty"),
     )

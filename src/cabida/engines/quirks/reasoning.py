@@ -11,7 +11,7 @@ FOREIGN = Change("reasoning", "left out another model's reasoning")
 _CHAT_FORMS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 
 
-def chat_reasoning(*kept: str, blocks: bool = False) -> Transform:
+def keep_reasoning(*kept: str, blocks: bool = False) -> Transform:
     """Keep these fields of an assistant's message. `reasoning_content` takes any form's text."""
 
     def message(entry: Json) -> Json:
@@ -35,7 +35,7 @@ def flatten_thinking_blocks(body: Json, target: Target) -> Edit | None:
     """Mistral's, which a chat template does not know."""
     answers = (message for message in body["messages"] if message["role"] == "assistant")
     if any(isinstance(message.get("content"), list) for message in answers):
-        return chat_reasoning(*_CHAT_FORMS)(body, target)
+        return keep_reasoning(*_CHAT_FORMS)(body, target)
     return None
 
 
@@ -60,7 +60,7 @@ def drop_unissued_items(body: Json, target: Target) -> Edit | None:
 def drop_signatures(body: Json, target: Target) -> Edit | None:
     """For a provider that has refused one: it may be another account's, or a reseller's."""
     if target.api == "chat":
-        return chat_reasoning("reasoning_content", "reasoning", blocks=True)(body, target)
+        return keep_reasoning("reasoning_content", "reasoning", blocks=True)(body, target)
     if target.api == "messages":
         return _drop_thoughts(body, signed_too=True)
 
