@@ -22,7 +22,7 @@ from cabida.engines.quirks.reasoning import (
     drop_unsigned_thinking,
     flatten_thinking_blocks,
 )
-from cabida.engines.quirks.roles import no_developer
+from cabida.engines.quirks.roles import developer_to_system
 from cabida.engines.quirks.transforms import Target, Transform
 from cabida.wire.body_edits import without
 
@@ -37,7 +37,12 @@ PLACE_NAMES = {
     "project": (r"[A-Za-z0-9][A-Za-z0-9_.:-]*", "my-project"),
 }
 """A pattern and an example of each. They become part of an address."""
-USUAL_TRANSFORMS = (no_developer, settings.effort, settings.forced_tools, settings.stop_sequences)
+USUAL_TRANSFORMS = (
+    developer_to_system,
+    settings.effort,
+    settings.forced_tools,
+    settings.stop_sequences,
+)
 """What a hosted Chat provider needs, unless it is OpenAI."""
 _OWN_IDS = call_ids(None)
 # The counting route refuses fields that do not shape the prompt.

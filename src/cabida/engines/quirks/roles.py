@@ -7,7 +7,7 @@ from cabida.wire.body_edits import Edit, map_entries, without
 from cabida.wire.chat.edits import move_system_first
 
 
-def no_developer(body: Json, target: Target) -> Edit | None:
+def developer_to_system(body: Json, target: Target) -> Edit | None:
     def message(entry: Json) -> Json:
         return entry | {"role": "system"} if entry["role"] == "developer" else entry
 
