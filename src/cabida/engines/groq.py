@@ -2,7 +2,7 @@ from cabida.core.conversation import OutputFormat, Request
 from cabida.engines.generic import USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.reasoning import keep_reasoning
-from cabida.engines.quirks.roles import no_echoed_fields
+from cabida.engines.quirks.roles import drop_echoed_fields
 from cabida.engines.quirks.transforms import Target
 
 
@@ -16,7 +16,7 @@ class Groq(Engine):
     chat_transforms = (
         call_ids(".+"),
         keep_reasoning("reasoning"),
-        no_echoed_fields,
+        drop_echoed_fields,
         *USUAL_TRANSFORMS,
     )
     price_lists = ("groq",)

@@ -16,7 +16,7 @@ def developer_to_system(body: Json, target: Target) -> Edit | None:
     )
 
 
-def no_echoed_fields(body: Json, target: Target) -> Edit | None:
+def drop_echoed_fields(body: Json, target: Target) -> Edit | None:
     """An SDK sends back all that its reply had, and its stream helper adds more."""
 
     def message(entry: Json) -> Json:
