@@ -6,7 +6,7 @@ from cabida.engines.generic import USUAL_TRANSFORMS, CountRequest, Engine, field
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import drop_echoed_fields
-from cabida.engines.quirks.settings import leaving_out
+from cabida.engines.quirks.settings import leave_out
 from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, map_entries
 from cabida.wire.encoders import call_arguments
@@ -44,8 +44,8 @@ class Gemini(Engine):
         *(sign_calls, call_ids(".+"), keep_reasoning("extra_content"), *USUAL_TRANSFORMS),
         # It refuses any field that it does not know, and a null in place of an object.
         drop_echoed_fields,
-        leaving_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
-        leaving_out("frequency_penalty", "top_k", "reasoning"),
+        leave_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
+        leave_out("frequency_penalty", "top_k", "reasoning"),
     )
     tells_facts = False
     price_lists: tuple[str, ...] = ("google",)

@@ -5,7 +5,7 @@ from cabida.engines.generic import PLAIN_NAMES, USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import call_ids
 from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import system_only_first
-from cabida.engines.quirks.settings import leaving_out
+from cabida.engines.quirks.settings import leave_out
 from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, map_entries, without
 
@@ -28,7 +28,7 @@ def drop_unknown_fields(body: Json, target: Target) -> Edit | None:
     if demanded := [key for key in unknown if key in _DEMANDS and body[key]]:
         raise Untranslatable(f"This provider does not take `{demanded[0]}`.")
     seeded = {"random_seed": body["seed"]} | body if "seed" in body else body
-    return leaving_out(*unknown)(seeded, target)
+    return leave_out(*unknown)(seeded, target)
 
 
 def drop_unknown_message_fields(body: Json, target: Target) -> Edit | None:

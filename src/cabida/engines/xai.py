@@ -5,7 +5,7 @@ from cabida.core.errors import Untranslatable
 from cabida.core.failure import Failure
 from cabida.engines.generic import USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.reasoning import keep_reasoning
-from cabida.engines.quirks.settings import leaving_out
+from cabida.engines.quirks.settings import leave_out
 from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, content_blocks
 
@@ -27,7 +27,7 @@ class XAI(Engine):
     chat_transforms = (
         *(keep_reasoning("reasoning_content"), refuse_gifs, *USUAL_TRANSFORMS),
         # It refuses even a penalty of 0.
-        leaving_out("presence_penalty", "frequency_penalty"),
+        leave_out("presence_penalty", "frequency_penalty"),
     )
     tells_facts = False
     price_lists = ("x-ai",)

@@ -11,7 +11,7 @@ _SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_pen
 _EFFORT_WITHIN = {"responses": "reasoning", "messages": "output_config"}
 
 
-def leaving_out(*keys: str) -> Transform:
+def leave_out(*keys: str) -> Transform:
     def edit(body: Json, target: Target) -> Edit | None:
         if not (present := [key for key in keys if key in body]):
             return None
@@ -26,10 +26,10 @@ def sampling(body: Json, target: Target) -> Edit | None:
     reasons = target.profile.reasons_unasked if effort is None else effort != "none"
     if rule == "none" or (rule == "unless_reasoning" and reasons):
         return no_sampling(body, target)
-    return leaving_out("top_p")(body, target) if rule == "one" and "temperature" in body else None
+    return leave_out("top_p")(body, target) if rule == "one" and "temperature" in body else None
 
 
-no_sampling = leaving_out(*_SAMPLING)
+no_sampling = leave_out(*_SAMPLING)
 
 
 def effort(body: Json, target: Target) -> Edit | None:
