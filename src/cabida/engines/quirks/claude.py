@@ -25,7 +25,7 @@ _IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": 
 def sampling(body: Json, target: Target) -> Edit | None:
     newer = target.headers.get("anthropic-version", "") >= NO_SAMPLING_FROM
     thinks = (body.get("thinking") or {}).get("type") in ("enabled", "adaptive")
-    return (settings.no_sampling if newer or thinks else settings.sampling)(body, target)
+    return (settings.drop_sampling if newer or thinks else settings.sampling)(body, target)
 
 
 def thinking(body: Json, target: Target) -> Edit | None:

@@ -25,11 +25,11 @@ def sampling(body: Json, target: Target) -> Edit | None:
     rule, effort = target.profile.sampling, _read_effort(body, target)
     reasons = target.profile.reasons_unasked if effort is None else effort != "none"
     if rule == "none" or (rule == "unless_reasoning" and reasons):
-        return no_sampling(body, target)
+        return drop_sampling(body, target)
     return leave_out("top_p")(body, target) if rule == "one" and "temperature" in body else None
 
 
-no_sampling = leave_out(*_SAMPLING)
+drop_sampling = leave_out(*_SAMPLING)
 
 
 def effort(body: Json, target: Target) -> Edit | None:
