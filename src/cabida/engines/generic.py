@@ -40,7 +40,7 @@ PLACE_NAMES = {
 USUAL_TRANSFORMS = (
     developer_to_system,
     settings.effort,
-    settings.forced_tools,
+    settings.refuse_forced_tools,
     settings.stop_sequences,
 )
 """What a hosted Chat provider needs, unless it is OpenAI."""

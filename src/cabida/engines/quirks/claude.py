@@ -200,7 +200,7 @@ TRANSFORMS: tuple[Transform, ...] = (
     ),
     *(
         settings.effort,
-        settings.forced_tools,
+        settings.refuse_forced_tools,
         close_output_schema,
         close_strict_tools,
         media,

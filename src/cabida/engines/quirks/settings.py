@@ -52,7 +52,7 @@ def effort(body: Json, target: Target) -> Edit | None:
     return Edit(node, Change("settings", phrase))
 
 
-def forced_tools(body: Json, target: Target) -> Edit | None:
+def refuse_forced_tools(body: Json, target: Target) -> Edit | None:
     choice, thinking = body.get("tool_choice"), body.get("thinking")
     mode = choice.get("type") if isinstance(choice, dict) else choice
     # DeepSeek refuses it only while it thinks.
