@@ -41,7 +41,7 @@ USUAL_TRANSFORMS = (
     developer_to_system,
     settings.effort,
     settings.refuse_forced_tools,
-    settings.stop_sequences,
+    settings.refuse_stop_sequences,
 )
 """What a hosted Chat provider needs, unless it is OpenAI."""
 _OWN_IDS = call_ids(None)

@@ -57,7 +57,12 @@ class OpenAI(Engine):
     cap_field = "max_completion_tokens"
     takes_late_system = True
     min_output_caps: Mapping[Api, int] = {"responses": MIN_OUTPUT_CAP}
-    chat_transforms = (call_ids(".{1,40}"), keep_reasoning(), settings.stop_sequences, *_SETTINGS)
+    chat_transforms = (
+        call_ids(".{1,40}"),
+        keep_reasoning(),
+        settings.refuse_stop_sequences,
+        *_SETTINGS,
+    )
     tells_facts = False
     price_lists: tuple[str, ...] = ("openai",)
     bare_names: str | None = PLAIN_NAMES

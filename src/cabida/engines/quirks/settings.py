@@ -64,7 +64,7 @@ def refuse_forced_tools(body: Json, target: Target) -> Edit | None:
     return None
 
 
-def stop_sequences(body: Json, target: Target) -> Edit | None:
+def refuse_stop_sequences(body: Json, target: Target) -> Edit | None:
     if body.get("stop") and not target.profile.stop_sequences:
         raise Untranslatable("This model takes no stop sequences.")
     return None
