@@ -2,7 +2,7 @@ from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_TRANSFORMS, Engine
-from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, map_entries
@@ -34,7 +34,7 @@ class DeepSeek(Engine):
     structured_output = False
     chat_transforms = (
         *(
-            call_ids(".+"),
+            rewrite_call_ids(".+"),
             keep_reasoning("reasoning_content"),
             add_blank_reasoning,
             *USUAL_TRANSFORMS,

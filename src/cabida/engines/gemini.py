@@ -3,7 +3,7 @@ from urllib.parse import quote
 from cabida.core.change import Change
 from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
 from cabida.engines.generic import USUAL_TRANSFORMS, CountRequest, Engine, field
-from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import drop_echoed_fields
 from cabida.engines.quirks.settings import leave_out
@@ -41,7 +41,7 @@ class Gemini(Engine):
     key_env: str | None = "GEMINI_API_KEY"
     output_shares_window = False
     chat_transforms = (
-        *(sign_calls, call_ids(".+"), keep_reasoning("extra_content"), *USUAL_TRANSFORMS),
+        *(sign_calls, rewrite_call_ids(".+"), keep_reasoning("extra_content"), *USUAL_TRANSFORMS),
         # It refuses any field that it does not know, and a null in place of an object.
         drop_echoed_fields,
         leave_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),

@@ -15,7 +15,7 @@ from cabida.core.count import Count
 from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure, unreachable
 from cabida.engines.quirks import claude, settings
-from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import (
     drop_unissued_items,
@@ -44,7 +44,7 @@ USUAL_TRANSFORMS = (
     settings.refuse_stop_sequences,
 )
 """What a hosted Chat provider needs, unless it is OpenAI."""
-_OWN_IDS = call_ids(None)
+_OWN_IDS = rewrite_call_ids(None)
 # The counting route refuses fields that do not shape the prompt.
 COUNTED_BY_MESSAGES = (
     *("messages", "system", "tools", "tool_choice", "thinking"),

@@ -1,6 +1,6 @@
 from cabida.core.conversation import OutputFormat, Request
 from cabida.engines.generic import USUAL_TRANSFORMS, Engine
-from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import drop_echoed_fields
 from cabida.engines.quirks.transforms import Target
@@ -14,7 +14,7 @@ class Groq(Engine):
     structured_output = False
     rate_counts_output = True
     chat_transforms = (
-        call_ids(".+"),
+        rewrite_call_ids(".+"),
         keep_reasoning("reasoning"),
         drop_echoed_fields,
         *USUAL_TRANSFORMS,

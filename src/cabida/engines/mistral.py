@@ -2,7 +2,7 @@ from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_TRANSFORMS, Engine
-from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import system_only_first
 from cabida.engines.quirks.settings import leave_out
@@ -75,7 +75,7 @@ class Mistral(Engine):
     takes_stream_options = False
     chat_transforms = (
         *(
-            call_ids("[a-zA-Z0-9]{9}"),
+            rewrite_call_ids("[a-zA-Z0-9]{9}"),
             keep_reasoning(blocks=True),
             *USUAL_TRANSFORMS,
             system_only_first,

@@ -6,7 +6,7 @@ from cabida.core.change import Change
 from cabida.core.conversation import Api, Json, OutputFormat, Request
 from cabida.engines.generic import PLAIN_NAMES, CountRequest, Engine
 from cabida.engines.quirks import settings
-from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.claude import NOT_STRICT
 from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import drop_unissued_items, keep_reasoning
@@ -46,7 +46,12 @@ def raise_output_cap(body: Json, target: Target) -> Edit | None:
 
 
 _SETTINGS = (settings.effort, settings.sampling, loosen_strict_tools)
-_RESPONSES_TRANSFORMS = (call_ids(".{1,64}"), drop_unissued_items, raise_output_cap, *_SETTINGS)
+_RESPONSES_TRANSFORMS = (
+    rewrite_call_ids(".{1,64}"),
+    drop_unissued_items,
+    raise_output_cap,
+    *_SETTINGS,
+)
 
 
 class OpenAI(Engine):
@@ -58,7 +63,7 @@ class OpenAI(Engine):
     takes_late_system = True
     min_output_caps: Mapping[Api, int] = {"responses": MIN_OUTPUT_CAP}
     chat_transforms = (
-        call_ids(".{1,40}"),
+        rewrite_call_ids(".{1,40}"),
         keep_reasoning(),
         settings.refuse_stop_sequences,
         *_SETTINGS,

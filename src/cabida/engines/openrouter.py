@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.engines.generic import Engine
-from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.transforms import Target, Transform
 from cabida.wire.body_edits import Edit, map_entries, without
 from cabida.wire.signatures import DETAIL, RESOLD, UNSIGNED, resold_signature, signature_of
@@ -42,14 +42,14 @@ def _is_intact(detail: object) -> bool:
 
 
 # A signature names its call, so an id is not shortened.
-_SIGNING_TRANSFORMS = (call_ids(".+"), signatures, turn_off_compression)
+_SIGNING_TRANSFORMS = (rewrite_call_ids(".+"), signatures, turn_off_compression)
 
 
 class OpenRouter(Engine):
     name = "openrouter"
     base_url = "https://openrouter.ai/api/v1"
     key_env = "OPENROUTER_API_KEY"
-    chat_transforms = (call_ids(".{1,40}"), turn_off_compression)
+    chat_transforms = (rewrite_call_ids(".{1,40}"), turn_off_compression)
     price_lists = ("openrouter",)
     bare_names = r".*/.*"
     resells = True

@@ -13,7 +13,7 @@ from cabida.wire.responses.request import CALLS, RESULTS
 from cabida.wire.signatures import split_id
 
 
-def call_ids(pattern: str | None) -> Transform:
+def rewrite_call_ids(pattern: str | None) -> Transform:
     """An id that does not match, or that an earlier call had, becomes nine characters of a hash.
 
     With no pattern an id only loses the signature that we put in it.

@@ -8,7 +8,7 @@ from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.quirks import reasoning, schemas, settings
-from cabida.engines.quirks.calls import call_ids
+from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.transforms import Target, Transform
 from cabida.wire.body_edits import THINKING, Edit, content_blocks, find_marker, map_entries, without
 from cabida.wire.encoders import MOVED_SYSTEM, as_remark
@@ -192,7 +192,7 @@ def _decode_base64(data: str) -> bytes:
 
 TRANSFORMS: tuple[Transform, ...] = (
     *(
-        call_ids(r"[a-zA-Z0-9_-]+"),
+        rewrite_call_ids(r"[a-zA-Z0-9_-]+"),
         reasoning.drop_unsigned_thinking,
         late_system,
         thinking,
