@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.core.conversation import Request
-from cabida.fitting.history import History, Turn
+from cabida.fitting.history import History, HistoryTurn
 from cabida.fitting.message_cuts import Cut, cut_to, longest_in_latest
 from cabida.fitting.search import Search, Trial, least
 
@@ -70,7 +70,7 @@ def fit(request: Request, space: Space) -> Search:
     return False
 
 
-def ladder(turns: Sequence[Turn], room: int) -> list[Cut]:
+def ladder(turns: Sequence[HistoryTurn], room: int) -> list[Cut]:
     """Its last rung shortens every turn, and is the only one that moves as turns are added."""
     rungs: list[Cut] = []
     dropped = notes = saved = saved_before = 0

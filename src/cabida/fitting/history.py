@@ -30,7 +30,7 @@ OLD_INSTRUCTION = 300
 OPENING_MESSAGES = 6
 
 
-class Turn(Struct, frozen=True):
+class HistoryTurn(Struct, frozen=True):
     """An assistant's message with all that answers it. Turns are left out whole."""
 
     start: int
@@ -60,7 +60,7 @@ class History:
     def size(self, start: int, end: int) -> int:
         return sum(_estimate_sizes(message)[0] for message in self.messages[start:end])
 
-    def _measure_turn(self, start: int, end: int) -> Turn:
+    def _measure_turn(self, start: int, end: int) -> HistoryTurn:
         size = noted = 0
         instructs = pinned = False
         for message in self.messages[start:end]:
@@ -68,7 +68,7 @@ class History:
             size, noted = size + whole, noted + least
             instructs = instructs or message.role == "user"
             pinned = pinned or (message.role == "tool" and any(map(_loads_tool, message.content)))
-        return Turn(start, end, size, noted, instructs, pinned)
+        return HistoryTurn(start, end, size, noted, instructs, pinned)
 
 
 def _loads_tool(part: Part) -> bool:

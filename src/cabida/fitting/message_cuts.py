@@ -22,7 +22,7 @@ from cabida.fitting.history import (
     OLD_INSTRUCTION,
     SHORT,
     History,
-    Turn,
+    HistoryTurn,
     naming_for,
 )
 from cabida.fitting.search import Trial
@@ -115,7 +115,7 @@ def _find_spared(history: History, cut: Cut) -> set[int]:
     return spared
 
 
-def _collect_names(history: History, dropped: Sequence[Turn]) -> Iterator[str]:
+def _collect_names(history: History, dropped: Sequence[HistoryTurn]) -> Iterator[str]:
     """What calls used comes first, since the work has shown that it matters. Then the newest."""
     messages = (
         history.messages[dropped[0].start : dropped[-1].end][:-NAMING_MESSAGES:-1]
