@@ -75,7 +75,7 @@ def _loads_tool(part: Part) -> bool:
     return type(part) is Opaque and part.loads_tool is not None
 
 
-def naming_for(size: int) -> int:
+def naming_budget(size: int) -> int:
     """The tokens that a note may spend on names."""
     return min(max(size // 8, 24), 160)
 
@@ -122,7 +122,7 @@ def _estimate_sizes(message: Message) -> tuple[int, int]:
     if message.role == "user":
         noted = min(text, OLD_INSTRUCTION)
     elif message.role in ("assistant", "tool") and text > SHORT:
-        noted = min(text, NOTE + naming_for(text))
+        noted = min(text, NOTE + naming_budget(text))
     else:
         noted = text
     return FRAMING + text + other, FRAMING + noted + kept

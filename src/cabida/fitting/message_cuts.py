@@ -23,7 +23,7 @@ from cabida.fitting.history import (
     SHORT,
     History,
     HistoryTurn,
-    naming_for,
+    naming_budget,
 )
 from cabida.fitting.search import Trial
 
@@ -142,7 +142,7 @@ def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
         known = standing.difference(names[:ALWAYS_NAMED])
         error = notes.last_error(text) if message.role == "tool" else ""
         what = f"{len(text)} characters" + (f" and {media} attached" if media else "")
-        note = notes.note(what, notes.chosen(names, naming_for(size), known), error)
+        note = notes.note(what, notes.chosen(names, naming_budget(size), known), error)
         note = note if media or len(note) < len(text) else None
     calls = [part.arguments for part in parts if type(part) is ToolCall]
     arguments = tuple(notes.arguments_within(text, OLD_ARGUMENT_ENDS, SHORT) for text in calls)
