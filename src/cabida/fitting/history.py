@@ -17,7 +17,7 @@ from cabida.core.conversation import (
     ToolResult,
 )
 from cabida.core.origins import count_appended
-from cabida.fitting.notes import size_of
+from cabida.fitting.notes import estimate_size
 
 FRAMING = 8
 MEDIA = 1000
@@ -108,16 +108,16 @@ def _estimate_sizes(message: Message) -> tuple[int, int]:
     text = other = kept = 0
     for part in message.content:
         if type(part) is Text:
-            text += size_of(part.text)
+            text += estimate_size(part.text)
         elif type(part) is ToolCall:
-            size = size_of(part.arguments) + 2 * FRAMING
+            size = estimate_size(part.arguments) + 2 * FRAMING
             other, kept = other + size, kept + min(size, OLD_ARGUMENTS)
         elif type(part) is Reasoning:
-            other += size_of(part.text)
+            other += estimate_size(part.text)
         elif isinstance(part, Image | Attachment):
             text += MEDIA
         else:
-            size = size_of(getattr(part, "json", ""))
+            size = estimate_size(getattr(part, "json", ""))
             other, kept = other + size, kept + size
     if message.role == "user":
         noted = min(text, OLD_INSTRUCTION)

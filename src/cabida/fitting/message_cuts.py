@@ -133,7 +133,7 @@ def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
     """`standing` holds the names that earlier text has, and gains this message's."""
     parts = message.content
     text, media = joined_text(parts), _count_media(message)
-    size, note = notes.size_of(text), None
+    size, note = notes.estimate_size(text), None
     if message.role == "user":
         if media or size > OLD_INSTRUCTION:
             note = notes.ends_of(text, OLD_INSTRUCTION * 3, SHORT) + _note_lost_media(media)

@@ -25,7 +25,7 @@ _size = cache_sizes(Estimator(weights.LARGE))
 _names: Cache[int, tuple[str, ...]] = Cache(CACHED_TEXTS // 16)
 
 
-def size_of(text: str) -> int:
+def estimate_size(text: str) -> int:
     """An estimate that is the same on every turn and every machine, whatever the deployment."""
     return _size(text)[0]
 
