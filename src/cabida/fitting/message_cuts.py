@@ -56,7 +56,7 @@ def cut_to(history: History, cut: Cut) -> Trial:
     dropped, spared = history.turns[: cut.dropped], _find_spared(history, cut)
     noted_end = history.turns[cut.noted - 1].end if cut.noted else history.opening
     kept: dict[int, Rewrite | None] = dict.fromkeys(range(history.opening))
-    standing = {name for at in kept for name in notes.names_in(joined_text(messages[at].parts))}
+    standing = {name for at in kept for name in notes.find_names(joined_text(messages[at].parts))}
     names = notes.chosen(
         _collect_names(history, dropped), int(NAMES_OF_DROPPED * cut.room), standing
     )
@@ -126,7 +126,7 @@ def _collect_names(history: History, dropped: Sequence[HistoryTurn]) -> Iterator
         part.arguments for message in messages for part in message.parts if type(part) is ToolCall
     )
     seen = (joined_text(message.content) for message in messages)
-    return chain.from_iterable(notes.names_in(text)[:24] for text in chain(used, seen))
+    return chain.from_iterable(notes.find_names(text)[:24] for text in chain(used, seen))
 
 
 def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
@@ -138,7 +138,7 @@ def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
         if media or size > OLD_INSTRUCTION:
             note = notes.ends_of(text, OLD_INSTRUCTION * 3, SHORT) + _note_lost_media(media)
     elif media or size > SHORT:
-        names = notes.names_in(text)
+        names = notes.find_names(text)
         known = standing.difference(names[:ALWAYS_NAMED])
         error = notes.last_error(text) if message.role == "tool" else ""
         what = f"{len(text)} characters" + (f" and {media} attached" if media else "")
@@ -147,7 +147,7 @@ def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
     calls = [part.arguments for part in parts if type(part) is ToolCall]
     arguments = tuple(notes.arguments_within(text, OLD_ARGUMENT_ENDS, SHORT) for text in calls)
     for shown in (note or text, *(new or old for new, old in zip(arguments, calls, strict=True))):
-        standing.update(notes.names_in(shown))
+        standing.update(notes.find_names(shown))
     thought = any(type(part) is Reasoning for part in parts)
     if note is None and not thought and not any(arguments):
         return None

@@ -30,7 +30,7 @@ def estimate_size(text: str) -> int:
     return _size(text)[0]
 
 
-def names_in(text: str) -> tuple[str, ...]:
+def find_names(text: str) -> tuple[str, ...]:
     key = fingerprint(text)
     if (known := _names.get(key)) is not None:
         return known
@@ -69,7 +69,7 @@ def ends_of(text: str, keep: int, naming: int = 0) -> str:
     head, tail = text[: keep - keep // 3], text[len(text) - keep // 3 :]
     if len(text) < keep + 200:
         return text
-    names = chosen(names_in(text), naming, {*_WORD.findall(head), *_WORD.findall(tail)})
+    names = chosen(find_names(text), naming, {*_WORD.findall(head), *_WORD.findall(tail)})
     return f"{head}\n{note(f'{len(text) - keep} characters', names)}\n{tail}"
 
 
