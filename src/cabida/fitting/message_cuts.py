@@ -57,7 +57,7 @@ def cut_to(history: History, cut: Cut) -> Trial:
     noted_end = history.turns[cut.noted - 1].end if cut.noted else history.opening
     kept: dict[int, Rewrite | None] = dict.fromkeys(range(history.opening))
     standing = {name for at in kept for name in notes.find_names(joined_text(messages[at].parts))}
-    names = notes.chosen(
+    names = notes.choose_names(
         _collect_names(history, dropped), int(NAMES_OF_DROPPED * cut.room), standing
     )
     standing.update(names)
@@ -142,7 +142,7 @@ def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
         known = standing.difference(names[:ALWAYS_NAMED])
         error = notes.last_error(text) if message.role == "tool" else ""
         what = f"{len(text)} characters" + (f" and {media} attached" if media else "")
-        note = notes.note(what, notes.chosen(names, naming_budget(size), known), error)
+        note = notes.note(what, notes.choose_names(names, naming_budget(size), known), error)
         note = note if media or len(note) < len(text) else None
     calls = [part.arguments for part in parts if type(part) is ToolCall]
     arguments = tuple(notes.arguments_within(text, OLD_ARGUMENT_ENDS, SHORT) for text in calls)

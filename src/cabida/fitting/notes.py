@@ -42,7 +42,7 @@ def find_names(text: str) -> tuple[str, ...]:
     return _names.put(key, tuple(names[:MAX_NAMES]))
 
 
-def chosen(names: Iterable[str], tokens: int, standing: Set[str] = frozenset()) -> list[str]:
+def choose_names(names: Iterable[str], tokens: int, standing: Set[str] = frozenset()) -> list[str]:
     """As many as about so many tokens hold, leaving out those that stand elsewhere."""
     kept: dict[str, None] = {}
     for name in names:
@@ -69,7 +69,7 @@ def ends_of(text: str, keep: int, naming: int = 0) -> str:
     head, tail = text[: keep - keep // 3], text[len(text) - keep // 3 :]
     if len(text) < keep + 200:
         return text
-    names = chosen(find_names(text), naming, {*_WORD.findall(head), *_WORD.findall(tail)})
+    names = choose_names(find_names(text), naming, {*_WORD.findall(head), *_WORD.findall(tail)})
     return f"{head}\n{note(f'{len(text) - keep} characters', names)}\n{tail}"
 
 
