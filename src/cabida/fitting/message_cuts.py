@@ -136,7 +136,7 @@ def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
     size, note = notes.estimate_size(text), None
     if message.role == "user":
         if media or size > OLD_INSTRUCTION:
-            note = notes.ends_of(text, OLD_INSTRUCTION * 3, SHORT) + _note_lost_media(media)
+            note = notes.keep_ends(text, OLD_INSTRUCTION * 3, SHORT) + _note_lost_media(media)
     elif media or size > SHORT:
         names = notes.find_names(text)
         known = standing.difference(names[:ALWAYS_NAMED])
@@ -168,7 +168,7 @@ def _clip(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
     parts = message.content
     text, media, naming = joined_text(parts), _count_media(message), min(keep // 32, 200)
     room_for = min(media, keep // (MEDIA * CHARACTERS_PER_TOKEN))
-    ends = notes.ends_of(text, keep, naming) + _note_lost_media(media - room_for)
+    ends = notes.keep_ends(text, keep, naming) + _note_lost_media(media - room_for)
     calls = [part.arguments for part in parts if type(part) is ToolCall]
     arguments = tuple(notes.arguments_within(text, keep, naming) for text in calls)
     # A signed thought cannot be changed, and the turn that it opens is refused without it.

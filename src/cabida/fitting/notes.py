@@ -64,7 +64,7 @@ def last_error(text: str) -> str:
     return str(errors[-1]).strip()[:160] if errors else ""
 
 
-def ends_of(text: str, keep: int, naming: int = 0) -> str:
+def keep_ends(text: str, keep: int, naming: int = 0) -> str:
     """Keep both ends, since a log's cause and a document's subject sit there."""
     head, tail = text[: keep - keep // 3], text[len(text) - keep // 3 :]
     if len(text) < keep + 200:
@@ -78,7 +78,7 @@ def arguments_within(arguments: str, keep: int, naming: int = 0) -> str | None:
 
     def within(value: Any) -> Any:
         if isinstance(value, str):
-            return ends_of(value, keep, naming)
+            return keep_ends(value, keep, naming)
         if not isinstance(value, list | dict):
             return value
         items = list(value.items()) if isinstance(value, dict) else list(enumerate(value))
@@ -96,5 +96,5 @@ def arguments_within(arguments: str, keep: int, naming: int = 0) -> str | None:
     try:
         shorter = dumps(within(loads(arguments))).decode()
     except (InvalidRequest, RecursionError):
-        shorter = ends_of(arguments, keep, naming)
+        shorter = keep_ends(arguments, keep, naming)
     return shorter if len(shorter) < len(arguments) - 100 else None
