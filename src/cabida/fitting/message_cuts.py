@@ -145,7 +145,7 @@ def _shorten_to_note(message: Message, standing: set[str]) -> Rewrite | None:
         note = notes.note(what, notes.choose_names(names, naming_budget(size), known), error)
         note = note if media or len(note) < len(text) else None
     calls = [part.arguments for part in parts if type(part) is ToolCall]
-    arguments = tuple(notes.arguments_within(text, OLD_ARGUMENT_ENDS, SHORT) for text in calls)
+    arguments = tuple(notes.shorten_arguments(text, OLD_ARGUMENT_ENDS, SHORT) for text in calls)
     for shown in (note or text, *(new or old for new, old in zip(arguments, calls, strict=True))):
         standing.update(notes.find_names(shown))
     thought = any(type(part) is Reasoning for part in parts)
@@ -170,7 +170,7 @@ def _clip(message: Message, keep: int, change: Rewrite) -> Rewrite | None:
     room_for = min(media, keep // (MEDIA * CHARACTERS_PER_TOKEN))
     ends = notes.keep_ends(text, keep, naming) + _note_lost_media(media - room_for)
     calls = [part.arguments for part in parts if type(part) is ToolCall]
-    arguments = tuple(notes.arguments_within(text, keep, naming) for text in calls)
+    arguments = tuple(notes.shorten_arguments(text, keep, naming) for text in calls)
     # A signed thought cannot be changed, and the turn that it opens is refused without it.
     rambles = any(type(p) is Reasoning and len(p.text) > keep and not p.signature for p in parts)
     if ends == text and not rambles and not any(arguments):

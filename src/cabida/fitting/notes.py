@@ -73,7 +73,7 @@ def keep_ends(text: str, keep: int, naming: int = 0) -> str:
     return f"{head}\n{note(f'{len(text) - keep} characters', names)}\n{tail}"
 
 
-def arguments_within(arguments: str, keep: int, naming: int = 0) -> str | None:
+def shorten_arguments(arguments: str, keep: int, naming: int = 0) -> str | None:
     """A call's arguments with the ends of each long value, still JSON. None if none is long."""
 
     def within(value: Any) -> Any:
