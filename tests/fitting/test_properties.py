@@ -10,7 +10,7 @@ from cabida import RequestRejected
 from cabida.core.conversation import Text, ToolCall, ToolResult
 from cabida.fitting.cuts import ladder
 from cabida.fitting.history import History
-from cabida.fitting.search import least
+from cabida.fitting.search import find_least
 from cabida.wire.codecs import parse_request
 from cabida.wire.translation import translate
 from tests.support.replies import saying
@@ -99,7 +99,7 @@ def test_a_longer_history_has_the_same_cuts_and_more(messages, length, room):
 
 @given(st.integers(1, 40), st.integers(0, 41), st.integers(-2, 45))
 def test_the_search_finds_the_first_that_fits_from_any_guess(steps, first, guess):
-    search, fitted, tried = least(steps, int, guess), [None], []
+    search, fitted, tried = find_least(steps, int, guess), [None], []
     with pytest.raises(StopIteration) as ended:
         tried.append(next(search))
         while True:

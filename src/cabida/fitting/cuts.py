@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from cabida.core.conversation import Request
 from cabida.fitting.history import History, HistoryTurn
 from cabida.fitting.message_cuts import Cut, cut_to, longest_in_latest
-from cabida.fitting.search import Search, Trial, least
+from cabida.fitting.search import Search, Trial, find_least
 
 # Shares of the room that the history has.
 STEP = 0.4
@@ -57,7 +57,7 @@ def fit(request: Request, space: Space) -> Search:
     for rungs in ladders:
         guess = next((at for at, rung in enumerate(rungs) if rung.saved >= excess), len(rungs))
         if history.turns and (
-            yield from least(len(rungs), partial(_cut_at_rung, history, rungs), guess)
+            yield from find_least(len(rungs), partial(_cut_at_rung, history, rungs), guess)
         ):
             return True
     longest, keeps = longest_in_latest(history), [MIN_ENDS]
@@ -65,7 +65,11 @@ def fit(request: Request, space: Space) -> Search:
         keeps.insert(0, keep)
     for rungs in ladders:
         clipped = [replace(rungs[-1], ends=keep) for keep in keeps]
-        if (yield from least(len(keeps), partial(_cut_at_rung, history, clipped), len(keeps) - 1)):
+        if (
+            yield from find_least(
+                len(keeps), partial(_cut_at_rung, history, clipped), len(keeps) - 1
+            )
+        ):
             return True
     return False
 

@@ -24,7 +24,7 @@ class Trial(Struct, frozen=True, kw_only=True):
 Search: TypeAlias = Generator[Trial, bool, bool]
 
 
-def least(steps: int, trial: Callable[[int], Trial], guess: int) -> Search:
+def find_least(steps: int, trial: Callable[[int], Trial], guess: int) -> Search:
     """The first that fits of `steps` ever smaller trials. A good guess is confirmed in two."""
     too_large, fitting, stride = -1, steps, 1
     at = min(max(guess, 0), steps - 1)
