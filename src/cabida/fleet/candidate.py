@@ -11,7 +11,7 @@ from cabida.core.failure import UpstreamFailed
 from cabida.core.refusal import final_error
 from cabida.core.verdict import Cause, Verdict
 from cabida.engines.quirks.transforms import Target
-from cabida.fleet.cooldown import Cooling
+from cabida.fleet.cooldown import Cooldown
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.store.limits import Scope
@@ -33,7 +33,7 @@ class Candidate(Struct, frozen=True):
     error: CabidaError | None = None
     """Why it could not be counted."""
     fit: Fit | None = None
-    cooling: Cooling | None = None
+    cooling: Cooldown | None = None
 
     @property
     def output_cap(self) -> int | None:

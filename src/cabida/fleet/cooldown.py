@@ -16,7 +16,7 @@ _LASTING: tuple[FailureKind, ...] = ("quota", "authentication", "not_found")
 _ABOUT_THE_REQUEST: tuple[FailureKind, ...] = ("overflow", "too_large_for_rate", "caller")
 
 
-class Cooling(Struct, frozen=True):
+class Cooldown(Struct, frozen=True):
     kind: FailureKind
     until: float
     binding: bool
@@ -35,10 +35,10 @@ class Cooling(Struct, frozen=True):
         return f"it is cooling down for {self.seconds_left:.0f} s ({cause})"
 
 
-read_cooling = msgpack.Decoder(Cooling).decode
+read_cooling = msgpack.Decoder(Cooldown).decode
 
 
-def cooling_after(failure: Failure, earlier_failures: int, owner: str) -> Cooling | None:
+def cooling_after(failure: Failure, earlier_failures: int, owner: str) -> Cooldown | None:
     if failure.kind in _ABOUT_THE_REQUEST:
         return None
     backoff = FIRST_SECONDS * 2 ** min(earlier_failures, 10)
@@ -47,4 +47,4 @@ def cooling_after(failure: Failure, earlier_failures: int, owner: str) -> Coolin
         seconds = min(max(failure.retry_after, 0.001), MAX_RETRY_AFTER)
     general = failure.status in _NO_REQUESTS_DOING or failure.code == NO_CONNECTION
     only_for = None if general and not failure.quoted else owner or None
-    return Cooling(failure.kind, time.time() + seconds, failure.retry_after is not None, only_for)
+    return Cooldown(failure.kind, time.time() + seconds, failure.retry_after is not None, only_for)

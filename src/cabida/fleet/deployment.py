@@ -19,7 +19,7 @@ from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, unreachable
 from cabida.engines import ENGINES
 from cabida.fleet import counters
-from cabida.fleet.cooldown import Cooling, read_cooling
+from cabida.fleet.cooldown import Cooldown, read_cooling
 from cabida.fleet.endpoints import connect
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.observations import FRESH_SECONDS, Observations
@@ -187,7 +187,7 @@ class Deployment:
             raise UpstreamFailed(failure)
         return snapshot
 
-    async def observe(self, evidence: Evidence) -> Cooling | None:
+    async def observe(self, evidence: Evidence) -> Cooldown | None:
         """Learn from an attempt, and say whether the deployment is now to cool down."""
         if evidence.scope.kind == "probe":
             return None
@@ -267,7 +267,7 @@ class Deployment:
 
 async def read_coolings(
     deployments: Sequence[Deployment], key_name: str | None = None
-) -> list[Cooling | None]:
+) -> list[Cooldown | None]:
     """Read each deployment's cooldown: one that holds for this key or, given none, for any."""
     names = [deployment.observations.cooling_note for deployment in deployments]
     stored = await deployments[0].observations.state.notes(names) if names else []

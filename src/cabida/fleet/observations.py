@@ -15,7 +15,7 @@ from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure
 from cabida.counting.drift import SAMPLES, Drift, Sample
 from cabida.engines.generic import Facts
-from cabida.fleet.cooldown import LONGEST_UNTRIED, Cooling, cooling_after, read_cooling
+from cabida.fleet.cooldown import LONGEST_UNTRIED, Cooldown, cooling_after, read_cooling
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.learned_limits import LearnedLimits
 from cabida.fleet.snapshot import Snapshot
@@ -89,7 +89,7 @@ class Observations:
         self._facts = facts
         self._snapshots.clear()
 
-    async def learn(self, evidence: Evidence) -> Cooling | None:
+    async def learn(self, evidence: Evidence) -> Cooldown | None:
         """Learn from an attempt, and say whether the deployment is now to cool down."""
         scope, failure = evidence.scope, evidence.failure
         if evidence.tested and (sample := evidence.sample):
@@ -165,7 +165,7 @@ class Observations:
         self._snapshots.clear()
         asyncio.get_running_loop().run_in_executor(None, write_quietly)
 
-    async def _cool(self, failure: Failure, key_name: str) -> Cooling | None:
+    async def _cool(self, failure: Failure, key_name: str) -> Cooldown | None:
         cooling = cooling_after(failure, self._failures_in_a_row, key_name)
         if cooling is None:
             return None
