@@ -35,7 +35,7 @@ class Cooldown(Struct, frozen=True):
         return f"it is cooling down for {self.seconds_left:.0f} s ({cause})"
 
 
-read_cooling = msgpack.Decoder(Cooldown).decode
+decode_cooldown = msgpack.Decoder(Cooldown).decode
 
 
 def cooling_after(failure: Failure, earlier_failures: int, owner: str) -> Cooldown | None:

@@ -19,7 +19,7 @@ from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, unreachable
 from cabida.engines import ENGINES
 from cabida.fleet import counters
-from cabida.fleet.cooldown import Cooldown, read_cooling
+from cabida.fleet.cooldown import Cooldown, decode_cooldown
 from cabida.fleet.endpoints import connect
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.observations import FRESH_SECONDS, Observations
@@ -271,7 +271,7 @@ async def read_coolings(
     """Read each deployment's cooldown: one that holds for this key or, given none, for any."""
     names = [deployment.observations.cooling_note for deployment in deployments]
     stored = await deployments[0].observations.state.notes(names) if names else []
-    found = [read_cooling(value) if value else None for value in stored]
+    found = [decode_cooldown(value) if value else None for value in stored]
     if key_name is None or not any(found):
         return found
     return [c if c and c.only_for in (None, key_name) else None for c in found]

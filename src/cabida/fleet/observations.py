@@ -15,7 +15,7 @@ from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure
 from cabida.counting.drift import SAMPLES, Drift, Sample
 from cabida.engines.generic import Facts
-from cabida.fleet.cooldown import LONGEST_UNTRIED, Cooldown, cooling_after, read_cooling
+from cabida.fleet.cooldown import LONGEST_UNTRIED, Cooldown, cooling_after, decode_cooldown
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.learned_limits import LearnedLimits
 from cabida.fleet.snapshot import Snapshot
@@ -170,7 +170,11 @@ class Observations:
         if cooling is None:
             return None
         (stored,) = await self.state.notes([self.cooling_note])
-        if cooling.only_for and stored and (current := read_cooling(stored)).only_for != key_name:
+        if (
+            cooling.only_for
+            and stored
+            and (current := decode_cooldown(stored)).only_for != key_name
+        ):
             if current.only_for is None:
                 return current
             # A second key has met it, so it is no one request's doing.
