@@ -38,7 +38,7 @@ class Cooldown(Struct, frozen=True):
 decode_cooldown = msgpack.Decoder(Cooldown).decode
 
 
-def cooling_after(failure: Failure, earlier_failures: int, owner: str) -> Cooldown | None:
+def cooldown_after(failure: Failure, earlier_failures: int, owner: str) -> Cooldown | None:
     if failure.kind in _ABOUT_THE_REQUEST:
         return None
     backoff = FIRST_SECONDS * 2 ** min(earlier_failures, 10)

@@ -15,7 +15,7 @@ from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure
 from cabida.counting.drift import SAMPLES, Drift, Sample
 from cabida.engines.generic import Facts
-from cabida.fleet.cooldown import LONGEST_UNTRIED, Cooldown, cooling_after, decode_cooldown
+from cabida.fleet.cooldown import LONGEST_UNTRIED, Cooldown, cooldown_after, decode_cooldown
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.learned_limits import LearnedLimits
 from cabida.fleet.snapshot import Snapshot
@@ -166,7 +166,7 @@ class Observations:
         asyncio.get_running_loop().run_in_executor(None, write_quietly)
 
     async def _cool(self, failure: Failure, key_name: str) -> Cooldown | None:
-        cooling = cooling_after(failure, self._failures_in_a_row, key_name)
+        cooling = cooldown_after(failure, self._failures_in_a_row, key_name)
         if cooling is None:
             return None
         (stored,) = await self.state.notes([self.cooling_note])
@@ -179,7 +179,7 @@ class Observations:
                 return current
             # A second key has met it, so it is no one request's doing.
             self._failures_in_a_row = 0
-            cooling = cooling_after(failure, 0, "") or cooling
+            cooling = cooldown_after(failure, 0, "") or cooling
         self._failures_in_a_row += 1
         seconds = min(max(cooling.seconds_left, 0.001), LONGEST_UNTRIED)
         await self.state.note(self.cooling_note, msgpack.encode(cooling), seconds)
