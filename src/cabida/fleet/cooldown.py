@@ -9,7 +9,7 @@ from cabida.core.failure import NO_CONNECTION, Failure, FailureKind
 FIRST_SECONDS = 2
 MAX_SECONDS = 60
 MAX_RETRY_AFTER = 24 * 3600
-LONGEST_UNTRIED = 300
+MAX_UNTRIED = 300
 """However long a wait was asked for, one request then goes to see if it still holds."""
 _NO_REQUESTS_DOING = (401, 429, 502, 503, 529)
 _LASTING: tuple[FailureKind, ...] = ("quota", "authentication", "not_found")

@@ -15,7 +15,7 @@ from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure
 from cabida.counting.drift import SAMPLES, Drift, Sample
 from cabida.engines.generic import Facts
-from cabida.fleet.cooldown import LONGEST_UNTRIED, Cooldown, cooldown_after, decode_cooldown
+from cabida.fleet.cooldown import MAX_UNTRIED, Cooldown, cooldown_after, decode_cooldown
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.learned_limits import LearnedLimits
 from cabida.fleet.snapshot import Snapshot
@@ -181,7 +181,7 @@ class Observations:
             self._failures_in_a_row = 0
             cooling = cooldown_after(failure, 0, "") or cooling
         self._failures_in_a_row += 1
-        seconds = min(max(cooling.seconds_left, 0.001), LONGEST_UNTRIED)
+        seconds = min(max(cooling.seconds_left, 0.001), MAX_UNTRIED)
         await self.state.note(self.cooling_note, msgpack.encode(cooling), seconds)
         return cooling
 
