@@ -265,7 +265,7 @@ class Deployment:
         return None
 
 
-async def read_coolings(
+async def read_cooldowns(
     deployments: Sequence[Deployment], key_name: str | None = None
 ) -> list[Cooldown | None]:
     """Read each deployment's cooldown: one that holds for this key or, given none, for any."""

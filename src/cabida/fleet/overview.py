@@ -11,7 +11,7 @@ from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError
 from cabida.core.money import Price
 from cabida.core.windows import KINDS, Figure
-from cabida.fleet.deployment import NO_KEY, Deployment, read_coolings
+from cabida.fleet.deployment import NO_KEY, Deployment, read_cooldowns
 from cabida.fleet.learned_limits import lapses_at
 from cabida.fleet.routes import Fleet
 from cabida.store.limits import Scope
@@ -60,7 +60,7 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         await deployment.refreshed(offline=offline)
     except CabidaError as error:
         problems.append(f"{deployment.name} gave no window: {error.message}")
-    (cooling,) = await read_coolings([deployment])
+    (cooling,) = await read_cooldowns([deployment])
     snapshot = deployment.observations.snapshot(scope)
     envelope, figures = snapshot.envelope, snapshot.windows.known
     real, silent_at = deployment.settings.real_context_window, deployment.silent_at

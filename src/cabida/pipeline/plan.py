@@ -10,7 +10,7 @@ from cabida.core.admission import admit_lowered, is_blanket
 from cabida.core.conversation import Request
 from cabida.core.routing import OVERFLOW_CAUSES, Standing, rank
 from cabida.fleet.candidate import Candidate
-from cabida.fleet.deployment import Deployment, read_coolings
+from cabida.fleet.deployment import Deployment, read_cooldowns
 from cabida.pipeline.job import Job, Ranking, Round
 from cabida.pipeline.measure import Counted, measure
 
@@ -57,7 +57,9 @@ async def rank_candidates(
     if len(errors := [c.error for c in unfitted if c.error]) == len(unfitted):
         # An outage outranks a refusal, since the deployment that is down might have served.
         raise max(errors, key=lambda error: error.status)
-    coolings = [] if job.call.offline else await read_coolings(round.deployments, job.call.key_name)
+    coolings = (
+        [] if job.call.offline else await read_cooldowns(round.deployments, job.call.key_name)
+    )
     if any(coolings):
         candidates = [replace(c, cooling=k) for c, k in zip(candidates, coolings, strict=True)]
     passed_over = False

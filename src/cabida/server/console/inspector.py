@@ -7,7 +7,7 @@ from aiohttp import web
 from cabida.background import offload
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.core.verdict import Plan, Verdict
-from cabida.fleet.deployment import Deployment, read_coolings
+from cabida.fleet.deployment import Deployment, read_cooldowns
 from cabida.fleet.overview import glance
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
@@ -52,7 +52,7 @@ async def inspector_page(request: web.Request) -> web.Response:
             problem = error
         others = await _plan_alternatives(pipeline, pasted, route)
     judged = list(route.deployments) if route and plan else []
-    coolings = await read_coolings(judged, "")
+    coolings = await read_cooldowns(judged, "")
     return await render_ledger_page(
         request,
         "inspector.html",
