@@ -27,7 +27,7 @@ _LIMITS = {
 _LIVE = ("the engine", "the model's metadata")
 
 
-async def glance(deployments: Sequence[Deployment], patience: float) -> None:
+async def refresh_facts(deployments: Sequence[Deployment], patience: float) -> None:
     """Have the operator's own servers say what they serve now. No model is loaded by it."""
 
     async def ask(deployment: Deployment) -> None:

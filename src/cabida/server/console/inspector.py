@@ -8,7 +8,7 @@ from cabida.background import offload
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.core.verdict import Plan, Verdict
 from cabida.fleet.deployment import Deployment, read_cooldowns
-from cabida.fleet.overview import glance
+from cabida.fleet.overview import refresh_facts
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.intake import read_request
@@ -44,7 +44,7 @@ async def inspector_page(request: web.Request) -> web.Response:
         model = str(form.get("model", "")).strip()
         ask = "ask" in form
         pasted = body.encode(errors="replace")
-        await glance(list(pipeline.fleet.deployments.values()), MAX_REFRESH_SECONDS)
+        await refresh_facts(list(pipeline.fleet.deployments.values()), MAX_REFRESH_SECONDS)
         try:
             route = await _resolve_route(pipeline, pasted, model)
             plan = await pipeline.plan(Call(body=pasted, route=route, offline=not ask))

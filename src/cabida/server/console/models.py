@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from cabida.fleet.deployment import Deployment
-from cabida.fleet.overview import describe, glance
+from cabida.fleet.overview import describe, refresh_facts
 from cabida.fleet.routes import Fleet
 from cabida.insights.drift import accuracy
 from cabida.insights.health import add_health
@@ -32,7 +32,7 @@ async def models_page(request: web.Request) -> web.Response:
     deployments = list_deployments(pipeline.fleet)
     ledger = pipeline.ledger
     # An engine that is slow must not hold the page up: its last word is shown, with its age.
-    await glance(deployments, MAX_REFRESH_SECONDS)
+    await refresh_facts(deployments, MAX_REFRESH_SECONDS)
     described = await describe(pipeline.fleet, deployments, offline=True)
     since, described = await asyncio.to_thread(add_health, ledger, described)
     accuracies = await asyncio.to_thread(lambda: [accuracy(ledger, d.name) for d in deployments])
