@@ -23,7 +23,7 @@ from cabida.fleet.cooldown import Cooldown, decode_cooldown
 from cabida.fleet.endpoints import connect
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.observations import FRESH_SECONDS, Observations
-from cabida.fleet.snapshot import Snapshot, survey
+from cabida.fleet.snapshot import Snapshot, build_snapshot
 from cabida.store.ledger import Ledger
 from cabida.store.limits import Scope
 from cabida.store.state import State
@@ -80,7 +80,7 @@ class Deployment:
         self.queue = asyncio.Lock()
         """Held by the first request in line for a shared window."""
         self._config, self._connections, self._headers = config, services.connections, headers
-        surveyed = partial(survey, name, settings, config)
+        surveyed = partial(build_snapshot, name, settings, config)
         self.observations = Observations(self.setup, surveyed, services.state, services.ledger)
         self._recalled = False
         self._asking: asyncio.Task[Failure | None] | None = None

@@ -41,7 +41,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     engine_drift: Widening | None = None
 
 
-def survey(
+def build_snapshot(
     name: str, settings: DeploymentSettings, config: Config, facts: Facts, limits: Mapping[str, int]
 ) -> Snapshot:
     """`limits` are those that refusals have taught: `window`, `input` and `rate`."""

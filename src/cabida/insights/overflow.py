@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cabida.config.schema import Config
 from cabida.core.count import COMPONENTS
 from cabida.engines.generic import Facts
-from cabida.fleet.snapshot import survey
+from cabida.fleet.snapshot import build_snapshot
 from cabida.insights.phrases import get_verdict
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
@@ -31,7 +31,7 @@ def input_limits(ledger: Ledger, config: Config) -> dict[str, int]:
         latest = next(iter(ledger.newest(requests.c.deployment == name, limit=1)), None)
         verdict = get_verdict(latest) if latest else None
         facts = Facts(served_window=verdict.window if verdict else None)
-        limit = survey(name, settings, config, facts, {}).envelope.usable_input()
+        limit = build_snapshot(name, settings, config, facts, {}).envelope.usable_input()
         if limit and not (latest and latest.api == "embeddings"):
             limits[name] = limit
     return limits

@@ -9,7 +9,7 @@ from cabida.config.schema import WindowSetting
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
 from cabida.fleet.deployment import Deployment
-from cabida.fleet.snapshot import survey
+from cabida.fleet.snapshot import build_snapshot
 from cabida.pipeline.runner import Pipeline
 from cabida.probe.posterior import KEPT_SHARE
 from cabida.probe.report import EVIDENCE, ProbeReport
@@ -48,7 +48,7 @@ def propose_change(
     edit = prepare_edit(file_to_change(pipeline, deployment), settings)
     name = deployment.name
     column = requests.c
-    changed = survey(
+    changed = build_snapshot(
         name, edit.config.deployments[name], edit.config, deployment.snapshot.facts, {}
     )
     recent = pipeline.ledger.newest(
