@@ -13,7 +13,7 @@ from cabida.core.reply import Usage
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Exchange
 from cabida.fleet.snapshot import Snapshot
-from cabida.fleet.usage import LONGEST_OUTPUT, Asked, billed
+from cabida.fleet.usage import LONGEST_OUTPUT, Allowance, billed
 from cabida.wire import charges
 
 UNBEGUN_SECONDS = 0.05
@@ -55,7 +55,7 @@ def max_cost(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: i
     return max([cost(snapshot, engine, usage) or 0 for usage in usages])
 
 
-def _find_allowance(candidate: Candidate, size: int) -> Asked:
+def _find_allowance(candidate: Candidate, size: int) -> Allowance:
     verdict, envelope = candidate.verdict, candidate.snapshot.envelope
     bound = verdict.upper_bound or 0
     output = candidate.output_cap or envelope.output_room(bound) or LONGEST_OUTPUT
@@ -63,7 +63,7 @@ def _find_allowance(candidate: Candidate, size: int) -> Asked:
         0 if candidate.request.inputs else max(0, output) * candidate.request.conversation.choices
     )
     counted = verdict.input_tokens or 0
-    return Asked(counted, bound, output, size, candidate.is_plain_text, envelope.window)
+    return Allowance(counted, bound, output, size, candidate.is_plain_text, envelope.window)
 
 
 def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:

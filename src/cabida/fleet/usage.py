@@ -15,7 +15,7 @@ MAX_ROUNDS = 16
 MAX_SEARCHES = 256
 
 
-class Asked(Struct, frozen=True):
+class Allowance(Struct, frozen=True):
     """What a request allows."""
 
     counted: int
@@ -29,7 +29,7 @@ class Asked(Struct, frozen=True):
     window: int | None
 
 
-def billed(usage: Usage | None, asked: Asked, written: int, completed: bool) -> Usage:
+def billed(usage: Usage | None, asked: Allowance, written: int, completed: bool) -> Usage:
     """Our own count stands in for a missing figure, and the reserve for an impossible one."""
     usage = usage or Usage()
     output = usage.output_tokens
@@ -44,7 +44,7 @@ def billed(usage: Usage | None, asked: Asked, written: int, completed: bool) -> 
     return usage if usual and usage.charges == NO_CHARGES else _clamp_usage(usage, asked, written)
 
 
-def _clamp_usage(usage: Usage, asked: Asked, written: int) -> Usage:
+def _clamp_usage(usage: Usage, asked: Allowance, written: int) -> Usage:
     charges, rounds = usage.charges, 1 if asked.plain and not usage.charges.steps else MAX_ROUNDS
     text = max(asked.size, 2 * asked.bound) + HIDDEN_TOKENS
     most_given = rounds * (text if asked.plain else max(text, asked.window or MAX_WINDOW))
