@@ -13,7 +13,7 @@ from cabida.core.reply import Usage
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Exchange
 from cabida.fleet.snapshot import Snapshot
-from cabida.fleet.usage import LONGEST_OUTPUT, Allowance, billed
+from cabida.fleet.usage import LONGEST_OUTPUT, Allowance, billable_usage
 from cabida.wire import charges
 
 UNBEGUN_SECONDS = 0.05
@@ -37,7 +37,7 @@ def charge(exchange: Exchange, *, budgeted: bool) -> Bill | None:
     if failure and failure.kind != "timeout" and received.begun_at is None:
         return None
     allowance, reported = _find_allowance(candidate, exchange.request_bytes), exchange.usage
-    usage = billed(reported, allowance, received.output_bytes, exchange.completed)
+    usage = billable_usage(reported, allowance, received.output_bytes, exchange.completed)
     if budgeted and not (exchange.completed or (received.reply.stop_reason and reported)):
         # No usage came, and a budget must not be escaped by hanging up.
         if received.begun_at is not None:

@@ -29,7 +29,7 @@ class Allowance(Struct, frozen=True):
     window: int | None
 
 
-def billed(usage: Usage | None, asked: Allowance, written: int, completed: bool) -> Usage:
+def billable_usage(usage: Usage | None, asked: Allowance, written: int, completed: bool) -> Usage:
     """Our own count stands in for a missing figure, and the reserve for an impossible one."""
     usage = usage or Usage()
     output = usage.output_tokens
