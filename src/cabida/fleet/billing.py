@@ -13,7 +13,7 @@ from cabida.core.reply import Usage
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Exchange
 from cabida.fleet.snapshot import Snapshot
-from cabida.fleet.usage import LONGEST_OUTPUT, Allowance, billable_usage
+from cabida.fleet.usage import MAX_OUTPUT, Allowance, billable_usage
 from cabida.wire import charges
 
 UNBEGUN_SECONDS = 0.05
@@ -58,7 +58,7 @@ def max_cost(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: i
 def _find_allowance(candidate: Candidate, size: int) -> Allowance:
     verdict, envelope = candidate.verdict, candidate.snapshot.envelope
     bound = verdict.upper_bound or 0
-    output = candidate.output_cap or envelope.output_room(bound) or LONGEST_OUTPUT
+    output = candidate.output_cap or envelope.output_room(bound) or MAX_OUTPUT
     output = (
         0 if candidate.request.inputs else max(0, output) * candidate.request.conversation.choices
     )

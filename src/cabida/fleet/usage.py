@@ -8,7 +8,7 @@ from cabida.core.reply import NO_CHARGES, Charges, ModelRun, Usage
 BYTES_PER_TOKEN = 3
 HIDDEN_TOKENS = 16_384
 """The most that a provider is taken to add to a prompt."""
-LONGEST_OUTPUT = 131_072
+MAX_OUTPUT = 131_072
 MAX_WINDOW = 2**21
 MAX_ROUNDS = 16
 """Of a provider's own tools, each of which reads the prompt and writes again."""
@@ -49,7 +49,7 @@ def _clamp_usage(usage: Usage, asked: Allowance, written: int) -> Usage:
     text = max(asked.size, 2 * asked.bound) + HIDDEN_TOKENS
     most_given = rounds * (text if asked.plain else max(text, asked.window or MAX_WINDOW))
     # Some providers reason outside the cap, and a server that ignores it shows as much.
-    reasoned = usage.reasoning_tokens if 0 <= usage.reasoning_tokens <= LONGEST_OUTPUT else 0
+    reasoned = usage.reasoning_tokens if 0 <= usage.reasoning_tokens <= MAX_OUTPUT else 0
     most_output = rounds * max(asked.output, written) + reasoned
 
     def clamp(usage: Usage, charges: Charges) -> Usage:
