@@ -48,7 +48,7 @@ async def template_counter(
     return await once(recipe, lambda: to_thread(build))
 
 
-def reconstruction_for(counter: "HostedCounter", engine: Engine) -> "CtokCounter | None":
+def ctok_counter_for(counter: "HostedCounter", engine: Engine) -> "CtokCounter | None":
     from cabida.tokenizers.ctok_counter import CtokCounter, is_installed
 
     # A local model may answer to Claude's name, for an agent's sake.

@@ -205,7 +205,7 @@ class Deployment:
                     counter = await counters.template_counter(*recipe)
                 else:
                     counter = await counters.estimating_counter(*recipe, download=not offline)
-                    self.reconstruction = counters.reconstruction_for(counter, self.engine)
+                    self.reconstruction = counters.ctok_counter_for(counter, self.engine)
                     self.lacks = counter.lacks
             except CabidaError as error:
                 # Every caller gets an error of its own, since each is stamped with a request's id.
