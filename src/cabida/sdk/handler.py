@@ -24,7 +24,7 @@ from cabida.pipeline.call import Sink
 Replying: TypeAlias = StreamIterator[HttpReply | None]
 
 
-def operation_of(request: httpx2.Request) -> Operation | None:
+def find_operation(request: httpx2.Request) -> Operation | None:
     matching = (operation for operation in OPERATIONS if request.url.path.endswith(operation.path))
     return next(matching, None) if request.method == "POST" else None
 

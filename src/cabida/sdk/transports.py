@@ -17,7 +17,7 @@ import httpx2
 from cabida.client.async_client import Cabida
 from cabida.client.sync_client import LoopThread
 from cabida.handlers.model_calls import HttpReply
-from cabida.sdk.handler import Answerer, Replying, following, operation_of
+from cabida.sdk.handler import Answerer, Replying, find_operation, following
 
 
 class _Core:
@@ -86,7 +86,7 @@ class Transport(httpx2.BaseTransport):
         return httpx2.Client(transport=self, follow_redirects=True)
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        if operation := operation_of(request):
+        if operation := find_operation(request):
             request.read()
             reply, rest = self._core.thread.wait(self._core.answerer.answer(request, operation))
             if reply:
@@ -107,7 +107,7 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
         return httpx2.AsyncClient(transport=self, follow_redirects=True)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if operation := operation_of(request):
+        if operation := find_operation(request):
             await request.aread()
             answering = self._core.thread.submit(self._core.answerer.answer(request, operation))
             reply, rest = await asyncio.wrap_future(answering)
