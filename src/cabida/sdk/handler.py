@@ -29,7 +29,7 @@ def find_operation(request: httpx2.Request) -> Operation | None:
     return next(matching, None) if request.method == "POST" else None
 
 
-class Answerer:
+class SdkHandler:
     def __init__(self, cabida: Cabida, check_tools: bool) -> None:
         self._cabida, self._check_tools = cabida, check_tools
         self._under_way: set[Replying] = set()

@@ -17,12 +17,12 @@ import httpx2
 from cabida.client.async_client import Cabida
 from cabida.client.sync_client import LoopThread
 from cabida.handlers.model_calls import HttpReply
-from cabida.sdk.handler import Answerer, Replying, find_operation, following
+from cabida.sdk.handler import Replying, SdkHandler, find_operation, following
 
 
 class _Core:
     def __init__(self, cabida: Cabida, check_tools: bool) -> None:
-        self.answerer = Answerer(cabida, check_tools)
+        self.answerer = SdkHandler(cabida, check_tools)
         self._starting = threading.Lock()
         self._thread: LoopThread | None = None
 
