@@ -41,7 +41,7 @@ class SdkHandler:
         replying = StreamIterator(partial(self._respond, request, operation))
         self._under_way.add(replying)
         replying.serving.add_done_callback(lambda _: self._under_way.discard(replying))
-        if first := await following(replying, request):
+        if first := await read_next(replying, request):
             return HttpReply(200, replying.headers, first), replying
         return replying.serving.result(), None
 
@@ -74,7 +74,7 @@ class SdkHandler:
         await self._cabida.aclose()
 
 
-async def following(replying: Replying, request: httpx2.Request) -> bytes:
+async def read_next(replying: Replying, request: httpx2.Request) -> bytes:
     """The next piece, within the client's timeout. Empty at the end."""
     try:
         async with asyncio.timeout(request.extensions.get("timeout", {}).get("read")):

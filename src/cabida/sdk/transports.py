@@ -17,7 +17,7 @@ import httpx2
 from cabida.client.async_client import Cabida
 from cabida.client.sync_client import LoopThread
 from cabida.handlers.model_calls import HttpReply
-from cabida.sdk.handler import Replying, SdkHandler, find_operation, following
+from cabida.sdk.handler import Replying, SdkHandler, find_operation, read_next
 
 
 class _Core:
@@ -50,7 +50,7 @@ class _ResponseBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def __init__(
         self, thread: LoopThread, request: httpx2.Request, first: bytes, rest: Replying
     ) -> None:
-        self._following = partial(following, rest, request)
+        self._following = partial(read_next, rest, request)
         self._thread, self._first, self._rest = thread, first, rest
 
     def __iter__(self) -> Iterator[bytes]:
