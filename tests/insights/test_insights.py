@@ -11,7 +11,7 @@ from cabida.insights.drift import accuracy
 from cabida.insights.growth import read_growth
 from cabida.insights.search import Filters, find, find_all
 from cabida.insights.traffic import traffic
-from cabida.store.outline import Outline, Part
+from cabida.store.outline import Outline, OutlinePart
 from cabida.store.records import Attempt, Breach, Details, Fit
 from tests.support.records import NOW, record, written
 from tests.support.requests import tool, tool_turn, user, words
@@ -91,7 +91,7 @@ def test_each_request_has_one_outcome_in_the_overview(ledger):
 
 def mapped(second, tokens, index, result_tokens):
     """A record whose latest message is a result of read_log."""
-    part = Part(index, f"messages[{index}]", "tool", "read_log", result_tokens, mark=7)
+    part = OutlinePart(index, f"messages[{index}]", "tool", "read_log", result_tokens, mark=7)
     details = Details(added=[part.item], outline=Outline([part], opening=1))
     return record(second, tokens, details=details, marks=f"{index + 1} 0 {part.mark:08x} | ")
 

@@ -11,7 +11,7 @@ from cabida.core.verdict import Item
 from cabida.insights.phrases import get_verdict, item_name, plural
 from cabida.insights.turns import history_parts, history_size
 from cabida.store.ledger import Ledger
-from cabida.store.outline import Part
+from cabida.store.outline import OutlinePart
 from cabida.store.records import Record
 from cabida.store.tables import requests
 
@@ -159,7 +159,7 @@ def _deduct(left: dict[Component, int], component: Component, tokens: int) -> No
         tokens = tokens - taken
 
 
-def _find_arrival(part: Part, trail: Sequence[TurnMarks], *, from_start: bool) -> int | None:
+def _find_arrival(part: OutlinePart, trail: Sequence[TurnMarks], *, from_start: bool) -> int | None:
     """Find the position of the turn that brought a message. None if it may have come earlier."""
     mark = f"{part.mark:08x}"
     at = next((at for at, turn in enumerate(trail) if turn.marks and mark in turn.marks), None)

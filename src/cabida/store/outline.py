@@ -25,7 +25,7 @@ MARK = 0xFFFF_FFFF
 CHECK = 0xF_FFFF
 
 
-class Part(Struct, frozen=True, array_like=True, gc=False):
+class OutlinePart(Struct, frozen=True, array_like=True, gc=False):
     """One of a prompt's largest messages."""
 
     index: int
@@ -45,7 +45,7 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
 class Outline(Struct, frozen=True, omit_defaults=True):
     """The shape of a prompt as the caller sent it, in a size that does not grow with it."""
 
-    parts: list[Part]
+    parts: list[OutlinePart]
     opening: int
     """The mark of its first message after the system prompt."""
     system: int = 0
@@ -67,7 +67,7 @@ def outline_of(request: Request, lineage: Lineage, sizes: Sequence[int], kept: i
     if length > MOST_PARTS:
         largest = sorted(sorted(largest, key=sizes.__getitem__, reverse=True)[:MOST_PARTS])
     parts = [
-        Part(
+        OutlinePart(
             at,
             message_path(request, at),
             messages[at].role,
