@@ -27,7 +27,7 @@ from cabida.core.verdict import Item, Verdict
 from cabida.server.metrics import Metrics
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
-from cabida.store.outline import marks_of, outline_of
+from cabida.store.outline import build_outline, marks_of
 from cabida.store.prefixes import trace
 from cabida.store.records import Attempt, Details, Record, first_id_at
 from cabida.store.tables import requests
@@ -59,7 +59,7 @@ def outlined(number, cause):
     request = parse_request("chat", {"messages": MESSAGES[: 2 + 2 * number]})
     lineage = trace(request.conversation, "")
     sizes = [cause if at == 11 else 20 for at in range(len(lineage.marks))]
-    outline = outline_of(request, lineage, sizes, 2 * number * (number > 1))
+    outline = build_outline(request, lineage, sizes, 2 * number * (number > 1))
     return lineage, outline
 
 

@@ -60,7 +60,7 @@ class Outline(Struct, frozen=True, omit_defaults=True):
     list, the tokens of the messages before it, and a hash of the runs to its end."""
 
 
-def outline_of(request: Request, lineage: Lineage, sizes: Sequence[int], kept: int) -> Outline:
+def build_outline(request: Request, lineage: Lineage, sizes: Sequence[int], kept: int) -> Outline:
     said, marks, lead = request.conversation, lineage.marks, lineage.lead
     messages, length = said.messages, len(marks)
     largest: Sequence[int] = range(length)
