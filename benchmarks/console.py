@@ -27,7 +27,7 @@ from cabida.core.verdict import Item, Verdict
 from cabida.server.metrics import Metrics
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
-from cabida.store.outline import build_outline, marks_of
+from cabida.store.outline import build_outline, encode_marks
 from cabida.store.prefixes import trace
 from cabida.store.records import Attempt, Details, Record, first_id_at
 from cabida.store.tables import requests
@@ -90,7 +90,7 @@ def turn(number, cause=RESULT):
         route="auto",
         tip=lineage.tip,
         frame=lineage.frame,
-        marks=marks_of(lineage, outline),
+        marks=encode_marks(lineage, outline),
         verdict="admitted",
         calibrates=True,
         reserved_output=4096,

@@ -32,7 +32,7 @@ from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import Answer, Attempt, Job, Refusal, Round
 from cabida.pipeline.placement import has_other_keys
 from cabida.store import records
-from cabida.store.outline import added_items, build_outline, marks_of, repeated_results
+from cabida.store.outline import added_items, build_outline, encode_marks, repeated_results
 from cabida.store.records import Breach, Details, Record, Status, label
 from cabida.wire.codecs import CODECS
 
@@ -183,7 +183,7 @@ def _add_prompt(record: Record, job: Job, measured: Candidate) -> None:
         _add_called(details, [part for part in parts if type(part) is ToolCall])
     if placement and any(sizes := original_sizes(request, count.messages)):
         details.outline = build_outline(job.request, placement.lineage, sizes, kept)
-        record.marks = marks_of(placement.lineage, details.outline)
+        record.marks = encode_marks(placement.lineage, details.outline)
 
 
 def _add_answer(record: Record, answer: Answer) -> None:

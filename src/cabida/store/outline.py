@@ -100,7 +100,7 @@ def build_outline(request: Request, lineage: Lineage, sizes: Sequence[int], kept
     )
 
 
-def marks_of(lineage: Lineage, outline: Outline) -> str:
+def encode_marks(lineage: Lineage, outline: Outline) -> str:
     """What finds a message's first turn: `LENGTH FLOOR LATEST... | LARGEST...`.
 
     A message of FLOOR tokens or fewer may be in the prompt, and yet not among the marks.
