@@ -20,7 +20,7 @@ MAX_REPEATED = 10
 MIN_REPEAT = 32
 MOST_PARTS = 16
 LATEST_MARKED = 8
-MOST_CHECKPOINTS = 32
+MAX_CHECKPOINTS = 32
 MARK = 0xFFFF_FFFF
 CHECK = 0xF_FFFF
 
@@ -79,7 +79,7 @@ def build_outline(request: Request, lineage: Lineage, sizes: Sequence[int], kept
         if sizes[at]
     ]
     # A power of two, so that a longer prompt's checkpoints are among a shorter one's.
-    stride = 1 << (max(0, length - lead - 1) // MOST_CHECKPOINTS).bit_length()
+    stride = 1 << (max(0, length - lead - 1) // MAX_CHECKPOINTS).bit_length()
     checkpoints = []
     if length > lead + 1:
         before, hashes = [0, *accumulate(sizes)], list(accumulate(marks[lead:]))
