@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cabida.insights.growth import read_growth
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
-from cabida.store.outline import MAX_CHECKPOINTS, MOST_PARTS
+from cabida.store.outline import MAX_CHECKPOINTS, MAX_PARTS
 from tests.support.console.agent import OPENING, Agent, text_of
 from tests.support.console.prompt_cache import caching
 from tests.support.gateway import cli, gateway
@@ -230,7 +230,7 @@ def test_the_map_sums_to_the_prompt_and_a_record_stays_bounded(agent, served):
     assert [(p.turn, p.item.path) for p in growth.pieces if "dump" in p.name] == [
         (2, "messages[803]")
     ]
-    assert len(outline.parts) <= MOST_PARTS and len(outline.checkpoints) <= MAX_CHECKPOINTS
+    assert len(outline.parts) <= MAX_PARTS and len(outline.checkpoints) <= MAX_CHECKPOINTS
     assert len(json.dumps(growth.latest.to_row())) < 5000
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from cabida.insights.phrases import item_name, plural
-from cabida.store.outline import MOST_PARTS, Outline
+from cabida.store.outline import MAX_PARTS, Outline
 from cabida.store.records import Record
 from cabida.wire.codecs import list_key
 
@@ -105,7 +105,7 @@ def _find_divergence(
         return None
     start, intact, _ = starts[min(run, len(starts) - 1)]
     place = f"{'at' if stride == 1 else 'at or soon after'} {list_key(record.api)}[{start}]"
-    smallest = min(part.tokens for part in new.parts) if len(new.parts) == MOST_PARTS else 0
+    smallest = min(part.tokens for part in new.parts) if len(new.parts) == MAX_PARTS else 0
     still = {part.mark for part in new.parts}
     gone = [
         part

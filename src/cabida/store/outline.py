@@ -18,7 +18,7 @@ from cabida.store.prefixes import Lineage
 MAX_ADDED = 3
 MAX_REPEATED = 10
 MIN_REPEAT = 32
-MOST_PARTS = 16
+MAX_PARTS = 16
 LATEST_MARKED = 8
 MAX_CHECKPOINTS = 32
 MARK = 0xFFFF_FFFF
@@ -64,8 +64,8 @@ def build_outline(request: Request, lineage: Lineage, sizes: Sequence[int], kept
     said, marks, lead = request.conversation, lineage.marks, lineage.lead
     messages, length = said.messages, len(marks)
     largest: Sequence[int] = range(length)
-    if length > MOST_PARTS:
-        largest = sorted(sorted(largest, key=sizes.__getitem__, reverse=True)[:MOST_PARTS])
+    if length > MAX_PARTS:
+        largest = sorted(sorted(largest, key=sizes.__getitem__, reverse=True)[:MAX_PARTS])
     parts = [
         OutlinePart(
             at,
@@ -106,7 +106,7 @@ def encode_marks(lineage: Lineage, outline: Outline) -> str:
     A message of FLOOR tokens or fewer may be in the prompt, and yet not among the marks.
     """
     parts, marks = outline.parts, lineage.marks
-    floor = min([part.tokens for part in parts]) if len(parts) == MOST_PARTS else 0
+    floor = min([part.tokens for part in parts]) if len(parts) == MAX_PARTS else 0
     older = len(marks) - LATEST_MARKED
     latest = " ".join([f"{mark & MARK:08x}" for mark in marks[-LATEST_MARKED:]])
     largest = " ".join([f"{part.mark:08x}" for part in parts if part.index < older])
