@@ -22,7 +22,7 @@ from cabida.fleet.leases import Quotas
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.store.limits import Scope
-from cabida.store.prefixes import Lineage
+from cabida.store.prefixes import PrefixHashes
 from cabida.store.reply_memory import ReplyMemory
 from cabida.store.turns import Turn
 from cabida.wire.agents import Caller
@@ -38,7 +38,7 @@ class Placement(Struct, frozen=True):
     """A request's place in its conversation."""
 
     conversation: str
-    lineage: Lineage
+    lineage: PrefixHashes
     parent_id: str | None = None
     stay_on: str | None = None
     """The deployment whose prompt cache holds it."""

@@ -8,7 +8,7 @@ from cabida.core.conversation import Conversation, Request
 from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
 from cabida.pipeline.call import Call
 from cabida.pipeline.job import Placement
-from cabida.store.prefixes import Lineage, trace
+from cabida.store.prefixes import PrefixHashes, trace
 from cabida.store.records import label
 from cabida.store.turns import Turn, Turns
 
@@ -52,7 +52,7 @@ def has_other_keys(call: Call, config: Config) -> bool:
     return call.key is not None and len(config.keys) > 1
 
 
-def _is_comparable(previous: Turn, conversation: Conversation, lineage: Lineage) -> bool:
+def _is_comparable(previous: Turn, conversation: Conversation, lineage: PrefixHashes) -> bool:
     """All but its messages is as before, or it has shed its tools, as a call for a summary does."""
     shed = previous.tools and not (conversation.tools or conversation.output_format)
     return bool(shed) or previous.frame == lineage.frame

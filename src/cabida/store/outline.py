@@ -13,7 +13,7 @@ from cabida.core.count import Count
 from cabida.core.origins import message_path
 from cabida.core.remedy import message_item, result_name
 from cabida.core.verdict import Item
-from cabida.store.prefixes import Lineage
+from cabida.store.prefixes import PrefixHashes
 
 MAX_ADDED = 3
 MAX_REPEATED = 10
@@ -60,7 +60,9 @@ class Outline(Struct, frozen=True, omit_defaults=True):
     list, the tokens of the messages before it, and a hash of the runs to its end."""
 
 
-def build_outline(request: Request, lineage: Lineage, sizes: Sequence[int], kept: int) -> Outline:
+def build_outline(
+    request: Request, lineage: PrefixHashes, sizes: Sequence[int], kept: int
+) -> Outline:
     said, marks, lead = request.conversation, lineage.marks, lineage.lead
     messages, length = said.messages, len(marks)
     largest: Sequence[int] = range(length)
@@ -100,7 +102,7 @@ def build_outline(request: Request, lineage: Lineage, sizes: Sequence[int], kept
     )
 
 
-def encode_marks(lineage: Lineage, outline: Outline) -> str:
+def encode_marks(lineage: PrefixHashes, outline: Outline) -> str:
     """What finds a message's first turn: `LENGTH FLOOR LATEST... | LARGEST...`.
 
     A message of FLOOR tokens or fewer may be in the prompt, and yet not among the marks.

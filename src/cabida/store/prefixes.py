@@ -14,7 +14,7 @@ _pack = msgpack.Encoder().encode
 _json = json.Encoder().encode
 
 
-class Lineage(Struct, frozen=True):
+class PrefixHashes(Struct, frozen=True):
     tip: str
     """A hash of all the messages."""
     ancestors: tuple[tuple[str, int], ...]
@@ -32,7 +32,7 @@ class Lineage(Struct, frozen=True):
         return xxh3_64_hexdigest(_pack((self.owner, self.frame, self.marks[self.lead : length])))
 
 
-def trace(conversation: Conversation, owner: str) -> Lineage:
+def trace(conversation: Conversation, owner: str) -> PrefixHashes:
     """`owner` keeps different callers' conversations apart, however alike they begin."""
     messages = conversation.messages
     recent = len(messages) - RECENT_PREFIXES
@@ -47,7 +47,7 @@ def trace(conversation: Conversation, owner: str) -> Lineage:
     frame = repr((conversation.tool_choice, conversation.reasoning_effort)).encode() + _json(
         (conversation.tools, conversation.output_format)
     )
-    return Lineage(
+    return PrefixHashes(
         running.hexdigest(),
         tuple(prefixes[: -RECENT_PREFIXES - EARLIER_TURNS - 1 : -1]),
         xxh3_64_hexdigest(frame),

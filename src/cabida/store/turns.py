@@ -12,7 +12,7 @@ from msgspec import Struct, msgpack
 from cabida.core.errors import ConfigError
 from cabida.counting.drift import Sample
 from cabida.store.ledger import Ledger
-from cabida.store.prefixes import Lineage
+from cabida.store.prefixes import PrefixHashes
 from cabida.store.records import Record, label
 from cabida.store.state import State
 from cabida.store.tables import requests
@@ -86,11 +86,11 @@ class Turns:
         for name in names:
             await self._state.note(name, note, REMEMBER_SECONDS)
 
-    async def extended(self, lineage: Lineage) -> Turn | None:
+    async def extended(self, lineage: PrefixHashes) -> Turn | None:
         """The latest earlier request whose messages begin this one's."""
         return await self._first([f"turn:{tip}" for tip, _ in lineage.ancestors])
 
-    async def reworded(self, lineage: Lineage) -> Turn | None:
+    async def reworded(self, lineage: PrefixHashes) -> Turn | None:
         """The same, but for its system prompt."""
         lengths = (length for _, length in lineage.ancestors if length > lineage.lead > 0)
         return await self._first([f"rest:{lineage.rest(length)}" for length in lengths])
