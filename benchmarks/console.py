@@ -28,7 +28,7 @@ from cabida.server.metrics import Metrics
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.outline import build_outline, encode_marks
-from cabida.store.prefixes import trace
+from cabida.store.prefixes import hash_prefixes
 from cabida.store.records import Attempt, Details, Record, first_id_at
 from cabida.store.tables import requests
 from cabida.wire.codecs import parse_request
@@ -57,7 +57,7 @@ MESSAGES = generated(LONG, 2)["messages"]
 def outlined(number, cause):
     """What the gateway records of the prompt's shape. Turn 5's result takes `cause` tokens."""
     request = parse_request("chat", {"messages": MESSAGES[: 2 + 2 * number]})
-    lineage = trace(request.conversation, "")
+    lineage = hash_prefixes(request.conversation, "")
     sizes = [cause if at == 11 else 20 for at in range(len(lineage.marks))]
     outline = build_outline(request, lineage, sizes, 2 * number * (number > 1))
     return lineage, outline

@@ -8,7 +8,7 @@ from cabida.core.conversation import Conversation, Request
 from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
 from cabida.pipeline.call import Call
 from cabida.pipeline.job import Placement
-from cabida.store.prefixes import PrefixHashes, trace
+from cabida.store.prefixes import PrefixHashes, hash_prefixes
 from cabida.store.records import label
 from cabida.store.turns import Turn, Turns
 
@@ -21,7 +21,7 @@ async def place(
 ) -> Placement:
     """`name` is the conversation's, if the caller gave one."""
     conversation = request.conversation
-    lineage = await offload(size, trace, conversation, call.key_name)
+    lineage = await offload(size, hash_prefixes, conversation, call.key_name)
     key_name = call.key_name or None
     shared = has_other_keys(call, config)
     name = label(name) if name else None

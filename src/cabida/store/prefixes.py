@@ -32,7 +32,7 @@ class PrefixHashes(Struct, frozen=True):
         return xxh3_64_hexdigest(_pack((self.owner, self.frame, self.marks[self.lead : length])))
 
 
-def trace(conversation: Conversation, owner: str) -> PrefixHashes:
+def hash_prefixes(conversation: Conversation, owner: str) -> PrefixHashes:
     """`owner` keeps different callers' conversations apart, however alike they begin."""
     messages = conversation.messages
     recent = len(messages) - RECENT_PREFIXES
