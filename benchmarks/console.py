@@ -29,7 +29,7 @@ from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from cabida.store.outline import build_outline, encode_marks
 from cabida.store.prefixes import hash_prefixes
-from cabida.store.records import Attempt, Details, Record, first_id_at
+from cabida.store.records import AttemptRecord, Details, Record, first_id_at
 from cabida.store.tables import requests
 from cabida.wire.codecs import parse_request
 from tests.support.fitting.long_conversations import generated
@@ -76,7 +76,9 @@ def turn(number, cause=RESULT):
             for name in DEPLOYMENTS[:2]
         ),
         attempts=[
-            Attempt(deployment="local", outcome="answered", input_tokens=total, output_tokens=90)
+            AttemptRecord(
+                deployment="local", outcome="answered", input_tokens=total, output_tokens=90
+            )
         ],
         added=[result],
         tools={f"tool_{index}": 200 for index in range(10)},
@@ -114,7 +116,7 @@ def history(count, days):
         usual, deployment = turns[index // UNDER_WAY % TURNS], chance.choice(DEPLOYMENTS)
         tried = [replace(usual.details.attempts[0], deployment=deployment)]
         if rerouted := chance.random() < 0.05:
-            tried.insert(0, Attempt(deployment=DEPLOYMENTS[0], outcome="timeout"))
+            tried.insert(0, AttemptRecord(deployment=DEPLOYMENTS[0], outcome="timeout"))
         yield replace(
             usual,
             details=replace(usual.details, attempts=tried),

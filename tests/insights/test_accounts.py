@@ -17,7 +17,7 @@ from cabida.insights.search import Filters, find, find_all
 from cabida.insights.traffic import traffic
 from cabida.store.database import MIGRATIONS, Database
 from cabida.store.ledger import Ledger
-from cabida.store.records import Attempt, Details
+from cabida.store.records import AttemptRecord, Details
 from cabida.store.tables import setbacks, totals
 from tests.support.console.agent import Agent, text_of
 from tests.support.gateway import ask, cli
@@ -29,8 +29,8 @@ from tests.support.upstream import failure
 
 def failed_over(second, **fields):
     attempts = [
-        Attempt(deployment="dear", outcome="timeout", input_tokens=1000, cost_nanos=100),
-        Attempt(deployment="cheap", outcome="answered", input_tokens=1000, cost_nanos=1),
+        AttemptRecord(deployment="dear", outcome="timeout", input_tokens=1000, cost_nanos=100),
+        AttemptRecord(deployment="cheap", outcome="answered", input_tokens=1000, cost_nanos=1),
     ]
     details = Details(attempts=attempts)
     return record(

@@ -12,7 +12,7 @@ from cabida.insights.growth import read_growth
 from cabida.insights.search import Filters, find, find_all
 from cabida.insights.traffic import traffic
 from cabida.store.outline import Outline, OutlinePart
-from cabida.store.records import Attempt, Breach, Details, Fit
+from cabida.store.records import AttemptRecord, Breach, Details, Fit
 from tests.support.records import NOW, record, written
 from tests.support.requests import tool, tool_turn, user, words
 
@@ -227,7 +227,7 @@ def test_a_reserve_is_too_large_only_if_answers_end_early_and_it_sets_the_limit(
 
 
 def test_a_rule_counts_once_a_request_whichever_items_broke_it():
-    repair = Attempt(
+    repair = AttemptRecord(
         deployment="local", outcome="answered", repair=True, input_tokens=90, output_tokens=10
     )
     findings = [Breach(1, f"tags[{n}]", "max_chars", "error") for n in range(3)]

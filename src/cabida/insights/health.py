@@ -13,7 +13,7 @@ from cabida.core.conversation import Json
 from cabida.insights.phrases import ago, attempt_phrase, plural
 from cabida.insights.traffic import traffic
 from cabida.store.ledger import Ledger
-from cabida.store.records import Attempt, Record
+from cabida.store.records import AttemptRecord, Record
 from cabida.store.tables import requests, setbacks
 
 RECENT = 20
@@ -30,7 +30,7 @@ class Health(Struct, frozen=True, kw_only=True):
     attempts: int
     failures: int
     """All four in the span that was asked about."""
-    last_error: tuple[Record, Attempt] | None
+    last_error: tuple[Record, AttemptRecord] | None
     last_answer_ms: int | None
 
     @property
@@ -115,7 +115,7 @@ def read_health(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int
     )
 
 
-def _read_latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attempt]]:
+def _read_latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, AttemptRecord]]:
     """Read a deployment's latest attempts, oldest first, without the cancelled ones."""
     column = requests.c
     set_back = select(setbacks.c.id).where(setbacks.c.deployment == name)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cabida.core.count import COMPONENTS
 from cabida.core.failure import NO_CONNECTION
 from cabida.core.verdict import Item, Verdict
-from cabida.store.records import Attempt, Fit, Record
+from cabida.store.records import AttemptRecord, Fit, Record
 
 MAX_NAMED = 4
 COMPONENT_NAMES: dict[str, str] = {
@@ -205,7 +205,7 @@ def reconciliation(record: Record) -> str | None:
     return f"{said}{share}{above}."
 
 
-def attempt_phrase(attempt: Attempt) -> str:
+def attempt_phrase(attempt: AttemptRecord) -> str:
     notes = (attempt.repair and "a repair", attempt.status, attempt.code)
     noted = ", ".join(
         str(note) for note in notes if note and note not in (attempt.outcome, NO_CONNECTION)

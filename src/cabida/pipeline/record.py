@@ -237,9 +237,9 @@ def _classify(fault: BaseException, verdict: Verdict | None) -> tuple[Status, st
     return "failed", "internal_error"
 
 
-def _describe_attempt(attempt: Attempt, repair: bool, captures: bool) -> records.Attempt:
+def _describe_attempt(attempt: Attempt, repair: bool, captures: bool) -> records.AttemptRecord:
     exchange, failure, bill = attempt.exchange, attempt.failure, attempt.bill
-    described = records.Attempt(
+    described = records.AttemptRecord(
         deployment=label(attempt.candidate.deployment.name),
         outcome="cancelled" if attempt.fault else "answered",
         repair=repair,

@@ -17,7 +17,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from cabida.core.money import usd
 from cabida.pipeline.runner import Pipeline
-from cabida.store.records import Attempt, Record
+from cabida.store.records import AttemptRecord, Record
 
 NS_PER_MS = 1_000_000
 
@@ -52,7 +52,7 @@ class Tracing:
         failed = record.status not in ("answered", "output_stopped", "cancelled")
         _finish(span, _admission(record), record.status if failed else None, ended)
 
-    def _attempt(self, record: Record, attempt: Attempt, parent: Span, start: int) -> None:
+    def _attempt(self, record: Record, attempt: AttemptRecord, parent: Span, start: int) -> None:
         known = self._pipeline.fleet.deployments.get(attempt.deployment) or next(
             (d for d in self._pipeline.fleet.every_deployment() if d.name == attempt.deployment),
             None,

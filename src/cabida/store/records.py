@@ -26,7 +26,7 @@ Status: TypeAlias = Literal[
 ]
 
 
-class Attempt(Struct, kw_only=True, omit_defaults=True):
+class AttemptRecord(Struct, kw_only=True, omit_defaults=True):
     """One call to an upstream."""
 
     deployment: str
@@ -76,7 +76,7 @@ class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Details(Struct, kw_only=True, omit_defaults=True):
     message: str | None = None
     candidates: tuple[Verdict, ...] = ()
-    attempts: list[Attempt] = []
+    attempts: list[AttemptRecord] = []
     changes: tuple[str, ...] = ()
     findings: list[Breach] = []
     messages: int = 0
