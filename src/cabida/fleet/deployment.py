@@ -27,7 +27,7 @@ from cabida.fleet.snapshot import Snapshot, build_snapshot
 from cabida.store.ledger import Ledger
 from cabida.store.limits import Scope
 from cabida.store.state import State
-from cabida.upstream.endpoint import Connections, Endpoint, key_in
+from cabida.upstream.endpoint import Connections, Endpoint, read_key
 from cabida.wire.codecs import CODECS
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Deployment:
         """A hash of what it is, so that nothing learned outlives a change to it."""
         if headers is not None:
             # One account's rate limit must not hold up another's.
-            self.setup = sha256(f"{self.setup}{key_in(headers)}".encode()).hexdigest()[:16]
+            self.setup = sha256(f"{self.setup}{read_key(headers)}".encode()).hexdigest()[:16]
         self.queue = asyncio.Lock()
         """Held by the first request in line for a shared window."""
         self._config, self._connections, self._headers = config, services.connections, headers

@@ -15,7 +15,7 @@ from cabida.core.errors import AccessDenied, ConfigError, InvalidRequest, Unknow
 from cabida.core.failure import UpstreamFailed
 from cabida.engines import GENERIC, Engine, identify, provider_at, providers_with_keys
 from cabida.fleet.deployment import Deployment, Services
-from cabida.upstream.endpoint import Endpoint, key_in
+from cabida.upstream.endpoint import Endpoint, read_key
 
 MAX_FOUND = 1024
 MAX_NAME_LENGTH = 200
@@ -159,7 +159,7 @@ class Fleet:
     ) -> Route:
         """A client's own upstream. It is alone on its route, so the key reaches no other host."""
         _check_name(model)
-        identity = (base_url, api, model, key_in(headers))
+        identity = (base_url, api, model, read_key(headers))
         if known := self._found.get(identity):
             return known
         endpoint = Endpoint(self.services.connections, base_url, api=api, headers=headers)

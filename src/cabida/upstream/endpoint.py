@@ -84,7 +84,7 @@ class Endpoint:
         headers = None if headers is None else _forwardable(headers)
         self._connections = connections
         self._base = URL(base_url)
-        self._key = key_in(headers) if headers else key
+        self._key = read_key(headers) if headers else key
         codec = CODECS[api]
         self._passed_on = (codec.beta_header, *codec.default_headers)
         self._reply_bytes = reply_bytes
@@ -267,7 +267,7 @@ def _object(value: object) -> Json:
     return value
 
 
-def key_in(headers: Mapping[str, str]) -> str:
+def read_key(headers: Mapping[str, str]) -> str:
     given = (headers[name] for name in ("authorization", "x-api-key", "api-key") if name in headers)
     return next(given, "").removeprefix("Bearer ")
 
