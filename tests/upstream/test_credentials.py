@@ -152,7 +152,7 @@ def test_a_command_that_hangs_is_ended_with_its_children(monkeypatch):
     parent = f"import subprocess; subprocess.run({python('import time; time.sleep(3600)')})"
 
     with pytest.raises(credentials.NoToken, match="did not finish"):
-        key_command.key_from(python(parent), None)
+        key_command.run_key_command(python(parent), None)
 
 
 def test_no_secret_follows_a_redirect(library, upstream, second_upstream):

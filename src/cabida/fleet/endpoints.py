@@ -12,7 +12,7 @@ from cabida.engines.generic import Place
 from cabida.upstream.addresses import is_exposed
 from cabida.upstream.credentials import Credential
 from cabida.upstream.endpoint import Connections, Endpoint
-from cabida.upstream.key_command import key_from
+from cabida.upstream.key_command import run_key_command
 
 
 def connect(
@@ -58,7 +58,7 @@ def _find_key(
     """The header that carries the key, and the key or where it comes from."""
     header, key_env = engine.key_header, settings.api_key_env or engine.key_env
     if command := settings.api_key_command:
-        run = partial(key_from, command, config.path.parent if config.path else None)
+        run = partial(run_key_command, command, config.path.parent if config.path else None)
         return header, Credential(run, "api_key_command", "Run it by hand to see why.")
     if key := os.environ.get(key_env or "", "").strip():
         return header, key

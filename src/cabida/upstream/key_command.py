@@ -18,7 +18,7 @@ KEY_SECONDS = 600
 """A command does not say how long its key lasts."""
 
 
-def key_from(command: Sequence[str], folder: Path | None) -> Token:
+def run_key_command(command: Sequence[str], folder: Path | None) -> Token:
     try:
         process = subprocess.Popen(
             command,
