@@ -11,7 +11,7 @@ _RUN = re.compile(rf"[\w+/=.~%-]{{{_TELLING_LENGTH},}}")
 _KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{6,}")
 
 
-def redacted(text: str, secrets: Iterable[str]) -> str:
+def redact(text: str, secrets: Iterable[str]) -> str:
     """Part of a secret is hidden too: a token is often longer than the message that is kept."""
     known = sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
     for secret in known:
