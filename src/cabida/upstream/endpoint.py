@@ -22,7 +22,7 @@ from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, unreacha
 from cabida.core.reply import Reply
 from cabida.upstream.addresses import is_loopback
 from cabida.upstream.credentials import Credential
-from cabida.upstream.redaction import redact, secrets_in
+from cabida.upstream.redaction import find_secrets, redact
 from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
 
@@ -248,7 +248,9 @@ class Endpoint:
     def failed(self, failure: Failure) -> UpstreamFailed:
         secrets = [self._key or "", *self._base.query.values()]
         secrets += self.credential.issued if self.credential else ()
-        secrets += (secret for value in self._own_headers.values() for secret in secrets_in(value))
+        secrets += (
+            secret for value in self._own_headers.values() for secret in find_secrets(value)
+        )
         message = redact(failure.message, secrets)
         code = failure.code and redact(failure.code, secrets)
         return UpstreamFailed(replace(failure, message=message, code=code))

@@ -25,6 +25,6 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     return _KEY_LIKE.sub(HIDDEN, _RUN.sub(run, text))
 
 
-def secrets_in(header_value: str) -> list[str]:
+def find_secrets(header_value: str) -> list[str]:
     """An upstream may quote the value without its scheme, or one pair of a list."""
     return [header_value, *re.split(r"[\s=;,:]+", header_value.removeprefix("Bearer "))]
