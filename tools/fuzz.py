@@ -47,7 +47,7 @@ def requests(data):
     for api in CODECS:
         damage.use_request(api, body)
     if isinstance(body, dict):
-        charges.allowed(body, 1, 1)
+        charges.dearest_usages(body, 1, 1)
 
 
 def streams(data):

@@ -51,7 +51,7 @@ def charge(exchange: Exchange, *, budgeted: bool) -> Bill | None:
 
 def max_cost(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: int) -> int:
     """Price the dearest usage that a request allows."""
-    usages = charges.allowed(body, prompt, output)
+    usages = charges.dearest_usages(body, prompt, output)
     return max([cost(snapshot, engine, usage) or 0 for usage in usages])
 
 

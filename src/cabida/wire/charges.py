@@ -37,7 +37,7 @@ def searches(output: object, kind: str) -> int:
     )
 
 
-def allowed(body: Json, prompt: int, output: int) -> list[Usage]:
+def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
     """The dearest usages that a request can lead to: as plain input, and written to a cache."""
     nodes = _nodes(body)
     if not nodes and _USUAL_FIELDS.issuperset(body):
