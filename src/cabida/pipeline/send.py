@@ -13,7 +13,7 @@ from cabida.fleet.leases import Lease
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import FAULTS, Attempt, Job, Round
 from cabida.wire.codecs import codec_for
-from cabida.wire.error_echo import blamed
+from cabida.wire.error_echo import assign_blame
 
 
 async def send_once(
@@ -59,7 +59,9 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
         fault = error
     if failure and (failure.grounds or failure.code or failure.status):
         sent = (payload, *(value.encode(errors="replace") for value in headers.values()))
-        failure = await offload(len(payload), blamed, failure, sent, request.conversation, model)
+        failure = await offload(
+            len(payload), assign_blame, failure, sent, request.conversation, model
+        )
     exchange = Exchange(
         candidate=candidate,
         request_bytes=len(payload),

@@ -20,7 +20,9 @@ _OF_THE_DEPLOYMENT = re.compile(
 _BETWEEN = rb"(?:[^a-z0-9\\]++|\\++(?:u[0-9a-f]{4}|[nrtbf])?)*"
 
 
-def blamed(failure: Failure, sent: tuple[bytes, ...], said: Conversation, model: str) -> Failure:
+def assign_blame(
+    failure: Failure, sent: tuple[bytes, ...], said: Conversation, model: str
+) -> Failure:
     """`sent` is the body and each header that the caller had a hand in."""
     failure = _discount_echo(failure, sent)
     if failure.code and not failure.by_code and _appears_in(failure.code.lower(), sent):
