@@ -76,7 +76,7 @@ def has_calls(parts: Iterable[Part]) -> bool:
     return ToolCall in map(type, parts)
 
 
-def settled(reason: StopReason, *, called: bool, refused: bool = False) -> StopReason:
+def settle_stop_reason(reason: StopReason, *, called: bool, refused: bool = False) -> StopReason:
     """Some upstreams say a plain stop after a tool call or a refusal."""
     if reason != "stop":
         return reason

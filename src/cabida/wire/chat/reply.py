@@ -39,7 +39,9 @@ FINISH_REASONS: dict[StopReason | None, str] = {
 
 
 def stop_reason(finish: str, *, called: bool, refused: bool) -> StopReason:
-    return replies.settled(_REASONS.get(finish.lower(), "other"), called=called, refused=refused)
+    return replies.settle_stop_reason(
+        _REASONS.get(finish.lower(), "other"), called=called, refused=refused
+    )
 
 
 def read_usage(body: Json) -> Usage | None:

@@ -34,7 +34,9 @@ _ON_THE_CONVERSATION = ("message", "fallback_message")
 
 def stop_reason(node: Json, *, called: bool) -> StopReason | None:
     reason = string(node, "stop_reason")
-    return replies.settled(_REASONS.get(reason, "other"), called=called) if reason else None
+    return (
+        replies.settle_stop_reason(_REASONS.get(reason, "other"), called=called) if reason else None
+    )
 
 
 def read_usage(node: object, *, refused: bool = False) -> Usage | None:

@@ -33,7 +33,7 @@ _ECHOED: Json = {
 def stop_reason(response: Json, *, called: bool, refused: bool) -> StopReason | None:
     match response.get("status"):
         case "completed":
-            return replies.settled("stop", called=called, refused=refused)
+            return replies.settle_stop_reason("stop", called=called, refused=refused)
         case "incomplete":
             why = string(section(response, "incomplete_details"), "reason")
             return _CUT_SHORT.get(why, "other")
