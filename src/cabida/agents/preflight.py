@@ -104,7 +104,7 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> float
     offline = not deployment.engine.self_hosted
     try:
         await _check_server(deployment)
-        await deployment.counter(await deployment.refreshed())
+        await deployment.counter(await deployment.refresh())
         call = Call(body=_SAMPLE, api="chat", route=route, offline=offline)
         verdict = (await pipeline.count(call)).candidates[0]
     except UpstreamFailed as error:

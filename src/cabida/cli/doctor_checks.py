@@ -118,7 +118,7 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> Async
         yield Check("ok", name, "its model is not loaded, so its window is read on first use")
         return
     try:
-        snapshot = await deployment.refreshed(offline=offline)
+        snapshot = await deployment.refresh(offline=offline)
         if await asyncio.to_thread(_makes_embeddings, pipeline, name):
             window = snapshot.envelope.window or "an unknown number of"
             yield Check("ok", name, f"it makes embeddings, of up to {window} tokens each")

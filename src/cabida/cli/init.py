@@ -85,7 +85,7 @@ async def _discover_entries(upstream: str) -> dict[str, str]:
     async with open_pipeline(config) as pipeline:
         deployments = list(pipeline.fleet.deployments.values())
         if len(deployments) == 1:
-            await deployments[0].refreshed()
+            await deployments[0].refresh()
             return {"local": _format_entry("local", deployments[0])}
         return {
             _to_yaml(deployment.name): _format_entry(_to_yaml(deployment.name), deployment)

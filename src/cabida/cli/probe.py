@@ -117,7 +117,7 @@ def probe(
                 file_to_change(pipeline, target)
             target.endpoint  # noqa: B018 - a missing key or address shows here
             try:
-                await target.refreshed()
+                await target.refresh()
             except UpstreamFailed as error:
                 raise final_error([(target.name, error.failure)]) from None
             runner = Probe(pipeline, target, options)

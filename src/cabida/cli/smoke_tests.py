@@ -67,7 +67,7 @@ class SmokeTest:
         for deployment in self._pipeline.fleet.deployments.values():
             # Its price may depend on which model it says it serves.
             with suppress(CabidaError):
-                await deployment.refreshed()
+                await deployment.refresh()
         nanos = 0
         unpriced = []
         for turn, deployment in turns:

@@ -170,7 +170,7 @@ class Deployment:
         """What is known now. Nobody is asked."""
         return self.observations.snapshot(NO_KEY)
 
-    async def refreshed(self, scope: Scope = NO_KEY, *, offline: bool = False) -> Snapshot:
+    async def refresh(self, scope: Scope = NO_KEY, *, offline: bool = False) -> Snapshot:
         """Ask the engine and the ledger where that is due. Raises if no window is to be had."""
         if not offline and self._ask_after <= time.monotonic():
             await self._ask_engine()

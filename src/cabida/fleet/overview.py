@@ -34,7 +34,7 @@ async def refresh_facts(deployments: Sequence[Deployment], patience: float) -> N
         with suppress(CabidaError, TimeoutError):
             async with asyncio.timeout(patience):
                 if not await deployment.is_unloaded():
-                    await deployment.refreshed()
+                    await deployment.refresh()
 
     own = (
         deployment
@@ -57,7 +57,7 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         offline = True
         problems.append(f"{deployment.name} is not loaded, and is left so until it is needed.")
     try:
-        await deployment.refreshed(offline=offline)
+        await deployment.refresh(offline=offline)
     except CabidaError as error:
         problems.append(f"{deployment.name} gave no window: {error.message}")
     (cooling,) = await read_cooldowns([deployment])

@@ -46,7 +46,7 @@ async def choose_route(pipeline: Pipeline, model: str | None, *, images: bool) -
         return routes[0]
     for deployment in fleet.deployments.values():
         with suppress(CabidaError):
-            await deployment.refreshed()
+            await deployment.refresh()
     # One that is known to take images comes before one of which nobody has said.
     for wanted in (True, None):
         for route in routes:

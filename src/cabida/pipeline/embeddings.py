@@ -32,7 +32,7 @@ async def _measure(job: Job, deployment: Deployment, request: Request) -> Candid
     try:
         if not CODECS[deployment.api].has_embeddings:
             raise Untranslatable("It makes no embeddings.")
-        snapshot = await deployment.refreshed(job.scope, offline=offline)
+        snapshot = await deployment.refresh(job.scope, offline=offline)
         await _check_model(deployment, job.route.deployments[0])
         sizes = await count_inputs(deployment, snapshot, request, len(job.raw), offline=offline)
     except (Untranslatable, ConfigError, UpstreamFailed) as error:
@@ -45,7 +45,7 @@ async def _check_model(deployment: Deployment, first: Deployment) -> None:
     """One model's vectors mean nothing beside another's, so a route's first decides for all."""
     if not first.settings.model:
         with suppress(UpstreamFailed):
-            await first.refreshed()
+            await first.refresh()
     if _model_names(deployment).isdisjoint(_model_names(first)):
         raise Untranslatable(f"Its vectors are not those of {first.snapshot.model}.")
 

@@ -36,7 +36,7 @@ async def measure(
     comparable = placement and request is job.request and not job.checks.instructions
     held = placement.held if placement else None
     try:
-        snapshot = await deployment.refreshed(scope, offline=call.offline)
+        snapshot = await deployment.refresh(scope, offline=call.offline)
         if held and held.deployment != deployment.name and held.deployment in job.route.names:
             raise Untranslatable(f"The previous response is held by {held.deployment}.")
         target = await _find_target(job, deployment, snapshot, request)

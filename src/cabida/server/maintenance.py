@@ -32,7 +32,7 @@ async def warm(fleet: Fleet) -> None:
     for deployment in fleet.deployments.values():
         try:
             lazy = fleet.left_until_needed(deployment) or await fleet.left_unloaded(deployment)
-            await deployment.refreshed(offline=lazy)
+            await deployment.refresh(offline=lazy)
             deployment.endpoint  # noqa: B018 - a missing key or address shows here
         except (UpstreamFailed, ConfigError) as error:
             logger.warning("%s is not ready: %s", deployment.name, error.message)

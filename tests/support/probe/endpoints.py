@@ -85,7 +85,7 @@ def probe(config, **options):
 
     async def run():
         async with open_pipeline(load_config(config)) as pipeline:
-            await pipeline.fleet.deployment("it").refreshed()
+            await pipeline.fleet.deployment("it").refresh()
             return await _probe(pipeline, **options).run()
 
     return asyncio.run(run())
