@@ -209,7 +209,7 @@ async def _check_server(deployment: Deployment) -> Check:
         except UpstreamFailed as error:
             return Check("error", name, error.message, None, ConfigError.exit_status)
         if engine.hosted:
-            if await engine.greet(endpoint, deployment.snapshot.model):
+            if await engine.check_key(endpoint, deployment.snapshot.model):
                 return Check("ok", name, f"{endpoint.address} answers, and takes the key")
             untried = f"{endpoint.address} has no free route on which to try the key"
             return Check("ok", name, f"it is set up, but {untried}")

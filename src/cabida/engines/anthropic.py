@@ -44,7 +44,7 @@ class Claude(Engine):
         path, added = self.counting_route()
         return await counting.total(path, COUNTED_BY_MESSAGES, "input_tokens", **added)
 
-    async def greet(self, endpoint: Endpoint, model: str) -> bool:
+    async def check_key(self, endpoint: Endpoint, model: str) -> bool:
         path, added = self.counting_route()
         question = {"model": model, "messages": [{"role": "user", "content": "Hello"}]}
         await endpoint.ask(path, question | added)
@@ -61,7 +61,7 @@ class Anthropic(Claude):
     price_lists = ("anthropic",)
     bare_names = PLAIN_NAMES
 
-    async def greet(self, endpoint: Endpoint, model: str) -> bool:
+    async def check_key(self, endpoint: Endpoint, model: str) -> bool:
         await self.listing(endpoint)
         return True
 

@@ -76,9 +76,9 @@ class BedrockOthers(Bedrock, OpenAI):
     speaks = ("chat",)
     takes_late_system = False
 
-    async def greet(self, endpoint: Endpoint, model: str) -> bool:
+    async def check_key(self, endpoint: Endpoint, model: str) -> bool:
         try:
-            return await super().greet(endpoint, model)
+            return await super().check_key(endpoint, model)
         except UpstreamFailed as error:
             if error.failure.kind != "not_found":
                 raise

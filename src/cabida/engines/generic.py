@@ -277,7 +277,7 @@ class Engine:
         entries = listed if isinstance(listed, list) else []
         return [entry for entry in entries if type(entry) is dict and type(entry.get("id")) is str]
 
-    async def greet(self, endpoint: Endpoint, model: str) -> bool:
+    async def check_key(self, endpoint: Endpoint, model: str) -> bool:
         """Have a provider check the key, at no cost. False where it has no way to."""
         await self.listing(endpoint)
         return True

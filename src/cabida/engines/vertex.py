@@ -86,8 +86,8 @@ class Vertex(Engine):
     def makers(self, model: str) -> list[tuple[str, str]]:
         return [("anthropic", model), ("gemini", model)]
 
-    async def greet(self, endpoint: Endpoint, model: str) -> bool:
-        return self.api == "messages" and await super().greet(endpoint, model)
+    async def check_key(self, endpoint: Endpoint, model: str) -> bool:
+        return self.api == "messages" and await super().check_key(endpoint, model)
 
 
 class VertexClaude(Vertex, Claude):
