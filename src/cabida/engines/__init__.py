@@ -98,6 +98,8 @@ async def identify(endpoint: "Endpoint") -> tuple[Engine, list[str]]:
             return engine, models
     for engine in ENGINES.values():
         with suppress(UpstreamFailed):
-            if engine.telltale and engine.telltale[1] in await endpoint.ask(engine.telltale[0]):
+            if engine.fingerprint and engine.fingerprint[1] in await endpoint.ask(
+                engine.fingerprint[0]
+            ):
                 return engine, models
     return GENERIC, models

@@ -130,7 +130,7 @@ class Engine:
     # Where it is, and how it is recognised.
     base_url: str | None = None
     other_base_urls: tuple[str, ...] = ()
-    """Tried in turn where no `base_url` is stated, until one gives the `telltale`."""
+    """Tried in turn where no `base_url` is stated, until one gives the `fingerprint`."""
     placed_by: tuple[str, ...] = ()
     """Which of `region` and `project` it takes."""
     domains: tuple[str, ...] = ()
@@ -141,7 +141,7 @@ class Engine:
     self_hosted = False
     lists_models_as: str | None = None
     """The `owned_by` of its models."""
-    telltale: tuple[str, str] | None = None
+    fingerprint: tuple[str, str] | None = None
     """A path, and a field that only this engine's reply to it has."""
 
     # What it takes.

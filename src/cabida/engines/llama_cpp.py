@@ -25,7 +25,7 @@ class LlamaCpp(Engine):
     other_base_urls = ("http://127.0.0.1:9931/v1",)
     self_hosted = True
     lists_models_as = "llamacpp"
-    telltale = ("../props", "default_generation_settings")
+    fingerprint = ("../props", "default_generation_settings")
     # It closes the connection after a stream without saying so.
     stream_headers = {"connection": "close"}  # noqa: RUF012
     renders_as_we_do = True

@@ -11,7 +11,7 @@ class LmStudio(Engine):
     name = "lmstudio"
     base_url = "http://127.0.0.1:1234/v1"
     self_hosted = True
-    telltale = ("../api/v1/models", "models")
+    fingerprint = ("../api/v1/models", "models")
     truncates = True
 
     def renderer(self) -> "type[Renderer]":

@@ -37,7 +37,7 @@ class Ollama(Engine):
     name = "ollama"
     base_url = "http://127.0.0.1:11434/v1"
     self_hosted = True
-    telltale = ("../api/version", "version")
+    fingerprint = ("../api/version", "version")
     truncates = True
     loads_when_asked = True
     takes_tokenizer = False

@@ -110,9 +110,9 @@ class Deployment:
 
     async def locate(self) -> None:
         """Where the engine has several usual addresses, settle on the one at which it is."""
-        if self._located or len(self._endpoints) == 1 or not self.engine.telltale:
+        if self._located or len(self._endpoints) == 1 or not self.engine.fingerprint:
             return
-        path, sign = self.engine.telltale
+        path, sign = self.engine.fingerprint
         for endpoint in self._endpoints:
             try:
                 if sign in await endpoint.ask(path):
