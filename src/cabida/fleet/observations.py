@@ -43,7 +43,7 @@ class Observations:
         state: State,
         ledger: Ledger,
     ) -> None:
-        self.cooling_note = f"cooling:{setup}"
+        self.cooldown_name = f"cooling:{setup}"
         self.state = state
         self._setup = setup
         self._build_snapshot = build_snapshot
@@ -169,7 +169,7 @@ class Observations:
         cooling = cooldown_after(failure, self._failures_in_a_row, key_name)
         if cooling is None:
             return None
-        (stored,) = await self.state.notes([self.cooling_note])
+        (stored,) = await self.state.notes([self.cooldown_name])
         if (
             cooling.only_for
             and stored
@@ -182,11 +182,11 @@ class Observations:
             cooling = cooldown_after(failure, 0, "") or cooling
         self._failures_in_a_row += 1
         seconds = min(max(cooling.seconds_left, 0.001), MAX_UNTRIED)
-        await self.state.note(self.cooling_note, msgpack.encode(cooling), seconds)
+        await self.state.note(self.cooldown_name, msgpack.encode(cooling), seconds)
         return cooling
 
     async def _stop_cooling(self) -> None:
-        await self.state.note(self.cooling_note, b"", 0.001)
+        await self.state.note(self.cooldown_name, b"", 0.001)
 
 
 def _forgotten_at(limits: set[LearnedLimit]) -> int:
