@@ -20,7 +20,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     reported: int | None
     """The prompt's size by the upstream's account."""
     failure: Failure | None
-    was_cooling: bool
+    in_cooldown: bool
 
     @property
     def sample(self) -> Sample | None:

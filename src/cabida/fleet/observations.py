@@ -104,7 +104,7 @@ class Observations:
         if failure:
             return await self._cool(failure, scope.key_name)
         self._failures_in_a_row = 0
-        if evidence.was_cooling:
+        if evidence.in_cooldown:
             await self._stop_cooling()
         return None
 
