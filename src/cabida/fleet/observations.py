@@ -105,7 +105,7 @@ class Observations:
             return await self._cool(failure, scope.key_name)
         self._failures_in_a_row = 0
         if evidence.in_cooldown:
-            await self._stop_cooling()
+            await self._end_cooldown()
         return None
 
     async def recall(self, name: str) -> None:
@@ -138,7 +138,7 @@ class Observations:
             return
         if (since := _forgotten_at(stored)) != _forgotten_at(before):
             self._reset()
-            await self._stop_cooling()
+            await self._end_cooldown()
         self._limits.remove(before - stored)
         self._limits.add(limit for limit in stored - before if limit.at > since)
         self._snapshots.clear()
@@ -185,7 +185,7 @@ class Observations:
         await self.state.note(self.cooldown_name, msgpack.encode(cooling), seconds)
         return cooling
 
-    async def _stop_cooling(self) -> None:
+    async def _end_cooldown(self) -> None:
         await self.state.note(self.cooldown_name, b"", 0.001)
 
 
