@@ -33,7 +33,7 @@ class Candidate(Struct, frozen=True):
     error: CabidaError | None = None
     """Why it could not be counted."""
     fit: Fit | None = None
-    cooling: Cooldown | None = None
+    cooldown: Cooldown | None = None
 
     @property
     def output_cap(self) -> int | None:

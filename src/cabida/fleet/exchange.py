@@ -68,5 +68,5 @@ class Exchange(Struct, frozen=True, kw_only=True):
             tested=basis if fair else None,
             reported=reported or None,
             failure=failure,
-            in_cooldown=candidate.cooling is not None and not candidate.cooling.binding,
+            in_cooldown=candidate.cooldown is not None and not candidate.cooldown.binding,
         )

@@ -166,12 +166,12 @@ class Observations:
         asyncio.get_running_loop().run_in_executor(None, write_quietly)
 
     async def _cool(self, failure: Failure, key_name: str) -> Cooldown | None:
-        cooling = cooldown_after(failure, self._failures_in_a_row, key_name)
-        if cooling is None:
+        cooldown = cooldown_after(failure, self._failures_in_a_row, key_name)
+        if cooldown is None:
             return None
         (stored,) = await self.state.notes([self.cooldown_name])
         if (
-            cooling.only_for
+            cooldown.only_for
             and stored
             and (current := decode_cooldown(stored)).only_for != key_name
         ):
@@ -179,11 +179,11 @@ class Observations:
                 return current
             # A second key has met it, so it is no one request's doing.
             self._failures_in_a_row = 0
-            cooling = cooldown_after(failure, 0, "") or cooling
+            cooldown = cooldown_after(failure, 0, "") or cooldown
         self._failures_in_a_row += 1
-        seconds = min(max(cooling.seconds_left, 0.001), MAX_UNTRIED)
-        await self.state.note(self.cooldown_name, msgpack.encode(cooling), seconds)
-        return cooling
+        seconds = min(max(cooldown.seconds_left, 0.001), MAX_UNTRIED)
+        await self.state.note(self.cooldown_name, msgpack.encode(cooldown), seconds)
+        return cooldown
 
     async def _end_cooldown(self) -> None:
         await self.state.note(self.cooldown_name, b"", 0.001)

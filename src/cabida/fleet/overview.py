@@ -60,7 +60,7 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         await deployment.refresh(offline=offline)
     except CabidaError as error:
         problems.append(f"{deployment.name} gave no window: {error.message}")
-    (cooling,) = await read_cooldowns([deployment])
+    (cooldown,) = await read_cooldowns([deployment])
     snapshot = deployment.observations.snapshot(scope)
     envelope, figures = snapshot.envelope, snapshot.windows.known
     real, silent_at = deployment.settings.real_context_window, deployment.silent_at
@@ -86,7 +86,7 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         "sources": {
             kind: _describe_source(figure, deployment.heard_at) for kind, figure in sourced.items()
         },
-        "cooling": cooling and str(cooling),
+        "cooling": cooldown and str(cooldown),
         "heard_at": deployment.heard_at and _format_time(deployment.heard_at),
         "unreachable": bool(silent_at and time.time() - silent_at < SILENCE_STANDS),
         "learned": [*_describe_limits(deployment), *_describe_drift(deployment)],

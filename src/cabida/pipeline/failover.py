@@ -80,9 +80,9 @@ class _Failover:
         """Those whose shared window is full are waited for only after the others have failed."""
         busy = []
         for candidate in candidates:
-            cooling = candidate.cooling
-            if cooling and cooling.binding and (left := cooling.seconds_left):
-                failure = Failure(kind=cooling.kind, message=str(cooling), retry_after=left)
+            cooldown = candidate.cooldown
+            if cooldown and cooldown.binding and (left := cooldown.seconds_left):
+                failure = Failure(kind=cooldown.kind, message=str(cooldown), retry_after=left)
                 self._note_failure(candidate, failure)
                 continue
             try:
@@ -111,13 +111,13 @@ class _Failover:
             return False
         if attempt.fault:
             raise attempt.fault
-        cooling = await candidate.deployment.observe(attempt.evidence)
+        cooldown = await candidate.deployment.observe(attempt.evidence)
         if attempt.failure is None:
             return True
         begun = attempt.exchange.received.begun_at is not None
         if not begun and (amended := await self._amend(candidate, attempt.failure)):
             return await self._try_all(amended)
-        self._note_failure(replace(candidate, cooling=cooling), attempt.failure)
+        self._note_failure(replace(candidate, cooldown=cooldown), attempt.failure)
         if attempt.failure.callers_fault or begun:
             raise final_error(self._failures[-1:], attempt.candidate.verdict)
         return False
@@ -176,7 +176,7 @@ class _Failover:
             candidates, self._retriable = self._retriable, []
             backoff = BACKOFF_SECONDS * 2**retry
             waits = [
-                c.cooling.seconds_left if c.cooling and c.cooling.binding else backoff
+                c.cooldown.seconds_left if c.cooldown and c.cooldown.binding else backoff
                 for c in candidates
             ]
             if not waits or min(waits) > min(self._seconds_left, MAX_WAIT_SECONDS):

@@ -61,7 +61,7 @@ async def rank_candidates(
         [] if job.call.offline else await read_cooldowns(round.deployments, job.call.key_name)
     )
     if any(coolings):
-        candidates = [replace(c, cooling=k) for c, k in zip(candidates, coolings, strict=True)]
+        candidates = [replace(c, cooldown=k) for c, k in zip(candidates, coolings, strict=True)]
     passed_over = False
     if len(candidates) > 1:
         standings = [_find_standing(candidate, round.stay_on) for candidate in candidates]
@@ -84,8 +84,8 @@ def _lower_output_cap(candidate: Candidate, cap: int) -> Candidate:
 def _find_standing(candidate: Candidate, stay_on: str | None) -> Standing:
     deployment, count = candidate.deployment, candidate.count
     handicap = None
-    if candidate.cooling:
-        handicap = str(candidate.cooling)
+    if candidate.cooldown:
+        handicap = str(candidate.cooldown)
     elif count and candidate.request.conversation.tools and not count.components["tools"]:
         handicap = "its template drops the tools"
     return Standing(deployment.settings.priority, handicap, deployment.name == stay_on)
