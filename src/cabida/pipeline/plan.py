@@ -57,11 +57,11 @@ async def rank_candidates(
     if len(errors := [c.error for c in unfitted if c.error]) == len(unfitted):
         # An outage outranks a refusal, since the deployment that is down might have served.
         raise max(errors, key=lambda error: error.status)
-    coolings = (
+    cooldowns = (
         [] if job.call.offline else await read_cooldowns(round.deployments, job.call.key_name)
     )
-    if any(coolings):
-        candidates = [replace(c, cooldown=k) for c, k in zip(candidates, coolings, strict=True)]
+    if any(cooldowns):
+        candidates = [replace(c, cooldown=k) for c, k in zip(candidates, cooldowns, strict=True)]
     passed_over = False
     if len(candidates) > 1:
         standings = [_find_standing(candidate, round.stay_on) for candidate in candidates]

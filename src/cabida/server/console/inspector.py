@@ -52,7 +52,7 @@ async def inspector_page(request: web.Request) -> web.Response:
             problem = error
         others = await _plan_alternatives(pipeline, pasted, route)
     judged = list(route.deployments) if route and plan else []
-    coolings = await read_cooldowns(judged, "")
+    cooldowns = await read_cooldowns(judged, "")
     return await render_ledger_page(
         request,
         "inspector.html",
@@ -70,7 +70,7 @@ async def inspector_page(request: web.Request) -> web.Response:
             if _engine_sets_its_window(deployment)
         },
         cooling={
-            deployment.name: why for deployment, why in zip(judged, coolings, strict=True) if why
+            deployment.name: why for deployment, why in zip(judged, cooldowns, strict=True) if why
         },
     )
 
