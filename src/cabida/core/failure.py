@@ -37,7 +37,7 @@ class Failure(Struct, frozen=True, kw_only=True):
     """The limit caps the input alone, not input and output together."""
     input_tokens: int | None = None
     """The prompt's size, only where the upstream gave the size itself and not a bound."""
-    mend: RefusedPart | None = None
+    refused_part: RefusedPart | None = None
     """What it refused, where it may take the request with that changed."""
     callers_fault: bool = False
     """We know that the request is wrong, and that no other deployment need be asked."""

@@ -125,20 +125,31 @@ class _Failover:
     async def _amend(self, refused: Candidate, failure: Failure) -> list[Candidate]:
         """Put right what was refused. Each thing is tried once for each deployment."""
         deployment, target, request = refused.deployment, refused.target, self._round.request
-        if target is None or failure.mend is None or (deployment, failure.mend) in self._amended:
+        if (
+            target is None
+            or failure.refused_part is None
+            or (deployment, failure.refused_part) in self._amended
+        ):
             return []
-        self._amended.add((deployment, failure.mend))
-        if failure.mend == "system" and (moved := move_system_first(request)) is not request:
+        self._amended.add((deployment, failure.refused_part))
+        if (
+            failure.refused_part == "system"
+            and (moved := move_system_first(request)) is not request
+        ):
             return (await self._plan(Round(moved, (deployment,)))).admitted
         # The other two only take something away, so the count still bounds what is sent.
-        if failure.mend == "signatures":
+        if failure.refused_part == "signatures":
             target = replace(target, signatures={})
             transforms = (drop_signatures, *deployment.engine.transforms(target))
             unsigned = apply_transforms(refused.request, target, transforms)
             if unsigned.body != refused.request.body:
                 return [replace(refused, request=unsigned)]
         lower = 0 < (failure.limit or 0) < (refused.output_cap or 0)
-        if failure.mend == "cap" and lower and self._job.route.settings.lower_output_cap != "never":
+        if (
+            failure.refused_part == "cap"
+            and lower
+            and self._job.route.settings.lower_output_cap != "never"
+        ):
             return [replace(refused, verdict=replace(refused.verdict, output_cap=failure.limit))]
         return []
 

@@ -27,7 +27,7 @@ def assign_blame(
     failure = _discount_echo(failure, sent)
     if failure.code and not failure.by_code and _appears_in(failure.code.lower(), sent):
         failure = replace(failure, code_is_quoted=True)
-    if failure.mend or failure.kind not in ("caller", "not_found"):
+    if failure.refused_part or failure.kind not in ("caller", "not_found"):
         return failure
     message, words = failure.message, failure.message.lower()
     wrong = ("temperature" in words and not 0 <= (said.temperature or 0) <= 2) or (

@@ -262,11 +262,11 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
     lowered = report.message.encode(errors="replace").lower().decode()
     wording = _Wording(re.split(r"""['"]input['"]:|input_value=""", lowered)[0])
     refusal = status is None or status in _REFUSING
-    mend = next((name for name, words in _MENDS if refusal and wording.has(words)), None)
-    coded = None if mend else _classify_code(report)
-    kind = "caller" if mend else coded or _kind(report, wording, status)
+    refused_part = next((name for name, words in _MENDS if refusal and wording.has(words)), None)
+    coded = None if refused_part else _classify_code(report)
+    kind = "caller" if refused_part else coded or _kind(report, wording, status)
     limit = size = input_limit = None
-    if mend == "cap":
+    if refused_part == "cap":
         limit = wording.figure(_MOST_OUTPUT)
     elif kind == "rate_limit":
         kind, limit = _classify_throttling(report, wording, status)
@@ -283,7 +283,7 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
         message=message if len(message) <= MAX_MESSAGE else message[: MAX_MESSAGE - 1] + "…",
         status=status,
         code=next(iter(report.codes), None),
-        mend=mend,
+        refused_part=refused_part,
         retry_after=wait,
         limit=limit,
         limit_is_input=input_limit is not None,
