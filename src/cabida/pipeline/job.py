@@ -38,7 +38,7 @@ class Placement(Struct, frozen=True):
     """A request's place in its conversation."""
 
     conversation: str
-    lineage: PrefixHashes
+    hashes: PrefixHashes
     parent_id: str | None = None
     stay_on: str | None = None
     """The deployment whose prompt cache holds it."""

@@ -21,15 +21,15 @@ async def place(
 ) -> Placement:
     """`name` is the conversation's, if the caller gave one."""
     conversation = request.conversation
-    lineage = await offload(size, hash_prefixes, conversation, call.key_name)
+    hashes = await offload(size, hash_prefixes, conversation, call.key_name)
     key_name = call.key_name or None
     shared = has_other_keys(call, config)
     name = label(name) if name else None
-    if lineage.ancestors or name:
+    if hashes.ancestors or name:
         await turns.recall()
-    previous = extends = await turns.extended(lineage) if lineage.ancestors else None
-    if previous is None and name is None and lineage.ancestors:
-        previous = await turns.reworded(lineage)
+    previous = extends = await turns.extended(hashes) if hashes.ancestors else None
+    if previous is None and name is None and hashes.ancestors:
+        previous = await turns.reworded(hashes)
     held = None
     if response_id := conversation.previous_response_id:
         held = await _find_response(key_name, response_id, shared, turns)
@@ -38,13 +38,13 @@ async def place(
         name = await turns.own_name(key_name, name)
     if previous is None and name:
         previous = await turns.last_named(key_name, name)
-    anchor = extends if extends and _is_comparable(extends, conversation, lineage) else None
+    anchor = extends if extends and _is_comparable(extends, conversation, hashes) else None
     if previous is None or name not in (None, previous.conversation):
-        return Placement(name or call.id, lineage, None, None, extends, held, anchor)
+        return Placement(name or call.id, hashes, None, None, extends, held, anchor)
     warm = time.time() * 1000 - previous.at < CACHE_LIFETIME_MS
     stay_on = previous.deployment if warm else None
     return Placement(
-        previous.conversation, lineage, previous.request_id, stay_on, extends, held, anchor
+        previous.conversation, hashes, previous.request_id, stay_on, extends, held, anchor
     )
 
 
@@ -52,10 +52,10 @@ def has_other_keys(call: Call, config: Config) -> bool:
     return call.key is not None and len(config.keys) > 1
 
 
-def _is_comparable(previous: Turn, conversation: Conversation, lineage: PrefixHashes) -> bool:
+def _is_comparable(previous: Turn, conversation: Conversation, hashes: PrefixHashes) -> bool:
     """All but its messages is as before, or it has shed its tools, as a call for a summary does."""
     shed = previous.tools and not (conversation.tools or conversation.output_format)
-    return bool(shed) or previous.frame == lineage.frame
+    return bool(shed) or previous.frame == hashes.frame
 
 
 async def _find_response(

@@ -64,8 +64,8 @@ def build_record(job: Job, delivery: Delivery) -> Record:
     if placement := job.placement:
         record.conversation = label(placement.conversation)
         record.parent_id = placement.parent_id
-        record.tip = placement.lineage.tip
-        record.frame = placement.lineage.frame
+        record.tip = placement.hashes.tip
+        record.frame = placement.hashes.frame
     if contract := job.checks.contract:
         record.contract = label(contract.name)
         record.contract_version = contract.version
@@ -182,8 +182,8 @@ def _add_prompt(record: Record, job: Job, measured: Candidate) -> None:
         parts = (part for message in conversation.messages for part in message.parts)
         _add_called(details, [part for part in parts if type(part) is ToolCall])
     if placement and any(sizes := original_sizes(request, count.messages)):
-        details.outline = build_outline(job.request, placement.lineage, sizes, kept)
-        record.marks = encode_marks(placement.lineage, details.outline)
+        details.outline = build_outline(job.request, placement.hashes, sizes, kept)
+        record.marks = encode_marks(placement.hashes, details.outline)
 
 
 def _add_answer(record: Record, answer: Answer) -> None:

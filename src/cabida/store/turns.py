@@ -86,14 +86,14 @@ class Turns:
         for name in names:
             await self._state.note(name, note, REMEMBER_SECONDS)
 
-    async def extended(self, lineage: PrefixHashes) -> Turn | None:
+    async def extended(self, hashes: PrefixHashes) -> Turn | None:
         """The latest earlier request whose messages begin this one's."""
-        return await self._first([f"turn:{tip}" for tip, _ in lineage.ancestors])
+        return await self._first([f"turn:{tip}" for tip, _ in hashes.ancestors])
 
-    async def reworded(self, lineage: PrefixHashes) -> Turn | None:
+    async def reworded(self, hashes: PrefixHashes) -> Turn | None:
         """The same, but for its system prompt."""
-        lengths = (length for _, length in lineage.ancestors if length > lineage.lead > 0)
-        return await self._first([f"rest:{lineage.rest(length)}" for length in lengths])
+        lengths = (length for _, length in hashes.ancestors if length > hashes.lead > 0)
+        return await self._first([f"rest:{hashes.rest(length)}" for length in lengths])
 
     async def last_named(self, key_name: str | None, conversation: str) -> Turn | None:
         return await self._first([f"named:{key_name!r}:{conversation}"])
