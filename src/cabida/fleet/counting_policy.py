@@ -58,7 +58,7 @@ class RequestCounter(Struct, frozen=True):
         if asks and deployment.engine.self_hosted and not refuses:
             basis = await self._ask_engine(basis)
         count = self._adjust(basis, options.previous)
-        if deployment.reconstruction and (
+        if deployment.ctok_counter and (
             options.closest or could_fit_after_all(self.request, count, self.snapshot.envelope)
         ):
             count = await self._recount_with_ctok(count)
@@ -148,8 +148,8 @@ class RequestCounter(Struct, frozen=True):
 
     async def _recount_with_ctok(self, count: Count) -> Count:
         """The estimate stays the basis, so that turns are compared like with like."""
-        assert self.deployment.reconstruction is not None
-        closer = await self.deployment.reconstruction.count(self.request, self.options.size)
+        assert self.deployment.ctok_counter is not None
+        closer = await self.deployment.ctok_counter.count(self.request, self.options.size)
         if closer is None:
             return _warn(count, "ctok could not count this text, so it is estimated.")
         closer = self._adjust(closer, None)

@@ -90,7 +90,7 @@ class Deployment:
         """When its engine last said what it serves, and when since then it took no connection."""
         self._located = False
         self._counter: tuple[object, Counter] | None = None
-        self.reconstruction: CtokCounter | None = None
+        self.ctok_counter: CtokCounter | None = None
         """A slower and closer count than its counter's, where there is one."""
         self.lacks: str | None = None
         """The vocabulary that its counter is doing without."""
@@ -205,7 +205,7 @@ class Deployment:
                     counter = await counters.template_counter(*recipe)
                 else:
                     counter = await counters.estimating_counter(*recipe, download=not offline)
-                    self.reconstruction = counters.ctok_counter_for(counter, self.engine)
+                    self.ctok_counter = counters.ctok_counter_for(counter, self.engine)
                     self.lacks = counter.lacks
             except CabidaError as error:
                 # Every caller gets an error of its own, since each is stamped with a request's id.

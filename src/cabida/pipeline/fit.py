@@ -31,7 +31,7 @@ async def fit_history(
     count, usable = widest.basis, _usable_input(widest)
     assert count is not None
     fixed = count.components["system"] + count.components["tools"]
-    loose = count.method == "estimate" and not widest.deployment.reconstruction
+    loose = count.method == "estimate" and not widest.deployment.ctok_counter
     estimated = loose and not (target and target < usable / 2)
     space = Space(min(usable, target or usable), fixed, count.total, estimated)
     found = await _search(request, space, judge, target)
