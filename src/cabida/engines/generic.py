@@ -217,7 +217,7 @@ class Engine:
         """How to get a token where there is no key."""
         return None
 
-    def addressed(self, path: str, body: Json) -> tuple[str, Json]:
+    def to_http(self, path: str, body: Json) -> tuple[str, Json]:
         """The path to which a finished request is posted, and its body there."""
         return path, body if self.takes_stream_options else without(body, ["stream_options"])
 

@@ -91,7 +91,7 @@ class Vertex(Engine):
 
 
 class VertexClaude(Vertex, Claude):
-    def addressed(self, path: str, body: Json) -> tuple[str, Json]:
+    def to_http(self, path: str, body: Json) -> tuple[str, Json]:
         method = "streamRawPredict" if body.get("stream") else "rawPredict"
         path = f"{_CLAUDES}/{quote(body['model'], safe='@')}:{method}"
         return path, without(body, ["model"]) | _VERSION
@@ -106,9 +106,9 @@ class VertexGemini(Vertex, Gemini):
     def maker_of(self, model: str, api: Api) -> str:
         return Gemini.name
 
-    def addressed(self, path: str, body: Json) -> tuple[str, Json]:
+    def to_http(self, path: str, body: Json) -> tuple[str, Json]:
         named = body if "/" in body["model"] else body | {"model": f"google/{body['model']}"}
-        return super().addressed(path, named)
+        return super().to_http(path, named)
 
     async def count_total(self, counting: CountRequest) -> int | None:
         return None  # The Gemini API's counting route is not served here.

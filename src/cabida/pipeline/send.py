@@ -35,7 +35,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
     body, output_cap, changes = candidate.apply_output_cap()
     receiver = delivery.begin_attempt(candidate, changes)
     body = codec.retarget(body, model, output_cap, deployment.cap_field, receiver.streams)
-    path, body = engine.addressed(codec.path, body)
+    path, body = engine.to_http(codec.path, body)
     payload = await offload(len(job.raw), jsonio.body_bytes, body)
     headers = deployment.upstream_headers(request, job.call.headers)
     if receiver.streams:
