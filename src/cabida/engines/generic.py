@@ -246,7 +246,7 @@ class Engine:
         """The protocol in which this model must be sent this request, if only one will do."""
         return None
 
-    def structure_taken(
+    def adapt_structure(
         self, structure: OutputFormat, request: Request, target: Target
     ) -> OutputFormat | None:
         """As much of a contract's structure as it can be held to in this request."""

@@ -23,7 +23,7 @@ class Groq(Engine):
     bare_names = r".+"
     resells = True
 
-    def structure_taken(
+    def adapt_structure(
         self, structure: OutputFormat, request: Request, target: Target
     ) -> OutputFormat | None:
         """It takes none beside tools, and unless strict it fails a miss that we could repair."""

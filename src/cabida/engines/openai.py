@@ -89,7 +89,7 @@ class OpenAI(Engine):
         beyond_chat = profile.chat == "never" or at_most
         return "responses" if beyond_chat or (said.tools and refused_with_tools) else None
 
-    def structure_taken(
+    def adapt_structure(
         self, structure: OutputFormat, request: Request, target: Target
     ) -> OutputFormat | None:
         if target.profile.schema_bounds:

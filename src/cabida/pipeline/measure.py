@@ -95,7 +95,7 @@ def _prepare(
     engine, checks, prepared = deployment.engine, job.checks, request
     structure = checks.structure if enforces else None
     if checks.instructions:
-        taken = structure and engine.structure_taken(structure, request, target)
+        taken = structure and engine.adapt_structure(structure, request, target)
         prepared = add_instructions(request, checks.instructions, taken)
     try:
         prepared = translate(prepared, target.api, takes_late_system=engine.takes_late_system)
