@@ -188,7 +188,7 @@ class Lease:
                 status=403,
                 code="price_unknown",
             )
-        quotas, said = self._quotas, candidate.request.conversation
+        quotas, conversation = self._quotas, candidate.request.conversation
         self.budget = pool = quotas.budgets.pool(key.name, key.settings.budget_period)
         quotas.keep_alive(self)
         cap = candidate.output_cap
@@ -199,7 +199,7 @@ class Lease:
         if cap is None and (reserve := max(1, verdict.reserved_output)) < (longest or math.inf):
             options.append((reserve, reserve))
         for output, new_cap in options:
-            sizes = _input(candidate), output * said.choices
+            sizes = _input(candidate), output * conversation.choices
             nanos = billing.max_cost(candidate.snapshot, engine, candidate.request.body, *sizes)
             limit = round(usd * NANOS_PER_USD)
             asking = quotas.budgets.hold(pool, self.name, nanos, limit, quotas.lease_seconds)

@@ -24,34 +24,36 @@ class Caller(Struct, frozen=True):
 _NOBODY = Caller()
 
 
-def recognise(headers: Mapping[str, str], said: Conversation) -> Caller:
+def recognise(headers: Mapping[str, str], conversation: Conversation) -> Caller:
     session = next(filter(None, map(headers.get, _SESSIONS)), None)
     client = headers.get("user-agent", "")
     for agent, opening, own_header, kind_of in _AGENTS:
         if client.startswith(opening) or own_header in headers:
-            return Caller(agent, session, kind_of(headers, said))
+            return Caller(agent, session, kind_of(headers, conversation))
     if session is None:
         return _NOBODY
     helping = "x-parent-session-id" in headers or "x-openai-subagent" in headers
     return Caller(None, session, "subagent" if helping else "main")
 
 
-def _claude_code(headers: Mapping[str, str], said: Conversation) -> Kind:
+def _claude_code(headers: Mapping[str, str], conversation: Conversation) -> Kind:
     """It says which only where its hint headers are turned on."""
     hint = headers.get("x-claude-code-request-class")
-    asked = next((message for message in reversed(said.messages) if message.role == "user"), None)
+    asked = next(
+        (message for message in reversed(conversation.messages) if message.role == "user"), None
+    )
     summarise = asked and "create a detailed summary of" in joined_text(asked.parts[-1:])[:2000]
     if hint == "compaction" or (hint is None and summarise):
         return "compaction"
     if hint == "subagent" or "x-claude-code-agent-id" in headers:
         return "subagent"
-    answered = any(message.role == "assistant" for message in said.messages)
-    if hint == "auxiliary" or (hint is None and not (said.tools or answered)):
-        return "title" if _wants_title(said) else "side"
+    answered = any(message.role == "assistant" for message in conversation.messages)
+    if hint == "auxiliary" or (hint is None and not (conversation.tools or answered)):
+        return "title" if _wants_title(conversation) else "side"
     return "main"
 
 
-def _codex(headers: Mapping[str, str], said: Conversation) -> Kind:
+def _codex(headers: Mapping[str, str], conversation: Conversation) -> Kind:
     metadata = headers.get("x-codex-turn-metadata", "")
     if '"thread_title"' in metadata:
         return "title"
@@ -61,14 +63,17 @@ def _codex(headers: Mapping[str, str], said: Conversation) -> Kind:
     return "subagent" if "x-openai-subagent" in headers else "main"
 
 
-def _opencode(headers: Mapping[str, str], said: Conversation) -> Kind:
-    if not said.tools:
-        return "title" if _wants_title(said) else "compaction"
+def _opencode(headers: Mapping[str, str], conversation: Conversation) -> Kind:
+    if not conversation.tools:
+        return "title" if _wants_title(conversation) else "compaction"
     return "subagent" if "x-parent-session-id" in headers else "main"
 
 
-def _wants_title(said: Conversation) -> bool:
-    return bool(said.messages) and "title" in joined_text(said.messages[0].parts)[:600].lower()
+def _wants_title(conversation: Conversation) -> bool:
+    return (
+        bool(conversation.messages)
+        and "title" in joined_text(conversation.messages[0].parts)[:600].lower()
+    )
 
 
 _AGENTS: tuple[tuple[str, str, str, Callable[[Mapping[str, str], Conversation], Kind]], ...] = (

@@ -26,11 +26,11 @@ def parse_request(body: object) -> Request:
             raise InvalidRequest(f"`{path}` is an empty list.")
         if not (isinstance(item, str) or _is_token_ids(item)):
             raise wrong(path, "text or a list of token ids", item)
-    said = Conversation(
+    conversation = Conversation(
         model=optional(body, "model", str), messages=(), output_cap=0, pins=("embeddings",)
     )
     inputs = tuple(item if isinstance(item, str) else len(item or ()) for item in items)
-    return Request("chat", body, said, inputs=inputs)
+    return Request("chat", body, conversation, inputs=inputs)
 
 
 def parse_reply(body: Json) -> Reply:

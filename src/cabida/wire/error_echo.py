@@ -21,7 +21,7 @@ _BETWEEN = rb"(?:[^a-z0-9\\]++|\\++(?:u[0-9a-f]{4}|[nrtbf])?)*"
 
 
 def assign_blame(
-    failure: Failure, sent: tuple[bytes, ...], said: Conversation, model: str
+    failure: Failure, sent: tuple[bytes, ...], conversation: Conversation, model: str
 ) -> Failure:
     """`sent` is the body and each header that the caller had a hand in."""
     failure = _discount_echo(failure, sent)
@@ -30,8 +30,8 @@ def assign_blame(
     if failure.refused_part or failure.kind not in ("caller", "not_found"):
         return failure
     message, words = failure.message, failure.message.lower()
-    wrong = ("temperature" in words and not 0 <= (said.temperature or 0) <= 2) or (
-        "top_p" in words and not 0 <= (said.top_p or 0) <= 1
+    wrong = ("temperature" in words and not 0 <= (conversation.temperature or 0) <= 2) or (
+        "top_p" in words and not 0 <= (conversation.top_p or 0) <= 1
     )
     if failure.kind == "not_found":
         names = [*_ID.findall(message), *_QUOTED.findall(message)][:10]
