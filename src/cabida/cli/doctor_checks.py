@@ -168,7 +168,7 @@ async def _check_counter(deployment: Deployment, counter: Counter) -> Check | No
         fix = f"Save {file.address} in {folder or 'TIKTOKEN_CACHE_DIR'}, under any name."
         return Check("warning", name, message, fix)
     is_claude = isinstance(counter, HostedCounter) and counter.ctok_version
-    if not is_claude or deployment.reconstruction or deployment.engine.self_hosted:
+    if not is_claude or deployment.ctok_counter or deployment.engine.self_hosted:
         return None
     message = (
         "Claude's text is estimated, so about a third of its window goes unused. "

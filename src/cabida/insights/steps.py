@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from cabida.core.count import Component
-from cabida.core.remedy import MOST_CUT
+from cabida.core.remedy import MAX_CUT
 from cabida.core.verdict import Item, Verdict
 from cabida.insights.phrases import join_names, plural
 from cabida.store.records import Record
@@ -42,7 +42,7 @@ def plan_steps(record: Record, verdict: Verdict, unused: SavingStep | None) -> l
             return steps[:count]
     worthy = [step for step in steps if step.tokens >= WORTH_A_STEP * verdict.excess]
     short = verdict.excess - sum(step.tokens for step in worthy)
-    if short > MOST_CUT * sum(parts[name] for name in _FIXED):
+    if short > MAX_CUT * sum(parts[name] for name in _FIXED):
         worthy = steps
         short = left
     return [*worthy, *_shorten_fixed_parts(parts, short)]
@@ -122,10 +122,10 @@ def _shorten_fixed_parts(parts: dict[Component, int], excess: int) -> Iterator[S
     """Cut as few components as can cover the excess, each by the same share."""
     sizes: dict[Component, int] = {}
     for name in sorted(_FIXED, key=parts.__getitem__, reverse=True):
-        if MOST_CUT * sum(sizes.values()) < excess and parts[name] > 1:
+        if MAX_CUT * sum(sizes.values()) < excess and parts[name] > 1:
             sizes[name] = parts[name]
     for name, size in sizes.items():
-        saved = min(-(-excess * size // sum(sizes.values())), int(MOST_CUT * size))
+        saved = min(-(-excess * size // sum(sizes.values())), int(MAX_CUT * size))
         title, takes = _FIXED[name]
         detail = f"{takes} {size:,} tokens. Cut that to {size - saved:,}."
         yield SavingStep(f"shorten_{name}", title, detail, saved)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 HIDDEN = "[key]"
-_SHORTEST_SECRET = 6
+MIN_SECRET_LENGTH = 6
 _TELLING_LENGTH = 12
 _RUN = re.compile(rf"[\w+/=.~%-]{{{_TELLING_LENGTH},}}")
 # Providers quote part of a key that they refuse.
@@ -13,7 +13,7 @@ _KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{6,}")
 
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Part of a secret is hidden too: a token is often longer than the message that is kept."""
-    known = sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
+    known = sorted((s for s in secrets if len(s) >= MIN_SECRET_LENGTH), key=len, reverse=True)
     for secret in known:
         text = text.replace(secret, HIDDEN)
 

@@ -131,7 +131,7 @@ _SIZE = _figures(
     r"prompt token count of #",
 )
 _CAP = r"max_(?:completion_|output_)?tokens"
-_MOST_OUTPUT = _figures(
+_OUTPUT_LIMIT = _figures(
     rf"range of {_CAP} (?:is|should be) \[1, ?#",
     r"supports at most # completion tokens",
     rf"{_CAP}: \d+ > #, which is the maximum",
@@ -139,7 +139,7 @@ _MOST_OUTPUT = _figures(
 )
 _REFUSING = (400, 404, 422, 500)
 _MENDS: tuple[tuple[RefusedPart, re.Pattern[str]], ...] = (
-    ("cap", _MOST_OUTPUT),
+    ("cap", _OUTPUT_LIMIT),
     (
         "system",
         re.compile(
@@ -267,7 +267,7 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
     kind = "caller" if refused_part else coded or _kind(report, wording, status)
     limit = size = input_limit = None
     if refused_part == "cap":
-        limit = wording.figure(_MOST_OUTPUT)
+        limit = wording.figure(_OUTPUT_LIMIT)
     elif kind == "rate_limit":
         kind, limit = _classify_throttling(report, wording, status)
     elif kind == "overflow":

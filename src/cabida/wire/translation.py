@@ -175,10 +175,8 @@ def _approximate_part(part: Part, role: str) -> Part:
     match part:
         case Opaque(json=json):
             return Text(json)
-        case ToolResult(call_id, parts, is_error):
-            return ToolResult(
-                call_id, tuple(_approximate_part(inner, role) for inner in parts), is_error
-            )  # type: ignore[misc]
+        case ToolResult():
+            return replace(part, parts=tuple(_approximate_part(p, role) for p in part.parts))
         case Image() | Attachment() if role not in ("user", "tool"):
             return Text("")
         case Attachment(url=url) if not url.startswith("data:"):
