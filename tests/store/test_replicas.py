@@ -74,10 +74,10 @@ async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
     assert await state.release("new", "a", 4) == 4
     assert await state.hold("new", "b", 1, 9, 60, 4) == "held"
     assert await state.hold("new", "c", 1, 9, 60, 5) == "unknown"
-    await state.note("n", b"\x00value", 60)
-    assert await state.notes(["absent", "n"]) == [None, b"\x00value"]
-    assert [await state.claim("c", each, 60) for each in (b"1", b"2")] == [b"1", b"1"]
-    assert await state.notes(["c"]) == [b"1"]
+    await state.set("n", b"\x00value", 60)
+    assert await state.get_many(["absent", "n"]) == [None, b"\x00value"]
+    assert [await state.set_if_absent("c", each, 60) for each in (b"1", b"2")] == [b"1", b"1"]
+    assert await state.get_many(["c"]) == [b"1"]
     assert state.problem is None
     await state.close()
 
@@ -86,11 +86,11 @@ async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
 async def test_a_claim_holds_on_every_replica_and_after_valkey_has_gone():
     with valkey_server() as valkey:
         first, second = RedisState(valkey.url), RedisState(valkey.url)
-        assert await first.claim("c", b"1", 60) == b"1"
-        assert await second.claim("c", b"2", 60) == b"1"
+        assert await first.set_if_absent("c", b"1", 60) == b"1"
+        assert await second.set_if_absent("c", b"2", 60) == b"1"
 
     for state in (first, second):
-        assert await state.claim("c", b"2", 60) == b"1"
+        assert await state.set_if_absent("c", b"2", 60) == b"1"
         await state.close()
 
 

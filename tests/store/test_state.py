@@ -15,34 +15,34 @@ async def test_busy_traffic_pushes_out_no_signature_repaired_id_or_cooldown():
     memory = ReplyMemory(state, "key")
     await memory.keep_signatures([ToolCall("call", "f", "{}", "signed")])
     await memory.keep_repaired_id("seen", "real")
-    await state.note("cooling:d", b"cool", 60)
+    await state.set("cooling:d", b"cool", 60)
 
     for number in range(40_000):
-        await state.note(f"turn:{number}", b"x" * 100, DAY)
+        await state.set(f"turn:{number}", b"x" * 100, DAY)
         await memory.keep_signatures([ToolCall(f"other-{number}", "f", "{}", "s" * 1000)])
 
     assert await memory.recall_signatures(["call"]) == {"call": "signed"}
     assert await memory.recall_repaired_id("seen") == "real"
-    assert await state.notes(["cooling:d", "turn:0"]) == [b"cool", None]
+    assert await state.get_many(["cooling:d", "turn:0"]) == [b"cool", None]
 
 
 async def test_a_full_kind_loses_what_was_used_longest_ago(monkeypatch):
     monkeypatch.setattr(state_module, "MAX_BYTES", 2 * (state_module.ENTRY_BYTES + 1))
     state = MemoryState()
     for name in "ab":
-        await state.note(f"turn:{name}", b"1", DAY)
+        await state.set(f"turn:{name}", b"1", DAY)
 
-    await state.notes(["turn:a"])
-    await state.note("turn:c", b"1", DAY)
+    await state.get_many(["turn:a"])
+    await state.set("turn:c", b"1", DAY)
 
-    assert await state.notes(["turn:a", "turn:b", "turn:c"]) == [b"1", None, b"1"]
+    assert await state.get_many(["turn:a", "turn:b", "turn:c"]) == [b"1", None, b"1"]
 
 
 async def test_a_value_lasts_as_long_as_it_was_set_for(monkeypatch):
     state, now = MemoryState(), time.monotonic()
-    await state.note("signature:a", b"1", DAY)
+    await state.set("signature:a", b"1", DAY)
 
     for later, expected in ((DAY - 60, b"1"), (DAY + 60, None)):
         with monkeypatch.context() as patch:
             patch.setattr(state_module.time, "monotonic", lambda later=later: now + later)
-            assert await state.notes(["signature:a"]) == [expected]
+            assert await state.get_many(["signature:a"]) == [expected]

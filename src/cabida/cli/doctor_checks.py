@@ -55,7 +55,7 @@ async def run_checks(pipeline: Pipeline) -> AsyncIterator[Check]:
         yield _error("configuration", nothing, "Run `cabida init --upstream URL`.")
     yield await asyncio.to_thread(_check_ledger, pipeline)
     if config.redis:
-        await pipeline.state.notes(["doctor"])
+        await pipeline.state.get_many(["doctor"])
         down = ConfigError("it does not answer.")
         fix = "Start Valkey or Redis, or correct `redis`."
         yield (

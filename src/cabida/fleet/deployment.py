@@ -270,7 +270,7 @@ async def read_cooldowns(
 ) -> list[Cooldown | None]:
     """Read each deployment's cooldown: one that holds for this key or, given none, for any."""
     names = [deployment.observations.cooldown_name for deployment in deployments]
-    stored = await deployments[0].observations.state.notes(names) if names else []
+    stored = await deployments[0].observations.state.get_many(names) if names else []
     found = [decode_cooldown(value) if value else None for value in stored]
     if key_name is None or not any(found):
         return found

@@ -169,7 +169,7 @@ class Observations:
         cooldown = cooldown_after(failure, self._failures_in_a_row, key_name)
         if cooldown is None:
             return None
-        (stored,) = await self.state.notes([self.cooldown_name])
+        (stored,) = await self.state.get_many([self.cooldown_name])
         if (
             cooldown.only_for
             and stored
@@ -182,11 +182,11 @@ class Observations:
             cooldown = cooldown_after(failure, 0, "") or cooldown
         self._failures_in_a_row += 1
         seconds = min(max(cooldown.seconds_left, 0.001), MAX_UNTRIED)
-        await self.state.note(self.cooldown_name, msgpack.encode(cooldown), seconds)
+        await self.state.set(self.cooldown_name, msgpack.encode(cooldown), seconds)
         return cooldown
 
     async def _end_cooldown(self) -> None:
-        await self.state.note(self.cooldown_name, b"", 0.001)
+        await self.state.set(self.cooldown_name, b"", 0.001)
 
 
 def _forgotten_at(limits: set[LearnedLimit]) -> int:

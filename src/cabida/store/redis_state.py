@@ -71,12 +71,12 @@ class RedisState(RemoteState):
         self._pool_script = self._client.register_script(_POOL)
 
     async def _remote(self, operation: str, *arguments: Any) -> Any:
-        if operation == "notes":
+        if operation == "get_many":
             return await self._client.mget([f"cabida:note:{name}" for name in arguments[0]])
-        if operation in ("note", "claim"):
+        if operation in ("set", "set_if_absent"):
             name, value, ttl = arguments
             key, life = f"cabida:note:{name}", max(1, int(ttl * 1000))
-            if operation == "note":
+            if operation == "set":
                 return await self._client.set(key, value, px=life)
             async with self._client.pipeline() as both:
                 both.set(key, value, px=life, nx=True)

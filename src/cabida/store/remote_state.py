@@ -89,17 +89,17 @@ class RemoteState(ABC):
     async def spent_at_least(self, pool: str, spent: int) -> None:
         await self._call_both("spent_at_least", pool, spent)
 
-    async def note(self, name: str, value: bytes, ttl: float) -> None:
-        await self._call("note", name, value, ttl)
+    async def set(self, name: str, value: bytes, ttl: float) -> None:
+        await self._call("set", name, value, ttl)
 
-    async def notes(self, names: Sequence[str]) -> list[bytes | None]:
-        return list(await self._call("notes", names)) if names else []
+    async def get_many(self, names: Sequence[str]) -> list[bytes | None]:
+        return list(await self._call("get_many", names)) if names else []
 
-    async def claim(self, name: str, value: bytes, ttl: float) -> bytes:
+    async def set_if_absent(self, name: str, value: bytes, ttl: float) -> bytes:
         """Kept here too, so that neither an outage nor a restart of the other frees it."""
-        local = await self._local.claim(name, value, ttl)
-        standing: bytes = await self._try_remote("claim", name, local, ttl)
+        local = await self._local.set_if_absent(name, value, ttl)
+        standing: bytes = await self._try_remote("set_if_absent", name, local, ttl)
         if standing in (local, _DOWN):
             return local
-        await self._local.note(name, standing, ttl)
+        await self._local.set(name, standing, ttl)
         return standing

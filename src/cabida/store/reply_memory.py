@@ -31,10 +31,10 @@ class ReplyMemory:
         return (await self._recall("repaired", [seen])).get(seen)
 
     async def _keep(self, kind: str, name: str, value: str) -> None:
-        await self._state.note(self._full_name(kind, name), value.encode(), KEEP_SECONDS)
+        await self._state.set(self._full_name(kind, name), value.encode(), KEEP_SECONDS)
 
     async def _recall(self, kind: str, names: Sequence[str]) -> dict[str, str]:
-        values = await self._state.notes([self._full_name(kind, name) for name in names])
+        values = await self._state.get_many([self._full_name(kind, name) for name in names])
         return {name: value.decode() for name, value in zip(names, values, strict=True) if value}
 
     def _full_name(self, kind: str, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Short-lived state: leases on a limited pool, and notes that expire.
+"""Short-lived state: leases on a limited pool, and values that expire.
 
 Rates, budgets and tokens in flight are all pools. A rate is a lease that runs out after a minute,
 tokens in flight are a lease that is released, and a budget is a lease that settles into `spent`.
@@ -43,12 +43,12 @@ class State(Protocol):
 
     async def spent_at_least(self, pool: str, spent: int) -> None: ...
 
-    async def note(self, name: str, value: bytes, ttl: float) -> None: ...
+    async def set(self, name: str, value: bytes, ttl: float) -> None: ...
 
-    async def notes(self, names: Sequence[str]) -> list[bytes | None]: ...
+    async def get_many(self, names: Sequence[str]) -> list[bytes | None]: ...
 
-    async def claim(self, name: str, value: bytes, ttl: float) -> bytes:
-        """Make a note unless there is one, in one step. Returns the one that stands."""
+    async def set_if_absent(self, name: str, value: bytes, ttl: float) -> bytes:
+        """Set a value unless there is one, in one step. Returns the one that stands."""
 
     async def close(self) -> None: ...
 
@@ -163,17 +163,17 @@ class MemoryState:
         shared = self._pool(pool)
         shared.spent, shared.seeded = max(shared.spent, spent), True
 
-    async def note(self, name: str, value: bytes, ttl: float) -> None:
+    async def set(self, name: str, value: bytes, ttl: float) -> None:
         self._values(name).set(name, value, time.monotonic(), ttl)
 
-    async def notes(self, names: Sequence[str]) -> list[bytes | None]:
+    async def get_many(self, names: Sequence[str]) -> list[bytes | None]:
         now = time.monotonic()
         return [self._values(name).get(name, now) for name in names]
 
-    async def claim(self, name: str, value: bytes, ttl: float) -> bytes:
-        (standing,) = await self.notes([name])
+    async def set_if_absent(self, name: str, value: bytes, ttl: float) -> bytes:
+        (standing,) = await self.get_many([name])
         if standing is None:
-            await self.note(name, value, ttl)
+            await self.set(name, value, ttl)
         return value if standing is None else standing
 
     async def close(self) -> None:

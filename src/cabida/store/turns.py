@@ -82,9 +82,9 @@ class Turns:
             names.append(f"rest:{outline.rest}")
         if response := record.response_id:
             names += [f"response:{record.key_name!r}:{response}", f"response:{response}"]
-        note = _encode(turn)
+        stored = _encode(turn)
         for name in names:
-            await self._state.note(name, note, REMEMBER_SECONDS)
+            await self._state.set(name, stored, REMEMBER_SECONDS)
 
     async def extended(self, hashes: PrefixHashes) -> Turn | None:
         """The latest earlier request whose messages begin this one's."""
@@ -113,7 +113,7 @@ class Turns:
     async def own_name(self, key_name: str, conversation: str) -> str | None:
         """A name is its first key's. Another that gives it has a conversation of its own."""
         for name in (conversation, label(f"{conversation[:130]} ({key_name[:60]})")):
-            (owner,) = await self._state.notes([f"owner:{name}"])
+            (owner,) = await self._state.get_many([f"owner:{name}"])
             if owner is None:
                 try:
                     first = await self._recorded_owner(name) or key_name
@@ -122,7 +122,9 @@ class Turns:
                     if name == conversation:
                         continue
                     first = key_name
-                owner = await self._state.claim(f"owner:{name}", first.encode(), REMEMBER_SECONDS)
+                owner = await self._state.set_if_absent(
+                    f"owner:{name}", first.encode(), REMEMBER_SECONDS
+                )
             if owner == key_name.encode():
                 return name
         return None
@@ -148,5 +150,5 @@ class Turns:
                     await self.remember(record, named=None)
 
     async def _first(self, names: list[str]) -> Turn | None:
-        note = next(filter(None, await self._state.notes(names)), None)
-        return _decode(note) if note else None
+        stored = next(filter(None, await self._state.get_many(names)), None)
+        return _decode(stored) if stored else None
