@@ -218,7 +218,7 @@ def test_what_no_request_causes_cools_for_every_key(pair, upstream, status):
 
 @pytest.mark.slow
 def test_a_long_wait_is_put_to_the_test(serve, upstream, monkeypatch):
-    monkeypatch.setattr("cabida.fleet.observations.LONGEST_UNTRIED", 1)
+    monkeypatch.setattr("cabida.fleet.observations.MAX_UNTRIED", 1)
     upstream.will(failure(429, headers={"retry-after": "72000"}))
     served = serve(deployments={"m": plain(upstream)})
 
