@@ -1,7 +1,8 @@
-"""Read what a user hands us, up to a limit."""
+"""Read what a user hands us, up to a limit, and find where their state is kept."""
 
 import errno
 import io
+import os
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,6 +10,14 @@ from cabida.core.errors import InvalidRequest
 
 MIB = 2**20
 MAX_FILE_BYTES = 64 * MIB
+
+
+def find_state_folder() -> Path:
+    """The user's own folder for what outlives a run. Whoever writes there makes it, as 0700."""
+    stated = Path(os.environ.get("XDG_STATE_HOME", ""))
+    # A relative one would lie in whichever project is the working folder.
+    root = stated if stated.is_absolute() else os.path.expanduser("~/.local/state")  # noqa: PTH111
+    return Path(root, "cabida")
 
 
 def read_file(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
