@@ -75,6 +75,21 @@ captures = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("body", LargeBinary, nullable=False),
+    Column("expires", BigInteger),
+    Index("captures_by_expiry", "expires"),
+)
+
+# The most that each budgeted request under way can cost. Its record takes the row's place.
+reserves = Table(
+    "reserves",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("key_name", Text, nullable=False),
+    Column("deployment", Text, nullable=False),
+    Column("lease", Text, nullable=False),
+    Column("cost_nanos", BigInteger, nullable=False),
+    Column("expires", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # Limits that an upstream named when it refused a request, and when each setup was told to forget.
