@@ -54,7 +54,7 @@ def scripted(role, *arguments):
 
 
 @contextmanager
-def cabida(upstream, wrapper=(), deployments=(), routes=()):
+def cabida(upstream, wrapper=(), deployments=(), routes=(), callers=()):
     """Everything is on: a key with rates and a budget, a route of two, the ledger and the log."""
     deployment = DEPLOYMENT | {"base_url": upstream.url}
     limits = {"requests_per_minute": 10**9, "tokens_per_minute": 10**12, "budget_usd": 10**6}
@@ -65,7 +65,8 @@ def cabida(upstream, wrapper=(), deployments=(), routes=()):
             **dict(deployments),
         },
         "routes": {"auto": {"deployments": ["cheap", "dear"]}, **dict(routes)},
-        "keys": {"team": {"key_env": "TEAM_KEY", **limits}},
+        "keys": {"team": {"key_env": "TEAM_KEY", **limits}}
+        | {name: {"key_env": name} for name in callers},
     }
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
@@ -73,7 +74,7 @@ def cabida(upstream, wrapper=(), deployments=(), routes=()):
         command = [*wrapper, sys.executable, "-m", "cabida", "serve", "--port", str(port)]
         options = {
             "cwd": folder,
-            "env": os.environ | {"TEAM_KEY": KEY},
+            "env": os.environ | {"TEAM_KEY": KEY} | {name: f"{KEY}-{name}" for name in callers},
             "stdout": subprocess.DEVNULL,
         }
         with started(

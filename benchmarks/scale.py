@@ -1,11 +1,11 @@
 """One worker at its limits: a huge body, long requests, many streams, and many requests.
 
-python -m benchmarks.scale [stall] [refusal] [shortening] [growth] [streams] [soak]
+python -m benchmarks.scale [stall] [refusal] [crowd] [shortening] [growth] [streams] [soak]
 """
 
 import asyncio
 import base64
-import io
+import gzip
 import json
 import random
 import resource
@@ -14,6 +14,9 @@ import time
 from pathlib import Path
 
 from benchmarks import load
+
+CALLERS = [f"CALLER_{number}" for number in range(24)]
+GZIP = {"content-encoding": "gzip"}
 
 
 async def stall(target, bodies):
@@ -40,24 +43,33 @@ def forget_peak(target):
     Path(f"/proc/{target.process.pid}/clear_refs").write_text("5")
 
 
-async def beside_small_ones(target, bodies, body):
-    """Its status, its seconds, and the longest that a small request took meanwhile."""
+async def beside_small_ones(target, bodies, body, callers=CALLERS[:1], headers=()):
+    """Send a body once for each caller, and another key's small requests meanwhile."""
     (small,), began = bodies.small(1), time.perf_counter()
-    async with load.session() as client:
+    headers = {"content-length": str(len(body)), **dict(headers)}
 
-        async def status():
+    async def pieces():
+        for start in range(0, len(body), 2**18):
+            yield body[start : start + 2**18]
+
+    async with load.session(0) as client:
+
+        async def status(caller):
             async with client.post(
-                f"{target.url}/v1/chat/completions", data=io.BytesIO(body)
+                f"{target.url}/v1/chat/completions",
+                data=pieces(),
+                headers={"authorization": f"Bearer {load.KEY}-{caller}"} | headers,
             ) as reply:
                 await reply.read()
-                return reply.status
+                return str(reply.status)
 
         await load.send(client, target, small)
-        sending, times = asyncio.create_task(status()), []
+        sending, times = asyncio.gather(*map(status, callers)), []
         while not sending.done():
             times.append(await load.send(client, target, small))
     took, slowest = time.perf_counter() - began, 1000 * max(times)
-    return f"{sending.result()} in {took:.1f} s; the slowest small request took {slowest:.0f} ms"
+    statuses = ", ".join(set(sending.result()))
+    return f"{statuses} in {took:.1f} s; the slowest small request took {slowest:.0f} ms"
 
 
 async def refusal(target, bodies):
@@ -77,6 +89,30 @@ async def refusal(target, bodies):
         print(
             f"{len(body) / 1e6:.0f} MB of {name}: {outcome}; peak {peak_megabytes(target):.0f} MB"
         )
+
+
+async def crowd(target, bodies):
+    """Twenty-four of the largest bodies at once. Images are sent on, and the rest is refused."""
+    picture = "data:image/png;base64," + base64.b64encode(bytes(5_000_000)).decode()
+    images = [{"type": "image_url", "image_url": {"url": picture}}] * 10
+    contents = {
+        "images": ("auto", images),
+        "text": ("narrow", "a" * 67_000_000),
+        "text with an emoji": ("narrow", "a" * 67_000_000 + "🦊"),
+        "lists": ("narrow", [{"type": "text", "text": "a" * 59_000_000, "x": [[]] * 990_000}]),
+    }
+    for name, (model, content) in contents.items():
+        head = {"model": model, "user": "tokens=0 pause=1"}
+        body = json.dumps(head | {"messages": [{"role": "user", "content": content}]}).encode()
+        ways = {
+            "one key": (body, CALLERS[:1] * 24),
+            "one key, gzipped": (gzip.compress(body), CALLERS[:1] * 24, GZIP),
+            "24 keys, gzipped": (gzip.compress(body), CALLERS, GZIP),
+        }
+        for way, arguments in ways.items():
+            forget_peak(target)
+            outcome = await beside_small_ones(target, bodies, *arguments)
+            print(f"{name}, {way}: {outcome}; peak {peak_megabytes(target):.0f} MB", flush=True)
 
 
 async def shortening(target, bodies):
@@ -137,6 +173,7 @@ def further(upstream):
 
     trimming = {"fit": True}
     return {
+        "callers": CALLERS,
         "deployments": {"narrow": deployment(8192)}
         | {f"for-{calls}": deployment(70 * calls) for calls in (2000, 8000)},
         "routes": {f"trims-{n}": {"deployments": [f"for-{n}"], **trimming} for n in (2000, 8000)},
@@ -146,7 +183,8 @@ def further(upstream):
 def main():
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
-    trials = {each.__name__: each for each in (stall, refusal, shortening, growth, streams, soak)}
+    known = (stall, refusal, crowd, shortening, growth, streams, soak)
+    trials = {trial.__name__: trial for trial in known}
     with load.scripted("upstream") as upstream:
         for name in sys.argv[1:] or trials:
             with load.cabida(upstream, **further(upstream)) as target:

@@ -39,6 +39,7 @@ async def answer(request):
     usage = {"prompt_tokens": int(tokens), "completion_tokens": CHUNKS}
     usage["total_tokens"] = sum(usage.values())
     if not STREAMED.search(ends):
+        await asyncio.sleep(float(pause))
         message = {"role": "assistant", "content": "word " * 40}
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         reply = HEAD | {"object": "chat.completion", "choices": [choice], "usage": usage}

@@ -5,9 +5,11 @@ import os
 from base64 import b64encode
 from random import Random
 
+import psutil
 import pytest
 
-from cabida import attachments
+from cabida import CabidaError, attachments
+from cabida.workers import ProcessLimits, WorkerPool
 from tests.support.counting.attachments import lines, mp3, pdf, wav, with_audio, with_file
 from tests.support.requests import user
 
@@ -146,10 +148,42 @@ def test_a_file_is_read_once(verdict, monkeypatch):
     assert verdict(body, GEMINI).components["images"] == 2 * 258
 
 
-def test_files_past_a_requests_time_take_the_allowance_until_the_next(verdict, monkeypatch):
-    body = with_file(pdf(13))
-    with monkeypatch.context() as patch:
-        patch.setattr(attachments, "SECONDS_A_REQUEST", -1)
-        assert UNREAD in verdict(body).warnings
+def new_pdf(pages):
+    return with_file(pdf(pages) + os.urandom(8).hex().encode())
 
-    assert verdict(body).components["images"] == 13 * 1_575
+
+def test_a_reader_that_was_killed_is_replaced_and_the_file_counts_in_full(verdict):
+    verdict(new_pdf(1))
+    for child in psutil.Process().children():
+        if "cabida.workers" in child.cmdline():
+            child.kill()
+
+    assert verdict(new_pdf(400)).components["images"] == 400 * 1_575
+
+
+@pytest.mark.parametrize("limits", [{"seconds": 0.001}, {"seconds": 30, "memory_bytes": 2**20}])
+def test_a_file_whose_reader_gave_no_answer_is_neither_admitted_nor_remembered(
+    verdict, monkeypatch, limits
+):
+    body = new_pdf(400)
+    readers = WorkerPool(attachments.read_contents, 1, 30)
+    readers.limits = ProcessLimits(**limits)
+    with monkeypatch.context() as patch:
+        patch.setattr(attachments, "READERS", readers)
+        with pytest.raises(CabidaError, match="could not be counted") as refusal:
+            verdict(body)
+
+    assert (refusal.value.status, refusal.value.code) == (503, "file_not_read")
+    assert verdict(body).components["images"] == 400 * 1_575
+
+
+def test_every_file_of_a_request_is_read_up_to_the_limit(verdict, monkeypatch):
+    def many(count):
+        return [user([new_pdf(2)["messages"][0]["content"][-1] for _ in range(count)])]
+
+    monkeypatch.setattr("cabida.counting.hosted.counter._MAX_UNREAD_FILES", 2)
+    monkeypatch.setattr("cabida.fleet.counting_policy.MAX_FILES", 5)
+
+    assert verdict(many(5)).components["images"] == 10 * 1_575
+    with pytest.raises(CabidaError, match="over 5 files"):
+        verdict(many(6))

@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from cabida.fairness import CURRENT_KEY
 from cabida.workers import MAX_MEMORY_BYTES, ProcessLimits, WorkerPool, run_on_file
 
 
@@ -40,6 +41,42 @@ async def test_equal_jobs_are_done_once_though_a_caller_leaves():
 
     assert first == second != await workers.run(job)
     assert len(first) == 8
+
+
+async def test_jobs_that_nobody_awaits_are_dropped_whether_queued_or_running(tmp_path):
+    workers = WorkerPool(eval, processes=1, seconds=600)
+    pid = await workers.run("__import__('os').getpid()")
+    jobs = ["sum(iter(int, 1))", f"open('{tmp_path}/done', 'w').close()"]
+    leaving = [asyncio.create_task(workers.run(job)) for job in jobs]
+    await asyncio.sleep(0)
+
+    for task in leaving:
+        task.cancel()
+
+    assert await asyncio.wait_for(workers.run("6 * 7"), 60) == 42
+    assert not psutil.pid_exists(pid)
+    assert not (tmp_path / "done").exists()
+
+
+async def test_one_keys_endless_jobs_leave_a_process_for_another():
+    workers = WorkerPool(eval, processes=2, seconds=600)
+    endless = [asyncio.create_task(workers.run(f"sum(iter(int, {n}))")) for n in range(1, 9)]
+    await asyncio.sleep(0)
+    CURRENT_KEY.set("another")
+    try:
+        assert await asyncio.wait_for(workers.run("6 * 7"), 60) == 42
+    finally:
+        for task in endless:
+            task.cancel()
+
+
+async def test_a_job_whose_process_is_killed_is_tried_once_more(tmp_path):
+    workers = WorkerPool(eval, processes=1, seconds=30)
+    die = "__import__('os')._exit(1)"
+    mark = f"__import__('pathlib').Path('{tmp_path}/tried')"
+
+    assert await workers.run(f"{mark}.exists() or {mark}.touch() or {die}") is True
+    assert await workers.run(die) is None
 
 
 async def test_what_a_job_prints_is_not_taken_for_its_answer():

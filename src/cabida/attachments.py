@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import time
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from math import inf
 from random import Random
 
 from cabida.cache import fingerprint
+from cabida.core.errors import FileNotRead
 from cabida.counting.files import CONTENTS, UNREADABLE, Contents
 from cabida.counting.hosted.features import sum_features
 from cabida.workers import WorkerPool
@@ -18,25 +18,26 @@ from cabida.workers import WorkerPool
 CPU_SECONDS = 3
 """For finding a file's pages or its length, and again for extracting its text."""
 SECONDS_A_FILE = 10
-SECONDS_A_REQUEST = 10
-"""After this, no more of a request's files are begun."""
 _MAX_KILOBITS_A_SECOND = 20_000
 """A second."""
 
 
 async def read_files(urls: Iterable[str]) -> None:
-    began = time.monotonic()
+    """Fill `CONTENTS`. A reader that gave no answer says nothing of its file, so that raises."""
     for url in urls:
-        if time.monotonic() - began > SECONDS_A_REQUEST:
-            return
         if CONTENTS.get(key := fingerprint(url)) is None:
-            CONTENTS.put(key, await READERS.run(url) or UNREADABLE)
+            if (contents := await READERS.run(url)) is None:
+                raise FileNotRead(
+                    "An attached file could not be counted: its reader was stopped, or ran out of "
+                    "time or memory. Try again, or send the file in smaller parts.",
+                    retry_after=1,
+                )
+            CONTENTS.put(key, contents)
 
 
-def read_contents(url: str) -> Contents:
+def read_contents(url: str) -> Contents | None:
     """Measure a file in a `data:` URL. Its bytes decide its kind, since labels are often wrong."""
-    # Parsers raise all kinds of error on a damaged file.
-    with suppress(Exception, _OutOfTime):
+    try:
         label, _, encoded = url.partition(";base64,")
         data = b64decode(encoded + "==", altchars="-_")
         if b"%PDF-" in data[:1024]:
@@ -45,6 +46,10 @@ def read_contents(url: str) -> Contents:
             return _read_audio(data)
         if label != "data:application/pdf" and b"\0" not in data:
             return Contents(0, 0, *sum_features([data.decode()]))
+    except (_OutOfTime, MemoryError, ImportError):
+        return None
+    except Exception:  # Parsers raise all kinds of error on a damaged file.
+        return UNREADABLE
     return UNREADABLE
 
 
@@ -98,4 +103,4 @@ def _limit_cpu() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-READERS = WorkerPool(read_contents, processes=2, seconds=SECONDS_A_FILE)
+READERS = WorkerPool(read_contents, processes=4, seconds=SECONDS_A_FILE)

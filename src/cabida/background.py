@@ -3,35 +3,57 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from cabida.cache import Cache
+from cabida.fairness import CURRENT_KEY, FairPool
 
 T = TypeVar("T")
+SMALL_BYTES = 16 * 1024
 LARGE_BYTES = 512 * 1024
 HUGE_BYTES = 8 * 2**20
 HUGE_GAP_SECONDS = 0.03
+MAX_LOOP_SECONDS = 0.1
 RETRY_SECONDS = 10
 
 # Apart from the loop's own threads, so that nothing else queues behind a caller's large bodies.
 # Huge ones take turns, since the work on each needs several times its size in memory.
-_for_large = ThreadPoolExecutor(4, "large")
-_for_huge = ThreadPoolExecutor(1, "huge")
+_for_large = FairPool(8, "large")
+_for_huge = FairPool(1, "huge")
+_for_slow = FairPool(16, "slow")
+_loop_debts: dict[str, float] = {}
+"""For each key, when it will have left the loop alone for as long as it has held it."""
 _loads: Cache[Hashable, tuple[Future[Any], float, asyncio.Task[None]]] = Cache(128)
 
 
 async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    """Run `work` in a thread if `size` is large. Small work is quicker done in place."""
-    if size <= LARGE_BYTES:
+    """Run `work` in a thread if `size` is large, or if its key has been keeping the loop busy."""
+    if size <= SMALL_BYTES:
         return work(*arguments)
-    run = asyncio.get_running_loop().run_in_executor
-    if size <= HUGE_BYTES:
-        return await run(_for_large, work, *arguments)
+    if size > HUGE_BYTES:
+        return await asyncio.wrap_future(_for_huge.submit(_run_after_gap, work, *arguments))
+    key = CURRENT_KEY.get()
+    began = time.monotonic()
+    debt = max(began, _loop_debts.get(key, 0))
+    if size > LARGE_BYTES or debt - began > MAX_LOOP_SECONDS:
+        return await asyncio.wrap_future(_for_large.submit(work, *arguments))
+    try:
+        return work(*arguments)
+    finally:
+        _loop_debts[key] = debt + 2 * (time.monotonic() - began)
+
+
+async def run_in_thread(work: Callable[..., T], *arguments: Any) -> T:
+    """Run a request's work that may be slow whatever its size, in its key's turn."""
+    return await asyncio.wrap_future(_for_slow.submit(work, *arguments))
+
+
+def _run_after_gap(work: Callable[..., T], *arguments: Any) -> T:
     # One call on a huge string holds the GIL for tens of milliseconds. With a gap before each
     # piece of work, a small request waits for one piece and not for several in a row.
-    _for_huge.submit(time.sleep, HUGE_GAP_SECONDS)
-    return await run(_for_huge, work, *arguments)
+    time.sleep(HUGE_GAP_SECONDS)
+    return work(*arguments)
 
 
 async def once(key: Hashable, load: Callable[[], Awaitable[T]]) -> T:

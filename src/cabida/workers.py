@@ -15,16 +15,20 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any, Generic, TypeVar
+
+from cabida.fairness import CURRENT_KEY, FairPool
 
 Argument = TypeVar("Argument", bound=Hashable)
 Returned = TypeVar("Returned")
 
 MAX_MEMORY_BYTES = 768 * 2**20
 _GRACE_SECONDS = 5
+_WATCH_SECONDS = 0.5
+"""A job that nobody awaits may run this long, since a new process costs more than most jobs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,43 +43,70 @@ class ProcessLimits:
 
 
 class WorkerPool(Generic[Argument, Returned]):
-    """Runs one function on jobs, in the order given. A process starts when it is first needed."""
+    """Runs one function on jobs, with keys taking turns. A process starts when it is needed."""
 
     def __init__(
         self, work: Callable[[Argument], Returned], processes: int, seconds: float
     ) -> None:
         self._work = work
-        self._processes = processes
+        self._threads = FairPool(processes, "cabida-worker")
         self.limits = ProcessLimits(seconds=seconds)
         self._reset()
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._threads = ThreadPoolExecutor(self._processes, "cabida-worker")
-        self._local = threading.local()
-        self._running: dict[Argument, Future[Returned | None]] = {}
+        self._idle: list[_Child] = []
+        self._jobs: dict[tuple[str, Argument], tuple[Future[Returned | None], list[None]]] = {}
+        """Each with an entry for every caller that awaits it."""
+        self._lock = threading.RLock()
 
     async def run(self, job: Argument) -> Returned | None:
         """Return the job's result, or None if it failed or passed a limit.
 
-        Callers that ask for an equal job while it runs share it, on any event loop.
+        A key's callers share an equal job, on any event loop. It ends when the last one leaves.
         """
-        if (future := self._running.get(job)) is None:
-            future = self._running[job] = self._threads.submit(self._run_in_thread, job)
-            future.add_done_callback(lambda _: self._running.pop(job, None))
-        return await asyncio.shield(asyncio.wrap_future(future))
-
-    def _run_in_thread(self, job: Argument) -> Returned | None:
-        child = getattr(self._local, "child", None)
+        name = CURRENT_KEY.get(), job
+        with self._lock:
+            if name in self._jobs:
+                self._jobs[name][1].append(None)
+            else:
+                callers = [None]
+                self._jobs[name] = self._threads.submit(self._run_in_thread, job, callers), callers
+            future, callers = self._jobs[name]
         try:
-            if child is None or child.process.poll() is not None:
-                child = self._local.child = _Child(self.limits)
-            result: Returned = child.wait_for_result(self.limits, (self._work, job))
-        except OSError:
-            self._local.child = None
-            return None
-        return result
+            return await asyncio.shield(asyncio.wrap_future(future))
+        finally:
+            with self._lock:
+                callers.pop()
+                if not callers:
+                    self._jobs.pop(name, None)
+                    future.cancel()
+
+    def _run_in_thread(self, job: Argument, callers: list[None]) -> Returned | None:
+        # A process may be killed for reasons that are not the job's, so a new one tries again.
+        for fresh in (False, True):
+            try:
+                child = self._take_child(fresh)
+                result: Returned = child.wait_for_result(
+                    self.limits, (self._work, job), lambda: bool(callers)
+                )
+            except TimeoutError:
+                break
+            except OSError:
+                if not callers:
+                    break
+            else:
+                self._idle.append(child)
+                return result
+        return None
+
+    def _take_child(self, fresh: bool) -> "_Child":
+        with suppress(IndexError):
+            child = self._idle.pop()
+            if not fresh:
+                return child
+        return _Child(self.limits)
 
 
 async def run_on_file(
@@ -109,12 +140,25 @@ class _Child:
         )
         weakref.finalize(self, _reap, self.process, os.getpid())
 
-    def wait_for_result(self, limits: ProcessLimits, task: tuple[object, ...] = ()) -> Any:
+    def wait_for_result(
+        self,
+        limits: ProcessLimits,
+        task: tuple[object, ...] = (),
+        is_wanted: Callable[[], bool] = lambda: True,
+    ) -> Any:
         """Send the function and its job, unless the process began with them, and wait."""
         assert self.process.stdout
+        process = self.process
         deadline = time.monotonic() + limits.seconds
-        timer = threading.Timer(limits.seconds, self.process.kill)
-        timer.start()
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(min(_WATCH_SECONDS, deadline - time.monotonic())):
+                if time.monotonic() >= deadline or not is_wanted():
+                    process.kill()
+                    return
+
+        threading.Thread(target=watch).start()
         try:
             if self.process.stdin:
                 pickle.dump((limits, *task), self.process.stdin)
@@ -123,7 +167,7 @@ class _Child:
         except (OSError, EOFError, pickle.UnpicklingError):
             raise (TimeoutError if time.monotonic() >= deadline else ChildProcessError) from None
         finally:
-            timer.cancel()
+            ended.set()
 
 
 def _reap(process: subprocess.Popen[bytes], parent: int) -> None:

@@ -7,6 +7,7 @@ CabidaError
 │   ├── TemplateRefused   the model's template will not render this conversation
 │   └── Untranslatable    the request would lose meaning in another protocol
 ├── ConfigError           configuration, a contract or the set-up is wrong
+├── FileNotRead           an attached file's reader gave no answer, so its size is unknown
 ├── AccessDenied          a key is missing, out of budget or over its rate
 ├── RequestRejected       no candidate can take the request
 ├── OutputRejected        the answer broke its contract, or the model stopped
@@ -77,6 +78,11 @@ class Untranslatable(InvalidRequest):
 
 class ConfigError(CabidaError):
     code = "configuration_error"
+
+
+class FileNotRead(CabidaError):
+    status = 503
+    code = "file_not_read"
 
 
 class AccessDenied(CabidaError):

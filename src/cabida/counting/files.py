@@ -16,5 +16,7 @@ class Contents(Struct, frozen=True):
 
 
 UNREADABLE = Contents()
+MAX_FILES = 4_000
+"""New ones in a request, which must all be remembered at once."""
 CONTENTS: Cache[int, Contents] = Cache(8_192)
 """By the fingerprint of a `data:` URL. Counters look here, and `attachments.py` fills it."""

@@ -11,10 +11,11 @@ from cabida.clock import local_today
 from cabida.core.conversation import Request, has_media
 from cabida.core.count import Count, Method, apportion
 from cabida.core.embeddings import InputSizes
-from cabida.core.errors import ConfigError, TemplateRefused
+from cabida.core.errors import ConfigError, LimitExceeded, TemplateRefused
 from cabida.core.failure import UpstreamFailed
 from cabida.counting.drift import anchor, anchor_without
 from cabida.counting.estimate_error import could_change_verdict, could_fit_after_all, least_size
+from cabida.counting.files import MAX_FILES
 from cabida.engines.generic import CountRequest
 from cabida.fleet.counters import text_measure
 from cabida.fleet.deployment import Deployment
@@ -77,9 +78,12 @@ class RequestCounter(Struct, frozen=True):
             count = await offload(
                 options.size, counter.count, shown, local_today(), options.ceiling
             )
-            if count.unread:
+            files = 0
+            while count.unread:
                 from cabida.attachments import read_files
 
+                if (files := files + len(count.unread)) > MAX_FILES:
+                    raise LimitExceeded(f"The request has over {MAX_FILES:,} files, the limit.")
                 await read_files(count.unread)
                 count = await offload(options.size, counter.count, shown, local_today())
             options.counted[id(counter)] = shown, count

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from cabida import jsonio
+from cabida.background import run_in_thread
 from cabida.clock import today
 from cabida.core.change import Change
 from cabida.core.conversation import Text, ToolCall
@@ -36,7 +36,7 @@ async def check_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Ans
     if earlier is None and not (checks.contract or (checks.calls and reply.calls)):
         return Answer(attempt, reply)
     # Patterns, schemas and callers' own checks may be slow, whatever the size of the answer.
-    outcome, reply = await asyncio.to_thread(_judge, job, reply, 2 if earlier else 1)
+    outcome, reply = await run_in_thread(_judge, job, reply, 2 if earlier else 1)
     judgements = (*(earlier.judgements if earlier else ()), _mask_for_ledger(job, outcome))
     if earlier is None or (first := earlier.outcome) is None:
         # Cut off, empty or refused, the same request would only fail in the same way.

@@ -1,11 +1,11 @@
 """Shorten a history until a deployment admits it. `fitting` proposes cuts, and this counts them."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from cabida.background import run_in_thread
 from cabida.core.change import Change
 from cabida.core.conversation import Request
 from cabida.core.routing import OVERFLOW_CAUSES
@@ -64,7 +64,7 @@ async def _search(
         return trial, shorten_history(request, trial.kept, _FITTED) if cuts else request
 
     best = last = fits = None
-    while made := await asyncio.to_thread(make_next, fits):
+    while made := await run_in_thread(make_next, fits):
         last = made[0], await judge(made[1])
         if fits := _any_within(last[1], target):
             best = last

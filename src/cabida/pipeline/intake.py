@@ -11,6 +11,7 @@ from cabida.config.schema import Config, LimitSettings
 from cabida.core.change import Change
 from cabida.core.conversation import Request
 from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.fairness import CURRENT_KEY
 from cabida.fleet.leases import Quotas
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
@@ -34,6 +35,7 @@ _CONTINUED = Change("settings", "continued from the repaired response")
 
 async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job | Refusal:
     call = replace(call, id=new_id(time.time_ns() // 1000), began=time.monotonic())
+    CURRENT_KEY.set(call.key_name)
     config, request = fleet.config, None
     try:
         await quotas.count_request(call.key, call.id)

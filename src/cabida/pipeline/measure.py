@@ -8,7 +8,7 @@ from cabida.background import offload
 from cabida.core.admission import admit
 from cabida.core.conversation import Image, Request, ToolCall, has_media
 from cabida.core.count import Count
-from cabida.core.errors import ConfigError, TemplateRefused, Untranslatable
+from cabida.core.errors import ConfigError, FileNotRead, TemplateRefused, Untranslatable
 from cabida.core.failure import UpstreamFailed
 from cabida.core.verdict import Cause
 from cabida.engines.quirks.transforms import Target, apply_transforms
@@ -59,7 +59,7 @@ async def measure(
                 raise
             request = moved
             count, basis = await RequestCounter(deployment, snapshot, request, options).count()
-    except (Untranslatable, TemplateRefused, ConfigError, UpstreamFailed) as error:
+    except (Untranslatable, TemplateRefused, ConfigError, FileNotRead, UpstreamFailed) as error:
         return rule_out(deployment, scope, request, error)
     verdict = admit(request, count, snapshot.envelope)
     if lacking := _find_lack(snapshot, request, count):

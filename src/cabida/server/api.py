@@ -4,6 +4,7 @@ from functools import partial
 
 from aiohttp import web
 
+from cabida.fairness import CURRENT_KEY
 from cabida.handlers.model_calls import (
     EMBEDDINGS,
     OPERATIONS,
@@ -13,8 +14,9 @@ from cabida.handlers.model_calls import (
     respond,
 )
 from cabida.handlers.model_list import model_entry
+from cabida.server.bodies import BODY
 from cabida.server.gateway import GATEWAY
-from cabida.server.replies import StreamSink, read_body, to_response
+from cabida.server.replies import StreamSink, to_response
 
 
 def add_routes(app: web.Application) -> None:
@@ -28,7 +30,8 @@ async def _call(operation: Operation, request: web.Request) -> web.StreamRespons
     gateway = request.app[GATEWAY]
     key = gateway.access.caller(request.headers)
     limits = gateway.pipeline.fleet.config.limits
-    body = await read_body(request, limits)
+    CURRENT_KEY.set(key.name if key else "")
+    body = await request[BODY].read()
     asked = HttpRequest(operation, body, request.headers, key, gateway.conversation)
     sink = StreamSink(request, limits)
     reply = await respond(gateway.pipeline, asked, sink)

@@ -12,6 +12,7 @@ from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError
 from cabida.extension import load_extension
 from cabida.handlers.model_calls import error_reply, json_reply
 from cabida.server import api, console
+from cabida.server.bodies import BODY, BodyReader
 from cabida.server.console.pages import TEMPLATES
 from cabida.server.gateway import GATEWAY, Gateway
 from cabida.server.metrics import add_metrics
@@ -55,6 +56,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     access = gateway.access
     assert task is not None
     gateway.handling.add(task)
+    request[BODY] = BodyReader(request, gateway.allowance, gateway.pipeline.config.limits)
     protocol = codec_at(path.removeprefix("/v1")).api
     operators = not path.startswith("/v1/") and path not in OPEN
     try:
@@ -81,6 +83,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         reply = error_reply(protocol, CabidaError(OWN_FAULT))
     finally:
         gateway.handling.discard(task)
+        request.pop(BODY).release()
     return to_response(reply)
 
 

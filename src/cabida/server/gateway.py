@@ -7,6 +7,7 @@ from aiohttp import web
 
 from cabida.pipeline.runner import Pipeline
 from cabida.server.access import Access
+from cabida.server.bodies import Allowance
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Gateway:
     """Set where the gateway serves one run of an agent: all its requests belong together."""
     handling: set[asyncio.Task[None]] = field(default_factory=set)
     """The requests under way."""
+    allowance: Allowance = field(default_factory=Allowance)
 
 
 GATEWAY = web.AppKey("gateway", Gateway)

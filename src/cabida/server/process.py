@@ -23,6 +23,7 @@ from cabida.pipeline.runner import Pipeline
 from cabida.server import maintenance
 from cabida.server.access import Access
 from cabida.server.application import create_app
+from cabida.server.bodies import BUFFER_BYTES
 from cabida.server.gateway import Gateway
 from cabida.store.database import DatabaseError
 from cabida.store.decisions import log_summary
@@ -112,6 +113,7 @@ async def serve(
     runner = web.AppRunner(
         create_app(gateway),
         access_log=None,
+        read_bufsize=BUFFER_BYTES,
         handler_cancellation=True,
         shutdown_timeout=SHUTDOWN_SECONDS,
         keepalive_timeout=config.limits.client_timeout,

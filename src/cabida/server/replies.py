@@ -1,39 +1,13 @@
-"""Reads a request's body from aiohttp, and writes a reply or a stream to it."""
+"""Write a reply or a stream to aiohttp."""
 
 import asyncio
 
 from aiohttp import web
 
 from cabida.config.schema import LimitSettings
-from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.handlers.model_calls import HttpReply
-from cabida.pipeline.call import check_size
 
 _BACKLOG_BYTES = 32 * 1024
-
-
-async def read_body(request: web.Request, limits: LimitSettings) -> bytes:
-    check_size(request.content_length or 0, limits.body_bytes)
-    content = request.content
-    try:
-        if content.is_eof():
-            return content.read_nowait()
-        chunks = []
-        size = 0
-        async with asyncio.timeout(limits.client_timeout):
-            while chunk := await content.readany():
-                size += len(chunk)
-                check_size(size, limits.body_bytes)
-                chunks.append(chunk)
-    except TimeoutError:
-        raise LimitExceeded(
-            f"The request body did not arrive within {limits.client_timeout:g} seconds "
-            "(limits.client_timeout).",
-            status=408,
-        ) from None
-    except web.RequestPayloadError:
-        raise InvalidRequest("The request body does not match its own encoding.") from None
-    return b"".join(chunks)
 
 
 def to_response(reply: HttpReply) -> web.Response:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from email.utils import formatdate
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
@@ -27,6 +26,7 @@ from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
 
 CONNECT_SECONDS = 10
+_PIECE_BYTES = 2**20
 ERROR_BODY_BYTES = 2**20
 NETWORK_ERRORS = (aiohttp.ClientError, ConnectionError)
 _NOT_FORWARDED = re.compile(
@@ -157,12 +157,15 @@ class Endpoint:
     async def _open(
         self, url: URL, payload: bytes | None, headers: Mapping[str, str] | None
     ) -> aiohttp.ClientResponse:
+        data: bytes | AsyncIterator[bytes] | None = payload
+        if payload and len(payload) > _PIECE_BYTES:
+            data = _split_payload(payload)
+            headers = {**(headers or {}), "content-length": str(len(payload))}
         try:
             response = await self._connections.session.request(
                 "GET" if payload is None else "POST",
                 url,
-                # A file is written a piece at a time, so other requests keep moving.
-                data=io.BytesIO(payload) if payload and len(payload) > 2**20 else payload,
+                data=data,
                 headers=self._merge_headers(headers) if headers else self._headers,
                 proxy=self._proxy,
                 allow_redirects=False,
@@ -276,3 +279,10 @@ def read_key(headers: Mapping[str, str]) -> str:
 
 def _forwardable(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if not _NOT_FORWARDED.match(name)}
+
+
+async def _split_payload(payload: bytes) -> AsyncIterator[bytes]:
+    """Give a large body a piece at a time, so that other requests keep moving."""
+    for start in range(0, len(payload), _PIECE_BYTES):
+        yield payload[start : start + _PIECE_BYTES]
+        await asyncio.sleep(0)

@@ -23,6 +23,7 @@ from cabida.listings.pages.workbench import TEMPLATES, WORKER, choose_contract
 from cabida.listings.pieces import lacks_a_price
 from cabida.listings.store.drafts import ACTIVE, DraftStore
 from cabida.listings.writer import choose_route
+from cabida.server.bodies import BODY
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
@@ -202,13 +203,10 @@ async def _image(request: web.Request) -> web.Response:
 
 
 async def _read_json(request: web.Request, kind: type[T]) -> T:
-    stall = request.app[GATEWAY].pipeline.config.limits.client_timeout
     try:
-        return msgspec.json.decode(await asyncio.wait_for(request.read(), stall), type=kind)
+        return msgspec.json.decode(await request[BODY].read(), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidRequest(f"The change cannot be read: {error}.") from None
-    except TimeoutError:
-        raise InvalidRequest("The request stalled.", status=408) from None
 
 
 def _page_number(request: web.Request) -> int:

@@ -16,6 +16,7 @@ from cabida.listings.notes import MAX_NOTES_CHARS, clean_notes, read_facts
 from cabida.listings.pages.workbench import WORKER, choose_contract, read_form, read_sheet
 from cabida.listings.store.drafts import notes_digest
 from cabida.listings.store.rows import Draft
+from cabida.server.bodies import BODY, MAX_ORDINARY_BYTES
 from cabida.server.gateway import GATEWAY
 
 CHUNK_BYTES = 2**18
@@ -29,6 +30,8 @@ async def upload(request: web.Request) -> web.Response:
     worker = request.app[WORKER]
     contract, _ = await choose_contract(request)
     images.require_decoders()
+    # The file goes to disk, so only its buffers and the form's texts need room.
+    await request[BODY].reserve(MAX_ORDINARY_BYTES)
     form: dict[str, str] = {}
     image = original = picture = problem = None
     try:

@@ -13,6 +13,7 @@ from cabida.listings.contract_copies import contract_names, load_named_contract
 from cabida.listings.fields import to_label
 from cabida.listings.notes import MAX_SHEET_BYTES
 from cabida.listings.worker import DraftWorker
+from cabida.server.bodies import BODY
 from cabida.server.console.pages import Templates
 from cabida.server.gateway import GATEWAY
 from cabida.store.records import label
@@ -31,10 +32,7 @@ async def choose_contract(request: web.Request, name: str | None = None) -> tupl
 
 
 async def read_form(request: web.Request) -> dict[str, str]:
-    try:
-        posted = await request.post()
-    except (ValueError, LookupError):
-        raise InvalidRequest("The form cannot be read. Send it again.") from None
+    posted = await request[BODY].read_form()
     return {key: value for key, value in posted.items() if isinstance(value, str)}
 
 
@@ -42,8 +40,7 @@ async def read_sheet(request: web.Request) -> tuple[str, bytes]:
     """The name and content of the form's `file`."""
     if (request.content_length or 0) > MAX_SHEET_BYTES:
         raise LimitExceeded(f"A sheet may be at most {MAX_SHEET_BYTES // MIB} MiB.")
-    await read_form(request)
-    given = (await request.post()).get("file")
+    given = (await request[BODY].read_form()).get("file")
     if not isinstance(given, web.FileField):
         raise InvalidRequest("Choose a CSV file.")
     with given.file as file:

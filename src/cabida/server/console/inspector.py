@@ -13,6 +13,7 @@ from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.intake import read_request
 from cabida.pipeline.runner import Pipeline
+from cabida.server.bodies import BODY
 from cabida.server.console.formats import render_ledger_page
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
@@ -36,10 +37,7 @@ async def inspector_page(request: web.Request) -> web.Response:
     ask = False
     others: list[Verdict] = []
     if request.method == "POST":
-        try:
-            form = await request.post()
-        except (ValueError, LookupError):
-            raise InvalidRequest("The form could not be read. Send it as UTF-8.") from None
+        form = await request[BODY].read_form()
         body = str(form.get("body", ""))
         model = str(form.get("model", "")).strip()
         ask = "ask" in form
