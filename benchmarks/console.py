@@ -57,7 +57,7 @@ MESSAGES = generated(LONG, 2)["messages"]
 def outlined(number, cause):
     """What the gateway records of the prompt's shape. Turn 5's result takes `cause` tokens."""
     request = parse_request("chat", {"messages": MESSAGES[: 2 + 2 * number]})
-    lineage = hash_prefixes(request.conversation, "")
+    lineage = hash_prefixes(request.conversation, "", b"")
     sizes = [cause if at == 11 else 20 for at in range(len(lineage.marks))]
     outline = build_outline(request, lineage, sizes, 2 * number * (number > 1))
     return lineage, outline

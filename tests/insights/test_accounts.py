@@ -50,7 +50,7 @@ def test_each_attempt_is_charged_to_its_own_deployment(ledger):
 
     assert sums(ledger, "dear") == [0, 1, 1, 1000, 100]
     assert sums(ledger, "cheap") == [2, 1, 0, 1000, 102]
-    assert ledger.spent("k", 0) == 202
+    assert ledger.account("k")[0] == 202
 
 
 def test_a_record_that_comes_late_is_in_the_next_overview(ledger):
@@ -73,7 +73,7 @@ def test_a_deployments_requests_include_those_that_it_failed(ledger):
             if not (before := page.older):
                 break
         assert found == ids[1:]
-    ledger.prune(requests_before_ms=NOW, captures_before_ms=0)
+    ledger.prune(requests_before_ms=NOW)
     with ledger.database.transaction() as connection:
         assert connection.execute(select(setbacks)).all() == []
 
@@ -92,7 +92,7 @@ def test_the_stored_totals_are_migrated_and_no_budget_moves(ledger):
         old = dict(zip(totals.c.keys(), summed, strict=False))
         connection.execute(table("totals", *map(column, old)).insert(), old)
 
-    assert ledger.spent("k", 0) == 202
+    assert ledger.account("k")[0] == 202
     assert sums(ledger, "dear") == [0, 1, 1, 1000, 100]
     assert sums(ledger, "cheap") == [2, 2, 0, 3000, 102]
     assert len(list(find_all(ledger, Filters.parse({"deployment": "dear"}), None))) == 1

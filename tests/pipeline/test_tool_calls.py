@@ -340,6 +340,21 @@ def test_a_repaired_response_is_continued_under_the_id_that_the_caller_saw(serve
     assert (first.id, model.calls[2].body["previous_response_id"]) == ("reply_1", "reply_2")
 
 
+def test_a_repaired_response_is_continued_after_a_restart(tmp_path, upstream):
+    Caller(upstream, ["So.", refund("all")], [refund(50)], ["Done."])
+    config = {
+        "deployments": {"d": deployment(upstream, "responses")},
+        "routes": {"r": {"deployments": ["d"], "check_tools": True}},
+    }
+    asked = {"model": "r", "tools": [definition("responses")], "input": "Refund."}
+
+    for fields in ({"stream": True}, {"previous_response_id": "reply_1"}):
+        with gateway(tmp_path, **config) as served:
+            served.http.post("/v1/responses", json=asked | fields).raise_for_status()
+
+    assert upstream.calls[2].body["previous_response_id"] == "reply_2"
+
+
 def test_a_stream_that_has_begun_is_repaired_by_its_own_model_alone(
     serve, upstream, second_upstream
 ):

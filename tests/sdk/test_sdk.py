@@ -339,9 +339,7 @@ for _ in range(2):
 
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
 
-    # On a busy machine the ledger may say that it is slow.
-    complaints = [line for line in done.stderr.splitlines() if not line.startswith(b"The ledger")]
-    assert (done.stdout.split(), complaints) == ([b"Hello."] * 2, [])
+    assert (done.stdout.split(), done.stderr) == ([b"Hello."] * 2, b"")
     assert len(records(config)) == 3
 
 
@@ -353,7 +351,7 @@ def test_collecting_a_client_does_not_hold_up_the_thread_that_happens_to_do_it()
         if await asyncio.to_thread(collected.wait, 5):
             closed.set()
 
-    LoopThread(closing)
+    LoopThread(closing).wait(asyncio.sleep(0))
     collected.set()
 
     assert closed.wait(10)

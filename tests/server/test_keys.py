@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from cabida.store.database import Database
+from cabida.store.hash_secret import HashSecret
 from cabida.store.ledger import Ledger
 from cabida.store.state import MemoryState
 from cabida.store.turns import Turns
@@ -91,7 +92,7 @@ def test_a_conversations_name_or_id_is_its_first_keys(tmp_path, upstream):
 
 async def test_one_of_the_keys_that_give_a_name_at_once_gets_it(tmp_path):
     database = Database(f"sqlite:///{tmp_path}/cabida.db")
-    turns = Turns(MemoryState(), Ledger(database))
+    turns = Turns(MemoryState(), Ledger(database), HashSecret(MemoryState()))
 
     names = await asyncio.gather(*(turns.own_name(key, "plan") for key in "abab"))
     database.close()

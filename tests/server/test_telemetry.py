@@ -66,8 +66,7 @@ async def test_catalogue_labels_are_capped_and_lost_records_are_counted():
         metrics, known = Metrics(pipeline), catalogue.model_names()
         for name in ["ft:gpt-4o:mine:1", *known]:
             metrics.observe(Record(id="1", at=1, deployment=name))
-        pipeline.recorder.capacity = 0
-        pipeline.recorder.submit(Record(id="1", at=1))
+        pipeline.recorder.lost = 1
         metrics.flush()
         metrics.flush()
 

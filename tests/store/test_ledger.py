@@ -18,7 +18,7 @@ from cabida.client.async_client import open_ledger
 from cabida.config.loader import load_config
 from cabida.listings.store.drafts import DraftStore
 from cabida.store.database import Database
-from cabida.store.ledger import Ledger
+from cabida.store.ledger import Capture, Ledger
 from cabida.store.records import Record, new_id
 from cabida.store.tables import metadata
 from tests.support.gateway import ask
@@ -27,13 +27,6 @@ from tests.support.requests import sized, smol
 from tests.support.upstream import completion
 
 RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.database)])
-def address(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/ledger.db"
-    return request.getfixturevalue("postgres").database()
 
 
 def health(served):
@@ -87,18 +80,19 @@ def test_pruning_keeps_what_budgets_need_and_a_repeated_group_counts_once(addres
     )
     with closing(Database(address)) as database:
         ledger = Ledger(database)
-        ledger.append([(old, b"old body")])
-        ledger.append([(old, b"old body"), (new, b"new body")], again=True)
+        ledger.append([(old, Capture(b"old body", 2 * now))])
+        both = [(old, Capture(b"old body", 2 * now)), (new, Capture(b"new body", 2 * now))]
+        ledger.append(both, again=True)
 
-        ledger.prune(requests_before_ms=now - 1000, captures_before_ms=0)
+        ledger.prune(requests_before_ms=now - 1000)
 
         assert [each.id for each in ledger.newest(limit=9)] == [new.id]
         assert (ledger.captured(old.id), ledger.captured(new.id)) == (None, b"new body")
-        assert ledger.spent("k", 0) == 10
+        assert ledger.account("k")[0] == 10
 
 
 @pytest.mark.slow
-def test_a_locked_ledger_degrades_buffers_and_counts_its_loss(serve, upstream, tmp_path):
+def test_a_locked_ledger_degrades_and_spools_what_passes_the_buffer(serve, upstream, tmp_path):
     served = serve(deployments={"local": smol(upstream)}, limits={"ledger_buffer": 3})
     with closing(sqlite3.connect(tmp_path / "cabida.db", isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
@@ -106,9 +100,9 @@ def test_a_locked_ledger_degrades_buffers_and_counts_its_loss(serve, upstream, t
         assert [served.chat(ask()).status_code for _ in range(5)] == [200] * 5
         state = health(served)
 
-    assert (state["status"], state["records_waiting"], state["records_lost"]) == ("degraded", 3, 2)
+    assert (state["status"], state["records_waiting"], state["records_lost"]) == ("degraded", 5, 0)
     eventually(lambda: health(served)["status"] == "ok")
-    assert len(served.records()) == 3
+    assert len(served.records()) == 5
 
 
 def test_a_full_ledger_degrades_and_recovers(serve, upstream):
@@ -184,7 +178,7 @@ def test_what_a_release_wrote_opens_whole(release, tmp_path):
     drafts, draft = DraftStore(ledger.database), expected["draft"]
     assert holds(asdict(drafts.get(draft["id"])), draft)
     assert drafts.image(draft["id"]).startswith(b"\xff\xd8")
-    assert ledger.spent("team-a", 0) == expected["spent"]
+    assert ledger.account("team-a")[0] == expected["spent"]
     assert json.loads(ledger.captured(found[-1]["id"])) == expected["captured"]
     assert load_contract(config.contracts["listing"]).version == expected["contract_version"]
 
@@ -231,4 +225,4 @@ def test_a_record_that_is_refused_keeps_its_cost_and_blocks_no_other(address, fa
 
         ledger.append([(each, None) for each in records])
 
-        assert (len(ledger.newest(limit=9)), ledger.spent("k", 0)) == (3, 15)
+        assert (len(ledger.newest(limit=9)), ledger.account("k")[0]) == (3, 15)

@@ -63,6 +63,8 @@ async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
     await state.amend("p", "a", limit - 5)
     assert await state.acquire("p", "b", 5, limit, 0.05) == 0
     await asyncio.sleep(0.1)
+    assert await state.acquire("p", "b", 5, limit, 60) == 0
+    await state.release("p", "b", 0)
     await state.release("p", "a", limit - 7)
     await state.spent_at_least("p", 1)
     assert await state.acquire("p", "c", 8, limit, 60) > 0
@@ -74,6 +76,13 @@ async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
     assert await state.release("new", "a", 4) == 4
     assert await state.hold("new", "b", 1, 9, 60, 4) == "held"
     assert await state.hold("new", "c", 1, 9, 60, 5) == "unknown"
+    await state.renew("new", "b", 0)
+    assert await state.hold("new", "c", 5, 9, 60, 4) == "full"
+    assert await state.hold("new", "c", 2, 9, 60, 4) == "held"
+    await state.spent_at_least("new", 4, {"c": 2, "dead": 2})
+    assert [await state.hold("new", "d", n, 9, 60, 4) for n in (2, 1)] == ["full", "held"]
+    await state.spent_at_least("new", 4, {})
+    assert await state.hold("new", "e", 1, 9, 60, 4) == "held"
     await state.set("n", b"\x00value", 60)
     assert await state.get_many(["absent", "n"]) == [None, b"\x00value"]
     assert [await state.set_if_absent("c", each, 60) for each in (b"1", b"2")] == [b"1", b"1"]
@@ -125,7 +134,7 @@ def test_two_replicas_honour_one_rate_and_one_cooldown(shared, replicas, upstrea
 
 
 @pytest.mark.database
-def test_a_dead_replicas_reservations_expire_and_a_live_ones_do_not(
+def test_a_dead_replicas_share_of_a_window_is_freed_and_its_reserve_is_not(
     shared, serve, upstream, tmp_path_factory
 ):
     upstream.will(held)
@@ -142,7 +151,8 @@ def test_a_dead_replicas_reservations_expire_and_a_live_ones_do_not(
         assert "budget" in survivor.chat(sized(200, max_tokens=100), **KEY).text
         doomed.process.kill()
 
-    eventually(lambda: survivor.chat(sized(600), **KEY).status_code == 200)
+    eventually(lambda: "budget" in survivor.chat(sized(600), **KEY).text)
+    assert survivor.chat(sized(100, max_tokens=10), **KEY).status_code == 200
 
 
 @pytest.mark.database

@@ -10,11 +10,10 @@ from cabida.store.state import MemoryState
 DAY = 24 * 3600
 
 
-async def test_busy_traffic_pushes_out_no_signature_repaired_id_or_cooldown():
+async def test_busy_traffic_pushes_out_no_signature_or_cooldown():
     state = MemoryState()
     memory = ReplyMemory(state, "key")
     await memory.keep_signatures([ToolCall("call", "f", "{}", "signed")])
-    await memory.keep_repaired_id("seen", "real")
     await state.set("cooling:d", b"cool", 60)
 
     for number in range(40_000):
@@ -22,7 +21,6 @@ async def test_busy_traffic_pushes_out_no_signature_repaired_id_or_cooldown():
         await memory.keep_signatures([ToolCall(f"other-{number}", "f", "{}", "s" * 1000)])
 
     assert await memory.recall_signatures(["call"]) == {"call": "signed"}
-    assert await memory.recall_repaired_id("seen") == "real"
     assert await state.get_many(["cooling:d", "turn:0"]) == [b"cool", None]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
@@ -89,26 +90,41 @@ def with_deployments(config: Config, deployments: dict[str, DeploymentSettings])
     return config.model_copy(update={"deployments": deployments, "routes": {}, "aliases": {}})
 
 
+def leave_to_parent(inherited: object) -> None:
+    """Never finalise what a fork copied: that would take sockets out of the parent's event loop."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
 class Cabida:
     """Count, plan and run requests. Use it as an async context manager, or call `aclose`.
 
     `config` is a file, or a mapping with the keys of `cabida.yaml`; by default the file is found
     as the CLI finds it. `upstream` is a running server's address, in place of any deployments.
+    It can be used again after it is closed, and in a forked child.
     """
 
     def __init__(self, config: ConfigSource = None, *, upstream: str | None = None) -> None:
         loaded = parse_config(config, None) if isinstance(config, Mapping) else load_config(config)
-        self._pipeline = open_pipeline(loaded)
+        self._state = MemoryState()
+        self._pipeline = open_pipeline(loaded, self._state)
         self._upstream = upstream
+        self._entered = 0
+        self._open_in: int | None = os.getpid()
+        """The process whose pipeline it is. None once that is closed."""
 
     async def __aenter__(self) -> Self:
+        self._entered += 1
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await self.aclose()
+        self._entered -= 1
+        if not self._entered:
+            await self.aclose()
 
     async def aclose(self) -> None:
-        await self._pipeline.close()
+        if self._open_in == os.getpid():
+            self._open_in = None
+            await self._pipeline.close()
 
     async def count(
         self,
@@ -218,6 +234,11 @@ class Cabida:
                 raise error
 
     async def _ready(self) -> Pipeline:
+        if self._open_in != os.getpid():
+            if self._open_in:
+                leave_to_parent(self._pipeline)
+            self._pipeline = open_pipeline(self._pipeline.config, self._state)
+            self._open_in = os.getpid()
         if upstream := self._upstream:
             deployments = await discover(upstream)
             if self._upstream:

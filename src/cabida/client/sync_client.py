@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import os
+import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
@@ -11,40 +13,53 @@ from concurrent.futures import Future
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from cabida.client.async_client import Cabida, ConfigSource
+from cabida.client.async_client import Cabida, ConfigSource, leave_to_parent
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_running: dict[threading.Thread, Callable[[], object]] = {}
+_running: dict[threading.Thread, weakref.finalize[Any, Any]] = {}
 """Each loop's thread, and what tells it to stop."""
+_starting = threading.RLock()
 
 
 class LoopThread:
-    """Runs coroutines for callers on any thread, even one that has its own event loop."""
+    """Runs coroutines for callers on any thread, even one that has its own event loop.
+
+    Its thread starts when it is first needed, and so does another in a forked child.
+    """
 
     def __init__(self, closing: Callable[[], Awaitable[None]]) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=_run, args=[self._loop], name="cabida", daemon=True)
-        # This does not wait, since the collector may call it on a thread that `closing` needs.
-        self._stop = _running[self._thread] = weakref.finalize(self, _stop, self._loop, closing)
-        self._thread.start()
+        self._closing = closing
+        self._started: tuple[threading.Thread, asyncio.AbstractEventLoop] | None = None
+        self.closed = False
 
     @property
     def alive(self) -> bool:
-        return self._stop.alive
+        stop = self._started and _running.get(self._started[0])
+        return bool(stop and stop.alive)
 
     def close(self) -> None:
         """The same happens when this is collected or the program ends, so no record is lost."""
-        self._stop()
-        if self._thread is not threading.current_thread():
-            self._thread.join()
+        self.closed = True
+        if self._started and (stop := _running.get(thread := self._started[0])):
+            stop()
+            if thread is not threading.current_thread():
+                thread.join()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        if not self.alive:
+        if self.closed:
             work.close()
             raise RuntimeError("This client is closed.")
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+        with _starting:
+            if not (self._started and self.alive):
+                loop = asyncio.new_event_loop()
+                thread = threading.Thread(target=_run, args=[loop], name="cabida", daemon=True)
+                # This does not wait: the collector may call it on a thread that `closing` needs.
+                _running[thread] = weakref.finalize(self, _stop, loop, self._closing)
+                thread.start()
+                self._started = thread, loop
+        return asyncio.run_coroutine_threadsafe(work, self._started[1])
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         future = self.submit(work)
@@ -92,6 +107,17 @@ def _close_all() -> None:
         thread.join()
 
 
+def _forget_parents_threads() -> None:
+    global _starting
+    _starting = threading.RLock()
+    leave_to_parent([stop.detach() for stop in _running.values()])
+    _running.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_parents_threads)
+
+
 def _wrap_call(
     method: Callable[Concatenate[Cabida, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[SyncCabida, P], T]:
@@ -118,6 +144,7 @@ class SyncCabida:
     def __init__(self, config: ConfigSource = None, *, upstream: str | None = None) -> None:
         self._cabida = Cabida(config, upstream=upstream)
         self._thread = LoopThread(self._cabida.aclose)
+        self._entered = 0
 
     count = _wrap_call(Cabida.count)
     plan = _wrap_call(Cabida.plan)
@@ -129,7 +156,14 @@ class SyncCabida:
         self._thread.close()
 
     def __enter__(self) -> Self:
+        with _starting:
+            self._entered += 1
+            self._thread.closed = False
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.close()
+        with _starting:
+            self._entered -= 1
+            last = not self._entered
+        if last:
+            self.close()

@@ -76,6 +76,7 @@ class Quotas:
         """Leases are short and renewed, so that those of a dead process run out."""
         while True:
             await asyncio.sleep(self.lease_seconds / 3)
+            self.budgets.renew(self.lease_seconds)
             for lease in list(self._live):
                 for pool in filter(None, (lease.window, lease.budget)):
                     await self.state.renew(pool, lease.name, self.lease_seconds)
@@ -105,6 +106,7 @@ class Lease:
         """Entering it raises `WindowFull`: at `wait_until`, or with none at once."""
         self.name = f"{request_id}.{next(_numbers)}"
         self.candidate = candidate
+        self._request_id = request_id
         self._quotas = quotas
         self._key = key
         self._wait_until = wait_until
@@ -189,7 +191,9 @@ class Lease:
                 code="price_unknown",
             )
         quotas, conversation = self._quotas, candidate.request.conversation
-        self.budget = pool = quotas.budgets.pool(key.name, key.settings.budget_period)
+        self.budget = pool = quotas.budgets.pool(
+            key.name, key.settings.budget_period, self._request_id
+        )
         quotas.keep_alive(self)
         cap = candidate.output_cap
         engine = candidate.deployment.engine.name
@@ -202,7 +206,9 @@ class Lease:
             sizes = _input(candidate), output * conversation.choices
             nanos = billing.max_cost(candidate.snapshot, engine, candidate.request.body, *sizes)
             limit = round(usd * NANOS_PER_USD)
-            asking = quotas.budgets.hold(pool, self.name, nanos, limit, quotas.lease_seconds)
+            asking = quotas.budgets.hold(
+                pool, self.name, verdict.deployment, nanos, limit, quotas.lease_seconds
+            )
             if await quotas.shield(self, asking):
                 if new_cap != verdict.output_cap:
                     self.candidate = replace(

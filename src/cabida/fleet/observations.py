@@ -1,6 +1,5 @@
 """What has been seen of one deployment: its engine's word, limits, drift and cooldown."""
 
-import asyncio
 import logging
 import time
 from collections import defaultdict
@@ -146,8 +145,8 @@ class Observations:
     async def forget(self) -> None:
         """Forget here and, by a mark in the ledger, in every process that follows it."""
         mark = LearnedLimit(Scope(), FORGOTTEN, 0, int(time.time() * 1000))
-        await asyncio.to_thread(delete_limits, self._ledger.database, self._setup)
-        await asyncio.to_thread(save_limit, self._ledger.database, self._setup, mark)
+        await self._ledger.database.run(delete_limits, self._ledger.database, self._setup)
+        await self._ledger.database.run(save_limit, self._ledger.database, self._setup, mark)
         await self.follow({mark})
 
     def _add_sample(self, key_name: str, method: str | None, sample: Sample, request: str) -> None:
@@ -163,7 +162,7 @@ class Observations:
                 write(self._ledger.database, self._setup, limit)
 
         self._snapshots.clear()
-        asyncio.get_running_loop().run_in_executor(None, write_quietly)
+        self._ledger.database.run(write_quietly)
 
     async def _cool(self, failure: Failure, key_name: str) -> Cooldown | None:
         cooldown = cooldown_after(failure, self._failures_in_a_row, key_name)

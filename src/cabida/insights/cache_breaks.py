@@ -54,7 +54,7 @@ def _count_fresh(before: Record, record: Record) -> int:
     """Count the tokens of the latest exchange, which no cache could have held."""
     old = before.details.outline
     new = record.details.outline
-    if not (old and new) or record.details.fit:
+    if not (old and new) or old.keyed != new.keyed or record.details.fit:
         return 0
     known = {part.mark for part in old.parts}
     latest = record.details.messages - 2
@@ -65,6 +65,8 @@ def _find_change(before: Record, record: Record, stepped: bool) -> tuple[str, in
     """Name the first thing that differs between two prompts, and count the tokens before it."""
     old = before.details.outline
     new = record.details.outline
+    if old and new and old.keyed != new.keyed:
+        old = new = None
     parts = record.components
     if before.deployment != record.deployment:
         return f"it moved from {before.deployment} to {record.deployment}", 0

@@ -60,6 +60,7 @@ CAUSES: dict[str, str] = {
     "configuration_error": "the configuration has a fault",
     "ledger_unavailable": "the ledger was down",
     "shutting_down": "the gateway was shutting down",
+    "interrupted": "the gateway died before it ended",
     "internal_error": "a fault in cabida",
 }
 REFUSALS = {

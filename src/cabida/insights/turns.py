@@ -174,6 +174,8 @@ def _find_new_items(record: Record, base: Record) -> list[Item]:
     own = record.details.outline
     if not (own and base.details.outline) or own.kept >= base.details.messages:
         return record.details.added
+    if own.keyed != base.details.outline.keyed:
+        return record.details.added
     known = {part.mark for part in base.details.outline.parts}
     return [part.item for part in own.parts if part.mark not in known]
 

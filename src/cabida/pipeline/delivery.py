@@ -48,6 +48,8 @@ class Delivery:
     opened = False
     """Headers have gone out, so no status can be sent."""
     first_content_ms: int | None = None
+    repaired_id: str | None = None
+    """The id under which the provider has the answer, where the caller saw another."""
 
     def __init__(self, job: Job, *, returns_invalid: bool = True) -> None:
         """`returns_invalid` gives the caller an answer that failed its check, marked as such."""

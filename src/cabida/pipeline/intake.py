@@ -54,8 +54,14 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
             request = await offload(len(raw), _offer_tools, request, route)
         checks = _find_checks(call, config, route, request)
         memory = ReplyMemory(fleet.services.state, call.key_name)
-        if checks.calls and request.conversation.previous_response_id:
-            request = await _continue_repaired(request, memory)
+        if placement and (seen := request.conversation.previous_response_id):
+            held = placement.held
+            if held is None and checks.calls:
+                # This raises while the ledger is down, since the id may be a repaired stream's.
+                held = await turns.by_response(call.key_name or None, seen)
+            if held and held.repaired_id:
+                body = CODECS[request.api].continue_from(request.body, held.repaired_id)
+                request = derive(request, body, [_CONTINUED])
     except FAULTS as fault:
         return Refusal(call, config, request, fault)
     return Job(
@@ -134,10 +140,3 @@ def _load_contract(call: Call, config: Config, route: Route, request: Request) -
         instructions=generation.instructions(contract, today(), ruled),
         structure=generation.output_format(contract) if contract.constrains_text else None,
     )
-
-
-async def _continue_repaired(request: Request, memory: ReplyMemory) -> Request:
-    real = await memory.recall_repaired_id(request.conversation.previous_response_id or "")
-    if real is None:
-        return request
-    return derive(request, CODECS[request.api].continue_from(request.body, real), [_CONTINUED])

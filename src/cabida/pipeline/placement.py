@@ -21,7 +21,8 @@ async def place(
 ) -> Placement:
     """`name` is the conversation's, if the caller gave one."""
     conversation = request.conversation
-    hashes = await offload(size, hash_prefixes, conversation, call.key_name)
+    secret = await turns.secret.get()
+    hashes = await offload(size, hash_prefixes, conversation, call.key_name, secret)
     key_name = call.key_name or None
     shared = has_other_keys(call, config)
     name = label(name) if name else None

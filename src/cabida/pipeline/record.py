@@ -60,6 +60,7 @@ def build_record(job: Job, delivery: Delivery) -> Record:
     record.route = label(job.route.name)
     record.streamed = delivery.streams
     record.first_content_ms = delivery.first_content_ms
+    record.details.repaired_id = delivery.repaired_id and label(delivery.repaired_id)
     record.status = "answered"
     if placement := job.placement:
         record.conversation = label(placement.conversation)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Self
@@ -35,7 +36,8 @@ from cabida.pipeline.result import Result
 from cabida.pipeline.streams import choose_delivery
 from cabida.store.budgets import Budgets
 from cabida.store.decisions import log_decision
-from cabida.store.ledger import Ledger
+from cabida.store.hash_secret import HashSecret
+from cabida.store.ledger import DAY_MS, Capture, Ledger
 from cabida.store.recorder import Recorder
 from cabida.store.records import Record
 from cabida.store.state import State
@@ -66,7 +68,7 @@ class Pipeline:
         self.ledger, self.state = ledger, state
         self.fleet = Fleet(config, Services(Connections(), state, ledger))
         self.recorder = Recorder(ledger, config.limits.ledger_buffer)
-        self.turns = Turns(state, ledger)
+        self.turns = Turns(state, ledger, HashSecret(state, config.redis, _find_passphrase(config)))
         self.observers: list[Callable[[Record], None]] = [log_decision]
         """Each is given every finished record, on the event loop."""
         self.stopping = False
@@ -129,10 +131,12 @@ class Pipeline:
     async def _commit(self, record: Record, raw: bytes | None, named: bool) -> None:
         for observe in self.observers:
             observe(record)
-        committed = self.recorder.submit(record, raw if self.config.capture_days else None)
+        days = self.config.capture_days
+        capture = Capture(raw, record.at + days * DAY_MS) if raw and days else None
+        committed = self.recorder.submit(record, capture)
         if record.tip:
             await self.turns.remember(record, named=named)
-        if committed and record.status != "cancelled":
+        if record.status != "cancelled":
             await committed
 
     async def recall(self) -> None:
@@ -140,6 +144,7 @@ class Pipeline:
         keys = self.config.keys.items()
         budgeted = {name: key.budget_period for name, key in keys if key.budget_usd is not None}
         await self._quotas.budgets.recall(budgeted)
+        await self.turns.secret.get()
         await self.turns.recall()
 
     @property
@@ -169,6 +174,13 @@ class Pipeline:
         await self.fleet.services.connections.close()
         await self.state.close()
         self.ledger.database.close()
+
+
+def _find_passphrase(config: Config) -> str:
+    """Replicas that have only PostgreSQL in common still have the same keys."""
+    if config.redis or config.ledger.startswith("sqlite"):
+        return ""
+    return "".join(sorted(os.environ.get(key.key_env, "").strip() for key in config.keys.values()))
 
 
 async def _finish(job: Job, record: Record, delivery: Delivery) -> Ending:

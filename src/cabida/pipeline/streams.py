@@ -124,5 +124,6 @@ class CheckedStream(Stream):
             self.content = fresh.encode_rest()
         else:
             self.content = buffer.encode_with(reply)
-            if self._codec.is_stored(self._job.request.body) and buffer.passes_through:
-                await self._job.memory.keep_repaired_id(buffer.received().reply.id, reply.id)
+            stored = self._codec.is_stored(self._job.request.body) and buffer.passes_through
+            if stored and reply.id != buffer.received().reply.id:
+                self.repaired_id = reply.id

@@ -70,7 +70,9 @@ class SdkHandler:
 
     async def aclose(self) -> None:
         for replying in list(self._under_way):
-            await replying.aclose()
+            # Those that a fork copied are the parent's to end.
+            if replying.serving.get_loop() is asyncio.get_running_loop():
+                await replying.aclose()
         await self._cabida.aclose()
 
 

@@ -7,7 +7,6 @@ application's loop, and leaves nothing open if the client is never closed.
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
 from functools import partial
@@ -23,15 +22,7 @@ from cabida.sdk.handler import Replying, SdkHandler, find_operation, read_next
 class _Core:
     def __init__(self, cabida: Cabida, check_tools: bool) -> None:
         self.answerer = SdkHandler(cabida, check_tools)
-        self._starting = threading.Lock()
-        self._thread: LoopThread | None = None
-
-    @property
-    def thread(self) -> LoopThread:
-        """Started on first use, since a server may make its client and then fork."""
-        with self._starting:
-            self._thread = self._thread or LoopThread(self.answerer.aclose)
-            return self._thread
+        self.thread = LoopThread(self.answerer.aclose)
 
     def response(
         self, request: httpx2.Request, reply: HttpReply, rest: Replying | None
@@ -42,8 +33,7 @@ class _Core:
         return httpx2.Response(reply.status, headers=reply.headers, stream=stream)
 
     def close(self) -> None:
-        if self._thread:
-            self._thread.close()
+        self.thread.close()
 
 
 class _ResponseBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):

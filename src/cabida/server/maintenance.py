@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
+from functools import partial
 from pathlib import Path
 
 from cabida.config.schema import Config
@@ -15,13 +15,13 @@ from cabida.fleet.routes import Fleet
 from cabida.pipeline.runner import Pipeline
 from cabida.server.access import Access
 from cabida.server.gateway import Gateway
+from cabida.store.ledger import DAY_MS
 from cabida.store.limits import read_limits
 
 WATCH_SECONDS = 0.5
 FOLLOW_SECONDS = 1
 SPOOL_TURNS = 5
 PRUNE_SECONDS = 3600
-DAY_MS = 86_400_000
 _NEED_A_RESTART = ("ledger", "redis", "tracing", "log_format")
 
 logger = logging.getLogger("cabida.server")
@@ -100,28 +100,32 @@ def _stat_file(path: Path | None) -> tuple[int, ...] | None:
 
 
 async def follow_ledger(pipeline: Pipeline) -> None:
-    """Share what is learned and forgotten, and write the records that a dead worker left."""
-    ledger = pipeline.ledger
-    for turn in count(1):
+    """Share what is learned and forgotten, and write the records that a dead process left."""
+    ledger, database = pipeline.ledger, pipeline.ledger.database
+    healthy_turns = 0
+    while True:
         await asyncio.sleep(FOLLOW_SECONDS)
-        with suppress(ConfigError):
-            limits = await asyncio.to_thread(read_limits, ledger.database)
+        try:
+            limits = await database.run(read_limits, database)
             for deployment in pipeline.fleet.every_deployment():
                 await deployment.observations.follow(limits[deployment.setup])
-            if turn % SPOOL_TURNS == 0 and not ledger.database.outage:
-                await asyncio.to_thread(ledger.take_up_spool)
+            # After an outage, the living have these turns to write what they could not.
+            healthy_turns = 0 if database.outage else healthy_turns + 1
+            if healthy_turns and healthy_turns % SPOOL_TURNS == 0:
+                await database.run(ledger.take_up_spool)
+                await database.run(ledger.record_interrupted)
+        except ConfigError:
+            healthy_turns = 0
 
 
 async def prune(pipeline: Pipeline) -> None:
     while True:
-        config = pipeline.config
-        now = int(time.time() * 1000)
-        # With capture turned off, the bodies that it left behind go too.
-        captures = now - (config.capture_days or 0) * DAY_MS
-        requests = now - config.ledger_days * DAY_MS if config.ledger_days else 0
+        config, ledger = pipeline.config, pipeline.ledger
+        before = int(time.time() * 1000) - config.ledger_days * DAY_MS if config.ledger_days else 0
+        capture_ms = (config.capture_days or 0) * DAY_MS
         try:
-            await asyncio.to_thread(
-                pipeline.ledger.prune, requests_before_ms=requests, captures_before_ms=captures
+            await ledger.database.run(
+                partial(ledger.prune, requests_before_ms=before, capture_ms=capture_ms)
             )
         except ConfigError as error:
             logger.warning("Old records were not pruned. %s", error.message)

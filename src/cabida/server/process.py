@@ -177,15 +177,16 @@ def in_background(launch: Launch) -> Iterator[str]:
 
 
 async def _open_ledger(pipeline: Pipeline) -> None:
-    """Open the ledger. A bad file stops the start, but a server that is down may come back."""
+    """Open the ledger. A bad file stops the start, but a server or a disk may recover."""
 
     def touch() -> None:
         pipeline.ledger.append([])
         pipeline.ledger.take_up_spool()
 
     try:
-        await asyncio.to_thread(touch)
+        await pipeline.ledger.database.run(touch)
     except DatabaseError as error:
-        if pipeline.ledger.database.is_sqlite and "locked" not in error.message:
+        passing = any(cause in error.message for cause in ("locked", "is full", "I/O error"))
+        if pipeline.ledger.database.is_sqlite and not passing:
             raise
         pipeline.recorder.degrade(error.message)

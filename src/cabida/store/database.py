@@ -1,4 +1,4 @@
-"""One SQL implementation for SQLite and PostgreSQL. Every call but `read` blocks."""
+"""One SQL implementation for SQLite and PostgreSQL. Every call but `read` and `run` blocks."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import asyncio
 import os
 import re
 import socket
+import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from operator import itemgetter
 from pathlib import Path
@@ -27,6 +30,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DataError, IntegrityError, SQLAlchemyError
 
 from cabida.core.errors import ConfigError
+from cabida.store.local_files import LogSyncer, fork_gate, make_private
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects.postgresql import Insert
@@ -36,6 +40,9 @@ Prepared = Callable[[Connection, list[dict[str, Any]]], None]
 MIGRATIONS = Path(__file__).with_name("migrations")
 READ_SECONDS = 2
 """How long serving waits to read something back."""
+MAKING_SECONDS = 60
+"""How much longer it waits while the tables are being made or upgraded."""
+THREADS = 4
 _MIGRATION_LOCK = 0x6361_6269
 # Alembic keeps the running migration in a global.
 _migrating = threading.Lock()
@@ -61,7 +68,15 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.file = Path(url.database or "cabida.db") if self.is_sqlite else None
         self.name = str(self.file or url.set(query={}).render_as_string(hide_password=True))
+        self.address = url.render_as_string(hide_password=True)
+        """Unlike its name, this has the query, which can choose another server or schema."""
+        self.slow_problem = f"The ledger {self.name} is locked or slow."
         self._migrated = False
+        self._making_until = 0.0
+        # Apart from the loop's own, which callers' work can fill.
+        self._threads = ThreadPoolExecutor(THREADS, "ledger")
+        self._syncer = self.file and LogSyncer(self.file)
+        self._impatient: sqlite3.Connection | None = None
         self.outage: str | None = None
         """Why it is taken to be down. The recorder sets and clears this."""
         self.on_outage: Callable[[str], None] = lambda problem: None
@@ -69,9 +84,10 @@ class Database:
         try:
             self._engine = create_engine(
                 url.set(database=str(self.file)) if self.file else url,
-                connect_args={"timeout": 5} if self.is_sqlite else {"connect_timeout": 3},
+                connect_args={"timeout": 0} if self.is_sqlite else {"connect_timeout": 3},
                 pool_pre_ping=not self.is_sqlite,
                 hide_parameters=True,
+                max_overflow=-1,  # The threads that use it are limited.
             )
         except ImportError:
             raise ConfigError("A PostgreSQL ledger needs cabida's `postgres` extra.") from None
@@ -81,6 +97,12 @@ class Database:
             event.listen(
                 self._engine, "connect", lambda connection, _: self._connections.add(connection)
             )
+        fork_gate.databases.add(self)
+
+    @property
+    def is_being_made(self) -> bool:
+        """Its tables are being made or upgraded, or just were, so that slowness is no outage."""
+        return time.monotonic() < self._making_until
 
     @property
     def exists(self) -> bool:
@@ -95,10 +117,16 @@ class Database:
         if self.outage and not (insisting or self.is_sqlite):
             raise DatabaseError(self.outage)
         try:
-            if not self._migrated:
-                self._migrate()
-            with self._engine.begin() as connection:
-                yield connection
+            with fork_gate:
+                if not self._migrated:
+                    self._migrate()
+                with self._engine.begin() as connection:
+                    driver: Any = self._syncer and connection.connection.dbapi_connection
+                    changes = driver and driver.total_changes
+                    yield connection
+                    changed = driver and driver.total_changes != changes
+            if changed and self._syncer:
+                self._syncer.schedule()
         except (SQLAlchemyError, OSError) as error:
             origin = getattr(error, "orig", None) or error
             cause = str(origin).partition("\n")[0]
@@ -108,16 +136,45 @@ class Database:
             kind = RowRefused if refused else DatabaseError
             raise kind(f"The ledger {self.name} cannot be used: {cause}.") from None
 
+    def write_at_once(self, statement: str, values: Sequence[object]) -> bool:
+        """Commit one row from the event loop, if SQLite can take it without waiting for a lock.
+
+        It costs a tenth of what a thread and a transaction do.
+        """
+        if not (self.file and self._syncer and self._migrated) or self.outage:
+            return False
+        try:
+            with fork_gate:
+                if self._impatient is None:
+                    self._impatient = _connect_impatiently(self.file)
+                self._impatient.execute(statement, values)
+        except (sqlite3.Error, OverflowError):
+            return False
+        self._syncer.schedule()
+        return True
+
+    def lock(self, connection: Connection, number: int) -> None:
+        """Keep out every other transaction that takes this lock, until this one ends."""
+        lock = f"SELECT pg_advisory_xact_lock({number})"
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else lock)
+
+    def run(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        """Start blocking work on one of the ledger's own threads."""
+        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
     async def read(self, query: Callable[..., T], *arguments: object) -> T:
         """For a request that is waiting: soon, or else a `DatabaseError`."""
         if self.outage and not self.is_sqlite:
             raise DatabaseError(self.outage)
+        reading = self.run(query, *arguments)
         try:
-            async with asyncio.timeout(READ_SECONDS):
-                return await asyncio.to_thread(query, *arguments)
-        except TimeoutError:
-            self.on_outage(problem := f"The ledger {self.name} is locked or slow.")
-            raise DatabaseError(problem) from None
+            while not (await asyncio.wait([reading], timeout=READ_SECONDS))[0]:
+                if not self.is_being_made:
+                    self.on_outage(self.slow_problem)
+                    raise DatabaseError(self.slow_problem)
+            return reading.result()
+        finally:
+            reading.cancel()
 
     def hang_up(self) -> None:
         """Free every thread that waits on a server which has frozen, and so never times out."""
@@ -134,27 +191,47 @@ class Database:
     def prepare(self, statement: ClauseElement) -> Prepared:
         """Compile once for every request's rows, which need none of SQLAlchemy's conversions."""
         compiled: Any = statement.compile(self._engine)
-        sql, ordered = str(compiled), compiled.positional and itemgetter(*compiled.positiontup)
+        sql = str(compiled)
+        names: list[str] = compiled.positiontup if compiled.positional else []
+        # Given one name, `itemgetter` makes no tuple.
+        ordered: Any = itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
 
         def execute(connection: Connection, rows: list[dict[str, Any]]) -> None:
-            connection.exec_driver_sql(sql, list(map(ordered, rows)) if ordered else rows)
+            connection.exec_driver_sql(sql, list(map(ordered, rows)) if names else rows)
 
         return execute
 
     def close(self) -> None:
+        """Close the idle connections. Others are opened if they are needed."""
+        if self._syncer:
+            self._syncer.flush()
+        impatient, self._impatient = self._impatient, None
+        if impatient:
+            impatient.close()
         self._engine.dispose()
 
     def _migrate(self) -> None:
-        if self.file:
-            self.file.parent.mkdir(parents=True, exist_ok=True)
         known = sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
-        with _migrating, self._engine.begin() as connection:
-            found = _version(connection)
-            if found is not None and found not in known:
-                raise ConfigError(f"{self.name} was written by a newer cabida. Upgrade to open it.")
-            if found != known[-1]:
-                self._upgrade(connection)
-        self._migrated = True
+        try:
+            if self.file:
+                self._making_until = time.monotonic() + MAKING_SECONDS
+                make_private(self.file)
+            with _migrating:
+                if self._migrated:
+                    return
+                with self._engine.begin() as connection:
+                    found = _version(connection)
+                    if found is not None and found not in known:
+                        newer = f"{self.name} was written by a newer cabida. Upgrade to open it."
+                        raise ConfigError(newer)
+                    if found != known[-1]:
+                        self._making_until = time.monotonic() + MAKING_SECONDS
+                        self._upgrade(connection)
+                self._migrated = True
+        finally:
+            # What waited for the tables is given its usual time from now.
+            if self.is_being_made:
+                self._making_until = time.monotonic() + (READ_SECONDS if self._migrated else 0)
 
     def _upgrade(self, connection: Connection) -> None:
         # Alembic is slow to import and large, so an up-to-date ledger never loads it.
@@ -162,8 +239,7 @@ class Database:
         from alembic.config import Config
 
         # Workers and replicas start together; the lock lets one migrate while the rest wait.
-        lock = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else lock)
+        self.lock(connection, _MIGRATION_LOCK)
         settings = Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         command.upgrade(settings, "head")
@@ -178,5 +254,29 @@ def _version(connection: Connection) -> str | None:
 
 def _configure_sqlite(connection: Any, _record: object) -> None:
     # Readers never block the writer, and a commit survives the process being killed.
+    for _ in range(20):
+        # SQLite does not wait here for another process that is making the same file.
+        with suppress(sqlite3.OperationalError):
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        time.sleep(0.05)
+    connection.execute("PRAGMA busy_timeout = 5000")
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = NORMAL")
+    # A body that has expired is overwritten, and not merely unlisted.
+    connection.execute("PRAGMA secure_delete = ON")
+
+
+def _connect_impatiently(file: Path) -> sqlite3.Connection:
+    """This connection never waits for a lock, and leaves checkpoints to the others."""
+    address = f"{file.absolute().as_uri()}?mode=rw"
+    connection = sqlite3.connect(
+        address, timeout=0, isolation_level=None, check_same_thread=False, uri=True
+    )
+    try:
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA wal_autocheckpoint = 0")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection

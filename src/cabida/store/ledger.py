@@ -1,28 +1,57 @@
 """Write the ledger and read back what the pipeline needs. Every call here blocks."""
 
 import logging
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Table,
+    bindparam,
+    delete,
+    func,
+    literal,
+    or_,
+    select,
+    text,
+)
 
 from cabida.core.errors import InvalidRequest
-from cabida.store.database import Database, Prepared, RowRefused
-from cabida.store.records import Record, first_id_at
-from cabida.store.spool import Spool
-from cabida.store.tables import TOTALS_PERIOD_MS, captures, requests, setbacks, totals
+from cabida.store.database import Database, DatabaseError, Prepared, RowRefused
+from cabida.store.records import INTERRUPTED, Record, Reserve, first_id_at, milliseconds_of
+from cabida.store.spool import Spool, SpoolError
+from cabida.store.tables import TOTALS_PERIOD_MS, captures, requests, reserves, setbacks, totals
 
 PRUNE_BATCH = 2000
 GROUP = 500
+DAY_MS = 86_400_000
 _TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
 TOTALS_SUMS = tuple(column.name for column in totals.c if not column.primary_key)
+_BUDGET_LOCK = 0x6361_626A
+# A renewal and a later attempt can arrive by different ways, and in either order.
+_PUT_RESERVE = """INSERT INTO reserves VALUES ({})
+ON CONFLICT (id) DO UPDATE SET deployment = excluded.deployment, lease = excluded.lease,
+cost_nanos = excluded.cost_nanos, expires = excluded.expires
+WHERE excluded.expires >= reserves.expires"""
+_PUT_RESERVE_IN_SQLITE = _PUT_RESERVE.format(", ".join("?" * len(Reserve._fields)))
 
-Entry = tuple[Record, bytes | None]
-"""A record, and its request body where bodies are captured."""
 
+class Capture(NamedTuple):
+    """A request's body, and when it is to be deleted."""
+
+    body: bytes
+    expires: int
+
+
+Entry = tuple[Record, Capture | None]
+Period = tuple[int, int]
+"""Its first millisecond, and the one after its last."""
+ALL_TIME: Period = (0, 2**62)
 
 logger = logging.getLogger("cabida.ledger")
 
@@ -31,39 +60,97 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self.database, self.spool = database, Spool(database)
 
-    def append(self, entries: Sequence[Entry], *, again: bool = False) -> None:
+    def append(
+        self, entries: Sequence[Entry], reserved: Sequence[Reserve] = (), *, again: bool = False
+    ) -> None:
         """Write one group. `again` allows for records that are there already.
 
         Only an outage raises. A record that the database refuses is cut down to its figures.
         """
-        if self._try_write(entries, again) or self._try_write(entries, True):
+        if self._try_write(entries, again, reserved) or self._try_write(entries, True, reserved):
             return
-        for record, body in entries:
-            if not self._try_write([(record, body)], True):
+        for reserve in reserved:
+            if not self._try_write([], False, [reserve]):
+                logger.error("The ledger refused the reserve of %s.", reserve.id)
+        for record, capture in entries:
+            if not self._try_write([(record, capture)], True):
                 kept = self._try_write([(record.figures_only(), None)], True)
                 fate = "Only its figures are kept" if kept else "It is lost"
                 logger.error("The ledger refused the record of %s. %s.", record.id, fate)
 
-    def take_up_spool(self) -> None:
-        """Write what any process of this machine left waiting, whether or not it still lives."""
-        latest = ""
-        while records := self.spool.after(latest, GROUP):
-            self.append([(record, None) for record in records], again=True)
-            self.spool.discard(records)
-            latest = records[-1].id
+    def take_up_spool(self) -> bool:
+        """Write what any process of this machine left waiting, and say whether it could be read."""
+        try:
+            for values in self.spool.drain(GROUP):
+                entries = [(value, None) for value in values if isinstance(value, Record)]
+                reserved = [value for value in values if isinstance(value, Reserve)]
+                self.append(entries, reserved, again=True)
+        except SpoolError:
+            return False
+        return True
 
-    def _try_write(self, entries: Sequence[Entry], again: bool) -> bool:
+    def reserve_at_once(self, reserve: Reserve) -> bool:
+        """Store a reserve if that needs no waiting. This call alone never blocks."""
+        return self.database.write_at_once(_PUT_RESERVE_IN_SQLITE, reserve)
+
+    def reserve_within(self, reserve: Reserve, period: Period, limit: int) -> bool:
+        """Store a reserve if its key's budget has room for it, in one step for every process."""
+        self._require_spool()
+        with self.database.transaction() as connection:
+            self.database.lock(connection, _BUDGET_LOCK)
+            spent, reserved = _read_account(connection, reserve.key_name, period)
+            others = (nanos for name, nanos in reserved.items() if not name.startswith(reserve.id))
+            if fits := spent + sum(others) + reserve.cost_nanos <= limit:
+                self._put_reserves(connection, [reserve._asdict()])
+        return fits
+
+    def record_interrupted(self) -> None:
+        """Give a record to each request whose process has stopped renewing its reserve."""
+        query = select(reserves).where(reserves.c.expires < _now()).limit(GROUP)
+        with self.database.transaction() as connection:
+            lapsed = [Reserve(*row) for row in connection.execute(query)]
+        if lapsed:
+            self.append([(reserve.to_record(), None) for reserve in lapsed], again=True)
+
+    def _require_spool(self) -> None:
+        if not self.take_up_spool():
+            raise DatabaseError(f"The records that wait in {self.spool.file} cannot be read.")
+
+    def _try_write(
+        self, entries: Sequence[Entry], again: bool, reserved: Sequence[Reserve] = ()
+    ) -> bool:
         try:
             with self.database.transaction(insisting=True) as connection:
-                if again:
-                    among = requests.c.id.in_([record.id for record, _ in entries])
-                    known = set(connection.scalars(select(requests.c.id).where(among)))
-                    entries = [entry for entry in entries if entry[0].id not in known]
+                if reserved:
+                    # One order for every replica, so that their row locks cannot deadlock.
+                    latest = sorted({reserve.id: reserve for reserve in reserved}.values())
+                    self._put_reserves(connection, [reserve._asdict() for reserve in latest])
+                if keyed := [{"id": record.id} for record, _ in entries if record.key_name]:
+                    self._delete_reserves(connection, keyed)
+                if again and entries:
+                    entries = self._sift(connection, entries)
                 if entries:
                     self._write(connection, entries)
         except (RowRefused, ValueError, OverflowError, TypeError):
             return False
         return True
+
+    def _sift(self, connection: Connection, entries: Sequence[Entry]) -> list[Entry]:
+        """Leave out what is there already. A true record replaces one made from a reserve."""
+        by_id = {entry[0].id: entry for entry in entries}
+        query = select(requests.c.id, requests.c.cause).where(requests.c.id.in_(by_id))
+        for request_id, cause in connection.execute(query).all():
+            if cause != INTERRUPTED or by_id[request_id][0].cause == INTERRUPTED:
+                del by_id[request_id]
+                continue
+            same = (requests.c.id == request_id, requests.c.cause == INTERRUPTED)
+            row = connection.execute(select(requests).where(*same)).first()
+            if row and connection.execute(delete(requests).where(*same)).rowcount:
+                (sums,) = _sum_totals([Record.from_row(row)])
+                self._add_to_totals(connection, [sums | {n: -sums[n] for n in TOTALS_SUMS}])
+                key = {name: sums[name] for name in _TOTALS_KEY}
+                connection.execute(delete(totals).filter_by(**key, requests=0))
+        return list(by_id.values())
 
     def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
         self._insert(connection, [record.to_row() for record, _ in entries])
@@ -78,10 +165,23 @@ class Ledger:
             rows = [{"deployment": name, "id": request_id} for name, request_id in set_back]
             connection.execute(setbacks.insert(), rows)
         bodies = [
-            {"id": entry.id, "body": zlib.compress(body, 1)} for entry, body in entries if body
+            {"id": record.id, "body": zlib.compress(capture.body, 1), "expires": capture.expires}
+            for record, capture in entries
+            if capture
         ]
         if bodies:
             connection.execute(captures.insert(), bodies)
+            # Where only the library writes, no gateway ever prunes.
+            _delete_batch(connection, captures, captures.c.expires <= _now())
+
+    @cached_property
+    def _put_reserves(self) -> Prepared:
+        names = ", ".join(f":{name}" for name in Reserve._fields)
+        return self.database.prepare(text(_PUT_RESERVE.format(names)))
+
+    @cached_property
+    def _delete_reserves(self) -> Prepared:
+        return self.database.prepare(delete(reserves).where(reserves.c.id == bindparam("id")))
 
     @cached_property
     def _insert(self) -> Prepared:
@@ -130,28 +230,69 @@ class Ledger:
         return next(iter(own or self.newest(named, limit=1)), None)
 
     def captured(self, request_id: str) -> bytes | None:
+        unexpired = or_(captures.c.expires.is_(None), captures.c.expires > _now())
+        query = select(captures.c.body).where(captures.c.id == request_id, unexpired)
         with self.database.transaction() as connection:
-            body = connection.scalar(select(captures.c.body).where(captures.c.id == request_id))
+            body = connection.scalar(query)
         return None if body is None else zlib.decompress(body)
 
-    def spent(self, key_name: str, since_ms: int) -> int:
-        self.take_up_spool()
-        query = select(func.sum(totals.c.cost_nanos)).where(
-            totals.c.key_name == key_name, totals.c.period >= since_ms
-        )
+    def account(self, key_name: str, period: Period = ALL_TIME) -> tuple[int, dict[str, int]]:
+        """What a key's records cost, and the reserves of its requests that have none, by lease."""
+        self._require_spool()
         with self.database.transaction() as connection:
-            return int(connection.scalar(query) or 0)
+            return _read_account(connection, key_name, period)
 
-    def prune(self, *, requests_before_ms: int, captures_before_ms: int) -> None:
-        """Delete in small transactions, so that new records never wait long."""
-        oldest_capture = max(requests_before_ms, captures_before_ms)
-        limits = (requests_before_ms, requests_before_ms, oldest_capture)
-        for table, before in zip((setbacks, requests, captures), limits, strict=True):
-            old = select(table.c.id).where(table.c.id < first_id_at(before)).limit(PRUNE_BATCH)
-            deleted = PRUNE_BATCH if before else 0
+    def prune(self, *, requests_before_ms: int, capture_ms: int = 0) -> None:
+        """Delete in small transactions, so that new records never wait long.
+
+        Bodies from before each had an expiry are given one of `capture_ms`, unless that is 0.
+        """
+        undated = select(captures.c.id).where(captures.c.expires.is_(None)).limit(PRUNE_BATCH)
+        dating = captures.update().where(captures.c.id == bindparam("named"))
+        while capture_ms:
+            with self.database.transaction() as connection:
+                if not (ids := connection.scalars(undated).all()):
+                    break
+                rows = [{"named": i, "expires": milliseconds_of(i) + capture_ms} for i in ids]
+                connection.execute(dating, rows)
+        conditions = [(captures, captures.c.expires <= _now())]
+        if requests_before_ms:
+            first = first_id_at(requests_before_ms)
+            conditions += [(table, table.c.id < first) for table in (setbacks, requests, captures)]
+        for table, condition in conditions:
+            deleted = PRUNE_BATCH
             while deleted >= PRUNE_BATCH:
                 with self.database.transaction() as connection:
-                    deleted = connection.execute(delete(table).where(table.c.id.in_(old))).rowcount
+                    deleted = _delete_batch(connection, table, condition)
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
+
+
+def _delete_batch(connection: Connection, table: Table, condition: ColumnElement[bool]) -> int:
+    batch = select(table.c.id).where(condition).limit(PRUNE_BATCH)
+    return connection.execute(delete(table).where(table.c.id.in_(batch))).rowcount
+
+
+def _read_account(
+    connection: Connection, key_name: str, period: Period
+) -> tuple[int, dict[str, int]]:
+    """In one query, so that a request which ends meanwhile is counted exactly once."""
+    start, end = period
+    recorded = select(literal(""), func.sum(totals.c.cost_nanos)).where(
+        totals.c.key_name == key_name, totals.c.period >= start, totals.c.period < end
+    )
+    unrecorded = select(reserves.c.lease, reserves.c.cost_nanos).where(
+        reserves.c.key_name == key_name,
+        ~select(requests.c.id).where(requests.c.id == reserves.c.id).exists(),
+    )
+    rows = connection.execute(recorded.union_all(unrecorded))
+    amounts = {lease: int(nanos or 0) for lease, nanos in rows}
+    spent = amounts.pop("")
+    return spent, {
+        lease: n for lease, n in amounts.items() if start <= milliseconds_of(lease) < end
+    }
 
 
 def _sum_totals(records: Sequence[Record]) -> list[dict[str, Any]]:

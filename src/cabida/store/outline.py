@@ -58,6 +58,8 @@ class Outline(Struct, frozen=True, omit_defaults=True):
     checkpoints: list[tuple[int, int, int]] = []
     """For each run of `stride` messages after the system prompt: where it begins in the caller's
     list, the tokens of the messages before it, and a hash of the runs to its end."""
+    keyed: int = 0
+    """Names the secret behind its hashes. Those under different ones cannot be compared."""
 
 
 def build_outline(
@@ -99,6 +101,7 @@ def build_outline(
         kept,
         stride,
         checkpoints,
+        lineage.keyed,
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, field, json, to_builtins
 from msgspec.structs import asdict
@@ -24,6 +24,8 @@ Status: TypeAlias = Literal[
     "output_invalid",
     "output_stopped",
 ]
+INTERRUPTED = "interrupted"
+"""The cause of a request whose process ended before it did."""
 
 
 class AttemptRecord(Struct, kw_only=True, omit_defaults=True):
@@ -100,6 +102,8 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     outline: Outline | None = None
     cache_discount: float | None = None
     """What its deployment takes off a million tokens that are read from the cache, in USD."""
+    repaired_id: str | None = None
+    """A repaired stream keeps its first id, but the provider has its calls under this one."""
 
 
 class Record(Struct, kw_only=True):
@@ -213,6 +217,32 @@ class Record(Struct, kw_only=True):
             "fit": details.fit and asdict(details.fit),
             "findings": to_builtins(details.findings),
         }
+
+
+class Reserve(NamedTuple):
+    """The most that a budgeted request under way can cost, over all its attempts so far."""
+
+    id: str
+    key_name: str
+    deployment: str
+    lease: str
+    """Its latest attempt's lease on the budget's pool."""
+    cost_nanos: int
+    expires: int
+    """Its process is taken to have died if it has not renewed it by then."""
+
+    def to_record(self) -> Record:
+        return Record(
+            id=self.id,
+            at=milliseconds_of(self.id),
+            key_name=self.key_name,
+            deployment=self.deployment,
+            verdict="admitted",
+            status="failed",
+            cause=INTERRUPTED,
+            cost_nanos=self.cost_nanos,
+            details=Details(message="Its process ended first, so it is charged its reserve."),
+        )
 
 
 _COMPONENT_COLUMNS = [(name, f"{name}_tokens") for name in COMPONENTS]

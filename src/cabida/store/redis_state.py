@@ -1,12 +1,14 @@
 """State in Valkey or Redis, for several replicas. Its clock times every lease."""
 
+import json
 from typing import Any
 
 from cabida.core.errors import ConfigError
 from cabida.store.remote_state import RemoteState
 from cabida.store.state import State
 
-# KEYS: a hash of amounts by lease, with their sum and what is spent; a sorted set of expiries.
+# KEYS: a hash of amounts by lease, with their sum and what is spent or stranded; a sorted set of
+# expiries.
 _POOL = """
 local operation, lease, amount = ARGV[1], 'lease:' .. ARGV[2], ARGV[3]
 local clock = redis.call('TIME')
@@ -22,13 +24,19 @@ local function hold()
   redis.call('HSET', KEYS[1], lease, amount)
   redis.call('HINCRBY', KEYS[1], 'held', amount)
 end
+local function expire()
+  for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do
+    local held = forget(name)
+    if held and number('seeded') == 1 then redis.call('HINCRBY', KEYS[1], 'stranded', held) end
+  end
+  redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
+end
 if operation == 'hold' and ARGV[6] ~= '' then
   if number('seeded') == 0 or number('spent') < tonumber(ARGV[6]) then return 'unknown' end
 end
 if operation == 'acquire' or operation == 'hold' then
-  for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do forget(name) end
-  redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
-  if number('spent') + number('held') + amount > tonumber(ARGV[4]) then
+  expire()
+  if number('spent') + number('held') + number('stranded') + amount > tonumber(ARGV[4]) then
     if operation == 'hold' then return 'full' end
     local first = redis.call('ZRANGE', KEYS[2], 0, 0, 'WITHSCORES')[2]
     return tostring(first and first - now or ARGV[5])
@@ -49,6 +57,14 @@ elseif operation == 'release' then
 else
   redis.call('HSET', KEYS[1], 'seeded', 1)
   if tonumber(ARGV[2]) > number('spent') then redis.call('HSET', KEYS[1], 'spent', ARGV[2]) end
+  if ARGV[3] ~= '' then
+    expire()
+    local stranded = 0
+    for name, reserved in pairs(cjson.decode(ARGV[3])) do
+      stranded = stranded + math.max(0, reserved - number('lease:' .. name))
+    end
+    redis.call('HSET', KEYS[1], 'stranded', string.format('%.0f', stranded))
+  end
 end
 return '0'
 """
@@ -84,6 +100,8 @@ class RedisState(RemoteState):
                 return (await both.execute())[-1]
         pool, *rest = arguments
         keys = [f"cabida:{{{pool}}}:amounts", f"cabida:{{{pool}}}:expiries"]
+        if operation == "spent_at_least" and rest[-1] is not None:
+            rest[-1] = json.dumps(rest[-1])
         given = ["" if argument is None else argument for argument in rest]
         return (await self._pool_script(keys, [operation, *given])).decode()
 

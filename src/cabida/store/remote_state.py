@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cabida.store.state import Held, MemoryState, State
@@ -86,8 +86,12 @@ class RemoteState(ABC):
     async def release(self, pool: str, lease: str, spent: int) -> int:
         return int(await self._call_both("release", pool, lease, spent))
 
-    async def spent_at_least(self, pool: str, spent: int) -> None:
-        await self._call_both("spent_at_least", pool, spent)
+    async def spent_at_least(
+        self, pool: str, spent: int, reserved: Mapping[str, int] | None = None
+    ) -> None:
+        # Other processes' leases are never mirrored here, so here they would all look stranded.
+        await self._local.spent_at_least(pool, spent, None if reserved is None else {})
+        await self._try_remote("spent_at_least", pool, spent, reserved)
 
     async def set(self, name: str, value: bytes, ttl: float) -> None:
         await self._call("set", name, value, ttl)

@@ -17,25 +17,12 @@ class ReplyMemory:
     async def keep_signatures(self, calls: Iterable[ToolCall]) -> None:
         for call in calls:
             if call.signature:
-                await self._keep("signature", call.id, call.signature)
+                await self._state.set(self._name(call.id), call.signature.encode(), KEEP_SECONDS)
 
     async def recall_signatures(self, call_ids: Sequence[str]) -> dict[str, str]:
-        return await self._recall("signature", call_ids[-MAX_RECALLED:])
+        call_ids = call_ids[-MAX_RECALLED:]
+        values = await self._state.get_many([self._name(call_id) for call_id in call_ids])
+        return {name: value.decode() for name, value in zip(call_ids, values, strict=True) if value}
 
-    async def keep_repaired_id(self, seen: str, real: str) -> None:
-        """A repaired stream keeps its first id, but the provider has its calls under another."""
-        if seen != real:
-            await self._keep("repaired", seen, real)
-
-    async def recall_repaired_id(self, seen: str) -> str | None:
-        return (await self._recall("repaired", [seen])).get(seen)
-
-    async def _keep(self, kind: str, name: str, value: str) -> None:
-        await self._state.set(self._full_name(kind, name), value.encode(), KEEP_SECONDS)
-
-    async def _recall(self, kind: str, names: Sequence[str]) -> dict[str, str]:
-        values = await self._state.get_many([self._full_name(kind, name) for name in names])
-        return {name: value.decode() for name, value in zip(names, values, strict=True) if value}
-
-    def _full_name(self, kind: str, name: str) -> str:
-        return f"{kind}:{self._key_name}:{name[:200]}"
+    def _name(self, call_id: str) -> str:
+        return f"signature:{self._key_name}:{call_id[:200]}"

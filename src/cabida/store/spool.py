@@ -1,21 +1,29 @@
-"""A local copy of the records that the ledger has yet to take, which outlives this process."""
+"""A local copy of what the ledger has yet to take, which outlives this process."""
 
 import logging
 import os
 import sqlite3
-from collections.abc import Sequence
-from contextlib import closing
-from pathlib import Path
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 from xxhash import xxh3_64_hexdigest
 
+from cabida.files import find_state_folder
 from cabida.store.database import Database
-from cabida.store.records import Record
+from cabida.store.local_files import fork_gate, make_private
+from cabida.store.records import Record, Reserve
+
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 logger = logging.getLogger("cabida.ledger")
-_decode = msgpack.Decoder(Record).decode
+_decode = msgpack.Decoder(Record | Reserve).decode
+
+
+class SpoolError(Exception):
+    """The file cannot be read or written now."""
 
 
 class Spool:
@@ -25,36 +33,55 @@ class Spool:
         if database.file:
             self.file = database.file.with_name(f"{database.file.name}-waiting")
         else:
-            folder = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
-            name = f"{xxh3_64_hexdigest(database.name.encode())}-waiting"
-            self.file = Path(folder, "cabida", name)
-        self._warned = False
+            name = xxh3_64_hexdigest(database.address.encode())
+            self.file = find_state_folder() / f"{name}-waiting"
 
-    def keep(self, records: Sequence[Record]) -> None:
-        rows = [(record.id, msgpack.encode(record)) for record in records]
-        self._run("INSERT OR IGNORE INTO waiting VALUES (?, ?)", rows)
+    def keep(self, values: Sequence[Record | Reserve]) -> None:
+        """A record takes the place of its request's reserve."""
+        rows = [(value.id, msgpack.encode(value)) for value in values]
+        self._run("INSERT OR REPLACE INTO waiting VALUES (?, ?)", rows)
 
-    def after(self, request_id: str, limit: int) -> list[Record]:
-        """The oldest that came after this one."""
-        if not os.path.exists(self.file):  # noqa: PTH110 - it never raises
-            return []
-        query = "SELECT record FROM waiting WHERE id > ? ORDER BY id LIMIT ?"
-        return [_decode(record) for (record,) in self._run(query, [(request_id, limit)])]
+    def drain(self, size: int) -> Iterator[list[Record | Reserve]]:
+        """Yield groups, oldest first. Each is deleted when the next is asked for."""
+        query = "SELECT id, record FROM waiting WHERE id > ? ORDER BY id LIMIT ?"
+        latest = ""
+        while self._has_content() and (rows := self._run(query, [(latest, size)])):
+            values = []
+            for request_id, stored in rows:
+                try:
+                    values.append(_decode(stored))
+                except (DecodeError, TypeError):
+                    logger.error("The record of %r in %s is damaged.", request_id, self.file)
+            yield values
+            # What stays is only written again, which does no harm.
+            with suppress(SpoolError):
+                self._run("DELETE FROM waiting WHERE id = ? AND record = ?", rows)
+            latest = rows[-1][0]
 
-    def discard(self, records: Sequence[Record]) -> None:
-        self._run("DELETE FROM waiting WHERE id = ?", [(record.id,) for record in records])
+    def _has_content(self) -> bool:
+        return os.path.isfile(self.file) and os.path.getsize(self.file) > 0  # noqa: PTH113, PTH202
 
     def _run(self, statement: str, parameters: list[tuple[Any, ...]]) -> list[Any]:
-        """A fault is only logged, since a process still has its own records in memory."""
         try:
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            self.file.touch(0o600)
-            with closing(sqlite3.connect(self.file, timeout=2)) as spool, spool:
-                spool.execute("PRAGMA synchronous = OFF")
-                spool.execute("CREATE TABLE IF NOT EXISTS waiting (id TEXT PRIMARY KEY, record)")
-                return [row for values in parameters for row in spool.execute(statement, values)]
+            make_private(self.file)
+            inode = self.file.stat().st_ino
+            try:
+                return self._execute(statement, parameters)
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGED:
+                    raise
+            self._set_aside(inode)
+            return self._execute(statement, parameters)
         except (OSError, sqlite3.Error) as error:
-            if not self._warned:
-                logger.warning("Waiting records cannot be kept in %s: %s.", self.file, error)
-            self._warned = True
-            return []
+            raise SpoolError(f"{self.file} cannot be used: {error}.") from None
+
+    def _execute(self, statement: str, parameters: list[tuple[Any, ...]]) -> list[Any]:
+        with fork_gate, closing(sqlite3.connect(self.file, timeout=5)) as spool, spool:
+            spool.execute("CREATE TABLE IF NOT EXISTS waiting (id TEXT PRIMARY KEY, record)")
+            return [row for values in parameters for row in spool.execute(statement, values)]
+
+    def _set_aside(self, inode: int) -> None:
+        if self.file.stat().st_ino == inode:  # Another process may have replaced it already.
+            aside = self.file.rename(f"{self.file}-damaged-{time.time_ns()}")
+            logger.error("%s is damaged. Its records are not in the ledger.", aside)
+        make_private(self.file)

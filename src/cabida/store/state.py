@@ -2,12 +2,13 @@
 
 Rates, budgets and tokens in flight are all pools. A rate is a lease that runs out after a minute,
 tokens in flight are a lease that is released, and a budget is a lease that settles into `spent`.
+A budget's lease that runs out is `stranded`: its process has died, and its call may be billed.
 """
 
 import heapq
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
@@ -41,7 +42,10 @@ class State(Protocol):
     async def release(self, pool: str, lease: str, spent: int) -> int:
         """Returns all that is now spent."""
 
-    async def spent_at_least(self, pool: str, spent: int) -> None: ...
+    async def spent_at_least(
+        self, pool: str, spent: int, reserved: Mapping[str, int] | None = None
+    ) -> None:
+        """`reserved` is all that is stored, by lease. What the pool does not hold is stranded."""
 
     async def set(self, name: str, value: bytes, ttl: float) -> None: ...
 
@@ -57,6 +61,7 @@ class State(Protocol):
 class _Pool:
     spent: int = 0
     held: int = 0
+    stranded: int = 0
     seeded: bool = False
     leases: dict[str, tuple[int, float]] = field(default_factory=dict)
     expiries: list[tuple[float, str]] = field(default_factory=list)
@@ -78,6 +83,7 @@ class _Pool:
                 return
             heapq.heappop(self.expiries)
             if current:
+                self.stranded += self.leases[lease][0] if self.seeded else 0
                 self.remove(lease)
 
 
@@ -130,7 +136,7 @@ class MemoryState:
     async def acquire(self, pool: str, lease: str, amount: int, limit: int, ttl: float) -> float:
         now, shared = time.monotonic(), self._pool(pool)
         shared.expire(now)
-        if shared.spent + shared.held + amount > limit:
+        if shared.spent + shared.held + shared.stranded + amount > limit:
             return shared.expiries[0][0] - now if shared.expiries else ttl
         shared.put(lease, amount, now + ttl)
         return 0
@@ -159,8 +165,16 @@ class MemoryState:
         shared.spent += spent
         return shared.spent
 
-    async def spent_at_least(self, pool: str, spent: int) -> None:
+    async def spent_at_least(
+        self, pool: str, spent: int, reserved: Mapping[str, int] | None = None
+    ) -> None:
         shared = self._pool(pool)
+        if reserved is not None:
+            shared.expire(time.monotonic())
+            shared.stranded = sum(
+                max(0, amount - shared.leases.get(lease, (0, 0))[0])
+                for lease, amount in reserved.items()
+            )
         shared.spent, shared.seeded = max(shared.spent, spent), True
 
     async def set(self, name: str, value: bytes, ttl: float) -> None:

@@ -11,6 +11,7 @@ from msgspec import Struct, msgpack
 
 from cabida.core.errors import ConfigError
 from cabida.counting.drift import Sample
+from cabida.store.hash_secret import HashSecret
 from cabida.store.ledger import Ledger
 from cabida.store.prefixes import PrefixHashes
 from cabida.store.records import Record, label
@@ -36,6 +37,7 @@ class Turn(Struct, frozen=True, array_like=True):
     tools: float = 0
     """Their share of the prompt."""
     key_name: str | None = None
+    repaired_id: str | None = None
 
     @classmethod
     def of(cls, record: Record) -> Turn:
@@ -62,6 +64,7 @@ class Turn(Struct, frozen=True, array_like=True):
             history,
             record.components.get("tools", 0) / (record.input_tokens or 1),
             record.key_name,
+            record.details.repaired_id,
         )
 
 
@@ -69,8 +72,9 @@ _encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(Turn).decode
 
 
 class Turns:
-    def __init__(self, state: State, ledger: Ledger) -> None:
+    def __init__(self, state: State, ledger: Ledger, secret: HashSecret) -> None:
         self._state, self._ledger = state, ledger
+        self.secret = secret
         self._recalling: asyncio.Task[None] | None = None
 
     async def remember(self, record: Record, *, named: bool | None) -> None:

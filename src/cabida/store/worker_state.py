@@ -22,7 +22,7 @@ async def _receive(reader: asyncio.StreamReader) -> Any:
 
 
 async def serve_state(state: MemoryState, channel: socket.socket) -> None:
-    """Answer one worker until it goes, and then free what it held."""
+    """Answer one worker until it goes, and then let what it held run out."""
     reader, writer = await asyncio.open_connection(sock=channel)
     held: set[tuple[str, str]] = set()
     with suppress(EOFError, ConnectionError):
@@ -35,7 +35,7 @@ async def serve_state(state: MemoryState, channel: socket.socket) -> None:
                 held.discard((arguments[0], arguments[1]))
             writer.write(_frame_message(answer))
     for pool, lease in held:
-        await state.release(pool, lease, 0)
+        await state.renew(pool, lease, 0)
     writer.close()
 
 
