@@ -134,6 +134,18 @@ def test_replicas_count_each_others_calls_in_flight(
         assert sorted(replies) == [200] * 2 + [429] * 6
 
 
+def test_gateways_that_share_only_a_ledger_keep_one_budget(tmp_path, team, address, pool):
+    config = team(1) | {"ledger": address}
+    with gateway(tmp_path, **config) as first:
+        with gateway(tmp_path, **config) as second:
+            assert statuses(second, 4) == [200] * 4
+            replies = pool.map(lambda served: statuses(served, 1)[0], [first, second] * 2)
+            assert list(replies) == [200] * 4
+        time.sleep(1.2)  # The first goes back to its own pool.
+
+        assert sorted(pool.map(lambda _: statuses(first, 1)[0], range(6))) == [200] * 2 + [429] * 4
+
+
 def test_a_true_record_replaces_a_reserve_even_one_taken_for_dead(address):
     prompt, late, living = reserve(1, 100), reserve(2, 1000), reserve(3, 7, expires=2**60)
     with closing(Database(address)) as database:

@@ -70,7 +70,7 @@ class Quotas:
         if self._heartbeat:
             self._heartbeat.cancel()
         await asyncio.gather(*self._releasing)
-        self.budgets.close()
+        await self.budgets.close()
 
     async def _renew_for_ever(self) -> None:
         """Leases are short and renewed, so that those of a dead process run out."""

@@ -92,6 +92,15 @@ reserves = Table(
     sqlite_with_rowid=False,
 )
 
+# The gateways' processes that have budgets to spend, and whose state each of them uses.
+spenders = Table(
+    "spenders",
+    metadata,
+    Column("process", Text, primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+)
+
 # Limits that an upstream named when it refused a request, and when each setup was told to forget.
 lessons = Table(
     "lessons",
