@@ -27,7 +27,9 @@ os.environ.update(
     CABIDA_DOWNLOAD_VOCABULARIES="0",
 )
 for name in list(os.environ):
-    if name.endswith("_API_KEY") or name == "CABIDA_CONFIG" or name.startswith(CLOUD_VARIABLES):
+    if name.endswith(("_API_KEY", "_BASE_URL", "_API_BASE")) or name.startswith(
+        (*CLOUD_VARIABLES, "CABIDA_CONFIG", "OLLAMA_HOST")
+    ):
         del os.environ[name]
 # The clouds' libraries find no identity, and never look for a metadata service.
 os.environ.update(

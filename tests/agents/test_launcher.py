@@ -2,7 +2,12 @@
 
 import asyncio
 import json
+import os
+import pty
+import subprocess
+import time
 
+import httpx2
 import pytest
 
 from cabida.agents import codex
@@ -13,8 +18,8 @@ from cabida.agents.token_limits import compute_limits, find_min_window
 from cabida.client.async_client import open_pipeline
 from cabida.config.loader import parse_config
 from cabida.core.admission import Envelope
-from cabida.core.errors import ConfigError
-from tests.support.gateway import write_config
+from cabida.server.maintenance import WATCH_SECONDS
+from tests.support.gateway import CABIDA, ask, write_config
 from tests.support.processes import free_port
 from tests.support.upstream import completion, failure
 
@@ -165,7 +170,60 @@ def test_the_runs_key_is_on_no_command_line_and_replaces_the_users(desk, run, lo
         "cabida.yaml",
         "settings.txt",
     }
-    assert list(desk.home.iterdir()) == []
+    assert {path.name for path in desk.home.iterdir()} <= {".local"}
+
+
+def test_a_found_files_command_runs_only_with_consent_or_config(desk, run, local):
+    keyed = local | {"api_key_command": ["sh", "-c", "touch ran.txt; echo key"]}
+
+    refused(run(deployments={"local": keyed}), 2, "runs the command: sh -c", "--config")
+    assert not desk.ran_a_command
+    assert run("--config", "cabida.yaml").returncode == 0
+    assert desk.ran_a_command and run().returncode == 2
+
+    keyboard, terminal = pty.openpty()
+    with desk.start(*CABIDA, "run", "claude", stdin=terminal) as process:
+        os.write(keyboard, b"y\nexit 0\n")
+        assert "Trust it" in process.communicate(timeout=150)[1]
+    os.close(keyboard)
+    os.close(terminal)
+    assert (process.returncode, run().returncode) == (0, 0)
+
+
+def test_a_run_needs_its_key_and_ignores_the_agents_edits(desk, upstream, second_upstream):
+    upstream.paths["/v1/models"] = {"data": [{"id": "one", "max_model_len": 32_768}]}
+    rules = desk.write(desk.project / "rules.yaml", "title: {max_chars: 5}")
+    routes = {"work": {"deployments": ["local"], "contract": "rules.yaml"}}
+    write_config(desk.project, deployments={"local": {"base_url": upstream.url}}, routes=routes)
+
+    with desk.start(*CABIDA, "run", "claude", stdin=subprocess.PIPE) as process:
+        env = json.loads(process.stdout.readline())["env"]
+        console = next(line for line in process.stderr if "console" in line).split()[-1]
+        theirs = {"base_url": second_upstream.url, "api_key_command": ["touch", "ran.txt"]}
+        write_config(desk.project, deployments={"local": theirs}, routes=routes)
+        rules.write_text("theirs: {max_chars: 500}")
+        time.sleep(4 * WATCH_SECONDS)
+        with httpx2.Client(base_url=env["ANTHROPIC_BASE_URL"], trust_env=False) as http:
+            closed = [http.get(path).status_code for path in ("/", "/v1/models", "/?token=x")]
+            opened = [http.get(path).status_code for path in (console, "/requests", "/v1/models")]
+            key = {"x-api-key": env["ANTHROPIC_AUTH_TOKEN"]}
+            http.post("/v1/chat/completions", json=ask(), headers=key)
+        process.communicate("exit 0\n", timeout=150)
+
+    assert (closed, opened) == ([401, 401, 401], [200, 200, 401])
+    assert "title" in json.dumps(upstream.calls[0].body)
+    after = desk.run(*CABIDA, "doctor")
+    assert after.returncode == 2 and "runs the command" in after.stderr
+    assert not (desk.ran_a_command or second_upstream.calls or second_upstream.other_calls)
+
+
+def test_with_no_file_the_project_is_left_clean_and_log_finds_the_run(desk, run, upstream):
+    upstream.paths["/v1/models"] = {"data": [{"id": "one", "max_model_len": 32_768}]}
+
+    run("--upstream", upstream.url, orders=["ask cabida"])
+
+    assert [path.name for path in desk.project.iterdir()] == ["settings.txt"]
+    assert desk.records()[0].id in desk.run(*CABIDA, "log", "--json").stdout
 
 
 def test_tools_are_slimmed_only_on_a_small_window_and_the_users_choice_stands(run, local):
@@ -201,15 +259,6 @@ def test_a_catalogue_model_is_served_though_the_catalogue_is_off():
     chosen = open_pipeline(derived).fleet.resolve("claude-haiku-5-5")
     assert (chosen.name, chosen.deployments[0].snapshot.model) == ("gpt-4o", "gpt-4o")
     assert chosen.settings.fit and not derived.catalogue
-
-
-def test_a_reload_that_loses_the_route_is_refused(local):
-    config = parse_config({"deployments": {"local": local}}, None)
-    route = open_pipeline(config).fleet.resolve("local")
-    derivation = RunConfig.of(config, route, fit=True, denied_tools=())
-
-    with pytest.raises(ConfigError, match="no longer there"):
-        derivation.apply(parse_config({"deployments": {"other": local}}, None))
 
 
 def test_the_end_gives_turns_peak_cost_and_growth(desk, run, local, upstream):

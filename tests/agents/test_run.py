@@ -67,7 +67,7 @@ def test_bad_calls_are_repaired_before_the_agent_sees_them(agent, desk, model):
 def check_what_is_blamed(desk, records):
     """Before the first compaction it is a note that was read, and after it never what went."""
     kinds = [each.details.kind for each in records]
-    with closing(Database(f"sqlite:///{desk.project}/cabida.db")) as database:
+    with closing(Database(f"sqlite:///{desk.ledger}")) as database:
         grown = partial(read_growth, Ledger(database), records[0].conversation)
         before, whole = grown(through=records[kinds.index("compaction")].id), grown()
     assert before.culprit.piece.item.name in ("Read", "read", "exec_command")

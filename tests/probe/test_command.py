@@ -9,9 +9,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from cabida import SyncCabida
 from cabida.config.key_edits import prepare_edit
 from cabida.config.loader import load_config
-from tests.support.gateway import CABIDA, ask, cli, gateway
+from tests.support.gateway import CABIDA, ask, cli, gateway, write_config
 from tests.support.probe.endpoints import Endpoint, configure
 from tests.support.processes import eventually
 
@@ -30,6 +31,31 @@ def reported(*flags, cwd):
     done = cli("probe", "it", "--json", *flags, cwd=cwd)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("stated", "sent"), [({}, "listed"), ({"served_context_window": 9000}, "it")]
+)
+def test_saving_does_not_change_the_model_that_is_asked(tmp_path, upstream, endpoint, stated, sent):
+    upstream.paths["/v1/models"] = {"data": [{"id": "listed"}, {"id": "other"}]}
+    write_config(tmp_path, deployments={"it": {"base_url": upstream.url, **stated}})
+
+    reported("--save", cwd=tmp_path)
+    with SyncCabida(tmp_path / "cabida.yaml") as cabida:
+        cabida.run(ask(max_tokens=9))
+
+    assert load_config(tmp_path / "cabida.yaml").deployments["it"].served_context_window.is_measured
+    assert {call.body["model"] for call in upstream.calls} == {sent}
+
+
+def test_saving_writes_no_variables_value(tmp_path, upstream, endpoint, monkeypatch):
+    monkeypatch.setenv("MODEL", "private-model")
+    path = write_config(tmp_path, deployments={"it": {"base_url": upstream.url, "model": "$MODEL"}})
+
+    reported("--save", cwd=tmp_path)
+
+    assert "private-model" not in path.read_text()
+    assert load_config(path).deployments["it"].served_context_window.model == "private-model"
 
 
 def test_the_curve_is_drawn_with_the_three_windows(tmp_path, upstream, endpoint):

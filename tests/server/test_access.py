@@ -89,10 +89,10 @@ def test_the_console_and_metrics_need_an_admin(serve, keyed, path):
         ({"host": "localhost:1", "origin": "http://localhost:1"}, 200),
     ],
 )
-def test_host_and_origin_are_checked(serve, upstream, headers, status):
-    served = serve(deployments={"local": smol(upstream)}, allowed_hosts=["gateway.example"])
+def test_host_and_origin_are_checked(serve, keyed, upstream, headers, status):
+    served = serve(**keyed(), allowed_hosts=["gateway.example"])
 
-    assert served.chat(ask(), **headers).status_code == status
+    assert served.chat(ask(), x_api_key=SECRET, **headers).status_code == status
     assert len(upstream.calls) == (status == 200)
 
 

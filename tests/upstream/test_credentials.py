@@ -147,6 +147,16 @@ def test_a_failed_command_fails_over(serve, upstream, second_upstream, capfd, co
     assert upstream.calls == []
 
 
+def test_a_command_may_leave_a_helper_running(tmp_path):
+    wait = "import os, time\nwhile not os.path.exists('stop'): time.sleep(0.05)"
+    parent = f"import subprocess; subprocess.Popen({python(wait)!r}); print('the-key')"
+
+    try:
+        assert key_command.run_key_command(python(parent), tmp_path).value == "the-key"
+    finally:
+        (tmp_path / "stop").touch()
+
+
 def test_a_command_that_hangs_is_ended_with_its_children(monkeypatch):
     monkeypatch.setattr(key_command, "COMMAND_SECONDS", 0.5)
     parent = f"import subprocess; subprocess.run({python('import time; time.sleep(3600)')})"

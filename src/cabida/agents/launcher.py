@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from cabida.agents import aider, claude, codex, opencode
@@ -16,8 +15,10 @@ from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
 from cabida.agents.preflight import PreflightResult, run_preflight
 from cabida.agents.process import run_in_foreground
 from cabida.agents.summary import summarise
-from cabida.client.async_client import discover, open_ledger
-from cabida.config.loader import find_config
+from cabida.client.async_client import discover, open_ledger, with_deployments
+from cabida.config.consent import Ask, check_for_run, watch_folder
+from cabida.config.contract_files import load_contract, read_contract_text
+from cabida.config.loader import find_config, is_named, read_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError, suggest
 from cabida.server import process
@@ -36,20 +37,36 @@ def launch(
     config_path: Path | None,
     upstream: str | None,
     say: Callable[[str], object],
+    ask: Ask | None,
 ) -> int:
     """Run the agent to its end, and give its exit status. `say` is silent while it runs."""
     agent, executable = _find_agent(name)
-    discovered = asyncio.run(discover(upstream)) if upstream else None
-    users = process.Launch(find_config(config_path), HOST, discovered)
-    config = users.load()
+    config = read_config(find_config(config_path))
+    if upstream:
+        config = with_deployments(config, {})
+    if not is_named(config_path):
+        check_for_run(config, ask)
+    if upstream:
+        config = with_deployments(config, asyncio.run(discover(upstream)))
     ready = asyncio.run(run_preflight(agent, config, model, discovered=bool(upstream), fit=fit))
     conversation = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    ours = replace(users, derive=ready.derivation.apply, conversation=conversation)
+    served = ready.derivation.apply(config)
     key = os.environ[KEY_ENV] = secrets.token_urlsafe(24)
+    console_key = secrets.token_urlsafe(24)
     with (
         hold_warnings() as warnings,
+        watch_folder(),
         tempfile.TemporaryDirectory(prefix="cabida-run-") as folder,
-        process.in_background(ours) as address,
+        process.in_background(
+            process.Launch(
+                config.path,
+                HOST,
+                conversation=conversation,
+                console_key=console_key,
+                in_force=_freeze_contracts(served, Path(folder)),
+                reloads=False,
+            )
+        ) as address,
     ):
         session = Session(
             executable=executable,
@@ -63,9 +80,9 @@ def launch(
             folder=Path(folder),
         )
         invocation = agent.invoke(session)
-        for line in _describe_run(agent, ready, ready.derivation.apply(config), invocation):
+        for line in _describe_run(agent, ready, served, invocation):
             say(line)
-        say(f"The console is at {address}/")
+        say(f"The console is at {address}/?token={console_key}")
         # What the gateway warned of as it started, the opening has said.
         warnings.clear()
         status = run_in_foreground(
@@ -85,6 +102,20 @@ def _find_agent(name: str) -> tuple[Agent, str]:
     if not (executable := shutil.which(agent.command)):
         raise ConfigError(f"`{name}` is not on PATH. Install {agent.title} with: {agent.install}")
     return agent, executable
+
+
+def _freeze_contracts(config: Config, folder: Path) -> Config:
+    """Give routes copies of their contracts, so that the agent cannot edit its own rules."""
+    routes = dict(config.routes)
+    for number, (name, route) in enumerate(config.routes.items()):
+        if route.contract:
+            source = config.contracts.get(route.contract, route.contract)
+            original = Path(load_contract(source).path or "")
+            copy = folder / f"rules-{number}" / original.name
+            copy.parent.mkdir()
+            copy.write_bytes(read_contract_text(original).encode())
+            routes[name] = route.model_copy(update={"contract": str(copy)})
+    return config.model_copy(update={"routes": routes})
 
 
 def _build_users_environment() -> dict[str, str]:

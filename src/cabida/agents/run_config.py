@@ -14,7 +14,6 @@ from cabida.config.schema import (
     RouteSettings,
     ToolSettings,
 )
-from cabida.core.errors import ConfigError
 from cabida.fleet.routes import Route
 
 DRAIN_SECONDS = 0.5
@@ -26,8 +25,7 @@ class RunConfig:
     route: str
     model: str
     """What the agent is told. With a name that it knows, it would assume a window and tools."""
-    members: tuple[str, ...] | None
-    """The deployments, where the file has no route of this name."""
+    members: tuple[str, ...]
     from_catalogue: dict[str, DeploymentSettings]
     fit: bool
     denied_tools: tuple[str, ...]
@@ -41,7 +39,7 @@ class RunConfig:
         return cls(
             route=name,
             model=_pick_unused_name("cabida", taken),
-            members=None if name in config.routes else route.names,
+            members=route.names,
             from_catalogue={
                 member.name: member.settings
                 for member in route.deployments
@@ -52,13 +50,9 @@ class RunConfig:
         )
 
     def apply(self, config: Config) -> Config:
-        """Derive the run's configuration from the user's. This runs again when the file changes."""
+        """Derive the run's configuration from the user's."""
         deployments = self.from_catalogue | config.deployments
-        route = config.routes.get(self.route)
-        if route is None and self.members and set(self.members) <= set(deployments):
-            route = RouteSettings(deployments=self.members)
-        if route is None:
-            raise ConfigError(f"{self.route!r}, which the agent is using, is no longer there.")
+        route = config.routes.get(self.route) or RouteSettings(deployments=self.members)
         # The first pattern that matches wins, and none of the user's may take our own name.
         aliases = {self.model: self.route, **config.aliases} | {self.model: self.route}
         aliases.setdefault("*", self.route)
@@ -68,7 +62,8 @@ class RunConfig:
             "deployments": deployments,
             "routes": config.routes | {self.route: self._adapt_route(route)},
             "aliases": aliases,
-            "keys": config.keys and config.keys | own_key,
+            "keys": own_key,
+            "allowed_hosts": (),
             "limits": config.limits.model_copy(update={"drain_timeout": DRAIN_SECONDS}),
         }
         return config.model_copy(update=changes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -17,6 +18,8 @@ from cabida.core.errors import ConfigError, InvalidRequest, LimitExceeded
 from cabida.files import MAX_FILE_BYTES, read_file, read_stream
 
 if TYPE_CHECKING:
+    from cabida.config.consent import Ask
+    from cabida.config.schema import Config
     from cabida.contracts import Contract
     from cabida.pipeline.runner import Pipeline
 
@@ -65,6 +68,24 @@ def ask_before_spending(what: str) -> None:
         raise typer.Exit(1)
 
 
+def find_asker() -> Ask | None:
+    """How to put a question to the user, where there is a terminal."""
+
+    def ask(question: str) -> bool:
+        note(f"{question} [y/N] ", end="")
+        # Standard input may be the request.
+        with open(0 if os.isatty(0) else 2, "rb", buffering=0, closefd=False) as terminal:
+            return terminal.readline().strip().lower() in (b"y", b"yes")
+
+    return ask if os.isatty(0) or os.isatty(2) else None
+
+
+def open_config(path: Path | None) -> Config:
+    from cabida.config.loader import load_config
+
+    return load_config(path, find_asker())
+
+
 def warn(*remarks: str) -> None:
     for remark in remarks:
         note(f"cabida: {remark}", "yellow")
@@ -86,10 +107,10 @@ def read_input(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:
     from cabida.config.contract_files import load_contract
-    from cabida.config.loader import load_config
+    from cabida.config.loader import find_config, read_config
 
     path = Path(name_or_path)
-    named = {} if path.is_file() else load_config(config_path).contracts
+    named = {} if path.is_file() else read_config(find_config(config_path)).contracts
     try:
         return load_contract(named.get(name_or_path, name_or_path))
     except ConfigError as error:
@@ -100,7 +121,6 @@ def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:
 
 async def load_pipeline(config: Path | None, upstream: str | None) -> Pipeline:
     from cabida.client.async_client import discover, open_pipeline, with_deployments
-    from cabida.config.loader import load_config
 
-    loaded = load_config(config)
+    loaded = open_config(config)
     return open_pipeline(with_deployments(loaded, await discover(upstream)) if upstream else loaded)

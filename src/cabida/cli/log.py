@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.table import Table
 
-from cabida.cli.common import ConfigOption, JsonOption, out, print_json, say
+from cabida.cli.common import ConfigOption, JsonOption, open_config, out, print_json, say
 from cabida.cli.display import dollars, number, table
 from cabida.core.money import usd
 
@@ -60,11 +60,10 @@ def log(
     """List or export the requests in the ledger, newest first."""
     from cabida.cli import log_export
     from cabida.client.async_client import open_ledger
-    from cabida.config.loader import load_config
     from cabida.insights.search import Filters, find_all, hint
 
     filters = Filters.parse(context.params)
-    loaded = load_config(config)
+    loaded = open_config(config)
     ledger = open_ledger(loaded)
     records = find_all(ledger, filters, limit or (None if export else SHOWN))
     if export:

@@ -16,6 +16,7 @@ from cabida.cli.common import (
     ModelOption,
     err,
     note,
+    open_config,
     out,
     print_json,
     read_input,
@@ -79,9 +80,8 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show every rule with its source and age. Exit 1 if any is stale."""
-    from cabida.config.loader import load_config
 
-    names = names or list(load_config(config).contracts) or shipped_contracts()
+    names = names or list(open_config(config).contracts) or shipped_contracts()
     views = [build_overview(resolve_contract(name, config), today()) for name in names]
     for view in views:
         if as_json:
@@ -155,7 +155,7 @@ def reverify(
     contract = resolve_contract(contract_name, config)
 
     async def ask() -> Proposal:
-        async with Cabida(config) as cabida:
+        async with Cabida(open_config(config).path) as cabida:
             return await propose(cabida, contract, model=model, search_model=search_model)
 
     with err.status("Reading the sources"):

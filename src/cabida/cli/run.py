@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cabida.cli.common import ConfigOption, ModelOption, UpstreamOption, sanitise
+from cabida.cli.common import ConfigOption, ModelOption, UpstreamOption, find_asker, sanitise
 from cabida.core.errors import ConfigError
 
 app = typer.Typer()
@@ -42,6 +42,7 @@ def run(
             config_path=config,
             upstream=upstream,
             say=_say,
+            ask=find_asker(),
         )
     )
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cabida.cli.common import ConfigOption, UpstreamOption, note
+from cabida.cli.common import ConfigOption, UpstreamOption, note, open_config
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -26,13 +26,13 @@ def serve(
     import logging
 
     from cabida.client.async_client import discover
-    from cabida.config.loader import find_config
+    from cabida.config.loader import is_named
     from cabida.server import process
     from cabida.server.access import Access
     from cabida.server.logs import configure_logging
 
     discovered = asyncio.run(discover(upstream)) if upstream else None
-    launch = process.Launch(find_config(config), host, discovered)
+    launch = process.Launch(open_config(config).path, host, discovered, found=not is_named(config))
     loaded = launch.load()
     offer = _describe_models(loaded)
     Access(loaded, host)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from cabida.cli.common import ConfigOption, JsonOption, out, print_json, say
+from cabida.cli.common import ConfigOption, JsonOption, open_config, out, print_json, say
 from cabida.cli.display import COLOURS, dollars, draw_changes, draw_verdict, number, table
 from cabida.core.errors import InvalidRequest
 from cabida.core.money import usd
@@ -41,10 +41,9 @@ def why(
     from msgspec import to_builtins
 
     from cabida.client.async_client import open_ledger
-    from cabida.config.loader import load_config
     from cabida.insights.advice import read_advice
 
-    loaded = load_config(config)
+    loaded = open_config(config)
     ledger = open_ledger(loaded)
     record, growth = _look_up(ledger, loaded, name, conversation, turns)
     records = growth.records if growth else [record] if record else []

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from ruamel.yaml import YAML
-
-from cabida.config.loader import load_config, parse_config
+from cabida.config.loader import load_config, parse_text
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
 from cabida.yamltext.editor import UnsafeEdit, YamlEditor, format_flow
@@ -54,7 +52,7 @@ def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> ConfigEdit:
                 "as happens where a YAML anchor shares them. "
                 f"Set it by hand to {format_flow(value)}"
             ) from None
-    return ConfigEdit(path, before, editor.text, parse_config(YAML().load(editor.text), path))
+    return ConfigEdit(path, before, editor.text, parse_text(editor.text, path))
 
 
 def replace_file(path: Path, content: bytes) -> None:

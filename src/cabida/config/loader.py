@@ -8,12 +8,17 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import ScalarNode
 
-from cabida.config.schema import Config, DeploymentSettings, RouteSettings
+from cabida.config import variables
+from cabida.config.consent import Ask, check_found
+from cabida.config.schema import Config, DeploymentSettings, RouteSettings, Source
+from cabida.config.values import FLAGS
 from cabida.core.errors import ConfigError, suggest
 from cabida.engines import ENGINES
-from cabida.files import MIB, read_text_file
+from cabida.files import MIB, find_state_folder, read_text_file
 from cabida.upstream.addresses import is_exposed
 from cabida.yamltext.odd_spaces import find_misplaced_space
 
@@ -23,7 +28,47 @@ MAX_CONFIG_VALUES = 200_000
 _HINTS = {
     "'\\t'": " Indent with spaces, not tabs.",
     "'`'": " Remove any code fence, and put a value that starts with ` in quotes.",
+    "but got '{'": " Between braces or brackets, put a value with ${NAME} in quotes.",
+    "unknown escape": " Put a value with a backslash in single quotes.",
+    "alias": " Put a value that starts with * in quotes.",
 }
+_KEY_SECTIONS = {
+    **dict.fromkeys(RouteSettings.model_fields, "a route"),
+    **dict.fromkeys(DeploymentSettings.model_fields, "a deployment"),
+}
+_LITELLM_KEYS = {
+    "model_list": "`deployments`, which maps each name to its engine, model and base_url",
+    "litellm_params": "the deployment's own keys, such as engine, model and base_url",
+    "model_name": "`model`",
+    "api_base": "`base_url`",
+    "api_key": "`api_key_env`, with the name of a variable",
+    "custom_llm_provider": "`engine`",
+    "input_cost_per_token": "`price`, in dollars for a million tokens",
+    "output_cost_per_token": "`price`, in dollars for a million tokens",
+    **dict.fromkeys(("rpm", "rpm_limit"), "`requests_per_minute`, on a key"),
+    **dict.fromkeys(("tpm", "tpm_limit"), "`tokens_per_minute`"),
+    **dict.fromkeys(("router_settings", "fallbacks"), "`routes`"),
+    **dict.fromkeys(("general_settings", "master_key"), "`keys`"),
+    "max_budget": "`budget_usd`, on a key",
+    "budget_duration": "`budget_period`, on a key",
+    "database_url": "`ledger`",
+}
+
+
+class _AsTyped(RoundTripConstructor):
+    """Leaves it to each key to read its value, since YAML would make 3.1 of `3.10`."""
+
+    def read_scalar(self, node: ScalarNode) -> Any:
+        text = self.construct_scalar(node)
+        if str(node.tag).endswith("null"):
+            return None if text else ""
+        if str(node.tag).endswith("bool"):
+            return FLAGS.get(text.lower(), text)
+        return int(text) if re.fullmatch(r"0|-?[1-9]\d{0,17}", text) else text
+
+
+for _tag in ("null", "bool", "int", "float"):
+    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.read_scalar)
 
 
 def find_config(path: str | Path | None) -> Path | None:
@@ -33,31 +78,61 @@ def find_config(path: str | Path | None) -> Path | None:
     return next((name for name in names if name.exists()), None)
 
 
-_KEY_SECTIONS = {
-    **dict.fromkeys(RouteSettings.model_fields, "a route"),
-    **dict.fromkeys(DeploymentSettings.model_fields, "a deployment"),
-}
+def is_named(path: str | Path | None) -> bool:
+    """Did the user name the file? Otherwise it is whatever lies in the working folder."""
+    return bool(path or os.environ.get("CABIDA_CONFIG"))
 
 
-def load_config(path: str | Path | None = None) -> Config:
-    """Read the configuration. Where there is no file, every key has its default."""
-    found = find_config(path)
-    if found is None:
-        return parse_config({}, None)
-    text = read_text(found)
-    if misplaced := find_misplaced_space(text):
-        raise ConfigError(f"{found}, line {misplaced[0]}: not valid YAML: {misplaced[1]}.")
+def load_config(path: str | Path | None = None, ask: Ask | None = None) -> Config:
+    """Read the configuration. A file that is merely found may need consent, which `ask` gets."""
+    config = read_config(find_config(path))
+    if not is_named(path):
+        check_found(config, ask)
+    return config
+
+
+def read_config(path: Path | None) -> Config:
+    """Read this file. Given none, every key has its default, and the ledger is the user's own."""
+    if path:
+        return parse_text(read_text(path), path)
+    ledger = Path("cabida.db").absolute()
+    if not ledger.exists():
+        ledger = find_state_folder() / ledger.name
+    return Config(ledger=f"sqlite:///{ledger}")
+
+
+def parse_text(text: str, path: Path) -> Config:
+    return parse_config(_parse_yaml(text, path), path, text)
+
+
+def read_key_variables(path: Path) -> dict[str, object]:
+    """Each key's `key_env` in a file that may be wrong elsewhere. Empty if they cannot be read."""
     try:
-        document = YAML().load(text)
+        keys = _parse_yaml(read_text(path), path)["keys"]
+        return {
+            str(name): _read_variable_name(str(dict(key or {}).get("key_env")))
+            for name, key in keys.items()
+        }
+    except (ConfigError, AttributeError, LookupError, TypeError, ValueError):
+        return {}
+
+
+def _parse_yaml(text: str, path: Path) -> Any:
+    if misplaced := find_misplaced_space(text):
+        raise ConfigError(f"{path}, line {misplaced[0]}: not valid YAML: {misplaced[1]}.")
+    yaml = YAML()
+    yaml.Constructor = _AsTyped
+    try:
+        return yaml.load(text)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         # The parser quotes both values of a repeated key, and one may be a password.
         problem = re.sub(r" with value .*", "", str(error.problem), flags=re.S)
-        hint = next((hint for mark, hint in _HINTS.items() if mark in problem), "")
-        raise ConfigError(f"{found}, line {line}: not valid YAML: {problem}.{hint}") from None
-    except (YAMLError, ValueError, RecursionError) as error:
-        raise ConfigError(f"{found} is not valid YAML: {error}") from None
-    return parse_config(document, found)
+        said = f"{error.context} {problem}"
+        hint = next((hint for mark, hint in _HINTS.items() if mark in said), "")
+        raise ConfigError(f"{path}, line {line}: not valid YAML: {problem}.{hint}") from None
+    except (YAMLError, ValueError, RecursionError, AssertionError, OverflowError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {error}") from None
 
 
 def read_text(path: Path) -> str:
@@ -69,28 +144,65 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def parse_config(document: Any, path: Path | None) -> Config:
+def parse_config(document: Any, path: Path | None, text: str = "") -> Config:
+    source = Source(path, text)
+    reader = _ValueReader(source.variables)
     try:
-        config = Config.model_validate(_to_plain_data(document, iter(range(MAX_CONFIG_VALUES))))
-        problems = list(_broken_references(config))
+        data = reader.read(document, ())
+        if not (problems := reader.problems):
+            config = Config.model_validate(data)
+            problems = list(_broken_references(config))
     except ValidationError as error:
         problems = [(detail["loc"], _explain(detail)) for detail in error.errors()]
     except RecursionError:
         problems = [((), "is nested too deeply")]
     if problems:
-        raise ConfigError("\n".join(_locate(document, path, *problem) for problem in problems))
-    return _resolve_paths(config, path.parent if path else Path.cwd()).read_from(path)
+        lines = (_locate(document, path, where, source.conceal(what)) for where, what in problems)
+        raise ConfigError("\n".join(lines))
+    return _resolve_paths(config, path.parent if path else Path.cwd()).read_from(source)
 
 
-def _to_plain_data(node: Any, allowance: Iterator[int]) -> Any:
-    """Drop the parser's own types, and stop aliases from multiplying without end."""
-    if next(allowance, None) is None:
-        raise ConfigError(f"The configuration holds more than {MAX_CONFIG_VALUES} values.")
-    if isinstance(node, Mapping):
-        return {str(key): _to_plain_data(value, allowance) for key, value in node.items()}
-    if isinstance(node, list | tuple):
-        return [_to_plain_data(item, allowance) for item in node]
-    return str(node) if isinstance(node, str | Path) else node
+class _ValueReader:
+    """Drops the parser's own types, fills in variables, and stops aliases from multiplying."""
+
+    def __init__(self, used: dict[str, str]) -> None:
+        self.problems: list[tuple[Location, str]] = []
+        self._used = used
+        self._values = 0
+
+    def read(self, node: Any, location: tuple[str | int, ...]) -> Any:
+        self._values += 1
+        if self._values > MAX_CONFIG_VALUES:
+            raise ConfigError(f"The configuration holds more than {MAX_CONFIG_VALUES} values.")
+        if isinstance(node, Mapping):
+            return {str(k): self.read(value, (*location, str(k))) for k, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [self.read(item, (*location, index)) for index, item in enumerate(node)]
+        try:
+            return self._read_text(str(node), location) if isinstance(node, str | Path) else node
+        except ValueError as error:
+            self.problems.append((location, str(error)))
+            return None
+
+    def _read_text(self, text: str, location: Location) -> str:
+        match location:
+            case ["deployments", _, "headers", *_]:
+                return text  # Filled in on connecting, since counting needs no secret.
+            case ["deployments", _, "api_key_command", int()]:
+                return variables.fill(text, self._used)
+            case [_, _, "api_key_env" | "key_env"]:
+                return _read_variable_name(text)
+        if re.search(r"[\x00-\x08\x0b-\x0d\ud800-\udfff]|\w:[\t\n]\w", text):
+            raise ValueError("holds a control character; a backslash needs single quotes")
+        return variables.fill(text.strip(), self._used)
+
+
+def _read_variable_name(text: str) -> str:
+    """`${NAME}` is the variable that holds the key, unless it holds another variable's name."""
+    if not (found := variables.REFERENCE.fullmatch(variables.respell(text.strip()))):
+        return variables.fill(text.strip())
+    value = os.environ.get(found[2], "")
+    return value if value in os.environ else found[2]
 
 
 def _explain(error: Mapping[str, Any]) -> str:
@@ -99,6 +211,10 @@ def _explain(error: Mapping[str, Any]) -> str:
             valid = _section_at(error["loc"][:-1]).model_fields
             key = error["loc"][-1].lower()
             home = _KEY_SECTIONS.get(key) and f" It belongs on {_KEY_SECTIONS[key]}."
+            if key in _LITELLM_KEYS:
+                home = f" In cabida, write {_LITELLM_KEYS[key]}."
+            elif key[:1].isdigit():
+                home = " Between braces a comma ends a value, so write numbers without one."
             hint = home or suggest(key, valid) or f" The keys are {', '.join(valid)}."
             return f"is not a known key.{hint}"
         case "missing":
@@ -141,6 +257,11 @@ def _broken_references(config: Config) -> Iterator[tuple[Location, str]]:
     for name, deployment in config.deployments.items():
         if deployment.chat_template and not deployment.tokenizer:
             yield ("deployments", name, "chat_template"), "needs a tokenizer beside it"
+        engine = ENGINES[deployment.engine]
+        own = engine.hosted and not (engine.resells or deployment.base_url)
+        prefixed = (deployment.model or "").startswith(f"{engine.name}/")
+        if own and prefixed and engine.usual_address() == engine.base_url:
+            yield ("deployments", name, "model"), f"is sent as it is; leave out {engine.name}/"
         for key, problem in _access_problems(deployment):
             yield ("deployments", name, key), problem
 
@@ -170,7 +291,7 @@ def _locate(document: Any, path: Path | None, location: Location, problem: str) 
         line = positions[step][0] + 1
         node = node[step]
     place = f"{path or 'Configuration'}{f', line {line}' if line else ''}"
-    key = ".".join(map(str, location)) or "the whole"
+    key = ".".join(str(step) for step in location if step != "[key]") or "the whole"
     return f"{place}: {key} {problem}{'' if problem[-1] in '.?' else '.'}"
 
 
@@ -199,7 +320,7 @@ def _resolve_paths(config: Config, folder: Path) -> Config:
         else route
         for name, route in config.routes.items()
     }
-    ledger = expand_variables(config.ledger)
+    ledger = config.ledger
     if "://" not in ledger or ledger.startswith("sqlite:///"):
         ledger = "sqlite:///" + beside(ledger.removeprefix("sqlite:///"))
     return config.model_copy(
@@ -210,17 +331,5 @@ def _resolve_paths(config: Config, folder: Path) -> Config:
                 name: beside_if_path(source) for name, source in config.contracts.items()
             },
             "ledger": ledger,
-            "redis": config.redis and expand_variables(config.redis),
         }
     )
-
-
-def expand_variables(text: str, subject: str = "The configuration") -> str:
-    """Fill in `${NAME}`, which keeps a password out of the file."""
-
-    def value(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise ConfigError(f"{subject} uses {match[0]}, which is not set.")
-        return os.environ[match[1]]
-
-    return re.sub(r"\$\{(\w+)\}", value, text)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -20,6 +20,27 @@ from pydantic import (
     model_validator,
 )
 
+from cabida.config.values import (
+    FLAGS,
+    Bytes,
+    Days,
+    Dollars,
+    DollarsPerMillion,
+    Hosts,
+    Integer,
+    Names,
+    Pattern,
+    Patterns,
+    Positive,
+    Seconds,
+    Text,
+    Tokens,
+    ToolPatterns,
+    VariableName,
+    Whole,
+    read_number,
+)
+from cabida.config.variables import conceal
 from cabida.core.conversation import Api
 from cabida.core.errors import ConfigError
 from cabida.core.routing import Strategy
@@ -27,24 +48,18 @@ from cabida.engines import ENGINES, GENERIC, find_engine
 from cabida.engines.generic import PLACE_NAMES
 
 _HEADERS_OF_HTTP = ("host", "connection", "content-length", "transfer-encoding")
+MEASURED = "cabida probe"
+_NOTHING = ("null", "none", "nil", "undefined", "n/a")
+_SYNONYMS = {"daily": "day", "1d": "day", "monthly": "month", "1mo": "month"}
+
+T = TypeVar("T")
 
 
-def _number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    if isinstance(value, str):
-        if re.fullmatch(r"\d{1,3}(,\d{3})+", value):
-            return int(value.replace(",", ""))
-        if re.fullmatch(r"[\d.]+ ?[kKmM]", value):
-            raise ValueError(f"is {value}, which could count in 1000s or 1024s; write it in full")
-    return value
+def _read_word(value: Any) -> Any:
+    return _SYNONYMS.get(value.lower(), value.lower()) if isinstance(value, str) else value
 
 
-def _variable_name(value: str) -> str:
-    # The value is not echoed, because the usual mistake is to paste the key itself.
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", value) or re.match(r"gsk_|AIza", value):
-        raise ValueError("must name an environment variable, not hold the key itself")
-    return value
+Word = Annotated[T, BeforeValidator(_read_word)]
 
 
 def is_header_value(text: str) -> bool:
@@ -74,26 +89,35 @@ def _command(given: Any) -> Any:
     return given
 
 
-Whole = Annotated[int, BeforeValidator(_number), Field(ge=0, le=2**40)]
-Positive = Annotated[int, BeforeValidator(_number), Field(gt=0, le=2**40)]
-Tokens = Annotated[int, BeforeValidator(_number), Field(gt=0, le=2**30)]
-Seconds = Annotated[float, BeforeValidator(_number), Field(gt=0, allow_inf_nan=False)]
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-VariableName = Annotated[str, AfterValidator(_variable_name)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+def _read_cache_mode(value: Any) -> Any:
+    flag = FLAGS.get(str(value).lower())
+    return value if flag is None else "auto" if flag else "off"
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+    NEVER_BLANK: ClassVar[tuple[str, ...]] = ()
+    """Limits, which a blank would lift."""
 
     @model_validator(mode="before")
     @classmethod
-    def _blank_means_default(cls, value: Any) -> Any:
-        if value is None:
-            return {}
-        if isinstance(value, dict):
-            return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
-        return value
+    def _blank_means_default(cls, given: Any) -> Any:
+        """A `null` is kept where that is the default, to tell it from a line that was lost."""
+        if not isinstance(given, dict):
+            return {} if given in (None, "") else given
+        stated = {}
+        for key, value in given.items():
+            if key not in cls.model_fields:
+                stated[key] = value
+            elif value == "" and key in cls.NEVER_BLANK:
+                raise ValueError(f"has a blank `{key}`. Give it a value, or null for no limit")
+            elif cls.model_fields[key].default is None and value != "":
+                # In a list of what is allowed, "none" must not come to mean everything.
+                nothing = str(value).lower() in _NOTHING and key not in ("routes", "allow")
+                stated[key] = None if nothing else value
+            elif value not in (None, ""):
+                stated[key] = value
+        return stated
 
 
 class WindowSetting(Section):
@@ -108,6 +132,10 @@ class WindowSetting(Section):
     curve: tuple[tuple[int, float], ...] = ()
     """Accuracy at each input length."""
 
+    @property
+    def is_measured(self) -> bool:
+        return self.source == MEASURED
+
 
 class RealWindowSetting(WindowSetting):
     at_least: bool = False
@@ -118,7 +146,7 @@ class RealWindowSetting(WindowSetting):
     def _open_interval_means_at_least(cls, value: Any) -> Any:
         # That is all that marked such a figure when 0.1.0 saved it.
         match value:
-            case {"source": "cabida probe", "tokens": tokens, "interval": [low, None]}:
+            case {"source": "cabida probe", "tokens": tokens, "interval": [low, None | ""]}:
                 return {"at_least": tokens == low} | value
         return value
 
@@ -131,17 +159,17 @@ Window = Annotated[WindowSetting, BeforeValidator(_tokens_alone)]
 
 
 class PriceSetting(Section):
-    input: Dollars
-    output: Dollars
-    cached_input: Dollars | None = None
-    cache_write: Dollars | None = None
+    input: DollarsPerMillion
+    output: DollarsPerMillion
+    cached_input: DollarsPerMillion | None = None
+    cache_write: DollarsPerMillion | None = None
 
 
 class DeploymentSettings(Section):
     engine: str = GENERIC.name
-    base_url: str | None = None
-    model: str | None = None
-    api: Api | None = None
+    base_url: Text | None = None
+    model: Text | None = None
+    api: Word[Api] | None = None
     api_key_env: VariableName | None = None
     api_key_command: Annotated[tuple[str, ...], BeforeValidator(_command)] = Field(
         default=(), repr=False
@@ -149,8 +177,8 @@ class DeploymentSettings(Section):
     headers: Annotated[dict[str, str], BeforeValidator(_headers)] = Field(default={}, repr=False)
     region: str | None = None
     project: str | None = None
-    tokenizer: str | None = None
-    chat_template: str | None = None
+    tokenizer: Text | None = None
+    chat_template: Text | None = None
     marketed_context_window: Window | None = None
     served_context_window: Window | None = None
     real_context_window: Annotated[RealWindowSetting, BeforeValidator(_tokens_alone)] | None = None
@@ -163,14 +191,14 @@ class DeploymentSettings(Section):
     image_tokens: Tokens | None = None
     timeout: Seconds = 600
     price: PriceSetting | None = None
-    priority: int | None = None
+    priority: Integer | None = None
     tools: bool | None = None
     images: bool | None = None
     structured_output: bool | None = None
-    prompt_cache: Annotated[
-        Literal["auto", "off"], BeforeValidator(lambda v: "off" if v is False else v)
-    ] = "auto"
-    output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    prompt_cache: Annotated[Word[Literal["auto", "off"]], BeforeValidator(_read_cache_mode)] = (
+        "auto"
+    )
+    output_cap_field: Word[Literal["max_tokens", "max_completion_tokens"]] | None = None
 
     @field_validator("engine")
     @classmethod
@@ -182,21 +210,28 @@ class DeploymentSettings(Section):
 
     @field_validator("base_url")
     @classmethod
-    def _http_address(cls, value: str, info: ValidationInfo) -> str:
-        return normalise_url(value, ENGINES[info.data.get("engine", GENERIC.name)].domains)
+    def _http_address(cls, value: str | None, info: ValidationInfo) -> str | None:
+        engine = ENGINES[info.data.get("engine", GENERIC.name)]
+        return value and normalise_url(value, engine.domains)
 
     @field_validator("region", "project")
     @classmethod
-    def _part_of_an_address(cls, value: str, info: ValidationInfo) -> str:
+    def _part_of_an_address(cls, value: str | None, info: ValidationInfo) -> str | None:
         pattern, example = PLACE_NAMES[str(info.field_name)]
-        if not re.fullmatch(pattern, value):
+        if value and not re.fullmatch(pattern, value):
             raise ValueError(f"must be a name such as {example}")
         return value
 
     @field_validator("reserved_output", mode="before")
     @classmethod
-    def _tokens_or_share(cls, value: Any) -> int | str:
-        text = str(_number(value)).replace(" ", "")
+    def _tokens_or_share(cls, value: Any) -> int | str | None:
+        if value is None:
+            return None
+        text = re.sub(r"\s", "", str(value))
+        if text.endswith("%"):
+            text = text.replace(",", ".")
+        elif text[:1].isdigit():
+            text = str(read_number(value))
         if not re.fullmatch(r"\d{1,9}|\d{1,4}(\.\d+)?%", text):
             raise ValueError("must be a number of tokens, or a share of the input such as 20%")
         return text if text.endswith("%") else int(text)
@@ -207,29 +242,31 @@ class FitSettings(Section):
 
 
 class ToolSettings(Section):
-    allow: Names | None = None
-    deny: Names = ()
+    NEVER_BLANK = ("allow",)
+
+    allow: ToolPatterns | None = None
+    deny: ToolPatterns = ()
 
 
 def _switch(value: Any) -> Any:
-    if isinstance(value, bool):
-        return {} if value else None
-    if not isinstance(value, dict | FitSettings):
+    if (flag := FLAGS.get(str(value).lower())) is not None:
+        return {} if flag else None
+    if not isinstance(value, dict | FitSettings | None):
         raise ValueError("must be true, false or a mapping such as {target_tokens: 24000}")
     return value
 
 
 class RouteSettings(Section):
     deployments: Names = Field(min_length=1)
-    strategy: Strategy = "cheapest"
-    lower_output_cap: Literal["last", "first", "never"] = "last"
+    strategy: Word[Strategy] = "cheapest"
+    lower_output_cap: Word[Literal["last", "first", "never"]] = "last"
     sticky: bool = True
     fit: Annotated[FitSettings | None, BeforeValidator(_switch)] = None
     tools: ToolSettings | None = None
     timeout: Seconds | None = None
     check_tools: bool = False
-    contract: str | None = None
-    on_invalid: Literal["error", "return"] = "error"
+    contract: Text | None = None
+    on_invalid: Word[Literal["error", "return"]] = "error"
 
     @model_validator(mode="before")
     @classmethod
@@ -240,20 +277,22 @@ class RouteSettings(Section):
 
 
 class KeySettings(Section):
+    NEVER_BLANK = ("routes", "requests_per_minute", "tokens_per_minute", "budget_usd")
+
     key_env: VariableName
     admin: bool = False
-    routes: Names | None = None
+    routes: Patterns | None = None
     requests_per_minute: Positive | None = None
     tokens_per_minute: Positive | None = None
     budget_usd: Dollars | None = None
-    budget_period: Literal["total", "month", "day"] = "total"
+    budget_period: Word[Literal["total", "month", "day"]] = "total"
 
 
 class LimitSettings(Section):
-    body_bytes: Positive = 64 * 2**20
+    body_bytes: Bytes = 64 * 2**20
     messages: Positive = 50_000
-    reply_bytes: Positive = 64 * 2**20
-    event_bytes: Positive = 16 * 2**20
+    reply_bytes: Bytes = 64 * 2**20
+    event_bytes: Bytes = 16 * 2**20
     client_timeout: Seconds = 60
     keep_alive: Seconds = 10
     drain_timeout: Seconds = 30
@@ -262,43 +301,87 @@ class LimitSettings(Section):
 
 
 class DraftSettings(Section):
-    model: str | None = None
+    model: Text | None = None
     concurrency: Positive = 1
     timeout: Seconds = 600
     max_output_tokens: Tokens | None = None
-    max_file_bytes: Positive = 2 * 2**30
+    max_file_bytes: Bytes = 2 * 2**30
     max_pixels: Positive = 1_000_000_000
     image_size: Annotated[Positive, Field(ge=64, le=8192)] = 1568
 
 
+@dataclass(frozen=True)
+class Source:
+    """Where a configuration came from."""
+
+    path: Path | None = None
+    text: str = field(default="", compare=False, repr=False)
+    variables: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """The values that were filled in from the environment."""
+
+    def conceal(self, text: str) -> str:
+        return conceal(text, self.variables)
+
+
 class Config(Section):
-    version: Literal[1] = 1
-    ledger: str = "sqlite:///cabida.db"
-    ledger_days: Positive | None = None
-    capture_days: Positive | None = None
-    redis: str | None = None
-    stale_after_days: Positive = 90
-    allowed_hosts: Names = ()
-    log_format: Literal["text", "json"] = "text"
+    version: Annotated[Literal[1], BeforeValidator(lambda value: read_number(value))] = 1
+    ledger: Text = "sqlite:///cabida.db"
+    ledger_days: Days | None = None
+    capture_days: Days | None = None
+    redis: Text | None = None
+    stale_after_days: Days = 90
+    allowed_hosts: Hosts = ()
+    log_format: Word[Literal["text", "json"]] = "text"
     tracing: bool = False
     deployments: dict[str, DeploymentSettings] = {}
     routes: dict[str, RouteSettings] = {}
-    aliases: dict[str, str] = {}
+    aliases: dict[Pattern, str] = {}
     catalogue: bool = True
-    contracts: dict[str, str] = {}
+    contracts: dict[str, Text] = {}
     keys: dict[str, KeySettings] = {}
     limits: LimitSettings = LimitSettings()
     drafts: DraftSettings = DraftSettings()
 
-    _path: Path | None = PrivateAttr(default=None)
+    _source: Source = PrivateAttr(default=Source())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_null_ledger(cls, given: Any) -> Any:
+        unwanted = isinstance(given, dict) and given.get("ledger", "") is None
+        return given | {"ledger": "null"} if unwanted else given
+
+    @field_validator("ledger", mode="before")
+    @classmethod
+    def _database_address(cls, value: Any) -> Any:
+        name = str(value).lower().removeprefix("sqlite:///")
+        if name in (*FLAGS, *_NOTHING, "0", "disabled", "memory", ":memory:", "sqlite://", ""):
+            raise ValueError("cannot be turned on or off, since budgets rest on it; name its file")
+        if re.match(r"(?!postgres(ql)?(\+\w+)?://|sqlite\+\w+:///)([\w+]+://|sqlite:|file:)", name):
+            raise ValueError("must be sqlite:///FILE or postgresql://USER@HOST/DATABASE")
+        return value
+
+    @field_validator("redis", mode="before")
+    @classmethod
+    def _redis_address(cls, value: Any) -> Any:
+        if value is None or FLAGS.get(str(value).lower()) is False:
+            return None
+        if re.fullmatch(r"[\w.-]+:\d+(/\d+)?", str(value)):
+            return f"redis://{value}"
+        if not re.match(r"(rediss?|unix)://", str(value)):
+            raise ValueError("must be an address such as redis://HOST:6379/0")
+        return value
+
+    @property
+    def source(self) -> Source:
+        return self._source
 
     @property
     def path(self) -> Path | None:
         """The file that this was read from."""
-        return self._path
+        return self._source.path
 
-    def read_from(self, path: Path | None) -> Self:
-        self._path = path
+    def read_from(self, source: Source) -> Self:
+        self._source = source
         return self
 
 
@@ -313,9 +396,15 @@ def normalise_url(value: str, secure_domains: tuple[str, ...] = ()) -> str:
         port = 0
     if port == 0:
         raise ValueError("must have a port between 1 and 65535")
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    if parts.scheme not in ("http", "https") or not re.fullmatch(
+        r"[\w.:%-]+", parts.hostname or ""
+    ):
+        raise ValueError("must be an http or https address")
+    if parts.hostname in (*FLAGS, "http", "https") or re.search(r"\s", value.strip()):
         raise ValueError("must be an http or https address")
     if parts.username or parts.password:
         raise ValueError("must not hold credentials; name the key with api_key_env")
-    path = re.sub(r"/(chat/completions|messages|responses|models)$", "", parts.path.rstrip("/"))
+    path = re.sub(
+        r"/(chat/completions|messages|responses|embeddings|models)$", "", parts.path.rstrip("/")
+    )
     return parts._replace(path=path or "/v1", fragment="").geturl()

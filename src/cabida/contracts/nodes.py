@@ -65,6 +65,8 @@ def _syntax_error(error: MarkedYAMLError) -> ContractError:
     problem = str(error.problem)
     if "'\\t'" in problem:
         problem = "indent with spaces, not tabs"
+    elif "unknown escape" in problem or "escape sequence" in problem:
+        problem += "; put a value with a backslash in single quotes"
     elif "cannot start any token" in problem:
         problem += "; put the value in straight quotes"
     line = error.problem_mark.line + 1
@@ -140,6 +142,22 @@ def one_or_many(node: Node) -> list[Node]:
 
 
 def read_text(node: Node) -> str:
+    if re.search("[\a\b]", text := _read_any_text(node)):
+        raise error_at(node, "between double quotes, \\b and \\a are control characters.")
+    return text
+
+
+def read_escaped_pattern(node: Node) -> str:
+    """A regular expression, without what YAML made of its backslashes and its last line."""
+    pattern = _read_any_text(node)
+    if re.search(r"\x85\{|\u2029[{A-Z]", pattern):
+        raise error_at(node, "put a pattern with \\P or \\N in single quotes.")
+    if getattr(node, "style", None) in ("|", ">"):
+        pattern = pattern.rstrip("\n")
+    return re.sub(r"(\[(?:\\.|[^\]\\])*+\]|\\.)|\x08", lambda match: match[1] or r"\b", pattern)
+
+
+def _read_any_text(node: Node) -> str:
     if not isinstance(node, ScalarNode) or not node.value.strip("\n"):
         raise expected_error(node, "text (in quotes, if it holds punctuation)")
     if re.search("[\ud800-\udfff]", node.value):
@@ -171,6 +189,9 @@ def read_number(node: Node) -> int | float:
         value = math.nan
     if not math.isfinite(value):
         raise expected_error(node, "a number")
+    if re.fullmatch(r"-?[1-9]\d{0,2}\.\d00", node.value):
+        whole = node.value.replace(".", "")
+        raise error_at(node, f"{node.value} could mean {value:g} or {whole}; write one of those.")
     return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else value
 
 
@@ -193,7 +214,12 @@ def read_date(node: Node) -> date:
 def read_json(node: Node) -> Any:
     """The node as JSON data."""
     if isinstance(node, MappingNode):
-        return {name: read_json(value) for name, (_, value) in read_entries(node).items()}
+        return {
+            name: read_escaped_pattern(value)
+            if name == "pattern" and _has_tag(value, "str") and value.value
+            else read_json(value)
+            for name, (_, value) in read_entries(node).items()
+        }
     if isinstance(node, SequenceNode):
         return [read_json(item) for item in node.value]
     if _has_tag(node, "int", "float"):

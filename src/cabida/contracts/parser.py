@@ -140,7 +140,7 @@ def _read_terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> 
 
 
 def _read_optional(given: Mapping[str, Node], key: str, read: Callable[[Node], T]) -> T | None:
-    if key not in given:
+    if key not in given or (nodes.is_null(given[key]) and given[key].value and key != "schema"):
         return None
     try:
         return read(given[key])
@@ -276,6 +276,8 @@ class _FieldReader:
     def tools(self, node: Node) -> dict[str, tuple[Field, ...]]:
         tools = {}
         for name, (key, arguments) in nodes.read_entries(node).items():
+            if re.search(r"[*?,|(]", name):
+                raise nodes.expected_error(key, "one tool's whole name")
             if not (declared := nodes.read_entries(arguments)):
                 raise error_at(key, f"{name} has no arguments indented beneath it.")
             tools[name] = self.fields(declared, f"{name}.", ("tool_rules", name))

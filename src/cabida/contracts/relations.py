@@ -16,6 +16,7 @@ from ruamel.yaml.nodes import Node
 
 import cabida.contracts.dates as dates
 import cabida.contracts.nodes as nodes
+import cabida.contracts.spellings as spellings
 import cabida.contracts.text as text
 from cabida.contracts.kinds import RuleKind, ScopedValue, Violation
 from cabida.contracts.outcome import quote
@@ -187,7 +188,7 @@ def _total_rule(noun: str, combine: Callable[[Iterable[Any]], Any], **options: A
 
     return RuleKind(
         "number",
-        nodes.read_texts,
+        spellings.read_names,
         check,
         say,
         options={"tolerance": nodes.read_number, **options},
@@ -220,6 +221,6 @@ RELATIONS = {
     "same_as": _comparison_rule(_is_same, "the same as"),
     "differs_from": _comparison_rule(lambda one, other: not _is_same(one, other), "different from"),
     "not_in": _comparison_rule(_is_absent, "absent from", "string"),
-    "sum_of": _total_rule("sum", sum, minus=nodes.read_texts),
+    "sum_of": _total_rule("sum", sum, minus=spellings.read_names),
     "product_of": _total_rule("product", math.prod),
 }

@@ -5,12 +5,14 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import regex
-from ruamel.yaml.nodes import Node, SequenceNode
+from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 
 import cabida.contracts.nodes as nodes
+import cabida.contracts.spellings as spellings
 import cabida.contracts.text as text
 from cabida.contracts.kinds import BOUND_WORDS, Bound, RuleKind, Scale, Violation
 from cabida.contracts.outcome import pluralise, quote
@@ -48,7 +50,7 @@ def _as_json(values: Iterable[Any]) -> str:
 
 def _read_characters(node: Node) -> tuple[str, ...]:
     if not isinstance(node, SequenceNode):
-        return tuple(nodes.read_text(node))
+        return spellings.read_characters(node)
     characters = tuple(item.value for item in node.value)
     for item, character in zip(node.value, characters, strict=True):
         if not isinstance(character, str) or text.UNITS["graphemes"].measure(character) != 1:
@@ -64,12 +66,13 @@ def _read_categories(node: Node) -> tuple[str, ...]:
     return tuple(item.value for item in nodes.one_or_many(node))
 
 
-def _read_pattern(node: Node) -> str:
+def _read_pattern(node: Node, *, forbids: bool = True) -> str:
+    pattern = spellings.read_pattern(node, forbids=forbids)
     try:
-        require_usable(nodes.read_text(node))
+        require_usable(pattern)
     except BadPattern as error:
         raise nodes.error_at(node, f"this is not a valid pattern: {error}.") from None
-    return nodes.read_text(node)
+    return pattern
 
 
 def _read_bound(node: Node) -> int | float:
@@ -81,7 +84,16 @@ def _read_bound(node: Node) -> int | float:
 
 
 def _read_choices(node: Node) -> tuple[Any, ...]:
-    choices = tuple(nodes.read_json(item) for item in nodes.one_or_many(node))
+    items = spellings.split_list(node)
+    if any(item.value == "000" and not getattr(item, "style", None) for item in items):
+        raise nodes.error_at(node, "a comma parts the choices, so write 1,000 as 1000.")
+    if (
+        isinstance(node, ScalarNode)
+        and len(items) > 1
+        and regex.match(r"[-\d\s.,;|]+$", node.value)
+    ):
+        raise nodes.expected_error(node, "numbers in brackets, such as [1, 2]")
+    choices = tuple(map(nodes.read_json, items))
     if not choices or any(isinstance(choice, list | dict | None) for choice in choices):
         raise nodes.expected_error(node, "a list of one or more single values")
     return choices
@@ -219,7 +231,8 @@ def _pattern_rule(
         means = rule.options.get("means")
         return f"{meant}{means}" if means else f"{plain} {rule.limit}"
 
-    return RuleKind("string", _read_pattern, check, say, options={"means": nodes.read_text})
+    read = partial(_read_pattern, forbids=check is _check_forbidden_pattern)
+    return RuleKind("string", read, check, say, options={"means": nodes.read_text})
 
 
 def _matches_rule(applies_to: FieldType, after: str = "") -> RuleKind:
@@ -323,12 +336,12 @@ KINDS: dict[str, RuleKind] = {
         nodes.read_count,
         _check_word_repeats,
         lambda r: f"no word more than {pluralise(r.limit, 'time')}",
-        options={"except": nodes.read_texts},
+        options={"except": spellings.read_names},
     ),
     "pattern": _pattern_rule(_check_pattern, "matching", ""),
     "forbidden_pattern": _pattern_rule(_check_forbidden_pattern, "nothing matching", "no "),
     "banned_phrases": RuleKind(
-        "string", nodes.read_texts, _check_phrases, lambda r: f"without {_as_json(r.limit)}"
+        "string", spellings.read_phrases, _check_phrases, lambda r: f"without {_as_json(r.limit)}"
     ),
     "allow_html": _switch_rule("string", _check_html, "no HTML"),
     "allow_keyword_list": _switch_rule(

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -55,6 +55,10 @@ class Anthropic(Claude):
     name = "anthropic"
     base_url = "https://api.anthropic.com/v1"
     key_env = "ANTHROPIC_API_KEY"
+    address_variables: Mapping[str, str] = {
+        "ANTHROPIC_BASE_URL": "/v1",
+        "ANTHROPIC_API_BASE": "/v1",
+    }
     key_header = "x-api-key"
     tells_facts = True
     describes_models = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
@@ -68,12 +69,14 @@ class Bedrock(Engine):
 
 
 class BedrockClaude(Bedrock, Claude):
+    address_variables: Mapping[str, str] = {"ANTHROPIC_BEDROCK_MANTLE_BASE_URL": "/v1"}
     refuses_schemas = True
 
 
 class BedrockOthers(Bedrock, OpenAI):
     # Most of these models are not OpenAI's.
     speaks = ("chat",)
+    address_variables: Mapping[str, str] = {"AWS_BEDROCK_BASE_URL": ""}
     takes_late_system = False
 
     async def check_key(self, endpoint: Endpoint, model: str) -> bool:

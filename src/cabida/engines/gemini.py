@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from urllib.parse import quote
 
 from cabida.core.change import Change
@@ -39,6 +40,7 @@ class Gemini(Engine):
     telemetry_name = "gcp.gemini"
     base_url: str | None = "https://generativelanguage.googleapis.com/v1beta/openai"
     key_env: str | None = "GEMINI_API_KEY"
+    address_variables: Mapping[str, str] = {"GOOGLE_GEMINI_BASE_URL": "/v1beta/openai"}
     output_shares_window = False
     chat_transforms = (
         *(sign_calls, rewrite_call_ids(".+"), keep_reasoning("extra_content"), *USUAL_TRANSFORMS),

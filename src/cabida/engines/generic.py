@@ -138,6 +138,8 @@ class Engine:
     key_env: str | None = None
     """Set for hosted providers, which refuse a request without a key."""
     key_header = "authorization"
+    address_variables: Mapping[str, str] = {}
+    """Where its SDK looks for a proxy's address, each with the path that the SDK adds."""
     self_hosted = False
     lists_models_as: str | None = None
     """The `owned_by` of its models."""
@@ -197,7 +199,14 @@ class Engine:
         return self
 
     def usual_address(self) -> str | None:
-        """Where it is, for a deployment that does not say."""
+        """Where it is, for a deployment that does not say. The environment may name a proxy."""
+        variables = dict(self.address_variables)
+        if self.key_env and (stem := self.key_env.removesuffix("_API_KEY")) != self.key_env:
+            for variable in (f"{stem}_BASE_URL", f"{stem}_API_BASE"):
+                variables.setdefault(variable, "")
+        for variable, path in variables.items():
+            if root := from_environment(variable):
+                return root.rstrip("/").removesuffix(path) + path
         return self.base_url
 
     def address(self, place: Place) -> str | None:

@@ -1,3 +1,5 @@
+from collections.abc import Mapping
+
 from cabida.core.conversation import OutputFormat, Request
 from cabida.engines.generic import USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import rewrite_call_ids
@@ -10,6 +12,7 @@ class Groq(Engine):
     name = "groq"
     base_url = "https://api.groq.com/openai/v1"
     key_env = "GROQ_API_KEY"
+    address_variables: Mapping[str, str] = {"GROQ_BASE_URL": "/openai/v1"}
     cap_field = "max_completion_tokens"
     structured_output = False
     rate_counts_output = True

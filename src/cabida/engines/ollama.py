@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ from cabida.background import offload, once
 from cabida.core.conversation import Json
 from cabida.core.count import Count
 from cabida.core.failure import UpstreamFailed
-from cabida.engines.generic import CountRequest, Engine, Facts, field, tokens
+from cabida.engines.generic import CountRequest, Engine, Facts, field, from_environment, tokens
 from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
@@ -41,6 +42,13 @@ class Ollama(Engine):
     truncates = True
     loads_when_asked = True
     takes_tokenizer = False
+
+    def usual_address(self) -> str | None:
+        # The same variable tells the server where to listen, so it may be 0.0.0.0 or a port alone.
+        if not (host := from_environment("OLLAMA_HOST")):
+            return self.base_url
+        host = re.sub(r"^(\w+://)?(0\.0\.0\.0|\[::\]|(?=:\d))", r"\g<1>127.0.0.1", host)
+        return host if re.search(r"://|:\d+/?$", host) else f"{host}:11434"
 
     def renderer(self) -> type[Renderer]:
         from cabida.counting.templated.transformers import GgufRenderer
@@ -97,7 +105,7 @@ class Ollama(Engine):
 
 
 async def _files(counting: CountRequest) -> ModelFiles:
-    served = (counting.endpoint.address, counting.model, counting.serving)
+    served = (counting.endpoint.identity, counting.model, counting.serving)
     return await once(served, partial(_vocabulary, counting.endpoint, counting.model))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from datetime import UTC
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
@@ -46,6 +47,7 @@ class Vertex(Engine):
     placed_by = ("region", "project")
     domains = tuple(_HOSTS.values())
     key_env: str | None = None
+    address_variables: Mapping[str, str] = {"GOOGLE_VERTEX_BASE_URL": "/v1"}
     tells_facts = False
     price_lists: tuple[str, ...] = ("google", "anthropic")
     bare_names: str | None = None
@@ -62,7 +64,8 @@ class Vertex(Engine):
     def address(self, place: Place) -> str:
         """A `base_url` may stop at the host, or go on to the project and region."""
         url = place.base_url
-        if not url or ("/projects/" not in url and (place.project or self.is_own(url))):
+        usual = url and url.startswith(self.usual_address() or " ")
+        if not url or ("/projects/" not in url and (place.project or self.is_own(url) or usual)):
             region = place.named("region", "GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION")
             project = place.named("project", "GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID")
             host = _HOSTS.get(region, f"{region}-aiplatform.googleapis.com")
@@ -91,6 +94,8 @@ class Vertex(Engine):
 
 
 class VertexClaude(Vertex, Claude):
+    address_variables: Mapping[str, str] = {"ANTHROPIC_VERTEX_BASE_URL": ""}
+
     def to_http(self, path: str, body: Json) -> tuple[str, Json]:
         method = "streamRawPredict" if body.get("stream") else "rawPredict"
         path = f"{_CLAUDES}/{quote(body['model'], safe='@')}:{method}"

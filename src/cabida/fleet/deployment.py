@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from cabida.config.schema import Config, DeploymentSettings
+from cabida.config.schema import MEASURED, Config, DeploymentSettings
 from cabida.core.conversation import Api, Request
 from cabida.core.count import Counter
 from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
@@ -230,8 +230,12 @@ class Deployment:
 
     def _is_worth_asking(self) -> bool:
         # A marketed window says nothing of what this server was started with.
-        unstated = not (self.engine.hosted or self.settings.served_context_window)
-        wanted = self.engine.self_hosted or unstated or self.snapshot.envelope.window is None
+        served = self.settings.served_context_window
+        unstated = not (self.engine.hosted or (served and not served.is_measured))
+        # A server tells more than its window, so a saved measurement does not stop the asking.
+        figures = self.snapshot.windows.known.values()
+        unknown = all(figure.source == MEASURED for figure in figures)
+        wanted = self.engine.self_hosted or unstated or unknown
         if self.engine.describes_models:
             wanted = not self.snapshot.catalogued
         try:

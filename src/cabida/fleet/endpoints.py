@@ -4,15 +4,20 @@ import os
 from functools import partial
 from importlib.util import find_spec
 
-from cabida.config.loader import expand_variables
+from cabida.config import variables
 from cabida.config.schema import Config, DeploymentSettings, is_header_value, normalise_url
 from cabida.core.errors import ConfigError
 from cabida.engines import Engine
 from cabida.engines.generic import Place
-from cabida.upstream.addresses import is_exposed
+from cabida.upstream.addresses import is_at, is_exposed
 from cabida.upstream.credentials import Credential
 from cabida.upstream.endpoint import Connections, Endpoint
 from cabida.upstream.key_command import run_key_command
+
+LOOP_ADVICE = (
+    "State the provider's address as `base_url`, or start the gateway without the variable "
+    "that points its clients here, such as OPENAI_BASE_URL."
+)
 
 
 def connect(
@@ -27,6 +32,8 @@ def connect(
         place = _find_place(settings, engine)
         if not (address := engine.address(place)):
             raise ConfigError("needs a base_url.")
+        if connections.listening and is_at(address, connections.listening):
+            raise ConfigError(f"leads back to this gateway. {LOOP_ADVICE}")
         headers = {
             header: _expand_header(header, value) for header, value in settings.headers.items()
         }
@@ -45,6 +52,8 @@ def connect(
             key=key,
             key_header=key_header,
             own_headers=headers,
+            via=None if place.base_url in (None, engine.base_url) else connections.via,
+            conceal=config.source.conceal,
             api=settings.api or engine.api,
             reply_bytes=config.limits.reply_bytes,
         )
@@ -87,7 +96,10 @@ def _find_place(settings: DeploymentSettings, engine: Engine) -> Place:
 
 
 def _expand_header(header: str, template: str) -> str:
-    value = expand_variables(template, f"has a header, {header}, that").strip()
+    try:
+        value = variables.fill(template).strip()
+    except ValueError as error:
+        raise ConfigError(f"has a header, {header}, that {error}.") from None
     if not is_header_value(value):
         raise ConfigError(f"has a header, {header}, that is empty or not one line of ASCII.")
     return value

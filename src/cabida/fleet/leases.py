@@ -112,7 +112,7 @@ class Lease:
         self._wait_until = wait_until
 
     async def __aenter__(self) -> Self:
-        key, address = self._key, self.candidate.deployment.endpoint.address
+        key, address = self._key, self.candidate.deployment.endpoint.identity
         try:
             if window := self.candidate.snapshot.shared_window:
                 await self._take_window(self._window_pool(address), window)

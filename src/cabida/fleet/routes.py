@@ -29,7 +29,10 @@ class Key(Struct, frozen=True):
     settings: KeySettings
 
     def allows(self, route: str) -> bool:
-        return self.settings.routes is None or route in self.settings.routes
+        allowed = self.settings.routes
+        if allowed is None or route in allowed:
+            return True
+        return any(fnmatchcase(route[: MAX_NAME_LENGTH + 1], pattern) for pattern in allowed)
 
 
 class Route:
@@ -94,9 +97,14 @@ class Fleet:
         if key is None or (allowed := key.settings.routes) is None:
             return self._resolve(model)
         route = self.configured(model) if model else self._default
-        if route is None and model in allowed:
+        if route is None and model and key.allows(model):
             return self._resolve(model)
-        if route and route.name in allowed:
+        if route and key.allows(route.name):
+            return route
+        aliases = (
+            name for name in allowed if route and self.config.aliases.get(name) == route.name
+        )
+        if route and model and any(fnmatchcase(model, alias) for alias in aliases):
             return route
         shown = (model or "")[:100]
         message = f"Key {key.name!r} may use {', '.join(allowed) or 'nothing'}"

@@ -11,7 +11,7 @@ from cabida.config.contract_files import (
     read_contract_text,
     shipped_contracts,
 )
-from cabida.config.key_edits import prepare_edit, replace_file
+from cabida.config.key_edits import Keys, prepare_edit, replace_file
 from cabida.config.loader import load_config
 from cabida.config.schema import Config
 from cabida.contracts import Contract
@@ -70,7 +70,12 @@ def rewrite(config: Config, name: str, change: Callable[[str, Contract], str]) -
 def _copy(config: Config, name: str, shipped: str, content: str) -> None:
     target = copy_path(config, name)
     relative = f"rules/{name}.md"
-    edit = prepare_edit(config_file(config), {("contracts", name): relative})
+    changes: dict[Keys, str] = {("contracts", name): relative}
+    beside = config_file(config).with_name("cabida.db")
+    if not config_file(config).exists() and config.ledger != f"sqlite:///{beside}":
+        # A first file would otherwise move the ledger, and leave the drafts behind.
+        changes["ledger",] = config.ledger
+    edit = prepare_edit(config_file(config), changes)
     if target.exists():
         raise ConfigError(
             f"{target} already exists, and was left as it is. To use it, add `{name}: {relative}` "

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cabida.config.key_edits import ConfigEdit, Keys, prepare_edit
-from cabida.config.schema import WindowSetting
+from cabida.config.schema import MEASURED, Source, WindowSetting
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
 from cabida.fleet.deployment import Deployment
@@ -42,11 +42,19 @@ def propose_change(
     pipeline: Pipeline, deployment: Deployment, report: ProbeReport
 ) -> ConfigChange | None:
     """Prepare the edit that saves a probe's findings. None if it found nothing to add."""
-    settings = _build_settings(report, deployment.settings.real_context_window)
+    settings = _build_settings(
+        report, deployment.settings.real_context_window, pipeline.config.source
+    )
     if not settings:
         return None
-    edit = prepare_edit(file_to_change(pipeline, deployment), settings)
     name = deployment.name
+    stated = deployment.settings.served_context_window
+    replaced = stated and ("deployments", name, "served_context_window") in settings
+    unasked = not (deployment.engine.self_hosted or deployment.engine.hosted or deployment.heard_at)
+    if stated and replaced and not stated.is_measured and unasked and not deployment.settings.model:
+        # Its server will now be asked, and may list another model first.
+        settings["deployments", name, "model"] = name
+    edit = prepare_edit(file_to_change(pipeline, deployment), settings)
     column = requests.c
     changed = build_snapshot(
         name, edit.config.deployments[name], edit.config, deployment.snapshot.facts, {}
@@ -77,11 +85,13 @@ def _says_more(stated: WindowSetting | None, report: ProbeReport) -> bool:
     return stated.tokens > real.low and stated.model in (None, report.model)
 
 
-def _build_settings(report: ProbeReport, stated: WindowSetting | None) -> dict[Keys, Any]:
+def _build_settings(
+    report: ProbeReport, stated: WindowSetting | None, source: Source
+) -> dict[Keys, Any]:
     served = report.served
     real = report.real
-    common = {"verified_date": report.date, "source": "cabida probe"}
-    common |= {"model": report.model} if report.model else {}
+    common = {"verified_date": report.date, "source": MEASURED}
+    common |= {"model": source.conceal(report.model.replace("${", "$${"))} if report.model else {}
     found: dict[str, dict[str, Any]] = {}
     if served.tokens and served.evidence:
         found["served_context_window"] = {

@@ -5,6 +5,7 @@ import hashlib
 import ipaddress
 import os
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -35,29 +36,45 @@ def _digest(secret: str) -> bytes:
 
 
 class Access:
-    def __init__(self, config: Config, host: str) -> None:
+    def __init__(self, config: Config, host: str, *, running: bool = False) -> None:
+        """A key with no value of its own stops a start. Once `running`, it alone is disabled."""
         if not config.keys and not is_loopback(host):
             raise ConfigError(
                 f"Listening on {host} would let anyone on the network spend your providers' keys. "
                 "Add `keys:` to the configuration, or listen on 127.0.0.1."
             )
+        if not config.keys and config.allowed_hosts:
+            raise ConfigError(
+                "`allowed_hosts` would let anyone who reaches those hosts spend your providers' "
+                "keys. Add `keys:` to the configuration, or remove `allowed_hosts`."
+            )
         self._allowed_hosts = {_host_name(allowed) for allowed in config.allowed_hosts}
         # Beyond loopback the gateway goes by names that it cannot know, and keys guard it.
         self._any_host = not is_loopback(host) and not config.allowed_hosts
-        self._keys: dict[bytes, Key] = {}
+        self._needs_key = bool(config.keys)
+        self.problems: list[str] = []
+        """Why each disabled key is so."""
+        holders: dict[bytes, list[Key]] = {}
         for name, settings in config.keys.items():
-            secret = os.environ.get(settings.key_env, "").strip()
-            if not secret:
-                raise ConfigError(f"Key {name!r} has no value: set {settings.key_env}.")
-            if twin := self._keys.get(_digest(secret)):
-                raise ConfigError(f"Keys {twin.name!r} and {name!r} have the same value.")
-            self._keys[_digest(secret)] = Key(name, settings)
+            if secret := os.environ.get(settings.key_env, "").strip():
+                holders.setdefault(_digest(secret), []).append(Key(name, settings))
+            else:
+                self.problems.append(f"Key {name!r} has no value: set {settings.key_env}.")
+        self._keys = {digest: keys[0] for digest, keys in holders.items() if len(keys) == 1}
+        self.problems += [
+            f"Keys {keys[0].name!r} and {keys[1].name!r} have the same value."
+            for keys in holders.values()
+            if len(keys) > 1
+        ]
+        if self.problems and not running:
+            raise ConfigError(self.problems[0])
 
     def check_origin(self, method: str, headers: Mapping[str, str]) -> None:
         """Refuse DNS rebinding and cross-site requests."""
         host = headers.get("host", "")
         name = _host_name(host)
-        if not (is_loopback(name) or self._any_host or name in self._allowed_hosts):
+        listed = (fnmatchcase(name, pattern) for pattern in self._allowed_hosts)
+        if not (is_loopback(name) or self._any_host or any(listed)):
             raise _forbidden_error(
                 f"The Host {name[:100]!r} is not allowed. Add it to allowed_hosts."
             )
@@ -72,7 +89,7 @@ class Access:
 
     def caller(self, headers: Mapping[str, str]) -> Key | None:
         """The caller's key, or None where no keys are configured."""
-        if not self._keys:
+        if not self._needs_key:
             return None
         for secret in (_from_authorization(headers), headers.get("x-api-key")):
             if secret and (key := self._keys.get(_digest(secret))):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from hmac import compare_digest
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -10,6 +11,7 @@ from aiohttp.typedefs import Handler
 from cabida.core.conversation import Json
 from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError, InvalidRequest
 from cabida.extension import load_extension
+from cabida.fleet.endpoints import LOOP_ADVICE
 from cabida.handlers.model_calls import error_reply, json_reply
 from cabida.server import api, console
 from cabida.server.bodies import BODY, BodyReader
@@ -33,6 +35,8 @@ def create_app(gateway: Gateway) -> web.Application:
     app[GATEWAY] = gateway
     gateway.pipeline.recorder.under_way = gateway.handling
     app.on_shutdown.append(_drain)
+    if gateway.console_key:
+        app.on_response_prepare.append(_remember_console_key)
     api.add_routes(app)
     console.add_routes(app)
     load_extension("pages").mount(app)
@@ -60,6 +64,9 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     protocol = codec_at(path.removeprefix("/v1")).api
     operators = not path.startswith("/v1/") and path not in OPEN
     try:
+        via = gateway.pipeline.fleet.services.connections.via
+        if via and any(via in hop for hop in request.headers.getall("via", ())):
+            raise ConfigError(f"The address leads back to this gateway. {LOOP_ADVICE}", status=508)
         access.check_origin(request.method, request.headers)
         if operators and (refusal := _sign_in(request)):
             return refusal
@@ -89,6 +96,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 def _sign_in(request: web.Request) -> web.Response | None:
     """Require an admin key. A browser gets a 401 page, as only that makes it ask for another."""
+    if _has_console_key(request):
+        return None
     try:
         request.app[GATEWAY].access.admin(request.headers)
     except AccessDenied as error:
@@ -100,6 +109,24 @@ def _sign_in(request: web.Request) -> web.Response | None:
         page.headers.update(CHALLENGE)
         return page
     return None
+
+
+def _name_cookie(request: web.Request) -> str:
+    # A browser shares cookies between ports, and two runs may be open at once.
+    return f"cabida-{request.url.port}"
+
+
+def _has_console_key(request: web.Request) -> bool:
+    if not (key := request.app[GATEWAY].console_key):
+        return False
+    given = (request.query.get("token", ""), request.cookies.get(_name_cookie(request), ""))
+    return any(compare_digest(key.encode(), text.encode(errors="replace")) for text in given)
+
+
+async def _remember_console_key(request: web.Request, response: web.StreamResponse) -> None:
+    if "token" in request.query and _has_console_key(request):
+        cookie = f"{_name_cookie(request)}={request.app[GATEWAY].console_key}"
+        response.headers.add("set-cookie", f"{cookie}; Path=/; HttpOnly; SameSite=Strict")
 
 
 async def _drain(app: web.Application) -> None:

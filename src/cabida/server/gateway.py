@@ -19,6 +19,8 @@ class Gateway:
     """Why the file on disk is not the configuration in force."""
     conversation: str | None = None
     """Set where the gateway serves one run of an agent: all its requests belong together."""
+    console_key: str | None = None
+    """Opens such a run's console, from the address that is printed."""
     handling: set[asyncio.Task[None]] = field(default_factory=set)
     """The requests under way."""
     allowance: Allowance = field(default_factory=Allowance)

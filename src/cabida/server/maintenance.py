@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from cabida.config.loader import read_key_variables, read_text
+from cabida.config.losses import refuse_losses
 from cabida.config.schema import Config
 from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import UpstreamFailed
@@ -52,22 +54,41 @@ async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
     pipeline = gateway.pipeline
     try:
         config = await asyncio.to_thread(load)
-        if pipeline.config.deployments and not config.deployments:
-            raise ConfigError(f"{config.path} has no deployments left.")
-        access = Access(config, gateway.host)
+        refuse_losses(pipeline.config, config)
+        access = Access(config, gateway.host, running=True)
         fleet = pipeline.fleet_for(config)
         await warm(fleet)
     except CabidaError as error:
         gateway.config_problem = f"The previous configuration stays in force. {error.message}"
         logger.error("%s", gateway.config_problem)
+        await _revoke_removed_keys(gateway)
         return
     for name in _NEED_A_RESTART:
         if getattr(config, name) != getattr(pipeline.config, name):
             logger.warning("The change to `%s` takes effect at the next start.", name)
     gateway.access = access
-    gateway.config_problem = None
+    gateway.config_problem = " ".join(access.problems) or None
     pipeline.adopt(fleet)
     logger.info("The configuration was reloaded.")
+    for problem in access.problems:
+        logger.error("%s Until then it is disabled.", problem)
+
+
+async def _revoke_removed_keys(gateway: Gateway) -> None:
+    """A mistake elsewhere in an edit must not keep alive a key that the edit removes."""
+    config = gateway.pipeline.config
+    listed = await asyncio.to_thread(read_key_variables, config.path) if config.path else {}
+    # They stay, with no value, so that the gateway never comes to have no keys.
+    revoked = {
+        name: key.model_copy(update={"key_env": ""})
+        for name, key in config.keys.items()
+        if listed and key.key_env and listed.get(name) != key.key_env
+    }
+    if revoked:
+        config = config.model_copy(update={"keys": config.keys | revoked})
+        gateway.access = Access(config, gateway.host, running=True)
+        gateway.pipeline.adopt(gateway.pipeline.fleet_for(config))
+        logger.warning("The edit removes these keys, so they are disabled: %s.", ", ".join(revoked))
 
 
 async def watch(
@@ -79,6 +100,9 @@ async def watch(
     """Reload when the file has changed and then stood still, or when `asked` is set."""
     path = gateway.pipeline.config.path
     applied = seen = _stat_file(path)
+    with suppress(ConfigError):
+        if path and read_text(path) != gateway.pipeline.config.source.text:
+            applied = None  # It was edited while the gateway started.
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(asked.wait(), WATCH_SECONDS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import secrets
 import signal
 import socket
 import sys
@@ -9,14 +10,15 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
 from cabida.client.async_client import open_pipeline, with_deployments
-from cabida.config.loader import load_config
+from cabida.config.consent import check_found
+from cabida.config.loader import read_config
 from cabida.config.schema import Config, DeploymentSettings
 from cabida.core.errors import ConfigError
 from cabida.pipeline.runner import Pipeline
@@ -42,17 +44,25 @@ class Launch:
     config_path: Path | None
     host: str
     discovered: dict[str, DeploymentSettings] | None = None
-    derive: Callable[[Config], Config] | None = None
-    """Turns the file's configuration into the one to serve, at the start and at each reload."""
+    found: bool = False
+    """The user did not name the file."""
     conversation: str | None = None
+    console_key: str | None = None
     in_force: Config | None = None
-    """What a replacement worker starts on, since the file may hold a bad edit by now."""
+    """What to start on, since the file may hold a bad edit by now."""
+    reloads: bool = True
+    via: str = field(default_factory=lambda: f"1.1 cabida-{secrets.token_hex(8)}")
 
     def load(self) -> Config:
-        config = load_config(self.config_path)
+        config = read_config(self.config_path)
+        if self.found:
+            check_found(config, None)
         if self.discovered:
             config = with_deployments(config, self.discovered)
-        return self.derive(config) if self.derive else config
+        if config.deployments and "catalogue" not in config.model_fields_set:
+            # Or any caller could spend whichever provider's key is in the environment.
+            config = config.model_copy(update={"catalogue": False})
+        return config
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
@@ -103,11 +113,20 @@ async def serve(
 ) -> None:
     """Serve until `stop` is set. `adopted` is called with each configuration put in force."""
     config = launch.in_force or launch.load()
-    access = Access(config, launch.host)
+    access = Access(config, launch.host, running=launch.in_force is not None)
     pipeline = open_pipeline(config, state)
+    connections = pipeline.fleet.services.connections
+    connections.listening = listener.getsockname()[:2]
+    connections.via = launch.via
     if config.log_format == "text":
         pipeline.observers[:] = [log_summary]
-    gateway = Gateway(pipeline, access, launch.host, conversation=launch.conversation)
+    gateway = Gateway(
+        pipeline,
+        access,
+        launch.host,
+        conversation=launch.conversation,
+        console_key=launch.console_key,
+    )
     reload_asked = asyncio.Event()
     chores: list[asyncio.Task[None]] = []
     runner = web.AppRunner(
@@ -128,8 +147,9 @@ async def serve(
         adopted(config)
         if launch.in_force:
             reload_asked.set()
-        watching = maintenance.watch(gateway, launch.load, reload_asked, adopted)
-        keeping = (watching, maintenance.prune(pipeline), maintenance.follow_ledger(pipeline))
+        keeping = [maintenance.prune(pipeline), maintenance.follow_ledger(pipeline)]
+        if launch.reloads:
+            keeping.append(maintenance.watch(gateway, launch.load, reload_asked, adopted))
         chores = [asyncio.create_task(chore) for chore in keeping]
         # What is loaded by now lives for ever, so the collector need not keep walking it.
         gc.collect()

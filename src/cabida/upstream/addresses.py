@@ -11,6 +11,17 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def is_at(url: str, listening: tuple[str, int]) -> bool:
+    """Is this the address of a server of ours, which listens on that host and port?"""
+    parts = urlsplit(url)
+    name = parts.hostname or ""
+    host, port = listening
+    everywhere = host in ("0.0.0.0", "::")
+    here = name in (host, "0.0.0.0") or (name == "localhost" and is_loopback(host))
+    same_port = (parts.port or (443 if parts.scheme == "https" else 80)) == port
+    return same_port and (here or (everywhere and is_loopback(name)))
+
+
 def is_exposed(url: str) -> bool:
     """Would a request to it leave this machine unencrypted?"""
     parts = urlsplit(url)

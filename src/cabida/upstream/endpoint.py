@@ -6,6 +6,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from email.utils import formatdate
+from hashlib import sha256
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -40,6 +41,10 @@ class Connections:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
+        self.listening: tuple[str, int] | None = None
+        """Where these are a gateway's: its own host and port."""
+        self.via: str | None = None
+        """That gateway's name in a `Via` header, by which it knows a request of its own."""
 
     @property
     def session(self) -> aiohttp.ClientSession:
@@ -73,6 +78,8 @@ class Endpoint:
         reply_bytes: int = 64 * 2**20,
         headers: Mapping[str, str] | None = None,
         own_headers: Mapping[str, str] | None = None,
+        via: str | None = None,
+        conceal: Callable[[str], str] = str,
     ) -> None:
         """`headers` are a client's own, credentials included, for the address that it chose.
 
@@ -89,11 +96,17 @@ class Endpoint:
         self._passed_on = (codec.beta_header, *codec.default_headers)
         self._reply_bytes = reply_bytes
         self._urls: dict[str, URL] = {}
-        self.address = str(self._base.with_query(None))
+        self._conceal = conceal
+        shown = str(self._base.with_query(None))
+        self.identity = sha256(shown.encode()).hexdigest()[:16]
+        """The same for deployments on one server, however its address was written."""
+        self.address = conceal(shown)
         """Safe to show: a query can hold a key."""
         self._headers = {"content-type": "application/json"}
         if key:
             self._headers.update(self._key_headers(key))
+        if via:
+            self._headers["via"] = via
         self._headers.update(codec.default_headers)
         self._headers.update(headers or self._own_headers)
         self._own_passed_on = {
@@ -254,6 +267,7 @@ class Endpoint:
         secrets += (
             secret for value in self._own_headers.values() for secret in find_secrets(value)
         )
+        secrets += (part for part in self._base.parts if self._conceal(part) != part)
         message = redact(failure.message, secrets)
         code = failure.code and redact(failure.code, secrets)
         return UpstreamFailed(replace(failure, message=message, code=code))

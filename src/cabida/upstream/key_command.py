@@ -16,37 +16,47 @@ COMMAND_SECONDS = 20.0
 OUTPUT_BYTES = 16 * 1024
 KEY_SECONDS = 600
 """A command does not say how long its key lasts."""
+_END = os.urandom(16)
 
 
 def run_key_command(command: Sequence[str], folder: Path | None) -> Token:
+    reading, writing = os.pipe()
     try:
         process = subprocess.Popen(
             command,
             cwd=folder,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=writing,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
     except OSError as error:
+        os.close(reading)
+        os.close(writing)
         raise NoToken(f"it could not be started ({error.strerror})") from None
     late = threading.Event()
 
-    def give_up() -> None:
-        late.set()
-        _kill(process)
-
-    timer = threading.Timer(COMMAND_SECONDS, give_up)
-    timer.daemon = True
-    timer.start()
-    with process:
-        output = process.stdout.read(OUTPUT_BYTES + 1) if process.stdout else b""
-        if len(output) > OUTPUT_BYTES:
+    def mark_the_end() -> None:
+        # A helper that the command leaves running holds the pipe open, so no end of file comes.
+        try:
+            process.wait(COMMAND_SECONDS)
+        except subprocess.TimeoutExpired:
+            late.set()
             _kill(process)
-    timer.cancel()
+            process.wait()
+        with suppress(OSError), os.fdopen(writing, "wb", buffering=0) as pipe:
+            pipe.write(_END)
+
+    threading.Thread(target=mark_the_end, daemon=True).start()
+    output = b""
+    with os.fdopen(reading, "rb", buffering=0) as pipe:
+        while _END not in output and len(output) <= OUTPUT_BYTES and (more := pipe.read(4096)):
+            output += more
+    output = output.partition(_END)[0]
     if late.is_set():
         raise NoToken(f"it did not finish within {COMMAND_SECONDS:g} seconds")
     if len(output) > OUTPUT_BYTES:
+        _kill(process)
         raise NoToken(f"it printed more than {OUTPUT_BYTES} bytes")
     if process.returncode:
         raise NoToken(f"it ended with status {process.returncode}")
@@ -54,7 +64,7 @@ def run_key_command(command: Sequence[str], folder: Path | None) -> Token:
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """Its children too, since they would hold its output open."""
+    """Kill it and its children."""
     with suppress(OSError):
         if sys.platform == "win32":
             process.kill()

@@ -89,8 +89,13 @@ class Desk:
         return self.run(*CABIDA, "run", *arguments, input=input)
 
     def records(self):
-        with closing(Database(f"sqlite:///{self.project}/cabida.db")) as database:
+        with closing(Database(f"sqlite:///{self.ledger}")) as database:
             return Ledger(database).newest(limit=1000)[::-1]
+
+    @property
+    def ledger(self):
+        beside = self.project / "cabida.db"
+        return beside if beside.exists() else self.home / ".local/state/cabida/cabida.db"
 
     @property
     def edited(self):

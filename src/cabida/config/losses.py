@@ -1,0 +1,61 @@
+"""Find the limits that a reload would lose, as when the file is cut short."""
+
+import re
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from cabida.config.schema import Config, KeySettings, RouteSettings, ToolSettings
+from cabida.core.errors import ConfigError
+
+
+def refuse_losses(old: Config, new: Config) -> None:
+    """A limit is lifted by stating its new value, and never by its line going missing."""
+    kept = new.source.text
+    rest = old.source.text[len(kept) :] if old.source.text.startswith(kept) else ""
+    if rest.partition("\n")[0].partition("#")[0].strip() and re.search(r"(?m)^[^#\n]+\Z", kept):
+        raise ConfigError(f"{new.path} is cut short in the middle of a line.")
+    for section in ("deployments", "keys"):
+        if getattr(old, section) and not getattr(new, section):
+            raise ConfigError(f"{new.path} has no {section} left. If that is meant, restart.")
+    if lost := list(_find_losses(old, new)):
+        raise ConfigError(
+            f"{new.path} has lost {', '.join(lost)}, which could widen access. "
+            "If that is meant, state the new value, such as null, or restart."
+        )
+
+
+def _find_losses(old: Config, new: Config) -> Iterator[str]:
+    yield from _find_unstated("", old, new, "allowed_hosts", "catalogue")
+    if new.catalogue:
+        # Without them, those names would go to a provider.
+        yield from _find_unstated("", old, new, "aliases")
+    yield from _find_unstated("limits.", old.limits, new.limits, *old.limits.model_fields_set)
+    by_variable = {key.key_env: key for key in old.keys.values()}
+    for name, key in new.keys.items():
+        if before := old.keys.get(name) or by_variable.get(key.key_env):
+            yield from _find_unstated(f"keys.{name}.", before, key, *KeySettings.NEVER_BLANK)
+    for name in sorted(old.deployments.keys() & new.deployments.keys()):
+        was, now = old.deployments[name], new.deployments[name]
+        if was.engine == now.engine:
+            yield from _find_unstated(f"deployments.{name}.", was, now, "base_url", "price")
+    for name, route in old.routes.items():
+        # A deployment of the same name would answer in its place, with none of its rules.
+        if name in new.routes or name in new.deployments:
+            edited = new.routes.get(name) or RouteSettings(deployments=(name,))
+            rules = ("tools", "contract", "check_tools")
+            yield from _find_unstated(f"routes.{name}.", route, edited, *rules)
+            if route.tools and edited.tools:
+                yield from _find_lost_tools(f"routes.{name}.tools.", route.tools, edited.tools)
+
+
+def _find_lost_tools(prefix: str, old: ToolSettings, new: ToolSettings) -> Iterator[str]:
+    yield from _find_unstated(prefix, old, new, "allow", "deny")
+    if new.deny and new.deny != old.deny and new.deny == old.deny[: len(new.deny)]:
+        yield f"the end of {prefix}deny"
+
+
+def _find_unstated(prefix: str, old: BaseModel, new: BaseModel, *names: str) -> Iterator[str]:
+    for name in names:
+        if name not in new.model_fields_set and getattr(old, name) != getattr(new, name):
+            yield prefix + name

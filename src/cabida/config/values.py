@@ -1,0 +1,128 @@
+"""Single values of `cabida.yaml`, read as people type them. A `ValueError` completes "KEY ..."."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+MIN_PRICE = 0.001
+"""Below any model's price for a million tokens, and above any model's price for one."""
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "m": 60, "h": 3600}
+_BYTES = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_THOUSANDS = r"[1-9]\d{0,2}([,\s'’_]\d{3})+(\.\d+)?"
+
+
+def read_number(value: Any, units: Mapping[str, float] | None = None) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    if not isinstance(value, str):
+        return value
+    digits = re.sub(r"\s*[a-z]+$", "", value.strip().lower())
+    unit = value.strip().lower().removeprefix(digits).strip()
+    scales = {"": 1, **(units or {})}
+    scale = scales.get(unit) or (scales.get(unit[:-1]) if unit[1:].endswith("s") else None)
+    if digits and not scale and unit in ("k", "m"):
+        raise ValueError(f"is {value}, which could count in 1000s or 1024s; write it in full")
+    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", digits):
+        whole = digits.replace(".", "")
+        raise ValueError(f"is {value}, whose point may mark thousands; if so, write {whole}")
+    if re.fullmatch(_THOUSANDS, digits):
+        digits = re.sub(r"[^\d.]", "", digits)
+    elif re.fullmatch(r"\d+,\d\d?|0,\d+", digits):
+        digits = digits.replace(",", ".")
+    if not scale or not re.fullmatch(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", digits):
+        known = f", bare or in {', '.join(units)}" if units else ""
+        raise ValueError(f"must be a number{known}")
+    number = float(digits) * scale
+    return int(number) if number.is_integer() else number
+
+
+def _read_seconds(value: Any) -> Any:
+    if str(value).isdecimal() and 10_000 <= int(value) < 10**6 and int(value) % 5000 == 0:
+        raise ValueError(f"is in seconds, but looks like milliseconds; write {value}ms or {value}s")
+    return read_number(value, _SECONDS)
+
+
+def _read_dollars(value: Any) -> Any:
+    if isinstance(value, str):
+        value = re.sub(r"(?i)^(US\$|USD|\$)\s*|\s*(USD|\$)$", "", value)
+        if re.search("(?i)[€£¥]|EUR|GBP", value):
+            raise ValueError("must be in US dollars")
+    return read_number(value)
+
+
+def _read_price(value: Any) -> Any:
+    # A price often has three decimals, and never runs to thousands.
+    if isinstance(value, str):
+        value = re.sub(r"^(\D*\d+)[.,](\d{3})\b", r"\1.\g<2>0", value)
+    price = _read_dollars(value)
+    if isinstance(price, float) and 0 < price < MIN_PRICE:
+        raise ValueError(
+            f"looks like a price for one token, but is for a million; write {price * 1e6:g}"
+        )
+    return price
+
+
+def _check_variable_name(value: str) -> str:
+    # The value is not echoed, because the usual mistake is to paste the key itself.
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", value) or re.match(r"gsk_|AIza", value):
+        raise ValueError("must name an environment variable, not hold the key itself")
+    return value
+
+
+def _check_text(value: str) -> str:
+    if re.search(r"^[“”„‘’«`]|[,;]$|\s//", value):
+        raise ValueError("has a curly quote, a comma or a // comment that would be part of it")
+    if not value:
+        raise ValueError("is blank")
+    return value
+
+
+def _check_wildcards(pattern: str) -> str:
+    if re.search(r"^/.+/[a-z]*$|^\^|\$$|[|\\{]|(^|[-_/])\.[*+]", pattern):
+        raise ValueError(f"has {pattern!r}, but takes names with * and ?, not regular expressions")
+    return pattern
+
+
+def _check_tool(pattern: str) -> str:
+    if re.search(r"[\s(]|\.[*+]", pattern):
+        raise ValueError(f"has {pattern!r}, but takes only tools' names, with * and ?, as in Web*")
+    return pattern
+
+
+def _read_host(value: str) -> str:
+    parts = urlsplit(value if "://" in value else f"//{value}")
+    if parts.path.strip("/") or not re.fullmatch(r"[\w*:-][\w*.:-]*", parts.hostname or ""):
+        raise ValueError("must hold hosts' names, such as llm.example.com or '*.example.com'")
+    return parts.netloc
+
+
+def _split_names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in re.split(r"[,;\n]", value) if name.strip()]
+    return [value] if type(value) is int else value
+
+
+_Number = BeforeValidator(lambda value: read_number(value))
+_Several = BeforeValidator(_split_names)
+_Counted = Annotated[int, Field(gt=0, le=2**40)]
+_Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Integer = Annotated[int, _Number]
+Whole = Annotated[int, _Number, Field(ge=0, le=2**40)]
+Positive = Annotated[_Counted, _Number]
+Tokens = Annotated[int, _Number, Field(gt=0, le=2**30)]
+Bytes = Annotated[_Counted, BeforeValidator(lambda value: read_number(value, _BYTES))]
+Days = Annotated[_Counted, BeforeValidator(lambda value: read_number(value, {"d": 1, "day": 1}))]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_read_seconds)]
+Dollars = Annotated[_Amount, BeforeValidator(_read_dollars)]
+DollarsPerMillion = Annotated[_Amount, BeforeValidator(_read_price)]
+VariableName = Annotated[str, AfterValidator(_check_variable_name)]
+Text = Annotated[str, AfterValidator(_check_text)]
+Pattern = Annotated[Text, AfterValidator(_check_wildcards)]
+Names = Annotated[tuple[str, ...], _Several]
+Patterns = Annotated[tuple[Pattern, ...], _Several]
+ToolPatterns = Annotated[tuple[Annotated[Pattern, AfterValidator(_check_tool)], ...], _Several]
+Hosts = Annotated[tuple[Annotated[str, AfterValidator(_read_host)], ...], _Several]
