@@ -184,7 +184,8 @@ def test_a_found_files_command_runs_only_with_consent_or_config(desk, run, local
     keyboard, terminal = pty.openpty()
     with desk.start(*CABIDA, "run", "claude", stdin=terminal) as process:
         os.write(keyboard, b"y\nexit 0\n")
-        assert "Trust it" in process.communicate(timeout=150)[1]
+        process.communicate(timeout=150)
+    assert b"Trust it" in os.read(keyboard, 4096)
     os.close(keyboard)
     os.close(terminal)
     assert (process.returncode, run().returncode) == (0, 0)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from cabida import ConfigError
 from cabida.config.loader import load_config, parse_text
 from cabida.config.schema import Config
+from cabida.listings.contract_copies import rewrite
 from tests.support.gateway import ask, cli, write_config
 from tests.support.processes import free_port
 
@@ -209,6 +210,15 @@ def test_a_variable_in_an_address_is_used_and_never_shown(serve, upstream, monke
     assert upstream.calls[0].path == f"/v1/{SECRET}/chat/completions"
     shown = served.chat(ask(model="down")).text + cli("doctor", cwd=tmp_path).stdout
     assert "${SECRET}" in shown and SECRET not in shown
+
+
+def test_the_file_that_the_rules_page_makes_keeps_the_ledger(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = load_config()
+
+    rewrite(before, "etsy", lambda text, contract: text)
+
+    assert (load_config().path.name, load_config().ledger) == ("cabida.yaml", before.ledger)
 
 
 def test_with_no_file_the_ledger_is_the_users_unless_one_is_here(tmp_path, monkeypatch):

@@ -1,11 +1,15 @@
 """A file that is merely found. Nothing here is connected to or run."""
 
+import os
+import pty
+import subprocess
+
 import pytest
 
 from cabida import ConfigError
 from cabida.config.consent import check_for_run, watch_folder
 from cabida.config.loader import load_config, read_config
-from tests.support.gateway import write_config
+from tests.support.gateway import CABIDA, write_config
 
 LOCAL = {"base_url": "http://127.0.0.1:8080"}
 COMMAND = {"deployments": {"d": LOCAL | {"api_key_command": ["get-key"]}}}
@@ -65,6 +69,22 @@ def test_consent_is_asked_once_for_each_content_and_never_for_a_local_file(tmp_p
     assert len(questions) == 1
     with pytest.raises(ConfigError, match="no terminal"):
         check_for_run(read_config(write_config(tmp_path, **COMMAND, ledger_days=1)), None)
+
+
+def test_a_command_asks_only_where_its_question_is_seen(tmp_path):
+    write_config(tmp_path, **COMMAND)
+    keyboard, terminal = pty.openpty()
+
+    def log(stderr):
+        done = subprocess.run([*CABIDA, "log"], stdin=terminal, stderr=stderr, timeout=60)
+        return done.returncode
+
+    assert log(subprocess.DEVNULL) == 0
+    os.write(keyboard, b"n\n")
+    assert log(terminal) == 2
+    assert b"get-key" in os.read(keyboard, 4096)
+    os.close(keyboard)
+    os.close(terminal)
 
 
 def test_other_commands_ask_a_person_and_stop_a_program_after_an_agents_edit(tmp_path):

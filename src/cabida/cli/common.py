@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -68,22 +69,35 @@ def ask_before_spending(what: str) -> None:
         raise typer.Exit(1)
 
 
-def find_asker() -> Ask | None:
-    """How to put a question to the user, where there is a terminal."""
+def find_asker(*terminals: int) -> Ask | None:
+    """How to put a question to the user, on the first of these descriptors that is a terminal."""
+    terminal = next(filter(_is_attended, terminals), None)
+    if terminal is None:
+        return None
 
     def ask(question: str) -> bool:
-        note(f"{question} [y/N] ", end="")
-        # Standard input may be the request.
-        with open(0 if os.isatty(0) else 2, "rb", buffering=0, closefd=False) as terminal:
-            return terminal.readline().strip().lower() in (b"y", b"yes")
+        try:
+            os.write(terminal, f"{sanitise(question)} [y/N] ".encode())
+            answer = os.read(0 if os.isatty(0) else terminal, 1024)
+        except OSError:
+            return False
+        return answer.strip().lower() in (b"y", b"yes")
 
-    return ask if os.isatty(0) or os.isatty(2) else None
+    return ask
+
+
+def _is_attended(descriptor: int) -> bool:
+    # A job in the background would be stopped by reading.
+    with suppress(OSError, AttributeError):
+        return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return os.isatty(descriptor)
 
 
 def open_config(path: Path | None) -> Config:
     from cabida.config.loader import load_config
 
-    return load_config(path, find_asker())
+    # A program that captures our output may still lend us its terminal as standard input.
+    return load_config(path, find_asker(2))
 
 
 def warn(*remarks: str) -> None:

@@ -42,7 +42,7 @@ def run(
             config_path=config,
             upstream=upstream,
             say=_say,
-            ask=find_asker(),
+            ask=find_asker(2, 0),
         )
     )
 
