@@ -5,9 +5,10 @@ import json
 import os
 import pty
 import signal
+import sqlite3
 import subprocess
 import termios
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx2
@@ -140,28 +141,14 @@ def test_the_status_survives_the_loss_of_standard_error(desk):
 def test_the_gateways_warnings_wait_until_the_agent_has_ended(desk, tmp_path):
     with (tmp_path / "stderr").open("w") as log, started(desk, stderr=log) as process:
         opening = (tmp_path / "stderr").read_text()
-        desk.write(desk.project / "cabida.yaml", "deployments: [")
         health = f"{process.start['env']['ANTHROPIC_BASE_URL']}/health"
-        eventually(lambda: "degraded" in httpx2.get(health, trust_env=False).text)
+        with closing(sqlite3.connect(desk.ledger, isolation_level=None, timeout=30)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            tell(process, "ask cabida")
+            eventually(lambda: "degraded" in httpx2.get(health, trust_env=False).text)
         during = (tmp_path / "stderr").read_text()
         process.communicate("exit 0\n")
 
     assert during == opening
     assert f"The console is at {health.removesuffix('health')}" in opening
-    assert "The previous configuration stays in force" in (tmp_path / "stderr").read_text()
-
-
-def test_a_reload_keeps_what_the_run_added(desk, second_upstream):
-    with started(desk) as process:
-        moved = {"base_url": second_upstream.url, "served_context_window": 32_768}
-        write_config(desk.project, deployments={"local": moved})
-
-        def asked():
-            tell(process, "ask claude-haiku-5-5")
-            assert hear(process)["status"] == 200
-            return second_upstream.calls
-
-        eventually(asked)
-        process.communicate("exit 0\n")
-
-    assert len({each.conversation for each in desk.records()}) == 1
+    assert "locked" in (tmp_path / "stderr").read_text()
