@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from aiohttp import StreamReader
 
 from cabida.server import bodies
 from cabida.wire.bodies import estimate_memory
@@ -113,6 +114,20 @@ def test_an_emoji_widens_only_its_own_string():
 
     assert estimate_memory(apart) == pytest.approx(len(long), rel=0.01)
     assert estimate_memory(within) == pytest.approx(4 * len(long), rel=0.01)
+
+
+@pytest.mark.parametrize(("secret", "status"), [("secret-a", 413), ("wrong", 401)])
+def test_a_refused_body_is_not_decompressed(start, monkeypatch, secret, status):
+    served, sizes, feed = start(), [], StreamReader.feed_data
+    monkeypatch.setattr(
+        StreamReader,
+        "feed_data",
+        lambda reader, data, *size: sizes.append(len(data)) or feed(reader, data, *size),
+    )
+
+    assert send(served, {"x_api_key": secret}, bytes(30_000_000), "gzipped") == status
+    assert send(served, A, json.dumps(ask()).encode()) == 200
+    assert 0 < sum(sizes) < 3_000_000
 
 
 def test_waiting_for_room_is_not_held_against_the_client(start, go):

@@ -14,7 +14,7 @@ from cabida.extension import load_extension
 from cabida.fleet.endpoints import LOOP_ADVICE
 from cabida.handlers.model_calls import error_reply, json_reply
 from cabida.server import api, console
-from cabida.server.bodies import BODY, BodyReader
+from cabida.server.bodies import BODY, BodyReader, discard_unread
 from cabida.server.console.pages import TEMPLATES
 from cabida.server.gateway import GATEWAY, Gateway
 from cabida.server.metrics import add_metrics
@@ -35,6 +35,7 @@ def create_app(gateway: Gateway) -> web.Application:
     app[GATEWAY] = gateway
     gateway.pipeline.recorder.under_way = gateway.handling
     app.on_shutdown.append(_drain)
+    app.on_response_prepare.append(discard_unread)
     if gateway.console_key:
         app.on_response_prepare.append(_remember_console_key)
     api.add_routes(app)

@@ -68,8 +68,9 @@ class BodyReader:
                     room = stated or (MAX_ORDINARY_BYTES if size <= MAX_ORDINARY_BYTES else limit)
                     await self._reserve_off_the_clock(room, timeout)
                 body.write(chunk)
-                # A compressed body has its next piece ready at once, and would hold the loop.
-                await asyncio.sleep(0)
+                if not content.is_eof():
+                    # A compressed body has its next piece ready at once, and would hold the loop.
+                    await asyncio.sleep(0)
         raw = body.getvalue()
         self.release(keep=len(raw))
         if len(raw) > MAX_ORDINARY_BYTES:
@@ -132,6 +133,16 @@ class BodyReader:
             ) from None
         except web.RequestPayloadError:
             raise InvalidRequest("The request body does not match its own encoding.") from None
+
+
+async def discard_unread(request: web.Request, response: web.StreamResponse) -> None:
+    """Drop the rest of a compressed body that is answered unread.
+
+    To keep the connection, aiohttp would decompress it all, with no limit and no pause.
+    """
+    if not request.content.is_eof() and "content-encoding" in request.headers:
+        response.headers["connection"] = "close"
+        request.protocol.close()
 
 
 BODY = web.RequestKey("body", BodyReader)
