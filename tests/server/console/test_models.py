@@ -66,7 +66,7 @@ def test_the_inspector_gives_the_verdict_of_the_model_that_the_body_names(serve,
 
 
 def test_inspecting_adds_no_deployment(serve, upstream):
-    served = serve(deployments={"local": smol(upstream)})
+    served = serve(deployments={"local": smol(upstream)}, catalogue=True)
 
     assert "gpt-4o would be chosen" in inspect(served, ask(), "gpt-4o")
 
