@@ -1,21 +1,26 @@
-"""A hostile key, a misbehaving upstream and restarts of everything, beside a key that behaves."""
+"""A hostile key, a misbehaving upstream and every fault of ours, beside a key that behaves."""
 
 import asyncio
 import os
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import httpx2
+import psutil
 import pytest
 
+from cabida.store.database import Database
+from cabida.store.ledger import Ledger
+from tests.support.counting.attachments import pdf, with_file
+from tests.support.full_disk import PIPED_CABIDA, full_disk
 from tests.support.gateway import ask, gateway_process
 from tests.support.processes import eventually, free_port
 from tests.support.programs import valkey_server
-from tests.support.team import SECRETS, A, B, hang_up, keys, plain, spent, workers_of
+from tests.support.team import OPS, SECRETS, A, B, hang_up, keys, plain, spent, workers_of
 from tests.support.upstream import DISCONNECT, Events, chat_stream, completion, failure
 
 pytestmark = pytest.mark.usefixtures("secrets")
@@ -85,12 +90,25 @@ def misbehave(served, rng):
             served.chat(request(rng, n=rng.choice([1, 128]), max_tokens=2**32), **A)
 
 
+def count_reserves(address):
+    with closing(Database(address)) as database:
+        return sum(len(Ledger(database).account(name)[1]) for name in "abc")
+
+
 @pytest.mark.slow
 def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
     tmp_path, upstream, second_upstream, postgres
 ):
     faults, port = random.Random(SEED), free_port()
-    upstream.default = lambda seen: faults.choice(FAULTS) if faults.random() < 0.3 else honest
+    served_by_odd = defaultdict(list)
+
+    def odd(seen):
+        if faults.random() < 0.3:
+            return faults.choice(FAULTS)
+        served_by_odd[seen.body.get("user")].append(seen)
+        return honest
+
+    upstream.default = odd
     second_upstream.default = honest
     priced = {"price": {"input": 0, "output": 100}, "served_context_window": 8000}
     config = {
@@ -100,6 +118,7 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
             "odd": plain(upstream, **priced),
             "sound": plain(second_upstream, **priced),
         },
+        "limits": {"lease": 6},
         "routes": {"auto": {"deployments": ["odd", "sound"], "sticky": False}},
         "keys": keys({"budget_usd": HOSTILE_BUDGET}, {"budget_usd": 1000})
         | {"c": {"key_env": "KEY_C", "budget_usd": SMALL_BUDGET}},
@@ -112,7 +131,7 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
             began = time.monotonic()
             try:
                 headers = {"connection": "close", "x_cabida_conversation": "the good key's"}
-                replies[name].append(served.chat(request(rng), **key, **headers))
+                replies[name].append(served.chat(request(rng, user=name), **key, **headers))
             except httpx2.TransportError:
                 cut.append((began, time.monotonic()))
 
@@ -148,7 +167,45 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
         finally:
             postgres.start()
 
+    def fill_the_disk():
+        """With PostgreSQL down too, nothing takes a reserve, so no budgeted call is sent."""
+        with full_disk(*workers_of(served)):
+            goes_on()
+            sent = len(second_upstream.calls) + len(upstream.calls)
+            goes_on()
+            assert len(second_upstream.calls) + len(upstream.calls) == sent
+
+    def kill_the_children():
+        def kill_readers():
+            children = [child for worker in workers_of(served) for child in worker.children()]
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+            return children
+
+        def send_file(pages):
+            body = with_file(pdf(pages)) | {"model": "auto", "max_tokens": 100}
+            return served.chat(body, **OPS, connection="close")
+
+        # Too many pages for any window: a reader's death must never let them through.
+        reading = pool.submit(send_file, 400)
+        eventually(kill_readers)
+        assert reading.result().status_code in (400, 503)
+        assert send_file(400).status_code == 400
+
+    def cut_the_file_short():
+        whole = served.config.read_text()
+        served.config.write_text(whole[: whole.index("keys:")])
+        eventually(lambda: served.http.get("/health").json()["configuration"] == "degraded")
+        goes_on()
+        for _ in range(6):
+            assert served.chat(ask(model="auto"), connection="close").status_code == 401
+        served.config.write_text(whole)
+
     upsets = [
+        lambda: without_postgresql(fill_the_disk),
+        kill_the_children,
+        cut_the_file_short,
         kill_a_worker,
         lambda: without_valkey(lambda: None),
         lambda: without_valkey(goes_on),
@@ -160,8 +217,10 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
     with ExitStack() as valkey:
         valkey.enter_context(valkey_server(port))
         with (
-            gateway_process(tmp_path, "--workers", 2, env=env, **config) as served,
-            ThreadPoolExecutor(5) as pool,
+            gateway_process(
+                tmp_path, "--workers", 2, env=env, command=PIPED_CABIDA, **config
+            ) as served,
+            ThreadPoolExecutor(6) as pool,
         ):
             eventually(lambda: "is serving" in served.process.output(), 120)
             callers = [("b", B, 0.05), ("b", B, 0.05), ("c", C, 0.2), ("c", C, 0.2)]
@@ -179,6 +238,7 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
             answered = [r for each in replies.values() for r in each if r.status_code == 200]
             ids = {each.headers["x-cabida-request-id"] for each in answered}
             eventually(lambda: ids <= {r.id for r in served.records() if r.status == "answered"})
+            eventually(lambda: not count_reserves(config["ledger"]), 60)
             records = served.records()
 
     statuses = Counter(each.status_code for each in replies["b"])
@@ -191,5 +251,9 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
     assert all(any(start <= end and began <= stop for start, stop in kills) for began, end in cut)
     assert SMALL_BUDGET - 3 * ANSWER < spent(served, "c") <= SMALL_BUDGET + 1e-9
     assert spent(served, "a") <= HOSTILE_BUDGET + 1e-9
+    # Every call that was served is paid for, though its worker was killed.
+    for name in "bc":
+        calls = [seen for seen in second_upstream.calls if seen.body.get("user") == name]
+        assert spent(served, name) >= ANSWER * len(calls + served_by_odd[name]) - 1e-9
     owners = {(each.conversation, each.key_name) for each in records if each.conversation}
     assert len(owners) == len(dict(owners))
