@@ -143,6 +143,16 @@ def test_with_postgresql_down_requests_are_served_and_recorded_later(serve, upst
     eventually(lambda: health(running)["status"] == "ok")
 
 
+def test_a_connection_that_died_while_idle_is_no_outage(postgres, monkeypatch):
+    monkeypatch.setattr("cabida.store.database.IDLE_SECONDS", 0)
+    with closing(Database(postgres.database())) as database:
+        assert Ledger(database).newest(limit=1) == []
+        postgres.stop()
+        postgres.start()
+
+        assert Ledger(database).newest(limit=1) == []
+
+
 def test_a_ledger_from_a_newer_release_is_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / "new.db")) as newer:
         newer.executescript(

@@ -27,7 +27,13 @@ from sqlalchemy import (
     make_url,
     text,
 )
-from sqlalchemy.exc import ArgumentError, DataError, IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import (
+    ArgumentError,
+    DataError,
+    DisconnectionError,
+    IntegrityError,
+    SQLAlchemyError,
+)
 
 from cabida.core.errors import ConfigError
 from cabida.store.local_files import LogSyncer, fork_gate, make_private
@@ -42,6 +48,7 @@ READ_SECONDS = 2
 """How long serving waits to read something back."""
 MAKING_SECONDS = 60
 """How much longer it waits while the tables are being made or upgraded."""
+IDLE_SECONDS = 1
 THREADS = 4
 _MIGRATION_LOCK = 0x6361_6269
 # Alembic keeps the running migration in a global.
@@ -85,7 +92,6 @@ class Database:
             self._engine = create_engine(
                 url.set(database=str(self.file)) if self.file else url,
                 connect_args={"timeout": 0} if self.is_sqlite else {"connect_timeout": 3},
-                pool_pre_ping=not self.is_sqlite,
                 hide_parameters=True,
                 max_overflow=-1,  # The threads that use it are limited.
             )
@@ -97,6 +103,7 @@ class Database:
             event.listen(
                 self._engine, "connect", lambda connection, _: self._connections.add(connection)
             )
+            event.listen(self._engine, "checkout", self._ping_if_idle)
         fork_gate.databases.add(self)
 
     @property
@@ -191,13 +198,10 @@ class Database:
     def prepare(self, statement: ClauseElement) -> Prepared:
         """Compile once for every request's rows, which need none of SQLAlchemy's conversions."""
         compiled: Any = statement.compile(self._engine)
-        sql = str(compiled)
-        names: list[str] = compiled.positiontup if compiled.positional else []
-        # Given one name, `itemgetter` makes no tuple.
-        ordered: Any = itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
+        sql, ordered = str(compiled), compiled.positional and itemgetter(*compiled.positiontup)
 
         def execute(connection: Connection, rows: list[dict[str, Any]]) -> None:
-            connection.exec_driver_sql(sql, list(map(ordered, rows)) if names else rows)
+            connection.exec_driver_sql(sql, list(map(ordered, rows)) if ordered else rows)
 
         return execute
 
@@ -209,6 +213,17 @@ class Database:
         if impatient:
             impatient.close()
         self._engine.dispose()
+
+    def _ping_if_idle(self, connection: Any, entry: Any, _proxy: object) -> None:
+        """The pool replaces one that has died. To ping a busy one adds a fifth to each commit."""
+        now = time.monotonic()
+        idle = now - entry.info.get("used", now)
+        entry.info["used"] = now
+        if idle > IDLE_SECONDS:
+            try:
+                self._engine.dialect.do_ping(connection)
+            except self._engine.dialect.loaded_dbapi.Error:
+                raise DisconnectionError from None
 
     def _migrate(self) -> None:
         known = sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))

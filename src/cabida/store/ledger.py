@@ -1,5 +1,6 @@
 """Write the ledger and read back what the pipeline needs. Every call here blocks."""
 
+import json
 import logging
 import time
 import zlib
@@ -18,7 +19,6 @@ from sqlalchemy import (
     literal,
     or_,
     select,
-    text,
 )
 
 from cabida.core.errors import InvalidRequest
@@ -34,11 +34,16 @@ _TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
 TOTALS_SUMS = tuple(column.name for column in totals.c if not column.primary_key)
 _BUDGET_LOCK = 0x6361_626A
 # A renewal and a later attempt can arrive by different ways, and in either order.
-_PUT_RESERVE = """INSERT INTO reserves VALUES ({})
+_PUT_RESERVE = """INSERT INTO reserves {}
 ON CONFLICT (id) DO UPDATE SET deployment = excluded.deployment, lease = excluded.lease,
 cost_nanos = excluded.cost_nanos, expires = excluded.expires
 WHERE excluded.expires >= reserves.expires"""
-_PUT_RESERVE_IN_SQLITE = _PUT_RESERVE.format(", ".join("?" * len(Reserve._fields)))
+_PUT_RESERVE_IN_SQLITE = _PUT_RESERVE.format("VALUES (?, ?, ?, ?, ?, ?)")
+# One statement for a whole group, since psycopg's cost is by the statement and the parameter.
+_PUT_RESERVES_IN_POSTGRESQL = _PUT_RESERVE.format(
+    "SELECT * FROM json_populate_recordset(NULL::reserves, %s::json)"
+)
+_DELETE_RESERVES_IN_POSTGRESQL = "DELETE FROM reserves WHERE id = ANY(string_to_array(%s, ' '))"
 
 
 class Capture(NamedTuple):
@@ -101,7 +106,7 @@ class Ledger:
             spent, reserved = _read_account(connection, reserve.key_name, period)
             others = (nanos for name, nanos in reserved.items() if not name.startswith(reserve.id))
             if fits := spent + sum(others) + reserve.cost_nanos <= limit:
-                self._put_reserves(connection, [reserve._asdict()])
+                self._put_reserves(connection, [reserve])
         return fits
 
     def record_interrupted(self) -> None:
@@ -124,8 +129,8 @@ class Ledger:
                 if reserved:
                     # One order for every replica, so that their row locks cannot deadlock.
                     latest = sorted({reserve.id: reserve for reserve in reserved}.values())
-                    self._put_reserves(connection, [reserve._asdict() for reserve in latest])
-                if keyed := [{"id": record.id} for record, _ in entries if record.key_name]:
+                    self._put_reserves(connection, latest)
+                if keyed := [record.id for record, _ in entries if record.key_name]:
                     self._delete_reserves(connection, keyed)
                 if again and entries:
                     entries = self._sift(connection, entries)
@@ -174,14 +179,18 @@ class Ledger:
             # Where only the library writes, no gateway ever prunes.
             _delete_batch(connection, captures, captures.c.expires <= _now())
 
-    @cached_property
-    def _put_reserves(self) -> Prepared:
-        names = ", ".join(f":{name}" for name in Reserve._fields)
-        return self.database.prepare(text(_PUT_RESERVE.format(names)))
+    def _put_reserves(self, connection: Connection, reserved: list[Reserve]) -> None:
+        if self.database.is_sqlite:
+            connection.exec_driver_sql(_PUT_RESERVE_IN_SQLITE, list(map(tuple, reserved)))
+        else:
+            rows = json.dumps([reserve._asdict() for reserve in reserved])
+            connection.exec_driver_sql(_PUT_RESERVES_IN_POSTGRESQL, (rows,))
 
-    @cached_property
-    def _delete_reserves(self) -> Prepared:
-        return self.database.prepare(delete(reserves).where(reserves.c.id == bindparam("id")))
+    def _delete_reserves(self, connection: Connection, ids: list[str]) -> None:
+        if self.database.is_sqlite:
+            connection.exec_driver_sql("DELETE FROM reserves WHERE id = ?", [(i,) for i in ids])
+        else:
+            connection.exec_driver_sql(_DELETE_RESERVES_IN_POSTGRESQL, (" ".join(ids),))
 
     @cached_property
     def _insert(self) -> Prepared:
