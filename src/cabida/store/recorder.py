@@ -65,6 +65,7 @@ class Recorder:
         self._spool_failed = False
         # Each of these counts has one thread that writes it.
         self._bytes_in = self._bytes_out = 0
+        self._writing = 0
         self._writing_since: float | None = None
         self._closing = False
         self._wake: SimpleQueue[None] = SimpleQueue()
@@ -142,8 +143,9 @@ class Recorder:
         return write.stored
 
     def _commit_or_linger(self, loop: asyncio.AbstractEventLoop, now: float) -> None:
-        waiting = len(self._buffer)
-        if waiting > 1:
+        # Counting those that are being written would split the requests into two alternate groups.
+        waiting = max(0, len(self._buffer) - self._writing)
+        if len(self._buffer) > 1:
             self._busy_until = now + BUSY_SECONDS
         if waiting >= len(self.under_way) or now > self._busy_until:
             self._commit()
@@ -249,6 +251,7 @@ class Recorder:
             group = [buffer[index] for index in range(min(len(buffer), GROUP))]
             # During an outage an empty group is written too, to see whether it is over.
             recovering = failed or bool(self.problem)
+            self._writing = len(group)
             self._writing_since = time.monotonic()
             try:
                 self._write(group, recovering)
@@ -259,6 +262,7 @@ class Recorder:
                 failed = True
                 continue
             finally:
+                self._writing = 0
                 self._writing_since = None
             failed = False
 
@@ -267,6 +271,7 @@ class Recorder:
             entries = [(w.value, w.capture) for w in group if isinstance(w.value, Record)]
             reserves = [write.value for write in group if isinstance(write.value, Reserve)]
             self._ledger.append(entries, reserves, again=recovering)
+            self._writing = 0
             for _ in group:
                 capture = self._buffer.popleft().capture
                 self._bytes_out += len(capture.body) if capture else 0
