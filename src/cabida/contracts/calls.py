@@ -51,6 +51,18 @@ def judge_calls(
     return replace(contract.build_outcome(today, None, findings), of_calls=True)
 
 
+def judge_by_schema(schema: Json, text: str, today: date) -> Outcome:
+    """Check an answer that should be nothing but JSON against its caller's own schema."""
+    try:
+        output = json.loads(text)
+    except (ValueError, RecursionError):
+        finding = Finding(path=ROOT_PATH, rule="json", message="The answer is not valid JSON.")
+        return NO_RULES.build_outcome(today, None, [finding])
+    compiled = compile_tool_schemas({ROOT_PATH: schema})[ROOT_PATH]
+    findings = _check_schema(compiled, output, new_deadline())
+    return replace(NO_RULES.build_outcome(today, output, findings), contract="response_format")
+
+
 def judge_no_call(contract: Contract, today: date, *, needed: bool) -> Outcome:
     """Judge a reply that has no tool calls. It is invalid only if one was `needed`."""
     if not needed:

@@ -9,6 +9,8 @@ ChangeKind: TypeAlias = Literal[
     "messages",  # their roles, order, ids or fields
     "reasoning",
     "tools",
+    "loosened_tools",  # a strict tool's schema is no longer enforced in full
+    "loosened_output",  # nor is the answer's
     "settings",
     "output_cap",
     "contract",

@@ -42,6 +42,8 @@ class Count(Struct, frozen=True, kw_only=True):
     """The files that took an allowance only because nobody has read them yet."""
     at_least: bool = False
     """Counting stopped at a ceiling, so the request has `total` tokens or more."""
+    drops_system: bool = False
+    """The chat template leaves out a system message, so the model would not see it."""
 
 
 class Counter(Protocol):

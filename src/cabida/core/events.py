@@ -39,7 +39,10 @@ class PartEnded(Struct, frozen=True):
 
 
 class CallPending(Struct, frozen=True):
-    """A piece of a call has come, though not enough for its part to start."""
+    """A piece of a call has come, though not enough for a start or a delta."""
+
+    size: int = 0
+    """In bytes, where no delta will give it unless the call ends."""
 
 
 class CallsAmbiguous(Struct, frozen=True):

@@ -22,6 +22,7 @@ FailureKind: TypeAlias = Literal[
 ]
 RefusedPart: TypeAlias = Literal["system", "signatures", "cap"]
 NO_CONNECTION = "no_connection"
+TOO_LARGE = "reply_too_large"
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -58,6 +59,13 @@ class UpstreamFailed(UpstreamError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.failure,), vars(self) | {"args": self.args}
+
+
+def too_large(what: str, limit: int) -> UpstreamFailed:
+    """The same request would only buy the same reply again, so it is nobody's to retry."""
+    message = f"{what} is larger than the limit of {limit} bytes"
+    failure = Failure(kind="unreachable", message=message, code=TOO_LARGE, callers_fault=True)
+    return UpstreamFailed(failure)
 
 
 def unreachable(message: str, code: str | None = None) -> UpstreamFailed:

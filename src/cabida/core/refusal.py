@@ -63,7 +63,7 @@ def final_error(
     if failure.kind == "caller":
         error.code, error.exit_status = failure.code or code, 2
         error.status = 404 if failure.status == 404 else status
-    if failure.kind in PASSING:
+    if failure.kind in PASSING and not failure.callers_fault:
         error.retry_after = failure.retry_after or 1
     error.message = f"The upstream failed ({failure.kind.replace('_', ' ')}). {account}"
     if failure.kind == "caller":

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cabida.clock import today
 from cabida.config import catalogue
 from cabida.core.conversation import Json
+from cabida.core.failure import NO_CONNECTION
 from cabida.core.money import Price
 from cabida.core.reply import Usage
 from cabida.fleet.candidate import Candidate
@@ -18,6 +19,8 @@ from cabida.wire import charges
 
 UNBEGUN_SECONDS = 0.05
 """A caller that leaves sooner has left before any model could begin to write."""
+MIN_WORKING_SECONDS = 1
+"""A connection that breaks sooner, with no reply, was a stale one that carried no request."""
 SILENT_TOKENS_PER_SECOND = 200
 """Reasoning is often not streamed, so it is taken to go on until the first content."""
 STATED_TIMES = 20
@@ -32,21 +35,43 @@ class Bill(Struct, frozen=True):
 
 
 def charge(exchange: Exchange, *, budgeted: bool) -> Bill | None:
-    """Bill an attempt, unless it failed in a way that no provider charges for."""
-    candidate, received, failure = exchange.candidate, exchange.received, exchange.failure
-    if failure and failure.kind != "timeout" and received.begun_at is None:
+    """Bill an attempt for whatever its provider may charge. None where that is nothing."""
+    candidate, received, reported = exchange.candidate, exchange.received, exchange.usage
+    if not _may_be_billed(exchange):
         return None
-    allowance, reported = _find_allowance(candidate, exchange.request_bytes), exchange.usage
+    allowance = _find_allowance(candidate, exchange.request_bytes)
     usage = billable_usage(reported, allowance, received.output_bytes, exchange.completed)
-    if budgeted and not (exchange.completed or (received.reply.stop_reason and reported)):
+    body = candidate.request.body
+    settled = reported and received.reply.stop_reason
+    if charges.runs_detached(body) and not settled:
+        # It goes on after we have left, and we never learn what it came to.
+        usage = _dearest(candidate, allowance)
+    elif budgeted and not (exchange.completed or settled):
         # No usage came, and a budget must not be escaped by hanging up.
-        if received.begun_at is not None:
-            unseen = int((received.begun_at - exchange.began) * SILENT_TOKENS_PER_SECOND)
+        if received.first_output_at is not None:
+            unseen = int((received.first_output_at - exchange.began) * SILENT_TOKENS_PER_SECOND)
             output = min(allowance.output, (usage.output_tokens or 0) + unseen)
             usage = replace(usage, output_tokens=output)
         elif exchange.ended - exchange.began > UNBEGUN_SECONDS:
             usage = replace(usage, output_tokens=allowance.output)
+        if charges.count_lookups(body) and exchange.ended - exchange.began > UNBEGUN_SECONDS:
+            usage = _dearest(candidate, replace(allowance, output=usage.output_tokens or 0))
     return Bill(usage, cost(candidate.snapshot, candidate.deployment.engine.name, usage))
+
+
+def _may_be_billed(exchange: Exchange) -> bool:
+    """A provider does not charge for a request that it refused, or never got."""
+    failure, received = exchange.failure, exchange.received
+    if failure is None or failure.kind == "timeout" or received.output_bytes or received.begun_at:
+        return True
+    broke = failure.kind == "unreachable" and not failure.status and failure.code != NO_CONNECTION
+    return broke and (exchange.accepted or exchange.ended - exchange.began > MIN_WORKING_SECONDS)
+
+
+def _dearest(candidate: Candidate, allowance: Allowance) -> Usage:
+    price = partial(cost, candidate.snapshot, candidate.deployment.engine.name)
+    usages = charges.dearest_usages(candidate.request.body, allowance.bound, allowance.output)
+    return max(usages, key=lambda usage: price(usage) or 0)
 
 
 def max_cost(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: int) -> int:

@@ -32,6 +32,8 @@ class Candidate(Struct, frozen=True):
     target: Target | None = None
     error: CabidaError | None = None
     """Why it could not be counted."""
+    unconfirmed: bool = False
+    """Its upstream's own count is wanted before it is sent the request, or ruled out."""
     fit: Fit | None = None
     cooldown: Cooldown | None = None
 

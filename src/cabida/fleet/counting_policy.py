@@ -29,6 +29,8 @@ class CountOptions(Struct, frozen=True, kw_only=True):
     """Of the body, in bytes. A large one is counted off the event loop."""
     headers: Mapping[str, str]
     offline: bool
+    asks: bool
+    """The upstream may be shown the prompt, since it would be chosen if the prompt fits."""
     closest: bool
     """The count itself is wanted, and not only a verdict."""
     ceiling: int | None
@@ -41,31 +43,44 @@ class CountOptions(Struct, frozen=True, kw_only=True):
     """Each counter's latest count, so that deployments of one model share it."""
 
 
+class Counts(Struct, frozen=True):
+    count: Count
+    """The one that decides."""
+    basis: Count
+    """The plain one, which reported usage is compared with."""
+    unconfirmed: bool = False
+    """The upstream's own count is wanted, and it has not been asked."""
+
+
 class RequestCounter(Struct, frozen=True):
     deployment: Deployment
     snapshot: Snapshot
     request: Request
     options: CountOptions
 
-    async def count(self) -> tuple[Count, Count]:
-        """Give the count that decides, and the plain one that reported usage is compared with."""
+    async def count(self) -> Counts:
         deployment, options = self.deployment, self.options
         basis = await self._count_here()
         if basis.at_least:
-            return basis, basis
-        asks = not (basis.exact or options.offline)
+            return Counts(basis, basis)
+        self_hosted = deployment.engine.self_hosted
         # An engine that takes no tools will not count them either.
         refuses = self.request.conversation.tools and self.snapshot.tools is False
-        if asks and deployment.engine.self_hosted and not refuses:
+        wants_upstream = self_hosted and not (basis.exact or options.offline or refuses)
+        if wants_upstream and options.asks:
             basis = await self._ask_engine(basis)
         count = self._adjust(basis, options.previous)
         if deployment.ctok_counter and (
             options.closest or could_fit_after_all(self.request, count, self.snapshot.envelope)
         ):
             count = await self._recount_with_ctok(count)
-        if not (count.exact or options.offline or deployment.engine.self_hosted):
-            count = await self._ask_provider(count)
-        return count, basis
+        if not (count.exact or options.offline or self_hosted):
+            unknown = self.request.conversation.held_history and not options.held
+            envelope = self.snapshot.envelope
+            wants_upstream = unknown or could_change_verdict(self.request, count, envelope)
+            if wants_upstream and options.asks:
+                count = await self._ask_provider(count)
+        return Counts(count, basis, wants_upstream and not options.asks)
 
     async def _count_here(self) -> Count:
         deployment, options, request = self.deployment, self.options, self.request
@@ -114,9 +129,6 @@ class RequestCounter(Struct, frozen=True):
 
     async def _ask_provider(self, count: Count) -> Count:
         """Ask a provider for its count, where ours is too unsure to decide on."""
-        unknown = self.request.conversation.held_history and not self.options.held
-        if not (unknown or could_change_verdict(self.request, count, self.snapshot.envelope)):
-            return count
         try:
             return await self._ask_total(count)
         except (UpstreamFailed, ConfigError):
@@ -199,13 +211,13 @@ class RequestCounter(Struct, frozen=True):
 
 
 async def count_inputs(
-    deployment: Deployment, snapshot: Snapshot, request: Request, size: int, *, offline: bool
+    deployment: Deployment, snapshot: Snapshot, request: Request, size: int, *, asks: bool
 ) -> InputSizes:
     """Count each input of an embeddings request: by its engine if that can, or else here."""
     engine, counted = deployment.engine, None
     texts = [given for given in request.inputs if isinstance(given, str)]
     method: Method = "engine"
-    if engine.self_hosted and not offline:
+    if engine.self_hosted and asks:
         question = CountRequest(
             request, deployment.endpoint, {}, snapshot.model, snapshot.serving, size, 0
         )

@@ -5,7 +5,7 @@ from msgspec import Struct
 from cabida.core.count import Count
 from cabida.core.failure import Failure
 from cabida.core.verdict import Verdict
-from cabida.counting.drift import Sample, falls_short
+from cabida.counting.drift import Sample
 from cabida.store.limits import Scope
 
 
@@ -26,15 +26,3 @@ class Evidence(Struct, frozen=True, kw_only=True):
     def sample(self) -> Sample | None:
         tested, reported = self.tested, self.reported
         return Sample(tested.total, tested.upper_bound, reported) if tested and reported else None
-
-
-def find_truncation(verdict: Verdict, reported: int) -> Failure | None:
-    """Say whether an upstream read so much less than we counted that it cut the prompt."""
-    # An image's allowance is a guess, and so no evidence.
-    counted = (verdict.input_tokens or 0) - verdict.components["images"]
-    # An estimate can be well above the truth, so only its lower end is evidence.
-    least = counted * 7 // 10 if verdict.method == "estimate" else counted
-    if not falls_short(least, reported):
-        return None
-    message = f"the upstream silently truncated the prompt: it read {reported} of {counted} tokens"
-    return Failure(kind="overflow", code="truncated", message=message)

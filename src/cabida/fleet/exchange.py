@@ -5,7 +5,8 @@ from msgspec import Struct
 from cabida.core.failure import Failure
 from cabida.core.reply import Reply, Usage
 from cabida.fleet.candidate import Candidate
-from cabida.fleet.evidence import Evidence, find_truncation
+from cabida.fleet.evidence import Evidence
+from cabida.fleet.truncation import find_truncation
 
 MAX_REPORTED_TOKENS = 2**31
 
@@ -20,12 +21,16 @@ class Received(Struct, frozen=True):
     """The reply as it came, if it came whole."""
     begun_at: float | None = None
     """When a part of it first reached the caller, on the monotonic clock."""
+    first_output_at: float | None = None
+    """When the first of a stream's output reached us."""
 
 
 class Exchange(Struct, frozen=True, kw_only=True):
     candidate: Candidate
     request_bytes: int
     received: Received
+    accepted: bool
+    """The upstream began a successful reply."""
     completed: bool
     """The upstream finished its reply, even if that then proves to be truncated."""
     failure: Failure | None
@@ -56,9 +61,10 @@ class Exchange(Struct, frozen=True, kw_only=True):
             reported = failure.input_tokens
         # A probe sends too much on purpose, and judges the reply itself.
         learns = candidate.scope.kind != "probe"
-        sure = (basis and basis.exact) or candidate.deployment.engine.truncates
-        if learns and sure and self.completed and reported:
-            failure = find_truncation(candidate.verdict, reported)
+        if learns and usage and reported:
+            # Some servers leave what they had cached out of the prompt's figure.
+            cached = usage.cached_tokens + usage.cache_write_tokens
+            failure = find_truncation(candidate, reported + cached * (cached > reported))
         fair = learns and candidate.is_plain_text and not (self.completed and failure)
         return Evidence(
             request_id=request_id,

@@ -13,8 +13,9 @@ from cabida.clock import today
 from cabida.core.change import Change
 from cabida.core.conversation import Text, ToolCall
 from cabida.core.errors import CabidaError
+from cabida.core.offer import Offer
 from cabida.core.reply import Reply
-from cabida.pipeline.job import Answer, Attempt, Job, Round
+from cabida.pipeline.job import Answer, Attempt, Checks, Job, Round
 from cabida.wire.codecs import CODECS
 from cabida.wire.history_edits import append_exchange
 from cabida.wire.tools import wrap_free_form
@@ -30,19 +31,22 @@ _ASKED_AGAIN = Change("follow_up", "added the first answer and its faults")
 
 async def check_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Answer:
     """Make an answer of an attempt's reply. `earlier` is the answer that it repairs."""
-    checks, reply = job.checks, attempt.exchange.received.reply
+    reply = attempt.exchange.received.reply
+    checks = earlier.checks if earlier else job.checks.for_changes(job.request, attempt.changes)
     if earlier is None and checks.text and reply.calls and not checks.calls:
         return Answer(attempt, _drop_text(reply))
-    if earlier is None and not (checks.contract or (checks.calls and reply.calls)):
+    if earlier is None and not (checks.contract or _has_checked_part(checks, reply)):
         return Answer(attempt, reply)
     # Patterns, schemas and callers' own checks may be slow, whatever the size of the answer.
-    outcome, reply = await run_in_thread(_judge, job, reply, 2 if earlier else 1)
+    outcome, reply = await run_in_thread(_judge, job, checks, reply, 2 if earlier else 1)
     judgements = (*(earlier.judgements if earlier else ()), _mask_for_ledger(job, outcome))
     if earlier is None or (first := earlier.outcome) is None:
         # Cut off, empty or refused, the same request would only fail in the same way.
         repairable = outcome.status == "invalid" and outcome.cause is None
+        # Text that the caller has had cannot be taken back.
+        repairable &= outcome.of_calls or attempt.exchange.received.begun_at is None
         repair = _ask_for_repair(job, attempt, outcome) if repairable else None
-        return Answer(attempt, reply, outcome, judgements, repair)
+        return Answer(attempt, reply, outcome, judgements, repair, checks)
     if outcome.status == "invalid" and outcome.output is None and first.output is not None:
         unread = f"The repair gave nothing to check. {outcome.errors[0].message}"
         outcome = _warn(dataclasses.replace(first, attempts=2), unread)
@@ -73,11 +77,22 @@ def _ask_for_repair(job: Job, attempt: Attempt, outcome: Outcome) -> Round:
     return Round(request, deployments, deployment.name, "repair")
 
 
-def _judge(job: Job, reply: Reply, number: int) -> tuple[Outcome, Reply]:
-    if job.checks.text and not (job.checks.calls and reply.calls):
+def _has_checked_part(checks: Checks, reply: Reply) -> bool:
+    """The caller can see that an answer was cut off or refused, as it would from the provider."""
+    if checks.strict_calls and reply.stop_reason == "length":
+        return False
+    return checks.calls if reply.calls else bool(checks.schema) and reply.stop_reason == "stop"
+
+
+def _judge(job: Job, checks: Checks, reply: Reply, number: int) -> tuple[Outcome, Reply]:
+    if checks.text and not (checks.calls and reply.calls):
         outcome, reply = _judge_text(job, reply)
+    elif checks.schema and not reply.calls:
+        from cabida.contracts.calls import judge_by_schema
+
+        outcome = judge_by_schema(checks.schema, reply.text, today())
     else:
-        outcome, reply = _judge_calls(job, reply, number)
+        outcome, reply = _judge_calls(job, checks, reply, number)
         reply = _drop_text(reply) if job.checks.text else reply
     return dataclasses.replace(outcome, attempts=number), reply
 
@@ -97,7 +112,7 @@ def _judge_text(job: Job, reply: Reply) -> tuple[Outcome, Reply]:
     return outcome, replace(reply, parts=(*others, replace(first, text=text)))
 
 
-def _judge_calls(job: Job, reply: Reply, number: int) -> tuple[Outcome, Reply]:
+def _judge_calls(job: Job, checks: Checks, reply: Reply, number: int) -> tuple[Outcome, Reply]:
     """The same reply comes back if it may go out as it is."""
     from cabida.contracts.calls import NO_RULES, judge_calls, judge_no_call, to_strict_json
 
@@ -108,6 +123,9 @@ def _judge_calls(job: Job, reply: Reply, number: int) -> tuple[Outcome, Reply]:
         needed = number > 1 and (forced or not reply.text.strip())
         return judge_no_call(contract, today(), needed=needed), reply
     offer = CODECS[request.api].offered_tools(request)
+    if checks.strict_calls:
+        strict = {tool.name for tool in request.conversation.tools if tool.strict}
+        offer = Offer({n: t for n, t in offer.tools.items() if n in strict}, complete=False)
     cut_off = reply.stop_reason == "length"
     delivered = [wrap_free_form(call, offer) for call in reply.calls]
     outcome = judge_calls(contract, offer, delivered, today(), cut_off=cut_off)

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from cabida import jsonio
 from cabida.core.change import Change
 from cabida.core.errors import CabidaError
+from cabida.core.failure import UpstreamFailed
 from cabida.core.reply import Reply
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
 from cabida.pipeline.job import Answer, Job
 from cabida.pipeline.result import output_error
 from cabida.wire.codecs import CODECS, codec_for
+from cabida.wire.embeddings import MAX_VECTOR_BYTES
 
 
 class Receiver(Protocol):
@@ -31,12 +33,20 @@ class WholeReceiver:
     streams = False
     _received = Received(Reply())
 
-    def __init__(self, candidate: Candidate) -> None:
+    def __init__(self, job: Job, candidate: Candidate) -> None:
         self._candidate = candidate
+        self._limit = job.config.limits.reply_bytes
+        if "reply_bytes" not in job.config.limits.model_fields_set:
+            self._limit = max(self._limit, len(job.request.inputs) * MAX_VECTOR_BYTES)
 
     async def receive(self, response: ClientResponse) -> None:
-        parse = codec_for(self._candidate.request).parse_reply
-        content, reply = await self._candidate.deployment.endpoint.read_reply(response, parse)
+        endpoint, codec = self._candidate.deployment.endpoint, codec_for(self._candidate.request)
+        try:
+            content, reply = await endpoint.read_reply(response, codec, self._limit)
+        except UpstreamFailed as error:
+            if error.failure.kind == "unreachable" and not self._candidate.request.inputs:
+                self._received = Received(Reply(), response.content.total_bytes)
+            raise
         self._received = Received(reply, reply.output_bytes, content)
 
     def received(self) -> Received:
@@ -60,7 +70,7 @@ class Delivery:
         """What is still to be sent, once `prepare` has run."""
 
     def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
-        return WholeReceiver(candidate)
+        return WholeReceiver(self._job, candidate)
 
     async def prepare(self, answer: Answer) -> None:
         """Put the answer in the caller's protocol, or raise why the caller cannot have it."""

@@ -1,6 +1,9 @@
 """The runner for embeddings: each input is admitted on its own, and nothing is checked or cut."""
 
 from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
 
 from cabida.core.conversation import Request
 from cabida.core.embeddings import admit_inputs
@@ -12,7 +15,7 @@ from cabida.fleet.deployment import Deployment
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.failover import with_failover
 from cabida.pipeline.job import Answer, Job, Ranking, Round
-from cabida.pipeline.plan import rank_candidates
+from cabida.pipeline.plan import measure_all, rank_candidates
 from cabida.wire.codecs import CODECS
 
 
@@ -23,22 +26,25 @@ async def embed(job: Job, delivery: Delivery) -> Answer:
 
 
 async def plan_inputs(job: Job, round: Round) -> Ranking:
-    candidates = [await _measure(job, target, round.request) for target in round.deployments]
-    return await rank_candidates(job, round, candidates, candidates)
+    candidates = await measure_all(job, round, partial(_measure, job, round.request))
+    return rank_candidates(job, round, candidates, candidates)
 
 
-async def _measure(job: Job, deployment: Deployment, request: Request) -> Candidate:
+async def _measure(job: Job, request: Request, deployment: Deployment, asks: bool) -> Candidate:
     offline = job.call.offline
     try:
         if not CODECS[deployment.api].has_embeddings:
             raise Untranslatable("It makes no embeddings.")
         snapshot = await deployment.refresh(job.scope, offline=offline)
         await _check_model(deployment, job.route.deployments[0])
-        sizes = await count_inputs(deployment, snapshot, request, len(job.raw), offline=offline)
+        sizes = await count_inputs(
+            deployment, snapshot, request, len(job.raw), asks=asks and not offline
+        )
     except (Untranslatable, ConfigError, UpstreamFailed) as error:
         return rule_out(deployment, job.scope, request, error)
     verdict, count = admit_inputs(sizes, snapshot.envelope), sizes.count()
-    return Candidate(deployment, job.scope, snapshot, verdict, request, count, count)
+    candidate = Candidate(deployment, job.scope, snapshot, verdict, request, count, count)
+    return replace(candidate, unconfirmed=deployment.engine.self_hosted and not (asks or offline))
 
 
 async def _check_model(deployment: Deployment, first: Deployment) -> None:

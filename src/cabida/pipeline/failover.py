@@ -85,6 +85,10 @@ class _Failover:
                 failure = Failure(kind=cooldown.kind, message=str(cooldown), retry_after=left)
                 self._note_failure(candidate, failure)
                 continue
+            if candidate.unconfirmed:
+                if await self._try_all(await self._confirm(candidate)):
+                    return True
+                continue
             try:
                 if await self._try(candidate, queue=False):
                     return True
@@ -97,6 +101,17 @@ class _Failover:
             except WindowFull as full:
                 self._note_failure(candidate, Failure(kind="timeout", message=str(full)))
         return False
+
+    async def _confirm(self, candidate: Candidate) -> list[Candidate]:
+        """Have a stand-in's upstream count the request, now that its turn has come."""
+        try:
+            ranking = await self._plan(replace(self._round, deployments=(candidate.deployment,)))
+            if not ranking.admitted:
+                raise explain_rejection(self._job, ranking)
+        except CabidaError as error:
+            self._denial = self._denial or error
+            return []
+        return ranking.admitted
 
     async def _try(self, candidate: Candidate, *, queue: bool) -> bool:
         if self._failures and self._seconds_left <= 0:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from asyncio import CancelledError
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida.config.schema import Config
 from cabida.core.change import Change
-from cabida.core.conversation import OutputFormat, Request
+from cabida.core.conversation import Json, OutputFormat, Request
 from cabida.core.failure import Failure, UpstreamFailed
 from cabida.core.reply import Reply
 from cabida.core.verdict import Plan
@@ -60,6 +62,20 @@ class Checks(Struct, frozen=True, kw_only=True):
     instructions: str = ""
     structure: OutputFormat | None = None
     """For deployments that can enforce one."""
+    strict_calls: bool = False
+    """Strict tools' calls are checked, since the provider is no longer held to their schemas."""
+    schema: Json | None = None
+    """The caller's own for the answer, which the provider is no longer held to."""
+
+    def for_changes(self, request: Request, changes: Iterable[Change]) -> Checks:
+        """Add a check for each promise of the provider's that our changes took away."""
+        kinds = {change.kind for change in changes}
+        checks, wanted = self, request.conversation.output_format
+        if "loosened_tools" in kinds and not self.calls:
+            checks = replace(checks, calls=True, strict_calls=True)
+        if "loosened_output" in kinds and wanted and not self.text:
+            checks = replace(checks, schema=wanted.schema)
+        return checks
 
 
 class Ranking(Struct, frozen=True):
@@ -133,6 +149,8 @@ class Answer(Struct, frozen=True):
     """Of every reply so far, fit for the ledger."""
     follow_up: Round | None = None
     """What must be asked before this can be the answer."""
+    checks: Checks = Checks()
+    """What the follow-up's reply is held to."""
 
 
 class Progress(Struct):

@@ -13,12 +13,12 @@ from cabida.core.failure import UpstreamFailed
 from cabida.core.verdict import Cause
 from cabida.engines.quirks.transforms import Target, apply_transforms
 from cabida.fleet.candidate import Candidate, rule_out
-from cabida.fleet.counting_policy import CountOptions, RequestCounter
+from cabida.fleet.counting_policy import CountOptions, Counts, RequestCounter
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.job import Job
 from cabida.wire.codecs import CODECS
-from cabida.wire.history_edits import add_instructions
+from cabida.wire.history_edits import add_instructions, fold_system_into_user
 from cabida.wire.translation import move_system_first, translate
 
 ALWAYS_COUNTED = 2**20
@@ -27,9 +27,9 @@ Counted: TypeAlias = dict[int, tuple[Request, Count]]
 
 
 async def measure(
-    job: Job, deployment: Deployment, request: Request, counted: Counted, closest: bool
+    job: Job, deployment: Deployment, request: Request, counted: Counted, closest: bool, asks: bool
 ) -> Candidate:
-    """`closest` wants the best count that can be had, and not only a verdict."""
+    """`closest` wants the best count that can be had. `asks` lets the upstream see the prompt."""
     call, placement = job.call, job.placement
     scope = deployment.scope_for(job.scope, request, call.headers)
     # Reported usage says nothing of a request that we have shortened or added to.
@@ -46,26 +46,51 @@ async def measure(
             size=len(job.raw),
             headers=call.headers,
             offline=call.offline,
+            asks=asks,
             closest=closest,
             ceiling=None if closest else _find_ceiling(job),
             previous=placement.anchor if placement and comparable else None,
             held=held,
             counted=counted,
         )
-        try:
-            count, basis = await RequestCounter(deployment, snapshot, request, options).count()
-        except TemplateRefused:
-            if (moved := move_system_first(request)) is request:
-                raise
-            request = moved
-            count, basis = await RequestCounter(deployment, snapshot, request, options).count()
+        request, counts = await _count(RequestCounter(deployment, snapshot, request, options))
     except (Untranslatable, TemplateRefused, ConfigError, FileNotRead, UpstreamFailed) as error:
         return rule_out(deployment, scope, request, error)
-    verdict = admit(request, count, snapshot.envelope)
-    if lacking := _find_lack(snapshot, request, count):
+    verdict = admit(request, counts.count, snapshot.envelope)
+    if lacking := _find_lack(snapshot, request, counts.count):
         reason = f"it takes no {lacking}"
         verdict = replace(verdict, cause=lacking, reason=reason, remedy=None, output_cap=None)
-    return Candidate(deployment, scope, snapshot, verdict, request, count, basis, target)
+    return Candidate(
+        deployment=deployment,
+        scope=scope,
+        snapshot=snapshot,
+        verdict=verdict,
+        request=request,
+        count=counts.count,
+        basis=counts.basis,
+        target=target,
+        unconfirmed=counts.unconfirmed,
+    )
+
+
+async def _count(counter: RequestCounter) -> tuple[Request, Counts]:
+    """Count a request, moving its system text until the template takes and shows all of it."""
+    request, moves = counter.request, iter((move_system_first, fold_system_into_user))
+    while True:
+        refusal = None
+        try:
+            counts = await replace(counter, request=request).count()
+            if not counts.basis.drops_system:
+                return request, counts
+        except TemplateRefused as error:
+            refusal = error
+        attempts = (move(request) for move in moves)
+        moved = next((attempt for attempt in attempts if attempt is not request), None)
+        if moved is None and refusal:
+            raise refusal
+        if moved is None:
+            return request, counts
+        request = moved
 
 
 async def _find_target(

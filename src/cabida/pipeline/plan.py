@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -14,9 +16,12 @@ from cabida.fleet.deployment import Deployment, read_cooldowns
 from cabida.pipeline.job import Job, Ranking, Round
 from cabida.pipeline.measure import Counted, measure
 
+Measure: TypeAlias = Callable[[Deployment, bool], Awaitable[Candidate]]
+"""Measures for one deployment. Its second argument lets that upstream see the prompt."""
+
 
 async def plan_round(job: Job, round: Round) -> Ranking:
-    judge = partial(judge_candidates, job, round.deployments)
+    judge = partial(judge_candidates, job, round)
     unfitted = candidates = await judge(round.request)
     causes = {candidate.verdict.cause for candidate in unfitted}
     overflows = None not in causes and not causes.isdisjoint(OVERFLOW_CAUSES)
@@ -24,44 +29,64 @@ async def plan_round(job: Job, round: Round) -> Ranking:
         from cabida.pipeline.fit import fit_history
 
         candidates = await fit_history(round.request, unfitted, judge, settings.target_tokens)
-    return await rank_candidates(job, round, candidates, unfitted)
+    return rank_candidates(job, round, candidates, unfitted)
 
 
 async def count_round(job: Job, round: Round) -> Ranking:
     """Count a request as it stands, as closely as can be done."""
-    candidates = await judge_candidates(job, round.deployments, round.request, closest=True)
-    return await rank_candidates(job, round, candidates, candidates)
+    candidates = await judge_candidates(job, round, round.request, closest=True)
+    return rank_candidates(job, round, candidates, candidates)
 
 
 async def judge_candidates(
-    job: Job, deployments: tuple[Deployment, ...], request: Request, closest: bool = False
+    job: Job, round: Round, request: Request, closest: bool = False
 ) -> list[Candidate]:
     """Get each deployment's verdict, with the output cap lowered where the route allows that."""
     counted: Counted = {}
-    measures = (measure(job, deployment, request, counted, closest) for deployment in deployments)
-    if job.route.counts_remotely:
-        candidates = await asyncio.gather(*measures)
-    else:
-        candidates = [await measuring for measuring in measures]
     policy, cap = job.route.settings.lower_output_cap, request.conversation.output_cap
-    honoured = None in [candidate.verdict.cause for candidate in candidates]
-    if cap and (policy == "first" or (policy == "last" and not honoured)):
+
+    async def measure_for(deployment: Deployment, asks: bool) -> Candidate:
+        candidate = await measure(job, deployment, request, counted, closest, asks)
+        return _lower_output_cap(candidate, cap) if cap and policy == "first" else candidate
+
+    candidates = await measure_all(job, round, measure_for)
+    if cap and policy == "last" and None not in [c.verdict.cause for c in candidates]:
         return [_lower_output_cap(candidate, cap) for candidate in candidates]
     return candidates
 
 
-async def rank_candidates(
+async def measure_all(job: Job, round: Round, measure_for: Measure) -> list[Candidate]:
+    """Measure here for every deployment. Ask upstreams in order, until one would take the request.
+
+    So a prompt is shown only to an upstream that would be sent it, if it fitted.
+    """
+    deployments = round.deployments
+    measures = (measure_for(deployment, len(deployments) == 1) for deployment in deployments)
+    if job.route.counts_remotely:
+        candidates = await asyncio.gather(*measures)
+    else:
+        candidates = [await measuring for measuring in measures]
+    cooldowns = [] if job.call.offline else await read_cooldowns(deployments, job.call.key_name)
+    if any(cooldowns):
+        candidates = [replace(c, cooldown=k) for c, k in zip(candidates, cooldowns, strict=True)]
+    while any(map(_may_fit, candidates)):
+        hopes = [replace(c.verdict, cause=None) if _may_fit(c) else c.verdict for c in candidates]
+        standings = [_find_standing(candidate, round.stay_on) for candidate in candidates]
+        (index, _), *_ = rank(hopes, standings, job.route.settings.strategy)[0]
+        if not _may_fit(candidates[index]):
+            break
+        confirmed = await measure_for(deployments[index], True)
+        candidates[index] = replace(confirmed, cooldown=candidates[index].cooldown)
+    return candidates
+
+
+def rank_candidates(
     job: Job, round: Round, candidates: list[Candidate], unfitted: list[Candidate]
 ) -> Ranking:
     """Raises the cause where no deployment could so much as count the request."""
     if len(errors := [c.error for c in unfitted if c.error]) == len(unfitted):
         # An outage outranks a refusal, since the deployment that is down might have served.
         raise max(errors, key=lambda error: error.status)
-    cooldowns = (
-        [] if job.call.offline else await read_cooldowns(round.deployments, job.call.key_name)
-    )
-    if any(cooldowns):
-        candidates = [replace(c, cooldown=k) for c, k in zip(candidates, cooldowns, strict=True)]
     passed_over = False
     if len(candidates) > 1:
         standings = [_find_standing(candidate, round.stay_on) for candidate in candidates]
@@ -70,6 +95,12 @@ async def rank_candidates(
         candidates = [replace(candidates[index], verdict=verdict) for index, verdict in order]
     choice = round.deployments.index(candidates[0].deployment)
     return Ranking(candidates, passed_over, unfitted[choice], time.monotonic())
+
+
+def _may_fit(candidate: Candidate) -> bool:
+    """Could its upstream's own count admit it?"""
+    by_size = candidate.verdict.cause in (None, "tokens_per_minute", *OVERFLOW_CAUSES)
+    return candidate.unconfirmed and by_size
 
 
 def _lower_output_cap(candidate: Candidate, cap: int) -> Candidate:

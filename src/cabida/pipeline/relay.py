@@ -14,8 +14,8 @@ from aiohttp import ClientResponse
 from msgspec.structs import replace
 
 from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall
-from cabida.core.errors import UpstreamError
 from cabida.core.events import (
+    CallPending,
     CallsAmbiguous,
     Ended,
     Event,
@@ -30,12 +30,13 @@ from cabida.core.events import (
     is_call_event,
     reply_events,
 )
-from cabida.core.failure import UpstreamFailed, unreachable
+from cabida.core.failure import UpstreamFailed, too_large, unreachable
 from cabida.core.reply import Reply, ReplyPart, StopReason, Usage, byte_length
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
 from cabida.pipeline.job import Job
 from cabida.upstream.endpoint import NETWORK_ERRORS
+from cabida.wire.codec import StreamReader
 from cabida.wire.codecs import CODECS
 from cabida.wire.sse import Frame, FrameSplitter
 
@@ -71,6 +72,7 @@ class Relay:
         self._stop_reason: StopReason | None = None
         self._usage: Usage | None = None
         self._output_bytes = 0
+        self._first_output_at: float | None = None
         self._begun_at: float | None = None
         self._opened = self._ended = False
 
@@ -82,16 +84,25 @@ class Relay:
             stop_reason=self._stop_reason,
             usage=self._usage,
         )
-        return Received(reply, self._output_bytes, begun_at=self._begun_at)
+        return Received(reply, self._output_bytes, b"", self._begun_at, self._first_output_at)
 
     async def receive(self, response: ClientResponse) -> None:
         endpoint, limits = self._candidate.deployment.endpoint, self._limits
         codec = CODECS[self._candidate.request.api]
         if response.content_type == "application/json":
-            _, reply = await endpoint.read_reply(response, codec.parse_reply)
+            _, reply = await endpoint.read_reply(response, codec, limits.reply_bytes)
             self.take(None, reply_events(reply))
             return
         reader = codec.reader(self._candidate.snapshot.profile.signs_calls)
+        try:
+            await self._read_stream(response, reader)
+        finally:
+            # The model wrote what the reader still holds, so that too is paid for.
+            deltas = (event for event in reader.close() if type(event) is PartDelta)
+            self._output_bytes += sum(byte_length(delta.text) for delta in deltas)
+
+    async def _read_stream(self, response: ClientResponse, reader: StreamReader) -> None:
+        endpoint, limits = self._candidate.deployment.endpoint, self._limits
         splitter, size, pause = FrameSplitter(limits.event_bytes), 0, 0.0
         while not self._ended:
             waiting_since, pause = time.monotonic() + pause, 0.0
@@ -102,12 +113,8 @@ class Relay:
                 if self._stop_reason:
                     break
                 raise endpoint.lost(error) from None
-            except UpstreamError as error:
-                raise unreachable(error.message) from None
             if (size := size + len(chunk)) > limits.reply_bytes:
-                raise unreachable(
-                    f"the reply is larger than the limit of {limits.reply_bytes} bytes"
-                )
+                raise too_large("the reply", limits.reply_bytes)
             try:
                 for frame in frames:
                     self.take(frame if self.passes_through else None, reader.read(frame))
@@ -124,7 +131,7 @@ class Relay:
         if self._stop_reason is None:
             raise unreachable(f"the stream from {endpoint.address} ended before the answer did")
         if not self._ended:
-            last = Frame(codec.last_frame, None, None) if self.passes_through else None
+            last = Frame(self._codec.last_frame, None, None) if self.passes_through else None
             self.take(last, (*reader.close(), Ended()))
 
     def take(self, frame: Frame | None, events: Sequence[Event]) -> None:
@@ -145,9 +152,17 @@ class Relay:
                 self._stop_reason = event.reason
             elif type(event) is Ended:
                 self._ended = True
+            elif type(event) is CallPending:
+                self._output_bytes += event.size
             elif type(event) is Failed:
                 raise UpstreamFailed(event.failure)
+        if self._first_output_at is None and (has_content or self._output_bytes):
+            self._first_output_at = time.monotonic()
         self._queue((frame, events), has_content)
+
+    def is_answer(self, reply: Reply) -> bool:
+        """Is this the reply that was streamed, such that no client could read it otherwise?"""
+        return self._ended and reply == self.received().reply
 
     def encode_rest(self) -> bytes:
         return self._encode(self._pending)
@@ -199,8 +214,7 @@ class CallBuffer(Relay):
         return received
 
     def is_answer(self, reply: Reply) -> bool:
-        """Is this the reply that was streamed, such that no client could read it otherwise?"""
-        return self._ended and not self._ambiguous and reply == super().received().reply
+        return not self._ambiguous and super().is_answer(reply)
 
     def encode_rest(self) -> bytes:
         return self._encode([*self._pending, *self._held])

@@ -41,7 +41,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
     if receiver.streams:
         headers.update(engine.stream_headers)
     seconds = min(deployment.settings.timeout, job.deadline - asyncio.get_running_loop().time())
-    failure = fault = None
+    failure = fault = response = None
     try:
         async with asyncio.timeout(seconds):
             response = await deployment.endpoint.open(path, payload, headers)
@@ -66,6 +66,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
         candidate=candidate,
         request_bytes=len(payload),
         received=receiver.received(),
+        accepted=response is not None,
         completed=failure is None and fault is None,
         failure=failure,
         began=began,

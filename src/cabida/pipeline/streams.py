@@ -24,7 +24,10 @@ def choose_delivery(job: Job, sink: Sink | None) -> Delivery:
     returns_invalid = sink is None or job.route.settings.on_invalid == "return"
     if sink is None or not (job.call.stream or job.request.conversation.stream):
         return Delivery(job, returns_invalid=returns_invalid)
-    checked = job.checks.calls or job.checks.text
+    # A schema that is loosened for some deployment is checked too.
+    conversation = job.request.conversation
+    has_schema = conversation.output_format or any(tool.strict for tool in conversation.tools)
+    checked = job.checks.calls or job.checks.text or has_schema
     return (CheckedStream if checked else Stream)(job, sink, returns_invalid)
 
 
@@ -32,7 +35,7 @@ class Stream(Delivery):
     """Events go on as they come, from the first content. The ending waits for the record."""
 
     streams = True
-    _relay_type = Relay
+    _relay_type: type[Relay] = Relay
 
     def __init__(self, job: Job, sink: Sink, returns_invalid: bool) -> None:
         super().__init__(job, returns_invalid=returns_invalid)
@@ -103,11 +106,11 @@ class Stream(Delivery):
 class CheckedStream(Stream):
     """What is checked is held back: the calls, or under a contract the whole answer."""
 
-    _relay_type = CallBuffer
-
     def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+        checks = self._job.checks.for_changes(self._job.request, changes)
+        self._relay_type = CallBuffer if checks.calls or checks.text else Relay
         relay = super().begin_attempt(candidate, changes)
-        return WholeReceiver(candidate) if self._job.checks.text else relay
+        return WholeReceiver(self._job, candidate) if checks.text else relay
 
     async def prepare(self, answer: Answer) -> None:
         self._refuse_invalid(answer)
@@ -115,10 +118,10 @@ class CheckedStream(Stream):
             # The headers may have gone, and then only an error can say that calls were withheld.
             raise output_error(answer.outcome)
         buffer, reply = self._relay, answer.reply
-        assert isinstance(buffer, CallBuffer)
+        assert buffer is not None
         if buffer.is_answer(reply):
             self.content = buffer.encode_rest()
-        elif buffer.received().begun_at is None:
+        elif buffer.received().begun_at is None or not isinstance(buffer, CallBuffer):
             fresh = self._new_relay(answer.attempt.candidate)
             fresh.take(None, reply_events(reply))
             self.content = fresh.encode_rest()

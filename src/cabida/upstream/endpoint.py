@@ -18,11 +18,12 @@ from cabida import jsonio
 from cabida.background import offload
 from cabida.core.conversation import Api, Json
 from cabida.core.errors import InvalidRequest, UpstreamError
-from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, unreachable
+from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, too_large, unreachable
 from cabida.core.reply import Reply
 from cabida.upstream.addresses import is_loopback
 from cabida.upstream.credentials import Credential
 from cabida.upstream.redaction import find_secrets, redact
+from cabida.wire.codec import Codec
 from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
 
@@ -207,22 +208,22 @@ class Endpoint:
             while chunk := await response.content.readany():
                 size += len(chunk)
                 if size > limit:
-                    raise unreachable(f"the reply is larger than the limit of {limit} bytes")
+                    raise too_large("the reply", limit)
                 chunks.append(chunk)
         except NETWORK_ERRORS as error:
             raise self.lost(error) from None
         return b"".join(chunks)
 
     async def read_reply(
-        self, response: aiohttp.ClientResponse, parse: Callable[[Json], Reply]
+        self, response: aiohttp.ClientResponse, codec: Codec, limit: int
     ) -> tuple[bytes, Reply]:
         """A model's whole answer: as it came, and in no protocol's terms."""
-        content = await self.read(response)
-        body = _object(await offload(len(content), _json, content))
+        content = await self.read(response, limit)
+        body = _object(await offload(len(content), _json, content, codec.load_reply))
         if failure := error_in(body):
             raise self.failed(failure)
         try:
-            return content, parse(body)
+            return content, codec.parse_reply(body)
         except UpstreamError as error:
             raise self.failed(unreachable(error.message).failure) from None
 
@@ -273,9 +274,9 @@ class Endpoint:
         return UpstreamFailed(replace(failure, message=message, code=code))
 
 
-def _json(content: bytes) -> object:
+def _json(content: bytes, load: Callable[[bytes], object] = jsonio.loads) -> object:
     try:
-        return jsonio.loads(content)
+        return load(content)
     except InvalidRequest:
         return None
 

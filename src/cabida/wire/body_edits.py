@@ -75,14 +75,14 @@ def append_text(content: str | list[Json] | None, text: str) -> str | list[Json]
 
 
 def prepend_text(
-    content: str | list[Json] | None, text: str, marker: Mapping[str, Any] = {}
+    content: str | list[Json] | None, text: str, marker: Mapping[str, Any] = {}, kind: str = "text"
 ) -> str | list[Json]:
     """Put a paragraph first, though after any thinking, which must open its turn."""
     if not (marker or isinstance(content, list)):
         return f"{text}\n\n{content}" if content else text
     blocks = content_blocks({"content": content})
     at = sum(1 for _ in takewhile(lambda block: block.get("type") in THINKING, blocks))
-    return [*blocks[:at], {"type": "text", "text": text, **marker}, *blocks[at:]]
+    return [*blocks[:at], {"type": kind, "text": text, **marker}, *blocks[at:]]
 
 
 def add_preface(entries: dict[float, Json], message: Message, text: str, marker: Json) -> None:

@@ -7,6 +7,9 @@ from cabida.core.reply import Charges, ModelRun, Usage
 
 SEARCHES_IF_UNCAPPED = 10
 """Anthropic pauses a turn after this many rounds of its own tools."""
+TOKENS_PER_LOOKUP = 50_000
+"""What one search or fetch may add, with its rereading in later rounds. Ten have added 400,000."""
+_LOOKUPS = ("web_search", "web_fetch", "file_search", "x_search", "mcp")
 
 _TERMS = ("speed", "service_tier", "inference_geo")
 _USUAL_FIELDS = frozenset(
@@ -42,6 +45,8 @@ def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
     nodes = _nodes(body)
     if not nodes and _USUAL_FIELDS.issuperset(body):
         return [Usage(prompt, output), Usage(prompt, output, cache_write_tokens=prompt)]
+    # The prompt is read again after each lookup, with all that has been found.
+    prompt += count_lookups(body) * (prompt + TOKENS_PER_LOOKUP)
     hourly = any(node.get("ttl") == "1h" for node in nodes)
     hears = any(node.get("type") == "input_audio" for node in nodes)
     speaks = isinstance(kinds := body.get("modalities"), list) and "audio" in kinds
@@ -72,6 +77,18 @@ def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
     return [whole(0), whole(prompt)]
 
 
+def count_lookups(body: Json) -> int:
+    """Count the times that a request lets its provider bring more text into the prompt."""
+    uses = [_uses(tool, body, SEARCHES_IF_UNCAPPED) for tool in _tools(body, _LOOKUPS)]
+    # Tools with no cap of their own share the turn's rounds.
+    return max(uses) if SEARCHES_IF_UNCAPPED in uses else sum(uses)
+
+
+def runs_detached(body: Json) -> bool:
+    """Will the provider work on after it has replied, or after its caller has left?"""
+    return bool(body.get("background") or body.get("deferred"))
+
+
 def _searches_allowed(body: Json, kind: str) -> int:
     return sum(_uses(tool, body, SEARCHES_IF_UNCAPPED) for tool in _tools(body, kind))
 
@@ -81,7 +98,7 @@ def _uses(tool: Json, body: Json, otherwise: int) -> int:
     return cap if type(cap) is int and cap > 0 else otherwise
 
 
-def _tools(body: Json, kind: str) -> list[Json]:
+def _tools(body: Json, kind: str | tuple[str, ...]) -> list[Json]:
     return [tool for tool in _objects(body.get("tools")) if str(tool.get("type")).startswith(kind)]
 
 
@@ -110,3 +127,10 @@ def _nodes(body: Json) -> list[Json]:
                 found.append(node)
             waiting += [child for child in node.values() if isinstance(child, _NESTING)]
     return found
+
+
+def asks_for_trimming(body: Json) -> bool:
+    """Has the caller itself told the provider to leave out part of a long prompt?"""
+    asked = ("context_management", "transforms", "truncate_prompt_tokens", "truncate")
+    compresses = any(plugin.get("enabled", True) for plugin in _objects(body.get("plugins")))
+    return any(map(body.get, asked)) or body.get("truncation") == "auto" or compresses

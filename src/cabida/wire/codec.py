@@ -12,6 +12,7 @@ from cabida.core.events import Event
 from cabida.core.offer import Offer
 from cabida.core.reply import Reply
 from cabida.core.rewrite import Rewrite
+from cabida.jsonio import loads
 from cabida.wire.body_edits import Edit, Positions
 from cabida.wire.sse import Frame
 
@@ -44,6 +45,7 @@ class Codec:
     path: str
     """Below the base URL, such as `/chat/completions`."""
     list_key: str = "messages"
+    text_block: str = "text"
     count_path: str | None = None
     count_fields: Json = field(default_factory=dict)
     """Where its clients ask for a count, and what the reply has beside `input_tokens`."""
@@ -86,6 +88,7 @@ class Codec:
 
     # Replies
     id_prefix: str
+    load_reply: Callable[[bytes], object] = loads
     parse_reply: Callable[[Json], Reply]
     """Read a whole reply, or raise `UpstreamError` if it is not one."""
     encode_reply: Callable[[Reply, int, Json], Json]

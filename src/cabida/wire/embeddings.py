@@ -2,14 +2,19 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from cabida.core.conversation import Conversation, Json, Request
 from cabida.core.errors import InvalidRequest, LimitExceeded
 from cabida.core.reply import Reply
+from cabida.jsonio import loads
 from cabida.wire import replies
 from cabida.wire.chat.codec import CHAT
 from cabida.wire.fields import optional, required, string, wrong
 
 MAX_INPUTS = 2048
+MAX_VECTOR_BYTES = 128 * 1024
+"""4,096 numbers in indented JSON."""
 
 
 def parse_request(body: object) -> Request:
@@ -33,6 +38,16 @@ def parse_request(body: object) -> Request:
     return Request("chat", body, conversation, inputs=inputs)
 
 
+def load_reply(content: bytes) -> object:
+    """Leave the vectors as bytes: as Python's numbers, the largest batch would take 300 MB."""
+    try:
+        fields = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+        vectors = msgspec.json.decode(fields.pop("data"), type=list[msgspec.Raw])
+        return {name: loads(bytes(value)) for name, value in fields.items()} | {"data": vectors}
+    except (KeyError, ValueError, RecursionError):
+        return loads(content)
+
+
 def parse_reply(body: Json) -> Reply:
     return replies.read_reply(body, "embeddings", _read)
 
@@ -51,5 +66,6 @@ EMBEDDINGS = replace(
     CHAT,
     path="/embeddings",
     retarget=lambda body, model, *_: body | {"model": model},
+    load_reply=load_reply,
     parse_reply=parse_reply,
 )

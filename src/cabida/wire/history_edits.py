@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 
 from cabida.core.change import Change
-from cabida.core.conversation import Json, OutputFormat, Request
+from cabida.core.conversation import Json, OutputFormat, Request, joined_text
 from cabida.core.rewrite import Rewrite
-from cabida.wire.body_edits import find_marker
+from cabida.wire.body_edits import find_marker, prepend_text, without
 from cabida.wire.codec import Entries
 from cabida.wire.codecs import CODECS, list_entries
 from cabida.wire.derivation import derive
 
 _INSTRUCTED = Change("contract", "added the contract's instructions")
+_FOLDED = Change("messages", "moved the system prompt into the first user message")
 
 
 def shorten_history(
@@ -40,6 +41,24 @@ def shorten_history(
 def add_instructions(request: Request, text: str, output_format: OutputFormat | None) -> Request:
     body, positions = CODECS[request.api].instruct(request.body, text, output_format)
     return derive(request, body, [_INSTRUCTED], positions)
+
+
+def fold_system_into_user(request: Request) -> Request:
+    """Put all system text at the start of the first user message, for a model that has no other."""
+    codec, given = CODECS[request.api], list_entries(request)
+    systems = [m for m in request.conversation.messages if m.role in ("system", "developer")]
+    text = joined_text(part for message in systems for part in message.parts)
+    gone = [source for message in systems for source in message.sources]
+    kept = [[index] for index in range(len(given)) if index not in gone]
+    entries = [given[index] for (index,) in kept]
+    first = next((at for at, entry in enumerate(entries) if entry.get("role") == "user"), None)
+    if first is None or not text:
+        return request
+    content = prepend_text(entries[first]["content"], text, kind=codec.text_block)
+    entries[first] = entries[first] | {"content": content}
+    kept[first] += gone
+    body = without(request.body, ["system", "instructions"]) | {codec.list_key: entries}
+    return derive(request, body, [_FOLDED], kept)
 
 
 def append_exchange(request: Request, answer: str, text: str, change: Change) -> Request:

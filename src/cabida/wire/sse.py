@@ -6,7 +6,7 @@ import re
 
 from msgspec import Struct
 
-from cabida.core.errors import UpstreamError
+from cabida.core.failure import too_large
 
 STREAM_HEADERS = {
     "content-type": "text/event-stream",
@@ -53,7 +53,7 @@ class FrameSplitter:
 
     def _check(self, size: int) -> None:
         if size > self._limit:
-            raise UpstreamError(f"A stream event is larger than the limit of {self._limit} bytes.")
+            raise too_large("a stream event", self._limit)
 
     def _frame(self, raw: bytes) -> Frame:
         self._check(len(raw))

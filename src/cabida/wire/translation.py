@@ -100,6 +100,9 @@ def _find_losses(request: Request, asked: Conversation, sent: Conversation) -> I
         yield Change(
             "settings", f"left out the {list_names('setting', dropped, MAX_NAMED_SETTINGS)}"
         )
+    if request.api == "messages" and asked.output_format and asked.output_format.schema:
+        # Messages always enforces a schema, and the others only one that is of their strict kind.
+        yield Change("loosened_output", "sent the schema as one that is not strict")
     if "reasoning" in lost:
         yield Change("reasoning", "left out earlier reasoning")
     if "late system" in lost:

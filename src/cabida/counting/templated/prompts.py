@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
-from cabida.core.conversation import Conversation, Tool
+from cabida.core.conversation import Conversation, Tool, joined_text
 from cabida.core.count import COMPONENTS, Count, Method, apportion, message_components
 from cabida.counting.templated.engine import Caveat
 from cabida.counting.templated.files import ModelFiles
@@ -136,6 +136,17 @@ def assemble(
         messages=tuple(messages),
         tools=tools,
         warnings=(*warnings, *(reason for reason, _ in caveats)),
+        drops_system=_drops_system(located),
+    )
+
+
+def _drops_system(located: TextLocations) -> bool:
+    shown = set(located.owners)
+    return any(
+        message.role in ("system", "developer")
+        and index not in shown
+        and joined_text(message.parts).strip()
+        for index, message in enumerate(located.conversation.messages)
     )
 
 

@@ -17,7 +17,7 @@ from cabida.wire.messages.edits import drop_thinking_edits
 NO_SAMPLING_FROM = "2026-10-21"
 """Under this `anthropic-version` and later ones, no model takes sampling settings."""
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
-NOT_STRICT = Change("tools", "made tools not strict")
+NOT_STRICT = Change("loosened_tools", "made tools not strict")
 _MARKER = {"cache_control": {"type": "ephemeral"}}
 _IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
@@ -64,7 +64,7 @@ def close_output_schema(body: Json, target: Target) -> Edit | None:
     if (taken := schemas.for_claude(schema)) == schema:
         return None
     config = config | {"format": config["format"] | {"schema": taken}}
-    change = Change("settings", "closed the schema, and put its bounds into words")
+    change = Change("loosened_output", "closed the schema, and put its bounds into words")
     return Edit(body | {"output_config": config}, change)
 
 
@@ -82,7 +82,9 @@ def close_strict_tools(body: Json, target: Target) -> Edit | None:
         else tool
         for tool in tools
     ]
-    change = Change("tools", "closed strict tools' schemas, and put their bounds into words")
+    change = Change(
+        "loosened_tools", "closed strict tools' schemas, and put their bounds into words"
+    )
     return Edit(body | {"tools": taken}, change)
 
 

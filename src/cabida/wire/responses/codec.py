@@ -16,6 +16,7 @@ RESPONSES = Codec(
     api="responses",
     path="/responses",
     list_key="input",
+    text_block="input_text",
     count_path="/responses/input_tokens",
     count_fields={"object": "response.input_tokens"},
     parse=request.parse,

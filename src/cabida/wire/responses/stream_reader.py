@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import Json, Native, Reasoning, Text, ToolCall
 from cabida.core.events import (
+    CallPending,
     CallsAmbiguous,
     Ended,
     Event,
@@ -57,6 +58,8 @@ class ResponsesReader:
                 if index not in self._parts.open:
                     raise wrong("item_id", "the id of a call", event.get("item_id"))
                 return (self._parts.extend(index, required(event, "delta", str)),)
+            case "custom_tool_call_input.delta":
+                return (CallPending(len(string(event, "delta"))),)
             case "output_item.added" if (item := section(event, "item")).get("type"):
                 return self._start(event, item)
             case "output_item.done" if (item := section(event, "item")).get("type"):
