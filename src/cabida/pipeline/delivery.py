@@ -34,6 +34,7 @@ class WholeReceiver:
     _received = Received(Reply())
 
     def __init__(self, job: Job, candidate: Candidate) -> None:
+        self._job = job
         self._candidate = candidate
         self._limit = job.config.limits.reply_bytes
         if "reply_bytes" not in job.config.limits.model_fields_set:
@@ -48,6 +49,7 @@ class WholeReceiver:
                 self._received = Received(Reply(), response.content.total_bytes)
             raise
         self._received = Received(reply, reply.output_bytes, content)
+        await self._job.note_ids(self._candidate, [reply.native])
 
     def received(self) -> Received:
         return self._received

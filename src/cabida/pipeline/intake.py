@@ -10,18 +10,19 @@ from cabida.clock import today
 from cabida.config.schema import Config, LimitSettings
 from cabida.core.change import Change
 from cabida.core.conversation import Request
-from cabida.core.errors import InvalidRequest, LimitExceeded
+from cabida.core.errors import CabidaError, ConfigError, InvalidRequest, LimitExceeded
 from cabida.fairness import CURRENT_KEY
 from cabida.fleet.leases import Quotas
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.job import FAULTS, Checks, Job, Progress, Refusal
-from cabida.pipeline.placement import place
+from cabida.pipeline.placement import has_other_keys, place
 from cabida.store.limits import Scope
+from cabida.store.provider_ids import ProviderIds
 from cabida.store.records import new_id
 from cabida.store.reply_memory import ReplyMemory
 from cabida.store.turns import Turns
-from cabida.wire import bodies, embeddings, tools
+from cabida.wire import bodies, embeddings, provider_ids, tools
 from cabida.wire.agents import recognise
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.derivation import derive
@@ -29,6 +30,7 @@ from cabida.wire.detection import detect_api
 
 MAX_OUTPUT_CAP = 2**32
 MAX_CHOICES = 128
+MAX_PROVIDER_IDS = 10_000
 _NO_CHECKS = Checks()
 _CONTINUED = Change("settings", "continued from the repaired response")
 
@@ -46,6 +48,9 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
         caller = recognise(call.headers, request.conversation)
         scope = Scope(call.key_name, "embeddings" if call.embeddings else "generation")
         scope = replace(scope, kind="probe") if call.purpose == "probe" else scope
+        ids = ProviderIds(fleet.services.state, fleet.services.ledger.database, call.key_name)
+        if call.key and provider_ids.may_hold_ids(request):
+            await _refuse_foreign_ids(call, config, request, len(raw), ids)
         placement = None
         if scope.kind == "generation" and not call.offline:
             name = call.conversation or caller.session
@@ -76,6 +81,7 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
         placement=placement,
         checks=checks,
         memory=memory,
+        provider_ids=ids,
         quotas=quotas,
         progress=Progress(),
     )
@@ -98,6 +104,28 @@ def read_request(call: Call, raw: bytes, limits: LimitSettings) -> Request:
             f"The output cap may be {MAX_OUTPUT_CAP} at most, and `n` {MAX_CHOICES}."
         )
     return request
+
+
+async def _refuse_foreign_ids(
+    call: Call, config: Config, request: Request, size: int, ids: ProviderIds
+) -> None:
+    referred, carried = await offload(size, provider_ids.ids_in_request, request)
+    if len(referred) > MAX_PROVIDER_IDS:
+        raise LimitExceeded(f"A request may refer to {MAX_PROVIDER_IDS} stored things at most.")
+    if not has_other_keys(call, config):
+        # They stay this key's when others are added.
+        await ids.grant(referred)
+        return
+    try:
+        foreign = await ids.find_foreign(referred, carried)
+    except ConfigError as error:
+        unknown = "Whose ids this request names cannot be checked while the ledger is down."
+        raise CabidaError(unknown, status=503, code=error.code, retry_after=2) from None
+    if foreign == request.conversation.previous_response_id is not None:
+        missing = f"Previous response with id {foreign!r} not found."
+        raise InvalidRequest(missing, status=404, code="previous_response_not_found")
+    if foreign:
+        raise InvalidRequest(f"Item with id {foreign!r} not found.", status=404, code="not_found")
 
 
 def _offer_tools(request: Request, route: Route) -> Request:

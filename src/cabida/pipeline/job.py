@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cabida.config.schema import Config
 from cabida.core.change import Change
-from cabida.core.conversation import Json, OutputFormat, Request
+from cabida.core.conversation import Json, Native, OutputFormat, Request
 from cabida.core.failure import Failure, UpstreamFailed
 from cabida.core.reply import Reply
 from cabida.core.verdict import Plan
@@ -25,9 +25,11 @@ from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.store.limits import Scope
 from cabida.store.prefixes import PrefixHashes
+from cabida.store.provider_ids import ProviderIds
 from cabida.store.reply_memory import ReplyMemory
 from cabida.store.turns import Turn
 from cabida.wire.agents import Caller
+from cabida.wire.provider_ids import ids_in_reply, may_hold_ids
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract, Outcome
@@ -177,8 +179,18 @@ class Job(Struct, frozen=True, kw_only=True):
     placement: Placement | None
     checks: Checks
     memory: ReplyMemory
+    provider_ids: ProviderIds
     quotas: Quotas
     progress: Progress
+
+    async def note_ids(self, candidate: Candidate, natives: Iterable[Native | None]) -> None:
+        """Make the ids in some of a reply this key's, before it or any other can learn them."""
+        if (
+            self.call.key
+            and candidate.request.api == self.request.api
+            and may_hold_ids(self.request)
+        ):
+            await self.provider_ids.grant(id for native in natives for id in ids_in_reply(native))
 
     def first_round(self) -> Round:
         stay_on = self.placement.stay_on if self.placement and self.route.settings.sticky else None

@@ -1,11 +1,12 @@
 """Find the conversation that a request belongs to, and the turn that it follows."""
 
 import time
+from contextlib import suppress
 
 from cabida.background import offload
 from cabida.config.schema import Config
 from cabida.core.conversation import Conversation, Request
-from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
+from cabida.core.errors import ConfigError
 from cabida.pipeline.call import Call
 from cabida.pipeline.job import Placement
 from cabida.store.prefixes import PrefixHashes, hash_prefixes
@@ -33,7 +34,8 @@ async def place(
         previous = await turns.reworded(hashes)
     held = None
     if response_id := conversation.previous_response_id:
-        held = await _find_response(key_name, response_id, shared, turns)
+        with suppress(ConfigError):
+            held = await turns.by_response(key_name, response_id)
         previous = previous or held
     if name and key_name and shared and not (previous and previous.conversation == name):
         name = await turns.own_name(key_name, name)
@@ -57,20 +59,3 @@ def _is_comparable(previous: Turn, conversation: Conversation, hashes: PrefixHas
     """All but its messages is as before, or it has shed its tools, as a call for a summary does."""
     shed = previous.tools and not (conversation.tools or conversation.output_format)
     return bool(shed) or previous.frame == hashes.frame
-
-
-async def _find_response(
-    key_name: str | None, response: str, shared: bool, turns: Turns
-) -> Turn | None:
-    """Every key reaches a provider under one account, so only we can keep them apart."""
-    try:
-        turn = await turns.by_response(key_name, response)
-    except ConfigError as error:
-        if not shared:
-            return None
-        unknown = "Whose previous response this is cannot be checked while the ledger is down."
-        raise CabidaError(unknown, status=503, code=error.code, retry_after=2) from None
-    if turn and key_name and turn.key_name not in (None, key_name):
-        missing = f"Previous response with id {response[:200]!r} not found."
-        raise InvalidRequest(missing, status=404, code="previous_response_not_found")
-    return turn

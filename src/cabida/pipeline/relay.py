@@ -13,7 +13,7 @@ from typing import TypeAlias
 from aiohttp import ClientResponse
 from msgspec.structs import replace
 
-from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall
+from cabida.core.conversation import Native, Opaque, Reasoning, Text, ToolCall
 from cabida.core.events import (
     CallPending,
     CallsAmbiguous,
@@ -60,6 +60,7 @@ class Relay:
         self._codec = CODECS[job.request.api]
         self.writer = self._codec.writer(job.request.body, int(time.time()))
         self.passes_through = not own_id
+        self._job = job
         self._candidate = candidate
         self._limits = job.config.limits
         self._own_id = own_id
@@ -67,6 +68,8 @@ class Relay:
         self._pending: list[Piece] = []
         self._ready = 0
         """How many of the pending pieces end in content, and so may go out."""
+        self._natives: list[Native | None] = []
+        """What has come since its ids were last noted."""
         self._started = Started("", "")
         self._parts: dict[int, ReplyPart] = {}
         self._stop_reason: StopReason | None = None
@@ -92,10 +95,12 @@ class Relay:
         if response.content_type == "application/json":
             _, reply = await endpoint.read_reply(response, codec, limits.reply_bytes)
             self.take(None, reply_events(reply))
+            await self._note_ids()
             return
         reader = codec.reader(self._candidate.snapshot.profile.signs_calls)
         try:
             await self._read_stream(response, reader)
+            await self._note_ids()
         finally:
             # The model wrote what the reader still holds, so that too is paid for.
             deltas = (event for event in reader.close() if type(event) is PartDelta)
@@ -142,10 +147,13 @@ class Relay:
                 has_content = has_content or bool(event.text)
             elif type(event) is PartStarted:
                 has_content = has_content or isinstance(event.part, ToolCall | Opaque)
+                self._natives.append(event.part.native)
             elif type(event) is PartEnded:
                 self._parts[event.index] = event.part
+                self._natives.append(event.part.native)
             elif type(event) is Started:
                 self._started = event
+                self._natives.append(event.native)
             elif type(event) is UsageReported:
                 self._usage = event.usage
             elif type(event) is Finished:
@@ -178,7 +186,13 @@ class Relay:
         ready, self._pending = self._pending[: self._ready], self._pending[self._ready :]
         self._ready = 0
         self._begun_at = self._begun_at or time.monotonic()
+        if self._natives:
+            await self._note_ids()
         await self._write(self._encode(ready))
+
+    async def _note_ids(self) -> None:
+        natives, self._natives = self._natives, []
+        await self._job.note_ids(self._candidate, natives)
 
     def _encode(self, pieces: list[Piece]) -> bytes:
         writer, out = self.writer, []

@@ -89,6 +89,7 @@ class Pipeline:
             # However a request ends, its record is committed before the caller hears of it.
             record = build_record(job, delivery)
             await self._commit(record, job.raw, bool(call.conversation or job.caller.session))
+            await job.provider_ids.save()
             return await _finish(job, record, delivery)
 
     async def run(self, call: Call) -> Result:

@@ -116,3 +116,11 @@ lessons = Table(
     Column("confirmations", BigInteger),
     Column("listed_window", BigInteger),
 )
+
+provider_ids = Table(
+    "provider_ids",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("key_name", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
