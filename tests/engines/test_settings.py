@@ -79,13 +79,14 @@ def served(running, tmp_path_factory):
 def send(served, providers, api, name):
     """Returns the body that the named deployment got, or None if the stand-in answered."""
 
-    def send(fields, history=None, *, may_move=False, refusals=0):
+    def send(fields, history=None, *, may_move=False, may_fail_check=False, refusals=0):
         history = history or [{"role": "user", "content": "When is sunset?"}]
         body = {"input" if api == "responses" else "messages": history, CAP[api]: 2048}
         body |= {"model": f"{name}-first" if may_move else name, "tools": [tool(api)]} | fields
         reply = served.http.post(PATHS[api], json={k: v for k, v in body.items() if v is not None})
         assert len(providers.refusals) <= refusals, providers.refusals
-        assert reply.status_code == 200, reply.text
+        # The scripted answer keeps to no schema, and one that we loosen is checked.
+        assert reply.status_code in (200, 422 if may_fail_check else 200), reply.text
         stayed = reply.headers["x-cabida-deployment"] == name
         return providers[name].calls[-1].body if stayed else None
 
@@ -155,7 +156,7 @@ def test_stop_sequences_reach_the_models_that_take_them(send, name, field):
 
 
 def test_the_bounds_of_a_strict_tool_reach_the_model(send, api):
-    sent = send({"tools": [tool(api, BOUNDED, strict=True)]})
+    sent = send({"tools": [tool(api, BOUNDED, strict=True)]}, may_fail_check=True)
 
     assert "23" in json.dumps(sent["tools"])
 
@@ -168,7 +169,7 @@ def test_the_bounds_of_an_output_schema_reach_the_model(send, api):
         "responses": {"text": {"format": {"type": "json_schema", **named}}},
     }[api]
 
-    sent = send(fields | {"tools": None}, may_move=True)
+    sent = send(fields | {"tools": None}, may_move=True, may_fail_check=True)
 
     assert sent is None or "23" in json.dumps(sent)
 

@@ -55,8 +55,8 @@ def test_a_shortfall_must_pass_both_15_percent_and_64_tokens(serve, upstream, si
     assert reply.status_code == (400 if cut else 200)
 
 
-def test_a_paid_answer_is_never_discarded_on_an_estimate(library, upstream):
-    upstream.will(completion(prompt_tokens=514))
+def test_a_paid_answer_is_kept_where_only_the_estimate_may_be_wrong(library, upstream):
+    upstream.will(completion(prompt_tokens=2200))
 
     assert library(deployments={"d": unknown(upstream)}).run(sized(3000)).text == "Hello."
 

@@ -77,6 +77,8 @@ class Outcome:
 
     @property
     def _contract_label(self) -> str:
+        if not self.contract:
+            return "the request's schema"
         return "the contract" if self.contract == "contract" else f"the {self.contract} contract"
 
     def _verdict(self) -> str:
