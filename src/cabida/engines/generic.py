@@ -166,6 +166,7 @@ class Engine:
     takes_stream_options = True
     min_output_caps: Mapping[Api, int] = {}
     chat_transforms: Sequence[Transform] = ()
+    """Applied in order to a request sent as Chat. `transforms` covers the other protocols."""
 
     # What is known of its models.
     tells_facts = True

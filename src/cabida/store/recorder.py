@@ -83,7 +83,7 @@ class Recorder:
         return len(_records_in(self._buffer.copy())) + self._only_in_spool
 
     def submit(self, record: Record, capture: Capture | None = None) -> asyncio.Future[bool]:
-        """Queue a record. The result resolves when it is stored, or cannot be."""
+        """Queue a record in place of its reserve. Resolves when it is stored, or cannot be."""
         self.reserves.pop(record.id, None)
         if capture and self._bytes_in - self._bytes_out + len(capture.body) > CAPTURE_BUFFER_BYTES:
             capture = None

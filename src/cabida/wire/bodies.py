@@ -1,4 +1,4 @@
-"""Read a request's body within limits, a message at a time."""
+"""Parse a request's body within limits, a message at a time."""
 
 from collections.abc import Iterator
 from contextlib import suppress
