@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cabida import InvalidRequest, jsonio
-from cabida.wire import bodies, histories
+from cabida.wire import bodies, message_cache
 
 FILLER = [{"role": "user", "content": f"{n} " + "wörd " * 1000} for n in range(9)]
 MESSAGES = st.lists(
@@ -69,7 +69,7 @@ def test_a_long_body_has_the_same_limits_and_the_same_mending(filler):
 
 
 def test_what_is_kept_is_bounded(monkeypatch):
-    monkeypatch.setattr(histories, "MOST_BYTES", 500_000)
+    monkeypatch.setattr(message_cache, "MAX_BYTES", 500_000)
     raws = [jsonio.dumps({"messages": [{"content": n}, *FILLER]}) for n in range(20)]
     firsts = [bodies.read(raw, "k")["messages"][0] for raw in raws]
 

@@ -8,7 +8,7 @@ import msgspec
 
 from cabida import jsonio
 from cabida.core.errors import LimitExceeded
-from cabida.wire import histories
+from cabida.wire import message_cache
 
 MAX_VALUES = 2_000_000
 """A value can be written in two bytes, and take a hundred to hold."""
@@ -26,7 +26,7 @@ def read(raw: bytes, owner: str) -> Any:
     if len(raw) > _SMALL:
         # Anything wrong with it is mended, or named, when it is read whole.
         with suppress(ValueError, RecursionError):
-            body = _read_in_pieces(raw) if len(raw) > _LARGE else histories.read(raw, owner)
+            body = _read_in_pieces(raw) if len(raw) > _LARGE else message_cache.read(raw, owner)
     body = jsonio.loads(raw) if body is None else body
     if isinstance(body, dict | list):
         jsonio.check_depth(body)
