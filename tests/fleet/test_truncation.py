@@ -42,7 +42,9 @@ def test_a_stream_ends_with_that_error(serve, upstream):
     ("body", "usage"),
     [
         (ask(PROSE * 3000), {"prompt_tokens": 24_000}),
-        (ask("=" * 60_000), {"prompt_tokens": 4000}),
+        (ask("=" * 60_000), {"prompt_tokens": 945}),
+        (ask(("=" * 80 + "\nok\n") * 100), {"prompt_tokens": 407}),
+        (ask(("-" * 79 + "\n") * 300), {"prompt_tokens": 607}),
         (ask(PROSE * 3000, truncate_prompt_tokens=2048), {"prompt_tokens": 2048}),
         (
             ask(PROSE * 3000),
@@ -53,7 +55,7 @@ def test_a_stream_ends_with_that_error(serve, upstream):
             {"prompt_tokens": 30},
         ),
     ],
-    ids=["a thrifty vocabulary", "one character", "asked for", "cache apart", "old reasoning"],
+    ids=["thrifty", "one character", "a log", "lines", "asked for", "cache apart", "old reasoning"],
 )
 def test_a_low_report_with_an_honest_cause_stands(library, upstream, body, usage):
     upstream.will(completion() | {"usage": usage})

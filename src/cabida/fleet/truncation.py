@@ -13,7 +13,7 @@ TOKENS_PER_INPUT = 3
 TOKENS_PER_MESSAGE = 4
 MIN_TOKENS_PER_WORD = 0.7
 """A few vocabularies have tokens of several words. In all the others it is at least 1."""
-MAX_SPLIT_CHARACTERS = 2**20
+MAX_SAMPLE_CHARACTERS = 2**20
 
 
 def find_truncation(candidate: Candidate, reported: int) -> Failure | None:
@@ -52,6 +52,10 @@ def _least_honest_count(candidate: Candidate, count: Count) -> int:
         own = [part.text for part in message.content if isinstance(part, Text)]
         texts += own
         tokens += size if len(own) == len(message.content) else 0
-    words = sum(len(text[:MAX_SPLIT_CHARACTERS].split()) for text in texts)
+    text = " ".join(texts)
+    sample = text[:MAX_SAMPLE_CHARACTERS]
+    words = len(sample.split()) * len(text) / max(1, len(sample))
+    # A vocabulary may take a whole ruled line or indent as one token, so only letters are sure.
+    letters = sum(map(str.isalnum, sample)) / max(1, len(sample))
     overshoot = MAX_OVERSHOOT if count.method == "estimate" else 2
-    return max(tokens // overshoot, min(tokens, int(words * MIN_TOKENS_PER_WORD)))
+    return int(max(tokens * letters / overshoot, min(tokens, words * MIN_TOKENS_PER_WORD)))
