@@ -58,6 +58,17 @@ def test_the_steps_together_make_the_request_fit(serve, upstream, messages):
     assert sum(map(int, re.findall(r"(\d+) tokens", error["remedy"]))) == error["excess"]
 
 
+def test_the_cut_that_an_estimate_asks_for_is_enough(serve, upstream):
+    served = serve(deployments={"local": smol(upstream, 8192, tokenizer=None)})
+
+    error = served.chat({"messages": [user("word " * 20_000)]}).json()["error"]["cabida"]
+
+    (cut,) = map(int, re.findall(r"(\d+) tokens", error["remedy"]))
+    assert "larger window" not in error["remedy"]
+    left = 20_000 * (error["input_tokens"] - cut) // error["input_tokens"] - 20
+    assert served.chat({"messages": [user("word " * left)]}).status_code == 200
+
+
 def test_no_part_is_asked_for_more_than_it_has(serve, upstream):
     served = serve(deployments={"local": smol(upstream, 4096)})
     messages = [system(words(4000)), user("Look."), *results(2500), user(words(2500))]

@@ -10,6 +10,8 @@ from cabida.core.verdict import Item
 NAME_LENGTH = 80
 MAX_CUT = 0.9
 """Of a component, where no one of them holds the whole excess."""
+KEPT_SHARE = 0.95
+"""Of what would just fit by proportion, since a small prompt's bound is a little wider."""
 _ACTIONS: dict[Component, str] = {
     "template": "compact the history into fewer messages",
     "system": "shorten the system prompt",
@@ -55,7 +57,12 @@ def suggest_remedy(
     if output_room and reserved > count.total:
         return f"Lower max_tokens to {output_room}."
     alternative = f", or lower max_tokens to {output_room}" if output_room else ""
-    return f"{_suggest_cut(request, count, excess)}{alternative}."
+    cut, bound = excess, count.upper_bound
+    if bound > count.total:
+        # The excess is of the bound, which shrinks about in proportion to what is cut.
+        cut = count.total - int(KEPT_SHARE * count.total * max(0, bound - excess) / bound)
+        cut = min(cut, excess)
+    return f"{_suggest_cut(request, count, cut)}{alternative}."
 
 
 def _suggest_cut(request: Request, count: Count, excess: int) -> str:
