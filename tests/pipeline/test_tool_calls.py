@@ -241,6 +241,15 @@ def test_a_call_with_no_name_or_a_broken_stream_lets_no_call_through(served, mod
         assert code in events(reply)[-1]["error"]["code"]
 
 
+def test_a_built_in_call_is_reported_as_unchecked(served, model):
+    call = {"type": "shell_call", "id": "sh_1", "call_id": "c1", "action": {"commands": ["ls"]}}
+    model.will({"id": "resp_1", "status": "completed", "output": [call]})
+    body = {"model": "ruled-responses", "input": "List it.", "tools": [{"type": "shell"}]}
+
+    assert served.http.post("/v1/responses", json=body).json()["output"] == [call]
+    assert (1, "$", "unchecked") in found(served)
+
+
 def test_a_route_that_returns_invalid_output_still_withholds_the_calls(served, model):
     Caller(model, *[["Hm.", refund(500)]] * 4)
 

@@ -11,14 +11,14 @@ from cabida import jsonio
 from cabida.background import run_in_thread
 from cabida.clock import today
 from cabida.core.change import Change
-from cabida.core.conversation import Text, ToolCall
+from cabida.core.conversation import Opaque, Text, ToolCall
 from cabida.core.errors import CabidaError
 from cabida.core.offer import Offer
 from cabida.core.reply import Reply
 from cabida.pipeline.job import Answer, Attempt, Checks, Job, Round
 from cabida.wire.codecs import CODECS
 from cabida.wire.history_edits import append_exchange
-from cabida.wire.tools import wrap_free_form
+from cabida.wire.tools import BUILT_IN_CALLS, wrap_free_form
 
 if TYPE_CHECKING:
     from cabida.contracts import Outcome
@@ -94,6 +94,9 @@ def _judge(job: Job, checks: Checks, reply: Reply, number: int) -> tuple[Outcome
     else:
         outcome, reply = _judge_calls(job, checks, reply, number)
         reply = _drop_text(reply) if job.checks.text else reply
+    for part in reply.parts:
+        if isinstance(part, Opaque) and part.kind in BUILT_IN_CALLS:
+            outcome = _warn(outcome, f"The built-in {part.kind} was not checked.", "unchecked")
     return dataclasses.replace(outcome, attempts=number), reply
 
 
@@ -165,8 +168,8 @@ def _mask_for_ledger(job: Job, outcome: Outcome) -> Outcome:
     return dataclasses.replace(outcome, errors=errors, warnings=warnings)
 
 
-def _warn(outcome: Outcome, message: str) -> Outcome:
+def _warn(outcome: Outcome, message: str, rule: str = "repair") -> Outcome:
     from cabida.contracts import Finding
 
-    finding = Finding(path="$", rule="repair", severity="warning", message=message)
+    finding = Finding(path="$", rule=rule, severity="warning", message=message)
     return dataclasses.replace(outcome, warnings=(*outcome.warnings, finding))

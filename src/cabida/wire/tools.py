@@ -20,6 +20,8 @@ _HOSTED = (
     *("web_search", "web_fetch", "x_search", "file_search", "tool_search", "mcp"),
     *("code_interpreter", "code_execution", "image_generation", "advisor"),
 )
+BUILT_IN_CALLS = ("shell_call", "local_shell_call", "computer_call", "apply_patch_call")
+"""Parts of a reply that the client runs, and that have no schema to be checked by."""
 _ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")
 
 
