@@ -149,6 +149,17 @@ def test_searches_in_a_response_are_billed_and_opened_pages_are_not(at, upstream
     assert billed(gateway) == pytest.approx(0.008 + 0.02 + 0.0025)
 
 
+def test_generated_images_and_containers_are_billed(at, upstream):
+    output = [{"type": "image_generation_call", "status": "completed"}] * 2
+    output += [{"type": "code_interpreter_call", "container_id": "cntr_1"}] * 3
+    upstream.will({"id": "resp_1", "status": "completed", "output": output, "usage": SMALL})
+    gateway = at("openai", "gpt-5.5", api="responses")
+
+    gateway.http.post("/v1/responses", json={"input": "Hi"}).raise_for_status()
+
+    assert billed(gateway) == pytest.approx(0.008 + 2 * 0.25 + 0.03)
+
+
 def test_a_stated_price_outranks_the_upstreams_figure(at, upstream):
     upstream.will(
         completion() | {"usage": {"prompt_tokens": 1000, "completion_tokens": 0, "cost": 9}}

@@ -51,6 +51,7 @@ class Price(Struct, frozen=True, kw_only=True):
         micros *= US_ONLY[1] if US_ONLY[0] in charges.terms else 1
         micros += 1000 * charges.web_searches * (rates.web_searches or 0)
         micros += 1000 * charges.file_searches * (rates.file_searches or 0)
+        micros += 1_000_000 * charges.tool_usd * self.source.startswith("genai-prices")
         return round(micros * 1000)
 
     def _variant_for(self, terms: tuple[tuple[str, str], ...]) -> Price:

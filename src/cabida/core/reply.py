@@ -28,6 +28,8 @@ class Charges(Struct, frozen=True, kw_only=True):
     audio_output_tokens: int = 0
     web_searches: int = 0
     file_searches: int = 0
+    tool_usd: float = 0
+    """For images and containers, which no reply's usage holds."""
     steps: tuple[ModelRun, ...] | None = None
     """What is billed in place of the totals, which leave some runs out."""
     context: Usage | None = None

@@ -9,6 +9,8 @@ SEARCHES_IF_UNCAPPED = 10
 """Anthropic pauses a turn after this many rounds of its own tools."""
 TOKENS_PER_LOOKUP = 50_000
 """What one search or fetch may add, with its rereading in later rounds. Ten have added 400,000."""
+IMAGE_USD, CONTAINER_USD = 0.25, 0.03
+"""OpenAI's dearest image, and its smallest container. genai-prices holds neither."""
 _LOOKUPS = ("web_search", "web_fetch", "file_search", "x_search", "mcp")
 
 _TERMS = ("speed", "service_tier", "inference_geo")
@@ -40,6 +42,13 @@ def searches(output: object, kind: str) -> int:
     )
 
 
+def price_tool_calls(output: object) -> float:
+    """Price the images and containers in a Responses reply."""
+    calls = [item for item in _objects(output) if item.get("type") == "code_interpreter_call"]
+    containers = {str(call.get("container_id")) for call in calls}
+    return IMAGE_USD * searches(output, "image_generation_call") + CONTAINER_USD * len(containers)
+
+
 def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
     """The dearest usages that a request can lead to: as plain input, and written to a cache."""
     nodes = _nodes(body)
@@ -57,6 +66,8 @@ def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
     for advisor in _tools(body, "advisor"):
         models += [advisor.get("model")] * min(_uses(advisor, body, 1), SEARCHES_IF_UNCAPPED)
 
+    images = sum(_uses(tool, body, 1) for tool in _tools(body, "image_generation"))
+
     def whole(written: int) -> Usage:
         per_run = Charges(
             hour_write_tokens=written * hourly,
@@ -68,6 +79,7 @@ def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
             terms=tuple(term for node in (body, *fallbacks) for term in terms(node)),
             web_searches=_searches_allowed(body, "web_search") + ("web_search_options" in body),
             file_searches=_searches_allowed(body, "file_search"),
+            tool_usd=IMAGE_USD * images + CONTAINER_USD * len(_tools(body, "code_interpreter")),
             steps=tuple(
                 ModelRun(model if isinstance(model, str) else None, once) for model in models
             ),

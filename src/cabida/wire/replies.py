@@ -12,7 +12,7 @@ from cabida.core.events import Event, Failed
 from cabida.core.failure import Failure
 from cabida.core.reply import Charges, Reply, ReplyPart, StopReason, Usage, written_text
 from cabida.jsonio import loads
-from cabida.wire.charges import searches, terms
+from cabida.wire.charges import price_tool_calls, searches, terms
 from cabida.wire.failures import classify_event, error_in
 from cabida.wire.sse import Frame
 
@@ -113,6 +113,7 @@ def read_openai_usage(reply: Json, prompt: str, answer: str) -> Usage | None:
             audio_output_tokens=tokens(answered, "audio_tokens") or 0,
             web_searches=searches(output, "web_search_call") if output else 0,
             file_searches=searches(output, "file_search_call") if output else 0,
+            tool_usd=price_tool_calls(output) if output else 0,
             stated_usd=_stated_cost(node),
         ),
         cached is not None or hit is not None,
