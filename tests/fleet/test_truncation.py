@@ -45,17 +45,18 @@ def test_a_stream_ends_with_that_error(serve, upstream):
         (ask("=" * 60_000), {"prompt_tokens": 945}),
         (ask(("=" * 80 + "\nok\n") * 100), {"prompt_tokens": 407}),
         (ask(("-" * 79 + "\n") * 300), {"prompt_tokens": 607}),
+        (ask(PROSE * 3000), {"prompt_tokens": 1}),
         (ask(PROSE * 3000, truncate_prompt_tokens=2048), {"prompt_tokens": 2048}),
         (
             ask(PROSE * 3000),
-            {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 30_000}},
+            {"prompt_tokens": 900, "prompt_tokens_details": {"cached_tokens": 30_000}},
         ),
         (
             {"messages": [user("A"), assistant("B") | {"reasoning": PROSE * 3000}, user("C")]},
-            {"prompt_tokens": 30},
+            {"prompt_tokens": 300},
         ),
     ],
-    ids=["thrifty", "one character", "a log", "lines", "asked for", "cache apart", "old reasoning"],
+    ids=["thrifty", "one character", "log", "lines", "placeholder", "asked", "cache", "reasoning"],
 )
 def test_a_low_report_with_an_honest_cause_stands(library, upstream, body, usage):
     upstream.will(completion() | {"usage": usage})

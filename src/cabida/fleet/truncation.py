@@ -14,6 +14,8 @@ TOKENS_PER_MESSAGE = 4
 MIN_TOKENS_PER_WORD = 0.7
 """A few vocabularies have tokens of several words. In all the others it is at least 1."""
 MAX_SAMPLE_CHARACTERS = 2**20
+MIN_WINDOW = 256
+"""No server cuts a chat this short. A smaller report is a placeholder, or leaves out a cache."""
 
 
 def find_truncation(candidate: Candidate, reported: int) -> Failure | None:
@@ -36,6 +38,8 @@ def _is_cut(candidate: Candidate, count: Count, reported: int) -> bool:
     if count.exact or candidate.deployment.engine.truncates:
         # An estimate can be well above the truth, so only its lower end is evidence.
         return falls_short(counted * 7 // 10 if count.method == "estimate" else counted, reported)
+    if reported < MIN_WINDOW and not request.inputs:
+        return False
     if not falls_short(counted, reported) or asks_for_trimming(request.body):
         return False
     return falls_short(_least_honest_count(candidate, count), reported)
