@@ -95,6 +95,13 @@ def test_every_number_is_read_as_typed_or_refused(read, key):
             read(key, typed)
 
 
+@pytest.mark.parametrize("key", [*NUMBERS, f"{D}base_url", f"{R}contract", f"{R}tools.deny"])
+def test_what_a_template_prints_for_a_missing_value_lifts_nothing(read, key):
+    for typed in ("undefined", "NaN", "nil", "None", "N/A", "<no value>", "${UNSET:-undefined}"):
+        with pytest.raises(ConfigError, match=rf"line \d+: {key} .*missing value"):
+            read(key, typed)
+
+
 @pytest.mark.parametrize("key", FLAGS)
 def test_every_flag_is_read_as_typed_or_refused(read, key):
     assert {read(key, typed) for typed in ("TRUE", '"true"', "yes", "On", "1")} == {True}
@@ -108,8 +115,12 @@ def test_every_flag_is_read_as_typed_or_refused(read, key):
     [
         *((f"{D}model", text, text) for text in ("3.10", "0123", "1e3", "1:30", "no", "1_000")),
         *((f"{D}model", text, "abc") for text in ("${WORD}", "$WORD", "os.environ/WORD")),
-        *((f"{D}model", text, None) for text in ("null", "None", "undefined", "~", '""')),
+        *((f"{D}model", text, None) for text in ("null", "none", "~", '""')),
         (f"{D}model", "process.env.WORD", "abc"),
+        *((f"{D}model", text, "abc") for text in ("${process.env.WORD}", "${env:WORD}")),
+        (f"{K}key_env", "${process.env.SECRET}", "SECRET"),
+        (f"{D}model", "$${a.b}", "${a.b}"),
+        (f"{K}budget_usd", "none", None),
         (f"{D}model", "${UNSET:-x}", "x"),
         (f"{D}model", "$${WORD}", "${WORD}"),
         (f"{D}model", "|\n      abc", "abc"),
@@ -168,6 +179,13 @@ def test_what_has_one_plain_meaning_is_read_so(read, key, typed, meant):
         (f"{D}timeout", "60000", "milliseconds"),
         (f"{D}model", "${UNSET}", "UNSET}, which is not set"),
         (f"{D}model", "${EMPTY}", "not set"),
+        *(
+            (f"{D}model", text, r"is not \$\{NAME}")
+            for text in ("${a.b}", "${}", "${WORD", "${{ env.WORD }}", "${A:?x}", "${A:-${WORD}}")
+        ),
+        ("aliases", "{'${WORD}': d}", "only values"),
+        (f"{D}tokens_per_minute", '""', "blank `tokens_per_minute`"),
+        (f"{R}contract", '""', "blank `contract`"),
         (f"{D}model", '"a\\b"', "control character"),
         (f"{D}tokenizer", '"C:\\tokenizers"', "control character"),
         (f"{D}model", "“gpt-4o”", "curly quote"),

@@ -7,7 +7,7 @@ import pytest
 
 from cabida import ConfigError
 from cabida.config.loader import parse_text
-from cabida.config.losses import refuse_losses
+from cabida.config.losses import refuse_losses, remember_retired
 from cabida.engines import ENGINES
 from tests.support.gateway import ask, write_config
 from tests.support.processes import eventually
@@ -66,6 +66,44 @@ def test_no_cut_of_the_file_is_taken_up(tmp_path, last):
             taken.append(text[end:])
 
     assert taken == ["\n", ""]
+
+
+@pytest.mark.parametrize(
+    ("section", "entry"),
+    [
+        ("keys", "  c:\n    key_env: KEY_C\n    budget_usd: 50\n"),
+        ("routes", "  c:\n    deployments: [local]\n    contract: etsy\n"),
+        ("deployments", "  c:\n    engine: openai\n    base_url: https://llm.example/v1\n"),
+    ],
+)
+def test_what_one_cut_removed_comes_back_only_whole(tmp_path, section, entry):
+    def read(text):
+        return parse_text(text, tmp_path / "cabida.yaml")
+
+    last = re.search(rf"(?m)^{section}:.*\n( .*\n)*", WHOLE)[0]
+    short = WHOLE.replace(last, "") + last
+    in_force = remember_retired(remember_retired(read(short + entry), read(short)), read(short))
+    taken = []
+
+    for end in range(len("  c:"), len(entry) + 1):
+        with suppress(ConfigError):
+            refuse_losses(in_force, read(short + entry[:end]))
+            taken.append(entry[end:])
+
+    assert taken == ["\n", ""]
+
+
+def test_a_key_that_comes_back_without_its_budget_is_not_served(serve, upstream, tmp_path):
+    deployments = {"d": plain(upstream)}
+    served = serve(deployments=deployments, keys=keys(b={"budget_usd": 1}))
+    write_config(tmp_path, deployments=deployments, keys={"a": keys()["a"]})
+    eventually(lambda: statuses(served, B) == [401])
+    write_config(tmp_path, deployments=deployments, keys=keys())
+    wait_for_problem(served)
+
+    assert statuses(served, A, B) == [200, 401]
+    write_config(tmp_path, deployments=deployments, keys=keys(b={"budget_usd": "none"}))
+    eventually(lambda: statuses(served, B) == [200])
 
 
 def test_a_limit_is_lifted_by_stating_it(tmp_path):

@@ -25,6 +25,8 @@ from cabida.yamltext.odd_spaces import find_misplaced_space
 Location = Sequence[str | int]
 MAX_CONFIG_BYTES = MIB
 MAX_CONFIG_VALUES = 200_000
+# What templates and spreadsheets print in place of a value that they lack.
+_MISSING = re.compile(r"None|(?i:undefined|nan|<?nil>?|#?n/a|<no value>|\[object Object\])")
 _HINTS = {
     "'\\t'": " Indent with spaces, not tabs.",
     "'`'": " Remove any code fence, and put a value that starts with ` in quotes.",
@@ -175,6 +177,11 @@ class _ValueReader:
         if self._values > MAX_CONFIG_VALUES:
             raise ConfigError(f"The configuration holds more than {MAX_CONFIG_VALUES} values.")
         if isinstance(node, Mapping):
+            self.problems += [
+                ((*location, str(name)), "is a name, and only values may use a variable")
+                for name in node
+                if "${" in str(name)
+            ]
             return {str(k): self.read(value, (*location, str(k))) for k, value in node.items()}
         if isinstance(node, list | tuple):
             return [self.read(item, (*location, index)) for index, item in enumerate(node)]
@@ -194,7 +201,13 @@ class _ValueReader:
                 return _read_variable_name(text)
         if re.search(r"[\x00-\x08\x0b-\x0d\ud800-\udfff]|\w:[\t\n]\w", text):
             raise ValueError("holds a control character; a backslash needs single quotes")
-        return variables.fill(text.strip(), self._used)
+        filled = variables.fill(text.strip(), self._used)
+        # A window's source is a free note.
+        if _MISSING.fullmatch(filled) and "source" not in location[-1:]:
+            raise ValueError(
+                f"is {filled}, which marks a missing value. Give it one, or write null"
+            )
+        return filled
 
 
 def _read_variable_name(text: str) -> str:

@@ -49,7 +49,7 @@ from cabida.engines.generic import PLACE_NAMES
 
 _HEADERS_OF_HTTP = ("host", "connection", "content-length", "transfer-encoding")
 MEASURED = "cabida probe"
-_NOTHING = ("null", "none", "nil", "undefined", "n/a")
+_NOTHING = ("null", "none")
 _SYNONYMS = {"daily": "day", "1d": "day", "monthly": "month", "1mo": "month"}
 
 T = TypeVar("T")
@@ -166,6 +166,8 @@ class PriceSetting(Section):
 
 
 class DeploymentSettings(Section):
+    NEVER_BLANK = ("max_input_tokens", "max_output_tokens", "tokens_per_minute")
+
     engine: str = GENERIC.name
     base_url: Text | None = None
     model: Text | None = None
@@ -257,6 +259,8 @@ def _switch(value: Any) -> Any:
 
 
 class RouteSettings(Section):
+    NEVER_BLANK = ("contract",)
+
     deployments: Names = Field(min_length=1)
     strategy: Word[Strategy] = "cheapest"
     lower_output_cap: Word[Literal["last", "first", "never"]] = "last"
@@ -311,6 +315,17 @@ class DraftSettings(Section):
 
 
 @dataclass(frozen=True)
+class Retired:
+    """What each name last had in the configurations that a running gateway has replaced."""
+
+    keys: dict[str, KeySettings] = field(default_factory=dict)
+    routes: dict[str, RouteSettings] = field(default_factory=dict)
+    deployments: dict[str, DeploymentSettings] = field(default_factory=dict)
+    text: str = ""
+    """The longer file, if the present one is only its start."""
+
+
+@dataclass(frozen=True)
 class Source:
     """Where a configuration came from."""
 
@@ -318,6 +333,7 @@ class Source:
     text: str = field(default="", compare=False, repr=False)
     variables: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     """The values that were filled in from the environment."""
+    retired: Retired = field(default_factory=Retired, compare=False, repr=False)
 
     def conceal(self, text: str) -> str:
         return conceal(text, self.variables)

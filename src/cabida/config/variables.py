@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from cabida.upstream.redaction import MIN_SECRET_LENGTH
 
-REFERENCE = re.compile(r"\$(\$?)\{(\w+)(?::-([^{}]*))?\}")
+REFERENCE = re.compile(r"\$(\$?)\{(?:process\.env\.|env[.:](?!-))?(\w+)(?::-([^{}]*))?\}")
+_REFERENCE_OR_OPENING = re.compile(REFERENCE.pattern + r"|\$?\$\{")
 # As LiteLLM, JavaScript and a shell name a variable.
 _WHOLE_VALUE = re.compile(r"(?:os\.environ/|process\.env\.|\$(?=[A-Z_]+[A-Z\d_]*$))(\w+)")
 
@@ -20,9 +21,14 @@ def fill(text: str, used: dict[str, str] | None = None) -> str:
     """Fill in variables, and note them in `used`. A `ValueError` completes "KEY ..."."""
 
     def look_up(match: re.Match[str]) -> str:
-        escaped, name, default = match.groups()
-        if escaped:
+        _, name, default = match.groups()
+        if match[0].startswith("$$"):
             return match[0][1:]
+        if not name:
+            # The text is not echoed, because it may be a password.
+            raise ValueError(
+                "has a ${ that is not ${NAME} or ${NAME:-default}; a literal one is $${"
+            )
         if value := os.environ.get(name, "").strip():
             if used is not None:
                 used[name] = value
@@ -31,7 +37,7 @@ def fill(text: str, used: dict[str, str] | None = None) -> str:
             raise ValueError(f"uses ${{{name}}}, which is not set")
         return str(default)
 
-    return REFERENCE.sub(look_up, respell(text))
+    return _REFERENCE_OR_OPENING.sub(look_up, respell(text))
 
 
 def conceal(text: str, used: Mapping[str, str]) -> str:

@@ -34,6 +34,14 @@ def line_number(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 
+def find_source(node: Node) -> tuple[str, str, str]:
+    """As typed: what precedes the node on its line, the node, and the rest of its last line."""
+    text, start, end = node.start_mark.buffer, node.start_mark.pointer, node.end_mark.pointer
+    # The buffer ends with a NUL, which is what -1 leaves out on the last line.
+    rest = text[end : text.find("\n", end)]
+    return text[text.rfind("\n", 0, start) + 1 : start], text[start:end], rest
+
+
 def error_at(node: Node, problem: str) -> ContractError:
     return ContractError(line_number(node), problem)
 

@@ -9,20 +9,52 @@ import cabida.contracts.nodes as nodes
 _JAVASCRIPT = re.compile(r"/((?:\\.|\[(?:\\.|[^\]\\])*+\]|[^/\\])++)/([dgimsuvy]*)")
 _WRAPPED = re.compile(r"""[“‘„].*[”’“]|r".+"|r'.+'|(new RegExp|re\.compile)\(.*""")
 _DOUBLED = re.compile(r"(?<!\\)\\\\(?:[bdswBDSW](?![a-z])|[pP]\{)")
+# The comma of 1,000 parts nothing.
+_SEPARATOR = re.compile(r"[;|\n\t，、]|,(?!\d)|(?<!\d),")
+_BULLET = re.compile(r"^[-–•]\s*")
+_CHARACTER_CLASS = re.compile(
+    r"(?i)\b(emoji|emoticon|digit|number|letter|punctuation|symbol|special|(white)?space|tab|quote"
+    r"|newline|(line)?break|(upper|lower)(case)?|capital|accent|bracket|unicode|ascii|html)s?\b"
+)
+_LOST_TO_COMMENT = "a # after a space starts a comment; put the value in quotes."
 
 
 def split_list(node: Node) -> list[Node]:
     """A list's items. Text in its place is parted at commas, semicolons, bars or lines."""
+    if re.match(r"#\S", _find_comment(node)) and _SEPARATOR.match(node.value[-1]):
+        raise nodes.error_at(node, _LOST_TO_COMMENT)
     if not isinstance(node, ScalarNode) or _JAVASCRIPT.fullmatch(node.value):
         return nodes.one_or_many(node)
-    # The comma of 1,000 parts nothing.
-    parts = re.split(r"[;|\n\t，、]|,(?!\d)|(?<!\d),", node.value)
-    if (
-        len(items := [part.strip() for part in parts if part.strip()]) < 2
-        and "\n" not in node.value
-    ):
+    text = "\n".join(_read_lines(node))
+    items = [part.strip() for part in _SEPARATOR.split(text) if part.strip()]
+    if len(items) < 2 and text == node.value and "\n" not in text:
         return [node]
     return [ScalarNode("tag:yaml.org,2002:str", item, node.start_mark) for item in items]
+
+
+def _find_comment(node: Node) -> str:
+    """The comment that ends an unquoted value, which may have been meant as part of it."""
+    if not isinstance(node, ScalarNode) or node.style or not node.value:
+        return ""
+    rest = nodes.find_source(node)[2].strip()
+    return rest if rest.startswith("#") else ""
+
+
+def _read_lines(node: ScalarNode) -> list[str]:
+    """A text's lines as typed, which YAML may have joined, without the dashes of a list."""
+    before, typed, _ = nodes.find_source(node)
+    if node.style in ("'", '"') or (before.strip() and "\n" not in typed):
+        return [node.value]
+    # An anchor, a tag and a block's first line are no part of the text.
+    typed = re.sub(r"^([&!]\S*\s+)*" + (".*" if node.style else ""), "", typed)
+    lines = [line.strip() for line in typed.splitlines() if line.strip()]
+    if any(re.match(r"[-–•](?![\d.])", line) for line in lines):
+        return [_BULLET.sub("", line) for line in lines]
+    unparted = any(not _SEPARATOR.match(line[-1]) for line in lines[:-1])
+    if node.style != "|" and unparted and _SEPARATOR.search(" ".join(lines)):
+        problem = "a line's end may or may not end an item here; start each item with `- `."
+        raise nodes.error_at(node, problem)
+    return lines
 
 
 def read_names(node: Node) -> tuple[str, ...]:
@@ -30,6 +62,9 @@ def read_names(node: Node) -> tuple[str, ...]:
 
 
 def read_phrases(node: Node) -> tuple[str, ...]:
+    for item in nodes.one_or_many(node):
+        if re.match(r"#1\b", _find_comment(item)):
+            raise nodes.error_at(item, _LOST_TO_COMMENT)
     for item in split_list(node):
         phrase = nodes.read_text(item).strip()
         if _JAVASCRIPT.fullmatch(phrase) or re.search(
@@ -45,6 +80,11 @@ def read_phrases(node: Node) -> tuple[str, ...]:
 def read_characters(node: Node) -> tuple[str, ...]:
     """Text that stands for a list of characters: `$^`, or `$, ^`."""
     text = nodes.read_text(node)
+    if re.match(r"#\W*($|\s#)", _find_comment(node)):
+        raise nodes.error_at(node, _LOST_TO_COMMENT)
+    if _CHARACTER_CLASS.search(text):
+        hint = r"a kind needs forbidden_pattern, such as '\p{Extended_Pictographic}' for emoji"
+        raise nodes.expected_error(node, f"the characters themselves ({hint})")
     if re.fullmatch(r"\S(,? \S)+|\S(,\S){2,}", text):
         return tuple(re.findall(r"(\S)(?:, ?| |$)", text))
     if re.fullmatch(r"/\[.+\]/[a-z]*|\[?([^\W_]-[^\W_])+\]?|(\\[nrtdsw])+|null", text):

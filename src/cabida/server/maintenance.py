@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from cabida.config.loader import read_key_variables, read_text
-from cabida.config.losses import refuse_losses
+from cabida.config.losses import refuse_losses, remember_retired
 from cabida.config.schema import Config
 from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import UpstreamFailed
@@ -55,6 +55,7 @@ async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
     try:
         config = await asyncio.to_thread(load)
         refuse_losses(pipeline.config, config)
+        config = remember_retired(pipeline.config, config)
         access = Access(config, gateway.host, running=True)
         fleet = pipeline.fleet_for(config)
         await warm(fleet)
