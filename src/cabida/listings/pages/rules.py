@@ -39,7 +39,9 @@ class _GatewayClient(Cabida):
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._upstream = None
+
+    async def _ready(self) -> Pipeline:
+        return self._pipeline
 
 
 def add_routes(app: web.Application) -> None:
