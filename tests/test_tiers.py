@@ -55,7 +55,10 @@ def test_another_marker_does_not_stand_in_for_a_programs_own():
         ("quick", ["server plain", "server stress", "wire plain", "wire stress"], "4/8"),
     ],
 )
-def test_a_tier_is_chosen_by_marker_fixture_and_folder(tmp_path, tier, selected, collected):
+def test_a_tier_is_chosen_by_marker_fixture_and_folder(
+    tmp_path, monkeypatch, tier, selected, collected
+):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     for folder in ("support", "server", "wire"):
         (tmp_path / "tests" / folder).mkdir(parents=True)
