@@ -87,7 +87,7 @@ class ResponsesWriter(BlockWriter):
     def end(self) -> bytes:
         output = [item for _, item in sorted(self._output.items()) if item]
         # A whole reply that gives no stop reason is all in its first event.
-        first = own_json(self.started and self.started.native, "responses")
+        first = own_json(self.started.native if self.started else None, "responses")
         native = own_json(self.reply.native, "responses") or (first if first.get("output") else {})
         ending = reply.outcome(output, self.reply.stop_reason, self.reply.usage, native)
         kind = "completed" if ending["status"] == "completed" else "incomplete"
