@@ -61,14 +61,14 @@ class BodyReader:
         body = BytesIO()
         room = BUFFER_BYTES
         async with self._limit_time() as timeout:
-            while chunk := await content.read(BUFFER_BYTES):
+            while chunk := await (content.readany() if stated else content.read(BUFFER_BYTES)):
                 size = body.tell() + len(chunk)
                 check_size(size, limit)
                 if size > room:
                     room = stated or (MAX_ORDINARY_BYTES if size <= MAX_ORDINARY_BYTES else limit)
                     await self._reserve_off_the_clock(room, timeout)
                 body.write(chunk)
-                if not content.is_eof():
+                if not (stated or content.is_eof()):
                     # A compressed body has its next piece ready at once, and would hold the loop.
                     await asyncio.sleep(0)
         raw = body.getvalue()
