@@ -7,7 +7,7 @@ import pytest
 from tests.support import markers
 
 TESTS = Path(__file__).resolve().parents[1]
-PURE_LAYERS = ("core", "wire", "contracts", "counting", "fitting", "yamltext")
+PURE_LAYERS = ("core", "wire", "contracts", "counting", "fitting", "toolcalls", "yamltext")
 FIXTURE_MARKERS = {"llama": "engine", "postgres": "database", "browser": "browser"}
 
 
