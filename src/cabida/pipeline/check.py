@@ -10,23 +10,19 @@ from msgspec.structs import replace
 from cabida import jsonio
 from cabida.background import run_in_thread
 from cabida.clock import today
-from cabida.core.change import Change
 from cabida.core.conversation import Opaque, Text, ToolCall
 from cabida.core.errors import CabidaError
 from cabida.core.offer import Offer
 from cabida.core.reply import Reply
-from cabida.pipeline.job import Answer, Attempt, Checks, Job, Round
+from cabida.pipeline.job import Answer, Attempt, Checks, Job
+from cabida.pipeline.repair import ask_for_repair
 from cabida.wire.codecs import CODECS
-from cabida.wire.history_edits import append_exchange
 from cabida.wire.tools import BUILT_IN_CALLS, wrap_free_form
 
 if TYPE_CHECKING:
     from cabida.contracts import Outcome
 
 MAX_RECORDED_FINDINGS = 100
-_NO_WORDS = "I will use the tools."
-"""Stands for a turn of calls alone, since many templates want the roles to alternate."""
-_ASKED_AGAIN = Change("follow_up", "added the first answer and its faults")
 
 
 async def check_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Answer:
@@ -45,7 +41,11 @@ async def check_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Ans
         repairable = outcome.status == "invalid" and outcome.cause is None
         # Text that the caller has had cannot be taken back.
         repairable &= outcome.of_calls or attempt.exchange.received.begun_at is None
-        repair = _ask_for_repair(job, attempt, outcome) if repairable else None
+        repair = (
+            ask_for_repair(job, attempt, attempt.exchange.received.reply, outcome)
+            if repairable
+            else None
+        )
         return Answer(attempt, reply, outcome, judgements, repair, checks)
     if outcome.status == "invalid" and outcome.output is None and first.output is not None:
         unread = f"The repair gave nothing to check. {outcome.errors[0].message}"
@@ -59,22 +59,6 @@ def give_up_repair(answer: Answer, error: CabidaError) -> Answer:
     assert answer.outcome is not None
     outcome = _warn(answer.outcome, f"The repair could not be made. {error.message}")
     return replace(answer, outcome=outcome, follow_up=None)
-
-
-def _ask_for_repair(job: Job, attempt: Attempt, outcome: Outcome) -> Round:
-    from cabida.contracts import calls, generation
-
-    received, deployment = attempt.exchange.received, attempt.candidate.deployment
-    if outcome.of_calls:
-        answer = received.reply.text.strip() or _NO_WORDS
-        prompt = calls.repair_prompt(received.reply.calls, outcome)
-    else:
-        answer = received.reply.text
-        prompt = generation.repair_prompt(outcome)
-    request = append_exchange(job.request, answer, prompt, _ASKED_AGAIN)
-    # A stream that one model has begun is never finished by another.
-    deployments = job.route.deployments if received.begun_at is None else (deployment,)
-    return Round(request, deployments, deployment.name, "repair")
 
 
 def _has_checked_part(checks: Checks, reply: Reply) -> bool:
