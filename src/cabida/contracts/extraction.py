@@ -133,7 +133,7 @@ def read_arguments(text: str) -> Json:
     """A call's arguments, which are one object and nothing else. Raises ValueError, saying why."""
     try:
         value = _as_strict_json(
-            json.loads(text, strict=False, object_pairs_hook=_refuse_repeated_keys)
+            json.loads(text, strict=False, object_pairs_hook=refuse_repeated_keys)
         )
     except json.JSONDecodeError as error:
         raise ValueError(_describe_syntax_error(error, 0)) from None
@@ -146,7 +146,7 @@ def read_arguments(text: str) -> Json:
     return value
 
 
-def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> Json:
+def refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> Json:
     """Build an object, refusing a repeated key: the caller might take the unchecked value."""
     if len(members := dict(pairs)) < len(pairs):
         (name, _), *_ = Counter(name for name, _ in pairs).most_common(1)

@@ -1,4 +1,4 @@
-"""Walks a JSON Schema."""
+"""Walks a JSON Schema, and reads the keywords that dialects spell differently."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +17,18 @@ _HOLDERS = (
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
 _VALUES = ("const", "enum", "default", "examples", "dependentRequired")
+_TYPES = {
+    **{name: name for name in ("string", "number", "integer", "boolean", "array", "object")},
+    "null": "null",
+    "str": "string",
+    "float": "number",
+    "double": "number",
+    "int": "integer",
+    "bool": "boolean",
+    "list": "array",
+    "tuple": "array",
+    "dict": "object",
+}
 
 
 def subschemas(schema: Any, *, anywhere: bool = False) -> Iterator[Json]:
@@ -40,3 +52,27 @@ def find_property_names(schema: Json | None) -> set[str]:
     """Every property that it names, at any depth."""
     named = (part.get("properties") for part in subschemas(schema))
     return {name for properties in named if isinstance(properties, dict) for name in properties}
+
+
+def read_types(schema: Json) -> list[str]:
+    """List the types that it states, by JSON Schema's names. Empty if any of them is unknown."""
+    stated = schema.get("type")
+    names = stated if isinstance(stated, list) else [stated] * (stated is not None)
+    # YAML reads the `null` in a list of types as a value.
+    types = [_TYPES.get("null" if name is None else str(name).lower(), "") for name in names]
+    return list(dict.fromkeys(types)) if all(types) else []
+
+
+def is_nullable(schema: Json) -> bool:
+    """Whether it takes null by OpenAPI's or Swagger's keyword."""
+    return schema.get("nullable") is True or schema.get("x-nullable") is True
+
+
+def read_required(schema: Json) -> list[str]:
+    """List the required properties, with those that say so themselves as in draft 3."""
+    listed, properties = schema.get("required"), schema.get("properties")
+    names = [name for name in listed if type(name) is str] if isinstance(listed, list) else []
+    for name, member in properties.items() if isinstance(properties, dict) else ():
+        if isinstance(member, dict) and member.get("required") is True:
+            names.append(name)
+    return list(dict.fromkeys(names))

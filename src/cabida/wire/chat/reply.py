@@ -138,7 +138,8 @@ def encode_call(call: ToolCall) -> tuple[str, Json]:
     """Write a call, and name the field of the message that it goes in."""
     native = own_json(call.native, "chat")
     if "custom" in native:
-        return "tool_calls", native
+        custom = native["custom"] if isinstance(native["custom"], dict) else {}
+        return "tool_calls", native | {"custom": custom | {"name": call.name}}
     if native.get("function_call"):
         return "function_call", tool_call(call)["function"]
     # A reseller's signature stays where it was, among the message's reasoning.

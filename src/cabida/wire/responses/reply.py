@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cabida.core.conversation import Json, Native, Opaque, Reasoning, Text
 from cabida.core.reply import Reply, ReplyPart, StopReason, Usage
 from cabida.wire import replies
-from cabida.wire.body_edits import content_blocks
+from cabida.wire.body_edits import content_blocks, without
 from cabida.wire.fields import objects, required, section, string, wrong
 from cabida.wire.parsers import opaque
 from cabida.wire.replies import own_json
@@ -140,5 +140,10 @@ def output_item(part: ReplyPart, reply_id: str, index: int, known: dict[str, Ori
     if native and origin is None:
         origin = Origin(native.get("namespace"), native["name"], "input" in native)
     item = call_item(replace(part, id=signed_id(part.id, part.signature)), origin)
+    if (native.get("name"), native.get("type")) != (item["name"], item["type"]) or (
+        native.get("namespace") not in (item.get("namespace"), item["name"])
+    ):
+        # The call was mended, and what the model wrote of its tool no longer holds.
+        native = without(native, ("namespace", "arguments", "input"))
     prefix = "ctc" if "input" in item else "fc"
     return {"id": f"{prefix}{suffix}", "status": "completed"} | native | item
