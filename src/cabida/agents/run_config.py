@@ -74,7 +74,7 @@ class RunConfig:
         if self.denied_tools:
             tools = tools or ToolSettings()
             tools = tools.model_copy(update={"deny": tools.deny + self.denied_tools})
-        checks = route.check_tools or "check_tools" not in route.model_fields_set
+        checks = "lenient" if route.check_tools is None else route.check_tools
         return route.model_copy(update={"fit": fit, "tools": tools, "check_tools": checks})
 
 

@@ -43,6 +43,7 @@ from cabida.config.values import (
 from cabida.config.variables import conceal
 from cabida.core.conversation import Api
 from cabida.core.errors import ConfigError
+from cabida.core.offer import CheckTools
 from cabida.core.routing import Strategy
 from cabida.engines import ENGINES, GENERIC, find_engine
 from cabida.engines.generic import PLACE_NAMES
@@ -258,6 +259,13 @@ def _switch(value: Any) -> Any:
     return value
 
 
+def _read_check_tools(value: Any) -> Any:
+    words = FLAGS | {"1": True, "0": False, "lenient": "lenient"}
+    if value is not None and (value := words.get(str(value).strip().lower())) is None:
+        raise ValueError("must be true, false or lenient")
+    return value
+
+
 class RouteSettings(Section):
     NEVER_BLANK = ("contract",)
 
@@ -268,7 +276,9 @@ class RouteSettings(Section):
     fit: Annotated[FitSettings | None, BeforeValidator(_switch)] = None
     tools: ToolSettings | None = None
     timeout: Seconds | None = None
-    check_tools: bool = False
+    check_tools: Annotated[CheckTools | None, BeforeValidator(_read_check_tools)] = None
+    """None leaves it to each deployment's engine."""
+    max_repeated_calls: Annotated[Positive, Field(gt=1)] = 25
     contract: Text | None = None
     on_invalid: Word[Literal["error", "return"]] = "error"
 

@@ -14,6 +14,8 @@ ChangeKind: TypeAlias = Literal[
     "settings",
     "output_cap",
     "contract",
+    "loop",  # the model was told that it repeats itself
+    "reply",  # the answer's calls were recovered, mended or repaired
     "follow_up",  # messages were added for a request of our own, such as a repair
 ]
 

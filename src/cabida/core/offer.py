@@ -1,8 +1,13 @@
 """The tools that a model may call in answer to one request."""
 
+from typing import Literal, TypeAlias
+
 from msgspec import Struct
 
 from cabida.core.conversation import Json
+
+CheckTools: TypeAlias = bool | Literal["lenient"]
+"""Whether calls are checked. `lenient` passes on one that a repair could not put right."""
 
 
 class OfferedTool(Struct, frozen=True):

@@ -102,6 +102,10 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     outline: Outline | None = None
     cache_discount: float | None = None
     """What its deployment takes off a million tokens that are read from the cache, in USD."""
+    recovered: int = 0
+    mended: int = 0
+    repaired: int = 0
+    """How many of the answer's tool calls were found in text, mended, and made by a repair."""
     repaired_id: str | None = None
     """A repaired stream keeps its first id, but the provider has its calls under this one."""
 
