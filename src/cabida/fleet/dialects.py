@@ -1,0 +1,40 @@
+"""Find how a deployment's model writes calls, from its chat template."""
+
+from asyncio import to_thread
+from functools import partial
+from pathlib import Path
+
+from cabida.background import once
+from cabida.config.loader import read_text
+from cabida.core.errors import CabidaError
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.snapshot import Snapshot
+from cabida.toolcalls.derivation import derive_from_template
+from cabida.toolcalls.dialects import Dialect
+
+
+async def find_dialect(deployment: Deployment, snapshot: Snapshot) -> Dialect | None:
+    """Give None where there is no template, or it shows nothing. The common dialects remain."""
+    facts = snapshot.facts
+    recipe = ("dialect", deployment.setup, facts.template, facts.special_tokens, snapshot.serving)
+    try:
+        dialect = await once(recipe, partial(_load_dialect, deployment, snapshot))
+    except (CabidaError, OSError):
+        return None
+    return dialect if dialect.forms or dialect.blocks else None
+
+
+async def _load_dialect(deployment: Deployment, snapshot: Snapshot) -> Dialect:
+    settings = deployment.settings
+    template = snapshot.facts.template
+    tokens = dict(snapshot.facts.special_tokens)
+    if settings.chat_template:
+        template = await to_thread(read_text, Path(settings.chat_template))
+    if not template and deployment.has_template:
+        from cabida.tokenizers.loader import load_tokenizer
+
+        source = str(settings.tokenizer)
+        files = await once(source, lambda: to_thread(load_tokenizer, source))
+        template = files.templates.get("tool_use") or files.templates.get("default")
+        tokens = {**files.special_tokens, **tokens}
+    return await to_thread(derive_from_template, template or "", tokens)
