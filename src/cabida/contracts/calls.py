@@ -13,7 +13,7 @@ from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
 from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings, quote
 from cabida.contracts.prompts import list_failures
-from cabida.contracts.schemas import Schema, compile_tool_schemas, new_deadline
+from cabida.contracts.schemas import Schema, compile_tool_schemas, is_past, new_deadline
 from cabida.contracts.terms import Terms
 from cabida.contracts.validator import OutputValidator
 from cabida.core.conversation import Json, ToolCall
@@ -26,6 +26,7 @@ _MAX_FINDINGS = 100
 _MAX_TOOLS_NAMED = 30
 _MAX_QUOTED_CHARS = 4000
 """How much of a call's arguments a repair quotes. A full file costs more than it helps."""
+_UNREAD = ("cut_off", "json", "unknown_tool")
 _CUT_OFF = "The call was cut off at the output cap. Make it shorter, or do the work in parts."
 
 
@@ -44,9 +45,15 @@ def judge_calls(
             found = list(
                 _check_call(contract, offer, call, today, schemas.get(call.name), deadline)
             )
+        if found and found[0].rule in _UNREAD and _may_have_rules(contract, offer, call.name):
+            found[0] = replace(found[0], of_tool_rules=True)
         which = f"In call {number}: " if len(calls) > 1 else ""
         findings += [replace(finding, message=which + finding.message) for finding in found]
         if any(finding.rule == "timeout" for finding in found):
+            # The time for schemas is spent, but the rules of the other calls still hold.
+            schemas = {}
+        broken = any(finding.of_tool_rules and finding.severity == "error" for finding in found)
+        if broken and is_past(deadline):
             break
     return replace(contract.build_outcome(today, None, findings), of_calls=True)
 
@@ -58,7 +65,7 @@ def judge_by_schema(schema: Json, text: str, today: date) -> Outcome:
     except (ValueError, RecursionError):
         finding = Finding(path=ROOT_PATH, rule="json", message="The answer is not valid JSON.")
         return NO_RULES.build_outcome(today, None, [finding])
-    compiled = compile_tool_schemas({ROOT_PATH: schema})[ROOT_PATH]
+    compiled = compile_tool_schemas({ROOT_PATH: schema}, formats=True).get(ROOT_PATH)
     findings = _check_schema(compiled, output, new_deadline())
     return replace(NO_RULES.build_outcome(today, output, findings), contract="response_format")
 
@@ -91,16 +98,37 @@ def _check_call(
         return
     walk = OutputValidator(today)
     yield from _find_unused_rules(contract, offer, call.name)
-    for name in dict.fromkeys((call.name, tool.name if tool else call.name)):
-        walk.members(contract.terms.tool_rules.get(name, ()), arguments, call.name)
-    found = _check_schema(schema, arguments, deadline) if schema else []
+    rules = contract.terms.tool_rules
+    ruled = [
+        name
+        for name in dict.fromkeys((call.name, tool.name if tool else call.name))
+        if name in rules
+    ]
+    for name in ruled:
+        walk.members(rules[name], arguments, call.name)
+    if (tool is None or tool.built_in) and not ruled:
+        message = "Only the provider has this tool's schema, so its arguments were not checked."
+        yield Finding(path=call.name, rule="unchecked", severity="warning", message=message)
+    found = _check_schema(schema, arguments, deadline)
     within = (
         replace(
             finding, path=call.name if finding.path == ROOT_PATH else f"{call.name}.{finding.path}"
         )
         for finding in found
     )
-    yield from merge_findings(walk.findings, within)
+    yield from merge_findings([replace(f, of_tool_rules=True) for f in walk.findings], within)
+
+
+def _may_have_rules(contract: Contract, offer: Offer, name: str) -> bool:
+    """Whether rules bind this tool, or one that a caller might take an unknown name for."""
+    rules = contract.terms.tool_rules
+    if tool := offer.tools.get(name):
+        return name in rules or tool.name in rules
+    return any(_keep_letters(ruled) in _keep_letters(name) for ruled in rules)
+
+
+def _keep_letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def _find_unused_rules(contract: Contract, offer: Offer, name: str) -> Iterator[Finding]:
@@ -128,18 +156,8 @@ def _report_unknown_tool(name: str, offer: Offer) -> Finding:
     return Finding(path=ROOT_PATH, rule="unknown_tool", message=message)
 
 
-def _check_schema(schema: Schema, arguments: Json, deadline: float) -> list[Finding]:
-    try:
-        found = list(islice(schema.findings(arguments, deadline), _MAX_FINDINGS))
-        unused = schema.unused
-    except Exception:
-        # A reference may lead in a circle, or to something that no metaschema has looked at.
-        found = []
-        unused = "cannot be followed"
-    if unused:
-        message = f"The tool's schema {unused}, so the call was not wholly checked."
-        found.append(Finding(path=ROOT_PATH, rule="unchecked", severity="warning", message=message))
-    return found
+def _check_schema(schema: Schema | None, value: Json, deadline: float) -> list[Finding]:
+    return list(islice(schema.findings(value, deadline), _MAX_FINDINGS)) if schema else []
 
 
 def to_strict_json(call: ToolCall) -> ToolCall:

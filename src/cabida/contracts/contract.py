@@ -179,8 +179,9 @@ class Contract(Generic[Output]):
     ) -> Outcome:
         """Make this contract's outcome from findings. Any error makes it invalid."""
         errors = tuple(finding for finding in findings if finding.severity == "error")
+        has_gaps = any(finding.rule == "unchecked" for finding in findings)
         return Outcome(
-            status="invalid" if errors else "valid",
+            status="invalid" if errors else "unchecked" if has_gaps else "valid",
             output=output,
             errors=errors,
             warnings=tuple(finding for finding in findings if finding.severity != "error"),

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from cabida.core.conversation import Json
 
 Severity: TypeAlias = Literal["error", "warning"]
-Status: TypeAlias = Literal["valid", "invalid", "stopped"]
+Status: TypeAlias = Literal["valid", "unchecked", "invalid", "stopped"]
 Cause: TypeAlias = Literal["cut_off", "reasoning_exhausted", "empty", "refused"]
 
 ROOT_PATH = "$"
@@ -26,6 +26,8 @@ class Finding:
     severity: Severity = "error"
     limit: Any = None
     measure: int | float | None = None
+    of_tool_rules: bool = False
+    """It comes from `tool_rules`, or kept them from being applied."""
 
     @property
     def field(self) -> str:
@@ -48,6 +50,7 @@ class Outcome:
     """An output and the verdict on it. An invalid draft is kept as written, never mended."""
 
     status: Status
+    """`unchecked` has no error, but some of it could not be checked. A warning says why."""
     output: Any = None
     """With literal blocks substituted. None when stopped, or when no JSON could be read."""
     errors: tuple[Finding, ...] = ()
@@ -68,6 +71,16 @@ class Outcome:
     """A valid output as the contract's Pydantic model, if it has one. `Result.parsed` gives it."""
 
     @property
+    def usable(self) -> bool:
+        """Whether it has no error and was not stopped."""
+        return self.status in ("valid", "unchecked")
+
+    @property
+    def breaks_rules(self) -> bool:
+        """Whether a call breaks `tool_rules`, or could not be read for them to be applied."""
+        return any(error.of_tool_rules for error in self.errors)
+
+    @property
     def message(self) -> str:
         """The verdict, for a person."""
         verdict = self._verdict()
@@ -84,6 +97,8 @@ class Outcome:
     def _verdict(self) -> str:
         if self.status == "stopped":
             return f"Stopped, so no text is returned: {self.stop_reason}"
+        if self.status == "unchecked":
+            return "No error was found, but not all of the answer could be checked."
         if self.of_calls:
             return self._verdict_on_calls()
         if self.status == "valid":

@@ -17,6 +17,8 @@ class OfferedTool(Struct, frozen=True):
     """None where only its provider knows them."""
     free_form: bool = False
     """It takes one text, which a call has as its argument `input`."""
+    built_in: bool = False
+    """The provider defines it, as it does a `shell` tool."""
 
 
 class Offer(Struct, frozen=True):

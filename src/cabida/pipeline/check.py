@@ -116,7 +116,7 @@ def _judge_calls(job: Job, checks: Checks, reply: Reply, number: int) -> tuple[O
     cut_off = reply.stop_reason == "length"
     delivered = [wrap_free_form(call, offer) for call in reply.calls]
     outcome = judge_calls(contract, offer, delivered, today(), cut_off=cut_off)
-    if outcome.status != "valid":
+    if not outcome.usable:
         reason = "length" if cut_off else "stop"
         return outcome, replace(reply, parts=(Text(reply.text),), stop_reason=reason)
     parts = tuple(

@@ -96,7 +96,7 @@ class Delivery:
         pass
 
     def _refuse_invalid(self, answer: Answer) -> None:
-        if answer.outcome and answer.outcome.status != "valid" and not self._returns_invalid:
+        if answer.outcome and not answer.outcome.usable and not self._returns_invalid:
             raise output_error(answer.outcome)
 
     def _own_id(self, candidate: Candidate) -> str:

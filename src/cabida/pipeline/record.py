@@ -195,7 +195,7 @@ def _add_answer(record: Record, answer: Answer) -> None:
         for finding in (*outcome.errors, *outcome.warnings)[:MAX_RECORDED_FINDINGS]
     ]
     _add_called(record.details, answer.reply.calls)
-    if (outcome := answer.outcome) and outcome.status != "valid":
+    if (outcome := answer.outcome) and not outcome.usable:
         record.status = "output_stopped" if outcome.status == "stopped" else "output_invalid"
         record.cause = outcome.cause or "contract"
 

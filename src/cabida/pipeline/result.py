@@ -81,7 +81,7 @@ class Result(Generic[Output]):
     def parsed(self) -> Output:
         """The output, as the contract's model if it has one. Raises `OutputRejected` if invalid."""
         outcome = self.outcome
-        if outcome and outcome.status != "valid":
+        if outcome and not outcome.usable:
             error = output_error(outcome)
             if not (outcome.of_calls or outcome.cause):
                 error.message += "".join(

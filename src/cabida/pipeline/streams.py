@@ -114,7 +114,7 @@ class CheckedStream(Stream):
 
     async def prepare(self, answer: Answer) -> None:
         self._refuse_invalid(answer)
-        if answer.outcome and answer.outcome.status != "valid" and answer.outcome.of_calls:
+        if answer.outcome and not answer.outcome.usable and answer.outcome.of_calls:
             # The headers may have gone, and then only an error can say that calls were withheld.
             raise output_error(answer.outcome)
         buffer, reply = self._relay, answer.reply

@@ -157,8 +157,14 @@ def offered_tools(request: Request) -> Offer:
             case {"type": "custom", "custom": {"name": str(name)}}:
                 tools[name] = OfferedTool(name, free_form=True)
             case _:
-                tools[tool.name] = OfferedTool(tool.name, tool.parameters)
+                tools[tool.name] = OfferedTool(
+                    tool.name, tool.parameters, built_in=is_built_in(tool)
+                )
     return Offer(tools, complete=not may_hide_tools(request.conversation, bool(tools)))
+
+
+def is_built_in(tool: Tool) -> bool:
+    return tool.native is not None and tool.form == "plain" and tool.parameters is None
 
 
 def may_hide_tools(conversation: Conversation, offers_some: bool) -> bool:

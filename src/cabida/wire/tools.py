@@ -9,7 +9,7 @@ from cabida.core.change import Change, list_names
 from cabida.core.conversation import Conversation, Json, Opaque, Request, Tool, ToolCall
 from cabida.core.errors import InvalidRequest
 from cabida.core.offer import Offer
-from cabida.jsonio import dumps
+from cabida.jsonio import dumps, loads
 from cabida.wire.body_edits import without
 from cabida.wire.derivation import derive
 from cabida.wire.responses.tools import custom_input
@@ -137,3 +137,13 @@ def wrap_free_form(call: ToolCall, offer: Offer) -> ToolCall:
     if text == call.arguments and text.lstrip().startswith("{"):
         return call
     return replace(call, arguments=dumps({"input": text}).decode())
+
+
+def built_in_call(part: Opaque) -> ToolCall | None:
+    """Present a built-in call as one to the tool `shell`, `apply_patch` and so on, for checking."""
+    if part.kind not in BUILT_IN_CALLS:
+        return None
+    item = part.native.json if part.native else loads(part.json)
+    action = item.get("action") or item.get("operation") or {"actions": item.get("actions")}
+    name = part.kind.removesuffix("_call")
+    return ToolCall(str(item.get("call_id") or ""), name, dumps(action).decode())

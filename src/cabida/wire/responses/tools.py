@@ -53,11 +53,14 @@ def offered_tools(request: Request) -> Offer:
     tools: dict[str, OfferedTool] = {}
     for holder in (body, *(item for item in items if item.get("type") in _LOADING_TOOLS)):
         with suppress(InvalidRequest):
-            schemas = {
-                origin: tool.parameters for tool, origin in _flatten_tools(holder, "", None, [])
-            }
+            defined = {origin: tool for tool, origin in _flatten_tools(holder, "", None, [])}
             for name, origin in origins(holder).items():
-                tools[name] = OfferedTool(origin.name, schemas[origin], origin.custom)
+                tool = defined[origin]
+                built_in = parsers.is_built_in(tool)
+                tools[name] = OfferedTool(origin.name, tool.parameters, origin.custom, built_in)
+                if built_in and name.startswith("computer"):
+                    # Every version of that tool makes the same `computer_call`.
+                    tools.setdefault("computer", tools[name])
     hidden = body.get("prompt") or parsers.may_hide_tools(request.conversation, bool(tools))
     return Offer(tools, complete=not hidden)
 
