@@ -18,11 +18,13 @@ REQUIREMENTS = {
     "litellm": ["litellm==1.114.2"],
     "litellm-proxy": ["litellm[proxy]==1.108.22"],
     "smg": ["smg==1.13.0"],
+    "forge": ["forge-guardrails==0.10.0"],
+    "bfcl": ["--no-deps", "bfcl-eval==2026.3.23"],
 }
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cabida" / "peers"
 
 
-def python(name: str) -> Path:
+def python(name: str, base: str | Path = sys.executable) -> Path:
     """The peer's interpreter. Its console scripts are in the same folder."""
     folder = CACHE / name
     interpreter = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -31,7 +33,7 @@ def python(name: str) -> Path:
     with FileLock(CACHE / f"{name}.lock"):
         if not (interpreter.exists() and record.is_file() and record.read_text() == wanted):
             print(f"Installing {name} in {folder}", file=sys.stderr)
-            _uv("venv", "--clear", "--python", sys.executable, folder)
+            _uv("venv", "--clear", "--python", base, folder)
             _uv("pip", "install", "--python", interpreter, *REQUIREMENTS[name])
             record.write_text(wanted)
     return interpreter

@@ -31,9 +31,10 @@ class Ollama:
     process: subprocess.Popen
     environment: dict[str, str]
 
-    def create(self, name: str, weights: Path, template: str | None = None) -> None:
+    def create(self, name: str, weights: Path, template: str | None = None, **parameters) -> None:
         recipe = Path(self.environment["HOME"], "Modelfile")
         stated = f'TEMPLATE """{template}"""\n' if template else ""
+        stated += "".join(f"PARAMETER {key} {value}\n" for key, value in parameters.items())
         recipe.write_text(f"FROM {weights}\n{stated}", "utf-8")
         command = [program("ollama"), "create", name, "-f", recipe]
         subprocess.run(command, env=self.environment, check=True, capture_output=True)
