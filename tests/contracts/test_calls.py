@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cabida.contracts import Contract
-from cabida.contracts.calls import NO_RULES, judge_calls, repair_prompt
+from cabida.contracts.calls import NO_RULES, judge_calls
 from cabida.core.conversation import Opaque, ToolCall
 from cabida.core.offer import Offer, OfferedTool
+from cabida.toolcalls.repair import write_repair_prompt
 from cabida.wire.codecs import parse_request
 from cabida.wire.responses.tools import offered_tools
 from cabida.wire.tools import built_in_call
@@ -249,10 +250,12 @@ def test_a_repair_says_what_each_alternative_lacks_and_does_not_repeat_a_whole_f
     schema = {"properties": {"a": {"anyOf": [{"type": "integer"}, {"required": ["b"]}]}}}
     arguments = {"a": {}, "file": "x" * 100_000}
 
-    prompt = repair_prompt([ToolCall("1", "f", json.dumps(arguments))], judged(schema, arguments))
+    calls = [ToolCall("1", "f", json.dumps(arguments))]
+    prompt = write_repair_prompt(calls, judged(schema, arguments), [])
 
     assert "is not of type 'integer'. Or: a.b: Required" in prompt
-    assert len(prompt) < 5000
+    assert 'f with {"a": {}}, and the argument file (too long to repeat here)' in prompt
+    assert "xxx" not in prompt
 
 
 def test_tools_that_are_loaded_or_stored_elsewhere_count_as_offered():

@@ -12,7 +12,6 @@ import msgspec
 from cabida.contracts.contract import Contract
 from cabida.contracts.extraction import read_arguments
 from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings, quote
-from cabida.contracts.prompts import list_failures
 from cabida.contracts.schemas import Schema, compile_tool_schemas, is_past, new_deadline
 from cabida.contracts.terms import Terms
 from cabida.contracts.validator import OutputValidator
@@ -24,8 +23,6 @@ NO_RULES: Contract = Contract(name="", version="", terms=Terms())
 
 _MAX_FINDINGS = 100
 _MAX_TOOLS_NAMED = 30
-_MAX_QUOTED_CHARS = 4000
-"""How much of a call's arguments a repair quotes. A full file costs more than it helps."""
 _UNREAD = ("cut_off", "json", "unknown_tool")
 _CUT_OFF = "The call was cut off at the output cap. Make it shorter, or do the work in parts."
 
@@ -168,23 +165,3 @@ def to_strict_json(call: ToolCall) -> ToolCall:
         arguments = json.dumps(read_arguments(call.arguments.strip() or "{}"), ensure_ascii=False)
         return msgspec.structs.replace(call, arguments=arguments)
     return call
-
-
-def repair_prompt(calls: Sequence[ToolCall], outcome: Outcome) -> str:
-    """Ask for the calls again. They are quoted, since providers refuse a malformed past call."""
-    made = []
-    for number, call in enumerate(calls, 1):
-        given = call.arguments
-        if len(given) > _MAX_QUOTED_CHARS:
-            given = f"{given[: _MAX_QUOTED_CHARS // 2]} [...] {given[-_MAX_QUOTED_CHARS // 2 :]}"
-        made.append(f"{number}. {call.name[:200]} with {given}")
-    return "\n".join(
-        [
-            "You made these tool calls:",
-            *made,
-            "None of them was run, because of these errors:",
-            *list_failures(outcome),
-            "Make the calls again, corrected, including any that had no error. "
-            "If that cannot be done within the rules, say so instead.",
-        ]
-    )

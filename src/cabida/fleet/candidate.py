@@ -36,6 +36,10 @@ class Candidate(Struct, frozen=True):
     """Its upstream's own count is wanted before it is sent the request, or ruled out."""
     fit: Fit | None = None
     cooldown: Cooldown | None = None
+    tools_in_prompt: bool = False
+    """The request's tools are written into its messages, so its calls come back as text."""
+    constrained: bool = False
+    """Its answer is held to a grammar of ours."""
 
     @property
     def output_cap(self) -> int | None:

@@ -140,6 +140,9 @@ class _Failover:
     async def _amend(self, refused: Candidate, failure: Failure) -> list[Candidate]:
         """Put right what was refused. Each thing is tried once for each deployment."""
         deployment, target, request = refused.deployment, refused.target, self._round.request
+        if refused.constrained and failure.kind == "caller":
+            self._round.constraint = None
+            return (await self._plan(replace(self._round, deployments=(deployment,)))).admitted
         if (
             target is None
             or failure.refused_part is None

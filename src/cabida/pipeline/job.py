@@ -33,6 +33,7 @@ from cabida.wire.provider_ids import ids_in_reply, may_hold_ids
 
 if TYPE_CHECKING:
     from cabida.contracts import Contract, Outcome
+    from cabida.toolcalls.constraint import Constraint
 
 FAULTS = (Exception, CancelledError)
 """All that can end a request early. Each is recorded before it is raised again."""
@@ -129,6 +130,8 @@ class Round(Struct):
     rankings: list[Ranking] = []
     """Its plan and, if refusals then corrected our figures, the plan that rejected it."""
     attempts: list[Attempt] = []
+    constraint: Constraint | None = None
+    """What its answer is held to, on a deployment whose engine can do that."""
 
     def subject(self, fault: BaseException | None) -> tuple[Candidate, tuple[Change, ...]]:
         """What the caller hears of: the refusal that it gets, the last try or the nearest fit."""

@@ -1,6 +1,8 @@
 """For one deployment: the request as it would be sent there, its count and its verdict."""
 
-from typing import TypeAlias
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import replace
 
@@ -18,8 +20,12 @@ from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.job import Job
 from cabida.wire.codecs import CODECS
+from cabida.wire.follow_ups import constrain_answer, join_follow_up
 from cabida.wire.history_edits import add_instructions, fold_system_into_user
-from cabida.wire.translation import move_system_first, translate
+from cabida.wire.translation import is_chat, move_system_first, translate
+
+if TYPE_CHECKING:
+    from cabida.toolcalls.constraint import Constraint
 
 ALWAYS_COUNTED = 2**20
 """Tokens. Up to here the true size is worth its moment, since it says how much to cut."""
@@ -27,7 +33,13 @@ Counted: TypeAlias = dict[int, tuple[Request, Count]]
 
 
 async def measure(
-    job: Job, deployment: Deployment, request: Request, counted: Counted, closest: bool, asks: bool
+    job: Job,
+    deployment: Deployment,
+    request: Request,
+    counted: Counted,
+    closest: bool,
+    asks: bool,
+    constraint: Constraint | None = None,
 ) -> Candidate:
     """`closest` wants the best count that can be had. `asks` lets the upstream see the prompt."""
     call, placement = job.call, job.placement
@@ -35,6 +47,7 @@ async def measure(
     # Reported usage says nothing of a request that we have shortened or added to.
     comparable = placement and request is job.request and not job.checks.instructions
     held = placement.held if placement else None
+    given, constrained = request, False
     try:
         snapshot = await deployment.refresh(scope, offline=call.offline)
         if held and held.deployment != deployment.name and held.deployment in job.route.names:
@@ -42,6 +55,10 @@ async def measure(
         target = await _find_target(job, deployment, snapshot, request)
         enforces = snapshot.structured_output
         request = await offload(len(job.raw), _prepare, job, deployment, request, target, enforces)
+        if constraint and enforces and deployment.engine.self_hosted and is_chat(request):
+            constrained = True
+            request = constrain_answer(request, constraint.schema, constraint.instruction)
+        request = join_follow_up(request, "user")
         options = CountOptions(
             size=len(job.raw),
             headers=call.headers,
@@ -55,6 +72,8 @@ async def measure(
         )
         request, counts = await _count(RequestCounter(deployment, snapshot, request, options))
     except (Untranslatable, TemplateRefused, ConfigError, FileNotRead, UpstreamFailed) as error:
+        if constrained and isinstance(error, TemplateRefused):
+            return await measure(job, deployment, given, counted, closest, asks)
         return rule_out(deployment, scope, request, error)
     verdict = admit(request, counts.count, snapshot.envelope)
     if lacking := _find_lack(snapshot, request, counts.count):
@@ -70,12 +89,16 @@ async def measure(
         basis=counts.basis,
         target=target,
         unconfirmed=counts.unconfirmed,
+        constrained=constrained,
     )
 
 
 async def _count(counter: RequestCounter) -> tuple[Request, Counts]:
     """Count a request, moving its system text until the template takes and shows all of it."""
-    request, moves = counter.request, iter((move_system_first, fold_system_into_user))
+    request, moves = (
+        counter.request,
+        iter((join_follow_up, move_system_first, fold_system_into_user)),
+    )
     while True:
         refusal = None
         try:

@@ -46,7 +46,9 @@ async def judge_candidates(
     policy, cap = job.route.settings.lower_output_cap, request.conversation.output_cap
 
     async def measure_for(deployment: Deployment, asks: bool) -> Candidate:
-        candidate = await measure(job, deployment, request, counted, closest, asks)
+        candidate = await measure(
+            job, deployment, request, counted, closest, asks, round.constraint
+        )
         return _lower_output_cap(candidate, cap) if cap and policy == "first" else candidate
 
     candidates = await measure_all(job, round, measure_for)

@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+from msgspec.structs import replace
+
 from cabida import jsonio
 from cabida.background import offload
 from cabida.core.failure import Failure, UpstreamFailed
@@ -55,6 +57,9 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
         failure = Failure(kind="timeout", message=message)
     except UpstreamFailed as error:
         failure = engine.classify(error.failure)
+        if candidate.constrained and failure.kind == "overload" and failure.status in (500, 501):
+            # Engines have no one status or wording for a grammar that they cannot use.
+            failure = replace(failure, kind="caller")
     except FAULTS as error:
         fault = error
     if failure and (failure.grounds or failure.code or failure.status):
