@@ -147,7 +147,7 @@ def test_every_flag_is_read_as_typed_or_refused(read, key):
         (f"{R}deployments", "d, e", ("d", "e")),
         (f"{R}strategy", "Cheapest", "cheapest"),
         (f"{R}fit", "off", None),
-        (f"{R}fit", '"true"', {"target_tokens": None}),
+        (f"{R}fit", '"true"', {"target_tokens": None, "recall": True}),
         (f"{R}tools.deny", "Bash, Web*", ("Bash", "Web*")),
         (f"{R}contract", "none", None),
         ("allowed_hosts", "https://llm.example/", ("llm.example",)),

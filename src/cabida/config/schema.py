@@ -242,6 +242,7 @@ class DeploymentSettings(Section):
 
 class FitSettings(Section):
     target_tokens: Tokens | None = None
+    recall: bool = True
 
 
 class ToolSettings(Section):

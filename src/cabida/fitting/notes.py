@@ -98,3 +98,34 @@ def shorten_arguments(arguments: str, keep: int, naming: int = 0) -> str | None:
     except (InvalidRequest, RecursionError):
         shorter = keep_ends(arguments, keep, naming)
     return shorter if len(shorter) < len(arguments) - 100 else None
+
+
+RECALL = "recall_context"
+CACHED_READINGS = CACHED_TEXTS // 4
+_NOTE = re.compile(
+    r"(?i)(?:\[[^\[\]]{0,60}|\d (?:\w+ ){1,4})(?:left out|omitted) to fit (?:in )?the context"
+    rf"|\[Parameters left out\b|\b{RECALL}\(\W{{0,4}}message \d"
+)
+_ESCAPE = re.compile(r"\\{1,8}(?:u([0-9a-fA-F]{4})|[nrt])")
+
+
+def holds_note(arguments: str) -> bool:
+    """Do a new call's JSON arguments hold one of our notes, or a near copy of one?"""
+    plain = _ESCAPE.sub(lambda found: chr(int(found[1] or "20", 16)), arguments)
+    plain = " ".join(plain.split())
+    lower = plain.lower()
+    suspect = "to fit" in lower or "left out" in lower or RECALL in lower
+    return suspect and _NOTE.search(plain) is not None
+
+
+def keep_start(text: str, keep: int) -> str:
+    """Cut between words, so that no piece of a name passes for a name."""
+    return text if len(text) <= keep else f"{_whole_words(text[: keep + 1])} …".lstrip()
+
+
+def _whole_words(text: str) -> str:
+    """Leave out the last word, which may be a piece of one."""
+    return text[: len(text) - len(_PIECE.match(text[::-1])[0])].rstrip()  # type: ignore[index]
+
+
+_PIECE = re.compile(r"[!#-&*+\--9@-Z\\^_a-z~\u00c0-\u052f]*")

@@ -35,6 +35,8 @@ class Candidate(Struct, frozen=True):
     unconfirmed: bool = False
     """Its upstream's own count is wanted before it is sent the request, or ruled out."""
     fit: Fit | None = None
+    offers_recall: bool = False
+    """`fit` added `recall_context` to its tools, so a call of that is ours to answer."""
     cooldown: Cooldown | None = None
     tools_in_prompt: bool = False
     """The request's tools are written into its messages, so its calls come back as text."""

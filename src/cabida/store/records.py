@@ -73,6 +73,14 @@ class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Older messages that were shortened to a note."""
     clipped: int = 0
     """Messages of the latest exchange that kept only their ends."""
+    stubbed_tools: int = 0
+    """Tools that were cut to a name and a sentence."""
+    dropped_tools: int = 0
+    """Tools that were left out of a request for a summary."""
+
+    @property
+    def cuts_history(self) -> bool:
+        return bool(self.dropped or self.shortened or self.clipped)
 
 
 class Details(Struct, kw_only=True, omit_defaults=True):
