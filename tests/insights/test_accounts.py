@@ -53,6 +53,13 @@ def test_each_attempt_is_charged_to_its_own_deployment(ledger):
     assert ledger.account("k")[0] == 202
 
 
+def test_calls_that_were_put_right_are_summed_by_deployment(ledger):
+    fixed = [record(n, deployment="weak", details=Details(recovered=2, repaired=n)) for n in (0, 1)]
+    written(ledger, *fixed, record(2, deployment="strong"))
+
+    assert traffic(ledger, "24h", NOW).call_fixes == {"weak": [4, 0, 1]}
+
+
 def test_a_record_that_comes_late_is_in_the_next_overview(ledger):
     written(ledger, failed_over(-7200))
     assert traffic(ledger, "24h", NOW).cost_nanos == 101

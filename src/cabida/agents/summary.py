@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from cabida.core.count import Component
 from cabida.core.money import usd
-from cabida.insights.phrases import item_phrase, outcome, plural, words
+from cabida.insights.phrases import describe_fixes, item_phrase, outcome, plural, words
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record
 from cabida.store.tables import requests
@@ -28,6 +28,7 @@ def summarise(ledger: Ledger, conversation: str) -> list[str]:
         return ["The agent sent no request."]
     answered = [record for record in records if record.status == "answered"]
     turns = [record for record in answered if record.details.kind == "main"]
+    fixes = describe_fixes(*answered)
     lines = [
         " ".join(
             filter(
@@ -36,6 +37,7 @@ def summarise(ledger: Ledger, conversation: str) -> list[str]:
         ),
         _describe_growth(turns),
         _describe_fit(answered),
+        fixes and f"{fixes}.",
         _describe_refusals(records),
         f"More: cabida why {conversation}",
     ]
@@ -94,7 +96,23 @@ def _describe_fit(answered: Sequence[Record]) -> str | None:
 
 
 def _describe_refusals(records: Sequence[Record]) -> str | None:
-    refused = [record for record in records if record.status not in ("answered", "cancelled")]
+    refused = _find_unanswered(records)
     if not refused:
         return None
     return f"Not answered: {plural(len(refused), 'request')}. The last: {outcome(refused[-1])}"
+
+
+def _find_unanswered(records: Sequence[Record]) -> list[Record]:
+    """Find the requests that failed, less those for which the agent's next try was answered."""
+    unanswered = []
+    answered: set[tuple[str | None, ...]] = set()
+    for record in reversed(records):
+        kind = record.details.kind
+        # Another try has the same messages, or follows the same turn, or adds to the failed one.
+        same = {(record.tip, record.frame, kind), (record.parent_id, kind)}
+        same = {key for key in same if key[0]}
+        if record.status == "answered" or answered & {*same, (record.id, kind)}:
+            answered |= same
+        elif record.status != "cancelled":
+            unanswered.append(record)
+    return unanswered[::-1]

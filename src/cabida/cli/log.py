@@ -85,15 +85,20 @@ def log(
 
 
 def _describe_outcome(record: Record) -> str:
-    from cabida.insights.phrases import describe_cause, kind_label, setbacks, status_name
+    from cabida.insights.phrases import (
+        describe_cause,
+        describe_fixes,
+        kind_label,
+        setbacks,
+        status_name,
+    )
     from cabida.insights.turns import applied_fit
 
     cause = describe_cause(record) or "rerouted" * record.rerouted
     ending = ": ".join(filter(None, (status_name(record.status), cause)))
     fitted = "fitted" if applied_fit(record) else ""
-    return "; ".join(
-        [", ".join(filter(None, (ending, kind_label(record), fitted))), *setbacks(record)]
-    )
+    summary = ", ".join(filter(None, (ending, kind_label(record), fitted)))
+    return "; ".join(filter(None, (summary, describe_fixes(record), *setbacks(record))))
 
 
 def _request_table(records: list[Record]) -> Table:

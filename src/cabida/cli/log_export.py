@@ -10,7 +10,7 @@ from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest
 from cabida.insights.phrases import left_out
 from cabida.sheets import escape_cell
-from cabida.store.records import Record
+from cabida.store.records import CALL_FIXES, Record
 
 COLUMNS = (
     *("id", "purpose", "api", "route", "key_name", "conversation", "status", "cause"),
@@ -18,7 +18,7 @@ COLUMNS = (
     *("input_limit", "excess", "reserved_output", "reported_input", "reported_output"),
     *("reported_cached", "cost_usd", "duration_ms", "contract", "message"),
 )
-LAST_COLUMNS = ("agent", "kind", "fit", "tokens_before_fit")
+LAST_COLUMNS = ("agent", "kind", "fit", "tokens_before_fit", *CALL_FIXES)
 """At the end, so that a sheet which reads the others by position still can."""
 
 
@@ -47,6 +47,7 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
             details.kind,
             details.fit and left_out(details.fit),
             details.fit and details.fit.history_tokens,
+            *details.call_fixes.values(),
         ]
         escaped = [escape_cell(cell) if isinstance(cell, str) else cell for cell in cells]
         writer.writerow([values["time"], *escaped])

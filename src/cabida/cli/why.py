@@ -104,6 +104,7 @@ def _draw_request(record: Record) -> None:
         record.route and f"route {record.route}",
         record.key_name and f"key {record.key_name}",
         record.purpose != "request" and record.purpose,
+        phrases.describe_fixes(record),
         f"{record.duration_ms:,} ms",
         record.cost_nanos and dollars(usd(record.cost_nanos)),
     ]
@@ -178,6 +179,8 @@ def _draw_attempts(record: Record) -> None:
 
 
 def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
+    from cabida.insights.phrases import describe_fixes
+
     if apart:
         out.print()
     say(f"Conversation {growth.name}", style="bold underline")
@@ -200,6 +203,8 @@ def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
         ]
         out.print(table((">turn", ">tokens", ">change", "against the limit", "what changed"), rows))
     say(" ".join(filter(None, (growth.cause, growth.outlook))), style="bold")
+    if fixes := describe_fixes(*growth.records):
+        say(f"{fixes} in the last {len(growth.records):,} requests.")
     if unsteady := growth.unsteady_system:
         say(unsteady, style="yellow")
     if growth.latest.details.outline:
@@ -256,14 +261,15 @@ def _format_change(turn: ConversationTurn) -> str:
 
 
 def _describe_turn(turn: ConversationTurn) -> str:
-    from cabida.insights.phrases import setbacks, status_name
+    from cabida.insights.phrases import describe_fixes, setbacks, status_name
 
     record = turn.record
     rerouted = f"rerouted to {record.deployment}" if record.rerouted else ""
     notes = (turn.label, record.purpose, status_name(record.status), rerouted)
     unusual = ", ".join(note for note in notes if note not in ("", "request", "answered"))
     fitting = "a step of fit" if turn.stepped else turn.fit_note
-    remarks = (unusual, *setbacks(record), turn.source.removeprefix("the "), fitting)
+    source = turn.source.removeprefix("the ")
+    remarks = (unusual, *setbacks(record), source, fitting, describe_fixes(record))
     return "; ".join(filter(None, remarks))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cabida.core.count import COMPONENTS
 from cabida.core.failure import NO_CONNECTION
 from cabida.core.verdict import Item, Verdict
-from cabida.store.records import AttemptRecord, Fit, Record
+from cabida.store.records import CALL_FIXES, AttemptRecord, Fit, Record
 
 MAX_NAMED = 4
 COMPONENT_NAMES: dict[str, str] = {
@@ -212,6 +212,16 @@ def attempt_phrase(attempt: AttemptRecord) -> str:
         str(note) for note in notes if note and note not in (attempt.outcome, NO_CONNECTION)
     )
     return cause_phrase(attempt.outcome) + (f" ({noted})" if noted else "")
+
+
+def describe_fixes(*records: Record) -> str:
+    """Say how many tool calls were put right, as "2 tool calls recovered, 1 mended", if any."""
+    totals = {name: sum(r.details.call_fixes[name] for r in records) for name in CALL_FIXES}
+    said: list[str] = []
+    for name, count in totals.items():
+        if count:
+            said.append(f"{count:,} {name}" if said else f"{plural(count, 'tool call')} {name}")
+    return ", ".join(said)
 
 
 def setbacks(record: Record) -> list[str]:

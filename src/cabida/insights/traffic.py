@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from cabida.cache import Cache
 from cabida.store.ledger import TOTALS_SUMS, Ledger
+from cabida.store.records import CALL_FIXES
 from cabida.store.tables import TOTALS_PERIOD_MS, totals
 
 HOUR_MS = 3_600_000
@@ -39,6 +40,12 @@ class Traffic(Struct, frozen=True):
     @property
     def outcomes(self) -> Counter[str]:
         return sum(self.steps.values(), Counter())
+
+    @property
+    def call_fixes(self) -> dict[str, list[int]]:
+        """The recovered, mended and repaired tool calls of each deployment that had any."""
+        fixes = {name: [sums[fix] for fix in CALL_FIXES] for name, sums in self.deployments.items()}
+        return {name: counts for name, counts in fixes.items() if any(counts)}
 
     @property
     def cost_nanos(self) -> int:

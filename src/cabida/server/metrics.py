@@ -28,6 +28,7 @@ _COUNTERS = {
     "counted_tokens": ("Input tokens by component, rejections included.", "deployment component"),
     "count_checks": ("Our counts against reported usage.", "deployment result"),
     "contract_findings": ("Rules that an answer broke.", "rule severity"),
+    "tool_call_fixes": ("Tool calls that were recovered, mended or repaired.", "deployment fix"),
     "ledger_lost_records": ("Records dropped because the ledger's buffer was full.", ""),
 }
 _HISTOGRAMS = {
@@ -93,6 +94,9 @@ class Metrics:
             pending["count_checks", where, _count_check(record)] += 1
         for finding in record.details.findings:
             pending["contract_findings", finding.rule, finding.severity] += 1
+        for fix, calls in record.details.call_fixes.items():
+            if calls:
+                pending["tool_call_fixes", where, fix] += calls
         if record.details.attempts:
             histogram("request_duration_seconds", where).observe(record.duration_ms / 1e3)
         if record.first_content_ms is not None:

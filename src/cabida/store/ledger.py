@@ -312,6 +312,9 @@ def _sum_totals(records: Sequence[Record]) -> list[dict[str, Any]]:
         last = groups[period, key_name, record.deployment or "", status, cause]
         last[0] += 1
         last[1] += record.rerouted
+        last[7] += record.details.recovered
+        last[8] += record.details.mended
+        last[9] += record.details.repaired
         # Budgets go by the record's cost, even where it has lost its attempts.
         last[4] += record.cost_nanos or 0
         for attempt in record.details.attempts:

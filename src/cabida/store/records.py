@@ -24,6 +24,8 @@ Status: TypeAlias = Literal[
     "output_invalid",
     "output_stopped",
 ]
+CALL_FIXES = ("recovered", "mended", "repaired")
+"""The ways in which a tool call is put right. Each is a field of `Details`."""
 INTERRUPTED = "interrupted"
 """The cause of a request whose process ended before it did."""
 
@@ -116,6 +118,10 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     """How many of the answer's tool calls were found in text, mended, and made by a repair."""
     repaired_id: str | None = None
     """A repaired stream keeps its first id, but the provider has its calls under this one."""
+
+    @property
+    def call_fixes(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in CALL_FIXES}
 
 
 class Record(Struct, kw_only=True):
@@ -228,6 +234,7 @@ class Record(Struct, kw_only=True):
             "kind": details.kind,
             "fit": details.fit and asdict(details.fit),
             "findings": to_builtins(details.findings),
+            **details.call_fixes,
         }
 
 

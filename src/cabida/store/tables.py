@@ -8,7 +8,7 @@ from msgspec import structs
 from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, MetaData, Table, Text
 
 from cabida.core.count import COMPONENTS
-from cabida.store.records import Record
+from cabida.store.records import CALL_FIXES, Record
 
 metadata = MetaData()
 
@@ -59,6 +59,7 @@ totals = Table(
     Column("cost_nanos", BigInteger, nullable=False),
     Column("attempts", BigInteger, nullable=False, server_default="0"),
     Column("failures", BigInteger, nullable=False, server_default="0"),
+    *(Column(name, BigInteger, nullable=False, server_default="0") for name in CALL_FIXES),
 )
 
 # The requests that a deployment failed, or was tried for and did not end with.
