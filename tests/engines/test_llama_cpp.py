@@ -39,7 +39,7 @@ def test_upstream_needs_no_configuration(llama, tmp_path):
         chunks = list(
             client.chat.completions.create(model=SMOL, max_tokens=4, stream=True, **ask())
         )
-        dropped = gateway.chat(ask(tools=[tool("now")], max_tokens=1))
+        prompted = gateway.chat(ask(tools=[tool("now")], max_tokens=1))
         rejected = gateway.chat({"messages": [user("Read"), *tool_turn({"a": words(3000)})]})
 
     assert (model.id, model.context_window, model.max_input_tokens) == (SMOL, 2048, 1280)
@@ -48,7 +48,7 @@ def test_upstream_needs_no_configuration(llama, tmp_path):
         == 2048 - 256 - blanket.parse().usage.prompt_tokens
     )
     assert "".join(each.choices[0].delta.content or "" for each in chunks)
-    assert "tools" in dropped.headers["x-cabida-warning"]
+    assert "into the prompt" in prompted.headers["x-cabida-changes"]
     verdict = rejected.json()["error"]["cabida"]
     assert (verdict["exact"], verdict["components"]["tool_results"]) == (True, 3000)
 

@@ -89,9 +89,10 @@ def test_a_missing_capability_is_not_worded_as_overflow(library, upstream):
     assert raised.value.code == "no_capable_deployment"
 
 
-def test_a_template_that_drops_tools_warns_and_is_tried_last(library, upstream):
+def test_a_template_that_drops_stated_tools_warns_and_is_tried_last(library, upstream):
     hosted = {"engine": "openai", "model": "gpt-4o", "base_url": upstream.url}
-    cabida = library(deployments={"free": smol(upstream, price=price(0)), "paid": hosted})
+    free = smol(upstream, price=price(0), tools=True)
+    cabida = library(deployments={"free": free, "paid": hosted})
 
     plan = cabida.plan(ask(tools=[tool("now")]))
 

@@ -184,7 +184,7 @@ def _fix_for_warning(warning: str, name: str) -> str | None:
     if "stale" in warning:
         return f"Run `cabida probe {name} --save`, or correct the figure and its date."
     if "tool" in warning:
-        return "Serve a template that renders tools, or state `tools: false` to route around it."
+        return "Serve a template that renders tools, or state `tools: prompt`."
     return None
 
 

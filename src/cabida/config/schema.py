@@ -90,6 +90,13 @@ def _command(given: Any) -> Any:
     return given
 
 
+def _read_tools_mode(value: Any) -> Any:
+    words = FLAGS | {"1": True, "0": False, "prompt": "prompt"}
+    if value is not None and (value := words.get(str(value).strip().lower())) is None:
+        raise ValueError("must be true, false or prompt")
+    return value
+
+
 def _read_cache_mode(value: Any) -> Any:
     flag = FLAGS.get(str(value).lower())
     return value if flag is None else "auto" if flag else "off"
@@ -195,7 +202,7 @@ class DeploymentSettings(Section):
     timeout: Seconds = 600
     price: PriceSetting | None = None
     priority: Integer | None = None
-    tools: bool | None = None
+    tools: Annotated[bool | Literal["prompt"] | None, BeforeValidator(_read_tools_mode)] = None
     images: bool | None = None
     structured_output: bool | None = None
     prompt_cache: Annotated[Word[Literal["auto", "off"]], BeforeValidator(_read_cache_mode)] = (

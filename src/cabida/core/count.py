@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import date
+from itertools import accumulate, pairwise
 from typing import Literal, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -68,6 +70,13 @@ def message_components(conversation: Conversation) -> list[Component]:
     if latest_user is not None:
         names[latest_user] = "instruction"
     return names
+
+
+def divide_tokens(weights: Sequence[int], total: int) -> tuple[int, ...]:
+    """Divide a total in proportion, in whole numbers that sum to it."""
+    divisor = max(1, sum(weights))
+    marks = [running * total // divisor for running in accumulate(weights, initial=0)]
+    return tuple(end - start for start, end in pairwise(marks))
 
 
 def apportion(components: dict[Component, int], total: int) -> dict[Component, int]:

@@ -35,6 +35,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     tools: bool | None
     images: bool | None
     """Whether it takes them, where anyone has said."""
+    prompts_tools: bool | None
+    """Its tools are written into the prompt. None is for only if its template drops them."""
     shared_window: int | None
     """The tokens that all its requests in flight must share, if they do."""
     local_drift: Widening | None = None
@@ -95,6 +97,7 @@ def build_snapshot(
     )
     profile = _build_profile(settings, engine, model, facts)
     shares = facts.slots > 1 if settings.shared_window is None else settings.shared_window
+    prompts_tools = _decide_prompting(settings, engine, facts)
     return Snapshot(
         facts=facts,
         model=model,
@@ -107,10 +110,21 @@ def build_snapshot(
         ),
         catalogued=listed is not None,
         stale=bool(stale),
-        tools=_first_known(settings.tools, facts.tools, listed and listed.tools),
+        tools=prompts_tools or _first_known(settings.tools, facts.tools, listed and listed.tools),
+        prompts_tools=prompts_tools,
         images=_first_known(settings.images, facts.images, listed and listed.images),
         shared_window=served if shares else None,
     )
+
+
+def _decide_prompting(settings: DeploymentSettings, engine: Engine, facts: Facts) -> bool | None:
+    if settings.tools is not None:
+        return settings.tools == "prompt"
+    if facts.tools is not None:
+        return not facts.tools
+    # A provider has its own way with tools, whatever the template that we count with does.
+    has_template = engine.self_hosted or (settings.tokenizer and not engine.hosted)
+    return None if has_template else False
 
 
 def _build_profile(

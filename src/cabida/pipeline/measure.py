@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.background import offload
@@ -13,6 +14,7 @@ from cabida.core.count import Count
 from cabida.core.errors import ConfigError, FileNotRead, TemplateRefused, Untranslatable
 from cabida.core.failure import UpstreamFailed
 from cabida.core.verdict import Cause
+from cabida.engines import Engine
 from cabida.engines.quirks.transforms import Target, apply_transforms
 from cabida.fleet.candidate import Candidate, rule_out
 from cabida.fleet.counting_policy import CountOptions, Counts, RequestCounter
@@ -22,6 +24,7 @@ from cabida.pipeline.job import Job
 from cabida.wire.codecs import CODECS
 from cabida.wire.follow_ups import constrain_answer, join_follow_up
 from cabida.wire.history_edits import add_instructions, fold_system_into_user
+from cabida.wire.tools import TOOL_PROBE, can_prompt_tools, uses_tools
 from cabida.wire.translation import is_chat, move_system_first, translate
 
 if TYPE_CHECKING:
@@ -30,6 +33,15 @@ if TYPE_CHECKING:
 ALWAYS_COUNTED = 2**20
 """Tokens. Up to here the true size is worth its moment, since it says how much to cut."""
 Counted: TypeAlias = dict[int, tuple[Request, Count]]
+
+
+class _Form(Struct, frozen=True):
+    """A request as it would be sent, counted."""
+
+    request: Request
+    counts: Counts
+    tools_in_prompt: bool = False
+    constrained: bool = False
 
 
 async def measure(
@@ -47,18 +59,11 @@ async def measure(
     # Reported usage says nothing of a request that we have shortened or added to.
     comparable = placement and request is job.request and not job.checks.instructions
     held = placement.held if placement else None
-    given, constrained = request, False
     try:
         snapshot = await deployment.refresh(scope, offline=call.offline)
         if held and held.deployment != deployment.name and held.deployment in job.route.names:
             raise Untranslatable(f"The previous response is held by {held.deployment}.")
         target = await _find_target(job, deployment, snapshot, request)
-        enforces = snapshot.structured_output
-        request = await offload(len(job.raw), _prepare, job, deployment, request, target, enforces)
-        if constraint and enforces and deployment.engine.self_hosted and is_chat(request):
-            constrained = True
-            request = constrain_answer(request, constraint.schema, constraint.instruction)
-        request = join_follow_up(request, "user")
         options = CountOptions(
             size=len(job.raw),
             headers=call.headers,
@@ -70,11 +75,15 @@ async def measure(
             held=held,
             counted=counted,
         )
-        request, counts = await _count(RequestCounter(deployment, snapshot, request, options))
+        if snapshot.prompts_tools and not can_prompt_tools(request):
+            snapshot = replace(snapshot, tools=False, prompts_tools=False)
+        counter = RequestCounter(deployment, snapshot, request, options)
+        form = await _choose_form(job, counter, target, constraint)
     except (Untranslatable, TemplateRefused, ConfigError, FileNotRead, UpstreamFailed) as error:
-        if constrained and isinstance(error, TemplateRefused):
-            return await measure(job, deployment, given, counted, closest, asks)
+        if constraint and isinstance(error, TemplateRefused):
+            return await measure(job, deployment, request, counted, closest, asks)
         return rule_out(deployment, scope, request, error)
+    request, counts = form.request, form.counts
     verdict = admit(request, counts.count, snapshot.envelope)
     if lacking := _find_lack(snapshot, request, counts.count):
         reason = f"it takes no {lacking}"
@@ -89,16 +98,83 @@ async def measure(
         basis=counts.basis,
         target=target,
         unconfirmed=counts.unconfirmed,
-        constrained=constrained,
+        tools_in_prompt=form.tools_in_prompt,
+        constrained=form.constrained,
     )
+
+
+async def _choose_form(
+    job: Job, counter: RequestCounter, target: Target, constraint: Constraint | None
+) -> _Form:
+    """Send tools as they are, unless the model would not see them."""
+    request, prompts = counter.request, counter.snapshot.prompts_tools
+    if prompts is False or not (uses_tools(request.conversation) and can_prompt_tools(request)):
+        return await _count_native(job, counter, target, constraint)
+    if prompts is None:
+        try:
+            form = await _count_native(job, counter, target, constraint)
+            unseen = request.conversation.tools and not form.counts.basis.components["tools"]
+            if not (unseen and await _drops_tools(counter)):
+                return form
+        except TemplateRefused:
+            if not await _drops_tools(counter):
+                raise
+    return await _count_prompted(job, counter, target, constraint)
+
+
+async def _drops_tools(counter: RequestCounter) -> bool:
+    options = replace(counter.options, previous=None, held=None, counted={})
+    try:
+        counts = await replace(counter, request=TOOL_PROBE, options=options).count()
+    except TemplateRefused:
+        return False
+    return not counts.basis.components["tools"]
+
+
+async def _count_native(
+    job: Job, counter: RequestCounter, target: Target, constraint: Constraint | None
+) -> _Form:
+    deployment, enforces = counter.deployment, counter.snapshot.structured_output
+    request = await offload(
+        len(job.raw), _prepare, job, deployment, counter.request, target, enforces
+    )
+    held = _constrain(request, counter, constraint)
+    sent, counts = await _count(replace(counter, request=join_follow_up(held, "user")))
+    return _Form(sent, counts, constrained=held is not request)
+
+
+async def _count_prompted(
+    job: Job, counter: RequestCounter, target: Target, constraint: Constraint | None
+) -> _Form:
+    from cabida.wire.prompted_tools import PromptedTools
+
+    engine, request, checks = counter.deployment.engine, counter.request, job.checks
+    if checks.instructions:
+        request = add_instructions(request, checks.instructions, None)
+    prompted = await offload(len(job.raw), PromptedTools, request)
+    plain = await offload(len(job.raw), _adapt, engine, prompted.plain, target)
+    held = _constrain(plain, counter, constraint)
+    options = counter.options
+    if options.previous and prompted.offers_tools:
+        # Otherwise the request would seem to have shed the tools of the turn before.
+        options = replace(options, previous=replace(options.previous, tools=0))
+    sent, counts = await _count(replace(counter, request=held, options=options))
+    count, basis = prompted.attribute(sent, counts.count), prompted.attribute(sent, counts.basis)
+    counts = replace(counts, count=count, basis=basis)
+    return _Form(prompted.describe(sent), counts, prompted.offers_tools, held is not plain)
+
+
+def _constrain(request: Request, counter: RequestCounter, constraint: Constraint | None) -> Request:
+    has_grammar = counter.deployment.engine.self_hosted and counter.snapshot.structured_output
+    if not (constraint and has_grammar and is_chat(request)):
+        return request
+    return constrain_answer(request, constraint.schema, constraint.instruction)
 
 
 async def _count(counter: RequestCounter) -> tuple[Request, Counts]:
     """Count a request, moving its system text until the template takes and shows all of it."""
-    request, moves = (
-        counter.request,
-        iter((join_follow_up, move_system_first, fold_system_into_user)),
-    )
+    request = counter.request
+    moves = iter((join_follow_up, move_system_first, fold_system_into_user))
     while True:
         refusal = None
         try:
@@ -146,13 +222,17 @@ def _prepare(
         taken = structure and engine.adapt_structure(structure, request, target)
         prepared = add_instructions(request, checks.instructions, taken)
     try:
-        prepared = translate(prepared, target.api, takes_late_system=engine.takes_late_system)
-        return apply_transforms(prepared, target, engine.transforms(target))
+        return _adapt(engine, prepared, target)
     except Untranslatable:
         if structure is None:
             raise
         # The answer is checked anyway, so a schema that it cannot take is no reason to pass it by.
         return _prepare(job, deployment, request, target, False)
+
+
+def _adapt(engine: Engine, request: Request, target: Target) -> Request:
+    request = translate(request, target.api, takes_late_system=engine.takes_late_system)
+    return apply_transforms(request, target, engine.transforms(target))
 
 
 def _find_ceiling(job: Job) -> int | None:

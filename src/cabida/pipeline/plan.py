@@ -73,7 +73,7 @@ async def measure_all(job: Job, round: Round, measure_for: Measure) -> list[Cand
         candidates = [replace(c, cooldown=k) for c, k in zip(candidates, cooldowns, strict=True)]
     while any(map(_may_fit, candidates)):
         hopes = [replace(c.verdict, cause=None) if _may_fit(c) else c.verdict for c in candidates]
-        standings = [_find_standing(candidate, round.stay_on) for candidate in candidates]
+        standings = [_find_standing(candidate, round) for candidate in candidates]
         (index, _), *_ = rank(hopes, standings, job.route.settings.strategy)[0]
         if not _may_fit(candidates[index]):
             break
@@ -91,7 +91,7 @@ def rank_candidates(
         raise max(errors, key=lambda error: error.status)
     passed_over = False
     if len(candidates) > 1:
-        standings = [_find_standing(candidate, round.stay_on) for candidate in candidates]
+        standings = [_find_standing(candidate, round) for candidate in candidates]
         verdicts = [candidate.verdict for candidate in candidates]
         order, passed_over = rank(verdicts, standings, job.route.settings.strategy)
         candidates = [replace(candidates[index], verdict=verdict) for index, verdict in order]
@@ -114,11 +114,22 @@ def _lower_output_cap(candidate: Candidate, cap: int) -> Candidate:
     return replace(candidate, verdict=lowered) if helps else candidate
 
 
-def _find_standing(candidate: Candidate, stay_on: str | None) -> Standing:
-    deployment, count = candidate.deployment, candidate.count
+def _find_standing(candidate: Candidate, round: Round) -> Standing:
+    deployment = candidate.deployment
+    stays = deployment.name == round.stay_on
     handicap = None
     if candidate.cooldown:
         handicap = str(candidate.cooldown)
-    elif count and candidate.request.conversation.tools and not count.components["tools"]:
-        handicap = "its template drops the tools"
-    return Standing(deployment.settings.priority, handicap, deployment.name == stay_on)
+    elif not (stays and round.purpose == "repair"):
+        handicap = _find_tool_handicap(candidate)
+    return Standing(deployment.settings.priority, handicap, stays)
+
+
+def _find_tool_handicap(candidate: Candidate) -> str | None:
+    if candidate.tools_in_prompt:
+        stated = candidate.deployment.settings.tools == "prompt"
+        return None if stated else "it has no tools of its own, so they would go in the prompt"
+    count, asked = candidate.count, candidate.request.conversation
+    offers = asked.tools and not (asked.tool_choice and asked.tool_choice.mode == "none")
+    dropped = count and offers and not count.components["tools"]
+    return "its template drops the tools" if dropped else None

@@ -11,6 +11,8 @@ from cabida.core.errors import InvalidRequest
 from cabida.core.offer import Offer
 from cabida.jsonio import dumps, loads
 from cabida.wire.body_edits import without
+from cabida.wire.chat.request import LEGACY_CALLING
+from cabida.wire.codecs import parse_request
 from cabida.wire.derivation import derive
 from cabida.wire.responses.tools import custom_input
 
@@ -23,10 +25,34 @@ _HOSTED = (
 BUILT_IN_CALLS = ("shell_call", "local_shell_call", "computer_call", "apply_patch_call")
 """Parts of a reply that the client runs, and that have no schema to be checked by."""
 _ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")
+_PROBED = {
+    "name": "look_up_probe",
+    "description": "A probe.",
+    "parameters": {"type": "object", "properties": {}},
+}
+TOOL_PROBE = parse_request(
+    "chat",
+    {
+        "messages": [{"role": "user", "content": "Hello"}],
+        "tools": [{"type": "function", "function": _PROBED}],
+    },
+)
+"""Its count shows whether a template renders tools."""
 
 
 def is_hosted(definition: Json | None) -> bool:
     return bool(definition and str(definition.get("type")).startswith(_HOSTED))
+
+
+def uses_tools(conversation: Conversation) -> bool:
+    return bool(conversation.tools) or any(m.role == "tool" for m in conversation.messages)
+
+
+def can_prompt_tools(request: Request) -> bool:
+    """Could calls that were read from one answer's text go back as this caller expects them?"""
+    said = request.conversation
+    built_in = any(tool.native for tool in said.tools)
+    return not (built_in or said.choices > 1 or LEGACY_CALLING in said.pins)
 
 
 def filter_tools(request: Request, allow: Sequence[str] | None, deny: Sequence[str]) -> Request:

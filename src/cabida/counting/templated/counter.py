@@ -8,7 +8,7 @@ import msgspec
 
 from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import Request
-from cabida.core.count import Count
+from cabida.core.count import Count, divide_tokens
 from cabida.core.errors import NO_TEMPLATE, ConfigError, LimitExceeded, TemplateRefused
 from cabida.counting.templated.engine import Renderer
 from cabida.counting.templated.files import ModelFiles
@@ -16,7 +16,6 @@ from cabida.counting.templated.locate import TextLocations
 from cabida.counting.templated.prompts import (
     assemble,
     at_least,
-    divide_tokens,
     list_tokenizer_caveats,
     tool_text,
 )

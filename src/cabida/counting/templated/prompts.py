@@ -3,12 +3,19 @@
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from msgspec.structs import replace
 
 from cabida.core.conversation import Conversation, Tool, joined_text
-from cabida.core.count import COMPONENTS, Count, Method, apportion, message_components
+from cabida.core.count import (
+    COMPONENTS,
+    Count,
+    Method,
+    apportion,
+    divide_tokens,
+    message_components,
+)
 from cabida.counting.templated.engine import Caveat
 from cabida.counting.templated.files import ModelFiles
 from cabida.counting.templated.locate import TextLocations
@@ -158,13 +165,6 @@ def at_least(located: TextLocations, floor: int, characters: int, image_tokens: 
     stopped = (_STOPPED.format(floor), _MAX_CHARACTER_BYTES * characters - floor)
     count = assemble(located, floor, sizes, tools, "template", image_tokens, [stopped])
     return replace(count, at_least=True)
-
-
-def divide_tokens(weights: Sequence[int], total: int) -> tuple[int, ...]:
-    """Divide a total in proportion, in whole numbers that sum to it."""
-    divisor = max(1, sum(weights))
-    marks = [running * total // divisor for running in accumulate(weights, initial=0)]
-    return tuple(end - start for start, end in pairwise(marks))
 
 
 def _size_mentioned_tools(located: TextLocations, size: Callable[[str], int]) -> tuple[int, ...]:

@@ -38,13 +38,13 @@ from cabida.wire.signatures import resold_signature, signature_of
 
 CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 _SPEAKERS: tuple[Role, ...] = ("user", "assistant", "system", "developer")
-_LEGACY = "legacy function calling"
+LEGACY_CALLING = "legacy function calling"
 _PINNING_FIELDS = {
     "audio": "audio",
     "logprobs": "logprobs",
     "logit_bias": "logit_bias",
     "web_search_options": "web search",
-    "functions": _LEGACY,
+    "functions": LEGACY_CALLING,
     "continue_final_message": "assistant prefill",
     "chat_template": "a chat template",
     "documents": "documents",
@@ -147,7 +147,7 @@ def assistant_parts(item: Json, at: str, pins: Pins, legacy_call: str) -> tuple[
         parts.append(_call(call, path, pins, signature_of(call) or resold))
         resold = None
     if function := section(item, "function_call", at):
-        pins.append(_LEGACY)
+        pins.append(LEGACY_CALLING)
         parts.append(_function_call(legacy_call, function, f"{at}.function_call"))
     return tuple(parts)
 
