@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the parsers that we wrote. It needs `pip install atheris`.
 
-python -m tools.fuzz {requests,streams,errors,gguf,contracts,sheets} SECONDS
+python -m tools.fuzz {requests,streams,errors,gguf,contracts,sheets,calls} SECONDS
 
 Any error but our own is a finding. The first input to meet each is kept in `.fuzz/`.
 """
@@ -26,12 +26,14 @@ with atheris.instrument_imports(include=["cabida"]):
     from cabida.files import decode
     from cabida.listings.checks import ShopSheet
     from cabida.tokenizers.loader import load_tokenizer
+    from cabida.toolcalls.recovery import Context, read_failed_generation, read_reasoning
     from cabida.wire import bodies, charges
     from cabida.wire.codecs import CODECS
     from cabida.wire.failures import classify
 
 import gguf
 
+from tests.support import text_calls
 from tests.support.wire import damage, samples
 from tests.support.wire.errors import GEMINI, LLAMA
 
@@ -90,6 +92,30 @@ def sheets(data):
             contract.check(each.output, TODAY)
 
 
+def calls(data):
+    """The first byte chooses the dialect and the cuts. What follows a form feed is a result."""
+    text, *results = data[1:].decode(errors="replace").split("\f")
+    seed = sum(data[:1])
+    dialect = text_calls.derive_made_up(MADE_UP[seed % len(MADE_UP)]) if seed % 5 else None
+    context = Context(text_calls.OFFER, dialect, results)
+    answer = text_calls.read_both_ways(text, context, random.Random(seed), cut_off=seed > 200)
+    failed = read_failed_generation(text, context)
+    for name, arguments in text_calls.list_calls(
+        (*answer.calls, *failed.calls, *read_reasoning(text, context))
+    ):
+        assert name in context.offer.tools
+        assert isinstance(arguments, dict)
+
+
+def list_call_seeds():
+    for call in text_calls.TAGGED + text_calls.BARE:
+        yield f"\0<think>Hm.</think>So.\n{call}".encode()
+        yield f"\0```\n{call}\n```\f 1\t{call}".encode()
+    for seed in range(60):
+        turn = text_calls.render_made_up(MADE_UP[seed % len(MADE_UP)], text_calls.CALLS)
+        yield bytes([seed]) + turn.encode()
+
+
 def tiny_gguf(model):
     writer = gguf.GGUFWriter(SCRATCH, "llama")
     writer.add_tokenizer_model(model)
@@ -106,7 +132,9 @@ def tiny_gguf(model):
 
 
 ETSY = load_contract("etsy")
+MADE_UP = list(text_calls.DIALECTS)
 TARGETS = {
+    "calls": (calls, list_call_seeds),
     "requests": (requests, lambda: map(jsonio.dumps, samples.REQUESTS.values())),
     "streams": (
         streams,

@@ -11,20 +11,23 @@ from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.toolcalls.derivation import derive_from_template
 from cabida.toolcalls.dialects import Dialect
+from cabida.toolcalls.grammar import compile_grammar
 
 
 async def find_dialect(deployment: Deployment, snapshot: Snapshot) -> Dialect | None:
-    """Give None where there is no template, or it shows nothing. The common dialects remain."""
+    """Give None where there is no template. The common dialects remain."""
     facts = snapshot.facts
     recipe = ("dialect", deployment.setup, facts.template, facts.special_tokens, snapshot.serving)
     try:
-        dialect = await once(recipe, partial(_load_dialect, deployment, snapshot))
+        [dialect] = await once(recipe, partial(_load_dialect, deployment, snapshot))
     except (CabidaError, OSError):
+        # Counting needs the same files, and says what is wrong with them.
         return None
-    return dialect if dialect.forms or dialect.blocks else None
+    return dialect
 
 
-async def _load_dialect(deployment: Deployment, snapshot: Snapshot) -> Dialect:
+async def _load_dialect(deployment: Deployment, snapshot: Snapshot) -> list[Dialect | None]:
+    """The list is there because `once` takes None for a failure."""
     settings = deployment.settings
     template = snapshot.facts.template
     tokens = dict(snapshot.facts.special_tokens)
@@ -37,4 +40,11 @@ async def _load_dialect(deployment: Deployment, snapshot: Snapshot) -> Dialect:
         files = await once(source, lambda: to_thread(load_tokenizer, source))
         template = files.templates.get("tool_use") or files.templates.get("default")
         tokens = {**files.special_tokens, **tokens}
-    return await to_thread(derive_from_template, template or "", tokens)
+    return [await to_thread(_prepare_dialect, template, tokens)]
+
+
+def _prepare_dialect(template: str | None, tokens: dict[str, str]) -> Dialect | None:
+    dialect = derive_from_template(template, tokens) if template else None
+    # Else the first stream would compile it on the loop.
+    compile_grammar(dialect)
+    return dialect

@@ -5,7 +5,7 @@ A model writes calls as its template renders them, so the text between the probe
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from itertools import takewhile
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError
 from cabida.toolcalls.dialects import COMMON, ENVELOPE, KEY, WORD, Block, Dialect, Form
-from cabida.toolcalls.grammar import compile_grammar, is_tag
+from cabida.toolcalls.grammar import TAG_PATTERN, is_tag
 from cabida.toolcalls.values import Unreadable, ValueReader
 
 MAX_MARKUP_CHARS = 400
@@ -26,10 +26,9 @@ _IDS = ("zqid00001", "zqid00002")
 _PROGRAM = 'Zqbegin <a> & "b" \\ \n Zqend'
 # In the order of the alphabet, since some templates sort them.
 _ARGUMENTS = {"zqa": "Zqtext", "zqb": 7391, "zqc": _PROGRAM, "zqd": "Zqlast"}
-_TAG = r"<[^<>\s]{1,60}>|\[[A-Z_/ ]{4,40}\]"
-_ATOM = re.compile(rf"{_TAG}|\w+|.", re.S)
-_PIECE = re.compile(rf"((?:{_TAG}){WORD}?)|\n")
-_ID = re.compile(rf"{'|'.join(_IDS)}|(?<![^\W_])\d+(?![^\W_])")
+_ATOM = re.compile(rf"{TAG_PATTERN}|\w+|.", re.S)
+_PIECE = re.compile(rf"((?:\A{WORD})?(?:{TAG_PATTERN}){WORD}?)|\n")
+_ID = re.compile(rf"{'|'.join(_IDS + _NAMES)}|(?<![^\W_])\d+(?![^\W_])")
 
 
 def _build_probe(*turn: Json) -> Json:
@@ -49,23 +48,23 @@ def _build_probe(*turn: Json) -> Json:
     }
 
 
-def _build_turn(count: int) -> Json:
+def _build_turn(count: int, content: str = "") -> Json:
     arguments = json.dumps(_ARGUMENTS)
     calls = [
         {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
         for call_id, name in zip(_IDS, _NAMES, strict=True)
     ]
-    return {"role": "assistant", "content": "", "tool_calls": calls[:count]}
+    return {"role": "assistant", "content": content, "tool_calls": calls[:count]}
 
 
-PROBES = (
+_PROBES = (
     _build_probe(),
-    _build_probe({"role": "assistant", "content": _SAID}),
     _build_probe({"role": "assistant", "content": _SAID, "reasoning_content": _THOUGHT}),
     _build_probe(_build_turn(1)),
     _build_probe(_build_turn(2)),
+    _build_probe(_build_turn(1, _SAID)),
 )
-"""Chat requests: a question alone, then answered in words, with thoughts, by one call, by two."""
+"""A question alone, then answered with thoughts, one call, two calls, and a call after prose."""
 
 
 def derive_from_template(source: str, special_tokens: dict[str, str]) -> Dialect:
@@ -84,7 +83,7 @@ def derive_from_template(source: str, special_tokens: dict[str, str]) -> Dialect
                 return renderer.render(body, date(2026, 1, 1)).prompt
         return ""
 
-    return derive_dialect(list(map(render, PROBES)))
+    return _derive_dialect(*(render(probe).rpartition(_ASKED)[2] for probe in _PROBES))
 
 
 def _encode_arguments(probe: Json) -> Json:
@@ -93,53 +92,48 @@ def _encode_arguments(probe: Json) -> Json:
     return dict(json.loads(twice))
 
 
-def derive_dialect(prompts: Sequence[str]) -> Dialect:
-    """Derive a dialect from the rendered `PROBES`. One that could not be rendered is empty."""
-    asked, said, thought, one, two = (prompt.rpartition(_ASKED)[2] for prompt in prompts)
-    blocks = tuple(_derive_blocks(asked, said, thought, one))
-    opening = max((_share_start(one, other) for other in (asked, said)), key=len)
-    forms: tuple[Form, ...] = ()
-    with suppress(ValueError):
-        form = _derive_form(one.removeprefix(opening), two.removeprefix(opening))
-        thinking = {
-            mark for block in (*blocks, *COMMON.blocks) for mark in (block.start, block.end)
-        }
-        forms = (replace(form, lead=tuple(piece for piece in form.lead if piece not in thinking)),)
-    dialect = Dialect(forms, blocks)
-    compile_grammar(dialect)
-    return dialect
+def _derive_dialect(asked: str, *turns: str) -> Dialect:
+    # What the prompt already has, the model does not write.
+    thought, one, two, explained = (turn.removeprefix(_share_start(turn, asked)) for turn in turns)
+    blocks = tuple(_derive_blocks(asked, thought, explained))
+    try:
+        form = _derive_form(one, two, explained)
+    except ValueError:
+        return Dialect(blocks=blocks)
+    starts = {block.start for block in (*blocks, *COMMON.blocks) if block.is_thought}
+    lead = (piece for piece in form.lead if piece not in (*starts, "</think>"))
+    return Dialect((replace(form, lead=tuple(lead)),), blocks)
 
 
-def _derive_blocks(asked: str, said: str, thought: str, called: str) -> Iterator[Block]:
-    before, found, after = thought.partition(_THOUGHT)
-    tags = re.findall(_TAG, before)
-    closer = re.match(rf"\s*({_TAG})", after)
-    if found and tags and closer:
-        start = before.removeprefix(_share_start(before, asked)).strip() or tags[-1]
-        yield Block(start, closer[1])
-    before, found, after = said.partition(_SAID)
-    opening = max((_share_start(before, other) for other in (asked, called)), key=len)
-    start = before.removeprefix(opening).lstrip()
-    closer = re.match(rf"\s*({_TAG})", after)
-    if found and called and start and len(start) < MAX_MARKUP_CHARS:
-        end = closer[1] if closer and closer[1] not in called else ""
-        yield Block(start, end, is_thought=False)
+def _derive_blocks(asked: str, thought: str, explained: str) -> Iterator[Block]:
+    before, _, after = thought.partition(_THOUGHT)
+    if closer := re.match(rf"\s*({TAG_PATTERN})", after):
+        opener = closer[1].replace("/", "")
+        if start := before.strip() or (opener if asked.rstrip().endswith(opener) else ""):
+            yield Block(start, closer[1])
+    before, found, _ = explained.partition(_SAID)
+    if found and (is_tag(before) or before.lstrip().endswith("\n")):
+        yield Block(before.lstrip(), "", is_thought=False)
 
 
-def _derive_form(one: str, two: str) -> Form:
+def _derive_form(one: str, two: str, explained: str) -> Form:
     """Raises `ValueError` if the call is not there to be seen."""
     form, start, end = _derive_call(one, _NAMES[0])
     lead = _split_pieces(one[:start][-MAX_MARKUP_CHARS:])
-    closers = _split_pieces(one[end : end + MAX_MARKUP_CHARS])
+    closers = _split_pieces(one[end:])
     with suppress(ValueError):
-        first_end = _derive_call(two, _NAMES[0])[2]
-        second_start = _derive_call(two[first_end:], _NAMES[1])[1]
-        between = _split_pieces(two[first_end:][:second_start][:MAX_MARKUP_CHARS])
-        lead += [piece for piece in between if piece not in (*lead, *closers, ",")]
+        after_prose = explained.partition(_SAID)[2]
+        lead += _split_pieces(after_prose[: _derive_call(after_prose, _NAMES[0])[1]])
+    with suppress(ValueError):
+        rest = two[_derive_call(two, _NAMES[0])[2] :]
+        between = _split_pieces(rest[: _derive_call(rest, _NAMES[1])[1]])
+        lead += [piece for piece in between if piece not in (*closers, ",")]
     if form.syntax == "envelope":
         # The reader of values takes the list that envelopes stand in.
-        lead = [piece for piece in (piece.removesuffix("[").strip() for piece in lead) if piece]
-    closers = [piece for piece in closers if piece != "```"]
+        lead = [piece.removesuffix("[").strip() for piece in lead]
+    # A template may add instructions after the turn, which are no part of it.
+    closers = [piece for piece in closers if len(piece.split()) == 1 and "```" not in piece]
+    lead = [piece for piece in dict.fromkeys(lead) if piece not in ("", WORD)]
     return replace(form, lead=tuple(lead), closers=tuple(closers))
 
 
@@ -192,6 +186,8 @@ def _derive_tags(text: str, start: int, link: str, last_end: int) -> tuple[Form,
     after_text = between("Zqtext", "zqb").replace("zqa", KEY)
     after_last = text[last_end:].replace("zqd", KEY)
     closing = _share_start(after_text, after_last).rstrip()
+    if KEY in closing:
+        closing = closing[: closing.index(">", closing.index(KEY)) + 1]
     key_start = after_text.removeprefix(closing).strip()
     if not (closing and key_start):
         raise ValueError("nothing ends a value")
@@ -224,5 +220,7 @@ def _share_start(text: str, other: str) -> str:
 
 
 def _split_pieces(markup: str) -> list[str]:
-    pieces = (piece.strip() for piece in _PIECE.split(_ID.sub(WORD, markup)) if piece)
+    pieces = (
+        piece.strip() for piece in _PIECE.split(_ID.sub(WORD, markup[:MAX_MARKUP_CHARS])) if piece
+    )
     return list(dict.fromkeys(filter(None, pieces)))

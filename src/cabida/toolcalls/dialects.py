@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 WORD = "\0"
-"""In a piece, this stands for any id, index or name of a type."""
+"""In a piece, this stands for any id, index or name."""
 KEY = "\1"
 """In the end of a value, this stands for the value's own key."""
 

@@ -5,24 +5,26 @@ from typing import Any
 
 from cabida.core.conversation import Json
 from cabida.toolcalls.dialects import Form
-from cabida.toolcalls.values import Unreadable, ValueReader
+from cabida.toolcalls.values import Unreadable, read_whole
 
 
 def open_envelope(envelope: Any, form: Form, *, is_tagged: bool) -> tuple[str, Json] | None:
-    """Give the name and arguments. With no tags around it, it must hold those and little else."""
+    """Give the name and arguments. Only in tags may the arguments stand beside the name."""
     if not isinstance(envelope, dict):
         return None
     if isinstance(inner := envelope.get("function"), dict):
         envelope = {key: envelope[key] for key in envelope if key != "function"} | inner
     rest = {key: envelope[key] for key in envelope if key not in form.other_keys}
     if form.name_keys:
-        name = next((rest.pop(key) for key in form.name_keys if key in rest), None)
-        key = next((key for key in form.argument_keys if key in rest), None)
-        arguments = rest.pop(key) if key else rest
-        if not is_tagged and (rest or not key):
+        name_key = next((key for key in form.name_keys if key in rest), "")
+        name = rest.pop(name_key, None)
+        # A key beside the arguments may be one of them, behind a brace that came too early.
+        if len(rest) == 1 and rest.keys() <= set(form.argument_keys):
+            [arguments] = rest.values()
+        elif is_tagged and rest.keys().isdisjoint(form.argument_keys):
+            arguments = {key: envelope[key] for key in envelope if rest and key != name_key}
+        else:
             return None
-        if not key:
-            arguments = {key: envelope[key] for key in rest}
     elif len(rest) == 1:
         [(name, arguments)] = rest.items()
     else:
@@ -31,7 +33,5 @@ def open_envelope(envelope: Any, form: Form, *, is_tagged: bool) -> tuple[str, J
         arguments = {}
     elif isinstance(arguments, str):
         with suppress(Unreadable):
-            reader = ValueReader(arguments.rstrip(), 0)
-            arguments = reader.read_value()
-            arguments = arguments if reader.at == len(reader.text) else None
+            arguments = read_whole(arguments)
     return (name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None

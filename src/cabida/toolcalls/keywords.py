@@ -7,7 +7,7 @@ from contextlib import suppress
 from cabida.core.conversation import Json
 from cabida.toolcalls.dialects import Form
 from cabida.toolcalls.grammar import is_tag, match_any
-from cabida.toolcalls.values import Unreadable, ValueReader
+from cabida.toolcalls.values import Unreadable, ValueReader, read_whole
 
 _QUOTES = ('"', "'")
 
@@ -48,8 +48,5 @@ def _read_unescaped(reader: ValueReader, form: Form, keys_left: Iterable[str]) -
     # A model that escapes after all has no line breaks inside its quotes.
     if "\n" not in written and (quote or written.startswith(("[", "{"))):
         with suppress(Unreadable):
-            literal = ValueReader(written, 0)
-            value = literal.read_value()
-            if literal.at == len(written):
-                return value
+            return read_whole(written)
     return written[1:-1] if quote else written

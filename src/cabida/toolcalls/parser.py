@@ -1,24 +1,28 @@
 """Reads the calls that stand together at one place in a text."""
 
 import re
-from typing import Literal, TypeAlias
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida import jsonio
 from cabida.core.conversation import Json, ToolCall
 from cabida.core.offer import Offer
-from cabida.toolcalls.dialects import Form
+from cabida.toolcalls.dialects import ENVELOPE, Form
 from cabida.toolcalls.envelopes import open_envelope
 from cabida.toolcalls.grammar import Grammar, Head, is_tag
 from cabida.toolcalls.keywords import read_keywords
 from cabida.toolcalls.mending import mend_arguments, resolve_name
 from cabida.toolcalls.scanner import Scanner, skip_space
 from cabida.toolcalls.tags import read_tags
-from cabida.toolcalls.values import Unreadable, ValueReader
+from cabida.toolcalls.values import Unreadable, ValueReader, read_whole
 
 Fault: TypeAlias = Literal["unreadable_call", "unknown_tool"]
 _FENCE = re.compile(r"`{3,16}[\w+-]{0,20}")
+_THOUGHT_END = re.compile("</think>")
+_MORE_ARGUMENTS = re.compile(r"""["'\\]|\w{1,128}["']\s{0,8}:""")
 _GLUED_ID = re.compile(r"(?=\D*\d)[^\W_]{9}|call_\w+")
 _WRITTEN_NAME = re.compile(r"""(?:name|tool|function)["']\s*:\s*["']([^"'\n]{1,128})""")
 
@@ -33,6 +37,7 @@ class Candidate(Struct):
     name: str
     """As it was written, or empty where none was found."""
     is_tagged: bool
+    opens_fence: bool
     calls: tuple[ToolCall, ...] = ()
     fault: Fault | None = None
     after: int = 0
@@ -54,8 +59,8 @@ class Parser:
         text = self._text
         run: list[Candidate] = []
         fences = 0
+        is_closed = False
         while at < len(text):
-            closer = self._grammar.closer.match(text, at) if run else None
             if fence := _FENCE.match(text, at):
                 if run and not fences % 2:
                     following = skip_space(text, fence.end())
@@ -67,27 +72,47 @@ class Parser:
                 run.append(candidate)
                 at = candidate.after = candidate.end
                 if candidate.fault:
-                    break
-                fences += self._count_opened_fences(candidate)
-            elif closer:
-                run[-1].is_tagged |= is_tag(closer[0])
+                    return run
+                fences += candidate.opens_fence
+                is_closed = False
+            elif run and (closer := self._match_closer(at)):
+                is_closed |= is_tag(closer[0])
+                run[-1].is_tagged |= is_closed
                 at = closer.end()
             else:
                 break
             if run:
                 run[-1].after = at
             at = skip_space(text, at)
+        if run and at < len(text) and self._goes_on(at, is_closed=is_closed):
+            run.append(replace(run[-1], start=at, end=at, after=at, name="", calls=()))
+            run[-1].fault = "unreadable_call"
         return run
+
+    def _match_closer(self, at: int) -> re.Match[str] | None:
+        text = self._text
+        if closer := self._grammar.closer.match(text, at):
+            return closer
+        # Some end with an opener in place of the closer, or with the end of their thoughts.
+        last = self._grammar.opening_tag.match(text, at) or _THOUGHT_END.match(text, at)
+        is_last = last and not self._cut_off and skip_space(text, last.end()) == len(text)
+        return last if is_last else None
+
+    def _goes_on(self, at: int, *, is_closed: bool) -> bool:
+        """Say whether what follows a call is more of it, or another that cannot be read."""
+        text = self._text
+        if self._grammar.opening_tag.match(text, at):
+            return True
+        if not is_closed and _MORE_ARGUMENTS.match(text, at):
+            return True
+        heads = self.scanner.find_heads(text, at) if self._cut_off else ()
+        return any(head.pattern.match(text, at, partial=True) for head in heads)
 
     def fits_tool(self, call: ToolCall) -> bool:
         """Say whether a call with no tags has some argument that its tool knows, or needs none."""
         given = jsonio.loads(call.arguments)
         properties = get_properties(self._offer, call.name)
         return not (given and properties) or not properties.keys().isdisjoint(given)
-
-    def _count_opened_fences(self, candidate: Candidate) -> int:
-        head = candidate.head.pattern.match(self._text, candidate.start)
-        return int(bool(head and "```" in head[0]))
 
     def _read_candidate(self, at: int) -> Candidate | None:
         """Read by the first form that can, or else give the failure that got furthest."""
@@ -99,8 +124,11 @@ class Parser:
             syntax = head.form.syntax
             written = _WRITTEN_NAME.search(found[0])
             name = found.groupdict().get("name") or (written[1] if written else "")
+            if name in head.form.closers and name not in self._offer.tools:
+                # A word of the markup that closed the last call.
+                continue
             is_tagged = is_tag(self._text[at : found.end() if syntax == "tags" else body])
-            candidate = Candidate(head, at, found.end(), name, is_tagged)
+            candidate = Candidate(head, at, found.end(), name, is_tagged, "```" in found[0])
             try:
                 if self._chars_left < 0:
                     raise Unreadable(len(self._text))
@@ -133,11 +161,11 @@ class Parser:
 
     def _read_envelopes(self, candidate: Candidate, body: int) -> list[tuple[str, Json]]:
         form = candidate.head.form
-        reader = ValueReader(self._text, body, form.quote)
+        reader = ValueReader(self._text, body, form.quote, self._grammar.closing_tag)
         value = reader.read_value()
         candidate.end = reader.at
-        closer = self._grammar.closer.match(self._text, skip_space(self._text, reader.at))
-        candidate.is_tagged |= bool(closer and is_tag(closer[0]))
+        rest = skip_space(self._text, reader.at)
+        candidate.is_tagged |= bool(self._grammar.closing_tag.match(self._text, rest))
         written = []
         for envelope in value if isinstance(value, list) else [value]:
             if not (call := open_envelope(envelope, form, is_tagged=candidate.is_tagged)):
@@ -150,14 +178,20 @@ class Parser:
 
     def _read_arguments(self, name: str, body: int, form: Form) -> tuple[Json, int]:
         if form.syntax == "object":
-            reader = ValueReader(self._text, body, form.quote)
-            return reader.read_value(), reader.at
+            reader = ValueReader(self._text, body, form.quote, self._grammar.closing_tag)
+            arguments = reader.read_value()
+            # Some write the name, and then an envelope that has it again.
+            inner = open_envelope(arguments, ENVELOPE, is_tagged=False)
+            return inner[1] if inner and inner[0] == name else arguments, reader.at
         properties = get_properties(self._offer, name)
         if form.syntax == "keywords":
             arguments, end = read_keywords(self._text, body, form, properties)
         else:
             arguments, end = read_tags(self._text, body, form, properties, cut_off=self._cut_off)
         if (form.unescaped or form.syntax == "tags") and (tool := self._offer.tools.get(name)):
+            arguments = {
+                key: _read_literal(value, properties.get(key)) for key, value in arguments.items()
+            }
             arguments = mend_arguments(arguments, tool.parameters)
         return arguments, end
 
@@ -170,6 +204,21 @@ class Parser:
             if rest != written and (rest in form.link or _GLUED_ID.fullmatch(rest)):
                 return name
         return None
+
+
+def _read_literal(value: Any, schema: Any) -> Any:
+    """Read a null, list or object where the schema names that type, even beside `string`."""
+    if not (isinstance(value, str) and isinstance(schema, dict)):
+        return value
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    choices = choices if isinstance(choices, list) else [schema]
+    types = str([choice.get("type") for choice in choices if isinstance(choice, dict)])
+    if value in ("null", "None"):
+        return None if "null" in types else value
+    if {"[": "array", "{": "object"}.get(value[:1], "?") in types:
+        with suppress(Unreadable):
+            return read_whole(value)
+    return value
 
 
 def get_properties(offer: Offer, name: str) -> Json:

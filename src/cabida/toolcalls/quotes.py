@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from cabida.toolcalls.values import decode_escape
 
-_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrt])")
-_LINE_NUMBERS = re.compile(r"(?:\s{0,16}(?:\S{1,200}?[:-]|L)??\d{1,9}(?:[\t:|→.-]| \|?))+")
+_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrt])|&(?:lt|gt|quot|amp|#39);")
+_LINE_NUMBERS = re.compile(r"(?:\s*+(?:[\w./-]+?[:-]\d+[:-]|L?\d++(?:[\t:|→]|[.)]? \|?)))+")
 _NOT_WORDS = re.compile(r"\W+")
 _PIECE_CHARS = 32_768
 
@@ -16,21 +16,20 @@ class Quotes:
 
     def __init__(self, results: Sequence[str]) -> None:
         self._results = results
-        self._by_name: dict[str, tuple[str, str]] = {}
+        self._by_name: dict[str, list[int]] = {}
         self._reduced: dict[int, tuple[str, str]] = {}
 
-    def include(self, passage: str, name: str) -> bool:
+    def include(self, passage: str, name: str = "") -> bool:
         """Say whether a result has this passage, which has `name` in it."""
         if name not in self._by_name:
-            found = [self._reduce(at) for at, text in enumerate(self._results) if name in text]
-            self._by_name[name] = (
-                " ".join(plain for plain, _ in found),
-                " ".join(unnumbered for _, unnumbered in found),
-            )
-        results = self._by_name[name]
-        return bool(results[0]) and any(
+            self._by_name[name] = [at for at, text in enumerate(self._results) if name in text]
+        if not self._by_name[name]:
+            return False
+        reduced = _reduce_to_words(passage)
+        return any(
             words and words in result
-            for words, result in zip(_reduce_to_words(passage), results, strict=True)
+            for at in self._by_name[name]
+            for words, result in zip(reduced, self._reduce(at), strict=True)
         )
 
     def _reduce(self, at: int) -> tuple[str, str]:
@@ -39,12 +38,16 @@ class Quotes:
         return self._reduced[at]
 
 
+def _decode(escape: re.Match[str]) -> str:
+    return "" if escape[0][0] == "&" else decode_escape(escape)
+
+
 def _reduce_to_words(text: str) -> tuple[str, str]:
     """Give a text's letters and digits, with the numbers of its lines and without."""
     plain: list[str] = []
     unnumbered = []
-    for line in _ESCAPE.sub(decode_escape, text).split("\n"):
-        numbers = _LINE_NUMBERS.match(line, 0, 400)
+    for line in _ESCAPE.sub(_decode, text).split("\n"):
+        numbers = _LINE_NUMBERS.match(line, 0, 200)
         start = numbers.end() if numbers else 0
         words = [
             _NOT_WORDS.sub("", line[at : at + _PIECE_CHARS])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -19,7 +20,7 @@ from cabida.toolcalls.values import Unreadable, ValueReader
 
 _LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
 _REST_OF_LINE = re.compile(r"[^\n]{0,80}")
-_SENTENCE_END = re.compile(r"(?:[\n.!?。！？>`] ?|[:：])\Z")
+_SENTENCE_END = re.compile(r"(?:[\n.!?。！？] ?|[:：>`])\Z")
 
 
 class Context(Struct, frozen=True):
@@ -48,7 +49,7 @@ def read_answer(text: str, context: Context, *, cut_off: bool = False) -> Readin
 
 def read_reasoning(text: str, context: Context) -> tuple[ToolCall, ...]:
     """Find the calls that end a model's reasoning. Those in its middle are drafts."""
-    answer = _Answer(text.rstrip().removesuffix("</think>"), context, cut_off=False)
+    answer = _Answer(text.lstrip().removeprefix("<think>"), context, cut_off=False)
     answer.read()
     return answer.final_calls
 
@@ -91,6 +92,7 @@ class _Answer:
         self.final_calls: tuple[ToolCall, ...] = ()
         """Those after which nothing stands."""
         self._text = text
+        self._first = skip_space(text, 0)
         self._offer = context.offer
         self._is_call = is_call
         self._grammar = compile_grammar(context.dialect)
@@ -98,7 +100,8 @@ class _Answer:
         self._quotes = Quotes(context.results)
         self._taken: dict[int, Candidate] = {}
         """The calls, by the place of their markup among the pieces of prose."""
-        self._failed: Candidate | None = None
+        self._fault: Fault | None = None
+        self._unknown_name = ""
 
     def read(self) -> Reading:
         text = self._text
@@ -106,32 +109,46 @@ class _Answer:
         at = 0
         while True:
             stop = scanner.scan(text, at, is_whole=True)
+            self._check_stray_openers(stop)
             if self._ends_thought(text[at:stop]):
-                self._taken.clear()
-                self._failed = None
+                self._forget_drafts()
             if not scanner.at_call:
                 break
             at = self._read_run(stop)
         reasoning = "".join(scanner.reasoning).rstrip()
-        if self._taken and not self._failed:
+        if self._taken and not self._fault:
             calls = tuple(call for taken in self._taken.values() for call in taken.calls)
             return Reading(self._join_prose(), reasoning, calls)
         prose = "".join(scanner.prose) if scanner.edited else text
-        if failed := self._failed:
-            unknown = failed.name if failed.fault == "unknown_tool" else ""
-            return Reading(prose, reasoning, fault=failed.fault, unknown_name=unknown)
-        # An opener on a line of its own, with nothing after it that looks like a call.
-        opener = self._grammar.opener.match(prose, skip_space(prose, 0))
-        tried = opener and _LINE_END.match(prose, opener.end())
-        is_fault = tried and not self._quotes.include(prose[:200], "")
-        return Reading(prose, reasoning, fault="unreadable_call" if is_fault else None)
+        return Reading(prose, reasoning, fault=self._fault, unknown_name=self._unknown_name)
+
+    def _forget_drafts(self) -> None:
+        self._taken.clear()
+        self._fault = None
+        self._unknown_name = ""
+
+    def _check_stray_openers(self, stop: int) -> None:
+        """Find a pair of tags, or an opener that begins the answer, with no call to be read."""
+        text = self._text
+        starts = self._parser.scanner.stray_openers
+        for start, limit in pairwise((*starts, stop)):
+            opener = self._grammar.opening_tag.match(text, start)
+            closer = self._grammar.closing_tag.search(text, start, limit)
+            if not opener or text.startswith(" ", opener.end()) or self._fault:
+                continue
+            is_pair = closer and _LINE_END.match(text, closer.end())
+            is_alone = start == self._first and _LINE_END.match(text, opener.end())
+            passage = text[start : closer.end() if closer else limit]
+            if (is_pair or (is_alone and stop == len(text))) and not self._quotes.include(passage):
+                self._fault = "unreadable_call"
+        starts.clear()
 
     def _ends_thought(self, prose: str) -> bool:
         """Say whether this closes thoughts that the prompt opened, making all before it a draft."""
         return any(
             prose.count(block.end) > prose.count(f"`{block.end}")
             for block in self._grammar.blocks
-            if block.is_thought and not block.start.endswith("<|message|>")
+            if block.is_thought and "think" in block.end.lower()
         )
 
     def _read_run(self, start: int) -> int:
@@ -144,14 +161,17 @@ class _Answer:
             # A fence is left to the scanner, which then passes over all that is in it.
             is_fence = text[start] == "`"
             return scanner.pass_over(text, start, start if is_fence else _find_end(run, start))
+        if text.endswith("</think>", start, run[-1].after):
+            self._forget_drafts()
         calls: list[ToolCall] = []
         for candidate in run:
             if not self._is_quoted(candidate):
                 calls += candidate.calls
                 if not candidate.fault:
                     self._taken[len(scanner.prose)] = candidate
-                else:
-                    self._failed = self._failed or candidate
+                elif not self._fault:
+                    self._fault = candidate.fault
+                    self._unknown_name = candidate.name if candidate.fault == "unknown_tool" else ""
             start = scanner.pass_over(text, start, candidate.after)
         if not run[-1].fault and skip_space(text, start) == len(text):
             self.final_calls = tuple(calls)
@@ -166,13 +186,15 @@ class _Answer:
         begins_sentence = is_first or bool(_SENTENCE_END.search(before))
         if last.fault == "unknown_tool" and not self._offer.complete:
             return False
-        if text[start] == "`" and not (is_last or (last.fault and "```" not in text[last.end :])):
+        if text.endswith(("\n> ", "\n>"), 0, start) or (start == 2 and before == "> "):
+            return False
+        if text[start] == "`" and not (is_last or (last.fault and text.find("```", last.end) < 0)):
             return False
         if first.is_tagged:
             if not first.calls and not first.fault:
                 return begins_sentence
             ends_line = bool(_LINE_END.match(text, last.after))
-            return is_last or (begins_sentence if last.fault else ends_line or is_first)
+            return is_last or (begins_sentence and bool(last.fault or ends_line or is_first))
         is_code = first.head.form.syntax == "keywords"
         if is_code and not (is_first or first.head.is_own or before.endswith("\n")):
             return False

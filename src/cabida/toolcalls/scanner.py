@@ -29,6 +29,8 @@ class Scanner:
         self.at_call = False
         """It stopped where a call may begin, or the fence around one."""
         self.at_beginning = True
+        self.stray_openers: list[int] = []
+        """In a whole text, where an opening tag begins a line and no call follows it."""
         self._grammar = grammar
         self._names: dict[str, list[str]] = {}
         for name in map(str.lower, offer.tools):
@@ -77,7 +79,7 @@ class Scanner:
             if (bare or tagged) and word.startswith(text[at : at + len(word)])
         ]
         if bare and self._may_be_name(text, at):
-            heads += [head for head in self._grammar.heads if head.form.syntax != "envelope"]
+            heads += [head for head in self._grammar.heads if head.may_begin_with_name]
         return [head for head in self._grammar.heads if head in heads] if heads else heads
 
     def begins_call(self, text: str, at: int, *, bare: bool = True) -> bool:
@@ -157,7 +159,12 @@ class Scanner:
         if text[at] in "`~":
             return self._open_code(text, at)
         self.at_call = self.begins_call(text, at, bare=stop.lastgroup is not None)
-        return at if self.at_call else self._release(text, at, at + 1)
+        if self.at_call:
+            return at
+        begins_line = at == 0 or text[at - 1] == "\n"
+        if self._is_whole and begins_line and self._grammar.opening_tag.match(text, at):
+            self.stray_openers.append(at)
+        return self._release(text, at, at + 1)
 
     def _match_ticks(self, text: str, at: int) -> re.Match[str]:
         ticks = _TICKS.match(text, at)

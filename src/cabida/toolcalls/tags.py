@@ -3,20 +3,31 @@
 import re
 from collections.abc import Container
 from functools import lru_cache
+from typing import Any
 
+from cabida.core.conversation import Json
 from cabida.toolcalls.dialects import KEY, Form
 from cabida.toolcalls.grammar import KEY_PATTERN, build_pattern, is_tag, match_any
 from cabida.toolcalls.scanner import skip_space
-from cabida.toolcalls.values import Unreadable
+from cabida.toolcalls.values import MAX_DEPTH, Unreadable
 
 
 class _Patterns:
     def __init__(self, form: Form) -> None:
         self.marks = sorted(form.value_marks, key=lambda marks: -len(marks[0]))
         starts = "|".join(f"({build_pattern(start)})" for start, _ in self.marks)
-        self.key = re.compile(f"{build_pattern(form.key_start)}({KEY_PATTERN})(?:{starts})")
+        self.key = re.compile(f"{build_pattern(form.key_start)} ?({KEY_PATTERN})(?:{starts})")
         self.closer = re.compile(match_any(filter(is_tag, form.closers)))
         self.opener = re.compile(match_any(filter(is_tag, form.lead)))
+        self.nests = form.key_start != "<"
+        """Its tags are special enough that one inside a value is no mere HTML."""
+        self.events = {
+            end.strip(): re.compile(
+                f"(?P<key>{self.key.pattern})|(?P<end>{build_pattern(end)})"
+                f"|(?P<opener>{self.opener.pattern})|(?P<closer>{self.closer.pattern})"
+            )
+            for _, end in self.marks
+        }
 
 
 _compile_patterns = lru_cache(maxsize=64)(_Patterns)
@@ -24,35 +35,58 @@ _compile_patterns = lru_cache(maxsize=64)(_Patterns)
 
 def read_tags(
     text: str, at: int, form: Form, keys: Container[str], *, cut_off: bool
-) -> tuple[dict[str, str], int]:
-    """Give the arguments, all as text, and where they end. `keys` are those that the tool has."""
+) -> tuple[Json, int]:
+    """Give the arguments, as text, and where they end. `keys` are those that the tool has."""
     patterns = _compile_patterns(form)
-    arguments: dict[str, str] = {}
-    while found := patterns.key.match(text, skip_space(text, at)):
-        key = found[1]
-        before, after = patterns.marks[(found.lastindex or 2) - 2]
-        arguments[key] = ""
-        closing = after.strip().replace(KEY, key)
-        end, at = _find_value_end(text, found.end(), closing, patterns, keys, arguments)
-        arguments[key] = _remove_padding(text[found.end() : end], before, after)
+    pairs, at = _read_pairs(text, at, patterns, keys, depth=0)
     rest = skip_space(text, at)
-    if not patterns.closer.match(text, rest) and (cut_off or text.startswith(form.key_start, rest)):
+    is_closed = patterns.closer.match(text, rest)
+    if not is_closed and (cut_off or text.startswith(form.key_start, rest)):
         raise Unreadable(len(text))
+    arguments = dict(pairs)
+    if any(arguments[key] != value for key, value in pairs):
+        raise Unreadable(at)
     return arguments, at
 
 
+def _read_pairs(
+    text: str, at: int, patterns: _Patterns, keys: Container[str], depth: int
+) -> tuple[list[tuple[str, Any]], int]:
+    pairs = []
+    met = set()
+    while found := patterns.key.match(text, skip_space(text, at)):
+        key = found[1]
+        met.add(key)
+        before, after = patterns.marks[(found.lastindex or 2) - 2]
+        closing = after.strip().replace(KEY, key)
+        value: Any
+        if KEY not in after:
+            end, at = _find_value_end(text, found.end(), patterns, closing, keys, met)
+            value = _remove_padding(text[found.end() : end], before, after)
+        elif patterns.nests and depth < MAX_DEPTH and patterns.key.match(text, found.end()):
+            inner, end = _read_pairs(text, found.end(), patterns, (), depth + 1)
+            if not text.startswith(closing, end):
+                raise Unreadable(end)
+            is_list = all(name == "item" for name, _ in inner)
+            value = [item for _, item in inner] if is_list else dict(inner)
+            at = end + len(closing)
+        else:
+            if (end := text.find(closing, found.end())) < 0:
+                raise Unreadable(len(text))
+            value = _remove_padding(text[found.end() : end], before, after)
+            at = end + len(closing)
+        pairs.append((key, value))
+    return pairs, at
+
+
 def _find_value_end(
-    text: str, at: int, closing: str, patterns: _Patterns, keys: Container[str], met: Container[str]
+    text: str, at: int, patterns: _Patterns, closing: str, keys: Container[str], met: Container[str]
 ) -> tuple[int, int]:
     """Find where a value and its closing tag end. The markup of calls inside it is data."""
-    events = re.compile(
-        f"(?P<key>{patterns.key.pattern})|(?P<end>{build_pattern(closing)})"
-        f"|(?P<opener>{patterns.opener.pattern})|(?P<closer>{patterns.closer.pattern})"
-    )
     holds_call = False
     depth = 0
     found = None
-    for event in events.finditer(text, at):
+    for event in patterns.events[closing].finditer(text, at):
         kind = event.lastgroup
         if found:
             # The call seemed to end, but it does so only if no value is closed after that.

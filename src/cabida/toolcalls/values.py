@@ -19,7 +19,6 @@ _ESCAPES = dict(zip("nrtbf\\\"'", "\n\r\t\b\f\\\"'", strict=True))
 _SCALAR = re.compile(r"-?\d{1,400}(\.\d{1,400})?([eE][-+]?\d{1,4})?|[A-Za-z]{4,5}\b", re.A)
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _BARE_KEY = re.compile(r"[\w$@.-]{1,128}")
-_CLOSING_TAG = re.compile(r"</\w|<[|｜]")
 
 
 class Unreadable(Exception):
@@ -31,10 +30,14 @@ class Unreadable(Exception):
 
 
 class ValueReader:
-    def __init__(self, text: str, at: int, quote: str = "") -> None:
+    def __init__(
+        self, text: str, at: int, quote: str = "", closer: re.Pattern[str] | None = None
+    ) -> None:
+        """`closer` finds a tag that may stand in place of the last brace."""
         self.text = text
         self.at = at
         self._quote = quote
+        self._closer = closer
 
     def take(self, mark: str) -> bool:
         """Step over a mark, if it comes next."""
@@ -86,8 +89,7 @@ class ValueReader:
             if members.setdefault(key, value) != value:
                 raise Unreadable(self.at)
             if not self.take(","):
-                # A closing tag shows that only the last brace was forgotten, and nothing cut off.
-                if depth or not _CLOSING_TAG.match(self.text, self.at):
+                if depth or not (self._closer and self._closer.match(self.text, self.at)):
                     self.expect("}")
                 break
         return members
@@ -116,6 +118,15 @@ class ValueReader:
                 self.at = string.end()
                 return _unescape(string[1])
         return None
+
+
+def read_whole(text: str) -> Any:
+    """Read a text that is one value and nothing more."""
+    reader = ValueReader(text, 0)
+    value = reader.read_value()
+    if skip_space(text, reader.at) < len(text):
+        raise Unreadable(reader.at)
+    return value
 
 
 def _unescape(inside: str) -> str:
