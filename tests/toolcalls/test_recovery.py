@@ -124,6 +124,7 @@ def test_other_text_is_untouched(text):
         f"Call so:\n```\n{HERMES}\n```\n</think>",
         f"<tool_call>\n{FUNCTION}\n</tool_call>",
         f"Before\n{FUNCTION}\n{FUNCTION}\nafter",
+        'OPEN = "<tool_call>"\nKEY = "<parameter=path>"',
         "It ends at </parameter> and then\n</parameter>\n</function>\nas here.",
     ],
 )
@@ -151,6 +152,9 @@ def test_a_call_that_is_cut_off_is_never_completed(call):
         f"{HERMES}\n{HERMES[:48]}",
         f"{HERMES}\n<tool_call>and that too</tool_call>",
         f"<tool_call>\nthis too\n</tool_call>\n{HERMES}",
+        FUNCTION.replace("limit>", "limit"),
+        FUNCTION.replace("<parameter=limit>", "<limit>").replace("5\n</parameter>", "5"),
+        '<tool_call>[read(path="a"), read("b")]</tool_call>',
         f"<tool_call>[{ENVELOPE}, 7]</tool_call>",
         '<tool_call>{"name": "write", "arguments": {"text": "a "}}" b"}}</tool_call>',
         '<tool_call>{"name": "read", "arguments": {"path": "a"}, "limit": 5}</tool_call>',
@@ -165,6 +169,7 @@ def test_one_unreadable_call_is_a_fault_and_gives_no_calls(text):
 def test_a_tool_that_was_not_offered_is_named_unless_the_offer_is_partial():
     text = HERMES + HERMES.replace("read", "erase")
     assert read(text) == Reading(text, fault="unknown_tool", unknown_name="erase")
+    assert read('<tool_call>[read(path="a"), erase(x=1)]</tool_call>').unknown_name == "erase"
     partial = replace(PLAIN, offer=replace(OFFER, complete=False))
     assert read_answer(text, partial) == Reading(text)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from cabida.background import once
 from cabida.config.loader import read_text
-from cabida.core.errors import CabidaError
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.toolcalls.derivation import derive_from_template
@@ -20,8 +19,8 @@ async def find_dialect(deployment: Deployment, snapshot: Snapshot) -> Dialect | 
     recipe = ("dialect", deployment.setup, facts.template, facts.special_tokens, snapshot.serving)
     try:
         [dialect] = await once(recipe, partial(_load_dialect, deployment, snapshot))
-    except (CabidaError, OSError):
-        # Counting needs the same files, and says what is wrong with them.
+    except Exception:
+        # No template may cost a request. Counting needs the same files, and says what is wrong.
         return None
     return dialect
 

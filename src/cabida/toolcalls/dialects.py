@@ -91,14 +91,14 @@ _NAME_THEN_OBJECT = Form(
 )
 _KEYWORDS = Form(
     syntax="keywords",
-    lead=(*_OPENERS, *_split("<|tool_call_start|> <|python_start|> [ functions.")),
+    lead=(*_OPENERS, *_split("<|tool_call_start|> <|python_start|> <function= [ functions.")),
     closers=_split("<|tool_call_end|> <|python_end|>"),
 )
 _FUNCTION_TAGS = Form(
     syntax="tags",
-    lead=("<tool_call>", "<function="),
+    lead=("<tool_call>", "<seed:tool_call>", "<function="),
     link=(">",),
-    closers=("</function>", "</tool_call>"),
+    closers=("</function>", "</tool_call>", "</seed:tool_call>"),
     key_start="<parameter=",
     value_marks=((">\n", "\n</parameter>"),),
 )

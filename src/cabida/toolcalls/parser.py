@@ -68,7 +68,7 @@ class Parser:
                         break
                 fences += 1
                 at = fence.end()
-            elif candidate := self._read_candidate(at):
+            elif candidate := self._read_candidate(at, self._find_heads(at, run)):
                 run.append(candidate)
                 at = candidate.after = candidate.end
                 if candidate.fault:
@@ -103,7 +103,7 @@ class Parser:
         text = self._text
         if self._grammar.opening_tag.match(text, at):
             return True
-        if not is_closed and _MORE_ARGUMENTS.match(text, at):
+        if not is_closed and (_MORE_ARGUMENTS.match(text, at) or text.endswith((",", ", "), 0, at)):
             return True
         heads = self.scanner.find_heads(text, at) if self._cut_off else ()
         return any(head.pattern.match(text, at, partial=True) for head in heads)
@@ -114,10 +114,15 @@ class Parser:
         properties = get_properties(self._offer, call.name)
         return not (given and properties) or not properties.keys().isdisjoint(given)
 
-    def _read_candidate(self, at: int) -> Candidate | None:
+    def _find_heads(self, at: int, run: list[Candidate]) -> list[Head]:
+        """In a list of calls any name begins another, even one that was not offered."""
+        is_listed = run and self._text[run[-1].after - 1] == ","
+        return self.scanner.find_heads(self._text, at) or ([run[-1].head] if is_listed else [])
+
+    def _read_candidate(self, at: int, heads: list[Head]) -> Candidate | None:
         """Read by the first form that can, or else give the failure that got furthest."""
         failed = []
-        for head in self.scanner.find_heads(self._text, at):
+        for head in heads:
             if not (found := head.pattern.match(self._text, at, concurrent=False)):
                 continue
             body = found.start("body")

@@ -14,6 +14,7 @@ from cabida.toolcalls.values import MAX_DEPTH, Unreadable
 
 class _Patterns:
     def __init__(self, form: Form) -> None:
+        self.key_start = form.key_start
         self.marks = sorted(form.value_marks, key=lambda marks: -len(marks[0]))
         starts = "|".join(f"({build_pattern(start)})" for start, _ in self.marks)
         self.key = re.compile(f"{build_pattern(form.key_start)} ?({KEY_PATTERN})(?:{starts})")
@@ -84,6 +85,7 @@ def _find_value_end(
 ) -> tuple[int, int]:
     """Find where a value and its closing tag end. The markup of calls inside it is data."""
     holds_call = False
+    is_unclosed = True
     depth = 0
     found = None
     for event in patterns.events[closing].finditer(text, at):
@@ -98,7 +100,7 @@ def _find_value_end(
         if kind == "opener":
             holds_call = True
         elif kind == "key" and holds_call:
-            depth += 1
+            depth += not _is_in_quotes(text, event)
         elif kind == "key":
             key = event[2]
             if text[event.start() - 1] == "\n" and key in keys and key not in met:
@@ -111,11 +113,20 @@ def _find_value_end(
                 return event.span()
             if patterns.closer.match(text, rest) or patterns.opener.match(text, rest):
                 found = event.span()
-        elif not holds_call and _ends_text(text, event.start(), patterns.closer):
+            elif text.startswith(patterns.key_start, rest):
+                raise Unreadable(rest)
+            is_unclosed = False
+        elif is_unclosed and not holds_call and _ends_text(text, event.start(), patterns.closer):
             return event.start(), event.start()
     if found is None:
         raise Unreadable(len(text))
     return found
+
+
+def _is_in_quotes(text: str, tag: re.Match[str]) -> bool:
+    """Say whether a tag is only named, as in a parser's source, and so will not be closed."""
+    before = text[tag.start() - 1]
+    return before in "\"'`" and text.startswith(before, tag.end())
 
 
 def _ends_text(text: str, at: int, closer: re.Pattern[str]) -> bool:
@@ -129,6 +140,8 @@ def _remove_padding(value: str, before: str, after: str) -> str:
     """Take off only the whitespace that the template puts around every value."""
     first = before[len(before.rstrip()) :]
     last = after[: len(after) - len(after.lstrip())]
+    if first == "\n" and value.startswith("\r\n") and value.endswith("\r\n"):
+        return value[2:-2]
     if value.startswith(first):
         return value.removeprefix(first).removesuffix(last)
     return value if "\n" in value[:-1] else value.removesuffix(last)

@@ -15,7 +15,7 @@ _STRINGS = {
     for quote in ('"""', "'''", '"', "'")
 }
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.S)
-_ESCAPES = dict(zip("nrtbf\\\"'", "\n\r\t\b\f\\\"'", strict=True))
+_ESCAPES = dict(zip("nrtbf/\\\"'", "\n\r\t\b\f/\\\"'", strict=True))
 _SCALAR = re.compile(r"-?\d{1,400}(\.\d{1,400})?([eE][-+]?\d{1,4})?|[A-Za-z]{4,5}\b", re.A)
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _BARE_KEY = re.compile(r"[\w$@.-]{1,128}")
