@@ -247,7 +247,7 @@ def test_a_built_in_call_is_reported_as_unchecked(served, model):
     body = {"model": "ruled-responses", "input": "List it.", "tools": [{"type": "shell"}]}
 
     assert served.http.post("/v1/responses", json=body).json()["output"] == [call]
-    assert (1, "$", "unchecked") in found(served)
+    assert (1, "shell", "unchecked") in found(served)
 
 
 def test_a_route_that_returns_invalid_output_still_withholds_the_calls(served, model):
@@ -398,7 +398,7 @@ def test_a_key_that_the_model_made_up_is_recorded_only_with_capture(
 ):
     (tmp_path / "c.yaml").write_text("title:")
     schema = {"properties": {"notes": {"additionalProperties": {"type": "string"}}}}
-    Caller(upstream, [("f", {"notes": {"Jane's PIN": 1}})], ['{"title": "a", "Jane.s PIN": 1}'])
+    Caller(upstream, [("f", {"notes": {"Jane's PIN": []}})], ['{"title": "a", "Jane.s PIN": 1}'])
     route = {"deployments": ["d"], "check_tools": True, "contract": "c.yaml"}
     served = serve(
         deployments={"d": deployment(upstream)}, routes={"r": route}, capture_days=capture_days

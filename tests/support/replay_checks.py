@@ -185,8 +185,6 @@ def error_differences(recording, api, fetched):
     status = recording.status
     if status == 404 or "model_not_found" in recording.body:
         status = 502  # The gateway chose the model, so its absence is not the caller's fault.
-    elif "tool_use_failed" in recording.body:
-        status = 503  # Groq's model wrote a bad call, and another attempt may succeed.
     wanted = {
         "status": status,
         "envelope": "error" if api == "messages" else None,

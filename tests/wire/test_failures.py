@@ -234,7 +234,7 @@ def test_a_message_is_short_plain_text():
         (
             "chat",
             b"event: error\n" + sse(error(code="tool_use_failed", status_code=400)),
-            "overload",
+            "bad_call",
         ),
         ("chat", b"event: error\ndata: broke\n\n", "overload"),
         ("chat", sse(OVERFLOWS["sglang"][0]), "overflow"),

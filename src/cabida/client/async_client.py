@@ -21,6 +21,7 @@ from cabida.core.conversation import Api, Json, Text
 from cabida.core.errors import ConfigError, InvalidRequest
 from cabida.core.events import PartDelta, PartStarted
 from cabida.core.failure import UpstreamFailed
+from cabida.core.offer import CheckTools
 from cabida.core.output_type import Output
 from cabida.core.refusal import final_error
 from cabida.core.verdict import Plan, Verdict
@@ -164,7 +165,7 @@ class Cabida:
         api: Api | None = None,
         tools: Tools | None = None,
         contract: type[Output] | Contract[Output] | Mapping[str, Any] | Path | str | None = None,
-        check_tools: bool = False,
+        check_tools: CheckTools | None = None,
         conversation: str | None = None,
     ) -> Result[Output]:
         """Admit, send, check and record a request. Raises `RequestRejected` if nothing fits it."""
@@ -187,7 +188,7 @@ class Cabida:
         api: Api | None = None,
         tools: Tools | None = None,
         contract: type | Contract | Mapping[str, Any] | Path | str | None = None,
-        check_tools: bool = False,
+        check_tools: CheckTools | None = None,
         conversation: str | None = None,
     ) -> AsyncGenerator[Json]:
         """As `run`, yielding the protocol's own events. A fault at any point is raised."""

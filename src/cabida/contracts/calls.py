@@ -25,6 +25,13 @@ _MAX_FINDINGS = 100
 _MAX_TOOLS_NAMED = 30
 _UNREAD = ("cut_off", "json", "unknown_tool")
 _CUT_OFF = "The call was cut off at the output cap. Make it shorter, or do the work in parts."
+_LACKS = {
+    "cut_off": _CUT_OFF,
+    "empty": "The answer had no call and no words.",
+    "repetition": "The answer only repeated itself.",
+    "required": "A call is required, and the answer made none.",
+    "unreadable_call": "A call was begun, but it could not be read.",
+}
 
 
 def judge_calls(
@@ -67,12 +74,16 @@ def judge_by_schema(schema: Json, text: str, today: date) -> Outcome:
     return replace(NO_RULES.build_outcome(today, output, findings), contract="response_format")
 
 
-def judge_no_call(contract: Contract, today: date, *, needed: bool) -> Outcome:
-    """Judge a reply that has no tool calls. It is invalid only if one was `needed`."""
-    if not needed:
+def judge_no_call(
+    contract: Contract, offer: Offer, today: date, rule: str | None, name: str = ""
+) -> Outcome:
+    """Judge a reply with no calls, which breaks `rule` if one is given. `name` is what it tried."""
+    if rule is None:
         return contract.build_outcome(today, None, [])
-    finding = Finding(path=ROOT_PATH, rule="required", message="The model made no further call.")
-    return replace(contract.build_outcome(today, None, [finding]), of_calls=True)
+    finding = Finding(path=ROOT_PATH, rule=rule, message=_LACKS.get(rule, ""))
+    finding = _report_unknown_tool(name, offer) if rule == "unknown_tool" else finding
+    outcome = replace(contract.build_outcome(today, None, [finding]), of_calls=True)
+    return replace(outcome, cause="repetition") if rule == "repetition" else outcome
 
 
 def _check_call(

@@ -9,7 +9,7 @@ from cabida.core.conversation import Json
 
 Severity: TypeAlias = Literal["error", "warning"]
 Status: TypeAlias = Literal["valid", "unchecked", "invalid", "stopped"]
-Cause: TypeAlias = Literal["cut_off", "reasoning_exhausted", "empty", "refused"]
+Cause: TypeAlias = Literal["cut_off", "reasoning_exhausted", "empty", "refused", "repetition"]
 
 ROOT_PATH = "$"
 """The path of a finding about the output itself."""
@@ -67,6 +67,8 @@ class Outcome:
     rules_file: str | None = None
     of_calls: bool = False
     """It is about an answer's tool calls, and has no `output`."""
+    passed_on: bool = False
+    """The caller gets the answer as it is, whatever its errors."""
     typed_output: Any = field(default=None, repr=False, compare=False)
     """A valid output as the contract's Pydantic model, if it has one. `Result.parsed` gives it."""
 
@@ -99,7 +101,7 @@ class Outcome:
             return f"Stopped, so no text is returned: {self.stop_reason}"
         if self.status == "unchecked":
             return "No error was found, but not all of the answer could be checked."
-        if self.of_calls:
+        if self.of_calls and not self.cause:
             return self._verdict_on_calls()
         if self.status == "valid":
             warned = f", with {pluralise(len(self.warnings), 'warning')}" if self.warnings else ""
@@ -122,9 +124,10 @@ class Outcome:
         if self.status == "valid":
             return "The tool calls passed their checks."
         after = f" after {self.attempts} attempts" if self.attempts > 1 else ""
+        withheld = "" if self.passed_on else ", so none was passed on"
         return (
-            f"The model's tool calls had {pluralise(len(self.errors), 'error')}{after}, "
-            f"so none was passed on. {' '.join(map(format_finding, self.errors[:3]))}"
+            f"The model's tool calls had {pluralise(len(self.errors), 'error')}{after}"
+            f"{withheld}. {' '.join(map(format_finding, self.errors[:3]))}"
         )
 
     def to_json(self) -> Json:

@@ -17,6 +17,7 @@ FailureKind: TypeAlias = Literal[
     "authentication",
     "not_found",  # the deployment has no such model or path
     "caller",  # it refused the request, which another deployment may yet take
+    "bad_call",  # its model wrote a tool call that the engine could not parse
     "timeout",
     "unreachable",  # no connection, a dropped one, or a reply that makes no sense
 ]
@@ -40,6 +41,8 @@ class Failure(Struct, frozen=True, kw_only=True):
     """The prompt's size, only where the upstream gave the size itself and not a bound."""
     refused_part: RefusedPart | None = None
     """What it refused, where it may take the request with that changed."""
+    generation: str = ""
+    """For a bad call: what the model wrote, where the engine says."""
     callers_fault: bool = False
     """We know that the request is wrong, and that no other deployment need be asked."""
     grounds: tuple[str, ...] = ()

@@ -20,6 +20,7 @@ _FORMS: dict[FailureKind, tuple[int, str]] = {
     "overflow": (400, "context_length_exceeded"),
     "too_large_for_rate": (429, "request_too_large_for_rate"),
     "quota": (429, "insufficient_quota"),
+    "bad_call": (502, "bad_tool_call"),
     "caller": (400, "invalid_request"),
     "authentication": (502, "upstream_authentication"),
     "not_found": (502, "upstream_not_found"),
@@ -63,6 +64,11 @@ def final_error(
     if failure.kind == "caller":
         error.code, error.exit_status = failure.code or code, 2
         error.status = 404 if failure.status == 404 else status
+    if failure.kind == "bad_call":
+        # As with no gateway: a provider's refusal is final, and an engine's fault may be retried.
+        error.code = failure.code or code
+        error.status, error.retry_after = (400, None) if failure.status == 400 else (status, 1)
+        error.details = details | {"failed_generation": failure.generation}
     if failure.kind in PASSING and not failure.callers_fault:
         error.retry_after = failure.retry_after or 1
     error.message = f"The upstream failed ({failure.kind.replace('_', ' ')}). {account}"

@@ -9,6 +9,8 @@ from msgspec import Struct
 from cabida.core.conversation import Native, Opaque, Reasoning, Text, ToolCall
 
 StopReason: TypeAlias = Literal["stop", "length", "tool_calls", "refusal", "other"]
+OTHER_CHOICE = "choice"
+"""The kind of the opaque part that stands for a reply's further choices, which are not read."""
 
 
 class ModelRun(Struct, frozen=True):

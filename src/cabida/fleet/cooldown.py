@@ -13,7 +13,12 @@ MAX_UNTRIED = 300
 """However long a wait was asked for, one request then goes to see if it still holds."""
 _NO_REQUESTS_DOING = (401, 429, 502, 503, 529)
 _LASTING: tuple[FailureKind, ...] = ("quota", "authentication", "not_found")
-_ABOUT_THE_REQUEST: tuple[FailureKind, ...] = ("overflow", "too_large_for_rate", "caller")
+_ABOUT_THE_REQUEST: tuple[FailureKind, ...] = (
+    "overflow",
+    "too_large_for_rate",
+    "caller",
+    "bad_call",
+)
 
 
 class Cooldown(Struct, frozen=True):

@@ -10,6 +10,7 @@ from cabida import jsonio
 from cabida.core.conversation import Api
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
+from cabida.core.offer import CheckTools
 from cabida.core.refusal import HOPELESS, rejection
 from cabida.fleet.routes import Key, Route
 from cabida.pipeline.call import Call, Sink
@@ -45,7 +46,7 @@ class HttpRequest(Struct, frozen=True):
     """For a request that names none itself."""
     own_route: Route | None = None
     """The upstream that the client was going to call anyway, with its own credentials."""
-    check_tools: bool = False
+    check_tools: CheckTools | None = None
 
 
 class HttpReply(Struct, frozen=True):

@@ -10,6 +10,7 @@ from msgspec import Struct
 from cabida import jsonio
 from cabida.core.conversation import Api
 from cabida.core.errors import LimitExceeded
+from cabida.core.offer import CheckTools
 from cabida.fleet.routes import Key, Route
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ class Call(Struct, frozen=True, kw_only=True):
     purpose: str = "request"
     """For the ledger. A `probe` is tried once, past any known window, and teaches nothing."""
     timeout: float | None = None
-    check_tools: bool = False
-    """Check its tool calls, whatever its route says."""
+    check_tools: CheckTools | None = None
+    """In place of its route's setting, unless that is `true`."""
     stream: bool = False
     """Stream whatever the body says."""
     offline: bool = False

@@ -71,7 +71,7 @@ class Delivery:
         self.content = b""
         """What is still to be sent, once `prepare` has run."""
 
-    def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+    async def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
         return WholeReceiver(self._job, candidate)
 
     async def prepare(self, answer: Answer) -> None:
@@ -96,7 +96,7 @@ class Delivery:
         pass
 
     def _refuse_invalid(self, answer: Answer) -> None:
-        if answer.outcome and not answer.outcome.usable and not self._returns_invalid:
+        if answer.outcome and answer.withheld and not self._returns_invalid:
             raise output_error(answer.outcome)
 
     def _own_id(self, candidate: Candidate) -> str:

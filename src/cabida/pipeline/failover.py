@@ -129,6 +129,11 @@ class _Failover:
         cooldown = await candidate.deployment.observe(attempt.evidence)
         if attempt.failure is None:
             return True
+        if attempt.failure.kind == "bad_call":
+            # The model answered, if badly. That is for the check to mend, and no reason to move.
+            if self._job.checks.for_attempt(self._job.request, candidate, attempt.changes).calls:
+                return True
+            raise final_error([(candidate.deployment.name, attempt.failure)])
         begun = attempt.exchange.received.begun_at is not None
         if not begun and (amended := await self._amend(candidate, attempt.failure)):
             return await self._try_all(amended)

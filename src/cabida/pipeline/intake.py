@@ -16,6 +16,7 @@ from cabida.fleet.leases import Quotas
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.job import FAULTS, Checks, Job, Progress, Refusal
+from cabida.pipeline.loops import notice_loops
 from cabida.pipeline.placement import has_other_keys, place
 from cabida.store.limits import Scope
 from cabida.store.provider_ids import ProviderIds
@@ -31,7 +32,6 @@ from cabida.wire.detection import detect_api
 MAX_OUTPUT_CAP = 2**32
 MAX_CHOICES = 128
 MAX_PROVIDER_IDS = 10_000
-_NO_CHECKS = Checks()
 _CONTINUED = Change("settings", "continued from the repaired response")
 
 
@@ -58,10 +58,13 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
         if request.conversation.tools:
             request = await offload(len(raw), _offer_tools, request, route)
         checks = _find_checks(call, config, route, request)
+        loop = None
+        if request.conversation.tools and _notices_loops(route, checks):
+            request, loop = await offload(len(raw), notice_loops, request)
         memory = ReplyMemory(fleet.services.state, call.key_name)
         if placement and (seen := request.conversation.previous_response_id):
             held = placement.held
-            if held is None and checks.calls:
+            if held is None and _may_check(route, checks):
                 # This raises while the ledger is down, since the id may be a repaired stream's.
                 held = await turns.by_response(call.key_name or None, seen)
             if held and held.repaired_id:
@@ -80,6 +83,7 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
         deadline=deadline,
         placement=placement,
         checks=checks,
+        loop=loop,
         memory=memory,
         provider_ids=ids,
         quotas=quotas,
@@ -138,14 +142,30 @@ def _offer_tools(request: Request, route: Route) -> Request:
 
 
 def _find_checks(call: Call, config: Config, route: Route, request: Request) -> Checks:
-    calls = call.check_tools or route.settings.check_tools
+    if call.embeddings or call.purpose == "probe":
+        return Checks()
     has_contract = call.contract is not None or route.settings.contract
-    if call.embeddings or not (calls or has_contract):
-        return _NO_CHECKS
-    checks = _load_contract(call, config, route, request) if has_contract else _NO_CHECKS
-    if request.conversation.choices > 1 and (checks.text or request.conversation.tools):
+    checks = _load_contract(call, config, route, request) if has_contract else Checks()
+    mode = route.settings.check_tools
+    if call.check_tools is not None and mode is not True:
+        mode = call.check_tools
+    has_rules = bool(checks.contract and checks.contract.terms.tool_rules)
+    mode = mode or has_rules or mode
+    strict = (mode is True or has_rules) and request.conversation.tools
+    if request.conversation.choices > 1 and (checks.text or strict):
         raise InvalidRequest("Only one answer is checked, so `n` must be 1.")
-    return replace(checks, calls=True) if calls else checks
+    return replace(checks, check_tools=mode)
+
+
+def _may_check(route: Route, checks: Checks) -> bool:
+    if checks.check_tools is None:
+        return any(deployment.engine.self_hosted for deployment in route.deployments)
+    return bool(checks.check_tools)
+
+
+def _notices_loops(route: Route, checks: Checks) -> bool:
+    stated = "max_repeated_calls" in route.settings.model_fields_set
+    return _may_check(route, checks) or (stated and checks.check_tools is None)
 
 
 def _load_contract(call: Call, config: Config, route: Route, request: Request) -> Checks:
@@ -162,7 +182,6 @@ def _load_contract(call: Call, config: Config, route: Route, request: Request) -
     names = {*offered, *(tool.name for tool in offered.values())}
     ruled = [name for name in contract.terms.tool_rules if name in names]
     return Checks(
-        calls=bool(contract.terms.tool_rules),
         text=contract.constrains_text,
         contract=contract,
         instructions=generation.instructions(contract, today(), ruled),

@@ -13,6 +13,7 @@ from cabida.config.schema import Config
 from cabida.core.change import Change
 from cabida.core.conversation import Json, Native, OutputFormat, Request
 from cabida.core.failure import Failure, UpstreamFailed
+from cabida.core.offer import CheckTools
 from cabida.core.reply import Reply
 from cabida.core.verdict import Plan
 from cabida.fleet.billing import Bill
@@ -28,6 +29,7 @@ from cabida.store.prefixes import PrefixHashes
 from cabida.store.provider_ids import ProviderIds
 from cabida.store.reply_memory import ReplyMemory
 from cabida.store.turns import Turn
+from cabida.toolcalls.loops import Repeat
 from cabida.wire.agents import Caller
 from cabida.wire.provider_ids import ids_in_reply, may_hold_ids
 
@@ -58,27 +60,53 @@ class Placement(Struct, frozen=True):
 class Checks(Struct, frozen=True, kw_only=True):
     """What a request's answer is held to, and what the model is told of that."""
 
-    calls: bool = False
+    check_tools: CheckTools | None = False
+    """As the route, the caller or a contract says. None leaves it to the deployment's engine."""
     text: bool = False
     """A contract shapes the text, so even a stream's answer is fetched whole."""
     contract: Contract | None = None
     instructions: str = ""
     structure: OutputFormat | None = None
     """For deployments that can enforce one."""
+
+    # `for_attempt` sets the rest.
+    calls: bool = False
+    """Calls are mended, checked and repaired."""
+    lenient: bool = False
+    recovers: bool = False
+    """Calls are looked for in the text."""
     strict_calls: bool = False
     """Strict tools' calls are checked, since the provider is no longer held to their schemas."""
     schema: Json | None = None
     """The caller's own for the answer, which the provider is no longer held to."""
+    repetition: bool = False
+    """An answer that only repeats itself is cut off."""
 
-    def for_changes(self, request: Request, changes: Iterable[Change]) -> Checks:
-        """Add a check for each promise of the provider's that our changes took away."""
-        kinds = {change.kind for change in changes}
-        checks, wanted = self, request.conversation.output_format
-        if "loosened_tools" in kinds and not self.calls:
-            checks = replace(checks, calls=True, strict_calls=True)
-        if "loosened_output" in kinds and wanted and not self.text:
-            checks = replace(checks, schema=wanted.schema)
-        return checks
+    def for_attempt(
+        self, request: Request, candidate: Candidate, changes: Iterable[Change]
+    ) -> Checks:
+        """Add what this deployment needs, and a check for each promise that we took away."""
+        conversation, self_hosted = request.conversation, candidate.deployment.engine.self_hosted
+        mode = self.check_tools
+        if mode is None:
+            mode = "lenient" if self_hosted or candidate.tools_in_prompt else False
+        if conversation.choices > 1 or not (mode or changes):
+            return self
+        choice = conversation.tool_choice
+        may_call = bool(conversation.tools) and not (choice and choice.mode == "none")
+        calls = mode is True or (bool(mode) and may_call)
+        kinds, wanted = {change.kind for change in changes}, conversation.output_format
+        loosened = "loosened_tools" in kinds and not calls
+        loosened_output = wanted and "loosened_output" in kinds and not self.text
+        return replace(
+            self,
+            calls=self.calls or calls or loosened,
+            lenient=self.lenient or (mode == "lenient" and not self.calls),
+            recovers=self.recovers or (may_call and (calls or candidate.tools_in_prompt)),
+            strict_calls=self.strict_calls or loosened,
+            schema=wanted.schema if wanted and loosened_output else self.schema,
+            repetition=bool(mode) and self_hosted,
+        )
 
 
 class Ranking(Struct, frozen=True):
@@ -145,17 +173,44 @@ class Round(Struct):
         return nearest, nearest.request.changes
 
 
+class CallEdits(Struct, frozen=True):
+    """What was done to a reply before it was judged."""
+
+    recovered: int = 0
+    mended: int = 0
+    changes: tuple[Change, ...] = ()
+    fault: str | None = None
+    """The rule that it breaks, where the model tried to call and no call can be made of that."""
+    unknown_name: str = ""
+
+
 class Answer(Struct, frozen=True):
     attempt: Attempt
     reply: Reply
     """What the caller is to get. It is the attempt's own reply unless a check changed that."""
+    checks: Checks = Checks()
+    edits: CallEdits = CallEdits()
     outcome: Outcome | None = None
     judgements: tuple[Outcome, ...] = ()
     """Of every reply so far, fit for the ledger."""
     follow_up: Round | None = None
     """What must be asked before this can be the answer."""
-    checks: Checks = Checks()
-    """What the follow-up's reply is held to."""
+    replaces: Answer | None = None
+    """The answer whose follow-up this one is."""
+
+    @property
+    def first(self) -> Answer:
+        """The answer to the caller's own request, whose beginning a stream may have shown."""
+        return self.replaces.first if self.replaces else self
+
+    @property
+    def is_repair(self) -> bool:
+        asked = self.replaces.follow_up if self.replaces else None
+        return asked is not None and asked.purpose == "repair"
+
+    @property
+    def withheld(self) -> bool:
+        return self.outcome is not None and not (self.outcome.usable or self.outcome.passed_on)
 
 
 class Progress(Struct):
@@ -181,6 +236,8 @@ class Job(Struct, frozen=True, kw_only=True):
     """On the event loop's clock. Failover and follow-ups share it."""
     placement: Placement | None
     checks: Checks
+    loop: Repeat | None
+    """The call that the model has been repeating, if it still is."""
     memory: ReplyMemory
     provider_ids: ProviderIds
     quotas: Quotas

@@ -27,9 +27,9 @@ from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.core.verdict import Verdict
 from cabida.fleet.candidate import Candidate
 from cabida.pipeline.call import Call
-from cabida.pipeline.check import MAX_RECORDED_FINDINGS
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import Answer, Attempt, Job, Refusal, Round
+from cabida.pipeline.judge import MAX_RECORDED_FINDINGS
 from cabida.pipeline.placement import has_other_keys
 from cabida.store import records
 from cabida.store.outline import added_items, build_outline, encode_marks, repeated_results
@@ -195,9 +195,21 @@ def _add_answer(record: Record, answer: Answer) -> None:
         for finding in (*outcome.errors, *outcome.warnings)[:MAX_RECORDED_FINDINGS]
     ]
     _add_called(record.details, answer.reply.calls)
+    _add_edits(record.details, answer)
     if (outcome := answer.outcome) and not outcome.usable:
         record.status = "output_stopped" if outcome.status == "stopped" else "output_invalid"
         record.cause = outcome.cause or "contract"
+
+
+def _add_edits(details: Details, answer: Answer) -> None:
+    edits, outcome = answer.edits, answer.outcome
+    phrases = [label(change.detail, MAX_CHANGE_LENGTH) for change in edits.changes]
+    if not answer.withheld:
+        details.recovered, details.mended = edits.recovered, edits.mended
+    if answer.is_repair and outcome and outcome.usable and answer.reply.calls:
+        details.repaired = len(answer.reply.calls)
+        phrases.append(f"had the model repair {details.repaired} of its tool calls")
+    details.changes = (*details.changes[: MAX_CHANGES - len(phrases)], *phrases)
 
 
 def _add_called(details: Details, calls: list[ToolCall]) -> None:

@@ -7,13 +7,12 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from typing import TypeAlias
 
 from aiohttp import ClientResponse
 from msgspec.structs import replace
 
-from cabida.core.conversation import Native, Opaque, Reasoning, Text, ToolCall
+from cabida.core.conversation import Native, Opaque, ToolCall
 from cabida.core.events import (
     CallPending,
     CallsAmbiguous,
@@ -23,18 +22,17 @@ from cabida.core.events import (
     Finished,
     PartDelta,
     PartEnded,
-    PartEvent,
     PartStarted,
     Started,
     UsageReported,
-    is_call_event,
     reply_events,
 )
 from cabida.core.failure import UpstreamFailed, too_large, unreachable
 from cabida.core.reply import Reply, ReplyPart, StopReason, Usage, byte_length
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
-from cabida.pipeline.job import Job
+from cabida.pipeline.job import Checks, Job
+from cabida.toolcalls.loops import RepetitionWatch
 from cabida.upstream.endpoint import NETWORK_ERRORS
 from cabida.wire.codec import StreamReader
 from cabida.wire.codecs import CODECS
@@ -46,6 +44,7 @@ GATHER_BYTES = 32 * 1024
 
 Piece: TypeAlias = tuple[Frame | None, Sequence[Event]]
 """Some events, and their frame if it can go on as it came."""
+Write: TypeAlias = Callable[[bytes], Awaitable[None]]
 
 
 class Relay:
@@ -54,7 +53,7 @@ class Relay:
     streams = True
 
     def __init__(
-        self, job: Job, candidate: Candidate, own_id: str, write: Callable[[bytes], Awaitable[None]]
+        self, job: Job, candidate: Candidate, checks: Checks, own_id: str, write: Write
     ) -> None:
         """`own_id` replaces the upstream's id, and is given only for a translated reply."""
         self._codec = CODECS[job.request.api]
@@ -77,7 +76,8 @@ class Relay:
         self._output_bytes = 0
         self._first_output_at: float | None = None
         self._begun_at: float | None = None
-        self._opened = self._ended = False
+        self._opened = self._ended = self._repeats = False
+        self._watches: dict[int, RepetitionWatch] | None = {} if checks.repetition else None
 
     def received(self) -> Received:
         reply = Reply(
@@ -123,7 +123,13 @@ class Relay:
             try:
                 for frame in frames:
                     self.take(frame if self.passes_through else None, reader.read(frame))
+                    if self._repeats and not self._stop_reason:
+                        self.take(None, (*reader.close(), Finished("length"), Ended()))
+                        break
             except UpstreamFailed as error:
+                if error.failure.kind == "bad_call":
+                    # The answer goes on from here, so its parts are ended as they stand.
+                    self.take(None, (CallsAmbiguous(), *reader.close()))
                 # Content that came with the fault goes out only if there is no going back.
                 if self._begun_at is not None:
                     await self._flush()
@@ -145,9 +151,13 @@ class Relay:
             if type(event) is PartDelta:
                 self._output_bytes += byte_length(event.text)
                 has_content = has_content or bool(event.text)
+                if self._watches and self._watches[event.index].feed(event.text):
+                    self._repeats = True
             elif type(event) is PartStarted:
                 has_content = has_content or isinstance(event.part, ToolCall | Opaque)
                 self._natives.append(event.part.native)
+                if self._watches is not None:
+                    self._watches[event.index] = RepetitionWatch(event.part)
             elif type(event) is PartEnded:
                 self._parts[event.index] = event.part
                 self._natives.append(event.part.native)
@@ -206,68 +216,6 @@ class Relay:
             else:
                 out += map(writer.write, events)
         return b"".join(out)
-
-
-class CallBuffer(Relay):
-    """Text flows on. From the first sign of a call, everything is held for the check."""
-
-    def __init__(
-        self, job: Job, candidate: Candidate, own_id: str, write: Callable[[bytes], Awaitable[None]]
-    ) -> None:
-        super().__init__(job, candidate, own_id, write)
-        self._held: list[Piece] = []
-        self._early: set[int] = set()
-        """The parts that started before any call. The caller gets them whatever the check finds."""
-        self._ambiguous = False
-
-    def received(self) -> Received:
-        received = super().received()
-        if self._begun_at is None and self._held and self._has_spoken():
-            # Its text came in one frame with a call, so this model must finish the answer.
-            return replace(received, begun_at=time.monotonic())
-        return received
-
-    def is_answer(self, reply: Reply) -> bool:
-        return not self._ambiguous and super().is_answer(reply)
-
-    def encode_rest(self) -> bytes:
-        return self._encode([*self._pending, *self._held])
-
-    def encode_with(self, reply: Reply) -> bytes:
-        """Finish the parts that came before the calls, and then write this reply's."""
-        pieces = self._pending
-        for frame, events in self._held:
-            kept = [e for e in events if type(e) is Started or self._is_early(e)]
-            pieces += [(frame if len(kept) == len(events) else None, kept)] if kept else []
-        early = [self._parts[index] for index in self._early]
-        parts = [part for part in reply.parts if not any(part is sent for sent in early)]
-        if not self._codec.calls_need_reasoning:
-            # A turn has the thoughts of one run of the model, and the caller has the first's.
-            parts = [part for part in parts if not isinstance(part, Reasoning)]
-        if self._has_spoken():
-            text = "".join(part.text for part in parts if isinstance(part, Text))
-            parts = [part for part in parts if not isinstance(part, Text)]
-            parts += [Text(f"\n\n{text}")] if text and not reply.calls else []
-        events = reply_events(replace(reply, parts=tuple(parts)), first_index=len(self._parts))
-        return self._encode([*pieces, (None, events)])
-
-    def _is_early(self, event: Event) -> bool:
-        return isinstance(event, PartEvent) and event.index in self._early
-
-    def _has_spoken(self) -> bool:
-        early = (self._parts.get(index) for index in self._early)
-        return self._ended and any(isinstance(part, Text) and part.text for part in early)
-
-    def _queue(self, piece: Piece, has_content: bool) -> None:
-        events = piece[1]
-        self._ambiguous |= CallsAmbiguous in map(type, events)
-        before_call = list(takewhile(lambda event: not is_call_event(event), events))
-        if not self._held:
-            self._early |= {e.index for e in before_call if type(e) is PartStarted}
-        if self._held or len(before_call) < len(events):
-            self._held.append(piece)
-        else:
-            super()._queue(piece, has_content)
 
 
 def let_events_gather(response: ClientResponse, waited: float, size: int) -> float:

@@ -35,7 +35,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
     deployment, request, model = candidate.deployment, candidate.request, candidate.snapshot.model
     engine, codec = deployment.engine, codec_for(request)
     body, output_cap, changes = candidate.apply_output_cap()
-    receiver = delivery.begin_attempt(candidate, changes)
+    receiver = await delivery.begin_attempt(candidate, changes)
     body = codec.retarget(body, model, output_cap, deployment.cap_field, receiver.streams)
     path, body = engine.to_http(codec.path, body)
     payload = await offload(len(job.raw), jsonio.body_bytes, body)
@@ -60,6 +60,8 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
         if candidate.constrained and failure.kind == "overload" and failure.status in (500, 501):
             # Engines have no one status or wording for a grammar that they cannot use.
             failure = replace(failure, kind="caller")
+        if failure.kind == "bad_call" and not job.request.conversation.tools:
+            failure = replace(failure, kind="overload")
     except FAULTS as error:
         fault = error
     if failure and (failure.grounds or failure.code or failure.status):

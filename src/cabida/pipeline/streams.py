@@ -11,11 +11,14 @@ from cabida.core.errors import CabidaError
 from cabida.core.events import reply_events
 from cabida.fleet.candidate import Candidate
 from cabida.pipeline.call import Sink
+from cabida.pipeline.call_buffer import CallBuffer
 from cabida.pipeline.delivery import Delivery, Receiver, WholeReceiver
 from cabida.pipeline.headers import build_headers
-from cabida.pipeline.job import Answer, Job
-from cabida.pipeline.relay import CallBuffer, Relay
+from cabida.pipeline.job import Answer, Checks, Job
+from cabida.pipeline.recovery import find_context
+from cabida.pipeline.relay import Relay
 from cabida.pipeline.result import output_error
+from cabida.toolcalls.gate import TextGate
 from cabida.wire.sse import STREAM_HEADERS
 
 
@@ -24,10 +27,9 @@ def choose_delivery(job: Job, sink: Sink | None) -> Delivery:
     returns_invalid = sink is None or job.route.settings.on_invalid == "return"
     if sink is None or not (job.call.stream or job.request.conversation.stream):
         return Delivery(job, returns_invalid=returns_invalid)
-    # A schema that is loosened for some deployment is checked too.
-    conversation = job.request.conversation
-    has_schema = conversation.output_format or any(tool.strict for tool in conversation.tools)
-    checked = job.checks.calls or job.checks.text or has_schema
+    # What is checked of calls and of a caller's schema depends on the deployment that answers.
+    conversation, checks = job.request.conversation, job.checks
+    checked = conversation.tools or conversation.output_format or checks.check_tools or checks.text
     return (CheckedStream if checked else Stream)(job, sink, returns_invalid)
 
 
@@ -35,7 +37,6 @@ class Stream(Delivery):
     """Events go on as they come, from the first content. The ending waits for the record."""
 
     streams = True
-    _relay_type: type[Relay] = Relay
 
     def __init__(self, job: Job, sink: Sink, returns_invalid: bool) -> None:
         super().__init__(job, returns_invalid=returns_invalid)
@@ -47,10 +48,11 @@ class Stream(Delivery):
         self._pinging: asyncio.Task[None] | None = None
         self._schedule_ping()
 
-    def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+    async def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
         details = [change.detail for change in changes]
         self._headers = partial(build_headers, self._job.call.id, candidate.verdict, details)
-        self._relay = self._new_relay(candidate)
+        checks = self._job.checks.for_attempt(self._job.request, candidate, changes)
+        self._relay = await self._new_relay(candidate, checks)
         return self._relay
 
     async def prepare(self, answer: Answer) -> None:
@@ -71,8 +73,8 @@ class Stream(Delivery):
             if waiting:
                 waiting.cancel()
 
-    def _new_relay(self, candidate: Candidate) -> Relay:
-        return self._relay_type(self._job, candidate, self._own_id(candidate), self._write_content)
+    async def _new_relay(self, candidate: Candidate, checks: Checks) -> Relay:
+        return Relay(self._job, candidate, checks, self._own_id(candidate), self._write_content)
 
     async def _write_content(self, data: bytes) -> None:
         if self.first_content_ms is None:
@@ -106,15 +108,13 @@ class Stream(Delivery):
 class CheckedStream(Stream):
     """What is checked is held back: the calls, or under a contract the whole answer."""
 
-    def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
-        checks = self._job.checks.for_changes(self._job.request, changes)
-        self._relay_type = CallBuffer if checks.calls or checks.text else Relay
-        relay = super().begin_attempt(candidate, changes)
-        return WholeReceiver(self._job, candidate) if checks.text else relay
+    async def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+        relay = await super().begin_attempt(candidate, changes)
+        return WholeReceiver(self._job, candidate) if self._job.checks.text else relay
 
     async def prepare(self, answer: Answer) -> None:
         self._refuse_invalid(answer)
-        if answer.outcome and not answer.outcome.usable and answer.outcome.of_calls:
+        if answer.outcome and answer.withheld and answer.outcome.of_calls:
             # The headers may have gone, and then only an error can say that calls were withheld.
             raise output_error(answer.outcome)
         buffer, reply = self._relay, answer.reply
@@ -122,11 +122,18 @@ class CheckedStream(Stream):
         if buffer.is_answer(reply):
             self.content = buffer.encode_rest()
         elif buffer.received().begun_at is None or not isinstance(buffer, CallBuffer):
-            fresh = self._new_relay(answer.attempt.candidate)
+            fresh = await super()._new_relay(answer.attempt.candidate, Checks())
             fresh.take(None, reply_events(reply))
             self.content = fresh.encode_rest()
         else:
-            self.content = buffer.encode_with(reply)
+            self.content = buffer.encode_with(answer)
             stored = self._codec.is_stored(self._job.request.body) and buffer.passes_through
             if stored and reply.id != buffer.received().reply.id:
                 self.repaired_id = reply.id
+
+    async def _new_relay(self, candidate: Candidate, checks: Checks) -> Relay:
+        if checks.text or not (checks.calls or checks.recovers):
+            return await super()._new_relay(candidate, checks)
+        gate = TextGate(await find_context(self._job, candidate)) if checks.recovers else None
+        own_id = self._own_id(candidate)
+        return CallBuffer(self._job, candidate, checks, own_id, self._write_content, gate)

@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING
 
 from cabida.client.async_client import Cabida, ConfigSource
 from cabida.core.errors import ConfigError
+from cabida.core.offer import CheckTools
 
 if TYPE_CHECKING:
     import httpx2
 
 
 def http_client(
-    config: ConfigSource = None, *, upstream: str | None = None, check_tools: bool = False
+    config: ConfigSource = None,
+    *,
+    upstream: str | None = None,
+    check_tools: CheckTools | None = None,
 ) -> httpx2.Client:
     """The `http_client` for `OpenAI` or `Anthropic`. The arguments are those of `Cabida`.
 
@@ -28,7 +32,10 @@ def http_client(
 
 
 def async_http_client(
-    config: ConfigSource = None, *, upstream: str | None = None, check_tools: bool = False
+    config: ConfigSource = None,
+    *,
+    upstream: str | None = None,
+    check_tools: CheckTools | None = None,
 ) -> httpx2.AsyncClient:
     """As `http_client`, for `AsyncOpenAI` or `AsyncAnthropic`."""
     _require_httpx2()

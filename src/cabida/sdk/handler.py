@@ -11,6 +11,7 @@ from cabida.background import offload
 from cabida.client.async_client import Cabida
 from cabida.client.stream_iterator import StreamIterator
 from cabida.core.errors import CabidaError, InvalidRequest
+from cabida.core.offer import CheckTools
 from cabida.handlers.model_calls import (
     OPERATIONS,
     HttpReply,
@@ -30,7 +31,7 @@ def find_operation(request: httpx2.Request) -> Operation | None:
 
 
 class SdkHandler:
-    def __init__(self, cabida: Cabida, check_tools: bool) -> None:
+    def __init__(self, cabida: Cabida, check_tools: CheckTools | None) -> None:
         self._cabida, self._check_tools = cabida, check_tools
         self._under_way: set[Replying] = set()
 

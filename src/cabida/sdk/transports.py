@@ -15,12 +15,13 @@ import httpx2
 
 from cabida.client.async_client import Cabida
 from cabida.client.sync_client import LoopThread
+from cabida.core.offer import CheckTools
 from cabida.handlers.model_calls import HttpReply
 from cabida.sdk.handler import Replying, SdkHandler, find_operation, read_next
 
 
 class _Core:
-    def __init__(self, cabida: Cabida, check_tools: bool) -> None:
+    def __init__(self, cabida: Cabida, check_tools: CheckTools | None) -> None:
         self.answerer = SdkHandler(cabida, check_tools)
         self.thread = LoopThread(self.answerer.aclose)
 
@@ -66,7 +67,7 @@ class _ResponseBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 class Transport(httpx2.BaseTransport):
-    def __init__(self, cabida: Cabida, check_tools: bool) -> None:
+    def __init__(self, cabida: Cabida, check_tools: CheckTools | None) -> None:
         self._core = _Core(cabida, check_tools)
         # A client, not a bare transport, because only a client obeys the proxy variables.
         self._plain = httpx2.Client()
@@ -89,7 +90,7 @@ class Transport(httpx2.BaseTransport):
 
 
 class AsyncTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, cabida: Cabida, check_tools: bool) -> None:
+    def __init__(self, cabida: Cabida, check_tools: CheckTools | None) -> None:
         self._core = _Core(cabida, check_tools)
         self._plain = httpx2.AsyncClient()
 

@@ -27,7 +27,7 @@ from cabida.wire.replies import own_json
 from cabida.wire.sse import Frame
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     index: int
     part: ReplyPart
@@ -36,6 +36,8 @@ class Block:
     pieces: list[str] = field(default_factory=list)
     sent: int | None = None
     """How many pieces are written; None until the block is opened."""
+    forwarded: bool = False
+    """The upstream's own frames opened it, and the writer has not taken it over yet."""
     examined: int = 0
     ended: bool = False
 
@@ -92,11 +94,21 @@ class BlockWriter(ABC):
     @abstractmethod
     def end(self) -> bytes: ...
 
+    def resume(self, block: Block) -> None:  # noqa: B027
+        """Get ready to go on with a block that forwarded frames left open."""
+
     def forward(self, frame: Frame, events: Sequence[Event]) -> bytes:
         for event in events:
-            if type(event) is Started:
+            if type(event) is PartDelta and (block := self._blocks.get(event.index)):
+                block.pieces.append(event.text)
+                block.sent = len(block.pieces)
+            elif type(event) is PartStarted:
+                block = self._blocks[event.index] = self._add(event.part, is_native=True)
+                block.sent, block.forwarded = 0, True
+            elif type(event) is PartEnded and (block := self._blocks.pop(event.index, None)):
+                self._queue.remove(block)
+            elif type(event) is Started:
                 self.started = event
-            self._count += type(event) is PartStarted
         return frame.raw
 
     def write(self, event: Event) -> bytes:
@@ -146,6 +158,9 @@ class BlockWriter(ABC):
             block = self._queue[0]
             if block.sent is None:
                 out.append(self.open(block))
+            elif block.forwarded:
+                block.forwarded = False
+                self.resume(block)
             if text := "".join(block.pieces[block.sent :]):
                 out.append(self.extend(block, text))
             block.sent = len(block.pieces)

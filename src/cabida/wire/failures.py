@@ -7,12 +7,14 @@ import re
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
 from cabida.core.failure import Failure, FailureKind, RefusedPart
 from cabida.jsonio import dumps, loads
 from cabida.wire import retry_after
+from cabida.wire.parse_errors import read_parse_error
 
 MAX_MESSAGE = 600
 _MAX_READ = 8000
@@ -38,8 +40,6 @@ _KIND_BY_CODE: dict[str, FailureKind] = {
     "overloaded_error": "overload",
     "timeout_error": "timeout",
     "deadline_exceeded": "timeout",
-    # Groq's 400 for a call that its model wrote badly: another attempt can succeed.
-    "tool_use_failed": "overload",
 }
 _KIND_BY_STATUS: dict[int, FailureKind] = {
     401: "authentication",
@@ -258,6 +258,10 @@ def _text(value: object) -> str:
 
 
 def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) -> Failure:
+    message = report.message or (f"HTTP {status}, with no message." if status else "No message.")
+    message = message if len(message) <= MAX_MESSAGE else message[: MAX_MESSAGE - 1] + "…"
+    if bad_call := read_parse_error(report.fields, status, report.codes):
+        return replace(bad_call, message=message)
     # Validation errors quote the caller's input, which must not pass for the upstream's words.
     lowered = report.message.encode(errors="replace").lower().decode()
     wording = _Wording(re.split(r"""['"]input['"]:|input_value=""", lowered)[0])
@@ -277,10 +281,9 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
         if "at least" not in wording.text:
             size = _count(report.fields.get("n_prompt_tokens")) or wording.figure(_SIZE)
     wait, advised = _wait(kind, report, wording, headers)
-    message = report.message or (f"HTTP {status}, with no message." if status else "No message.")
     return Failure(
         kind=kind,
-        message=message if len(message) <= MAX_MESSAGE else message[: MAX_MESSAGE - 1] + "…",
+        message=message,
         status=status,
         code=next(iter(report.codes), None),
         refused_part=refused_part,

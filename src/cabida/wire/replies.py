@@ -145,4 +145,9 @@ def openai_usage(usage: Usage | None, prompt: str, answer: str) -> Json | None:
 
 def error_fields(error: CabidaError, kind: str) -> Json:
     fields: Json = {"message": error.message, "type": kind, "code": error.code}
-    return fields if error.details is None else fields | {"cabida": dict(error.details)}
+    if error.details is None:
+        return fields
+    details = dict(error.details)
+    if generation := details.pop("failed_generation", None):
+        fields["failed_generation"] = generation  # Where Groq's clients look for it.
+    return fields | {"cabida": details}

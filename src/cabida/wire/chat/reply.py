@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cabida.core.conversation import Json, Native, Opaque, Part, Reasoning, Text, ToolCall
-from cabida.core.reply import Reply, StopReason, Usage
+from cabida.core.reply import OTHER_CHOICE, Reply, StopReason, Usage
 from cabida.jsonio import dumps, loads
 from cabida.wire import replies
 from cabida.wire.body_edits import without
@@ -68,6 +68,8 @@ def _read(body: Json) -> Reply:
     message = required(choice, "message", dict, at)
     reply_id = string(body, "id")
     parts = replies.reply_parts("chat", _read_parts(message, f"{at}.message", reply_id))
+    if len(body["choices"]) > 1:
+        parts += (Opaque(OTHER_CHOICE, ""),)
     finish = string(choice, "finish_reason", at)
     called, refused = replies.has_calls(parts), bool(message.get("refusal"))
     return Reply(

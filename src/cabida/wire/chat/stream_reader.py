@@ -19,6 +19,7 @@ from cabida.core.events import (
     Started,
     UsageReported,
 )
+from cabida.core.reply import OTHER_CHOICE
 from cabida.wire import replies
 from cabida.wire.chat import reply
 from cabida.wire.chat.request import arguments_text, block_reasoning, reasoning_text
@@ -114,7 +115,8 @@ class ChatReader:
             if not isinstance(choice, dict):
                 raise wrong("choices[]", "an object", choice)
             if choice.get("index"):
-                self._start_opaque("choice", events)
+                events.append(CallsAmbiguous())
+                self._start_opaque(OTHER_CHOICE, events)
                 continue
             if delta := optional(choice, "delta", dict):
                 self._read_delta(delta, events)

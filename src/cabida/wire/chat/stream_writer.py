@@ -22,6 +22,7 @@ from cabida.wire.replies import own_json
 from cabida.wire.sse import Frame, encode_frame
 
 DONE = encode_frame(b"[DONE]")
+_FIELDS: dict[type, str] = {Text: "content", Reasoning: "reasoning_content"}
 
 
 class ChatWriter:
@@ -43,8 +44,8 @@ class ChatWriter:
                 continue
             if type(event) is Started:
                 self._begin(event)
-            elif type(event) is PartStarted and type(event.part) is Text:
-                self._fields[event.index] = "content"
+            elif type(event) is PartStarted and type(event.part) in _FIELDS:
+                self._fields[event.index] = _FIELDS[type(event.part)]
             elif type(event) is UsageReported and len(events) == 1 and not self._wants_usage:
                 # We asked for this chunk, and its empty `choices` could break the caller.
                 return b""
@@ -97,7 +98,7 @@ class ChatWriter:
         if isinstance(part, Reasoning) and (native := reply.native_reasoning(part)):
             return self._chunk(native)
         if isinstance(part, Text | Reasoning):
-            self._fields[index] = "content" if isinstance(part, Text) else "reasoning_content"
+            self._fields[index] = _FIELDS[type(part)]
         return b""
 
     def _chunk(self, delta: Json, finish: str | None = None) -> bytes:

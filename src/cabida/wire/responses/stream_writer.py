@@ -48,18 +48,26 @@ class ResponsesWriter(BlockWriter):
 
     def open(self, block: Block) -> bytes:
         item = self._item(block)
-        self._has_part = False
-        self._place = {"item_id": item.get("id"), "output_index": block.index}
+        self._locate(block, item)
         match block.part:
             case ToolCall():
                 item |= {"input" if "input" in item else "arguments": "", "status": "in_progress"}
             case Text():
                 item |= {"content": [], "status": "in_progress"}
-                self._place["content_index"] = 0
             case Reasoning():
                 item["summary"] = []
-                self._place["summary_index"] = 0
         return self._frame("output_item.added", output_index=block.index, item=item)
+
+    def resume(self, block: Block) -> None:
+        self._locate(block, self._item(block))
+        # Reasoning may have been streamed as content, and then it has no summary to finish.
+        self._has_part = isinstance(block.part, Text) and bool(block.sent)
+
+    def _locate(self, block: Block, item: Json) -> None:
+        self._has_part = False
+        self._place = {"item_id": item.get("id"), "output_index": block.index}
+        if isinstance(block.part, Text | Reasoning):
+            self._place["content_index" if isinstance(block.part, Text) else "summary_index"] = 0
 
     def extend(self, block: Block, text: str) -> bytes:
         if isinstance(block.part, ToolCall):
@@ -80,7 +88,7 @@ class ResponsesWriter(BlockWriter):
             # A call without arguments is given `{}`, and its deltas must add up to that.
             out = b"" if text else self.extend(block, item["arguments"])
             out += self._content(block, "done", name=item["name"], arguments=item["arguments"])
-        elif text and not isinstance(block.part, Opaque):
+        elif text and self._has_part and not isinstance(block.part, Opaque):
             out = self._content(block, "done", text=text) + self._part(block, "done", text)
         return out + self._frame("output_item.done", output_index=block.index, item=item)
 
