@@ -60,7 +60,9 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
         if candidate.constrained and failure.kind == "overload" and failure.status in (500, 501):
             # Engines have no one status or wording for a grammar that they cannot use.
             failure = replace(failure, kind="caller")
-        if failure.kind == "bad_call" and not job.request.conversation.tools:
+        has_tools = job.request.conversation.tools
+        if failure.kind == "bad_call" and failure.status != 400 and not has_tools:
+            # There was no call to write badly, so it is the engine's own fault.
             failure = replace(failure, kind="overload")
     except FAULTS as error:
         fault = error
