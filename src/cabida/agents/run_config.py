@@ -75,7 +75,12 @@ class RunConfig:
             tools = tools or ToolSettings()
             tools = tools.model_copy(update={"deny": tools.deny + self.denied_tools})
         checks = "lenient" if route.check_tools is None else route.check_tools
-        return route.model_copy(update={"fit": fit, "tools": tools, "check_tools": checks})
+        # The reserve is only a floor: an answer gets the room that is free, whatever its cap.
+        floor = {"lower_output_cap": "first", "raise_output_cap": True}
+        unstated = {key: value for key, value in floor.items() if key not in route.model_fields_set}
+        return route.model_copy(
+            update={"fit": fit, "tools": tools, "check_tools": checks, **unstated}
+        )
 
 
 def _pick_unused_name(name: str, taken: Container[str]) -> str:

@@ -280,6 +280,7 @@ class RouteSettings(Section):
     deployments: Names = Field(min_length=1)
     strategy: Word[Strategy] = "cheapest"
     lower_output_cap: Word[Literal["last", "first", "never"]] = "last"
+    raise_output_cap: bool = False
     sticky: bool = True
     fit: Annotated[FitSettings | None, BeforeValidator(_switch)] = None
     tools: ToolSettings | None = None

@@ -1,6 +1,7 @@
 """One deployment's view of one request: what it would be sent, and whether that fits."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida.core.admission import DEFAULT_RESERVE
 from cabida.core.change import Change
@@ -37,6 +38,8 @@ class Candidate(Struct, frozen=True):
     fit: Fit | None = None
     offers_recall: bool = False
     """`fit` added `recall_context` to its tools, so a call of that is ours to answer."""
+    min_output_cap: int | None = None
+    """Where its cap was raised: how far that may fall again, for want of window or budget."""
     cooldown: Cooldown | None = None
     tools_in_prompt: bool = False
     """The request's tools are written into its messages, so its calls come back as text."""
@@ -55,6 +58,9 @@ class Candidate(Struct, frozen=True):
         hidden = conversation.held_history or basis is None or basis.components["images"]
         return conversation.is_plain and not hidden
 
+    def with_output_cap(self, cap: int | None) -> "Candidate":
+        return replace(self, verdict=replace(self.verdict, output_cap=cap))
+
     def apply_output_cap(self) -> tuple[Json, int | None, tuple[Change, ...]]:
         """Give the body to send, the cap to set in it if any, and every change to the request.
 
@@ -66,7 +72,8 @@ class Candidate(Struct, frozen=True):
             return request.body, None, request.changes
         if asked is None and cap == self.snapshot.envelope.max_output_tokens:
             return request.body, cap, request.changes  # That is what no cap means.
-        verb = f"lowered the output cap from {asked}" if asked else "set the output cap"
+        verb = "lowered" if cap < (asked or 0) else "raised"
+        verb = f"{verb} the output cap from {asked}" if asked else "set the output cap"
         changes = (*request.changes, Change("output_cap", f"{verb} to {cap}"))
         if edit := codec_for(request).fit_reasoning(request.body, cap):
             return edit.body, cap, (*changes, edit.change)

@@ -149,6 +149,10 @@ class Deployment:
             return request.api
         return self.api
 
+    def is_anthropic(self, request: Request) -> bool:
+        """Might this request reach Anthropic's API, in its own protocol?"""
+        return self.api_for(request) == "messages" and not self.engine.self_hosted
+
     def scope_for(self, scope: Scope, request: Request, headers: Mapping[str, str]) -> Scope:
         """Add to a scope the beta features of these headers that would reach this deployment."""
         asked = self.headers_in_force(headers).get(CODECS[self.api_for(request)].beta_header)

@@ -9,8 +9,6 @@ from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from msgspec.structs import replace
-
 from cabida.core.errors import AccessDenied
 from cabida.core.money import NANOS_PER_USD
 from cabida.fleet import billing
@@ -149,22 +147,30 @@ class Lease:
 
     async def _take_window(self, pool: str, window: int) -> None:
         self.window, line = pool, self.candidate.deployment.queue
-        tokens = min(window, _input(self.candidate) + _output(self.candidate))
         if self._wait_until:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._wait_until), line:
-                    while not await self._try_hold(pool, tokens, window):  # noqa: ASYNC110
+                    while not await self._try_hold(pool, window):  # noqa: ASYNC110
                         await asyncio.sleep(QUEUE_POLL_SECONDS)
                     return
-        elif not line.locked() and await self._try_hold(pool, tokens, window):
+        elif not line.locked() and await self._try_hold(pool, window):
             return
         raise WindowFull(f"other requests filled its shared window of {window} until the deadline")
 
-    async def _try_hold(self, pool: str, tokens: int, window: int) -> bool:
-        quotas = self._quotas
+    async def _try_hold(self, pool: str, window: int) -> bool:
+        """Take room for the prompt and the answer. A cap that was raised gives way to others."""
+        quotas, candidate = self._quotas, self.candidate
         quotas.keep_alive(self)
-        asking = quotas.state.hold(pool, self.name, tokens, window, quotas.lease_seconds)
-        return await quotas.shield(self, asking) == "held"
+        while True:
+            tokens = min(window, _input(candidate) + _output(candidate))
+            asking = quotas.state.hold(pool, self.name, tokens, window, quotas.lease_seconds)
+            if await quotas.shield(self, asking) == "held":
+                self.candidate = candidate
+                return True
+            cap, least = candidate.output_cap or 0, candidate.min_output_cap
+            if least is None or cap <= least:
+                return False
+            candidate = candidate.with_output_cap(max(least, cap // 2))
 
     async def _take_rate(self, key: Key, limit: int) -> None:
         candidate, self.rate = self.candidate, f"tokens:{key.name}"
@@ -202,6 +208,8 @@ class Lease:
         options = [(longest, verdict.output_cap)] if longest is not None else []
         if cap is None and (reserve := max(1, verdict.reserved_output)) < (longest or math.inf):
             options.append((reserve, reserve))
+        elif (least := candidate.min_output_cap) and least != cap:
+            options.append((least, least))
         for output, new_cap in options:
             sizes = _input(candidate), output * conversation.choices
             nanos = billing.max_cost(candidate.snapshot, engine, candidate.request.body, *sizes)
@@ -210,10 +218,7 @@ class Lease:
                 pool, self.name, verdict.deployment, nanos, limit, quotas.lease_seconds
             )
             if await quotas.shield(self, asking):
-                if new_cap != verdict.output_cap:
-                    self.candidate = replace(
-                        candidate, verdict=replace(verdict, output_cap=new_cap)
-                    )
+                self.candidate = candidate.with_output_cap(new_cap)
                 return
         period = {"total": "", "month": " a month", "day": " a day"}[key.settings.budget_period]
         raise AccessDenied(

@@ -56,7 +56,10 @@ async def check_answer(job: Job, answer: Answer) -> Answer:
     repairable &= outcome.of_calls or answer.attempt.exchange.received.begun_at is None
     if not repairable:
         return answer
-    return replace(answer, follow_up=ask_for_repair(job, answer.attempt, written, outcome))
+    repair = ask_for_repair(job, answer.attempt, written, outcome)
+    if written.stop_reason == "length":
+        repair.cut_off_at = answer.attempt.candidate.output_cap
+    return replace(answer, follow_up=repair)
 
 
 def give_up_repair(answer: Answer, error: CabidaError) -> Answer:

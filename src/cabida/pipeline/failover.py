@@ -173,7 +173,7 @@ class _Failover:
             and lower
             and self._job.route.settings.lower_output_cap != "never"
         ):
-            return [replace(refused, verdict=replace(refused.verdict, output_cap=failure.limit))]
+            return [refused.with_output_cap(failure.limit)]
         return []
 
     def _note_failure(self, candidate: Candidate, failure: Failure) -> None:

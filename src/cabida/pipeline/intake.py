@@ -25,6 +25,7 @@ from cabida.store.reply_memory import ReplyMemory
 from cabida.store.turns import Turns
 from cabida.wire import bodies, embeddings, provider_ids, tools
 from cabida.wire.agents import recognise
+from cabida.wire.billing_header import drop_billing_header
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.derivation import derive
 from cabida.wire.detection import detect_api
@@ -51,6 +52,9 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
         ids = ProviderIds(fleet.services.state, fleet.services.ledger.database, call.key_name)
         if call.key and provider_ids.may_hold_ids(request):
             await _refuse_foreign_ids(call, config, request, len(raw), ids)
+        if not any(deployment.is_anthropic(request) for deployment in route.deployments):
+            # Before it is hashed, so that its turns are known to extend one another.
+            request = drop_billing_header(request)
         placement = None
         if scope.kind == "generation" and not call.offline:
             name = call.conversation or caller.session

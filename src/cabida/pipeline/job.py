@@ -158,6 +158,8 @@ class Round(Struct):
     rankings: list[Ranking] = []
     """Its plan and, if refusals then corrected our figures, the plan that rejected it."""
     attempts: list[Attempt] = []
+    cut_off_at: int | None = None
+    """The output cap that cut off the answer which it repairs."""
     constraint: Constraint | None = None
     """What its answer is held to, on a deployment whose engine can do that."""
 

@@ -21,6 +21,7 @@ from cabida.fleet.counting_policy import CountOptions, Counts, RequestCounter
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.job import Job
+from cabida.wire.billing_header import drop_billing_header
 from cabida.wire.codecs import CODECS
 from cabida.wire.follow_ups import constrain_answer, join_follow_up
 from cabida.wire.history_edits import add_instructions, fold_system_into_user
@@ -63,6 +64,8 @@ async def measure(
         snapshot = await deployment.refresh(scope, offline=call.offline)
         if held and held.deployment != deployment.name and held.deployment in job.route.names:
             raise Untranslatable(f"The previous response is held by {held.deployment}.")
+        if len(job.route.deployments) > 1 and not deployment.is_anthropic(request):
+            request = drop_billing_header(request)
         target = await _find_target(job, deployment, snapshot, request)
         options = CountOptions(
             size=len(job.raw),

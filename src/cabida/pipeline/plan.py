@@ -15,6 +15,7 @@ from cabida.fleet.candidate import Candidate
 from cabida.fleet.deployment import Deployment, read_cooldowns
 from cabida.pipeline.job import Job, Ranking, Round
 from cabida.pipeline.measure import Counted, measure
+from cabida.pipeline.output_room import raise_output_cap
 
 Measure: TypeAlias = Callable[[Deployment, bool], Awaitable[Candidate]]
 """Measures for one deployment. Its second argument lets that upstream see the prompt."""
@@ -29,6 +30,7 @@ async def plan_round(job: Job, round: Round) -> Ranking:
         from cabida.pipeline.fit import fit_history
 
         candidates = await fit_history(round.request, unfitted, judge, settings.target_tokens)
+    candidates = [raise_output_cap(job, round, candidate) for candidate in candidates]
     return rank_candidates(job, round, candidates, unfitted)
 
 

@@ -41,6 +41,8 @@ from cabida.wire.sse import Frame, FrameSplitter
 RAPID_SECONDS = 0.008
 GATHER_SECONDS = 0.033
 GATHER_BYTES = 32 * 1024
+MAX_FRAMES_AT_ONCE = 250
+"""One read may bring thousands, and other requests must not wait for them all."""
 
 Piece: TypeAlias = tuple[Frame | None, Sequence[Event]]
 """Some events, and their frame if it can go on as it came."""
@@ -121,7 +123,9 @@ class Relay:
             if (size := size + len(chunk)) > limits.reply_bytes:
                 raise too_large("the reply", limits.reply_bytes)
             try:
-                for frame in frames:
+                for number, frame in enumerate(frames, 1):
+                    if not number % MAX_FRAMES_AT_ONCE:
+                        await asyncio.sleep(0)
                     self.take(frame if self.passes_through else None, reader.read(frame))
                     if self._repeats and not self._stop_reason:
                         self.take(None, (*reader.close(), Finished("length"), Ended()))
