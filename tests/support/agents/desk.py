@@ -113,6 +113,10 @@ class Desk:
             steps.append(_read(agent, self.write(self.project / f"note{number}.txt", text)))
         return steps + self.short_task(agent)
 
+    def read_new_file(self, agent, name, text):
+        """Write a file, and give the call with which the agent reads it."""
+        return _read(agent, self.write(self.project / name, f"{text}\n"))
+
     def short_task(self, agent):
         path = self.project / "settings.txt"
         if agent == "aider":

@@ -2,11 +2,14 @@
 
 import json
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 
 from jinja2.sandbox import SandboxedEnvironment
 from tokenizers import Tokenizer
 
+from tests.support.agents import mistakes
 from tests.support.programs import qwen3_vocabulary
 from tests.support.upstream import Events, Scripted, chunk, completion, failure
 
@@ -59,8 +62,26 @@ def malformed(body):
     return "A tool call has no result." if waiting else None
 
 
+@dataclass
+class Habit:
+    """A call that is made in one wrong way, and again when asked, until a text is in the prompt.
+
+    After `times` the model gives in and makes it rightly, so that no test runs for ever.
+    """
+
+    mistake: Callable
+    call: tuple
+    until: str
+    times: int
+    made: int = 0
+
+    def answer(self):
+        self.made += 1
+        return (self.mistake if self.made <= self.times else mistakes.right)(*self.call)
+
+
 class Model(Scripted):
-    """Each turn takes the next of `steps`: a text, or a tool's name, arguments and any words.
+    """Each turn takes the next of `steps`: a text, a `Habit`, or a tool's name, arguments and words.
 
     A name may be the end of an offered tool's. A request for a title or a summary takes no step.
     """
@@ -68,6 +89,7 @@ class Model(Scripted):
     def __init__(self, window=32_768):
         super().__init__(self._answer)
         self.window, self.steps, self.refusals = window, deque(), []
+        self.has_tools = True
         _qwen3()  # Here, because a skip or a failure on the server's thread would be lost.
         self.paths["/v1/models"] = lambda _: {"data": [{"id": NAME, "max_model_len": self.window}]}
 
@@ -79,6 +101,8 @@ class Model(Scripted):
         if refusal := malformed(body):
             self.refusals.append(refusal)
             return failure(400, refusal)
+        if body.get("tools") and not self.has_tools:
+            return failure(400, f"{NAME} does not support tools")
         size = count(body)
         wanted = size + (body.get("max_tokens") or body.get("max_completion_tokens") or 1)
         if wanted > self.window:
@@ -87,25 +111,35 @@ class Model(Scripted):
                 f"However, you requested {wanted} tokens."
             )
             return failure(400, self.refusals[-1])
-        return _reply(self._next_message(body), size, body.get("stream"))
+        message = self._next_message(body)
+        if callable(message):
+            return message(seen)
+        for call in message.get("tool_calls", ()):
+            call["id"] = f"call_{len(self.calls)}"
+        return _reply(message, size, body.get("stream"))
 
     def _next_message(self, body):
         offered, last = tools_of(body), body["messages"][-1]
+        prompted = "<tool_call>" in text_of(body["messages"][0]) and not self.has_tools
+        while self.steps and isinstance(self.steps[0], Habit) and self.saw(self.steps[0].until):
+            self.steps.popleft()
         step = self.steps[0] if self.steps else DONE
         asks_for_summary = (
             last["role"] == "user" and "summary" in text_of(last) and _has_history(body)
         )
         scripted_text = self.steps and isinstance(step, str)
-        if asks_for_summary or not (offered or scripted_text):
+        if asks_for_summary or not (offered or prompted or scripted_text):
             return {"content": SUMMARY}
+        if isinstance(step, Habit):
+            return step.answer()
         if self.steps:
             self.steps.popleft()
         if isinstance(step, str):
             return {"content": step}
         name = next((each for each in offered if each.endswith(step[0])), step[0])
-        function = {"name": name, "arguments": json.dumps(step[1])}
-        call = {"id": f"call_{len(self.calls)}", "type": "function", "function": function}
-        return {"content": step[2] if step[2:] else None, "tool_calls": [call | {"index": 0}]}
+        if prompted:
+            return mistakes.as_prompted(name, step[1])
+        return mistakes.right(name, step[1]) | {"content": step[2] if step[2:] else None}
 
 
 def _has_history(body):
