@@ -45,7 +45,7 @@ def test_a_task_is_finished_through_every_mistake(agent, desk, model):
     assert [one.until for one in (*habits, loop) if not model.saw(one.until)] == []
     assert {one.made for one in habits if one.mistake in (*RECOVERED, *MENDED)} == {1}
     assert model.refusals == []
-    assert {record.status for record in desk.records()} == {"answered"}
+    assert "Passed on with a fault" in done.stderr and "Not answered" not in done.stderr
     assert "3 tool calls recovered, 4 mended, 2 repaired." in done.stderr
 
 
@@ -74,8 +74,7 @@ def test_an_endless_loop_is_ended_and_not_retried(agent, desk, model):
 
     causes = [record.cause for record in desk.records() if record.status != "answered"]
     assert causes == ["repeated_calls"]
-    # Claude Code answers a second read with "unchanged", so its equal results begin one later.
-    assert loop.made == 4 + (agent == "claude")
+    assert loop.made == 4
     assert done.returncode != 0 and "The model is stuck" in done.stdout + done.stderr
 
 
@@ -100,7 +99,8 @@ def test_without_cabida_opencode_exits_0_with_nothing_done(fatal, desk, model):
 
 def test_without_cabida_opencode_gets_past_some_mistakes_and_waits_out_the_rest(desk, model):
     habits = [habit(desk, "opencode", m) for m in (mistakes.parse_error, *MENDED, *PASSED_ON)]
-    model.steps.extend([*habits, *desk.short_task("opencode")])
+    loop = [desk.read_new_file("opencode", "loop.txt", "Again.")] * 6
+    model.steps.extend([*habits, *loop, *desk.short_task("opencode")])
 
     done = run_opencode_alone(desk, model)
 

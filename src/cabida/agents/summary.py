@@ -26,7 +26,7 @@ def summarise(ledger: Ledger, conversation: str) -> list[str]:
     records = ledger.newest(requests.c.conversation == conversation, limit=MAX_RECORDS)[::-1]
     if not records:
         return ["The agent sent no request."]
-    answered = [record for record in records if record.status == "answered"]
+    answered = [record for record in records if _was_answered(record)]
     turns = [record for record in answered if record.details.kind == "main"]
     fixes = describe_fixes(*answered)
     lines = [
@@ -38,10 +38,15 @@ def summarise(ledger: Ledger, conversation: str) -> list[str]:
         _describe_growth(turns),
         _describe_fit(answered),
         fixes and f"{fixes}.",
+        _describe_passed_on(answered),
         _describe_refusals(records),
         f"More: cabida why {conversation}",
     ]
     return [line for line in lines if line]
+
+
+def _was_answered(record: Record) -> bool:
+    return record.status == "answered" or record.details.passed_on
 
 
 def _describe_calls(answered: Sequence[Record]) -> str:
@@ -95,6 +100,11 @@ def _describe_fit(answered: Sequence[Record]) -> str | None:
     return f"Shortened to fit: {plural(len(sizes), 'request')}, of up to {max(sizes):,} tokens."
 
 
+def _describe_passed_on(answered: Sequence[Record]) -> str | None:
+    faulty = sum(record.details.passed_on for record in answered)
+    return f"Passed on with a fault: {plural(faulty, 'answer')}." if faulty else None
+
+
 def _describe_refusals(records: Sequence[Record]) -> str | None:
     refused = _find_unanswered(records)
     if not refused:
@@ -111,7 +121,7 @@ def _find_unanswered(records: Sequence[Record]) -> list[Record]:
         # Another try has the same messages, or follows the same turn, or adds to the failed one.
         same = {(record.tip, record.frame, kind), (record.parent_id, kind)}
         same = {key for key in same if key[0]}
-        if record.status == "answered" or answered & {*same, (record.id, kind)}:
+        if _was_answered(record) or answered & {*same, (record.id, kind)}:
             answered |= same
         elif record.status != "cancelled":
             unanswered.append(record)

@@ -178,6 +178,8 @@ def outcome(record: Record) -> str:
     if record.status == "answered":
         model = f", as {record.served_model}" if record.served_model else ""
         return f"{'Rerouted to and answered' if record.rerouted else 'Answered'} by {where}{model}."
+    if record.details.passed_on:
+        return f"The answer from {where} failed its check, and was passed on as it was."
     said = {
         "cancelled": "Cancelled: the caller left",
         "invalid": "Refused as invalid",

@@ -15,7 +15,7 @@ async def with_follow_ups(job: Job, delivery: Delivery) -> Answer:
 
     Each follow-up is planned, admitted, charged and recorded as the caller's own request is.
     """
-    refuse_loop(job.loop, job.route.settings.max_repeated_calls)
+    refuse_loop(job.loop, job.route.settings.max_repeated_calls, job.caller.final_status)
     answer = await _make_answer(job, await with_failover(job, job.first_round(), delivery), None)
     while answer.follow_up:
         try:

@@ -26,12 +26,12 @@ def notice_loops(request: Request) -> tuple[Request, Repeat | None]:
     return shorten_history(request, kept, _TOLD), loops.current
 
 
-def refuse_loop(repeat: Repeat | None, limit: int) -> None:
+def refuse_loop(repeat: Repeat | None, limit: int, status: int) -> None:
     if repeat and repeat.times >= limit:
         raise CabidaError(
             f"The model is stuck: it has made the same call to {repeat.tool[:60]!r} "
             f"{repeat.times} times with the same result (max_repeated_calls is {limit}). "
             "Send it a new message to go on.",
-            status=400,
+            status=status,
             code="repeated_calls",
         )

@@ -199,6 +199,7 @@ def _add_answer(record: Record, answer: Answer) -> None:
     if (outcome := answer.outcome) and not outcome.usable:
         record.status = "output_stopped" if outcome.status == "stopped" else "output_invalid"
         record.cause = outcome.cause or "contract"
+        record.details.passed_on = outcome.passed_on
 
 
 def _add_edits(details: Details, answer: Answer) -> None:

@@ -116,6 +116,8 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     mended: int = 0
     repaired: int = 0
     """How many of the answer's tool calls were found in text, mended, and made by a repair."""
+    passed_on: bool = False
+    """The answer failed its check, and the caller got it even so."""
     repaired_id: str | None = None
     """A repaired stream keeps its first id, but the provider has its calls under this one."""
 
@@ -235,6 +237,7 @@ class Record(Struct, kw_only=True):
             "fit": details.fit and asdict(details.fit),
             "findings": to_builtins(details.findings),
             **details.call_fixes,
+            "passed_on": details.passed_on,
         }
 
 

@@ -20,6 +20,12 @@ class Caller(Struct, frozen=True):
     session: str | None = None
     kind: Kind = "main"
 
+    @property
+    def final_status(self) -> int:
+        """The HTTP status after which it does not send a request again."""
+        # Claude Code answers a 400 with three more tries, each without some of its features.
+        return 412 if self.agent == "Claude Code" else 400
+
 
 _NOBODY = Caller()
 

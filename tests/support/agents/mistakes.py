@@ -15,7 +15,9 @@ def right(name, arguments):
 
 def _tagged(name, arguments):
     """As Qwen3-Coder writes it, without its opening tag."""
-    tags = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    tags = "".join(
+        f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items()
+    )
     return f"<function={name}>\n{tags}</function>\n</tool_call>"
 
 

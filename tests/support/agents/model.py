@@ -81,7 +81,7 @@ class Habit:
 
 
 class Model(Scripted):
-    """Each turn takes the next of `steps`: a text, a `Habit`, or a tool's name, arguments and words.
+    """Each turn takes the next of `steps`: a text, a `Habit`, or a call's name, arguments, words.
 
     A name may be the end of an offered tool's. A request for a title or a summary takes no step.
     """
