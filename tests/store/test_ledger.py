@@ -176,6 +176,9 @@ def test_what_a_release_wrote_opens_whole(release, tmp_path):
     (folder / "cabida.yaml").write_text(re.sub(r"remedies: \{[^}]*\}", "fit: true", written))
     for route in expected["configuration"]["routes"].values():
         route.pop("remedies", None)
+        if "check_tools" in route:
+            # Where it is not stated, it is now left to the engine.
+            route["check_tools"] = route["check_tools"] or None
 
     config = load_config(folder / "cabida.yaml")
     ledger = open_ledger(config)

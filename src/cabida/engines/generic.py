@@ -250,7 +250,10 @@ class Engine:
 
     def maker_of(self, model: str, api: Api) -> str:
         """Whose rules in `data/profiles.yaml` hold here. Any server may front Claude."""
-        return "anthropic" if api == "messages" and not self.self_hosted else self.name
+        return "anthropic" if self.may_be_anthropic(api) else self.name
+
+    def may_be_anthropic(self, api: Api) -> bool:
+        return api == "messages" and not self.self_hosted
 
     def api_needed(self, request: Request, profile: Profile) -> Api | None:
         """The protocol in which this model must be sent this request, if only one will do."""

@@ -149,9 +149,8 @@ class Deployment:
             return request.api
         return self.api
 
-    def is_anthropic(self, request: Request) -> bool:
-        """Might this request reach Anthropic's API, in its own protocol?"""
-        return self.api_for(request) == "messages" and not self.engine.self_hosted
+    def reads_billing_header(self, request: Request) -> bool:
+        return self.engine.may_be_anthropic(self.api_for(request))
 
     def scope_for(self, scope: Scope, request: Request, headers: Mapping[str, str]) -> Scope:
         """Add to a scope the beta features of these headers that would reach this deployment."""

@@ -52,7 +52,7 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
         ids = ProviderIds(fleet.services.state, fleet.services.ledger.database, call.key_name)
         if call.key and provider_ids.may_hold_ids(request):
             await _refuse_foreign_ids(call, config, request, len(raw), ids)
-        if not any(deployment.is_anthropic(request) for deployment in route.deployments):
+        if not any(deployment.reads_billing_header(request) for deployment in route.deployments):
             # Before it is hashed, so that its turns are known to extend one another.
             request = drop_billing_header(request)
         placement = None

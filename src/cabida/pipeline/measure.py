@@ -64,7 +64,7 @@ async def measure(
         snapshot = await deployment.refresh(scope, offline=call.offline)
         if held and held.deployment != deployment.name and held.deployment in job.route.names:
             raise Untranslatable(f"The previous response is held by {held.deployment}.")
-        if len(job.route.deployments) > 1 and not deployment.is_anthropic(request):
+        if len(job.route.deployments) > 1 and not deployment.reads_billing_header(request):
             request = drop_billing_header(request)
         target = await _find_target(job, deployment, snapshot, request)
         options = CountOptions(
