@@ -27,6 +27,7 @@ from tools.environment import ROOT
 
 WAYS = (*ROUTES, "langchain", "litellm")
 TARGET_HITS, TARGET_RETAINED = 0.88, 0.96
+TARGET_KEPT, TARGET_REACHABLE = 0.99, 0.95
 
 
 def trimmed_by(peer, turns):
@@ -36,7 +37,7 @@ def trimmed_by(peer, turns):
     with subprocess.Popen(command, cwd=ROOT, env=peers.environment(), **pipes) as process:
         for turn in turns:
             print(json.dumps(turn.body(peer)), file=process.stdin, flush=True)
-            yield json.loads(process.stdout.readline())
+            yield turn.body(peer) | {"messages": json.loads(process.stdout.readline())}
 
 
 def show(name, found):
@@ -44,7 +45,10 @@ def show(name, found):
         f"{name}: served {found.served} of {found.overflowing} (within the limit "
         f"{found.within_limit}, calls paired {found.paired}, task kept {found.keeps_task}); "
         f"cache hits {found.cache_hits:.1%}; retained {found.retained:.1%}; "
-        f"changed {found.changed} of {found.fitting} that fit",
+        f"changed {found.changed} of {found.fitting} that fit\n"
+        f"  the user's words {found.users_words:.1%}; edited files {found.edited_files:.1%}; "
+        f"forged {found.forged:.1%}; invented {found.invented:.1%}; one recall brings back "
+        f"{found.recalled} of {found.cut} identifiers that were cut, for {found.reachable:.1%}",
         flush=True,
     )
 
@@ -61,6 +65,9 @@ def show_engine(route, judged, records):
 
 def meets_targets(found):
     whole = found.served == found.overflowing and not found.changed
+    honest = not (found.forged or found.invented)
+    keeps = min(found.users_words, found.edited_files) >= TARGET_KEPT
+    whole = whole and honest and keeps and found.reachable >= TARGET_REACHABLE
     return whole and found.cache_hits >= TARGET_HITS and found.retained >= TARGET_RETAINED
 
 

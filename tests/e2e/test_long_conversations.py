@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.fitting.histories import call
 from tests.support.fitting.long_conversations import (
     FIRST_TURNS,
     Turn,
@@ -16,7 +17,7 @@ from tests.support.fitting.long_conversations import (
 from tests.support.fitting.measures import engine_cache_hits, judge, score
 from tests.support.models import hollow_model
 from tests.support.needs import missing, recordings
-from tests.support.requests import assistant, system, tool_turn, user
+from tests.support.requests import assistant, system, tool, tool_turn, user
 
 pytestmark = pytest.mark.slow
 
@@ -30,11 +31,12 @@ def qwen():
 
 
 def test_the_measures_see_each_kind_of_loss():
-    call = {"function": {"name": "read", "arguments": '{"paths": ["a/b.py", "c/d.py", "new.py"]}'}}
+    made = {"function": {"name": "read", "arguments": '{"paths": ["a/b.py", "c/d.py", "new.py"]}'}}
     history = [system("Rules"), user("Mend a/b.py"), *tool_turn({"c1": "See c/d.py " * 50})]
-    turn = Turn("one", 1, history, [], assistant("") | {"tool_calls": [call]})
+    turn = Turn("one", 1, history, [], assistant("") | {"tool_calls": [made]})
     turns = [replace(turn, number=number) for number in range(1, 7)]
     sent = [history[:2], history[:2], history[:3], history[:1], history, None]
+    sent = [messages and {"messages": messages, "tools": []} for messages in sent]
 
     judged = judge(turns, sent, limit=100)
 
@@ -52,6 +54,23 @@ def test_the_measures_see_each_kind_of_loss():
     assert score(judge(turns, sent, limit=1000)).changed == 5
 
 
+def test_the_measures_see_lost_words_and_forged_or_invented_ones():
+    edit = call("edit", {"path": "a/b.py", "new": "\tsetTheme()"}, "Changed oldName.")
+    history = [user("Task"), *edit, user("Never push"), assistant("No."), user("Go")]
+    turn = Turn("one", 1, history, [], call("grep", {"for": "oldName"}, "")[0])
+    forged = [history[0], assistant("It named tsetTheme"), history[-1]]
+    bodies = [{"messages": messages, "tools": []} for messages in (history, forged)]
+    bodies.append(bodies[1] | {"tools": [tool("recall_context")]})
+
+    judged = judge([turn] * 3, bodies, limit=1)
+
+    assert [(j.said_kept, j.edited_kept, j.forged, j.invented, j.recalled) for j in judged] == [
+        (3, 1, False, False, 0),
+        (2, 0, True, True, 0),
+        (2, 0, True, True, 1),
+    ]
+
+
 @pytest.mark.recordings
 def test_recorded_conversations_are_served_and_keep_their_cache_and_their_names():
     turns = recorded_turns(recordings("conversations"), FIRST_TURNS)
@@ -61,6 +80,8 @@ def test_recorded_conversations_are_served_and_keep_their_cache_and_their_names(
     assert (found.overflowing, found.served, found.changed) == (200, 200, 0)
     assert found.cache_hits >= 0.88
     assert found.retained >= 0.96
+    assert min(found.users_words, found.edited_files) >= 0.99
+    assert (found.forged, found.invented) == (0, 0)
 
 
 @pytest.mark.engine
@@ -68,7 +89,7 @@ def test_llama_cpp_takes_every_fitted_turn_and_reads_most_of_it_from_its_cache()
     turns = turns_of(generated(60, 6))
     # This leaves 3,840 tokens for the prompt.
     window, limit = 6144, 3840
-    judged = judge(turns, [each.messages for each in turns], limit)
+    judged = judge(turns, [turn.body("fit") for turn in turns], limit)
 
     fitted = recorded_on_llama_cpp(turns, "fit", window)
 

@@ -8,6 +8,7 @@ import pytest
 
 import cabida
 from cabida import ConfigError, RequestRejected
+from tests.support.fitting.histories import call, fitting
 from tests.support.gateway import cli, events
 from tests.support.requests import assistant, smol, system, tool, tool_turn, user, words
 from tests.support.upstream import completion
@@ -16,12 +17,6 @@ MARK = {"cache_control": {"type": "ephemeral"}}
 PIXEL = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(24)).decode()
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}}
 CLAUDE_SAYS = {"type": "message", "content": [], "stop_reason": "end_turn"}
-
-
-def fitting(upstream, window=4000, fit=True, route=None, **settings):
-    local = smol(upstream, window, **{"tokenizer": "o200k_base"} | settings)
-    routes = {"auto": {"deployments": ["local"], "fit": fit, **(route or {})}}
-    return {"deployments": {"local": local}, "routes": routes}
 
 
 def reading(files, size=500):
@@ -92,7 +87,7 @@ def test_a_note_says_what_is_gone_what_it_named_and_how_it_failed(library, upstr
     library(**fitting(upstream)).run(history)
 
     note = upstream.calls[0].body["messages"][3]["content"]
-    assert "left out" in note and "no longer visible" in note and len(note) < 250
+    assert "left out" in note and len(note) < 250
     assert all(each in note for each in ("src/file_0.py", "END_0", "ValueError: no such column"))
 
 
@@ -105,7 +100,7 @@ def test_the_prompt_changes_only_in_rare_steps_on_any_replica(library, upstream)
     sent = [each.body["messages"] for each in upstream.calls]
     steps = sum(now[: len(before)] != before for before, now in zip(sent, sent[1:], strict=False))  # noqa: RUF007
     assert 3 < steps < 10
-    assert "earlier messages left out" in sent[-1][2]["content"]
+    assert sent[-1][1]["content"].startswith("Task\n\n[") and "messages left" in str(sent[-1][1])
     assert sent[-1][-8:] == reading(120, 200)[-8:]
 
 
@@ -133,19 +128,25 @@ def test_a_deployment_that_takes_it_whole_comes_first(library, upstream, second_
     assert (result.deployment, result.changes) == ("wide", ())
 
 
-def test_a_huge_latest_result_and_huge_arguments_keep_both_ends(library, upstream):
+def test_a_huge_latest_result_keeps_both_ends(library, upstream):
     history = [*reading(3), *tool_turn({"z": f"HEAD {words(9000)} TAIL"})]
-    written = {"path": "a.py", "text": f"FIRST {words(9000)} LAST", "rows": list(range(5000))}
-    history[-2]["tool_calls"][0]["function"]["arguments"] = json.dumps(written)
 
     result = library(**fitting(upstream)).run(history)
 
-    *_, call, answer = upstream.calls[0].body["messages"]
-    kept = json.loads(call["tool_calls"][0]["function"]["arguments"])
-    assert (kept["path"], kept["rows"][0], kept["rows"][-1]) == ("a.py", 0, 4999)
-    for text, first, last in ((answer["content"], "HEAD", "TAIL"), (kept["text"], "FIRST", "LAST")):
-        assert text.startswith(first) and text.endswith(last) and "left out" in text
-    assert result.verdict.input_tokens > 3000
+    *_, made, answer = upstream.calls[0].body["messages"]
+    text = answer["content"]
+    assert text.startswith("HEAD") and text.endswith("TAIL") and "left out" in text
+    assert made == history[-2] and result.verdict.input_tokens > 3000
+
+
+def test_a_huge_latest_call_goes_with_its_result_and_is_logged(library, upstream):
+    written = call("write", {"path": "a.py", "text": words(9000)}, "Wrote 9,000 words.")
+
+    library(**fitting(upstream)).run([*reading(3), *written])
+
+    sent = upstream.calls[0].body["messages"]
+    assert "write" not in str(sent[-2]) and "Changed: a.py" in sent[-1]["content"]
+    assert "Wrote 9,000 words." in sent[-1]["content"]
 
 
 def test_a_large_latest_result_stays_whole_if_it_can(library, upstream):
@@ -224,9 +225,9 @@ def test_a_responses_call_loses_its_id_with_its_reasoning(library, upstream):
                 "id": f"ctc_{n}",
                 "call_id": f"c{n}",
                 "name": "patch",
-                "input": f"A {words(500)} Z",
+                "input": "A Z",
             },
-            {"type": "custom_tool_call_output", "call_id": f"c{n}", "output": "Done."},
+            {"type": "custom_tool_call_output", "call_id": f"c{n}", "output": words(500)},
         ]
 
     library(**fitting(upstream, api="responses")).run({"input": items})
@@ -234,7 +235,7 @@ def test_a_responses_call_loses_its_id_with_its_reasoning(library, upstream):
     sent = upstream.calls[0].body["input"]
     oldest = next(each for each in sent if "type" in each)
     assert oldest.keys() == items[2].keys() - {"id"} and sent[-3:] == items[-3:]
-    assert oldest["input"].startswith("A ") and "left out" in oldest["input"]
+    assert oldest["input"] == "A Z"
 
 
 def test_a_loaded_tool_stays_loaded(library, upstream):
@@ -275,7 +276,7 @@ def test_it_works_in_a_stream_and_in_an_sdk(serve, upstream):
 
     assert all("fitted" in each.headers["x-cabida-changes"] for each in (streamed, attached))
     assert events(streamed)[0]["message"]["usage"]["input_tokens"] < 3900
-    assert upstream.calls[1].body["tools"] == [tool("read_file")]
+    assert upstream.calls[1].body["tools"][0] == tool("read_file")
 
 
 def test_a_rejection_names_a_message_by_its_place_in_the_callers_request(library, upstream):

@@ -8,7 +8,6 @@ from typing import TextIO
 
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest
-from cabida.insights.phrases import left_out
 from cabida.sheets import escape_cell
 from cabida.store.records import CALL_FIXES, Record
 
@@ -45,7 +44,7 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
             "; ".join(f"{finding.path}: {finding.rule}" for finding in details.findings),
             details.agent,
             details.kind,
-            details.fit and left_out(details.fit),
+            details.fit and details.fit.summary,
             details.fit and details.fit.history_tokens,
             *details.call_fixes.values(),
         ]

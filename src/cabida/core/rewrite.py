@@ -2,15 +2,17 @@
 
 from msgspec import Struct
 
+from cabida.core.conversation import Json
+
 
 class Rewrite(Struct, frozen=True, kw_only=True):
     text: str | None = None
     """In place of its text, or of a result's."""
     media: int = 0
     """How many of its images and files stay beside the new text, counted from the last."""
-    arguments: tuple[str | None, ...] = ()
-    """In place of each call's, in order."""
     reasoning: bool = True
     """False leaves it out."""
-    preface: str = ""
-    """A note before it, about the messages that were left out just before."""
+    note: str = ""
+    """What follows its text, about the messages that were left out just after it."""
+    marker: Json = {}
+    """Their cache marker, for the note's block."""

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida.cache import Cache, fingerprint
-from cabida.core.conversation import ToolCall
+from cabida.core.conversation import Message, Opaque, ToolCall
 from cabida.core.errors import InvalidRequest
-from cabida.fitting.notes import CACHED_READINGS, keep_start
+from cabida.fitting.notes import CACHED_READINGS, find_names, keep_start
 from cabida.jsonio import dumps, loads
 
 Verb: TypeAlias = Literal["read", "changed", "ran", "planned", "called"]
@@ -27,11 +28,11 @@ _CHANGES = re.compile(
 _NEW_TEXT_KEY = re.compile(r"(?i)^(?:new|old|replace|edit|diff|patch|content|(?:file_?)?text|body)")
 _READS = re.compile(r"(?i)read|view|open|cat\b|get|show|load|fetch")
 _PATCHED = re.compile(r"(?m)^(?:\*\*\* (?:\w+ File|Move to): |\+\+\+ b/)([^\t\n]+)")
-_FILE = r"""["']?([\w~./@+-]*[A-Za-z][\w~./@+-]*)(?![^\s"';&|)])"""
+_QUOTED = re.compile(r"""(?s)'([^']*)'|"((?:\\.|[^"\\])*+)["]""")
+_FILE = r"([\w~./@+-]+)(?![^\s;&|)])"
 _WRITTEN = re.compile(
-    rf"(?:\s>>? ?|\b(?:tee|touch)(?: -a)? ){_FILE}"
-    rf"""|\b(?:(?:sed|perl) -\w*i\S*|mv|cp)(?: +(?:'[^']*'|"(?:\\.|[^"\\])*"|[^\s;&|'"]+))+? +"""
-    rf"""{_FILE}["']? *(?:$|[;&|\n])"""
+    rf"(?:(?<![\d=>-])>>? ?|\b(?:tee|touch)(?: -a)? ){_FILE}"
+    rf"|\b(?:(?:sed|perl) -\w*i|mv |cp )[^;&|\n]{{0,400}} {_FILE} *(?:$|[;&|\n])"
 )
 _OPENED = re.compile(r"""\bopen\(["']([^"'\n]+)["'], *["'][wa]""")
 _HEREDOC = re.compile(r"""(?s)(<<-? ?["']?(\w+)["']?[^\n]*).*?(?:\n\2\b|\Z)""")
@@ -41,6 +42,7 @@ _EXIT = re.compile(r"(?i)(?:exit(?:ed)?|return)[ _]?(?:with )?(?:code|status)\W{
 _REFUSED = re.compile(
     r"(?i)\W{0,3}(?:\w*error\b|failed|fatal|could not|cannot|unable|no such|traceback|E[A-Z]{4,}:)"
 )
+_RAISED = re.compile(r"[\w.]*(?:Error|Exception|error|fatal): |FAILED ")
 _ERROR = re.compile(r"(?m)^.{0,120}?\b(?:\w*(?:Error|Exception)|error|ERROR|FAILED|fatal)\b.*")
 
 _ELEMENT = re.compile(r"(?s)<(?:parameter(?:=| name=\"))?(\w+)\"?>\n?([^<]*)")
@@ -58,14 +60,36 @@ class Action(Struct, frozen=True):
     """The files that it names."""
     changed: tuple[str, ...] = ()
     """Those that it writes."""
+    names: tuple[str, ...] = ()
+    """The paths and identifiers in its arguments."""
 
 
 _actions: Cache[tuple[str, int], Action] = Cache(CACHED_READINGS)
 
 
+def list_calls(message: Message) -> list[ToolCall]:
+    """List its calls, with those of a provider's own tools."""
+    calls = [part for part in message.parts if type(part) is ToolCall]
+    for part in message.parts:
+        if type(part) is Opaque and part.kind.endswith("_call"):
+            item = loads(part.json)
+            inner = {key: value for key, value in item.items() if isinstance(value, dict)}
+            calls.append(ToolCall(str(item.get("call_id")), part.kind, dumps(inner).decode()))
+    return calls
+
+
+def spell_call(message: Message, number: int) -> str:
+    calls = list_calls(message)
+    return spell_arguments(calls[number].arguments) if calls else ""
+
+
 def read_action(call: ToolCall) -> Action:
     key = call.name, fingerprint(call.arguments)
-    return _actions.get(key) or _actions.put(key, _read_action(call))
+    if known := _actions.get(key):
+        return known
+    pairs = list_arguments(call.arguments)
+    names = find_names("\n".join(value for _, value in pairs))
+    return _actions.put(key, replace(_classify(call, pairs), names=names))
 
 
 def list_arguments(arguments: str) -> list[tuple[str, str]]:
@@ -95,12 +119,15 @@ def spell_arguments(arguments: str, separator: str = "\n") -> str:
 def find_failure(action: Action | None, result: str, is_error: bool) -> str | None:
     """Give the line that says why a call failed, or None if it did not."""
     ends = result if len(result) < 1200 else f"{keep_start(result, 300)}\n{result[-900:]}"
-    runs = action is None or action.verb == "ran"
+    runs = action is None or action.verb in ("ran", "called")
     code = _EXIT.search(ends) if runs else None
     errors = _ERROR.findall(result, max(0, len(result) - 900)) if runs or is_error else []
     if code:
         is_error = is_error or code[1] != "0"
-    if is_error or (not code and _REFUSED.match(result)):
+    elif not is_error:
+        last = result[-300:].rstrip().rpartition("\n")[2]
+        is_error = bool(_REFUSED.match(result, 0, 100) or (runs and _RAISED.match(last)))
+    if is_error:
         return keep_start((errors[-1] if errors else result).strip(), 160).replace("\n", " ")
     return None
 
@@ -132,9 +159,8 @@ def find_written_call(text: str) -> tuple[str, ToolCall] | None:
     return (marker, ToolCall("", name, dumps(given).decode())) if name else None
 
 
-def _read_action(call: ToolCall) -> Action:
-    name, pairs = call.name, list_arguments(call.arguments)
-    keys = [key for key, _ in pairs]
+def _classify(call: ToolCall, pairs: list[tuple[str, str]]) -> Action:
+    name, keys = call.name, [key for key, _ in pairs]
     paths = _list_paths([value for key, value in pairs if _PATH_KEY.search(key)])
     patched = _list_paths([path for _, value in pairs for path in _PATCHED.findall(value)])
     command = " ".join(value for key, value in pairs if _COMMAND_KEY.match(key))
@@ -142,10 +168,11 @@ def _read_action(call: ToolCall) -> Action:
         return Action(name, "planned", spell_arguments(call.arguments, "; "))
     if command and not (paths and command.isidentifier()):
         shell = _HEREDOC.sub(r"\1", command)[:MAX_SCANNED]
-        written = [redirected or edited for redirected, edited in _WRITTEN.findall(shell[:4000])]
-        written = [path for path in written if not path.startswith("/dev/")]
-        changed = _list_paths([*patched, *written, *_OPENED.findall(command)])
-        named = _list_paths([*changed, *paths, *_NAMED_FILE.findall(shell)])
+        bare = _QUOTED.sub(_unquote, shell)
+        written = (redirected or edited for redirected, edited in _WRITTEN.findall(bare))
+        files = [path for path in written if not (path.startswith("/dev/") or path.isdigit())]
+        changed = _list_paths([*patched, *files, *_OPENED.findall(command)])
+        named = _list_paths([*changed, *paths, *_NAMED_FILE.findall(bare)])
         return Action(name, "ran", keep_start(shell.strip(), MAX_SUBJECT), named, changed)
     # An editor may take its verb as an argument.
     verb = command or name
@@ -155,6 +182,12 @@ def _read_action(call: ToolCall) -> Action:
         return Action(name, "read", "", paths)
     subject = keep_start(spell_arguments(call.arguments, ", "), MAX_SUBJECT)
     return Action(name, "called", subject, paths)
+
+
+def _unquote(quoted: re.Match[str]) -> str:
+    """Keep one word, which may be a path, and hide a script, in which `>` is no redirection."""
+    inner = quoted[1] or quoted[2] or ""
+    return inner if re.fullmatch(_FILE, inner) else "''"
 
 
 def _list_paths(paths: list[str]) -> tuple[str, ...]:

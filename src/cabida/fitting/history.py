@@ -1,128 +1,167 @@
-"""A conversation as turns, each with its estimated size whole and once shortened to notes."""
+"""A conversation as turns, with who spoke in each and what its calls did."""
 
+import re
 from itertools import pairwise
+from typing import Literal
 
 from msgspec import Struct
 
+from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import (
     Attachment,
+    Conversation,
     Image,
     Message,
     Opaque,
-    Part,
     Reasoning,
-    Request,
     Text,
     ToolCall,
     ToolResult,
+    joined_text,
+    leading_system,
 )
-from cabida.core.origins import count_appended
-from cabida.fitting.notes import estimate_size
+from cabida.fitting.actions import Action, find_written_call, list_calls, read_action
+from cabida.fitting.notes import CACHED_READINGS, estimate_size
+from cabida.fitting.speakers import MAX_ASIDE, Kind, Place, Span, split_by_speaker
 
 FRAMING = 8
 MEDIA = 1000
-NOTE = 24
-"""A note's own words, in tokens."""
-SHORT = 64
-"""A text of fewer tokens is kept, since its note would save nothing."""
-OLD_ARGUMENTS = 160
-OLD_INSTRUCTION = 300
+"""Both in tokens."""
 OPENING_MESSAGES = 6
+INSTRUCTING = ("system", "developer")
+
+_NUMBERS = re.compile(r"\d+")
+_splits: Cache[tuple[int, Place], list[tuple[Kind, int]]] = Cache(CACHED_READINGS)
+_written: Cache[int, tuple[str, Action | None]] = Cache(CACHED_READINGS)
 
 
-class HistoryTurn(Struct, frozen=True):
-    """An assistant's message with all that answers it. Turns are left out whole."""
+class Turn(Struct, frozen=True):
+    """A person's message, or the model's with all that answers it. It is left out whole."""
 
     start: int
     end: int
+    kind: Literal["person", "work", "answer"]
     size: int
-    noted: int
-    instructs: bool
-    """It holds a user's message."""
-    pinned: bool
-    """It loads a deferred tool, which would go with it."""
 
 
 class History:
-    def __init__(self, request: Request) -> None:
-        self.messages = request.conversation.messages
-        # A repair's messages are part of the latest exchange, and not a new instruction.
-        own = len(self.messages) - count_appended(request)
-        users = [at for at, message in enumerate(self.messages[:own]) if message.role == "user"]
-        self.instructions = {*users[:1], *users[-1:], *range(own, len(self.messages))[-1:]}
-        starts = _find_turn_starts(self.messages, users[0] if users else -1)
-        starts = [start for start in starts if start < own]
-        self.opening = starts[0] if starts else len(self.messages)
-        self.latest = starts[-1] if starts else self.opening
-        """Where the latest exchange begins. Only the turns between these two are ever left out."""
-        self.turns = [self._measure_turn(*span) for span in pairwise(starts)]
+    """What is read of a message depends only on those before it, so it never changes."""
 
-    def size(self, start: int, end: int) -> int:
-        return sum(_estimate_sizes(message)[0] for message in self.messages[start:end])
+    def __init__(self, conversation: Conversation, appended: int = 0) -> None:
+        self.messages = conversation.messages
+        self.own = len(self.messages) - appended
+        """Where the caller's messages end, and those of a follow-up begin."""
+        self.texts = [joined_text(message.content) for message in self.messages]
+        self.actions: dict[int, list[tuple[Action, int | None]]] = {}
+        """Each assistant message's calls, with the index of each one's result."""
+        self.answered: dict[int, Action] = {}
+        """The call that each result answers."""
+        self.spans: dict[int, list[Span]] = {}
+        """Of each user message."""
+        self.persons: list[int] = []
+        """The messages in which a person speaks."""
+        self._prompt = "\n".join(self.texts[: leading_system(conversation)])
+        self._shapes: set[str] = set()
+        starts = self._read_messages(bool(conversation.tools))
+        self.sizes = [_estimate(message) for message in self.messages]
+        self.opening = starts[0] if starts else self.own
+        self.turns = [self._make_turn(*span) for span in pairwise([*starts, self.own])]
+        kinds = [turn.kind for turn in self.turns[-2:]]
+        replies = len(kinds) == 2 and kinds[1] == "person" != kinds[0]
+        self.settled = max(0, len(self.turns) - 1 - replies)
+        """How many turns come before the latest exchange."""
 
-    def _measure_turn(self, start: int, end: int) -> HistoryTurn:
-        size = noted = 0
-        instructs = pinned = False
-        for message in self.messages[start:end]:
-            whole, least = _estimate_sizes(message)
-            size, noted = size + whole, noted + least
-            instructs = instructs or message.role == "user"
-            pinned = pinned or (message.role == "tool" and any(map(_loads_tool, message.content)))
-        return HistoryTurn(start, end, size, noted, instructs, pinned)
+    def _make_turn(self, start: int, end: int) -> Turn:
+        size = sum(self.sizes[start:end])
+        if self.messages[start].role == "user":
+            return Turn(start, end, "person", size)
+        works = any(at in self.actions for at in range(start, end))
+        return Turn(start, end, "work" if works else "answer", size)
+
+    def _read_messages(self, has_tools: bool) -> list[int]:
+        """Give the index at which each turn starts."""
+        starts: list[int] = []
+        pending: dict[str, tuple[int, int]] = {}
+        previous = "system"
+        for at, message in enumerate(self.messages[: self.own]):
+            if message.role == "assistant":
+                if previous != "assistant" and (self.spans or at >= OPENING_MESSAGES):
+                    starts.append(at)
+                for number, call in enumerate(list_calls(message)):
+                    self.actions.setdefault(at, []).append((read_action(call), None))
+                    pending[call.id] = at, number
+            elif message.role == "user":
+                speaks = self._read_user(at, previous, has_tools)
+                # Agents open with several messages, of which the task may be any.
+                if speaks and (starts or len(self.spans) > OPENING_MESSAGES):
+                    starts.append(at)
+            elif message.role == "tool" and isinstance(result := message.parts[0], ToolResult):
+                called, number = pending.get(result.call_id, (at, 0))
+                if called < at:
+                    self.answered[at] = self.actions[called][number][0]
+                    self.actions[called][number] = self.answered[at], at
+                # A result that comes late ties the turns since its call into one.
+                while starts and starts[-1] > called:
+                    starts.pop()
+            previous = message.role
+        return starts
+
+    def _read_user(self, at: int, previous: str, has_tools: bool) -> bool:
+        """Say whether a person speaks in it."""
+        text = self.texts[at]
+        place: Place = "agent" if has_tools or self.actions else "chat"
+        marker, action = "", None
+        if previous == "tool":
+            place = "after result"
+        elif previous == "assistant" and at - 1 not in self.actions:
+            marker, action = _read_written_call(self.texts[at - 1])
+            place = "after call" if action and marker in self._prompt else place
+        spans = _split(text, place)
+        if action and any(span.kind == "result" for span in spans):
+            self.actions[at - 1], self.answered[at] = [(action, at)], action
+        speaks = any(span.kind == "words" for span in spans)
+        if speaks and place == "after result" and 30 < len(text) <= MAX_ASIDE:
+            # An agent's nudge comes again, with other numbers at most.
+            if (shape := _NUMBERS.sub("", text)) in self._shapes:
+                spans, speaks = [Span("aside", text)], False
+            self._shapes.add(shape)
+        if not text.strip() and previous != "tool":
+            speaks = True  # It is a picture or a file, with no words.
+        self.spans[at] = spans
+        self.persons += [at] * speaks
+        return speaks
 
 
-def _loads_tool(part: Part) -> bool:
-    return type(part) is Opaque and part.loads_tool is not None
+def count_media(message: Message) -> int:
+    return sum(isinstance(part, Image | Attachment) for part in message.content)
 
 
-def naming_budget(size: int) -> int:
-    """The tokens that a note may spend on names."""
-    return min(max(size // 8, 24), 160)
+def _split(text: str, place: Place) -> list[Span]:
+    key = fingerprint(text), place
+    if (known := _splits.get(key)) is None:
+        found = split_by_speaker(text, place)
+        known = _splits.put(key, [(span.kind, len(span.text)) for span in found])
+    spans, start = [], 0
+    for kind, length in known:
+        spans.append(Span(kind, text[start : start + length]))
+        start += length
+    return spans
 
 
-def _find_turn_starts(messages: tuple[Message, ...], first_user: int) -> list[int]:
-    starts: list[int] = []
-    called_at: dict[str, int] = {}
-    previous = "system"
-    for at, message in enumerate(messages):
-        role = message.role
-        if role == "assistant":
-            if previous != role and at > first_user:
-                starts.append(at)
-            for part in message.parts:
-                if type(part) is ToolCall:
-                    called_at[part.id] = at
-        elif role == "user":
-            # Agents open with several messages, of which the task may be any.
-            if previous == role and (starts or at > first_user + OPENING_MESSAGES):
-                starts.append(at)
-        elif role == "tool" and isinstance(result := message.parts[0], ToolResult):
-            # A result that comes late ties the turns since its call into one.
-            while starts and starts[-1] > called_at.get(result.call_id, at):
-                starts.pop()
-        previous = role
-    return starts
+def _read_written_call(text: str) -> tuple[str, Action | None]:
+    if known := _written.get(key := fingerprint(text)):
+        return known
+    found = find_written_call(text)
+    return _written.put(key, (found[0], read_action(found[1])) if found else ("", None))
 
 
-def _estimate_sizes(message: Message) -> tuple[int, int]:
-    text = other = kept = 0
+def _estimate(message: Message) -> int:
+    size = FRAMING
     for part in message.content:
-        if type(part) is Text:
-            text += estimate_size(part.text)
-        elif type(part) is ToolCall:
-            size = estimate_size(part.arguments) + 2 * FRAMING
-            other, kept = other + size, kept + min(size, OLD_ARGUMENTS)
-        elif type(part) is Reasoning:
-            other += estimate_size(part.text)
-        elif isinstance(part, Image | Attachment):
-            text += MEDIA
+        if isinstance(part, Text | Reasoning):
+            size += estimate_size(part.text)
+        elif isinstance(part, ToolCall):
+            size += estimate_size(part.arguments) + 2 * FRAMING
         else:
-            size = estimate_size(getattr(part, "json", ""))
-            other, kept = other + size, kept + size
-    if message.role == "user":
-        noted = min(text, OLD_INSTRUCTION)
-    elif message.role in ("assistant", "tool") and text > SHORT:
-        noted = min(text, NOTE + naming_budget(text))
-    else:
-        noted = text
-    return FRAMING + text + other, FRAMING + noted + kept
+            size += estimate_size(part.json) if isinstance(part, Opaque) else MEDIA
+    return size

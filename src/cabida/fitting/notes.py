@@ -1,131 +1,105 @@
-"""What stands in for text that is left out: its size, and the things that it named."""
+"""What stands in for text that is left out, and how a copy of it is known."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Set
-from typing import Any
+from collections.abc import Iterable
+
+from msgspec import Struct
 
 from cabida.cache import Cache, fingerprint
-from cabida.core.errors import InvalidRequest
 from cabida.counting.hosted import weights
 from cabida.counting.hosted.text import CACHED_TEXTS, Estimator, cache_sizes
-from cabida.jsonio import dumps, loads
-
-GONE = "left out to fit the context window, and no longer visible"
-MAX_NAMES = 200
-READ_FOR_NAMES = 100_000
-"""Characters, at each end."""
-
-_WORD = re.compile(r"[\w./-]{3,100}")
-# A path, an id, a number or a name from a program, which a later call may need letter for letter.
-_IS_NAME = re.compile(r"[\d_./]|[a-z][A-Z]").search
-_ERROR = re.compile(r"^.{0,80}?\b(?:\w*(?:Error|Exception)|error|ERROR|FAILED|fatal):? .*", re.M)
-
-_size = cache_sizes(Estimator(weights.LARGE))
-_names: Cache[int, tuple[str, ...]] = Cache(CACHED_TEXTS // 16)
-
-
-def estimate_size(text: str) -> int:
-    """An estimate that is the same on every turn and every machine, whatever the deployment."""
-    return _size(text)[0]
-
-
-def find_names(text: str) -> tuple[str, ...]:
-    key = fingerprint(text)
-    if (known := _names.get(key)) is not None:
-        return known
-    if len(text) > 2 * READ_FOR_NAMES:
-        text = f"{text[:READ_FOR_NAMES]} {text[-READ_FOR_NAMES:]}"
-    # In JSON, a line break would pass for the first letter of the next name.
-    words = Counter(word.rstrip(".-") for word in _WORD.findall(text.replace("\\n", " ")))
-    names = [word for word in words if len(word) > 2 and _IS_NAME(word) and word.strip("./-_")]
-    return _names.put(key, tuple(names[:MAX_NAMES]))
-
-
-def choose_names(names: Iterable[str], tokens: int, standing: Set[str] = frozenset()) -> list[str]:
-    """As many as about so many tokens hold, leaving out those that stand elsewhere."""
-    kept: dict[str, None] = {}
-    for name in names:
-        if name not in standing and name not in kept:
-            if (tokens := tokens - 1 - len(name) // 4) < 0:
-                break
-            kept[name] = None
-    return list(kept)
-
-
-def note(what: str, names: list[str], error: str = "") -> str:
-    said = f" It said: {error}" if error else ""
-    named = f" It named: {' '.join(names)}" if names else ""
-    return f"[{what} {GONE}.{said}{named}]"
-
-
-def last_error(text: str) -> str:
-    errors = _ERROR.findall(text[-600:])
-    return str(errors[-1]).strip()[:160] if errors else ""
-
-
-def keep_ends(text: str, keep: int, naming: int = 0) -> str:
-    """Keep both ends, since a log's cause and a document's subject sit there."""
-    head, tail = text[: keep - keep // 3], text[len(text) - keep // 3 :]
-    if len(text) < keep + 200:
-        return text
-    names = choose_names(find_names(text), naming, {*_WORD.findall(head), *_WORD.findall(tail)})
-    return f"{head}\n{note(f'{len(text) - keep} characters', names)}\n{tail}"
-
-
-def shorten_arguments(arguments: str, keep: int, naming: int = 0) -> str | None:
-    """A call's arguments with the ends of each long value, still JSON. None if none is long."""
-
-    def within(value: Any) -> Any:
-        if isinstance(value, str):
-            return keep_ends(value, keep, naming)
-        if not isinstance(value, list | dict):
-            return value
-        items = list(value.items()) if isinstance(value, dict) else list(enumerate(value))
-        if len(items) > 2 * (ends := max(4, keep // 40)) + 1 and len(dumps(value)) > 2 * keep:
-            items = [
-                *items[:ends],
-                ("...", note(f"{len(items) - 2 * ends} items", [])),
-                *items[-ends:],
-            ]
-        kept = [(key, within(item)) for key, item in items]
-        return dict(kept) if isinstance(value, dict) else [item for _, item in kept]
-
-    if len(arguments) <= keep:
-        return None
-    try:
-        shorter = dumps(within(loads(arguments))).decode()
-    except (InvalidRequest, RecursionError):
-        shorter = keep_ends(arguments, keep, naming)
-    return shorter if len(shorter) < len(arguments) - 100 else None
-
 
 RECALL = "recall_context"
+NO_PARAMETERS = "[Parameters left out.]"
 CACHED_READINGS = CACHED_TEXTS // 4
+MAX_READ_FOR_NAMES = 200_000
+"""In characters."""
+
 _NOTE = re.compile(
     r"(?i)(?:\[[^\[\]]{0,60}|\d (?:\w+ ){1,4})(?:left out|omitted) to fit (?:in )?the context"
     rf"|\[Parameters left out\b|\b{RECALL}\(\W{{0,4}}message \d"
 )
 _ESCAPE = re.compile(r"\\{1,8}(?:u([0-9a-fA-F]{4})|[nrt])")
+# The end of a word, in scripts that put spaces between words.
+_PIECE = re.compile(r"[\\$@~+./\-0-9A-Z_a-z\u00c0-\u052f]*")
+_WORD = re.compile(r"(?:\\|</)[\w./-]+|([\w~@$./-]+)")
+# A path, an id or a name from a program, which a later call may need letter for letter.
+_NAME = re.compile(r"[A-Za-z][\d_./]|[\d_./][A-Za-z]|[a-z][A-Z]")
+
+_size = cache_sizes(Estimator(weights.LARGE))
+_names: Cache[int, tuple[str, ...]] = Cache(CACHED_READINGS // 4)
+
+
+class NoteWriter(Struct, frozen=True):
+    offers_recall: bool
+
+    def for_text(self, what: str, at: int, more: str = "") -> str:
+        """Stand in for some of the message at an index."""
+        return self._write(what, f'{RECALL}("message {at}") returns them.', more)
+
+    def for_messages(self, count: int, log: str) -> str:
+        how = f"{RECALL} returns any of them, by a path, a tool's name or some words."
+        what = f"{count} message{'s' * (count > 1)}"
+        return self._write(what, how, log and f" Their log, oldest first:\n{log}\n")
+
+    def for_media(self, count: int) -> str:
+        what = f"{count} attached"
+        return NoteWriter(offers_recall=False).for_text(what, 0)
+
+    def keep_ends(self, text: str, keep: int, at: int) -> str:
+        """Keep both ends, since a log's cause and a document's subject sit there."""
+        if len(text) < keep + 200:
+            return text
+        head = _drop_last_word(text[: keep - keep // 3 + 1])
+        tail = _drop_last_word(text[: -keep // 3 - 2 : -1])[::-1]
+        note = self.for_text(f"{len(text) - len(head) - len(tail)} characters", at)
+        return f"{head}\n{note}\n{tail}"
+
+    def _write(self, what: str, how: str, more: str) -> str:
+        how = how if self.offers_recall else "Read or ask again for what you need."
+        return f"[{what} left out to fit the context window. {how}{more}]"
 
 
 def holds_note(arguments: str) -> bool:
     """Do a new call's JSON arguments hold one of our notes, or a near copy of one?"""
     plain = _ESCAPE.sub(lambda found: chr(int(found[1] or "20", 16)), arguments)
-    plain = " ".join(plain.split())
-    lower = plain.lower()
-    suspect = "to fit" in lower or "left out" in lower or RECALL in lower
+    plain = " ".join(plain.split()).lower()
+    suspect = "to fit" in plain or "left out" in plain or RECALL in plain
     return suspect and _NOTE.search(plain) is not None
+
+
+def estimate_size(text: str) -> int:
+    """Estimate tokens in the same way on every turn and machine, whatever the deployment."""
+    return _size(text)[0]
+
+
+def find_names(text: str) -> tuple[str, ...]:
+    """List the paths and identifiers in a text, each once and whole."""
+    key = fingerprint(text)
+    if (known := _names.get(key)) is not None:
+        return known
+    words = dict.fromkeys(_WORD.findall(keep_start(text, MAX_READ_FOR_NAMES)))
+    names = (word.rstrip(".-") for word in words if 2 < len(word) <= 120)
+    return _names.put(key, tuple(dict.fromkeys(filter(_NAME.search, names))))
+
+
+def choose_names(names: Iterable[str], tokens: int, standing: set[str]) -> str:
+    """Take as many as about so many tokens hold, of those not yet in `standing`, and add them."""
+    chosen = []
+    for name in names:
+        if name not in standing:
+            if (tokens := tokens - 1 - len(name) // 4) < 0:
+                break
+            chosen.append(name)
+            standing.update((name, *name.split(".")))
+    return " ".join(chosen)
 
 
 def keep_start(text: str, keep: int) -> str:
     """Cut between words, so that no piece of a name passes for a name."""
-    return text if len(text) <= keep else f"{_whole_words(text[: keep + 1])} …".lstrip()
+    return text if len(text) <= keep else f"{_drop_last_word(text[: keep + 1])} …".lstrip()
 
 
-def _whole_words(text: str) -> str:
-    """Leave out the last word, which may be a piece of one."""
-    return text[: len(text) - len(_PIECE.match(text[::-1])[0])].rstrip()  # type: ignore[index]
-
-
-_PIECE = re.compile(r"[!#-&*+\--9@-Z\\^_a-z~\u00c0-\u052f]*")
+def _drop_last_word(text: str) -> str:
+    piece = _PIECE.match(text[::-1])
+    return text[: len(text) - (piece.end() if piece else 0)].rstrip()

@@ -9,14 +9,13 @@ from msgspec import Struct
 
 from cabida.core.conversation import (
     Conversation,
+    Opaque,
     Reasoning,
     Text,
     Tool,
-    ToolCall,
-    ToolResult,
-    joined_text,
 )
-from cabida.fitting.actions import Action, find_written_call, read_action, spell_arguments
+from cabida.fitting.actions import MAX_SUBJECT, Action, list_calls, spell_arguments
+from cabida.fitting.history import History
 from cabida.fitting.notes import RECALL, find_names, keep_start
 from cabida.jsonio import dumps
 
@@ -52,7 +51,9 @@ class Source(Struct, frozen=True):
     label: str
     text: str
     action: Action | None = None
-    """The call that it is, or that it answers."""
+    """The call that it is, answers or comes with."""
+    remark: bool = False
+    """It is what the model said beside that call."""
 
 
 def find_passages(
@@ -86,8 +87,7 @@ def _find_matches(conversation: Conversation, query: str, seen: str) -> list[Sou
     defined = [_define(tool) for tool in tools if _is_called(tool.name, wanted, words)]
     named = [source for source in sources if source.action and _names(source.action, wanted)]
     named = named[:MAX_RANKED]
-    # A file's own text says more than a command that only mentions it.
-    named.sort(key=lambda source: (source.text in seen, _is_mention(source, wanted)))
+    named.sort(key=lambda source: source.remark)
     taken = set(map(id, named))
     others = [source for source in (*sources, *map(_define, tools)) if id(source) not in taken]
     found = _rank_passages([] if defined else others, wanted)
@@ -109,11 +109,6 @@ def _names(action: Action, wanted: str) -> bool:
     file = f"/{wanted.removeprefix('./').lstrip('/')}"
     same_file = any(path.endswith(file) or file.endswith(path) for path in paths)
     return same_file or _is_called(action.tool, wanted, set())
-
-
-def _is_mention(source: Source, wanted: str) -> bool:
-    action = source.action
-    return bool(action and action.verb == "called" and action.tool.lower() != wanted)
 
 
 def _rank_passages(sources: list[Source], wanted: str) -> list[Source]:
@@ -186,31 +181,30 @@ def _define(tool: Tool) -> Source:
 
 
 def _list_messages(conversation: Conversation) -> Iterator[Source]:
-    actions: dict[str, Action] = {}
-    written = None
+    history = History(conversation)
     for at, message in enumerate(conversation.messages):
-        first = message.parts[0] if message.parts else None
-        action = actions.get(first.call_id) if isinstance(first, ToolResult) else written
-        text, written = joined_text(message.content), None
-        if message.role == "assistant":
-            said = (part.text for part in message.parts if isinstance(part, Reasoning | Text))
-            call = find_written_call(text)
-            text, action, written = "\n\n".join(said), None, call and read_action(call[1])
+        calls = list_calls(message)
+        actions = [action for action, _ in history.actions.get(at, ())]
+        said = (
+            part.json if isinstance(part, Opaque) else part.text
+            for part in message.content
+            if isinstance(part, Reasoning | Text) or (isinstance(part, Opaque) and not calls)
+        )
+        answered = history.answered.get(at)
         speaker = "you" if message.role == "assistant" else f"the {message.role}"
-        origin = f"result of {_describe(action)}" if action else f"from {speaker}"
-        if action and message.role != "tool":
-            origin = f"from {speaker}, after {_describe(action)}"
-        if text:
-            yield Source(at, f"Message {at}, {origin}", text, action)
-        for part in message.parts:
-            if isinstance(part, ToolCall):
-                action = actions[part.id] = read_action(part)
-                # A short call is all in its result's label.
-                text = spell_arguments(part.arguments)
-                about = action if action.changed or len(text) > 200 else None
-                yield Source(at, f"Message {at}, your call of {part.name}", text, about)
+        origin = f"result of {_describe(answered)}" if answered else f"from {speaker}"
+        if text := "\n\n".join(said):
+            about = answered or (actions[0] if actions else None)
+            yield Source(at, f"Message {at}, {origin}", text, about, remark=not answered)
+        for call, action in zip(calls, actions, strict=False):
+            # A short call is all in its result's label.
+            text = spell_arguments(call.arguments)
+            about = action if action.changed or len(text) > MAX_SUBJECT else None
+            yield Source(at, f"Message {at}, your call of {call.name}", text, about)
 
 
 def _describe(action: Action) -> str:
-    subject = keep_start(action.subject, 200).replace("\n", " ") or ", ".join(action.paths[:4])
+    subject = keep_start(action.subject, MAX_SUBJECT + 2).replace("\n", " ") or ", ".join(
+        action.paths[:4]
+    )
     return f"{action.tool} {subject}".strip()

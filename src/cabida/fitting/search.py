@@ -15,6 +15,8 @@ from cabida.core.rewrite import Rewrite
 class Trial(Struct, frozen=True, kw_only=True):
     kept: dict[int, Rewrite | None]
     """The messages that stay, by index, and how each is shortened."""
+    notes: dict[int, str] = {}
+    """What stands in for each run of the others, by the index of its first."""
     step: int = 0
     dropped: int = 0
     shortened: int = 0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cabida.core.count import COMPONENTS
 from cabida.core.failure import NO_CONNECTION
 from cabida.core.verdict import Item, Verdict
-from cabida.store.records import CALL_FIXES, AttemptRecord, Fit, Record
+from cabida.store.records import CALL_FIXES, AttemptRecord, Record
 
 MAX_NAMED = 4
 COMPONENT_NAMES: dict[str, str] = {
@@ -116,11 +116,6 @@ def kind_label(record: Record) -> str:
     """Name the kind of a call. Empty for a turn of the main thread."""
     kind = record.api if record.api == "embeddings" else record.details.kind
     return {"main": "", "side": "side call"}.get(kind, kind)
-
-
-def left_out(fit: Fit) -> str:
-    done = {"left out": fit.dropped, "shortened": fit.shortened, "cut the middle of": fit.clipped}
-    return ", ".join(f"{verb} {plural(count, 'message')}" for verb, count in done.items() if count)
 
 
 def cache_hits(record: Record) -> str | None:

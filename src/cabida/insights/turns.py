@@ -10,7 +10,7 @@ from cabida.core.count import COMPONENTS, Component
 from cabida.core.money import usd
 from cabida.core.verdict import Item
 from cabida.insights.cache_breaks import CacheBreak, find_break
-from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, kind_label, left_out
+from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, kind_label
 from cabida.insights.threads import is_main, repeats
 from cabida.store.records import Fit, Record
 
@@ -50,7 +50,7 @@ class ConversationTurn(Struct, frozen=True):
         """What `fit` did on this turn that it had not done already."""
         fit = self.record.details.fit
         if fit and self.stepped:
-            return f"fit {left_out(fit)}"
+            return f"fit {fit.summary}"
         return "fit cut the middle of the latest exchange" if fit and fit.clipped else ""
 
     def to_json(self) -> dict[str, Any]:

@@ -1,88 +1,150 @@
-"""Shorten a history until a deployment admits it. `fitting` proposes cuts, and this counts them."""
+"""Shorten a request until a deployment admits it. `fitting` proposes cuts, and this counts them."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida.background import run_in_thread
 from cabida.core.change import Change
-from cabida.core.conversation import Request
+from cabida.core.conversation import Request, Tool
 from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.fitting.cuts import Space, fit
-from cabida.fitting.search import Trial
+from cabida.fitting.recall import RECALL_TOOL
+from cabida.fitting.search import Search, Trial
+from cabida.fitting.tools import MAX_TOOLS_SHARE, choose_stubs, estimate_tool, find_used, make_stub
 from cabida.fleet.candidate import Candidate
+from cabida.pipeline.job import Job
 from cabida.store.records import Fit
+from cabida.wire.codecs import CODECS
 from cabida.wire.history_edits import shorten_history
+from cabida.wire.tools import drop_tools, may_add_tool, redefine_tools
 
 Judge: TypeAlias = Callable[[Request], Awaitable[list[Candidate]]]
 _FITTED = Change("fit", "fitted the history")
 """Its figures are added once the result has been counted."""
+_OFFERED = Change("tools", f"offered the tool {RECALL_TOOL.name}")
+_NOT_STRICT = Change("loosened_tools", "made the shortened tools not strict")
+
+
+class ToolCut(Struct, frozen=True):
+    """What is done to a request's tools."""
+
+    request: Request
+    """With those that stay."""
+    stubs: dict[str, Tool] = {}
+    dropped: int = 0
+    offers_recall: bool = False
+
+    def apply(self) -> Request:
+        tools = self.request.conversation.tools
+        changes = [_FITTED, *[_OFFERED] * self.offers_recall]
+        changes += [_NOT_STRICT] * any(tool.strict for tool in tools if tool.name in self.stubs)
+        if not (self.stubs or self.offers_recall):
+            return self.request
+        return redefine_tools(self.request, self.stubs, [RECALL_TOOL] * self.offers_recall, changes)
 
 
 async def fit_history(
-    request: Request, unfitted: list[Candidate], judge: Judge, target: int | None
+    job: Job, request: Request, unfitted: list[Candidate], judge: Judge, target: int | None
 ) -> list[Candidate]:
     """Where even the shortest form is too long, its verdicts are given, for the true cause."""
+    # A summary replaces the history, so it must read all that the window can hold.
+    target = None if job.caller.kind == "compaction" else target
     able = [c for c in unfitted if c.basis and c.verdict.cause in (None, *OVERFLOW_CAUSES)]
     if _any_within(unfitted, target) or not able:
         return unfitted
     widest = max(able, key=_usable_input)
-    count, usable = widest.basis, _usable_input(widest)
-    assert count is not None
-    fixed = count.components["system"] + count.components["tools"]
-    loose = count.method == "estimate" and not widest.deployment.ctok_counter
-    estimated = loose and not (target and target < usable / 2)
-    space = Space(min(usable, target or usable), fixed, count.total, estimated)
-    found = await _search(request, space, judge, target)
-    if target and not (found and _any_within(found[1], target)):
+    usable = _usable_input(widest)
+    tools = await run_in_thread(
+        _cut_tools, job, request, able, widest, min(usable, target or usable)
+    )
+    trial, candidates = await _search(tools, widest, judge, target)
+    if target and not _any_within(candidates, target):
         # A target that cannot be met is no reason to refuse what the window has room for.
-        return await fit_history(
-            request, unfitted, judge, 2 * target if 2 * target < usable else None
-        )
-    if found is None:
-        return unfitted
+        wider = 2 * target if 2 * target < usable else None
+        return await fit_history(job, request, unfitted, judge, wider)
+    if tools.offers_recall and not _any_within(candidates, None):
+        # Nor is a tool of our own.
+        tools = replace(tools, offers_recall=False)
+        trial, candidates = await _search(tools, widest, judge, None)
     return [
         # One that could not read the whole may be able to read what is left.
-        _report_fit(after, before if before.count else widest, found[0])
-        for after, before in zip(found[1], unfitted, strict=True)
+        _report_fit(after, before if before.count else widest, trial, tools)
+        for after, before in zip(candidates, unfitted, strict=True)
     ]
 
 
+def _cut_tools(
+    job: Job, request: Request, able: list[Candidate], widest: Candidate, limit: int
+) -> ToolCut:
+    tools, settings = request.conversation.tools, job.route.settings.fit
+    if job.caller.kind == "compaction" and tools:
+        needed = any(CODECS[candidate.request.api].calls_need_tools for candidate in able)
+        used = find_used(request.conversation) if needed else set()
+        fewer = drop_tools(request, used, _FITTED)
+        left = fewer.conversation.tools
+        stubs = {tool.name: make_stub(tool) for tool in left if not tool.native}
+        return ToolCut(fewer, stubs, len(tools) - len(left))
+    assert widest.basis is not None and settings is not None
+    crowded = widest.basis.components["tools"] > MAX_TOOLS_SHARE * limit
+    # The caller's own request decides, so that a follow-up begins as that did.
+    offers = settings.recall and job.caller.kind != "compaction"
+    offers = offers and may_add_tool(job.request, RECALL_TOOL.name)
+    return ToolCut(request, choose_stubs(request) if crowded else {}, 0, offers)
+
+
+def _measure_space(tools: ToolCut, cut: Request, widest: Candidate, target: int | None) -> Space:
+    count, usable = widest.basis, _usable_input(widest)
+    assert count is not None
+    defined = count.components["tools"]
+    if tools.stubs or tools.dropped:
+        defined = sum(map(estimate_tool, cut.conversation.tools))
+    elif tools.offers_recall:
+        defined += estimate_tool(RECALL_TOOL)
+    loose = count.method == "estimate" and not widest.deployment.ctok_counter
+    return Space(
+        limit=min(usable, target or usable),
+        fixed=count.components["system"] + defined,
+        whole=count.total - count.components["tools"] + defined,
+        estimated=loose and not (target and target < usable / 2),
+    )
+
+
 async def _search(
-    request: Request, space: Space, judge: Judge, target: int | None
-) -> tuple[Trial, list[Candidate]] | None:
+    tools: ToolCut, widest: Candidate, judge: Judge, target: int | None
+) -> tuple[Trial, list[Candidate]]:
     """Give the last trial that fits or, with none, the last of all. Each is made off the loop."""
-    search = fit(request, space)
+    request = await run_in_thread(tools.apply)
+    frees = bool(tools.stubs or tools.dropped)
+    space = _measure_space(tools, request, widest, target)
+    search: Search = fit(request, space, offers_recall=tools.offers_recall, tries_whole=frees)
 
     def make_next(fitted: bool | None) -> tuple[Trial, Request] | None:
         try:
             trial = next(search) if fitted is None else search.send(fitted)
         except StopIteration:
             return None
-        cuts = trial.dropped or trial.shortened or trial.clipped
-        return trial, shorten_history(request, trial.kept, _FITTED) if cuts else request
+        if trial.dropped or trial.shortened or trial.clipped:
+            return trial, shorten_history(request, trial.kept, _FITTED, trial.notes)
+        return trial, request if frees else tools.request
 
     best = last = fits = None
     while made := await run_in_thread(make_next, fits):
         last = made[0], await judge(made[1])
         if fits := _any_within(last[1], target):
             best = last
+    assert last is not None
     return best or last
 
 
-def _report_fit(candidate: Candidate, unfitted: Candidate, trial: Trial) -> Candidate:
+def _report_fit(
+    candidate: Candidate, unfitted: Candidate, trial: Trial, tools: ToolCut
+) -> Candidate:
     before, after = unfitted.verdict.input_tokens, candidate.verdict.input_tokens
     if before is None or after is None or _FITTED not in candidate.request.changes:
         return candidate
-    numbers = {
-        "left out": trial.dropped,
-        "shortened": trial.shortened,
-        "cut the middle of": trial.clipped,
-    }
-    done = ", ".join(f"{verb} {n} message{'s' * (n > 1)}" for verb, n in numbers.items() if n)
-    change = Change("fit", f"fitted the history from {before} to {after} tokens ({done})")
-    changes = (change, *(other for other in candidate.request.changes if other != _FITTED))
     figures = Fit(
         history_tokens=before,
         components=unfitted.verdict.components,
@@ -90,8 +152,15 @@ def _report_fit(candidate: Candidate, unfitted: Candidate, trial: Trial) -> Cand
         dropped=trial.dropped,
         shortened=trial.shortened,
         clipped=trial.clipped,
+        stubbed_tools=len(tools.stubs),
+        dropped_tools=tools.dropped,
     )
-    return replace(candidate, request=replace(candidate.request, changes=changes), fit=figures)
+    change = Change(
+        "fit", f"fitted the history from {before} to {after} tokens ({figures.summary})"
+    )
+    changes = (change, *(other for other in candidate.request.changes if other != _FITTED))
+    request = replace(candidate.request, changes=changes)
+    return replace(candidate, request=request, fit=figures, offers_recall=tools.offers_recall)
 
 
 def _usable_input(candidate: Candidate) -> int:

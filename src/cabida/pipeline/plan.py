@@ -29,7 +29,7 @@ async def plan_round(job: Job, round: Round) -> Ranking:
     if (settings := job.route.settings.fit) and (overflows or settings.target_tokens):
         from cabida.pipeline.fit import fit_history
 
-        candidates = await fit_history(round.request, unfitted, judge, settings.target_tokens)
+        candidates = await fit_history(job, round.request, unfitted, judge, settings.target_tokens)
     candidates = [raise_output_cap(job, round, candidate) for candidate in candidates]
     return rank_candidates(job, round, candidates, unfitted)
 

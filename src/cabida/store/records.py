@@ -84,6 +84,18 @@ class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def cuts_history(self) -> bool:
         return bool(self.dropped or self.shortened or self.clipped)
 
+    @property
+    def summary(self) -> str:
+        """Such as "left out 4 messages, shortened 1 message"."""
+        done = (
+            ("left out", self.dropped, "message"),
+            ("shortened", self.shortened, "message"),
+            ("cut the middle of", self.clipped, "message"),
+            ("left out", self.dropped_tools, "tool"),
+            ("shortened", self.stubbed_tools, "tool"),
+        )
+        return ", ".join(f"{verb} {n:,} {noun}{'s' * (n > 1)}" for verb, n, noun in done if n)
+
 
 class Details(Struct, kw_only=True, omit_defaults=True):
     message: str | None = None

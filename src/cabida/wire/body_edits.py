@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from cabida.core.change import Change
-from cabida.core.conversation import Json, Message
+from cabida.core.conversation import Json
 from cabida.core.rewrite import Rewrite
 
 THINKING = ("thinking", "redacted_thinking")
@@ -75,24 +74,21 @@ def append_text(content: str | list[Json] | None, text: str) -> str | list[Json]
 
 
 def prepend_text(
-    content: str | list[Json] | None, text: str, marker: Mapping[str, Any] = {}, kind: str = "text"
+    content: str | list[Json] | None, text: str, kind: str = "text"
 ) -> str | list[Json]:
-    """Put a paragraph first, though after any thinking, which must open its turn."""
-    if not (marker or isinstance(content, list)):
-        return f"{text}\n\n{content}" if content else text
-    blocks = content_blocks({"content": content})
-    at = sum(1 for _ in takewhile(lambda block: block.get("type") in THINKING, blocks))
-    return [*blocks[:at], {"type": kind, "text": text, **marker}, *blocks[at:]]
+    return join_content(text, content, kind)
 
 
-def add_preface(entries: dict[float, Json], message: Message, text: str, marker: Json) -> None:
-    """Put a note before a message: within it for the assistant, since roles must alternate."""
-    at = message.sources[0]
-    if message.role == "assistant":
-        content = prepend_text(entries[at].get("content"), text, marker)
-        entries[at] = entries[at] | {"content": content}
-    else:
-        entries[at - 0.5] = {"role": message.role, "content": prepend_text(None, text, marker)}
+def join_content(
+    first: str | list[Json] | None, second: str | list[Json] | None, kind: str = "text"
+) -> str | list[Json]:
+    """Make one content of two, each of which is a string or a list of blocks."""
+    if not (isinstance(first, list) or isinstance(second, list)):
+        return "\n\n".join(filter(None, (first, second)))
+    blocks: list[Json] = []
+    for content in filter(None, (first, second)):
+        blocks += content if isinstance(content, list) else [{"type": kind, "text": content}]
+    return blocks
 
 
 def find_marker(nodes: Any) -> Json:
@@ -107,6 +103,14 @@ def find_marker(nodes: Any) -> Json:
 
 def rewrite_content(content: Any, rewrite: Rewrite, kind: str = "text") -> Any:
     """Replace a message's text and media. Other blocks stay, and so does any cache marker."""
+    content = _replace_text(content, rewrite, kind)
+    if not rewrite.note:
+        return content
+    marked = [{"type": kind, "text": rewrite.note, **rewrite.marker}]
+    return join_content(content, marked if rewrite.marker else rewrite.note, kind)
+
+
+def _replace_text(content: Any, rewrite: Rewrite, kind: str) -> Any:
     if rewrite.text is None or not isinstance(content, list):
         return content if rewrite.text is None else rewrite.text
     media = [block for block in content if _is_media(block)]

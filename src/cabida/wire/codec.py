@@ -83,8 +83,9 @@ class Codec:
     result_entries: Callable[[Json, Sequence[tuple[str, str]]], list[Json]]
     """A reply's body as history, followed by a result for each call's id."""
     rewrite_message: Callable[[Entries, Message, Rewrite], None]
-    add_preface: Callable[[Entries, Message, str, Json], None]
-    """Put a note before a message, with the cache marker of those that it stands for."""
+    no_tool_choice: Json | str = "none"
+    calls_need_tools: bool = False
+    """Some of its providers refuse a history with calls in a request that has no tools."""
 
     # Replies
     id_prefix: str

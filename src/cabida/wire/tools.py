@@ -1,18 +1,25 @@
 """A request's tools: which of them are sent, and in what form their calls come back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
 from cabida.core.change import Change, list_names
-from cabida.core.conversation import Conversation, Json, Opaque, Request, Tool, ToolCall
+from cabida.core.conversation import (
+    Conversation,
+    Json,
+    Opaque,
+    Request,
+    Tool,
+    ToolCall,
+)
 from cabida.core.errors import InvalidRequest
 from cabida.core.offer import Offer
 from cabida.jsonio import dumps, loads
 from cabida.wire.body_edits import without
 from cabida.wire.chat.request import LEGACY_CALLING
-from cabida.wire.codecs import parse_request
+from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.derivation import derive
 from cabida.wire.responses.tools import custom_input
 
@@ -82,6 +89,52 @@ def drop_hosted_tools(request: Request) -> Request:
         return request
     detail = f"left out the hosted {list_names('tool', removed)}, which no deployment has"
     return derive(request, body, [Change("tools", detail)])
+
+
+def redefine_tools(
+    request: Request, stubs: Mapping[str, Tool], added: Sequence[Tool], changes: Sequence[Change]
+) -> Request:
+    """Give some functions other descriptions and schemas, by name, and add others at the end."""
+    names = (tool.name for tool in request.conversation.tools)
+    encode = CODECS[request.api].encode_tool
+
+    def redefine(definition: Json) -> Json:
+        if definition.get("type") == "namespace":
+            return definition | {"tools": list(map(redefine, definition.get("tools") or ()))}
+        stub = stubs.get(next(names, ""))
+        if stub is None:
+            return definition
+        written = encode(stub)
+        written = without(written.get("function", written), ["type", "name"])
+        function = definition.get("function") or definition
+        function = without(function, ["strict", "input_examples", "output_schema"]) | written
+        return definition | {"function": function} if "function" in definition else function
+
+    body = request.body
+    lists = {key: list(map(redefine, body[key])) for key in ("tools", "functions") if body.get(key)}
+    if added:
+        lists["tools"] += map(encode, added)
+    return derive(request, body | lists, changes)
+
+
+def may_add_tool(request: Request, name: str) -> bool:
+    """Could the model call one more tool of this name, and be asked again with its result?"""
+    conversation, written = request.conversation, request.body.get("tool_choice")
+    choice = conversation.tool_choice
+    free = choice is None or choice.mode in ("auto", "required")
+    # OpenAI's other choices, such as a list of allowed tools, are read as `auto`.
+    free = free and not (isinstance(written, dict) and written.get("type") not in ("auto", "any"))
+    simple = conversation.choices == 1 and not conversation.held_history
+    unused = all(tool.name != name for tool in conversation.tools)
+    return bool(request.body.get("tools")) and free and simple and unused
+
+
+def drop_tools(request: Request, keep: Collection[str], change: Change) -> Request:
+    """Leave out all tools but those named, which stay only for the history's sake."""
+    body, _ = _remove_tools(request, lambda _, names: names[0] not in keep)
+    if body.get("tools"):
+        body["tool_choice"] = CODECS[request.api].no_tool_choice
+    return derive(request, body, [change])
 
 
 def unloaded_tools(conversation: Conversation) -> list[Tool]:

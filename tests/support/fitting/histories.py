@@ -3,7 +3,15 @@
 import json
 from itertools import count
 
+from tests.support.requests import smol
+
 _ids = count()
+
+
+def fitting(upstream, window=4000, fit=True, route=None, **settings):
+    local = smol(upstream, window, **{"tokenizer": "o200k_base"} | settings)
+    routes = {"auto": {"deployments": ["local"], "fit": fit, **(route or {})}}
+    return {"deployments": {"local": local}, "routes": routes}
 
 
 def call(name, arguments, result, said=None):

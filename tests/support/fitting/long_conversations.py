@@ -90,7 +90,7 @@ def configuration(url, window=WINDOW, **settings):
 
 
 def sent_upstream(turns, route):
-    """For each turn, the messages that a scripted model was sent, or None if it was not called."""
+    """For each turn, the body that a scripted model was sent, or None if it was not called."""
     with (
         tempfile.TemporaryDirectory() as folder,
         Scripted() as upstream,
@@ -98,7 +98,7 @@ def sent_upstream(turns, route):
     ):
         for turn in turns:
             gateway.chat(turn.body(route))
-            yield upstream.calls.pop().body["messages"] if upstream.calls else None
+            yield upstream.calls.pop().body if upstream.calls else None
 
 
 def recorded_on_llama_cpp(turns, route, window=WINDOW):

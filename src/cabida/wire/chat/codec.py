@@ -1,6 +1,6 @@
 """OpenAI Chat Completions as a `Codec`."""
 
-from cabida.wire import body_edits, parsers
+from cabida.wire import parsers
 from cabida.wire.chat import edits, encoder, errors, reply, request, stream_reader, stream_writer
 from cabida.wire.codec import Codec
 
@@ -18,7 +18,6 @@ CHAT = Codec(
     move_system_first=edits.move_system_first,
     result_entries=edits.result_entries,
     rewrite_message=edits.rewrite_message,
-    add_preface=body_edits.add_preface,
     id_prefix="chatcmpl-",
     parse_reply=reply.parse_reply,
     encode_reply=reply.encode_reply,

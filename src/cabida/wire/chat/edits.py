@@ -12,7 +12,7 @@ from cabida.wire.body_edits import (
     Positions,
     append_text,
     content_blocks,
-    prepend_text,
+    join_content,
     rewrite_content,
     set_model,
 )
@@ -67,11 +67,13 @@ def move_system_first(body: Json) -> Edit | None:
     groups: list[tuple[str, list[int]]] = []
     waiting: list[int] = []
     for index, message in enumerate(messages):
-        role = message["role"]
+        role, previous = message["role"], messages[index - 1]["role"]
         if role in _INSTRUCTING and not groups:
             groups.append(("system", [index]))
         elif role in _INSTRUCTING:
             (groups[-1][1] if groups[-1][0] in ("system", "user") else waiting).append(index)
+        elif role == "user" and groups and groups[-1][0] == role and previous in _INSTRUCTING:
+            groups[-1][1].append(index)
         elif role in ("user", "assistant") and waiting:
             remarks = [*waiting, index] if role == "user" else waiting
             groups.append(("user", remarks))
@@ -85,7 +87,7 @@ def move_system_first(body: Json) -> Edit | None:
 
 
 def _join(role: str, messages: list[Json]) -> Json:
-    """Make one message of some system messages and, at most, one other."""
+    """Make one message of some system messages and the others between them."""
     joined: Json = {"role": role, "content": ""}
     for message in messages:
         if message["role"] in _INSTRUCTING:
@@ -93,7 +95,7 @@ def _join(role: str, messages: list[Json]) -> Json:
             text = text if role == "system" else as_remark(text)
             joined = joined | {"content": append_text(joined["content"], text)}
         elif joined["content"]:
-            joined = message | {"content": prepend_text(message["content"], joined["content"])}
+            joined = message | {"content": join_content(joined["content"], message["content"])}
         else:
             joined = message
     return joined
@@ -110,7 +112,7 @@ def result_entries(reply: Json, results: Sequence[tuple[str, str]]) -> list[Json
 
 def rewrite_message(entries: Entries, message: Message, rewrite: Rewrite) -> None:
     entry = entries[message.sources[0]] = dict(entries[message.sources[0]])
-    if rewrite.text is not None:
+    if rewrite.text is not None or rewrite.note:
         entry["content"] = rewrite_content(entry.get("content"), rewrite)
     if not rewrite.reasoning:
         entry.pop("reasoning_details", None)
@@ -120,15 +122,3 @@ def rewrite_message(entries: Entries, message: Message, rewrite: Rewrite) -> Non
             entry["content"] = [
                 block for block in blocks if block.get("type") not in THINKING
             ] or ""
-    arguments = iter(rewrite.arguments)
-
-    def shorten(function: Json) -> Json:
-        return function | {"arguments": text} if (text := next(arguments, None)) else function
-
-    if entry.get("tool_calls"):
-        entry["tool_calls"] = [
-            call | {"function": shorten(call["function"])} if call.get("function") else call
-            for call in entry["tool_calls"]
-        ]
-    if entry.get("function_call"):
-        entry["function_call"] = shorten(entry["function_call"])

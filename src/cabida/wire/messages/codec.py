@@ -1,6 +1,6 @@
 """Anthropic Messages as a `Codec`."""
 
-from cabida.wire import body_edits, parsers
+from cabida.wire import parsers
 from cabida.wire.codec import Codec
 from cabida.wire.messages import edits, encoder, errors, reply, request, stream
 
@@ -24,7 +24,8 @@ MESSAGES = Codec(
     continue_from=edits.continue_from,
     result_entries=edits.result_entries,
     rewrite_message=edits.rewrite_message,
-    add_preface=body_edits.add_preface,
+    no_tool_choice={"type": "none"},
+    calls_need_tools=True,
     id_prefix="msg_",
     parse_reply=reply.parse_reply,
     encode_reply=reply.encode_reply,

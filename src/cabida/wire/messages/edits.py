@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from cabida.core.change import Change
 from cabida.core.conversation import Json, Message, OutputFormat, ToolResult
 from cabida.core.rewrite import Rewrite
-from cabida.jsonio import loads
 from cabida.wire.body_edits import THINKING, Edit, append_text, rewrite_content, set_model
 from cabida.wire.codec import Entries
 from cabida.wire.fields import present, section
@@ -71,7 +70,6 @@ def rewrite_message(entries: Entries, message: Message, rewrite: Rewrite) -> Non
     entry = entries[message.sources[0]]
     first = message.parts[0] if message.parts else None
     content = entry["content"]
-    arguments = iter(rewrite.arguments)
     if isinstance(first, ToolResult):
         content = [
             block | {"content": rewrite_content(block.get("content"), rewrite)}
@@ -79,12 +77,6 @@ def rewrite_message(entries: Entries, message: Message, rewrite: Rewrite) -> Non
             else block
             for block in content
         ]
-    elif isinstance(content := rewrite_content(content, rewrite), list):
-        content = [
-            block | {"input": loads(text)}
-            if block["type"] == "tool_use" and (text := next(arguments, None))
-            else block
-            for block in content
-            if rewrite.reasoning or block["type"] not in THINKING
-        ] or "[Left out.]"
+    elif isinstance(content := rewrite_content(content, rewrite), list) and not rewrite.reasoning:
+        content = [block for block in content if block["type"] not in THINKING]
     entries[message.sources[0]] = entry | {"content": content}

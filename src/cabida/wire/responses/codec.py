@@ -31,7 +31,6 @@ RESPONSES = Codec(
     assistant_entry=encoder.assistant_message,
     result_entries=edits.result_entries,
     rewrite_message=edits.rewrite_message,
-    add_preface=edits.add_preface,
     id_prefix="resp_",
     parse_reply=reply.parse_reply,
     encode_reply=reply.encode_reply,

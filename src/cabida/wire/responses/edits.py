@@ -11,7 +11,6 @@ from cabida.wire.codec import Entries
 from cabida.wire.fields import present, section
 from cabida.wire.responses.encoder import text_format
 from cabida.wire.responses.request import CALLS, RESULTS
-from cabida.wire.responses.tools import custom_input
 
 
 def retarget(
@@ -42,13 +41,7 @@ def result_entries(reply: Json, results: Sequence[tuple[str, str]]) -> list[Json
     return [*reply["output"], *outputs]
 
 
-def add_preface(entries: Entries, message: Message, text: str, marker: Json) -> None:
-    entries[message.sources[0] - 0.5] = {"role": message.role, "content": text}
-
-
 def rewrite_message(entries: Entries, message: Message, rewrite: Rewrite) -> None:
-    arguments = iter(rewrite.arguments)
-    spoken = False
     for source in message.sources:
         item = entries[source] = dict(entries[source])
         kind = item.get("type") or ("message" if "role" in item else None)
@@ -57,13 +50,7 @@ def rewrite_message(entries: Entries, message: Message, rewrite: Rewrite) -> Non
             item.pop("id", None)
         if kind in RESULTS:
             item["output"] = rewrite_content(item.get("output"), rewrite, "input_text")
-        elif kind in CALLS and (text := next(arguments, None)):
-            item |= {"arguments": text} if kind == CALLS[0] else {"input": custom_input(text)}
         elif kind == "reasoning" and not rewrite.reasoning:
             del entries[source]
-        elif kind == "message" and rewrite.text is not None:
-            block = "output_text" if message.role == "assistant" else "input_text"
-            item["content"] = rewrite_content(item.get("content"), rewrite, block)
-            if spoken:
-                del entries[source]
-            spoken = True
+        elif kind == "message" and message.role == "user":
+            item["content"] = rewrite_content(item.get("content"), rewrite, "input_text")

@@ -1,0 +1,202 @@
+"""The log that stands in for turns that are left out. All that it holds is quoted from them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from cabida.core.conversation import Reasoning, ToolResult
+from cabida.fitting.actions import Action, find_failure, spell_call
+from cabida.fitting.history import History, Turn
+from cabida.fitting.notes import NoteWriter, estimate_size, keep_start
+from cabida.fitting.speakers import MAX_ASIDE, find_quoted
+
+Kind: TypeAlias = Literal[
+    "words", "plan", "changed", "instructions", "aside", "failed", "reason", "read", "ran"
+]
+SHARES: dict[Kind, float] = {
+    "words": 0.45,
+    "plan": 0.15,
+    "changed": 0.15,
+    "instructions": 0.15,
+    "aside": 0.04,
+    "failed": 0.03,
+    "reason": 0.05,
+    "read": 0.04,
+    "ran": 0.03,
+}
+"""Of the room, at most, in the order of their value."""
+ESSENTIAL: tuple[Kind, ...] = ("words", "plan", "changed", "instructions")
+MAX_LOG = 0.65
+
+SHORT_WORDS = 700
+REASON = 240
+SHORT_RESULT = 120
+"""All in characters."""
+
+_RULE = re.compile(r"(?i)\b(?:never|always|must|don'?t|do not|only|stop|instead)\b")
+_INSTRUCTION_FILE = re.compile(
+    r"(?:^|[\s/\"'(])(?:(?:AGENTS?|CLAUDE|GEMINI|QWEN|CONTRIBUTING|CONVENTIONS|SKILL|RULES)\.md"
+    r"|[\w.-]*(?i:instructions|guidelines)\.(?:md|txt)|\.\w+rules|[\w.-]+\.mdc)\b"
+)
+_PLAN_FILE = re.compile(r"(?i)(?:^|/)(?:plans?/[^/]*|[\w-]*(?:plan|todo|tasks)s?)\.(?:md|txt)$")
+_ITEM = re.compile(r"(?m)(?:^[ \t]*[-*] |(?:^|\s)\(?\d[.)] )")
+_PLANNING = re.compile(r"(?i)\bplan\b|\bto-?do\b|\bsteps\b|\bI(?:'ll| will)\b.*:\n|\[[ x]\] ")
+
+
+class Entry(Struct, frozen=True):
+    at: int
+    """The message that it is from."""
+    kind: Kind
+    label: str
+    text: str
+    key: object = None
+    """Of entries with the same key, only the latest is kept. By default it is the text."""
+    rank: int = 0
+    """Within a kind, the lowest is kept first, and then the newest."""
+
+    @property
+    def size(self) -> int:
+        return estimate_size(self.text) + (2 if self.kind in ("read", "changed") else 5)
+
+
+def list_entries(history: History, turn: Turn) -> list[Entry]:
+    entries: list[Entry] = []
+    for at in range(turn.start, turn.end):
+        role = history.messages[at].role
+        if role == "assistant":
+            entries += (*_read_reason(history, at), *_read_calls(history, at))
+        elif role == "user":
+            entries += _read_user(history, at)
+    return entries
+
+
+def choose_entries(
+    entries: list[Entry], room: int, held: int, notes: NoteWriter, essential: bool = False
+) -> list[Entry]:
+    """Keep the most valuable. `held` is what a person's message that stays beside them takes."""
+    kinds: dict[Kind, dict[object, Entry]] = {kind: {} for kind in SHARES}
+    for entry in reversed(entries):
+        kinds[entry.kind].setdefault(entry.key or entry.text, entry)
+    chosen: list[Entry] = []
+    left = max(MAX_LOG * room - held, MAX_LOG * room / 3)
+    for kind in ESSENTIAL if essential else SHARES:
+        budget = min(left, SHARES[kind] * room)
+        taken = _fill(sorted(kinds[kind].values(), key=lambda entry: entry.rank), budget, notes)
+        left -= sum(entry.size for entry in taken)
+        chosen += taken
+    order = {id(entry): place for place, entry in enumerate(entries)}
+    return sorted(chosen, key=lambda entry: (entry.at, order.get(id(entry), 0)))
+
+
+def write_log(entries: Iterable[Entry]) -> str:
+    lines = []
+    for (label, kind), run in groupby(entries, lambda entry: (entry.label, entry.kind)):
+        texts = [entry.text for entry in run]
+        joined = [", ".join(texts)] if kind in ("read", "changed") else texts
+        lines += [f"{label}: {text}" for text in joined]
+    return "\n".join(lines)
+
+
+def holds_instructions(action: Action | None) -> bool:
+    """Is the result of this call an instruction file, or a plan?"""
+    if action is None or action.changed or len(action.paths) != 1:
+        return False
+    reads = action.verb == "read" or action.subject.startswith("cat ")
+    path = action.paths[0]
+    return reads and bool(_INSTRUCTION_FILE.search(path) or _PLAN_FILE.search(path))
+
+
+def quotes_instructions(text: str) -> bool:
+    return _INSTRUCTION_FILE.search(text, 0, 600) is not None
+
+
+def read_failure(history: History, at: int) -> str | None:
+    first = history.messages[at].parts[0]
+    is_error = isinstance(first, ToolResult) and first.is_error
+    return find_failure(history.answered.get(at), history.texts[at], is_error)
+
+
+def _fill(entries: list[Entry], budget: float, notes: NoteWriter) -> list[Entry]:
+    """Take each long one by its ends, and then make as many of those whole as there is room for."""
+    taken: list[tuple[Entry, Entry]] = []
+    misses = 0
+    for entry in entries:
+        short = entry
+        if len(entry.text) > SHORT_WORDS + 200:
+            text = notes.keep_ends(entry.text, SHORT_WORDS, entry.at)
+            short = Entry(entry.at, entry.kind, entry.label, text)
+        if short.size <= budget:
+            budget -= short.size
+            taken.append((short, entry))
+        elif (misses := misses + 1) > 20:
+            break
+    chosen = []
+    for short, entry in taken:
+        whole = entry.size - short.size <= budget
+        budget -= (entry.size - short.size) * whole
+        chosen.append(entry if whole else short)
+    return chosen
+
+
+def _read_user(history: History, at: int) -> Iterator[Entry]:
+    spans = history.spans[at]
+    if words := "".join(span.text for span in spans if span.kind == "words"):
+        # What comes in the midst of the work may be a nudge that we did not recognise.
+        rank = 2 * (history.messages[at - 1].role == "tool") + (not _RULE.search(words, 0, 1000))
+        short = len(history.texts[at]) <= SHORT_WORDS
+        yield Entry(at, "words", "The user said", history.texts[at] if short else words, rank=rank)
+    for span in spans:
+        if span.kind == "words" or not (text := span.text.strip()):
+            continue
+        if span.kind == "result" and at in history.answered:
+            continue
+        if quoted := find_quoted(text, None):
+            yield Entry(at, "words", "A notice said", quoted)
+        elif span.kind == "aside" and quotes_instructions(text):
+            yield Entry(at, "instructions", "A notice said", text, text[:200])
+        elif span.kind == "aside" and len(text) <= MAX_ASIDE and not words:
+            yield Entry(at, "aside", "A notice said", span.text)
+
+
+def _read_reason(history: History, at: int) -> Iterator[Entry]:
+    text = history.texts[at]
+    if not text.strip():
+        parts = history.messages[at].parts
+        text = "\n".join(part.text for part in parts if isinstance(part, Reasoning))
+    if len(text) > 60 and len(_ITEM.findall(text, 0, 3000)) > 1 and _PLANNING.search(text, 0, 400):
+        yield Entry(at, "plan", "You planned", text, rank=1)
+    elif len(text) > 40:
+        yield Entry(
+            at, "reason", "You said", keep_start(text.strip(), REASON), rank=len(text) < 120
+        )
+
+
+def _read_calls(history: History, at: int) -> Iterator[Entry]:
+    for number, (action, answer) in enumerate(history.actions.get(at, ())):
+        failure = None if answer is None else read_failure(history, answer)
+        result = "" if answer is None else history.texts[answer]
+        about = f"{action.tool} {action.subject or ', '.join(action.paths)}".strip()
+        if quoted := find_quoted(result, action):
+            yield Entry(at, "words", f"The result of {about}", quoted)
+        # A command may well write a file before it fails.
+        refused = bool(quoted) or (failure is not None and action.verb != "ran")
+        for path in action.changed:
+            label = "Tried to change" if refused else "Changed"
+            yield Entry(at, "changed", label, path, (label, path), rank=refused)
+            if _PLAN_FILE.search(path) and (given := spell_call(history.messages[at], number)):
+                yield Entry(at, "plan", "You planned", given, path)
+        if action.verb == "planned":
+            yield Entry(at, "plan", f"You planned, with {action.tool}", action.subject, action.tool)
+        elif failure is not None:
+            yield Entry(at, "failed", "Failed", f"{about} => {failure}")
+        elif answer is not None and holds_instructions(action):
+            yield Entry(answer, "instructions", f"Read {action.paths[0]}", result, action.paths)
+        elif action.verb in ("ran", "called"):
+            short = " ".join(result.split()) if len(result) <= SHORT_RESULT else ""
+            said = f"{about} => {short}" if short else about
+            yield Entry(at, "ran", "Ran", said, about, rank=not action.changed)
+        for path in action.paths if failure is None and not action.changed else ():
+            yield Entry(at, "read", "Read" if action.verb == "read" else "Used", path)

@@ -1,0 +1,125 @@
+"""Tell a person's words from what an agent puts in their turn, by rules that name no agent.
+
+In doubt a text is the person's, since that only keeps it longer.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from cabida.fitting.actions import Action
+from cabida.fitting.notes import keep_start
+
+Kind: TypeAlias = Literal["words", "aside", "result"]
+"""A person's words; an agent's reminder or nudge; a tool's output or a file."""
+Place: TypeAlias = Literal["chat", "agent", "after result", "after call"]
+"""Where a user's message stands: in a conversation with no tools, or one with them, or just after
+a tool's result, or just after a call that was written as text."""
+
+MAX_ASIDE = 1000
+MAX_QUOTED = 2000
+"""Both in characters."""
+
+_OPENING_TAG = re.compile(r"(?m)^[ \t]*<([A-Za-z][\w:-]{0,60})(?: [^<>\n]{0,400})?>")
+_ASIDE_TAG = re.compile(
+    r"(?i)remind|^system|notif|nudge|hook|(?=.*[-_]).*"
+    r"(?:environment|context|instruction|status|warning|notice|info|meta|ide[-_]|budget)"
+)
+_RESULT_TAG = re.compile(
+    r"(?i)observation|returncode|stdout|stderr|(?=.*[-_]).*(?:result|output|response|file|content)"
+)
+_PERSON_TAG = re.compile(r"(?i)task|user|human|feedback|answer|query|question|request")
+_RESULT_LINE = re.compile(
+    r"(?im)^(?:\[[^\n]{1,400}\] (?:result|output)\b|-{3,} contents? (?:from|of) )"
+)
+_RESULT_HEADING = re.compile(
+    r"(?i)\W{0,6}(?:observation|exit code|(?:tool|function|command|execution)[ _]?"
+    r"(?:call )?(?:result|output|response))"
+    r"|[^\n]{0,120}\b(?:results?|output|contents?|files?)\b[^\n]{0,200}(?::|\]|---|===) *\n"
+)
+_ASIDE_HEADING = re.compile(
+    r"(?i)\W{0,3}(?:system|reminder|automated|auto-generated)\b[\w ]{0,20}[:\]]"
+    r"|\[(?-i:[A-Z]{4,})[A-Z ]*\]|\[request interrupted|# \S+\.md instructions"
+)
+_SPEECH = re.compile(r"(?i)\b(?:I|me|my|we|our|you|your|please|here|this|these|let's)\b|\?")
+_QUOTING = re.compile(
+    r"(?i)\b(?:user|human|operator)(?: has| have)? (?:doesn't want|does not want|did not|reject"
+    r"|den[iy]|declin|refus|said|says|answered|repl[iy]|respon[ds]ed|provided|sent|interrupt"
+    r"|cancel|abort|feedback)|\b(?:rejected|denied|declined|cancell?ed|refused) by (?:the )?user"
+    r"|<(?:feedback|answer|user[-_]\w+)>"
+)
+_ASKING_TOOL = re.compile(r"(?i)(?:\b|_)ask|question|human|user_?input|clarif")
+
+
+class Span(Struct, frozen=True):
+    kind: Kind
+    text: str
+
+
+def split_by_speaker(text: str, place: Place) -> list[Span]:
+    """Split a user's message into spans, which together are all of it."""
+    pieces = list(_split_at_tags(text))
+    spoken = any(tag is None and piece.strip() for tag, piece in pieces)
+    in_work = place in ("after result", "after call")
+    spans: list[Span] = []
+    in_result = False
+    for tag, piece in pieces:
+        if tag is None and not piece.strip():
+            spans.append(Span("aside", piece))
+        elif tag is None:
+            start = 0 if in_result else _find_result(piece, place)
+            in_result = start < len(piece)
+            kind: Kind = "aside" if _ASIDE_HEADING.match(piece.lstrip()) else "words"
+            spans += [Span(kind, piece[:start]), Span("result", piece[start:])]
+        elif _ASIDE_TAG.search(tag):
+            spans.append(Span("aside", piece))
+        elif _RESULT_TAG.search(tag):
+            spans.append(Span("result", piece))
+        elif _PERSON_TAG.search(tag) or not (in_result or (in_work and not spoken)):
+            spans.append(Span("words", piece))
+        else:
+            spans.append(Span("result" if len(piece) > MAX_ASIDE else "aside", piece))
+    return [span for span in spans if span.text]
+
+
+def find_quoted(text: str, action: Action | None) -> str:
+    """Find a person's refusal or answer within a result or a reminder."""
+    if action and _ASKING_TOOL.search(action.tool):
+        return keep_start(text, MAX_QUOTED)
+    if _QUOTING.search(text, 0, 200):
+        return keep_start(text, MAX_QUOTED)
+    # An agent may add what was typed meanwhile to the end of a result, in a tag.
+    tag = text.rstrip().endswith(">") and _OPENING_TAG.search(text, max(0, len(text) - MAX_QUOTED))
+    return text[tag.start() :] if tag and _QUOTING.search(text, tag.start()) else ""
+
+
+def _find_result(text: str, place: Place) -> int:
+    """Say where a result begins in untagged text, which is at its end if there is none."""
+    if marked := _RESULT_LINE.search(text, 0, 20_000):
+        return marked.start()
+    body = text.strip()
+    first, last = body[:300].partition("\n")[0], body[-300:].rpartition("\n")[2]
+    headed = _RESULT_HEADING.match(body[:400])
+    if place == "after call" and (headed or len(body) > MAX_ASIDE or not _SPEECH.search(first)):
+        return 0
+    if place == "chat" or _SPEECH.search(first) or last.endswith("?"):
+        return len(text)
+    dumped = place == "after result" and body.count("\n") >= 40
+    return 0 if dumped or (headed and len(body) > MAX_ASIDE) else len(text)
+
+
+def _split_at_tags(text: str) -> Iterator[tuple[str | None, str]]:
+    """Give each outermost element that opens a line, with its tag, and the text between them."""
+    done = at = 0
+    unclosed: set[str] = set()
+    while len(unclosed) < 8 and (opened := _OPENING_TAG.search(text, at)):
+        closing, at = f"</{opened[1]}>", opened.end()
+        if closing in unclosed or (end := text.find(closing, at)) < 0:
+            unclosed.add(closing)
+            continue
+        yield None, text[done : opened.start()]
+        done = at = end + len(closing)
+        yield opened[1], text[opened.start() : done]
+    yield None, text[done:]
