@@ -10,7 +10,7 @@ from cabida.wire.codecs import parse_request
 from cabida.wire.translation import translate
 from tests.support.fitting.histories import call, fitting
 from tests.support.replies import saying
-from tests.support.requests import assistant, system, tool, user, words
+from tests.support.requests import assistant, smol, system, tool, user, words
 
 APIS = ["chat", "messages", "responses"]
 TOOLS = [tool("read")]
@@ -258,3 +258,24 @@ def test_a_compaction_loses_its_tools_before_any_of_its_history(serve, upstream,
     assert ([tool.name for tool in sent.conversation.tools], choice and choice.mode) == (
         (["read"], "none") if api == "messages" else ([], None)
     )
+
+
+@pytest.mark.parametrize("alternates", [False, True])
+def test_a_persons_message_is_joined_to_a_note_only_for_a_template_that_wants_that(
+    library, upstream, tmp_path, alternates
+):
+    template = (
+        "{% for m in messages %}{% if ALTERNATES and (m.role == 'user') != loop.index is odd %}"
+        "{{ raise_exception('Roles must alternate') }}{% endif %}"
+        "<|im_start|>{{ m.role }}\\n{{ m.content }}<|im_end|>{% endfor %}"
+    )
+    (tmp_path / "chat.jinja").write_text(template.replace("ALTERNATES", str(alternates)))
+    local = smol(upstream, 2000, chat_template=str(tmp_path / "chat.jinja"))
+    routes = {"auto": {"deployments": ["local"], "fit": True}}
+    history = [m for n in range(20) for m in (user(f"Say {n}."), assistant(words(300)))]
+
+    library(deployments={"local": local}, routes=routes).run([*history, user("Last")])
+
+    sent = upstream.calls[0].body["messages"]
+    assert (sent[0] == history[0]) != alternates
+    assert all(f"Say {n}." in str(sent) for n in range(20))

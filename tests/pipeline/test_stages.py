@@ -98,7 +98,7 @@ def test_every_way_of_counting_gives_the_whole_size(library, serve, upstream, tm
     assert (gate.count(HISTORY).input_tokens, gate.count(HISTORY).admitted) == (whole, False)
     assert by_route.json()["input_tokens"] == json.loads(by_command.stdout)["input_tokens"] == whole
     assert gate.plan(HISTORY).changes == (
-        "fitted the history from 2056 to 75 tokens (shortened 1 message)",
+        "fitted the history from 2056 to 75 tokens (left out 1 message)",
     )
 
 

@@ -109,7 +109,7 @@ class History:
     def _read_user(self, at: int, previous: str, has_tools: bool) -> bool:
         """Say whether a person speaks in it."""
         text = self.texts[at]
-        place: Place = "agent" if has_tools or self.actions else "chat"
+        place: Place = "tools" if has_tools or self.actions else "no tools"
         marker, action = "", None
         if previous == "tool":
             place = "after result"

@@ -29,6 +29,7 @@ SHARES: dict[Kind, float] = {
 }
 """Of the room, at most, in the order of their value."""
 ESSENTIAL: tuple[Kind, ...] = ("words", "plan", "changed", "instructions")
+_OF_CALLS: tuple[Kind, ...] = ("failed", "read", "ran")
 MAX_LOG = 0.65
 
 SHORT_WORDS = 700
@@ -82,8 +83,10 @@ def choose_entries(
         kinds[entry.kind].setdefault(entry.key or entry.text, entry)
     chosen: list[Entry] = []
     left = max(MAX_LOG * room - held, MAX_LOG * room / 3)
+    # In a conversation with no calls, the answers are all that there is to log.
+    spare = sum(share for kind, share in SHARES.items() if kind in _OF_CALLS and not kinds[kind])
     for kind in ESSENTIAL if essential else SHARES:
-        budget = min(left, SHARES[kind] * room)
+        budget = min(left, (SHARES[kind] + spare * (kind == "reason")) * room)
         taken = _fill(sorted(kinds[kind].values(), key=lambda entry: entry.rank), budget, notes)
         left -= sum(entry.size for entry in taken)
         chosen += taken

@@ -14,7 +14,7 @@ from cabida.fitting.notes import keep_start
 
 Kind: TypeAlias = Literal["words", "aside", "result"]
 """A person's words; an agent's reminder or nudge; a tool's output or a file."""
-Place: TypeAlias = Literal["chat", "agent", "after result", "after call"]
+Place: TypeAlias = Literal["no tools", "tools", "after result", "after call"]
 """Where a user's message stands: in a conversation with no tools, or one with them, or just after
 a tool's result, or just after a call that was written as text."""
 
@@ -104,7 +104,7 @@ def _find_result(text: str, place: Place) -> int:
     headed = _RESULT_HEADING.match(body[:400])
     if place == "after call" and (headed or len(body) > MAX_ASIDE or not _SPEECH.search(first)):
         return 0
-    if place == "chat" or _SPEECH.search(first) or last.endswith("?"):
+    if place == "no tools" or _SPEECH.search(first) or last.endswith("?"):
         return len(text)
     dumped = place == "after result" and body.count("\n") >= 40
     return 0 if dumped or (headed and len(body) > MAX_ASIDE) else len(text)

@@ -60,7 +60,7 @@ async def fit_history(
     tools = await run_in_thread(
         _cut_tools, job, request, able, widest, min(usable, target or usable)
     )
-    trial, candidates = await _search(tools, widest, judge, target)
+    trial, candidates = await _search(tools, able, judge, target)
     if target and not _any_within(candidates, target):
         # A target that cannot be met is no reason to refuse what the window has room for.
         wider = 2 * target if 2 * target < usable else None
@@ -68,7 +68,7 @@ async def fit_history(
     if tools.offers_recall and not _any_within(candidates, None):
         # Nor is a tool of our own.
         tools = replace(tools, offers_recall=False)
-        trial, candidates = await _search(tools, widest, judge, None)
+        trial, candidates = await _search(tools, able, judge, None)
     return [
         # One that could not read the whole may be able to read what is left.
         _report_fit(after, before if before.count else widest, trial, tools)
@@ -113,26 +113,35 @@ def _measure_space(tools: ToolCut, cut: Request, widest: Candidate, target: int 
 
 
 async def _search(
-    tools: ToolCut, widest: Candidate, judge: Judge, target: int | None
+    tools: ToolCut, able: list[Candidate], judge: Judge, target: int | None
 ) -> tuple[Trial, list[Candidate]]:
     """Give the last trial that fits or, with none, the last of all. Each is made off the loop."""
     request = await run_in_thread(tools.apply)
     frees = bool(tools.stubs or tools.dropped)
-    space = _measure_space(tools, request, widest, target)
+    space = _measure_space(tools, request, max(able, key=_usable_input), target)
     search: Search = fit(request, space, offers_recall=tools.offers_recall, tries_whole=frees)
+
+    # Many templates refuse two users' messages in a row. Only where we render it can we tell.
+    joins = any(not c.basis or c.basis.method not in ("template", "engine") for c in able)
+
+    def write(trial: Trial) -> Request:
+        if trial.dropped or trial.shortened or trial.clipped:
+            return shorten_history(request, trial.kept, _FITTED, trial.notes, joins)
+        return request if frees else tools.request
 
     def make_next(fitted: bool | None) -> tuple[Trial, Request] | None:
         try:
             trial = next(search) if fitted is None else search.send(fitted)
         except StopIteration:
             return None
-        if trial.dropped or trial.shortened or trial.clipped:
-            return trial, shorten_history(request, trial.kept, _FITTED, trial.notes)
-        return trial, request if frees else tools.request
+        return trial, write(trial)
 
     best = last = fits = None
     while made := await run_in_thread(make_next, fits):
         last = made[0], await judge(made[1])
+        if not joins and any(candidate.verdict.cause == "template" for candidate in last[1]):
+            joins = True
+            last = made[0], await judge(await run_in_thread(write, made[0]))
         if fits := _any_within(last[1], target):
             best = last
     assert last is not None

@@ -17,7 +17,7 @@ from cabida.wire.body_edits import Edit, Positions
 from cabida.wire.sse import Frame
 
 Entries: TypeAlias = dict[float, Json]
-"""A history's entries by position. A half is for one that goes between two others."""
+"""A history's entries by position. A fraction is for one that goes between two others."""
 
 
 class StreamReader(Protocol):

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from cabida.core.change import Change
-from cabida.core.conversation import Json, Message, Opaque, OutputFormat, Request, joined_text
+from cabida.core.conversation import Json, Opaque, OutputFormat, Request, joined_text
 from cabida.core.rewrite import Rewrite
 from cabida.wire.body_edits import find_marker, join_content, prepend_text, rewrite_content, without
-from cabida.wire.codec import Codec, Entries
+from cabida.wire.codec import Entries
 from cabida.wire.codecs import CODECS, list_entries
 from cabida.wire.derivation import derive
 
 _INSTRUCTED = Change("contract", "added the contract's instructions")
 _FOLDED = Change("messages", "moved the system prompt into the first user message")
+_AFTER = 0.25
+"""Places an entry between two others."""
 
 
 def shorten_history(
@@ -20,68 +22,53 @@ def shorten_history(
     kept: Mapping[int, Rewrite | None],
     change: Change,
     notes: Mapping[int, str] = {},
+    joins: bool = False,
 ) -> Request:
     """Keep only these messages, by index. A top-level system prompt has no entry, and stays.
 
     `notes` stand in for runs of the others, by the index of each one's first. A note ends the
-    user's message or the result before it, and users' messages that a gap brings together are
-    joined. So roles that alternated still do.
+    result before it, or else is a user's message. `joins` makes one of the users' messages that a
+    gap brings together, so that roles which alternated still do.
     """
     codec, given = CODECS[request.api], list_entries(request)
     messages = request.conversation.messages
     entries: Entries = {}
-    joined: dict[int, float] = {}
-    last: Message | None = None
-    open_at: float | None = None
+    edges: set[int] = set()
     for stays, run in groupby(range(len(messages)), kept.__contains__):
-        indices = list(run)
-        first = messages[indices[0]]
+        start, *_ = indices = list(run)
+        first, before = messages[start], messages[start - 1]
+        edges.update(first.sources[:1])
         if not stays:
             left_out = [given[source] for index in indices for source in messages[index].sources]
-            note = Rewrite(note=notes.get(indices[0], ""), marker=find_marker(left_out))
-            open_at = _add_note(codec, entries, last, note, first.sources[0] - 0.5)
+            note = Rewrite(note=notes.get(start, ""), marker=find_marker(left_out))
+            if start and before.role == "tool" and Opaque not in map(type, before.content):
+                codec.rewrite_message(entries, before, note)
+            elif note.note:
+                content = rewrite_content(None, note, codec.text_block)
+                entries[first.sources[0] + _AFTER] = {"role": "user", "content": content}
             continue
         for index in indices:
-            last = messages[index]
-            for source in last.sources:
+            for source in messages[index].sources:
                 entries.setdefault(source, given[source])
-            if (rewrite := kept[index]) and last.sources:
-                codec.rewrite_message(entries, last, rewrite)
-        if first.role == "user" and indices[0]:
-            at = first.sources[0]
-            if messages[indices[0] - 1].sources == first.sources:
-                # The results that shared its entry have gone with their calls.
-                blocks = [block for block in entries[at]["content"] if "tool_use_id" not in block]
-                entries[at] = entries[at] | {"content": blocks}
-            if open_at is not None and open_at != at:
-                joined[at] = open_at
-    positions = {at: [int(at)] if at == int(at) else [] for at in entries}
-    for at, earlier in joined.items():
-        content = join_content(
-            entries.pop(earlier)["content"], entries[at]["content"], codec.text_block
-        )
-        entries[at] = entries[at] | {"content": content}
-        positions[at] = positions[earlier] + positions[at]
-    order = sorted(entries)
-    body = request.body | {codec.list_key: [entries[at] for at in order]}
-    return derive(request, body, [change], [positions[at] for at in order])
-
-
-def _add_note(
-    codec: Codec, entries: Entries, last: Message | None, note: Rewrite, between: float
-) -> float | None:
-    """Put a note after the last message that stays. Give the user's entry that is now last."""
-    if last and last.role == "tool" and Opaque not in map(type, last.content):
-        codec.rewrite_message(entries, last, note)
-        return None
-    if last and last.sources and entries[at := last.sources[0]].get("role") == "user":
-        content = rewrite_content(entries[at]["content"], note, codec.text_block)
-        entries[at] = entries[at] | {"content": content}
-        return at
-    if not note.note:
-        return None
-    entries[between] = {"role": "user", "content": rewrite_content(None, note, codec.text_block)}
-    return between
+            if (rewrite := kept[index]) and messages[index].sources:
+                codec.rewrite_message(entries, messages[index], rewrite)
+        if start and first.sources and before.sources == first.sources:
+            # The results that shared its entry have gone with their calls.
+            entry = entries.pop(at := first.sources[0])
+            blocks = [block for block in entry["content"] if "tool_use_id" not in block]
+            entries[at + 2 * _AFTER] = entry | {"content": blocks}
+    written: list[Json] = []
+    positions: list[list[int]] = []
+    for place, entry in sorted(entries.items()):
+        users = written and written[-1].get("role") == entry.get("role") == "user"
+        if joins and users and int(place) in edges:
+            content = join_content(written[-1]["content"], entry["content"], codec.text_block)
+            written[-1] = written[-1] | {"content": content}
+            positions[-1].append(int(place))
+        else:
+            written.append(entry)
+            positions.append([int(place)])
+    return derive(request, request.body | {codec.list_key: written}, [change], positions)
 
 
 def add_instructions(request: Request, text: str, output_format: OutputFormat | None) -> Request:

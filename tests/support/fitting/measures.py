@@ -82,7 +82,7 @@ def judge(turns, sent, limit=LIMIT):
         tokens, needed = qwen.tokens(text), [name for name in _named(turn.answer) if name in whole]
         cut = [name for name in needed if name not in text]
         users = [message["content"] for message in turn.messages if message["role"] == "user"]
-        heard = "\n".join(message["content"] for message in messages if message["role"] == "user")
+        heard = [message["content"] for message in messages if message["role"] == "user"]
         said = {words for words in users if len(words) <= MAX_USERS_WORDS}
         edited = {path for message in turn.messages for path in _edited(message)}
         recalls = "recall_context" in json.dumps(tools)
