@@ -49,7 +49,9 @@ def session(tmp_path_factory):
     folder, others, main, prompts = tmp_path_factory.mktemp("fit"), {}, [], []
     with (
         Scripted(caching()) as upstream,
-        gateway(folder, deployments={"local": smol(upstream, 4100)}, routes=routes) as served,
+        gateway(
+            folder, deployments={"local": smol(upstream, 4100, tools=True)}, routes=routes
+        ) as served,
     ):
 
         def send(messages, kind="main"):
