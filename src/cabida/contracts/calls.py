@@ -62,6 +62,15 @@ def judge_calls(
     return replace(contract.build_outcome(today, None, findings), of_calls=True)
 
 
+def add_copied_notes(outcome: Outcome, names: Sequence[str]) -> Outcome:
+    """Fail the calls to these tools as a broken rule does, so that no note reaches a file."""
+    message = "It holds a note about text that was left out. Get the real text, and use that."
+    found = [Finding(path=name, rule="note", message=message, of_tool_rules=True) for name in names]
+    return (
+        replace(outcome, status="invalid", errors=(*found, *outcome.errors)) if found else outcome
+    )
+
+
 def judge_by_schema(schema: Json, text: str, today: date) -> Outcome:
     """Check an answer that should be nothing but JSON against its caller's own schema."""
     try:

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from cabida.core.conversation import Json
 
+RECALL = "recall_context"
+"""The tool that `fit` adds, which the caller never sees."""
 CheckTools: TypeAlias = bool | Literal["lenient"]
 """Whether calls are checked. `lenient` passes on one that a repair could not put right."""
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from cabida.cache import Cache, fingerprint
+from cabida.core.offer import RECALL
 from cabida.counting.hosted import weights
 from cabida.counting.hosted.text import CACHED_TEXTS, Estimator, cache_sizes
 
-RECALL = "recall_context"
 NO_PARAMETERS = "[Parameters left out.]"
 CACHED_READINGS = CACHED_TEXTS // 4
 MAX_READ_FOR_NAMES = 200_000

@@ -14,9 +14,10 @@ from cabida.core.conversation import (
     Text,
     Tool,
 )
+from cabida.core.offer import RECALL
 from cabida.fitting.actions import MAX_SUBJECT, Action, list_calls, spell_arguments
 from cabida.fitting.history import History
-from cabida.fitting.notes import RECALL, find_names, keep_start
+from cabida.fitting.notes import find_names, keep_start
 from cabida.jsonio import dumps
 
 RECALL_TOOL = Tool(

@@ -204,7 +204,12 @@ def reconciliation(record: Record) -> str | None:
 
 
 def attempt_phrase(attempt: AttemptRecord) -> str:
-    notes = (attempt.repair and "a repair", attempt.status, attempt.code)
+    notes = (
+        attempt.repair and "a repair",
+        attempt.purpose and f"a {attempt.purpose}",
+        attempt.status,
+        attempt.code,
+    )
     noted = ", ".join(
         str(note) for note in notes if note and note not in (attempt.outcome, NO_CONNECTION)
     )

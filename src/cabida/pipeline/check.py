@@ -10,7 +10,13 @@ from msgspec.structs import replace
 from cabida.background import offload, run_in_thread
 from cabida.core.errors import CabidaError
 from cabida.pipeline.job import Answer, Attempt, Job
-from cabida.pipeline.judge import judge_answer, mask_for_ledger, needs_judging, warn
+from cabida.pipeline.judge import (
+    find_copied_notes,
+    judge_answer,
+    mask_for_ledger,
+    needs_judging,
+    warn,
+)
 from cabida.pipeline.recovery import drop_other_choices, find_context, mend_calls, recover_calls
 from cabida.pipeline.repair import ask_for_repair, read_repair
 
@@ -40,9 +46,12 @@ async def read_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Answ
 
 async def check_answer(job: Job, answer: Answer) -> Answer:
     """Judge an answer. What comes back is final unless it has a follow-up."""
+    if answer.checks.fitted and answer.reply.calls:
+        answer = await run_in_thread(find_copied_notes, job, answer)
     if not (answer.is_repair or needs_judging(job, answer)):
         return answer
     written = answer.reply
+    repaired = any(round.purpose == "repair" for round in job.progress.rounds)
     # Patterns, schemas and callers' own checks may be slow, whatever the size of the answer.
     answer = await run_in_thread(judge_answer, job, answer)
     if (outcome := answer.outcome) is None:
@@ -51,7 +60,7 @@ async def check_answer(job: Job, answer: Answer) -> Answer:
     if answer.is_repair:
         return _choose(answer, outcome)
     # Cut off, empty or refused, the same request would only fail in the same way.
-    repairable = outcome.status == "invalid" and outcome.cause is None
+    repairable = outcome.status == "invalid" and outcome.cause is None and not repaired
     # Text that the caller has had cannot be taken back.
     repairable &= outcome.of_calls or answer.attempt.exchange.received.begun_at is None
     if not repairable:

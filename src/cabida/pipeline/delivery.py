@@ -10,6 +10,7 @@ from cabida import jsonio
 from cabida.core.change import Change
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
+from cabida.core.offer import RECALL
 from cabida.core.reply import Reply
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
@@ -79,7 +80,8 @@ class Delivery:
         self._refuse_invalid(answer)
         received, request = answer.attempt.exchange.received, self._job.request
         own_id = self._own_id(answer.attempt.candidate)
-        if answer.reply is received.reply and not own_id:
+        echoes = answer.checks.recall and RECALL.encode() in received.content
+        if answer.reply is received.reply and not (own_id or echoes):
             self.content = received.content
             return
         reply = replace(answer.reply, id=own_id or answer.reply.id)

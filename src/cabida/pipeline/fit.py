@@ -15,7 +15,7 @@ from cabida.fitting.recall import RECALL_TOOL
 from cabida.fitting.search import Search, Trial
 from cabida.fitting.tools import MAX_TOOLS_SHARE, choose_stubs, estimate_tool, find_used, make_stub
 from cabida.fleet.candidate import Candidate
-from cabida.pipeline.job import Job
+from cabida.pipeline.job import MAX_RECALLS, Job
 from cabida.store.records import Fit
 from cabida.wire.codecs import CODECS
 from cabida.wire.history_edits import shorten_history
@@ -91,6 +91,7 @@ def _cut_tools(
     crowded = widest.basis.components["tools"] > MAX_TOOLS_SHARE * limit
     # The caller's own request decides, so that a follow-up begins as that did.
     offers = settings.recall and job.caller.kind != "compaction"
+    offers = offers and job.progress.recalls <= MAX_RECALLS
     offers = offers and may_add_tool(job.request, RECALL_TOOL.name)
     return ToolCut(request, choose_stubs(request) if crowded else {}, 0, offers)
 

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from cabida.contracts import Contract, Outcome
     from cabida.toolcalls.constraint import Constraint
 
+MAX_RECALLS = 3
+"""Rounds of recall for one request. Past them the tool is withdrawn."""
 FAULTS = (Exception, CancelledError)
 """All that can end a request early. Each is recorded before it is raised again."""
 
@@ -81,6 +83,14 @@ class Checks(Struct, frozen=True, kw_only=True):
     """The caller's own for the answer, which the provider is no longer held to."""
     repetition: bool = False
     """An answer that only repeats itself is cut off."""
+    fitted: bool = False
+    """The model has seen our notes, and may copy one into a call."""
+    recall: bool = False
+    """It has been offered `recall_context`."""
+
+    def with_calls(self) -> Checks:
+        """Check calls after all, for a fault of our own making, but refuse no more than before."""
+        return self if self.calls else replace(self, calls=True, lenient=True)
 
     def for_attempt(
         self, request: Request, candidate: Candidate, changes: Iterable[Change]
@@ -98,8 +108,10 @@ class Checks(Struct, frozen=True, kw_only=True):
         kinds, wanted = {change.kind for change in changes}, conversation.output_format
         loosened = "loosened_tools" in kinds and not calls
         loosened_output = wanted and "loosened_output" in kinds and not self.text
-        return replace(
+        checks = replace(
             self,
+            fitted=self.fitted or candidate.fit is not None,
+            recall=self.recall or candidate.offers_recall,
             calls=self.calls or calls or loosened,
             lenient=self.lenient or (mode == "lenient" and not self.calls),
             recovers=self.recovers or (may_call and (calls or candidate.tools_in_prompt)),
@@ -107,6 +119,9 @@ class Checks(Struct, frozen=True, kw_only=True):
             schema=wanted.schema if wanted and loosened_output else self.schema,
             repetition=bool(mode) and self_hosted,
         )
+        # The model may call a tool whose parameters it was not shown.
+        stubbed = candidate.fit and candidate.fit.stubbed_tools and may_call
+        return replace(checks.with_calls(), strict_calls=False) if stubbed else checks
 
 
 class Ranking(Struct, frozen=True):
@@ -154,7 +169,7 @@ class Round(Struct):
     deployments: tuple[Deployment, ...]
     stay_on: str | None = None
     purpose: str = "answer"
-    """Or `repair`."""
+    """Or `repair`, `recall`, or `summary` for a piece of a long history."""
     rankings: list[Ranking] = []
     """Its plan and, if refusals then corrected our figures, the plan that rejected it."""
     attempts: list[Attempt] = []
@@ -184,6 +199,8 @@ class CallEdits(Struct, frozen=True):
     fault: str | None = None
     """The rule that it breaks, where the model tried to call and no call can be made of that."""
     unknown_name: str = ""
+    with_notes: tuple[str, ...] = ()
+    """The tools whose calls hold one of `fit`'s notes."""
 
 
 class Answer(Struct, frozen=True):
@@ -221,6 +238,14 @@ class Progress(Struct):
     rounds: list[Round] = []
     answer: Answer | None = None
     fault: BaseException | None = None
+    recalls: int = 0
+    """How many answers have asked for something back."""
+
+    @property
+    def main(self) -> Round | None:
+        """The round of the caller's own request or, if it got no further, the first before it."""
+        own = (round for round in self.rounds if round.purpose == "answer")
+        return next(own, self.rounds[0] if self.rounds else None)
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -253,6 +278,13 @@ class Job(Struct, frozen=True, kw_only=True):
             and may_hold_ids(self.request)
         ):
             await self.provider_ids.grant(id for native in natives for id in ids_in_reply(native))
+
+    def follow(self, attempt: Attempt, request: Request, purpose: str) -> Round:
+        """Make a follow-up to an attempt. A stream that one model began is finished by no other."""
+        main, deployment = self.progress.main, attempt.candidate.deployment
+        begun = main is not None and main.attempts[-1].exchange.received.begun_at is not None
+        deployments = (deployment,) if begun else self.route.deployments
+        return Round(request, deployments, deployment.name, purpose)
 
     def first_round(self) -> Round:
         stay_on = self.placement.stay_on if self.placement and self.route.settings.sticky else None

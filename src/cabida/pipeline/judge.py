@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cabida import jsonio
 from cabida.clock import today
 from cabida.core.change import Change
-from cabida.core.conversation import Opaque, Text, ToolCall
+from cabida.core.conversation import Opaque, Text, ToolCall, joined_text
 from cabida.core.offer import Offer
 from cabida.core.reply import Reply, written_text
 from cabida.pipeline.job import Answer, Job
@@ -35,6 +35,18 @@ def needs_judging(job: Job, answer: Answer) -> bool:
     return (
         checks.calls if _list_calls(reply) else bool(checks.schema) and reply.stop_reason == "stop"
     )
+
+
+def find_copied_notes(job: Job, answer: Answer) -> Answer:
+    """Mark the calls that hold a note of `fit`'s, unless the caller's own files have such text."""
+    from cabida.fitting.notes import holds_note
+
+    names = tuple(call.name for call in _list_calls(answer.reply) if holds_note(call.arguments))
+    results = (m for m in job.request.conversation.messages if m.role == "tool")
+    if not names or any(holds_note(joined_text(result.content)) for result in results):
+        return answer
+    edits = replace(answer.edits, with_notes=names)
+    return replace(answer, checks=answer.checks.with_calls(), edits=edits)
 
 
 def judge_answer(job: Job, answer: Answer) -> Answer:
@@ -116,7 +128,7 @@ def _judge_text(job: Job, reply: Reply) -> tuple[Outcome, Reply]:
 
 def _judge_calls(job: Job, answer: Answer) -> tuple[Outcome, Reply]:
     """The same reply comes back if it may go out as it is."""
-    from cabida.contracts.calls import NO_RULES, judge_calls, to_strict_json
+    from cabida.contracts.calls import NO_RULES, add_copied_notes, judge_calls, to_strict_json
 
     checks, reply, request = answer.checks, answer.reply, job.request
     offer = CODECS[request.api].offered_tools(request)
@@ -126,6 +138,7 @@ def _judge_calls(job: Job, answer: Answer) -> tuple[Outcome, Reply]:
     cut_off = reply.stop_reason == "length"
     delivered = [wrap_free_form(call, offer) for call in _list_calls(reply)]
     outcome = judge_calls(checks.contract or NO_RULES, offer, delivered, today(), cut_off=cut_off)
+    outcome = add_copied_notes(outcome, answer.edits.with_notes)
     if not outcome.usable and checks.lenient and not outcome.breaks_rules:
         return dataclasses.replace(outcome, passed_on=True), reply
     if not outcome.usable:

@@ -70,14 +70,14 @@ def build_record(job: Job, delivery: Delivery) -> Record:
     if contract := job.checks.contract:
         record.contract = label(contract.name)
         record.contract_version = contract.version
-    if progress.rounds:
-        _add_plan(record, job, progress.rounds[0])
-        _add_attempts(record, job)
-        _add_prompt(record, job, progress.rounds[0].rankings[0].unfitted)
+    if main := progress.main:
+        _add_plan(record, job, main)
+        _add_attempts(record, job, main)
+        _add_prompt(record, job, main.rankings[0].unfitted)
     if progress.answer:
         _add_answer(record, progress.answer)
     if progress.fault and not isinstance(progress.fault, OutputRejected):
-        _add_fault(record, progress.fault, bool(job.config.capture_days), progress.rounds[:1])
+        _add_fault(record, progress.fault, bool(job.config.capture_days), [main] if main else [])
     return record
 
 
@@ -101,7 +101,7 @@ def _begin_record(call: Call, config: Config, request: Request | None) -> Record
 
 
 def _add_plan(record: Record, job: Job, first: Round) -> None:
-    """A record's figures are all one deployment's: the first answer's, and never a repair's."""
+    """A record's figures are all one deployment's: the first answer's, and never a follow-up's."""
     ranking, details = first.rankings[0], record.details
     chosen = ranking.candidates[0]
     candidate, changes = first.subject(job.progress.fault)
@@ -133,22 +133,23 @@ def _add_plan(record: Record, job: Job, first: Round) -> None:
         rates = price.rates
         details.cache_discount = (rates.cache_write or rates.input) - price.rates.cached_input
     phrases = [change.detail for change in changes]
-    for later in job.progress.rounds[1:]:
+    for later in (round for round in job.progress.rounds if round is not first):
         further = later.subject(None)[1] if later.attempts else ()
         phrases += [f"{c.detail} for the {later.purpose}" for c in further if c not in changes]
-    details.changes = tuple([label(phrase, MAX_CHANGE_LENGTH) for phrase in phrases[:MAX_CHANGES]])
+    unique = list(dict.fromkeys(phrases))[:MAX_CHANGES]
+    details.changes = tuple([label(phrase, MAX_CHANGE_LENGTH) for phrase in unique])
 
 
-def _add_attempts(record: Record, job: Job) -> None:
+def _add_attempts(record: Record, job: Job, main: Round) -> None:
     rounds, answer = job.progress.rounds, job.progress.answer
     record.details.attempts = [
-        _describe_attempt(attempt, round.purpose == "repair", bool(job.config.capture_days))
+        _describe_attempt(attempt, round.purpose, bool(job.config.capture_days))
         for round in rounds
         for attempt in round.attempts
     ]
     costs = [a.cost_nanos for a in record.details.attempts if a.cost_nanos is not None]
     record.cost_nanos = sum(costs) if costs else None
-    last = rounds[0].attempts[-1] if rounds[0].attempts else None
+    last = main.attempts[-1] if main.attempts else None
     if not (last and last.exchange.completed and last.candidate.deployment.setup == record.setup):
         return
     # A stream that has begun keeps its id through a repair.
@@ -251,12 +252,13 @@ def _classify(fault: BaseException, verdict: Verdict | None) -> tuple[Status, st
     return "failed", "internal_error"
 
 
-def _describe_attempt(attempt: Attempt, repair: bool, captures: bool) -> records.AttemptRecord:
+def _describe_attempt(attempt: Attempt, purpose: str, captures: bool) -> records.AttemptRecord:
     exchange, failure, bill = attempt.exchange, attempt.failure, attempt.bill
     described = records.AttemptRecord(
         deployment=label(attempt.candidate.deployment.name),
         outcome="cancelled" if attempt.fault else "answered",
-        repair=repair,
+        repair=purpose == "repair",
+        purpose=None if purpose in ("answer", "repair") else purpose,
         duration_ms=int((exchange.ended - exchange.began) * 1000),
     )
     if bill:

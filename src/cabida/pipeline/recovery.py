@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cabida.core.change import Change, list_names
 from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall
+from cabida.core.offer import OfferedTool
 from cabida.core.reply import OTHER_CHOICE, Reply, ReplyPart, Usage, byte_length
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.dialects import find_dialect
@@ -41,6 +42,11 @@ async def find_context(job: Job, candidate: Candidate) -> Context:
         if type(part) is Text and (message.role == "tool" or len(part.text) >= MIN_PASTED_CHARS)
     ]
     offer = CODECS[job.request.api].offered_tools(job.request)
+    if candidate.offers_recall or job.progress.recalls:
+        from cabida.fitting.recall import RECALL_TOOL
+
+        recall = {RECALL_TOOL.name: OfferedTool(RECALL_TOOL.name, RECALL_TOOL.parameters)}
+        offer = replace(offer, tools=offer.tools | recall)
     dialect = None
     if candidate.deployment.engine.self_hosted or candidate.deployment.has_template:
         dialect = await find_dialect(candidate.deployment, candidate.snapshot)

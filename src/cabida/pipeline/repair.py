@@ -26,7 +26,6 @@ def ask_for_repair(job: Job, attempt: Attempt, reply: Reply, outcome: Outcome) -
     from cabida.contracts import generation
     from cabida.toolcalls.repair import MAX_QUOTED_CHARACTERS, write_repair_prompt
 
-    received, deployment = attempt.exchange.received, attempt.candidate.deployment
     answer, constraint = reply.text, None
     if outcome.of_calls:
         failed = _find_failed_tools(job, reply, outcome)
@@ -36,10 +35,8 @@ def ask_for_repair(job: Job, attempt: Attempt, reply: Reply, outcome: Outcome) -
             answer = ""  # It would take the room that the next answer needs.
     else:
         prompt = generation.repair_prompt(outcome)
-    request = append_exchange(job.request, answer, prompt, _ASKED_AGAIN)
-    # A stream that one model has begun is never finished by another.
-    deployments = job.route.deployments if received.begun_at is None else (deployment,)
-    return Round(request, deployments, deployment.name, "repair", constraint=constraint)
+    request = append_exchange(job.progress.rounds[-1].request, answer, prompt, _ASKED_AGAIN)
+    return replace(job.follow(attempt, request, "repair"), constraint=constraint)
 
 
 def read_repair(job: Job, attempt: Attempt, reply: Reply) -> Reply:

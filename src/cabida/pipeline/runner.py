@@ -186,14 +186,14 @@ def _find_passphrase(config: Config) -> str:
 
 async def _finish(job: Job, record: Record, delivery: Delivery) -> Ending:
     """Give the caller its answer or its error."""
-    rounds, answer, fault = job.progress.rounds, job.progress.answer, job.progress.fault
+    main, answer, fault = job.progress.main, job.progress.answer, job.progress.fault
     verdict = outcome = None
     if answer:
         verdict, outcome = answer.attempt.candidate.verdict, answer.outcome
         if not CODECS[job.request.api].ids_carry_signatures:
             await job.memory.keep_signatures(answer.reply.calls)
-    elif rounds:
-        verdict = rounds[0].subject(fault)[0].verdict
+    elif main:
+        verdict = main.subject(fault)[0].verdict
     headers = build_headers(record.id, verdict, record.details.changes, outcome)
     if fault:
         if record.cause == "internal_error" and delivery.opened:

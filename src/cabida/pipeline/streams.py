@@ -132,7 +132,7 @@ class CheckedStream(Stream):
                 self.repaired_id = reply.id
 
     async def _new_relay(self, candidate: Candidate, checks: Checks) -> Relay:
-        if checks.text or not (checks.calls or checks.recovers):
+        if checks.text or not (checks.calls or checks.recovers or checks.fitted):
             return await super()._new_relay(candidate, checks)
         gate = TextGate(await find_context(self._job, candidate)) if checks.recovers else None
         own_id = self._own_id(candidate)

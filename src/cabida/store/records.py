@@ -37,6 +37,8 @@ class AttemptRecord(Struct, kw_only=True, omit_defaults=True):
     outcome: str
     """`answered`, `truncated`, `cancelled`, or the kind of failure."""
     repair: bool = False
+    purpose: str | None = None
+    """`recall` or `summary`, for a follow-up other than a repair."""
     status: int | None = None
     code: str | None = None
     message: str | None = None

@@ -4,12 +4,21 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from cabida.core.change import Change
-from cabida.core.conversation import Json, Opaque, OutputFormat, Request, joined_text
+from cabida.core.conversation import (
+    Json,
+    Opaque,
+    OutputFormat,
+    Request,
+    joined_text,
+    leading_system,
+)
+from cabida.core.reply import Reply
 from cabida.core.rewrite import Rewrite
 from cabida.wire.body_edits import find_marker, join_content, prepend_text, rewrite_content, without
 from cabida.wire.codec import Entries
 from cabida.wire.codecs import CODECS, list_entries
 from cabida.wire.derivation import derive
+from cabida.wire.tools import ABOUT_TOOLS
 
 _INSTRUCTED = Change("contract", "added the contract's instructions")
 _FOLDED = Change("messages", "moved the system prompt into the first user message")
@@ -112,3 +121,22 @@ def append_results(request: Request, reply: Json, results: Sequence[tuple[str, s
         # Forced again, the model could never give its answer.
         del body["tool_choice"]
     return body
+
+
+def append_calls(request: Request, turn: Reply, results: Sequence[str], change: Change) -> Request:
+    """Append a turn of the model's, and a result of ours for each of its calls."""
+    codec, given = CODECS[request.api], list_entries(request)
+    written = codec.encode_reply(turn, 0, request.body)
+    ids = [call.id for call in codec.parse_reply(written).calls]
+    added = codec.result_entries(written, list(zip(ids, results, strict=True)))
+    body = request.body | {codec.list_key: [*given, *added]}
+    return derive(request, body, [change], [(index,) for index in range(len(given))])
+
+
+def replace_history(request: Request, text: str, change: Change) -> Request:
+    """Keep the system prompt, and put one user's message in place of the history and the tools."""
+    codec, given, conversation = CODECS[request.api], list_entries(request), request.conversation
+    kept = [at for m in conversation.messages[: leading_system(conversation)] for at in m.sources]
+    entries = [*(given[at] for at in kept), {"role": "user", "content": text}]
+    body = without(request.body, ABOUT_TOOLS) | {codec.list_key: entries}
+    return derive(request, body, [change], [*((at,) for at in kept), range(len(kept), len(given))])

@@ -31,7 +31,7 @@ _HOSTED = (
 )
 BUILT_IN_CALLS = ("shell_call", "local_shell_call", "computer_call", "apply_patch_call")
 """Parts of a reply that the client runs, and that have no schema to be checked by."""
-_ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")
+ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")
 _PROBED = {
     "name": "look_up_probe",
     "description": "A probe.",
@@ -178,7 +178,7 @@ def _remove_tools(
         # With the search gone, nothing could load a deferred tool.
         lists["tools"] = list(map(_undefer, lists.get("tools", ())))
     lists = {key: definitions for key, definitions in lists.items() if definitions}
-    rest = without(body, ("tools", "functions") if lists else _ABOUT_TOOLS)
+    rest = without(body, ("tools", "functions") if lists else ABOUT_TOOLS)
     return rest | lists, [definition["name"] for definition in removed]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from cabida.core.conversation import Json, Native, Opaque, Reasoning, Text
+from cabida.core.offer import RECALL
 from cabida.core.reply import Reply, ReplyPart, StopReason, Usage
 from cabida.wire import replies
 from cabida.wire.body_edits import content_blocks, without
@@ -84,8 +85,15 @@ def encode_reply(reply: Reply, created: int, request_body: Json | None = None) -
     output = [output_item(part, reply.id, index, known) for index, part in enumerate(parts)]
     native = own_json(reply.native, "responses")
     shortcut = {"output_text": reply.text} if "output_text" in native else {}
-    body = envelope(reply.id, reply.model, created, {}) | native
+    body = envelope(reply.id, reply.model, created, {}) | restore_tools(native, request_body or {})
     return body | outcome(output, reply.stop_reason, reply.usage, native) | shortcut
+
+
+def restore_tools(response: Json, request_body: Json) -> Json:
+    """A response repeats its request's tools. Where ours is among them, give the caller's."""
+    echoed = response.get("tools")
+    names = (t.get("name") for t in echoed if type(t) is dict) if type(echoed) is list else ()
+    return response | {"tools": request_body.get("tools") or []} if RECALL in names else response
 
 
 def envelope(reply_id: str, model: str, created: int, request_body: Json) -> Json:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from cabida.core.conversation import Json, Opaque, Reasoning, Text, ToolCall
 from cabida.core.errors import CabidaError
 from cabida.core.events import Event, PartEnded, Started
-from cabida.jsonio import dumps
+from cabida.core.offer import RECALL
+from cabida.jsonio import dumps, loads
 from cabida.wire.blocks import Block, BlockWriter
 from cabida.wire.chat.errors import error_body
 from cabida.wire.replies import own_json
@@ -15,6 +16,7 @@ from cabida.wire.responses.encoder import output_text
 from cabida.wire.responses.tools import origins
 from cabida.wire.sse import Frame, encode_frame
 
+_RECALL = dumps(RECALL)
 _SEQUENCE = re.compile(rb'"sequence_number":\s*(\d{1,12})')
 
 
@@ -39,6 +41,11 @@ class ResponsesWriter(BlockWriter):
         for event in events:
             if type(event) is PartEnded:
                 self._output[event.index] = own_json(event.part.native, "responses")
+        if frame.data and _RECALL in frame.data:
+            event = loads(frame.data)
+            if isinstance(response := event.get("response"), dict):
+                data = dumps(event | {"response": reply.restore_tools(response, self._request)})
+                frame = Frame(encode_frame(data, frame.event), frame.event, data)
         return super().forward(frame, events)
 
     def begin(self, started: Started) -> bytes:
@@ -115,7 +122,8 @@ class ResponsesWriter(BlockWriter):
         started = self.started or Started("", "")
         fresh = reply.envelope(started.id, started.model, self._created, self._request)
         unfinished = {key: fresh[key] for key in ("status", "output", "usage")}
-        return fresh | own_json(started.native, "responses") | unfinished
+        native = reply.restore_tools(own_json(started.native, "responses"), self._request)
+        return fresh | native | unfinished
 
     def _item(self, block: Block) -> Json:
         reply_id = self.started.id if self.started else ""
