@@ -248,7 +248,7 @@ def test_a_held_stream_is_kept_alive(serve, upstream):
     reply = gateway.chat(ask(stream=True))
 
     assert reply.text.startswith(":")
-    assert events(reply)[0] == chunk("Late")
+    assert [event["choices"] for event in events(reply)][-2] == chunk("Late")["choices"]
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from cabida.config.schema import Config
 from cabida.core.errors import CabidaError, ConfigError, UpstreamError
 from cabida.core.failure import UpstreamFailed
 from cabida.fleet.deployment import Deployment
+from cabida.fleet.loading import wait_while_loading
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
@@ -102,9 +103,13 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> float
     """Return a sample's upper bound over its count, or why the deployment is unusable."""
     route = Route(deployment.name, [deployment])
     offline = not deployment.engine.self_hosted
-    try:
+
+    async def contact() -> None:
         await _check_server(deployment)
         await deployment.counter(await deployment.refresh())
+
+    try:
+        await wait_while_loading(contact, lambda: deployment.name, deployment.load_seconds)
         call = Call(body=_SAMPLE, api="chat", route=route, offline=offline)
         verdict = (await pipeline.count(call)).candidates[0]
     except UpstreamFailed as error:

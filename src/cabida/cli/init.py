@@ -30,7 +30,7 @@ _SETTINGS = """\
     # real_context_window: 4096   # where answers are still good; `cabida probe` measures it
     # reserved_output: 1024       # kept for the answer; tokens, or a share of the input like 20%
     # margin: 256
-    # timeout: 600                # seconds
+    # idle_timeout: 900           # seconds without progress
 """
 _PLACEHOLDER = """\
   # No server was named. Edit this, or delete the file and run `cabida init --upstream URL`.

@@ -26,6 +26,7 @@ from cabida.core.output_type import Output
 from cabida.core.refusal import final_error
 from cabida.core.verdict import Plan, Verdict
 from cabida.engines import identify
+from cabida.fleet.loading import wait_while_loading
 from cabida.pipeline.call import Call
 from cabida.pipeline.result import Result
 from cabida.pipeline.runner import Pipeline
@@ -66,7 +67,9 @@ async def discover(upstream: str) -> dict[str, DeploymentSettings]:
     connections, key = Connections(), os.environ.get(UPSTREAM_KEY_ENV)
     endpoint = Endpoint(connections, base_url, key=key)
     try:
-        engine, models = await identify(endpoint)
+        engine, models = await wait_while_loading(
+            partial(identify, endpoint), lambda: endpoint.address
+        )
     except UpstreamFailed as error:
         failed = final_error([("upstream", error.failure)])
         if error.failure.kind == "authentication":

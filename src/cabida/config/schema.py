@@ -199,7 +199,8 @@ class DeploymentSettings(Section):
     reserved_output: int | str | None = None
     margin: Whole = 256
     image_tokens: Tokens | None = None
-    timeout: Seconds = 600
+    timeout: Seconds | None = None
+    idle_timeout: Seconds | None = None
     price: PriceSetting | None = None
     priority: Integer | None = None
     tools: Annotated[bool | Literal["prompt"] | None, BeforeValidator(_read_tools_mode)] = None

@@ -49,6 +49,16 @@ class CallsAmbiguous(Struct, frozen=True):
     """A client could read other calls from the upstream's frames than these events give."""
 
 
+class PromptProgress(Struct, frozen=True):
+    """An engine's report of how much of the prompt it has read, in tokens."""
+
+    total: int
+    cached: int
+    processed: int
+    """Those that were cached are among them."""
+    milliseconds: float
+
+
 class UsageReported(Struct, frozen=True):
     usage: Usage
     """Everything reported so far."""
@@ -70,7 +80,15 @@ class Failed(Struct, frozen=True):
 
 PartEvent: TypeAlias = PartStarted | PartDelta | PartEnded
 Event: TypeAlias = (
-    Started | PartEvent | CallPending | CallsAmbiguous | UsageReported | Finished | Ended | Failed
+    Started
+    | PromptProgress
+    | PartEvent
+    | CallPending
+    | CallsAmbiguous
+    | UsageReported
+    | Finished
+    | Ended
+    | Failed
 )
 
 

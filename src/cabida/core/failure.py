@@ -41,6 +41,8 @@ class Failure(Struct, frozen=True, kw_only=True):
     """The prompt's size, only where the upstream gave the size itself and not a bound."""
     refused_part: RefusedPart | None = None
     """What it refused, where it may take the request with that changed."""
+    loading: bool = False
+    """An overload that will pass, since the model is on its way into memory."""
     generation: str = ""
     """For a bad call: what the model wrote, where the engine says."""
     callers_fault: bool = False

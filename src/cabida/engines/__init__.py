@@ -6,7 +6,6 @@ entry point `cabida.engines`, which is loaded only when a configuration names it
 
 import os
 import re
-from contextlib import suppress
 from copy import copy
 from importlib import import_module
 from pkgutil import iter_modules
@@ -97,9 +96,12 @@ async def identify(endpoint: "Endpoint") -> tuple[Engine, list[str]]:
         if engine.lists_models_as and engine.lists_models_as in owners:
             return engine, models
     for engine in ENGINES.values():
-        with suppress(UpstreamFailed):
+        try:
             if engine.fingerprint and engine.fingerprint[1] in await endpoint.ask(
                 engine.fingerprint[0]
             ):
                 return engine, models
+        except UpstreamFailed as error:
+            if error.failure.loading:
+                raise
     return GENERIC, models

@@ -158,6 +158,8 @@ class Engine:
     takes_late_system = False
     """Every model of its own takes a system message in mid-conversation."""
     stream_headers: Mapping[str, str] = {}
+    progress_fields: Mapping[Api, Json] = {}
+    """Added to a stream's request, so that it reports how much of the prompt it has read."""
     truncates = False
     """It may cut a long prompt and answer as if it had not."""
     output_shares_window = True

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
     from cabida.upstream.endpoint import Endpoint
 
-LOAD_SECONDS = 300
-
 
 class LlamaCpp(Engine):
     name = "llama.cpp"
@@ -28,6 +26,7 @@ class LlamaCpp(Engine):
     fingerprint = ("../props", "default_generation_settings")
     # It closes the connection after a stream without saying so.
     stream_headers = {"connection": "close"}  # noqa: RUF012
+    progress_fields = {"chat": {"return_progress": True}}  # noqa: RUF012
     renders_as_we_do = True
 
     def renderer(self) -> type[Renderer]:
@@ -104,7 +103,7 @@ async def _fetch_props(endpoint: Endpoint, model: str | None) -> Json:
     message = "the router lists no model"
     try:
         if model:
-            return await endpoint.ask("../props", query={"model": model}, timeout=LOAD_SECONDS)
+            return await endpoint.ask("../props", query={"model": model}, loads=True)
     except UpstreamFailed as error:
         if error.failure.kind != "caller":
             raise

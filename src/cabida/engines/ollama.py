@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from cabida.counting.templated.files import ModelFiles
     from cabida.upstream.endpoint import Endpoint
 
-MODEL_LOAD_SECONDS = 300
 TRIAL_SECONDS = 30
 TRIALS = (
     "Hi",
@@ -61,7 +60,7 @@ class Ollama(Engine):
         info, capabilities = shown.get("model_info") or {}, shown.get("capabilities")
         # Only a loaded model shows its window, and this loads it as a request would.
         path = "../api/embed" if "embedding" in (capabilities or ()) else "../api/generate"
-        await endpoint.ask(path, {"model": model}, timeout=MODEL_LOAD_SECONDS)
+        await endpoint.ask(path, {"model": model}, loads=True)
         names = (model.lower(), f"{model.lower()}:latest")
         running = (await endpoint.ask("../api/ps"))["models"]
         loaded: Json = next((model for model in running if model["name"].lower() in names), {})
@@ -81,7 +80,7 @@ class Ollama(Engine):
         endpoint, model = counting.endpoint, counting.model
         chat = approximate_chat(counting.request)
         files, question, said = await _files(counting), _native(chat.body, model), chat.conversation
-        reply = await endpoint.ask("../api/chat", question, timeout=MODEL_LOAD_SECONDS)
+        reply = await endpoint.ask("../api/chat", question, loads=True)
         prompt = field(reply, str, "_debug_info", "rendered_template")
         count = partial(count_prompt, said, prompt, files, image_tokens=counting.image_tokens)
         return await offload(len(prompt) * _SLOWER, count)

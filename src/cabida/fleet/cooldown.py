@@ -44,7 +44,7 @@ decode_cooldown = msgpack.Decoder(Cooldown).decode
 
 
 def cooldown_after(failure: Failure, earlier_failures: int, owner: str) -> Cooldown | None:
-    if failure.kind in _ABOUT_THE_REQUEST or failure.callers_fault:
+    if failure.kind in _ABOUT_THE_REQUEST or failure.callers_fault or failure.loading:
         return None
     backoff = FIRST_SECONDS * 2 ** min(earlier_failures, 10)
     seconds: float = MAX_SECONDS if failure.kind in _LASTING else min(backoff, MAX_SECONDS)

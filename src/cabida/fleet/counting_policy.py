@@ -121,6 +121,8 @@ class RequestCounter(Struct, frozen=True):
             return count if has_media(self.request.conversation) else await self._ask_total(count)
         except UpstreamFailed as error:
             kind = error.failure.kind
+            if error.failure.loading:
+                raise
             if kind == "caller" and is_chat(self.request):
                 raise TemplateRefused(f"The engine refuses this request: {error.message}") from None
             return _warn(count, f"The engine gave no count ({kind.replace('_', ' ')}).")

@@ -1,6 +1,7 @@
 """One deployment: how to reach it, a snapshot of what is known, and the way to add to that."""
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -27,10 +28,12 @@ from cabida.fleet.snapshot import Snapshot, build_snapshot
 from cabida.store.ledger import Ledger
 from cabida.store.limits import Scope
 from cabida.store.state import State
-from cabida.upstream.endpoint import Connections, Endpoint, read_key
+from cabida.upstream.addresses import is_private
+from cabida.upstream.endpoint import MAX_LOAD_SECONDS, Connections, Endpoint, read_key
 from cabida.wire.codecs import CODECS
 
 if TYPE_CHECKING:
+    from cabida.fleet.idle import IdleTimer
     from cabida.tokenizers.ctok_counter import CtokCounter
 
 PATIENCE_SECONDS = 0.25
@@ -38,6 +41,7 @@ PATIENCE_SECONDS = 0.25
 DESCRIBED_SECONDS = 3600
 UNDESCRIBED_SECONDS = 60
 """How long a provider's description of a model stands, and how long its failure to give one."""
+IDLE_TIMEOUTS_TO_LOAD = 5
 NO_KEY = Scope()
 STRANGE_REPLY = (AttributeError, KeyError, TypeError)
 
@@ -77,6 +81,17 @@ class Deployment:
         if headers is not None:
             # One account's rate limit must not hold up another's.
             self.setup = sha256(f"{self.setup}{read_key(headers)}".encode()).hexdigest()[:16]
+        self.is_local = engine.self_hosted or (
+            not engine.hosted and bool(settings.base_url) and is_private(settings.base_url or "")
+        )
+        """It may be a slow machine's, and so is waited for as a self-hosted engine is."""
+        idle = settings.idle_timeout
+        self.load_seconds = min(
+            idle * IDLE_TIMEOUTS_TO_LOAD if idle else settings.timeout or MAX_LOAD_SECONDS,
+            settings.timeout or math.inf,
+        )
+        self.attempts: dict[IdleTimer, None] = {}
+        """Those that this process has under way on a local engine, oldest first."""
         self.queue = asyncio.Lock()
         """Held by the first request in line for a shared window."""
         self._config, self._connections, self._headers = config, services.connections, headers
@@ -104,7 +119,11 @@ class Deployment:
     def _endpoints(self) -> list[Endpoint]:
         settings, limit = self.settings, self._config.limits.reply_bytes
         if self._headers is None or not settings.base_url:
-            return connect(self.name, settings, self.engine, self._config, self._connections)
+            endpoints = connect(self.name, settings, self.engine, self._config, self._connections)
+            for endpoint in endpoints:
+                endpoint.idle_seconds = settings.idle_timeout or math.inf
+                endpoint.load_seconds = self.load_seconds
+            return endpoints
         own = partial(Endpoint, api=self.api, reply_bytes=limit, headers=self._headers)
         return [own(self._connections, settings.base_url)]
 
@@ -174,16 +193,29 @@ class Deployment:
         return self.observations.snapshot(NO_KEY)
 
     async def refresh(self, scope: Scope = NO_KEY, *, offline: bool = False) -> Snapshot:
-        """Ask the engine and the ledger where that is due. Raises if no window is to be had."""
+        """Ask the engine and the ledger where that is due.
+
+        Raises if no window is to be had, or if the model is loading.
+        """
         if not offline and self._ask_after <= time.monotonic():
             await self._ask_engine()
         if not self._recalled:
             self._recalled = True
             await self.observations.recall(self.name)
         snapshot = self.observations.snapshot(scope)
-        if offline or self._asking is None or snapshot.envelope.window:
+        asking = self._asking
+        if offline or asking is None or (snapshot.envelope.window and not asking.done()):
             return snapshot
-        failure, snapshot = await asyncio.shield(self._asking), self.observations.snapshot(scope)
+        # Some servers answer nothing else while they work.
+        if self.attempts and self.heard_at and not (asking.done() or self.engine.truncates):
+            return snapshot
+        failure = None if asking.cancelled() else await asyncio.shield(asking)
+        snapshot = self.observations.snapshot(scope)
+        if failure and failure.loading and not self.engine.hosted:
+            self._ask_after = 0
+            raise UpstreamFailed(failure)
+        if failure and failure.kind == "timeout" and self.attempts and self.heard_at:
+            return snapshot
         down = failure and (self.engine.self_hosted or failure.kind in ("unreachable", "timeout"))
         if failure and down and not self.engine.describes_models and not snapshot.envelope.window:
             self._ask_after = 0
@@ -194,7 +226,8 @@ class Deployment:
         """Learn from an attempt, and say whether the deployment is now to cool down."""
         if evidence.scope.kind == "probe":
             return None
-        if evidence.failure and evidence.failure.kind in ("overflow", "unreachable"):
+        failure = evidence.failure
+        if failure and (failure.loading or failure.kind in ("overflow", "unreachable")):
             self._ask_after = 0  # It may have been restarted.
         return await self.observations.learn(evidence)
 

@@ -149,7 +149,8 @@ class Lease:
         self.window, line = pool, self.candidate.deployment.queue
         if self._wait_until:
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(self._wait_until), line:
+                until = None if self._wait_until == math.inf else self._wait_until
+                async with asyncio.timeout_at(until), line:
                     while not await self._try_hold(pool, window):  # noqa: ASYNC110
                         await asyncio.sleep(QUEUE_POLL_SECONDS)
                     return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -45,9 +46,9 @@ class Route:
         self.counts_remotely = sum(member.settings.tokenizer is None for member in deployments) > 1
         """Several may each wait on an upstream for a count, so they had better wait together."""
         self.timeout = self.settings.timeout or sum(
-            member.settings.timeout for member in deployments
+            member.settings.timeout or math.inf for member in deployments
         )
-        """By default there is time for every deployment to time out in turn."""
+        """By default every deployment has time to time out in turn, and so there may be no end."""
 
 
 class Fleet:

@@ -27,7 +27,7 @@ from cabida.core.reply import Reply
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
 from cabida.pipeline.job import Answer, Checks, Job
-from cabida.pipeline.relay import Piece, Relay, Write
+from cabida.pipeline.relay import Outlet, Piece, Relay
 from cabida.toolcalls.gate import TextGate
 from cabida.wire.tools import BUILT_IN_CALLS
 
@@ -47,10 +47,10 @@ class CallBuffer(Relay):
         candidate: Candidate,
         checks: Checks,
         own_id: str,
-        write: Write,
+        outlet: Outlet,
         gate: TextGate | None,
     ) -> None:
-        super().__init__(job, candidate, checks, own_id, write)
+        super().__init__(job, candidate, checks, own_id, outlet)
         self._gate = gate
         self._held: deque[tuple[Piece, bool]] = deque()
         """Each with whether it has content."""

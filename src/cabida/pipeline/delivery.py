@@ -7,6 +7,7 @@ from aiohttp import ClientResponse
 from msgspec.structs import replace
 
 from cabida import jsonio
+from cabida.background import offload
 from cabida.core.change import Change
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
@@ -14,10 +15,14 @@ from cabida.core.offer import RECALL
 from cabida.core.reply import Reply
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
+from cabida.fleet.idle import IdleTimer
 from cabida.pipeline.job import Answer, Job
+from cabida.pipeline.relay import Collector
 from cabida.pipeline.result import output_error
 from cabida.wire.codecs import CODECS, codec_for
 from cabida.wire.embeddings import MAX_VECTOR_BYTES
+
+LONG_PROMPT_TOKENS = 2048
 
 
 class Receiver(Protocol):
@@ -25,28 +30,36 @@ class Receiver(Protocol):
 
     streams: bool
 
-    async def receive(self, response: ClientResponse) -> None: ...
+    async def receive(self, response: ClientResponse, timer: IdleTimer) -> None: ...
 
     def received(self) -> Received: ...
 
 
 class WholeReceiver:
-    streams = False
+    """A slow engine's reply is fetched as a stream and joined, since only that shows progress."""
+
     _received = Received(Reply())
 
     def __init__(self, job: Job, candidate: Candidate) -> None:
         self._job = job
         self._candidate = candidate
+        self.streams = _is_worth_streaming(candidate)
         self._limit = job.config.limits.reply_bytes
         if "reply_bytes" not in job.config.limits.model_fields_set:
             self._limit = max(self._limit, len(job.request.inputs) * MAX_VECTOR_BYTES)
 
-    async def receive(self, response: ClientResponse) -> None:
+    async def receive(self, response: ClientResponse, timer: IdleTimer) -> None:
         endpoint, codec = self._candidate.deployment.endpoint, codec_for(self._candidate.request)
         try:
-            content, reply = await endpoint.read_reply(response, codec, self._limit)
+            if self.streams and response.content_type == "text/event-stream":
+                content = await self._join_stream(response, timer)
+            else:
+                content = await endpoint.read(response, self._limit)
+            reply = await endpoint.parse_reply(content, codec)
         except UpstreamFailed as error:
-            if error.failure.kind == "unreachable" and not self._candidate.request.inputs:
+            if error.failure.kind == "unreachable" and not (
+                self._candidate.request.inputs or self.streams
+            ):
                 self._received = Received(Reply(), response.content.total_bytes)
             raise
         self._received = Received(reply, reply.output_bytes, content)
@@ -54,6 +67,25 @@ class WholeReceiver:
 
     def received(self) -> Received:
         return self._received
+
+    async def _join_stream(self, response: ClientResponse, timer: IdleTimer) -> bytes:
+        collector = Collector(self._job, self._candidate)
+        try:
+            await collector.receive(response, timer)
+        finally:
+            self._received = collector.received()
+        assemble = codec_for(self._candidate.request).assemble
+        assert assemble is not None
+        return jsonio.dumps(await offload(response.content.total_bytes, assemble, collector.frames))
+
+
+def _is_worth_streaming(candidate: Candidate) -> bool:
+    deployment, request = candidate.deployment, candidate.request
+    if not deployment.is_local or request.inputs or candidate.scope.kind != "generation":
+        return False
+    is_long = (candidate.verdict.input_tokens or 0) > LONG_PROMPT_TOKENS
+    wanted = deployment.settings.idle_timeout or (is_long and deployment.engine.progress_fields)
+    return bool(wanted and codec_for(request).assemble) and request.conversation.choices == 1
 
 
 class Delivery:

@@ -1,18 +1,20 @@
 """Plan a request and try its admitted candidates in turn, waiting only where waiting can help."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
 from cabida.core.errors import AccessDenied, CabidaError, ConfigError
-from cabida.core.failure import Failure, RefusedPart
+from cabida.core.failure import Failure, RefusedPart, UpstreamFailed
 from cabida.core.refusal import PASSING, final_error
 from cabida.engines.quirks.reasoning import drop_signatures
 from cabida.engines.quirks.transforms import apply_transforms
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.leases import WindowFull
+from cabida.fleet.loading import wait_while_loading
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import Attempt, Job, Ranking, Round
 from cabida.pipeline.plan import plan_round
@@ -25,6 +27,7 @@ MAX_RETRIES = 2
 BACKOFF_SECONDS = 0.25
 MAX_WAIT_SECONDS = 30
 
+T = TypeVar("T")
 Planner: TypeAlias = Callable[[Job, Round], Awaitable[Ranking]]
 
 
@@ -32,8 +35,16 @@ async def with_failover(
     job: Job, round: Round, delivery: Delivery, planner: Planner = plan_round
 ) -> Attempt:
     """Return the attempt that was answered, or raise the error that the caller should get."""
-    await _Failover(job, round, delivery, planner).run()
+    failover = _Failover(job, round, delivery, planner)
+    await wait_for_models(job, round, failover.run)
     return round.attempts[-1]
+
+
+async def wait_for_models(job: Job, round: Round, ask: Callable[[], Awaitable[T]]) -> T:
+    """Ask again for as long as the only hope is a model that is loading."""
+    left = job.deadline - asyncio.get_running_loop().time()
+    seconds = min(left, max([deployment.load_seconds for deployment in round.deployments]))
+    return await wait_while_loading(ask, lambda: (job.progress.waiting or ("", "It"))[1], seconds)
 
 
 class _Failover:
@@ -46,17 +57,27 @@ class _Failover:
         self._denial: CabidaError | None = None
         self._retriable: list[Candidate] = []
         self._amended: set[tuple[object, RefusedPart]] = set()
+        self._loading = round.loading
 
     async def run(self) -> None:
-        ranking = await self._plan(self._round)
-        self._round.rankings.append(ranking)
-        self._job.progress.rounds.append(self._round)
+        """After an error that says "loading" it may be run again, for those that were."""
+        round, awaited = self._round, tuple(self._loading)
+        ranking = await self._plan(replace(round, deployments=awaited) if awaited else round)
+        self._loading.clear()
+        if not round.rankings:
+            self._job.progress.rounds.append(round)
+        round.rankings[:] = [ranking]
+        for candidate in ranking.candidates:
+            if isinstance(error := candidate.error, UpstreamFailed) and error.failure.loading:
+                self._loading[candidate.deployment] = error.failure
         if not (admitted := ranking.admitted):
+            self._raise_if_loading()
             raise explain_rejection(self._job, ranking)
         if await self._try_all(admitted):
             return
         if self._job.scope.kind != "probe" and (await self._replan() or await self._retry()):
             return
+        self._raise_if_loading()
         if self._denial and not self._failures:
             raise self._denial
         attempts = self._round.attempts
@@ -64,9 +85,15 @@ class _Failover:
             self._failures, (attempts[-1].candidate if attempts else admitted[0]).verdict
         )
 
+    def _raise_if_loading(self) -> None:
+        for deployment, failure in self._loading.items():
+            self._job.progress.waiting = "loading", deployment.name
+            raise final_error([(deployment.name, failure)])
+
     async def _plan(self, round: Round) -> Ranking:
+        deadline = self._job.deadline
         try:
-            async with asyncio.timeout_at(self._job.deadline):
+            async with asyncio.timeout_at(None if deadline == math.inf else deadline):
                 return await self._planner(self._job, round)
         except TimeoutError:
             late = Failure(kind="timeout", message="the deadline passed while counting")
@@ -109,7 +136,10 @@ class _Failover:
             if not ranking.admitted:
                 raise explain_rejection(self._job, ranking)
         except CabidaError as error:
-            self._denial = self._denial or error
+            if isinstance(error, UpstreamFailed) and error.failure.loading:
+                self._loading[candidate.deployment] = error.failure
+            else:
+                self._denial = self._denial or error
             return []
         return ranking.admitted
 
@@ -135,9 +165,13 @@ class _Failover:
                 return True
             raise final_error([(candidate.deployment.name, attempt.failure)])
         begun = attempt.exchange.received.begun_at is not None
+        if attempt.failure.loading and not begun:
+            self._note_loading(attempt, attempt.failure)
+            return False
         if not begun and (amended := await self._amend(candidate, attempt.failure)):
             return await self._try_all(amended)
-        self._note_failure(replace(candidate, cooldown=cooldown), attempt.failure)
+        failure = replace(attempt.failure, loading=False) if begun else attempt.failure
+        self._note_failure(replace(candidate, cooldown=cooldown), failure)
         if attempt.failure.callers_fault or begun:
             raise final_error(self._failures[-1:], attempt.candidate.verdict)
         return False
@@ -176,6 +210,14 @@ class _Failover:
             return [refused.with_output_cap(failure.limit)]
         return []
 
+    def _note_loading(self, attempt: Attempt, failure: Failure) -> None:
+        """The record keeps one such refusal, however long the wait."""
+        deployment, attempts = attempt.candidate.deployment, self._round.attempts
+        self._loading[deployment] = failure
+        earlier = [a for a in attempts[:-1] if a.candidate.deployment is deployment]
+        if attempt.bill is None and any(a.failure and a.failure.loading for a in earlier):
+            attempts.pop()
+
     def _note_failure(self, candidate: Candidate, failure: Failure) -> None:
         self._failures.append((candidate.deployment.name, failure))
         if failure.kind in PASSING:
@@ -201,6 +243,7 @@ class _Failover:
             return await self._try_all(smaller)
         nearest = ranking.candidates[0].verdict
         if overflowed == set(failed) and nearest.deployment in overflowed and nearest.excess:
+            self._raise_if_loading()
             self._round.rankings.append(ranking)
             raise explain_rejection(self._job, ranking)
         return False

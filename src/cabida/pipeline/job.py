@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from asyncio import CancelledError
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from cabida.fleet.candidate import Candidate
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.evidence import Evidence
 from cabida.fleet.exchange import Exchange
+from cabida.fleet.idle import IdleTimer
 from cabida.fleet.leases import Quotas
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
@@ -173,6 +174,8 @@ class Round(Struct):
     rankings: list[Ranking] = []
     """Its plan and, if refusals then corrected our figures, the plan that rejected it."""
     attempts: list[Attempt] = []
+    loading: dict[Deployment, Failure] = {}
+    """Those whose model was loading when they were last asked."""
     cut_off_at: int | None = None
     """The output cap that cut off the answer which it repairs."""
     constraint: Constraint | None = None
@@ -238,6 +241,10 @@ class Progress(Struct):
     rounds: list[Round] = []
     answer: Answer | None = None
     fault: BaseException | None = None
+    waiting: tuple[Literal["queued", "loading"], str] | None = None
+    """Why it is not being sent yet, and to which deployment."""
+    timer: IdleTimer | None = None
+    """Of the attempt that is under way."""
     recalls: int = 0
     """How many answers have asked for something back."""
 
@@ -260,7 +267,7 @@ class Job(Struct, frozen=True, kw_only=True):
     scope: Scope
     route: Route
     deadline: float
-    """On the event loop's clock. Failover and follow-ups share it."""
+    """On the event loop's clock, or infinite. Failover and follow-ups share it."""
     placement: Placement | None
     checks: Checks
     loop: Repeat | None

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from cabida.core.admission import admit_lowered, is_blanket
 from cabida.core.conversation import Request
+from cabida.core.failure import UpstreamFailed
 from cabida.core.routing import OVERFLOW_CAUSES, Standing, rank
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.deployment import Deployment, read_cooldowns
@@ -89,6 +90,10 @@ def rank_candidates(
 ) -> Ranking:
     """Raises the cause where no deployment could so much as count the request."""
     if len(errors := [c.error for c in unfitted if c.error]) == len(unfitted):
+        for candidate in unfitted:
+            if isinstance(error := candidate.error, UpstreamFailed) and error.failure.loading:
+                job.progress.waiting = "loading", candidate.deployment.name
+                raise error
         # An outage outranks a refusal, since the deployment that is down might have served.
         raise max(errors, key=lambda error: error.status)
     passed_over = False

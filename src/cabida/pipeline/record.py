@@ -109,6 +109,7 @@ def _add_plan(record: Record, job: Job, first: Round) -> None:
     moved = job.progress.answer is not None and candidate.deployment is not chosen.deployment
     record.verdict = "rejected" if chosen.verdict.cause else "admitted"
     record.rerouted = ranking.passed_over or moved
+    details.stood_in = bool(first.loading) and verdict.deployment != first.stay_on
     record.planning_us = int((ranking.at - job.call.began) * 1e6)
     record.deployment = label(verdict.deployment)
     record.setup = candidate.deployment.setup

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import socket
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from aiohttp import ClientResponse
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from cabida.core.events import (
     PartDelta,
     PartEnded,
     PartStarted,
+    PromptProgress,
     Started,
     UsageReported,
     reply_events,
@@ -31,41 +32,53 @@ from cabida.core.failure import UpstreamFailed, too_large, unreachable
 from cabida.core.reply import Reply, ReplyPart, StopReason, Usage, byte_length
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
+from cabida.fleet.idle import IdleTimer
 from cabida.pipeline.job import Checks, Job
 from cabida.toolcalls.loops import RepetitionWatch
 from cabida.upstream.endpoint import NETWORK_ERRORS
-from cabida.wire.codec import StreamReader
+from cabida.wire.codec import StreamReader, StreamWriter
 from cabida.wire.codecs import CODECS
 from cabida.wire.sse import Frame, FrameSplitter
 
 RAPID_SECONDS = 0.008
 GATHER_SECONDS = 0.033
 GATHER_BYTES = 32 * 1024
+_IDLE_EVENTS = frozenset((Started, UsageReported))
 MAX_FRAMES_AT_ONCE = 250
 """One read may bring thousands, and other requests must not wait for them all."""
 
 Piece: TypeAlias = tuple[Frame | None, Sequence[Event]]
 """Some events, and their frame if it can go on as it came."""
-Write: TypeAlias = Callable[[bytes], Awaitable[None]]
+
+
+class Outlet(Protocol):
+    """The caller's stream, which outlasts any one attempt."""
+
+    writer: StreamWriter
+
+    async def write_content(self, data: bytes) -> None: ...
+
+    async def write_report(self, frame: Frame, report: PromptProgress) -> None:
+        """Pass on an engine's progress, if the caller asked for it. That commits to nothing."""
 
 
 class Relay:
     """Nothing goes out before the first content, so that failover is possible until then."""
 
     streams = True
+    _timer: IdleTimer | None = None
 
     def __init__(
-        self, job: Job, candidate: Candidate, checks: Checks, own_id: str, write: Write
+        self, job: Job, candidate: Candidate, checks: Checks, own_id: str, outlet: Outlet | None
     ) -> None:
         """`own_id` replaces the upstream's id, and is given only for a translated reply."""
         self._codec = CODECS[job.request.api]
-        self.writer = self._codec.writer(job.request.body, int(time.time()))
         self.passes_through = not own_id
         self._job = job
         self._candidate = candidate
         self._limits = job.config.limits
         self._own_id = own_id
-        self._write = write
+        self._outlet = outlet
         self._pending: list[Piece] = []
         self._ready = 0
         """How many of the pending pieces end in content, and so may go out."""
@@ -91,11 +104,13 @@ class Relay:
         )
         return Received(reply, self._output_bytes, b"", self._begun_at, self._first_output_at)
 
-    async def receive(self, response: ClientResponse) -> None:
+    async def receive(self, response: ClientResponse, timer: IdleTimer) -> None:
+        self._timer = timer
         endpoint, limits = self._candidate.deployment.endpoint, self._limits
         codec = CODECS[self._candidate.request.api]
         if response.content_type == "application/json":
-            _, reply = await endpoint.read_reply(response, codec, limits.reply_bytes)
+            content = await endpoint.read(response, limits.reply_bytes)
+            reply = await endpoint.parse_reply(content, codec)
             self.take(None, reply_events(reply))
             await self._note_ids()
             return
@@ -126,7 +141,11 @@ class Relay:
                 for number, frame in enumerate(frames, 1):
                     if not number % MAX_FRAMES_AT_ONCE:
                         await asyncio.sleep(0)
-                    self.take(frame if self.passes_through else None, reader.read(frame))
+                    events = reader.read(frame)
+                    if len(events) == 1 and type(report := events[0]) is PromptProgress:
+                        await self._take_report(frame, report)
+                        continue
+                    self.take(frame if self.passes_through else None, events)
                     if self._repeats and not self._stop_reason:
                         self.take(None, (*reader.close(), Finished("length"), Ended()))
                         break
@@ -148,6 +167,12 @@ class Relay:
         if not self._ended:
             last = Frame(self._codec.last_frame, None, None) if self.passes_through else None
             self.take(last, (*reader.close(), Ended()))
+
+    async def _take_report(self, frame: Frame, report: PromptProgress) -> None:
+        if self._timer:
+            self._timer.note_reading(report)
+        if self._outlet and self.passes_through:
+            await self._outlet.write_report(frame, report)
 
     def take(self, frame: Frame | None, events: Sequence[Event]) -> None:
         has_content = False
@@ -178,6 +203,9 @@ class Relay:
                 self._output_bytes += event.size
             elif type(event) is Failed:
                 raise UpstreamFailed(event.failure)
+        # An opening, a ping and a running total of usage can all come from a model that is stuck.
+        if self._timer and (has_content or not _IDLE_EVENTS.issuperset(map(type, events))):
+            self._timer.note_output()
         if self._first_output_at is None and (has_content or self._output_bytes):
             self._first_output_at = time.monotonic()
         self._queue((frame, events), has_content)
@@ -202,14 +230,19 @@ class Relay:
         self._begun_at = self._begun_at or time.monotonic()
         if self._natives:
             await self._note_ids()
-        await self._write(self._encode(ready))
+        assert self._outlet is not None and self._timer is not None
+        self._timer.paused, began = True, time.monotonic()
+        await self._outlet.write_content(self._encode(ready))
+        self._timer.paused = False
+        self._timer.moved_at += time.monotonic() - began
 
     async def _note_ids(self) -> None:
         natives, self._natives = self._natives, []
         await self._job.note_ids(self._candidate, natives)
 
     def _encode(self, pieces: list[Piece]) -> bytes:
-        writer, out = self.writer, []
+        assert self._outlet is not None
+        writer, out = self._outlet.writer, []
         if not self._opened and pieces[0][0] is None:
             name, count = self._own_id or self._started.id, self._candidate.verdict.input_tokens
             out.append(writer.write(replace(self._started, id=name, input_tokens=count)))
@@ -220,6 +253,18 @@ class Relay:
             else:
                 out += map(writer.write, events)
         return b"".join(out)
+
+
+class Collector(Relay):
+    """Keeps a stream's frames, for a reply that is wanted whole."""
+
+    def __init__(self, job: Job, candidate: Candidate) -> None:
+        super().__init__(job, candidate, Checks(), "", None)
+        self.frames: list[Frame] = []
+
+    def _queue(self, piece: Piece, has_content: bool) -> None:
+        if piece[0]:
+            self.frames.append(piece[0])
 
 
 def let_events_gather(response: ClientResponse, waited: float, size: int) -> float:

@@ -25,7 +25,7 @@ from cabida.fleet.routes import Fleet
 from cabida.pipeline.call import Call, Sink
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.embeddings import embed, plan_inputs
-from cabida.pipeline.failover import Planner
+from cabida.pipeline.failover import Planner, wait_for_models
 from cabida.pipeline.follow_ups import with_follow_ups
 from cabida.pipeline.headers import build_headers
 from cabida.pipeline.intake import take_in
@@ -113,7 +113,8 @@ class Pipeline:
         if isinstance(job, Refusal):
             raise job.fault
         planner = plan_inputs if call.embeddings else planner
-        return (await planner(job, job.first_round())).to_plan()
+        round = job.first_round()
+        return (await wait_for_models(job, round, lambda: planner(job, round))).to_plan()
 
     async def _refuse(self, refusal: Refusal) -> Ending:
         refusal.fault = self._explain_cancellation(refusal.fault)

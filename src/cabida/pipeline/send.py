@@ -1,6 +1,7 @@
 """One attempt on one deployment, within a lease on its key's budget and the shared window."""
 
 import asyncio
+import math
 import time
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from cabida.core.failure import Failure, UpstreamFailed
 from cabida.fleet import billing
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Exchange
+from cabida.fleet.idle import HOSTED_IDLE_SECONDS, IdleTimer
 from cabida.fleet.leases import Lease
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import FAULTS, Attempt, Job, Round
@@ -22,7 +24,13 @@ async def send_once(
     job: Job, round: Round, candidate: Candidate, delivery: Delivery, queue: bool
 ) -> Attempt:
     """Add an attempt to the round. It has whatever was paid for, even if the caller left."""
-    wait_until = job.deadline if queue else None
+    wait_until, deployment = None, candidate.deployment
+    if queue:
+        job.progress.waiting = "queued", deployment.name
+        wait_until = job.deadline
+        if wait_until == math.inf and not deployment.is_local:
+            seconds = deployment.settings.timeout or HOSTED_IDLE_SECONDS
+            wait_until = asyncio.get_running_loop().time() + seconds
     async with Lease(job.quotas, job.call.id, job.call.key, candidate, wait_until) as lease:
         attempt = await _send(job, lease.candidate, delivery)
         lease.bill = attempt.bill
@@ -37,35 +45,50 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
     body, output_cap, changes = candidate.apply_output_cap()
     receiver = await delivery.begin_attempt(candidate, changes)
     body = codec.retarget(body, model, output_cap, deployment.cap_field, receiver.streams)
+    if receiver.streams and request.api in engine.progress_fields:
+        body = body | engine.progress_fields[request.api]
     path, body = engine.to_http(codec.path, body)
     payload = await offload(len(job.raw), jsonio.body_bytes, body)
     headers = deployment.upstream_headers(request, job.call.headers)
     if receiver.streams:
         headers.update(engine.stream_headers)
-    seconds = min(deployment.settings.timeout, job.deadline - asyncio.get_running_loop().time())
+    left = job.deadline - asyncio.get_running_loop().time()
+    seconds = min(deployment.settings.timeout or math.inf, left)
+    timer = job.progress.timer = IdleTimer(candidate, receiver.streams)
+    job.progress.waiting = None
     failure = fault = response = None
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(None if seconds == math.inf else seconds), timer:
             response = await deployment.endpoint.open(path, payload, headers)
             try:
-                await receiver.receive(response)
+                await receiver.receive(response, timer)
             finally:
                 # With the body unread this closes the connection, which stops the generation.
                 response.release()
     except TimeoutError:
         message = f"no whole answer came within {max(seconds, 0):.3g} seconds"
+        if timer.expired:
+            message = f"it made no progress for {round(timer.limit, 1):g} seconds (idle_timeout)"
         failure = Failure(kind="timeout", message=message)
     except UpstreamFailed as error:
         failure = engine.classify(error.failure)
-        if candidate.constrained and failure.kind == "overload" and failure.status in (500, 501):
+        if (
+            candidate.constrained
+            and failure.kind == "overload"
+            and failure.status in (500, 501)
+            and not failure.loading
+        ):
             # Engines have no one status or wording for a grammar that they cannot use.
             failure = replace(failure, kind="caller")
+        if failure.loading and engine.hosted:
+            failure = replace(failure, loading=False)
         has_tools = job.request.conversation.tools
         if failure.kind == "bad_call" and failure.status != 400 and not has_tools:
             # There was no call to write badly, so it is the engine's own fault.
             failure = replace(failure, kind="overload")
     except FAULTS as error:
         fault = error
+    job.progress.timer = None
     if failure and (failure.grounds or failure.code or failure.status):
         sent = (payload, *(value.encode(errors="replace") for value in headers.values()))
         failure = await offload(

@@ -8,7 +8,7 @@ from functools import partial
 
 from cabida.core.change import Change
 from cabida.core.errors import CabidaError
-from cabida.core.events import reply_events
+from cabida.core.events import PromptProgress, Started, reply_events
 from cabida.fleet.candidate import Candidate
 from cabida.pipeline.call import Sink
 from cabida.pipeline.call_buffer import CallBuffer
@@ -19,7 +19,7 @@ from cabida.pipeline.recovery import find_context
 from cabida.pipeline.relay import Relay
 from cabida.pipeline.result import output_error
 from cabida.toolcalls.gate import TextGate
-from cabida.wire.sse import STREAM_HEADERS
+from cabida.wire.sse import STREAM_HEADERS, Frame
 
 
 def choose_delivery(job: Job, sink: Sink | None) -> Delivery:
@@ -41,6 +41,8 @@ class Stream(Delivery):
     def __init__(self, job: Job, sink: Sink, returns_invalid: bool) -> None:
         super().__init__(job, returns_invalid=returns_invalid)
         self._sink = sink
+        self.writer = self._codec.writer(job.request.body, int(time.time()))
+        self._model = job.route.name
         self._relay: Relay | None = None
         self._headers: Callable[[], dict[str, str]] = partial(build_headers, job.call.id)
         self._wrote = False
@@ -49,6 +51,7 @@ class Stream(Delivery):
         self._schedule_ping()
 
     async def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+        self._model = candidate.snapshot.model
         details = [change.detail for change in changes]
         self._headers = partial(build_headers, self._job.call.id, candidate.verdict, details)
         checks = self._job.checks.for_attempt(self._job.request, candidate, changes)
@@ -64,9 +67,7 @@ class Stream(Delivery):
         await self._write(self.content)
 
     def error_event(self, error: CabidaError) -> bytes:
-        if self._relay:
-            return self._relay.writer.fail(error)
-        return self._codec.writer(self._job.request.body, int(time.time())).fail(error)
+        return self.writer.fail(error)
 
     def close(self) -> None:
         for waiting in (self._timer, self._pinging):
@@ -74,19 +75,29 @@ class Stream(Delivery):
                 waiting.cancel()
 
     async def _new_relay(self, candidate: Candidate, checks: Checks) -> Relay:
-        return Relay(self._job, candidate, checks, self._own_id(candidate), self._write_content)
+        return Relay(self._job, candidate, checks, self._own_id(candidate), self)
 
-    async def _write_content(self, data: bytes) -> None:
+    async def write_content(self, data: bytes) -> None:
         if self.first_content_ms is None:
             self.first_content_ms = int((time.monotonic() - self._job.call.began) * 1000)
         await self._write(data)
 
+    async def write_report(self, frame: Frame, report: PromptProgress) -> None:
+        if self.writer.wants_progress:
+            await self._write(self._encode_keep_alive() + self.writer.forward(frame, [report]))
+
     async def _write(self, data: bytes) -> None:
+        # An upstream's comments keep no agent waiting.
+        self._wrote = self._wrote or b"data:" in data
+        if self._pinging and not self._pinging.done():
+            await asyncio.wait([self._pinging])  # It may hold the stream's opening.
+        await self._send(data)
+
+    async def _send(self, data: bytes) -> None:
         if not self.opened:
             self.opened = True
             await self._sink.start(self._headers() | STREAM_HEADERS)
         if data:
-            self._wrote = True
             await self._sink.write(data)
 
     def _schedule_ping(self) -> None:
@@ -95,14 +106,25 @@ class Stream(Delivery):
             self._timer = asyncio.get_running_loop().call_later(seconds, self._ping_if_idle)
 
     def _ping_if_idle(self) -> None:
-        if not self._wrote:
-            self._pinging = asyncio.create_task(self._ping())
+        if not self._wrote and (self._pinging is None or self._pinging.done()):
+            # Once the ending is encoded, the writer is ahead of what the caller has had.
+            event = b"" if self.content else self._encode_keep_alive()
+            self._pinging = asyncio.create_task(self._ping(self._codec.keep_alive + event))
         self._schedule_ping()
 
-    async def _ping(self) -> None:
+    async def _ping(self, data: bytes) -> None:
         with suppress(ConnectionError):
-            await self._write(self._codec.keep_alive)
-        self._wrote = False
+            await self._send(data)
+
+    def _encode_keep_alive(self) -> bytes:
+        """Open the stream under an id of ours, unless the caller may need a provider's own."""
+        job, request = self._job, self._job.request
+        native = [d for d in job.route.deployments if d.api_for(request) == request.api]
+        is_local = any(deployment.is_local for deployment in job.route.deployments)
+        opening = None
+        if not native or (is_local and not self._codec.is_stored(request.body)):
+            opening = Started(self._codec.id_prefix + job.call.id, self._model)
+        return self.writer.keep_alive(opening, bare=job.caller.agent is not None)
 
 
 class CheckedStream(Stream):
@@ -136,4 +158,4 @@ class CheckedStream(Stream):
             return await super()._new_relay(candidate, checks)
         gate = TextGate(await find_context(self._job, candidate)) if checks.recovers else None
         own_id = self._own_id(candidate)
-        return CallBuffer(self._job, candidate, checks, own_id, self._write_content, gate)
+        return CallBuffer(self._job, candidate, checks, own_id, self, gate)

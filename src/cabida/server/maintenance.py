@@ -37,7 +37,10 @@ async def warm(fleet: Fleet) -> None:
             await deployment.refresh(offline=lazy)
             deployment.endpoint  # noqa: B018 - a missing key or address shows here
         except (UpstreamFailed, ConfigError) as error:
-            logger.warning("%s is not ready: %s", deployment.name, error.message)
+            if isinstance(error, UpstreamFailed) and error.failure.loading:
+                logger.warning("%s is loading its model. Requests will wait.", deployment.name)
+            else:
+                logger.warning("%s is not ready: %s", deployment.name, error.message)
         else:
             for warning in () if lazy else deployment.snapshot.envelope.warnings:
                 logger.warning("%s", warning)

@@ -132,6 +132,8 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     """How many of the answer's tool calls were found in text, mended, and made by a repair."""
     passed_on: bool = False
     """The answer failed its check, and the caller got it even so."""
+    stood_in: bool = False
+    """It was answered while another model loaded, so its conversation is not moved by that."""
     repaired_id: str | None = None
     """A repaired stream keeps its first id, but the provider has its calls under this one."""
 

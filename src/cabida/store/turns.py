@@ -38,6 +38,7 @@ class Turn(Struct, frozen=True, array_like=True):
     """Their share of the prompt."""
     key_name: str | None = None
     repaired_id: str | None = None
+    stood_in: bool = False
 
     @classmethod
     def of(cls, record: Record) -> Turn:
@@ -65,6 +66,7 @@ class Turn(Struct, frozen=True, array_like=True):
             record.components.get("tools", 0) / (record.input_tokens or 1),
             record.key_name,
             record.details.repaired_id,
+            record.details.stood_in,
         )
 
 

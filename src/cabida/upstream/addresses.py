@@ -3,12 +3,23 @@
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+_PRIVATE_DOMAINS = (".localhost", ".local", ".lan", ".internal", ".home.arpa", ".svc", ".ts.net")
+
 
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_private(url: str) -> bool:
+    """Is it on this machine or its own network, as far as its address shows?"""
+    host = urlsplit(url).hostname or ""
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
 
 def is_at(url: str, listening: tuple[str, int]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from email.utils import formatdate
@@ -28,6 +29,7 @@ from cabida.wire.codecs import CODECS
 from cabida.wire.failures import classify, error_in
 
 CONNECT_SECONDS = 10
+MAX_LOAD_SECONDS = 900
 _PIECE_BYTES = 2**20
 ERROR_BODY_BYTES = 2**20
 NETWORK_ERRORS = (aiohttp.ClientError, ConnectionError)
@@ -68,6 +70,10 @@ class Connections:
 
 
 class Endpoint:
+    idle_seconds = math.inf
+    load_seconds: float = MAX_LOAD_SECONDS
+    """The longest that a side question may take, and one that loads the model."""
+
     def __init__(
         self,
         connections: Connections,
@@ -214,16 +220,13 @@ class Endpoint:
             raise self.lost(error) from None
         return b"".join(chunks)
 
-    async def read_reply(
-        self, response: aiohttp.ClientResponse, codec: Codec, limit: int
-    ) -> tuple[bytes, Reply]:
-        """A model's whole answer: as it came, and in no protocol's terms."""
-        content = await self.read(response, limit)
+    async def parse_reply(self, content: bytes, codec: Codec) -> Reply:
+        """Put a model's whole answer in no protocol's terms."""
         body = _object(await offload(len(content), _json, content, codec.load_reply))
         if failure := error_in(body):
             raise self.failed(failure)
         try:
-            return content, codec.parse_reply(body)
+            return codec.parse_reply(body)
         except UpstreamError as error:
             raise self.failed(unreachable(error.message).failure) from None
 
@@ -233,10 +236,12 @@ class Endpoint:
         body: Json | None = None,
         *,
         timeout: float = 10,
+        loads: bool = False,
         headers: Mapping[str, str] | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Json | list[Any]:
         """Fetch JSON from one of the upstream's side endpoints."""
+        timeout = self.load_seconds if loads else min(timeout, self.idle_seconds)
         await self.key()  # A slow sign-in is not the upstream's silence.
         try:
             async with asyncio.timeout(timeout):
@@ -245,6 +250,7 @@ class Endpoint:
                     value = _json(await self.read(response))
         except TimeoutError:
             message = f"{self.address} did not answer within {timeout:g} seconds"
+            message += " (idle_timeout)" * (loads or timeout == self.idle_seconds)
             raise UpstreamFailed(Failure(kind="timeout", message=message)) from None
         return value if isinstance(value, list) else _object(value)
 

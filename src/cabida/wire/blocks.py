@@ -68,6 +68,7 @@ class BlockWriter(ABC):
     """Streams the oldest unfinished block, and holds back what is interleaved with it."""
 
     api: Api
+    wants_progress = False
 
     def __init__(self) -> None:
         self.started: Started | None = None
@@ -116,6 +117,9 @@ class BlockWriter(ABC):
         if self.started is None:
             self.started = event if isinstance(event, Started) else Started("", "")
             out = self.begin(self.started)
+        elif type(event) is Started and event.id == self.started.id:
+            # A keep-alive opened the stream, before it was known which model would answer.
+            self.started = replace(self.started, model=event.model or self.started.model)
         match event:
             case PartDelta(index, text) if text and (plain := self._plain.get(index)):
                 self._latest(plain).pieces.append(text)

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 
 from cabida.core.conversation import Api, Conversation, Json, Message, OutputFormat, Request, Tool
 from cabida.core.errors import CabidaError
-from cabida.core.events import Event
+from cabida.core.events import Event, Started
 from cabida.core.offer import Offer
 from cabida.core.reply import Reply
 from cabida.core.rewrite import Rewrite
@@ -29,11 +29,21 @@ class StreamReader(Protocol):
 
 
 class StreamWriter(Protocol):
+    wants_progress: bool
+    """The caller itself asked for its engine's reports."""
+
     def forward(self, frame: Frame, events: Sequence[Event]) -> bytes:
         """Pass on a frame of the same protocol, and note its events so that `write` can follow."""
 
     def write(self, event: Event) -> bytes:
         """Encode one event. `Ended` closes the stream in due form; `Failed` is never given."""
+
+    def keep_alive(self, opening: Started | None, bare: bool) -> bytes:
+        """Give an event that says nothing, for the clients that do not count comments.
+
+        A stream that has not begun is opened as `opening`, and keeps that id. With none, the event
+        is given only if `bare`, which says that the client takes one before the stream's first.
+        """
 
     def fail(self, error: CabidaError) -> bytes:
         """End the stream with an in-band error, whether or not this writer began it."""
@@ -105,6 +115,8 @@ class Codec:
     """Takes the caller's request and the time."""
     keep_alive: bytes = b": keep-alive\n\n"
     """What a client ignores at any point, even before the first event."""
+    assemble: Callable[[Sequence[Frame]], Json] | None = None
+    """Make a whole reply of a stream."""
     last_frame: bytes = b""
     """What closes a stream whose upstream finished its answer and then fell silent."""
     overflow_is_event: bool = False

@@ -84,6 +84,11 @@ _KIND_BY_WORDING: tuple[tuple[FailureKind, re.Pattern[str]], ...] = (
         ),
     ),
 )
+_LOADING = re.compile(
+    r"loading (the )?model|model.{0,120} (is )?(still |currently )?(loading|being loaded)"
+    r"|(server|engine|model) is (still )?(starting|initiali[sz]ing|warming up)"
+)
+_FAILED = re.compile(r"fail|error (while )?loading|unable|cannot|could not|timed out")
 _CALLER_CODE = re.compile(r"invalid|bad_?request|too_large|content_(policy|filter)")
 
 
@@ -280,6 +285,7 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
         # vLLM derives "at least N" from the limit, so N says nothing of the prompt.
         if "at least" not in wording.text:
             size = _count(report.fields.get("n_prompt_tokens")) or wording.figure(_SIZE)
+    loading = kind == "overload" and not _FAILED.search(wording.text) and wording.has(_LOADING)
     wait, advised = _wait(kind, report, wording, headers)
     return Failure(
         kind=kind,
@@ -287,6 +293,7 @@ def _failure(report: _Report, status: int | None, headers: Mapping[str, str]) ->
         status=status,
         code=next(iter(report.codes), None),
         refused_part=refused_part,
+        loading=bool(loading),
         retry_after=wait,
         limit=limit,
         limit_is_input=input_limit is not None,

@@ -1,7 +1,16 @@
 """OpenAI Chat Completions as a `Codec`."""
 
 from cabida.wire import parsers
-from cabida.wire.chat import edits, encoder, errors, reply, request, stream_reader, stream_writer
+from cabida.wire.chat import (
+    assembly,
+    edits,
+    encoder,
+    errors,
+    reply,
+    request,
+    stream_reader,
+    stream_writer,
+)
 from cabida.wire.codec import Codec
 
 CHAT = Codec(
@@ -24,5 +33,6 @@ CHAT = Codec(
     error_body=errors.error_body,
     reader=stream_reader.ChatReader,
     writer=stream_writer.ChatWriter,
+    assemble=assembly.assemble,
     last_frame=stream_writer.DONE,
 )

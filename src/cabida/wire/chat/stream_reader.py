@@ -16,6 +16,7 @@ from cabida.core.events import (
     Ended,
     Event,
     Finished,
+    PromptProgress,
     Started,
     UsageReported,
 )
@@ -65,6 +66,12 @@ class _PartialCall:
     """Its part's, once that has started."""
 
 
+def _says_anything(choice: object) -> bool:
+    if not isinstance(choice, dict) or choice.get("finish_reason"):
+        return True
+    return any(value for name, value in section(choice, "delta").items() if name != "role")
+
+
 class ChatReader:
     """A call starts with its first arguments, since its id and name may come in pieces."""
 
@@ -107,6 +114,13 @@ class ChatReader:
     def _read_chunk(self, chunk: Json) -> list[Event]:
         events: list[Event] = []
         choices = optional(chunk, "choices", list) or ()
+        if isinstance(report := chunk.get("prompt_progress"), dict):
+            sizes = [replies.tokens(report, name) or 0 for name in ("total", "cache", "processed")]
+            spent = report.get("time_ms")
+            milliseconds = spent if isinstance(spent, int | float) else 0
+            events.append(PromptProgress(sizes[0], sizes[1], sizes[2], milliseconds))
+            if not any(map(_says_anything, choices)):
+                return events
         # Azure opens with a chunk that has only filter results: no id, no choices.
         if self._id is None and (choices or chunk.get("id")):
             self._id = string(chunk, "id")

@@ -11,17 +11,24 @@ from cabida.core.events import (
     Finished,
     PartDelta,
     PartStarted,
+    PromptProgress,
     Started,
     UsageReported,
 )
 from cabida.core.reply import Reply, ReplyPart
 from cabida.jsonio import dumps, loads
+from cabida.wire.body_edits import without
 from cabida.wire.chat import reply
 from cabida.wire.chat.errors import error_body
 from cabida.wire.replies import own_json
 from cabida.wire.sse import Frame, encode_frame
 
 DONE = encode_frame(b"[DONE]")
+_BARE_CHUNK = encode_frame(
+    b'{"id":"","object":"","created":0,"model":"",'
+    b'"choices":[{"index":0,"delta":{},"finish_reason":null}]}'
+)
+"""As blank as the one that Azure opens with, so that no client takes its id for the answer's."""
 _FIELDS: dict[type, str] = {Text: "content", Reasoning: "reasoning_content"}
 
 
@@ -29,6 +36,7 @@ class ChatWriter:
     def __init__(self, request_body: Json, created: int) -> None:
         options = request_body.get("stream_options")
         self._wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        self.wants_progress = bool(request_body.get("return_progress"))
         self._created = created
         self._normaliser = _ChunkNormaliser()
         self._envelope: Json = {}
@@ -44,6 +52,11 @@ class ChatWriter:
                 continue
             if type(event) is Started:
                 self._begin(event)
+            elif type(event) is PromptProgress and not self.wants_progress:
+                if len(events) == 1:
+                    return b""
+                data = dumps(without(loads(frame.data or b""), ["prompt_progress"]))
+                frame = Frame(encode_frame(data), None, data)
             elif type(event) is PartStarted and type(event.part) in _FIELDS:
                 self._fields[event.index] = _FIELDS[type(event.part)]
             elif type(event) is UsageReported and len(events) == 1 and not self._wants_usage:
@@ -53,16 +66,29 @@ class ChatWriter:
 
     def write(self, event: Event) -> bytes:
         if self._envelope:
+            if type(event) is Started and self._normaliser.own_id:
+                self._begin(event)
             return self._encode(event)
         self._begin(event if isinstance(event, Started) else Started("", ""))
         return self._chunk({"role": "assistant", "content": ""}) + self._encode(event)
+
+    def keep_alive(self, opening: Started | None, bare: bool) -> bytes:
+        """Its choice is there for the programs that read `choices[0]` of every chunk."""
+        if self._envelope:
+            return self._chunk({})
+        if opening:
+            self._begin(opening)
+            self._normaliser.open(opening.id)
+            return self._chunk({"role": "assistant"})
+        return _BARE_CHUNK if bare else b""
 
     def fail(self, error: CabidaError) -> bytes:
         return encode_frame(dumps(error_body(error)))
 
     def _begin(self, started: Started) -> None:
         created = own_json(started.native, "chat").get("created", self._created)
-        self._envelope = reply.envelope("chat.completion.chunk", started.id, started.model, created)
+        name = self._normaliser.own_id or started.id
+        self._envelope = reply.envelope("chat.completion.chunk", name, started.model, created)
 
     def _encode(self, event: Event) -> bytes:
         match event:
@@ -114,14 +140,24 @@ class _ChunkNormaliser:
     """
 
     def __init__(self) -> None:
+        self.own_id = ""
         self._introduced: set[str] = set()
         self._call_ids: defaultdict[str, list[object]] = defaultdict(list)
 
+    def open(self, own_id: str) -> None:
+        """A chunk of ours went first. Some clients drop any later one that has another id."""
+        self.own_id = own_id
+        self._introduced.add("0")
+
     def normalise(self, frame: Frame) -> bytes:
         data = frame.data or b""
-        if not data.startswith(b"{") or (b'"role"' not in data and b'"tool_calls"' not in data):
+        if not (
+            data.startswith(b"{") and (self.own_id or b'"role"' in data or b'"tool_calls"' in data)
+        ):
             return frame.raw
-        chunk, changed = loads(data), False
+        chunk, changed = loads(data), bool(self.own_id)
+        if self.own_id:
+            chunk["id"] = self.own_id
         # The reader has seen the frame, so its choices are objects.
         for choice in chunk.get("choices") or ():
             if isinstance(delta := choice.get("delta"), dict):

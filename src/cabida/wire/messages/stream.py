@@ -189,6 +189,9 @@ class MessagesWriter(BlockWriter):
         delta = {key: body[key] for key in ("stop_reason", "stop_sequence")}
         return _frame("message_delta", delta=delta, usage=body["usage"]) + _frame("message_stop")
 
+    def keep_alive(self, opening: Started | None, bare: bool) -> bytes:
+        return b""  # The codec's own is an event already.
+
     def fail(self, error: CabidaError) -> bytes:
         return encode_frame(dumps(error_body(error)), "error")
 

@@ -108,6 +108,14 @@ class ResponsesWriter(BlockWriter):
         kind = "completed" if ending["status"] == "completed" else "incomplete"
         return self._frame(kind, response=self._response() | ending)
 
+    def keep_alive(self, opening: Started | None, bare: bool) -> bytes:
+        if self.started is None and opening:
+            return self.write(opening)
+        if self.started and not self._count:
+            return self._frame("in_progress", response=self._response())
+        # OpenAI's own. Later in a stream, `in_progress` would empty some clients' output.
+        return self._event("keepalive") if self.started or bare else b""
+
     def fail(self, error: CabidaError) -> bytes:
         """Codex reads `response.error`. The SDK raises on a top-level `error` before it checks the
         order of events or the response's id, so this is valid first, and after another's frames.
@@ -146,9 +154,11 @@ class ResponsesWriter(BlockWriter):
         return self._frame(f"reasoning_summary_part.{stage}", **self._place, part=part)
 
     def _frame(self, name: str, /, **fields: object) -> bytes:
+        return self._event(f"response.{name}", **fields)
+
+    def _event(self, kind: str, /, **fields: object) -> bytes:
         if numbered := _SEQUENCE.search(self._last_forwarded):
             self._sequence, self._last_forwarded = int(numbered[1]) + 1, b""
-        kind = f"response.{name}"
         event = {"type": kind, "sequence_number": self._sequence, **fields}
         self._sequence += 1
         return encode_frame(dumps(event), kind)
