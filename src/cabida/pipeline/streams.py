@@ -42,7 +42,7 @@ class Stream(Delivery):
         super().__init__(job, returns_invalid=returns_invalid)
         self._sink = sink
         self.writer = self._codec.writer(job.request.body, int(time.time()))
-        self._model = job.route.name
+        self._opening = Started(self._codec.id_prefix + job.call.id, job.route.name)
         self._relay: Relay | None = None
         self._headers: Callable[[], dict[str, str]] = partial(build_headers, job.call.id)
         self._wrote = False
@@ -51,7 +51,8 @@ class Stream(Delivery):
         self._schedule_ping()
 
     async def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
-        self._model = candidate.snapshot.model
+        model, size = candidate.snapshot.model, candidate.verdict.input_tokens
+        self._opening = Started(self._opening.id, model, size)
         details = [change.detail for change in changes]
         self._headers = partial(build_headers, self._job.call.id, candidate.verdict, details)
         checks = self._job.checks.for_attempt(self._job.request, candidate, changes)
@@ -122,9 +123,9 @@ class Stream(Delivery):
         native = [d for d in job.route.deployments if d.api_for(request) == request.api]
         is_local = any(deployment.is_local for deployment in job.route.deployments)
         opening = None
-        if not native or (is_local and not self._codec.is_stored(request.body)):
-            opening = Started(self._codec.id_prefix + job.call.id, self._model)
-        return self.writer.keep_alive(opening, bare=job.caller.agent is not None)
+        if not native or (is_local and self._codec.renames_streams):
+            opening = self._opening
+        return self.writer.keep_alive(opening, for_agent=job.caller.agent is not None)
 
 
 class CheckedStream(Stream):

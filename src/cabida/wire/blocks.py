@@ -119,7 +119,8 @@ class BlockWriter(ABC):
             out = self.begin(self.started)
         elif type(event) is Started and event.id == self.started.id:
             # A keep-alive opened the stream, before it was known which model would answer.
-            self.started = replace(self.started, model=event.model or self.started.model)
+            model = event.model or self.started.model
+            self.started = Started(event.id, model, event.input_tokens or self.started.input_tokens)
         match event:
             case PartDelta(index, text) if text and (plain := self._plain.get(index)):
                 self._latest(plain).pieces.append(text)

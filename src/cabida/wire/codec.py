@@ -38,11 +38,11 @@ class StreamWriter(Protocol):
     def write(self, event: Event) -> bytes:
         """Encode one event. `Ended` closes the stream in due form; `Failed` is never given."""
 
-    def keep_alive(self, opening: Started | None, bare: bool) -> bytes:
+    def keep_alive(self, opening: Started | None, for_agent: bool) -> bytes:
         """Give an event that says nothing, for the clients that do not count comments.
 
-        A stream that has not begun is opened as `opening`, and keeps that id. With none, the event
-        is given only if `bare`, which says that the client takes one before the stream's first.
+        A stream that has not begun is opened as `opening`, and keeps that id. With none, only an
+        agent gets the event, since an SDK's accumulator may refuse one before the stream's first.
         """
 
     def fail(self, error: CabidaError) -> bytes:
@@ -115,6 +115,8 @@ class Codec:
     """Takes the caller's request and the time."""
     keep_alive: bytes = b": keep-alive\n\n"
     """What a client ignores at any point, even before the first event."""
+    renames_streams: bool = False
+    """Its writer can forward an upstream's frames into a stream that it has opened itself."""
     assemble: Callable[[Sequence[Frame]], Json] | None = None
     """Make a whole reply of a stream."""
     last_frame: bytes = b""

@@ -33,6 +33,7 @@ CHAT = Codec(
     error_body=errors.error_body,
     reader=stream_reader.ChatReader,
     writer=stream_writer.ChatWriter,
+    renames_streams=True,
     assemble=assembly.assemble,
     last_frame=stream_writer.DONE,
 )

@@ -72,7 +72,7 @@ class ChatWriter:
         self._begin(event if isinstance(event, Started) else Started("", ""))
         return self._chunk({"role": "assistant", "content": ""}) + self._encode(event)
 
-    def keep_alive(self, opening: Started | None, bare: bool) -> bytes:
+    def keep_alive(self, opening: Started | None, for_agent: bool) -> bytes:
         """Its choice is there for the programs that read `choices[0]` of every chunk."""
         if self._envelope:
             return self._chunk({})
@@ -80,7 +80,7 @@ class ChatWriter:
             self._begin(opening)
             self._normaliser.open(opening.id)
             return self._chunk({"role": "assistant"})
-        return _BARE_CHUNK if bare else b""
+        return _BARE_CHUNK if for_agent else b""
 
     def fail(self, error: CabidaError) -> bytes:
         return encode_frame(dumps(error_body(error)))

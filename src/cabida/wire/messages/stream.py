@@ -144,6 +144,7 @@ def _frame(kind: str, **fields: object) -> bytes:
 
 
 KEEP_ALIVE = _frame("ping")
+MAX_PINGS_IN_A_ROW = 12
 
 
 class MessagesWriter(BlockWriter):
@@ -151,6 +152,7 @@ class MessagesWriter(BlockWriter):
 
     def __init__(self, request_body: Json, created: int) -> None:
         super().__init__()
+        self._pings = 0
 
     def begin(self, started: Started) -> bytes:
         usage = Usage(started.input_tokens)
@@ -189,8 +191,15 @@ class MessagesWriter(BlockWriter):
         delta = {key: body[key] for key in ("stop_reason", "stop_sequence")}
         return _frame("message_delta", delta=delta, usage=body["usage"]) + _frame("message_stop")
 
-    def keep_alive(self, opening: Started | None, bare: bool) -> bytes:
-        return b""  # The codec's own is an event already.
+    def keep_alive(self, opening: Started | None, for_agent: bool) -> bytes:
+        """A ping is enough for all but Claude Code, which takes a long run of them for a stall."""
+        self._pings += 1
+        if not for_agent or self._pings % MAX_PINGS_IN_A_ROW:
+            return b""
+        if self.started is None:
+            return self.write(opening) if opening else b""
+        delta = {"stop_reason": None, "stop_sequence": None}
+        return _frame("message_delta", delta=delta, usage={"output_tokens": 0})
 
     def fail(self, error: CabidaError) -> bytes:
         return encode_frame(dumps(error_body(error)), "error")

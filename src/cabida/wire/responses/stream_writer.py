@@ -108,13 +108,13 @@ class ResponsesWriter(BlockWriter):
         kind = "completed" if ending["status"] == "completed" else "incomplete"
         return self._frame(kind, response=self._response() | ending)
 
-    def keep_alive(self, opening: Started | None, bare: bool) -> bytes:
+    def keep_alive(self, opening: Started | None, for_agent: bool) -> bytes:
         if self.started is None and opening:
             return self.write(opening)
         if self.started and not self._count:
             return self._frame("in_progress", response=self._response())
         # OpenAI's own. Later in a stream, `in_progress` would empty some clients' output.
-        return self._event("keepalive") if self.started or bare else b""
+        return self._event("keepalive") if self.started or for_agent else b""
 
     def fail(self, error: CabidaError) -> bytes:
         """Codex reads `response.error`. The SDK raises on a top-level `error` before it checks the
