@@ -2,14 +2,21 @@
 
 import asyncio
 import json
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from openai.types.chat import ChatCompletionChunk
 
 import cabida
-from cabida.fleet import idle
+from cabida.client.async_client import open_pipeline
+from cabida.config.loader import parse_config
+from cabida.core.verdict import Verdict
+from cabida.fleet.candidate import Candidate
+from cabida.fleet.deployment import NO_KEY
+from cabida.fleet.timeouts import find_idle_limits
 from cabida.upstream.addresses import is_private
+from cabida.wire.codecs import parse_request
 from cabida.wire.failures import classify
 from tests.support.gateway import ask, events
 from tests.support.slow_engine import LOADING, PROPS, ending, load_for, reading, report
@@ -116,19 +123,45 @@ def test_a_request_that_is_queued_in_the_engine_waits_for_those_ahead(serve, ups
     assert text_of(first.result()) == text_of(second) == "Done."
 
 
-def test_a_stated_timeout_cuts_a_flowing_stream_and_a_default_does_not(
+def test_a_stated_timeout_cuts_a_flowing_stream_and_an_idle_timeout_does_not(
     serve, upstream, monkeypatch
 ):
-    monkeypatch.setattr(idle, "HOSTED_IDLE_SECONDS", 0.4)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
     flowing = Events([chunk("."), 0.1] * 7 + chat_stream().items)
     upstream.will(flowing, flowing, Events([60]))
     hosted = local(upstream, "openai", model="gpt-4o")
-    gateway = serve(deployments={"default": hosted, "stated": hosted | {"timeout": 0.4}})
+    gateway = serve(
+        deployments={"default": hosted | {"idle_timeout": 0.4}, "stated": hosted | {"timeout": 0.4}}
+    )
 
     assert text_of(gateway.chat(ask(model="default", stream=True))) == "." * 7
     assert "no whole answer came" in gateway.chat(ask(model="stated", stream=True)).text
     assert gateway.chat(ask(model="default", stream=True)).status_code == 504
+
+
+@pytest.mark.parametrize(
+    ("settings", "streams", "limits"),
+    [
+        ({"engine": "openai", "model": "gpt-4o"}, True, (600, 600)),
+        ({"base_url": "https://llm.example.com"}, False, (600, 600)),
+        ({"base_url": "http://10.0.0.7"}, True, (10_900, 900)),
+        ({"engine": "llama.cpp"}, True, (10_900, 900)),
+        ({"engine": "vllm"}, False, (11_400, 1400)),
+        ({"engine": "llama.cpp", "idle_timeout": 2}, True, (2, 2)),
+        ({"engine": "vllm", "idle_timeout": 2}, True, (42, 2)),
+        ({"engine": "vllm", "timeout": 7200}, True, (math.inf, math.inf)),
+    ],
+)
+async def test_the_longest_silence_with_a_prompt_of_20000_tokens(settings, streams, limits):
+    config = parse_config({"deployments": {"a": settings}}, None)
+    async with open_pipeline(config) as pipeline:
+        route = pipeline.fleet.routes["a"]
+    request = parse_request("chat", ask(max_tokens=1000))
+    verdict, (deployment,) = Verdict(deployment="a", input_tokens=20_000), route.deployments
+    candidate = Candidate(deployment, NO_KEY, deployment.snapshot, verdict, request)
+
+    assert find_idle_limits(candidate, streams) == limits
+    assert route.timeout == settings.get("timeout", math.inf)
 
 
 def test_a_joined_stream_is_the_reply_that_would_have_come_whole(serve, upstream):
@@ -179,6 +212,23 @@ def test_a_responses_client_is_kept_waiting_by_events(serve, upstream):
     assert "keepalive" in kinds
     assert [event.sequence_number for event in got] == list(range(len(got)))
     assert (answer.output_text, answer.model) == ("Done.", "scripted-model")
+
+
+def test_claude_code_gets_more_than_pings_in_a_long_wait(serve, upstream):
+    upstream.default = reading(1, 0.5, chunk("Do"), 0.5, *chat_stream("ne.").items)
+    gateway = serve(deployments={"a": local(upstream)}, limits={"keep_alive": 0.01})
+
+    def listen(**headers):
+        question = ask(model="a", max_tokens=100, extra_headers=headers)
+        with gateway.anthropic().messages.stream(**question) as stream:
+            kinds = [event.type for event in stream]
+            return kinds, stream.get_final_message()
+
+    kinds, message = listen(**{"User-Agent": "claude-cli/2.1.358"})
+
+    assert kinds[:2] == ["message_start", "message_delta"]
+    assert (message.content[0].text, message.stop_reason) == ("Done.", "end_turn")
+    assert listen()[0].count("message_delta") == 1
 
 
 def test_a_providers_response_keeps_its_id_and_codex_still_gets_events(serve, upstream):

@@ -199,7 +199,8 @@ class DeploymentSettings(Section):
     reserved_output: int | str | None = None
     margin: Whole = 256
     image_tokens: Tokens | None = None
-    timeout: Seconds | None = None
+    timeout: Seconds = 600
+    """Unless it is stated, it limits only a hosted provider's silence."""
     idle_timeout: Seconds | None = None
     price: PriceSetting | None = None
     priority: Integer | None = None
@@ -210,6 +211,10 @@ class DeploymentSettings(Section):
         "auto"
     )
     output_cap_field: Word[Literal["max_tokens", "max_completion_tokens"]] | None = None
+
+    @property
+    def stated_timeout(self) -> float | None:
+        return self.timeout if "timeout" in self.model_fields_set else None
 
     @field_validator("engine")
     @classmethod

@@ -23,6 +23,7 @@ from cabida.fleet import counters
 from cabida.fleet.cooldown import Cooldown, decode_cooldown
 from cabida.fleet.endpoints import connect
 from cabida.fleet.evidence import Evidence
+from cabida.fleet.idle import IdleTimer
 from cabida.fleet.observations import FRESH_SECONDS, Observations
 from cabida.fleet.snapshot import Snapshot, build_snapshot
 from cabida.store.ledger import Ledger
@@ -33,7 +34,6 @@ from cabida.upstream.endpoint import MAX_LOAD_SECONDS, Connections, Endpoint, re
 from cabida.wire.codecs import CODECS
 
 if TYPE_CHECKING:
-    from cabida.fleet.idle import IdleTimer
     from cabida.tokenizers.ctok_counter import CtokCounter
 
 PATIENCE_SECONDS = 0.25
@@ -87,8 +87,8 @@ class Deployment:
         """It may be a slow machine's, and so is waited for as a self-hosted engine is."""
         idle = settings.idle_timeout
         self.load_seconds = min(
-            idle * IDLE_TIMEOUTS_TO_LOAD if idle else settings.timeout or MAX_LOAD_SECONDS,
-            settings.timeout or math.inf,
+            idle * IDLE_TIMEOUTS_TO_LOAD if idle else settings.stated_timeout or MAX_LOAD_SECONDS,
+            settings.stated_timeout or math.inf,
         )
         self.attempts: dict[IdleTimer, None] = {}
         """Those that this process has under way on a local engine, oldest first."""

@@ -6,18 +6,11 @@ import asyncio
 import math
 import time
 from itertools import takewhile
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from cabida.core.events import PromptProgress
 
-if TYPE_CHECKING:
-    from cabida.fleet.candidate import Candidate
-
-HOSTED_IDLE_SECONDS = 600
-LOCAL_IDLE_SECONDS = 900
-TOKENS_PER_IDLE_TIMEOUT = 1000
-MAX_SECONDS_PER_TOKEN = 0.5
-"""Work that an engine does in silence is given time by its size, at the faster of these rates."""
+MAX_BYTES_PER_TOKEN = 5
 
 
 class IdleTimer:
@@ -26,15 +19,15 @@ class IdleTimer:
     reading: PromptProgress | None = None
     writing_since: float | None = None
     written = 0
-    """Events of output. Engines send one for each token."""
+    """An estimate in tokens. Engines send an event for each, and providers may send several."""
     paused = False
     """The caller is slow to read, which is no fault of the upstream's."""
     _handle: asyncio.TimerHandle | None = None
 
-    def __init__(self, candidate: Candidate, streams: bool) -> None:
-        self.candidate, self.streams = candidate, streams
-        self._first_limit, self._limit = _find_limits(candidate, streams)
-        self._line = candidate.deployment.attempts if candidate.deployment.is_local else {}
+    def __init__(self, limits: tuple[float, float], line: dict[IdleTimer, None]) -> None:
+        """`limits` hold before the first progress and after it. `line` has its engine's others."""
+        self._first_limit, self._limit = limits
+        self._line = line
         self.moved_at = time.monotonic()
         self._timeout = asyncio.timeout(None)
 
@@ -60,10 +53,10 @@ class IdleTimer:
         if earlier is None or report.processed != earlier.processed:
             self.moved_at = time.monotonic()
 
-    def note_output(self) -> None:
+    def note_output(self, total_bytes: int) -> None:
         self.moved_at = time.monotonic()
         self.writing_since = self.writing_since or self.moved_at
-        self.written += 1
+        self.written = max(self.written + 1, total_bytes // MAX_BYTES_PER_TOKEN)
 
     async def __aenter__(self) -> Self:
         await self._timeout.__aenter__()
@@ -96,23 +89,3 @@ class IdleTimer:
             self._handle = asyncio.get_running_loop().call_later(
                 min(left, self._limit), self._check
             )
-
-
-def _find_limits(candidate: Candidate, streams: bool) -> tuple[float, float]:
-    """Give the longest silence before the first progress, and after it."""
-    deployment, verdict = candidate.deployment, candidate.verdict
-    stated = deployment.settings.idle_timeout
-    reports = candidate.request.api in deployment.engine.progress_fields
-    if deployment.settings.timeout and not stated:
-        return math.inf, math.inf
-    if not deployment.is_local:
-        return stated or HOSTED_IDLE_SECONDS, stated or HOSTED_IDLE_SECONDS
-    idle, prompt = stated or LOCAL_IDLE_SECONDS, verdict.input_tokens or 0
-    per_token = min(idle / TOKENS_PER_IDLE_TIMEOUT, MAX_SECONDS_PER_TOKEN)
-    if stated and reports and streams:
-        return idle, idle
-    # Some engines show nothing of a tool call until it is whole.
-    if not stated and (not streams or (candidate.request.conversation.tools and not reports)):
-        room = candidate.output_cap or candidate.snapshot.envelope.output_room(prompt)
-        idle += max(room or 0, verdict.reserved_output) * per_token
-    return idle + prompt * per_token, idle

@@ -46,7 +46,7 @@ class Route:
         self.counts_remotely = sum(member.settings.tokenizer is None for member in deployments) > 1
         """Several may each wait on an upstream for a count, so they had better wait together."""
         self.timeout = self.settings.timeout or sum(
-            member.settings.timeout or math.inf for member in deployments
+            member.settings.stated_timeout or math.inf for member in deployments
         )
         """By default every deployment has time to time out in turn, and so there may be no end."""
 

@@ -235,6 +235,14 @@ class Answer(Struct, frozen=True):
         return self.outcome is not None and not (self.outcome.usable or self.outcome.passed_on)
 
 
+class Sending(Struct, frozen=True):
+    """An attempt that is under way."""
+
+    candidate: Candidate
+    streams: bool
+    timer: IdleTimer
+
+
 class Progress(Struct):
     """How far a request has got. The stages add to it, so a fault loses nothing before it."""
 
@@ -243,8 +251,7 @@ class Progress(Struct):
     fault: BaseException | None = None
     waiting: tuple[Literal["queued", "loading"], str] | None = None
     """Why it is not being sent yet, and to which deployment."""
-    timer: IdleTimer | None = None
-    """Of the attempt that is under way."""
+    sending: Sending | None = None
     recalls: int = 0
     """How many answers have asked for something back."""
 

@@ -205,7 +205,7 @@ class Relay:
                 raise UpstreamFailed(event.failure)
         # An opening, a ping and a running total of usage can all come from a model that is stuck.
         if self._timer and (has_content or not _IDLE_EVENTS.issuperset(map(type, events))):
-            self._timer.note_output()
+            self._timer.note_output(self._output_bytes)
         if self._first_output_at is None and (has_content or self._output_bytes):
             self._first_output_at = time.monotonic()
         self._queue((frame, events), has_content)

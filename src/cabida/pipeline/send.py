@@ -12,10 +12,11 @@ from cabida.core.failure import Failure, UpstreamFailed
 from cabida.fleet import billing
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Exchange
-from cabida.fleet.idle import HOSTED_IDLE_SECONDS, IdleTimer
+from cabida.fleet.idle import IdleTimer
 from cabida.fleet.leases import Lease
+from cabida.fleet.timeouts import find_idle_limits
 from cabida.pipeline.delivery import Delivery
-from cabida.pipeline.job import FAULTS, Attempt, Job, Round
+from cabida.pipeline.job import FAULTS, Attempt, Job, Round, Sending
 from cabida.wire.codecs import codec_for
 from cabida.wire.error_echo import assign_blame
 
@@ -29,8 +30,7 @@ async def send_once(
         job.progress.waiting = "queued", deployment.name
         wait_until = job.deadline
         if wait_until == math.inf and not deployment.is_local:
-            seconds = deployment.settings.timeout or HOSTED_IDLE_SECONDS
-            wait_until = asyncio.get_running_loop().time() + seconds
+            wait_until = asyncio.get_running_loop().time() + deployment.settings.timeout
     async with Lease(job.quotas, job.call.id, job.call.key, candidate, wait_until) as lease:
         attempt = await _send(job, lease.candidate, delivery)
         lease.bill = attempt.bill
@@ -53,9 +53,10 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
     if receiver.streams:
         headers.update(engine.stream_headers)
     left = job.deadline - asyncio.get_running_loop().time()
-    seconds = min(deployment.settings.timeout or math.inf, left)
-    timer = job.progress.timer = IdleTimer(candidate, receiver.streams)
-    job.progress.waiting = None
+    seconds = min(deployment.settings.stated_timeout or math.inf, left)
+    line = deployment.attempts if deployment.is_local else {}
+    timer = IdleTimer(find_idle_limits(candidate, receiver.streams), line)
+    job.progress.waiting, job.progress.sending = None, Sending(candidate, receiver.streams, timer)
     failure = fault = response = None
     try:
         async with asyncio.timeout(None if seconds == math.inf else seconds), timer:
@@ -88,7 +89,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
             failure = replace(failure, kind="overload")
     except FAULTS as error:
         fault = error
-    job.progress.timer = None
+    job.progress.sending = None
     if failure and (failure.grounds or failure.code or failure.status):
         sent = (payload, *(value.encode(errors="replace") for value in headers.values()))
         failure = await offload(
