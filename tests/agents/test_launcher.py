@@ -21,6 +21,7 @@ from cabida.core.admission import Envelope
 from cabida.server.maintenance import WATCH_SECONDS
 from tests.support.gateway import CABIDA, ask, write_config
 from tests.support.processes import free_port
+from tests.support.slow_engine import load_for
 from tests.support.upstream import completion, failure
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stand_in")]
@@ -98,6 +99,16 @@ def test_a_window_too_small_is_told_the_one_it_needs(run, local):
 
     needed = done.stderr.partition("at least ")[2].partition(", and")[0]
     assert run(deployments={"local": local | {"served_context_window": needed}}).returncode == 0
+
+
+@pytest.mark.parametrize("discovered", [True, False])
+def test_a_model_that_is_loading_is_waited_for(run, upstream, local, discovered):
+    load_for(upstream, 0.5)
+
+    done = run("--upstream", upstream.url) if discovered else run(deployments={"local": local})
+
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("is loading its model. Waiting for it.") == 1
 
 
 def test_the_model_must_be_clear(run, upstream, local):

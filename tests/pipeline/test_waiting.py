@@ -110,8 +110,9 @@ def test_an_engine_that_reads_in_silence_has_time_by_the_size_of_the_prompt(
     assert gateway.chat(ask()).status_code == 504
 
 
-def test_a_request_that_is_queued_in_the_engine_waits_for_those_ahead(serve, upstream):
-    upstream.will(reading(8, 0.15), late(1.2))
+@pytest.mark.parametrize("behind", [late(1.2), reading(1, 0, 1.2, *ending())])
+def test_a_request_that_is_queued_in_the_engine_waits_for_those_ahead(serve, upstream, behind):
+    upstream.will(reading(8, 0.15), behind)
     gateway = serve(deployments={"a": local(upstream, idle_timeout=0.5)})
 
     with ThreadPoolExecutor() as pool:

@@ -127,6 +127,11 @@ class Deployment:
         own = partial(Endpoint, api=self.api, reply_bytes=limit, headers=self._headers)
         return [own(self._connections, settings.base_url)]
 
+    @property
+    def is_loading(self) -> bool:
+        """Is a question to its engine being held until the model is in memory?"""
+        return "endpoint" in vars(self) and self.endpoint.loading > 0
+
     async def locate(self) -> None:
         """Where the engine has several usual addresses, settle on the one at which it is."""
         if self._located or len(self._endpoints) == 1 or not self.engine.fingerprint:

@@ -51,6 +51,10 @@ class IdleTimer:
     def note_reading(self, report: PromptProgress) -> None:
         earlier, self.reading = self.reading, report
         if earlier is None or report.processed != earlier.processed:
+            # An engine's slots take turns at reading, so the others may stand still meanwhile.
+            for timer in self._line:
+                if timer.reading and not timer.written:
+                    timer.moved_at = time.monotonic()
             self.moved_at = time.monotonic()
 
     def note_output(self, total_bytes: int) -> None:

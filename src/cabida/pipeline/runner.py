@@ -9,8 +9,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Self
 
 from msgspec import Struct
@@ -71,6 +71,9 @@ class Pipeline:
         self.turns = Turns(state, ledger, HashSecret(state, config.redis, _find_passphrase(config)))
         self.observers: list[Callable[[Record], None]] = [log_decision]
         """Each is given every finished record, on the event loop."""
+        self.in_flight: dict[str, Job] = {}
+        self.busy = asyncio.Event()
+        """Set while any request is in flight."""
         self.stopping = False
         """Requests that are cancelled from now on are told why."""
         self._quotas = Quotas(state, Budgets(state, ledger, self.recorder), config.limits.lease)
@@ -80,7 +83,7 @@ class Pipeline:
         job = await take_in(call, self.fleet, self.turns, self._quotas)
         if isinstance(job, Refusal):
             return await self._refuse(job)
-        with closing(choose_delivery(job, sink)) as delivery:
+        with self._track(job), closing(choose_delivery(job, sink)) as delivery:
             try:
                 answer = await (embed if call.embeddings else with_follow_ups)(job, delivery)
                 await delivery.prepare(answer)
@@ -115,6 +118,17 @@ class Pipeline:
         planner = plan_inputs if call.embeddings else planner
         round = job.first_round()
         return (await wait_for_models(job, round, lambda: planner(job, round))).to_plan()
+
+    @contextmanager
+    def _track(self, job: Job) -> Iterator[None]:
+        self.in_flight[job.call.id] = job
+        self.busy.set()
+        try:
+            yield
+        finally:
+            del self.in_flight[job.call.id]
+            if not self.in_flight:
+                self.busy.clear()
 
     async def _refuse(self, refusal: Refusal) -> Ending:
         refusal.fault = self._explain_cancellation(refusal.fault)

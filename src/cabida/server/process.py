@@ -27,6 +27,7 @@ from cabida.server.access import Access
 from cabida.server.application import create_app
 from cabida.server.bodies import BUFFER_BYTES
 from cabida.server.gateway import Gateway
+from cabida.server.live import share_in_flight
 from cabida.store.database import DatabaseError
 from cabida.store.decisions import log_summary
 from cabida.store.state import State
@@ -148,6 +149,7 @@ async def serve(
         if launch.in_force:
             reload_asked.set()
         keeping = [maintenance.prune(pipeline), maintenance.follow_ledger(pipeline)]
+        keeping.append(share_in_flight(pipeline))
         if launch.reloads:
             keeping.append(maintenance.watch(gateway, launch.load, reload_asked, adopted))
         chores = [asyncio.create_task(chore) for chore in keeping]

@@ -70,6 +70,8 @@ class Connections:
 
 
 class Endpoint:
+    loading = 0
+    """How many questions are waiting for the model to be loaded."""
     idle_seconds = math.inf
     load_seconds: float = MAX_LOAD_SECONDS
     """The longest that a side question may take, and one that loads the model."""
@@ -243,6 +245,7 @@ class Endpoint:
         """Fetch JSON from one of the upstream's side endpoints."""
         timeout = self.load_seconds if loads else min(timeout, self.idle_seconds)
         await self.key()  # A slow sign-in is not the upstream's silence.
+        self.loading += loads
         try:
             async with asyncio.timeout(timeout):
                 payload = None if body is None else jsonio.dumps(body)
@@ -252,6 +255,8 @@ class Endpoint:
             message = f"{self.address} did not answer within {timeout:g} seconds"
             message += " (idle_timeout)" * (loads or timeout == self.idle_seconds)
             raise UpstreamFailed(Failure(kind="timeout", message=message)) from None
+        finally:
+            self.loading -= loads
         return value if isinstance(value, list) else _object(value)
 
     async def ask(self, path: str, body: Json | None = None, **options: Any) -> Json:

@@ -5,6 +5,7 @@ from aiohttp import web
 from cabida.server.console import pages
 from cabida.server.console.conversations import conversations_page
 from cabida.server.console.inspector import inspector_page
+from cabida.server.console.live import live_page
 from cabida.server.console.models import models_page
 from cabida.server.console.overview import overview_page
 from cabida.server.console.requests import request_page, requests_page
@@ -13,6 +14,7 @@ from cabida.server.console.requests import request_page, requests_page
 def add_routes(app: web.Application) -> None:
     app[pages.NAVIGATION] = {
         "Overview": "/",
+        "Live": "/live",
         "Conversations": "/conversations",
         "Requests": "/requests",
         "Models": "/models",
@@ -21,6 +23,7 @@ def add_routes(app: web.Application) -> None:
     app.on_response_prepare.append(pages.add_security_headers)
     pages.add_static_files(app, pages.HERE / "static")
     app.router.add_get("/", overview_page)
+    app.router.add_get("/live", live_page)
     app.router.add_get("/conversations", conversations_page)
     app.router.add_get("/requests", requests_page)
     app.router.add_get("/requests/{id}", request_page)

@@ -3,6 +3,7 @@
 import asyncio
 
 from aiohttp import web
+from xxhash import xxh3_64_hexdigest
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import read_advice
@@ -13,8 +14,12 @@ from cabida.insights.turns import ConversationTurn, history_parts, history_size
 from cabida.server.console.charts import Column, build_stacks
 from cabida.server.console.formats import get_config, get_ledger, render_ledger_page
 from cabida.server.console.pages import page
+from cabida.store.ledger import Ledger
+from cabida.store.records import label
+from cabida.store.tables import requests
 
 PAGE = 25
+FOLLOWED_TURNS = 20
 
 
 @page
@@ -38,6 +43,9 @@ async def conversations_page(request: web.Request) -> web.Response:
 async def _conversation_page(request: web.Request, name: str) -> web.Response:
     through = request.query.get("through")
     config = get_config(request)
+    version = await asyncio.to_thread(_read_version, get_ledger(request), name)
+    if request.query.get("seen") == version:
+        return web.Response(status=204)
     growth = await asyncio.to_thread(
         read_growth, get_ledger(request), name, config, through=through
     )
@@ -52,12 +60,19 @@ async def _conversation_page(request: web.Request, name: str) -> web.Response:
         "conversation.html",
         growth=growth,
         through=through,
+        version=version,
         chart=build_stacks(
             [_history_column(turn, turn is jump) for turn in turns], 170 if fitted else 250
         ),
         sent_chart=build_stacks([_sent_column(turn) for turn in turns], 170) if fitted else None,
         advice=advice,
     )
+
+
+def _read_version(ledger: Ledger, name: str) -> str:
+    """Hash its latest ids. A long turn is recorded after others that began later."""
+    records = ledger.newest(requests.c.conversation == label(name), limit=FOLLOWED_TURNS)
+    return xxh3_64_hexdigest("".join(record.id for record in records).encode())
 
 
 def _history_column(turn: ConversationTurn, jumped: bool) -> Column:

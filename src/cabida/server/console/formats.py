@@ -61,6 +61,11 @@ def _money(nanos: int | None) -> str:
     return f"${dollars:,.{2 if dollars >= 1 else 4 if dollars >= 0.01 else 6}f}"
 
 
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes:,} min {rest} s" if minutes else f"{rest} s"
+
+
 def _tone(share: float | None) -> str:
     return "bad" if (share or 0) > 1 else "warn" if (share or 0) > NEAR_LIMIT else "plain"
 
@@ -70,6 +75,7 @@ TEMPLATES.environment.globals["ledger"] = {
     "moment": moment,
     "number": _number,
     "money": _money,
+    "duration": _duration,
     "tone": _tone,
     "used_share": used_share,
     "history_size": history_size,
