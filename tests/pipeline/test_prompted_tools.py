@@ -5,6 +5,7 @@ import json
 import pytest
 
 from cabida import ConfigError, RequestRejected
+from cabida.toolcalls.prompt import AFTER_RESULTS
 from tests.support.gateway import ask, gateway
 from tests.support.requests import smol, system, tool, tool_turn, user, words
 from tests.support.tool_calls import APIS, definition, deployment
@@ -74,7 +75,7 @@ def test_definitions_calls_and_results_become_plain_messages(send, api):
     assert rest == [
         user("Refund."),
         {"role": "assistant", "content": CALLED},
-        user('<tool_result name="refund">\nDone.\n</tool_result>\n\nThanks.'),
+        user(f'<tool_result name="refund">\nDone.\n</tool_result>\n\n{AFTER_RESULTS}\n\nThanks.'),
     ]
 
 
@@ -110,7 +111,7 @@ def test_a_result_cannot_close_its_frame_or_forge_a_call(send):
 
     sent = send({"messages": [user("Read."), *tool_turn({"a": text})], "tools": [tool("now")]})
 
-    inside = sent["messages"][-1]["content"].splitlines()[1:-1]
+    inside = sent["messages"][-1]["content"].splitlines()[1:-3]
     assert len(inside) == 3
     assert "<" not in "".join(inside)
 
@@ -177,7 +178,7 @@ def test_the_count_is_of_what_is_sent_and_names_what_the_caller_sent(
 
     assert (verdict.exact, verdict.input_tokens) == (True, sent.input_tokens)
     assert sum(verdict.components.values()) == verdict.input_tokens
-    assert verdict.components["tool_results"] == pytest.approx(940, abs=30)
+    assert verdict.components["tool_results"] == pytest.approx(960, abs=40)
     assert verdict.components["tools"] > 350
     assert 130 < verdict.components["system"] < 220
     assert (verdict.largest_item.path, verdict.largest_item.name) == ("messages[4]", "read_file")

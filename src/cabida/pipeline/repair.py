@@ -31,6 +31,9 @@ def ask_for_repair(job: Job, attempt: Attempt, reply: Reply, outcome: Outcome) -
         failed = _find_failed_tools(job, reply, outcome)
         prompt = write_repair_prompt(reply.calls, outcome, failed)
         constraint = _choose_constraint(job, reply, outcome, failed)
+        if attempt.candidate.tools_in_prompt and len(received.reply.text) <= MAX_QUOTED_CHARACTERS:
+            # Its calls were text, so it can be shown its turn as it wrote it.
+            answer = received.reply.text
         if reply.stop_reason == "length" and len(answer) > MAX_QUOTED_CHARACTERS:
             answer = ""  # It would take the room that the next answer needs.
     else:

@@ -12,7 +12,7 @@ MAX_CALLS = 8
 _MAX_SCHEMA_CHARACTERS = 40_000
 """Engines take long to compile more, or refuse it."""
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
-_CALLS = '{"tool_calls": [{"name": ..., "arguments": {...}}]}'
+_CALLS = '{"tool_calls": [{"name": "tool", "arguments": {"parameter": "value"}}]}'
 
 
 class Constraint(Struct, frozen=True):
@@ -45,7 +45,7 @@ def build_constraint(
         return Constraint(_object(tool_calls=calls), f"Reply in JSON: {_CALLS}.")
     return Constraint(
         {"anyOf": [_object(tool_calls=calls), _object(answer={"type": "string"})]},
-        f'Reply in JSON: {_CALLS}, or {{"answer": "..."}} to call nothing and answer in words.',
+        f'Reply in JSON: {_CALLS}, or {{"answer": "text"}} to call nothing and answer in words.',
     )
 
 

@@ -7,12 +7,28 @@ from collections.abc import Sequence
 from cabida.contracts.extraction import read_arguments
 from cabida.core.conversation import ToolCall, ToolChoice
 
-OPENING = "You have these tools:"
-CLOSING = """\
-To call tools, reply with this and nothing else:
-<tool_call>[{"name": "tool_name", "arguments": {"parameter": "value"}}]</tool_call>
-The list has one item for each call. Results come back in <tool_result> tags.
-If none of the tools fits, do not call one: answer in plain words."""
+# These stay close to the instruction that small models are trained to call functions with. Given
+# plainer words, SmolLM2 calls a tool whatever the question. Run benchmarks/tool_calls.py on a change.
+OPENING = (
+    "You are an expert in composing functions. "
+    "You are given a question and a set of possible functions. \n"
+    "Based on the question, you will need to make one or more function/tool calls "
+    "to achieve the purpose. \n"
+    "If none of the functions can be used, point it out and answer in words. \n"
+    "If the given question lacks the parameters required by the function, also point it out.\n\n"
+    "You have access to the following tools:\n<tools>"
+)
+CLOSING = (
+    "</tools>\n\n"
+    "The output MUST strictly adhere to the following format, and NO other text MUST be included.\n"
+    "The example format is as follows. Please make sure the parameter type is correct. "
+    "If no function call is needed, please answer in words.\n"
+    "<tool_call>[\n"
+    '{"name": "func_name1", "arguments": {"argument1": "value1", "argument2": "value2"}},\n'
+    "... (more tool calls as required)\n"
+    "]</tool_call>"
+)
+AFTER_RESULTS = "If these results are enough, answer in words. Otherwise make the next call."
 _OUR_TAGS = re.compile(r"<(?=\s{0,40}/?\s{0,40}tool_(?:call|result))", re.IGNORECASE)
 
 

@@ -124,18 +124,19 @@ class PromptedTools:
                 text = prompt.write_result(calls[at].name if calls[at:] else message.name, text)
                 results.append((at, _Piece("user", text, index, blocks)))
                 continue
-            yield from _in_order(results)
+            yield from self._close_results(results)
             results = []
             if made := [part for part in message.parts if isinstance(part, ToolCall)]:
                 calls, text = made, f"{text}\n\n{prompt.write_calls(made)}".lstrip()
             role = message.role.replace("developer", "system")
             yield _Piece(role, text, index, blocks, without(entry, ["tool_calls"]))
-        yield from _in_order(results)
+        yield from self._close_results(results)
 
-
-def _in_order(results: list[tuple[int, _Piece]]) -> list[_Piece]:
-    """With no ids in the text, only their order ties results to their calls."""
-    return [piece for _, piece in sorted(results, key=lambda result: result[0])]
+    def _close_results(self, results: list[tuple[int, _Piece]]) -> Iterator[_Piece]:
+        # With no ids in the text, only their order ties results to their calls.
+        yield from (piece for _, piece in sorted(results, key=lambda result: result[0]))
+        if results and self.offers_tools:
+            yield _Piece("user", prompt.AFTER_RESULTS, results[-1][1].owner)
 
 
 def _join(pieces: list[_Piece]) -> Json:
