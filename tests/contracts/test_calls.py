@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cabida.contracts import Contract
 from cabida.contracts.calls import NO_RULES, judge_calls
-from cabida.core.conversation import Opaque, ToolCall
+from cabida.core.conversation import Opaque, ToolCall, ToolChoice
 from cabida.core.offer import Offer, OfferedTool
 from cabida.toolcalls.repair import write_repair_prompt
 from cabida.wire.codecs import parse_request
@@ -251,7 +251,7 @@ def test_a_repair_says_what_each_alternative_lacks_and_does_not_repeat_a_whole_f
     arguments = {"a": {}, "file": "x" * 100_000}
 
     calls = [ToolCall("1", "f", json.dumps(arguments))]
-    prompt = write_repair_prompt(calls, judged(schema, arguments), [])
+    prompt = write_repair_prompt(calls, judged(schema, arguments), [], ToolChoice())
 
     assert "is not of type 'integer'. Or: a.b: Required" in prompt
     assert 'f with {"a": {}}, and the argument file (too long to repeat here)' in prompt

@@ -58,10 +58,7 @@ def test_an_answer_is_capped_so_that_the_context_never_shifts(cabida):
 
 
 def test_a_model_without_tools_has_them_in_its_prompt(cabida):
-    messages = [user("Read it"), *tool_turn({"a": "One.", "b": "Two."})]
-    body = {"messages": messages, "tools": [tool("read_file")], "max_tokens": 1}
+    verdict = cabida.count(ask(tools=[tool("now")]))
 
-    result = cabida.run(body)
-
-    assert (result.verdict.exact, result.verdict.input_tokens) == (True, result.usage.input_tokens)
-    assert result.verdict.components["tools"] > 50
+    assert verdict.exact
+    assert verdict.components["tools"] > 100

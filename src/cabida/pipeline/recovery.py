@@ -7,13 +7,13 @@ from hashlib import sha256
 from msgspec.structs import replace
 
 from cabida.core.change import Change, list_names
-from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall
+from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall, ToolChoice
 from cabida.core.offer import OfferedTool
 from cabida.core.reply import OTHER_CHOICE, Reply, ReplyPart, Usage, byte_length
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.dialects import find_dialect
 from cabida.pipeline.job import Answer, CallEdits, Job
-from cabida.toolcalls.mending import mend_call
+from cabida.toolcalls.mending import mend_call, resolve_name
 from cabida.toolcalls.recovery import (
     Context,
     Reading,
@@ -29,6 +29,7 @@ MIN_PASTED_CHARS = 1000
 _ID_LENGTH = 9
 """The only length that Mistral's templates take."""
 _THOUGHT = Change("reply", "moved the model's thoughts from its text to its reasoning")
+_NOT_CHOSEN = Change("reply", "left out calls that the request's tool choice does not allow")
 _ONE_CHOICE = Change("reply", "left out choices that were not asked for")
 
 
@@ -71,6 +72,9 @@ def recover_calls(job: Job, answer: Answer, context: Context) -> Answer:
     made = [(call.name, call_input(call)) for call in reply.calls]
     found = [call for call in reading.calls if (call.name, call_input(call)) not in made]
     changes = [_THOUGHT] if thoughts else []
+    if len(allowed := _apply_tool_choice(job, found, len(made), context)) < len(found):
+        found = allowed
+        changes.append(_NOT_CHOSEN)
     if found:
         noun = "tool call" if len(found) == 1 else "tool calls"
         changes.append(Change("reply", f"recovered {len(found)} {noun} from the {source}"))
@@ -81,6 +85,18 @@ def recover_calls(job: Job, answer: Answer, context: Context) -> Answer:
     fault = None if found or (reply.calls and not failure) else reading.fault
     edits = CallEdits(len(found), 0, tuple(changes), fault, reading.unknown_name)
     return replace(answer, reply=reply, edits=edits)
+
+
+def _apply_tool_choice(
+    job: Job, found: list[ToolCall], made: int, context: Context
+) -> list[ToolCall]:
+    """Keep the calls that the request allows. No engine has held those written as text to that."""
+    choice = job.request.conversation.tool_choice or ToolChoice()
+    if choice.mode == "named":
+        named = context.offer.tools.get(choice.name or "")
+        tools = (context.offer.tools.get(resolve_name(c.name, context.offer) or "") for c in found)
+        found = [call for call, tool in zip(found, tools, strict=True) if tool == named]
+    return found[: max(0, 1 - made)] if choice.parallel is False else found
 
 
 def mend_calls(answer: Answer, context: Context) -> Answer:

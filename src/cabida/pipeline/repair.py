@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from cabida.toolcalls.constraint import Constraint
 
 _ASKED_AGAIN = Change("follow_up", "added the first answer and its faults")
+_NO_CALLS = re.compile(r"(<tool_call>\s*)?\[\s*\]\s*(</tool_call>)?")
 _UNCONSTRAINED = {"unknown_tool", "empty", "cut_off"}
 """A grammar would turn the first into a wrong call, and cannot help the others."""
 
@@ -24,20 +26,11 @@ _UNCONSTRAINED = {"unknown_tool", "empty", "cut_off"}
 def ask_for_repair(job: Job, attempt: Attempt, reply: Reply, outcome: Outcome) -> Round:
     """Make the follow-up that shows the model its `reply`, and the faults found in it."""
     from cabida.contracts import generation
-    from cabida.toolcalls.repair import MAX_QUOTED_CHARACTERS, write_repair_prompt
 
-    answer, constraint = reply.text, None
     if outcome.of_calls:
-        failed = _find_failed_tools(job, reply, outcome)
-        prompt = write_repair_prompt(reply.calls, outcome, failed)
-        constraint = _choose_constraint(job, reply, outcome, failed)
-        if attempt.candidate.tools_in_prompt and len(received.reply.text) <= MAX_QUOTED_CHARACTERS:
-            # Its calls were text, so it can be shown its turn as it wrote it.
-            answer = received.reply.text
-        if reply.stop_reason == "length" and len(answer) > MAX_QUOTED_CHARACTERS:
-            answer = ""  # It would take the room that the next answer needs.
+        answer, prompt, constraint = _ask_for_calls(job, attempt, reply, outcome)
     else:
-        prompt = generation.repair_prompt(outcome)
+        answer, prompt, constraint = reply.text, generation.repair_prompt(outcome), None
     request = append_exchange(job.progress.rounds[-1].request, answer, prompt, _ASKED_AGAIN)
     return replace(job.follow(attempt, request, "repair"), constraint=constraint)
 
@@ -50,19 +43,44 @@ def read_repair(job: Job, attempt: Attempt, reply: Reply) -> Reply:
 
     thoughts = tuple(part for part in reply.parts if isinstance(part, Reasoning))
     written = read_constrained(reply.text)
-    if written is None and reply.stop_reason == "length":
+    if written is None and reply.stop_reason == "length" and reply.text.lstrip().startswith("{"):
         return replace(reply, parts=thoughts, native=None)  # Half of our JSON is no answer.
     if written is None:
         return reply
     if isinstance(written, str) or not written:
         words = (Text(written),) if written and isinstance(written, str) else ()
         return replace(reply, parts=(*thoughts, *words), stop_reason="stop", native=None)
-    # Under a grammar a model may repeat a call. One that it had made twice before is meant.
-    first = job.progress.answer.attempt.exchange.received.reply.calls if job.progress.answer else []
-    if len({(call.name, call.arguments) for call in first}) == len(first):
+    constraint = job.progress.rounds[-1].constraint
+    if not (constraint and constraint.allows_repeats):
         written = list(dict.fromkeys(written))
     calls = (ToolCall(f"call_{job.call.id}_r{n}", *call) for n, call in enumerate(written))
     return replace(reply, parts=(*thoughts, *calls), stop_reason="tool_calls", native=None)
+
+
+def _ask_for_calls(
+    job: Job, attempt: Attempt, reply: Reply, outcome: Outcome
+) -> tuple[str, str, Constraint | None]:
+    """Give the model's turn as it is to be shown, what it is then asked, and its grammar."""
+    from cabida.toolcalls.constraint import WORDS_ONLY
+    from cabida.toolcalls.repair import ASK_FOR_WORDS, MAX_QUOTED_CHARACTERS, write_repair_prompt
+
+    answer, written = reply.text, attempt.exchange.received.reply.text
+    choice = job.request.conversation.tool_choice or ToolChoice()
+    if attempt.candidate.tools_in_prompt and len(written) <= MAX_QUOTED_CHARACTERS:
+        answer = written  # Its calls were text, so it can be shown its whole turn.
+        if choice.mode == "auto" and not reply.text and _NO_CALLS.fullmatch(written.strip()):
+            return answer, ASK_FOR_WORDS, None if _is_shaped(job) else WORDS_ONLY
+    elif reply.stop_reason == "length" and len(answer) > MAX_QUOTED_CHARACTERS:
+        answer = ""  # It would take the room that the next answer needs.
+    failed = _find_failed_tools(job, reply, outcome)
+    prompt = write_repair_prompt(reply.calls, outcome, failed, choice)
+    return answer, prompt, _choose_constraint(job, reply, outcome, failed)
+
+
+def _is_shaped(job: Job) -> bool:
+    """Words in our JSON could not also be in a form that the caller wants of them."""
+    asked = job.request.conversation
+    return bool(job.checks.text or asked.output_format or asked.pins)
 
 
 def _find_failed_tools(job: Job, reply: Reply, outcome: Outcome) -> list[Tool]:
@@ -83,15 +101,17 @@ def _choose_constraint(
 
     asked, rules = job.request.conversation, {error.rule for error in outcome.errors}
     choice = asked.tool_choice or ToolChoice()
-    # Words in our JSON could not also be in the form that the caller wants of them.
-    shaped = job.checks.text or asked.output_format or asked.pins
-    if shaped or choice.mode == "none" or rules & _UNCONSTRAINED:
+    forced = choice.mode in ("required", "named")
+    needless = _UNCONSTRAINED - {"empty"} if forced else _UNCONSTRAINED
+    if _is_shaped(job) or choice.mode == "none" or rules & needless:
         return None
     tools = [t for t in asked.tools if choice.mode != "named" or t.name == choice.name]
     detailed = {tool.name for tool in failed} | {call.name for call in reply.calls}
-    return build_constraint(
+    constraint = build_constraint(
         tools,
         detailed or {tool.name for tool in tools[:MAX_CALLS]},
         1 if choice.parallel is False else len(reply.calls) or MAX_CALLS,
-        allows_words=choice.mode == "auto",
+        allows_words=not forced,
     )
+    repeats = len({(call.name, call.arguments) for call in reply.calls}) < len(reply.calls)
+    return constraint and replace(constraint, allows_repeats=repeats)

@@ -12,6 +12,12 @@ MAX_CALLS = 8
 _MAX_SCHEMA_CHARACTERS = 40_000
 """Engines take long to compile more, or refuse it."""
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
+_ANSWER = {
+    "type": "object",
+    "properties": {"answer": {"type": "string", "minLength": 1}},
+    "required": ["answer"],
+    "additionalProperties": False,
+}
 _CALLS = '{"tool_calls": [{"name": "tool", "arguments": {"parameter": "value"}}]}'
 
 
@@ -19,6 +25,11 @@ class Constraint(Struct, frozen=True):
     schema: Json
     instruction: str
     """Tells the model of it, since an engine does not."""
+    allows_repeats: bool = False
+    """Otherwise a second, identical call is taken for the stutter that a grammar can cause."""
+
+
+WORDS_ONLY = Constraint(_ANSWER, 'Reply in JSON: {"answer": "text"}.')
 
 
 def build_constraint(
@@ -44,15 +55,17 @@ def build_constraint(
     if not allows_words:
         return Constraint(_object(tool_calls=calls), f"Reply in JSON: {_CALLS}.")
     return Constraint(
-        {"anyOf": [_object(tool_calls=calls), _object(answer={"type": "string"})]},
+        {"anyOf": [_object(tool_calls=calls), _ANSWER]},
         f'Reply in JSON: {_CALLS}, or {{"answer": "text"}} to call nothing and answer in words.',
     )
 
 
 def read_constrained(text: str) -> str | list[tuple[str, str]] | None:
     """Give the words, or each call's name and arguments. None if the text is not of the grammar."""
+    # An engine may not apply the grammar until the model has thought.
+    text = text.partition("</think>")[2] if text.lstrip().startswith("<think>") else text
     try:
-        written = json.loads(text, strict=False)
+        written = json.loads(text.strip().strip("`").removeprefix("json"), strict=False)
     except (ValueError, RecursionError):
         return None
     match written:

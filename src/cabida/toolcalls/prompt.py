@@ -8,7 +8,7 @@ from cabida.contracts.extraction import read_arguments
 from cabida.core.conversation import ToolCall, ToolChoice
 
 # These stay close to the instruction that small models are trained to call functions with. Given
-# plainer words, SmolLM2 calls a tool whatever the question. Run benchmarks/tool_calls.py on a change.
+# plainer words, SmolLM2 calls a tool whatever the question. Benchmark any change.
 OPENING = (
     "You are an expert in composing functions. "
     "You are given a question and a set of possible functions. \n"

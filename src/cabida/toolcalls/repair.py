@@ -7,7 +7,8 @@ from cabida.contracts.extraction import read_arguments
 from cabida.contracts.outcome import Outcome
 from cabida.contracts.prompts import list_failures
 from cabida.core.change import list_names
-from cabida.core.conversation import Tool, ToolCall
+from cabida.core.conversation import Tool, ToolCall, ToolChoice
+from cabida.toolcalls.prompt import write_choice
 from cabida.toolcalls.signatures import write_signature
 
 MAX_QUOTED_CHARACTERS = 4000
@@ -17,18 +18,19 @@ _AGAIN = (
     "Make the calls again, corrected, including any that had no error. "
     "If that cannot be done within the rules, say so instead."
 )
-_REQUESTS = {
-    "empty": "Your reply had no answer and no tool call. Call a tool, or answer in words.",
-    "required": "Your reply made no tool call, and one is required. Make it now.",
-}
+_EMPTY = "Your reply had no answer and no tool call. Call a tool, or answer in words."
+ASK_FOR_WORDS = "You called no tool. Now answer in words."
 _NO_SUCH_TOOL = "Call one of those only if it does what is needed. Otherwise answer in words."
 
 
-def write_repair_prompt(calls: Sequence[ToolCall], outcome: Outcome, tools: Sequence[Tool]) -> str:
+def write_repair_prompt(
+    calls: Sequence[ToolCall], outcome: Outcome, tools: Sequence[Tool], choice: ToolChoice
+) -> str:
     """Ask again, showing `tools` whole. Calls are quoted, as providers refuse a malformed one."""
     rules = {error.rule for error in outcome.errors}
-    if not calls and (plain := [_REQUESTS[rule] for rule in _REQUESTS if rule in rules]):
-        return plain[-1]
+    if not calls and rules & {"empty", "required"}:
+        forced = choice.mode in ("required", "named")
+        return f"Your reply lacks a required call. {write_choice(choice)}" if forced else _EMPTY
     lines = ["Your tool call was not run, because of these errors:"]
     if calls:
         quoted = [f"{number}. {_quote_call(call)}" for number, call in enumerate(calls, 1)]

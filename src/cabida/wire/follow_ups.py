@@ -26,7 +26,7 @@ def join_follow_up(request: Request, role: str = "tool") -> Request:
 
     A turn between them would be words that the model never wrote, and models copy those.
     """
-    if request.api != "chat" or count_appended(request) != 1:
+    if request.api != "chat" or not count_appended(request):
         return request
     *earlier, ours = request.body["messages"]
     if not earlier or earlier[-1]["role"] != role or ours["role"] != "user":
