@@ -126,7 +126,7 @@ def test_no_cut_writes_as_the_model_or_breaks_the_order_of_roles(messages, api, 
     names = list_paths(asked)
 
     for trial in list_trials(asked, limit):
-        sent = shorten_history(asked, trial.kept, Change("fit", ""), trial.notes, joins=True)
+        sent = shorten_history(asked, trial.kept, [], trial.notes, joins=True)
 
         for kind in (Text, ToolCall):
             assert set(parts(sent, kind, "assistant")) <= set(parts(asked, kind, "assistant"))

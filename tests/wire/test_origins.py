@@ -37,7 +37,7 @@ def test_a_cut_and_then_a_translation_keep_the_callers_indices():
     history = [(user, assistant)[n % 2](f"{ALIKE}{n}") for n in range(7)]
     request = parse_request("responses", history)
 
-    sent = translate(shorten_history(request, dict.fromkeys((0, 5, 6)), CHANGE), "messages")
+    sent = translate(shorten_history(request, dict.fromkeys((0, 5, 6)), [CHANGE]), "messages")
 
     assert paths(sent) == {str(n): f"input[{n}]" for n in (0, 5, 6)}
     assert sent.changes == (CHANGE,)

@@ -189,7 +189,7 @@ def test_edits_change_only_what_they_name(api):
 
     kept = {0: None} | {at: Rewrite(text="cut") if at == 3 else None for at in range(2, len(turns))}
     change = Change("fit", "cut")
-    request = shorten_history(parse_request(api, body), kept, change)
+    request = shorten_history(parse_request(api, body), kept, [change])
     request = add_instructions(request, "Use JSON.", OutputFormat({**SCHEMA, "title": "T"}))
     request = append_exchange(request, "bad", "Again.", change)
     request = append_exchange(request, " ", "Once more.", change)

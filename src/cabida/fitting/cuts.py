@@ -52,7 +52,8 @@ class Space(Struct, frozen=True):
 
 def fit(request: Request, space: Space, *, offers_recall: bool, tries_whole: bool) -> Search:
     """`tries_whole` says that the tools have made room, so the history may need no cut."""
-    if tries_whole and space.whole < 2 * space.limit and (yield Trial(kept={})):
+    whole = Trial(kept=dict.fromkeys(range(len(request.conversation.messages))))
+    if tries_whole and space.whole < 2 * space.limit and (yield whole):
         return True
     history = History(request.conversation, count_appended(request))
     limit = int(space.limit * USABLE_BY_ESTIMATE) if space.estimated else space.limit

@@ -20,9 +20,9 @@ from cabida.core.conversation import (
     joined_text,
     leading_system,
 )
-from cabida.fitting.actions import Action, find_written_call, list_calls, read_action
+from cabida.fitting.actions import Action, find_failure, find_written_call, list_calls, read_action
 from cabida.fitting.notes import CACHED_READINGS, estimate_size
-from cabida.fitting.speakers import MAX_ASIDE, Kind, Place, Span, split_by_speaker
+from cabida.fitting.speakers import MAX_ASIDE, Kind, Place, Span, find_quoted, split_by_speaker
 
 FRAMING = 8
 MEDIA = 1000
@@ -32,6 +32,7 @@ INSTRUCTING = ("system", "developer")
 
 _NUMBERS = re.compile(r"\d+")
 _splits: Cache[tuple[int, Place], list[tuple[Kind, int]]] = Cache(CACHED_READINGS)
+_results: Cache[object, tuple[str | None, str]] = Cache(CACHED_READINGS)
 _written: Cache[int, tuple[str, Action | None]] = Cache(CACHED_READINGS)
 
 
@@ -51,7 +52,7 @@ class History:
         self.messages = conversation.messages
         self.own = len(self.messages) - appended
         """Where the caller's messages end, and those of a follow-up begin."""
-        self.texts = [joined_text(message.content) for message in self.messages]
+        self.texts = [_read_text(message) for message in self.messages]
         self.actions: dict[int, list[tuple[Action, int | None]]] = {}
         """Each assistant message's calls, with the index of each one's result."""
         self.answered: dict[int, Action] = {}
@@ -70,6 +71,15 @@ class History:
         replies = len(kinds) == 2 and kinds[1] == "person" != kinds[0]
         self.settled = max(0, len(self.turns) - 1 - replies)
         """How many turns come before the latest exchange."""
+
+    def read_result(self, at: int) -> tuple[str | None, str]:
+        """Give why its call failed, if it did, and any words of a person's that it quotes."""
+        text, action, parts = self.texts[at], self.answered.get(at), self.messages[at].parts
+        is_error = any(type(part) is ToolResult and part.is_error for part in parts)
+        key = fingerprint(text), is_error, action and (action.tool, action.verb)
+        return _results.get(key) or _results.put(
+            key, (find_failure(action, text, is_error), find_quoted(text, action))
+        )
 
     def _make_turn(self, start: int, end: int) -> Turn:
         size = sum(self.sizes[start:end])
@@ -133,7 +143,12 @@ class History:
 
 
 def count_media(message: Message) -> int:
-    return sum(isinstance(part, Image | Attachment) for part in message.content)
+    return sum(type(part) in (Image, Attachment) for part in message.content)
+
+
+def _read_text(message: Message) -> str:
+    parts = message.content
+    return parts[0].text if len(parts) == 1 and type(parts[0]) is Text else joined_text(parts)
 
 
 def _split(text: str, place: Place) -> list[Span]:
@@ -158,9 +173,9 @@ def _read_written_call(text: str) -> tuple[str, Action | None]:
 def _estimate(message: Message) -> int:
     size = FRAMING
     for part in message.content:
-        if isinstance(part, Text | Reasoning):
+        if type(part) is Text or type(part) is Reasoning:
             size += estimate_size(part.text)
-        elif isinstance(part, ToolCall):
+        elif type(part) is ToolCall:
             size += estimate_size(part.arguments) + 2 * FRAMING
         else:
             size += estimate_size(part.json) if isinstance(part, Opaque) else MEDIA

@@ -1,6 +1,6 @@
 """What one cut leaves of a history: the messages that stay, and a note for each gap."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cabida.core.conversation import Opaque
 from cabida.core.rewrite import Rewrite
-from cabida.fitting.history import INSTRUCTING, History, Turn
+from cabida.fitting.history import INSTRUCTING, History
 from cabida.fitting.log import SHARES, Entry, choose_entries, list_entries, write_log
 from cabida.fitting.notes import NoteWriter, choose_names, estimate_size, find_names
 from cabida.fitting.search import Trial
@@ -54,6 +54,7 @@ class Layout:
         self.history = history
         self._notes = notes
         self._entries = cache(lambda number: list_entries(history, history.turns[number]))
+        self._log = cache(self._make_log)
         free = _round_down(limit - fixed)
         self._shortener = Shortener(history, notes, int(SHARES["instructions"] * free))
         keep = int(MAX_OPENING_RESULT * free * CHARACTERS_PER_TOKEN)
@@ -64,15 +65,16 @@ class Layout:
             fixed += estimate_size(rewrite.text) if rewrite and rewrite.text else history.sizes[at]
         self.room = _round_down(limit - fixed)
         """The tokens that the turns have."""
-        self._pinned = {n for n, turn in enumerate(history.turns) if _holds_state(history, turn)}
+        starts = [turn.start for turn in history.turns]
+        self._pinned = {bisect_right(starts, at) - 1 for at in _find_stateful(history)}
         self._heavy: set[int] = set()
         self.shortened_sizes = [self._measure(number) for number in range(history.settled)]
 
     def apply(self, cut: Cut) -> Trial:
         history, held = self.history, self._find_held(cut)
-        kept, entries = dict(self._opening), self._choose_log(cut)
-        standing = {name for at in kept for name in self._list_names(at)}
-        entries += self._name_dropped(cut, entries, standing)
+        # Neighbouring rungs often have the same log.
+        log, named = self._log(Cut(0, cut.dropped, 0, 0, cut.essential, cut.log_share))
+        kept, entries, standing = dict(self._opening), list(log), set(named)
         for number, (turn, goes) in enumerate(
             zip(history.turns, self._find_gone(cut), strict=True)
         ):
@@ -139,6 +141,12 @@ class Layout:
         earlier = history.persons[: bisect_left(history.persons, self._find_end(cut))][-1:]
         room = SHARES["words"] * self.room * cut.log_share
         return [at for at in earlier if history.sizes[at] <= room] + history.persons[-1:]
+
+    def _make_log(self, cut: Cut) -> tuple[list[Entry], set[str]]:
+        """Give the log's entries, and the names that stand in it or before it."""
+        entries = self._choose_log(cut)
+        standing = {name for at in self._opening for name in self._list_names(at)}
+        return entries + self._name_dropped(cut, entries, standing), standing
 
     def _choose_log(self, cut: Cut) -> list[Entry]:
         history, end = self.history, self._find_end(cut)
@@ -250,12 +258,14 @@ class Layout:
         return notes
 
 
-def _holds_state(history: History, turn: Turn) -> bool:
-    """Does it load a deferred tool, or hold a provider's own summary? Those would go with it."""
-    parts = (
-        part for message in history.messages[turn.start : turn.end] for part in message.content
-    )
-    return any(type(p) is Opaque and (p.loads_tool or p.kind in _STATEFUL) for p in parts)
+def _find_stateful(history: History) -> list[int]:
+    """Find the messages that load a deferred tool, or hold a provider's own summary."""
+    return [
+        at
+        for at, message in enumerate(history.messages[: history.own])
+        for part in message.content
+        if type(part) is Opaque and (part.loads_tool or part.kind in _STATEFUL)
+    ]
 
 
 def _round_down(tokens: int) -> int:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cabida.core.conversation import Reasoning, ToolResult
-from cabida.fitting.actions import Action, find_failure, spell_call
+from cabida.core.conversation import Reasoning
+from cabida.fitting.actions import Action, spell_call
 from cabida.fitting.history import History, Turn
 from cabida.fitting.notes import NoteWriter, estimate_size, keep_start
 from cabida.fitting.speakers import MAX_ASIDE, find_quoted
@@ -31,6 +33,8 @@ SHARES: dict[Kind, float] = {
 ESSENTIAL: tuple[Kind, ...] = ("words", "plan", "changed", "instructions")
 _OF_CALLS: tuple[Kind, ...] = ("failed", "read", "ran")
 MAX_LOG = 0.65
+MAX_MISSES = 20
+"""After so many entries of a kind that were too large for what is left, no more are tried."""
 
 SHORT_WORDS = 700
 REASON = 240
@@ -87,9 +91,9 @@ def choose_entries(
     spare = sum(share for kind, share in SHARES.items() if kind in _OF_CALLS and not kinds[kind])
     for kind in ESSENTIAL if essential else SHARES:
         budget = min(left, (SHARES[kind] + spare * (kind == "reason")) * room)
-        taken = _fill(sorted(kinds[kind].values(), key=lambda entry: entry.rank), budget, notes)
-        left -= sum(entry.size for entry in taken)
-        chosen += taken
+        ranked = sorted(kinds[kind].values(), key=attrgetter("rank"))
+        taken, spent = _fill(ranked, budget, notes)
+        chosen, left = chosen + taken, left - spent
     order = {id(entry): place for place, entry in enumerate(entries)}
     return sorted(chosen, key=lambda entry: (entry.at, order.get(id(entry), 0)))
 
@@ -116,32 +120,29 @@ def quotes_instructions(text: str) -> bool:
     return _INSTRUCTION_FILE.search(text, 0, 600) is not None
 
 
-def read_failure(history: History, at: int) -> str | None:
-    first = history.messages[at].parts[0]
-    is_error = isinstance(first, ToolResult) and first.is_error
-    return find_failure(history.answered.get(at), history.texts[at], is_error)
+def _fill(entries: list[Entry], budget: float, notes: NoteWriter) -> tuple[list[Entry], int]:
+    """Take each long one by its ends, and then make as many of those whole as there is room for.
 
-
-def _fill(entries: list[Entry], budget: float, notes: NoteWriter) -> list[Entry]:
-    """Take each long one by its ends, and then make as many of those whole as there is room for."""
-    taken: list[tuple[Entry, Entry]] = []
-    misses = 0
+    The tokens that they take come back too.
+    """
+    chosen: list[Entry] = []
+    long: dict[int, Entry] = {}
+    spent = misses = 0
     for entry in entries:
         short = entry
         if len(entry.text) > SHORT_WORDS + 200:
-            text = notes.keep_ends(entry.text, SHORT_WORDS, entry.at)
-            short = Entry(entry.at, entry.kind, entry.label, text)
-        if short.size <= budget:
-            budget -= short.size
-            taken.append((short, entry))
-        elif (misses := misses + 1) > 20:
+            short = replace(entry, text=notes.keep_ends(entry.text, SHORT_WORDS, entry.at))
+        if spent + (size := short.size) <= budget:
+            if short is not entry:
+                long[len(chosen)] = entry
+            chosen.append(short)
+            spent += size
+        elif (misses := misses + 1) > MAX_MISSES:
             break
-    chosen = []
-    for short, entry in taken:
-        whole = entry.size - short.size <= budget
-        budget -= (entry.size - short.size) * whole
-        chosen.append(entry if whole else short)
-    return chosen
+    for place, entry in long.items():
+        if spent + (more := entry.size - chosen[place].size) <= budget:
+            chosen[place], spent = entry, spent + more
+    return chosen, spent
 
 
 def _read_user(history: History, at: int) -> Iterator[Entry]:
@@ -179,10 +180,10 @@ def _read_reason(history: History, at: int) -> Iterator[Entry]:
 
 def _read_calls(history: History, at: int) -> Iterator[Entry]:
     for number, (action, answer) in enumerate(history.actions.get(at, ())):
-        failure = None if answer is None else read_failure(history, answer)
+        failure, quoted = (None, "") if answer is None else history.read_result(answer)
         result = "" if answer is None else history.texts[answer]
         about = f"{action.tool} {action.subject or ', '.join(action.paths)}".strip()
-        if quoted := find_quoted(result, action):
+        if quoted:
             yield Entry(at, "words", f"The result of {about}", quoted)
         # A command may well write a file before it fails.
         refused = bool(quoted) or (failure is not None and action.verb != "ran")

@@ -5,6 +5,7 @@ trial that did.
 """
 
 from collections.abc import Callable, Generator
+from itertools import chain, count
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -28,12 +29,13 @@ Search: TypeAlias = Generator[Trial, bool, bool]
 
 def find_least(steps: int, trial: Callable[[int], Trial], guess: int) -> Search:
     """The first that fits of `steps` ever smaller trials. A good guess is confirmed in two."""
-    too_large, fitting, stride = -1, steps, 1
+    too_large, fitting = -1, steps
+    strides = chain([1], (2**power for power in count()))
     at = min(max(guess, 0), steps - 1)
     while fitting - too_large > 1:
+        stride = next(strides)
         if (yield trial(at)):
             fitting, at = at, max(at - stride, (too_large + at) // 2)
         else:
             too_large, at = at, min(at + stride, (at + fitting) // 2)
-        stride *= 2
     return fitting < steps

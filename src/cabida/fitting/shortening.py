@@ -5,7 +5,7 @@ from msgspec import Struct
 from cabida.core.conversation import Reasoning
 from cabida.core.rewrite import Rewrite
 from cabida.fitting.history import FRAMING, MEDIA, History, Turn, count_media
-from cabida.fitting.log import SHORT_WORDS, holds_instructions, quotes_instructions, read_failure
+from cabida.fitting.log import SHORT_WORDS, holds_instructions, quotes_instructions
 from cabida.fitting.notes import NoteWriter, choose_names, estimate_size, find_names
 from cabida.fitting.speakers import find_quoted
 
@@ -99,19 +99,22 @@ class Shortener(Struct, frozen=True):
     def _replace(self, text: str, at: int, standing: set[str]) -> str:
         if estimate_size(text) <= SHORT:
             return text
-        quoted = find_quoted(text, self.history.answered.get(at))
+        failure, quoted = self._read(text, at)
         if quoted == text:
             return text
-        failure = read_failure(self.history, at) if at in self.history.answered else None
         more = f" It failed: {failure} " if failure and not quoted else ""
         if names := choose_names(find_names(text), budget_names(estimate_size(text)), standing):
             more += f" It named: {names} "
         note = self.notes.for_text(f"{len(text) - len(quoted)} characters", at, more)
         return f"{quoted}\n{note}" if quoted else note
 
+    def _read(self, text: str, at: int) -> tuple[str | None, str]:
+        whole = text == self.history.texts[at] and at in self.history.answered
+        return self.history.read_result(at) if whole else (None, find_quoted(text, None))
+
     def _keep_ends(self, text: str, keep: int, at: int) -> str:
         ends = self.notes.keep_ends(text, keep, at)
-        quoted = find_quoted(text, self.history.answered.get(at))
+        quoted = self._read(text, at)[1]
         return ends if quoted.removesuffix(" …") in ends else self._replace(text, at, set())
 
     def _rewrite(self, at: int, text: str, media: int) -> Rewrite | None:

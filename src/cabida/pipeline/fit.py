@@ -37,13 +37,13 @@ class ToolCut(Struct, frozen=True):
     dropped: int = 0
     offers_recall: bool = False
 
-    def apply(self) -> Request:
-        tools = self.request.conversation.tools
-        changes = [_FITTED, *[_OFFERED] * self.offers_recall]
-        changes += [_NOT_STRICT] * any(tool.strict for tool in tools if tool.name in self.stubs)
-        if not (self.stubs or self.offers_recall):
-            return self.request
-        return redefine_tools(self.request, self.stubs, [RECALL_TOOL] * self.offers_recall, changes)
+    @property
+    def added(self) -> list[Tool]:
+        return [RECALL_TOOL] * self.offers_recall
+
+    def list_changes(self) -> list[Change]:
+        strict = any(t.strict for t in self.request.conversation.tools if t.name in self.stubs)
+        return [_FITTED, *[_OFFERED] * self.offers_recall, *[_NOT_STRICT] * strict]
 
 
 async def fit_history(
@@ -96,14 +96,14 @@ def _cut_tools(
     return ToolCut(request, choose_stubs(request) if crowded else {}, 0, offers)
 
 
-def _measure_space(tools: ToolCut, cut: Request, widest: Candidate, target: int | None) -> Space:
+def _measure_space(tools: ToolCut, widest: Candidate, target: int | None) -> Space:
     count, usable = widest.basis, _usable_input(widest)
     assert count is not None
     defined = count.components["tools"]
     if tools.stubs or tools.dropped:
-        defined = sum(map(estimate_tool, cut.conversation.tools))
-    elif tools.offers_recall:
-        defined += estimate_tool(RECALL_TOOL)
+        stay = tools.request.conversation.tools
+        defined = sum(estimate_tool(tools.stubs.get(tool.name, tool)) for tool in stay)
+    defined += sum(map(estimate_tool, tools.added))
     loose = count.method == "estimate" and not widest.deployment.ctok_counter
     return Space(
         limit=min(usable, target or usable),
@@ -117,18 +117,20 @@ async def _search(
     tools: ToolCut, able: list[Candidate], judge: Judge, target: int | None
 ) -> tuple[Trial, list[Candidate]]:
     """Give the last trial that fits or, with none, the last of all. Each is made off the loop."""
-    request = await run_in_thread(tools.apply)
+    request = tools.request
+    changes = tools.list_changes()
+    fields = redefine_tools(request, tools.stubs, tools.added)
     frees = bool(tools.stubs or tools.dropped)
-    space = _measure_space(tools, request, max(able, key=_usable_input), target)
+    space = _measure_space(tools, max(able, key=_usable_input), target)
     search: Search = fit(request, space, offers_recall=tools.offers_recall, tries_whole=frees)
 
     # Many templates refuse two users' messages in a row. Only where we render it can we tell.
     joins = any(not c.basis or c.basis.method not in ("template", "engine") for c in able)
 
     def write(trial: Trial) -> Request:
-        if trial.dropped or trial.shortened or trial.clipped:
-            return shorten_history(request, trial.kept, _FITTED, trial.notes, joins)
-        return request if frees else tools.request
+        if not (frees or trial.dropped or trial.shortened or trial.clipped):
+            return request
+        return shorten_history(request, trial.kept, changes, trial.notes, joins, fields)
 
     def make_next(fitted: bool | None) -> tuple[Trial, Request] | None:
         try:

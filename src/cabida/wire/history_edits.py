@@ -29,15 +29,16 @@ _AFTER = 0.25
 def shorten_history(
     request: Request,
     kept: Mapping[int, Rewrite | None],
-    change: Change,
+    changes: Sequence[Change],
     notes: Mapping[int, str] = {},
     joins: bool = False,
+    fields: Mapping[str, object] = {},
 ) -> Request:
     """Keep only these messages, by index. A top-level system prompt has no entry, and stays.
 
     `notes` stand in for runs of the others, by the index of each one's first. A note ends the
     result before it, or else is a user's message. `joins` makes one of the users' messages that a
-    gap brings together, so that roles which alternated still do.
+    gap brings together, so that roles which alternated still do. `fields` are set in the body.
     """
     codec, given = CODECS[request.api], list_entries(request)
     messages = request.conversation.messages
@@ -77,7 +78,7 @@ def shorten_history(
         else:
             written.append(entry)
             positions.append([int(place)])
-    return derive(request, request.body | {codec.list_key: written}, [change], positions)
+    return derive(request, {**request.body, **fields, codec.list_key: written}, changes, positions)
 
 
 def add_instructions(request: Request, text: str, output_format: OutputFormat | None) -> Request:

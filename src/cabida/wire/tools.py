@@ -91,10 +91,8 @@ def drop_hosted_tools(request: Request) -> Request:
     return derive(request, body, [Change("tools", detail)])
 
 
-def redefine_tools(
-    request: Request, stubs: Mapping[str, Tool], added: Sequence[Tool], changes: Sequence[Change]
-) -> Request:
-    """Give some functions other descriptions and schemas, by name, and add others at the end."""
+def redefine_tools(request: Request, stubs: Mapping[str, Tool], added: Sequence[Tool]) -> Json:
+    """Write a body's lists of tools, with some functions replaced by name and others at the end."""
     names = (tool.name for tool in request.conversation.tools)
     encode = CODECS[request.api].encode_tool
 
@@ -114,7 +112,7 @@ def redefine_tools(
     lists = {key: list(map(redefine, body[key])) for key in ("tools", "functions") if body.get(key)}
     if added:
         lists["tools"] += map(encode, added)
-    return derive(request, body | lists, changes)
+    return lists
 
 
 def may_add_tool(request: Request, name: str) -> bool:
