@@ -284,3 +284,15 @@ def test_a_rejection_names_a_message_by_its_place_in_the_callers_request(library
 
     with pytest.raises(RequestRejected, match=r"largest item is messages\[18\]"):
         library(**fitting(upstream)).run([*turns, user(words(6000))])
+
+
+def test_a_follow_up_begins_as_the_request_did_where_there_is_room(library, upstream, tmp_path):
+    (tmp_path / "short.yaml").write_text("title: {max_chars: 5}\n")
+    upstream.will(completion('{"title": "Too long"}'), completion('{"title": "Bees"}'))
+    gate = library(**fitting(upstream, route={"contract": str(tmp_path / "short.yaml")}))
+
+    gate.run({"messages": reading(30), "tools": [tool("read_file")]})
+
+    first, second = (seen.body for seen in upstream.calls)
+    assert second["messages"][:-2] == first["messages"] and second["tools"] == first["tools"]
+    assert "left out" in str(first)

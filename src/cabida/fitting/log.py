@@ -46,6 +46,7 @@ _INSTRUCTION_FILE = re.compile(
     r"(?:^|[\s/\"'(])(?:(?:AGENTS?|CLAUDE|GEMINI|QWEN|CONTRIBUTING|CONVENTIONS|SKILL|RULES)\.md"
     r"|[\w.-]*(?i:instructions|guidelines)\.(?:md|txt)|\.\w+rules|[\w.-]+\.mdc)\b"
 )
+_INSTRUCTIONS_TAG = re.compile(r"(?i)\s*<[\w-]*(?:instructions|rules)\b")
 _PLAN_FILE = re.compile(r"(?i)(?:^|/)(?:plans?/[^/]*|[\w-]*(?:plan|todo|tasks)s?)\.(?:md|txt)$")
 _ITEM = re.compile(r"(?m)(?:^[ \t]*[-*] |(?:^|\s)\(?\d[.)] )")
 _PLANNING = re.compile(r"(?i)\bplan\b|\bto-?do\b|\bsteps\b|\bI(?:'ll| will)\b.*:\n|\[[ x]\] ")
@@ -117,7 +118,8 @@ def holds_instructions(action: Action | None) -> bool:
 
 
 def quotes_instructions(text: str) -> bool:
-    return _INSTRUCTION_FILE.search(text, 0, 600) is not None
+    """Does a notice hold an instruction file?"""
+    return bool(_INSTRUCTION_FILE.search(text, 0, 600) or _INSTRUCTIONS_TAG.match(text))
 
 
 def _fill(entries: list[Entry], budget: float, notes: NoteWriter) -> tuple[list[Entry], int]:
@@ -184,7 +186,7 @@ def _read_calls(history: History, at: int) -> Iterator[Entry]:
         result = "" if answer is None else history.texts[answer]
         about = f"{action.tool} {action.subject or ', '.join(action.paths)}".strip()
         if quoted:
-            yield Entry(at, "words", f"The result of {about}", quoted)
+            yield Entry(at, "words", f"The result of {about}", quoted, rank=1)
         # A command may well write a file before it fails.
         refused = bool(quoted) or (failure is not None and action.verb != "ran")
         for path in action.changed:

@@ -37,7 +37,7 @@ PASSAGE = 900
 """In characters."""
 MAX_TERMS = 12
 MAX_RANKED = 200
-INDEX_SHARE = 0.3
+INDEX_SHARE = 0.4
 """Of an answer that cannot hold all that matches, for the names in the rest."""
 
 _PAGE = re.compile(r"(?i)[\s,(]+(?:page|part) (\d{1,4})\)?$")

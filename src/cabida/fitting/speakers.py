@@ -25,11 +25,12 @@ MAX_QUOTED = 2000
 _OPENING_TAG = re.compile(r"(?m)^[ \t]*<([A-Za-z][\w:-]{0,60})(?: [^<>\n]{0,400})?>")
 _ASIDE_TAG = re.compile(
     r"(?i)remind|^system|notif|nudge|hook|(?=.*[-_]).*"
-    r"(?:environment|context|instruction|status|warning|notice|info|meta|ide[-_]|budget)"
+    r"(?:environment|context|instruction|status|warning|notice|info|meta|budget)|^ide[-_]"
 )
 _RESULT_TAG = re.compile(
     r"(?i)observation|returncode|stdout|stderr|(?=.*[-_]).*(?:result|output|response|file|content)"
 )
+_SPOKEN_TAG = re.compile(r"(?i)(?:user|human)[-_](?:response|content)")
 _PERSON_TAG = re.compile(r"(?i)task|user|human|feedback|answer|query|question|request")
 _RESULT_LINE = re.compile(
     r"(?im)^(?:\[[^\n]{1,400}\] (?:result|output)\b|-{3,} contents? (?:from|of) )"
@@ -41,9 +42,13 @@ _RESULT_HEADING = re.compile(
 )
 _ASIDE_HEADING = re.compile(
     r"(?i)\W{0,3}(?:system|reminder|automated|auto-generated)\b[\w ]{0,20}[:\]]"
-    r"|\[(?-i:[A-Z]{4,})[A-Z ]*\]|\[request interrupted|# \S+\.md instructions"
+    r"|\[(?:error|warning|notice)\]|\[request interrupted"
 )
-_SPEECH = re.compile(r"(?i)\b(?:I|me|my|we|our|you|your|please|here|this|these|let's)\b|\?")
+_INSTRUCTIONS_HEADING = re.compile(r"\s*# \S+\.md instructions")
+_FIRST_PERSON = re.compile(r"\bI\b|(?i:\b(?:me|my|we|our|please|let's)\b)")
+_SPEECH = re.compile(
+    rf"{_FIRST_PERSON.pattern}|(?i:\b(?:you|your|here|this|these|never|don't|do not|instead)\b)|\?"
+)
 _QUOTING = re.compile(
     r"(?i)\b(?:user|human|operator)(?: has| have)? (?:doesn't want|does not want|did not|reject"
     r"|den[iy]|declin|refus|said|says|answered|repl[iy]|respon[ds]ed|provided|sent|interrupt"
@@ -71,8 +76,11 @@ def split_by_speaker(text: str, place: Place) -> list[Span]:
         elif tag is None:
             start = 0 if in_result else _find_result(piece, place)
             in_result = start < len(piece)
-            kind: Kind = "aside" if _ASIDE_HEADING.match(piece.lstrip()) else "words"
+            headed = len(piece) <= MAX_ASIDE and _ASIDE_HEADING.match(piece.lstrip())
+            kind: Kind = "aside" if headed or _INSTRUCTIONS_HEADING.match(piece) else "words"
             spans += [Span(kind, piece[:start]), Span("result", piece[start:])]
+        elif _SPOKEN_TAG.fullmatch(tag):
+            spans.append(Span("words", piece))
         elif _ASIDE_TAG.search(tag):
             spans.append(Span("aside", piece))
         elif _RESULT_TAG.search(tag):
@@ -88,7 +96,8 @@ def find_quoted(text: str, action: Action | None) -> str:
     """Find a person's refusal or answer within a result or a reminder."""
     if action and _ASKING_TOOL.search(action.tool):
         return keep_start(text, MAX_QUOTED)
-    if _QUOTING.search(text, 0, 200):
+    is_file = action and action.verb == "read" and len(text) > MAX_QUOTED
+    if not is_file and _QUOTING.search(text, 0, 200):
         return keep_start(text, MAX_QUOTED)
     # An agent may add what was typed meanwhile to the end of a result, in a tag.
     tag = text.rstrip().endswith(">") and _OPENING_TAG.search(text, max(0, len(text) - MAX_QUOTED))
@@ -102,7 +111,8 @@ def _find_result(text: str, place: Place) -> int:
     body = text.strip()
     first, last = body[:300].partition("\n")[0], body[-300:].rpartition("\n")[2]
     headed = _RESULT_HEADING.match(body[:400])
-    if place == "after call" and (headed or len(body) > MAX_ASIDE or not _SPEECH.search(first)):
+    speech = _FIRST_PERSON if len(body) > MAX_ASIDE else _SPEECH
+    if place == "after call" and (headed or not speech.search(first)):
         return 0
     if place == "no tools" or _SPEECH.search(first) or last.endswith("?"):
         return len(text)

@@ -185,7 +185,7 @@ def applied_fit(record: Record) -> Fit | None:
     return None if record.status == "rejected" else record.details.fit
 
 
-def _get_cut(record: Record) -> tuple[int, int, int] | None:
+def _get_cut(record: Record) -> tuple[int, ...] | None:
     """Identify where `fit` cut. Its step alone would not show a deeper cut within one step."""
     fit = applied_fit(record)
-    return (fit.step, fit.dropped, fit.shortened) if fit else None
+    return (fit.step, fit.dropped, fit.shortened, fit.stubbed_tools) if fit else None
