@@ -64,7 +64,8 @@ def fit(request: Request, space: Space, *, offers_recall: bool, tries_whole: boo
     movable = sum(size for size, message in sizes if message.role not in INSTRUCTING)
     excess = movable - (limit - space.fixed) * movable / max(1, space.whole - space.fixed)
     guess = next((at for at, rung in enumerate(rungs) if rung.saved >= excess), len(rungs))
-    if (yield from find_least(len(rungs), partial(_try_cut, layout, rungs), guess)):
+    # Notes are seldom as long as they may be. From the rung before, either is confirmed in two.
+    if (yield from find_least(len(rungs), partial(_try_cut, layout, rungs), guess - 1)):
         return True
     for cuts in _list_last_resorts(layout, rungs[-1], space.limit):
         if (yield from find_least(len(cuts), partial(_try_cut, layout, cuts), len(cuts) - 1)):

@@ -23,7 +23,7 @@ def notice_loops(request: Request) -> tuple[Request, Repeat | None]:
         content = messages[repeat.index].content
         text = f"{joined_text(content)}\n\n{word_notice(repeat)}"
         kept[repeat.index] = Rewrite(text=text, media=len(content))
-    return shorten_history(request, kept, _TOLD), loops.current
+    return shorten_history(request, kept, [_TOLD]), loops.current
 
 
 def refuse_loop(repeat: Repeat | None, limit: int, status: int) -> None:
