@@ -73,6 +73,7 @@ FUNCTION = (
 _OBJECT = '{"path": "a.txt", "limit": 5}'
 TAGGED = [
     HERMES,
+    f"<tools>\n{ENVELOPE}\n</tools>",
     f"<tool_call>[{ENVELOPE}]</tool_call>",
     f"<tool_call>\n```json\n{ENVELOPE}\n```\n</tool_call>",
     f"<tool_call>{ENVELOPE[:-1]}</tool_call>",

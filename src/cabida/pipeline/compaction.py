@@ -1,6 +1,7 @@
 """Summarise in pieces a history that its agent wants summarised, so that none goes unread."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeAlias
 
 from cabida.background import run_in_thread
@@ -9,6 +10,7 @@ from cabida.core.errors import RequestRejected, UpstreamError
 from cabida.core.reply import written_text
 from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.fitting.transcript import Transcript, split_off, write_transcript
+from cabida.pipeline.failover import wait_for_models
 from cabida.pipeline.job import Attempt, Job, Round
 from cabida.pipeline.plan import judge_candidates, plan_round
 from cabida.wire.history_edits import replace_history
@@ -23,7 +25,7 @@ Send: TypeAlias = Callable[[Round], Awaitable[Attempt]]
 async def prepare_compaction(job: Job, send: Send) -> Round:
     """Give the round to send: the caller's own, if that fits whole once its tools are left out."""
     own = job.first_round()
-    ranking = await plan_round(job, own)
+    ranking = await wait_for_models(job, own, partial(plan_round, job, own))
     best, whole = ranking.candidates[0], ranking.unfitted
     too_long = best.verdict.cause in OVERFLOW_CAUSES or (best.fit and best.fit.cuts_history)
     limit = max(c.snapshot.envelope.usable_input() or 0 for c in ranking.candidates)

@@ -60,10 +60,10 @@ _TURN = "<|start|>assistant"
 
 ENVELOPE = Form(
     syntax="envelope",
-    lead=(*_OPENERS, *_split("<TOOLCALL> <|START_ACTION|> functools ```json")),
+    lead=(*_OPENERS, *_split("<TOOLCALL> <tools> <|START_ACTION|> functools ```json")),
     closers=_split(
         "</tool_call> </tool_calls> </function_call> </function_calls> </TOOLCALL> <|END_ACTION|> "
-        "<|im_end|> <|eot_id|> <|eom_id|> <|endoftext|> </s> , ; ] } )"
+        "</tools> <|im_end|> <|eot_id|> <|eom_id|> <|endoftext|> </s> , ; ] } )"
     ),
     name_keys=_split("name tool_name tool function"),
     argument_keys=_split("arguments parameters args input"),
