@@ -113,6 +113,33 @@ def test_a_long_prompt_with_a_blanket_cap_is_told_a_limit_that_compaction_can_me
     assert (verdict.input_limit, verdict.excess) == (900, 50)
 
 
+@pytest.mark.parametrize(
+    ("client", "cap", "limit"),
+    [("pi/1.11.0", 5_000, 28_416), ("curl", 16_384, 28_416), ("curl", 5_000, 27_512)],
+)
+def test_a_cap_of_habit_does_not_lower_the_limit_that_is_stated(
+    serve, upstream, client, cap, limit
+):
+    local = smol(upstream, 32_768, margin=256, reserved_output=4096)
+    gateway = serve(deployments={"local": local})
+
+    admitted, refused = (
+        gateway.chat(sized(size, max_tokens=cap), user_agent=client) for size in (27_774, 31_516)
+    )
+
+    assert admitted.status_code == 200
+    assert f"31516 tokens > {limit} maximum" in refused.json()["error"]["message"]
+
+
+def test_where_the_reserve_is_a_floor_a_large_cap_takes_nothing_from_the_input(library, upstream):
+    route = {"deployments": ["local"], "lower_output_cap": "first", "raise_output_cap": True}
+    cabida = library(deployments={"local": smol(upstream)}, routes={"auto": route})
+
+    verdict = cabida.count(sized(40, max_tokens=500))
+
+    assert (verdict.input_limit, verdict.reserved_output) == (900, 100)
+
+
 @pytest.mark.parametrize(("policy", "chosen"), [("last", "large"), ("first", "small")])
 def test_a_route_chooses_when_to_lower(library, upstream, policy, chosen):
     cabida = library(

@@ -104,9 +104,10 @@ def admit_lowered(request: Request, count: Count, envelope: Envelope) -> Verdict
 
 
 def is_blanket(cap: int | None, envelope: Envelope) -> bool:
-    """Is this a cap that an agent sends by habit, which no compaction would make room for?"""
-    too_long = envelope.max_output_tokens or math.inf
-    return cap is not None and cap > min(too_long, (envelope.window or math.inf) / 2)
+    """Is this a cap that an agent sends by habit, which is not worth compacting for?"""
+    window = envelope.window or math.inf
+    large = min(window / 2, max(window / 4, DEFAULT_RESERVE))
+    return cap is not None and cap > min(large, envelope.max_output_tokens or math.inf)
 
 
 def _judge(

@@ -52,11 +52,11 @@ async def judge_candidates(
         candidate = await measure(
             job, deployment, request, counted, closest, asks, round.constraint
         )
-        return _lower_output_cap(candidate, cap) if cap and policy == "first" else candidate
+        return _lower_output_cap(job, candidate, cap) if cap and policy == "first" else candidate
 
     candidates = await measure_all(job, round, measure_for)
     if cap and policy == "last" and None not in [c.verdict.cause for c in candidates]:
-        return [_lower_output_cap(candidate, cap) for candidate in candidates]
+        return [_lower_output_cap(job, candidate, cap) for candidate in candidates]
     return candidates
 
 
@@ -112,12 +112,16 @@ def _may_fit(candidate: Candidate) -> bool:
     return candidate.unconfirmed and by_size
 
 
-def _lower_output_cap(candidate: Candidate, cap: int) -> Candidate:
-    if candidate.count is None or candidate.verdict.cause in (None, "tools", "images"):
+def _lower_output_cap(job: Job, candidate: Candidate, cap: int) -> Candidate:
+    """Judge it by the reserve, if its cap does not fit or the route makes the reserve a floor."""
+    cause, settings = candidate.verdict.cause, job.route.settings
+    to_floor = settings.raise_output_cap and settings.lower_output_cap == "first"
+    if candidate.count is None or cause in ("tools", "images") or not (cause or to_floor):
         return candidate
     envelope = candidate.snapshot.envelope
     lowered = admit_lowered(candidate.request, candidate.count, envelope)
-    helps = lowered.admitted or is_blanket(cap, envelope)
+    # An agent compacts to the limit that a rejection states, so that must be the real one.
+    helps = lowered.admitted or to_floor or job.caller.agent or is_blanket(cap, envelope)
     return replace(candidate, verdict=lowered) if helps else candidate
 
 
