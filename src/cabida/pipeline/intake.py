@@ -57,8 +57,7 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
             request = drop_billing_header(request)
         placement = None
         if scope.kind == "generation" and not call.offline:
-            name = call.conversation or caller.session
-            placement = await place(call, config, request, len(raw), name, turns)
+            placement = await place(call, config, request, len(raw), caller, turns)
         if request.conversation.tools:
             request = await offload(len(raw), _offer_tools, request, route)
         checks = _find_checks(call, config, route, request)

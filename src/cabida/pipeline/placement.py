@@ -9,18 +9,20 @@ from cabida.core.conversation import Conversation, Request
 from cabida.core.errors import ConfigError
 from cabida.pipeline.call import Call
 from cabida.pipeline.job import Placement
+from cabida.store.outline import hash_system
 from cabida.store.prefixes import PrefixHashes, hash_prefixes
 from cabida.store.records import label
 from cabida.store.turns import Turn, Turns
+from cabida.wire.agents import Caller
 
 CACHE_LIFETIME_MS = 3600 * 1000
 """After this long no prompt cache is left to stay for."""
 
 
 async def place(
-    call: Call, config: Config, request: Request, size: int, name: str | None, turns: Turns
+    call: Call, config: Config, request: Request, size: int, caller: Caller, turns: Turns
 ) -> Placement:
-    """`name` is the conversation's, if the caller gave one."""
+    name = call.conversation or caller.session
     conversation = request.conversation
     secret = await turns.secret.get()
     hashes = await offload(size, hash_prefixes, conversation, call.key_name, secret)
@@ -32,6 +34,12 @@ async def place(
     previous = extends = await turns.extended(hashes) if hashes.ancestors else None
     if previous is None and name is None and hashes.ancestors:
         previous = await turns.reworded(hashes)
+    if previous is None and name is None and caller.agent:
+        # Its compactions and side calls extend no request, nor does the turn after a compaction.
+        if caller.kind != "main":
+            previous = await turns.last_of_agent(key_name, caller.agent)
+        elif any(message.role == "assistant" for message in conversation.messages):
+            previous = await turns.last_of_agent(key_name, caller.agent, hash_system(hashes))
     held = None
     if response_id := conversation.previous_response_id:
         with suppress(ConfigError):

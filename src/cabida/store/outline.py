@@ -96,13 +96,17 @@ def build_outline(
     return Outline(
         parts,
         marks[lead] & MARK if length > lead else 0,
-        sum(marks[:lead]) & MARK,
+        hash_system(lineage),
         lineage.rest(length) if lead else None,
         kept,
         stride,
         checkpoints,
         lineage.keyed,
     )
+
+
+def hash_system(lineage: PrefixHashes) -> int:
+    return sum(lineage.marks[: lineage.lead]) & MARK
 
 
 def encode_marks(lineage: PrefixHashes, outline: Outline) -> str:

@@ -84,8 +84,12 @@ class Turns:
         turn, names = Turn.of(record), [f"turn:{record.tip}"]
         if named is not False and turn.deployment and record.details.kind in ("main", "compaction"):
             names.append(f"named:{record.key_name!r}:{record.conversation}")
-        if not named and (outline := record.details.outline) and outline.rest:
+        outline = record.details.outline
+        if not named and outline and outline.rest:
             names.append(f"rest:{outline.rest}")
+        if not named and (agent := record.details.agent) and record.details.kind == "main":
+            latest = f"latest:{record.key_name!r}:{agent}"
+            names += [latest, f"{latest}:{outline.system if outline else None}"]
         if response := record.response_id:
             names += [f"response:{record.key_name!r}:{response}", f"response:{response}"]
         stored = _encode(turn)
@@ -103,6 +107,13 @@ class Turns:
 
     async def last_named(self, key_name: str | None, conversation: str) -> Turn | None:
         return await self._first([f"named:{key_name!r}:{conversation}"])
+
+    async def last_of_agent(
+        self, key_name: str | None, agent: str, system: int | None = None
+    ) -> Turn | None:
+        """The latest turn of an agent that names no session. `system` is its prompt's hash."""
+        latest = f"latest:{key_name!r}:{agent}"
+        return await self._first([latest if system is None else f"{latest}:{system}"])
 
     async def by_response(self, key_name: str | None, response_id: str) -> Turn | None:
         """This key's if it has one, or else another's. Raises if the ledger is needed and down.

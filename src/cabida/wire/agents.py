@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from cabida.core.conversation import Conversation, joined_text
+from cabida.core.conversation import Conversation, joined_text, leading_system
 
 Kind: TypeAlias = Literal["main", "subagent", "title", "compaction", "side"]
 
@@ -34,8 +34,10 @@ def recognise(headers: Mapping[str, str], conversation: Conversation) -> Caller:
     session = next(filter(None, map(headers.get, _SESSIONS)), None)
     client = headers.get("user-agent", "")
     for agent, opening, own_header, kind_of in _AGENTS:
-        if client.startswith(opening) or own_header in headers:
+        if client.startswith(opening) or (own_header and own_header in headers):
             return Caller(agent, session, kind_of(headers, conversation))
+    if kind := _cline(conversation):
+        return Caller("Cline", session, kind)
     if session is None:
         return _NOBODY
     helping = "x-parent-session-id" in headers or "x-openai-subagent" in headers
@@ -75,6 +77,42 @@ def _opencode(headers: Mapping[str, str], conversation: Conversation) -> Kind:
     return "subagent" if "x-parent-session-id" in headers else "main"
 
 
+def _pi(headers: Mapping[str, str], conversation: Conversation) -> Kind:
+    summarises = _read_system(conversation).startswith("You are a context summarization assistant")
+    return "compaction" if summarises else "main"
+
+
+def _qwen_code(headers: Mapping[str, str], conversation: Conversation) -> Kind:
+    system = _read_system(conversation)
+    last = conversation.messages[-1:]
+    asked = joined_text(last[0].parts[-1:]) if last and last[0].role == "user" else ""
+    if asked.endswith("produce the <state_snapshot> XML."):
+        return "compaction"
+    if asked.startswith("[SUGGESTION MODE") or "memory extraction subagent" in system[:200]:
+        return "side"
+    if all(tool.name == "respond_in_schema" for tool in conversation.tools):
+        return "title" if _wants_title(conversation) else "side"
+    return "subagent" if "Important Rules:\n - You operate in non-interactive" in system else "main"
+
+
+def _cline(conversation: Conversation) -> Kind | None:
+    """No header names it, so it is known by its prompts and tools. None is for another caller."""
+    system = _read_system(conversation)
+    if system.startswith("Summarize the provided coding session into a concise continuation note"):
+        return "compaction"
+    if system.startswith("You are Cline, "):
+        return "main"
+    tools = {tool.name for tool in conversation.tools}
+    if not {"read_files", "search_codebase", "fetch_web_content"} <= tools:
+        return None
+    # The system prompt is then the user's own, or one that the model wrote for a subagent.
+    return "main" if tools & {"submit_and_exit", "team_spawn_teammate"} else "subagent"
+
+
+def _read_system(conversation: Conversation) -> str:
+    return joined_text(conversation.messages[0].parts) if leading_system(conversation) else ""
+
+
 def _wants_title(conversation: Conversation) -> bool:
     return (
         bool(conversation.messages)
@@ -86,4 +124,6 @@ _AGENTS: tuple[tuple[str, str, str, Callable[[Mapping[str, str], Conversation], 
     ("Claude Code", "claude-cli/", "x-claude-code-session-id", _claude_code),
     ("Codex", "codex", "x-codex-turn-metadata", _codex),
     ("opencode", "opencode/", "x-opencode-session-id", _opencode),
+    ("pi", "pi/", "", _pi),
+    ("Qwen Code", "QwenCode/", "", _qwen_code),
 )
