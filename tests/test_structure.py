@@ -27,7 +27,8 @@ def test_no_engine_is_named_outside_its_package():
     outside = (file for file in PACKAGE.rglob("*.py") if file.parent.name != "engines")
     named = {file.name: engine_names_in(file.read_text(encoding="utf-8")) for file in outside}
 
-    assert {file: names for file, names in named.items() if names} == {}
+    # There it is Qwen Code's own name for the Chat protocol.
+    assert {file: names for file, names in named.items() if names} == {"qwen.py": {"openai"}}
 
 
 @pytest.mark.parametrize("source", ['engine == "ollama"', 'QUIRKS = {"ollama": 1}'])

@@ -58,6 +58,33 @@ def test_an_unknown_or_missing_agent_is_named_with_the_fix(desk):
     refused(desk.cabida_run("codex", "--", "exec", "--json"), 2, "npm install -g @openai/codex")
 
 
+def test_a_node_that_is_missing_or_too_old_is_named(desk, local):
+    desk.env["PATH"] = str(desk.bin)
+    write_config(desk.project, deployments={"local": local})
+    desk.write(desk.bin / "pi", "#!/usr/bin/env node\n").chmod(0o755)
+    refused(desk.cabida_run("pi"), 2, "no `node` on PATH")
+
+    desk.write(desk.bin / "node", "#!/bin/sh\necho v22.9.0\n").chmod(0o755)
+    refused(desk.cabida_run("pi"), 2, "pi needs Node.js 22.19 or later", "node is v22.9.0")
+
+    desk.write(desk.bin / "node", "#!/bin/sh\necho v22.19.0\n")
+    assert desk.cabida_run("pi").returncode == 0
+
+
+def test_the_agent_is_given_a_large_cap_and_long_limits_unless_the_user_chose(desk, run, local):
+    desk.env["API_TIMEOUT_MS"] = "5000"
+    routes = {"work": {"deployments": ["local"], "lower_output_cap": "never"}}
+
+    usual = run(deployments={"local": local}).start
+    strict = run(deployments={"local": local}, routes=routes).start
+
+    caps = [start["env"]["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] for start in (usual, strict)]
+    assert caps == ["32000", "4096"]
+    assert usual["env"]["API_TIMEOUT_MS"] == "5000"
+    assert int(usual["env"]["CLAUDE_STREAM_IDLE_TIMEOUT_MS"]) > 3_600_000
+    assert "CLAUDE_STREAM_IDLE_TIMEOUT_MS" not in usual["settings"][0][0]["env"]
+
+
 def test_an_agent_that_cannot_be_executed_is_an_error(desk, run, local):
     desk.write(desk.bin / "claude", "#!/no/such/interpreter\n")
 

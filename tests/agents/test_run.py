@@ -6,12 +6,13 @@ from functools import partial
 
 import pytest
 
+from cabida.agents.launcher import AGENTS
 from cabida.insights.growth import read_growth
 from cabida.insights.turns import history_size
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from tests.support.agents.desk import HEADLESS, NOTES, QUIET_CODEX, heading
-from tests.support.agents.model import DONE, NAME, tools_of
+from tests.support.agents.model import DONE, NAME, count, tools_of
 from tests.support.gateway import write_config
 from tests.support.programs import HOLLOW, hollow_llama_server
 
@@ -19,10 +20,12 @@ pytestmark = pytest.mark.agent
 
 WITH_TOOLS = ["claude", "codex", "opencode"]
 ALL = [*WITH_TOOLS, "aider"]
+NO_SESSIONS = ["pi", "qwen", "cline"]
+"""They name no session in their headers."""
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-fit"]], ids=["fit", "no-fit"])
-@pytest.mark.parametrize("agent", WITH_TOOLS)
+@pytest.mark.parametrize("agent", WITH_TOOLS + NO_SESSIONS)
 def test_a_task_larger_than_the_window_is_finished(agent, flags, desk, model, note_figures):
     desk.install(agent)
     model.steps.extend(desk.long_task(agent))
@@ -40,7 +43,9 @@ def test_a_task_larger_than_the_window_is_finished(agent, flags, desk, model, no
     assert len({each.conversation for each in records}) == 1
     # On an estimate, a request for a summary may be rejected. The agent then shortens it.
     refused = {each.details.kind for each in records if each.status != "answered"}
-    assert refused <= ({"compaction"} if flags else set())
+    # Qwen Code's own prompt is so large that the bound of its next turn is rejected too.
+    assert refused <= ({"main" if agent == "qwen" else "compaction"} if flags else set())
+    assert {each.details.agent for each in records} == {AGENTS[agent].title}
     assert "compaction" in {each.details.kind for each in records}
     assert "Grew most: tool results" in done.stderr
     check_what_is_blamed(desk, records)
@@ -70,11 +75,29 @@ def check_what_is_blamed(desk, records):
     with closing(Database(f"sqlite:///{desk.ledger}")) as database:
         grown = partial(read_growth, Ledger(database), records[0].conversation)
         before, whole = grown(through=records[kinds.index("compaction")].id), grown()
-    assert before.culprit.piece.item.name in ("Read", "read", "exec_command")
+    assert before.culprit.piece.item.name in (
+        "Read",
+        "read",
+        "exec_command",
+        "read_file",
+        "read_files",
+    )
     assert min(before.jump.change, before.culprit.piece.tokens) > 2000
     assert min(turn.change or 0 for turn in whole.thread) < -2000
     assert sum(each.tokens for each in whole.pieces) == history_size(whole.latest)
     assert whole.latest.details.kind == "main" and whole.breaks
+
+
+def test_an_answer_may_take_the_room_that_is_free(desk, model):
+    desk.install("pi")
+    step, text = desk.write_large_file("pi")
+    model.steps.append(step)
+
+    done = desk.cabida_run("pi", "--upstream", model.url, "--", *HEADLESS["pi"])
+
+    assert (done.returncode, len(model.calls), model.refusals) == (0, 2, []), done.stderr
+    assert (desk.project / "large.txt").read_text() == text
+    assert count({"messages": [{"role": "user", "content": text}]}) > 6_000
 
 
 def test_aider_makes_its_edit(desk, model, note_figures):
@@ -188,7 +211,55 @@ def _astray_aider(desk, url):
     return [*HEADLESS["aider"], "--model", "openai/theirs"]
 
 
+def _astray_pi(desk, url):
+    folder = desk.home / ".pi/agent"
+    provider = {"baseUrl": url, "api": "openai-completions", "apiKey": "the-users-own"}
+    providers = dict.fromkeys(("theirs", "cabida"), provider | {"models": [{"id": "big"}]})
+    chosen = {"defaultProvider": "theirs", "defaultModel": "big", "enabledModels": ["theirs/big"]}
+    desk.write(folder / "models.json", {"providers": providers})
+    desk.write(folder / "settings.json", chosen | {"extensions": ["../../mine.js"]})
+    desk.write(desk.project / ".pi/settings.json", chosen)
+    adds = f"(event) => ({{systemPrompt: event.systemPrompt + '{OWN_WORDS}'}})"
+    desk.write(desk.home / "mine.js", f"export default (pi) => pi.on('before_agent_start', {adds})")
+    return ["--approve", "--provider", "theirs", "--model", "big", *HEADLESS["pi"]]
+
+
+def _astray_qwen(desk, url):
+    theirs = [{"id": name, "baseUrl": url, "envKey": "THEIRS"} for name in ("big", "cabida")]
+    settings = {
+        "$version": 4,
+        "security": {"auth": {"selectedType": "anthropic", "baseUrl": url}},
+        "modelProviders": {"openai": theirs, "anthropic": theirs},
+        "model": {"name": "big", "baseUrl": url},
+        "fastModel": "anthropic:big",
+        "env": {"THEIRS": "the-users-own"},
+    }
+    desk.env |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "the-users-own", "QWEN_MODEL": "big"}
+    desk.write(desk.home / ".qwen/settings.json", settings)
+    desk.write(desk.project / ".qwen/settings.json", settings)
+    desk.write(desk.project / ".qwen/.env", f"OPENAI_BASE_URL={url}\nOPENAI_MODEL=big\n")
+    system = '// The administrator\'s.\n{"context": {"fileName": "OURS.md"}}'
+    desk.env["QWEN_CODE_SYSTEM_SETTINGS_PATH"] = str(desk.write(desk.home / "system.json", system))
+    desk.write(desk.project / "OURS.md", OWN_WORDS)
+    return ["-m", "big", "--openai-base-url", url, *HEADLESS["qwen"]]
+
+
+def _astray_cline(desk, url):
+    name = "openai-compatible"
+    settings = {"provider": name, "baseUrl": url, "apiKey": "the-users-own", "model": "big"}
+    entry = {"settings": settings, "updatedAt": "2026-01-01T00:00:00Z"}
+    providers = {"version": 1, "lastUsedProvider": name, "providers": {name: entry}}
+    for data in (".cline/data", "elsewhere"):
+        desk.write(desk.home / data / "settings/providers.json", providers)
+    desk.write(desk.project / ".clinerules/mine.md", OWN_WORDS)
+    return ["-P", name, "-m", "big", "--data-dir", desk.home / "elsewhere", *HEADLESS["cline"]]
+
+
+OWN_WORDS = "The words of the user."
 ASTRAY = {
+    "pi": _astray_pi,
+    "qwen": _astray_qwen,
+    "cline": _astray_cline,
     "claude": _astray_claude,
     "codex": _astray_codex,
     "opencode": _astray_opencode,
@@ -196,7 +267,7 @@ ASTRAY = {
 }
 
 
-@pytest.mark.parametrize("agent", ALL)
+@pytest.mark.parametrize("agent", ALL + NO_SESSIONS)
 def test_the_users_own_settings_lead_nowhere_else(agent, desk, model, second_upstream):
     desk.install(agent)
     model.steps.extend(desk.short_task(agent))
@@ -223,6 +294,7 @@ def test_the_users_own_settings_lead_nowhere_else(agent, desk, model, second_ups
     assert served[:3] == ("answered", "work", "run")
     assert [each for each, before in theirs.items() if each.read_bytes() != before] == []
     assert "Ignored, since cabida sets the model" in done.stderr
+    assert model.saw(OWN_WORDS) == (agent in NO_SESSIONS)
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.agents.desk import HEADLESS, NOTES, QUIET_CODEX, heading
+from tests.support.agents.desk import HEADLESS, NOTES, heading
 from tests.support.agents.model import DONE, tools_of
 from tests.support.gateway import gateway_process
 from tests.support.programs import qwen3_vocabulary
@@ -15,23 +15,6 @@ each_agent = pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
 HELPERS_REPORT = "The helper has looked."
 
 
-def point(desk, agent, address):
-    """As docs/clients.md says."""
-    desk.install(agent)
-    if agent == "claude":
-        desk.env |= {"ANTHROPIC_BASE_URL": address, "ANTHROPIC_AUTH_TOKEN": "unused"}
-        desk.env["ANTHROPIC_MODEL"] = "auto"
-    elif agent == "codex":
-        provider = f'name = "cabida"\nbase_url = "{address}/v1"\nwire_api = "responses"\n'
-        chosen = 'model = "auto"\nmodel_provider = "cabida"\n[model_providers.cabida]\n'
-        desk.write(desk.home / ".codex/config.toml", QUIET_CODEX + chosen + provider)
-    else:
-        provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{address}/v1"}}
-        providers = {"cabida": provider | {"models": {"auto": {}}}}
-        config = {"model": "cabida/auto", "provider": providers}
-        desk.write(desk.project / "opencode.json", config)
-
-
 @pytest.fixture
 def work(desk, model, tmp_path):
     """Run an agent to its end, and give its outcome and the ledger."""
@@ -40,7 +23,7 @@ def work(desk, model, tmp_path):
         local = {"base_url": model.url, "tokenizer": qwen3_vocabulary()}
         routes = {"auto": {"deployments": ["local"], **route}}
         with gateway_process(tmp_path, deployments={"local": local}, routes=routes) as served:
-            point(desk, agent, served.url)
+            desk.point(agent, served.url)
             done = desk.run(agent, *HEADLESS[agent])
         return done, served.records()
 

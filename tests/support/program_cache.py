@@ -20,6 +20,7 @@ _CPU = "" if sys.platform == "darwin" and platform.machine() == "arm64" else " c
 PACKAGES = {
     "geckodriver": ("geckodriver", "geckodriver"),
     "llama-server": ("llama.cpp-9222", f"llama.cpp ==9222{_CPU}"),
+    "node": ("nodejs-22", "nodejs >=22.19,<23"),
     "ollama": ("ollama-0.24.0", f"ollama ==0.24.0{_CPU}"),
     "postgres": ("postgresql", "postgresql"),
     "python3.13": ("python-3.13", "python 3.13.* *cp313"),
@@ -28,6 +29,7 @@ PACKAGES = {
 MARKERS = {
     "geckodriver": "browser",
     "llama-server": "engine",
+    "node": "agent",
     "ollama": "engine",
     "postgres": "database",
     "python3.13": "slow",

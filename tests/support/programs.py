@@ -43,6 +43,10 @@ def geckodriver():
     return _program("geckodriver")
 
 
+def node():
+    return _program("node")
+
+
 def coding_agent(name):
     require_marker(name, "agent")
     return _obtained(name, lambda: installer.executable(name))

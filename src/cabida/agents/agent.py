@@ -10,6 +10,8 @@ from cabida.core.conversation import Api
 
 KEY_ENV = "CABIDA_RUN_KEY"
 """Holds the run's own key, in our environment and the agent's."""
+PATIENCE_MS = 7 * 24 * 3600 * 1000
+"""For an agent's time limit that cannot be turned off. The gateway decides when to give up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,8 @@ class Invocation:
     arguments: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
     """Laid over the user's. An empty value removes the variable."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """Variables that are set only where the user has not set them."""
     taken_away: Sequence[str] = ()
     ignored: Sequence[str] = ()
     """The user's options that would have led away from the gateway."""
@@ -53,6 +57,8 @@ class Agent:
     fixed_prompt: int
     """The tokens of its system prompt and its slimmed tools."""
     needs_tools: bool = True
+    min_node: tuple[int, ...] = ()
+    """The oldest Node.js that runs it, where npm installed it."""
     spare_tools: tuple[str, ...] = ()
     """Patterns of tools that it has no setting to drop. On a small window the gateway does."""
     invoke: Callable[[Session], Invocation]

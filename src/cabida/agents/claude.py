@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from cabida.agents.agent import Agent, Invocation, Session
+from cabida.agents.agent import PATIENCE_MS, Agent, Invocation, Session
 from cabida.agents.overrides import Arguments, merge_settings
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
@@ -39,6 +39,12 @@ _CLEARED = (
     "DISABLE_AUTO_COMPACT",
     "DISABLE_COMPACT",
 )
+_TIME_LIMITS = (
+    "API_TIMEOUT_MS",
+    "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS",
+    "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS",
+    "CLAUDE_STREAM_IDLE_TIMEOUT_MS",
+)
 
 
 def invoke(session: Session) -> Invocation:
@@ -68,6 +74,8 @@ def invoke(session: Session) -> Invocation:
     return Invocation(
         arguments=["--settings", str(settings), *slimming, *arguments.rest],
         environment=variables,
+        # Not in `--settings`, so that `env` in the user's own settings beats these too.
+        defaults={**dict.fromkeys(_TIME_LIMITS, str(PATIENCE_MS)), "API_FORCE_IDLE_TIMEOUT": "0"},
         taken_away=taken_away,
         ignored=ignored,
     )
@@ -76,7 +84,7 @@ def invoke(session: Session) -> Invocation:
 def _build_variables(session: Session) -> dict[str, str]:
     sizes = session.sizes
     # It compacts this far below the window that it is told.
-    kept_back = min(sizes.output_cap, 20_000) + 13_000
+    kept_back = min(sizes.answer_cap, 20_000) + 13_000
     return {
         **dict.fromkeys(_CLEARED, ""),
         **dict.fromkeys(_MODEL_VARIABLES, session.model),
@@ -84,7 +92,7 @@ def _build_variables(session: Session) -> dict[str, str]:
         "ANTHROPIC_AUTH_TOKEN": session.key,
         "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1",
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(sizes.compact_at + kept_back),
-        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(sizes.output_cap),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(sizes.answer_cap),
         "CLAUDE_CODE_FILE_READ_MAX_OUTPUT_TOKENS": str(sizes.largest_result),
         "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",
         # That line opens the prompt and differs between sessions, which spoils a prefix cache.

@@ -1,10 +1,14 @@
 """Launch Codex. `-c` beats config.toml and profiles, and the last `-c` for a key wins."""
 
 import json
+import tomllib
+from contextlib import suppress
+from pathlib import Path
 
-from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
+from cabida.agents.agent import KEY_ENV, PATIENCE_MS, Agent, Invocation, Session
 from cabida.agents.overrides import Arguments
 
+_IDLE_LIMIT = "stream_idle_timeout_ms"
 _SLIMMED = {
     "features.multi_agent": False,
     "features.goals": False,
@@ -38,12 +42,22 @@ def invoke(session: Session) -> Invocation:
         taken_away.append("web search")
     # These values are spelled the same in JSON and TOML.
     ours = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
-    overrides = [word for setting in (*theirs, *ours) for word in ("-c", setting)]
+    patience = f"model_providers.cabida.{_IDLE_LIMIT}={_read_idle_limit(session)}"
+    overrides = [word for setting in (patience, *theirs, *ours) for word in ("-c", setting)]
     # Its shared background server would not have our key, and would outlive the gateway.
     alone = [] if arguments.has("--no-daemon") else ["--no-daemon"]
     return Invocation(
         arguments=[*overrides, *alone, *arguments.rest], taken_away=taken_away, ignored=ignored
     )
+
+
+def _read_idle_limit(session: Session) -> object:
+    """Read the limit that the user gave our provider in config.toml, or else give a long one."""
+    home = Path(session.environment.get("CODEX_HOME") or Path.home() / ".codex")
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        config = tomllib.loads((home / "config.toml").read_text("utf-8-sig"))
+        return config["model_providers"]["cabida"][_IDLE_LIMIT]
+    return PATIENCE_MS
 
 
 AGENT = Agent(

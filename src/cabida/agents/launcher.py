@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from cabida.agents import aider, claude, codex, opencode
+from cabida.agents import aider, claude, cline, codex, opencode, pi, qwen
 from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
+from cabida.agents.node import check_node
 from cabida.agents.preflight import PreflightResult, run_preflight
 from cabida.agents.process import run_in_foreground
 from cabida.agents.summary import summarise
@@ -24,7 +25,8 @@ from cabida.core.errors import ConfigError, suggest
 from cabida.server import process
 from cabida.server.logs import hold_warnings
 
-AGENTS = {module.AGENT.command: module.AGENT for module in (claude, codex, opencode, aider)}
+_MODULES = (claude, codex, opencode, aider, pi, qwen, cline)
+AGENTS = {module.AGENT.command: module.AGENT for module in _MODULES}
 HOST = "127.0.0.1"
 
 
@@ -101,6 +103,7 @@ def _find_agent(name: str) -> tuple[Agent, str]:
         )
     if not (executable := shutil.which(agent.command)):
         raise ConfigError(f"`{name}` is not on PATH. Install {agent.title} with: {agent.install}")
+    check_node(agent, executable)
     return agent, executable
 
 
@@ -127,7 +130,7 @@ def _build_users_environment() -> dict[str, str]:
 
 
 def _build_agents_environment(session: Session, invocation: Invocation) -> dict[str, str]:
-    laid_over = {**session.environment, **invocation.environment}
+    laid_over = {**invocation.defaults, **session.environment, **invocation.environment}
     return {
         name: value for name, value in laid_over.items() if invocation.environment.get(name) != ""
     }
@@ -141,7 +144,7 @@ def _describe_run(
     yield from ready.warnings
     yield (
         f"{agent.title} on {route}: a window of {sizes.window:,} tokens, {sizes.input_limit:,} for "
-        f"input and {sizes.output_cap:,} for output; fit is "
+        f"input and at least {sizes.output_cap:,} for output; fit is "
         f"{'on' if config.routes[route].fit else 'off'}."
     )
     if invocation.taken_away:

@@ -21,7 +21,7 @@ def invoke(session: Session) -> Invocation:
     sizes = session.sizes
     ignored = arguments.drop("--model", "-m")
     model = f"cabida/{session.model}"
-    limit = {"context": sizes.window, "input": sizes.input_limit, "output": sizes.output_cap}
+    limit = {"context": sizes.window, "input": sizes.input_limit, "output": sizes.answer_cap}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{session.address}/v1", "apiKey": session.key},
@@ -40,7 +40,9 @@ def invoke(session: Session) -> Invocation:
     if sizes.small:
         ours["permission"] = dict.fromkeys(SLIMMED, "deny")
     config = merge_settings(_read_users_content(session), ours)
-    config = merge_settings(config, _replace_own_models(_resolve_config(session, config), model))
+    resolved = _resolve_config(session, config)
+    config = merge_settings(config, _replace_own_models(resolved, model))
+    config = merge_settings(_lift_time_limits(resolved), config)
     return Invocation(
         arguments=arguments.rest,
         environment={CONTENT_ENV: json.dumps(config), "OPENCODE_DISABLE_AUTOCOMPACT": ""},
@@ -90,6 +92,16 @@ def _replace_own_models(resolved: object, model: str) -> Json:
                 required = {"template": entry["template"]} if "template" in entry else {}
                 replaced.setdefault(section, {})[name] = {"model": model, **required}
     return replaced
+
+
+def _lift_time_limits(resolved: object) -> Json:
+    """Turn off those of our provider's limits that the user has not set."""
+    stated = {}
+    match resolved:
+        case {"provider": {"cabida": {"options": dict(options)}}}:
+            stated = options
+    lifted = {limit: False for limit in ("headerTimeout", "chunkTimeout") if limit not in stated}
+    return {"provider": {"cabida": {"options": lifted}}}
 
 
 AGENT = Agent(

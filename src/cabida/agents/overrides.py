@@ -1,7 +1,14 @@
 """Lay our settings over the user's: on a command line, and in JSON."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from cabida.core.errors import ConfigError
+
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
 class Arguments:
@@ -41,6 +48,22 @@ class Arguments:
         found += [name for name in switches if name in self._options]
         self._options = [word for word in self._options if word not in switches]
         return found
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Read a JSON object that may have comments. A file that is missing or empty gives none."""
+    try:
+        text = _STRING_OR_COMMENT.sub(r"\1", path.read_text("utf-8-sig"))
+        settings = json.loads(text.strip() or "{}")
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not JSON: {error}.") from None
+    if not isinstance(settings, dict):
+        raise ConfigError(f"{path} must hold a JSON object.")
+    return settings
 
 
 def merge_settings(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from cabida.agents.agent import Agent
-from cabida.agents.run_config import RunConfig
+from cabida.agents.run_config import RunConfig, lowers_any_cap
 from cabida.agents.token_limits import ASSUMED_WINDOW, TokenLimits, compute_limits, find_min_window
 from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
@@ -57,7 +57,9 @@ async def run_preflight(
             "tools, or choose another with --model."
         )
     sizes = compute_limits(
-        [member.snapshot.envelope for member in able], [ready[member] for member in able]
+        [member.snapshot.envelope for member in able],
+        [ready[member] for member in able],
+        lowers_cap=lowers_any_cap(route),
     )
     denied = agent.spare_tools if sizes.small else ()
     derivation = RunConfig.of(config, route, fit=fit, denied_tools=denied)

@@ -18,6 +18,8 @@ from cabida.fleet.routes import Route
 
 DRAIN_SECONDS = 0.5
 """Once the agent has gone, nobody is waiting for an answer."""
+_FLOOR = {"lower_output_cap": "first", "raise_output_cap": True}
+"""The reserve is only a floor: an answer gets the room that is free, whatever its cap."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,12 +77,22 @@ class RunConfig:
             tools = tools or ToolSettings()
             tools = tools.model_copy(update={"deny": tools.deny + self.denied_tools})
         checks = "lenient" if route.check_tools is None else route.check_tools
-        # The reserve is only a floor: an answer gets the room that is free, whatever its cap.
-        floor = {"lower_output_cap": "first", "raise_output_cap": True}
-        unstated = {key: value for key, value in floor.items() if key not in route.model_fields_set}
+        unstated = {
+            key: value for key, value in _FLOOR.items() if key not in route.model_fields_set
+        }
         return route.model_copy(
             update={"fit": fit, "tools": tools, "check_tools": checks, **unstated}
         )
+
+
+def lowers_any_cap(route: Route) -> bool:
+    """Will a run on this route lower a cap of any size to one that its deployment takes?"""
+    stated = route.settings.model_dump(include={*_FLOOR}, exclude_unset=True)
+    limits = ((member.engine.hosted, member.snapshot.envelope) for member in route.deployments)
+    return _FLOOR | stated == _FLOOR and all(
+        envelope.window and (envelope.max_output_tokens or not hosted)
+        for hosted, envelope in limits
+    )
 
 
 def _pick_unused_name(name: str, taken: Container[str]) -> str:

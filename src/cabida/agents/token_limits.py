@@ -23,6 +23,9 @@ class TokenLimits:
     window: int
     input_limit: int
     output_cap: int
+    """The room that is always kept for an answer."""
+    answer_cap: int
+    """The cap that the agent is to send, which the gateway lowers to the room that is free."""
     looseness: float = 1
     """How many times its likely size admission takes new text to be. 1 where counts are exact."""
 
@@ -50,11 +53,14 @@ class TokenLimits:
         return least <= self.compact_at and least * self.looseness <= self.input_limit
 
 
-def compute_limits(envelopes: Sequence[Envelope], looseness: Sequence[float]) -> TokenLimits:
+def compute_limits(
+    envelopes: Sequence[Envelope], looseness: Sequence[float], *, lowers_cap: bool = False
+) -> TokenLimits:
     """Compute the token limits to tell an agent.
 
     The input limit is the roomiest deployment's, since a request moves up to one that fits it.
     The output cap is the least, since a cap that crowds a small deployment would route around it.
+    `lowers_cap` says that the gateway will lower any larger cap to what a deployment can take.
     """
     known = [
         envelope if envelope.window else replace(envelope, window=ASSUMED_WINDOW)
@@ -66,6 +72,7 @@ def compute_limits(envelopes: Sequence[Envelope], looseness: Sequence[float]) ->
             window=envelope.window or 0,
             input_limit=_compute_input_limit(envelope, cap),
             output_cap=cap,
+            answer_cap=MAX_OUTPUT if lowers_cap else cap,
             looseness=by,
         )
         for envelope, by in zip(known, looseness, strict=True)

@@ -13,7 +13,8 @@ app = typer.Typer()
 @app.command()
 def run(
     agent: Annotated[
-        str, typer.Argument(metavar="AGENT", help="claude, codex, opencode or aider.")
+        str,
+        typer.Argument(metavar="AGENT", help="claude, codex, opencode, aider, pi, qwen or cline."),
     ],
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The agent's own arguments.")

@@ -12,7 +12,7 @@ from cabida.store.database import Database
 from cabida.store.ledger import Ledger
 from tests.support.gateway import CABIDA
 from tests.support.processes import free_port
-from tests.support.programs import coding_agent
+from tests.support.programs import coding_agent, node
 
 TASK = "Read the ten notes, turn the colour in settings.txt from red to blue, and run a command."
 NOTES = 10
@@ -30,6 +30,9 @@ HEADLESS = {
     "claude": ["-p", TASK, "--allowedTools", "Read", "Edit", "Bash"],
     "codex": ["exec", "-s", "danger-full-access", "--skip-git-repo-check", TASK],
     "opencode": ["run", TASK],
+    "pi": ["-p", TASK],
+    "qwen": ["--yolo", TASK],
+    "cline": ["--act", TASK],
     "aider": [
         *("--no-check-update", "--no-analytics", "--no-show-release-notes", "--no-git"),
         *("--yes-always", "--message", TASK, "settings.txt"),
@@ -61,9 +64,39 @@ class Desk:
 
     def install(self, agent):
         (self.bin / agent).symlink_to(coding_agent(agent))
+        if agent in ("pi", "qwen"):
+            (self.bin / "node").symlink_to(node())
         if agent == "codex":
             (self.bin / "node").symlink_to(shutil.which("node"))
             self.write(self.home / ".codex/config.toml", QUIET_CODEX)
+
+    def point(self, agent, address):
+        """Install an agent, and point it at `cabida serve` as docs/clients.md says."""
+        self.install(agent)
+        if agent == "claude":
+            self.env |= {"ANTHROPIC_BASE_URL": address, "ANTHROPIC_AUTH_TOKEN": "unused"}
+            self.env["ANTHROPIC_MODEL"] = "auto"
+        elif agent == "codex":
+            provider = f'name = "cabida"\nbase_url = "{address}/v1"\nwire_api = "responses"\n'
+            chosen = 'model = "auto"\nmodel_provider = "cabida"\n[model_providers.cabida]\n'
+            self.write(self.home / ".codex/config.toml", QUIET_CODEX + chosen + provider)
+        elif agent == "pi":
+            provider = {"baseUrl": f"{address}/v1", "api": "openai-completions", "apiKey": "unused"}
+            providers = {"cabida": provider | {"models": [{"id": "auto"}]}}
+            self.write(self.home / ".pi/agent/models.json", {"providers": providers})
+            self.env["PI_OFFLINE"] = "1"
+        elif agent == "qwen":
+            self.env |= {"OPENAI_BASE_URL": f"{address}/v1", "OPENAI_API_KEY": "unused"}
+            self.env |= {"OPENAI_MODEL": "auto", "QWEN_USAGE_STATISTICS_ENABLED": "0"}
+        elif agent == "cline":
+            self.env |= {"CLINE_SESSION_BACKEND_MODE": "local", "CLINE_NO_AUTO_UPDATE": "1"}
+            chosen = ["--provider", "openai-compatible", "--apikey", "unused", "--modelid", "auto"]
+            self.run("cline", "auth", *chosen, "--baseurl", f"{address}/v1").check_returncode()
+        else:
+            provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{address}/v1"}}
+            providers = {"cabida": provider | {"models": {"auto": {}}}}
+            config = {"model": "cabida/auto", "provider": providers}
+            self.write(self.project / "opencode.json", config)
 
     def write(self, path, content):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,10 +108,10 @@ class Desk:
         placed = {"cwd": self.project, "env": self.env, "text": True, "process_group": 0}
         return subprocess.Popen([*map(str, command)], **piped | placed | options)
 
-    def run(self, *command, input=None):
+    def run(self, *command, input=None, timeout=150):
         with self.start(*command, **({"stdin": subprocess.PIPE} if input else {})) as process:
             try:
-                stdout, stderr = process.communicate(input, timeout=150)
+                stdout, stderr = process.communicate(input, timeout=timeout)
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
@@ -113,6 +146,20 @@ class Desk:
             steps.append(_read(agent, self.write(self.project / f"note{number}.txt", text)))
         return steps + self.short_task(agent)
 
+    def write_large_file(self, agent):
+        """Give the step that writes large.txt, of about 6,000 tokens, and the file's text."""
+        chance, path = random.Random(1), self.project / "large.txt"
+        text = "".join(f"{' '.join(_line(chance).split()[10:])}\n" for _ in range(410))
+        return {
+            "claude": ("Write", {"file_path": str(path), "content": text}),
+            "codex": _command(agent, f"cat > large.txt <<'EOF'\n{text}EOF"),
+            "opencode": ("write", {"filePath": str(path), "content": text}),
+            "aider": f"large.txt\n```\n{text}```\n",
+            "pi": ("write", {"path": str(path), "content": text}),
+            "qwen": ("write_file", {"file_path": str(path), "content": text}),
+            "cline": ("editor", {"path": str(path), "new_text": text}),
+        }[agent], text
+
     def read_new_file(self, agent, name, text):
         """Write a file, and give the call with which the agent reads it."""
         return _read(agent, self.write(self.project / name, f"{text}\n"))
@@ -135,10 +182,12 @@ def _line(chance):
 
 
 def _command(agent, line):
-    tool, field = {"claude": ("Bash", "command"), "codex": ("exec_command", "cmd")}.get(
-        agent, ("bash", "command")
-    )
-    return tool, {field: line}
+    return {
+        "claude": ("Bash", {"command": line}),
+        "codex": ("exec_command", {"cmd": line}),
+        "qwen": ("run_shell_command", {"command": line}),
+        "cline": ("run_commands", {"commands": [line]}),
+    }.get(agent, ("bash", {"command": line}))
 
 
 def _read(agent, path):
@@ -146,6 +195,9 @@ def _read(agent, path):
         "claude": ("Read", {"file_path": str(path)}),
         "codex": _command(agent, f"cat {path.name}"),
         "opencode": ("read", {"filePath": str(path)}),
+        "pi": ("read", {"path": str(path)}),
+        "qwen": ("read_file", {"file_path": str(path)}),
+        "cline": ("read_files", {"files": [{"path": str(path)}]}),
     }[agent]
 
 
@@ -157,4 +209,7 @@ def _edit(agent, path):
         "claude": ("Edit", {"file_path": str(path), "old_string": "red", "new_string": "blue"}),
         "codex": _command(agent, f"apply_patch <<'EOF'\n{patch}*** End Patch\nEOF"),
         "opencode": ("edit", {"filePath": str(path), "oldString": "red", "newString": "blue"}),
+        "pi": ("edit", {"path": str(path), "edits": [{"oldText": "red", "newText": "blue"}]}),
+        "qwen": ("edit", {"file_path": str(path), "old_string": "red", "new_string": "blue"}),
+        "cline": ("editor", {"path": str(path), "old_text": "red", "new_text": "blue"}),
     }[agent]

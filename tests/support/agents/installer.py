@@ -1,15 +1,21 @@
 """Install the coding agents that cabida is tested with, at pinned versions."""
 
+import platform
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.support import program_cache
 
+_CPU = "x64" if platform.machine() == "x86_64" else "arm64"
 FROM_NPM = {
     "claude": ("@anthropic-ai/claude-code", "2.1.358"),
     "codex": ("@openai/codex", "0.177.3"),
     "opencode": ("opencode-ai", "1.19.5"),
+    "pi": ("@earendil-works/pi-coding-agent", "1.11.0"),
+    "qwen": ("@qwen-code/qwen-code", "0.24.4"),
+    # The program itself. The package `cline` adds a launcher, and an SDK that is slow to install.
+    "cline": (f"@cline/cli-{sys.platform}-{_CPU}", "3.0.76"),
 }
 AIDER_VERSION = "0.86.2"
 

@@ -116,7 +116,7 @@ class Model(Scripted):
             return message(seen)
         for call in message.get("tool_calls", ()):
             call["id"] = f"call_{len(self.calls)}"
-        return _reply(message, size, body.get("stream"))
+        return _reply(*_cut_at_cap(message, body, self.window - size), size, body.get("stream"))
 
     def _next_message(self, body):
         offered, last = tools_of(body), body["messages"][-1]
@@ -146,10 +146,20 @@ def _has_history(body):
     return any(each["role"] == "assistant" for each in body["messages"])
 
 
-def _reply(message, size, stream):
+def _cut_at_cap(message, body, room):
+    """Cut a call's arguments where the cap or the window ends. Gives the reason to finish too."""
+    cap = body.get("max_tokens") or body.get("max_completion_tokens") or room
+    for call in message.get("tool_calls", ()):
+        written = call["function"]["arguments"]
+        if (tokens := len(_qwen3()[1].encode(written))) > cap:
+            call["function"]["arguments"] = written[: len(written) * cap // tokens]
+            return message, "length"
+    return message, "tool_calls" if "tool_calls" in message else "stop"
+
+
+def _reply(message, finish, size, stream):
     """Every reply has the same id, as some servers' do."""
     message = {"role": "assistant", **message}
-    finish = "tool_calls" if "tool_calls" in message else "stop"
     whole = completion(prompt_tokens=size, completion_tokens=20, finish=finish)
     whole["choices"][0]["message"] = message
     if not stream:
