@@ -126,8 +126,8 @@ def test_a_model_that_does_not_call_the_tool_is_a_warning(configure, providers, 
 def test_a_loop_stops_before_it_outgrows_the_stated_cost(configure, providers, tmp_path):
     configure("local")
     endless = completion("word " * 9000, finish="tool_calls")
-    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
-    endless["choices"][0]["message"]["tool_calls"] = [call]
+    function = {"name": "weather", "arguments": '{"city": "Lima"}'}
+    endless["choices"][0]["message"]["tool_calls"] = [{"id": "1", "function": function}]
     providers["local"].will(endless)
 
     _, _, checks = live(tmp_path)

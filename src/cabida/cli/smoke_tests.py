@@ -12,6 +12,7 @@ from cabida.core.money import usd
 from cabida.fleet import billing
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.routes import Fleet, Route
+from cabida.fleet.snapshot import FREE
 from cabida.pipeline.call import Call
 from cabida.pipeline.result import Result
 from cabida.pipeline.runner import Pipeline
@@ -128,7 +129,9 @@ class SmokeTest:
         route = Route(deployment.name, [deployment])
         tools = [{"type": "function", "function": _WEATHER}]
         body = {"messages": list(messages), "tools": tools, "max_tokens": MAX_OUTPUT_TOKENS}
-        call = Call(body=body, api="chat", route=route, purpose="doctor")
+        # A repair is a request more than the stated cost covers.
+        checks = None if deployment.snapshot.envelope.price is FREE else False
+        call = Call(body=body, api="chat", route=route, purpose="doctor", check_tools=checks)
         verdict = (await self._pipeline.plan(call)).candidates[0]
         if (verdict.upper_bound or 0) > _max_input(turn):
             raise RequestRejected("The conversation grew beyond what its stated cost covers.")

@@ -7,7 +7,7 @@ from cabida.core.errors import CabidaError
 from cabida.core.refusal import final_error
 from cabida.pipeline.check import check_answer, give_up_repair, read_reply
 from cabida.pipeline.delivery import Delivery
-from cabida.pipeline.failover import wait_for_models, with_failover
+from cabida.pipeline.failover import with_failover
 from cabida.pipeline.job import Answer, Attempt, Job, Round
 from cabida.pipeline.loops import refuse_loop
 from cabida.pipeline.result import output_error
@@ -23,9 +23,7 @@ async def with_follow_ups(job: Job, delivery: Delivery) -> Answer:
     if job.caller.kind == "compaction" and job.route.settings.fit:
         from cabida.pipeline.compaction import prepare_compaction
 
-        own = await wait_for_models(
-            job, own, partial(prepare_compaction, job, partial(_send_unseen, job))
-        )
+        own = await prepare_compaction(job, partial(_send_unseen, job))
     answer = await _make_answer(job, await with_failover(job, own, delivery), None)
     while follow_up := answer.follow_up:
         try:

@@ -72,21 +72,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
             message = f"it made no progress for {round(timer.limit, 1):g} seconds (idle_timeout)"
         failure = Failure(kind="timeout", message=message)
     except UpstreamFailed as error:
-        failure = engine.classify(error.failure)
-        if (
-            candidate.constrained
-            and failure.kind == "overload"
-            and failure.status in (500, 501)
-            and not failure.loading
-        ):
-            # Engines have no one status or wording for a grammar that they cannot use.
-            failure = replace(failure, kind="caller")
-        if failure.loading and engine.hosted:
-            failure = replace(failure, loading=False)
-        has_tools = job.request.conversation.tools
-        if failure.kind == "bad_call" and failure.status != 400 and not has_tools:
-            # There was no call to write badly, so it is the engine's own fault.
-            failure = replace(failure, kind="overload")
+        failure = _classify(job, candidate, error.failure)
     except FAULTS as error:
         fault = error
     job.progress.sending = None
@@ -108,3 +94,18 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
     key = job.call.key
     bill = billing.charge(exchange, budgeted=bool(key and key.settings.budget_usd is not None))
     return Attempt(exchange, changes, exchange.weigh(job.call.id), bill, fault)
+
+
+def _classify(job: Job, candidate: Candidate, failure: Failure) -> Failure:
+    """Correct what an error's words say by what is known of the engine and the request."""
+    engine = candidate.deployment.engine
+    failure = engine.classify(failure)
+    if failure.loading:
+        return replace(failure, loading=not engine.hosted)
+    if candidate.constrained and failure.kind == "overload" and failure.status in (500, 501):
+        # Engines have no one status or wording for a grammar that they cannot use.
+        return replace(failure, kind="caller")
+    if failure.kind == "bad_call" and failure.status != 400 and not job.request.conversation.tools:
+        # There was no call to write badly, so it is the engine's own fault.
+        return replace(failure, kind="overload")
+    return failure

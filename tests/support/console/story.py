@@ -21,7 +21,7 @@ def configuration(folder, upstream):
     return {
         "capture_days": 1,
         "deployments": {
-            "small": smol(upstream, 2000),
+            "small": smol(upstream, 2000, tools=True),
             WIDE: smol(upstream, 16000, price={"input": 1, "output": 2}, **wide),
         },
         "routes": {"auto": {"deployments": ["small", WIDE], "strategy": "priority"}},
