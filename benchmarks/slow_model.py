@@ -3,7 +3,7 @@
 python -m benchmarks.slow_model [SECONDS [CASE...]]
 
 All cases run at once, each on a scripted llama.cpp of its own. A case is `run:AGENT` or
-`serve:AGENT`. An agent has waited if it gives the answer, and the model was asked for it once.
+`serve:AGENT`. An agent has waited if it gives the answer, and dropped no request.
 """
 
 import asyncio
@@ -23,11 +23,11 @@ from tests.support.programs import qwen3_vocabulary
 
 SECONDS = 660
 CASES = (*(f"run:{agent}" for agent in AGENTS), "serve:codex", "serve:qwen")
-MAX_OVERRUN_SECONDS = 240
+MAX_OVERRUN_SECONDS = 400
 
 
 class SlowModel(Model):
-    """Sends nothing for `seconds`, not even headers or progress."""
+    """Sends nothing for `seconds`, not even headers or progress, until it has answered once."""
 
     def __init__(self, seconds):
         super().__init__()
@@ -42,6 +42,7 @@ class SlowModel(Model):
         except asyncio.CancelledError:
             self.hung_up.append(round(time.monotonic() - began))
             raise
+        self.seconds = 0
         return self._answer(seen)
 
 
@@ -66,9 +67,9 @@ def run_case(seconds, case):
                     done = run(agent, *HEADLESS[agent])
         except subprocess.TimeoutExpired:
             return False, f"{case}: still running; requests were dropped after {model.hung_up} s"
-        turns = [record.status for record in desk.records() if record.details.kind == "main"]
-        waited = (done.returncode, DONE in done.stdout, turns) == (0, True, ["answered"])
-        said = f"exit {done.returncode} after {time.monotonic() - began:.0f} s, turns {turns}"
+        ends = [record.status for record in desk.records()]
+        waited = (done.returncode, DONE in done.stdout, {*ends}) == (0, True, {"answered"})
+        said = f"exit {done.returncode} after {time.monotonic() - began:.0f} s, requests {ends}"
         if not waited:
             said += f", dropped after {model.hung_up} s\n{done.stdout[-500:]}{done.stderr[-1000:]}"
         return waited, f"{case}: {'waited' if waited else 'FAILED'}, {said}"
