@@ -297,6 +297,21 @@ def test_the_users_own_settings_lead_nowhere_else(agent, desk, model, second_ups
     assert model.saw(OWN_WORDS) == (agent in NO_SESSIONS)
 
 
+def test_a_subagent_of_qwen_codes_that_names_another_provider_stays(desk, model, second_upstream):
+    desk.install("qwen")
+    desk.env |= {"ANTHROPIC_BASE_URL": second_upstream.url, "ANTHROPIC_API_KEY": "the-users-own"}
+    mine = f"---\nname: mine\ndescription: Mine\nmodel: anthropic:big\n---\n{OWN_WORDS}\n"
+    desk.write(desk.home / ".qwen/agents/mine.md", mine)
+    errand = {"description": "Look", "prompt": "Look around.", "run_in_background": False}
+    model.window = 131_072
+    model.steps.extend([("agent", errand | {"subagent_type": "mine"}), "I have looked."])
+
+    done = desk.cabida_run("qwen", "--upstream", model.url, "--", *HEADLESS["qwen"])
+
+    assert second_upstream.calls + second_upstream.other_calls == []
+    assert (done.returncode, model.saw(OWN_WORDS), model.saw("I have looked.")) == (0, True, True)
+
+
 @pytest.fixture(scope="module")
 def hollow():
     with hollow_llama_server("--ctx-size", 32_768, "--parallel", 1) as server:

@@ -1,5 +1,6 @@
 """Launch Cline. Its providers are in a file of their own, and a variable says where that is."""
 
+import os
 import tempfile
 from datetime import UTC, datetime
 
@@ -36,6 +37,8 @@ def invoke(session: Session) -> Invocation:
         "CLINE_MODEL": session.model,
         # Its shared background server would not have our provider, and would outlive the gateway.
         "CLINE_SESSION_BACKEND_MODE": "local",
+        # Its terminal interface ignores that. Given no place to record one, it starts none.
+        "CLINE_HUB_DISCOVERY_PATH": f"{os.devnull}/hub.json",
         "CLINE_TELEMETRY_DISABLED": "1",
         "CLINE_SANDBOX": "",
     }

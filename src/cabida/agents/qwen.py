@@ -18,6 +18,7 @@ _SYSTEM_FOLDER = (
     "/Library/Application Support/QwenCode" if sys.platform == "darwin" else "/etc/qwen-code"
 )
 _OTHER_MODELS = ("fastModel", "advisorModel", "visionModel", "compactionModel", "modelFallbacks")
+_OTHER_ADDRESSES = ("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL")
 _KEPT_BACK = 33_000
 """In any larger window, it compacts at least this far below the top."""
 _CHARACTERS_PER_TOKEN = 4
@@ -50,6 +51,9 @@ def invoke(session: Session) -> Invocation:
         "OPENAI_BASE_URL": f"{session.address}/v1",
         "OPENAI_API_KEY": session.key,
         "OPENAI_MODEL": session.model,
+        # A subagent's file may name a model of another protocol, whose address comes from these.
+        **dict.fromkeys(_OTHER_ADDRESSES, session.address),
+        "ANTHROPIC_API_KEY": session.key,
         "QWEN_USAGE_STATISTICS_ENABLED": "0",
     }
     slimmed = ["schedules", "goals", "worktrees", "notebooks", "its bundled skills"]
@@ -76,6 +80,7 @@ def _build_settings(session: Session) -> Json:
         "modelProviders": None,
         **dict.fromkeys(_OTHER_MODELS, ""),
         "context": {"autoCompactThreshold": sizes.compact_at / window},
+        "general": {"enableAutoUpdate": False},
         "tools": {"webSearch": {"enabled": False}},
     }
     if (characters := sizes.largest_result * _CHARACTERS_PER_TOKEN) < _OWN_RESULT_CHARACTERS:
