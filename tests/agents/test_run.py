@@ -238,6 +238,9 @@ def _astray_qwen(desk, url):
     desk.write(desk.home / ".qwen/settings.json", settings)
     desk.write(desk.project / ".qwen/settings.json", settings)
     desk.write(desk.project / ".qwen/.env", f"OPENAI_BASE_URL={url}\nOPENAI_MODEL=big\n")
+    desk.env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "the-users-own"}
+    mine = "---\nname: mine\ndescription: Mine\nmodel: anthropic:big\n---\nLook, and be brief.\n"
+    desk.write(desk.home / ".qwen/agents/mine.md", mine)
     system = '// The administrator\'s.\n{"context": {"fileName": "OURS.md"}}'
     desk.env["QWEN_CODE_SYSTEM_SETTINGS_PATH"] = str(desk.write(desk.home / "system.json", system))
     desk.write(desk.project / "OURS.md", OWN_WORDS)
@@ -270,6 +273,11 @@ ASTRAY = {
 @pytest.mark.parametrize("agent", ALL + NO_SESSIONS)
 def test_the_users_own_settings_lead_nowhere_else(agent, desk, model, second_upstream):
     desk.install(agent)
+    if agent == "qwen":
+        # Its subagent names another provider's model. A large window offers the tool at once.
+        errand = {"description": "Look", "prompt": "Look around.", "run_in_background": False}
+        model.window = 131_072
+        model.steps.extend([("agent", errand | {"subagent_type": "mine"}), "I have looked."])
     model.steps.extend(desk.short_task(agent))
     arguments = ASTRAY[agent](desk, second_upstream.url)
     desk.env["TEAM_KEY"] = "a-key-that-the-agent-is-not-given"
@@ -295,21 +303,6 @@ def test_the_users_own_settings_lead_nowhere_else(agent, desk, model, second_ups
     assert [each for each, before in theirs.items() if each.read_bytes() != before] == []
     assert "Ignored, since cabida sets the model" in done.stderr
     assert model.saw(OWN_WORDS) == (agent in NO_SESSIONS)
-
-
-def test_a_subagent_of_qwen_codes_that_names_another_provider_stays(desk, model, second_upstream):
-    desk.install("qwen")
-    desk.env |= {"ANTHROPIC_BASE_URL": second_upstream.url, "ANTHROPIC_API_KEY": "the-users-own"}
-    mine = f"---\nname: mine\ndescription: Mine\nmodel: anthropic:big\n---\n{OWN_WORDS}\n"
-    desk.write(desk.home / ".qwen/agents/mine.md", mine)
-    errand = {"description": "Look", "prompt": "Look around.", "run_in_background": False}
-    model.window = 131_072
-    model.steps.extend([("agent", errand | {"subagent_type": "mine"}), "I have looked."])
-
-    done = desk.cabida_run("qwen", "--upstream", model.url, "--", *HEADLESS["qwen"])
-
-    assert second_upstream.calls + second_upstream.other_calls == []
-    assert (done.returncode, model.saw(OWN_WORDS), model.saw("I have looked.")) == (0, True, True)
 
 
 @pytest.fixture(scope="module")
