@@ -46,7 +46,8 @@ def test_it_stays_within_the_models_own_cap(raising, upstream):
     assert caps(upstream) == [8192]
 
 
-def test_slots_that_share_a_window_run_together_and_never_overfill_it(raising, upstream):
+@pytest.mark.parametrize("cap", [None, 32_000])
+def test_slots_that_share_a_window_run_together_and_never_overfill_it(raising, upstream, cap):
     served, running, loads = raising(shared_window=True), [], []
 
     async def answer(seen):
@@ -58,7 +59,8 @@ def test_slots_that_share_a_window_run_together_and_never_overfill_it(raising, u
 
     upstream.default = answer
     with ThreadPoolExecutor(6) as pool:
-        statuses = {r.status_code for r in pool.map(served.chat, [ask(model="raising")] * 6)}
+        bodies = [ask(model="raising", max_tokens=cap)] * 6
+        statuses = {response.status_code for response in pool.map(served.chat, bodies)}
 
     assert statuses == {200}
     assert max(map(sum, loads)) < WINDOW

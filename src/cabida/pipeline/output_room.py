@@ -20,10 +20,11 @@ def raise_output_cap(job: Job, round: Round, candidate: Candidate) -> Candidate:
     if room is None or (engine.hosted and not envelope.max_output_tokens):
         return candidate
     cap, shared = candidate.output_cap, candidate.snapshot.shared_window
-    floor = verdict.reserved_output
+    reserve = envelope.own_reserve(verdict.input_tokens or 0)
+    floor = verdict.reserved_output if round.cut_off_at else min(verdict.reserved_output, reserve)
     if round.cut_off_at:
         wanted = max(2 * round.cut_off_at, MAX_RAISED_CAP if raises or engine.self_hosted else 0)
-    elif floor < envelope.own_reserve(verdict.input_tokens or 0):
+    elif floor < reserve:
         return candidate  # So small a cap is meant, as for a title.
     else:
         wanted = max(cap or 0, MAX_RAISED_CAP)

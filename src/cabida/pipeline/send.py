@@ -67,7 +67,9 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
                 # With the body unread this closes the connection, which stops the generation.
                 response.release()
     except TimeoutError:
-        message = f"no whole answer came within {max(seconds, 0):.3g} seconds"
+        own = deployment.settings.stated_timeout
+        stated = own if seconds == own else job.call.timeout or job.route.timeout
+        message = f"no whole answer came within {stated:g} seconds (timeout)"
         if timer.expired:
             message = f"it made no progress for {round(timer.limit, 1):g} seconds (idle_timeout)"
         failure = Failure(kind="timeout", message=message)

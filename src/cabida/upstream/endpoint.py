@@ -32,6 +32,7 @@ CONNECT_SECONDS = 10
 MAX_LOAD_SECONDS = 900
 _PIECE_BYTES = 2**20
 ERROR_BODY_BYTES = 2**20
+_API_ROOT = re.compile(r"/(v\d\w*|openai)$")
 NETWORK_ERRORS = (aiohttp.ClientError, ConnectionError)
 _NOT_FORWARDED = re.compile(
     r"(host|connection|content-length|transfer-encoding|accept-encoding)$|x-cabida-"
@@ -127,13 +128,13 @@ class Endpoint:
         self._proxy = None if direct else getproxies().get(self._base.scheme)
 
     def url(self, path: str) -> URL:
-        """`/x` lies below the base URL; `../x` lies beside its last segment, usually `/v1`.
+        """`/x` lies below the base URL; `../x` lies beside its `/v1` or the like, if it has one.
 
         Any name within the path is already URL-encoded.
         """
         if path not in self._urls:
             base = self._base.raw_path.rstrip("/")
-            whole = base.rpartition("/")[0] + path[2:] if path.startswith("..") else base + path
+            whole = _API_ROOT.sub("", base) + path[2:] if path.startswith("..") else base + path
             self._urls[path] = self._base.with_path(whole, encoded=True, keep_query=True)
         return self._urls[path]
 
