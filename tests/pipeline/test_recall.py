@@ -211,6 +211,16 @@ def test_a_compaction_reads_everything_in_pieces(served, model, api, stream, as_
     assert [attempt.purpose for attempt in attempts] == ["summary"] * len(pieces) + [None]
 
 
+def test_an_empty_piece_is_asked_for_again_and_thoughts_are_left_out(served, model):
+    WeakModel(model, "", "<think>Pondering.</think>Brief.")
+    body = long_task("chat", "fit-chat")
+    body["messages"].append(user("Summarise."))
+
+    assert ask_for_summary(served, "chat", body).status_code == 200
+    assert sent(model)[0] == sent(model)[1]
+    assert "Brief." in sent(model)[-1] and "Pondering" not in sent(model)[-1]
+
+
 def test_summaries_that_do_not_shrink_end_in_a_rejection(served, model):
     WeakModel(model, words(5000))
     body = long_task("chat", "fit-chat")

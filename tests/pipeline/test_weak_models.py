@@ -268,6 +268,28 @@ def test_a_repair_may_call_nothing(served, model, stream):
     assert model.calls[1].body.get("tool_choice") != "required"
 
 
+@pytest.mark.parametrize("name", ["chat", "strict"])
+@pytest.mark.parametrize("again", [[], [call(path="b.txt")]], ids=["failed only", "all"])
+def test_a_repair_neither_loses_nor_doubles_a_good_call(served, model, stream, name, again):
+    WeakModel(model, [call(path="b.txt"), call(limit=1)], [*again, call(path="a.txt")])
+
+    heard = hear(served, "chat", question("chat", name, stream))
+
+    assert heard.calls == (("read", {"path": "b.txt"}), *A_CALL)
+
+
+def test_a_summary_or_the_json_that_was_asked_for_is_no_call(served, model):
+    written = json.dumps({"name": "read", "arguments": {"path": "a.txt"}})
+    WeakModel(model, written)
+    agent = {"x_claude_code_session_id": "s", "x_claude_code_request_class": "compaction"}
+
+    as_json = served.chat(question("chat", "chat", response_format={"type": "json_object"}))
+    summary = served.chat(question("chat", "chat"), **agent)
+
+    for response in (as_json, summary):
+        assert response.json()["choices"][0]["message"] == {"role": "assistant", "content": written}
+
+
 def test_words_where_a_call_is_demanded_get_the_retry(served, model, stream):
     WeakModel(model, "Surely.", call(path="a.txt"))
 

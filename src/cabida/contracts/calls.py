@@ -40,7 +40,7 @@ def judge_calls(
     """Check a reply's tool calls. One error fails them all, since a call may depend on another."""
     called = {call.name: offer.tools[call.name] for call in calls if call.name in offer.tools}
     schemas = compile_tool_schemas({name: tool.parameters for name, tool in called.items()})
-    findings = []
+    findings, failed = [], []
     deadline = new_deadline()
     for number, call in enumerate(calls, 1):
         if cut_off and number == len(calls):
@@ -51,6 +51,7 @@ def judge_calls(
             )
         if found and found[0].rule in _UNREAD and _may_have_rules(contract, offer, call.name):
             found[0] = replace(found[0], of_tool_rules=True)
+        failed += [number - 1] * any(finding.severity == "error" for finding in found)
         which = f"In call {number}: " if len(calls) > 1 else ""
         findings += [replace(finding, message=which + finding.message) for finding in found]
         if any(finding.rule == "timeout" for finding in found):
@@ -59,7 +60,8 @@ def judge_calls(
         broken = any(finding.of_tool_rules and finding.severity == "error" for finding in found)
         if broken and is_past(deadline):
             break
-    return replace(contract.build_outcome(today, None, findings), of_calls=True)
+    outcome = contract.build_outcome(today, None, findings)
+    return replace(outcome, of_calls=True, failed_calls=tuple(failed))
 
 
 def add_copied_notes(outcome: Outcome, names: Sequence[str]) -> Outcome:

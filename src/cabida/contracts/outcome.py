@@ -67,6 +67,8 @@ class Outcome:
     rules_file: str | None = None
     of_calls: bool = False
     """It is about an answer's tool calls, and has no `output`."""
+    failed_calls: tuple[int, ...] = ()
+    """The indices of the calls that have an error."""
     passed_on: bool = False
     """The caller gets the answer as it is, whatever its errors."""
     typed_output: Any = field(default=None, repr=False, compare=False)

@@ -18,7 +18,7 @@ from cabida.pipeline.judge import (
     warn,
 )
 from cabida.pipeline.recovery import drop_other_choices, find_context, mend_calls, recover_calls
-from cabida.pipeline.repair import ask_for_repair, read_repair
+from cabida.pipeline.repair import ask_for_repair, read_repair, restore_good_calls
 
 if TYPE_CHECKING:
     from cabida.contracts import Outcome
@@ -41,6 +41,10 @@ async def read_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Answ
         answer = await offload(size * 32, recover_calls, job, answer, context)
         if checks.calls and answer.reply.calls:
             answer = await run_in_thread(mend_calls, answer, context)
+    if earlier and answer.is_repair:
+        answer = replace(
+            answer, reply=restore_good_calls(attempt, answer.reply, earlier.good_calls)
+        )
     return drop_other_choices(answer) if checks.calls else answer
 
 
@@ -68,7 +72,8 @@ async def check_answer(job: Job, answer: Answer) -> Answer:
     repair = ask_for_repair(job, answer.attempt, written, outcome)
     if written.stop_reason == "length":
         repair.cut_off_at = answer.attempt.candidate.output_cap
-    return replace(answer, follow_up=repair)
+    good = (None if at in outcome.failed_calls else call for at, call in enumerate(written.calls))
+    return replace(answer, follow_up=repair, good_calls=tuple(good))
 
 
 def give_up_repair(answer: Answer, error: CabidaError) -> Answer:

@@ -61,17 +61,18 @@ async def _summarise(job: Job, transcript: Transcript, size: int, send: Send) ->
         while len(piece) > MIN_PIECE_CHARS and not await _fits(job, transcript.ask_about(piece)):
             piece, after = split_off(rest, len(piece) * 2 // 3)
         if sent < MAX_PIECES:
-            attempt = await send(await _make_round(job, transcript.ask_about(piece), _PIECE))
-            summaries.append(_read_summary(attempt))
+            summaries.append(await _summarise_piece(job, transcript.ask_about(piece), send))
             rest = after
     raise _refuse()
 
 
-def _read_summary(attempt: Attempt) -> str:
-    reply = attempt.exchange.received.reply
-    # A model that only thought about the piece has still read it.
-    if summary := reply.text.strip() or "".join(map(written_text, reply.parts)).strip():
-        return summary
+async def _summarise_piece(job: Job, question: str, send: Send) -> str:
+    """An empty answer gets one retry. A model that only thought about the piece has read it."""
+    for _ in range(2):
+        reply = (await send(await _make_round(job, question, _PIECE))).exchange.received.reply
+        words = reply.text.rpartition("</think>")[2].strip()
+        if summary := words or "".join(map(written_text, reply.parts)).strip():
+            return summary
     raise UpstreamError("The model gave no summary of a piece of the history.", retry_after=1)
 
 

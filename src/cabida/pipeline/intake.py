@@ -24,7 +24,7 @@ from cabida.store.records import new_id
 from cabida.store.reply_memory import ReplyMemory
 from cabida.store.turns import Turns
 from cabida.wire import bodies, embeddings, provider_ids, tools
-from cabida.wire.agents import recognise
+from cabida.wire.agents import Caller, recognise
 from cabida.wire.billing_header import drop_billing_header
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.derivation import derive
@@ -60,7 +60,7 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
             placement = await place(call, config, request, len(raw), caller, turns)
         if request.conversation.tools:
             request = await offload(len(raw), _offer_tools, request, route)
-        checks = _find_checks(call, config, route, request)
+        checks = _find_checks(call, config, route, request, caller)
         loop = None
         if request.conversation.tools and _notices_loops(route, checks):
             request, loop = await offload(len(raw), notice_loops, request)
@@ -144,7 +144,9 @@ def _offer_tools(request: Request, route: Route) -> Request:
     return request
 
 
-def _find_checks(call: Call, config: Config, route: Route, request: Request) -> Checks:
+def _find_checks(
+    call: Call, config: Config, route: Route, request: Request, caller: Caller
+) -> Checks:
     if call.embeddings or call.purpose == "probe":
         return Checks()
     has_contract = call.contract is not None or route.settings.contract
@@ -152,6 +154,8 @@ def _find_checks(call: Call, config: Config, route: Route, request: Request) -> 
     mode = route.settings.check_tools
     if call.check_tools is not None and mode is not True:
         mode = call.check_tools
+    if caller.kind == "compaction" and mode is not True:
+        mode = False  # A summary may well quote a call.
     has_rules = bool(checks.contract and checks.contract.terms.tool_rules)
     mode = mode or has_rules or mode
     strict = (mode is True or has_rules) and request.conversation.tools

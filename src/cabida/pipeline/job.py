@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cabida.config.schema import Config
 from cabida.core.change import Change
-from cabida.core.conversation import Json, Native, OutputFormat, Request
+from cabida.core.conversation import Json, Native, OutputFormat, Request, ToolCall
 from cabida.core.failure import Failure, UpstreamFailed
 from cabida.core.offer import CheckTools
 from cabida.core.reply import Reply
@@ -217,6 +217,8 @@ class Answer(Struct, frozen=True):
     """Of every reply so far, fit for the ledger."""
     follow_up: Round | None = None
     """What must be asked before this can be the answer."""
+    good_calls: tuple[ToolCall | None, ...] = ()
+    """While a repair is asked for: its calls, with None for each that failed."""
     replaces: Answer | None = None
     """The answer whose follow-up this one is."""
 

@@ -38,12 +38,12 @@ def needs_judging(job: Job, answer: Answer) -> bool:
 
 
 def find_copied_notes(job: Job, answer: Answer) -> Answer:
-    """Mark the calls that hold a note of `fit`'s, unless the caller's own files have such text."""
+    """Mark the calls that hold a note of `fit`'s, unless the user or a result has such text."""
     from cabida.fitting.notes import holds_note
 
     names = tuple(call.name for call in _list_calls(answer.reply) if holds_note(call.arguments))
-    results = (m for m in job.request.conversation.messages if m.role == "tool")
-    if not names or any(holds_note(joined_text(result.content)) for result in results):
+    given = (m for m in job.request.conversation.messages if m.role in ("tool", "user"))
+    if not names or any(holds_note(joined_text(message.content)) for message in given):
         return answer
     edits = replace(answer.edits, with_notes=names)
     return replace(answer, checks=answer.checks.with_calls(), edits=edits)

@@ -6,8 +6,10 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
+from cabida import jsonio
 from cabida.core.change import Change, list_names
 from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall, ToolChoice
+from cabida.core.errors import InvalidRequest
 from cabida.core.offer import OfferedTool
 from cabida.core.reply import OTHER_CHOICE, Reply, ReplyPart, Usage, byte_length
 from cabida.fleet.candidate import Candidate
@@ -57,6 +59,12 @@ async def find_context(job: Job, candidate: Candidate) -> Context:
 def recover_calls(job: Job, answer: Answer, context: Context) -> Answer:
     """Make parts of the calls in a reply's text, its reasoning or its engine's error."""
     reply, failure = answer.reply, answer.attempt.failure
+    if (
+        (answer.checks.text or job.request.conversation.output_format)
+        and _is_json(reply.text)
+        and not failure
+    ):
+        return answer  # It is the output that was asked for, whatever its keys.
     reading, source = read_answer(reply.text, context, cut_off=_is_cut(reply)), "text"
     thoughts = reading.reasoning
     if failure:
@@ -124,6 +132,14 @@ def drop_other_choices(answer: Answer) -> Answer:
         return answer
     edits = replace(edits, changes=(*edits.changes, _ONE_CHOICE))
     return replace(answer, reply=replace(reply, parts=parts), edits=edits)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        jsonio.loads(text)
+    except InvalidRequest:
+        return False
+    return True
 
 
 def _is_cut(reply: Reply) -> bool:

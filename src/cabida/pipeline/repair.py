@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from cabida.core.change import Change
 from cabida.core.conversation import Reasoning, Text, Tool, ToolCall, ToolChoice
 from cabida.core.reply import Reply
 from cabida.pipeline.job import Attempt, Job, Round
+from cabida.wire.codecs import CODECS
+from cabida.wire.encoders import call_input
 from cabida.wire.history_edits import append_exchange
 
 if TYPE_CHECKING:
@@ -55,6 +58,21 @@ def read_repair(job: Job, attempt: Attempt, reply: Reply) -> Reply:
         written = list(dict.fromkeys(written))
     calls = (ToolCall(f"call_{job.call.id}_r{n}", *call) for n, call in enumerate(written))
     return replace(reply, parts=(*thoughts, *calls), stop_reason="tool_calls", native=None)
+
+
+def restore_good_calls(attempt: Attempt, reply: Reply, first: Sequence[ToolCall | None]) -> Reply:
+    """Put back the first answer's good calls, where the repair made only those that had failed."""
+    good, request = [call for call in first if call], attempt.candidate.request
+    made = [(call.name, call_input(call)) for call in reply.calls]
+    only_failed = good and made and len(made) == len(first) - len(good)
+    repeated = any((call.name, call_input(call)) in made for call in good)
+    # A provider that stores the repair would not know the others' ids.
+    if not only_failed or repeated or CODECS[request.api].is_stored(request.body):
+        return reply
+    taken = {call.id for call in good}
+    repairs = (replace(c, id=f"{c.id}r") if c.id in taken else c for c in reply.calls)
+    others = [part for part in reply.parts if type(part) is not ToolCall]
+    return replace(reply, parts=(*others, *[call or next(repairs) for call in first]))
 
 
 def _ask_for_calls(

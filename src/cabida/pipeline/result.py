@@ -103,7 +103,8 @@ class Result(Generic[Output]):
             arguments = call_input(call)
             if arguments is None:
                 problem = f"The model's arguments for {call.name[:60]!r} are not a JSON object."
-                raise self._with_id(OutputRejected(f"{problem} check_tools=True repairs that."))
+                advice = "" if self.outcome else " check_tools=True asks for a repair."
+                raise self._with_id(OutputRejected(problem + advice))
             calls.append(ToolCall(call.id, call.name, arguments))
         return calls
 

@@ -7,26 +7,21 @@ from collections.abc import Sequence
 from cabida.contracts.extraction import read_arguments
 from cabida.core.conversation import ToolCall, ToolChoice
 
-# These stay close to the instruction that small models are trained to call functions with. Given
-# plainer words, SmolLM2 calls a tool whatever the question. Benchmark any change.
+# A small model's score moves with every word, so benchmark any change.
 OPENING = (
-    "You are an expert in composing functions. "
-    "You are given a question and a set of possible functions. \n"
-    "Based on the question, you will need to make one or more function/tool calls "
-    "to achieve the purpose. \n"
-    "If none of the functions can be used, point it out and answer in words. \n"
-    "If the given question lacks the parameters required by the function, also point it out.\n\n"
-    "You have access to the following tools:\n<tools>"
+    "You can call the tools listed below. Write your calls in exactly this form, "
+    "with one item in the list for each call:\n"
+    "<tool_call>[\n"
+    '{"name": "tool_name", "arguments": {"parameter": "value"}},\n'
+    "... (further calls, if the request needs several)\n"
+    "]</tool_call>\n"
+    "Give each argument the type of its parameter. Results come back in <tool_result> tags.\n\n"
+    "<tools>"
 )
 CLOSING = (
     "</tools>\n\n"
-    "The output MUST strictly adhere to the following format, and NO other text MUST be included.\n"
-    "The example format is as follows. Please make sure the parameter type is correct. "
-    "If no function call is needed, please answer in words.\n"
-    "<tool_call>[\n"
-    '{"name": "func_name1", "arguments": {"argument1": "value1", "argument2": "value2"}},\n'
-    "... (more tool calls as required)\n"
-    "]</tool_call>"
+    "These tools may not suit the query. If they cannot answer it, or it lacks a value that they "
+    "require, make no call and say so in words."
 )
 AFTER_RESULTS = "If these results are enough, answer in words. Otherwise make the next call."
 _OUR_TAGS = re.compile(r"<(?=\s{0,40}/?\s{0,40}tool_(?:call|result))", re.IGNORECASE)
