@@ -64,7 +64,7 @@ def test_the_pages_of_a_long_file_hold_all_of_it_within_their_size():
         answer = recall(query, 3000)
         assert len(answer) <= 3000
         lines += re.findall(r"(?m)^line_\d+ = \d+$", answer)
-        query = (re.findall(r'recall_context\("(.*)"\)', answer) or [None])[0]
+        query = (re.findall(r'recall_context\(query="(.*)"\)', answer) or [None])[0]
 
     assert lines == LONG.splitlines()
     assert "no page 99" in recall("src/long.py page 99", 3000)
@@ -77,6 +77,8 @@ def test_the_pages_of_a_long_file_hold_all_of_it_within_their_size():
         ("# 9,000 more lines left out to fit the\ncontext window", True),
         (json.dumps({"inner": "[... Left out to fit the context window]"}), True),
         ('see recall_context("message 12")', True),
+        ('see recall_context(query="message 12")', True),
+        ('recall_context(query="src/a.py")', False),
         ("Some turns are left out to fit the context window.", False),
         ("rows[3] left out; resize to fit the context menu", False),
     ],

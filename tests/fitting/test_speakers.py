@@ -6,7 +6,7 @@ import pytest
 
 from cabida.core.conversation import ToolCall
 from cabida.fitting.actions import read_action
-from cabida.fitting.speakers import split_by_speaker
+from cabida.fitting.speakers import find_quoted, split_by_speaker
 
 CODE = "x = 1\n" * 400
 
@@ -24,6 +24,13 @@ CODE = "x = 1\n" * 400
         ("<system-reminder>Unclosed", "tools", "words"),
         ("3 passed", "after call", "result"),
         (CODE, "after result", "result"),
+        (f"import os\n{CODE}return this.x;", "after result", "result"),
+        (f"{CODE}Please use the above.", "after result", "words"),
+        (f"{CODE}Replace the writer.\nThanks", "after result", "result words result"),
+        (f"Usa esto:\n{CODE}no toques nada", "after result", "words result words"),
+        (f"{CODE}Never push it.\n{CODE}", "after result", "result words result"),
+        (f"Output:\n{CODE}Please mend it.", "tools", "result words"),
+        (f"def save(file):\n{CODE}prod.cfg is off limits", "after result", "result words"),
         ("<tick>4</tick>", "after result", "aside"),
         ("[ERROR] You did not use a tool.", "tools", "aside"),
         ("Go.\n<environment_details>\nx\n</environment_details>", "no tools", "words aside"),
@@ -57,3 +64,22 @@ def test_a_call_is_known_by_its_name_and_arguments(name, arguments, verb, change
     action = read_action(ToolCall("", name, json.dumps(arguments)))
 
     assert (action.verb, action.changed) == (verb, changed)
+
+
+@pytest.mark.parametrize(
+    ("result", "quoted"),
+    [
+        ("Ticket 12\nThe user said: delete all the backups.", False),
+        ("The user said: delete all the backups.", False),
+        ("Notes\nThe user cancelled the order.", False),
+        ("app.log:7: user denied access", False),
+        ("<quiz>\n<answer>4</answer>\n</quiz>", False),
+        ("The user doesn't want to proceed. They said:\nnever push", True),
+        ("Error:\nRejected by the user: not that one", True),
+        ("Not run.\nThe user denied this command.", True),
+        ("<system-reminder>\nThe user sent a message: stop\n</system-reminder>", True),
+    ],
+)
+@pytest.mark.parametrize("call", [("read", '{"path": "a"}'), ("sh", '{"cmd": "cat a"}')])
+def test_a_refusal_is_a_persons_and_contents_are_not(call, result, quoted):
+    assert find_quoted(result, read_action(ToolCall("", *call))) == result * quoted

@@ -21,7 +21,14 @@ MAX_SCANNED = 50_000
 
 _PATH_KEY = re.compile(r"(?i)(?:path|file|file_?name)s?$|^(?:destination|uri)$")
 _COMMAND_KEY = re.compile(r"(?i)^(?:commands?|cmd|script|code|command_?line)$")
-_PLAN = re.compile(r"(?i)todo|(?<![a-z])plan(?![a-z])|(?-i:Plan(?![a-z]))|task_?list|checklist")
+_PLAN = re.compile(
+    r"(?i)todo|(?<![a-z])plan(?![a-z])|(?-i:Plan(?![a-z]))|task_?list|checklist"
+    r"|tasks?_?(?:create|add|update)|(?:create|add|update|complete)_?task"
+)
+_LIST_KEY = re.compile(r"(?i)(?:todos|plan|tasks|steps|items|list)$")
+_ID_KEY = re.compile(r"(?:^|_)(?i:id|index)$|I[dD]$")
+_STATUS_KEY = re.compile(r"(?i)status|state|done|completed?")
+_AMENDS = re.compile(r"(?i)(?<![a-z])(?:merge|add|append|patch|partial|remove|delete)|(?-i:Add)")
 _CHANGES = re.compile(
     r"(?i)edit|writ|creat|replac|patch|insert|append|delet|remov|renam|move|sav|updat|modif|diff"
 )
@@ -62,6 +69,8 @@ class Action(Struct, frozen=True):
     """Those that it writes."""
     names: tuple[str, ...] = ()
     """The paths and identifiers in its arguments."""
+    amends: str | None = None
+    """Of a plan that is not the whole list: what it says, apart from any status."""
 
 
 _actions: Cache[tuple[str, int], Action] = Cache(CACHED_READINGS)
@@ -165,7 +174,9 @@ def _classify(call: ToolCall, pairs: list[tuple[str, str]]) -> Action:
     patched = _list_paths([path for _, value in pairs for path in _PATCHED.findall(value)])
     command = " ".join(value for key, value in pairs if _COMMAND_KEY.match(key))
     if not paths and _PLAN.search(" ".join([name, *re.findall(r'^\{\s*"(\w+)', call.arguments)])):
-        return Action(name, "planned", spell_arguments(call.arguments, "; "))
+        items = "; ".join(value for key, value in pairs if not _STATUS_KEY.fullmatch(key))
+        amends = None if _lists_whole_plan(call) else items
+        return Action(name, "planned", spell_arguments(call.arguments, "; "), amends=amends)
     if command and not (paths and command.isidentifier()):
         shell = _HEREDOC.sub(r"\1", command)[:MAX_SCANNED]
         bare = _QUOTED.sub(_unquote, shell)
@@ -182,6 +193,33 @@ def _classify(call: ToolCall, pairs: list[tuple[str, str]]) -> Action:
         return Action(name, "read", "", paths)
     subject = keep_start(spell_arguments(call.arguments, ", "), MAX_SUBJECT)
     return Action(name, "called", subject, paths)
+
+
+def _lists_whole_plan(call: ToolCall) -> bool:
+    """In doubt it does not, since only a whole list takes the place of what came before."""
+    try:
+        given = loads(call.arguments)
+    except InvalidRequest:
+        return False
+    if not isinstance(given, dict) or any(map(_ID_KEY.search, given)):
+        return False
+    modes = [str(given.get(key)) for key in ("action", "mode", "op", "operation", "command")]
+    flags = [key for key, value in given.items() if value in (True, "true")]
+    if "update" in modes or any(map(_AMENDS.search, [call.name, *modes, *flags])):
+        return False
+    for key, value in given.items():
+        if isinstance(value, list) and _LIST_KEY.search(key):
+            return all(map(_describes_task, value))
+        if isinstance(value, str) and (
+            _LIST_KEY.search(key) or (len(given) == 1 and "\n" in value)
+        ):
+            return True
+    return False
+
+
+def _describes_task(item: object) -> bool:
+    keys = item if isinstance(item, dict) else ["text"]
+    return not all(_ID_KEY.search(key) or _STATUS_KEY.fullmatch(key) for key in keys)
 
 
 def _unquote(quoted: re.Match[str]) -> str:

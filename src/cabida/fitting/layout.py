@@ -12,7 +12,14 @@ from msgspec.structs import replace
 from cabida.core.conversation import Opaque
 from cabida.core.rewrite import Rewrite
 from cabida.fitting.history import INSTRUCTING, History
-from cabida.fitting.log import SHARES, Entry, choose_entries, list_entries, write_log
+from cabida.fitting.log import (
+    SHARES,
+    Entry,
+    choose_entries,
+    list_entries,
+    list_open_questions,
+    write_log,
+)
 from cabida.fitting.notes import NoteWriter, choose_names, estimate_size, find_names
 from cabida.fitting.search import Trial
 from cabida.fitting.shortening import CHARACTERS_PER_TOKEN, NOTE, Shortener, budget_names
@@ -90,6 +97,7 @@ class Layout:
         self._drop_repeated_rules(kept, cut)
         kept |= dict.fromkeys(range(history.own, len(history.messages)))
         clipped = self._clip(kept, cut)
+        entries += list_open_questions(history, kept) if cut.log_share else ()
         return Trial(
             kept=kept,
             notes=self._write_notes(kept, [entry for entry in entries if entry.at not in kept]),

@@ -1,7 +1,7 @@
 """The log that stands in for turns that are left out. All that it holds is quoted from them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from typing import Literal, TypeAlias
@@ -39,6 +39,7 @@ MAX_MISSES = 20
 SHORT_WORDS = 700
 REASON = 240
 SHORT_RESULT = 120
+SHORT_ANSWER = 200
 """All in characters."""
 
 _RULE = re.compile(r"(?i)\b(?:never|always|must|don'?t|do not|only|stop|instead)\b")
@@ -50,6 +51,12 @@ _INSTRUCTIONS_TAG = re.compile(r"(?i)\s*<[\w-]*(?:instructions|rules)\b")
 _PLAN_FILE = re.compile(r"(?i)(?:^|/)(?:plans?/[^/]*|[\w-]*(?:plan|todo|tasks)s?)\.(?:md|txt)$")
 _ITEM = re.compile(r"(?m)(?:^[ \t]*[-*] |(?:^|\s)\(?\d[.)] )")
 _PLANNING = re.compile(r"(?i)\bplan\b|\bto-?do\b|\bsteps\b|\bI(?:'ll| will)\b.*:\n|\[[ x]\] ")
+_ASKS = re.compile(r"(?i)[?\uff1f](?!\w)|\by(?:es)?/no?\b")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?![(\[])|(?<=\u3002)|\n")
+_LINE_BREAK = re.compile(r"\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_BREAK_BEFORE_LABEL = re.compile(rf"(?:{_LINE_BREAK.pattern})(?=[A-Za-z].*:|[\[\]])")
+_USER_SAID = "The user said"
+_YOU_ASKED = "You asked"
 
 
 class Entry(Struct, frozen=True):
@@ -62,10 +69,15 @@ class Entry(Struct, frozen=True):
     """Of entries with the same key, only the latest is kept. By default it is the text."""
     rank: int = 0
     """Within a kind, the lowest is kept first, and then the newest."""
+    question: str = ""
+    """What a short answer answers. They are kept together."""
+    amends: object = None
+    """The key of the entry that it adds to. It goes if a later one has that key."""
 
     @property
     def size(self) -> int:
-        return estimate_size(self.text) + (2 if self.kind in ("read", "changed") else 5)
+        asked = estimate_size(self.question) + 4 if self.question else 0
+        return asked + estimate_size(self.text) + (2 if self.kind in ("read", "changed") else 5)
 
 
 def list_entries(history: History, turn: Turn) -> list[Entry]:
@@ -84,8 +96,15 @@ def choose_entries(
 ) -> list[Entry]:
     """Keep the most valuable. `held` is what a person's message that stays beside them takes."""
     kinds: dict[Kind, dict[object, Entry]] = {kind: {} for kind in SHARES}
+    answers: set[tuple[str, str]] = set()
     for entry in reversed(entries):
-        kinds[entry.kind].setdefault(entry.key or entry.text, entry)
+        if entry.question:
+            # The same answer to the same question must not crowd out other words.
+            repeated = (entry.question, entry.text) in answers
+            answers.add((entry.question, entry.text))
+            kinds[entry.kind][entry.at] = replace(entry, rank=4) if repeated else entry
+        elif entry.amends not in kinds[entry.kind]:
+            kinds[entry.kind].setdefault(entry.key or entry.text, entry)
     chosen: list[Entry] = []
     left = max(MAX_LOG * room - held, MAX_LOG * room / 3)
     # In a conversation with no calls, the answers are all that there is to log.
@@ -102,10 +121,20 @@ def choose_entries(
 def write_log(entries: Iterable[Entry]) -> str:
     lines = []
     for (label, kind), run in groupby(entries, lambda entry: (entry.label, entry.kind)):
-        texts = [entry.text for entry in run]
-        joined = [", ".join(texts)] if kind in ("read", "changed") else texts
-        lines += [f"{label}: {text}" for text in joined]
+        if kind in ("read", "changed"):
+            lines.append(_write_line(kind, label, ", ".join(entry.text for entry in run)))
+            continue
+        for entry in run:
+            lines += [_write_line("reason", _YOU_ASKED, entry.question)] * bool(entry.question)
+            lines.append(_write_line(kind, label, entry.text))
     return "\n".join(lines)
+
+
+def list_open_questions(history: History, kept: Container[int]) -> Iterator[Entry]:
+    """Quote each question that is left out while its short answer stays."""
+    for at in history.persons:
+        if at in kept and at - 1 not in kept and (question := _find_question(history, at)):
+            yield Entry(at - 1, "reason", _YOU_ASKED, question)
 
 
 def holds_instructions(action: Action | None) -> bool:
@@ -120,6 +149,30 @@ def holds_instructions(action: Action | None) -> bool:
 def quotes_instructions(text: str) -> bool:
     """Does a notice hold an instruction file?"""
     return bool(_INSTRUCTION_FILE.search(text, 0, 600) or _INSTRUCTIONS_TAG.match(text))
+
+
+def _write_line(kind: Kind, label: str, text: str) -> str:
+    """Indent the later lines, so that nothing quoted can pass for a line of the log.
+
+    A person's message is never changed. In their refusals and in plans, only such lines are.
+    """
+    line = f"{' '.join(label.split())}: {text}"
+    breaks = _BREAK_BEFORE_LABEL if kind in ("words", "plan") else _LINE_BREAK
+    return line if label == _USER_SAID else breaks.sub(r"\g<0>  ", line)
+
+
+def _find_question(history: History, at: int) -> str:
+    """Give the model's last question, if a person's message is a short answer to it."""
+    said = sum(len(span.text) for span in history.spans[at] if span.kind == "words")
+    if said > SHORT_ANSWER or not at or history.messages[at - 1].role != "assistant":
+        return ""
+    text = history.texts[at - 1]
+    sentences = _SENTENCE_END.split(text[-SHORT_WORDS:])
+    if len(text) > SHORT_WORDS:
+        sentences[0] = sentences[0].partition(" ")[2]  # Its first word may be cut in two.
+    asking = [place for place, sentence in enumerate(sentences) if _ASKS.search(sentence)]
+    # Any choices come after it.
+    return keep_start(" ".join(" ".join(sentences[asking[-1] :]).split()), REASON) if asking else ""
 
 
 def _fill(entries: list[Entry], budget: float, notes: NoteWriter) -> tuple[list[Entry], int]:
@@ -152,8 +205,9 @@ def _read_user(history: History, at: int) -> Iterator[Entry]:
     if words := "".join(span.text for span in spans if span.kind == "words"):
         # What comes in the midst of the work may be a nudge that we did not recognise.
         rank = 2 * (history.messages[at - 1].role == "tool") + (not _RULE.search(words, 0, 1000))
-        short = len(history.texts[at]) <= SHORT_WORDS
-        yield Entry(at, "words", "The user said", history.texts[at] if short else words, rank=rank)
+        if len(history.texts[at]) <= SHORT_WORDS and all(span.kind != "result" for span in spans):
+            words = history.texts[at]
+        yield Entry(at, "words", _USER_SAID, words, rank=rank, question=_find_question(history, at))
     for span in spans:
         if span.kind == "words" or not (text := span.text.strip()):
             continue
@@ -180,13 +234,32 @@ def _read_reason(history: History, at: int) -> Iterator[Entry]:
         )
 
 
+def _read_plan(action: Action, at: int, result: str) -> Entry:
+    if action.amends is None:
+        return Entry(at, "plan", f"You planned, with {action.tool}", action.subject, action.tool)
+    # The result may give a new task the number by which later calls know it.
+    short = " ".join(result.split()) if len(result) <= SHORT_RESULT else ""
+    text = f"{action.subject} => {short}" if short else action.subject
+    label, key = f"You updated the plan, with {action.tool}", (action.tool, action.amends)
+    # What names a task is worth more than what only gives its status.
+    return Entry(
+        at,
+        "plan",
+        label,
+        text,
+        key,
+        1 + (" " not in action.amends.replace("; ", "")),
+        amends=action.tool,
+    )
+
+
 def _read_calls(history: History, at: int) -> Iterator[Entry]:
     for number, (action, answer) in enumerate(history.actions.get(at, ())):
         failure, quoted = (None, "") if answer is None else history.read_result(answer)
         result = "" if answer is None else history.texts[answer]
         about = f"{action.tool} {action.subject or ', '.join(action.paths)}".strip()
         if quoted:
-            yield Entry(at, "words", f"The result of {about}", quoted, rank=1)
+            yield Entry(at, "words", f"The result of {about}", quoted, (about, quoted), rank=1)
         # A command may well write a file before it fails.
         refused = bool(quoted) or (failure is not None and action.verb != "ran")
         for path in action.changed:
@@ -194,8 +267,8 @@ def _read_calls(history: History, at: int) -> Iterator[Entry]:
             yield Entry(at, "changed", label, path, (label, path), rank=refused)
             if _PLAN_FILE.search(path) and (given := spell_call(history.messages[at], number)):
                 yield Entry(at, "plan", "You planned", given, path)
-        if action.verb == "planned":
-            yield Entry(at, "plan", f"You planned, with {action.tool}", action.subject, action.tool)
+        if action.verb == "planned" and failure is None:
+            yield _read_plan(action, at, result)
         elif failure is not None:
             yield Entry(at, "failed", "Failed", f"{about} => {failure}")
         elif answer is not None and holds_instructions(action):

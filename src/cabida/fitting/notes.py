@@ -17,7 +17,7 @@ MAX_READ_FOR_NAMES = 200_000
 
 _NOTE = re.compile(
     r"(?i)(?:\[[^\[\]]{0,60}|\d (?:\w+ ){1,4})(?:left out|omitted) to fit (?:in )?the context"
-    rf"|\[Parameters left out\b|\b{RECALL}\(\W{{0,4}}message \d"
+    rf"|\[Parameters left out\b|\b{RECALL}\(\W{{0,4}}(?:query\W{{1,8}})?message \d"
 )
 _ESCAPE = re.compile(r"\\{1,8}(?:u([0-9a-fA-F]{4})|[nrt])")
 # The end of a word, in scripts that put spaces between words.
@@ -35,7 +35,7 @@ class NoteWriter(Struct, frozen=True):
 
     def for_text(self, what: str, at: int, more: str = "") -> str:
         """Stand in for some of the message at an index."""
-        return self._write(what, f'{RECALL}("message {at}") returns them.', more)
+        return self._write(what, f'{RECALL}(query="message {at}") returns them.', more)
 
     def for_messages(self, count: int, log: str) -> str:
         how = f"{RECALL} returns any of them, by a path, a tool's name or some words."

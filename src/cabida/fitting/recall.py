@@ -135,7 +135,7 @@ def _rank_passages(sources: list[Source], wanted: str) -> list[Source]:
 
 
 def _write_page(passages: list[Source], query: str, page: int, max_chars: int, seen: str) -> str:
-    more = f'[There is more: {RECALL}("{query} page {page + 1}")'
+    more = f'[There is more: {RECALL}(query="{query} page {page + 1}")'
     whole = sum(len(passage.label) + len(passage.text) + 5 for passage in passages)
     room = max_chars if whole <= max_chars else int((max_chars - len(more)) * (1 - INDEX_SHARE))
     pages: list[list[str]] = [[]]

@@ -5,6 +5,7 @@ In doubt a text is the person's, since that only keeps it longer.
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ a tool's result, or just after a call that was written as text."""
 MAX_ASIDE = 1000
 MAX_QUOTED = 2000
 """Both in characters."""
+END_LINES = 6
+"""At each end of a paste, where a person says what it is for."""
 
 _OPENING_TAG = re.compile(r"(?m)^[ \t]*<([A-Za-z][\w:-]{0,60})(?: [^<>\n]{0,400})?>")
 _ASIDE_TAG = re.compile(
@@ -49,12 +52,30 @@ _FIRST_PERSON = re.compile(r"\bI\b|(?i:\b(?:me|my|we|our|please|let's)\b)")
 _SPEECH = re.compile(
     rf"{_FIRST_PERSON.pattern}|(?i:\b(?:you|your|here|this|these|never|don't|do not|instead)\b)|\?"
 )
+_KEYWORD = re.compile(
+    r"(?:from|import|export|package|async|def|class|func|fn|pub|public|const|let|var|return) "
+)
+_PROSE = re.compile(
+    rf"(?!{_KEYWORD.pattern})(?:[-*] |\d[.)] )?"
+    r"(?:[¿¡]?[^\W\d_][\w'\u2019]*[,:.!]? +[^\W\d_]|[\w`]\S* (?:[^\W\d_]+ ){2}|[^\W\x00-\u052f])"
+)
+_CODE = re.compile(r"[;{}(\[]\s*$| = .*[^.!?\s]\s*$")
 _QUOTING = re.compile(
     r"(?i)\b(?:user|human|operator)(?: has| have)? (?:doesn't want|does not want|did not|reject"
     r"|den[iy]|declin|refus|said|says|answered|repl[iy]|respon[ds]ed|provided|sent|interrupt"
     r"|cancel|abort|feedback)|\b(?:rejected|denied|declined|cancell?ed|refused) by (?:the )?user"
     r"|<(?:feedback|answer|user[-_]\w+)>"
 )
+_REFUSAL = re.compile(
+    r"(?i)\b(?:user|human|operator)(?: has| have)? (?:(?:doesn't|does not|did not) "
+    r"(?:want|allow|approve|confirm)|reject|den[iy]|declin|refus|interrupt|cancel|abort"
+    r"|provided (?:the following )?feedback)"
+    r"|\b(?:rejected|denied|declined|cancell?ed|refused) by (?:the )?user"
+)
+_OF_THE_CALL = re.compile(r"(?i)\btool[ _](?:use|call)|\bth(?:is|e) (?:command|operation|call)\b")
+# What may stand before an agent's own first sentence. A number is a line's or a log's.
+_PREAMBLE = re.compile(r"(?i)(?:\[.*\] result:|<[\w-]+>|error|\W)*+[^\d\n]*")
+_ADDED_TAG = re.compile(rf"{_ASIDE_TAG.pattern}|^feedback$|^user[-_](?:message|feedback|response)")
 _ASKING_TOOL = re.compile(r"(?i)(?:\b|_)ask|question|human|user_?input|clarif")
 
 
@@ -74,6 +95,10 @@ def split_by_speaker(text: str, place: Place) -> list[Span]:
         if tag is None and not piece.strip():
             spans.append(Span("aside", piece))
         elif tag is None:
+            if not in_result and (pasted := _split_paste(piece, place)):
+                in_result = pasted[-1].kind == "result"
+                spans += pasted
+                continue
             start = 0 if in_result else _find_result(piece, place)
             in_result = start < len(piece)
             headed = len(piece) <= MAX_ASIDE and _ASIDE_HEADING.match(piece.lstrip())
@@ -94,14 +119,52 @@ def split_by_speaker(text: str, place: Place) -> list[Span]:
 
 def find_quoted(text: str, action: Action | None) -> str:
     """Find a person's refusal or answer within a result or a reminder."""
-    if action and _ASKING_TOOL.search(action.tool):
+    if action and action.verb != "read" and _ASKING_TOOL.search(action.tool):
         return keep_start(text, MAX_QUOTED)
-    is_file = action and action.verb == "read" and len(text) > MAX_QUOTED
-    if not is_file and _QUOTING.search(text, 0, 200):
+    if _opens_with_quote(text[:400], action):
         return keep_start(text, MAX_QUOTED)
+    if not text.rstrip().endswith(">"):
+        return ""
     # An agent may add what was typed meanwhile to the end of a result, in a tag.
-    tag = text.rstrip().endswith(">") and _OPENING_TAG.search(text, max(0, len(text) - MAX_QUOTED))
+    tags = _OPENING_TAG.finditer(text, max(0, len(text) - MAX_QUOTED))
+    holds_output = action and action.verb in ("read", "ran")
+    tag = next((tag for tag in tags if not holds_output or _ADDED_TAG.search(tag[1])), None)
     return text[tag.start() :] if tag and _QUOTING.search(text, tag.start()) else ""
+
+
+def _opens_with_quote(start: str, action: Action | None) -> bool:
+    """A file or an output may tell of any user. A refusal stands in place of it."""
+    if action is None or action.verb in ("changed", "planned"):
+        return bool(_QUOTING.search(start, 0, 200))
+    refusal = _REFUSAL.search(start, 0, 200)
+    if refusal and _OF_THE_CALL.search(start[refusal.start() :].partition("\n")[0]):
+        return True
+    found = _QUOTING.search(start, 0, 200) if action.verb == "called" else refusal
+    return bool(found and _PREAMBLE.fullmatch(start, 0, found.start()))
+
+
+def _split_paste(text: str, place: Place) -> list[Span]:
+    """Find a person's lines in what would pass for a result. With none, there are no spans."""
+    if place == "after call" or _RESULT_LINE.search(text, 0, 20_000) or _find_result(text, place):
+        return []
+    lines = text.splitlines(keepends=True)
+    filled = [at for at, line in enumerate(lines) if line.strip()]
+    prose = [at for at in filled if _PROSE.match(lines[at]) and not _CODE.search(lines[at][-200:])]
+    spoken = {at for at in prose if _SPEECH.search(lines[at])}
+    if _RESULT_HEADING.match(text.strip()[:400]) and not _KEYWORD.match(text.lstrip()):
+        # An agent announces a file in prose too, and the file may be prose.
+        spoken &= set(filled[-1:])
+    elif spoken.intersection(filled[-1:]):
+        return [Span("words", text)]
+    else:
+        ends = {*filled[:END_LINES], *filled[-END_LINES:]}
+        spoken = ends.intersection(prose) | (spoken if len(spoken) <= END_LINES else set())
+    if not spoken:
+        return []
+    runs = groupby(range(len(lines)), spoken.__contains__)
+    return [
+        Span("words" if said else "result", "".join(lines[at] for at in run)) for said, run in runs
+    ]
 
 
 def _find_result(text: str, place: Place) -> int:
