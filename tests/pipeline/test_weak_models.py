@@ -436,6 +436,17 @@ def test_a_whole_answer_that_repeats_up_to_the_cap_is_no_success(served, model, 
     assert last(served).status == status
 
 
+@pytest.mark.parametrize("size", [50, 10_000])
+def test_a_file_of_equal_lines_is_not_cut_off_in_a_call_written_as_text(served, model, size):
+    body = question("chat", "chat", True)
+    envelope = {"name": body["tools"][0]["function"]["name"], "arguments": {"path": "0,0\n" * 3000}}
+    text = f"<tool_call>{json.dumps(envelope)}</tool_call>"
+    pieces = [chunk(text[at : at + size]) for at in range(0, len(text), size)]
+    model.default = Events([*pieces, chunk(finish="stop")])
+
+    assert hear(served, "chat", body).stop_reason == "tool_calls"
+
+
 def test_a_file_of_equal_lines_is_not_cut_off(served, model):
     WeakModel(model, call(path="0,0,0,0\n" * 1000))
 

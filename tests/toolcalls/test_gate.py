@@ -46,6 +46,11 @@ def test_nothing_of_a_call_is_released(call):
     assert stream(f"I will look.\n{call}", PLAIN, repeat(1))[1] == "I will look.\n"
 
 
+def test_nothing_of_a_call_with_no_key_is_released():
+    for call in ('read("a.txt")', '<tool_call>read("a.txt")</tool_call>'):
+        assert stream(call, PLAIN, repeat(1))[1] == ""
+
+
 def test_thoughts_flow_as_reasoning():
     gate = TextGate(PLAIN)
     fed = ["<thi", "nk>\nIs a <", " b?</th", "ink>\n\n", "Yes"]

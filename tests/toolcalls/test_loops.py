@@ -72,3 +72,11 @@ def test_a_watch_sees_it_within_a_thousand_characters():
     first = next(n for n in range(1, 5000) if watch.feed("again "))
 
     assert 6000 <= first * 6 <= 7100
+
+
+def test_a_call_written_as_text_has_the_longer_window():
+    watch = RepetitionWatch(Text(""))
+
+    first = next(n for n in range(1, 20_000) if watch.feed("0,0,0\n", in_call=True))
+
+    assert 48_000 <= first * 6 <= 56_100

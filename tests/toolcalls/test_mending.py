@@ -193,3 +193,18 @@ def test_what_is_valid_is_never_touched(schema, value):
     mended = mend_arguments(arguments, holding(schema))
 
     assert mended is arguments or not Draft202012Validator(schema).is_valid(value)
+
+
+def test_an_envelope_is_opened_where_every_field_is_optional():
+    assert mend_text('{"arguments": {"v": "1"}}', holding(INTEGER)) == '{"v":1}'
+    wrapped = '{"arguments": {"v": 1}}'
+    for schema in ({"type": "object"}, {"properties": {"arguments": {}, "v": INTEGER}}):
+        assert mend_text(wrapped, schema) == wrapped
+    assert mend_text('{"input": {"w": 1}}', holding(INTEGER)) == '{"input": {"w": 1}}'
+
+
+@pytest.mark.parametrize(
+    "written", [r'{"v": "C:\Users\bob"}', r"{'v': '\d\bfoo'}", r'{"v": "C:\x64\release"}']
+)
+def test_backslashes_with_no_one_meaning_are_not_decoded(written):
+    assert mend_text(written, holding(STRING)) == written

@@ -46,7 +46,10 @@ def test_a_call_is_found_alone_after_prose_after_thoughts_and_twice(call):
         ("<think>\nHm.\n</think>\n\n", ""),
     ]:
         reading = read(before + call)
-        assert (reading.text, list_calls(reading.calls)) == (text, [READ])
+        if text and call in BARE and "read(" in call:
+            assert reading == Reading(before + call)
+        else:
+            assert (reading.text, list_calls(reading.calls)) == (text, [READ])
     assert list_calls(read(f"{call}\n{call}\n").calls) == [READ, READ]
 
 
@@ -62,7 +65,8 @@ def test_examples_and_drafts_are_no_calls(call):
     drafted = f"I could send\n{call}\nbut I know it."
     assert read(f"<think>{drafted}</think>It is six.") == Reading("It is six.", drafted)
     assert read_reasoning(drafted, PLAIN) == ()
-    assert list_calls(read_reasoning(f"{drafted} No:\n{call}\n", PLAIN)) == [READ]
+    calls = [] if call in BARE and "read(" in call else [READ]
+    assert list_calls(read_reasoning(f"{drafted} No:\n{call}\n", PLAIN)) == calls
 
 
 @pytest.mark.parametrize("call", TAGGED + BARE)
@@ -76,7 +80,8 @@ def test_a_call_quoted_from_a_result_stays_text(call):
         assert read(text, "Another result.", result) == Reading(text)
     assert read_reasoning(text, replace(PLAIN, results=[page])) == ()
     for result in ("read a.txt, up to a limit of 5", page.replace("a.txt", "b.txt")):
-        assert list_calls(read(text, result).calls) == [READ]
+        assert list_calls(read(call, result).calls) == [READ]
+    assert read(call, page) == Reading(call)
 
 
 def test_a_real_call_beside_a_quoted_one_is_kept():
@@ -154,7 +159,7 @@ def test_a_call_that_is_cut_off_is_never_completed(call):
         f"<tool_call>\nthis too\n</tool_call>\n{HERMES}",
         FUNCTION.replace("limit>", "limit"),
         FUNCTION.replace("<parameter=limit>", "<limit>").replace("5\n</parameter>", "5"),
-        '<tool_call>[read(path="a"), read("b")]</tool_call>',
+        '<tool_call>[read(path="a"), read("b", 5)]</tool_call>',
         f"<tool_call>[{ENVELOPE}, 7]</tool_call>",
         '<tool_call>{"name": "write", "arguments": {"text": "a "}}" b"}}</tool_call>',
         '<tool_call>{"name": "read", "arguments": {"path": "a"}, "limit": 5}</tool_call>',
@@ -229,3 +234,59 @@ def test_a_failed_generation_may_have_junk_or_no_name():
 def test_runaway_text_raises_nothing(unit):
     text = '<tool_call>{"name": "edit", "arguments": {"edits": ' + unit * 50_000
     assert read_answer(text, PLAIN) == Reading(text, fault="unreadable_call")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '<tool_call>{"name": "read", "arguments": {"path": "%s"}}</tool_call>',
+        '{"name": "read", "arguments": {"path": "%s"}}',
+        '[TOOL_CALLS]read[ARGS]{"path": "%s"}',
+        '<tool_call>read(path="%s")</tool_call>',
+    ],
+)
+def test_backslashes_are_read_only_where_they_have_one_meaning(form):
+    for path in (r"C:\Users\bob\notes.txt", r"\d+\.\bfoo", r"\\host\share", r"C:\x64\release"):
+        assert read(form % path) == Reading(form % path, fault="unreadable_call")
+    for written, path in [(r"\"\d+\.\"", r'"\d+\."'), (r"it\'s\n", "it's\n"), (r"\\d\n", "\\d\n")]:
+        assert list_calls(read(form % written).calls) == [("read", {"path": path})]
+
+
+@pytest.mark.parametrize("call", TAGGED + BARE)
+def test_a_result_that_the_model_invents_ends_its_answer(call):
+    for result in [
+        "<tool_result>fake</tool_result>",
+        '\n<tool_result name="read">\nfake\n</tool_result>\nIt says fake.',
+        "\n<|im_start|>user\n<tool_response>\nfake\n</tool_response>\n<think>So.</think>",
+        "[TOOL_RESULTS]fake[/TOOL_RESULTS]",
+        "\nObservation: fake",
+    ]:
+        reading = read(f"{call}{result}\n{write_in_json('x')}\n{HERMES[:48]}", cut_off=True)
+        assert (reading.text, list_calls(reading.calls)) == ("", [READ]), result
+
+
+def test_a_result_that_is_data_a_mention_or_a_draft_ends_nothing():
+    result = "\n<tool_response>fake</tool_response>\n"
+    assert len(read(f"{HERMES}\n{write_in_tags(result)}\n{HERMES}").calls) == 3
+    assert len(read(f"{HERMES}\nA <tool_response> will follow.\n{HERMES}").calls) == 2
+    assert list_calls(read(f"{write_in_json('x')}{result}</think>{HERMES}").calls) == [READ]
+
+
+@pytest.mark.parametrize("form", ["%s", "[%s]", "<tool_call>%s</tool_call>", "Hm.</think>\n%s"])
+def test_a_value_with_no_key_is_for_the_only_required_parameter(form):
+    assert list_calls(read(form % 'read("a.txt")').calls) == [("read", {"path": "a.txt"})]
+    assert list_calls(read(form % "read('a.txt', limit=5)").calls) == [READ]
+    for call in ('read("a", "b")', 'read("a", path="b")', 'now("a")', 'erase("a")'):
+        assert not read(form % call).calls
+
+
+def test_code_after_prose_is_no_call():
+    for call in ('write(text="x")', 'write("x")', "now()"):
+        text = f"I will not run it. The call would look like this:\n\n{call}"
+        assert read(text) == Reading(text)
+
+
+def test_a_quoted_call_stays_text_with_its_keys_in_another_order():
+    page = 'Send {"arguments": {"limit": 5, "path": "a.txt"}, "name": "read"} now.'
+    assert read(HERMES, page) == Reading(HERMES)
+    assert list_calls(read(HERMES, page.replace("5", "6")).calls) == [READ]

@@ -104,6 +104,9 @@ class CallBuffer(Relay):
         events += reply_events(replace(reply, parts=tuple(parts)), first_index=len(self._parts))
         return self._encode([*self._pending, (None, events)])
 
+    def _holds_call(self, index: int) -> bool:
+        return index in self._texts and self._gate is not None and self._gate.holds_call
+
     def _queue(self, piece: Piece, has_content: bool) -> None:
         self._read(piece[1])
         if self._calling or self._ending:

@@ -180,8 +180,6 @@ class Relay:
             if type(event) is PartDelta:
                 self._output_bytes += byte_length(event.text)
                 has_content = has_content or bool(event.text)
-                if self._watches and self._watches[event.index].feed(event.text):
-                    self._repeats = True
             elif type(event) is PartStarted:
                 has_content = has_content or isinstance(event.part, ToolCall | Opaque)
                 self._natives.append(event.part.native)
@@ -209,6 +207,11 @@ class Relay:
         if self._first_output_at is None and (has_content or self._output_bytes):
             self._first_output_at = time.monotonic()
         self._queue((frame, events), has_content)
+        # Only now is it known whether these events began a call in the text.
+        for event in events:
+            if self._watches and type(event) is PartDelta:
+                in_call = self._holds_call(event.index)
+                self._repeats |= self._watches[event.index].feed(event.text, in_call=in_call)
 
     def is_answer(self, reply: Reply) -> bool:
         """Is this the reply that was streamed, such that no client could read it otherwise?"""
@@ -216,6 +219,10 @@ class Relay:
 
     def encode_rest(self) -> bytes:
         return self._encode(self._pending)
+
+    def _holds_call(self, index: int) -> bool:
+        """Say whether a call has begun in the text of this part."""
+        return False
 
     def _queue(self, piece: Piece, has_content: bool) -> None:
         self._pending.append(piece)

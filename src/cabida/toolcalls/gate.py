@@ -19,6 +19,11 @@ class TextGate:
         """Whether it has dropped markup, or turned text into reasoning."""
         return self._scanner.edited
 
+    @property
+    def holds_call(self) -> bool:
+        """Whether a call has begun, so that all the rest is held."""
+        return self._scanner.at_call
+
     def feed(self, delta: str) -> tuple[str, str]:
         """Take the next piece of text. Give the reasoning and the text that may go out now."""
         scanner = self._scanner

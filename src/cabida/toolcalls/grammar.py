@@ -39,10 +39,8 @@ def list_prefixes(word: str) -> set[str]:
 class Head:
     """What a call of one form has before its arguments."""
 
-    def __init__(self, form: Form, *, is_own: bool) -> None:
+    def __init__(self, form: Form) -> None:
         self.form = form
-        self.is_own = is_own
-        """It is from the model's own template."""
         self.may_begin_with_name = form.syntax != "envelope" or any(
             piece.startswith(WORD) for piece in form.lead
         )
@@ -54,7 +52,7 @@ class Grammar:
 
     def __init__(self, own: Dialect, common: Dialect) -> None:
         forms = dict.fromkeys((*own.forms, *common.forms))
-        self.heads = [Head(form, is_own=form in own.forms) for form in forms]
+        self.heads = [Head(form) for form in forms]
         self.blocks = (*common.blocks, *own.blocks)
         closers = [piece for form in (*forms, ENVELOPE) for piece in form.closers]
         self.closer = re.compile(match_any(closers))
@@ -96,7 +94,7 @@ def _build_head(form: Form) -> str:
         )
     body = {
         "object": r"\{",
-        "keywords": rf"\({_GAP}(?:[){{]|[\w-]{{1,128}} ?=)",
+        "keywords": rf"\({_GAP}(?:[){{\"'\[]|-?\d|(?i:true|false)\)|[\w-]{{1,128}} ?=)",
         # `<tool_call> and </tool_call>` is no call of a tool `and`.
         "tags": rf"{build_pattern(form.key_start)}|(?<!\w ){match_any(form.closers[:1])}",
     }[form.syntax]

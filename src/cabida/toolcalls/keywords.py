@@ -1,4 +1,4 @@
-"""Reads the arguments of `name(a="b")` and of `name({...})`."""
+"""Reads the arguments of `name(a="b")`, of `name("b")` and of `name({...})`."""
 
 import re
 from collections.abc import Iterable
@@ -10,18 +10,32 @@ from cabida.toolcalls.grammar import is_tag, match_any
 from cabida.toolcalls.values import Unreadable, ValueReader, read_whole
 
 _QUOTES = ('"', "'")
+_NOT_POSITIONAL = re.compile(r"\s*(?:[){]|[\w-]{1,128} ?=)")
 
 
-def read_keywords(text: str, at: int, form: Form, properties: Json) -> tuple[Json, int]:
-    """Give the arguments whose parenthesis opens at `at`, and where they end."""
+def read_keywords(
+    text: str, at: int, form: Form, properties: Json, sole_key: str | None
+) -> tuple[Json, int]:
+    """Give the arguments whose parenthesis opens at `at`, and where they end.
+
+    `sole_key` is the only parameter that a value with no key can be meant for.
+    """
     reader = ValueReader(text, at + 1, form.quote)
     arguments: Json = {}
-    if reader.take("{"):
+    is_positional = not _NOT_POSITIONAL.match(text, reader.at)
+    if is_positional:
+        if sole_key is None:
+            raise Unreadable(reader.at)
+        arguments[sole_key] = reader.read_value(depth=1)
+        reader.take(",")
+    elif reader.take("{"):
         reader.at -= 1
         arguments = reader.read_value(depth=1)
     while not reader.take(")"):
         key = reader.read_key()
         reader.expect("=")
+        if is_positional and key == sole_key:
+            raise Unreadable(reader.at)
         if form.unescaped:
             arguments[key] = _read_unescaped(reader, form, properties.keys() - {key, *arguments})
         else:

@@ -128,7 +128,10 @@ class RepetitionWatch:
         self._pieces: list[str] = []
         self._unread = 0
 
-    def feed(self, text: str) -> bool:
+    def feed(self, text: str, *, in_call: bool = False) -> bool:
+        """A call that is written as text may repeat for as long as any other."""
+        if in_call:
+            self._window = ARGUMENTS_WINDOW
         self._pieces.append(text)
         self._unread += len(text)
         if self._unread < self._window // 6:

@@ -14,6 +14,7 @@ from cabida.contracts.extraction import refuse_repeated_keys
 from cabida.core.conversation import Json, ToolCall
 from cabida.core.offer import Offer
 from cabida.toolcalls.shapes import Shape, ShapeReader, TooComplex
+from cabida.toolcalls.values import has_mixed_escapes
 
 _MAX_NAME_CHARS = 300
 _MAX_ENCODINGS = 3
@@ -113,10 +114,12 @@ class _Mender:
     def mend_root(self, arguments: Json) -> Any:
         try:
             mended, fits = self._mend(arguments, [self._schema])
-            if not fits and len(arguments) == 1 and (key := next(iter(arguments))) in _ENVELOPES:
-                shapes = self._shapes.read([self._schema])
-                inner, fits = self._mend(arguments[key], [self._schema])
-                if fits and not any(key in shape.names for shape in shapes):
+            if len(arguments) == 1 and (key := next(iter(arguments))) in _ENVELOPES:
+                names = set().union(*(shape.names for shape in self._shapes.read([self._schema])))
+                inner, inner_fits = self._mend(arguments[key], [self._schema])
+                # Where every field is optional the envelope fits too, and the tool would ignore it.
+                is_known = names and isinstance(inner, dict) and inner.keys() <= names
+                if key not in names and (is_known if fits else inner_fits):
                     mended = inner
         except (TooComplex, RecursionError):
             return arguments
@@ -234,6 +237,8 @@ def _respell_token(token: re.Match[str]) -> str:
         return _JSON_SPELLINGS[token[0]]
     if not token[3]:
         raise ValueError("a string is cut off")
+    if has_mixed_escapes(token[2], token[1]):
+        raise ValueError("a string's backslashes have no one meaning")
     inside = _PYTHON_ESCAPE.sub(lambda found: _JSON_SPELLINGS.get(found[0], found[0]), token[2])
     return f'"{inside}"'
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cabida import jsonio
+from cabida.contracts.subschemas import read_required
 from cabida.core.conversation import Json, ToolCall
 from cabida.core.offer import Offer
 from cabida.toolcalls.dialects import ENVELOPE, Form
@@ -190,7 +191,8 @@ class Parser:
             return inner[1] if inner and inner[0] == name else arguments, reader.at
         properties = get_properties(self._offer, name)
         if form.syntax == "keywords":
-            arguments, end = read_keywords(self._text, body, form, properties)
+            sole_key = self._find_sole_key(name)
+            arguments, end = read_keywords(self._text, body, form, properties, sole_key)
         else:
             arguments, end = read_tags(self._text, body, form, properties, cut_off=self._cut_off)
         if (form.unescaped or form.syntax == "tags") and (tool := self._offer.tools.get(name)):
@@ -199,6 +201,15 @@ class Parser:
             }
             arguments = mend_arguments(arguments, tool.parameters)
         return arguments, end
+
+    def _find_sole_key(self, name: str) -> str | None:
+        """Find a tool's only parameter, or its only required one."""
+        if not (tool := self._offer.tools.get(name)):
+            # Any key will do, since the call's fault is its name.
+            return ""
+        properties = get_properties(self._offer, name)
+        keys = properties if len(properties) == 1 else set(read_required(tool.parameters or {}))
+        return next(iter(keys)) if len(keys) == 1 else None
 
     def _find_name(self, written: str, form: Form) -> str | None:
         """Find the tool, also where stripped tokens have glued an id or a word to its name."""

@@ -21,6 +21,15 @@ from cabida.toolcalls.values import Unreadable, ValueReader
 _LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
 _REST_OF_LINE = re.compile(r"[^\n]{0,80}")
 _SENTENCE_END = re.compile(r"(?:[\n.!?。！？] ?|[:：>`])\Z")
+_RESULT = re.compile(
+    # It begins a line or a sentence, or follows markup. A turn's header or a fence may open it.
+    r"(?:^|(?<=[>\]}).:]))[ \t]{0,8}(?:(?:<\|im_start\|>user|```\w{0,20})\s{1,8})?"
+    r"(?:(?:<[|｜]?|\[|```)(?:start_)?(?:tool|function)[_▁-]?(?:call_)?(?:result|response|output)"
+    r"|<\|?observation\|?>|<\|im_start\|>tool|<\|start_header_id\|>(?:ipython|tool)"
+    r"|<\|start\|>functions\.|^(?-i:Observation:))",
+    re.I | re.M,
+)
+"""How a tool's result begins. After a call in the same answer, the model has made it up."""
 
 
 class Context(Struct, frozen=True):
@@ -93,7 +102,10 @@ class _Answer:
         """Those after which nothing stands."""
         self._text = text
         self._first = skip_space(text, 0)
+        self._context = context
         self._offer = context.offer
+        self._drafts_end = text.partition("<think>")[0].find("</think>")
+        """Where the thoughts end that the prompt opened, if it did."""
         self._is_call = is_call
         self._grammar = compile_grammar(context.dialect)
         self._parser = Parser(text, self._grammar, context.offer, cut_off=cut_off)
@@ -109,6 +121,10 @@ class _Answer:
         at = 0
         while True:
             stop = scanner.scan(text, at, is_whole=True)
+            if self._taken and (result := self._find_result(at, stop)):
+                # No tool has run yet, so all that follows rests on an invention.
+                before = text[: result.start()]
+                return _Answer(before, self._context, cut_off=False, is_call=self._is_call).read()
             self._check_stray_openers(stop)
             if self._ends_thought(text[at:stop]):
                 self._forget_drafts()
@@ -121,6 +137,9 @@ class _Answer:
             return Reading(self._join_prose(), reasoning, calls)
         prose = "".join(scanner.prose) if scanner.edited else text
         return Reading(prose, reasoning, fault=self._fault, unknown_name=self._unknown_name)
+
+    def _find_result(self, at: int, stop: int) -> re.Match[str] | None:
+        return _RESULT.search(self._text, max(at, self._drafts_end), stop)
 
     def _forget_drafts(self) -> None:
         self._taken.clear()
@@ -181,7 +200,8 @@ class _Answer:
         """Tell an attempt to call from an example, a mention or an answer in JSON."""
         text = self._text
         first, last = run[0], run[-1]
-        is_last = skip_space(text, last.after) == len(text)
+        rest = skip_space(text, last.after)
+        is_last = rest == len(text) or any(_RESULT.match(text, at) for at in (last.after, rest))
         before = text[max(0, start - 2) : start]
         begins_sentence = is_first or bool(_SENTENCE_END.search(before))
         if last.fault == "unknown_tool" and not self._offer.complete:
@@ -196,7 +216,8 @@ class _Answer:
             ends_line = bool(_LINE_END.match(text, last.after))
             return is_last or (begins_sentence and bool(last.fault or ends_line or is_first))
         is_code = first.head.form.syntax == "keywords"
-        if is_code and not (is_first or first.head.is_own or before.endswith("\n")):
+        follows_thoughts = text[max(0, start - 40) : start].rstrip().endswith("</think>")
+        if is_code and not (is_first or follows_thoughts):
             return False
         if first.fault:
             is_offered = resolve_name(first.name, self._offer) is not None
@@ -206,6 +227,9 @@ class _Answer:
         return fits and begins_sentence and (is_last or last.fault is not None)
 
     def _is_quoted(self, candidate: Candidate) -> bool:
+        is_json = candidate.head.form.syntax == "envelope"
+        if is_json and candidate.calls and all(map(self._quotes.include_call, candidate.calls)):
+            return True
         end = candidate.end
         if candidate.fault == "unreadable_call" and (line := _REST_OF_LINE.match(self._text, end)):
             end = line.end()

@@ -116,6 +116,8 @@ class ValueReader:
                 if not (string := pattern.match(text, self.at)):
                     raise Unreadable(len(text))
                 self.at = string.end()
+                if has_mixed_escapes(string[1], quote):
+                    raise Unreadable(self.at)
                 return _unescape(string[1])
         return None
 
@@ -127,6 +129,20 @@ def read_whole(text: str) -> Any:
     if skip_space(text, reader.at) < len(text):
         raise Unreadable(reader.at)
     return value
+
+
+def has_mixed_escapes(inside: str, quote: str) -> bool:
+    r"""Say whether a string may mean its backslashes as they stand, or as escapes.
+
+    In `C:\Users\bob`, the first is no escape, so the second need be no backspace.
+    """
+    escapes = set(_ESCAPE.findall(inside)) - {'\\"', "\\'"}
+    unknown = {escape for escape in escapes if len(escape) == 2 and escape[1] not in _ESCAPES}
+    if unknown:
+        return unknown != escapes
+    # JSON has no `\x`, so this may be `C:\x64\release`.
+    has_hex = quote == '"' and any(escape[1] == "x" for escape in escapes)
+    return has_hex and any(escape[1] in "nrtbf" for escape in escapes)
 
 
 def _unescape(inside: str) -> str:
