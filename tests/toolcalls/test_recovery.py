@@ -243,6 +243,7 @@ def test_runaway_text_raises_nothing(unit):
         '{"name": "read", "arguments": {"path": "%s"}}',
         '[TOOL_CALLS]read[ARGS]{"path": "%s"}',
         '<tool_call>read(path="%s")</tool_call>',
+        'read(path="%s")',
     ],
 )
 def test_backslashes_are_read_only_where_they_have_one_meaning(form):

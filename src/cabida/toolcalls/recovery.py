@@ -20,6 +20,7 @@ from cabida.toolcalls.values import Unreadable, ValueReader
 
 _LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
 _REST_OF_LINE = re.compile(r"[^\n]{0,80}")
+_REST_OF_CODE = re.compile(r"(?:,[^\n)]*+)?\)\]?\s*")
 _SENTENCE_END = re.compile(r"(?:[\n.!?。！？] ?|[:：>`])\Z")
 _RESULT = re.compile(
     # It begins a line or a sentence, or follows markup. A turn's header or a fence may open it.
@@ -222,7 +223,8 @@ class _Answer:
         if first.fault:
             is_offered = resolve_name(first.name, self._offer) is not None
             is_broken = first.fault == "unreadable_call" and is_offered
-            return is_broken and is_first and (is_last or not is_code)
+            is_all = is_last or bool(_REST_OF_CODE.fullmatch(text, last.after))
+            return is_broken and is_first and (is_all or not is_code)
         fits = all(map(self._parser.fits_tool, first.calls))
         return fits and begins_sentence and (is_last or last.fault is not None)
 
