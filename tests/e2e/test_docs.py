@@ -19,8 +19,16 @@ from cabida.config.schema import (
 )
 from tests.support.docs import PAGES, blocks
 from tests.support.gateway import cli, gateway
+from tests.support.programs import llama_server
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture(scope="module")
+def llama():
+    """Its answers are capped, since shown tools, a model this small rambles to its window's end."""
+    with llama_server("--ctx-size", 2048, "--parallel", 1, "--temp", 0, "--predict", 96) as server:
+        yield server
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 
 from cabida.server.logs import JsonFormatter, TextFormatter
 from tests.support.gateway import ask, gateway_process
+from tests.support.processes import eventually
 from tests.support.requests import smol, tool_turn, user, words
 from tests.support.team import hang_up, plain
 from tests.support.upstream import DISCONNECT, Events, chunk, completion, failure
@@ -69,6 +70,7 @@ def test_no_failure_leaves_prompt_text_behind(tmp_path, upstream, second_upstrea
         "deployments": {
             "t": smol(upstream, chat_template="t.jinja"),
             "m": plain(upstream, served_context_window=1000, timeout=0.3),
+            "patient": plain(upstream, served_context_window=1000),
             "other": plain(second_upstream, api="messages", served_context_window=1000),
             "engine": {"engine": "vllm", "base_url": second_upstream.url},
         },
@@ -94,7 +96,13 @@ def test_no_failure_leaves_prompt_text_behind(tmp_path, upstream, second_upstrea
             upstream.default = fault
             for stream in (False, True):
                 served.chat(ask(SAID, model="auto", stream=stream), traceparent=SAID)
-        hang_up(served, ask(SAID, model="m"), {"x_api_key": "none"}, 0.1)
+        sent = len(upstream.calls)
+
+        def until_sent(client):
+            eventually(lambda: len(upstream.calls) > sent)
+
+        hang_up(served, ask(SAID, model="patient"), {"x_api_key": "none"}, until_sent)
+        eventually(lambda: "cancelled" in {record.status for record in served.records()})
         with socket.create_connection(("127.0.0.1", served.port)) as client:
             client.sendall(f"{SAID}\r\n\r\n".encode())
             client.recv(100)

@@ -52,6 +52,8 @@ class Quotas:
         if self._in_memory:
             return asking
         lease.asking = task = asyncio.create_task(asking)
+        # If its caller has left, nobody else takes its error.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return asyncio.shield(task)
 
     async def release(self, lease: Lease) -> None:
