@@ -128,7 +128,7 @@ def test_a_refused_grammar_costs_neither_the_repair_nor_the_deployment(ask, mode
     assert not shared[2].calls
 
 
-@pytest.mark.parametrize(("first", "wanted"), [([BAD, call(path="b")], 1), ([BAD, BAD], 2)])
+@pytest.mark.parametrize(("first", "wanted"), [([BAD, call(path="a.txt")], 1), ([BAD, BAD], 2)])
 def test_a_call_is_repeated_only_if_the_model_had_repeated_it(ask, model, first, wanted):
     WeakModel(model, first, calls(GOOD, GOOD))
 
