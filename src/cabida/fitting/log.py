@@ -205,7 +205,7 @@ def _read_user(history: History, at: int) -> Iterator[Entry]:
     if words := "".join(span.text for span in spans if span.kind == "words"):
         # What comes in the midst of the work may be a nudge that we did not recognise.
         rank = 2 * (history.messages[at - 1].role == "tool") + (not _RULE.search(words, 0, 1000))
-        if len(history.texts[at]) <= SHORT_WORDS and all(span.kind != "result" for span in spans):
+        if len(history.texts[at]) <= SHORT_WORDS:
             words = history.texts[at]
         yield Entry(at, "words", _USER_SAID, words, rank=rank, question=_find_question(history, at))
     for span in spans:
