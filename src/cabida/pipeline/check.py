@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from cabida.background import offload, run_in_thread
+from cabida.background import run_in_thread
 from cabida.core.errors import CabidaError
 from cabida.pipeline.job import Answer, Attempt, Job
 from cabida.pipeline.judge import (
@@ -23,6 +23,9 @@ from cabida.pipeline.repair import ask_for_repair, read_repair, restore_good_cal
 if TYPE_CHECKING:
     from cabida.contracts import Outcome
 
+MAX_INLINE_BYTES = 16 * 1024
+"""Text that may hold calls is read in Python, at many times the cost of parsing JSON."""
+
 
 async def read_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Answer:
     """Make an answer, not yet judged, of an attempt. `earlier` is the one that it follows up."""
@@ -37,8 +40,10 @@ async def read_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Answ
         context = await find_context(job, candidate)
         size = received.output_bytes + len(job.raw)
         size += len(attempt.failure.generation) if attempt.failure else 0
-        # Text that may hold calls is read in Python, at many times the cost of parsing JSON.
-        answer = await offload(size * 32, recover_calls, job, answer, context)
+        if size <= MAX_INLINE_BYTES:
+            answer = recover_calls(job, answer, context)
+        else:
+            answer = await run_in_thread(recover_calls, job, answer, context)
         if checks.calls and answer.reply.calls:
             answer = await run_in_thread(mend_calls, answer, context)
     if earlier and answer.is_repair:
