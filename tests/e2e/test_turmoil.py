@@ -158,7 +158,7 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
     def without_valkey(meanwhile):
         valkey.close()
         meanwhile()
-        valkey.enter_context(valkey_server(port))
+        valkey.enter_context(valkey_server(port=port))
 
     def without_postgresql(meanwhile):
         postgres.stop()
@@ -215,7 +215,7 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
     random.Random(SEED).shuffle(upsets)
     env = SECRETS | {"KEY_C": C["x_api_key"]}
     with ExitStack() as valkey:
-        valkey.enter_context(valkey_server(port))
+        valkey.enter_context(valkey_server(port=port))
         with (
             gateway_process(
                 tmp_path, "--workers", 2, env=env, command=PIPED_CABIDA, **config

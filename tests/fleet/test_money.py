@@ -123,10 +123,10 @@ def test_callers_that_leave_at_once_and_a_worker_that_dies_hold_nothing(tmp_path
 @pytest.mark.database
 def test_restarting_valkey_refills_nothing(serve, team):
     port = free_port()
-    with valkey_server(port) as valkey:
+    with valkey_server(port=port) as valkey:
         first, second = (serve(**team(1), redis=valkey.url) for _ in range(2))
         answers = statuses(second, 1) + statuses(first, 5)
-    with valkey_server(port):
+    with valkey_server(port=port):
         answers += statuses(second, 9) + statuses(first, 3)
 
     assert answers == [200] * 10 + [429] * 8

@@ -3,13 +3,14 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 
 from cabida.store.redis_state import RedisState
 from cabida.store.state import MemoryState
 from tests.support.gateway import ask, gateway, gateway_process
 from tests.support.processes import eventually, free_port
-from tests.support.programs import valkey_server
+from tests.support.programs import pgbouncer, valkey_cluster, valkey_server
 from tests.support.requests import sized, smol
 from tests.support.upstream import completion, failure
 
@@ -19,6 +20,12 @@ KEY = {"x_api_key": "secret"}
 @pytest.fixture
 def valkey():
     with valkey_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with valkey_cluster() as server:
         yield server
 
 
@@ -53,9 +60,12 @@ async def held(seen):
     await asyncio.sleep(600)
 
 
-@pytest.mark.parametrize("kind", ["memory", pytest.param("valkey", marks=pytest.mark.database)])
-async def test_both_kinds_of_state_keep_the_same_accounts(kind, request):
-    state = MemoryState() if kind == "memory" else RedisState(request.getfixturevalue("valkey").url)
+@pytest.mark.parametrize(
+    "kind",
+    ["memory", *(pytest.param(kind, marks=pytest.mark.database) for kind in ("valkey", "cluster"))],
+)
+async def test_every_kind_of_state_keeps_the_same_accounts(kind, request):
+    state = MemoryState() if kind == "memory" else RedisState(request.getfixturevalue(kind).url)
     limit = 10**15
 
     assert await state.acquire("p", "a", limit - 4, limit, 60) == 0
@@ -101,6 +111,65 @@ async def test_a_claim_holds_on_every_replica_and_after_valkey_has_gone():
     for state in (first, second):
         assert await state.set_if_absent("c", b"2", 60) == b"1"
         await state.close()
+
+
+@pytest.mark.database
+async def test_many_values_at_once_are_read_from_every_node_of_a_cluster(cluster):
+    writer, reader = RedisState(cluster.url), RedisState(cluster.url)
+    names = [f"turn:{number}" for number in range(200)]
+
+    await asyncio.gather(*(writer.set(name, name.encode(), 60) for name in names))
+
+    assert await reader.get_many(names) == [name.encode() for name in names]
+    for state in (writer, reader):
+        assert state.problem is None
+        await state.close()
+
+
+@pytest.mark.database
+@pytest.mark.parametrize(
+    ("flags", "user", "cause"),
+    [
+        (("--requirepass", "hunter2"), "", "needs a password"),
+        (("--requirepass", "hunter2"), ":hunter3@", "refused the one in"),
+        (("--requirepass", "hunter2"), ":hunter2@", None),
+        (("--user", "u", "on", ">hunter2", "~*", "+@all", "-@dangerous"), "u:hunter2@", None),
+        (("--user", "u", "on", ">hunter2", "~*", "+@read"), "u:hunter2@", "does not let the user"),
+        (("--maxmemory", 1), "", "out of memory"),
+        (("--replicaof", "127.0.0.1", free_port()), "", "read-only replica"),
+    ],
+    ids=["no password", "wrong", "right", "no INFO", "reader", "full", "replica"],
+)
+async def test_a_server_that_refuses_is_not_called_down(flags, user, cause, caplog):
+    with valkey_server(*flags) as valkey:
+        state = RedisState(valkey.url.replace("//", f"//{user}"))
+        await state.set("n", b"1", 60)
+        await state.close()
+
+    assert cause in state.problem if cause else state.problem is None
+    assert "hunter" not in caplog.text
+
+
+@pytest.mark.database
+def test_replicas_keep_one_ledger_and_budget_behind_pgbouncer_and_on_a_cluster(
+    shared, cluster, tmp_path_factory, upstream, caplog
+):
+    upstream.default = lambda seen: completion(prompt_tokens=100, completion_tokens=100)
+    config = shared(budget_usd=1000) | {"redis": cluster.url}
+    with pgbouncer(config["ledger"]) as pooled, ExitStack() as stack:
+        pair = [
+            stack.enter_context(
+                gateway(tmp_path_factory.mktemp("replica"), **config | {"ledger": pooled})
+            )
+            for _ in range(2)
+        ]
+        with ThreadPoolExecutor(4) as threads:
+            replies = list(threads.map(lambda n: pair[n % 2].chat(ask(), **KEY), range(60)))
+
+    assert {reply.status_code for reply in replies} == {200}
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
+    with psycopg.connect(config["ledger"]) as ledger:
+        assert ledger.execute("SELECT count(*) FROM requests").fetchone() == (60,)
 
 
 @pytest.mark.database
@@ -160,7 +229,7 @@ def test_with_redis_down_each_replica_keeps_limits_alone(serve, upstream, monkey
     monkeypatch.setitem(os.environ, "K", "secret")
     upstream.default = completion(prompt_tokens=100, completion_tokens=100)
     port, request = free_port(), sized(100, max_tokens=100)
-    with valkey_server(port) as valkey:
+    with valkey_server(port=port) as valkey:
         served = serve(
             redis=valkey.url,
             deployments={"local": smol(upstream, price={"input": 1000, "output": 1000})},
@@ -171,7 +240,7 @@ def test_with_redis_down_each_replica_keeps_limits_alone(serve, upstream, monkey
     assert [served.chat(request, **KEY).status_code for _ in range(2)] == [200, 429]
     assert served.http.get("/health").json()["state"] == "degraded"
 
-    with valkey_server(port):
+    with valkey_server(port=port):
 
         def recovered():
             assert served.chat(request, **KEY).status_code == 429

@@ -127,7 +127,7 @@ def test_replicas_count_each_others_calls_in_flight(
             first, second = (stack.enter_context(gateway(tmp_path, **config)) for _ in range(2))
             leave_in_flight(first, upstream, pool, 3)
         if shared == "valkey is new":
-            stack.enter_context(valkey_server(int(valkey.url.split(":")[2].partition("/")[0])))
+            stack.enter_context(valkey_server(port=int(valkey.url.split(":")[2].partition("/")[0])))
 
         replies = pool.map(lambda served: statuses(served, 1)[0], [second] * 8)
 

@@ -4,9 +4,10 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -16,7 +17,7 @@ from tests.support.markers import require_marker
 from tests.support.models import hollow_model, model_server
 from tests.support.models import ollama_server as ollama
 from tests.support.needs import missing
-from tests.support.processes import accepts, answers, free_port, running
+from tests.support.processes import accepts, answers, eventually, free_port, running
 
 SMOL = model_server.MODELS["chat"]
 HOLLOW = hollow_model.NAME
@@ -89,11 +90,58 @@ def ollama_server(window, kind="chat"):
 
 
 @contextmanager
-def valkey_server(port=None):
+def valkey_server(*flags, port=None):
     port = port or free_port()
     command = [_program("valkey-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
-    with running(command, accepts(port)) as process:
+    with running([*command, *map(str, flags)], accepts(port)) as process:
         yield Server(f"redis://127.0.0.1:{port}/0", process)
+
+
+@contextmanager
+def valkey_cluster(size=3):
+    """Primaries that share the slots out. Gives the first."""
+    import redis
+
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        buses = [free_port() for _ in range(size)]
+        flags = ("--cluster-enabled", "yes", "--cluster-node-timeout", 500, "--dir", folder)
+        servers = [
+            stack.enter_context(
+                valkey_server(*flags, "--cluster-port", bus, "--cluster-config-file", f"{bus}.conf")
+            )
+            for bus in buses
+        ]
+        nodes = [stack.enter_context(redis.Redis.from_url(server.url)) for server in servers]
+        first = "127.0.0.1", urlsplit(servers[0].url).port, buses[0]
+        for number, node in enumerate(nodes):
+            slots = 16384 * number // size, 16384 * (number + 1) // size - 1
+            node.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+            node.execute_command("CLUSTER", "MEET", *first)
+        eventually(lambda: all(node.cluster("INFO")["cluster_state"] == "ok" for node in nodes))
+        yield servers[0]
+
+
+@contextmanager
+def pgbouncer(database):
+    """Pools two connections to `database` in transaction mode. Gives the address to use instead."""
+    require_marker("PgBouncer", "database")
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not program:
+        missing("PgBouncer is not installed")
+    address, port = urlsplit(database), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "users").write_text('"cabida" ""\n')
+        Path(folder, "pool.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={address.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        user = "nobody" if os.geteuid() == 0 else None
+        with running([program, "pool.ini"], accepts(port), cwd=folder, user=user):
+            yield f"postgresql://cabida@127.0.0.1:{port}{address.path}"
 
 
 class Postgres:

@@ -56,13 +56,11 @@ async def run_checks(pipeline: Pipeline) -> AsyncIterator[Check]:
     yield await asyncio.to_thread(_check_ledger, pipeline)
     if config.redis:
         await pipeline.state.get_many(["doctor"])
-        down = ConfigError("it does not answer.")
-        fix = "Start Valkey or Redis, or correct `redis`."
-        yield (
-            _error("redis", down, fix)
-            if pipeline.state.problem
-            else Check("ok", "redis", "answers")
-        )
+        if problem := pipeline.state.problem:
+            fix = "Check the server, and the address: redis://USER:PASSWORD@HOST:6379/0."
+            yield _error("redis", ConfigError(problem), fix)
+        else:
+            yield Check("ok", "redis", "answers")
     try:
         Access(config, "127.0.0.1")
     except ConfigError as error:

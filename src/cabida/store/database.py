@@ -51,6 +51,8 @@ MAKING_SECONDS = 60
 IDLE_SECONDS = 1
 THREADS = 4
 _MIGRATION_LOCK = 0x6361_6269
+# Behind a pooler such as PgBouncer, the next transaction may not find a prepared statement.
+_POSTGRESQL_OPTIONS = {"connect_timeout": 3, "prepare_threshold": None}
 # Alembic keeps the running migration in a global.
 _migrating = threading.Lock()
 
@@ -91,7 +93,7 @@ class Database:
         try:
             self._engine = create_engine(
                 url.set(database=str(self.file)) if self.file else url,
-                connect_args={"timeout": 0} if self.is_sqlite else {"connect_timeout": 3},
+                connect_args={"timeout": 0} if self.is_sqlite else _POSTGRESQL_OPTIONS,
                 hide_parameters=True,
                 max_overflow=-1,  # The threads that use it are limited.
             )

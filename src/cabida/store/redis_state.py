@@ -1,15 +1,26 @@
 """State in Valkey or Redis, for several replicas. Its clock times every lease."""
 
+import asyncio
 import json
+import re
 from typing import Any
 
 from cabida.core.errors import ConfigError
 from cabida.store.remote_state import RemoteState
 from cabida.store.state import State
 
+MAX_CONNECTIONS = 50
+_CAUSES = {
+    "AuthenticationError": "Redis needs a password, or refused the one in `redis`.",
+    "NoPermissionError": "Redis does not let the user in `redis` run cabida's commands.",
+    "ReadOnlyError": "Redis is a read-only replica, and `redis` must name the primary.",
+    "OutOfMemoryError": "Redis is out of memory.",
+    "ClusterDownError": "The Redis cluster is down.",
+}
+
 # KEYS: a hash of amounts by lease, with their sum and what is spent or stranded; a sorted set of
-# expiries.
-_POOL = """
+# expiries. The braces in their names keep both on one node of a cluster.
+_POOL = b"""
 local operation, lease, amount = ARGV[1], 'lease:' .. ARGV[2], ARGV[3]
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1000000
@@ -76,28 +87,62 @@ class RedisState(RemoteState):
             import redis.asyncio
         except ImportError:
             raise ConfigError("The `redis` setting needs cabida's `redis` extra.") from None
-        super().__init__("Redis", (redis.RedisError,), stand_in)
+        faults = redis.RedisError, redis.exceptions.RedisClusterException
+        super().__init__("Redis", faults, stand_in)
+        self._address = re.sub("^valkey", "redis", address)
         try:
-            pool = redis.asyncio.BlockingConnectionPool.from_url(
-                address.replace("valkey", "redis", 1) if address.startswith("valkey") else address
-            )
+            self._client: Any = redis.asyncio.Redis.from_url(self._address)
         except ValueError:
             raise ConfigError("redis must be an address such as redis://HOST:6379/0.") from None
-        self._client = redis.asyncio.Redis.from_pool(pool)
         self._pool_script = self._client.register_script(_POOL)
+        self._is_cluster: bool | None = None
+        self._connecting = asyncio.Lock()
+        self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
 
     async def _remote(self, operation: str, *arguments: Any) -> Any:
+        if self._is_cluster is None:
+            async with self._connecting:
+                if self._is_cluster is None:
+                    await self._connect()
+        async with self._connections:
+            return await self._send(operation, *arguments)
+
+    async def _connect(self) -> None:
+        """Ask the server whether it is a node of a cluster, which takes another client."""
+        from redis.asyncio import RedisCluster, ResponseError
+
+        try:
+            is_cluster = bool((await self._client.info("cluster")).get("cluster_enabled"))
+        except ResponseError:
+            is_cluster = False  # Proxies and strict users forbid the question.
+        if is_cluster:
+            await self._client.aclose()
+            self._client = RedisCluster.from_url(self._address)
+            self._pool_script = self._client.register_script(_POOL)
+        self._is_cluster = is_cluster
+
+    def _explain(self, error: Exception) -> str:
+        # A cluster's client wraps what its nodes said.
+        for cause in (error, error.__cause__):
+            if words := _CAUSES.get(type(cause).__name__):
+                return words
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return "Redis's certificate is not trusted."
+        if type(error).__name__ == "ResponseError":
+            return f"Redis answered: {error}"
+        return super()._explain(error)
+
+    async def _send(self, operation: str, *arguments: Any) -> Any:
         if operation == "get_many":
-            return await self._client.mget([f"cabida:note:{name}" for name in arguments[0]])
+            get = self._client.mget_nonatomic if self._is_cluster else self._client.mget
+            return await get([f"cabida:note:{name}" for name in arguments[0]])
         if operation in ("set", "set_if_absent"):
             name, value, ttl = arguments
             key, life = f"cabida:note:{name}", max(1, int(ttl * 1000))
-            if operation == "set":
-                return await self._client.set(key, value, px=life)
-            async with self._client.pipeline() as both:
-                both.set(key, value, px=life, nx=True)
-                both.get(key)
-                return (await both.execute())[-1]
+            if await self._client.set(key, value, px=life, nx=operation == "set_if_absent"):
+                return value
+            standing = await self._client.get(key)
+            return value if standing is None else standing
         pool, *rest = arguments
         keys = [f"cabida:{{{pool}}}:amounts", f"cabida:{{{pool}}}:expiries"]
         if operation == "spent_at_least" and rest[-1] is not None:

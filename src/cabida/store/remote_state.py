@@ -33,6 +33,9 @@ class RemoteState(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    def _explain(self, error: Exception) -> str:
+        return f"{self._name} is down."
+
     async def _try_remote(self, operation: str, *arguments: Any) -> Any:
         """`_DOWN` where there is no answer."""
         if self.problem and time.monotonic() < self._retry_at:
@@ -41,10 +44,11 @@ class RemoteState(ABC):
         try:
             async with asyncio.timeout(CALL_SECONDS):
                 result = await self._remote(operation, *arguments)
-        except self._faults:
-            if not self.problem:
-                logger.warning("%s is down. Limits are now kept without it.", self._name)
-            self.problem = f"{self._name} is down."
+        except self._faults as error:
+            problem = self._explain(error)
+            if problem != self.problem:
+                logger.warning("%s Limits are now kept without it.", problem)
+            self.problem = problem
             return _DOWN
         if self.problem:
             logger.warning("%s is back.", self._name)
