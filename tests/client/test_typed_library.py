@@ -137,7 +137,7 @@ def test_mistakes_are_named(gate, upstream):
     for mistake, cause in [
         (lambda: called.follow_up([1, 2]), "one result for each"),
         (lambda: garbled.tool_calls, "not a JSON object"),
-        (lambda: gate.run("Hi", contract=list[Invoice]), "put it in a model's field"),
+        (lambda: gate.run("Hi", contract=[Invoice]), "must be a type"),
         (lambda: gate.run("Hi", tools=refund), "must be a list"),
         (lambda: gate.run("Hi", tools=[lambda: 1]), "has no name"),
     ]:

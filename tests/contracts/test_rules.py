@@ -277,7 +277,7 @@ def test_a_schema_or_model_gives_the_structure(structure):
         ({"type": "array"}, "must describe an object"),
         ({"type": "objekt"}, "schema is invalid"),
         ({"properties": {"a": {"$ref": "other.json"}}}, "not inside it"),
-        (dict, "JSON Schema or a Pydantic model"),
+        ([dict], "JSON Schema or a type"),
     ],
 )
 def test_an_unusable_structure_is_refused(structure, cause):

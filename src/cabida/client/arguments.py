@@ -60,6 +60,7 @@ def resolve_contract(given: object) -> Contract | str | None:
         return given
     from cabida.config.contract_files import load_contract
     from cabida.contracts import Contract
+    from cabida.contracts.structure import is_type
 
     if isinstance(given, Contract):
         return given
@@ -67,16 +68,19 @@ def resolve_contract(given: object) -> Contract | str | None:
         return load_contract(given)
     if isinstance(given, Mapping):
         return Contract.from_structure(given)
-    if isinstance(given, type) and hasattr(given, "model_json_schema"):
-        return _build_model_contract(given)
+    if is_type(given):
+        try:
+            return _build_typed_contract(given, repr(given))
+        except TypeError:  # An annotation within it has no hash.
+            return _build_typed_contract.__wrapped__(given, "")
     raise ConfigError(
-        "contract must be a Pydantic model, a JSON Schema, a Contract or a name, "
-        f"not {given!r:.80}. For a list or a single value, put it in a model's field."
+        f"contract must be a type, a JSON Schema, a Contract or a name, not {given!r:.80}."
     )
 
 
 @lru_cache(maxsize=128)
-def _build_model_contract(model: Any) -> Contract:
+def _build_typed_contract(shape: Any, spelling: str) -> Contract:
+    """`spelling` tells `A | B` from `B | A`, which are equal but are not read alike."""
     from cabida.contracts import Contract
 
-    return Contract.from_structure(model)
+    return Contract.from_structure(shape)

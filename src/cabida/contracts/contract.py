@@ -18,16 +18,16 @@ from cabida.contracts.nodes import ContractError
 from cabida.contracts.outcome import ROOT_PATH, Finding, Outcome, merge_findings
 from cabida.contracts.parser import parse_terms
 from cabida.contracts.references import refuse_unknown_names
-from cabida.contracts.structure import Shape, Structure, build_structure
+from cabida.contracts.structure import Structure, build_structure, name_type
 from cabida.contracts.terms import STOP_REASON, Terms
 from cabida.contracts.validator import OutputValidator, wrong_type
 from cabida.core.errors import ConfigError, LimitExceeded, suggest
 from cabida.core.output_type import Output
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
+    from typing_extensions import TypeForm
 
-Model = TypeVar("Model", bound="BaseModel")
+Model = TypeVar("Model")
 
 MAX_CONTRACT_CHARS = 256_000
 
@@ -47,7 +47,7 @@ class Contract(Generic[Output]):
     terms: Terms = field(repr=False, hash=False)
     """What the contract's text says: its fields, rules, blocks and sources."""
     structure: Structure | None = field(default=None, repr=False, compare=False)
-    """The JSON Schema or Pydantic model that gives the output its types."""
+    """The JSON Schema or Python type that gives the output its types."""
     _checks: tuple[CustomCheck, ...] = field(default=(), repr=False)
 
     @classmethod
@@ -86,10 +86,16 @@ class Contract(Generic[Output]):
         cls, structure: Mapping[str, Any], *, name: str | None = None
     ) -> Contract: ...
 
+    @overload
     @classmethod
-    def from_structure(cls, structure: Shape, *, name: str | None = None) -> Contract:
-        """A contract that is only a JSON Schema or a Pydantic model."""
-        name = name or getattr(structure, "__name__", None) or "schema"
+    def from_structure(
+        cls, structure: TypeForm[Model], *, name: str | None = None
+    ) -> Contract[Model]: ...
+
+    @classmethod
+    def from_structure(cls, structure: Any, *, name: str | None = None) -> Contract:
+        """A contract that is only a JSON Schema, or a type such as a Pydantic model."""
+        name = name or name_type(structure) or "schema"
         return cls(name=name, version="", terms=Terms()).with_structure(structure)
 
     @overload
@@ -98,8 +104,11 @@ class Contract(Generic[Output]):
     @overload
     def with_structure(self, structure: Mapping[str, Any]) -> Contract: ...
 
-    def with_structure(self, structure: Shape) -> Contract:
-        """A copy whose types and required fields come from a JSON Schema or a Pydantic model."""
+    @overload
+    def with_structure(self, structure: TypeForm[Model]) -> Contract[Model]: ...
+
+    def with_structure(self, structure: Any) -> Contract:
+        """A copy whose types and required fields come from a JSON Schema or a type."""
         built = build_structure(structure)
         properties = built.schema.get("properties")
         for top in self.terms.fields:

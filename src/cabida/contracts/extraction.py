@@ -129,6 +129,17 @@ def _as_strict_json(value: object) -> Any:
     return msgspec.json.decode(json.dumps(value))
 
 
+def read_value(text: str) -> Any:
+    """Read a text that is one JSON value, or has one in its only code fence. Raises ValueError."""
+    fenced = text.split("```")
+    bare = fenced[1].removeprefix("json") if len(fenced) == 3 else text
+    for written in (text, bare):
+        with suppress(ValueError, RecursionError):
+            if not is_too_deep(value := _as_strict_json(_DECODER.decode(written))):
+                return value
+    raise ValueError("it is not one JSON value")
+
+
 def read_arguments(text: str) -> Json:
     """A call's arguments, which are one object and nothing else. Raises ValueError, saying why."""
     try:

@@ -4,12 +4,15 @@ It holds structure and item counts. A grammar meets a length limit or a pattern 
 which would pass the check and read badly; those rules go in the prompt and are checked afterwards.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from copy import deepcopy
 
+from msgspec.structs import replace
+
 from cabida.contracts.contract import Contract
-from cabida.contracts.subschemas import subschemas
+from cabida.contracts.subschemas import admits_null, read_required, subschemas
 from cabida.contracts.terms import STOP_REASON, Field
 from cabida.core.conversation import Json, OutputFormat
 
@@ -19,6 +22,7 @@ _STRICT_KEYWORDS = {
     *("minItems", "maxItems", "format"),
 }
 _STRUCTURAL_KEYWORDS = _STRICT_KEYWORDS | {"oneOf", "allOf", "prefixItems", "patternProperties"}
+_UNSAID = ("title", "description", "discriminator", "$id", "$comment")
 _COUNTS = {
     "count": ("minItems", "maxItems"),
     "min_items": ("minItems",),
@@ -28,12 +32,13 @@ MAX_COUNTED_ITEMS = 100
 """A grammar has a rule for each item that it counts, and llama.cpp refuses one with too many."""
 
 
-def output_format(contract: Contract) -> OutputFormat:
+def output_format(contract: Contract, *, described: bool = False) -> OutputFormat:
+    """`described` keeps what a grammar leaves out as words, for a model that is shown no other."""
     structure = contract.structure
     schema = (
-        _strip_to_structure(structure.schema)
+        _strip_to_structure(structure.schema, described)
         if structure
-        else _object_schema(contract.terms.fields)
+        else object_schema(contract.terms.fields)
     )
     _add_counts(schema, contract.terms.fields)
     if contract.terms.stop_rules:
@@ -44,11 +49,26 @@ def output_format(contract: Contract) -> OutputFormat:
         }
         schema["required"] = list(dict.fromkeys([STOP_REASON, *schema.get("required", ())]))
     name = re.sub(r"[^A-Za-z0-9_-]", "_", contract.name)[:64] or "output"
-    strict = "anyOf" not in schema and all(map(_is_strict, subschemas(schema)))
-    return OutputFormat(schema=schema, name=name, strict=strict)
+    return OutputFormat(schema=schema, name=name, strict=_is_all_strict(schema))
 
 
-def _object_schema(fields: Sequence[Field]) -> Json:
+def make_strict(wanted: OutputFormat) -> OutputFormat:
+    """Require every key, with null for one that may be absent, if strict mode then takes it."""
+    if wanted.strict or wanted.schema is None:
+        return wanted
+    schema = deepcopy(wanted.schema)
+    for part in subschemas(schema):
+        if "oneOf" in part and "anyOf" not in part:
+            part["anyOf"] = part.pop("oneOf")
+        if members := part.get("properties"):
+            for name in members.keys() - read_required(part):
+                if not admits_null(members[name], schema):
+                    members[name] = _allow_null(members[name])
+            part["required"] = list(members)
+    return replace(wanted, schema=schema, strict=True) if _is_all_strict(schema) else wanted
+
+
+def object_schema(fields: Sequence[Field]) -> Json:
     return {
         "type": "object",
         "properties": {field.name: _field_schema(field) for field in fields},
@@ -58,9 +78,7 @@ def _object_schema(fields: Sequence[Field]) -> Json:
 
 
 def _field_schema(field: Field) -> Json:
-    schema: Json = (
-        _object_schema(field.fields) if field.fields else {"type": field.type or "string"}
-    )
+    schema: Json = object_schema(field.fields) if field.fields else {"type": field.type or "string"}
     if field.items:
         schema["items"] = _field_schema(field.items)
     if field.form == "date":
@@ -101,10 +119,11 @@ def _allow_null(schema: Json) -> Json:
     return {"anyOf": [schema, null]}
 
 
-def _strip_to_structure(schema: Json) -> Json:
+def _strip_to_structure(schema: Json, described: bool) -> Json:
     bare = {"type": "object", **deepcopy(schema)}
     combined = any("allOf" in part for part in subschemas(bare))
     for part in subschemas(bare):
+        whole = dict(part)
         for keyword in part.keys() - ({"$ref"} if "$ref" in part else _STRUCTURAL_KEYWORDS):
             if keyword not in ("$defs", "definitions"):
                 del part[keyword]
@@ -117,7 +136,26 @@ def _strip_to_structure(schema: Json) -> Json:
         # Closing the parts of a combined schema would make each refuse the others' keys.
         if "properties" in part and not combined and not part.keys() & {"anyOf", "oneOf"}:
             part.setdefault("additionalProperties", False)
+        if described:
+            _describe_losses(part, whole)
     return bare
+
+
+def _describe_losses(part: Json, whole: Json) -> None:
+    lost = [
+        f"{keyword}: {json.dumps(value, ensure_ascii=False)}"
+        for keyword, value in whole.items()
+        if keyword not in (*part, *_UNSAID) and value is not None
+    ]
+    words = [whole.get("description"), f"({', '.join(lost)})" if lost else None]
+    if description := " ".join(filter(None, words)):
+        if "$ref" in part:  # Strict mode takes nothing beside a reference.
+            part["anyOf"] = [{"$ref": part.pop("$ref")}]
+        part["description"] = description
+
+
+def _is_all_strict(schema: Json) -> bool:
+    return "anyOf" not in schema and all(map(_is_strict, subschemas(schema)))
 
 
 def _is_strict(schema: Json) -> bool:

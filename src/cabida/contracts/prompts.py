@@ -18,10 +18,13 @@ from cabida.contracts.validator import TYPE_WORDS
 _MAX_FAILURES_QUOTED = 40
 
 
-def instructions(contract: Contract, today: date | None = None, tools: Iterable[str] = ()) -> str:
+def instructions(
+    contract: Contract, today: date | None = None, tools: Iterable[str] = (), *, schema: bool = True
+) -> str:
     """The system prompt. It is terse, because small models have small windows.
 
-    `tools` are those of its `tool_rules` that the request offers.
+    `tools` are those of its `tool_rules` that the request offers. Without `schema` the structure
+    is left to the provider to show.
     """
     terms = contract.terms
     parts = [terms.instructions] if terms.instructions else []
@@ -34,11 +37,11 @@ def instructions(contract: Contract, today: date | None = None, tools: Iterable[
         )
         parts.append("\n".join(chain([f"Rules for the arguments of the tool {name}:"], *lines)))
     if contract.constrains_text:
-        parts.append(_describe_answer(contract))
+        parts.append(_describe_answer(contract, schema))
     return "\n\n".join(parts)
 
 
-def _describe_answer(contract: Contract) -> str:
+def _describe_answer(contract: Contract, with_schema: bool) -> str:
     terms = contract.terms
     structure = contract.structure
     lines = []
@@ -50,7 +53,7 @@ def _describe_answer(contract: Contract) -> str:
             "",
         ]
     lines.append("Answer with one JSON object and nothing else.")
-    if structure:
+    if structure and with_schema:
         schema = json.dumps(structure.schema, ensure_ascii=False, separators=(",", ":"))
         lines.append(f"It follows this JSON Schema: {schema}")
     if terms.fields or terms.stop_rules:

@@ -76,3 +76,36 @@ def read_required(schema: Json) -> list[str]:
         if isinstance(member, dict) and member.get("required") is True:
             names.append(name)
     return list(dict.fromkeys(names))
+
+
+def list_branches(schema: Any, root: Json) -> list[Json]:
+    """List a schema's alternatives, through its unions and its references to definitions."""
+    branches, waiting, followed = [], [schema], set()
+    while waiting:
+        if not isinstance(part := waiting.pop(), dict):
+            continue
+        if (reference := part.get("$ref")) is None:
+            union = [*part.get("anyOf", ()), *part.get("oneOf", ())]
+            if union and "properties" in part:
+                return [{}]  # Neither it nor any branch has all the properties.
+            waiting += union[::-1]
+            branches += [] if union else [part]
+        elif reference not in followed:
+            followed.add(reference)
+            match reference.split("/"):
+                case ["#"]:
+                    waiting.append(root)
+                case ["#", section, name] if name in root.get(section, ()):
+                    waiting.append(root[section][name])
+                case _:
+                    branches.append({})
+    return branches
+
+
+def admits_null(schema: Any, root: Json) -> bool:
+    """Whether null may be one of its values, so far as its types and choices say."""
+    return not isinstance(schema, dict) or any(
+        is_nullable(branch)
+        or ("null" in (read_types(branch) or ["null"]) and None in branch.get("enum", [None]))
+        for branch in list_branches(schema, root)
+    )

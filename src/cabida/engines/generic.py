@@ -153,6 +153,8 @@ class Engine:
     cap_field: str | None = "max_tokens"
     """The Chat field for the output cap. None leaves the caller's spelling."""
     structured_output = True
+    shows_schema = False
+    """It puts the schema for an answer in the prompt itself."""
     refuses_schemas = False
     """Whatever a model's profile says of it elsewhere."""
     takes_late_system = False

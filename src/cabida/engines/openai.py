@@ -60,6 +60,7 @@ class OpenAI(Engine):
     key_env: str | None = "OPENAI_API_KEY"
     speaks: tuple[Api, ...] = ("chat", "responses")
     cap_field = "max_completion_tokens"
+    shows_schema = True
     takes_late_system = True
     min_output_caps: Mapping[Api, int] = {"responses": MIN_OUTPUT_CAP}
     chat_transforms = (

@@ -188,7 +188,14 @@ def _load_contract(call: Call, config: Config, route: Route, request: Request) -
     offered = CODECS[request.api].offered_tools(request).tools if contract.terms.tool_rules else {}
     names = {*offered, *(tool.name for tool in offered.values())}
     ruled = [name for name in contract.terms.tool_rules if name in names]
+    beside_schema = None
+    if contract.structure and any(
+        deployment.engine.shows_schema for deployment in route.deployments
+    ):
+        brief = generation.instructions(contract, today(), ruled, schema=False)
+        beside_schema = brief, generation.output_format(contract, described=True)
     return Checks(
+        beside_schema=beside_schema,
         text=contract.constrains_text,
         contract=contract,
         instructions=generation.instructions(contract, today(), ruled),

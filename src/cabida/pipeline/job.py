@@ -71,6 +71,8 @@ class Checks(Struct, frozen=True, kw_only=True):
     instructions: str = ""
     structure: OutputFormat | None = None
     """For deployments that can enforce one."""
+    beside_schema: tuple[str, OutputFormat] | None = None
+    """The same two for a provider that shows its model the schema, so that it goes only once."""
 
     # `for_attempt` sets the rest.
     calls: bool = False

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cabida import jsonio
 from cabida.clock import today
 from cabida.core.change import Change
-from cabida.core.conversation import Opaque, Text, ToolCall, joined_text
+from cabida.core.conversation import Opaque, Reasoning, Text, ToolCall, joined_text
 from cabida.core.offer import Offer
 from cabida.core.reply import Reply, written_text
 from cabida.pipeline.job import Answer, Job
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_RECORDED_FINDINGS = 100
 _REPEATED = Change("reply", "ended an answer that only repeated itself")
+_MOVED = Change("reply", "took the answer from the reasoning, where the engine had put it")
 
 
 def needs_judging(job: Job, answer: Answer) -> bool:
@@ -61,6 +62,8 @@ def judge_answer(job: Job, answer: Answer) -> Answer:
         outcome, reply = _judge_calls(job, answer)
         reply = _drop_text(reply) if checks.text else reply
     elif checks.text and not answer.attempt.failure:
+        if moved := _move_answer_from_reasoning(reply):
+            reply, edits = moved, replace(edits, changes=(*edits.changes, _MOVED))
         outcome, reply = _judge_text(job, reply)
     elif checks.schema and not (reply.calls or missing):
         outcome = judge_by_schema(checks.schema, reply.text, today())
@@ -109,6 +112,16 @@ def _list_calls(reply: Reply) -> list[ToolCall]:
     """List a reply's calls, with those to the provider's built-in tools that the caller runs."""
     calls = (built_in_call(part) if type(part) is Opaque else part for part in reply.parts)
     return [call for call in calls if type(call) is ToolCall]
+
+
+def _move_answer_from_reasoning(reply: Reply) -> Reply | None:
+    """A grammar keeps a thinking model from closing its thoughts, so its JSON is filed as those."""
+    if reply.text.strip() or reply.calls or reply.stop_reason != "stop":
+        return None
+    thought = "".join(part.text for part in reply.parts if isinstance(part, Reasoning))
+    # A draft amid other thoughts is no answer.
+    is_answer = thought.strip().startswith("{") and thought.strip().endswith("}")
+    return replace(reply, parts=(Text(thought),)) if is_answer else None
 
 
 def _judge_text(job: Job, reply: Reply) -> tuple[Outcome, Reply]:

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from cabida.background import offload
 from cabida.core.admission import admit
-from cabida.core.conversation import Image, Request, ToolCall, has_media
+from cabida.core.change import Change
+from cabida.core.conversation import Image, OutputFormat, Request, ToolCall, has_media
 from cabida.core.count import Count
 from cabida.core.errors import ConfigError, FileNotRead, TemplateRefused, Untranslatable
 from cabida.core.failure import UpstreamFailed
@@ -20,9 +21,10 @@ from cabida.fleet.candidate import Candidate, rule_out
 from cabida.fleet.counting_policy import CountOptions, Counts, RequestCounter
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
-from cabida.pipeline.job import Job
+from cabida.pipeline.job import Checks, Job
 from cabida.wire.billing_header import drop_billing_header
 from cabida.wire.codecs import CODECS
+from cabida.wire.derivation import derive
 from cabida.wire.follow_ups import constrain_answer, join_follow_up
 from cabida.wire.history_edits import add_instructions, fold_system_into_user
 from cabida.wire.tools import TOOL_PROBE, can_prompt_tools, uses_tools
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
 
 ALWAYS_COUNTED = 2**20
 """Tokens. Up to here the true size is worth its moment, since it says how much to cut."""
+_NOT_STRICT = Change(
+    "contract", "sent the contract's schema without strict mode, which cannot hold it"
+)
 Counted: TypeAlias = dict[int, tuple[Request, Count]]
 
 
@@ -222,8 +227,7 @@ def _prepare(
     engine, checks, prepared = deployment.engine, job.checks, request
     structure = checks.structure if enforces else None
     if checks.instructions:
-        taken = structure and engine.adapt_structure(structure, request, target)
-        prepared = add_instructions(request, checks.instructions, taken)
+        prepared = _add_contract(checks, deployment, request, target, structure)
     try:
         return _adapt(engine, prepared, target)
     except Untranslatable:
@@ -231,6 +235,30 @@ def _prepare(
             raise
         # The answer is checked anyway, so a schema that it cannot take is no reason to pass it by.
         return _prepare(job, deployment, request, target, False)
+
+
+def _add_contract(
+    checks: Checks,
+    deployment: Deployment,
+    request: Request,
+    target: Target,
+    structure: OutputFormat | None,
+) -> Request:
+    from cabida.contracts.grammar import make_strict
+
+    engine, instructions = deployment.engine, checks.instructions
+    # A grammar of an engine's own, or Claude's, holds optional keys as they are.
+    has_strict_mode = not (engine.self_hosted or target.profile.claude)
+    if structure and has_strict_mode:
+        # Another server may answer at the provider's address, with a model of its own.
+        is_own = deployment.snapshot.catalogued or not deployment.settings.base_url
+        if checks.beside_schema and engine.shows_schema and is_own:
+            instructions, structure = checks.beside_schema
+        structure = make_strict(structure)
+    taken = structure and engine.adapt_structure(structure, request, target)
+    prepared = add_instructions(request, instructions, taken)
+    is_loose = taken and has_strict_mode and not taken.strict
+    return derive(prepared, prepared.body, [_NOT_STRICT]) if is_loose else prepared
 
 
 def _adapt(engine: Engine, request: Request, target: Target) -> Request:
