@@ -38,6 +38,10 @@ class FairQueue:
         # The collector may end an abandoned request, and so come here, while this is held.
         self._lock = threading.RLock()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._held)
+
     def enter(self, amount: int, start: Callable[[], object]) -> Ticket:
         """Queue for the current key. `start` is called once the amount is granted."""
         ticket = Ticket(CURRENT_KEY.get(), amount, start)

@@ -109,6 +109,8 @@ def _draw_request(record: Record) -> None:
         record.cost_nanos and dollars(usd(record.cost_nanos)),
     ]
     say(", ".join(str(fact) for fact in facts if fact))
+    if waited := phrases.describe_wait(record):
+        say(waited)
     verdict = phrases.get_verdict(record)
     if details.message and not (verdict and verdict.excess):
         say(details.message)

@@ -174,7 +174,10 @@ class PriceSetting(Section):
 
 
 class DeploymentSettings(Section):
-    NEVER_BLANK = ("max_input_tokens", "max_output_tokens", "tokens_per_minute")
+    NEVER_BLANK = (
+        *("max_input_tokens", "max_output_tokens"),
+        *("max_concurrent", "requests_per_minute", "tokens_per_minute"),
+    )
 
     engine: str = GENERIC.name
     base_url: Text | None = None
@@ -195,6 +198,8 @@ class DeploymentSettings(Section):
     shared_window: bool | None = None
     max_input_tokens: Tokens | None = None
     max_output_tokens: Tokens | None = None
+    max_concurrent: Positive | None = None
+    requests_per_minute: Positive | None = None
     tokens_per_minute: Positive | None = None
     reserved_output: int | str | None = None
     margin: Whole = 256
@@ -326,6 +331,7 @@ class LimitSettings(Section):
     keep_alive: Seconds = 10
     drain_timeout: Seconds = 30
     lease: Seconds = 30
+    queue: Whole = 1000
     ledger_buffer: Positive = 10_000
 
 

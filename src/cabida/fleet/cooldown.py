@@ -33,6 +33,14 @@ class Cooldown(Struct, frozen=True):
     def seconds_left(self) -> float:
         return max(0.0, self.until - time.time())
 
+    @property
+    def is_pause(self) -> bool:
+        """The upstream is busy, and has asked everyone to wait."""
+        return self.binding and self.only_for is None and self.kind in ("rate_limit", "overload")
+
+    def to_failure(self) -> Failure:
+        return Failure(kind=self.kind, message=str(self), retry_after=self.seconds_left)
+
     def __str__(self) -> str:
         cause = self.kind.replace("_", " ") + (
             f", for key {self.only_for}" if self.only_for else ""

@@ -26,6 +26,7 @@ from cabida.fleet.evidence import Evidence
 from cabida.fleet.idle import IdleTimer
 from cabida.fleet.observations import FRESH_SECONDS, Observations
 from cabida.fleet.snapshot import Snapshot, build_snapshot
+from cabida.fleet.traffic import Traffic
 from cabida.store.ledger import Ledger
 from cabida.store.limits import Scope
 from cabida.store.state import State
@@ -92,8 +93,7 @@ class Deployment:
         )
         self.attempts: dict[IdleTimer, None] = {}
         """Those that this process has under way on a local engine, oldest first."""
-        self.queue = asyncio.Lock()
-        """Held by the first request in line for a shared window."""
+        self.traffic = Traffic(self.setup, services.state)
         self._config, self._connections, self._headers = config, services.connections, headers
         surveyed = partial(build_snapshot, name, settings, config)
         self.observations = Observations(self.setup, surveyed, services.state, services.ledger)
@@ -256,6 +256,7 @@ class Deployment:
         return self._counter[1]
 
     def close(self) -> None:
+        self.traffic.close()
         if self._asking is not None:
             self._asking.cancel()
 

@@ -1,31 +1,45 @@
-"""A key's rates and budget, and a shared window's tokens in flight, as leases on the state."""
+"""A deployment's capacity and a key's rates and budget, as leases on the state."""
 
 from __future__ import annotations
 
 import asyncio
 import itertools
 import math
+import time
 from collections.abc import Awaitable, Coroutine
-from contextlib import suppress
 from typing import Any, Self, TypeVar
 
+from cabida.core.admission import DEFAULT_RESERVE
 from cabida.core.errors import AccessDenied
+from cabida.core.failure import Failure
 from cabida.core.money import NANOS_PER_USD
 from cabida.fleet import billing
 from cabida.fleet.candidate import Candidate
+from cabida.fleet.cooldown import cooldown_after
+from cabida.fleet.exchange import Exchange
 from cabida.fleet.routes import Key
 from cabida.store.budgets import Budgets
 from cabida.store.state import MemoryState, State
 
 MINUTE = 60
-QUEUE_POLL_SECONDS = 0.02
+UPSTREAM_MINUTE = 60.5
+"""A request reaches its upstream a little after it is counted here."""
 
 T = TypeVar("T")
 _numbers = itertools.count()
 
 
-class WindowFull(Exception):
-    """Other requests fill a deployment's shared window."""
+class NoRoom(Exception):
+    """Other requests fill a deployment."""
+
+    def __init__(self, what: str, retry_after: float | None = None, least_wait: float = 0) -> None:
+        """`retry_after` is for a rate. `failure` is what it comes to if the deadline passes."""
+        self.failure = Failure(
+            kind="timeout" if retry_after is None else "rate_limit",
+            message=f"other requests {what}",
+            retry_after=retry_after,
+        )
+        self.least_wait = least_wait
 
 
 class Quotas:
@@ -78,7 +92,7 @@ class Quotas:
             await asyncio.sleep(self.lease_seconds / 3)
             self.budgets.renew(self.lease_seconds)
             for lease in list(self._live):
-                for pool in filter(None, (lease.window, lease.budget)):
+                for pool in filter(None, (*lease.held, lease.budget)):
                     await self.state.renew(pool, lease.name, self.lease_seconds)
 
 
@@ -88,34 +102,59 @@ class Lease:
     Each pool is noted before it is asked, since a caller may leave while it answers.
     """
 
-    window: str | None = None
     rate: str | None = None
     budget: str | None = None
     asking: asyncio.Task[Any] | None = None
     bill: billing.Bill | None = None
-    """Set by its holder, once the attempt has been made."""
+    exchange: Exchange | None = None
+    """These two are set by its holder, once the attempt has been made."""
 
     def __init__(
-        self,
-        quotas: Quotas,
-        request_id: str,
-        key: Key | None,
-        candidate: Candidate,
-        wait_until: float | None,
+        self, quotas: Quotas, request_id: str, key: Key | None, candidate: Candidate
     ) -> None:
-        """Entering it raises `WindowFull`: at `wait_until`, or with none at once."""
+        """`take_room` takes the deployment's share, and entering it then takes the key's."""
         self.name = f"{request_id}.{next(_numbers)}"
         self.candidate = candidate
+        self.traffic = candidate.deployment.traffic
+        self.held: list[str] = []
+        self._address = candidate.deployment.endpoint.identity
         self._request_id = request_id
         self._quotas = quotas
         self._key = key
-        self._wait_until = wait_until
+        self._upstream_requests: str | None = None
+        self._upstream_tokens: str | None = None
+        self._beside = 0
+        self._entered = False
+
+    async def take_room(self, *, first: bool = False) -> None:
+        """Take all of it, or raise `NoRoom`. Only the `first` in line may pass those that wait."""
+        candidate, traffic = self.candidate, self.traffic
+        settings, window = candidate.deployment.settings, candidate.snapshot.shared_window
+        if traffic.line.is_busy and not first:
+            raise NoRoom("were waiting for it")
+        if len(traffic.sent) >= traffic.pace.find_limit(time.time()):
+            raise NoRoom("were as many as it would take", retry_after=1)
+        if traffic.must_give_way():
+            raise NoRoom("were waiting for it")
+        try:
+            if settings.max_concurrent:
+                await self._take_slot(settings.max_concurrent)
+            if window:
+                await self._take_window(window)
+            if settings.requests_per_minute:
+                await self._take_upstream_request(settings.requests_per_minute)
+            if settings.tokens_per_minute:
+                await self._take_upstream_tokens(settings.tokens_per_minute)
+        except BaseException:
+            self.candidate = candidate
+            await self._release()
+            raise
+        self._beside = len(traffic.sent)
+        traffic.sent[self] = time.time()
 
     async def __aenter__(self) -> Self:
-        key, address = self._key, self.candidate.deployment.endpoint.identity
+        key = self._key
         try:
-            if window := self.candidate.snapshot.shared_window:
-                await self._take_window(self._window_pool(address), window)
             if key and key.settings.budget_usd is not None:
                 await self._take_budget(key, key.settings.budget_usd)
             if key and key.settings.tokens_per_minute:
@@ -123,10 +162,35 @@ class Lease:
         except BaseException:
             await self.__aexit__()
             raise
+        self._entered = True
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        if self.window or self.rate or self.budget:
+        sent_at = self.traffic.sent.pop(self)
+        if self.exchange and self.candidate.scope.kind != "probe":
+            self._note_outcome(self.exchange, sent_at)
+        await self._release()
+        if self.traffic.wake:
+            self.traffic.wake.set()
+
+    def _note_outcome(self, exchange: Exchange, sent_at: float) -> None:
+        traffic, pace, failure = self.traffic, self.traffic.pace, exchange.failure
+        if exchange.completed:
+            traffic.note_answer(_input(self.candidate))
+            pace.note_work()
+        elif failure and (
+            cooldown := cooldown_after(failure, 0, self._key.name if self._key else "")
+        ):
+            if not cooldown.is_pause:
+                return
+            traffic.share()
+            if sent_at > pace.refused_at and traffic.has_worked_since(pace.refused_at):
+                pace.note_work()
+            pace.note_refusal(sent_at, self._beside, cooldown.seconds_left, time.time())
+
+    async def _release(self) -> None:
+        upstream = self.held or self._upstream_requests or self._upstream_tokens
+        if upstream or self.rate or self.budget:
             await self._quotas.release(self)
 
     async def settle(self) -> None:
@@ -136,44 +200,64 @@ class Lease:
         if self.budget:
             cost = (bill and bill.cost_nanos) or 0
             await self._quotas.budgets.settle(self.budget, self.name, cost)
-        if self.window:
-            await state.release(self.window, self.name, 0)
-        if self.rate:
-            tokens = (bill.usage.input_tokens or 0) + (bill.usage.output_tokens or 0) if bill else 0
-            await state.amend(self.rate, self.name, tokens)
+        while self.held:
+            await state.release(self.held.pop(), self.name, 0)
+        tokens = (bill.usage.input_tokens or 0) + (bill.usage.output_tokens or 0) if bill else 0
+        for pool in filter(None, (self.rate, self._upstream_tokens)):
+            await state.amend(pool, self.name, tokens)
+        if self._upstream_requests and not self._entered:
+            await state.release(self._upstream_requests, self.name, 0)
+        self._upstream_requests = self._upstream_tokens = None
 
-    def _window_pool(self, address: str) -> str:
-        """A router's models share an address, and each has a window of its own."""
-        own = self.candidate.deployment.engine.self_hosted and self.candidate.snapshot.facts.model
-        return f"window:{address}:{own}" if own else f"window:{address}"
+    async def _hold(self, pool: str, amount: int, limit: int) -> bool:
+        quotas = self._quotas
+        self.traffic.share()
+        self.held.append(pool)
+        asking = quotas.state.hold(pool, self.name, amount, limit, quotas.lease_seconds)
+        if await quotas.shield(self, asking) == "held":
+            quotas.keep_alive(self)
+            return True
+        self.held.pop()
+        return False
 
-    async def _take_window(self, pool: str, window: int) -> None:
-        self.window, line = pool, self.candidate.deployment.queue
-        if self._wait_until:
-            with suppress(TimeoutError):
-                until = None if self._wait_until == math.inf else self._wait_until
-                async with asyncio.timeout_at(until), line:
-                    while not await self._try_hold(pool, window):  # noqa: ASYNC110
-                        await asyncio.sleep(QUEUE_POLL_SECONDS)
-                    return
-        elif not line.locked() and await self._try_hold(pool, window):
-            return
-        raise WindowFull(f"other requests filled its shared window of {window} until the deadline")
+    async def _acquire(self, pool: str, amount: int, limit: int) -> float:
+        self.traffic.share()
+        asking = self._quotas.state.acquire(pool, self.name, amount, limit, UPSTREAM_MINUTE)
+        return await self._quotas.shield(self, asking)
 
-    async def _try_hold(self, pool: str, window: int) -> bool:
+    async def _take_slot(self, limit: int) -> None:
+        if not await self._hold(f"slots:{self.candidate.deployment.setup}", 1, limit):
+            raise NoRoom(f"took all {limit} of its places (max_concurrent)")
+
+    async def _take_window(self, window: int) -> None:
         """Take room for the prompt and the answer. A cap that was raised gives way to others."""
-        quotas, candidate = self._quotas, self.candidate
-        quotas.keep_alive(self)
-        while True:
-            tokens = min(window, _input(candidate) + _output(candidate))
-            asking = quotas.state.hold(pool, self.name, tokens, window, quotas.lease_seconds)
-            if await quotas.shield(self, asking) == "held":
-                self.candidate = candidate
-                return True
+        candidate = self.candidate
+        # A router's models share an address, and each has a window of its own.
+        own = candidate.deployment.engine.self_hosted and candidate.snapshot.facts.model
+        pool = f"window:{self._address}:{own}" if own else f"window:{self._address}"
+        while not await self._hold(pool, min(window, _find_share(candidate)), window):
             cap, least = candidate.output_cap or 0, candidate.min_output_cap
             if least is None or cap <= least:
-                return False
+                raise NoRoom(f"filled its shared window of {window}")
             candidate = candidate.with_output_cap(max(least, cap // 2))
+        self.candidate = candidate
+
+    async def _take_upstream_request(self, limit: int) -> None:
+        self._upstream_requests = pool = f"upstream-requests:{self.candidate.deployment.setup}"
+        if wait := await self._acquire(pool, 1, limit):
+            raise NoRoom(f"used its {limit} requests a minute (requests_per_minute)", wait, wait)
+
+    async def _take_upstream_tokens(self, limit: int) -> None:
+        """The whole cap is held until usage is known, but only so much of it need be free.
+
+        Otherwise a cap near the limit would let one request through each minute.
+        """
+        candidate = self.candidate
+        self._upstream_tokens = pool = f"upstream-tokens:{candidate.deployment.setup}"
+        tokens = _input(candidate) + _output(candidate)
+        needed = min(limit, _input(candidate) + min(_output(candidate), limit // 4))
+        if wait := await self._acquire(pool, tokens, limit + tokens - needed):
+            raise NoRoom(f"used its {limit} tokens a minute (tokens_per_minute)", wait)
 
     async def _take_rate(self, key: Key, limit: int) -> None:
         candidate, self.rate = self.candidate, f"tokens:{key.name}"
@@ -239,6 +323,18 @@ def _input(candidate: Candidate) -> int:
 def _output(candidate: Candidate) -> int:
     verdict, conversation = candidate.verdict, candidate.request.conversation
     return (verdict.output_cap or verdict.reserved_output) * conversation.choices
+
+
+def _find_share(candidate: Candidate) -> int:
+    """Of a shared window. A large cap of the caller's own is sent by habit, and is like none."""
+    conversation, prompt = candidate.request.conversation, _input(candidate)
+    if (
+        candidate.min_output_cap is not None
+        or 0 < (conversation.output_cap or 0) <= DEFAULT_RESERVE
+    ):
+        return prompt + _output(candidate)
+    reserve = candidate.snapshot.envelope.own_reserve(prompt) * conversation.choices
+    return prompt + min(_output(candidate), reserve)
 
 
 def _over_rate(key: Key, rate: str, wait: float) -> AccessDenied:

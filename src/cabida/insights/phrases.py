@@ -62,6 +62,7 @@ CAUSES: dict[str, str] = {
     "refused": "the model declined to answer",
     "configuration_error": "the configuration has a fault",
     "ledger_unavailable": "the ledger was down",
+    "queue_full": "its deployments were full, and so was the queue",
     "shutting_down": "the gateway was shutting down",
     "interrupted": "the gateway died before it ended",
     "internal_error": "a fault in cabida",
@@ -161,6 +162,14 @@ def describe_candidate(record: Record, verdict: Verdict) -> str:
     if not verdict.admitted:
         return "ruled out"
     return "not needed" if record.status == "answered" and not record.rerouted else "not tried"
+
+
+def describe_wait(record: Record) -> str | None:
+    details = record.details
+    if not details.queued_ms:
+        return None
+    causes = "; ".join(f"{name}: {why}" for name, why in details.queued_for.items())
+    return f"It waited {details.queued_ms:,} ms in the queue ({causes})."
 
 
 def outcome(record: Record) -> str:

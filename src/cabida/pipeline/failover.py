@@ -2,19 +2,23 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from cabida.core.errors import AccessDenied, CabidaError, ConfigError
+from cabida.core.errors import AccessDenied, CabidaError, ConfigError, UpstreamError
 from cabida.core.failure import Failure, RefusedPart, UpstreamFailed
 from cabida.core.refusal import PASSING, final_error
 from cabida.engines.quirks.reasoning import drop_signatures
 from cabida.engines.quirks.transforms import apply_transforms
 from cabida.fleet.candidate import Candidate
-from cabida.fleet.leases import WindowFull
+from cabida.fleet.deployment import Deployment
+from cabida.fleet.leases import Lease, NoRoom
 from cabida.fleet.loading import wait_while_loading
+from cabida.fleet.pace import MAX_PAUSE_SECONDS
+from cabida.fleet.queue import Waiter
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import Attempt, Job, Ranking, Round
 from cabida.pipeline.plan import plan_round
@@ -25,7 +29,13 @@ from cabida.wire.translation import move_system_first
 MAX_RETRIES = 2
 """Further passes over the deployments whose failure may pass."""
 BACKOFF_SECONDS = 0.25
-MAX_WAIT_SECONDS = 30
+MAX_PAUSES = 10
+"""How often one request may be told to wait by upstreams that are serving others."""
+MIN_STAY_SECONDS = 2
+MAX_STAY_SECONDS = 30
+REREAD_TOKENS_PER_SECOND = 5000
+"""A conversation waits for its own replica about as long as another would take to read it."""
+_ASKED_TO_WAIT = "it had asked for a pause (Retry-After)"
 
 T = TypeVar("T")
 Planner: TypeAlias = Callable[[Job, Round], Awaitable[Ranking]]
@@ -36,7 +46,10 @@ async def with_failover(
 ) -> Attempt:
     """Return the attempt that was answered, or raise the error that the caller should get."""
     failover = _Failover(job, round, delivery, planner)
-    await wait_for_models(job, round, failover.run)
+    try:
+        await wait_for_models(job, round, failover.run)
+    finally:
+        failover.count_on(None)
     return round.attempts[-1]
 
 
@@ -56,6 +69,12 @@ class _Failover:
         self._failures: list[tuple[str, Failure]] = []
         self._denial: CabidaError | None = None
         self._retriable: list[Candidate] = []
+        self._full: dict[Deployment, Candidate] = {}
+        self._paused: dict[Deployment, Candidate] = {}
+        """These two are queued for. The second have said when to come back."""
+        self._pauses = 0
+        self._began = time.time()
+        self._counted: Candidate | None = None
         self._amended: set[tuple[object, RefusedPart]] = set()
         self._loading = round.loading
 
@@ -73,9 +92,7 @@ class _Failover:
         if not (admitted := ranking.admitted):
             self._raise_if_loading()
             raise explain_rejection(self._job, ranking)
-        if await self._try_all(admitted):
-            return
-        if self._job.scope.kind != "probe" and (await self._replan() or await self._retry()):
+        if await self._try_all(admitted, ranking) or await self._persist():
             return
         self._raise_if_loading()
         if self._denial and not self._failures:
@@ -84,6 +101,32 @@ class _Failover:
         raise final_error(
             self._failures, (attempts[-1].candidate if attempts else admitted[0]).verdict
         )
+
+    def count_on(self, candidate: Candidate | None) -> None:
+        """Count the request in this deployment's load, and no longer in another's."""
+        for counted, sign in ((self._counted, -1), (candidate, 1)):
+            if counted:
+                counted.deployment.traffic.add(sign, sign * (counted.verdict.input_tokens or 0))
+        self._counted = candidate
+
+    async def _persist(self) -> bool:
+        """Go on, once no candidate has answered at once. What loses nothing is tried first."""
+        if self._job.scope.kind == "probe":
+            return bool(self._full) and await self._queue()
+        replanned, retries, answered = False, 0, False
+        while not answered:
+            if self._full:
+                answered = await self._queue()
+            elif not replanned:
+                replanned, answered = True, await self._replan()
+            elif self._retriable and retries < MAX_RETRIES:
+                answered = await self._retry(BACKOFF_SECONDS * 2**retries)
+                retries += 1
+            elif self._paused:
+                answered = await self._queue()
+            else:
+                return False
+        return True
 
     def _raise_if_loading(self) -> None:
         for deployment, failure in self._loading.items():
@@ -103,31 +146,71 @@ class _Failover:
     def _seconds_left(self) -> float:
         return self._job.deadline - asyncio.get_running_loop().time()
 
-    async def _try_all(self, candidates: list[Candidate]) -> bool:
-        """Those whose shared window is full are waited for only after the others have failed."""
-        busy = []
+    async def _try_all(self, candidates: list[Candidate], ranking: Ranking | None = None) -> bool:
+        """Try each that has room now. Given its `ranking`, a conversation waits for its replica."""
         for candidate in candidates:
-            cooldown = candidate.cooldown
-            if cooldown and cooldown.binding and (left := cooldown.seconds_left):
-                failure = Failure(kind=cooldown.kind, message=str(cooldown), retry_after=left)
-                self._note_failure(candidate, failure)
+            cooldown, deployment = candidate.cooldown, candidate.deployment
+            left = cooldown.seconds_left if cooldown and cooldown.binding else 0
+            # One that may be queued for must have been counted.
+            if cooldown and left > (MAX_PAUSE_SECONDS if candidate.unconfirmed else 0):
+                self._note_failure(candidate, cooldown.to_failure())
                 continue
+            if self._failures and self._seconds_left <= 0:
+                return False
+            self.count_on(candidate)
             if candidate.unconfirmed:
                 if await self._try_all(await self._confirm(candidate)):
                     return True
                 continue
             try:
-                if await self._try(candidate, queue=False):
-                    return True
-            except WindowFull:
-                busy.append(candidate)
-        for candidate in busy:
-            try:
-                if await self._try(candidate, queue=True):
-                    return True
-            except WindowFull as full:
-                self._note_failure(candidate, Failure(kind="timeout", message=str(full)))
+                lease = self._make_lease(candidate)
+                await lease.take_room()
+            except ConfigError as error:
+                self._denial = self._denial or error  # Another may have its key.
+                continue
+            except NoRoom as full:
+                self._full[deployment] = candidate
+                self._round.full.setdefault(deployment.name, full.failure.message)
+                if ranking and ranking.replicas and deployment.name == self._round.stay_on:
+                    tokens = candidate.verdict.input_tokens or 0
+                    stay = MIN_STAY_SECONDS + tokens / REREAD_TOKENS_PER_SECOND
+                    if await self._queue(min(stay, MAX_STAY_SECONDS, self._seconds_left / 2)):
+                        return True
+                continue
+            if await self._try(lease):
+                return True
         return False
+
+    def _make_lease(self, candidate: Candidate) -> Lease:
+        call = self._job.call
+        return Lease(self._job.quotas, call.id, call.key, candidate)
+
+    async def _queue(self, seconds: float = math.inf) -> bool:
+        """Wait for whichever first has room, and try it."""
+        job, waiting = self._job, self._full | self._paused
+        leases = [self._make_lease(candidate) for candidate in waiting.values()]
+        waiter, began = Waiter(self._began, job.deadline), time.monotonic()
+        self.count_on(leases[0].candidate)
+        job.progress.waiting = "queued", ", ".join(deployment.name for deployment in waiting)
+        try:
+            lease = await job.queue.wait(waiter, leases, seconds)
+        except UpstreamError:
+            if seconds == math.inf:
+                raise
+            return False  # The queue is full, but another replica may not be.
+        finally:
+            job.progress.waiting = None
+            job.progress.queued_seconds += time.monotonic() - began
+        for deployment, failure in waiter.given_up.items():
+            self._full.pop(deployment, None)
+            if not self._paused.pop(deployment, None):
+                self._failures.append((deployment.name, failure))
+        if lease is None:
+            return False
+        self._full.pop(lease.candidate.deployment, None)
+        self._paused.pop(lease.candidate.deployment, None)
+        self.count_on(lease.candidate)
+        return await self._try(lease)
 
     async def _confirm(self, candidate: Candidate) -> list[Candidate]:
         """Have a stand-in's upstream count the request, now that its turn has come."""
@@ -143,15 +226,14 @@ class _Failover:
             return []
         return ranking.admitted
 
-    async def _try(self, candidate: Candidate, *, queue: bool) -> bool:
-        if self._failures and self._seconds_left <= 0:
-            return False
+    async def _try(self, lease: Lease) -> bool:
+        candidate = lease.candidate
         try:
-            attempt = await send_once(self._job, self._round, candidate, self._delivery, queue)
+            attempt = await send_once(self._job, self._round, lease, self._delivery)
         except (AccessDenied, ConfigError) as error:
             if error.code == "rate_limit_exceeded":
                 raise
-            # A cheaper deployment may still be within the budget, and another may have its key.
+            # A cheaper deployment may still be within the budget.
             self._denial = self._denial or error
             return False
         if attempt.fault:
@@ -220,7 +302,13 @@ class _Failover:
 
     def _note_failure(self, candidate: Candidate, failure: Failure) -> None:
         self._failures.append((candidate.deployment.name, failure))
-        if failure.kind in PASSING:
+        cooldown = candidate.cooldown
+        if cooldown and cooldown.is_pause and self._job.scope.kind != "probe":
+            self._pauses += 1
+            if self._pauses <= MAX_PAUSES:
+                self._paused[candidate.deployment] = candidate
+                self._round.full.setdefault(candidate.deployment.name, _ASKED_TO_WAIT)
+        elif failure.kind in PASSING:
             self._retriable.append(candidate)
 
     async def _replan(self) -> bool:
@@ -248,21 +336,17 @@ class _Failover:
             raise explain_rejection(self._job, ranking)
         return False
 
-    async def _retry(self) -> bool:
-        for retry in range(MAX_RETRIES):
-            candidates, self._retriable = self._retriable, []
-            backoff = BACKOFF_SECONDS * 2**retry
-            waits = [
-                c.cooldown.seconds_left if c.cooldown and c.cooldown.binding else backoff
-                for c in candidates
-            ]
-            if not waits or min(waits) > min(self._seconds_left, MAX_WAIT_SECONDS):
-                return False
-            # A little over, since the loop's clock and the wall's may differ.
-            await asyncio.sleep(min(waits) + 0.005)
-            if await self._try_all(candidates):
-                return True
-        return False
+    async def _retry(self, backoff: float) -> bool:
+        candidates, self._retriable = self._retriable, []
+        wait = min(
+            c.cooldown.seconds_left if c.cooldown and c.cooldown.binding else backoff
+            for c in candidates
+        )
+        if wait > min(self._seconds_left, MAX_PAUSE_SECONDS):
+            return False
+        # A little over, since the loop's clock and the wall's may differ.
+        await asyncio.sleep(wait + 0.005)
+        return await self._try_all(candidates)
 
 
 def _is_smaller(candidate: Candidate, tried: Candidate | None) -> bool:

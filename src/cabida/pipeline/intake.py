@@ -13,6 +13,7 @@ from cabida.core.conversation import Request
 from cabida.core.errors import CabidaError, ConfigError, InvalidRequest, LimitExceeded
 from cabida.fairness import CURRENT_KEY
 from cabida.fleet.leases import Quotas
+from cabida.fleet.queue import Queue
 from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.job import FAULTS, Checks, Job, Progress, Refusal
@@ -36,7 +37,9 @@ MAX_PROVIDER_IDS = 10_000
 _CONTINUED = Change("settings", "continued from the repaired response")
 
 
-async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job | Refusal:
+async def take_in(
+    call: Call, fleet: Fleet, turns: Turns, quotas: Quotas, queue: Queue
+) -> Job | Refusal:
     call = replace(call, id=new_id(time.time_ns() // 1000), began=time.monotonic())
     CURRENT_KEY.set(call.key_name)
     config, request = fleet.config, None
@@ -90,6 +93,7 @@ async def take_in(call: Call, fleet: Fleet, turns: Turns, quotas: Quotas) -> Job
         memory=memory,
         provider_ids=ids,
         quotas=quotas,
+        queue=queue,
         progress=Progress(),
     )
 

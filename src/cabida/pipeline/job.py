@@ -23,6 +23,7 @@ from cabida.fleet.evidence import Evidence
 from cabida.fleet.exchange import Exchange
 from cabida.fleet.idle import IdleTimer
 from cabida.fleet.leases import Quotas
+from cabida.fleet.queue import Queue
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.store.limits import Scope
@@ -135,6 +136,8 @@ class Ranking(Struct, frozen=True):
     unfitted: Candidate
     """The choice's measure of the request before `fit`."""
     at: float
+    replicas: frozenset[str] = frozenset()
+    """The others that share work with the choice."""
 
     @property
     def admitted(self) -> list[Candidate]:
@@ -178,6 +181,8 @@ class Round(Struct):
     attempts: list[Attempt] = []
     loading: dict[Deployment, Failure] = {}
     """Those whose model was loading when they were last asked."""
+    full: dict[str, str] = {}
+    """Why each deployment that had no room for it had none."""
     cut_off_at: int | None = None
     """The output cap that cut off the answer which it repairs."""
     constraint: Constraint | None = None
@@ -255,6 +260,7 @@ class Progress(Struct):
     fault: BaseException | None = None
     waiting: tuple[Literal["queued", "loading"], str] | None = None
     """Why it is not being sent yet, and to which deployment."""
+    queued_seconds: float = 0
     sending: Sending | None = None
     recalls: int = 0
     """How many answers have asked for something back."""
@@ -286,6 +292,7 @@ class Job(Struct, frozen=True, kw_only=True):
     memory: ReplyMemory
     provider_ids: ProviderIds
     quotas: Quotas
+    queue: Queue
     progress: Progress
 
     async def note_ids(self, candidate: Candidate, natives: Iterable[Native | None]) -> None:

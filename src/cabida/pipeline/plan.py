@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from cabida.core.admission import admit_lowered, is_blanket
 from cabida.core.conversation import Request
 from cabida.core.failure import UpstreamFailed
-from cabida.core.routing import OVERFLOW_CAUSES, Standing, rank
+from cabida.core.routing import OVERFLOW_CAUSES, Load, Standing, find_replicas, rank
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.deployment import Deployment, read_cooldowns
+from cabida.fleet.replicas import measure_loads, refresh_loads
 from cabida.pipeline.job import Job, Ranking, Round
 from cabida.pipeline.measure import Counted, measure
 from cabida.pipeline.output_room import raise_output_cap
@@ -74,9 +75,11 @@ async def measure_all(job: Job, round: Round, measure_for: Measure) -> list[Cand
     cooldowns = [] if job.call.offline else await read_cooldowns(deployments, job.call.key_name)
     if any(cooldowns):
         candidates = [replace(c, cooldown=k) for c, k in zip(candidates, cooldowns, strict=True)]
+    if len(candidates) > 1 and not job.call.offline:
+        await refresh_loads(candidates, round.stay_on)
     while any(map(_may_fit, candidates)):
         hopes = [replace(c.verdict, cause=None) if _may_fit(c) else c.verdict for c in candidates]
-        standings = [_find_standing(candidate, round) for candidate in candidates]
+        standings = _find_standings(candidates, round)
         (index, _), *_ = rank(hopes, standings, job.route.settings.strategy)[0]
         if not _may_fit(candidates[index]):
             break
@@ -97,13 +100,16 @@ def rank_candidates(
         # An outage outranks a refusal, since the deployment that is down might have served.
         raise max(errors, key=lambda error: error.status)
     passed_over = False
+    replicas: set[str] = set()
     if len(candidates) > 1:
-        standings = [_find_standing(candidate, round) for candidate in candidates]
+        standings, strategy = _find_standings(candidates, round), job.route.settings.strategy
         verdicts = [candidate.verdict for candidate in candidates]
-        order, passed_over = rank(verdicts, standings, job.route.settings.strategy)
+        order, passed_over = rank(verdicts, standings, strategy)
+        groups = find_replicas(verdicts, standings, strategy)
+        replicas = {v.deployment for i, v in order[1:] if groups[i] == groups[order[0][0]]}
         candidates = [replace(candidates[index], verdict=verdict) for index, verdict in order]
     choice = round.deployments.index(candidates[0].deployment)
-    return Ranking(candidates, passed_over, unfitted[choice], time.monotonic())
+    return Ranking(candidates, passed_over, unfitted[choice], time.monotonic(), frozenset(replicas))
 
 
 def _may_fit(candidate: Candidate) -> bool:
@@ -125,7 +131,12 @@ def _lower_output_cap(job: Job, candidate: Candidate, cap: int) -> Candidate:
     return replace(candidate, verdict=lowered) if helps else candidate
 
 
-def _find_standing(candidate: Candidate, round: Round) -> Standing:
+def _find_standings(candidates: list[Candidate], round: Round) -> list[Standing]:
+    loads = zip(candidates, measure_loads(candidates), strict=True)
+    return [_find_standing(candidate, round, load) for candidate, load in loads]
+
+
+def _find_standing(candidate: Candidate, round: Round, load: Load | None) -> Standing:
     deployment = candidate.deployment
     stays = deployment.name == round.stay_on
     handicap = None
@@ -133,7 +144,7 @@ def _find_standing(candidate: Candidate, round: Round) -> Standing:
         handicap = str(candidate.cooldown)
     elif not (stays and round.purpose == "repair"):
         handicap = _find_tool_handicap(candidate)
-    return Standing(deployment.settings.priority, handicap, stays)
+    return Standing(deployment.settings.priority, handicap, stays, load)
 
 
 def _find_tool_handicap(candidate: Candidate) -> str | None:

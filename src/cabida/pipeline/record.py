@@ -62,6 +62,10 @@ def build_record(job: Job, delivery: Delivery) -> Record:
     record.first_content_ms = delivery.first_content_ms
     record.details.repaired_id = delivery.repaired_id and label(delivery.repaired_id)
     record.status = "answered"
+    if progress.queued_seconds:
+        record.details.queued_ms = int(progress.queued_seconds * 1000)
+        full = (pair for round in progress.rounds for pair in round.full.items())
+        record.details.queued_for = {label(name): why for name, why in full}
     if placement := job.placement:
         record.conversation = label(placement.conversation)
         record.parent_id = placement.parent_id
@@ -107,6 +111,8 @@ def _add_plan(record: Record, job: Job, first: Round) -> None:
     candidate, changes = first.subject(job.progress.fault)
     verdict, basis = candidate.verdict, candidate.basis
     moved = job.progress.answer is not None and candidate.deployment is not chosen.deployment
+    if verdict.deployment in ranking.replicas and len(first.attempts) == 1:
+        moved = False  # One replica is as good as another, if only room was lacking.
     record.verdict = "rejected" if chosen.verdict.cause else "admitted"
     record.rerouted = ranking.passed_over or moved
     details.stood_in = bool(first.loading) and verdict.deployment != first.stay_on
@@ -125,6 +131,8 @@ def _add_plan(record: Record, job: Job, first: Round) -> None:
     if basis:
         record.local_tokens, record.local_bound = basis.total, basis.upper_bound
     verdicts = [candidate.verdict for candidate in first.rankings[-1].candidates]
+    if first.full:
+        verdicts = [_explain_room(each, first, verdict.deployment) for each in verdicts]
     details.candidates = tuple(verdicts if job.config.capture_days else map(_unquote, verdicts))
     details.agent = job.caller.agent
     details.kind = job.caller.kind
@@ -139,6 +147,15 @@ def _add_plan(record: Record, job: Job, first: Round) -> None:
         phrases += [f"{c.detail} for the {later.purpose}" for c in further if c not in changes]
     unique = list(dict.fromkeys(phrases))[:MAX_CHANGES]
     details.changes = tuple([label(phrase, MAX_CHANGE_LENGTH) for phrase in unique])
+
+
+def _explain_room(verdict: Verdict, round: Round, served: str) -> Verdict:
+    """Room decided where it went, so the ranking's reasons no longer tell all."""
+    if verdict.deployment != served:
+        return replace(verdict, reason=round.full.get(verdict.deployment, verdict.reason))
+    if round.attempts and verdict.reason:
+        return replace(verdict, reason="it was the first to have room")
+    return verdict
 
 
 def _add_attempts(record: Record, job: Job, main: Round) -> None:

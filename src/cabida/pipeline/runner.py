@@ -21,6 +21,7 @@ from cabida.core.money import usd
 from cabida.core.verdict import Plan
 from cabida.fleet.deployment import Services
 from cabida.fleet.leases import Quotas
+from cabida.fleet.queue import Queue
 from cabida.fleet.routes import Fleet
 from cabida.pipeline.call import Call, Sink
 from cabida.pipeline.delivery import Delivery
@@ -77,10 +78,11 @@ class Pipeline:
         self.stopping = False
         """Requests that are cancelled from now on are told why."""
         self._quotas = Quotas(state, Budgets(state, ledger, self.recorder), config.limits.lease)
+        self._queue = Queue(config.limits.queue)
 
     async def answer(self, call: Call, sink: Sink | None = None) -> Ending:
         """Answer a call, and record how it went. With a `sink`, a stream goes there."""
-        job = await take_in(call, self.fleet, self.turns, self._quotas)
+        job = await take_in(call, self.fleet, self.turns, self._quotas, self._queue)
         if isinstance(job, Refusal):
             return await self._refuse(job)
         with self._track(job), closing(choose_delivery(job, sink)) as delivery:
@@ -112,7 +114,7 @@ class Pipeline:
         return await self._decide(call, count_round)
 
     async def _decide(self, call: Call, planner: Planner) -> Plan:
-        job = await take_in(call, self.fleet, self.turns, self._quotas)
+        job = await take_in(call, self.fleet, self.turns, self._quotas, self._queue)
         if isinstance(job, Refusal):
             raise job.fault
         planner = plan_inputs if call.embeddings else planner
@@ -175,6 +177,7 @@ class Pipeline:
         self.fleet = fleet
         self.recorder.capacity = fleet.config.limits.ledger_buffer
         self._quotas.lease_seconds = fleet.config.limits.lease
+        self._queue.length = fleet.config.limits.queue
 
     async def __aenter__(self) -> Self:
         return self

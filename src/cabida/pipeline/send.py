@@ -1,4 +1,4 @@
-"""One attempt on one deployment, within a lease on its key's budget and the shared window."""
+"""One attempt on one deployment, within a lease on its capacity and the key's budget."""
 
 import asyncio
 import math
@@ -21,19 +21,12 @@ from cabida.wire.codecs import codec_for
 from cabida.wire.error_echo import assign_blame
 
 
-async def send_once(
-    job: Job, round: Round, candidate: Candidate, delivery: Delivery, queue: bool
-) -> Attempt:
+async def send_once(job: Job, round: Round, lease: Lease, delivery: Delivery) -> Attempt:
     """Add an attempt to the round. It has whatever was paid for, even if the caller left."""
-    wait_until, deployment = None, candidate.deployment
-    if queue:
-        job.progress.waiting = "queued", deployment.name
-        wait_until = job.deadline
-        if wait_until == math.inf and not deployment.is_local:
-            wait_until = asyncio.get_running_loop().time() + deployment.settings.timeout
-    async with Lease(job.quotas, job.call.id, job.call.key, candidate, wait_until) as lease:
+    async with lease:
         attempt = await _send(job, lease.candidate, delivery)
         lease.bill = attempt.bill
+        lease.exchange = attempt.exchange
         round.attempts.append(attempt)
     return attempt
 

@@ -132,6 +132,9 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     """How many of the answer's tool calls were found in text, mended, and made by a repair."""
     passed_on: bool = False
     """The answer failed its check, and the caller got it even so."""
+    queued_ms: int = 0
+    queued_for: dict[str, str] = {}
+    """How long it waited in the queue, and why each deployment had no room."""
     stood_in: bool = False
     """It was answered while another model loaded, so its conversation is not moved by that."""
     repaired_id: str | None = None
@@ -254,6 +257,8 @@ class Record(Struct, kw_only=True):
             "findings": to_builtins(details.findings),
             **details.call_fixes,
             "passed_on": details.passed_on,
+            "queued_ms": details.queued_ms,
+            "queued_for": details.queued_for,
         }
 
 

@@ -79,6 +79,20 @@ else
 end
 return '0'
 """
+# KEYS: a hash of values by member; a sorted set of expiries.
+_EXCHANGE = """
+local now = tonumber(redis.call('TIME')[1])
+for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do
+  redis.call('HDEL', KEYS[1], name)
+  redis.call('ZREM', KEYS[2], name)
+end
+redis.call('HDEL', KEYS[1], ARGV[1])
+local others = redis.call('HVALS', KEYS[1])
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+redis.call('ZADD', KEYS[2], now + ARGV[3], ARGV[1])
+for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, math.ceil(ARGV[3])) end
+return others
+"""
 
 
 class RedisState(RemoteState):
@@ -95,6 +109,7 @@ class RedisState(RemoteState):
         except ValueError:
             raise ConfigError("redis must be an address such as redis://HOST:6379/0.") from None
         self._pool_script = self._client.register_script(_POOL)
+        self._exchange_script = self._client.register_script(_EXCHANGE)
         self._is_cluster: bool | None = None
         self._connecting = asyncio.Lock()
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
@@ -118,7 +133,6 @@ class RedisState(RemoteState):
         if is_cluster:
             await self._client.aclose()
             self._client = RedisCluster.from_url(self._address)
-            self._pool_script = self._client.register_script(_POOL)
         self._is_cluster = is_cluster
 
     def _explain(self, error: Exception) -> str:
@@ -145,10 +159,12 @@ class RedisState(RemoteState):
             return value if standing is None else standing
         pool, *rest = arguments
         keys = [f"cabida:{{{pool}}}:amounts", f"cabida:{{{pool}}}:expiries"]
+        if operation == "exchange":
+            return await self._exchange_script(keys, rest, self._client)
         if operation == "spent_at_least" and rest[-1] is not None:
             rest[-1] = json.dumps(rest[-1])
         given = ["" if argument is None else argument for argument in rest]
-        return (await self._pool_script(keys, [operation, *given])).decode()
+        return (await self._pool_script(keys, [operation, *given], self._client)).decode()
 
     async def close(self) -> None:
         await self._client.aclose()

@@ -111,3 +111,6 @@ class RemoteState(ABC):
             return local
         await self._local.set(name, standing, ttl)
         return standing
+
+    async def exchange(self, board: str, member: str, value: bytes, ttl: float) -> list[bytes]:
+        return list(await self._call("exchange", board, member, value, ttl))

@@ -54,6 +54,9 @@ class State(Protocol):
     async def set_if_absent(self, name: str, value: bytes, ttl: float) -> bytes:
         """Set a value unless there is one, in one step. Returns the one that stands."""
 
+    async def exchange(self, board: str, member: str, value: bytes, ttl: float) -> list[bytes]:
+        """Post one member's value, and read those of the others."""
+
     async def close(self) -> None: ...
 
 
@@ -123,6 +126,7 @@ class MemoryState:
     def __init__(self) -> None:
         self._pools: dict[str, _Pool] = {}
         self._kinds: dict[str, _Values] = {}
+        self._boards: dict[str, dict[str, tuple[bytes, float]]] = {}
 
     def _pool(self, name: str) -> _Pool:
         return self._pools.get(name) or self._pools.setdefault(name, _Pool())
@@ -189,6 +193,12 @@ class MemoryState:
         if standing is None:
             await self.set(name, value, ttl)
         return value if standing is None else standing
+
+    async def exchange(self, board: str, member: str, value: bytes, ttl: float) -> list[bytes]:
+        now, posted = time.monotonic(), self._boards.get(board, {}).items()
+        others = {name: entry for name, entry in posted if entry[1] > now and name != member}
+        self._boards[board] = others | {member: (value, now + ttl)}
+        return [entry[0] for entry in others.values()]
 
     async def close(self) -> None:
         pass
