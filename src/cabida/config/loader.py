@@ -198,6 +198,8 @@ class _ValueReader:
                 return text  # Filled in on connecting, since counting needs no secret.
             case ["deployments", _, "api_key_command", int()]:
                 return variables.fill(text, self._used)
+            case ["routes", _, "defaults" | "overrides", "stop" | "stop_sequences", *_]:
+                return text  # Its spaces and line breaks are meant.
             case [_, _, "api_key_env" | "key_env"]:
                 return _read_variable_name(text)
         if re.search(r"[\x00-\x08\x0b-\x0d\ud800-\udfff]|\w:[\t\n]\w", text):

@@ -59,7 +59,7 @@ def _find_losses(old: Config, new: Config) -> Iterator[str]:
         # A deployment of the same name would answer in its place, with none of its rules.
         if name in new.routes or name in new.deployments:
             edited = new.routes.get(name) or RouteSettings(deployments=(name,))
-            rules = ("tools", "contract", "check_tools", "max_repeated_calls")
+            rules = ("tools", "contract", "check_tools", "max_repeated_calls", "overrides")
             yield from _find_unstated(f"routes.{name}.", route, edited, *rules)
             if route.tools and edited.tools:
                 yield from _find_lost_tools(f"routes.{name}.tools.", route.tools, edited.tools)

@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from cabida.config.request_settings import RequestSettings
 from cabida.config.values import (
     FLAGS,
     Bytes,
@@ -293,6 +294,8 @@ class RouteSettings(Section):
     lower_output_cap: Word[Literal["last", "first", "never"]] = "last"
     raise_output_cap: bool = False
     sticky: bool = True
+    defaults: RequestSettings = {}
+    overrides: RequestSettings = {}
     fit: Annotated[FitSettings | None, BeforeValidator(_switch)] = None
     tools: ToolSettings | None = None
     timeout: Seconds | None = None

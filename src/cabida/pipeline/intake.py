@@ -30,6 +30,7 @@ from cabida.wire.billing_header import drop_billing_header
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.derivation import derive
 from cabida.wire.detection import detect_api
+from cabida.wire.route_settings import set_portable
 
 MAX_OUTPUT_CAP = 2**32
 MAX_CHOICES = 128
@@ -58,6 +59,9 @@ async def take_in(
         if not any(deployment.reads_billing_header(request) for deployment in route.deployments):
             # Before it is hashed, so that its turns are known to extend one another.
             request = drop_billing_header(request)
+        stated = route.settings.defaults, route.settings.overrides
+        if any(stated) and not call.embeddings:
+            request = await offload(len(raw), set_portable, request, *stated)
         placement = None
         if scope.kind == "generation" and not call.offline:
             placement = await place(call, config, request, len(raw), caller, turns)

@@ -27,6 +27,7 @@ from cabida.wire.codecs import CODECS
 from cabida.wire.derivation import derive
 from cabida.wire.follow_ups import constrain_answer, join_follow_up
 from cabida.wire.history_edits import add_instructions, fold_system_into_user
+from cabida.wire.route_settings import set_remaining
 from cabida.wire.tools import TOOL_PROBE, can_prompt_tools, uses_tools
 from cabida.wire.translation import is_chat, move_system_first, translate
 
@@ -160,7 +161,7 @@ async def _count_prompted(
     if checks.instructions:
         request = add_instructions(request, checks.instructions, None)
     prompted = await offload(len(job.raw), PromptedTools, request)
-    plain = await offload(len(job.raw), _adapt, engine, prompted.plain, target)
+    plain = await offload(len(job.raw), _adapt, job, engine, prompted.plain, target)
     held = _constrain(plain, counter, constraint)
     options = counter.options
     if options.previous and prompted.offers_tools:
@@ -229,7 +230,7 @@ def _prepare(
     if checks.instructions:
         prepared = _add_contract(checks, deployment, request, target, structure)
     try:
-        return _adapt(engine, prepared, target)
+        return _adapt(job, engine, prepared, target)
     except Untranslatable:
         if structure is None:
             raise
@@ -261,8 +262,10 @@ def _add_contract(
     return derive(prepared, prepared.body, [_NOT_STRICT]) if is_loose else prepared
 
 
-def _adapt(engine: Engine, request: Request, target: Target) -> Request:
+def _adapt(job: Job, engine: Engine, request: Request, target: Target) -> Request:
     request = translate(request, target.api, takes_late_system=engine.takes_late_system)
+    if (settings := job.route.settings).defaults or settings.overrides:
+        request = set_remaining(request, settings.defaults, settings.overrides)
     return apply_transforms(request, target, engine.transforms(target))
 
 

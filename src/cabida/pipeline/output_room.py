@@ -15,6 +15,8 @@ def raise_output_cap(job: Job, round: Round, candidate: Candidate) -> Candidate:
     engine, raises = candidate.deployment.engine, job.route.settings.raise_output_cap
     if not (raises or round.cut_off_at) or not verdict.admitted:
         return candidate
+    if job.route.settings.overrides.get("max_tokens"):
+        return candidate
     room = envelope.output_room(verdict.upper_bound or 0)
     # A provider refuses a cap above its model's own, so that must be known.
     if room is None or (engine.hosted and not envelope.max_output_tokens):
