@@ -83,6 +83,14 @@ def postgres():
         yield cluster
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.database)])
+def address(request, tmp_path):
+    """A new ledger's, of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/ledger.db"
+    return request.getfixturevalue("postgres").database()
+
+
 @pytest.fixture
 def second_upstream():
     from tests.support.upstream import Scripted

@@ -1,6 +1,11 @@
-"""Today's date. It is UTC's everywhere, so that a command and a gateway agree on what is stale."""
+"""The date and time, in UTC everywhere, so that a command and a gateway agree on what is stale."""
 
+import time
 from datetime import UTC, date, datetime
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def today() -> date:

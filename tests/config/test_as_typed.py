@@ -48,10 +48,11 @@ def read(tmp_path, monkeypatch):
 
 
 def list_keys(section=Config, prefix=""):
+    members = {"deployments": "d.", "routes": "r.", "keys": "k.", "teams": "t."}
     for name, field in section.model_fields.items():
         kinds = list(unwrap(field.annotation))
         if inner := [kind for kind in kinds if issubclass(kind, BaseModel)]:
-            member = {"deployments": "d.", "routes": "r.", "keys": "k."}.get(prefix + name, "")
+            member = members.get(prefix + name, "")
             yield from list_keys(inner[0], f"{prefix}{name}.{member}")
         else:
             yield prefix + name, set(kinds) - {type(None)}

@@ -9,11 +9,11 @@ import sys
 import pytest
 from ruamel.yaml import YAML
 
+from cabida.config.access import AlertSettings, KeySettings
 from cabida.config.loader import parse_config
 from cabida.config.schema import (
     Config,
     DeploymentSettings,
-    KeySettings,
     LimitSettings,
     RouteSettings,
 )
@@ -81,6 +81,7 @@ def test_the_piped_commands_run(tmp_path):
 def test_every_configuration_key_is_documented():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     sections = (Config, DeploymentSettings, RouteSettings, KeySettings, LimitSettings)
+    sections += (AlertSettings,)
 
     assert [
         key for section in sections for key in section.model_fields if f"`{key}`" not in text

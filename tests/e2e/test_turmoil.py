@@ -196,7 +196,14 @@ def test_the_key_that_behaves_is_served_recorded_and_charged_truly(
     def cut_the_file_short():
         whole = served.config.read_text()
         served.config.write_text(whole[: whole.index("keys:")])
-        eventually(lambda: served.http.get("/health").json()["configuration"] == "degraded")
+        eventually(
+            lambda: (
+                served.http.get("/health", headers={"x-api-key": SECRETS["KEY_OPS"]}).json()[
+                    "configuration"
+                ]
+                == "degraded"
+            )
+        )
         goes_on()
         for _ in range(6):
             assert served.chat(ask(model="auto"), connection="close").status_code == 401

@@ -50,7 +50,7 @@ def statuses(served, *callers, **fields):
 
 
 def wait_for_problem(served):
-    eventually(lambda: served.http.get("/health").json()["configuration"] == "degraded")
+    eventually(lambda: served.http.get("/health").json()["status"] == "degraded")
 
 
 @pytest.mark.parametrize("last", ["keys", "routes", "allowed_hosts", "deployments"])

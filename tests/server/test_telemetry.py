@@ -147,7 +147,7 @@ from cabida.client.async_client import open_pipeline
 from cabida.config.schema import Config
 from cabida.server.application import create_app
 from cabida.server.gateway import Gateway
-create_app(Gateway(open_pipeline(Config()), None, "127.0.0.1"))
+create_app(Gateway(open_pipeline(Config()), None))
 print("opentelemetry" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -11,9 +11,10 @@ from contextlib import closing
 
 import pytest
 
+from cabida.core.budget import DAY_MS
 from cabida.store import database as database_module
 from cabida.store.database import Database
-from cabida.store.ledger import DAY_MS, Capture, Ledger
+from cabida.store.ledger import Capture, Ledger
 from cabida.store.spool import Spool
 from tests.support.gateway import ask
 from tests.support.processes import eventually

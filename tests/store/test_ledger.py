@@ -16,7 +16,10 @@ from sqlalchemy import Engine, event
 from cabida import ConfigError, load_contract
 from cabida.client.async_client import open_ledger
 from cabida.config.loader import load_config
+from cabida.core.budget import find_period
+from cabida.insights.spend import read_spend
 from cabida.listings.store.drafts import DraftStore
+from cabida.store.api_keys import KeyStore
 from cabida.store.database import Database
 from cabida.store.ledger import Capture, Ledger
 from cabida.store.records import Record, new_id
@@ -192,6 +195,11 @@ def test_what_a_release_wrote_opens_whole(release, tmp_path):
     assert holds(asdict(drafts.get(draft["id"])), draft)
     assert drafts.image(draft["id"]).startswith(b"\xff\xd8")
     assert ledger.account("team-a")[0] == expected["spent"]
+    month = find_period("month", ledger.newest(limit=1)[0].at)
+    by_key = read_spend(ledger, "key", month, [])
+    assert {row.name: row.cost_nanos for row in by_key.rows}["team-a"] == expected["spent"]
+    assert read_spend(ledger, "team", month, []).rows == [by_key.total]
+    assert KeyStore(ledger.database).add("new", {}, None)
     assert json.loads(ledger.captured(found[-1]["id"])) == expected["captured"]
     assert load_contract(config.contracts["listing"]).version == expected["contract_version"]
 

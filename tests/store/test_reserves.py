@@ -20,6 +20,7 @@ from tests.support.upstream import completion, failure
 
 pytestmark = pytest.mark.usefixtures("secrets")
 
+ADMIN = {"x-api-key": SECRETS["KEY_OPS"]}
 TEN_CENTS = ask("hi", max_tokens=1000)
 WHOLE = completion(prompt_tokens=8, completion_tokens=1000)
 
@@ -176,7 +177,7 @@ def test_on_a_full_disk_a_budgeted_key_is_refused_and_the_log_says_what_is_lost(
         assert statuses(served, 1) == [200]
         with full_disk(served.process):
             assert statuses(served, 2) + statuses(served, 3, B) == [503] * 2 + [200] * 3
-            assert served.http.get("/health").json()["records_lost"] == 3
+            assert served.http.get("/health", headers=ADMIN).json()["records_lost"] == 3
         eventually(lambda: served.http.get("/health").json()["status"] == "ok")
         assert statuses(served, 1) == [200]
         with full_disk(served.process):

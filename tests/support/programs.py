@@ -148,7 +148,7 @@ class Postgres:
     """A cluster that can be stopped and started again. `database()` gives a new, empty one."""
 
     def __enter__(self):
-        self._bin = _program("postgres").parent
+        self.bin = _program("postgres").parent
         self._port = free_port()
         self._count = 0
         self._folder = Path(tempfile.mkdtemp())
@@ -166,7 +166,7 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def _run(self, name, *arguments, check=True):
-        done = subprocess.run([self._bin / name, *arguments], capture_output=True, **self._as)
+        done = subprocess.run([self.bin / name, *arguments], capture_output=True, **self._as)
         assert not (check and done.returncode), done.stderr.decode()
 
     def start(self):

@@ -6,6 +6,8 @@ import time
 
 import psutil
 
+from tests.support.upstream import completion
+
 SECRETS = {"KEY_A": "secret-a", "KEY_B": "secret-b", "KEY_OPS": "secret-ops"}
 A, B, OPS = ({"x_api_key": each} for each in SECRETS.values())
 
@@ -46,3 +48,18 @@ def workers_of(served):
 
 def spent(served, key_name):
     return sum(each.cost_nanos or 0 for each in served.records() if each.key_name == key_name) / 1e9
+
+
+TEN_CENTS = {"messages": [{"role": "user", "content": "hi"}], "max_tokens": 1000}
+
+
+def priced(upstream, *names):
+    """Deployments on which `TEN_CENTS` both reserves and costs that much."""
+    upstream.default = completion(prompt_tokens=8, completion_tokens=1000)
+    return {name: plain(upstream, price={"input": 0, "output": 100}) for name in names or "m"}
+
+
+def add_key(cli, name, *flags):
+    """Run `cabida keys add`, and give the header that carries the key."""
+    (made,) = cli("keys", "add", name, *flags, "--json").results
+    return {"x_api_key": made["key"]}

@@ -6,11 +6,11 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from cabida.agents.agent import KEY_ENV
+from cabida.config.access import KeySettings
 from cabida.config.schema import (
     Config,
     DeploymentSettings,
     FitSettings,
-    KeySettings,
     RouteSettings,
     ToolSettings,
 )
@@ -66,6 +66,8 @@ class RunConfig:
             "aliases": aliases,
             "keys": own_key,
             "allowed_hosts": (),
+            "allowed_origins": (),
+            "alerts": None,
             "limits": config.limits.model_copy(update={"drain_timeout": DRAIN_SECONDS}),
         }
         return config.model_copy(update=changes)

@@ -19,7 +19,7 @@ from cabida.fleet.routes import Route
 from cabida.insights.health import embeds
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
-from cabida.server.access import Access
+from cabida.server.access import check_access
 from cabida.tokenizers import published, vocabularies
 
 _SAMPLE = {
@@ -62,7 +62,7 @@ async def run_checks(pipeline: Pipeline) -> AsyncIterator[Check]:
         else:
             yield Check("ok", "redis", "answers")
     try:
-        Access(config, "127.0.0.1")
+        await asyncio.to_thread(check_access, config, "127.0.0.1")
     except ConfigError as error:
         yield _error("keys", error)
     for check in _check_contracts(pipeline):

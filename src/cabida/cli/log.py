@@ -39,6 +39,8 @@ def log(
     ] = None,
     route: Annotated[str | None, _filter_option("A route's name.")] = None,
     key: Annotated[str | None, _filter_option("A key's name.")] = None,
+    team: Annotated[str | None, _filter_option("A team's name.")] = None,
+    user: Annotated[str | None, _filter_option("The request's `user`.")] = None,
     conversation: Annotated[str | None, _filter_option("A conversation's name.")] = None,
     purpose: Annotated[
         str | None, _filter_option("request, draft, probe, reverify, replay or doctor.")

@@ -2,7 +2,8 @@
 
 import csv
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -17,7 +18,7 @@ COLUMNS = (
     *("input_limit", "excess", "reserved_output", "reported_input", "reported_output"),
     *("reported_cached", "cost_usd", "duration_ms", "contract", "message"),
 )
-LAST_COLUMNS = ("agent", "kind", "fit", "tokens_before_fit", *CALL_FIXES)
+LAST_COLUMNS = ("agent", "kind", "fit", "tokens_before_fit", *CALL_FIXES, "team", "user", "tags")
 """At the end, so that a sheet which reads the others by position still can."""
 
 
@@ -47,6 +48,9 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
             details.fit and details.fit.summary,
             details.fit and details.fit.history_tokens,
             *details.call_fixes.values(),
+            record.team,
+            record.user,
+            ", ".join(details.tags),
         ]
         escaped = [escape_cell(cell) if isinstance(cell, str) else cell for cell in cells]
         writer.writerow([values["time"], *escaped])
@@ -55,21 +59,27 @@ def write_csv(records: Iterable[Record], file: TextIO) -> int:
 
 
 def export(records: Iterable[Record], path: Path) -> int:
+    return write_export(path, partial(write_csv, records), partial(write_jsonl, records))
+
+
+def write_export(
+    path: Path, as_csv: Callable[[TextIO], int], as_jsonl: Callable[[TextIO], int]
+) -> int:
     """Write a file in the format of its suffix. It is complete or does not appear."""
     kind = path.suffix.lower()
     if kind not in (".csv", ".jsonl", ".ndjson"):
         raise InvalidRequest(f"The export {path} must end in .csv or .jsonl.")
     # Excel reads a CSV file as UTF-8 only where it begins with the mark.
-    write, encoding = (write_csv, "utf-8-sig") if kind == ".csv" else (write_jsonl, "utf-8")
-    partial = path.with_name(f".{path.name}.partial")
+    write, encoding = (as_csv, "utf-8-sig") if kind == ".csv" else (as_jsonl, "utf-8")
+    draft = path.with_name(f".{path.name}.partial")
     try:
-        file = partial.open("w", encoding=encoding, newline="")
+        file = draft.open("w", encoding=encoding, newline="")
         try:
             with file:
-                written = write(records, file)
-            partial.replace(path)
+                written = write(file)
+            draft.replace(path)
         finally:
-            partial.unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
     return written

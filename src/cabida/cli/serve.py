@@ -28,14 +28,14 @@ def serve(
     from cabida.client.async_client import discover
     from cabida.config.loader import is_named
     from cabida.server import process
-    from cabida.server.access import Access
+    from cabida.server.access import check_access
     from cabida.server.logs import configure_logging
 
     discovered = asyncio.run(discover(upstream)) if upstream else None
     launch = process.Launch(open_config(config).path, host, discovered, found=not is_named(config))
     loaded = launch.load()
     offer = _describe_models(loaded)
-    Access(loaded, host)
+    check_access(loaded, host)
     configure_logging(loaded.log_format)
     listener = process.listen(host, port)
     address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

@@ -103,6 +103,8 @@ def _draw_request(record: Record) -> None:
         details.agent and f"from {details.agent}",
         record.route and f"route {record.route}",
         record.key_name and f"key {record.key_name}",
+        record.team and f"team {record.team}",
+        record.user and f"user {record.user}",
         record.purpose != "request" and record.purpose,
         phrases.describe_fixes(record),
         f"{record.duration_ms:,} ms",

@@ -94,6 +94,10 @@ def _find_dangers(config: Config) -> Iterator[str]:
             yield f"sends {key} to {engine.name}, for {name}"
         for value in deployment.headers.values():
             names.update(m[2] for m in variables.REFERENCE.finditer(variables.respell(value)))
+    if config.alerts and not _is_local(config.alerts.webhook):
+        yield f"sends alerts to {urlsplit(config.alerts.webhook).hostname}"
+    if config.allowed_origins:
+        yield f"lets pages of {', '.join(config.allowed_origins)} call the gateway"
     if names:
         yield f"reads these variables: {', '.join(sorted(names))}"
     ledger = config.ledger.removeprefix("sqlite:///")

@@ -39,7 +39,7 @@ _KEY_SECTIONS = {
     **dict.fromkeys(DeploymentSettings.model_fields, "a deployment"),
 }
 _LITELLM_KEYS = {
-    "model_list": "`deployments`, which maps each name to its engine, model and base_url",
+    "model_list": "`deployments`. `cabida init --from-litellm FILE` converts the whole file",
     "litellm_params": "the deployment's own keys, such as engine, model and base_url",
     "model_name": "`model`",
     "api_base": "`base_url`",
@@ -156,7 +156,7 @@ def parse_config(document: Any, path: Path | None, text: str = "") -> Config:
             config = Config.model_validate(data)
             problems = list(_broken_references(config))
     except ValidationError as error:
-        problems = [(detail["loc"], _explain(detail)) for detail in error.errors()]
+        problems = [(detail["loc"], explain_error(detail)) for detail in error.errors()]
     except RecursionError:
         problems = [((), "is nested too deeply")]
     if problems:
@@ -221,7 +221,7 @@ def _read_variable_name(text: str) -> str:
     return value if value in os.environ else found[2]
 
 
-def _explain(error: Mapping[str, Any]) -> str:
+def explain_error(error: Mapping[str, Any]) -> str:
     match error["type"]:
         case "extra_forbidden":
             valid = _section_at(error["loc"][:-1]).model_fields
@@ -270,6 +270,10 @@ def _broken_references(config: Config) -> Iterator[tuple[Location, str]]:
         if target not in (names := [*config.routes, *config.deployments]):
             hint = suggest(target, names)
             yield ("aliases", pattern), f"names no route or deployment {target!r}.{hint}"
+    for name, key in config.keys.items():
+        if key.team is not None and key.team not in config.teams:
+            hint = suggest(key.team, config.teams)
+            yield ("keys", name, "team"), f"names {key.team!r}, which is not under `teams`.{hint}"
     for name, deployment in config.deployments.items():
         if deployment.chat_template and not deployment.tokenizer:
             yield ("deployments", name, "chat_template"), "needs a tokenizer beside it"
@@ -278,8 +282,8 @@ def _broken_references(config: Config) -> Iterator[tuple[Location, str]]:
         prefixed = (deployment.model or "").startswith(f"{engine.name}/")
         if own and prefixed and engine.usual_address() == engine.base_url:
             yield ("deployments", name, "model"), f"is sent as it is; leave out {engine.name}/"
-        for key, problem in _access_problems(deployment):
-            yield ("deployments", name, key), problem
+        for setting, problem in _access_problems(deployment):
+            yield ("deployments", name, setting), problem
 
 
 def _access_problems(deployment: DeploymentSettings) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from pydantic import BaseModel
 
-from cabida.config.schema import Config, KeySettings, Retired, RouteSettings, ToolSettings
+from cabida.config.access import KeySettings, TeamSettings
+from cabida.config.schema import Config, Retired, RouteSettings, ToolSettings
 from cabida.core.errors import ConfigError
 
 
@@ -33,6 +34,7 @@ def remember_retired(old: Config, new: Config) -> Config:
     whole = earlier.text or old.source.text
     retired = Retired(
         keys=earlier.keys | old.keys,
+        teams=earlier.teams | old.teams,
         routes=earlier.routes | old.routes,
         deployments=earlier.deployments | old.deployments,
         text=whole if whole.startswith(new.source.text) else "",
@@ -51,6 +53,9 @@ def _find_losses(old: Config, new: Config) -> Iterator[str]:
     for name, key in new.keys.items():
         if before := old.keys.get(name) or by_variable.get(key.key_env) or retired.keys.get(name):
             yield from _find_unstated(f"keys.{name}.", before, key, *KeySettings.NEVER_BLANK)
+    for name, team in new.teams.items():
+        if earlier := old.teams.get(name) or retired.teams.get(name):
+            yield from _find_unstated(f"teams.{name}.", earlier, team, *TeamSettings.NEVER_BLANK)
     for name, now in new.deployments.items():
         was = old.deployments.get(name) or retired.deployments.get(name)
         if was and (was.engine == now.engine or "engine" not in now.model_fields_set):

@@ -6,13 +6,11 @@ import re
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PrivateAttr,
     ValidationInfo,
@@ -20,18 +18,19 @@ from pydantic import (
     model_validator,
 )
 
+from cabida.config.access import AlertSettings, KeySettings, TeamSettings
 from cabida.config.request_settings import RequestSettings
+from cabida.config.section import NOTHING, Section, Word
 from cabida.config.values import (
     FLAGS,
     Bytes,
     Days,
-    Dollars,
     DollarsPerMillion,
     Hosts,
     Integer,
     Names,
+    Origins,
     Pattern,
-    Patterns,
     Positive,
     Seconds,
     Text,
@@ -51,17 +50,6 @@ from cabida.engines.generic import PLACE_NAMES
 
 _HEADERS_OF_HTTP = ("host", "connection", "content-length", "transfer-encoding")
 MEASURED = "cabida probe"
-_NOTHING = ("null", "none")
-_SYNONYMS = {"daily": "day", "1d": "day", "monthly": "month", "1mo": "month"}
-
-T = TypeVar("T")
-
-
-def _read_word(value: Any) -> Any:
-    return _SYNONYMS.get(value.lower(), value.lower()) if isinstance(value, str) else value
-
-
-Word = Annotated[T, BeforeValidator(_read_word)]
 
 
 def is_header_value(text: str) -> bool:
@@ -101,32 +89,6 @@ def _read_tools_mode(value: Any) -> Any:
 def _read_cache_mode(value: Any) -> Any:
     flag = FLAGS.get(str(value).lower())
     return value if flag is None else "auto" if flag else "off"
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-    NEVER_BLANK: ClassVar[tuple[str, ...]] = ()
-    """Limits, which a blank would lift."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_default(cls, given: Any) -> Any:
-        """A `null` is kept where that is the default, to tell it from a line that was lost."""
-        if not isinstance(given, dict):
-            return {} if given in (None, "") else given
-        stated = {}
-        for key, value in given.items():
-            if key not in cls.model_fields:
-                stated[key] = value
-            elif value == "" and key in cls.NEVER_BLANK:
-                raise ValueError(f"has a blank `{key}`. Give it a value, or null for no limit")
-            elif cls.model_fields[key].default is None and value != "":
-                # In a list of what is allowed, "none" must not come to mean everything.
-                nothing = str(value).lower() in _NOTHING and key not in ("routes", "allow")
-                stated[key] = None if nothing else value
-            elif value not in (None, ""):
-                stated[key] = value
-        return stated
 
 
 class WindowSetting(Section):
@@ -313,18 +275,6 @@ class RouteSettings(Section):
         return value
 
 
-class KeySettings(Section):
-    NEVER_BLANK = ("routes", "requests_per_minute", "tokens_per_minute", "budget_usd")
-
-    key_env: VariableName
-    admin: bool = False
-    routes: Patterns | None = None
-    requests_per_minute: Positive | None = None
-    tokens_per_minute: Positive | None = None
-    budget_usd: Dollars | None = None
-    budget_period: Word[Literal["total", "month", "day"]] = "total"
-
-
 class LimitSettings(Section):
     body_bytes: Bytes = 64 * 2**20
     messages: Positive = 50_000
@@ -353,6 +303,7 @@ class Retired:
     """What each name last had in the configurations that a running gateway has replaced."""
 
     keys: dict[str, KeySettings] = field(default_factory=dict)
+    teams: dict[str, TeamSettings] = field(default_factory=dict)
     routes: dict[str, RouteSettings] = field(default_factory=dict)
     deployments: dict[str, DeploymentSettings] = field(default_factory=dict)
     text: str = ""
@@ -381,6 +332,7 @@ class Config(Section):
     redis: Text | None = None
     stale_after_days: Days = 90
     allowed_hosts: Hosts = ()
+    allowed_origins: Origins = ()
     log_format: Word[Literal["text", "json"]] = "text"
     tracing: bool = False
     deployments: dict[str, DeploymentSettings] = {}
@@ -389,6 +341,8 @@ class Config(Section):
     catalogue: bool = True
     contracts: dict[str, Text] = {}
     keys: dict[str, KeySettings] = {}
+    teams: dict[str, TeamSettings] = {}
+    alerts: AlertSettings | None = None
     limits: LimitSettings = LimitSettings()
     drafts: DraftSettings = DraftSettings()
 
@@ -404,7 +358,7 @@ class Config(Section):
     @classmethod
     def _database_address(cls, value: Any) -> Any:
         name = str(value).lower().removeprefix("sqlite:///")
-        if name in (*FLAGS, *_NOTHING, "0", "disabled", "memory", ":memory:", "sqlite://", ""):
+        if name in (*FLAGS, *NOTHING, "0", "disabled", "memory", ":memory:", "sqlite://", ""):
             raise ValueError("cannot be turned on or off, since budgets rest on it; name its file")
         if re.match(r"(?!postgres(ql)?(\+\w+)?://|sqlite\+\w+:///)([\w+]+://|sqlite:|file:)", name):
             raise ValueError("must be sqlite:///FILE or postgresql://USER@HOST/DATABASE")

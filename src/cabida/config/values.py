@@ -100,6 +100,28 @@ def _read_host(value: str) -> str:
     return parts.netloc
 
 
+def _read_origin(value: str) -> str:
+    """Write it as a browser does: in lower case, with no final slash and no default port."""
+    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", value.lower().rstrip("/"))
+    if not re.fullmatch(r"\*|[a-z][a-z+.-]*://(\[[\da-f:]+\]|[\w*.-]+)(:(\d+|\*))?", origin):
+        raise ValueError("must hold origins with no path, such as https://app.example.com")
+    return origin
+
+
+def _check_url(value: str) -> str:
+    # The value is not echoed, because a webhook's address is its password.
+    if not re.fullmatch(r"https?://[^\s/?#]+\S*", value):
+        raise ValueError("must be an http or https address")
+    return value
+
+
+def _read_percentage(value: Any) -> Any:
+    number = read_number(value.rstrip("% ") if isinstance(value, str) else value)
+    if isinstance(number, float) and 0 < number < 1:
+        raise ValueError(f"is in percent; write {number * 100:g}")
+    return number
+
+
 def _split_names(value: Any) -> Any:
     if isinstance(value, str):
         return [name.strip() for name in re.split(r"[,;\n]", value) if name.strip()]
@@ -126,3 +148,7 @@ Names = Annotated[tuple[str, ...], _Several]
 Patterns = Annotated[tuple[Pattern, ...], _Several]
 ToolPatterns = Annotated[tuple[Annotated[Pattern, AfterValidator(_check_tool)], ...], _Several]
 Hosts = Annotated[tuple[Annotated[str, AfterValidator(_read_host)], ...], _Several]
+Origins = Annotated[tuple[Annotated[str, AfterValidator(_read_origin)], ...], _Several]
+Url = Annotated[Text, AfterValidator(_check_url)]
+_Percentage = Annotated[int, BeforeValidator(_read_percentage), Field(gt=0, le=100)]
+Percentages = Annotated[tuple[_Percentage, ...], _Several]

@@ -10,15 +10,16 @@ from collections.abc import Awaitable, Coroutine
 from typing import Any, Self, TypeVar
 
 from cabida.core.admission import DEFAULT_RESERVE
+from cabida.core.budget import Budget
 from cabida.core.errors import AccessDenied
 from cabida.core.failure import Failure
-from cabida.core.money import NANOS_PER_USD
 from cabida.fleet import billing
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.cooldown import cooldown_after
 from cabida.fleet.exchange import Exchange
 from cabida.fleet.routes import Key
 from cabida.store.budgets import Budgets
+from cabida.store.records import Reserve, label
 from cabida.store.state import MemoryState, State
 
 MINUTE = 60
@@ -92,7 +93,7 @@ class Quotas:
             await asyncio.sleep(self.lease_seconds / 3)
             self.budgets.renew(self.lease_seconds)
             for lease in list(self._live):
-                for pool in filter(None, (*lease.held, lease.budget)):
+                for pool in (*lease.held, *self.budgets.pools(lease.budgets, lease.name)):
                     await self.state.renew(pool, lease.name, self.lease_seconds)
 
 
@@ -103,7 +104,7 @@ class Lease:
     """
 
     rate: str | None = None
-    budget: str | None = None
+    budgets: tuple[Budget, ...] = ()
     asking: asyncio.Task[Any] | None = None
     bill: billing.Bill | None = None
     exchange: Exchange | None = None
@@ -155,8 +156,8 @@ class Lease:
     async def __aenter__(self) -> Self:
         key = self._key
         try:
-            if key and key.settings.budget_usd is not None:
-                await self._take_budget(key, key.settings.budget_usd)
+            if key and key.budgets:
+                await self._take_budgets(key)
             if key and key.settings.tokens_per_minute:
                 await self._take_rate(key, key.settings.tokens_per_minute)
         except BaseException:
@@ -190,16 +191,16 @@ class Lease:
 
     async def _release(self) -> None:
         upstream = self.held or self._upstream_requests or self._upstream_tokens
-        if upstream or self.rate or self.budget:
+        if upstream or self.rate or self.budgets:
             await self._quotas.release(self)
 
     async def settle(self) -> None:
         state, bill = self._quotas.state, self.bill
         if self.asking and not self.asking.done():
             await asyncio.wait([self.asking])
-        if self.budget:
+        if self.budgets:
             cost = (bill and bill.cost_nanos) or 0
-            await self._quotas.budgets.settle(self.budget, self.name, cost)
+            await self._quotas.budgets.settle(self.budgets, self.name, cost)
         while self.held:
             await state.release(self.held.pop(), self.name, 0)
         tokens = (bill.usage.input_tokens or 0) + (bill.usage.output_tokens or 0) if bill else 0
@@ -273,20 +274,18 @@ class Lease:
         if wait := await self._quotas.shield(self, asking):
             raise _over_rate(key, f"{limit} tokens", wait)
 
-    async def _take_budget(self, key: Key, usd: float) -> None:
+    async def _take_budgets(self, key: Key) -> None:
         candidate = self.candidate
         verdict, envelope = candidate.verdict, candidate.snapshot.envelope
         if envelope.price is None:
             raise AccessDenied(
-                f"Key {key.name!r} has a budget, and the price of {verdict.deployment} is unknown. "
-                "State its price in the configuration.",
+                f"{key.budgets[0].holder} has a budget, and the price of {verdict.deployment} is "
+                "unknown. State its price in the configuration.",
                 status=403,
                 code="price_unknown",
             )
         quotas, conversation = self._quotas, candidate.request.conversation
-        self.budget = pool = quotas.budgets.pool(
-            key.name, key.settings.budget_period, self._request_id
-        )
+        self.budgets = key.budgets
         quotas.keep_alive(self)
         cap = candidate.output_cap
         engine = candidate.deployment.engine.name
@@ -300,20 +299,14 @@ class Lease:
         for output, new_cap in options:
             sizes = _input(candidate), output * conversation.choices
             nanos = billing.max_cost(candidate.snapshot, engine, candidate.request.body, *sizes)
-            limit = round(usd * NANOS_PER_USD)
-            asking = quotas.budgets.hold(
-                pool, self.name, verdict.deployment, nanos, limit, quotas.lease_seconds
-            )
-            if await quotas.shield(self, asking):
+            names = key.name, label(verdict.deployment), self.name
+            wanted = Reserve(self._request_id, *names, nanos, 0, key.settings.team)
+            asking = quotas.budgets.hold(key.budgets, wanted, quotas.lease_seconds)
+            if (balance := await quotas.shield(self, asking)) is None:
                 self.candidate = candidate.with_output_cap(new_cap)
                 return
-        period = {"total": "", "month": " a month", "day": " a day"}[key.settings.budget_period]
-        raise AccessDenied(
-            f"Key {key.name!r} has too little left of its budget of ${usd:g}{period} for a request "
-            f"that could cost ${nanos / NANOS_PER_USD:.6f}.",
-            status=429,
-            code="insufficient_quota",
-        )
+        assert balance is not None
+        raise quotas.budgets.refuse(balance, nanos)
 
 
 def _input(candidate: Candidate) -> int:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from msgspec import Struct
 
 from cabida.cache import Cache
 from cabida.config import catalogue
-from cabida.config.schema import Config, DeploymentSettings, KeySettings, RouteSettings
+from cabida.config.access import KeyLimits
+from cabida.config.schema import Config, DeploymentSettings, RouteSettings
+from cabida.core.budget import Budget
 from cabida.core.conversation import Api
 from cabida.core.errors import AccessDenied, ConfigError, InvalidRequest, UnknownModel, suggest
 from cabida.core.failure import UpstreamFailed
@@ -25,15 +28,40 @@ OWN_ADDRESS_SECONDS = 24 * 3600
 _LISTED = "`/v1/models` and `cabida models` list the names."
 
 
-class Key(Struct, frozen=True):
+class Key(Struct, frozen=True, kw_only=True):
     name: str
-    settings: KeySettings
+    settings: KeyLimits
+    budgets: tuple[Budget, ...]
+    route_lists: tuple[tuple[str, ...], ...]
+    """Its own and its team's, of those that are stated. Every one of them binds."""
+    is_alone: bool
+    """The gateway has never had another key."""
+
+    @classmethod
+    def of(cls, name: str, settings: KeyLimits, config: Config, *, is_alone: bool = False) -> Key:
+        budgets, lists = settings.budgets("key", name), [settings.routes]
+        if settings.team in config.teams:
+            budgets += config.teams[settings.team].budgets("team", settings.team)
+            lists.append(config.teams[settings.team].routes)
+        stated = tuple(allowed for allowed in lists if allowed is not None)
+        return cls(
+            name=name, settings=settings, budgets=budgets, route_lists=stated, is_alone=is_alone
+        )
 
     def allows(self, route: str) -> bool:
-        allowed = self.settings.routes
-        if allowed is None or route in allowed:
-            return True
-        return any(fnmatchcase(route[: MAX_NAME_LENGTH + 1], pattern) for pattern in allowed)
+        return all(_is_listed(route, allowed) for allowed in self.route_lists)
+
+
+def collect_budgets(config: Config, keys: Iterable[Key]) -> list[Budget]:
+    """Every team's budget, and then those of these keys."""
+    teams = (team.budgets("team", name) for name, team in config.teams.items())
+    return list(dict.fromkeys(chain(*teams, *(key.budgets for key in keys))))
+
+
+def _is_listed(route: str, allowed: Sequence[str]) -> bool:
+    return route in allowed or any(
+        fnmatchcase(route[: MAX_NAME_LENGTH + 1], pattern) for pattern in allowed
+    )
 
 
 class Route:
@@ -95,18 +123,15 @@ class Fleet:
 
     def resolve(self, model: str | None, key: Key | None = None) -> Route:
         """A key that is limited to some routes cannot tell the others from names that are none."""
-        if key is None or (allowed := key.settings.routes) is None:
+        if key is None or not key.route_lists:
             return self._resolve(model)
-        route = self.configured(model) if model else self._default
-        if route is None and model and key.allows(model):
+        if all(self._is_allowed(model, allowed) for allowed in key.route_lists):
             return self._resolve(model)
-        if route and key.allows(route.name):
-            return route
-        aliases = (
-            name for name in allowed if route and self.config.aliases.get(name) == route.name
-        )
-        if route and model and any(fnmatchcase(model, alias) for alias in aliases):
-            return route
+        allowed = [
+            name
+            for name in dict.fromkeys(chain(*key.route_lists))
+            if all(name in names or self._is_allowed(name, names) for names in key.route_lists)
+        ]
         shown = (model or "")[:100]
         message = f"Key {key.name!r} may use {', '.join(allowed) or 'nothing'}"
         if model:
@@ -114,6 +139,15 @@ class Fleet:
         else:
             message += ", and the request names no model."
         raise AccessDenied(message, status=403, code="route_not_allowed")
+
+    def _is_allowed(self, model: str | None, allowed: Sequence[str]) -> bool:
+        route = self.configured(model) if model else self._default
+        if route is None:
+            return bool(model and _is_listed(model, allowed))
+        aliases = (name for name in allowed if self.config.aliases.get(name) == route.name)
+        return _is_listed(route.name, allowed) or any(
+            model and fnmatchcase(model, alias) for alias in aliases
+        )
 
     def preview(self, model: str | None) -> Route:
         """As `resolve`, but a name from the catalogue does not become one of the deployments."""

@@ -47,6 +47,8 @@ class HttpRequest(Struct, frozen=True):
     own_route: Route | None = None
     """The upstream that the client was going to call anyway, with its own credentials."""
     check_tools: CheckTools | None = None
+    model: str | None = None
+    """In place of the body's."""
 
 
 class HttpReply(Struct, frozen=True):
@@ -67,6 +69,7 @@ async def respond(
     call = Call(
         body=request.body,
         api=operation.api,
+        model=request.model,
         route=request.own_route,
         key=request.key,
         contract=headers.get("x-cabida-contract") or None,

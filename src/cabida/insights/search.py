@@ -35,7 +35,7 @@ SCAN = 10_000
 """The most requests that one page looks through, so that a rare match cannot stall it."""
 BATCH = 1000
 STATUSES: tuple[str, ...] = get_args(Status)
-NAMED = ("status", "cause", "deployment", "route", "key", "conversation", "purpose")
+NAMED = ("status", "cause", "deployment", "route", "key", "team", "user", "conversation", "purpose")
 PURPOSES = ("request", "draft", "probe", "reverify", "replay", "doctor")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -224,7 +224,7 @@ def choices(config: Config) -> dict[str, list[str]]:
     return {
         "deployment": list(config.deployments),
         "route": list(dict.fromkeys([*config.routes, *config.deployments])),
-        "key": list(config.keys),
+        "team": list(config.teams),
         "purpose": list(PURPOSES),
     }
 

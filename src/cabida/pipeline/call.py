@@ -51,6 +51,15 @@ class Call(Struct, frozen=True, kw_only=True):
         """What keeps all that is remembered for one key from every other."""
         return self.key.name if self.key else ""
 
+    @property
+    def has_other_keys(self) -> bool:
+        return self.key is not None and not self.key.is_alone
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        given = self.headers.get("x-cabida-tags")
+        return tuple(dict.fromkeys(filter(None, map(str.strip, given.split(","))))) if given else ()
+
     def content(self, limit: int) -> bytes:
         raw = self.body if isinstance(self.body, bytes) else jsonio.request_bytes(self.body)
         check_size(len(raw), limit)

@@ -18,11 +18,12 @@ from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.job import FAULTS, Checks, Job, Progress, Refusal
 from cabida.pipeline.loops import notice_loops
-from cabida.pipeline.placement import has_other_keys, place
+from cabida.pipeline.placement import place
 from cabida.store.limits import Scope
 from cabida.store.provider_ids import ProviderIds
 from cabida.store.records import new_id
 from cabida.store.reply_memory import ReplyMemory
+from cabida.store.spend import check_tags
 from cabida.store.turns import Turns
 from cabida.wire import bodies, embeddings, provider_ids, tools
 from cabida.wire.agents import Caller, recognise
@@ -46,6 +47,7 @@ async def take_in(
     config, request = fleet.config, None
     try:
         await quotas.count_request(call.key, call.id)
+        check_tags(call.tags)
         raw = call.content(config.limits.body_bytes)
         request = await offload(len(raw), read_request, call, raw, config.limits)
         route = call.route or fleet.resolve(call.model or request.conversation.model, call.key)
@@ -55,7 +57,7 @@ async def take_in(
         scope = replace(scope, kind="probe") if call.purpose == "probe" else scope
         ids = ProviderIds(fleet.services.state, fleet.services.ledger.database, call.key_name)
         if call.key and provider_ids.may_hold_ids(request):
-            await _refuse_foreign_ids(call, config, request, len(raw), ids)
+            await _refuse_foreign_ids(call, request, len(raw), ids)
         if not any(deployment.reads_billing_header(request) for deployment in route.deployments):
             # Before it is hashed, so that its turns are known to extend one another.
             request = drop_billing_header(request)
@@ -64,7 +66,7 @@ async def take_in(
             request = await offload(len(raw), set_portable, request, *stated)
         placement = None
         if scope.kind == "generation" and not call.offline:
-            placement = await place(call, config, request, len(raw), caller, turns)
+            placement = await place(call, request, len(raw), caller, turns)
         if request.conversation.tools:
             request = await offload(len(raw), _offer_tools, request, route)
         checks = _find_checks(call, config, route, request, caller)
@@ -121,13 +123,11 @@ def read_request(call: Call, raw: bytes, limits: LimitSettings) -> Request:
     return request
 
 
-async def _refuse_foreign_ids(
-    call: Call, config: Config, request: Request, size: int, ids: ProviderIds
-) -> None:
+async def _refuse_foreign_ids(call: Call, request: Request, size: int, ids: ProviderIds) -> None:
     referred, carried = await offload(size, provider_ids.ids_in_request, request)
     if len(referred) > MAX_PROVIDER_IDS:
         raise LimitExceeded(f"A request may refer to {MAX_PROVIDER_IDS} stored things at most.")
-    if not has_other_keys(call, config):
+    if not call.has_other_keys:
         # They stay this key's when others are added.
         await ids.grant(referred)
         return
@@ -191,7 +191,7 @@ def _load_contract(call: Call, config: Config, route: Route, request: Request) -
     named, routes_own = call.contract, route.settings.contract
     if named is None or isinstance(named, str):
         named = routes_own or named or ""
-    limited = call.key is not None and call.key.settings.routes is not None
+    limited = bool(call.key and call.key.route_lists)
     contract = find_contract(named, config, trusted=named == routes_own, discreet=limited)
     offered = CODECS[request.api].offered_tools(request).tools if contract.terms.tool_rules else {}
     names = {*offered, *(tool.name for tool in offered.values())}

@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 
 from cabida.background import offload
-from cabida.config.schema import Config
 from cabida.core.conversation import Conversation, Request
 from cabida.core.errors import ConfigError
 from cabida.pipeline.call import Call
@@ -19,15 +18,13 @@ CACHE_LIFETIME_MS = 3600 * 1000
 """After this long no prompt cache is left to stay for."""
 
 
-async def place(
-    call: Call, config: Config, request: Request, size: int, caller: Caller, turns: Turns
-) -> Placement:
+async def place(call: Call, request: Request, size: int, caller: Caller, turns: Turns) -> Placement:
     name = call.conversation or caller.session
     conversation = request.conversation
     secret = await turns.secret.get()
     hashes = await offload(size, hash_prefixes, conversation, call.key_name, secret)
     key_name = call.key_name or None
-    shared = has_other_keys(call, config)
+    shared = call.has_other_keys
     name = label(name) if name else None
     if hashes.ancestors or name:
         await turns.recall()
@@ -57,10 +54,6 @@ async def place(
     return Placement(
         previous.conversation, hashes, previous.request_id, stay_on, extends, held, anchor
     )
-
-
-def has_other_keys(call: Call, config: Config) -> bool:
-    return call.key is not None and len(config.keys) > 1
 
 
 def _is_comparable(previous: Turn, conversation: Conversation, hashes: PrefixHashes) -> bool:

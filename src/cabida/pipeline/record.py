@@ -9,7 +9,6 @@ from asyncio import CancelledError
 
 from msgspec.structs import replace
 
-from cabida.config.schema import Config
 from cabida.core.conversation import Request, ToolCall
 from cabida.core.errors import (
     AccessDenied,
@@ -30,10 +29,10 @@ from cabida.pipeline.call import Call
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import Answer, Attempt, Job, Refusal, Round
 from cabida.pipeline.judge import MAX_RECORDED_FINDINGS
-from cabida.pipeline.placement import has_other_keys
 from cabida.store import records
 from cabida.store.outline import added_items, build_outline, encode_marks, repeated_results
 from cabida.store.records import Breach, Details, Record, Status, label
+from cabida.store.spend import MAX_TAG_LENGTH, MAX_TAGS
 from cabida.wire.codecs import CODECS
 
 MAX_NAMED_TOOLS = 256
@@ -46,7 +45,7 @@ _QUOTED = re.compile(r"""(?<!\w)['"].*['"]""")
 
 def build_refusal_record(refusal: Refusal) -> Record:
     call, request = refusal.call, refusal.request
-    record = _begin_record(call, refusal.config, request)
+    record = _begin_record(call, request)
     if request and (route := call.model or request.conversation.model):
         record.route = label(route)
     record.streamed = call.stream or bool(request and request.conversation.stream)
@@ -56,7 +55,7 @@ def build_refusal_record(refusal: Refusal) -> Record:
 
 def build_record(job: Job, delivery: Delivery) -> Record:
     progress = job.progress
-    record = _begin_record(job.call, job.config, job.request)
+    record = _begin_record(job.call, job.request)
     record.route = label(job.route.name)
     record.streamed = delivery.streams
     record.first_content_ms = delivery.first_content_ms
@@ -85,20 +84,24 @@ def build_record(job: Job, delivery: Delivery) -> Record:
     return record
 
 
-def _begin_record(call: Call, config: Config, request: Request | None) -> Record:
+def _begin_record(call: Call, request: Request | None) -> Record:
     parent = call.headers.get("traceparent")
     # Until a name is known to be this key's, it could be another's.
-    name = None if has_other_keys(call, config) else call.conversation
+    name = None if call.has_other_keys else call.conversation
+    user = request and CODECS[request.api].end_user(request.body)
     return Record(
         id=call.id,
         at=records.milliseconds_of(call.id),
         purpose=call.purpose,
         api="embeddings" if call.embeddings else request.api if request else call.api or "chat",
         key_name=call.key.name if call.key else None,
+        team=call.key.settings.team if call.key else None,
+        user=label(str(user)) or None if isinstance(user, str | int) else None,
         conversation=label(name) if name else None,
         duration_ms=int((time.monotonic() - call.began) * 1000),
         details=Details(
             messages=len(request.conversation.messages) if request else 0,
+            tags=tuple(label(tag, MAX_TAG_LENGTH) for tag in call.tags[:MAX_TAGS]),
             trace_parent=parent if parent and _TRACE_PARENT.fullmatch(parent) else None,
         ),
     )

@@ -9,13 +9,14 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Self
 
 from msgspec import Struct
 
 from cabida.config.schema import Config
+from cabida.core.budget import DAY_MS, Budget
 from cabida.core.errors import OWN_FAULT, CabidaError
 from cabida.core.money import usd
 from cabida.core.verdict import Plan
@@ -38,7 +39,7 @@ from cabida.pipeline.streams import choose_delivery
 from cabida.store.budgets import Budgets
 from cabida.store.decisions import log_decision
 from cabida.store.hash_secret import HashSecret
-from cabida.store.ledger import DAY_MS, Capture, Ledger
+from cabida.store.ledger import Capture, Ledger
 from cabida.store.recorder import Recorder
 from cabida.store.records import Record
 from cabida.store.state import State
@@ -77,7 +78,8 @@ class Pipeline:
         """Set while any request is in flight."""
         self.stopping = False
         """Requests that are cancelled from now on are told why."""
-        self._quotas = Quotas(state, Budgets(state, ledger, self.recorder), config.limits.lease)
+        self.budgets = Budgets(state, ledger, self.recorder)
+        self._quotas = Quotas(state, self.budgets, config.limits.lease)
         self._queue = Queue(config.limits.queue)
 
     async def answer(self, call: Call, sink: Sink | None = None) -> Ending:
@@ -157,11 +159,9 @@ class Pipeline:
         if record.status != "cancelled":
             await committed
 
-    async def recall(self) -> None:
-        """Take up the conversations and the spending of earlier runs."""
-        keys = self.config.keys.items()
-        budgeted = {name: key.budget_period for name, key in keys if key.budget_usd is not None}
-        await self._quotas.budgets.recall(budgeted)
+    async def recall(self, budgets: Sequence[Budget]) -> None:
+        """Take up the conversations of earlier runs, and what they spent of these budgets."""
+        await self.budgets.recall(budgets)
         await self.turns.secret.get()
         await self.turns.recall()
 

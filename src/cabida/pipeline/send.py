@@ -87,7 +87,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
         ended=time.monotonic(),
     )
     key = job.call.key
-    bill = billing.charge(exchange, budgeted=bool(key and key.settings.budget_usd is not None))
+    bill = billing.charge(exchange, budgeted=bool(key and key.budgets))
     return Attempt(exchange, changes, exchange.weigh(job.call.id), bill, fault)
 
 

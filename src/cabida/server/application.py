@@ -1,19 +1,17 @@
-"""The aiohttp application: its guard, its routes and its health."""
+"""The aiohttp application: its guard and its routes."""
 
 import asyncio
 import logging
-from contextlib import suppress
 from hmac import compare_digest
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from cabida.core.conversation import Json
 from cabida.core.errors import OWN_FAULT, AccessDenied, CabidaError, ConfigError, InvalidRequest
 from cabida.extension import load_extension
 from cabida.fleet.endpoints import LOOP_ADVICE
-from cabida.handlers.model_calls import error_reply, json_reply
-from cabida.server import api, console
+from cabida.handlers.model_calls import error_reply
+from cabida.server import api, console, health
 from cabida.server.bodies import BODY, BodyReader, discard_unread
 from cabida.server.console.pages import TEMPLATES
 from cabida.server.gateway import GATEWAY, Gateway
@@ -21,8 +19,8 @@ from cabida.server.metrics import add_metrics
 from cabida.server.replies import to_response
 from cabida.wire.codecs import codec_at
 
-OPEN = ("/health", "/static/console.css", "/static/icon.svg")
-"""The last two are what the page that asks for a key is drawn with."""
+OPEN = ("/static/console.css", "/static/icon.svg")
+"""What the page that asks for a key is drawn with."""
 CHALLENGE = {"www-authenticate": 'Basic realm="cabida"'}
 
 logger = logging.getLogger("cabida.server")
@@ -41,8 +39,8 @@ def create_app(gateway: Gateway) -> web.Application:
     api.add_routes(app)
     console.add_routes(app)
     load_extension("pages").mount(app)
-    app.router.add_get("/health", _health)
-    add_metrics(app, gateway.pipeline)
+    health.add_routes(app)
+    add_metrics(app, gateway)
     if gateway.pipeline.config.tracing:
         try:
             from cabida.server.tracing import add_tracing
@@ -54,7 +52,7 @@ def create_app(gateway: Gateway) -> web.Application:
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Check the origin and the key, and answer errors. Only `/v1` and `OPEN` need no admin."""
+    """Check the origin and the key, and answer errors. The console needs an admin's key."""
     gateway = request.app[GATEWAY]
     path = request.path
     task = asyncio.current_task()
@@ -62,13 +60,17 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     assert task is not None
     gateway.handling.add(task)
     request[BODY] = BodyReader(request, gateway.allowance, gateway.pipeline.config.limits)
-    protocol = codec_at(path.removeprefix("/v1")).api
-    operators = not path.startswith("/v1/") and path not in OPEN
+    called = api.find_api(request)
+    protocol = called or codec_at(path.removeprefix("/v1")).api
+    # A path that does not exist is a 404 for anyone.
+    operators = not (called or path in OPEN or request.match_info.http_exception)
     try:
         via = gateway.pipeline.fleet.services.connections.via
         if via and any(via in hop for hop in request.headers.getall("via", ())):
             raise ConfigError(f"The address leads back to this gateway. {LOOP_ADVICE}", status=508)
-        access.check_origin(request.method, request.headers)
+        if path in health.PATHS:
+            return await handler(request)
+        access.check_origin(request.method, request.headers, is_api=bool(called))
         if operators and (refusal := _sign_in(request)):
             return refusal
         return await handler(request)
@@ -138,24 +140,3 @@ async def _drain(app: web.Application) -> None:
     gateway.pipeline.stopping = True
     for task in gateway.handling:
         task.cancel()
-
-
-async def _health(request: web.Request) -> web.Response:
-    """Report health, always with 200: a degraded gateway serves. Only an admin sees causes."""
-    gateway = request.app[GATEWAY]
-    recorder = gateway.pipeline.recorder
-    problems = {
-        "ledger": recorder.problem,
-        "state": gateway.pipeline.state.problem,
-        "configuration": gateway.config_problem,
-    }
-    health: Json = {
-        "status": "degraded" if any(problems.values()) else "ok",
-        **{part: "degraded" if problem else "ok" for part, problem in problems.items()},
-        "records_waiting": recorder.waiting,
-        "records_lost": recorder.lost,
-    }
-    with suppress(AccessDenied):
-        gateway.access.admin(request.headers)
-        health["problems"] = [problem for problem in problems.values() if problem]
-    return to_response(json_reply(health))

@@ -14,7 +14,6 @@ from cabida.server.bodies import Allowance
 class Gateway:
     pipeline: Pipeline
     access: Access
-    host: str
     config_problem: str | None = None
     """Why the file on disk is not the configuration in force."""
     conversation: str | None = None

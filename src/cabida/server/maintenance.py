@@ -11,17 +11,18 @@ from pathlib import Path
 from cabida.config.loader import read_key_variables, read_text
 from cabida.config.losses import refuse_losses, remember_retired
 from cabida.config.schema import Config
+from cabida.core.budget import DAY_MS
 from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError
 from cabida.core.failure import UpstreamFailed
 from cabida.fleet.routes import Fleet
 from cabida.pipeline.runner import Pipeline
-from cabida.server.access import Access
 from cabida.server.gateway import Gateway
-from cabida.store.ledger import DAY_MS
+from cabida.store.api_keys import KeyStore
 from cabida.store.limits import read_limits
 
 WATCH_SECONDS = 0.5
 FOLLOW_SECONDS = 1
+KEYS_SECONDS = 0.25
 SPOOL_TURNS = 5
 PRUNE_SECONDS = 3600
 _NEED_A_RESTART = ("ledger", "redis", "tracing", "log_format")
@@ -59,9 +60,10 @@ async def reload(gateway: Gateway, load: Callable[[], Config]) -> None:
         config = await asyncio.to_thread(load)
         refuse_losses(pipeline.config, config)
         config = remember_retired(pipeline.config, config)
-        access = Access(config, gateway.host, running=True)
         fleet = pipeline.fleet_for(config)
         await warm(fleet)
+        # After the last wait, in which a key may have been revoked.
+        access = gateway.access.updated(config, gateway.access.stored)
     except CabidaError as error:
         gateway.config_problem = f"The previous configuration stays in force. {error.message}"
         logger.error("%s", gateway.config_problem)
@@ -90,7 +92,7 @@ async def _revoke_removed_keys(gateway: Gateway) -> None:
     }
     if revoked:
         config = config.model_copy(update={"keys": config.keys | revoked})
-        gateway.access = Access(config, gateway.host, running=True)
+        gateway.access = gateway.access.updated(config, gateway.access.stored)
         gateway.pipeline.adopt(gateway.pipeline.fleet_for(config))
         logger.warning("The edit removes these keys, so they are disabled: %s.", ", ".join(revoked))
 
@@ -125,6 +127,19 @@ def _stat_file(path: Path | None) -> tuple[int, ...] | None:
     except OSError:
         return None
     return status and (status.st_mtime_ns, status.st_size, status.st_ino)
+
+
+async def follow_keys(gateway: Gateway) -> None:
+    """Take up what `cabida keys` changes. While the ledger is down, the keys stay as they were."""
+    database = gateway.pipeline.ledger.database
+    store, known = KeyStore(database), None
+    while True:
+        with suppress(ConfigError):
+            if (revision := await database.run(store.read_revision)) != known:
+                stored = await database.run(store.read)
+                gateway.access = gateway.access.updated(gateway.pipeline.config, stored)
+                known = revision
+        await asyncio.sleep(KEYS_SECONDS)
 
 
 async def follow_ledger(pipeline: Pipeline) -> None:

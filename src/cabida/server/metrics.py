@@ -3,17 +3,21 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
 
 from cabida.config import catalogue
+from cabida.core.errors import ConfigError
 from cabida.core.money import NANOS_PER_USD
 from cabida.pipeline.runner import Pipeline
+from cabida.server.gateway import Gateway
 from cabida.store.records import Record
 
 MAX_CATALOGUE_LABELS = 50
@@ -42,12 +46,43 @@ _GAUGES = {
     "ledger_buffer_records": "How many records may wait before any is lost.",
     "ledger_degraded": "Workers whose ledger is not taking records.",
 }
+_BUDGET_GAUGES = {
+    "limit_usd": "A key's or a team's budget.",
+    "spent_usd": "What it has spent in this period.",
+    "remaining_usd": "What it has left.",
+    "reset_timestamp_seconds": "When this period ends.",
+}
+
+
+class BudgetCollector(Collector):
+    """Reads the ledger at each scrape, so that every worker and replica gives the same figures."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        budgets = self._gateway.access.budgets
+        try:
+            balances = self._gateway.pipeline.ledger.balances(budgets) if budgets else []
+        except ConfigError:
+            return
+        families = [
+            GaugeMetricFamily(f"cabida_budget_{name}", text, labels=["kind", "name", "period"])
+            for name, text in _BUDGET_GAUGES.items()
+        ]
+        for balance in balances:
+            budget = balance.budget
+            values = [n / NANOS_PER_USD for n in (budget.nanos, balance.spent, balance.left)]
+            values += [balance.period[1] / 1000] if balance.resets_at else []
+            for family, value in zip(families, values, strict=False):
+                family.add_metric([budget.kind, budget.name, budget.period], value)
+        yield from families
 
 
 class Metrics:
     """Counts gather in a plain table and reach the library once a second, which is far cheaper."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, *collectors: Collector) -> None:
         self._pipeline = pipeline
         self._registry = registry = CollectorRegistry()
         self._counters = {
@@ -70,6 +105,8 @@ class Metrics:
             _forget_dead_workers(Path(folder))
             self._registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+        for collector in collectors:
+            self._registry.register(collector)
 
     def observe(self, record: Record) -> None:
         pending = self._pending
@@ -149,9 +186,9 @@ class Metrics:
         self.flush()
 
 
-def add_metrics(app: web.Application, pipeline: Pipeline) -> None:
-    metrics = Metrics(pipeline)
-    pipeline.observers.append(metrics.observe)
+def add_metrics(app: web.Application, gateway: Gateway) -> None:
+    metrics = Metrics(gateway.pipeline, BudgetCollector(gateway))
+    gateway.pipeline.observers.append(metrics.observe)
     app.router.add_get("/metrics", metrics.scrape)
     app.cleanup_ctx.append(metrics.keep_flushed)
 

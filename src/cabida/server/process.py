@@ -24,10 +24,12 @@ from cabida.core.errors import ConfigError
 from cabida.pipeline.runner import Pipeline
 from cabida.server import maintenance
 from cabida.server.access import Access
+from cabida.server.alerts import Alerts
 from cabida.server.application import create_app
 from cabida.server.bodies import BUFFER_BYTES
 from cabida.server.gateway import Gateway
 from cabida.server.live import share_in_flight
+from cabida.store.api_keys import KeyStore
 from cabida.store.database import DatabaseError
 from cabida.store.decisions import log_summary
 from cabida.store.state import State
@@ -52,6 +54,7 @@ class Launch:
     in_force: Config | None = None
     """What to start on, since the file may hold a bad edit by now."""
     reloads: bool = True
+    """Otherwise it serves one run, with the keys that it starts with and none of the ledger's."""
     via: str = field(default_factory=lambda: f"1.1 cabida-{secrets.token_hex(8)}")
 
     def load(self) -> Config:
@@ -114,19 +117,19 @@ async def serve(
 ) -> None:
     """Serve until `stop` is set. `adopted` is called with each configuration put in force."""
     config = launch.in_force or launch.load()
-    access = Access(config, launch.host, running=launch.in_force is not None)
     pipeline = open_pipeline(config, state)
     connections = pipeline.fleet.services.connections
     connections.listening = listener.getsockname()[:2]
     connections.via = launch.via
     if config.log_format == "text":
         pipeline.observers[:] = [log_summary]
+    try:
+        access = await _open_access(pipeline, launch)
+    except BaseException:
+        await pipeline.close()
+        raise
     gateway = Gateway(
-        pipeline,
-        access,
-        launch.host,
-        conversation=launch.conversation,
-        console_key=launch.console_key,
+        pipeline, access, conversation=launch.conversation, console_key=launch.console_key
     )
     reload_asked = asyncio.Event()
     chores: list[asyncio.Task[None]] = []
@@ -139,9 +142,8 @@ async def serve(
         keepalive_timeout=config.limits.client_timeout,
     )
     try:
-        await _open_ledger(pipeline)
         await maintenance.warm(pipeline.fleet)
-        await pipeline.recall()
+        await pipeline.recall(access.budgets)
         on_signals(stop.set, reload_asked.set)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=BACKLOG).start()
@@ -152,6 +154,7 @@ async def serve(
         keeping.append(share_in_flight(pipeline))
         if launch.reloads:
             keeping.append(maintenance.watch(gateway, launch.load, reload_asked, adopted))
+            keeping += [maintenance.follow_keys(gateway), Alerts(gateway).watch()]
         chores = [asyncio.create_task(chore) for chore in keeping]
         # What is loaded by now lives for ever, so the collector need not keep walking it.
         gc.collect()
@@ -164,6 +167,7 @@ async def serve(
         for chore in chores:
             chore.cancel()
         await runner.cleanup()
+        await asyncio.gather(*chores, return_exceptions=True)
         await pipeline.close()
 
 
@@ -196,6 +200,13 @@ def in_background(launch: Launch) -> Iterator[str]:
         finally:
             ask_to_stop()
             thread.join()
+
+
+async def _open_access(pipeline: Pipeline, launch: Launch) -> Access:
+    await _open_ledger(pipeline)
+    database = pipeline.ledger.database
+    stored = await database.run(KeyStore(database).read_at_start) if launch.reloads else []
+    return Access(pipeline.config, launch.host, stored, running=launch.in_force is not None)
 
 
 async def _open_ledger(pipeline: Pipeline) -> None:

@@ -74,6 +74,7 @@ class Database:
             url = None
         if url is None or url.get_backend_name() not in ("sqlite", "postgresql"):
             raise ConfigError("ledger must be sqlite:///FILE or postgresql://USER@HOST/DATABASE.")
+        self.url = url
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.file = Path(url.database or "cabida.db") if self.is_sqlite else None
         self.name = str(self.file or url.set(query={}).render_as_string(hide_password=True))

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,21 +14,22 @@ from sqlalchemy import (
     Table,
     bindparam,
     delete,
-    func,
     literal,
     or_,
     select,
 )
 
+from cabida.clock import now_ms
+from cabida.core.budget import ALL_TIME, Balance, Budget, Holder, Period, find_period
 from cabida.core.errors import InvalidRequest
 from cabida.store.database import Database, DatabaseError, Prepared, RowRefused
 from cabida.store.records import INTERRUPTED, Record, Reserve, first_id_at, milliseconds_of
+from cabida.store.spend import SpendWriter, select_spent
 from cabida.store.spool import Spool, SpoolError
 from cabida.store.tables import TOTALS_PERIOD_MS, captures, requests, reserves, setbacks, totals
 
 PRUNE_BATCH = 2000
 GROUP = 500
-DAY_MS = 86_400_000
 _TOTALS_KEY = ("period", "key_name", "deployment", "status", "cause")
 TOTALS_SUMS = tuple(column.name for column in totals.c if not column.primary_key)
 _BUDGET_LOCK = 0x6361_626A
@@ -38,7 +38,7 @@ _PUT_RESERVE = """INSERT INTO reserves {}
 ON CONFLICT (id) DO UPDATE SET deployment = excluded.deployment, lease = excluded.lease,
 cost_nanos = excluded.cost_nanos, expires = excluded.expires
 WHERE excluded.expires >= reserves.expires"""
-_PUT_RESERVE_IN_SQLITE = _PUT_RESERVE.format("VALUES (?, ?, ?, ?, ?, ?)")
+_PUT_RESERVE_IN_SQLITE = _PUT_RESERVE.format("VALUES (?, ?, ?, ?, ?, ?, ?)")
 # One statement for a whole group, since psycopg's cost is by the statement and the parameter.
 _PUT_RESERVES_IN_POSTGRESQL = _PUT_RESERVE.format(
     "SELECT * FROM json_populate_recordset(NULL::reserves, %s::json)"
@@ -54,9 +54,6 @@ class Capture(NamedTuple):
 
 
 Entry = tuple[Record, Capture | None]
-Period = tuple[int, int]
-"""Its first millisecond, and the one after its last."""
-ALL_TIME: Period = (0, 2**62)
 
 logger = logging.getLogger("cabida.ledger")
 
@@ -64,6 +61,7 @@ logger = logging.getLogger("cabida.ledger")
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.database, self.spool = database, Spool(database)
+        self._spend = SpendWriter(database)
 
     def append(
         self, entries: Sequence[Entry], reserved: Sequence[Reserve] = (), *, again: bool = False
@@ -98,20 +96,23 @@ class Ledger:
         """Store a reserve if that needs no waiting. This call alone never blocks."""
         return self.database.write_at_once(_PUT_RESERVE_IN_SQLITE, reserve)
 
-    def reserve_within(self, reserve: Reserve, period: Period, limit: int) -> bool:
-        """Store a reserve if its key's budget has room for it, in one step for every process."""
+    def reserve_within(self, reserve: Reserve, budgets: Sequence[Budget]) -> Balance | None:
+        """Store a reserve, in one step for every process, or give the balance that lacks room."""
         self._require_spool()
         with self.database.transaction() as connection:
             self.database.lock(connection, _BUDGET_LOCK)
-            spent, reserved = _read_account(connection, reserve.key_name, period)
-            others = (nanos for name, nanos in reserved.items() if not name.startswith(reserve.id))
-            if fits := spent + sum(others) + reserve.cost_nanos <= limit:
-                self._put_reserves(connection, [reserve])
-        return fits
+            for budget in budgets:
+                period = find_period(budget.period, milliseconds_of(reserve.id))
+                spent, reserved = _read_account(connection, budget.kind, budget.name, period)
+                others = (n for lease, n in reserved.items() if not lease.startswith(reserve.id))
+                if spent + sum(others) + reserve.cost_nanos > budget.nanos:
+                    return Balance(budget, period, spent)
+            self._put_reserves(connection, [reserve])
+        return None
 
     def record_interrupted(self) -> None:
         """Give a record to each request whose process has stopped renewing its reserve."""
-        query = select(reserves).where(reserves.c.expires < _now()).limit(GROUP)
+        query = select(reserves).where(reserves.c.expires < now_ms()).limit(GROUP)
         with self.database.transaction() as connection:
             lapsed = [Reserve(*row) for row in connection.execute(query)]
         if lapsed:
@@ -153,6 +154,7 @@ class Ledger:
             if row and connection.execute(delete(requests).where(*same)).rowcount:
                 (sums,) = _sum_totals([Record.from_row(row)])
                 self._add_to_totals(connection, [sums | {n: -sums[n] for n in TOTALS_SUMS}])
+                self._spend.add(connection, [Record.from_row(row)], -1)
                 key = {name: sums[name] for name in _TOTALS_KEY}
                 connection.execute(delete(totals).filter_by(**key, requests=0))
         return list(by_id.values())
@@ -160,6 +162,7 @@ class Ledger:
     def _write(self, connection: Connection, entries: Sequence[Entry]) -> None:
         self._insert(connection, [record.to_row() for record, _ in entries])
         self._add_to_totals(connection, _sum_totals([record for record, _ in entries]))
+        self._spend.add(connection, [record for record, _ in entries])
         set_back = {
             (attempt.deployment, record.id): None
             for record, _ in entries
@@ -177,7 +180,7 @@ class Ledger:
         if bodies:
             connection.execute(captures.insert(), bodies)
             # Where only the library writes, no gateway ever prunes.
-            _delete_batch(connection, captures, captures.c.expires <= _now())
+            _delete_batch(connection, captures, captures.c.expires <= now_ms())
 
     def _put_reserves(self, connection: Connection, reserved: list[Reserve]) -> None:
         if self.database.is_sqlite:
@@ -239,17 +242,30 @@ class Ledger:
         return next(iter(own or self.newest(named, limit=1)), None)
 
     def captured(self, request_id: str) -> bytes | None:
-        unexpired = or_(captures.c.expires.is_(None), captures.c.expires > _now())
+        unexpired = or_(captures.c.expires.is_(None), captures.c.expires > now_ms())
         query = select(captures.c.body).where(captures.c.id == request_id, unexpired)
         with self.database.transaction() as connection:
             body = connection.scalar(query)
         return None if body is None else zlib.decompress(body)
 
-    def account(self, key_name: str, period: Period = ALL_TIME) -> tuple[int, dict[str, int]]:
-        """What a key's records cost, and the reserves of its requests that have none, by lease."""
+    def account(
+        self, name: str, period: Period = ALL_TIME, kind: Holder = "key"
+    ) -> tuple[int, dict[str, int]]:
+        """What its records cost, and the reserves of its requests that have none, by lease."""
         self._require_spool()
         with self.database.transaction() as connection:
-            return _read_account(connection, key_name, period)
+            return _read_account(connection, kind, name, period)
+
+    def balances(self, budgets: Sequence[Budget], at_ms: int | None = None) -> list[Balance]:
+        """Each budget's balance in the period that holds this moment, or else the present."""
+        periods = [find_period(budget.period, at_ms or now_ms()) for budget in budgets]
+        with self.database.transaction() as connection:
+            return [
+                Balance(
+                    b, period, int(connection.scalar(select_spent(b.kind, b.name, period)) or 0)
+                )
+                for b, period in zip(budgets, periods, strict=True)
+            ]
 
     def prune(self, *, requests_before_ms: int, capture_ms: int = 0) -> None:
         """Delete in small transactions, so that new records never wait long.
@@ -264,7 +280,7 @@ class Ledger:
                     break
                 rows = [{"named": i, "expires": milliseconds_of(i) + capture_ms} for i in ids]
                 connection.execute(dating, rows)
-        conditions = [(captures, captures.c.expires <= _now())]
+        conditions = [(captures, captures.c.expires <= now_ms())]
         if requests_before_ms:
             first = first_id_at(requests_before_ms)
             conditions += [(table, table.c.id < first) for table in (setbacks, requests, captures)]
@@ -275,29 +291,23 @@ class Ledger:
                     deleted = _delete_batch(connection, table, condition)
 
 
-def _now() -> int:
-    return int(time.time() * 1000)
-
-
 def _delete_batch(connection: Connection, table: Table, condition: ColumnElement[bool]) -> int:
     batch = select(table.c.id).where(condition).limit(PRUNE_BATCH)
     return connection.execute(delete(table).where(table.c.id.in_(batch))).rowcount
 
 
 def _read_account(
-    connection: Connection, key_name: str, period: Period
+    connection: Connection, kind: Holder, name: str, period: Period
 ) -> tuple[int, dict[str, int]]:
     """In one query, so that a request which ends meanwhile is counted exactly once."""
     start, end = period
-    recorded = select(literal(""), func.sum(totals.c.cost_nanos)).where(
-        totals.c.key_name == key_name, totals.c.period >= start, totals.c.period < end
-    )
-    unrecorded = select(reserves.c.lease, reserves.c.cost_nanos).where(
-        reserves.c.key_name == key_name,
+    recorded = select_spent(kind, name, period).add_columns(literal(""))
+    unrecorded = select(reserves.c.cost_nanos, reserves.c.lease).where(
+        (reserves.c.team if kind == "team" else reserves.c.key_name) == name,
         ~select(requests.c.id).where(requests.c.id == reserves.c.id).exists(),
     )
     rows = connection.execute(recorded.union_all(unrecorded))
-    amounts = {lease: int(nanos or 0) for lease, nanos in rows}
+    amounts = {lease: int(nanos) for nanos, lease in rows}
     spent = amounts.pop("")
     return spent, {
         lease: n for lease, n in amounts.items() if start <= milliseconds_of(lease) < end

@@ -115,6 +115,7 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     called: list[str] = []
     """Tools called in the history or the reply."""
     stop_reason: str | None = None
+    tags: tuple[str, ...] = ()
     trace_parent: str | None = None
     agent: str | None = None
     """The coding agent that sent it, where one was recognised."""
@@ -155,6 +156,8 @@ class Record(Struct, kw_only=True):
     api: str = "chat"
     route: str | None = None
     key_name: str | None = None
+    team: str | None = None
+    user: str | None = None
     conversation: str | None = None
     parent_id: str | None = None
     tip: str | None = None
@@ -210,6 +213,7 @@ class Record(Struct, kw_only=True):
             id=self.id,
             at=self.at,
             key_name=self.key_name and label(self.key_name),
+            team=self.team and label(self.team),
             deployment=self.deployment and label(self.deployment),
             verdict=self.verdict,
             status=self.status,
@@ -251,6 +255,7 @@ class Record(Struct, kw_only=True):
             "candidates": [verdict.to_json() for verdict in details.candidates],
             "attempts": attempts,
             "changes": list(details.changes),
+            "tags": list(details.tags),
             "agent": details.agent,
             "kind": details.kind,
             "fit": details.fit and asdict(details.fit),
@@ -273,12 +278,14 @@ class Reserve(NamedTuple):
     cost_nanos: int
     expires: int
     """Its process is taken to have died if it has not renewed it by then."""
+    team: str | None = None
 
     def to_record(self) -> Record:
         return Record(
             id=self.id,
             at=milliseconds_of(self.id),
             key_name=self.key_name,
+            team=self.team,
             deployment=self.deployment,
             verdict="admitted",
             status="failed",

@@ -60,6 +60,22 @@ totals = Table(
     Column("attempts", BigInteger, nullable=False, server_default="0"),
     Column("failures", BigInteger, nullable=False, server_default="0"),
     *(Column(name, BigInteger, nullable=False, server_default="0") for name in CALL_FIXES),
+    Index("totals_by_key", "key_name", "period"),
+)
+
+# Sums by day for each team, and by month and key for each user and tag. They are never pruned.
+spend = Table(
+    "spend",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("period", BigInteger, primary_key=True),
+    Column("key_name", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("requests", BigInteger, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cost_nanos", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # The requests that a deployment failed, or was tried for and did not end with.
@@ -90,6 +106,7 @@ reserves = Table(
     Column("lease", Text, nullable=False),
     Column("cost_nanos", BigInteger, nullable=False),
     Column("expires", BigInteger, nullable=False),
+    Column("team", Text),
     sqlite_with_rowid=False,
 )
 
@@ -124,4 +141,37 @@ provider_ids = Table(
     Column("id", Text, primary_key=True),
     Column("key_name", Text, primary_key=True),
     sqlite_with_rowid=False,
+)
+
+# The keys that `cabida keys` made. None is ever deleted. Each change takes the next revision.
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("settings", Text, nullable=False),
+    Column("created", BigInteger, nullable=False),
+    Column("expires", BigInteger),
+    Column("revoked", BigInteger),
+    Column("revision", BigInteger, nullable=False),
+    Index("api_keys_by_revision", "revision"),
+)
+
+# The SHA-256 of each key's secret, and of those that it replaced, with the end of their grace.
+key_hashes = Table(
+    "key_hashes",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("expires", BigInteger),
+)
+
+# A row for each threshold that a budget has reached. `due` is null once it has been sent.
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+    Column("tries", BigInteger, nullable=False),
+    Column("due", BigInteger),
+    Index("alerts_by_due", "due"),
 )

@@ -2,6 +2,7 @@
 
 from ipaddress import ip_address
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 _PRIVATE_DOMAINS = (".localhost", ".local", ".lan", ".internal", ".home.arpa", ".svc", ".ts.net")
 
@@ -37,3 +38,10 @@ def is_exposed(url: str) -> bool:
     """Would a request to it leave this machine unencrypted?"""
     parts = urlsplit(url)
     return parts.scheme != "https" and not is_loopback(parts.hostname or "")
+
+
+def find_proxy(url: str) -> str | None:
+    """The proxy that the environment names for an address. Loopback never has one."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    return None if is_loopback(host) or proxy_bypass(host) else getproxies().get(parts.scheme)

@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from email.utils import formatdate
 from hashlib import sha256
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from msgspec.structs import replace
@@ -21,7 +20,7 @@ from cabida.core.conversation import Api, Json
 from cabida.core.errors import InvalidRequest, UpstreamError
 from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, too_large, unreachable
 from cabida.core.reply import Reply
-from cabida.upstream.addresses import is_loopback
+from cabida.upstream.addresses import find_proxy
 from cabida.upstream.credentials import Credential
 from cabida.upstream.redaction import find_secrets, redact
 from cabida.wire.codec import Codec
@@ -123,9 +122,7 @@ class Endpoint:
             name: value for name, value in self._own_headers.items() if name in self._passed_on
         }
         self._callers_own = headers
-        host = self._base.host or ""
-        direct = is_loopback(host) or proxy_bypass(host)
-        self._proxy = None if direct else getproxies().get(self._base.scheme)
+        self._proxy = find_proxy(str(self._base))
 
     def url(self, path: str) -> URL:
         """`/x` lies below the base URL; `../x` lies beside its `/v1` or the like, if it has one.

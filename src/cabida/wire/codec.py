@@ -79,6 +79,10 @@ class Codec:
     """Otherwise a call's signature has a field of its own, which many clients do not return."""
     is_stored: Callable[[Json], bool] = lambda body: False
     """Will the provider keep the answer, for a later request to continue by its id?"""
+    end_user: Callable[[Json], object] = lambda body: (
+        body.get("user") or body.get("safety_identifier")
+    )
+    """Whom the caller says that it is asking for."""
 
     # Edits to a request
     retarget: Callable[[Json, str, int | None, str | None, bool], Json]

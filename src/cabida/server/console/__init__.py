@@ -6,9 +6,9 @@ from cabida.server.console import pages
 from cabida.server.console.conversations import conversations_page
 from cabida.server.console.inspector import inspector_page
 from cabida.server.console.live import live_page
-from cabida.server.console.models import models_page
 from cabida.server.console.overview import overview_page
 from cabida.server.console.requests import request_page, requests_page
+from cabida.server.console.spend import spend_csv, spend_page
 
 
 def add_routes(app: web.Application) -> None:
@@ -17,6 +17,7 @@ def add_routes(app: web.Application) -> None:
         "Live": "/live",
         "Conversations": "/conversations",
         "Requests": "/requests",
+        "Spend": "/spend",
         "Models": "/models",
         "Inspector": "/inspector",
     }
@@ -27,6 +28,7 @@ def add_routes(app: web.Application) -> None:
     app.router.add_get("/conversations", conversations_page)
     app.router.add_get("/requests", requests_page)
     app.router.add_get("/requests/{id}", request_page)
-    app.router.add_get("/models", models_page)
+    app.router.add_get("/spend", spend_page)
+    app.router.add_get("/spend.csv", spend_csv)
     app.router.add_get("/inspector", inspector_page)
     app.router.add_post("/inspector", inspector_page)

@@ -11,6 +11,7 @@ from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, SearchPage, choices, find, hint
 from cabida.server.console.formats import get_config, get_ledger, render_ledger_page
 from cabida.server.console.pages import page
+from cabida.server.gateway import GATEWAY
 from cabida.store.records import label
 
 PAGE = 50
@@ -36,6 +37,7 @@ async def requests_page(request: web.Request) -> web.Response:
         # The field shows the words that the table does, whichever way the cause was named.
         if len(filters.causes) == 1:
             given["cause"] = CAUSES.get(filters.causes[0], given["cause"])
+    key_names = [*config.keys, *(key.name for key in request.app[GATEWAY].access.stored or ())]
     return await render_ledger_page(
         request,
         "requests.html",
@@ -46,7 +48,7 @@ async def requests_page(request: web.Request) -> web.Response:
         problem=problem,
         statuses=STATUSES,
         unknown=unknown,
-        offers=choices(config) | {"cause": ["too long", *CAUSES.values()]},
+        offers=choices(config) | {"cause": ["too long", *CAUSES.values()], "key": key_names},
     )
 
 

@@ -17,6 +17,7 @@ MESSAGES = Codec(
     translated_fields=request.TRANSLATED_FIELDS,
     offered_tools=parsers.offered_tools,
     needs_output_cap=True,
+    end_user=request.read_end_user,
     is_stored=lambda body: "thread" in body,
     retarget=edits.retarget,
     fit_reasoning=edits.fit_reasoning,

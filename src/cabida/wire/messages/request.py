@@ -183,3 +183,8 @@ def _tool_choice(choice: Json) -> ToolChoice | None:
     serial = optional(choice, "disable_parallel_tool_use", bool, "tool_choice")
     name = required(choice, "name", str, "tool_choice") if kind == "tool" else None
     return ToolChoice(_MODES[kind], name, None if serial is None else not serial)
+
+
+def read_end_user(body: Json) -> object:
+    metadata = body.get("metadata")
+    return metadata.get("user_id") if isinstance(metadata, dict) else None

@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cabida.cli.common import ConfigOption, JsonOption, open_config, print_json, say
+
+app = typer.Typer(no_args_is_help=True)
+
+
+@app.callback()
+def ledger() -> None:
+    """Look after the ledger."""
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that does not exist yet.")],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy the ledger as it is at one moment, while gateways go on using it."""
+    from cabida.store.backup import back_up
+    from cabida.store.database import Database
+
+    database = Database(open_config(config).ledger)
+    back_up(database, file)
+    if as_json:
+        kind = "sqlite" if database.is_sqlite else "pg_dump"
+        print_json({"file": str(file), "format": kind, "bytes": file.stat().st_size})
+    else:
+        restore = "put it in the ledger's place" if database.is_sqlite else "use pg_restore"
+        say(f"Copied {database.name} to {file}. To restore it, stop every gateway and {restore}.")
