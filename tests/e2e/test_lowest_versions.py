@@ -7,6 +7,8 @@ import sys
 import tomllib
 
 import pytest
+from PIL import Image
+from psd_tools import PSDImage
 
 from tests.support.clouds import aws_keys, entra_service, service_account
 from tests.support.contracts import TITLE
@@ -98,20 +100,19 @@ def test_postgres_redis_and_tracing_serve_a_request(full, tmp_path, upstream, po
     assert b"chat smol" in b"".join(collected)
 
 
-def test_a_picture_and_a_pdf_are_drafted_from(full, tmp_path, upstream):
-    import pypdfium2
-
+def test_each_decoders_file_is_drafted_from(full, tmp_path, upstream):
     upstream.default = answer()
     write_config(tmp_path, deployments={"v": seeing(upstream)})
     landscape().write_to_file(tmp_path / "a.tif")
-    with pypdfium2.PdfDocument.new() as document:
-        document.new_page(200, 300)
-        document.save(tmp_path / "b.pdf")
+    picture = Image.fromarray(landscape().numpy())
+    picture.save(tmp_path / "b.pdf")
+    PSDImage.frompil(picture).save(tmp_path / "c.psd")
+    files = "a.tif", "b.pdf", "c.psd", ROOT / "tests/support/listings/red.heic"
 
-    done = run(full / "cabida", "draft", "etsy", "a.tif", "b.pdf", "--json", cwd=tmp_path)
+    done = run(full / "cabida", "draft", "etsy", *files, "--json", cwd=tmp_path)
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert [json.loads(line)["output"]["title"] for line in done.stdout.splitlines()] == [TITLE] * 2
+    assert [json.loads(line)["output"]["title"] for line in done.stdout.splitlines()] == [TITLE] * 4
 
 
 def test_the_sdk_transport_answers_whole_and_streamed(full, tmp_path, upstream):

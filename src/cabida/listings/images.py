@@ -11,7 +11,8 @@ from typing import IO, cast
 
 from cabida.config.schema import DraftSettings
 from cabida.core.errors import ConfigError, InvalidRequest, LimitExceeded
-from cabida.listings.reducer import UnusableFile, reduce_stdin
+from cabida.listings.decoders import UnusableFile
+from cabida.listings.reducer import reduce_stdin
 from cabida.workers import ProcessLimits, run_on_file
 
 REDUCER_LIMITS = ProcessLimits(
@@ -32,7 +33,7 @@ class ReducedImage:
 
 
 def require_decoders() -> None:
-    if not all(map(find_spec, ("pyvips", "pypdfium2", "tifffile"))):
+    if not all(map(find_spec, ("pyvips", "pypdfium2", "tifffile", "pi_heif", "psd_tools"))):
         raise ConfigError("Reading images needs cabida's `images` extra: cabida[images].")
 
 
