@@ -2,11 +2,14 @@
 
 import csv
 import json
+from datetime import date
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cabida.config.contract_files import load_contract
+from cabida.listings.checks import Audit
 from cabida.listings.repeats import find_repeats
 from tests.support.gateway import cli
 from tests.support.listings.samples import TAGS, listing
@@ -50,7 +53,7 @@ def test_an_audit_fails_only_what_etsy_refuses(tmp_path, language):
         ["once_only_chars", "allowed_categories_per_tag"],
     ]
     warned = [{warning["rule"] for warning in each["warnings"]} for each in results]
-    assert {"count", "allow_html", "forbidden_chars"} <= warned[0]
+    assert warned[0] == set()
     assert ["repeated_title" in each for each in warned[:2]] == [False, True]
     assert (done.returncode, "no alt_text" in done.stderr) == (1, False)
 
@@ -59,7 +62,24 @@ def test_an_audit_ends_with_what_to_mend_first(tmp_path):
     summary = audit(tmp_path, "english").stdout.partition("What to mend first:\n")[2].splitlines()
 
     assert [line.split()[1] for line in summary[:7]] == ["refused"] * 6 + ["advice"]
-    assert "6 listings: row 2, row 3" in summary[6]
+    assert "1 listing: row 3" in summary[6]
+
+
+@pytest.mark.parametrize(
+    ("title", "rules"),
+    [
+        ("Red Fox Linocut Print, Winter Woodland Scene, A3", []),
+        ("Fox in the Snow in the Style of a Woodcut, Free Spirit", []),
+        ("Owl Print Owl Art Owl Poster Sale Free Shipping", ["max_word_repeats", "banned_phrases"]),
+        ("Perfect Gift for Mum", ["banned_phrases"]),
+        (" ".join("abcdefghijklmn"), []),
+        (" ".join("abcdefghijklmno"), ["max_words"]),
+    ],
+)
+def test_an_audit_gives_etsys_advice_on_titles_and_none_of_ours(title, rules):
+    outcome = Audit(load_contract("etsy")).check({"title": title}, date(2026, 12, 31))
+
+    assert (outcome.status, [each.rule for each in outcome.warnings]) == ("valid", rules)
 
 
 def test_a_plain_check_warns_of_repeats_too(tmp_path):

@@ -30,8 +30,9 @@ def refuse_conflicts(terms: Terms) -> None:
         _refuse_unusable_choices(field)
         if field.items:
             _refuse_overfull_list(field, field.items)
-    for block in terms.blocks:
-        _refuse_unusable_block(block, terms)
+    for profile in (terms, *map(terms.for_profile, terms.profiles)):
+        for block in profile.blocks:
+            _refuse_unusable_block(block, terms)
 
 
 def _cite(rule: Rule) -> str:

@@ -1,12 +1,12 @@
-"""Reads `constants` and `patterns`: the values that go with an output but that no model writes."""
+"""Reads `constants`, `patterns` and `profiles`: what goes with an output, but no model writes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 import cabida.contracts.nodes as nodes
-from cabida.contracts.terms import Constant, Field
+from cabida.contracts.terms import Constant, Field, LiteralBlock
 from cabida.yamltext.editor import Address
 
 ReadField = Callable[[str, str, Node, Address, int], Field]
@@ -35,6 +35,23 @@ def read_constants(section: str, node: Node, read_field: ReadField) -> Iterator[
             is_pattern=section == "patterns",
             address=(*address, "value") if isinstance(given, MappingNode) else address,
         )
+
+
+def read_profiles(
+    node: Node, blocks: Sequence[LiteralBlock], constants: Sequence[Constant]
+) -> dict[str, dict[str, str]]:
+    """Read each profile's own texts, by the name of the block or constant that each replaces."""
+    texts = [block.name for block in blocks]
+    patterns = [constant.name for constant in constants if constant.is_pattern]
+    known = (*texts, *(constant.name for constant in constants))
+    profiles: dict[str, dict[str, str]] = {}
+    for profile, (_, given) in nodes.read_entries(node).items():
+        own = profiles[profile] = {}
+        for name, value in nodes.read_settings(given, known).items():
+            own[name] = nodes.read_text(value) if name in texts else _read_value(value)
+            if name in patterns and (problem := check_pattern(own[name])):
+                raise nodes.error_at(value, problem)
+    return profiles
 
 
 def check_pattern(pattern: str) -> str | None:

@@ -11,7 +11,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 import cabida.contracts.dates as dates
 import cabida.contracts.document as document
 import cabida.contracts.nodes as nodes
-from cabida.contracts.constants import read_constants
+from cabida.contracts.constants import read_constants, read_profiles
 from cabida.contracts.nodes import ContractError, error_at
 from cabida.contracts.outcome import Severity, quote
 from cabida.contracts.relations import RELATIONS
@@ -45,6 +45,8 @@ _FIRST_KEYS = (
 )
 TOP_KEYS = {1: _FIRST_KEYS, 2: (*_FIRST_KEYS, "tool_rules", "constants", "patterns")}
 """By format. To add a key, list it here, and read it in `parse_terms` into a field of `Terms`."""
+_LONG_FORM_KEYS = ("profiles",)
+"""Beside `fields:` no other key is a field, so these need no new format."""
 _FIELD_KEYS = ("type", "required", "description", "items", "fields")
 _RULE_KEYS = (
     "limit",
@@ -84,7 +86,7 @@ def parse_terms(text: str) -> Terms:
 def _read_terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> Terms:
     given = nodes.read_entries(root)
     if "fields" in given:
-        top = nodes.read_settings(root, keys)
+        top = nodes.read_settings(root, (*keys, *_LONG_FORM_KEYS))
         declared = nodes.read_entries(top["fields"])
         address = cast(Address, ("fields",))
     else:
@@ -121,6 +123,8 @@ def _read_terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> 
             )
     located = {source.location for source in sources.values()}
     days = _read_optional(top, "stale_after_days", nodes.read_count)
+    blocks = _read_optional(top, "blocks", _read_blocks) or ()
+    profiles = _read_optional(top, "profiles", lambda node: read_profiles(node, blocks, constants))
     return Terms(
         fields=fields,
         schema=_read_optional(top, "schema", nodes.read_json),
@@ -131,8 +135,9 @@ def _read_terms(parts: document.Document, root: Node, keys: tuple[str, ...]) -> 
             if part
         ),
         stop_rules=_read_optional(top, "stop_rules", nodes.read_texts) or (),
-        blocks=_read_optional(top, "blocks", _read_blocks) or (),
+        blocks=blocks,
         constants=tuple(constants),
+        profiles=profiles or {},
         sources=(*sources.values(), *(link for link in linked if link.location not in located)),
         verified_date=verified,
         stale_after_days=DEFAULT_STALE_AFTER_DAYS if days is None else days,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import chain
 from typing import Any, Literal, TypeAlias
@@ -99,7 +99,7 @@ class LiteralBlock:
 
 @dataclass(frozen=True, kw_only=True)
 class Constant:
-    """A value that no model writes or sees, such as a price."""
+    """A value that no model writes, such as a price."""
 
     field: Field
     value: str
@@ -121,6 +121,8 @@ class Terms:
     stop_rules: tuple[str, ...] = ()
     blocks: tuple[LiteralBlock, ...] = ()
     constants: tuple[Constant, ...] = ()
+    profiles: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Each kind of product, with its own texts for some of the blocks and constants."""
     sources: tuple[Source, ...] = ()
     verified_date: date | None = None
     stale_after_days: int = DEFAULT_STALE_AFTER_DAYS
@@ -129,6 +131,15 @@ class Terms:
         constants = (constant.field for constant in self.constants)
         for top in chain(self.fields, *self.tool_rules.values(), constants):
             yield from top.walk()
+
+    def for_profile(self, name: str) -> Terms:
+        """Give the terms with a profile's blocks and constants in place of the shared ones."""
+        own = self.profiles[name]
+        return replace(
+            self,
+            blocks=tuple(replace(b, text=own.get(b.name, b.text)) for b in self.blocks),
+            constants=tuple(replace(c, value=own.get(c.name, c.value)) for c in self.constants),
+        )
 
     @property
     def rules(self) -> tuple[Rule, ...]:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable
+from functools import lru_cache
 from html.entities import html5
 from typing import NamedTuple
 
@@ -30,6 +31,11 @@ _MAX_KEYWORD_WORDS = 4
 
 def compose_accents(text: str) -> str:
     return unicodedata.normalize("NFC", text)
+
+
+@lru_cache(maxsize=4096)
+def _fold_phrase(phrase: str) -> str:
+    return fold_text(phrase)
 
 
 def fold_text(text: str) -> str:
@@ -91,6 +97,8 @@ def find_keywords(text: str) -> list[str]:
 
 def has_phrase(folded_text: str, phrase: str) -> bool:
     """Whether the phrase is there, at word boundaries in scripts that are written with spaces."""
+    if _fold_phrase(phrase) not in folded_text:
+        return False
     letter = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
     edge = rf"(?:(?<!{letter})|(?!{letter}))"
     return bool(regex.search(edge + regex.escape(fold_text(phrase)) + edge, folded_text, regex.V1))

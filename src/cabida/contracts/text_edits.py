@@ -11,10 +11,12 @@ from cabida.core.errors import ConfigError
 from cabida.yamltext.editor import Address, UnsafeEdit, YamlEditor
 
 
-def set_values(text: str, address: Address, values: Mapping[str, Any]) -> str:
+def set_values(
+    text: str, address: Address, values: Mapping[str, Any], *, compact: bool = True
+) -> str:
     """Set keys of the mapping at an address. A rule's short form becomes long where it must."""
     parts = split_document(text)
-    editor = YamlEditor(parts.yaml, shared=True, compact=True)
+    editor = YamlEditor(parts.yaml, shared=True, compact=compact)
     for key, value in values.items():
         node = editor.node_at(address)
         try:

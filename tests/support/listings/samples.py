@@ -1,6 +1,6 @@
 """A listing that meets the `etsy` contract."""
 
-TITLE = "Red Fox in Winter Birches, Watercolour Woodland Art Print for a Nursery or Reading Nook"
+TITLE = "Red Fox in Winter Birches, Watercolour Woodland Art Print for Nursery or Reading Nook"
 TAGS = [f"fox print {letter}" for letter in "abcdefghijklm"]
 
 

@@ -22,7 +22,7 @@ _IN_WORDS = {
 
 
 class Audit:
-    """A contract in which house rules and unconfirmed ones only warn, and blocks are not needed."""
+    """A contract with no house rules and no blocks, in which unconfirmed rules only warn."""
 
     def __init__(self, contract: Contract) -> None:
         fields = tuple(map(_relax_rules, contract.terms.fields))
@@ -73,8 +73,9 @@ class Audit:
 
 def _relax_rules(field: Field) -> Field:
     rules = (
-        replace(rule, severity="warning") if rule.house_rule or rule.grade == "U" else rule
+        replace(rule, severity="warning") if rule.grade == "U" else rule
         for rule in field.rules
+        if not rule.house_rule
     )
     return replace(
         field,
