@@ -56,6 +56,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def own_state_folder(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+    os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(tmp_path_factory.mktemp("vocabularies")))
 
 
 @pytest.fixture

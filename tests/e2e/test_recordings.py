@@ -1,5 +1,6 @@
 """Real providers' recorded replies, through a real gateway, to a caller in every protocol."""
 
+import json
 from dataclasses import replace
 
 import anthropic
@@ -14,7 +15,6 @@ from tests.support.replay_checks import (
     expected_answer,
     replay,
 )
-from tests.support.replay_faults import KNOWN_FAULTS, known_fault
 
 pytestmark = [
     pytest.mark.recordings,
@@ -64,13 +64,8 @@ def pytest_generate_tests(metafunc):
     cases = []
     for recording in load_recordings():
         for api, check_tools in cases_of(recording):
-            marks = []
-            if fault := known_fault(recording, api, check_tools):
-                # A failed assertion is not excused: see the end of the test.
-                excused = pytest.fail.Exception
-                marks = [pytest.mark.xfail(reason=fault.cause, raises=excused, strict=True)]
             name = f"{recording.name}-{recording.api}-to-{api}{'-checked' if check_tools else ''}"
-            cases.append(pytest.param(recording, api, check_tools, id=name, marks=marks))
+            cases.append(pytest.param(recording, api, check_tools, id=name))
     metafunc.parametrize(("recording", "api", "check_tools"), cases)
 
 
@@ -89,16 +84,25 @@ def test_a_recording_reaches_the_caller_and_the_ledger(replayer, recording, api,
         found = embedding_differences(recording, fetched)
     else:
         found = answer_differences(recording, api, fetched)
-    fault = known_fault(recording, api, check_tools)
-    if fault and found and found.keys() <= fault.differences:
-        pytest.fail(f"Known differences: {sorted(found)}", pytrace=False)
     assert found == {}
 
 
-def test_every_known_fault_names_recordings_that_exist():
-    listed = {name for fault in KNOWN_FAULTS for name in fault.recordings}
+def test_the_bound_covers_prompts_that_load_tools_or_hold_a_summary(library, upstream):
+    kinds = ('"type": "additional_tools"', '"type": "compaction"')
+    chosen = [r for r in load_recordings() if any(kind in json.dumps(r.request) for kind in kinds)]
+    gate = library(
+        deployments={
+            r.route(): {"engine": r.engine, "model": r.request["model"], "api": r.api}
+            | {"base_url": upstream.url}
+            for r in chosen
+        }
+    )
 
-    assert listed - {recording.name for recording in load_recordings()} == set()
+    assert len(chosen) > 10
+    for recording in chosen:
+        request = recording.request | {"model": recording.route()}
+        bound = gate.count(request, api=recording.api, offline=True).upper_bound
+        assert expected_answer(recording).input_tokens <= bound, recording.name
 
 
 def test_a_recorded_call_that_breaks_its_schema_is_refused_after_one_repair(replayer):
@@ -118,7 +122,6 @@ def test_a_checked_stream_never_shows_a_call_to_an_unknown_tool(replayer, source
         if recording.api == source
         and recording.streams
         and expected_answer(recording).calls
-        and not known_fault(recording, api, True)
         and '"namespace"' not in recording.body
     )
     call = expected_answer(recording).calls[0]

@@ -1,12 +1,18 @@
 """`/v1/embeddings`: scripted for faults and hosted providers, and on the real engines."""
 
+import json
+import struct
+from base64 import b64encode
+
 import openai
 import pytest
 
+from cabida.pipeline import failover
 from tests.support.gateway import cli
+from tests.support.gateway import gateway as running_gateway
 from tests.support.models.model_server import MODELS
 from tests.support.programs import llama_server, ollama_server
-from tests.support.upstream import failure
+from tests.support.upstream import Scripted, failure
 
 SMALL = "text-embedding-3-small"
 TEXTS = [
@@ -18,11 +24,19 @@ TEXTS = [
 
 
 def vectors(seen):
-    return {
-        "object": "list",
-        "model": seen.body["model"],
-        "data": [{"index": 0, "embedding": [0.5]}],
-    }
+    given, vector = seen.body["input"], [0.5] * seen.body.get("dimensions", 1)
+    count = len(given) if isinstance(given, list) else 1
+    data = [{"index": index, "embedding": vector} for index in range(count)]
+    return {"object": "list", "model": seen.body["model"], "data": data}
+
+
+def packed(*numbers):
+    return b64encode(struct.pack(f"<{len(numbers)}f", *numbers)).decode()
+
+
+def listed(*embeddings, indices=None):
+    pairs = zip(indices or range(len(embeddings)), embeddings, strict=True)
+    return [{"embedding": each} | ({} if at is None else {"index": at}) for at, each in pairs]
 
 
 def at(upstream, model=SMALL, **settings):
@@ -45,7 +59,7 @@ def test_it_is_counted_priced_and_recorded(serve, upstream):
     reply = gateway.openai().embeddings.create(model="d", input=["hello world", "hi"], dimensions=8)
 
     (record,) = gateway.records()
-    assert reply.data[0].embedding == [0.5]
+    assert reply.data[0].embedding == [0.5] * 8
     assert (sent(upstream)[0]["model"], sent(upstream)[0]["dimensions"]) == (SMALL, 8)
     assert (record.api, record.input_tokens, record.exact, record.cost_nanos) == (
         "embeddings",
@@ -104,6 +118,78 @@ def test_it_fails_over_only_to_the_same_model(serve, upstream, second_upstream, 
     assert len(sent(second_upstream)) == (status == 200)
 
 
+@pytest.fixture(scope="module")
+def answering(tmp_path_factory):
+    """Ask for two vectors, of a deployment that gives `data` whatever is asked."""
+    with Scripted() as upstream:
+        deployments = {str(number): at(upstream) for number in range(30)}
+        with running_gateway(tmp_path_factory.mktemp("vectors"), deployments=deployments) as served:
+
+            def ask(data, **fields):
+                upstream.other_calls.clear()
+                upstream.paths["/v1/embeddings"] = {"data": data, "usage": {"total_tokens": 2}}
+                # Each has a deployment of its own, since a failure cools one down.
+                reply = embed(served, ["a", "b"], model=deployments.popitem()[0], **fields)
+                return reply, served.records()[-1]
+
+            yield ask
+
+
+FLOATS = [0.5, -1.0], [0.25, 2.0]
+PACKED = [packed(*vector) for vector in FLOATS]
+
+
+@pytest.mark.parametrize(
+    ("given", "fields", "wanted"),
+    [
+        (listed(*FLOATS), {"dimensions": 2}, listed(*FLOATS)),
+        (listed(*FLOATS), {"encoding_format": "base64"}, listed(*PACKED)),
+        (listed(*PACKED), {"encoding_format": "base64", "dimensions": 2}, listed(*PACKED)),
+        (listed(*PACKED), {}, listed(*FLOATS)),
+        (listed(*FLOATS)[::-1], {}, listed(*FLOATS)),
+        (listed(*FLOATS, indices=[None, 1]), {}, listed(*FLOATS)),
+        (listed(*FLOATS, indices=[0, 0]), {}, listed(*FLOATS)),
+        (listed("AQI=", "AwQ="), {"output_dtype": "int8"}, listed("AQI=", "AwQ=")),
+    ],
+)
+def test_vectors_come_in_order_and_in_the_encoding_asked_for(answering, given, fields, wanted):
+    reply, record = answering(given, **fields)
+
+    assert reply.json() == {"data": wanted, "usage": {"total_tokens": 2}}
+    assert ("x-cabida-changes" in reply.headers) == (given != wanted)
+    assert record.reported_input == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (listed(FLOATS[0]), "1 vectors for 2 inputs"),
+        (listed(*FLOATS, indices=[1, 1]), "indices are not one for each input"),
+        (listed([0.5], [0.5, 1]), "differ in length"),
+        (listed([0.5], [None]), "data[1] of its reply is not a vector"),
+        (listed([[0.5]], [[0.5]]), "data[0] of its reply is not a vector"),
+        (listed([], []), "data[0] of its reply is not a vector"),
+        (listed(packed(0.5), packed(float("nan"))), "data[1] of its reply is not a vector"),
+        (listed("AQI=", "AQI="), "data[0] of its reply is not a vector"),
+    ],
+)
+def test_a_reply_that_does_not_answer_its_request_is_not_passed_on(
+    answering, given, cause, monkeypatch
+):
+    monkeypatch.setattr(failover, "MAX_RETRIES", 0)
+
+    reply, _ = answering(given)
+
+    assert (reply.status_code, cause in reply.text) == (502, True)
+
+
+def test_a_server_that_ignores_the_dimensions_is_asked_once_and_paid(answering):
+    reply, record = answering(listed(*FLOATS), dimensions=1)
+
+    assert (reply.status_code, "ignores `dimensions`" in reply.text) == (400, True)
+    assert [attempt.cost_nanos for attempt in record.details.attempts] == [40]
+
+
 def test_keys_and_budgets_hold(serve, upstream, monkeypatch):
     monkeypatch.setenv("TEAM", "team-secret-1234")
     priced = at(upstream, price={"input": 1000, "output": 1000})
@@ -135,10 +221,21 @@ def engine(request):
             yield {"engine": "llama.cpp", "base_url": server.url}
 
 
+def shown_limits(gateway):
+    """The input limit that `models` gives, and whether `doctor` gives the same."""
+    models, doctor = (
+        cli(name, "--json", "--config", gateway.config, cwd=gateway.config.parent).stdout
+        for name in ("models", "doctor")
+    )
+    limit = json.loads(models)[0]["input_limit"]
+    return limit, f"embeddings, of up to {limit} tokens" in doctor
+
+
 @pytest.mark.engine
 def test_a_real_engine_embeds_what_we_counted(serve, engine):
     gateway = serve(deployments={"d": engine})
     client = gateway.openai()
+    assert shown_limits(gateway) == (512, True)
 
     reply = client.embeddings.create(model="d", input=["A kitten sat.", *TEXTS])
 
@@ -163,6 +260,7 @@ def test_llama_cpps_batch_size_is_learned_as_its_limit(serve):
 
         assert (reply.status_code, "input[1] is over its limit of 64" in reply.text) == (400, True)
         assert embed(gateway, "word " * 62).status_code == 200
+        assert shown_limits(gateway) == (64, True)
 
 
 def test_a_named_tokenizer_counts_past_its_own_truncation(serve, upstream):

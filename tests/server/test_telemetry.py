@@ -132,6 +132,31 @@ def test_spans_continue_the_callers_trace_and_hold_no_text(tmp_path, upstream, c
     assert b"secret" not in b"".join(collected)
 
 
+def test_spans_name_the_operation_and_count_cached_and_reasoning_tokens(
+    tmp_path, upstream, collected
+):
+    usage = {
+        "prompt_tokens": 33,
+        "completion_tokens": 9,
+        "prompt_tokens_details": {"cached_tokens": 20, "cache_write_tokens": 10},
+        "completion_tokens_details": {"reasoning_tokens": 7},
+    }
+    upstream.will(completion(usage=usage))
+    upstream.paths["/v1/embeddings"] = {"data": [{"index": 0, "embedding": [0.5]}]}
+    with gateway(tmp_path, tracing=True, deployments={"one": smol(upstream)}) as served:
+        served.chat(ask())
+        served.http.post("/v1/embeddings", json={"input": "Hello"})
+
+    sent = [r for b in collected for r in ExportTraceServiceRequest.FromString(b).resource_spans]
+    spans = {s.name: attributes(s) for r in sent for s in r.scope_spans[0].spans}
+    assert spans["embeddings smol"]["gen_ai.operation.name"] == "embeddings"
+    assert spans["chat smol"].items() >= {
+        ("gen_ai.usage.cache_read.input_tokens", 20),
+        ("gen_ai.usage.cache_creation.input_tokens", 10),
+        ("gen_ai.usage.reasoning.output_tokens", 7),
+    }
+
+
 def test_tracing_without_its_extra_names_it(serve, monkeypatch):
     monkeypatch.setitem(sys.modules, "cabida.server.tracing", None)
 

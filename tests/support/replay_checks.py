@@ -1,6 +1,7 @@
 """Replay one recording, and name each way in which what arrived differs from it."""
 
 import json
+from copy import deepcopy
 from dataclasses import asdict, replace
 
 import anthropic
@@ -71,7 +72,10 @@ def answer_differences(recording, api, fetched):
     if api != recording.api and recording.api == "chat" and wanted.stop is None:
         # The answer is whole, and the other protocols have no blank reason for that.
         wanted = replace(wanted, stop="tool call" if wanted.calls else "finished")
-    found = differences(asdict(wanted), asdict(read_reply(api, fetched.assembled)))
+    found = {}
+    # The same bytes give an SDK what it would have had with no gateway, which may not be all.
+    if fetched.response.content != recording.body.encode() or not recording.streams:
+        found = differences(asdict(wanted), asdict(read_reply(api, fetched.assembled)))
     if recording.streams:
         streamed = read_stream(api, fetched.response.text)
         found |= differences(asdict(wanted), asdict(streamed), "streamed ")
@@ -139,7 +143,13 @@ def _call_ids(messages):
 def reply_differences(recording, fetched):
     """A reply in the caller's protocol keeps every block, item and field."""
     if not recording.streams:
-        return differences({"body": recording.reply}, {"body": fetched.response.json()})
+        wanted = deepcopy(recording.reply)
+        if "as strict JSON" in fetched.response.headers.get("x-cabida-changes", ""):
+            (choice,) = wanted["choices"]
+            del choice["message"]["reasoning"]  # It is null.
+            for call in choice["message"]["tool_calls"]:
+                call["function"].setdefault("arguments", "{}")
+        return differences({"body": wanted}, {"body": fetched.response.json()})
     wanted = frames(recording.body)
     got = frames(fetched.response.text)
     tidied = _without_repeated_roles(wanted) if recording.api == "chat" else {}

@@ -111,7 +111,7 @@ def hear(served, api, body):
     if response.status_code != 200:
         return Heard(response)
     if body.get("stream"):
-        reader, frames = codec.reader(False), FrameSplitter(2**24).feed(response.content)
+        reader, frames = codec.reader(False, None), FrameSplitter(2**24).feed(response.content)
         events = [event for frame in frames for event in reader.read(frame)]
         parts = [event.part for event in events if type(event) is PartEnded]
         reasons = [event.reason for event in events if hasattr(event, "reason")]

@@ -174,3 +174,11 @@ def test_doctor_says_what_a_newer_python_gains_for_claude(library, upstream):
     fixes = [each.fix for each in checks_of(gate) if "a third of its window" in each.message]
 
     assert fixes == ["Install cabida on Python 3.12 or later."] * (sys.version_info < (3, 12))
+
+
+def test_every_download_is_pinned_and_kept_in_the_users_cache(monkeypatch, tmp_path):
+    monkeypatch.delenv("TIKTOKEN_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    assert published.cache_folder() == tmp_path / "cabida" / "vocabularies"
+    assert [name for name, files in published.FILES.items() if "/main/" in files[0].address] == []

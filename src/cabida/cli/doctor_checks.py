@@ -15,6 +15,7 @@ from cabida.core.failure import UpstreamFailed
 from cabida.counting.hosted.counter import HostedCounter
 from cabida.engines import GENERIC, identify, providers_with_keys
 from cabida.fleet.deployment import Deployment
+from cabida.fleet.overview import find_embedding_limit
 from cabida.fleet.routes import Route
 from cabida.insights.health import embeds
 from cabida.pipeline.call import Call
@@ -117,8 +118,8 @@ async def _check_deployment(pipeline: Pipeline, deployment: Deployment) -> Async
         return
     try:
         snapshot = await deployment.refresh(offline=offline)
-        if await asyncio.to_thread(_makes_embeddings, pipeline, name):
-            window = snapshot.envelope.window or "an unknown number of"
+        if snapshot.embeds or await asyncio.to_thread(_makes_embeddings, pipeline, name):
+            window = find_embedding_limit(deployment) or "an unknown number of"
             yield Check("ok", name, f"it makes embeddings, of up to {window} tokens each")
             return
         counter = await deployment.counter(snapshot, offline=offline)

@@ -218,7 +218,7 @@ class Cabida:
             async for frame in frames:
                 if reader is None:
                     body = jsonio.loads(call.content(self._pipeline.config.limits.body_bytes))
-                    reader = CODECS[call.api or detect_api(body)].reader(False)
+                    reader = CODECS[call.api or detect_api(body)].reader(False, None)
                 for event in reader.read(frame):
                     if isinstance(event, PartStarted) and isinstance(event.part, Text):
                         texts.add(event.index)

@@ -65,6 +65,11 @@ class Envelope(Struct, frozen=True, kw_only=True):
         limit, cause = min(limits)
         return limit - self.margin, cause
 
+    def embedding_limit(self) -> tuple[int | None, Cause]:
+        """The longest text to embed. Nothing is written, so there is no reserve or margin."""
+        limit, cause = self.input_limit(0)
+        return None if limit is None else limit + self.margin, cause
+
     def usable_input(self) -> int | None:
         """The largest request with no cap of its own that is admitted."""
         if not isinstance(self.reserve, Fraction) or not self.window:

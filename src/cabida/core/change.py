@@ -15,7 +15,7 @@ ChangeKind: TypeAlias = Literal[
     "output_cap",
     "contract",
     "loop",  # the model was told that it repeats itself
-    "reply",  # the answer's calls were recovered, mended or repaired
+    "reply",  # the answer's calls were recovered, mended or repaired, or its vectors rewritten
     "follow_up",  # messages were added for a request of our own, such as a repair
 ]
 

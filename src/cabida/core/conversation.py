@@ -62,6 +62,10 @@ class ToolCall(Struct, frozen=True, tag=True, omit_defaults=True):
     native: Native | None = None
 
 
+LOADING_TOOLS = ("tool_search_output", "additional_tools")
+"""The kinds of opaque part that hold definitions of tools."""
+
+
 class Opaque(Struct, frozen=True, tag=True, omit_defaults=True):
     """A block that only its own protocol understands."""
 

@@ -30,12 +30,11 @@ class InputSizes(Struct, frozen=True):
 
 
 def admit_inputs(sizes: InputSizes, envelope: Envelope) -> Verdict:
-    """Each input has the whole window: nothing is written, so there is no reserve or margin.
+    """Admit each input on its own.
 
     A rejection's figures are those of the longest input, and an admission's are the sums.
     """
-    limit, binding = envelope.input_limit(0)
-    limit = None if limit is None else limit + envelope.margin
+    limit, binding = envelope.embedding_limit()
     bounds = [bound for _, bound in sizes.per_input]
     index = bounds.index(max(bounds))
     item = Item(f"input[{index}]", "input", None, sizes.per_input[index][0])

@@ -37,10 +37,15 @@ class Price(Struct, frozen=True, kw_only=True):
     """The price that replaces this one under each of a call's `terms`."""
     source: str = "configuration"
 
+    @property
+    def is_listed(self) -> bool:
+        """It is the provider's list price, and not one that the operator stated."""
+        return self.source.startswith("genai-prices")
+
     def cost(self, usage: Usage, price_of: Callable[[str], Price | None] | None = None) -> int:
         """`price_of` knows the other models that a provider may run for a request."""
         charges, rates = usage.charges, self.rates
-        if charges.stated_usd is not None and self.source.startswith("genai-prices"):
+        if charges.stated_usd is not None and self.is_listed:
             return round(charges.stated_usd * NANOS_PER_USD)
         if charges == NO_CHARGES:
             return round(self._price_tokens(usage) * 1000)
@@ -51,7 +56,7 @@ class Price(Struct, frozen=True, kw_only=True):
         micros *= US_ONLY[1] if US_ONLY[0] in charges.terms else 1
         micros += 1000 * charges.web_searches * (rates.web_searches or 0)
         micros += 1000 * charges.file_searches * (rates.file_searches or 0)
-        micros += 1_000_000 * charges.tool_usd * self.source.startswith("genai-prices")
+        micros += 1_000_000 * charges.tool_usd * self.is_listed
         return round(micros * 1000)
 
     def _variant_for(self, terms: tuple[tuple[str, str], ...]) -> Price:

@@ -80,6 +80,13 @@ class Reply(Struct, frozen=True, kw_only=True):
         return sum([byte_length(written_text(part)) for part in self.parts])
 
 
+def infer_stop_reason(usage: Usage | None, output_cap: int | None, *, called: bool) -> StopReason:
+    """Say why a finished reply stopped, where its upstream does not."""
+    if output_cap and usage and (usage.output_tokens or 0) >= output_cap:
+        return "length"
+    return "tool_calls" if called else "stop"
+
+
 def written_text(part: ReplyPart) -> str:
     """What the model wrote in a part: its text, or a call's arguments."""
     if isinstance(part, ToolCall):

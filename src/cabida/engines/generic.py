@@ -63,6 +63,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     slots: int = 1
     tools: bool | None = None
     images: bool | None = None
+    embeds: bool = False
     revision: str | None = None
     """Changes when the weights behind the same name change."""
     max_output_tokens: int | None = None

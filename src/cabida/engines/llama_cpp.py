@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
     from cabida.upstream.endpoint import Endpoint
 
+_ENCODER_VOCABULARIES = (3, 4)
+"""WordPiece and Unigram, which BERT and its kin use. The server does not say that it embeds."""
+
 
 class LlamaCpp(Engine):
     name = "llama.cpp"
@@ -51,6 +54,7 @@ class LlamaCpp(Engine):
             special_tokens=tuple((name, props[name]) for name in special),
             slots=tokens(props.get("total_slots")) or 1,
             images=props.get("modalities", {}).get("vision"),
+            embeds=(entry.get("meta") or {}).get("vocab_type") in _ENCODER_VOCABULARIES,
         )
 
     async def is_unloaded(self, endpoint: Endpoint, model: str | None) -> bool:

@@ -29,6 +29,7 @@ class LmStudio(Engine):
                         model=instance.get("id") or entry.get("key"),
                         served_window=tokens(instance["config"].get("context_length")),
                         trained_window=tokens(entry.get("max_context_length")),
+                        embeds=str(entry.get("type")).startswith("embedding"),
                     )
         return Facts(model=model)
 

@@ -59,7 +59,8 @@ class Ollama(Engine):
         shown = await endpoint.ask("../api/show", {"model": model})
         info, capabilities = shown.get("model_info") or {}, shown.get("capabilities")
         # Only a loaded model shows its window, and this loads it as a request would.
-        path = "../api/embed" if "embedding" in (capabilities or ()) else "../api/generate"
+        embeds = "embedding" in (capabilities or ())
+        path = "../api/embed" if embeds else "../api/generate"
         await endpoint.ask(path, {"model": model}, loads=True)
         names = (model.lower(), f"{model.lower()}:latest")
         running = (await endpoint.ask("../api/ps"))["models"]
@@ -70,6 +71,7 @@ class Ollama(Engine):
             trained_window=tokens(info.get(f"{info.get('general.architecture')}.context_length")),
             tools=capabilities and "tools" in capabilities,
             images=capabilities and "vision" in capabilities,
+            embeds=embeds,
             revision=loaded.get("digest"),
         )
 

@@ -13,6 +13,7 @@ from cabida.engines.quirks.reasoning import drop_unissued_items, keep_reasoning
 from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
 from cabida.engines.quirks.transforms import Target, Transform
 from cabida.wire.body_edits import Edit
+from cabida.wire.charges import is_pro_mode
 from cabida.wire.encoders import openai_effort
 
 MIN_OUTPUT_CAP = 16
@@ -87,7 +88,7 @@ class OpenAI(Engine):
         }.get(profile.chat, True)
         # Chat takes the effort `max` for no model.
         at_most = said.reasoning_effort == "max" and "max" in (profile.efforts or ())
-        beyond_chat = profile.chat == "never" or at_most
+        beyond_chat = profile.chat == "never" or at_most or is_pro_mode(request.body)
         return "responses" if beyond_chat or (said.tools and refused_with_tools) else None
 
     def adapt_structure(

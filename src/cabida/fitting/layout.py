@@ -9,7 +9,7 @@ from itertools import groupby
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cabida.core.conversation import Opaque
+from cabida.core.conversation import LOADING_TOOLS, Opaque
 from cabida.core.rewrite import Rewrite
 from cabida.fitting.history import INSTRUCTING, History
 from cabida.fitting.log import (
@@ -36,7 +36,7 @@ LOGGED_NAMES = 0.14
 """Of the room, for the names that end a log."""
 MAX_NAMING = 400
 """Those are taken from the last so many messages, and so many of each."""
-_STATEFUL = ("tool_search_output", "additional_tools", "compaction")
+_STATEFUL = (*LOADING_TOOLS, "compaction")
 
 
 class Cut(Struct, frozen=True):

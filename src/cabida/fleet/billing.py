@@ -56,13 +56,15 @@ def charge(exchange: Exchange, *, budgeted: bool) -> Bill | None:
             usage = replace(usage, output_tokens=allowance.output)
         if charges.count_lookups(body) and exchange.ended - exchange.began > UNBEGUN_SECONDS:
             usage = _dearest(candidate, replace(allowance, output=usage.output_tokens or 0))
-    return Bill(usage, cost(candidate.snapshot, candidate.deployment.engine.name, usage))
+    engine = candidate.deployment.engine.name
+    return Bill(usage, cost(candidate.snapshot, engine, usage, received.reply.model))
 
 
 def _may_be_billed(exchange: Exchange) -> bool:
     """A provider does not charge for a request that it refused, or never got."""
     failure, received = exchange.failure, exchange.received
-    if failure is None or failure.kind == "timeout" or received.output_bytes or received.begun_at:
+    answered = received.output_bytes or received.begun_at or (received.content and exchange.usage)
+    if failure is None or failure.kind == "timeout" or answered:
         return True
     broke = failure.kind == "unreachable" and not failure.status and failure.code != NO_CONNECTION
     return broke and (exchange.accepted or exchange.ended - exchange.began > MIN_WORKING_SECONDS)
@@ -91,11 +93,14 @@ def _find_allowance(candidate: Candidate, size: int) -> Allowance:
     return Allowance(counted, bound, output, size, candidate.is_plain_text, envelope.window)
 
 
-def cost(snapshot: Snapshot, engine: str, usage: Usage) -> int | None:
+def cost(snapshot: Snapshot, engine: str, usage: Usage, answered_by: str = "") -> int | None:
     """In billionths of a dollar, or None where the deployment has no price."""
     price, charged = snapshot.envelope.price, usage.charges
     if price is None:
         return None
+    if answered_by and answered_by != snapshot.model and price.is_listed:
+        # An alias may stand for a dearer model than the one that it is listed as.
+        price = _look_up_price(snapshot, engine, answered_by) or price
     price_of = partial(_look_up_price, snapshot, engine) if charged.steps else None
     nanos = price.cost(usage, price_of)
     if charged.stated_usd is None:

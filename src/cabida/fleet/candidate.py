@@ -17,6 +17,7 @@ from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.store.limits import Scope
 from cabida.store.records import Fit
+from cabida.wire.charges import is_pro_mode
 from cabida.wire.codecs import codec_for
 
 
@@ -53,10 +54,10 @@ class Candidate(Struct, frozen=True):
 
     @property
     def is_plain_text(self) -> bool:
-        """Media, server-side tools and held history cost what no count of ours could know."""
+        """Media, server-side tools, held history and pro mode cost what no count could know."""
         conversation, basis = self.request.conversation, self.basis
         hidden = conversation.held_history or basis is None or basis.components["images"]
-        return conversation.is_plain and not hidden
+        return conversation.is_plain and not (hidden or is_pro_mode(self.request.body))
 
     def with_output_cap(self, cap: int | None) -> "Candidate":
         return replace(self, verdict=replace(self.verdict, output_cap=cap))

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from cabida.core.change import Change
 from cabida.core.failure import Failure
 from cabida.core.reply import Reply, Usage
 from cabida.fleet.candidate import Candidate
@@ -23,6 +24,8 @@ class Received(Struct, frozen=True):
     """When a part of it first reached the caller, on the monotonic clock."""
     first_output_at: float | None = None
     """When the first of a stream's output reached us."""
+    changes: tuple[Change, ...] = ()
+    """What was done to `content`."""
 
 
 class Exchange(Struct, frozen=True, kw_only=True):

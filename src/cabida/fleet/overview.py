@@ -70,6 +70,7 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
     else:
         sourced = figures
     share, price = snapshot.windows.usable_share, envelope.price
+    embedding_limit = find_embedding_limit(deployment, scope)
     return {
         "deployment": deployment.name,
         "engine": deployment.engine.name,
@@ -79,7 +80,9 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         "real_at_least": real.tokens if real and real.at_least else None,
         "window": envelope.window,
         "usable_share": share and round(share, 4),
-        "input_limit": envelope.usable_input(),
+        "embeds": snapshot.embeds,
+        "input_limit": embedding_limit if snapshot.embeds else envelope.usable_input(),
+        "embedding_limit": embedding_limit,
         "max_input_tokens": envelope.max_input_tokens,
         "max_output_tokens": envelope.max_output_tokens,
         "price": price and _describe_rates(price),
@@ -93,6 +96,12 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         "stale": snapshot.stale,
         "warnings": problems or list(envelope.warnings),
     }
+
+
+def find_embedding_limit(deployment: Deployment, scope: Scope = NO_KEY) -> int | None:
+    """The longest text that it embeds, by what refusals of embeddings have shown too."""
+    snapshot = deployment.observations.snapshot(Scope(scope.key_name, "embeddings"))
+    return snapshot.envelope.embedding_limit()[0]
 
 
 def _describe_limits(deployment: Deployment) -> Iterator[Json]:

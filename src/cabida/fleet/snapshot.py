@@ -1,5 +1,6 @@
 """A deployment's settings, joined with what the catalogue, its engine and experience say."""
 
+import re
 from collections.abc import Mapping
 from fractions import Fraction
 
@@ -19,6 +20,7 @@ from cabida.engines.generic import Facts
 from cabida.engines.quirks.profile import Profile
 
 FREE = Price(rates=Rates(input=0, output=0), source="self-hosted")
+_EMBEDDING_MODEL = re.compile(r"embed|minilm|mpnet|\b(bge|e5|gte|voyage)\b", re.IGNORECASE)
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -41,6 +43,11 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """The tokens that all its requests in flight must share, if they do."""
     local_drift: Widening | None = None
     engine_drift: Widening | None = None
+
+    @property
+    def embeds(self) -> bool:
+        """It makes embeddings, by its engine's word or by its model's name."""
+        return self.facts.embeds or bool(_EMBEDDING_MODEL.search(self.model))
 
 
 def build_snapshot(

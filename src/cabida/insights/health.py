@@ -69,11 +69,9 @@ def add_health(ledger: Ledger, described: Sequence[Json]) -> tuple[int, list[Jso
     cards = []
     for facts in described:
         sums = hour.deployments.get(facts["deployment"], Counter()) if hour else Counter()
-        card = facts | {"health": read_health(ledger, facts, sums), "embeds": False}
+        card = facts | {"health": read_health(ledger, facts, sums)}
         if embeds(ledger, facts["deployment"]):
-            # Nothing is written, so each input has the whole window.
-            limits = filter(None, (facts["window"], facts["max_input_tokens"]))
-            card |= {"embeds": True, "input_limit": min(limits, default=None)}
+            card |= {"embeds": True, "input_limit": facts["embedding_limit"]}
         cards.append(card)
     return hour.since_ms if hour else now, cards
 
@@ -146,6 +144,6 @@ def _has_ever_answered(ledger: Ledger, name: str) -> bool:
 
 
 def embeds(ledger: Ledger, name: str) -> bool:
-    """Say whether a deployment's latest request was for embeddings. No setting states it."""
+    """Say whether a deployment's latest request was for embeddings, whatever its model."""
     latest = ledger.newest(requests.c.deployment == name, limit=1)
     return bool(latest) and latest[0].api == "embeddings"

@@ -17,10 +17,9 @@ from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
 from cabida.fleet.idle import IdleTimer
 from cabida.pipeline.job import Answer, Job
-from cabida.pipeline.relay import Collector
+from cabida.pipeline.relay import Collector, read_whole_reply
 from cabida.pipeline.result import output_error
 from cabida.wire.codecs import CODECS, codec_for
-from cabida.wire.embeddings import MAX_VECTOR_BYTES
 
 LONG_PROMPT_TOKENS = 2048
 
@@ -44,22 +43,17 @@ class WholeReceiver:
         self._job = job
         self._candidate = candidate
         self.streams = _is_worth_streaming(candidate)
-        self._limit = job.config.limits.reply_bytes
-        if "reply_bytes" not in job.config.limits.model_fields_set:
-            self._limit = max(self._limit, len(job.request.inputs) * MAX_VECTOR_BYTES)
 
     async def receive(self, response: ClientResponse, timer: IdleTimer) -> None:
-        endpoint, codec = self._candidate.deployment.endpoint, codec_for(self._candidate.request)
+        endpoint = self._candidate.deployment.endpoint
         try:
             if self.streams and response.content_type == "text/event-stream":
                 content = await self._join_stream(response, timer)
             else:
-                content = await endpoint.read(response, self._limit)
-            reply = await endpoint.parse_reply(content, codec)
+                content = await endpoint.read(response, self._job.config.limits.reply_bytes)
+            reply = await read_whole_reply(self._candidate, content)
         except UpstreamFailed as error:
-            if error.failure.kind == "unreachable" and not (
-                self._candidate.request.inputs or self.streams
-            ):
+            if error.failure.kind == "unreachable" and not self.streams:
                 self._received = Received(Reply(), response.content.total_bytes)
             raise
         self._received = Received(reply, reply.output_bytes, content)
@@ -81,7 +75,7 @@ class WholeReceiver:
 
 def _is_worth_streaming(candidate: Candidate) -> bool:
     deployment, request = candidate.deployment, candidate.request
-    if not deployment.is_local or request.inputs or candidate.scope.kind != "generation":
+    if not deployment.is_local or candidate.scope.kind != "generation":
         return False
     is_long = (candidate.verdict.input_tokens or 0) > LONG_PROMPT_TOKENS
     wanted = deployment.settings.idle_timeout or (is_long and deployment.engine.progress_fields)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cabida.contracts import Outcome
 
 MAX_RECORDED_FINDINGS = 100
+_MADE_STRICT = Change("reply", "wrote a call's arguments as strict JSON")
 _REPEATED = Change("reply", "ended an answer that only repeated itself")
 _MOVED = Change("reply", "took the answer from the reasoning, where the engine had put it")
 
@@ -60,6 +61,8 @@ def judge_answer(job: Job, answer: Answer) -> Answer:
         return replace(answer, reply=_drop_text(reply))
     if checks.calls and _list_calls(reply) and not missing:
         outcome, reply = _judge_calls(job, answer)
+        if outcome.usable and reply is not answer.reply:
+            edits = replace(edits, changes=(*edits.changes, _MADE_STRICT))
         reply = _drop_text(reply) if checks.text else reply
     elif checks.text and not answer.attempt.failure:
         if moved := _move_answer_from_reasoning(reply):

@@ -285,6 +285,9 @@ def _describe_attempt(attempt: Attempt, purpose: str, captures: bool) -> records
     if bill:
         described.input_tokens = bill.usage.input_tokens
         described.output_tokens = bill.usage.output_tokens
+        described.cached_tokens = bill.usage.cached_tokens
+        described.cache_write_tokens = bill.usage.cache_write_tokens
+        described.reasoning_tokens = bill.usage.reasoning_tokens
         described.cost_nanos = bill.cost_nanos
     if failure:
         described.outcome = "truncated" if exchange.completed else failure.kind

@@ -29,13 +29,14 @@ from cabida.core.events import (
     reply_events,
 )
 from cabida.core.failure import UpstreamFailed, too_large, unreachable
-from cabida.core.reply import Reply, ReplyPart, StopReason, Usage, byte_length
+from cabida.core.reply import Reply, ReplyPart, StopReason, Usage, byte_length, infer_stop_reason
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Received
 from cabida.fleet.idle import IdleTimer
 from cabida.pipeline.job import Checks, Job
 from cabida.toolcalls.loops import RepetitionWatch
 from cabida.upstream.endpoint import NETWORK_ERRORS
+from cabida.wire.charges import runs_detached
 from cabida.wire.codec import StreamReader, StreamWriter
 from cabida.wire.codecs import CODECS
 from cabida.wire.sse import Frame, FrameSplitter
@@ -110,11 +111,12 @@ class Relay:
         codec = CODECS[self._candidate.request.api]
         if response.content_type == "application/json":
             content = await endpoint.read(response, limits.reply_bytes)
-            reply = await endpoint.parse_reply(content, codec)
-            self.take(None, reply_events(reply))
+            self.take(None, reply_events(await read_whole_reply(self._candidate, content)))
             await self._note_ids()
             return
-        reader = codec.reader(self._candidate.snapshot.profile.signs_calls)
+        reader = codec.reader(
+            self._candidate.snapshot.profile.signs_calls, self._candidate.output_cap
+        )
         try:
             await self._read_stream(response, reader)
             await self._note_ids()
@@ -272,6 +274,16 @@ class Collector(Relay):
     def _queue(self, piece: Piece, has_content: bool) -> None:
         if piece[0]:
             self.frames.append(piece[0])
+
+
+async def read_whole_reply(candidate: Candidate, content: bytes) -> Reply:
+    """It has finished, though it may not say why, unless it was asked to run in the background."""
+    request = candidate.request
+    reply = await candidate.deployment.endpoint.parse_reply(content, CODECS[request.api])
+    if reply.stop_reason or runs_detached(request.body):
+        return reply
+    reason = infer_stop_reason(reply.usage, candidate.output_cap, called=bool(reply.calls))
+    return replace(reply, stop_reason=reason)
 
 
 def let_events_gather(response: ClientResponse, waited: float, size: int) -> float:

@@ -26,7 +26,7 @@ from cabida.fleet.queue import Queue
 from cabida.fleet.routes import Fleet
 from cabida.pipeline.call import Call, Sink
 from cabida.pipeline.delivery import Delivery
-from cabida.pipeline.embeddings import embed, plan_inputs
+from cabida.pipeline.embeddings import VectorDelivery, embed, plan_inputs
 from cabida.pipeline.failover import Planner, wait_for_models
 from cabida.pipeline.follow_ups import with_follow_ups
 from cabida.pipeline.headers import build_headers
@@ -87,7 +87,8 @@ class Pipeline:
         job = await take_in(call, self.fleet, self.turns, self._quotas, self._queue)
         if isinstance(job, Refusal):
             return await self._refuse(job)
-        with self._track(job), closing(choose_delivery(job, sink)) as delivery:
+        delivery = VectorDelivery(job) if call.embeddings else choose_delivery(job, sink)
+        with self._track(job), closing(delivery):
             try:
                 answer = await (embed if call.embeddings else with_follow_ups)(job, delivery)
                 await delivery.prepare(answer)

@@ -60,14 +60,18 @@ class Tracing:
         model = known.snapshot.model if known else attempt.deployment
         provider = known.engine.telemetry_name or known.engine.name if known else "unknown"
         answered = attempt.outcome == "answered"
+        operation = "embeddings" if record.api == "embeddings" else "chat"
         attributes: dict[str, Any] = {
-            "gen_ai.operation.name": "chat",
+            "gen_ai.operation.name": operation,
             "gen_ai.provider.name": provider,
             "gen_ai.request.model": model,
-            "gen_ai.request.max_tokens": record.output_cap,
+            "gen_ai.request.max_tokens": record.output_cap or None,
             "gen_ai.conversation.id": record.conversation,
             "gen_ai.usage.input_tokens": attempt.input_tokens,
             "gen_ai.usage.output_tokens": attempt.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": attempt.cached_tokens or None,
+            "gen_ai.usage.cache_creation.input_tokens": attempt.cache_write_tokens or None,
+            "gen_ai.usage.reasoning.output_tokens": attempt.reasoning_tokens or None,
             "http.response.status_code": attempt.status,
             "cabida.deployment": attempt.deployment,
             "cabida.repair": attempt.repair,
@@ -79,7 +83,7 @@ class Tracing:
             attributes["gen_ai.response.id"] = record.response_id
             attributes["gen_ai.response.finish_reasons"] = [reason] if reason else None
         span = self._tracer.start_span(
-            f"chat {model}", set_span_in_context(parent), SpanKind.CLIENT, start_time=start
+            f"{operation} {model}", set_span_in_context(parent), SpanKind.CLIENT, start_time=start
         )
         ended = start + attempt.duration_ms * NS_PER_MS
         _finish(span, attributes, None if answered else attempt.outcome, ended)

@@ -46,6 +46,9 @@ class AttemptRecord(Struct, kw_only=True, omit_defaults=True):
     duration_ms: int = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
     cost_nanos: int | None = None
 
     @property

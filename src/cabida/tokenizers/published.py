@@ -16,10 +16,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from platformdirs import user_cache_path
+
 SILENT_SECONDS = 5
 DOWNLOAD_SECONDS = 600
 _HUB = "https://huggingface.co"
 _GITHUB = "https://raw.githubusercontent.com"
+_META = f"{_GITHUB}/meta-llama/llama-models/0e0b8c519242d5833d8c11bffc1232b77ad7f301/models"
 _OPENAI = "https://openaipublic.blob.core.windows.net/encodings"
 
 
@@ -64,7 +67,7 @@ FILES: dict[str, tuple[VocabularyFile, ...]] = {
         ),
         VocabularyFile(
             "tokenizers",
-            f"{_HUB}/google/gemma-3-1b-it/resolve/main/tokenizer.json",
+            f"{_HUB}/google/gemma-3-1b-it/blob/main/tokenizer.json",  # Never downloaded.
             33_384_568,
             "4667f2089529e8e7657cfb6d1c19910ae71ff5f28aa7ab2ff2763330affad795",
         ),
@@ -72,7 +75,8 @@ FILES: dict[str, tuple[VocabularyFile, ...]] = {
     "gemma4": (
         VocabularyFile(
             "tokenizers",
-            f"{_HUB}/google/gemma-4-E4B-it/resolve/main/tokenizer.json",
+            f"{_HUB}/google/gemma-4-E4B-it/resolve/ee0ef6023621cff504d758262d4e04895a5af4a2"
+            "/tokenizer.json",
             32_169_626,
             "cc8d3a0ce36466ccc1278bf987df5f71db1719b9ca6b4118264f45cb627bfe0f",
         ),
@@ -108,7 +112,7 @@ FILES: dict[str, tuple[VocabularyFile, ...]] = {
     "llama3": (
         VocabularyFile(
             "tiktoken",
-            f"{_GITHUB}/meta-llama/llama-models/main/models/llama3/tokenizer.model",
+            f"{_META}/llama3/tokenizer.model",
             2_183_982,
             "82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55",
             ("llama-models", "llama3/tokenizer.model"),
@@ -117,7 +121,7 @@ FILES: dict[str, tuple[VocabularyFile, ...]] = {
     "llama4": (
         VocabularyFile(
             "tiktoken",
-            f"{_GITHUB}/meta-llama/llama-models/main/models/llama4/tokenizer.model",
+            f"{_META}/llama4/tokenizer.model",
             3_622_230,
             "d0bdbaf59b0762c8c807617e2d8ea51420eb1b1de266df2495be755c8e0ed6ed",
             ("llama-models", "llama4/tokenizer.model"),
@@ -146,6 +150,7 @@ def _read_copies(file: VocabularyFile) -> Iterator[bytes]:
     hub = os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface")  # noqa: PTH111
     places = (
         (cache_folder(), "*"),
+        (Path(tempfile.gettempdir(), "data-gym-cache"), "*"),  # tiktoken keeps it.
         (Path(tempfile.gettempdir(), "vertexai_tokenizer_model"), "*"),  # Google's SDK keeps it.
         (Path(os.environ.get("HF_HUB_CACHE") or f"{hub}/hub"), "models--*/blobs/*"),
     )
@@ -157,9 +162,10 @@ def _read_copies(file: VocabularyFile) -> Iterator[bytes]:
 
 
 def cache_folder() -> Path | None:
-    """Where tiktoken is told to keep its downloads. An empty setting turns the cache off."""
-    default = os.environ.get("DATA_GYM_CACHE_DIR", f"{tempfile.gettempdir()}/data-gym-cache")
-    folder = os.environ.get("TIKTOKEN_CACHE_DIR", default)
+    """Where downloads are kept: the user's cache, or tiktoken's if stated. Empty is for none."""
+    folder = os.environ.get("TIKTOKEN_CACHE_DIR", os.environ.get("DATA_GYM_CACHE_DIR"))
+    if folder is None:
+        return user_cache_path("cabida", appauthor=False) / "vocabularies"
     return Path(folder) if folder else None
 
 

@@ -11,6 +11,10 @@ TOKENS_PER_LOOKUP = 50_000
 """What one search or fetch may add, with its rereading in later rounds. Ten have added 400,000."""
 IMAGE_USD, CONTAINER_USD = 0.25, 0.03
 """OpenAI's dearest image, and its smallest container. genai-prices holds neither."""
+IMAGE_INPUT_RATE, IMAGE_OUTPUT_RATE = 10, 40
+"""In USD for a million tokens, of its dearest image model. A reply does not say which one drew."""
+PRO_RUNS = 4
+"""An allowance. OpenAI sums the runs of pro mode, and does not say how many it makes."""
 _LOOKUPS = ("web_search", "web_fetch", "file_search", "x_search", "mcp")
 
 _TERMS = ("speed", "service_tier", "inference_geo")
@@ -42,11 +46,14 @@ def searches(output: object, kind: str) -> int:
     )
 
 
-def price_tool_calls(output: object) -> float:
-    """Price the images and containers in a Responses reply."""
+def price_tool_calls(output: object, image_input: int, image_output: int) -> float:
+    """Price the containers in a Responses reply, and its images: by their tokens, if it has any."""
     calls = [item for item in _objects(output) if item.get("type") == "code_interpreter_call"]
     containers = {str(call.get("container_id")) for call in calls}
-    return IMAGE_USD * searches(output, "image_generation_call") + CONTAINER_USD * len(containers)
+    images = IMAGE_USD * searches(output, "image_generation_call")
+    if images and image_output:
+        images = (image_input * IMAGE_INPUT_RATE + image_output * IMAGE_OUTPUT_RATE) / 1_000_000
+    return images + CONTAINER_USD * len(containers)
 
 
 def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
@@ -54,6 +61,7 @@ def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
     nodes = _nodes(body)
     if not nodes and _USUAL_FIELDS.issuperset(body):
         return [Usage(prompt, output), Usage(prompt, output, cache_write_tokens=prompt)]
+    prompt *= PRO_RUNS if is_pro_mode(body) else 1
     # The prompt is read again after each lookup, with all that has been found.
     prompt += count_lookups(body) * (prompt + TOKENS_PER_LOOKUP)
     hourly = any(node.get("ttl") == "1h" for node in nodes)
@@ -94,6 +102,10 @@ def count_lookups(body: Json) -> int:
     uses = [_uses(tool, body, SEARCHES_IF_UNCAPPED) for tool in _tools(body, _LOOKUPS)]
     # Tools with no cap of their own share the turn's rounds.
     return max(uses) if SEARCHES_IF_UNCAPPED in uses else sum(uses)
+
+
+def is_pro_mode(body: Json) -> bool:
+    return isinstance(reasoning := body.get("reasoning"), dict) and reasoning.get("mode") == "pro"
 
 
 def runs_detached(body: Json) -> bool:

@@ -113,8 +113,8 @@ class Codec:
     """A call is refused later without the reasoning that came with it."""
 
     # Streams
-    reader: Callable[[bool], StreamReader]
-    """Takes whether a call's signature may come after its arguments."""
+    reader: Callable[[bool, int | None], StreamReader]
+    """Takes whether a call's signature may come after its arguments, and the output cap."""
     writer: Callable[[Json, int], StreamWriter]
     """Takes the caller's request and the time."""
     keep_alive: bytes = b": keep-alive\n\n"

@@ -1,4 +1,4 @@
-"""OpenAI's embeddings route. It is passed on as it is, and its errors are worded as Chat's."""
+"""OpenAI's embeddings route. Its errors are worded as Chat's."""
 
 from dataclasses import replace
 
@@ -55,6 +55,10 @@ def parse_reply(body: Json) -> Reply:
 def _read(body: Json) -> Reply:
     required(body, "data", list)
     usage = replies.read_openai_usage(body, "prompt", "completion")
+    if usage and usage.input_tokens is None:  # Voyage gives only a total.
+        usage = msgspec.structs.replace(
+            usage, input_tokens=replies.tokens(body["usage"], "total_tokens")
+        )
     return Reply(model=string(body, "model"), usage=usage)
 
 

@@ -89,7 +89,11 @@ _LOADING = re.compile(
     r"|(server|engine|model) is (still )?(starting|initiali[sz]ing|warming up)"
 )
 _FAILED = re.compile(r"fail|error (while )?loading|unable|cannot|could not|timed out")
-_CALLER_CODE = re.compile(r"invalid|bad_?request|too_large|content_(policy|filter)")
+_CALLER_CODE = re.compile(
+    r"invalid|bad_?request|too_(large|small|long)|unsupported|mismatch|image|file_not_found"
+    r"|policy|content_filter|moderation|safety|prohibited|blocked"
+)
+"""Codes that blame the request, for an error that came with no status."""
 
 
 def _figures(*patterns: str) -> re.Pattern[str]:

@@ -60,6 +60,12 @@ def section(node: Json, key: str, at: str = "") -> Json:
     return optional(node, key, dict, at) or {}
 
 
+def filled_section(node: Json, key: str, at: str = "") -> Json:
+    """Read an object that some servers write with every field blank where they mean none."""
+    found = section(node, key, at)
+    return found if any(found.values()) else {}
+
+
 def objects(node: Json, key: str, at: str = "") -> Iterator[tuple[Json, str]]:
     """Give each object of a list that may be absent, with its path."""
     path = join(at, key)

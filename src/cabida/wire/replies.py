@@ -17,6 +17,8 @@ from cabida.wire.failures import classify_event, error_in
 from cabida.wire.sse import Frame
 
 MAX_USD = 10_000
+_CACHE_HITS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+"""Where DeepSeek, Mistral and Moonshot report cached tokens."""
 
 
 def read_reply(body: object, protocol: str, read: Callable[[Json], Reply]) -> Reply:
@@ -100,24 +102,45 @@ def read_openai_usage(reply: Json, prompt: str, answer: str) -> Usage | None:
         # Gemini leaves reasoning out of the output, but not out of the total.
         hidden = max(0, (tokens(node, "total_tokens") or 0) - given - written)
         written, reasoning = written + hidden, reasoning or hidden
-    cached, hit = tokens(details, "cached_tokens"), tokens(node, "prompt_cache_hit_tokens")
+    hits = [tokens(details, "cached_tokens"), *(tokens(node, name) for name in _CACHE_HITS)]
+    cached, stored = max([hit or 0 for hit in hits]), tokens(details, "cache_write_tokens") or 0
+    if given and max(cached, stored) <= given:
+        # OpenRouter reports what Gemini has just cached as both written and read.
+        stored = min(stored, given - cached)
     return Usage(
         given,
         written,
-        cached or hit or 0,
-        tokens(details, "cache_write_tokens") or 0,
+        cached,
+        stored,
         reasoning,
         Charges(
             terms=terms(reply),
             audio_input_tokens=tokens(details, "audio_tokens") or 0,
             audio_output_tokens=tokens(answered, "audio_tokens") or 0,
-            web_searches=searches(output, "web_search_call") if output else 0,
+            web_searches=_count_web_searches(reply) if output else 0,
             file_searches=searches(output, "file_search_call") if output else 0,
-            tool_usd=price_tool_calls(output) if output else 0,
+            tool_usd=_price_tools(reply) if output else 0,
             stated_usd=_stated_cost(node),
         ),
-        cached is not None or hit is not None,
+        hits.count(None) < len(hits),
     )
+
+
+def _count_web_searches(reply: Json) -> int:
+    stated = tokens(_nested(reply, "tool_usage", "web_search"), "num_requests")
+    return searches(reply["output"], "web_search_call") if stated is None else stated
+
+
+def _price_tools(reply: Json) -> float:
+    drawn = _nested(reply, "tool_usage", "image_gen")
+    given, written = tokens(drawn, "input_tokens") or 0, tokens(drawn, "output_tokens") or 0
+    return price_tool_calls(reply["output"], given, written)
+
+
+def _nested(node: object, *keys: str) -> object:
+    for key in keys:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
 
 
 def _stated_cost(usage: Json) -> float | None:

@@ -150,7 +150,7 @@ def frames(*chunks):
 
 
 def read(api, *chunks):
-    reader = CODECS[api].reader(False)
+    reader = CODECS[api].reader(False, None)
     return [event for frame in frames(*chunks) for event in reader.read(frame)]
 
 

@@ -17,6 +17,7 @@ from msgspec.json import Decoder, encode
 
 from cabida.cache import Cache, fingerprint
 from cabida.core.conversation import (
+    LOADING_TOOLS,
     Attachment,
     Conversation,
     Image,
@@ -55,6 +56,10 @@ _CACHED_DEFINITIONS = 4_096
 _NO_VOCABULARY = "The {} vocabulary is not at hand, so this count is a conservative estimate."
 _INSTALL = "Install it with: pip install 'cabida[offline]'"
 _UNKNOWN_SETTING = 100
+_INTRODUCTION = 64
+"""Providers say what loaded tools and a summary are, in up to 50 tokens where recorded."""
+_PRO_MODE = 2_000
+"""OpenAI reported 1,549 tokens for a question of 18."""
 _split_arguments = Decoder(dict[str, Raw]).decode
 _UNREADABLE = "It is damaged, or of a kind that cabida cannot read, so the bound may be too low."
 _Shown = TypeVar("_Shown")
@@ -182,6 +187,7 @@ class _RequestTally:
         if unknown := dict(settings.find_unknown(request.body)):
             tools = sum(name in unknown for name in settings.BRING_TOOLS)
             room = _UNKNOWN_SETTING * len(unknown) + BUILT_IN_TOOL[1] * tools
+            room += _PRO_MODE * (unknown.get("reasoning.mode") == "pro")
             self._slack += room + self._measure(compact(unknown))[1]
             named = ", ".join(ascii(name[:40]) for name in list(unknown)[:3])
             self._notes = (f"The bound leaves room for settings of unknown cost: {named}.",)
@@ -287,6 +293,10 @@ class _RequestTally:
         """Count an unknown block as its JSON, with images and encrypted blobs sized apart."""
         self._guesses["A block that only the provider understands is counted as its JSON."] = None
         tokens = 0
+        if block.kind in LOADING_TOOLS:
+            self._add_framing(self._family.tools)
+        if block.kind in (*LOADING_TOOLS, "compaction"):
+            self._slack += _INTRODUCTION
         for blob in _BLOB.findall(block.json):
             image = Image(blob if blob.startswith("data:") else f"data:;base64,{blob}")
             if image_size(image.url):

@@ -139,7 +139,7 @@ def native_reasoning(part: Reasoning) -> Json:
 def encode_call(call: ToolCall) -> tuple[str, Json]:
     """Write a call, and name the field of the message that it goes in."""
     native = own_json(call.native, "chat")
-    if "custom" in native:
+    if native.get("type") == "custom":
         custom = native["custom"] if isinstance(native["custom"], dict) else {}
         return "tool_calls", native | {"custom": custom | {"name": call.name}}
     if native.get("function_call"):

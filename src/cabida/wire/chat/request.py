@@ -23,6 +23,7 @@ from cabida.core.errors import InvalidRequest
 from cabida.jsonio import dumps
 from cabida.wire import parsers
 from cabida.wire.fields import (
+    filled_section,
     number,
     objects,
     optional,
@@ -138,7 +139,7 @@ def assistant_parts(item: Json, at: str, pins: Pins, legacy_call: str) -> tuple[
     parts += parsers.content(item, "content", at, pins, _assistant_block)
     if refusal := string(item, "refusal", at):
         parts.append(Text(refusal))
-    if audio := section(item, "audio", at):
+    if audio := filled_section(item, "audio", at):
         parts.append(parsers.opaque(audio, "audio", pins))
     if item.get("prefix"):
         pins.append("assistant prefill")
@@ -146,7 +147,7 @@ def assistant_parts(item: Json, at: str, pins: Pins, legacy_call: str) -> tuple[
     for call, path in objects(item, "tool_calls", at):
         parts.append(_call(call, path, pins, signature_of(call) or resold))
         resold = None
-    if function := section(item, "function_call", at):
+    if function := filled_section(item, "function_call", at):
         pins.append(LEGACY_CALLING)
         parts.append(_function_call(legacy_call, function, f"{at}.function_call"))
     return tuple(parts)
@@ -154,7 +155,17 @@ def assistant_parts(item: Json, at: str, pins: Pins, legacy_call: str) -> tuple[
 
 def reasoning_text(message: Json) -> str:
     text = message.get("reasoning_content") or message.get("reasoning")
-    return text if isinstance(text, str) else ""
+    if text and isinstance(text, str):
+        return text
+    details = message.get("reasoning_details")
+    return "".join(map(_detail_text, details)) if isinstance(details, list) else ""
+
+
+def _detail_text(detail: object) -> str:
+    match detail:
+        case {"text": str(text)} | {"summary": str(text)}:
+            return text
+    return ""
 
 
 def _signature(message: Json) -> str | None:

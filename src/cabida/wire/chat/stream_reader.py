@@ -20,11 +20,11 @@ from cabida.core.events import (
     Started,
     UsageReported,
 )
-from cabida.core.reply import OTHER_CHOICE
+from cabida.core.reply import OTHER_CHOICE, Usage, infer_stop_reason
 from cabida.wire import replies
 from cabida.wire.chat import reply
 from cabida.wire.chat.request import arguments_text, block_reasoning, reasoning_text
-from cabida.wire.fields import objects, optional, section, string, wrong
+from cabida.wire.fields import filled_section, objects, optional, section, string, wrong
 from cabida.wire.parts import PartTracker
 from cabida.wire.signatures import resold_signature, signature_of
 from cabida.wire.sse import Frame
@@ -75,9 +75,10 @@ def _says_anything(choice: object) -> bool:
 class ChatReader:
     """A call starts with its first arguments, since its id and name may come in pieces."""
 
-    def __init__(self, holds_calls: bool = False) -> None:
+    def __init__(self, holds_calls: bool = False, output_cap: int | None = None) -> None:
         """`holds_calls` keeps them until the answer ends, for a signature that may come last."""
         self._holds_calls = holds_calls
+        self._output_cap = output_cap
         self._id: str | None = None
         self._parts = PartTracker()
         self._current: tuple[type, int] | None = None
@@ -90,16 +91,19 @@ class ChatReader:
         self._resold: str | None = None
         self._refused = False
         self._finish = ""
+        self._last_usage: Usage | None = None
+        """The usage, while nothing has been written after it."""
 
     def read(self, frame: Frame) -> Sequence[Event]:
         if frame.data and frame.event is None and (current := self._current) and current[0] is Text:
             try:
                 if text := _decode_text(frame.data).choices[0].delta.content:
+                    self._last_usage = None
                     return (self._parts.extend(current[1], text),)
             except (ValueError, RecursionError):
                 pass
         if frame.data is not None and frame.data.startswith(b"[DONE]"):
-            return (*self.close(), Ended())
+            return (*self.close(), *self._infer_finish(), Ended())
         return replies.read_frame(frame, self._read_chunk)
 
     def close(self) -> list[Event]:
@@ -110,6 +114,14 @@ class ChatReader:
                 self._start_call(call, events)
         self._calls, self._current = [], None
         return [*events, *map(self._parts.end, list(self._parts.open))]
+
+    def _infer_finish(self) -> list[Event]:
+        """Snowflake Cortex gives no finish reason. A stream that merely stops has no usage."""
+        if self._finish or self._last_usage is None:
+            return []
+        called = bool(self._started_calls)
+        reason = infer_stop_reason(self._last_usage, self._output_cap, called=called)
+        return [Finished(replies.settle_stop_reason(reason, called=called, refused=self._refused))]
 
     def _read_chunk(self, chunk: Json) -> list[Event]:
         events: list[Event] = []
@@ -144,6 +156,9 @@ class ChatReader:
         reported = chunk.get("usage") or section(chunk, "x_groq").get("usage")
         if reported and (usage := reply.read_usage(chunk | {"usage": reported})):
             events.append(UsageReported(usage))
+            self._last_usage = usage
+        elif any(map(_says_anything, choices)):
+            self._last_usage = None
         return events
 
     def _read_delta(self, delta: Json, events: list[Event]) -> None:
@@ -159,11 +174,12 @@ class ChatReader:
             self._write(Text, refusal, events)
         for call, at in objects(delta, "tool_calls"):
             self._read_call(call, at, events)
-        if any((legacy := section(delta, "function_call")).values()):
+        if legacy := filled_section(delta, "function_call"):
             self._read_call({"function": legacy}, "function_call", events)
-        for kind in ("audio", "images"):
-            if delta.get(kind):
-                self._start_opaque(kind, events)
+        if filled_section(delta, "audio"):
+            self._start_opaque("audio", events)
+        if delta.get("images"):
+            self._start_opaque("images", events)
 
     def _read_block(self, block: Json, at: str, events: list[Event]) -> None:
         """Mistral's reasoning models stream their content as blocks."""
@@ -196,7 +212,7 @@ class ChatReader:
     def _read_call(self, piece: Json, at: str, events: list[Event]) -> None:
         self._end_current(events)
         events.append(CallPending())
-        custom = section(piece, "custom", at)
+        custom = filled_section(piece, "custom", at)
         function = custom or section(piece, "function", at)
         name = string(function, "name", at)
         arguments = string(custom, "input", at) if custom else arguments_text(function, at)

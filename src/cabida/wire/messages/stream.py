@@ -35,7 +35,7 @@ class _OpenBlock:
 
 
 class MessagesReader:
-    def __init__(self, holds_calls: bool = False) -> None:
+    def __init__(self, holds_calls: bool = False, output_cap: int | None = None) -> None:
         self._usage: Json = {}
         self._parts = PartTracker()
         self._open: dict[int | None, _OpenBlock] = {}

@@ -27,7 +27,7 @@ from cabida.wire.sse import Frame
 
 
 class ResponsesReader:
-    def __init__(self, holds_calls: bool = False) -> None:
+    def __init__(self, holds_calls: bool = False, output_cap: int | None = None) -> None:
         self._parts = PartTracker()
         self._indices: dict[str | int, int] = {}
         """Each part's index, by its item's output index and ids: llama.cpp sends no index."""

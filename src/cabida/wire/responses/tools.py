@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh32_hexdigest
 
-from cabida.core.conversation import Json, Request, Tool, ToolCall
+from cabida.core.conversation import LOADING_TOOLS, Json, Request, Tool, ToolCall
 from cabida.core.errors import InvalidRequest
 from cabida.core.offer import Offer, OfferedTool
 from cabida.jsonio import dumps, loads
@@ -17,7 +17,6 @@ from cabida.wire.parsers import Pins
 from cabida.wire.signatures import split_id
 
 MAX_NAME_LENGTH = 64
-_LOADING_TOOLS = ("tool_search_output", "additional_tools")
 _ONE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -51,7 +50,7 @@ def offered_tools(request: Request) -> Offer:
     body = request.body
     items = body["input"] if isinstance(body.get("input"), list) else []
     tools: dict[str, OfferedTool] = {}
-    for holder in (body, *(item for item in items if item.get("type") in _LOADING_TOOLS)):
+    for holder in (body, *(item for item in items if item.get("type") in LOADING_TOOLS)):
         with suppress(InvalidRequest):
             defined = {origin: tool for tool, origin in _flatten_tools(holder, "", None, [])}
             for name, origin in origins(holder).items():
