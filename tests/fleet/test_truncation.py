@@ -68,9 +68,9 @@ def test_a_low_report_with_an_honest_cause_stands(library, upstream, body, usage
 def test_one_cut_input_among_many_is_found(serve, upstream, missing, status):
     served = serve(deployments={"m": smol(upstream, 4000)})
     inputs = {"input": [words(3000), *[words(400)] * 50]}
-    upstream.paths["/v1/embeddings"] = {"data": []}
+    upstream.paths["/v1/embeddings"] = vectors = {"data": [{"embedding": [0.5]}] * 51}
     counted = int(served.http.post("/v1/embeddings", json=inputs).headers["x-cabida-input-tokens"])
-    upstream.paths["/v1/embeddings"] = {"data": [], "usage": {"prompt_tokens": counted - missing}}
+    upstream.paths["/v1/embeddings"] = vectors | {"usage": {"prompt_tokens": counted - missing}}
 
     assert served.http.post("/v1/embeddings", json=inputs).status_code == status
 

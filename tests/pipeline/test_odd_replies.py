@@ -68,6 +68,20 @@ def test_a_stream_that_merely_stops_is_still_broken(hub, api, ending):
     assert hub.gateway.records()[-1].status == "failed"
 
 
+def test_a_call_whose_id_and_name_come_with_every_piece_is_one_call(hub, api):
+    pieces = [
+        CALL | {"function": {"name": "weather", "arguments": text}}
+        for text in ('{"city":', ' "Oslo"}')
+    ]
+    chunks = [chunk(choices=[{"index": 0, "delta": {"tool_calls": [each]}}]) for each in pieces]
+    chunks[0]["choices"][0]["delta"]["role"] = "assistant"
+    hub.upstream.will(Events([*chunks, chunk(finish="tool_calls", usage=usage()), DONE]))
+    asker = caller(api, hub.gateway, stream=True, model="chat", tools=True)
+
+    assert asker.say("Oslo?").calls == {"call_1": {"city": "Oslo"}}
+    assert "weatherweather" not in str(asker.history)
+
+
 def test_a_blank_call_sent_back_in_the_history_pins_nothing(hub):
     earlier = {"role": "assistant", "content": "Hello."} | BLANK
     messages = [*ask()["messages"], earlier, *ask("And?")["messages"]]

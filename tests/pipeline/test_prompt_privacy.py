@@ -59,7 +59,7 @@ def test_it_is_asked_once_the_first_has_failed(library, upstream, second_upstrea
 def test_texts_to_embed_go_only_to_the_engine_that_embeds_them(serve, upstream, second_upstream):
     def engine(server):
         server.paths["/tokenize"] = {"count": 900}
-        server.paths["/v1/embeddings"] = {"data": []}
+        server.paths["/v1/embeddings"] = {"data": [{"embedding": [0.5]}]}
         return {
             "engine": "vllm",
             "model": "e",

@@ -152,7 +152,7 @@ def reply_differences(recording, fetched):
         return differences({"body": wanted}, {"body": fetched.response.json()})
     wanted = frames(recording.body)
     got = frames(fetched.response.text)
-    tidied = _without_repeated_roles(wanted) if recording.api == "chat" else {}
+    tidied = _without_repeats(wanted) if recording.api == "chat" else {}
     if not tidied and fetched.response.content == recording.body.encode():
         return {}
     for index, (recorded, arrived) in enumerate(zip(wanted, got, strict=False)):
@@ -163,16 +163,23 @@ def reply_differences(recording, fetched):
     return {"bytes": {"wanted": recording.body[-200:], "got": fetched.response.text[-200:]}}
 
 
-def _without_repeated_roles(chat_frames):
-    """The chunks that must change, by position: OpenAI's SDK would join their roles into one."""
-    with_role = [
-        (index, chunk)
-        for index, chunk in enumerate(map(event_in, chat_frames))
-        if chunk and chunk["choices"] and chunk["choices"][0]["delta"].get("role")
-    ]
-    for _, chunk in with_role:
-        del chunk["choices"][0]["delta"]["role"]
-    return dict(with_role[1:])
+def _without_repeats(chat_frames):
+    """The chunks that must change, by position: OpenAI's SDK would join what they repeat."""
+    changed, seen = {}, set()
+    for index, chunk in enumerate(map(event_in, chat_frames)):
+        delta = chunk["choices"][0]["delta"] if chunk and chunk["choices"] else {}
+        role = delta.get("role")
+        if role in seen:
+            del delta["role"]
+            changed[index] = chunk
+        calls = [call for call in delta.get("tool_calls") or () if call.get("id")]
+        ids = [call["id"] for call in calls]
+        for call in calls:
+            if call["id"] in seen:
+                del call["id"], call["function"]["name"]
+                changed[index] = chunk
+        seen.update(filter(None, (role, *ids)))
+    return changed
 
 
 def embedding_differences(recording, fetched):

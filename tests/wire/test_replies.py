@@ -44,7 +44,7 @@ def test_a_reply_survives_each_protocol_whole_and_streamed(api, reason):
 @every_api
 @pytest.mark.parametrize("reason", [None, "other"])
 def test_no_finish_reason_is_invented(api, reason):
-    reply = replace(REPLY, stop_reason=reason)
+    reply = replace(REPLY, stop_reason=reason, usage=None)
     assert CODECS[api].parse_reply(CODECS[api].encode_reply(reply, 1)).stop_reason in (
         None,
         "other",

@@ -36,7 +36,6 @@ from cabida.fleet.idle import IdleTimer
 from cabida.pipeline.job import Checks, Job
 from cabida.toolcalls.loops import RepetitionWatch
 from cabida.upstream.endpoint import NETWORK_ERRORS
-from cabida.wire.charges import runs_detached
 from cabida.wire.codec import StreamReader, StreamWriter
 from cabida.wire.codecs import CODECS
 from cabida.wire.sse import Frame, FrameSplitter
@@ -277,10 +276,9 @@ class Collector(Relay):
 
 
 async def read_whole_reply(candidate: Candidate, content: bytes) -> Reply:
-    """It has finished, though it may not say why, unless it was asked to run in the background."""
-    request = candidate.request
-    reply = await candidate.deployment.endpoint.parse_reply(content, CODECS[request.api])
-    if reply.stop_reason or runs_detached(request.body):
+    codec = CODECS[candidate.request.api]
+    reply = await candidate.deployment.endpoint.parse_reply(content, codec)
+    if reply.stop_reason or not codec.may_omit_stop_reason:
         return reply
     reason = infer_stop_reason(reply.usage, candidate.output_cap, called=bool(reply.calls))
     return replace(reply, stop_reason=reason)

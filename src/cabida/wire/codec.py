@@ -111,6 +111,8 @@ class Codec:
     error_body: Callable[[CabidaError], Json]
     calls_need_reasoning: bool = False
     """A call is refused later without the reasoning that came with it."""
+    may_omit_stop_reason: bool = False
+    """A whole reply has finished even if it does not say why, since it cannot be pending."""
 
     # Streams
     reader: Callable[[bool, int | None], StreamReader]

@@ -31,6 +31,7 @@ CHAT = Codec(
     parse_reply=reply.parse_reply,
     encode_reply=reply.encode_reply,
     error_body=errors.error_body,
+    may_omit_stop_reason=True,
     reader=stream_reader.ChatReader,
     writer=stream_writer.ChatWriter,
     renames_streams=True,

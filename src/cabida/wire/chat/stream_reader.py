@@ -223,7 +223,9 @@ class ChatReader:
         extends_name = name != call.name and call.index is None
         # Clients join whatever shares an index, and take arguments only as text.
         displaces = occupant not in (None, call) and not (slot is None and call_id)
-        if displaces or (name and not extends_name) or isinstance(function.get("arguments"), dict):
+        # A name that comes again under the same id is taken out by the writer.
+        renames = name and not extends_name and (call_id, name) != (call.id or None, call.name)
+        if displaces or renames or isinstance(function.get("arguments"), dict):
             events.append(CallsAmbiguous())
         call.id = call.id or call_id
         call.name += name if extends_name else ""

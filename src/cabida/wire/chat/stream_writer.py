@@ -135,14 +135,16 @@ class ChatWriter:
 class _ChunkNormaliser:
     """Puts chunks in the form that OpenAI's SDK can assemble. Most go on byte for byte.
 
-    That SDK joins a repeated role into one long word, and fails on a call with no index. Gemini
-    sends both, and OpenRouter the first.
+    That SDK joins a repeated role, id or name into one long word, and fails on a call with no
+    index. Gemini and OpenRouter's hosts send such chunks.
     """
 
     def __init__(self) -> None:
         self.own_id = ""
         self._introduced: set[str] = set()
         self._call_ids: defaultdict[str, list[object]] = defaultdict(list)
+        self._names: dict[tuple[str, str, str], str] = {}
+        """Each call's name so far, by its choice, index and id."""
 
     def open(self, own_id: str) -> None:
         """A chunk of ours went first. Some clients drop any later one that has another id."""
@@ -172,9 +174,25 @@ class _ChunkNormaliser:
             self._introduced.add(choice)
         ids, calls = self._call_ids[choice], delta.get("tool_calls")
         for call in calls if isinstance(calls, list) else ():
-            if isinstance(call, dict) and call.get("index") is None:
+            if not isinstance(call, dict):
+                continue
+            if call.get("index") is None:
                 if (call_id := call.get("id")) and call_id not in ids:
                     ids.append(call_id)
                 call["index"] = ids.index(call_id) if call_id else max(0, len(ids) - 1)
                 changed = True
+            if call.get("id"):
+                changed |= self._drop_repeats((choice, str(call["index"]), str(call["id"])), call)
         return changed
+
+    def _drop_repeats(self, key: tuple[str, str, str], call: Json) -> bool:
+        function = call.get("function") or call.get("custom")
+        name = str(function.get("name") or "") if isinstance(function, dict) else ""
+        known = self._names.get(key)
+        self._names[key] = (known or "") + name * (name != known)
+        if known is None:
+            return False
+        del call["id"]
+        if name and name == known and isinstance(function, dict):
+            del function["name"]
+        return True
