@@ -68,6 +68,9 @@ async def test_every_kind_of_state_keeps_the_same_accounts(kind, request):
     state = MemoryState() if kind == "memory" else RedisState(request.getfixturevalue(kind).url)
     limit = 10**15
 
+    assert await state.exchange("board", "a", b"\xff", 60) == []
+    assert await state.exchange("board", "gone", b"1", 0) == [b"\xff"]
+    assert await state.exchange("board", "a", b"2", 60) == []
     assert await state.acquire("p", "a", limit - 4, limit, 60) == 0
     assert 50 < await state.acquire("p", "b", 5, limit, 60) <= 60
     await state.amend("p", "a", limit - 5)

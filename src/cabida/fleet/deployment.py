@@ -93,7 +93,7 @@ class Deployment:
         )
         self.attempts: dict[IdleTimer, None] = {}
         """Those that this process has under way on a local engine, oldest first."""
-        self.traffic = Traffic(self.setup, services.state)
+        self.traffic = Traffic(self.setup, services.state, self.attempts)
         self._config, self._connections, self._headers = config, services.connections, headers
         surveyed = partial(build_snapshot, name, settings, config)
         self.observations = Observations(self.setup, surveyed, services.state, services.ledger)

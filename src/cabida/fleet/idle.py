@@ -22,13 +22,15 @@ class IdleTimer:
     """An estimate in tokens. Engines send an event for each, and providers may send several."""
     paused = False
     """The caller is slow to read, which is no fault of the upstream's."""
+    behind_until = 0.0
+    """The limit of another process's earlier attempt, which it may be queued behind."""
     _handle: asyncio.TimerHandle | None = None
 
     def __init__(self, limits: tuple[float, float], line: dict[IdleTimer, None]) -> None:
         """`limits` hold before the first progress and after it. `line` has its engine's others."""
         self._first_limit, self._limit = limits
         self._line = line
-        self.moved_at = time.monotonic()
+        self.began = self.moved_at = time.monotonic()
         self._timeout = asyncio.timeout(None)
 
     @property
@@ -79,14 +81,15 @@ class IdleTimer:
         del self._line[self]
         await self._timeout.__aexit__(kind, None, None)
 
-    def _find_seconds_left(self) -> float:
+    def find_seconds_left(self) -> float:
         return self.limit if self.paused else self.moved_at + self.limit - time.monotonic()
 
     def _check(self) -> None:
         """Progress only notes the time, so that a token costs no timer."""
-        left = self._find_seconds_left()
+        left = self.find_seconds_left()
         if left <= 0:
-            left = max([timer._find_seconds_left() for timer in self.ahead], default=0)
+            elsewhere = 0 if self.has_begun else self.behind_until - time.monotonic()
+            left = max([elsewhere, *(timer.find_seconds_left() for timer in self.ahead)])
         if left <= 0:
             self._timeout.reschedule(0)
         elif self._limit < math.inf:

@@ -176,6 +176,8 @@ class Lease:
 
     def _note_outcome(self, exchange: Exchange, sent_at: float) -> None:
         traffic, pace, failure = self.traffic, self.traffic.pace, exchange.failure
+        if not (failure and failure.kind == "timeout"):
+            traffic.own.ended_at = time.time()
         if exchange.completed:
             traffic.note_answer(_input(self.candidate))
             pace.note_work()

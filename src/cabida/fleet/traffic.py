@@ -10,11 +10,14 @@ from msgspec import DecodeError, Struct, msgpack
 
 from cabida.core.failure import Failure
 from cabida.fairness import FairQueue
+from cabida.fleet.idle import IdleTimer
 from cabida.fleet.pace import Pace
 from cabida.store.state import MemoryState, State
 
 HALF_LIFE_SECONDS = 60
 SHARE_SECONDS = 0.25
+LAG_SECONDS = 3 * SHARE_SECONDS
+"""How old another's report may be, and how far two requests may swap places on their way."""
 STALE_SECONDS = 3
 """A busy process that has not reported for this long is taken to have died."""
 REMEMBER_SECONDS = 300
@@ -33,7 +36,10 @@ class Report(Struct):
     """The prompts that it has answered, fading since `answered_at`."""
     answered_at: float = 0
     working_since: float = math.inf
-    """When its oldest attempt was sent."""
+    due_at: float = 0
+    """When its oldest attempt was sent, and when that times out unless it makes progress."""
+    ended_at: float = 0
+    """When an attempt last ended other than by timing out."""
     waiting_since: float = math.inf
     """When the first in its line became the first."""
 
@@ -45,7 +51,7 @@ _decode = msgpack.Decoder(Report).decode
 
 
 class Traffic:
-    def __init__(self, setup: str, state: State) -> None:
+    def __init__(self, setup: str, state: State, timers: dict[IdleTimer, None]) -> None:
         self.own = Report()
         self.sent: dict[object, float] = {}
         """This process's attempts, oldest first."""
@@ -58,6 +64,7 @@ class Traffic:
         """What the first in line last lacked."""
         self._others: list[Report] = []
         self._state = state
+        self._timers = timers
         self._board = f"traffic:{setup}"
         self._name = token_hex(8)
         self._shared = False
@@ -105,14 +112,30 @@ class Traffic:
             return
         self.own.at = time.time()
         self.own.working_since = next(iter(self.sent.values()), math.inf)
+        oldest = next(iter(self._timers), None)
+        self.own.due_at = self.own.at + oldest.find_seconds_left() if oldest else 0
         own = msgpack.encode(self.own)
         others = await self._state.exchange(self._board, self._name, own, REMEMBER_SECONDS)
         with suppress(DecodeError):  # Another release's.
             self._others = [_decode(report) for report in others]
+        self._extend_timers()
 
     def close(self) -> None:
         if self._sharing:
             self._sharing.cancel()
+
+    def _extend_timers(self) -> None:
+        """An engine may have queued our attempts behind other processes' earlier ones."""
+        living, to_wall = self._find_living(), time.time() - time.monotonic()
+        ended = max([report.ended_at for report in living], default=0) - to_wall
+        for timer in self._timers:
+            if timer.has_begun:
+                continue
+            if timer.behind_until:
+                timer.moved_at = max(timer.moved_at, ended)  # Its turn may only then have come.
+            sent_by = timer.began + to_wall + LAG_SECONDS
+            dues = [r.due_at + LAG_SECONDS - to_wall for r in living if r.working_since < sent_by]
+            timer.behind_until = max(dues, default=0)
 
     def _find_living(self) -> list[Report]:
         return [report for report in self._others if report.at > time.time() - STALE_SECONDS]

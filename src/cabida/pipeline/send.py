@@ -48,6 +48,8 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
     left = job.deadline - asyncio.get_running_loop().time()
     seconds = min(deployment.settings.stated_timeout or math.inf, left)
     line = deployment.attempts if deployment.is_local else {}
+    if deployment.is_local and deployment.settings.idle_timeout:
+        deployment.traffic.share()
     timer = IdleTimer(find_idle_limits(candidate, receiver.streams), line)
     job.progress.waiting, job.progress.sending = None, Sending(candidate, receiver.streams, timer)
     failure = fault = response = None
