@@ -41,12 +41,13 @@ def litellm(upstream):
 
 
 @contextmanager
-def smg(upstream):
+def smg(*upstreams, policy=("round_robin",)):
     """A router written in Rust, which counts and records nothing."""
     program, port = peers.python("smg").with_name("smg"), free_port()
     command = [program, "launch", "--host", "127.0.0.1", "--port", str(port)]
     command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
-    command += ["--worker-urls", upstream.url, "--policy", "round_robin", "--log-level", "warn"]
+    command += ["--worker-urls", *(upstream.url for upstream in upstreams)]
+    command += ["--policy", *policy, "--log-level", "warn"]
     command += ["--history-backend", "none", "--disable-tokenizer-autoload"]
     ready = answers(f"http://127.0.0.1:{port}/readiness")
     with load.started(command, port, ready, env=peers.environment()) as target:

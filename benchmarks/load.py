@@ -68,13 +68,20 @@ def cabida(upstream, wrapper=(), deployments=(), routes=(), callers=()):
         "keys": {"team": {"key_env": "TEAM_KEY", **limits}}
         | {name: {"key_env": name} for name in callers},
     }
+    env = {"TEAM_KEY": KEY} | {name: f"{KEY}-{name}" for name in callers}
+    with serving(config, wrapper=wrapper, env=env) as target:
+        yield target
+
+
+@contextmanager
+def serving(config, *flags, wrapper=(), env=()):
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "cabida.yaml").write_text(json.dumps(config))
-        command = [*wrapper, sys.executable, "-m", "cabida", "serve", "--port", str(port)]
+        command = [*wrapper, sys.executable, "-m", "cabida", "serve", "--port", str(port), *flags]
         options = {
             "cwd": folder,
-            "env": os.environ | {"TEAM_KEY": KEY} | {name: f"{KEY}-{name}" for name in callers},
+            "env": os.environ | dict(env),
             "stdout": subprocess.DEVNULL,
         }
         with started(

@@ -1,12 +1,14 @@
-"""The scripted upstream and the bare forwarding proxy that the gateway benchmarks run.
+"""The scripted upstreams and the bare forwarding proxy that the gateway benchmarks run.
 
 python -m benchmarks.servers upstream PORT
 python -m benchmarks.servers forwarder PORT UPSTREAM_URL
+python -m benchmarks.servers replica PORT
 """
 
 import asyncio
 import re
 import sys
+from collections import OrderedDict
 
 import aiohttp
 import uvloop
@@ -53,6 +55,45 @@ async def answer(request):
     return response
 
 
+class Replica:
+    """An engine with slots, a queue and a prefix cache. A word is a token."""
+
+    SLOTS, CACHE, READS, WRITES = 3, 100_000, 25_000, 400
+
+    def __init__(self):
+        self._slots = asyncio.Semaphore(self.SLOTS)
+        self._cache = OrderedDict()
+
+    async def answer(self, request):
+        body = json.decode(await request.read())
+        prefix, sizes, output = None, {}, body.get("max_tokens") or body["max_completion_tokens"]
+        for message in body["messages"]:
+            text = message.get("content") or ""
+            prefix = hash((prefix, text))
+            sizes[prefix] = text.count(" ") + 4
+        async with self._slots:
+            prompt = sum(sizes.values())
+            cached = sum(size for prefix, size in sizes.items() if prefix in self._cache)
+            await asyncio.sleep((prompt - cached) / self.READS)
+            self._keep(sizes)
+            await asyncio.sleep(output / self.WRITES)
+        usage = {"prompt_tokens": prompt, "completion_tokens": output}
+        usage |= {"total_tokens": prompt + output}
+        usage |= {"prompt_tokens_details": {"cached_tokens": cached}}
+        message = {"role": "assistant", "content": "Done."}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        reply = HEAD | {"object": "chat.completion", "choices": [choice], "usage": usage}
+        return web.Response(body=json.encode(reply), content_type="application/json")
+
+    def _keep(self, sizes):
+        """The least recently used goes first, from its end, so what is left is always a prefix."""
+        for prefix, size in reversed(sizes.items()):
+            self._cache[prefix] = size
+            self._cache.move_to_end(prefix)
+        while sum(self._cache.values()) > self.CACHE:
+            self._cache.popitem(last=False)
+
+
 async def describe(request):
     """What SMG asks of a worker before it sends it anything."""
     listed = [{"id": "auto", "object": "model", "owned_by": "sglang"}]
@@ -80,7 +121,8 @@ def forwarder(upstream):
 
 if __name__ == "__main__":
     app = web.Application(client_max_size=2**27)
-    handler = answer if sys.argv[1] == "upstream" else forwarder(sys.argv[3])
+    handler = {"upstream": answer, "replica": Replica().answer}.get(sys.argv[1])
+    handler = handler or forwarder(sys.argv[3])
     app.router.add_post("/v1/chat/completions", handler)
     for path in ("/health", "/v1/models", "/get_model_info", "/model_info"):
         app.router.add_get(path, describe)
