@@ -10,7 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from cabida.config.access import AlertSettings, KeySettings
-from cabida.config.loader import parse_config
+from cabida.config.loader import load_config, parse_config
 from cabida.config.schema import (
     Config,
     DeploymentSettings,
@@ -19,6 +19,7 @@ from cabida.config.schema import (
 )
 from tests.support.docs import PAGES, blocks
 from tests.support.gateway import cli, gateway
+from tests.support.needs import ROOT
 from tests.support.programs import llama_server
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -86,3 +87,14 @@ def test_every_configuration_key_is_documented():
     assert [
         key for section in sections for key in section.model_fields if f"`{key}`" not in text
     ] == []
+
+
+def test_the_compose_file_sets_all_that_its_configuration_reads(monkeypatch):
+    environment = YAML().load(ROOT / "compose.yaml")["services"]["cabida"]["environment"]
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+
+    config = load_config(ROOT / "deploy/cabida.yaml")
+
+    assert (config.ledger[:11], config.redis[:6]) == ("postgresql:", "redis:")
+    assert config.keys["admin"].key_env in environment

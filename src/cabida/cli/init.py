@@ -1,14 +1,15 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cabida.cli.common import JsonOption, print_json, say
+from cabida.cli.common import JsonOption, print_json, sanitise, say
 from cabida.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ version: 1
 # Sizes, verdicts and timings, with no prompt text. Or postgresql://USER@HOST/DATABASE.
 ledger: sqlite:///cabida.db
 
-deployments:
 """
 _SETTINGS = """\
     # real_context_window: 4096   # where answers are still good; `cabida probe` measures it
@@ -53,17 +53,25 @@ def init(
     config: Annotated[Path, typer.Option("--config", "-c", help="The file to write.")] = Path(
         "cabida.yaml"
     ),
+    from_litellm: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A LiteLLM proxy's file to convert.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a first, commented cabida.yaml. An existing file is never overwritten."""
-    entries = (
-        asyncio.run(_discover_entries(upstream))
-        if upstream
-        else {"local": _PLACEHOLDER + _SETTINGS}
-    )
-    text = _HEAD + "\n".join(entries.values()) + _TAIL.format(names=", ".join(entries))
+    if upstream and from_litellm:
+        raise ConfigError("Give --upstream or --from-litellm, and not both.")
+    report: dict[str, Any]
+    if from_litellm:
+        text, report = _convert_litellm(from_litellm)
+    else:
+        local = {"local": _PLACEHOLDER + _SETTINGS}
+        entries = asyncio.run(_discover_entries(upstream)) if upstream else local
+        text = _HEAD + "deployments:\n" + "\n".join(entries.values())
+        text += _TAIL.format(names=", ".join(entries))
+        report = {"deployments": list(entries)}
     try:
-        with config.open("x", encoding="utf-8") as file:
+        with config.open("x", encoding="utf-8", errors="replace") as file:
             file.write(text)
     except FileExistsError:
         raise ConfigError(
@@ -72,9 +80,39 @@ def init(
     except OSError as error:
         raise ConfigError(f"Cannot write {config}: {error.strerror}.") from None
     if as_json:
-        print_json({"path": str(config), "deployments": list(entries)})
-    else:
-        say(f"Wrote {config}. Next: `cabida doctor`, then `cabida serve`.")
+        print_json({"path": str(config), **report})
+        return
+    for line in _list_left_out(report.get("not_carried_over", [])):
+        say(line)
+    if variables := report.get("variables"):
+        say(f"It reads these variables: {', '.join(variables)}.")
+    say(f"Wrote {config}. Next: `cabida doctor`, then `cabida serve`.")
+
+
+def _convert_litellm(path: Path) -> tuple[str, dict[str, Any]]:
+    from ruamel.yaml import YAML
+
+    from cabida.config.litellm.conversion import convert
+    from cabida.config.variables import REFERENCE
+
+    document, left_out = convert(path)
+    yaml, written = YAML(), io.StringIO()
+    yaml.width = 1000
+    yaml.indent(sequence=4, offset=2)
+    yaml.dump(document, written)
+    body = written.getvalue()
+    variables = {found[2] for found in REFERENCE.finditer(body)}
+    variables.update(re.findall(r"key_env: (\w+)$", body, re.M))
+    comments = "".join(f"# {line}\n" for line in _list_left_out(left_out))
+    report = {name: list(document.get(name, ())) for name in ("deployments", "routes")}
+    report |= {"variables": sorted(variables), "not_carried_over": left_out}
+    return f"{_HEAD}{body}\n{comments}", report
+
+
+def _list_left_out(left_out: list[dict[str, str]]) -> list[str]:
+    lines = (" ".join(f"{note['setting']}: {note['reason']}.".split()) for note in left_out)
+    listed = [f"  {sanitise(line)}" for line in lines]
+    return ["Not carried over:", *listed] if listed else []
 
 
 async def _discover_entries(upstream: str) -> dict[str, str]:

@@ -105,13 +105,13 @@ def read_config(path: Path | None) -> Config:
 
 
 def parse_text(text: str, path: Path) -> Config:
-    return parse_config(_parse_yaml(text, path), path, text)
+    return parse_config(parse_yaml(text, path), path, text)
 
 
 def read_key_variables(path: Path) -> dict[str, object]:
     """Each key's `key_env` in a file that may be wrong elsewhere. Empty if they cannot be read."""
     try:
-        keys = _parse_yaml(read_text(path), path)["keys"]
+        keys = parse_yaml(read_text(path), path)["keys"]
         return {
             str(name): _read_variable_name(str(dict(key or {}).get("key_env")))
             for name, key in keys.items()
@@ -120,7 +120,7 @@ def read_key_variables(path: Path) -> dict[str, object]:
         return {}
 
 
-def _parse_yaml(text: str, path: Path) -> Any:
+def parse_yaml(text: str, path: Path) -> Any:
     if misplaced := find_misplaced_space(text):
         raise ConfigError(f"{path}, line {misplaced[0]}: not valid YAML: {misplaced[1]}.")
     yaml = YAML()
@@ -149,7 +149,7 @@ def read_text(path: Path) -> str:
 
 def parse_config(document: Any, path: Path | None, text: str = "") -> Config:
     source = Source(path, text)
-    reader = _ValueReader(source.variables)
+    reader = ValueReader(source.variables)
     try:
         data = reader.read(document, ())
         if not (problems := reader.problems):
@@ -165,10 +165,11 @@ def parse_config(document: Any, path: Path | None, text: str = "") -> Config:
     return _resolve_paths(config, path.parent if path else Path.cwd()).read_from(source)
 
 
-class _ValueReader:
+class ValueReader:
     """Drops the parser's own types, fills in variables, and stops aliases from multiplying."""
 
-    def __init__(self, used: dict[str, str]) -> None:
+    def __init__(self, used: dict[str, str], *, fills: bool = True) -> None:
+        self._fills = fills
         self.problems: list[tuple[Location, str]] = []
         self._used = used
         self._values = 0
@@ -193,6 +194,8 @@ class _ValueReader:
             return None
 
     def _read_text(self, text: str, location: Location) -> str:
+        if not self._fills:
+            return text
         match location:
             case ["deployments", _, "headers", *_]:
                 return text  # Filled in on connecting, since counting needs no secret.
