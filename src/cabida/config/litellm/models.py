@@ -18,6 +18,7 @@ from cabida.config.variables import respell
 from cabida.core.conversation import Json
 from cabida.engines import ENGINES, GENERIC, Engine, provider_at
 from cabida.upstream.addresses import is_exposed
+from cabida.wire.codecs import CODECS
 
 _SETTINGS = {
     "rpm": "requests_per_minute",
@@ -138,7 +139,7 @@ def _locate(given: Json) -> tuple[_Provider, Json]:
         engine = hosted if hosted and hosted.api == GENERIC.api else engine if is_own else GENERIC
     if engine is GENERIC and not base_url:
         raise Unconvertible("it needs an `api_base`")
-    api = "responses" if "responses" in (mode, path) else None
+    api = next((api for api in CODECS if api in (mode, path) and api != GENERIC.api), None)
     located = {"engine": engine.name, "base_url": base_url, "model": model, "api": api}
     return provider, {key: value for key, value in located.items() if value}
 
