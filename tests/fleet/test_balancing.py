@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import httpx2
 import pytest
 
 from tests.support.crowd import Narrow, at_once
@@ -112,6 +113,26 @@ def test_a_new_conversation_avoids_a_busy_replica_and_a_failed_one(
     assert places == ["c"] * 3
     reasons = [verdict.reason for verdict in served.records()[-1].details.candidates]
     assert "is busier: 1 in flight, against 0 on c" in reasons[1]
+
+
+def test_a_turn_that_its_caller_left_does_not_move_the_conversation(serve, upstream):
+    served = serve(deployments=replicas(upstream))
+    assert place(served, turn("x", 0)) == "a"
+    upstream.will(Events([60]))
+    with pytest.raises(httpx2.ReadTimeout):
+        served.http.post("/v1/chat/completions", json=turn("x", 1), timeout=0.2)
+    eventually(lambda: len(served.records()) == 2)
+
+    assert place(served, turn("x", 2)) == "a"
+
+
+def test_a_queue_is_not_emptied_into_a_replica_that_has_failed(serve, upstream, second_upstream):
+    upstream.default, second_upstream.default = Narrow(), failure(503)
+    one = {"max_concurrent": 1}
+    served = serve(deployments={"a": smol(upstream, **one), "b": smol(second_upstream, **one)})
+
+    assert at_once([served], [ask()] * 20) == {200: 20}
+    assert 0 < len(second_upstream.calls) < 5
 
 
 @pytest.mark.parametrize(("patience", "expected"), [(30, "a"), (0.05, "b")])

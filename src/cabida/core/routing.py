@@ -130,5 +130,5 @@ def _explain_load(loser: Load | None, best: Load | None, winner: str) -> tuple[s
         f"it shares the work and is busier: {own} in flight, against {other} on {winner}",
         f"it shares the work and has more tokens in flight or recently cached: {loser.tokens}, "
         f"against {best.tokens} on {winner}",
-        f"it shares the work with {winner}, which is known to be no busier",
+        f"it shares the work with {winner}, and no known load tells them apart",
     )

@@ -46,10 +46,9 @@ class Waiter:
         until = min(until, self._deadline)
         while self._tickets and not self.displaced and loop.time() < until:
             self.wake.clear()
-            first = [lease for lease, ticket in self._tickets.items() if ticket.start is None]
-            for lease in first:
-                if await self._try(lease):
-                    return lease
+            first = [wanted for wanted, ticket in self._tickets.items() if ticket.start is None]
+            if first and (lease := await self._try_all(first)):
+                return lease
             if self._tickets:
                 wake_at = min(until, loop.time() + (POLL_SECONDS if first else MAX_PAUSE_SECONDS))
                 timer = loop.call_at(wake_at, self.wake.set)
@@ -64,9 +63,20 @@ class Waiter:
                 self._give_up(lease, replace(lack, message=message))
         return None
 
-    async def _try(self, lease: Lease) -> bool:
+    async def _try_all(self, first: list[Lease]) -> Lease | None:
+        deployments = [lease.candidate.deployment for lease in self._tickets]
+        found = await read_cooldowns(deployments, CURRENT_KEY.get())
+        cooldowns = dict(zip(self._tickets, found, strict=True))
+        for lease in first:
+            cooldown = cooldowns[lease]
+            if cooldown and not (cooldown.binding or all(found)):
+                continue  # It has just failed, so another is the better hope.
+            if await self._try(lease, cooldown):
+                return lease
+        return None
+
+    async def _try(self, lease: Lease, cooldown: Cooldown | None) -> bool:
         traffic = lease.traffic
-        (cooldown,) = await read_cooldowns([lease.candidate.deployment], CURRENT_KEY.get())
         if not self._may_wait(lease, cooldown):
             return False
         if cooldown and cooldown.binding and cooldown.seconds_left:

@@ -164,6 +164,9 @@ class _Failover:
                 continue
             try:
                 lease = self._make_lease(candidate)
+                if cooldown and not cooldown.binding and self._full:
+                    self._full[deployment] = candidate  # A last resort is not needed yet.
+                    continue
                 await lease.take_room()
             except ConfigError as error:
                 self._denial = self._denial or error  # Another may have its key.

@@ -50,7 +50,9 @@ async def place(call: Call, request: Request, size: int, caller: Caller, turns: 
     if previous is None or name not in (None, previous.conversation):
         return Placement(name or call.id, hashes, None, None, extends, held, anchor)
     warm = time.time() * 1000 - previous.at < CACHE_LIFETIME_MS
-    stay_on = previous.deployment if warm and not previous.stood_in else None
+    stay_on = (
+        (previous.deployment or previous.bound_for) if warm and not previous.stood_in else None
+    )
     return Placement(
         previous.conversation, hashes, previous.request_id, stay_on, extends, held, anchor
     )

@@ -39,6 +39,8 @@ class Turn(Struct, frozen=True, array_like=True):
     key_name: str | None = None
     repaired_id: str | None = None
     stood_in: bool = False
+    bound_for: str | None = None
+    """Where it was going, if it ended by no fault of that deployment's."""
 
     @classmethod
     def of(cls, record: Record) -> Turn:
@@ -67,6 +69,7 @@ class Turn(Struct, frozen=True, array_like=True):
             record.key_name,
             record.details.repaired_id,
             record.details.stood_in,
+            record.deployment if record.status in ("cancelled", "denied") else None,
         )
 
 
