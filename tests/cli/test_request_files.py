@@ -59,3 +59,38 @@ def test_a_broken_list_gets_one_message(count):
     done = count("r.jsonl", json.dumps(TWO, indent=2)[:-1])
 
     assert (done.status, done.err.count("JSON")) == (2, 1)
+
+
+@pytest.mark.parametrize("text", ["Name three rivers.\nThank you.", "[1] A note", "```\nls\n```"])
+def test_a_text_is_counted_as_a_users_message(count, text):
+    assert sizes(count("a.txt", text, "--json")) == sizes(
+        count("a.json", json.dumps(ask(text)), "--json")
+    )
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.json", "Hello"), ("a.txt", "{'messages': []}")])
+def test_a_broken_request_is_not_taken_for_a_text(count, name, text):
+    done = count(name, text)
+
+    assert done.status == 2 and "not valid JSON" in done.err
+
+
+def test_the_lines_of_a_batch_are_counted(count):
+    bodies = [TWO[0], {"input": "Name three rivers."}, TWO[1] | {"system": "Be brief."}]
+    lines = [
+        {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": bodies[0]},
+        {"custom_id": "b", "method": "POST", "url": "/v1/responses", "body": bodies[1]},
+        {"custom_id": "c", "params": bodies[2]},
+        {"custom_id": "d", "url": "/v1/embeddings", "body": {"input": "Hi"}},
+    ]
+
+    *chats, embedded = sizes(count("b.jsonl", "\n".join(map(json.dumps, lines)), "--json"))
+
+    assert chats == sizes(count("r.jsonl", "\n".join(map(json.dumps, bodies)), "--json"))
+    assert 0 < embedded < min(chats)
+
+
+def test_a_contract_is_counted_too(count):
+    (bare,) = sizes(count("a.txt", "Hello", "--json"))
+
+    assert sizes(count("a.txt", "Hello", "--json", "--contract", "etsy"))[0] > bare + 100

@@ -13,6 +13,7 @@ def test_the_public_names():
     assert all(getattr(cabida, name) for name in cabida.__all__)
     assert set(cabida.__all__) == {
         *("Cabida", "SyncCabida", "http_client", "async_http_client"),
+        *("Stream", "AsyncStream", "Partial", "Item", "Packed", "Embeddings", "testing"),
         *("Verdict", "Plan", "Result", "ToolCall", "Usage"),
         *("Contract", "Outcome", "Finding", "load_contract"),
         *("CabidaError", "InvalidRequest", "ConfigError", "UpstreamError"),

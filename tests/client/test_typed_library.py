@@ -13,6 +13,7 @@ import pytest
 from pydantic import BaseModel, model_validator
 
 import cabida
+from cabida.testing import fake
 from tests.support.docs import PAGES, blocks
 from tests.support.needs import ROOT
 from tests.support.tool_calls import APIS, RULES, Caller, definition, deployment
@@ -42,9 +43,7 @@ class Invoice(BaseModel):
 
 def invoice(**changes):
     lines = [{"amount": 0.1}, {"amount": "0.20"}]
-    return [
-        json.dumps({"due": "2027-01-31", "currency": "EUR", "lines": lines, "total": 0.3} | changes)
-    ]
+    return {"due": "2027-01-31", "currency": "EUR", "lines": lines, "total": 0.3} | changes
 
 
 def refund(order: str, amount: float) -> dict:
@@ -57,44 +56,41 @@ def gate(library, upstream):
     return library(deployments={api: deployment(upstream, api) for api in APIS})
 
 
-def test_a_models_own_validator_feeds_the_repair(gate, upstream):
-    Caller(upstream, invoice(total=3), invoice())
-
-    parsed = gate.run("Read this.", model="chat", contract=Invoice).parsed
+def test_a_models_own_validator_feeds_the_repair():
+    with fake([invoice(total=3), invoice()]) as gate:
+        parsed = gate.run("Read this.", contract=Invoice).parsed
 
     assert isinstance(parsed, Invoice)
     assert (parsed.due, parsed.currency) == (date(2027, 1, 31), Currency.EUR)
     assert [line.amount for line in parsed.lines] == [Decimal("0.1"), Decimal("0.2")]
-    assert "- The lines do not add up" in upstream.calls[1].body["messages"][-1]["content"]
+    assert "- The lines do not add up" in gate.requests[1]["messages"][-1]["content"]
 
 
-def test_an_invalid_output_has_no_parsed_form(gate, upstream):
-    Caller(upstream, invoice(), invoice(), ["Hello."])
+def test_an_invalid_output_has_no_parsed_form():
     contract = cabida.Contract.parse("due: {latest: 2027-01-30}").with_structure(Invoice)
-
-    result = gate.run("Read this.", model="chat", contract=contract)
+    with fake([invoice(), invoice(), "Hello."]) as gate:
+        result, plain = gate.run("Read this.", contract=contract), gate.run("Hello.")
 
     with pytest.raises(cabida.OutputRejected, match="1 error in due") as raised:
         _ = result.parsed
     assert raised.value.request_id == result.request_id
     with pytest.raises(cabida.OutputRejected, match="no contract"):
-        _ = gate.run("Hello.", model="chat").parsed
+        _ = plain.parsed
 
 
-def test_a_contract_may_be_a_schema_or_a_path(gate, upstream, tmp_path):
-    Caller(upstream, invoice(), invoice())
+def test_a_contract_may_be_a_schema_or_a_path(tmp_path):
     (tmp_path / "due.yaml").write_text("due: {type: date, earliest: today - 9999 days}")
+    with fake([invoice(), invoice()]) as gate:
+        for contract in ({"required": ["due"]}, tmp_path / "due.yaml"):
+            assert gate.run("Read.", contract=contract).parsed["due"] == "2027-01-31"
 
-    for contract in ({"required": ["due"]}, tmp_path / "due.yaml"):
-        assert gate.run("Read.", model="chat", contract=contract).parsed["due"] == "2027-01-31"
-    assert "Today is 2" in upstream.calls[1].body["messages"][0]["content"]
+    assert "Today is 2" in gate.requests[1]["messages"][0]["content"]
 
 
-def test_a_check_that_crashes_fails_the_output_and_not_the_call(gate, upstream):
-    Caller(upstream, invoice(), invoice())
+def test_a_check_that_crashes_fails_the_output_and_not_the_call():
     contract = cabida.Contract.from_structure(Invoice).with_check(lambda output: output["vat"])
-
-    assert gate.run("Read.", model="chat", contract=contract).outcome.status == "invalid"
+    with fake([invoice(), invoice()]) as gate:
+        assert gate.run("Read.", contract=contract).outcome.status == "invalid"
 
 
 @pytest.mark.parametrize("spoken", APIS)
@@ -183,12 +179,41 @@ def test_the_docs_import_only_public_names():
 
 
 TYPED = """
-from typing import assert_type
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, assert_type
 from pydantic import BaseModel
 import cabida
 
 class Invoice(BaseModel):
     total: int
+
+@dataclass
+class Memo:
+    text: str
+
+async def use_types(gate: cabida.SyncCabida, other: cabida.Cabida, names: dict[str, str]) -> None:
+    assert_type(gate.run(["", Path()], contract=list[Memo], temperature=0).parsed, list[Memo])
+    assert_type(gate.run("", contract=Invoice | Memo).parsed, Invoice | Memo)
+    assert_type((await other.run("", contract=Invoice | None)).parsed, Invoice | None)
+    assert_type(gate.run("", contract=Literal["a", "b"]).parsed, Literal["a", "b"])
+    assert_type(next(gate.map([""], contract=Invoice, budget_usd=5)).parsed, Invoice | None)
+    assert_type(next(gate.map([""], contract=Invoice | Memo)).parsed, Invoice | Memo | None)
+    async for item in other.map(await other.split("", contract=Memo), contract=list[Memo]):
+        assert_type(item.parsed, list[Memo] | None)
+    with gate.stream_partial("", contract=Memo) as stream:
+        assert_type(next(stream), cabida.Partial)
+        assert_type(stream.result.parsed, Memo)
+    assert_type(other.stream_partial("", contract=Invoice | Memo).result.parsed, Invoice | Memo)
+    packed = gate.pack(lambda kept: " ".join(memo.text for memo in kept), [Memo("")])
+    assert_type(packed.kept, list[Memo])
+    gate.run(packed.request, contract=names["a"])
+    gate.count("", contract=Path("a") / "b.yaml", offline=True)
+    assert_type(gate.embed("").vectors, list[list[float]])
+    with cabida.testing.fake(["", Memo("")]) as fake:
+        assert_type(fake.run("", contract=Memo).parsed, Memo)
+    async with cabida.testing.fake() as async_fake:
+        assert_type((await async_fake.run("", contract=Memo)).parsed, Memo)
 
 async def use(gate: cabida.SyncCabida, other: cabida.Cabida) -> None:
     assert_type(gate.run("", contract=Invoice).parsed, Invoice)
@@ -202,6 +227,7 @@ async def use(gate: cabida.SyncCabida, other: cabida.Cabida) -> None:
     gate.run("", contract=cabida.load_contract("x")).parsed["title"]
     gate.run("", contract={"type": "object"}).parsed["title"]
     gate.run("", contract=Invoice).parsed.totl
+    gate.split("", temprature=0)
 """
 
 
@@ -216,11 +242,13 @@ def test_type_checkers_know_what_is_parsed(checker, tmp_path, monkeypatch):
     (tmp_path / "use.py").write_text(TYPED)
 
     done = subprocess.run(
-        [sys.executable, "-m", *checker, tmp_path / "use.py"],
+        [sys.executable, "-m", *checker, tmp_path / "use.py", "examples/tabulate.py"],
         cwd=ROOT,
         capture_output=True,
         text=True,
     )
 
     errors = [line for line in done.stdout.splitlines() if "error:" in line]
-    assert len(errors) == 1 and "totl" in errors[0], done.stdout + done.stderr
+    assert len(errors) == 2 and "totl" in errors[0] and "temprature" in errors[1], (
+        done.stdout + done.stderr
+    )

@@ -14,7 +14,7 @@ import pytest
 
 import cabida
 from cabida.client.async_client import open_ledger
-from cabida.client.sync_client import LoopThread
+from cabida.client.loop_thread import LoopThread
 from cabida.config.loader import parse_config
 from cabida.engines import ENGINES, provider_at
 from tests.support.callers import API_ERRORS, BAD_REQUEST, CALLERS, question, resource, sdk_client

@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
+import asyncio
 import ctypes
 import os
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Mapping
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
-from cabida import jsonio
-from cabida.client.arguments import Body, Tools, build_body, resolve_contract
-from cabida.client.stream_iterator import StreamIterator
+from cabida.client.arguments import (
+    Body,
+    CountOptions,
+    MapOptions,
+    Options,
+    build_call,
+    check_number,
+    check_options,
+)
+from cabida.client.batch import Batch, Item
+from cabida.client.caller import call_back
+from cabida.client.embeddings import Embeddings, embed_texts
+from cabida.client.partials import Partial
+from cabida.client.room import Built, Chunk, Packed, Room, find_most, measure_room
+from cabida.client.splitter import Splitter
+from cabida.client.streams import AsyncStream, Reader, read_events, read_partials, read_text
 from cabida.config.loader import load_config, parse_config
 from cabida.config.schema import Config, DeploymentSettings, normalise_url
-from cabida.core.conversation import Api, Json, Text
+from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError, InvalidRequest
-from cabida.core.events import PartDelta, PartStarted
 from cabida.core.failure import UpstreamFailed
-from cabida.core.offer import CheckTools
 from cabida.core.output_type import Output
 from cabida.core.refusal import final_error
 from cabida.core.verdict import Plan, Verdict
@@ -32,16 +44,18 @@ from cabida.pipeline.result import Result
 from cabida.pipeline.runner import Pipeline
 from cabida.store.database import Database
 from cabida.store.ledger import Ledger
+from cabida.store.no_ledger import NoDatabase
 from cabida.store.state import MemoryState, State
 from cabida.upstream.endpoint import Connections, Endpoint
-from cabida.wire.codecs import CODECS
-from cabida.wire.detection import detect_api
-from cabida.wire.sse import Frame, FrameSplitter
 
 if TYPE_CHECKING:
-    from cabida.contracts import Contract
+    from typing_extensions import TypeForm
+
+    from cabida.client.arguments import ContractSource
 
 ConfigSource: TypeAlias = str | Path | Mapping[str, Any] | None
+Items: TypeAlias = Iterable[Body] | AsyncIterable[Body]
+T = TypeVar("T")
 UPSTREAM_KEY_ENV = "CABIDA_UPSTREAM_KEY"
 
 
@@ -49,13 +63,20 @@ def open_ledger(config: Config) -> Ledger:
     return Ledger(Database(config.ledger))
 
 
-def open_pipeline(config: Config, state: State | None = None) -> Pipeline:
+def open_pipeline(
+    config: Config,
+    state: State | None = None,
+    *,
+    ledger: bool = True,
+    connections: Connections | None = None,
+) -> Pipeline:
     """Nothing is connected or created until it is needed. `state` stands in for a Redis."""
     if config.redis:
         from cabida.store.redis_state import RedisState
 
         state = RedisState(config.redis, state)
-    return Pipeline(config, open_ledger(config), state or MemoryState())
+    records = open_ledger(config) if ledger else Ledger(NoDatabase())
+    return Pipeline(config, records, state or MemoryState(), connections)
 
 
 async def discover(upstream: str) -> dict[str, DeploymentSettings]:
@@ -104,14 +125,33 @@ class Cabida:
 
     `config` is a file, or a mapping with the keys of `cabida.yaml`; by default the file is found
     as the CLI finds it. `upstream` is a running server's address, in place of any deployments.
+    `model` is for requests that name none. With `ledger=False` nothing is recorded.
     It can be used again after it is closed, and in a forked child.
     """
 
-    def __init__(self, config: ConfigSource = None, *, upstream: str | None = None) -> None:
+    _model: str | None = None
+    _connections: Connections | None = None
+    _concurrency: int | None = None
+
+    def __init__(
+        self,
+        config: ConfigSource = None,
+        *,
+        upstream: str | None = None,
+        model: str | None = None,
+        ledger: bool = True,
+    ) -> None:
+        if not isinstance(ledger, bool):
+            raise ConfigError("ledger is True or False. Name its file in the configuration.")
         loaded = parse_config(config, None) if isinstance(config, Mapping) else load_config(config)
-        self._state = MemoryState()
-        self._pipeline = open_pipeline(loaded, self._state)
+        self._open = partial(
+            open_pipeline, state=MemoryState(), ledger=ledger, connections=self._connections
+        )
+        self._pipeline = self._open(loaded)
         self._upstream = upstream
+        self._model = model
+        self._tasks: set[asyncio.Task[Any]] = set()
+        """Of streams and batches, which their readers may have left unfinished."""
         self._entered = 0
         self._open_in: int | None = os.getpid()
         """The process whose pipeline it is. None once that is closed."""
@@ -128,120 +168,182 @@ class Cabida:
     async def aclose(self) -> None:
         if self._open_in == os.getpid():
             self._open_in = None
+            running = [t for t in self._tasks if t.get_loop() is asyncio.get_running_loop()]
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
             await self._pipeline.close()
 
     async def count(
-        self,
-        request: Body,
-        *,
-        model: str | None = None,
-        api: Api | None = None,
-        tools: Tools | None = None,
-        offline: bool = False,
+        self, request: Body, *, contract: object = None, **options: Unpack[CountOptions]
     ) -> Verdict:
         """The verdict of the deployment that would be chosen, or else of the nearest to fitting.
 
         The request is counted whole. `plan` shows what its route would do to make it fit.
         """
-        call = _build_call(request, model, api, tools, offline=offline)
+        call = self._build_count(request, contract, options)
         return (await (await self._ready()).count(call)).candidates[0]
 
     async def plan(
-        self,
-        request: Body,
-        *,
-        model: str | None = None,
-        api: Api | None = None,
-        tools: Tools | None = None,
-        offline: bool = False,
+        self, request: Body, *, contract: object = None, **options: Unpack[CountOptions]
     ) -> Plan:
         """Every candidate's verdict. Nothing is sent or recorded; `offline` asks no engine."""
-        return await (await self._ready()).plan(
-            _build_call(request, model, api, tools, offline=offline)
-        )
+        return await (await self._ready()).plan(self._build_count(request, contract, options))
 
+    async def split(
+        self,
+        text: str,
+        *,
+        prompt: str = "",
+        contract: object = None,
+        overlap: int = 0,
+        **options: Unpack[CountOptions],
+    ) -> list[str]:
+        """Cut a text into parts that each fit after `prompt`, with room for a contract's repair.
+
+        Each part repeats about `overlap` tokens of the one before. With none they join to the text.
+        """
+        if not isinstance(text, str):
+            raise InvalidRequest(f"split takes a text, not {text!r:.60}.")
+        check_number("overlap", overlap, 0)
+        pipeline = await self._ready()
+        build = partial(self._build_count, contract=contract, options=options, prompt=prompt)
+        checked = pipeline.find_contract(build("."))
+        repairs = checked is not None and checked.constrains_text
+        splitter = Splitter(text, lambda part: measure_room(pipeline, build(part)), repairs)
+        return await splitter.split(overlap)
+
+    async def pack(
+        self,
+        build: Callable[[list[Chunk]], Built],
+        chunks: Iterable[Chunk],
+        *,
+        contract: object = None,
+        keep_free: int = 0,
+        **options: Unpack[CountOptions],
+    ) -> Packed[Built, Chunk]:
+        """Keep the most chunks, from the first on, of which `build` makes a request that fits."""
+        check_number("keep_free", keep_free, 0)
+        pipeline, ranked = await self._ready(), await call_back(lambda: list(chunks))
+
+        async def measure(number: int) -> Room:
+            request = await call_back(lambda: build(ranked[:number]))
+            return await measure_room(pipeline, self._build_count(request, contract, options))
+
+        kept = ranked[: await find_most(measure, len(ranked), keep_free)]
+        return Packed(await call_back(lambda: build(kept.copy())), kept)
+
+    @overload
     async def run(
         self,
         request: Body,
         *,
-        model: str | None = None,
-        api: Api | None = None,
-        tools: Tools | None = None,
-        contract: type[Output] | Contract[Output] | Mapping[str, Any] | Path | str | None = None,
-        check_tools: CheckTools | None = None,
-        conversation: str | None = None,
-    ) -> Result[Output]:
+        contract: ContractSource[Output] | None = None,
+        **options: Unpack[Options],
+    ) -> Result[Output]: ...
+    @overload
+    async def run(
+        self, request: Body, *, contract: TypeForm[Output], **options: Unpack[Options]
+    ) -> Result[Output]: ...
+    async def run(
+        self, request: Body, *, contract: object = None, **options: Unpack[Options]
+    ) -> Result:
         """Admit, send, check and record a request. Raises `RequestRejected` if nothing fits it."""
-        pipeline = await self._ready()
-        call = _build_call(
-            request, model, api, tools, contract, check_tools=check_tools, conversation=conversation
-        )
-        with suppress(InvalidRequest):
-            # As bytes, it stays what was asked if the caller's own lists change.
-            call = replace(call, body=call.content(pipeline.config.limits.body_bytes))
-        result = await pipeline.run(call)
-        object.__setattr__(result, "_asked", call)
-        return result
+        return await (await self._ready()).run(self._build(request, contract, options))
 
-    async def stream(
+    @overload
+    def map(
         self,
-        request: Body,
+        items: Items,
         *,
-        model: str | None = None,
-        api: Api | None = None,
-        tools: Tools | None = None,
-        contract: type | Contract | Mapping[str, Any] | Path | str | None = None,
-        check_tools: CheckTools | None = None,
-        conversation: str | None = None,
-    ) -> AsyncGenerator[Json]:
-        """As `run`, yielding the protocol's own events. A fault at any point is raised."""
-        call = _build_call(
-            request, model, api, tools, contract, check_tools=check_tools, conversation=conversation
+        contract: ContractSource[Output] | None = None,
+        **options: Unpack[MapOptions],
+    ) -> AsyncGenerator[Item[Output]]: ...
+    @overload
+    def map(
+        self, items: Items, *, contract: TypeForm[Output], **options: Unpack[MapOptions]
+    ) -> AsyncGenerator[Item[Output]]: ...
+    async def map(
+        self, items: Items, *, contract: object = None, **options: Unpack[MapOptions]
+    ) -> AsyncGenerator[Item]:
+        """Run each item after `prompt`, several at once, and give what became of them in order.
+
+        `budget_usd` limits the whole job. `resume` names a file that keeps what is finished.
+        """
+        check_options(options, MapOptions)
+        options["concurrency"] = options.get("concurrency") or self._concurrency
+        prompt = options.get("prompt", "")
+        build = partial(
+            build_call, contract=contract, options=options, default_model=self._model, prompt=prompt
         )
-        async with aclosing(self._stream_frames(call)) as frames:
-            async for frame in frames:
-                if frame.data and frame.data != b"[DONE]":
-                    yield jsonio.loads(frame.data)
+        batch = Batch(await self._ready(), build, self._start, options)
+        async with aclosing(batch.run(items)) as results:
+            async for item in results:
+                yield item
 
-    async def stream_text(
-        self,
-        request: Body,
-        *,
-        model: str | None = None,
-        api: Api | None = None,
-        conversation: str | None = None,
-    ) -> AsyncGenerator[str]:
-        """As `stream`, yielding only the answer's text, whatever the protocol."""
-        call = _build_call(request, model, api, None, conversation=conversation)
-        reader, texts = None, set()
-        async with aclosing(self._stream_frames(call)) as frames:
-            async for frame in frames:
-                if reader is None:
-                    body = jsonio.loads(call.content(self._pipeline.config.limits.body_bytes))
-                    reader = CODECS[call.api or detect_api(body)].reader(False, None)
-                for event in reader.read(frame):
-                    if isinstance(event, PartStarted) and isinstance(event.part, Text):
-                        texts.add(event.index)
-                    elif isinstance(event, PartDelta) and event.index in texts and event.text:
-                        yield event.text
+    def stream(
+        self, request: Body, *, contract: object = None, **options: Unpack[Options]
+    ) -> AsyncStream[Json]:
+        """As `run`, giving the protocol's own events. A fault at any point is raised."""
+        return self._stream(read_events, request, contract, options)
 
-    async def _stream_frames(self, call: Call) -> AsyncGenerator[Frame]:
-        pipeline = await self._ready()
-        splitter = FrameSplitter(pipeline.config.limits.reply_bytes)
-        async with aclosing(
-            StreamIterator(partial(pipeline.answer, replace(call, stream=True)))
-        ) as stream:
-            while piece := await stream.read():
-                for frame in splitter.feed(piece):
-                    yield frame
-            if error := stream.serving.result().error:
-                raise error
+    def stream_text(self, request: Body, **options: Unpack[Options]) -> AsyncStream[str]:
+        """As `stream`, giving only the answer's text, whatever the protocol."""
+        return self._stream(read_text, request, None, options)
+
+    @overload
+    def stream_partial(
+        self, request: Body, *, contract: ContractSource[Output], **options: Unpack[Options]
+    ) -> AsyncStream[Partial, Output]: ...
+    @overload
+    def stream_partial(
+        self, request: Body, *, contract: TypeForm[Output], **options: Unpack[Options]
+    ) -> AsyncStream[Partial, Output]: ...
+    def stream_partial(
+        self, request: Body, *, contract: object, **options: Unpack[Options]
+    ) -> AsyncStream[Partial]:
+        """As `run`, giving the output unchecked as it grows. An invalid one raises at the end."""
+        return self._stream(read_partials, request, contract, options)
+
+    async def embed(
+        self, texts: str | Iterable[str], *, model: str | None = None, dimensions: int | None = None
+    ) -> Embeddings:
+        """Get a vector for each text. One that is too long is rejected, and never cut."""
+        listed = [texts] if isinstance(texts, str) else await call_back(lambda: list(texts))
+        return await embed_texts(await self._ready(), listed, model or self._model, dimensions)
+
+    def _build(self, request: Body, contract: object, options: Options) -> Call:
+        check_options(options)
+        return build_call(request, contract, options, self._model)
+
+    def _build_count(
+        self, request: Body, contract: object, options: CountOptions, prompt: str = ""
+    ) -> Call:
+        check_options(options, CountOptions)
+        call = build_call(request, contract, options, self._model, prompt)
+        return replace(call, offline=options.get("offline", False))
+
+    def _stream(
+        self, read: Reader[T], request: Body, contract: object, options: Options
+    ) -> AsyncStream[T]:
+        async def produce() -> AsyncGenerator[T | Result]:
+            call = self._build(request, contract, options)
+            async with aclosing(read(await self._ready(), call, self._start)) as pieces:
+                async for piece in pieces:
+                    yield piece
+
+        return AsyncStream(produce())
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _ready(self) -> Pipeline:
         if self._open_in != os.getpid():
             if self._open_in:
                 leave_to_parent(self._pipeline)
-            self._pipeline = open_pipeline(self._pipeline.config, self._state)
+            self._pipeline = self._open(self._pipeline.config)
             self._open_in = os.getpid()
         if upstream := self._upstream:
             deployments = await discover(upstream)
@@ -250,15 +352,3 @@ class Cabida:
                 config = with_deployments(self._pipeline.config, deployments)
                 self._pipeline.adopt(self._pipeline.fleet_for(config))
         return self._pipeline
-
-
-def _build_call(
-    request: Body,
-    model: str | None,
-    api: Api | None,
-    tools: Tools | None,
-    contract: object = None,
-    **options: Any,
-) -> Call:
-    body, api = build_body(request, api, tools)
-    return Call(body=body, model=model, api=api, contract=resolve_contract(contract), **options)

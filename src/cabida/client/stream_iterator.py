@@ -14,10 +14,14 @@ class StreamIterator(Generic[T]):
 
     keep_alive: float | None = None
 
-    def __init__(self, serve: Callable[[Sink], Coroutine[Any, Any, T]]) -> None:
+    def __init__(
+        self,
+        serve: Callable[[Sink], Coroutine[Any, Any, T]],
+        start: Callable[[Coroutine[Any, Any, T]], asyncio.Task[T]] = asyncio.create_task,
+    ) -> None:
         self.headers: dict[str, str] = {}
         self._pieces: asyncio.Queue[bytes] = asyncio.Queue()
-        self.serving = asyncio.create_task(serve(self))
+        self.serving = start(serve(self))
         self.serving.add_done_callback(lambda _: self._pieces.put_nowait(b""))
 
     async def start(self, headers: dict[str, str]) -> None:
@@ -36,4 +40,4 @@ class StreamIterator(Generic[T]):
     async def aclose(self) -> None:
         """Closing early cancels the upstream call."""
         self.serving.cancel()
-        await asyncio.wait([self.serving])
+        await asyncio.gather(self.serving, return_exceptions=True)

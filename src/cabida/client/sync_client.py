@@ -2,120 +2,76 @@
 
 from __future__ import annotations
 
-import asyncio
-import atexit
-import os
-import sys
-import threading
-import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
-from cabida.client.async_client import Cabida, ConfigSource, leave_to_parent
+from cabida.client.arguments import Body, MapOptions, Options
+from cabida.client.async_client import Cabida, ConfigSource
+from cabida.client.batch import Item
+from cabida.client.loop_thread import LoopThread
+from cabida.client.partials import Partial
+from cabida.client.streams import AsyncStream, Piece
+from cabida.core.output_type import Output
+from cabida.pipeline.result import Result
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+    from cabida.client.arguments import ContractSource
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_running: dict[threading.Thread, weakref.finalize[Any, Any]] = {}
-"""Each loop's thread, and what tells it to stop."""
-_starting = threading.RLock()
 
+class Stream(Generic[Piece, Output]):
+    """Iterate over it for the pieces, and then read `result`. Closing it cancels the call.
 
-class LoopThread:
-    """Runs coroutines for callers on any thread, even one that has its own event loop.
-
-    Its thread starts when it is first needed, and so does another in a forked child.
+    To hear of a rejection before you pass anything on, enter it or call `start`.
     """
 
-    def __init__(self, closing: Callable[[], Awaitable[None]]) -> None:
-        self._closing = closing
-        self._started: tuple[threading.Thread, asyncio.AbstractEventLoop] | None = None
-        self.closed = False
+    def __init__(self, thread: LoopThread, stream: AsyncStream[Piece, Output]) -> None:
+        self._thread = thread
+        self._stream = stream
 
     @property
-    def alive(self) -> bool:
-        stop = self._started and _running.get(self._started[0])
-        return bool(stop and stop.alive)
+    def result(self) -> Result[Output]:
+        """The whole answer, checked, with its usage and cost."""
+        return self._stream.result
+
+    def start(self) -> Self:
+        """Send the request and wait for its first piece, raising any error before that."""
+        self._thread.wait(self._stream.start())
+        return self
 
     def close(self) -> None:
-        """The same happens when this is collected or the program ends, so no record is lost."""
-        self.closed = True
-        if self._started and (stop := _running.get(thread := self._started[0])):
-            stop()
-            if thread is not threading.current_thread():
-                thread.join()
+        if self._thread.alive:
+            self._thread.wait(self._stream.aclose())
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        if self.closed:
-            work.close()
-            raise RuntimeError("This client is closed.")
-        with _starting:
-            if not (self._started and self.alive):
-                loop = asyncio.new_event_loop()
-                thread = threading.Thread(target=_run, args=[loop], name="cabida", daemon=True)
-                # This does not wait: the collector may call it on a thread that `closing` needs.
-                _running[thread] = weakref.finalize(self, _stop, loop, self._closing)
-                thread.start()
-                self._started = thread, loop
-        return asyncio.run_coroutine_threadsafe(work, self._started[1])
+    def __iter__(self) -> Self:
+        return self
 
-    def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        future = self.submit(work)
+    def __next__(self) -> Piece:
         try:
-            return future.result()
-        finally:
-            future.cancel()
+            return self._thread.wait(self._stream.__anext__())
+        except StopAsyncIteration:
+            raise StopIteration from None
 
-    def iterate(self, items: AsyncGenerator[T]) -> Generator[T]:
-        async def following() -> list[T]:
-            async for item in items:
-                return [item]
-            return []
+    def __enter__(self) -> Self:
+        return self.start()
 
-        try:
-            while found := self.wait(following()):
-                yield found[0]
-        finally:
-            if self.alive and not items.ag_running:  # type: ignore[attr-defined]
-                self.wait(items.aclose())
-
-
-def _run(loop: asyncio.AbstractEventLoop) -> None:
-    try:
-        loop.run_forever()
-    finally:
-        loop.close()
-        del _running[threading.current_thread()]
-
-
-def _stop(loop: asyncio.AbstractEventLoop, closing: Callable[[], Awaitable[None]]) -> None:
-    async def finish() -> None:
-        try:
-            await closing()
-        finally:
-            loop.stop()
-
-    asyncio.run_coroutine_threadsafe(finish(), loop)
-
-
-@atexit.register
-def _close_all() -> None:
-    for thread, stop in _running.copy().items():
-        stop()
-        thread.join()
-
-
-def _forget_parents_threads() -> None:
-    global _starting
-    _starting = threading.RLock()
-    leave_to_parent([stop.detach() for stop in _running.values()])
-    _running.clear()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_forget_parents_threads)
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
 
 def _wrap_call(
@@ -138,32 +94,96 @@ def _wrap_iterator(
     return call
 
 
+def _wrap_stream(
+    method: Callable[Concatenate[Cabida, P], AsyncStream[T]],
+) -> Callable[Concatenate[SyncCabida, P], Stream[T]]:
+    @wraps(method)
+    def call(self: SyncCabida, /, *arguments: P.args, **options: P.kwargs) -> Stream[T]:
+        return Stream(self._thread, method(self._cabida, *arguments, **options))
+
+    return call
+
+
 class SyncCabida:
     """`Cabida` without `await`. Use it as a context manager, or call `close`."""
 
-    def __init__(self, config: ConfigSource = None, *, upstream: str | None = None) -> None:
-        self._cabida = Cabida(config, upstream=upstream)
-        self._thread = LoopThread(self._cabida.aclose)
-        self._entered = 0
+    def __init__(
+        self,
+        config: ConfigSource = None,
+        *,
+        upstream: str | None = None,
+        model: str | None = None,
+        ledger: bool = True,
+    ) -> None:
+        self._wrap(Cabida(config, upstream=upstream, model=model, ledger=ledger))
+
+    def _wrap(self, client: Cabida) -> None:
+        self._cabida = client
+        self._thread = LoopThread(client.aclose)
 
     count = _wrap_call(Cabida.count)
     plan = _wrap_call(Cabida.plan)
-    run = _wrap_call(Cabida.run)
-    stream = _wrap_iterator(Cabida.stream)
-    stream_text = _wrap_iterator(Cabida.stream_text)
+    split = _wrap_call(Cabida.split)
+    pack = _wrap_call(Cabida.pack)
+    embed = _wrap_call(Cabida.embed)
+    stream = _wrap_stream(Cabida.stream)
+    stream_text = _wrap_stream(Cabida.stream_text)
+
+    if TYPE_CHECKING:
+        # A wrapper keeps only the first of a method's overloads.
+        @overload
+        def run(
+            self,
+            request: Body,
+            *,
+            contract: ContractSource[Output] | None = None,
+            **options: Unpack[Options],
+        ) -> Result[Output]: ...
+        @overload
+        def run(
+            self, request: Body, *, contract: TypeForm[Output], **options: Unpack[Options]
+        ) -> Result[Output]: ...
+        def run(self, request: Body, **options: Any) -> Any: ...
+
+        @overload
+        def map(
+            self,
+            items: Iterable[Body],
+            *,
+            contract: ContractSource[Output] | None = None,
+            **options: Unpack[MapOptions],
+        ) -> Generator[Item[Output]]: ...
+        @overload
+        def map(
+            self,
+            items: Iterable[Body],
+            *,
+            contract: TypeForm[Output],
+            **options: Unpack[MapOptions],
+        ) -> Generator[Item[Output]]: ...
+        def map(self, items: Iterable[Body], **options: Any) -> Any: ...
+
+        @overload
+        def stream_partial(
+            self, request: Body, *, contract: ContractSource[Output], **options: Unpack[Options]
+        ) -> Stream[Partial, Output]: ...
+        @overload
+        def stream_partial(
+            self, request: Body, *, contract: TypeForm[Output], **options: Unpack[Options]
+        ) -> Stream[Partial, Output]: ...
+        def stream_partial(self, request: Body, **options: Any) -> Any: ...
+
+    else:
+        run = _wrap_call(Cabida.run)
+        map = _wrap_iterator(Cabida.map)
+        stream_partial = _wrap_stream(Cabida.stream_partial)
 
     def close(self) -> None:
         self._thread.close()
 
     def __enter__(self) -> Self:
-        with _starting:
-            self._entered += 1
-            self._thread.closed = False
+        self._thread.enter()
         return self
 
     def __exit__(self, *error: object) -> None:
-        with _starting:
-            self._entered -= 1
-            last = not self._entered
-        if last:
-            self.close()
+        self._thread.leave()

@@ -49,6 +49,8 @@ class CabidaError(Exception):
         self.retry_after = retry_after
         self.request_id: str | None = None
         """The ledger's id for the request, once it has one."""
+        self.cost_usd: float | None = None
+        """What its attempts were charged, if anything."""
 
     def __str__(self) -> str:
         return self.message

@@ -107,6 +107,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     candidates: tuple[Verdict, ...]
     changes: tuple[str, ...] = ()
     """What would be changed in the request for the first candidate."""
+    output_cap: int | None = None
+    """The request's own, or its route's, before any deployment lowers it."""
 
     @property
     def chosen(self) -> str | None:

@@ -1,5 +1,6 @@
 """What an attempt is charged, and the most that one could be."""
 
+import math
 from functools import partial
 
 from msgspec import Struct
@@ -80,6 +81,22 @@ def max_cost(snapshot: Snapshot, engine: str, body: Json, prompt: int, output: i
     """Price the dearest usage that a request allows."""
     usages = charges.dearest_usages(body, prompt, output)
     return max([cost(snapshot, engine, usage) or 0 for usage in usages])
+
+
+def price_caps(candidate: Candidate) -> list[tuple[Candidate, int]]:
+    """List the output caps that a budget may send it under, best first, each with its most cost."""
+    verdict, cap, request = candidate.verdict, candidate.output_cap, candidate.request
+    prompt, engine = verdict.upper_bound or 0, candidate.deployment.engine.name
+    longest = candidate.snapshot.envelope.output_room(prompt) if cap is None else cap
+    # With no cap, an answer could be any length. If that is unaffordable, it is given one.
+    options = [(longest, verdict.output_cap)] if longest is not None else []
+    if cap is None and (reserve := max(1, verdict.reserved_output)) < (longest or math.inf):
+        options.append((reserve, reserve))
+    elif (least := candidate.min_output_cap) and least != cap:
+        options.append((least, least))
+    price = partial(max_cost, candidate.snapshot, engine, request.body, prompt)
+    choices = request.conversation.choices
+    return [(candidate.with_output_cap(new), price(output * choices)) for output, new in options]
 
 
 def _find_allowance(candidate: Candidate, size: int) -> Allowance:

@@ -286,26 +286,15 @@ class Lease:
                 status=403,
                 code="price_unknown",
             )
-        quotas, conversation = self._quotas, candidate.request.conversation
+        quotas = self._quotas
         self.budgets = key.budgets
         quotas.keep_alive(self)
-        cap = candidate.output_cap
-        engine = candidate.deployment.engine.name
-        longest = envelope.output_room(_input(candidate)) if cap is None else cap
-        # With no cap, an answer could be any length. If that is unaffordable, it is given one.
-        options = [(longest, verdict.output_cap)] if longest is not None else []
-        if cap is None and (reserve := max(1, verdict.reserved_output)) < (longest or math.inf):
-            options.append((reserve, reserve))
-        elif (least := candidate.min_output_cap) and least != cap:
-            options.append((least, least))
-        for output, new_cap in options:
-            sizes = _input(candidate), output * conversation.choices
-            nanos = billing.max_cost(candidate.snapshot, engine, candidate.request.body, *sizes)
+        for capped, nanos in billing.price_caps(candidate):
             names = key.name, label(verdict.deployment), self.name
             wanted = Reserve(self._request_id, *names, nanos, 0, key.settings.team)
             asking = quotas.budgets.hold(key.budgets, wanted, quotas.lease_seconds)
             if (balance := await quotas.shield(self, asking)) is None:
-                self.candidate = candidate.with_output_cap(new_cap)
+                self.candidate = capped
                 return
         assert balance is not None
         raise quotas.budgets.refuse(balance, nanos)

@@ -82,8 +82,8 @@ async def respond(
         return await _count_tokens(pipeline, call, operation.api)
     ending = await pipeline.answer(call, sink)
     if not (error := ending.error):
-        whole = ending.result
-        return HttpReply(200, ending.headers | _JSON, whole._content) if whole else None
+        whole = ending.result and ending.result._content
+        return HttpReply(200, ending.headers | _JSON, whole) if whole else None
     overflow = error.code in ("context_length_exceeded", HOPELESS)
     overflow = overflow and overflow_as_event and CODECS[operation.api].overflow_is_event
     if ending.error_event and (ending.opened or overflow):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from cabida import jsonio
 from cabida.core.conversation import Api
 from cabida.core.errors import LimitExceeded
 from cabida.core.offer import CheckTools
+from cabida.fleet.job_budget import JobBudget
 from cabida.fleet.routes import Key, Route
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ class Call(Struct, frozen=True, kw_only=True):
     """In place of its route's setting, unless that is `true`."""
     stream: bool = False
     """Stream whatever the body says."""
+    on_text: Callable[[str | None], None] | None = None
+    """Is shown a whole answer's text as it comes, unchecked, and None as each attempt begins."""
+    budget: JobBudget | None = None
     offline: bool = False
     """Plan it without asking any upstream, or anything about its conversation."""
     id: str = ""

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -32,6 +33,9 @@ from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.derivation import derive
 from cabida.wire.detection import detect_api
 from cabida.wire.route_settings import set_portable
+
+if TYPE_CHECKING:
+    from cabida.contracts import Contract
 
 MAX_OUTPUT_CAP = 2**32
 MAX_CHOICES = 128
@@ -183,16 +187,21 @@ def _notices_loops(route: Route, checks: Checks) -> bool:
     return _may_check(route, checks) or (stated and checks.check_tools is None)
 
 
-def _load_contract(call: Call, config: Config, route: Route, request: Request) -> Checks:
+def choose_contract(call: Call, config: Config, route: Route) -> "Contract":
     from cabida.config.contract_files import find_contract
-    from cabida.contracts import generation
 
     # A route's contract is the operator's rule, which a caller's header cannot replace.
     named, routes_own = call.contract, route.settings.contract
     if named is None or isinstance(named, str):
         named = routes_own or named or ""
     limited = bool(call.key and call.key.route_lists)
-    contract = find_contract(named, config, trusted=named == routes_own, discreet=limited)
+    return find_contract(named, config, trusted=named == routes_own, discreet=limited)
+
+
+def _load_contract(call: Call, config: Config, route: Route, request: Request) -> Checks:
+    from cabida.contracts import generation
+
+    contract = choose_contract(call, config, route)
     offered = CODECS[request.api].offered_tools(request).tools if contract.terms.tool_rules else {}
     names = {*offered, *(tool.name for tool in offered.values())}
     ruled = [name for name in contract.terms.tool_rules if name in names]

@@ -146,7 +146,9 @@ class Ranking(Struct, frozen=True):
     def to_plan(self) -> Plan:
         verdicts = tuple([candidate.verdict for candidate in self.candidates])
         changes = self.candidates[0].apply_output_cap()[2]
-        return Plan(candidates=verdicts, changes=tuple([change.detail for change in changes]))
+        details = tuple([change.detail for change in changes])
+        cap = self.unfitted.request.conversation.output_cap
+        return Plan(candidates=verdicts, changes=details, output_cap=cap)
 
 
 class Attempt(Struct, frozen=True):

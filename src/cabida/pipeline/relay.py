@@ -12,7 +12,7 @@ from typing import Protocol, TypeAlias
 from aiohttp import ClientResponse
 from msgspec.structs import replace
 
-from cabida.core.conversation import Native, Opaque, ToolCall
+from cabida.core.conversation import Native, Opaque, Text, ToolCall
 from cabida.core.events import (
     CallPending,
     CallsAmbiguous,
@@ -275,6 +275,22 @@ class Collector(Relay):
             self.frames.append(piece[0])
 
 
+class Previewer(Relay):
+    """Shows the text as it comes. That commits to nothing, so failover stays possible."""
+
+    def __init__(self, job: Job, candidate: Candidate) -> None:
+        super().__init__(job, candidate, Checks(), "", None)
+        assert job.call.on_text is not None
+        self._show = job.call.on_text
+        self._texts: set[int] = set()
+        self._show(None)
+
+    def _queue(self, piece: Piece, has_content: bool) -> None:
+        for event in piece[1]:
+            if type(event) is PartStarted and type(event.part) is Text:
+                self._texts.add(event.index)
+            elif type(event) is PartDelta and event.index in self._texts:
+                self._show(event.text)
 async def read_whole_reply(candidate: Candidate, content: bytes) -> Reply:
     codec = CODECS[candidate.request.api]
     reply = await candidate.deployment.endpoint.parse_reply(content, codec)

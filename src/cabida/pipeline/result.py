@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from cabida.pipeline.call import Call
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.detection import detect_api
 from cabida.wire.encoders import call_input
-from cabida.wire.history_edits import append_results
+from cabida.wire.history_edits import append_results, append_turn
 
 if TYPE_CHECKING:
     from cabida.contracts import Outcome
@@ -48,7 +49,7 @@ class Result(Generic[Output]):
     _reply: Reply = field(repr=False)
     _content: bytes = field(repr=False)
     _asked: Call | None = field(default=None, init=False, repr=False, compare=False)
-    """The library sets it, so that the gateway need not pay for it."""
+    """`Pipeline.run` sets it, so that the gateway need not pay for it."""
 
     @property
     def deployment(self) -> str:
@@ -70,6 +71,8 @@ class Result(Generic[Output]):
     @property
     def body(self) -> Json:
         """The reply in the request's protocol, unknown fields included."""
+        if not self._content:  # It came as a stream.
+            return CODECS[self._request.api].encode_reply(self._reply, 0, self._request.body)
         return dict(jsonio.loads(self._content))
 
     @property
@@ -77,9 +80,8 @@ class Result(Generic[Output]):
         """`stop`, `length`, `tool_calls`, `refusal` or `other`, whatever the protocol."""
         return self._reply.stop_reason
 
-    @property
-    def parsed(self) -> Output:
-        """The output, as the contract's model if it has one. Raises `OutputRejected` if invalid."""
+    def raise_if_invalid(self) -> None:
+        """Raise `OutputRejected` if the answer failed its check, or the model stopped."""
         outcome = self.outcome
         if outcome and not outcome.usable:
             error = output_error(outcome)
@@ -88,6 +90,12 @@ class Result(Generic[Output]):
                     f"\n  {found.path}: {found.message}" for found in outcome.errors[:5]
                 )
             raise self._with_id(error)
+
+    @property
+    def parsed(self) -> Output:
+        """The output, in the contract's type if it has one. Raises `OutputRejected` if invalid."""
+        self.raise_if_invalid()
+        outcome = self.outcome
         if outcome is None or outcome.output is None:
             why = "the model called a tool" if self._reply.calls else "no contract has fields"
             raise self._with_id(OutputRejected(f"There is no output to parse, because {why}."))
@@ -96,6 +104,8 @@ class Result(Generic[Output]):
     @property
     def tool_calls(self) -> list[ToolCall]:
         """Empty where they failed their check. Raises `OutputRejected` on unreadable arguments."""
+        if not self._reply.calls:
+            return []
         # The body has the ids and names that the caller must answer with.
         given = CODECS[self._request.api].parse_reply(self.body)
         calls = []
@@ -108,12 +118,17 @@ class Result(Generic[Output]):
             calls.append(ToolCall(call.id, call.name, arguments))
         return calls
 
-    def follow_up(self, results: Iterable[object]) -> Json:
-        """The next request: this one, its answer, and a result for each of `tool_calls`."""
+    def follow_up(self, results: Iterable[object] | Path) -> Json:
+        """The next request: this one, its answer, and a result for each of `tool_calls`.
+
+        After an answer that calls nothing, it takes the user's next message.
+        """
         from pydantic_core import to_json
 
         ids = [call.id for call in self.tool_calls]
-        given = [results] if isinstance(results, str | Mapping) else list(results)
+        given = [results] if isinstance(results, str | Path | Mapping) else list(results)
+        if given and not ids and all(isinstance(piece, str | Path) for piece in given):
+            return append_turn(self._request, self.text, results if given == [results] else given)
         if not ids or len(given) != len(ids):
             raise InvalidRequest(
                 f"follow_up takes one result for each tool call: there are {len(ids)} calls, "
@@ -125,8 +140,8 @@ class Result(Generic[Output]):
     @cached_property
     def _request(self) -> Request:
         call = self._asked
-        assert call is not None and isinstance(call.body, bytes)
-        body = jsonio.loads(call.body)
+        assert call is not None
+        body = jsonio.loads(call.body) if isinstance(call.body, bytes) else call.body
         request = parse_request(call.api or detect_api(body), body)
         return (
             replace(request, body=request.body | {"model": call.model}) if call.model else request
@@ -134,6 +149,7 @@ class Result(Generic[Output]):
 
     def _with_id(self, error: OutputRejected) -> OutputRejected:
         error.request_id = self.request_id
+        error.cost_usd = self.cost_usd
         return error
 
 

@@ -11,7 +11,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
@@ -30,7 +30,7 @@ from cabida.pipeline.embeddings import VectorDelivery, embed, plan_inputs
 from cabida.pipeline.failover import Planner, wait_for_models
 from cabida.pipeline.follow_ups import with_follow_ups
 from cabida.pipeline.headers import build_headers
-from cabida.pipeline.intake import take_in
+from cabida.pipeline.intake import choose_contract, read_request, take_in
 from cabida.pipeline.job import FAULTS, Job, Refusal
 from cabida.pipeline.plan import count_round, plan_round
 from cabida.pipeline.record import build_record, build_refusal_record
@@ -40,12 +40,16 @@ from cabida.store.budgets import Budgets
 from cabida.store.decisions import log_decision
 from cabida.store.hash_secret import HashSecret
 from cabida.store.ledger import Capture, Ledger
+from cabida.store.no_ledger import UnsavedSecret
 from cabida.store.recorder import Recorder
 from cabida.store.records import Record
 from cabida.store.state import State
 from cabida.store.turns import Turns
 from cabida.upstream.endpoint import Connections
 from cabida.wire.codecs import CODECS
+
+if TYPE_CHECKING:
+    from cabida.contracts import Contract
 
 _STOPPING = "The gateway is shutting down, and this request outlasted limits.drain_timeout."
 
@@ -57,7 +61,7 @@ class Ending(Struct, frozen=True):
 
     headers: dict[str, str]
     result: Result | None = None
-    """None after an error, and where the answer went out as a stream."""
+    """None after an error. It has no content where the answer went out as a stream."""
     error: CabidaError | None = None
     error_event: bytes | None = None
     """For a stream: the event that ends it with `error`."""
@@ -66,11 +70,14 @@ class Ending(Struct, frozen=True):
 
 
 class Pipeline:
-    def __init__(self, config: Config, ledger: Ledger, state: State) -> None:
+    def __init__(
+        self, config: Config, ledger: Ledger, state: State, connections: Connections | None = None
+    ) -> None:
         self.ledger, self.state = ledger, state
-        self.fleet = Fleet(config, Services(Connections(), state, ledger))
+        self.fleet = Fleet(config, Services(connections or Connections(), state, ledger))
         self.recorder = Recorder(ledger, config.limits.ledger_buffer)
-        self.turns = Turns(state, ledger, HashSecret(state, config.redis, _find_passphrase(config)))
+        secret = UnsavedSecret if ledger.database.is_off else HashSecret
+        self.turns = Turns(state, ledger, secret(state, config.redis, _find_passphrase(config)))
         self.observers: list[Callable[[Record], None]] = [log_decision]
         """Each is given every finished record, on the event loop."""
         self.in_flight: dict[str, Job] = {}
@@ -100,13 +107,25 @@ class Pipeline:
             await job.provider_ids.save()
             return await _finish(job, record, delivery)
 
-    async def run(self, call: Call) -> Result:
-        """Get a whole answer. One that breaks its contract is returned, marked as such."""
-        ending = await self.answer(call)
+    async def run(self, call: Call, sink: Sink | None = None) -> Result:
+        """Get a whole answer. With no `sink`, one that breaks its contract is returned as such."""
+        ending = await self.answer(call, sink)
         if ending.error:
             raise ending.error
         assert ending.result is not None
+        object.__setattr__(ending.result, "_asked", call)
         return ending.result
+
+    def find_contract(self, call: Call) -> Contract | None:
+        """The contract that a call would be held to: its own, or its route's."""
+        if call.contract is not None and not isinstance(call.contract, str):
+            return call.contract
+        request = read_request(
+            call, call.content(self.config.limits.body_bytes), self.config.limits
+        )
+        route = self.fleet.resolve(call.model or request.conversation.model)
+        has_contract = call.contract or route.settings.contract
+        return choose_contract(call, self.config, route) if has_contract else None
 
     async def plan(self, call: Call) -> Plan:
         """Decide without sending. Nothing is recorded."""
@@ -154,10 +173,10 @@ class Pipeline:
             observe(record)
         days = self.config.capture_days
         capture = Capture(raw, record.at + days * DAY_MS) if raw and days else None
-        committed = self.recorder.submit(record, capture)
+        committed = None if self.ledger.database.is_off else self.recorder.submit(record, capture)
         if record.tip:
             await self.turns.remember(record, named=named)
-        if record.status != "cancelled":
+        if committed and record.status != "cancelled":
             await committed
 
     async def recall(self, budgets: Sequence[Budget]) -> None:
@@ -222,7 +241,7 @@ async def _finish(job: Job, record: Record, delivery: Delivery) -> Ending:
         error = _stamp(fault, record)
         return Ending(headers, None, error, delivery.error_event(error), delivery.opened)
     await delivery.finish(headers)
-    if delivery.streams or answer is None or verdict is None:
+    if answer is None or verdict is None:
         return Ending(headers)
     result: Result = Result(
         request_id=record.id,
@@ -231,7 +250,7 @@ async def _finish(job: Job, record: Record, delivery: Delivery) -> Ending:
         changes=record.details.changes,
         cost_usd=usd(record.cost_nanos),
         _reply=answer.reply,
-        _content=delivery.content,
+        _content=b"" if delivery.streams else delivery.content,
     )
     return Ending(headers, result)
 
@@ -241,6 +260,7 @@ def _stamp(fault: BaseException, record: Record) -> CabidaError:
     if not isinstance(fault, CabidaError):
         raise fault
     fault.request_id = record.id
+    fault.cost_usd = usd(record.cost_nanos)
     # Its frames hold the whole request, in a circle that only the collector frees.
     fault.__traceback__ = None
     return fault

@@ -13,6 +13,7 @@ from cabida.fleet import billing
 from cabida.fleet.candidate import Candidate
 from cabida.fleet.exchange import Exchange
 from cabida.fleet.idle import IdleTimer
+from cabida.fleet.job_budget import hold_budget
 from cabida.fleet.leases import Lease
 from cabida.fleet.timeouts import find_idle_limits
 from cabida.pipeline.delivery import Delivery
@@ -23,9 +24,9 @@ from cabida.wire.error_echo import assign_blame
 
 async def send_once(job: Job, round: Round, lease: Lease, delivery: Delivery) -> Attempt:
     """Add an attempt to the round. It has whatever was paid for, even if the caller left."""
-    async with lease:
-        attempt = await _send(job, lease.candidate, delivery)
-        lease.bill = attempt.bill
+    async with lease, hold_budget(job.call.budget, lease.candidate) as hold:
+        attempt = await _send(job, hold.candidate, delivery)
+        lease.bill = hold.bill = attempt.bill
         lease.exchange = attempt.exchange
         round.attempts.append(attempt)
     return attempt
@@ -89,7 +90,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
         ended=time.monotonic(),
     )
     key = job.call.key
-    bill = billing.charge(exchange, budgeted=bool(key and key.budgets))
+    bill = billing.charge(exchange, budgeted=bool(job.call.budget or (key and key.budgets)))
     return Attempt(exchange, changes, exchange.weigh(job.call.id), bill, fault)
 
 

@@ -1,4 +1,4 @@
-"""The two deliveries that stream, and the choice among all three."""
+"""The deliveries that stream, and the choice among them all."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from cabida.pipeline.delivery import Delivery, Receiver, WholeReceiver
 from cabida.pipeline.headers import build_headers
 from cabida.pipeline.job import Answer, Checks, Job
 from cabida.pipeline.recovery import find_context
-from cabida.pipeline.relay import Relay
+from cabida.pipeline.relay import Previewer, Relay
 from cabida.pipeline.result import output_error
 from cabida.toolcalls.gate import TextGate
 from cabida.wire.sse import STREAM_HEADERS, Frame
@@ -24,6 +24,8 @@ from cabida.wire.sse import STREAM_HEADERS, Frame
 
 def choose_delivery(job: Job, sink: Sink | None) -> Delivery:
     """With no `sink` the caller is a program of ours, which looks at the outcome itself."""
+    if job.call.on_text:
+        return Preview(job)
     returns_invalid = sink is None or job.route.settings.on_invalid == "return"
     if sink is None or not (job.call.stream or job.request.conversation.stream):
         return Delivery(job, returns_invalid=returns_invalid)
@@ -31,6 +33,13 @@ def choose_delivery(job: Job, sink: Sink | None) -> Delivery:
     conversation, checks = job.request.conversation, job.checks
     checked = conversation.tools or conversation.output_format or checks.check_tools or checks.text
     return (CheckedStream if checked else Stream)(job, sink, returns_invalid)
+
+
+class Preview(Delivery):
+    """A whole answer that is fetched as a stream, for a caller that watches it being written."""
+
+    async def begin_attempt(self, candidate: Candidate, changes: tuple[Change, ...]) -> Receiver:
+        return Previewer(self._job, candidate)
 
 
 class Stream(Delivery):

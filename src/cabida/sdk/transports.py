@@ -14,7 +14,7 @@ from functools import partial
 import httpx2
 
 from cabida.client.async_client import Cabida
-from cabida.client.sync_client import LoopThread
+from cabida.client.loop_thread import LoopThread
 from cabida.core.offer import CheckTools
 from cabida.handlers.model_calls import HttpReply
 from cabida.sdk.handler import Replying, SdkHandler, find_operation, read_next

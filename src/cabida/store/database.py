@@ -67,6 +67,8 @@ class RowRefused(DatabaseError):
 
 
 class Database:
+    is_off = False
+
     def __init__(self, address: str) -> None:
         try:
             url = make_url(re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", address))

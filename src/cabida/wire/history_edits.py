@@ -120,8 +120,16 @@ def append_results(request: Request, reply: Json, results: Sequence[tuple[str, s
     body = request.body | {codec.list_key: entries}
     if choice and choice.mode in ("required", "named"):
         # Forced again, the model could never give its answer.
-        del body["tool_choice"]
+        return without(body, ["tool_choice", "function_call"])
     return body
+
+
+def append_turn(request: Request, answer: str, content: object) -> Json:
+    """Make the next request: the answer, unless it is blank, and the user's next message."""
+    codec = CODECS[request.api]
+    said = [codec.assistant_entry(answer)] if answer.strip() else []
+    entries = [*list_entries(request), *said, {"role": "user", "content": content}]
+    return request.body | {codec.list_key: entries}
 
 
 def append_calls(request: Request, turn: Reply, results: Sequence[str], change: Change) -> Request:

@@ -5,6 +5,7 @@ from typing import Any
 
 from cabida.core.change import Change, list_names
 from cabida.core.conversation import Api, Json, Request
+from cabida.core.errors import InvalidRequest
 from cabida.wire.body_edits import without
 from cabida.wire.codecs import CODECS
 from cabida.wire.derivation import apply_edit, derive
@@ -63,6 +64,13 @@ def set_remaining(request: Request, defaults: Json, overrides: Json) -> Request:
         ) and "reasoning_effort" in stated:
             own[1]["reasoning_effort"] = "low" if effort == "minimal" else None
     return _apply(request, *own)
+
+
+def set_options(request: Request, settings: Json) -> Request:
+    """Set what a Python caller gave as arguments, over what its body says."""
+    if lacking := settings.keys() - _PATHS.get(request.api, settings):
+        raise InvalidRequest(f"The protocol {request.api} has no setting {min(lacking)}.")
+    return set_remaining(set_portable(request, {}, settings), {}, settings)
 
 
 def _apply(request: Request, defaults: Json, overrides: Json) -> Request:

@@ -103,6 +103,11 @@ def _join(role: str, messages: list[Json]) -> Json:
 
 def result_entries(reply: Json, results: Sequence[tuple[str, str]]) -> list[Json]:
     message = reply["choices"][0]["message"]
+    if (function := message.get("function_call")) and not message.get("tool_calls"):
+        answered = (
+            {"role": "function", "name": function["name"], "content": t} for _, t in results
+        )
+        return [message, *answered]
     # Some engines give their calls no ids.
     given = zip(message.get("tool_calls") or (), results, strict=False)
     calls = [call | {"id": call_id} for call, (call_id, _) in given]

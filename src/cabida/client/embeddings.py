@@ -1,0 +1,70 @@
+"""Embed any number of texts, in requests of a size that providers take."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from cabida.core.errors import InvalidRequest, UpstreamError
+from cabida.core.reply import byte_length
+from cabida.pipeline.call import Call
+from cabida.pipeline.runner import Pipeline
+from cabida.wire.embeddings import MAX_INPUTS
+from cabida.wire.fields import present
+
+MAX_BATCH_BYTES = 300_000
+"""OpenAI takes this many tokens in a request, and no token is shorter than a byte."""
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    vectors: list[list[float]] = field(repr=False)
+    """One for each text, in order."""
+    input_tokens: int
+    cost_usd: float | None
+
+
+class _Vector(msgspec.Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Vectors(msgspec.Struct):
+    data: list[_Vector]
+
+
+async def embed_texts(
+    pipeline: Pipeline, texts: Sequence[str], model: str | None, dimensions: int | None
+) -> Embeddings:
+    if not all(isinstance(text, str) for text in texts):
+        raise InvalidRequest("embed takes a text, or a list of texts.")
+    vectors: list[list[float]] = []
+    tokens, costs = 0, []
+    for batch in _divide(texts):
+        body = {"input": batch} | present(dimensions=dimensions)
+        result = await pipeline.run(Call(body=body, model=model, embeddings=True))
+        try:
+            given = msgspec.json.decode(result._content, type=_Vectors).data
+        except msgspec.DecodeError as error:
+            raise UpstreamError(
+                f"The reply of {result.deployment} is malformed: {error}."
+            ) from None
+        if len(given) != len(batch):
+            raise UpstreamError(f"{len(batch)} texts were sent, and {len(given)} vectors came.")
+        vectors += (vector.embedding for vector in sorted(given, key=lambda vector: vector.index))
+        tokens += (result.usage and result.usage.input_tokens) or result.verdict.input_tokens or 0
+        costs.append(result.cost_usd)
+    return Embeddings(vectors, tokens, None if None in costs else sum(filter(None, costs)))
+
+
+def _divide(texts: Sequence[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        if batch and (len(batch) == MAX_INPUTS or size + byte_length(text) > MAX_BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(text)
+        size += byte_length(text)
+    if batch:
+        yield batch

@@ -1,0 +1,135 @@
+"""An event loop on a thread of its own, for callers that do not await."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import sys
+import threading
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from cabida.client.async_client import leave_to_parent
+from cabida.client.caller import Callbacks, serve_callbacks, with_callbacks
+
+T = TypeVar("T")
+
+_running: dict[threading.Thread, weakref.finalize[Any, Any]] = {}
+"""Each loop's thread, and what tells it to stop."""
+_starting = threading.RLock()
+
+
+class LoopThread:
+    """Runs coroutines for callers on any thread, even one that has its own event loop.
+
+    Its thread starts when it is first needed, and so does another in a forked child.
+    """
+
+    def __init__(self, closing: Callable[[], Awaitable[None]]) -> None:
+        self._closing = closing
+        self._started: tuple[threading.Thread, asyncio.AbstractEventLoop] | None = None
+        self.closed = False
+        self._entered = 0
+
+    @property
+    def alive(self) -> bool:
+        stop = self._started and _running.get(self._started[0])
+        return bool(stop and stop.alive)
+
+    def enter(self) -> None:
+        with _starting:
+            self._entered += 1
+            self.closed = False
+
+    def leave(self) -> None:
+        """Close it, unless it has been entered more often than left."""
+        with _starting:
+            self._entered -= 1
+            last = not self._entered
+        if last:
+            self.close()
+
+    def close(self) -> None:
+        """The same happens when this is collected or the program ends, so no record is lost."""
+        self.closed = True
+        if self._started and (stop := _running.get(thread := self._started[0])):
+            stop()
+            if thread is not threading.current_thread():
+                thread.join()
+
+    def submit(self, work: Coroutine[Any, Any, T], callbacks: Callbacks | None = None) -> Future[T]:
+        if self.closed:
+            work.close()
+            raise RuntimeError("This client is closed.")
+        with _starting:
+            if not (self._started and self.alive):
+                loop = asyncio.new_event_loop()
+                thread = threading.Thread(target=_run, args=[loop], name="cabida", daemon=True)
+                # This does not wait: the collector may call it on a thread that `closing` needs.
+                _running[thread] = weakref.finalize(self, _stop, loop, self._closing)
+                thread.start()
+                self._started = thread, loop
+        work = with_callbacks(work, callbacks) if callbacks else work
+        return asyncio.run_coroutine_threadsafe(work, self._started[1])
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        callbacks: Callbacks = SimpleQueue()
+        future = self.submit(work, callbacks)
+        try:
+            serve_callbacks(callbacks, future)
+            return future.result()
+        finally:
+            future.cancel()
+
+    def iterate(self, items: AsyncGenerator[T]) -> Generator[T]:
+        async def following() -> list[T]:
+            async for item in items:
+                return [item]
+            return []
+
+        try:
+            while found := self.wait(following()):
+                yield found[0]
+        finally:
+            if self.alive and not items.ag_running:  # type: ignore[attr-defined]
+                self.wait(items.aclose())
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    try:
+        loop.run_forever()
+    finally:
+        loop.close()
+        del _running[threading.current_thread()]
+
+
+def _stop(loop: asyncio.AbstractEventLoop, closing: Callable[[], Awaitable[None]]) -> None:
+    async def finish() -> None:
+        try:
+            await closing()
+        finally:
+            loop.stop()
+
+    asyncio.run_coroutine_threadsafe(finish(), loop)
+
+
+@atexit.register
+def _close_all() -> None:
+    for thread, stop in _running.copy().items():
+        stop()
+        thread.join()
+
+
+def _forget_parents_threads() -> None:
+    global _starting
+    _starting = threading.RLock()
+    leave_to_parent([stop.detach() for stop in _running.values()])
+    _running.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_parents_threads)
