@@ -26,8 +26,8 @@ from cabida.core.reply import Reply, ReplyPart, StopReason, Usage, written_text
 from cabida.fleet.deployment import Deployment
 from cabida.pipeline.result import ToolCall
 from cabida.upstream.endpoint import Connections
-from cabida.wire.chat.codec import CHAT
-from cabida.wire.codecs import parse_request
+from cabida.wire.codec import Codec
+from cabida.wire.codecs import codec_at, parse_request
 from cabida.wire.embeddings import EMBEDDINGS
 
 __all__ = ["AsyncFake", "CutOff", "Fake", "call", "fake"]
@@ -95,7 +95,7 @@ class Fake(SyncCabida):
 
 
 class _ScriptedModel(Connections):
-    """Stands where the HTTP session does, and answers as a Chat Completions server."""
+    """Stands where the HTTP session does, and answers as a server would."""
 
     def __init__(
         self, answers: Iterable[object] | Callable[[Json], object], find: Callable[[], Deployment]
@@ -113,22 +113,23 @@ class _ScriptedModel(Connections):
         return self
 
     async def request(self, method: str, url: URL, *, data: Any, **options: object) -> _Response:
-        if not url.path.endswith((CHAT.path, EMBEDDINGS.path)):
+        codec = codec_at(path := url.path.removeprefix("/v1"))
+        if path not in (codec.path, EMBEDDINGS.path):
             return _Response(404, [b"{}"])
         body = jsonio.loads(data if isinstance(data, bytes) else b"".join([p async for p in data]))
         self.requests.append(body)
-        if url.path.endswith(EMBEDDINGS.path):
+        if path == EMBEDDINGS.path:
             return _Response(200, [jsonio.dumps(_embed(body))])
         answer = await self._find_answer(body)
         if isinstance(answer, CabidaError):
             wait = {} if answer.retry_after is None else {"retry-after": str(answer.retry_after)}
-            return _Response(answer.status, [jsonio.dumps(CHAT.error_body(answer))], wait)
+            return _Response(answer.status, [jsonio.dumps(codec.error_body(answer))], wait)
         if isinstance(answer, BaseException):
             raise answer
-        reply = await self._write_reply(body, answer)
+        reply = await self._write_reply(codec, body, answer)
         if not body.get("stream"):
-            return _Response(200, [jsonio.dumps(CHAT.encode_reply(reply, 0, body))])
-        return _Response(200, _write_stream(body, reply), content_type="text/event-stream")
+            return _Response(200, [jsonio.dumps(codec.encode_reply(reply, 0, body))])
+        return _Response(200, _write_stream(codec, body, reply), content_type="text/event-stream")
 
     async def _find_answer(self, body: Json) -> object:
         # The pipeline retries a fault, so one that ends the script goes on.
@@ -141,11 +142,11 @@ class _ScriptedModel(Connections):
         self._latest = await answer if inspect.isawaitable(answer) else answer
         return self._latest
 
-    async def _write_reply(self, body: Json, answer: object) -> Reply:
+    async def _write_reply(self, codec: Codec, body: Json, answer: object) -> Reply:
         number, deployment = len(self.requests), self._find_deployment()
         parts, reason = _write_parts(answer, number)
         counter = await deployment.counter(deployment.snapshot)
-        request = parse_request(CHAT.api, body)
+        request = parse_request(codec.api, body)
         written = -(-sum(len(written_text(part)) for part in parts) // 4)
         output = min(written, request.conversation.output_cap or written)
         usage = Usage(counter.count(request, local_today()).total, output)
@@ -200,8 +201,8 @@ def _dump(value: object) -> str:
     return to_json(value, by_alias=True, round_trip=True).decode()
 
 
-def _write_stream(body: Json, reply: Reply) -> Iterable[bytes]:
-    writer = CHAT.writer(body, 0)
+def _write_stream(codec: Codec, body: Json, reply: Reply) -> Iterable[bytes]:
+    writer = codec.writer(body, 0)
     for event in reply_events(reply):
         if isinstance(event, PartDelta):
             yield from (writer.write(PartDelta(event.index, w)) for w in _WORDS.findall(event.text))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from cabida.core.errors import InvalidRequest, UpstreamError
+from cabida.core.errors import InvalidRequest
 from cabida.core.reply import byte_length
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
@@ -26,7 +26,6 @@ class Embeddings:
 
 class _Vector(msgspec.Struct):
     embedding: list[float]
-    index: int = 0
 
 
 class _Vectors(msgspec.Struct):
@@ -43,15 +42,9 @@ async def embed_texts(
     for batch in _divide(texts):
         body = {"input": batch} | present(dimensions=dimensions)
         result = await pipeline.run(Call(body=body, model=model, embeddings=True))
-        try:
-            given = msgspec.json.decode(result._content, type=_Vectors).data
-        except msgspec.DecodeError as error:
-            raise UpstreamError(
-                f"The reply of {result.deployment} is malformed: {error}."
-            ) from None
-        if len(given) != len(batch):
-            raise UpstreamError(f"{len(batch)} texts were sent, and {len(given)} vectors came.")
-        vectors += (vector.embedding for vector in sorted(given, key=lambda vector: vector.index))
+        vectors += (
+            each.embedding for each in msgspec.json.decode(result._content, type=_Vectors).data
+        )
         tokens += (result.usage and result.usage.input_tokens) or result.verdict.input_tokens or 0
         costs.append(result.cost_usd)
     return Embeddings(vectors, tokens, None if None in costs else sum(filter(None, costs)))

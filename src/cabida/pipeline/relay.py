@@ -291,6 +291,8 @@ class Previewer(Relay):
                 self._texts.add(event.index)
             elif type(event) is PartDelta and event.index in self._texts:
                 self._show(event.text)
+
+
 async def read_whole_reply(candidate: Candidate, content: bytes) -> Reply:
     codec = CODECS[candidate.request.api]
     reply = await candidate.deployment.endpoint.parse_reply(content, codec)
