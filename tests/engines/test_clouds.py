@@ -19,6 +19,7 @@ from tests.support.replies import Said, saying, whole
 from tests.support.requests import tool, tool_turn, user
 from tests.support.upstream import failure
 
+MANTLE = "bedrock-mantle.r.api.aws"
 OPUS = "claude-opus-5"
 CLAUDES = "/v1/projects/p/locations/eu/publishers/anthropic/models"
 SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}}}
@@ -105,7 +106,26 @@ def test_a_bare_host_is_completed(engine, base_url, address):
             "r.services.ai.azure.com/anthropic/v1",
         ),
         ("bedrock", OPUS, {"AWS_REGION": "r"}, "bedrock-mantle.r.api.aws/anthropic/v1"),
-        ("bedrock", "qwen.x", {"AWS_DEFAULT_REGION": "r"}, "bedrock-mantle.r.api.aws/openai/v1"),
+        *(
+            ("bedrock", model, {"AWS_DEFAULT_REGION": "r"}, f"bedrock-mantle.r.api.aws{path}")
+            for path, models in [
+                ("/v1", ["qwen.x", "openai.gpt-oss-120b", "google.gemma-3-27b-it"]),
+                (
+                    "/openai/v1",
+                    ["openai.gpt-5.5", "us.openai.gpt-6", "xai.g", "google.gemma-4-31b"],
+                ),
+            ]
+            for model in models
+        ),
+        *(
+            ("bedrock", model, {"AWS_BEDROCK_BASE_URL": MANTLE + stated}, MANTLE + path)
+            for model, stated, path in [
+                ("openai.gpt-5.5", "", "/openai/v1"),
+                ("openai.gpt-5.5", "/v1", "/v1"),
+                ("qwen.x", "/", "/v1"),
+                ("qwen.x", "/openai/v1", "/openai/v1"),
+            ]
+        ),
         *(
             (
                 "vertex",

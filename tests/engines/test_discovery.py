@@ -18,7 +18,7 @@ from tests.support.gateway import ask, cli
 from tests.support.models import model_server
 from tests.support.processes import answers, free_port, running
 from tests.support.replies import saying
-from tests.support.requests import sized
+from tests.support.requests import sized, tool
 from tests.support.upstream import completion, failure
 
 ODD = "smol/a b+c&d"
@@ -145,7 +145,7 @@ def test_lm_studios_embedding_model_is_passed_over(library, upstream):
         ),
         ({"documents": [{"text": "a"}]}, {"documents": [{"text": "a"}]}, True),
         ({"response_format": {"type": "json_object"}}, None, False),
-        ({"tool_choice": "none"}, None, False),
+        ({"tool_choice": "none", "tools": [tool("now")]}, None, False),
     ],
 )
 def test_vllm_counts_with_what_its_chat_route_renders(library, upstream, fields, arguments, exact):

@@ -1,6 +1,7 @@
 """The strict providers themselves: every refusal is seen to fire."""
 
 import ast
+import re
 import traceback
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from tests.support.needs import ROOT
 from tests.support.providers.roster import DEPLOYMENTS
 from tests.support.providers.strict import Refusal
+from tests.support.replay import load_recordings
 from tests.support.replies import PATHS
 
 USER = {"role": "user", "content": "Hi"}
@@ -54,6 +56,10 @@ def output(schema):
     return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
 
 
+def offering(name="weather", **schema):
+    return {"tools": [{"name": name, "parameters": {"type": "object", "properties": {}} | schema}]}
+
+
 FORGED_CALL = {"extra_content": {"google": {"thought_signature": "AAAA"}}}
 FORGED_DETAILS = [{"type": "reasoning.encrypted", "data": "AAAA"}]
 FORGED_ITEM = {"type": "reasoning", "encrypted_content": "AAAA"}
@@ -74,6 +80,12 @@ CASES = {
         (said(SAID | {"tool_calls": []}), "empty array"),
         (said(assistant(GIF)), "only allowed for messages with role 'user'"),
         (said(assistant({"type": "thinking"})), "Invalid value: 'thinking'"),
+        (said(user({"type": "input_audio"})), "either text or image_url"),
+        ({"temperature": -1}, "decimal below minimum"),
+        (offering("m" * 70), "Invalid name"),
+        (offering(anyOf=[{}]), "at the top level"),
+        (offering(properties={"a": {"type": "array"}}), "array schema missing items"),
+        (offering(properties={"a": {"pattern": r"\p{L}"}}), "is not a 'regex'"),
         (said(loop()[1]), "must be a response to"),
         (said(loop()[0], USER), "must be followed by tool messages"),
     ],
@@ -91,6 +103,11 @@ CASES = {
     ],
     ("azure", "chat"): [(said(user({"type": "file"})), "does not support file content")],
     ("opus", "messages"): [
+        (offering("a.b"), "name: String should match"),
+        (offering(anyOf=[{}]), "at the top level"),
+        (offering(properties={"a": {"items": [{}]}}), "draft 2020-12"),
+        (offering(properties={"a": {"exclusiveMinimum": True}}), "draft 2020-12"),
+        (offering(properties={"$top": {}}), "Property keys"),
         ({"stop": "."}, "stop: Extra inputs"),
         ({"max_tokens": None}, "Field required"),
         ({"max_tokens": 128_001}, "128001 > 128000"),
@@ -98,7 +115,7 @@ CASES = {
         (THINK, "thinking.type.enabled"),
         ({"tool_choice": {"type": "any"}}, "are not supported for this model"),
         (said(SAID), "prefill"),
-        ({"output_config": {"effort": "none"}}, "Input should be 'low'"),
+        ({"output_config": {"effort": "none"}}, "not support effort level 'none'"),
         (output({"type": "integer", "minimum": 0}), "minimum are not supported"),
         (output({"type": "object"}), "explicitly set to false"),
         (output(CLOSED | {"properties": {str(n): {} for n in range(25)}}), "too many optional"),
@@ -127,6 +144,8 @@ CASES = {
         (THINK | said(assistant(USE), user(RESULT)), "must start with a thinking block"),
     ],
     ("gemini", "chat"): [
+        (offering("1st"), "Invalid function name"),
+        (offering(properties={"a": {"const": 1}}), "Unknown name ..const"),
         ({"store": False}, "Cannot find field"),
         ({"reasoning_effort": "xhigh"}, "Invalid reasoning_effort"),
         (said(*loop()), "missing a thought_signature"),
@@ -201,7 +220,8 @@ def cases_with_history(providers):
     thought = post(providers, "opus", "messages", {}).json()["content"]
     changed = said(assistant(*thought), USER) | {"system": "Be long."}
     yield "opus", "messages", changed, "bound to a different conversation"
-    _, message = post(providers, "astra", "responses", {}).json()["output"]
+    thought, message = post(providers, "astra", "responses", {}).json()["output"]
+    yield "astra", "responses", items(thought, USER), "without its required following item"
     yield "astra", "responses", items(message), "without its required 'reasoning' item"
 
 
@@ -230,3 +250,25 @@ def test_a_refusal_is_sent_in_the_providers_own_form_and_remembered(providers):
     assert (mistral.status_code, mistral.json()["object"]) == (422, "error")
     assert (gemini.status_code, gemini.json()[0]["error"]["status"]) == (400, "INVALID_ARGUMENT")
     assert len(providers.refusals) == 2
+
+
+@pytest.mark.recordings
+@pytest.mark.parametrize(
+    ("words", "name", "api", "fields"),
+    [
+        ("decimal below", "gpt-4.1", "responses", {"temperature": -1}),
+        ("Content blocks", "gpt-chat", "chat", said(SAID, USER, user({"type": "input_audio"}))),
+        ("effort level", "opus", "messages", {"output_config": {"effort": "minimal"}}),
+        ("following item", "astra", "responses", None),
+    ],
+)
+def test_a_recorded_refusal_is_worded_as_it_was(providers, words, name, api, fields):
+    def outline(error):
+        return error | {"message": re.sub("'.*?'|levels: .*", "", error["message"])}
+
+    recorded = next(r for r in load_recordings() if r.status == 400 and words in r.body)
+    fields = fields or items(post(providers, name, api, {}).json()["output"][0], USER)
+
+    refusal = post(providers, name, api, fields).json()
+
+    assert outline(refusal["error"]) == outline(recorded.reply["error"])

@@ -13,7 +13,7 @@ import psutil
 
 from tests.support import program_cache
 from tests.support.agents import installer
-from tests.support.markers import require_marker
+from tests.support.markers import COSTLY, require_marker
 from tests.support.models import hollow_model, model_server
 from tests.support.models import ollama_server as ollama
 from tests.support.needs import missing
@@ -51,6 +51,11 @@ def node():
 def coding_agent(name):
     require_marker(name, "agent")
     return _obtained(name, lambda: installer.executable(name))
+
+
+def npm_package(name, version):
+    require_marker(name, "slow", COSTLY)
+    return _obtained(name, lambda: program_cache.npm_package(name, version))
 
 
 def hollow_weights(vocabulary, architecture="llama"):

@@ -21,10 +21,11 @@ class _Maker(Struct, frozen=True, forbid_unknown_fields=True):
 
 @lru_cache(maxsize=1024)
 def find_profile(maker: str, model: str) -> Profile:
-    known = _load_makers().get(maker)
+    """The rules that follow a model everywhere come first, so that its maker's own win."""
+    sections = filter(None, map(_load_makers().get, ("anywhere", maker)))
     name = model[:200].lower().replace(".", "-")
     traits: dict[str, Any] = {}
-    for pattern, rule in known.rules.items() if known else ():
+    for pattern, rule in (rule for section in sections for rule in section.rules.items()):
         if re.search(rf"(?<![a-z0-9])(?:{pattern})", name):
             traits |= rule
     return msgspec.convert(traits, Profile)

@@ -196,7 +196,7 @@ class DeploymentSettings(Section):
     @classmethod
     def _http_address(cls, value: str | None, info: ValidationInfo) -> str | None:
         engine = ENGINES[info.data.get("engine", GENERIC.name)]
-        return value and normalise_url(value, engine.domains)
+        return value and normalise_url(value, engine.domains, engine.bare_path)
 
     @field_validator("region", "project")
     @classmethod
@@ -389,7 +389,7 @@ class Config(Section):
         return self
 
 
-def normalise_url(value: str, secure_domains: tuple[str, ...] = ()) -> str:
+def normalise_url(value: str, secure_domains: tuple[str, ...] = (), bare_path: str = "/v1") -> str:
     """Accept a server's address with or without its scheme, `/v1` or an endpoint's path."""
     parts = urlsplit(value.strip() if "://" in value else f"http://{value.strip()}")
     if "://" not in value and (parts.hostname or "").endswith(secure_domains):
@@ -411,4 +411,4 @@ def normalise_url(value: str, secure_domains: tuple[str, ...] = ()) -> str:
     path = re.sub(
         r"/(chat/completions|messages|responses|embeddings|models)$", "", parts.path.rstrip("/")
     )
-    return parts._replace(path=path or "/v1", fragment="").geturl()
+    return parts._replace(path=path or bare_path, fragment="").geturl()

@@ -73,6 +73,20 @@ def add_copied_notes(outcome: Outcome, names: Sequence[str]) -> Outcome:
     )
 
 
+def add_unchosen_calls(
+    outcome: Outcome, offer: Offer, calls: Sequence[ToolCall], chosen: str
+) -> Outcome:
+    """Fail the calls to any tool but the one that the request demands."""
+    tool = offer.tools.get(chosen)
+    others = [at for at, call in enumerate(calls) if offer.tools.get(call.name) != tool]
+    if not (tool and others):
+        return outcome
+    message = f"A call to {quote(chosen, 80)} is required, and no other tool may be called."
+    errors = (Finding(path=ROOT_PATH, rule="required", message=message), *outcome.errors)
+    failed = tuple(sorted({*outcome.failed_calls, *others}))
+    return replace(outcome, status="invalid", errors=errors, failed_calls=failed)
+
+
 def judge_by_schema(schema: Json, text: str, today: date) -> Outcome:
     """Check an answer that should be nothing but JSON against its caller's own schema."""
     try:

@@ -157,6 +157,14 @@ class Conversation(Struct, frozen=True, kw_only=True):
         return not (self.pins or self.signed) and all(tool.form == "plain" for tool in self.tools)
 
 
+class Alias(Struct, frozen=True):
+    """What the caller calls a tool that its provider knows by other names."""
+
+    name: str
+    arguments: dict[str, str] = {}
+    """Those that differ, by the provider's name for each."""
+
+
 class Request(Struct, frozen=True):
     """A body in one protocol, with its neutral reading. The body is never changed in place."""
 
@@ -171,6 +179,8 @@ class Request(Struct, frozen=True):
     """Each message's index in `original`. Empty where the messages stand as they did."""
     changes: tuple[Change, ...] = ()
     """All that was done to `original`."""
+    aliases: dict[str, Alias] = {}
+    """The tools that were renamed, by their names in the body."""
 
 
 def joined_text(parts: Iterable[Part]) -> str:

@@ -21,7 +21,7 @@ FailureKind: TypeAlias = Literal[
     "timeout",
     "unreachable",  # no connection, a dropped one, or a reply that makes no sense
 ]
-RefusedPart: TypeAlias = Literal["system", "signatures", "cap"]
+RefusedPart: TypeAlias = Literal["system", "order", "signatures", "cap"]
 NO_CONNECTION = "no_connection"
 TOO_LARGE = "reply_too_large"
 

@@ -1,11 +1,24 @@
 # What models refuse or need. engines/quirks/profile.py says what each trait means.
 # A rule's key is a pattern, looked for at the start of any word of the model's name, in which
 # dots count as hyphens. Every rule that matches applies, and a later one wins.
-# All of it is second-hand: it was read in the sources named, and not tried on a provider.
+# `anywhere` holds whichever engine serves the model. The others hold at that maker's own.
+# What is said of a hosted provider is second-hand: it was read in the sources named, and not tried.
+anywhere:
+  verified_date: 2026-12-31
+  source: mistral-common 1.13's validator, Mistral's chat templates, and LiteLLM 1.115's adapters
+  rules:
+    'claude-': {tools: claude}
+    'gemini-': {tools: google}
+    'gpt-[3-9]|chatgpt-|(^|openai[/-])o[134]\b|codex-mini': {tools: gpt, seals_reasoning: true}
+    'grok-': {tools: grok, seals_reasoning: true}
+    '(mi[sx]|minis|devs|magis|codes|pix|vox)tral': {tools: tekken, turns: alternating}
+    'deepseek-(v[4-9]|flash|reasoner)': {wants_reasoning: true}
 openai:
   verified_date: 2026-12-26
   source: pydantic-ai 2.82's profiles, and LiteLLM 1.114.2's model table and adapters
   rules:
+    '\w': {seals_reasoning: true}
+    'gpt-oss|deepseek|qwen|kimi|glm|minimax': {seals_reasoning: false}
     'gpt-(3|4)|chatgpt-|gpt-audio': {efforts: []}
     'o[134]\b': {efforts: [low, medium, high], reasons_unasked: true, sampling: none}
     'gpt-5': {efforts: [minimal, low, medium, high], reasons_unasked: true, sampling: none}
@@ -27,6 +40,7 @@ openai:
     'gpt-5-pro': {efforts: [high]}
     'gpt-5-\d-pro': {efforts: [medium, high, xhigh], reasons_unasked: true, sampling: none}
     '(gpt-|o\d)[\w-]*-(codex|pro|deep-research)\b|codex-mini|computer-use': {chat: never}
+    'google-gemma-4': {tools: gemma}  # As Bedrock names it.
     'ft:': {schema_bounds: false}
 anthropic:
   verified_date: 2026-12-26
@@ -63,12 +77,12 @@ deepseek:
   verified_date: 2026-12-26
   source: DeepSeek's guide to thinking mode, LiteLLM 1.114.2's adapter and pydantic-ai 2.82's profiles
   rules:
-    'deepseek-(v[4-9]|flash|reasoner)': {wants_reasoning: true, forced_tools: false}
+    'deepseek-(v[4-9]|flash|reasoner)': {forced_tools: false}
 mistral:
   verified_date: 2026-12-26
   source: pydantic-ai 2.82's profiles
   rules:
-    '\w': {efforts: []}
+    '\w': {efforts: [], turns: answer_after_results}
     'mistral-(small-(latest|26)|medium-(latest|3-5|26))': {efforts: [none, high]}
     'mistral-large-4': {efforts: [low, medium, high]}
 groq:
@@ -78,6 +92,11 @@ groq:
     'llama|kimi|gemma|compound': {efforts: []}
     'gpt-oss': {efforts: [low, medium, high]}
     'gpt-oss-\d|qwen3-8-': {schemas: true}
+ollama:
+  verified_date: 2026-12-31
+  source: Ollama 0.24.0 itself. What it says of a model's `capabilities` wins
+  rules:
+    '\w': {efforts: [none, low, medium, high, max]}
 xai:
   verified_date: 2026-12-26
   source: pydantic-ai 2.82's profiles

@@ -13,7 +13,7 @@ from cabida.engines.generic import (
     Facts,
     tokens,
 )
-from cabida.engines.quirks import claude
+from cabida.engines.quirks import claude, tools
 from cabida.engines.quirks.settings import EFFORTS
 from cabida.engines.quirks.transforms import Target, Transform
 
@@ -30,6 +30,7 @@ class Claude(Engine):
     structured_output = False
     tells_facts = False
     family = "claude"
+    tool_rules: tools.ToolRules | None = tools.CLAUDE
 
     def transforms(self, target: Target) -> Sequence[Transform]:
         return claude.TRANSFORMS if target.api == "messages" else super().transforms(target)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from cabida.core.conversation import Api
 from cabida.core.failure import UpstreamFailed
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 TOKEN_SECONDS = 600
 """A token dies with the credentials that signed it, which may have only this long left."""
 _MAKERS_NAME = re.compile(r"(?:[a-z-]+\.)?(anthropic|openai)\.(.+?)(?:-v\d(?::\d)?)?")
+_BELOW_OPENAI = re.compile(r"\b(openai\.gpt-([5-9]|\d\d)|xai\.|google\.gemma-4)")
 _REGION_IN_HOST = re.compile(r"https://bedrock-[a-z-]+\.([a-z0-9-]+)\.")
 
 
@@ -42,17 +44,26 @@ class Bedrock(Engine):
     base_url: str | None = None
     placed_by = ("region",)
     domains = (".api.aws",)
+    bare_path = ""
+    prefix = ""
+    """Of the path at which its own hosts serve these models."""
     key_env: str | None = "AWS_BEARER_TOKEN_BEDROCK"
     price_lists: tuple[str, ...] = ("aws",)
     bare_names: str | None = r"((?!regional)[a-z-]+\.)?anthropic\.claude-[^/]+"
 
     def serving(self, model: str, api: Api | None = None) -> Engine:
-        return _CLAUDE if (api == "messages" if api else "claude" in model.lower()) else _OTHERS
+        if api == "messages" if api else "claude" in model.lower():
+            return _CLAUDE
+        return _PREFIXED if _BELOW_OPENAI.search(model.lower()) else _OTHERS
 
     def address(self, place: Place) -> str:
-        url = place.base_url or f"https://bedrock-mantle.{_region(place)}.api.aws/v1"
-        prefix = "/anthropic" if self.api == "messages" else "/openai"
-        return self.completed(url, prefix)
+        url = place.base_url or f"https://bedrock-mantle.{_region(place)}.api.aws"
+        parts = urlsplit(url)
+        if not parts.path:
+            return parts._replace(path=f"{self.prefix * self.is_own(url)}/v1").geturl()
+        if self.api == "messages":
+            return self.completed(url, self.prefix)
+        return self.completed(url, "/openai") if parts.path == "/openai" else url
 
     def sign_in(self, place: Place) -> SignIn:
         return SignIn(
@@ -70,6 +81,7 @@ class Bedrock(Engine):
 
 class BedrockClaude(Bedrock, Claude):
     address_variables: Mapping[str, str] = {"ANTHROPIC_BEDROCK_MANTLE_BASE_URL": "/v1"}
+    prefix = "/anthropic"
     refuses_schemas = True
 
 
@@ -88,5 +100,9 @@ class BedrockOthers(Bedrock, OpenAI):
             return False
 
 
-_CLAUDE, _OTHERS = BedrockClaude(), BedrockOthers()
+class BedrockPrefixed(BedrockOthers):
+    prefix = "/openai"
+
+
+_CLAUDE, _OTHERS, _PREFIXED = BedrockClaude(), BedrockOthers(), BedrockPrefixed()
 ENGINE = Bedrock()

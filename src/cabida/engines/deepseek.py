@@ -1,24 +1,10 @@
-from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import rewrite_call_ids
-from cabida.engines.quirks.reasoning import keep_reasoning
+from cabida.engines.quirks.reasoning import keep_reasoning, name_reasoning
 from cabida.engines.quirks.transforms import Target
-from cabida.wire.body_edits import Edit, map_entries
-
-
-def add_blank_reasoning(body: Json, target: Target) -> Edit | None:
-    def message(entry: Json) -> Json:
-        lacking = entry.get("tool_calls") and not entry.get("reasoning_content")
-        return entry | {"reasoning_content": " "} if lacking else entry
-
-    wanted = target.profile.wants_reasoning
-    return (
-        map_entries(body, message, Change("reasoning", "gave calls blank reasoning"))
-        if wanted
-        else None
-    )
+from cabida.wire.body_edits import Edit
 
 
 def refuse_schema(body: Json, target: Target) -> Edit | None:
@@ -33,12 +19,10 @@ class DeepSeek(Engine):
     key_env = "DEEPSEEK_API_KEY"
     structured_output = False
     chat_transforms = (
-        *(
-            rewrite_call_ids(".+"),
-            keep_reasoning("reasoning_content"),
-            add_blank_reasoning,
-            *USUAL_TRANSFORMS,
-        ),
+        rewrite_call_ids(".+"),
+        keep_reasoning("reasoning_content"),
+        name_reasoning("reasoning_content"),
+        *USUAL_TRANSFORMS,
         refuse_schema,
     )
     price_lists = ("deepseek",)

@@ -4,7 +4,9 @@ from urllib.parse import quote
 from cabida.core.change import Change
 from cabida.core.conversation import Conversation, Json, Part, Text, ToolCall, ToolResult
 from cabida.engines.generic import USUAL_TRANSFORMS, CountRequest, Engine, field
+from cabida.engines.quirks import tools
 from cabida.engines.quirks.calls import rewrite_call_ids
+from cabida.engines.quirks.history import move_media_from_results
 from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.roles import drop_echoed_fields
 from cabida.engines.quirks.settings import leave_out
@@ -42,10 +44,12 @@ class Gemini(Engine):
     key_env: str | None = "GEMINI_API_KEY"
     address_variables: Mapping[str, str] = {"GOOGLE_GEMINI_BASE_URL": "/v1beta/openai"}
     output_shares_window = False
+    tool_rules: tools.ToolRules | None = tools.GEMINI
     chat_transforms = (
         *(sign_calls, rewrite_call_ids(".+"), keep_reasoning("extra_content"), *USUAL_TRANSFORMS),
         # It refuses any field that it does not know, and a null in place of an object.
         drop_echoed_fields,
+        move_media_from_results,
         leave_out("store", "metadata", "prompt_cache_key", "safety_identifier", "verbosity"),
         leave_out("frequency_penalty", "top_k", "reasoning"),
     )

@@ -14,17 +14,20 @@ from cabida.core.conversation import Api, Json, OutputFormat, Request
 from cabida.core.count import Count
 from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure, unreachable
-from cabida.engines.quirks import claude, settings
+from cabida.engines.quirks import claude, history, settings, tools
 from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import (
+    add_blank_reasoning,
     drop_unissued_items,
     drop_unsigned_thinking,
     flatten_thinking_blocks,
 )
-from cabida.engines.quirks.roles import developer_to_system
-from cabida.engines.quirks.transforms import Target, Transform
+from cabida.engines.quirks.roles import STRICT_ORDER, developer_to_system
+from cabida.engines.quirks.transforms import Target, Transform, apply_transforms
 from cabida.wire.body_edits import without
+from cabida.wire.follow_ups import join_follow_up
+from cabida.wire.tools import narrow_tools
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
@@ -44,6 +47,7 @@ USUAL_TRANSFORMS = (
     settings.refuse_stop_sequences,
 )
 """What a hosted Chat provider needs, unless it is OpenAI."""
+_CLEANING = (history.clean_history, history.drop_choice_without_tools, history.join_split_turns)
 _OWN_IDS = rewrite_call_ids(None)
 # The counting route refuses fields that do not shape the prompt.
 COUNTED_BY_MESSAGES = (
@@ -132,6 +136,8 @@ class Engine:
     base_url: str | None = None
     other_base_urls: tuple[str, ...] = ()
     """Tried in turn where no `base_url` is stated, until one gives the `fingerprint`."""
+    bare_path = "/v1"
+    """What an address with no path is given. Empty leaves that to `address`."""
     placed_by: tuple[str, ...] = ()
     """Which of `region` and `project` it takes."""
     domains: tuple[str, ...] = ()
@@ -169,7 +175,13 @@ class Engine:
     rate_counts_output = False
     """The output cap counts towards its tokens per minute."""
     takes_stream_options = True
+    takes_empty_lists = False
+    """As a Chat request's `tools` or a message's `tool_calls`."""
     min_output_caps: Mapping[Api, int] = {}
+    tool_rules: tools.ToolRules | None = None
+    """What it takes of a tool's name and schema. By default, a hosted provider's usual rules."""
+    tool_choices: Literal["any", "required", "auto"] = "any"
+    """The most that it obeys. Below `any`, it is offered only the tools that the choice allows."""
     chat_transforms: Sequence[Transform] = ()
     """Applied in order to a request sent as Chat. `transforms` covers the other protocols."""
 
@@ -271,8 +283,25 @@ class Engine:
         # An engine's grammar for the answer leaves the model no way to call a tool.
         return None if self.self_hosted and request.conversation.tools else structure
 
+    def prepare(self, request: Request, target: Target) -> Request:
+        """Make a request in its protocol right for it and its model, to be counted and sent."""
+        profile, is_chat = target.profile, target.api == "chat"
+        if self.tool_choices != "any":
+            request = narrow_tools(request)
+        own = self.tool_rules or (tools.USUAL if self.hosted else None)
+        rules = filter(None, (tools.BY_FAMILY.get(profile.tools or ""), own))
+        request = tools.adapt_tools(request, list(dict.fromkeys(rules)))
+        transforms: list[Transform] = [] if self.takes_empty_lists else [history.drop_empty_lists]
+        transforms += (*_CLEANING, *self.transforms(target))
+        if is_chat and profile.wants_reasoning and not self.self_hosted:
+            transforms.append(add_blank_reasoning)
+        if is_chat and profile.turns != "any":
+            request = join_follow_up(request)
+            transforms += STRICT_ORDER
+        return apply_transforms(request, target, transforms)
+
     def transforms(self, target: Target) -> Sequence[Transform]:
-        """What makes a request right for this engine. The result is counted, and then sent."""
+        """The engine's own quirks, whatever the model."""
         if target.api == "chat":
             return (
                 (flatten_thinking_blocks, *self.chat_transforms)
@@ -345,6 +374,7 @@ class Engine:
 class Generic(Engine):
     # Nothing says which spelling an unknown server reads, or whether it takes a schema.
     cap_field = None
+    takes_empty_lists = True
     structured_output = False
     renders_as_we_do = True
 

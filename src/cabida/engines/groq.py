@@ -1,11 +1,18 @@
 from collections.abc import Mapping
 
-from cabida.core.conversation import OutputFormat, Request
+from cabida.core.conversation import Json, OutputFormat, Request
 from cabida.engines.generic import USUAL_TRANSFORMS, Engine
 from cabida.engines.quirks.calls import rewrite_call_ids
-from cabida.engines.quirks.reasoning import keep_reasoning
+from cabida.engines.quirks.reasoning import keep_reasoning, name_reasoning
 from cabida.engines.quirks.roles import drop_echoed_fields
 from cabida.engines.quirks.transforms import Target
+from cabida.wire.body_edits import Edit
+
+_AS_REASONING = name_reasoning("reasoning")
+
+
+def return_reasoning(body: Json, target: Target) -> Edit | None:
+    return _AS_REASONING(body, target) if target.profile.efforts else None
 
 
 class Groq(Engine):
@@ -18,6 +25,7 @@ class Groq(Engine):
     rate_counts_output = True
     chat_transforms = (
         rewrite_call_ids(".+"),
+        return_reasoning,
         keep_reasoning("reasoning"),
         drop_echoed_fields,
         *USUAL_TRANSFORMS,

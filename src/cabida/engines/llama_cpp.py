@@ -9,6 +9,8 @@ from cabida.core.conversation import Json, Request, has_media
 from cabida.core.count import Count
 from cabida.core.failure import Failure, UpstreamFailed
 from cabida.engines.generic import CountRequest, Engine, Facts, field, tokens
+from cabida.engines.quirks import tools
+from cabida.engines.quirks.reasoning import name_reasoning
 from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
@@ -31,6 +33,9 @@ class LlamaCpp(Engine):
     stream_headers = {"connection": "close"}  # noqa: RUF012
     progress_fields = {"chat": {"return_progress": True}}  # noqa: RUF012
     renders_as_we_do = True
+    tool_rules = tools.LLAMA_CPP
+    tool_choices = "required"
+    chat_transforms = (name_reasoning("reasoning_content"),)
 
     def renderer(self) -> type[Renderer]:
         from cabida.counting.templated.llama_cpp.renderer import LlamaCppRenderer

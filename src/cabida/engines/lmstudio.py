@@ -1,6 +1,8 @@
 from typing import TYPE_CHECKING
 
 from cabida.engines.generic import Engine, Facts, tokens
+from cabida.engines.quirks import tools
+from cabida.engines.quirks.reasoning import name_reasoning
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
@@ -13,6 +15,9 @@ class LmStudio(Engine):
     self_hosted = True
     fingerprint = ("../api/v1/models", "models")
     truncates = True
+    tool_rules = tools.LM_STUDIO
+    tool_choices = "required"
+    chat_transforms = (name_reasoning("reasoning_content"),)
 
     def renderer(self) -> "type[Renderer]":
         from cabida.counting.templated.transformers import GgufRenderer

@@ -2,9 +2,8 @@ from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.engines.generic import PLAIN_NAMES, USUAL_TRANSFORMS, Engine
-from cabida.engines.quirks.calls import rewrite_call_ids
+from cabida.engines.quirks import tools
 from cabida.engines.quirks.reasoning import keep_reasoning
-from cabida.engines.quirks.roles import system_only_first
 from cabida.engines.quirks.settings import leave_out
 from cabida.engines.quirks.transforms import Target
 from cabida.wire.body_edits import Edit, map_entries, without
@@ -50,21 +49,13 @@ def temperature(body: Json, target: Target) -> Edit | None:
     return Edit(body | {"temperature": MAX_TEMPERATURE}, change)
 
 
-def answer_after_results(body: Json, target: Target) -> Edit | None:
-    messages: list[Json] = []
-    positions: list[list[int]] = []
-    for index, message in enumerate(body["messages"]):
-        if message["role"] == "user" and messages and messages[-1]["role"] == "tool":
-            messages.append({"role": "assistant", "content": "OK."})
-            positions.append([])
-        messages.append(message)
-        positions.append([index])
-    if messages and messages[-1]["role"] == "assistant" and not messages[-1].get("prefix"):
+def refuse_prefill(body: Json, target: Target) -> Edit | None:
+    last = body["messages"][-1]
+    if last["role"] == "assistant" and not last.get("prefix"):
         raise Untranslatable(
             "This provider cannot answer a conversation that ends with its own turn."
         )
-    change = Change("messages", "put a short answer after tool results")
-    return None if all(positions) else Edit(body | {"messages": messages}, change, positions)
+    return None
 
 
 class Mistral(Engine):
@@ -73,14 +64,12 @@ class Mistral(Engine):
     base_url = "https://api.mistral.ai/v1"
     key_env = "MISTRAL_API_KEY"
     takes_stream_options = False
+    takes_empty_lists = True
+    tool_rules = tools.MISTRAL
     chat_transforms = (
-        *(
-            rewrite_call_ids("[a-zA-Z0-9]{9}"),
-            keep_reasoning(blocks=True),
-            *USUAL_TRANSFORMS,
-            system_only_first,
-        ),
-        *(drop_unknown_fields, drop_unknown_message_fields, temperature, answer_after_results),
+        keep_reasoning(blocks=True),
+        *USUAL_TRANSFORMS,
+        *(drop_unknown_fields, drop_unknown_message_fields, temperature, refuse_prefill),
     )
     price_lists = ("mistral",)
     bare_names = PLAIN_NAMES

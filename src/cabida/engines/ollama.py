@@ -9,10 +9,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cabida.background import offload, once
+from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.core.count import Count
 from cabida.core.failure import UpstreamFailed
 from cabida.engines.generic import CountRequest, Engine, Facts, field, from_environment, tokens
+from cabida.engines.quirks import settings, tools
+from cabida.engines.quirks.reasoning import name_reasoning
+from cabida.engines.quirks.transforms import Target, Transform
+from cabida.wire.body_edits import Edit, without
 from cabida.wire.translation import approximate_chat
 
 if TYPE_CHECKING:
@@ -31,6 +36,17 @@ _SLOWER = 100
 """Its own merging is imitated in Python, at about this many times the cost."""
 _DIFFERS = "Ollama counted a trial text differently from the tokenizer rebuilt from its vocabulary."
 _UNTRIED = "Ollama may tokenize text that it embeds in another way."
+_AS_REASONING = name_reasoning("reasoning")
+
+
+def lift_effort(body: Json, target: Target) -> Edit | None:
+    """It also reads an effort from `reasoning`, and that one first."""
+    reasoning = body.get("reasoning")
+    effort = reasoning.get("effort") if isinstance(reasoning, dict) else None
+    if effort is None or effort in (target.profile.efforts or ()):
+        return None
+    lifted = without(body, ["reasoning"]) | {"reasoning_effort": effort}
+    return Edit(lifted, Change("settings", "sent reasoning.effort as reasoning_effort"))
 
 
 class Ollama(Engine):
@@ -41,6 +57,12 @@ class Ollama(Engine):
     truncates = True
     loads_when_asked = True
     takes_tokenizer = False
+    tool_rules = tools.OLLAMA
+    tool_choices = "auto"
+
+    def transforms(self, target: Target) -> Sequence[Transform]:
+        own = (lift_effort, _AS_REASONING) if target.api == "chat" else ()
+        return (*super().transforms(target), *own, settings.effort)
 
     def usual_address(self) -> str | None:
         # The same variable tells the server where to listen, so it may be 0.0.0.0 or a port alone.
@@ -72,6 +94,7 @@ class Ollama(Engine):
             tools=capabilities and "tools" in capabilities,
             images=capabilities and "vision" in capabilities,
             embeds=embeds,
+            efforts=("none",) if capabilities and "thinking" not in capabilities else None,
             revision=loaded.get("digest"),
         )
 
@@ -152,7 +175,6 @@ def _native(body: Json, model: str) -> Json:
             arguments = parse_arguments(function.get("arguments"))
             function = {**function, "arguments": arguments if isinstance(arguments, dict) else {}}
             calls.append({"id": call.get("id"), "function": function})
-        # It reads no `reasoning_content`.
         rest = {"thinking": message.get("reasoning"), "tool_calls": calls}
         if role == "tool":
             answered = message.get("tool_call_id")

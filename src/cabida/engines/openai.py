@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from cabida.core.change import Change
 from cabida.core.conversation import Api, Json, OutputFormat, Request
 from cabida.engines.generic import PLAIN_NAMES, CountRequest, Engine
-from cabida.engines.quirks import settings
+from cabida.engines.quirks import settings, tools
 from cabida.engines.quirks.calls import rewrite_call_ids
 from cabida.engines.quirks.claude import NOT_STRICT
+from cabida.engines.quirks.history import move_media_from_results
 from cabida.engines.quirks.profile import Profile
 from cabida.engines.quirks.reasoning import drop_unissued_items, keep_reasoning
 from cabida.engines.quirks.schemas import is_strict_for_openai, without_bounds
@@ -63,10 +64,12 @@ class OpenAI(Engine):
     cap_field = "max_completion_tokens"
     shows_schema = True
     takes_late_system = True
+    tool_rules: tools.ToolRules | None = tools.GPT
     min_output_caps: Mapping[Api, int] = {"responses": MIN_OUTPUT_CAP}
     chat_transforms = (
         rewrite_call_ids(".{1,40}"),
         keep_reasoning(),
+        move_media_from_results,
         settings.refuse_stop_sequences,
         *_SETTINGS,
     )

@@ -1,4 +1,6 @@
 from cabida.engines.generic import CountRequest, Engine
+from cabida.engines.quirks import tools
+from cabida.engines.quirks.reasoning import name_reasoning
 from cabida.engines.vllm import RENDERED
 
 
@@ -7,6 +9,8 @@ class SGLang(Engine):
     base_url = "http://127.0.0.1:30000/v1"
     self_hosted = True
     lists_models_as = "sglang"
+    tool_rules = tools.VALID
+    chat_transforms = (name_reasoning("reasoning_content"),)
 
     async def count_total(self, counting: CountRequest) -> int | None:
         if counting.request.api != "chat":

@@ -8,6 +8,7 @@ class Transformers(Engine):
     structured_output = False
     tells_facts = False
     renders_as_we_do = True
+    tool_choices = "auto"
 
 
 ENGINE = Transformers()

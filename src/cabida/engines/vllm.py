@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 
 from cabida.core.conversation import Json, Request
 from cabida.engines.generic import CountRequest, Engine, field
+from cabida.engines.quirks.reasoning import name_reasoning
 
 if TYPE_CHECKING:
     from cabida.counting.templated.engine import Renderer
@@ -19,6 +20,8 @@ class Vllm(Engine):
     self_hosted = True
     lists_models_as = "vllm"
     renders_as_we_do = True
+    # Older releases read only the first, and newer ones only the second.
+    chat_transforms = (name_reasoning("reasoning_content", "reasoning"),)
 
     def renderer(self) -> "type[Renderer]":
         from cabida.counting.templated.vllm import VllmRenderer

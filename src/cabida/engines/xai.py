@@ -4,6 +4,7 @@ from cabida.core.conversation import Json
 from cabida.core.errors import Untranslatable
 from cabida.core.failure import Failure
 from cabida.engines.generic import USUAL_TRANSFORMS, Engine
+from cabida.engines.quirks import tools
 from cabida.engines.quirks.reasoning import keep_reasoning
 from cabida.engines.quirks.settings import leave_out
 from cabida.engines.quirks.transforms import Target
@@ -24,6 +25,7 @@ class XAI(Engine):
     base_url = "https://api.x.ai/v1"
     key_env = "XAI_API_KEY"
     speaks = ("chat", "responses")
+    tool_rules = tools.GROK
     chat_transforms = (
         *(keep_reasoning("reasoning_content"), refuse_gifs, *USUAL_TRANSFORMS),
         # It refuses even a penalty of 0.

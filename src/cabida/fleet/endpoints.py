@@ -89,7 +89,7 @@ def _find_place(settings: DeploymentSettings, engine: Engine) -> Place:
     base_url = settings.base_url
     if not base_url and (usual := engine.usual_address()):
         try:
-            base_url = normalise_url(usual, engine.domains)
+            base_url = normalise_url(usual, engine.domains, engine.bare_path)
         except ValueError as error:
             raise ConfigError(f"has an address in the environment, which {error}.") from None
     return Place(base_url, settings.region, settings.project)

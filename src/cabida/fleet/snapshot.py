@@ -19,6 +19,8 @@ from cabida.engines import ENGINES, Engine
 from cabida.engines.generic import Facts
 from cabida.engines.quirks.profile import Profile
 
+CHECKS_TURNS = re.compile("roles must alternate|alphanumeric strings with length 9")
+"""A chat template's own refusals, which show its rule whatever the model is called."""
 FREE = Price(rates=Rates(input=0, output=0), source="self-hosted")
 _EMBEDDING_MODEL = re.compile(r"embed|minilm|mpnet|\b(bge|e5|gte|voyage)\b", re.IGNORECASE)
 
@@ -141,6 +143,8 @@ def _build_profile(
     profile = find_profile(engine.maker_of(model, settings.api or engine.api), model)
     if facts.efforts is not None:
         profile = replace(profile, efforts=facts.efforts)
+    if facts.template and CHECKS_TURNS.search(facts.template):
+        profile = replace(profile, turns="alternating")
     refused = engine.refuses_schemas and not settings.structured_output
     schemas = False if refused else facts.schemas
     return profile if schemas is None else replace(profile, schemas=schemas)

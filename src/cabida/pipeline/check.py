@@ -19,6 +19,7 @@ from cabida.pipeline.judge import (
 )
 from cabida.pipeline.recovery import drop_other_choices, find_context, mend_calls, recover_calls
 from cabida.pipeline.repair import ask_for_repair, read_repair, restore_good_calls
+from cabida.wire.aliases import restore_reply
 
 if TYPE_CHECKING:
     from cabida.contracts import Outcome
@@ -45,12 +46,18 @@ async def read_reply(job: Job, attempt: Attempt, earlier: Answer | None) -> Answ
         else:
             answer = await run_in_thread(recover_calls, job, answer, context)
         if checks.calls and answer.reply.calls:
-            answer = await run_in_thread(mend_calls, answer, context)
+            answer = await run_in_thread(mend_calls, _restore_names(answer), context)
+    answer = _restore_names(answer)
     if earlier and answer.is_repair:
         answer = replace(
             answer, reply=restore_good_calls(attempt, answer.reply, earlier.good_calls)
         )
     return drop_other_choices(answer) if checks.calls else answer
+
+
+def _restore_names(answer: Answer) -> Answer:
+    aliases = answer.attempt.candidate.request.aliases
+    return replace(answer, reply=restore_reply(answer.reply, aliases))
 
 
 async def check_answer(job: Job, answer: Answer) -> Answer:

@@ -107,7 +107,8 @@ class Delivery:
         received, request = answer.attempt.exchange.received, self._job.request
         own_id = self._own_id(answer.attempt.candidate)
         echoes = answer.checks.recall and RECALL.encode() in received.content
-        if answer.reply is received.reply and not (own_id or echoes):
+        renamed = answer.attempt.candidate.request.aliases and self._codec.repeats_tools
+        if answer.reply is received.reply and not (own_id or echoes or renamed):
             self.content = received.content
             return
         reply = replace(answer.reply, id=own_id or answer.reply.id)

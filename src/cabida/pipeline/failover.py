@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from cabida.core.errors import AccessDenied, CabidaError, ConfigError, UpstreamError
 from cabida.core.failure import Failure, RefusedPart, UpstreamFailed
 from cabida.core.refusal import PASSING, final_error
+from cabida.engines.quirks.history import clean_history
 from cabida.engines.quirks.reasoning import drop_signatures
 from cabida.engines.quirks.transforms import apply_transforms
 from cabida.fleet.candidate import Candidate
@@ -279,10 +280,14 @@ class _Failover:
             and (moved := move_system_first(request)) is not request
         ):
             return (await self._plan(Round(moved, (deployment,)))).admitted
+        if failure.refused_part == "order":
+            self._job.progress.want_order.add(deployment)
+            ranking = await self._plan(replace(self._round, deployments=(deployment,)))
+            return [c for c in ranking.admitted if c.request.body != refused.request.body]
         # The other two only take something away, so the count still bounds what is sent.
         if failure.refused_part == "signatures":
             target = replace(target, signatures={})
-            transforms = (drop_signatures, *deployment.engine.transforms(target))
+            transforms = (drop_signatures, clean_history, *deployment.engine.transforms(target))
             unsigned = apply_transforms(refused.request, target, transforms)
             if unsigned.body != refused.request.body:
                 return [replace(refused, request=unsigned)]

@@ -266,6 +266,8 @@ class Progress(Struct):
     sending: Sending | None = None
     recalls: int = 0
     """How many answers have asked for something back."""
+    want_order: set[Deployment] = set()
+    """Those whose template or server has refused the order of its turns."""
 
     @property
     def main(self) -> Round | None:

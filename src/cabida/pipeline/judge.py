@@ -144,7 +144,13 @@ def _judge_text(job: Job, reply: Reply) -> tuple[Outcome, Reply]:
 
 def _judge_calls(job: Job, answer: Answer) -> tuple[Outcome, Reply]:
     """The same reply comes back if it may go out as it is."""
-    from cabida.contracts.calls import NO_RULES, add_copied_notes, judge_calls, to_strict_json
+    from cabida.contracts.calls import (
+        NO_RULES,
+        add_copied_notes,
+        add_unchosen_calls,
+        judge_calls,
+        to_strict_json,
+    )
 
     checks, reply, request = answer.checks, answer.reply, job.request
     offer = CODECS[request.api].offered_tools(request)
@@ -155,6 +161,8 @@ def _judge_calls(job: Job, answer: Answer) -> tuple[Outcome, Reply]:
     delivered = [wrap_free_form(call, offer) for call in _list_calls(reply)]
     outcome = judge_calls(checks.contract or NO_RULES, offer, delivered, today(), cut_off=cut_off)
     outcome = add_copied_notes(outcome, answer.edits.with_notes)
+    if (choice := request.conversation.tool_choice) and choice.name and not checks.strict_calls:
+        outcome = add_unchosen_calls(outcome, offer, delivered, choice.name)
     if not outcome.usable and checks.lenient and not outcome.breaks_rules:
         return dataclasses.replace(outcome, passed_on=True), reply
     if not outcome.usable:

@@ -16,15 +16,17 @@ from cabida.core.errors import ConfigError, FileNotRead, TemplateRefused, Untran
 from cabida.core.failure import UpstreamFailed
 from cabida.core.verdict import Cause
 from cabida.engines import Engine
-from cabida.engines.quirks.transforms import Target, apply_transforms
+from cabida.engines.quirks.transforms import Target
 from cabida.fleet.candidate import Candidate, rule_out
 from cabida.fleet.counting_policy import CountOptions, Counts, RequestCounter
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.job import Checks, Job
+from cabida.wire.aliases import restore_conversation
 from cabida.wire.billing_header import drop_billing_header
 from cabida.wire.codecs import CODECS
 from cabida.wire.derivation import derive
+from cabida.wire.failures import WRONG_ORDER
 from cabida.wire.follow_ups import constrain_answer, join_follow_up
 from cabida.wire.history_edits import add_instructions, fold_system_into_user
 from cabida.wire.route_settings import set_remaining
@@ -89,10 +91,14 @@ async def measure(
         counter = RequestCounter(deployment, snapshot, request, options)
         form = await _choose_form(job, counter, target, constraint)
     except (Untranslatable, TemplateRefused, ConfigError, FileNotRead, UpstreamFailed) as error:
+        misordered = isinstance(error, TemplateRefused) and WRONG_ORDER.search(error.message)
+        if misordered and deployment not in job.progress.want_order:
+            job.progress.want_order.add(deployment)
+            return await measure(job, deployment, request, counted, closest, asks, constraint)
         if constraint and isinstance(error, TemplateRefused):
             return await measure(job, deployment, request, counted, closest, asks)
         return rule_out(deployment, scope, request, error)
-    request, counts = form.request, form.counts
+    request, counts = restore_conversation(form.request), form.counts
     verdict = admit(request, counts.count, snapshot.envelope)
     if lacking := _find_lack(snapshot, request, counts.count):
         reason = f"it takes no {lacking}"
@@ -205,7 +211,7 @@ async def _find_target(
     job: Job, deployment: Deployment, snapshot: Snapshot, request: Request
 ) -> Target:
     api, conversation = deployment.api_for(request), request.conversation
-    signatures = {}
+    ordered, signatures = deployment in job.progress.want_order, {}
     if snapshot.profile.signs_calls and not CODECS[request.api].ids_carry_signatures:
         parts = (part for message in conversation.messages for part in message.parts)
         unsigned = [part.id for part in parts if type(part) is ToolCall and not part.signature]
@@ -213,7 +219,7 @@ async def _find_target(
             signatures = await job.memory.recall_signatures(unsigned)
     return Target(
         api=api,
-        profile=snapshot.profile,
+        profile=replace(snapshot.profile, turns="alternating") if ordered else snapshot.profile,
         headers=deployment.headers_in_force(job.call.headers),
         places_cache_markers=api != request.api and deployment.settings.prompt_cache == "auto",
         signatures=signatures,
@@ -263,10 +269,15 @@ def _add_contract(
 
 
 def _adapt(job: Job, engine: Engine, request: Request, target: Target) -> Request:
-    request = translate(request, target.api, takes_late_system=engine.takes_late_system)
+    request = translate(
+        request,
+        target.api,
+        takes_late_system=engine.takes_late_system,
+        wants_reasoning=target.profile.wants_reasoning,
+    )
     if (settings := job.route.settings).defaults or settings.overrides:
         request = set_remaining(request, settings.defaults, settings.overrides)
-    return apply_transforms(request, target, engine.transforms(target))
+    return engine.prepare(request, target)
 
 
 def _find_ceiling(job: Job) -> int | None:

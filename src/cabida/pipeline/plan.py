@@ -148,6 +148,10 @@ def _find_standing(candidate: Candidate, round: Round, load: Load | None) -> Sta
 
 
 def _find_tool_handicap(candidate: Candidate) -> str | None:
+    choice = (candidate.request.original or candidate.request).conversation.tool_choice
+    forced = choice and choice.mode in ("required", "named")
+    if forced and (candidate.tools_in_prompt or candidate.deployment.engine.tool_choices == "auto"):
+        return "it cannot be made to call a tool"
     if candidate.tools_in_prompt:
         stated = candidate.deployment.settings.tools == "prompt"
         return None if stated else "it has no tools of its own, so they would go in the prompt"

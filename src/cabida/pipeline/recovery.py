@@ -50,6 +50,9 @@ async def find_context(job: Job, candidate: Candidate) -> Context:
 
         recall = {RECALL_TOOL.name: OfferedTool(RECALL_TOOL.name, RECALL_TOOL.parameters)}
         offer = replace(offer, tools=offer.tools | recall)
+    known = ((alias, own.name) for alias, own in candidate.request.aliases.items())
+    aliased = {alias: offer.tools[name] for alias, name in known if name in offer.tools}
+    offer = replace(offer, tools=offer.tools | aliased)
     dialect = None
     if candidate.deployment.engine.self_hosted or candidate.deployment.has_template:
         dialect = await find_dialect(candidate.deployment, candidate.snapshot)

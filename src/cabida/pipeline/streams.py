@@ -164,7 +164,8 @@ class CheckedStream(Stream):
                 self.repaired_id = reply.id
 
     async def _new_relay(self, candidate: Candidate, checks: Checks) -> Relay:
-        if checks.text or not (checks.calls or checks.recovers or checks.fitted):
+        edits = checks.calls or checks.recovers or checks.fitted or candidate.request.aliases
+        if checks.text or not edits:
             return await super()._new_relay(candidate, checks)
         gate = TextGate(await find_context(self._job, candidate)) if checks.recovers else None
         own_id = self._own_id(candidate)

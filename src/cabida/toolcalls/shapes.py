@@ -27,7 +27,7 @@ class Shape:
     def __init__(self, parts: tuple[Json, ...]) -> None:
         self.parts = parts
         self.required = {name for part in parts for name in read_required(part)}
-        self.names = {name for part in parts for name in _read_properties(part)} | self.required
+        self.names = {name for part in parts for name in read_properties(part)} | self.required
         self._types = [types for types in map(read_types, parts) if types]
         self._enums = [[part["const"]] for part in parts if "const" in part]
         self._enums += [p["enum"] for p in parts if p.get("enum") and type(p["enum"]) is list]
@@ -47,7 +47,7 @@ class Shape:
     def member_schemas(self, key: str) -> list[Any]:
         # Patterns are not run here, so a key that one might match may hold anything.
         return [
-            _read_properties(part).get(
+            read_properties(part).get(
                 key, None if "patternProperties" in part else part.get("additionalProperties")
             )
             for part in self.parts
@@ -98,7 +98,7 @@ class ShapeReader:
     def _list_options(self, schema: Json) -> Iterator[list[tuple[Json, ...]]]:
         """Give lists of options. A value must meet one option of each list."""
         if isinstance(reference := schema.get("$ref"), str):
-            yield self._expand(self._follow(reference))
+            yield self._expand(follow_reference(self._root, reference))
         for keyword in ("allOf", "anyOf", "oneOf"):
             if not (isinstance(branches := schema.get(keyword), list) and branches):
                 continue
@@ -107,17 +107,19 @@ class ShapeReader:
             else:
                 yield [option for branch in branches for option in self._expand(branch)]
 
-    def _follow(self, reference: str) -> Any:
-        base, *steps = unquote(reference).split("/")
-        target: Any = self._root if base == "#" else None
-        try:
-            for step in steps:
-                key = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
-            return None
-        return target
+
+def follow_reference(root: Json | None, reference: str) -> Any:
+    """None where it leads outside the schema, or nowhere."""
+    base, *steps = unquote(reference).split("/")
+    target: Any = root if base == "#" else None
+    try:
+        for step in steps:
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target[int(key) if isinstance(target, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return target
 
 
-def _read_properties(part: Json) -> Json:
+def read_properties(part: Json) -> Json:
     return properties if isinstance(properties := part.get("properties"), dict) else {}

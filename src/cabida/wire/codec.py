@@ -109,6 +109,8 @@ class Codec:
     encode_reply: Callable[[Reply, int, Json], Json]
     """Write a whole reply, made at a time. The request says what its tools are really called."""
     error_body: Callable[[CabidaError], Json]
+    repeats_tools: bool = False
+    """A reply lists the tools of its request."""
     calls_need_reasoning: bool = False
     """A call is refused later without the reasoning that came with it."""
     may_omit_stop_reason: bool = False

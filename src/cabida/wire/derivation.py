@@ -46,7 +46,8 @@ def _link(
     new: Request, old: Request, changes: Sequence[Change], origins: tuple[int, ...]
 ) -> Request:
     merged = tuple(dict.fromkeys((*old.changes, *changes)))
-    return replace(new, original=old.original or old, origins=origins, changes=merged)
+    original = old.original or old
+    return replace(new, original=original, origins=origins, changes=merged, aliases=old.aliases)
 
 
 def _trace(old: Request, messages: Sequence[Message], behind: Positions) -> Iterator[int]:

@@ -146,6 +146,9 @@ _OUTPUT_LIMIT = _figures(
     rf"{_CAP}: \d+ > #, which is the maximum",
     rf"{_CAP}`? must be less than or equal to `?#",
 )
+WRONG_ORDER = re.compile(
+    r"(?i)roles must alternate|unexpected role '\w+' after|tool call id.{0,200} length (of )?9"
+)
 _REFUSING = (400, 404, 422, 500)
 _MENDS: tuple[tuple[RefusedPart, re.Pattern[str]], ...] = (
     ("cap", _OUTPUT_LIMIT),
@@ -153,15 +156,16 @@ _MENDS: tuple[tuple[RefusedPart, re.Pattern[str]], ...] = (
         "system",
         re.compile(
             r"system (message|role|prompt)s? [^.]{0,40}(beginning|first)"
-            r"|unexpected role 'system' after|roles must alternate"
+            r"|unexpected role 'system' after"
         ),
     ),
+    ("order", WRONG_ORDER),
     (
         "signatures",
         re.compile(
             r"invalid `(signature|data)` in|bound to a different conversation|encrypted.content"
             r"|(corrupted|invalid) thought.signature|thought.signature is not valid"
-            r"|item with id 'rs_\w+' not found"
+            r"|item with id 'rs_\w+' not found|\.content': array too long.{0,60} length 0"
         ),
     ),
 )

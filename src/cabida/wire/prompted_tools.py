@@ -24,10 +24,10 @@ from cabida.toolcalls import prompt
 from cabida.toolcalls.signatures import write_signature
 from cabida.wire.body_edits import content_blocks, without
 from cabida.wire.codecs import parse_request
+from cabida.wire.tools import ABOUT_TOOLS
 from cabida.wire.translation import move_system_first, translate
 
 _PROMPTED = Change("tools", "wrote the tools, their calls and their results into the prompt")
-_ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
 class _Piece(Struct, frozen=True):
@@ -51,7 +51,7 @@ class PromptedTools:
         self._choice = asked.tool_choice or ToolChoice()
         self.offers_tools = bool(asked.tools) and self._choice.mode != "none"
         self._turns = [list(run) for _, run in groupby(self._list_pieces(), lambda p: p.role)]
-        body = without(self.source.body, _ABOUT_TOOLS) | {"messages": list(map(_join, self._turns))}
+        body = without(self.source.body, ABOUT_TOOLS) | {"messages": list(map(_join, self._turns))}
         self.plain = parse_request("chat", body)
 
     def describe(self, sent: Request) -> Request:

@@ -21,6 +21,7 @@ from cabida.wire.body_edits import without
 from cabida.wire.chat.request import LEGACY_CALLING
 from cabida.wire.codecs import CODECS, parse_request
 from cabida.wire.derivation import derive
+from cabida.wire.fields import objects, present, section
 from cabida.wire.responses.tools import custom_input
 
 # The provider runs these itself, so a model elsewhere can do without them. Other built-in tools,
@@ -133,6 +134,32 @@ def drop_tools(request: Request, keep: Collection[str], change: Change) -> Reque
     if body.get("tools"):
         body["tool_choice"] = CODECS[request.api].no_tool_choice
     return derive(request, body, [change])
+
+
+def narrow_tools(request: Request) -> Request:
+    """Offer only what the tool choice allows, for an engine that cannot read such a choice."""
+    choice, written = request.conversation.tool_choice, request.body.get("tool_choice")
+    if not (choice and request.conversation.tools):
+        return request
+    mode: Json | str | None = None
+    if isinstance(written, dict) and written.get("type") == "allowed_tools":
+        allowed = section(written, "allowed_tools") or written
+        keep = [_tool_name(tool) for tool, _ in objects(allowed, "tools")]
+        mode = allowed.get("mode") or "auto"
+    elif choice.mode == "named" and written:
+        keep, mode = [str(choice.name)], "required"
+        if request.api == "messages":
+            mode = without(written, ["name"]) | {"type": "any"}
+    elif choice.mode == "none":
+        keep = []
+    else:
+        return request
+    body, _ = _remove_tools(request, lambda _, names: set(keep).isdisjoint(names))
+    if keep and not body.get("tools"):
+        raise InvalidRequest(f"`tool_choice` names the {list_names('tool', keep)}, not in `tools`.")
+    detail = f"offered only the {list_names('tool', keep)}" if keep else "left out the tools"
+    change = Change("tools", f"{detail}, as the tool choice asks")
+    return derive(request, body | present(tool_choice=mode if keep else None), [change])
 
 
 def unloaded_tools(conversation: Conversation) -> list[Tool]:

@@ -12,6 +12,7 @@ from cabida.core.conversation import (
     Image,
     Json,
     Message,
+    Native,
     Opaque,
     Part,
     Reasoning,
@@ -25,6 +26,7 @@ from cabida.wire.body_edits import CACHE_MARKS, find_marker
 from cabida.wire.codecs import CODECS, list_entries, parse_request
 from cabida.wire.derivation import apply_edit, derive_translated
 from cabida.wire.encoders import MOVED_SYSTEM
+from cabida.wire.responses.encoder import plain_reasoning
 from cabida.wire.tools import unloaded_tools
 
 MAX_NAMED_SETTINGS = 16
@@ -34,7 +36,9 @@ _TOOL_FIELDS |= {"defer_loading", "tools", "format", *CACHE_MARKS}
 _UNSET: tuple[object, ...] = (None, "", [], {})
 
 
-def translate(request: Request, api: Api, *, takes_late_system: bool = False) -> Request:
+def translate(
+    request: Request, api: Api, *, takes_late_system: bool = False, wants_reasoning: bool = False
+) -> Request:
     """The request is read back from its new form, so that what is counted is what is sent."""
     if request.api == api:
         return request
@@ -54,6 +58,8 @@ def translate(request: Request, api: Api, *, takes_late_system: bool = False) ->
         changes.append(Change("reasoning", "left out signed reasoning"))
     if asked.signed or request.api == "messages":
         asked = _make_portable(asked)
+    if wants_reasoning and api == "responses":
+        asked = _carry_reasoning(asked)
     body, behind = CODECS[api].encode(asked)
     translated = derive_translated(request, api, body, changes, behind)
     losses = _find_losses(request, asked, translated.conversation)
@@ -83,6 +89,18 @@ def _make_portable(conversation: Conversation) -> Conversation:
         replace(message, parts=tuple(reword(p) for p in message.parts if not is_signed(p)))
         for message in conversation.messages
     )
+    return replace(conversation, messages=tuple(messages))
+
+
+def _carry_reasoning(conversation: Conversation) -> Conversation:
+    """Give reasoning the form of a Responses item, without which it is left out."""
+
+    def carry(part: Part) -> Part:
+        if not isinstance(part, Reasoning):
+            return part
+        return replace(part, native=Native("responses", plain_reasoning(part.text)))
+
+    messages = (replace(m, parts=tuple(map(carry, m.parts))) for m in conversation.messages)
     return replace(conversation, messages=tuple(messages))
 
 

@@ -23,6 +23,7 @@ TEMPLATE = """\
 {{ end }}<|im_start|>assistant
 """
 """For a model that Ollama has none for. It takes tools and thinking."""
+UNTHINKING = TEMPLATE.replace("{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}", "")
 
 
 @dataclass

@@ -3,6 +3,7 @@ import re
 
 from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming
 
+from tests.support.providers import tools
 from tests.support.providers.strict import (
     OUTPUT_TOKENS,
     Refusal,
@@ -26,6 +27,7 @@ BLOCK_FIELDS = {
     "tool_result": "type tool_use_id content is_error toolset_name cache_control",
 }
 BOUNDS = "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength maxItems"
+KEY = "^[a-zA-Z0-9_.-]{1,64}$"
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
@@ -41,6 +43,25 @@ class Anthropic(Strict):
 
     def call_id(self, position):
         return f"toolu_01{self.unique(22)}"
+
+    def check_tools(self, body):
+        if tools.refused_name(body, "[a-zA-Z0-9_-]{1,128}"):
+            # LiteLLM
+            raise self.refusal("tools.0.custom.name: String should match '^[a-zA-Z0-9_-]{1,128}$'")
+        for schema in tools.schemas_of(body):
+            if error := self.schema_error(schema):
+                raise self.refusal(f"tools.0.custom.input_schema: {error}")
+
+    def schema_error(self, schema):
+        if schema.keys() & tools.UNIONS:
+            # makenotion/notion-mcp-server#340
+            return "input_schema does not support oneOf, allOf, or anyOf at the top level"
+        # Reported, as is the next.
+        if super().schema_error(schema):
+            return "JSON schema is invalid. It must match JSON Schema draft 2020-12"
+        if not all(re.fullmatch(KEY, key) for key in schema.get("properties", ())):
+            return f"Property keys should match pattern '{KEY}'"
+        return None
 
     def check_messages(self, body):
         if field := unknown(body, FIELDS):
@@ -81,9 +102,10 @@ class Anthropic(Strict):
                 "with a user message."
             )
         if _effort(body) not in (None, "low", "medium", "high", "xhigh", "max"):
-            # anthropic
+            # Recorded: test_anthropic_explicit_effort_xhigh_unsupported_model_errors#0
             raise self.refusal(
-                "output_config.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'"
+                f"This model does not support effort level '{_effort(body)}'. Supported levels: "
+                "high, low, max, medium, xhigh."
             )
 
     def _check_haiku(self, body):

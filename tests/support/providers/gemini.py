@@ -1,11 +1,18 @@
 import base64
 
+from tests.support.providers import tools
 from tests.support.providers.chat import Chat, calls_of, choice, current_turn, usage, written
-from tests.support.providers.strict import Refusal, pieces
+from tests.support.providers.strict import Refusal, pieces, unknown
 
 # Its endpoint refuses every field that it does not know. These are the ones seen to be refused:
 # Routstr/routstr-core#505, MinLL/SkyrimNet-GamePlugin#77.
 UNKNOWN_FIELDS = ("store", "frequency_penalty", "reasoning", "top_k")
+# The fields of Google's `Schema`.
+KEYWORDS = (
+    "type format title description nullable enum items maxItems minItems properties required "
+    "minProperties maxProperties minimum maximum minLength maxLength pattern example anyOf "
+    "propertyOrdering default additionalProperties"
+)
 SKIP = "skip_thought_signature_validator"
 DUMMIES = (SKIP, base64.b64encode(SKIP.encode()).decode())
 MISSING = (
@@ -26,6 +33,26 @@ class Gemini(Chat):
 
     def call_id(self, position):
         return f"function-call-{int(self.unique(12), 36):019}"
+
+    def check_tools(self, body):
+        # These are reported of its own protocol, and assumed of this endpoint.
+        if tools.refused_name(body, "[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}"):
+            # mixelpixx/KiCAD-MCP-Server#7
+            raise self.refusal("Invalid function name. Must start with a letter or an underscore.")
+        for part in tools.parts_of(tools.schemas_of(body)):
+            if error := self.schema_error(part):
+                raise self.refusal(f"Invalid value at 'tools[0].function_declarations': {error}")
+
+    def schema_error(self, part):
+        if field := unknown(part, KEYWORDS):
+            return f'Unknown name "{field}": Cannot find field.'  # zed-industries/zed#45552
+        if not all(isinstance(each, str) for each in (part.get("type", ""), *part.get("enum", ()))):
+            return "(TYPE_STRING)"  # anomalyco/opencode#2687
+        if set(part.get("required", ())) - set(part.get("properties", ())):
+            return "required[0]: property is not defined"  # Reported, as is the next.
+        if part.get("type") == "array" and not isinstance(part.get("items"), dict):
+            return "items: missing field."
+        return None
 
     def check_chat(self, body):
         if field := next((each for each in UNKNOWN_FIELDS if each in body), None):

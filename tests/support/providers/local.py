@@ -19,6 +19,9 @@ class Local(Chat):
     def call_id(self, position):
         return f"chatcmpl-tool-{self.unique(16).encode().hex()}"
 
+    def check_tools(self, body):
+        """A template takes any."""
+
     def check_chat(self, body):
         # vLLM renames `developer` for a template that does not know it.
         roles = [message["role"].replace("developer", "system") for message in body["messages"]]

@@ -1,6 +1,9 @@
 import re
 from itertools import pairwise
 
+from jsonschema import Draft7Validator
+
+from tests.support.providers import tools
 from tests.support.providers.chat import Chat, calls_of, choice, finish, usage, whole_calls
 from tests.support.providers.strict import Refusal, pieces, unknown
 
@@ -38,6 +41,9 @@ class Mistral(Chat):
 
     def call_id(self, position):
         return self.unique(9)
+
+    def schema_error(self, schema):
+        return tools.schema_error(schema, Draft7Validator, patterns=True)  # mistral-common
 
     def check_chat(self, body):
         if field := unknown(body, FIELDS):

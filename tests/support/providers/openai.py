@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
+from tests.support.providers import tools
 from tests.support.providers.chat import Chat, calls_of, cap_of, images_in, strict_schemas
 from tests.support.providers.responses import Responses, items_of
 from tests.support.providers.strict import open_object, optional_properties, unknown
@@ -39,6 +40,17 @@ class OpenAI(Chat, Responses):
 
     def reasons(self, body):
         return (_effort(body) or MODELS[body["model"]].default_effort) != "none"
+
+    def schema_error(self, schema):
+        if error := super().schema_error(schema) or tools.schema_error(schema, patterns=True):
+            return error  # LiteLLM, for patterns.
+        if schema.keys() & {*tools.UNIONS, "enum", "not"}:
+            # langchain-ai/langchainjs#9804
+            return "schema must not have 'oneOf'/'anyOf'/'allOf'/'enum'/'not' at the top level."
+        if "properties" not in schema:
+            return "object schema missing properties."  # github/github-mcp-server#1548
+        # spacelift-io/spacectl#402
+        return "array schema missing items." if tools.lacks_items(schema) else None
 
     def check_chat(self, body):
         name, model = body["model"], MODELS[body["model"]]
@@ -95,6 +107,14 @@ class OpenAI(Chat, Responses):
                     f"Invalid value: '{part['type']}'. Supported values are: 'text', 'image_url', "
                     "'input_audio', 'refusal', 'audio', and 'file'."
                 )
+            if part["type"] == "input_audio":
+                # Recorded: test_multimodal_tool_return_matrix[direct-url-audio-openai_chat]#2
+                raise self.refusal(
+                    f"Invalid '{at}'. Content blocks are expected to be either text or image_url "
+                    "type.",
+                    param=at,
+                    code="invalid_value",
+                )
 
     def check_responses(self, body):
         self._check_settings(body, RESPONSES_FIELDS)
@@ -109,6 +129,14 @@ class OpenAI(Chat, Responses):
             self._check_item(f"input[{n}]", item)
             if item.get("type") == "reasoning":
                 self._check_reasoning(f"input[{n}]", item, body)
+                following = items[n + 1] if items[n + 1 :] else {}
+                if item.get("id") and following.get("role") == "user":
+                    # Recorded: test_openai_responses_thinking_with_modified_history#1
+                    raise self.refusal(
+                        f"Item '{item['id']}' of type 'reasoning' was provided without its "
+                        "required following item.",
+                        param="input",
+                    )
             needed = self.reasoning_before.get(item.get("id"))
             if needed and needed not in [each.get("id") for each in items]:
                 # Reported.
@@ -175,6 +203,14 @@ class OpenAI(Chat, Responses):
         if field := unknown(body, fields):
             # openai: the request's fields.
             raise self.refusal(f"Unknown parameter: '{field}'.", code="unknown_parameter")
+        if body.get("temperature", 0) < 0:
+            # Recorded: test_openai_responses_model_http_error#0
+            raise self.refusal(
+                "Invalid 'temperature': decimal below minimum value. Expected a value >= 0, but "
+                f"got {body['temperature']} instead.",
+                param="temperature",
+                code="decimal_below_min_value",
+            )
         efforts = [each for each in model.efforts if each != "max" or "input" in body]
         if effort and effort not in efforts:
             # pydantic-ai, which also found that Chat takes `max` for no model.

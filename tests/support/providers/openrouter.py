@@ -1,3 +1,4 @@
+from tests.support.providers import tools
 from tests.support.providers.chat import Chat, calls_of, choice, current_turn, finish, usage
 from tests.support.providers.gemini import DUMMIES, MISSING
 from tests.support.providers.strict import Refusal, pieces
@@ -19,6 +20,17 @@ class OpenRouter(Chat):
 
     def call_id(self, position):
         return f"tool_weather_{self.unique(20)}"
+
+    def schema_error(self, schema):
+        # pydantic/pydantic-ai#3617 for references. The other is Gemini's own.
+        if any("$ref" in part for part in tools.parts_of(schema)) or tools.lacks_items(schema):
+            return "reference to undefined schema, or items: missing field."
+        return super().schema_error(schema)
+
+    def check_tools(self, body):
+        """Gemini takes more names than most."""
+        named = {"tools": [f | {"name": "f"} for f in tools.functions_of(body)], "input": []}
+        super().check_tools(named)
 
     def check_chat(self, body):
         for message in body["messages"]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from tests.support.providers import tools
 from tests.support.replies import api_of, encoded
 from tests.support.upstream import Events, Scripted
 
@@ -88,7 +89,22 @@ class Strict(Scripted):
         self.signatures.append(signature)
         return signature
 
+    def check_tools(self, body):
+        """The rule for names is in openai, groq and mistral-common, and assumed of the others."""
+        if name := tools.refused_name(body, tools.PLAIN_NAME):
+            raise self.refusal(f"Invalid name '{name}': it must match '{tools.PLAIN_NAME}'.")
+        for schema in tools.schemas_of(body):
+            if error := self.schema_error(schema):
+                raise self.refusal(f"Invalid schema for function: {error}")
+
+    def schema_error(self, schema):
+        if schema.get("type") != "object":
+            # end-4/dots-hyprland#3640
+            return "schema must be a JSON Schema of 'type: \"object\"'."
+        return tools.schema_error(schema)
+
     def check(self, api, body):
+        self.check_tools(body)
         getattr(self, f"check_{api}")(body)
 
     def _answer(self, seen):
@@ -108,14 +124,15 @@ class Strict(Scripted):
     def _step(self, body):
         history = body.get("messages") or body["input"]
         answered = sum(map(_is_result, nodes(history)))
-        tools = body.get("tools") or []
-        texts = [history, tools, body.get("system"), body.get("instructions")]
-        tokens = _words_length(texts) // 4 + (20 + self.tool_prompt_tokens) * bool(tools) + 8
-        if not (tools and self.calls_tools) or answered >= 2 * len(ROUNDS):
+        offered = body.get("tools") or []
+        texts = [history, offered, body.get("system"), body.get("instructions")]
+        tokens = _words_length(texts) // 4 + (20 + self.tool_prompt_tokens) * bool(offered) + 8
+        if not (offered and self.calls_tools) or answered >= 2 * len(ROUNDS):
             return Step("That is all of them.", FORECAST, (), tokens)
-        cities, name = ROUNDS[answered // 2], tools[0].get("function", tools[0])["name"]
+        cities, name = ROUNDS[answered // 2], tools.functions_of(body)[0]["name"]
+        key = next(iter(tools.schemas_of(body)[0].get("properties") or ["city"]))
         calls = (
-            Call(self.call_id(answered + n), name, json.dumps({"city": city}, ensure_ascii=False))
+            Call(self.call_id(answered + n), name, json.dumps({key: city}, ensure_ascii=False))
             for n, city in enumerate(cities)
         )
         # Models often call with no word to the user.

@@ -31,4 +31,10 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """It wants its signature back with each step's first call."""
     wants_reasoning: bool = False
     """It wants its reasoning back with each turn that made a call."""
+    seals_reasoning: bool = False
+    """It refuses a Responses item with reasoning in plain text, which it never writes."""
     claude: bool = False
+    tools: Literal["claude", "gpt", "grok", "google", "gemma", "tekken"] | None = None
+    """Whose rules its tools' names and schemas must keep, beside the engine's own."""
+    turns: Literal["any", "answer_after_results", "alternating"] = "any"
+    """The order of roles that it takes. Under either rule a call's id has nine characters."""

@@ -1,10 +1,13 @@
 """Reasoning and signatures: each provider takes back its own, and refuses the others'."""
 
+from functools import partial
+
 from cabida.core.change import Change
 from cabida.core.conversation import Json
 from cabida.engines.quirks.transforms import Target, Transform
 from cabida.wire.body_edits import THINKING, Edit, content_blocks, map_entries, without
 from cabida.wire.chat.request import block_reasoning, reasoning_text
+from cabida.wire.responses.encoder import plain_reasoning
 from cabida.wire.responses.request import CALLS, OWN_ID
 
 FOREIGN = Change("reasoning", "left out another model's reasoning")
@@ -14,7 +17,7 @@ _CHAT_FORMS = ("reasoning_content", "reasoning", "reasoning_details", "extra_con
 def keep_reasoning(*kept: str, blocks: bool = False) -> Transform:
     """Keep these fields of an assistant's message. `reasoning_content` takes any form's text."""
 
-    def message(entry: Json) -> Json:
+    def message(kept: tuple[str, ...], entry: Json) -> Json:
         if entry["role"] != "assistant":
             return entry
         new, text = without(entry, set(_CHAT_FORMS) - set(kept)), reasoning_text(entry)
@@ -28,7 +31,31 @@ def keep_reasoning(*kept: str, blocks: bool = False) -> Transform:
             new["tool_calls"] = [without(call, ["extra_content"]) for call in entry["tool_calls"]]
         return new
 
-    return lambda body, target: map_entries(body, message, FOREIGN)
+    def edit(body: Json, target: Target) -> Edit | None:
+        wanted = ("reasoning_content",) * target.profile.wants_reasoning
+        return map_entries(body, partial(message, kept + wanted), FOREIGN)
+
+    return edit
+
+
+def name_reasoning(*fields: str) -> Transform:
+    """Give an assistant's reasoning in these fields, which are all that the engine may read."""
+
+    def message(entry: Json) -> Json:
+        if not (text := reasoning_text(entry)) or all(entry.get(name) for name in fields):
+            return entry
+        return without(entry, _CHAT_FORMS[:2]) | dict.fromkeys(fields, text)
+
+    change = Change("reasoning", f"sent earlier reasoning as {' and '.join(fields)}")
+    return lambda body, target: map_entries(body, message, change)
+
+
+def add_blank_reasoning(body: Json, target: Target) -> Edit | None:
+    def message(entry: Json) -> Json:
+        lacking = entry.get("tool_calls") and not any(map(entry.get, _CHAT_FORMS[:3]))
+        return entry | {"reasoning_content": " "} if lacking else entry
+
+    return map_entries(body, message, Change("reasoning", "gave calls blank reasoning"))
 
 
 def flatten_thinking_blocks(body: Json, target: Target) -> Edit | None:
@@ -44,15 +71,19 @@ def drop_unsigned_thinking(body: Json, target: Target) -> Edit | None:
 
 
 def drop_unissued_items(body: Json, target: Target) -> Edit | None:
-    """Responses items that we wrote, or a local engine did, which no provider can look up."""
+    """Responses items that we wrote, and plain reasoning for a model that issues none."""
+    profile = target.profile
 
     def item(entry: Json) -> Json | None:
         ours = OWN_ID in str(entry.get("id"))
         if entry.get("type") != "reasoning":
             return without(entry, ["id"]) if ours else entry
-        return (
-            None if ours or (entry.get("content") and not entry.get("encrypted_content")) else entry
-        )
+        if ours and profile.wants_reasoning:
+            return plain_reasoning(
+                "".join(block.get("text", "") for block in entry.get("summary") or ())
+            )
+        plain = entry.get("content") and not entry.get("encrypted_content")
+        return None if ours or (plain and profile.seals_reasoning) else entry
 
     return map_entries(body, item, FOREIGN)
 

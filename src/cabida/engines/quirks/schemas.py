@@ -16,6 +16,10 @@ _ENFORCED = (
     *("type", "description", "title", "enum", "const", "required", "$ref", "items", "default"),
     *("additionalProperties", *_NAMED, *_LISTED),
 )
+_BEYOND_OPENAI = (
+    *("oneOf", "allOf", "not", "if", "contains", "uniqueItems", "dependentRequired"),
+    *("patternProperties", "propertyNames", "minProperties", "maxProperties"),
+)
 _FORMATS = (
     *("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"),
 )
@@ -66,11 +70,12 @@ def beyond_claude(schemas: list[Json]) -> str | None:
 
 
 def is_strict_for_openai(schema: Json) -> bool:
-    """Every object is closed, and requires all its fields."""
-    return all(
+    """Every object is closed and requires all its fields, and its grammar has every keyword."""
+    nodes = list(_nodes(schema))
+    return all(node and node.keys().isdisjoint(_BEYOND_OPENAI) for node in nodes[1:]) and all(
         node.get("additionalProperties") is False
         and all(name in _required(node) for name in _properties(node))
-        for node in _nodes(schema)
+        for node in nodes
         if _is_object(node)
     )
 

@@ -53,6 +53,10 @@ def tool_call(call: ToolCall) -> Json:
     return with_signature({"id": call.id, "type": "function", "function": function}, call.signature)
 
 
+def attachment_label(call_id: str) -> str:
+    return f"Attached to the result of {call_id}:"
+
+
 def _messages(conversation: Conversation) -> Iterator[tuple[Json, list[int]]]:
     """Give each entry, with the indices of the messages in it."""
     messages = conversation.messages
@@ -95,7 +99,7 @@ def _results(results: dict[int, Part]) -> Iterator[tuple[Json, list[int]]]:
         assert isinstance(result, ToolResult)
         text = joined_text(encoders.result_parts(result))
         if attached := [part for part in result.parts if not isinstance(part, Text)]:
-            media += [Text(f"Attached to the result of {result.call_id}:"), *attached]
+            media += [Text(attachment_label(result.call_id)), *attached]
             with_media.append(index)
             text = text or "See the attachment below."
         yield {"role": "tool", "tool_call_id": result.call_id, "content": text}, [index]

@@ -35,6 +35,7 @@ RESPONSES = Codec(
     parse_reply=reply.parse_reply,
     encode_reply=reply.encode_reply,
     error_body=errors.error_body,
+    repeats_tools=True,
     calls_need_reasoning=True,
     reader=stream_reader.ResponsesReader,
     writer=stream_writer.ResponsesWriter,

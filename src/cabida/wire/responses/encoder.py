@@ -8,6 +8,7 @@ from cabida.core.conversation import (
     Image,
     Json,
     Message,
+    Native,
     OutputFormat,
     Part,
     Reasoning,
@@ -60,6 +61,11 @@ def assistant_message(text: str) -> Json:
     return {"type": "message", "role": "assistant", "content": [output_text(text)]}
 
 
+def plain_reasoning(text: str) -> Json:
+    content = [{"type": "reasoning_text", "text": text}]
+    return {"type": "reasoning", "summary": [], "content": content}
+
+
 def output_text(text: str) -> Json:
     return {"type": "output_text", "text": text, "annotations": []}
 
@@ -70,6 +76,8 @@ def _items(message: Message) -> list[Json]:
     items = []
     for part in message.parts:
         match part:
+            case Reasoning(native=Native("responses", item)):
+                items.append(item)
             case Reasoning() | Text(""):
                 pass  # OpenAI takes back only the reasoning that it issued
             case Text(text):

@@ -16,6 +16,7 @@ from cabida.wire.responses.encoder import assistant_message
 from cabida.wire.responses.request import OWN_ID, read_item
 from cabida.wire.responses.tools import Origin, call_item, origins
 from cabida.wire.signatures import signed_id
+from cabida.wire.tool_fields import find_definitions
 
 _CUT_SHORT: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}
 _WHY_CUT: dict[StopReason | None, str] = {reason: why for why, reason in _CUT_SHORT.items()}
@@ -90,10 +91,17 @@ def encode_reply(reply: Reply, created: int, request_body: Json | None = None) -
 
 
 def restore_tools(response: Json, request_body: Json) -> Json:
-    """A response repeats its request's tools. Where ours is among them, give the caller's."""
-    echoed = response.get("tools")
-    names = (t.get("name") for t in echoed if type(t) is dict) if type(echoed) is list else ()
-    return response | {"tools": request_body.get("tools") or []} if RECALL in names else response
+    """A response repeats its request's tools. Where we added or renamed one, give the caller's."""
+    names, own = _name_tools(response), _name_tools(request_body)
+    renamed = own and names - own and not request_body.get("prompt")
+    if not (RECALL in names or renamed):
+        return response
+    choice = {key: request_body[key] for key in ("tool_choice",) if request_body.get(key)}
+    return response | {"tools": request_body.get("tools") or []} | choice
+
+
+def _name_tools(holder: Json) -> set[str]:
+    return {name for tool in find_definitions(holder) if type(name := tool.get("name")) is str}
 
 
 def envelope(reply_id: str, model: str, created: int, request_body: Json) -> Json:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from cabida.core.conversation import Json, Opaque, Reasoning, Text, ToolCall
 from cabida.core.errors import CabidaError
 from cabida.core.events import Event, PartEnded, Started
-from cabida.core.offer import RECALL
 from cabida.jsonio import dumps, loads
 from cabida.wire.blocks import Block, BlockWriter
 from cabida.wire.chat.errors import error_body
@@ -16,7 +15,6 @@ from cabida.wire.responses.encoder import output_text
 from cabida.wire.responses.tools import origins
 from cabida.wire.sse import Frame, encode_frame
 
-_RECALL = dumps(RECALL)
 _SEQUENCE = re.compile(rb'"sequence_number":\s*(\d{1,12})')
 
 
@@ -41,10 +39,12 @@ class ResponsesWriter(BlockWriter):
         for event in events:
             if type(event) is PartEnded:
                 self._output[event.index] = own_json(event.part.native, "responses")
-        if frame.data and _RECALL in frame.data:
+        if self._request.get("tools") and frame.data and b'"tools"' in frame.data:
             event = loads(frame.data)
-            if isinstance(response := event.get("response"), dict):
-                data = dumps(event | {"response": reply.restore_tools(response, self._request)})
+            given = event.get("response")
+            response = reply.restore_tools(given, self._request) if type(given) is dict else given
+            if response is not given:
+                data = dumps(event | {"response": response})
                 frame = Frame(encode_frame(data, frame.event), frame.event, data)
         return super().forward(frame, events)
 
