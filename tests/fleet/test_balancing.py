@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import httpx2
 import pytest
 
-from tests.support.crowd import Narrow, at_once
+from tests.support.crowd import Narrow, at_once, await_queued
 from tests.support.gateway import ask, gateway, gateway_process
 from tests.support.processes import eventually
 from tests.support.programs import valkey_server
@@ -151,6 +151,25 @@ def test_a_conversation_waits_a_while_for_its_full_replica(
         assert place(served, turn("x", 1) | {"model": "smol"}) == expected
     last = served.records()[-1]
     assert (last.details.queued_ms > 0, last.rerouted) == (True, False)
+
+
+def test_a_conversation_that_would_take_any_replica_keeps_its_place(serve, upstream, monkeypatch):
+    monkeypatch.setattr("cabida.pipeline.failover.MIN_STAY_SECONDS", 0.5)
+    narrow = upstream.default = Narrow()
+    served = serve(deployments=replicas(upstream, "ab", max_concurrent=1))
+    assert place(served, turn("x", 0)) == "a"
+    narrow.open = False
+    with ThreadPoolExecutor(4) as pool:
+        pool.map(served.chat, [ask(model="a"), ask(model="b")])
+        eventually(lambda: narrow.running == 2)
+        pool.submit(served.chat, turn("x", 1) | {"user": "earlier"})
+        await_queued(served, 1)
+        pool.submit(served.chat, ask(model="a", user="later"))
+        await_queued(served, 2)
+        eventually(lambda: "a, b" in served.http.get("/live").text)
+        narrow.open = True
+
+    assert narrow.order[-2:] == ["earlier", "later"]
 
 
 @pytest.mark.database

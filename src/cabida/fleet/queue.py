@@ -27,13 +27,20 @@ class Waiter:
     def __init__(self, began: float, deadline: float) -> None:
         """`began` is on the wall's clock, and `deadline` on the event loop's."""
         self.given_up: dict[Deployment, Failure] = {}
+        self.key = CURRENT_KEY.get()
         self.displaced = False
         self.wake = asyncio.Event()
         self._began = began
         self._deadline = deadline
         self._tickets: dict[Lease, Ticket] = {}
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._tickets)
+
     def join(self, lease: Lease) -> None:
+        if any(joined.traffic is lease.traffic for joined in self._tickets):
+            return
         if self._may_wait(lease, lease.candidate.cooldown):
             self._tickets[lease] = lease.traffic.line.enter(1, partial(self._become_first, lease))
 
@@ -65,7 +72,7 @@ class Waiter:
 
     async def _try_all(self, first: list[Lease]) -> Lease | None:
         deployments = [lease.candidate.deployment for lease in self._tickets]
-        found = await read_cooldowns(deployments, CURRENT_KEY.get())
+        found = await read_cooldowns(deployments, self.key)
         cooldowns = dict(zip(self._tickets, found, strict=True))
         for lease in first:
             cooldown = cooldowns[lease]
@@ -131,20 +138,23 @@ class Queue:
         self._waiters: dict[str, dict[Waiter, None]] = {}
 
     async def wait(self, waiter: Waiter, leases: Sequence[Lease], seconds: float) -> Lease | None:
-        """Give the first of `leases` to have room. None after `seconds`, or with no hope left."""
-        own = self._waiters.setdefault(CURRENT_KEY.get(), {})
-        try:
-            for wanted in leases:
-                waiter.join(wanted)
-            if len(waiter.given_up) < len(leases):
-                self._add(waiter, own)
-            lease = await waiter.take_turn(asyncio.get_running_loop().time() + seconds)
-        finally:
-            own.pop(waiter, None)
-            waiter.leave_all()
+        """Give the first of `leases` to have room. None after `seconds`, or with no hope left.
+
+        The waiter keeps its places until `leave`, so it may wait again, for more deployments.
+        """
+        own = self._waiters.setdefault(waiter.key, {})
+        for wanted in leases:
+            waiter.join(wanted)
+        if waiter.is_waiting and waiter not in own and not waiter.displaced:
+            self._add(waiter, own)
+        lease = await waiter.take_turn(asyncio.get_running_loop().time() + seconds)
         if lease is None and waiter.displaced:
             raise self._refuse()
         return lease
+
+    def leave(self, waiter: Waiter) -> None:
+        self._waiters[waiter.key].pop(waiter, None)
+        waiter.leave_all()
 
     def _add(self, waiter: Waiter, own: dict[Waiter, None]) -> None:
         if sum(map(len, self._waiters.values())) >= self.length:

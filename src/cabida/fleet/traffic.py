@@ -96,6 +96,8 @@ class Traffic:
 
     def must_give_way(self) -> bool:
         """Has the first in another process's line waited long, and longer than ours?"""
+        if not self._others:
+            return False
         since = min(self.own.waiting_since, time.time() - PATIENCE_SECONDS)
         return any(report.waiting_since < since for report in self._find_living())
 

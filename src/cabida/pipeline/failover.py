@@ -50,6 +50,7 @@ async def with_failover(
     try:
         await wait_for_models(job, round, failover.run)
     finally:
+        failover.leave_queue()
         failover.count_on(None)
     return round.attempts[-1]
 
@@ -75,6 +76,7 @@ class _Failover:
         """These two are queued for. The second have said when to come back."""
         self._pauses = 0
         self._began = time.time()
+        self._waiter: Waiter | None = None
         self._counted: Candidate | None = None
         self._amended: set[tuple[object, RefusedPart]] = set()
         self._loading = round.loading
@@ -110,6 +112,11 @@ class _Failover:
                 counted.deployment.traffic.add(sign, sign * (counted.verdict.input_tokens or 0))
         self._counted = candidate
 
+    def leave_queue(self) -> None:
+        if self._waiter:
+            self._job.queue.leave(self._waiter)
+            self._waiter = None
+
     async def _persist(self) -> bool:
         """Go on, once no candidate has answered at once. What loses nothing is tried first."""
         if self._job.scope.kind == "probe":
@@ -136,8 +143,10 @@ class _Failover:
 
     async def _plan(self, round: Round) -> Ranking:
         deadline = self._job.deadline
+        if deadline == math.inf:
+            return await self._planner(self._job, round)
         try:
-            async with asyncio.timeout_at(None if deadline == math.inf else deadline):
+            async with asyncio.timeout_at(deadline):
                 return await self._planner(self._job, round)
         except TimeoutError:
             late = Failure(kind="timeout", message="the deadline passed while counting")
@@ -190,22 +199,27 @@ class _Failover:
         return Lease(self._job.quotas, call.id, call.key, candidate)
 
     async def _queue(self, seconds: float = math.inf) -> bool:
-        """Wait for whichever first has room, and try it."""
+        """Try whichever first has room. If `seconds` run out, it keeps its place in line."""
         job, waiting = self._job, self._full | self._paused
         leases = [self._make_lease(candidate) for candidate in waiting.values()]
-        waiter, began = Waiter(self._began, job.deadline), time.monotonic()
+        waiter = self._waiter = self._waiter or Waiter(self._began, job.deadline)
+        began = time.monotonic()
         self.count_on(leases[0].candidate)
         job.progress.waiting = "queued", ", ".join(deployment.name for deployment in waiting)
         try:
             lease = await job.queue.wait(waiter, leases, seconds)
         except UpstreamError:
+            self.leave_queue()
             if seconds == math.inf:
                 raise
             return False  # The queue is full, but another replica may not be.
         finally:
             job.progress.waiting = None
             job.progress.queued_seconds += time.monotonic() - began
-        for deployment, failure in waiter.given_up.items():
+        if not waiter.is_waiting:
+            self.leave_queue()
+        for deployment in list(waiter.given_up):
+            failure = waiter.given_up.pop(deployment)
             self._full.pop(deployment, None)
             if not self._paused.pop(deployment, None):
                 self._failures.append((deployment.name, failure))
@@ -231,6 +245,7 @@ class _Failover:
         return ranking.admitted
 
     async def _try(self, lease: Lease) -> bool:
+        self.leave_queue()
         candidate = lease.candidate
         try:
             attempt = await send_once(self._job, self._round, lease, self._delivery)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
@@ -55,7 +56,7 @@ async def _send(job: Job, candidate: Candidate, delivery: Delivery) -> Attempt:
     job.progress.waiting, job.progress.sending = None, Sending(candidate, receiver.streams, timer)
     failure = fault = response = None
     try:
-        async with asyncio.timeout(None if seconds == math.inf else seconds), timer:
+        async with nullcontext() if seconds == math.inf else asyncio.timeout(seconds), timer:
             response = await deployment.endpoint.open(path, payload, headers)
             try:
                 await receiver.receive(response, timer)
