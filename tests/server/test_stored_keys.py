@@ -11,6 +11,7 @@ from sqlalchemy import select
 from cabida.config.loader import load_config
 from cabida.core.errors import ConfigError
 from cabida.server.access import check_access
+from cabida.store.api_keys import KeyStore
 from cabida.store.database import Database
 from cabida.store.tables import metadata
 from tests.support.gateway import gateway, write_config
@@ -138,6 +139,19 @@ def test_a_gateway_stays_closed_when_its_ledger_loses_its_keys(serve, cli, upstr
         eventually(lambda: status(served, key) == 401)
 
     assert status(served) == 401
+
+
+def test_a_key_whose_settings_cannot_be_read_is_off_and_stops_no_revocation(serve, cli, upstream):
+    write_config(".")
+    carol = add_key(cli, "carol")
+    served = serve(deployments=priced(upstream))
+    with closing(Database("sqlite:///cabida.db")) as database:
+        odd = {"x_api_key": KeyStore(database).add("odd", {"a_later_limit": 1}, None)}
+
+    cli("keys", "revoke", "carol")
+
+    eventually(lambda: status(served, carol) == 401)
+    assert status(served, odd) == 401
 
 
 @pytest.mark.parametrize(

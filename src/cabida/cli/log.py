@@ -63,6 +63,7 @@ def log(
     from cabida.cli import log_export
     from cabida.client.async_client import open_ledger
     from cabida.insights.search import Filters, find_all, hint
+    from cabida.store.api_keys import KeyStore
 
     filters = Filters.parse(context.params)
     loaded = open_config(config)
@@ -82,7 +83,7 @@ def log(
     else:
         ending = "yet" if filters == Filters() else "that match"
         say(f"The ledger {ledger.database.name} has no requests {ending}.")
-        if unknown := hint(filters, loaded):
+        if unknown := hint(filters, loaded, KeyStore(ledger.database).read()):
             say(unknown)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -26,6 +26,7 @@ from cabida.insights.phrases import (
     join_names,
     words,
 )
+from cabida.store.api_keys import StoredKey
 from cabida.store.ledger import Ledger
 from cabida.store.records import Record, Status, first_id_at, label
 from cabida.store.tables import requests, setbacks
@@ -207,12 +208,12 @@ def _list_phrases(code: str) -> list[str]:
     return [CAUSES[code].lower(), *longer, *filter(None, [REFUSALS.get(code)])]
 
 
-def hint(filters: Filters, config: Config) -> str | None:
+def hint(filters: Filters, config: Config, stored: Sequence[StoredKey]) -> str | None:
     """Explain an empty result, where a filter has a value that is not known."""
     for cause in (code for code in filters.causes if code not in CAUSES):
         near = suggest(cause, [*CAUSES, *CAUSES.values()])
         return f"No cause is called {cause!r}." + (near or " Try 'too long' or 'timeout'.")
-    for name, known in choices(config).items():
+    for name, known in choices(config, stored).items():
         value = filters.equal.get("key_name" if name == "key" else name)
         if value and known and value not in known:
             near = suggest(value, known) or f" There are: {join_names(known)}."
@@ -220,10 +221,11 @@ def hint(filters: Filters, config: Config) -> str | None:
     return None
 
 
-def choices(config: Config) -> dict[str, list[str]]:
+def choices(config: Config, stored: Sequence[StoredKey]) -> dict[str, list[str]]:
     return {
         "deployment": list(config.deployments),
         "route": list(dict.fromkeys([*config.routes, *config.deployments])),
+        "key": [*config.keys, *(key.name for key in stored)],
         "team": list(config.teams),
         "purpose": list(PURPOSES),
     }

@@ -2,6 +2,7 @@
 
 import base64
 import ipaddress
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -10,6 +11,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from pydantic import ValidationError
 
 from cabida.config.access import KeyLimits
 from cabida.config.schema import Config
@@ -17,6 +19,8 @@ from cabida.core.errors import AccessDenied, CabidaError, ConfigError
 from cabida.fleet.routes import Key, collect_budgets
 from cabida.store.api_keys import KeyStore, StoredKey, hash_key, is_past
 from cabida.store.database import Database, DatabaseError
+
+logger = logging.getLogger("cabida.server")
 
 
 @lru_cache(maxsize=256)
@@ -103,7 +107,12 @@ class Access:
         for stored in self.stored or ():
             if stored.revoked:
                 continue
-            key = self._make_key(stored.name, KeyLimits.model_validate(stored.settings))
+            try:
+                key = self._make_key(stored.name, KeyLimits.model_validate(stored.settings))
+            except ValidationError:
+                # It may have a limit that only a later release knows.
+                logger.error("Key %r has settings that cannot be read, so it is off.", stored.name)
+                continue
             team, problem = key.settings.team, None
             if team and team not in self._config.teams:
                 # It must not shed its team's limits.

@@ -18,6 +18,7 @@ from cabida.fleet.routes import Fleet
 from cabida.pipeline.runner import Pipeline
 from cabida.server.gateway import Gateway
 from cabida.store.api_keys import KeyStore
+from cabida.store.database import READ_SECONDS
 from cabida.store.limits import read_limits
 
 WATCH_SECONDS = 0.5
@@ -134,9 +135,11 @@ async def follow_keys(gateway: Gateway) -> None:
     database = gateway.pipeline.ledger.database
     store, known = KeyStore(database), None
     while True:
-        with suppress(ConfigError):
-            if (revision := await database.run(store.read_revision)) != known:
-                stored = await database.run(store.read)
+        # A connection that has gone silent must not hold up a revocation.
+        with suppress(ConfigError, TimeoutError):
+            revision = await asyncio.wait_for(database.run(store.read_revision), READ_SECONDS)
+            if revision != known:
+                stored = await asyncio.wait_for(database.run(store.read), 10 * READ_SECONDS)
                 gateway.access = gateway.access.updated(gateway.pipeline.config, stored)
                 known = revision
         await asyncio.sleep(KEYS_SECONDS)

@@ -24,6 +24,7 @@ async def requests_page(request: web.Request) -> web.Response:
     before = request.query.get("before")
     problem = unknown = None
     config = get_config(request)
+    stored = request.app[GATEWAY].access.stored or ()
     try:
         filters = Filters.parse(given)
     except InvalidRequest as error:
@@ -33,11 +34,10 @@ async def requests_page(request: web.Request) -> web.Response:
         found = await asyncio.to_thread(
             find, get_ledger(request), filters, limit=PAGE, before=before
         )
-        unknown = None if found.records else hint(filters, config)
+        unknown = None if found.records else hint(filters, config, stored)
         # The field shows the words that the table does, whichever way the cause was named.
         if len(filters.causes) == 1:
             given["cause"] = CAUSES.get(filters.causes[0], given["cause"])
-    key_names = [*config.keys, *(key.name for key in request.app[GATEWAY].access.stored or ())]
     return await render_ledger_page(
         request,
         "requests.html",
@@ -48,7 +48,7 @@ async def requests_page(request: web.Request) -> web.Response:
         problem=problem,
         statuses=STATUSES,
         unknown=unknown,
-        offers=choices(config) | {"cause": ["too long", *CAUSES.values()], "key": key_names},
+        offers=choices(config, stored) | {"cause": ["too long", *CAUSES.values()]},
     )
 
 
