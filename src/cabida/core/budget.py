@@ -86,4 +86,6 @@ def _find_period(name: PeriodName, day: int) -> Period:
 
 
 def _dollars(nanos: int) -> str:
-    return f"${nanos / NANOS_PER_USD:,.6f}".rstrip("0").rstrip(".")
+    """Such as $5, $0.40 or $0.0125."""
+    text = f"${nanos / NANOS_PER_USD:,.6f}"
+    return (text[:-4] + text[-4:].rstrip("0")).removesuffix(".00")

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, bindparam, func, select
 
+from cabida.cache import Cache
 from cabida.core.budget import Holder, Period, find_period
 from cabida.core.errors import LimitExceeded
 from cabida.store.database import Database, Prepared
@@ -17,6 +18,7 @@ MAX_TAGS = 10
 MAX_TAG_LENGTH = 64
 MAX_NAMES = {"user": 10_000, "tag": 1_000}
 """For one key in a month, so that no key crowds out another's. Later ones count as `OTHER`."""
+KNOWN_NAMES = 4096
 OTHER = "(other)"
 ANY_TAG = ""
 """Counts a request once, however many tags it has."""
@@ -49,6 +51,8 @@ def select_spent(kind: Holder, name: str, period: Period) -> Select[Any]:
 class SpendWriter:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._known: Cache[tuple[Group, str], bool] = Cache(KNOWN_NAMES)
+        """Names that were found to have a row, which spares most commits a query."""
 
     def add(self, connection: Connection, records: Sequence[Record], sign: int = 1) -> None:
         groups: defaultdict[Group, defaultdict[str, list[Record]]]
@@ -59,13 +63,26 @@ class SpendWriter:
         rows = []
         # One order for every replica, so that their row locks cannot deadlock.
         for group, named in sorted(groups.items()):
-            for name in _find_excess(connection, group, list(named)):
+            for name in self._find_excess(connection, group, list(named)):
                 named[OTHER] += named.pop(name)
             for name, counted in sorted(named.items()):
                 sums = (sign * figure for figure in _sum_figures(counted))
                 rows.append(dict(zip(_KEY + SUMS, (*group, name, *sums), strict=True)))
         if rows:
             self._upsert(connection, rows)
+
+    def _find_excess(self, connection: Connection, group: Group, names: list[str]) -> list[str]:
+        """The new names for which this key has no room left this month."""
+        names = [n for n in names if n not in (OTHER, ANY_TAG) and not self._known.get((group, n))]
+        if not names or group[0] not in MAX_NAMES:
+            return []
+        where = dict(zip(_KEY, group, strict=False))
+        known = set(connection.scalars(_KNOWN, where | {"names": names}))
+        for name in known:
+            self._known.put((group, name), True)
+        new = [name for name in names if name not in known]
+        used = connection.execute(_COUNT, where).scalar_one() if new else 0
+        return new[max(0, MAX_NAMES[group[0]] - used) :]
 
     @cached_property
     def _upsert(self) -> Prepared:
@@ -84,17 +101,6 @@ def _find_names(record: Record) -> Iterator[tuple[Group, str]]:
             yield ("user", *where), record.user
         if tags := record.details.tags:
             yield from ((("tag", *where), tag) for tag in dict.fromkeys((ANY_TAG, *tags)))
-
-
-def _find_excess(connection: Connection, group: Group, names: list[str]) -> list[str]:
-    """The new names for which this key has no room left this month."""
-    if group[0] not in MAX_NAMES:
-        return []
-    where = dict(zip(_KEY, group, strict=False))
-    known = {OTHER, ANY_TAG, *connection.scalars(_KNOWN, where | {"names": names})}
-    new = [name for name in names if name not in known]
-    used = connection.execute(_COUNT, where).scalar_one() if new else 0
-    return new[max(0, MAX_NAMES[group[0]] - used) :]
 
 
 def _sum_figures(records: Sequence[Record]) -> tuple[int, int, int, int]:

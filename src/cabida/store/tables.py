@@ -60,7 +60,8 @@ totals = Table(
     Column("attempts", BigInteger, nullable=False, server_default="0"),
     Column("failures", BigInteger, nullable=False, server_default="0"),
     *(Column(name, BigInteger, nullable=False, server_default="0") for name in CALL_FIXES),
-    Index("totals_by_key", "key_name", "period"),
+    # With the cost in it, a balance is summed from the index alone.
+    Index("totals_by_key", "key_name", "period", "cost_nanos"),
 )
 
 # Sums by day for each team, and by month and key for each user and tag. They are never pruned.

@@ -11,7 +11,7 @@ def upgrade() -> None:
     op.add_column("requests", sa.Column("team", sa.Text))
     op.add_column("requests", sa.Column("user", sa.Text))
     op.add_column("reserves", sa.Column("team", sa.Text))
-    op.create_index("totals_by_key", "totals", ["key_name", "period"])
+    op.create_index("totals_by_key", "totals", ["key_name", "period", "cost_nanos"])
     sums = ("requests", "input_tokens", "output_tokens", "cost_nanos")
     op.create_table(
         "spend",
