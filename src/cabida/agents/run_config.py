@@ -67,6 +67,7 @@ class RunConfig:
             "keys": own_key,
             "allowed_hosts": (),
             "allowed_origins": (),
+            "teams": {},
             "alerts": None,
             "limits": config.limits.model_copy(update={"drain_timeout": DRAIN_SECONDS}),
         }

@@ -210,6 +210,14 @@ class Database:
 
         return execute
 
+    def prepare_adding(self, table: Table) -> Prepared:
+        """Insert rows of sums, or add them to those that have the same primary key."""
+        statement = self.upsert(table)
+        sums = {c.name: c + statement.excluded[c.name] for c in table.c if not c.primary_key}
+        return self.prepare(
+            statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+        )
+
     def close(self) -> None:
         """Close the idle connections. Others are opened if they are needed."""
         if self._syncer:

@@ -201,10 +201,7 @@ class Ledger:
 
     @cached_property
     def _add_to_totals(self) -> Prepared:
-        statement = self.database.upsert(totals)
-        sums = {name: totals.c[name] + statement.excluded[name] for name in TOTALS_SUMS}
-        adding = statement.on_conflict_do_update(index_elements=_TOTALS_KEY, set_=sums)
-        return self.database.prepare(adding)
+        return self.database.prepare_adding(totals)
 
     def newest(self, *conditions: ColumnElement[bool], limit: int) -> list[Record]:
         """The latest requests that meet every condition on `tables.requests`, newest first."""

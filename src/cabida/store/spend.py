@@ -86,10 +86,7 @@ class SpendWriter:
 
     @cached_property
     def _upsert(self) -> Prepared:
-        statement = self._database.upsert(spend)
-        sums = {name: spend.c[name] + statement.excluded[name] for name in SUMS}
-        adding = statement.on_conflict_do_update(index_elements=_KEY, set_=sums)
-        return self._database.prepare(adding)
+        return self._database.prepare_adding(spend)
 
 
 def _find_names(record: Record) -> Iterator[tuple[Group, str]]:
