@@ -87,7 +87,11 @@ def test_a_deployments_requests_include_those_that_it_failed(ledger):
 
 def test_the_stored_totals_are_migrated_and_no_budget_moves(ledger):
     kept = failed_over(0)
-    row = {name: value for name, value in kept.to_row().items() if name != "marks"}
+    row = {
+        name: value
+        for name, value in kept.to_row().items()
+        if name not in ("marks", "team", "user")
+    }
     period = kept.at - kept.at % 300_000
     # Two such requests were summed, and one has since been pruned.
     summed = (period, "k", "cheap", "answered", "", 2, 0, 4000, 0, 202)

@@ -241,13 +241,13 @@ def test_with_redis_down_each_replica_keeps_limits_alone(serve, upstream, monkey
         assert served.chat(request, **KEY).status_code == 200
 
     assert [served.chat(request, **KEY).status_code for _ in range(2)] == [200, 429]
-    assert served.http.get("/health").json()["state"] == "degraded"
+    assert served.http.get("/health").json()["status"] == "degraded"
 
     with valkey_server(port=port):
 
         def recovered():
             assert served.chat(request, **KEY).status_code == 429
-            return served.http.get("/health").json()["state"] == "ok"
+            return served.http.get("/health").json()["status"] == "ok"
 
         eventually(recovered)
         assert served.chat(request, **KEY).status_code == 429
