@@ -24,6 +24,8 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OLLAMA_NO_CLOUD="1",
     DO_NOT_TRACK="1",
+    # An engine whose threads spin while they wait crawls beside any other test.
+    OMP_WAIT_POLICY="PASSIVE",
     CABIDA_DOWNLOAD_VOCABULARIES="0",
 )
 for name in list(os.environ):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import subprocess
 import sys
 import threading
 from concurrent.futures import Future
@@ -18,6 +17,7 @@ from ruamel.yaml import YAML
 from cabida.client.async_client import open_ledger
 from cabida.config.loader import load_config
 from cabida.server import process
+from tests.support.forked_cli import run_forked
 from tests.support.processes import answers, free_port, running
 
 CABIDA = [sys.executable, "-m", "cabida"]
@@ -33,14 +33,8 @@ def write_config(folder, **keys):
 
 
 def cli(*arguments, cwd, input=None, env=None):
-    done = subprocess.run(
-        [*CABIDA, *map(str, arguments)],
-        cwd=cwd,
-        input=input or "",
-        env=os.environ | {"COLUMNS": "110"} | (env or {}),
-        capture_output=True,
-        text=True,
-    )
+    environment = os.environ | {"COLUMNS": "110"} | (env or {})
+    done = run_forked(list(map(str, arguments)), cwd, input or "", environment)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
