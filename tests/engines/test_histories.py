@@ -151,3 +151,18 @@ def test_a_signed_turn_and_the_last_turn_are_left_whole(serve, upstream, history
     served.http.post(PATHS["messages"], json={"messages": messages, "max_tokens": 50})
 
     assert upstream.calls[0].body["messages"] == messages
+
+
+@pytest.mark.parametrize(
+    ("name", "api", "fields"),
+    [
+        ("haiku", "messages", {"system": [text(" ")]}),
+        ("gpt-chat", "chat", {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}),
+    ],
+)
+def test_settings_that_say_nothing_are_left_out(serve, providers, name, api, fields):
+    body = {"messages": [user("Weather?")], "max_tokens": 50}
+
+    serve(deployments={"d": providers.deployment(name)}).http.post(PATHS[api], json=body | fields)
+
+    assert providers[name].calls[0].body.keys().isdisjoint(fields)

@@ -1,11 +1,13 @@
 """Real Ollama and llama.cpp take the efforts, reasoning, turns and tools that we send them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx2
 import pytest
 
 from tests.support.gateway import ask
 from tests.support.models.hollow_engines import set_ups
-from tests.support.requests import assistant, tool_turn, user, words
+from tests.support.requests import assistant, tool, tool_turn, user, words
 from tests.support.tool_lists import PYDANTIC, WRITTEN, define_all, real_schemas
 
 pytestmark = [pytest.mark.engine, pytest.mark.recordings]
@@ -41,6 +43,27 @@ def test_ollama_takes_every_effort(gate_to, name, changes):
         for fields in ({"reasoning_effort": effort}, {"reasoning": {"effort": effort}}):
             result = gate.run(ask(max_tokens=2, **fields))
             assert change in result.changes if change else not result.changes
+
+
+def test_no_request_goes_ahead_of_what_ollama_says_of_its_model(serve, start):
+    url, model = start("unthinking")
+    stated = {"engine": "ollama", "base_url": url, "model": model, "served_context_window": 8000}
+    served = serve(deployments={"d": stated})
+
+    with ThreadPoolExecutor() as pool:
+        responses = pool.map(served.chat, [ask(reasoning_effort="high", max_tokens=2)] * 4)
+
+    assert [response.status_code for response in responses] == [200] * 4
+
+
+@pytest.mark.parametrize("name", ["unthinking", "ministral"])
+def test_a_named_tool_is_all_that_the_engine_renders(gate_to, name):
+    gate, tools = gate_to(name), [tool("now"), tool("other", words(300))]
+    choices = ("auto", {"type": "function", "function": {"name": "now"}}, "none")
+
+    both, one, none = (gate.count(ask(tools=tools, tool_choice=c)).input_tokens for c in choices)
+
+    assert both - 300 > one > none == gate.count(ask()).input_tokens
 
 
 def test_ollama_reads_a_loops_reasoning(gate_to):

@@ -47,7 +47,6 @@ USUAL_TRANSFORMS = (
     settings.refuse_stop_sequences,
 )
 """What a hosted Chat provider needs, unless it is OpenAI."""
-_CLEANING = (history.clean_history, history.drop_choice_without_tools, history.join_split_turns)
 _OWN_IDS = rewrite_call_ids(None)
 # The counting route refuses fields that do not shape the prompt.
 COUNTED_BY_MESSAGES = (
@@ -292,7 +291,7 @@ class Engine:
         rules = filter(None, (tools.BY_FAMILY.get(profile.tools or ""), own))
         request = tools.adapt_tools(request, list(dict.fromkeys(rules)))
         transforms: list[Transform] = [] if self.takes_empty_lists else [history.drop_empty_lists]
-        transforms += (*_CLEANING, *self.transforms(target))
+        transforms += (*history.CLEANING, *self.transforms(target))
         if is_chat and profile.wants_reasoning and not self.self_hosted:
             transforms.append(add_blank_reasoning)
         if is_chat and profile.turns != "any":

@@ -209,7 +209,10 @@ class Deployment:
             await self.observations.recall(self.name)
         snapshot = self.observations.snapshot(scope)
         asking = self._asking
-        if offline or asking is None or (snapshot.envelope.window and not asking.done()):
+        # What such an engine first says decides what it is sent, so no request goes ahead of that.
+        unheard = self.engine.loads_when_asked and self.heard_at is None
+        known = snapshot.envelope.window and not unheard
+        if offline or asking is None or (known and not asking.done()):
             return snapshot
         # Some servers answer nothing else while they work.
         if self.attempts and self.heard_at and not (asking.done() or self.engine.truncates):

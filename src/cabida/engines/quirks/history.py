@@ -20,6 +20,13 @@ def clean_history(body: Json, target: Target) -> Edit | None:
     return map_entries(body, lambda e: clean(e) or (e if e is last else None), _CLEANED)
 
 
+def clean_system(body: Json, target: Target) -> Edit | None:
+    system = body.get("system") if target.api == "messages" else None
+    if not isinstance(system, list) or (kept := _drop_blank_text(system)) == system:
+        return None
+    return Edit(body | {"system": kept} if kept else without(body, ["system"]), _CLEANED)
+
+
 def drop_choice_without_tools(body: Json, target: Target) -> Edit | None:
     if target.api != "chat" or body.get("tools") or body.get("functions"):
         return None
@@ -86,26 +93,27 @@ def _clean_message(message: Json) -> Json:
     if message["role"] != "assistant":
         return message
     if calls := message.get("tool_calls"):
-        if all(call == _fill_call(call) for call in calls):
-            return message
-        return message | {"tool_calls": list(map(_fill_call, calls))}
+        filled = list(map(_fill_call, calls))
+        return message if filled == calls else message | {"tool_calls": filled}
     said = any(message.get(key) for key in ("function_call", "audio", "refusal"))
     return message if said or message.get("content") is not None else message | {"content": ""}
 
 
 def _fill_call(call: Json) -> Json:
-    if not isinstance(function := call.get("function"), dict):
+    if not isinstance(function := call.get("function"), dict) or function.get("arguments"):
         return call
-    return call | {"function": function | {"arguments": function.get("arguments") or "{}"}}
+    return call | {"function": function | {"arguments": "{}"}}
 
 
 def _clean_turn(turn: Json) -> Json | None:
     content = turn["content"]
     if isinstance(content, str):
         return turn if content.strip() else None
-    # The provider wrote a turn that is signed or cited, and wants it back as it was.
-    if turn["role"] == "system" or any(b.get("signature") or b.get("citations") for b in content):
+    if turn["role"] == "system":
         return turn
+    # The provider wrote a turn that is signed or cited, and wants even its line breaks back.
+    if any(block.get("signature") or block.get("citations") for block in content):
+        return turn | {"content": [block for block in content if block.get("text") != ""]}
     # Results must come before anything else.
     blocks = sorted(_drop_blank_text(content), key=lambda block: block["type"] != "tool_result")
     return turn | {"content": blocks} if blocks else None
@@ -132,3 +140,6 @@ def _clean_item(item: Json) -> Json:
         for block in item["content"]
     ]
     return item | {"content": blocks}
+
+
+CLEANING = (clean_history, clean_system, drop_choice_without_tools, join_split_turns)
