@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 import cabida
 
+KINDS = (".txt", ".md", ".pdf")
 PROMPT = "List every payment in this text."
 
 
@@ -21,19 +22,28 @@ class Payment(BaseModel):
     amount: float
 
 
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 def main(folder: str, model: str | None = None) -> None:
-    table, cost = csv.writer(sys.stdout), 0.0
+    table, cost = csv.writer(sys.stdout, lineterminator="\n"), 0.0
     table.writerow(["file", *Payment.model_fields])
     with cabida.SyncCabida(model=model) as gate:
-        for file in sorted(Path(folder).glob("*.txt")):
-            parts = gate.split(file.read_text("utf-8-sig"), prompt=PROMPT, contract=list[Payment])
+        for file in sorted(f for f in Path(folder).iterdir() if f.suffix.lower() in KINDS):
+            parts = gate.split(file, prompt=PROMPT, contract=list[Payment])
             for item in gate.map(parts, prompt=PROMPT, contract=list[Payment]):
                 cost += item.cost_usd
                 if item.error:
                     print(f"{file.name}, part {item.index + 1}: {item.error}", file=sys.stderr)
-                table.writerows([file.name, row.payer, row.amount] for row in item.parsed or [])
+                for row in item.parsed or []:
+                    table.writerow([as_text(file.name), as_text(row.payer), row.amount])
     print(f"Cost: ${cost:.4f}", file=sys.stderr)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except (cabida.CabidaError, OSError) as error:
+        sys.exit(str(error))

@@ -18,6 +18,7 @@ from cabida.workers import WorkerPool
 CPU_SECONDS = 3
 """For finding a file's pages or its length, and again for extracting its text."""
 SECONDS_A_FILE = 10
+SECONDS_A_DOCUMENT = 600
 _MAX_KILOBITS_A_SECOND = 20_000
 """A second."""
 
@@ -67,6 +68,17 @@ def _read_pdf(data: bytes) -> Contents:
     return Contents(len(pages), len(texts), *sum_features(texts))
 
 
+def read_pdf_text(data: bytes) -> list[str | None] | None:
+    """Read each page's text. A page that is a picture and has none gives None."""
+    from pypdf import PdfReader
+
+    try:
+        texts = ((page.extract_text(), page) for page in PdfReader(BytesIO(data)).pages)
+        return [text if text.strip() or not len(page.images) else None for text, page in texts]
+    except Exception:
+        return None
+
+
 def _read_audio(data: bytes) -> Contents:
     from tinytag import TinyTag
 
@@ -104,3 +116,4 @@ def _limit_cpu() -> Iterator[None]:
 
 
 READERS = WorkerPool(read_contents, processes=4, seconds=SECONDS_A_FILE)
+TEXT_READERS = WorkerPool(read_pdf_text, processes=2, seconds=SECONDS_A_DOCUMENT)

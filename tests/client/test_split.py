@@ -14,6 +14,7 @@ from pydantic import BaseModel
 import cabida
 from cabida.client import room
 from cabida.testing import fake
+from tests.support.counting.attachments import lines, pdf
 from tests.support.programs import SMOL
 from tests.support.requests import FRAMING, words
 
@@ -193,3 +194,19 @@ def test_count_and_plan_take_the_contract_that_run_does():
 
         assert gate.run(full, contract=Parties).verdict.input_tokens == 900
         assert gate.count(over).admitted and gate.plan(over, contract=Parties).chosen is None
+
+
+def test_a_file_is_split_by_its_text_and_none_is_lost_unseen(gate, tmp_path):
+    path = tmp_path / "report"
+    path.write_bytes(pdf(6, lines("The ship is in port.", 50)))
+    parts = gate.split(path)
+
+    assert len(parts) > 1 and "".join(parts).count("The ship is in port.") == 300
+    for content, cause in [
+        (pdf(2, b"BI /W 1 /H 1 /BPC 8 /CS /G ID \0 EI"), "only pictures, such as page 1"),
+        (pdf(1, password="secret"), "has a password"),
+        (b"Caf\xe9", "line 1: this is not UTF-8"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(cabida.InvalidRequest, match=cause):
+            gate.split(path)

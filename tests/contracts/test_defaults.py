@@ -121,12 +121,16 @@ def test_keys_that_a_model_reads_by_its_own_means_are_known():
         def lower(cls, given):
             return {key.lower(): value for key, value in given.items()}
 
+    class Shouted(BaseModel, alias_generator=str.upper):
+        notice: PlainNotice
+
     class Open(Notice, extra="allow"): ...
 
     assert [judged(Spelt, {key: "Elm"}).typed_output.port for key in ("dock", "port")] == [
         "Elm"
     ] * 2
     assert judged(Renamed, {"Port": "Elm"}).typed_output.port == "Elm"
+    assert judged(Shouted, {"NOTICE": {"PORT": "Elm"}}).typed_output.notice.port == "Elm"
     assert judged(Open, {"port": "Elm", "tide": "low"}).usable
     assert not judged(Open, {"error": "no"}).usable
     assert not judged(Open, {"Port": "Elm", "berths": 2}).usable

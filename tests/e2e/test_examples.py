@@ -17,7 +17,7 @@ def find_payments(seen):
     text = next(message for message in seen.body["messages"] if message["role"] == "user")[
         "content"
     ]
-    found = re.findall(r"(Firm \d+, Ltd) paid (\d+)", text)
+    found = re.findall(r"(=?Firm \d+, Ltd) paid (\d+)", text)
     rows = [{"payer": payer, "amount": int(amount)} for payer, amount in found]
     return completion("No." if "smudged" in text else json.dumps({"items": rows}))
 
@@ -30,7 +30,7 @@ def test_a_folder_of_long_documents_becomes_one_table(upstream, tmp_path, monkey
     filler = "The tide came in, and then it went out again. " * 9
     Path("a.txt").write_text("".join(f"Firm {n}, Ltd paid {n}. {filler}\n\n" for n in range(100)))
     Path("b.txt").write_text("This page is smudged.")
-    Path("c.txt").write_text("Firm 7, Ltd paid 5.", encoding="utf-8-sig")
+    Path("c.MD").write_text("=Firm 7, Ltd paid 5.", encoding="utf-8-sig")
 
     runpy.run_path(str(EXAMPLES / "tabulate.py"))["main"](".")
 
@@ -38,7 +38,7 @@ def test_a_folder_of_long_documents_becomes_one_table(upstream, tmp_path, monkey
     assert list(csv.reader(out.splitlines())) == [
         ["file", "payer", "amount"],
         *(["a.txt", f"Firm {n}, Ltd", f"{n}.0"] for n in range(100)),
-        ["c.txt", "Firm 7, Ltd", "5.0"],
+        ["c.MD", "'=Firm 7, Ltd", "5.0"],
     ]
     assert err.startswith("b.txt, part 1: ") and re.search(r"Cost: \$0\.[1-9]", err)
     assert len(upstream.calls) > 20

@@ -24,6 +24,7 @@ from cabida.client.arguments import (
 )
 from cabida.client.batch import Batch, Item
 from cabida.client.caller import call_back
+from cabida.client.content import read_document
 from cabida.client.embeddings import Embeddings, embed_texts
 from cabida.client.partials import Partial
 from cabida.client.room import Built, Chunk, Packed, Room, find_most, measure_room
@@ -192,7 +193,7 @@ class Cabida:
 
     async def split(
         self,
-        text: str,
+        text: str | Path,
         *,
         prompt: str = "",
         contract: object = None,
@@ -203,8 +204,9 @@ class Cabida:
 
         Each part repeats about `overlap` tokens of the one before. With none they join to the text.
         """
+        text = await read_document(text) if isinstance(text, Path) else text
         if not isinstance(text, str):
-            raise InvalidRequest(f"split takes a text, not {text!r:.60}.")
+            raise InvalidRequest(f"split takes a text or a path, not {text!r:.60}.")
         check_number("overlap", overlap, 0)
         pipeline = await self._ready()
         build = partial(self._build_count, contract=contract, options=options, prompt=prompt)

@@ -3,7 +3,7 @@
 import regex
 
 _CLOSERS = r"""[\p{Pe}\p{Pf}\p{Pi}"'*_]*+"""
-_BREAK = r"(?:\r\n|[\n\r\u2028\x85])"
+_BREAK = r"(?:\r\n|[\n\r\f\u2028\x85])"
 _BLANK_LINES = rf"{_BREAK}(?:[^\S\r\n]*+{_BREAK})++"
 _HEADING = r"\#{1,6}\ |§|第.{1,8}[章節节条條]|(?i:chapter|section|article|part)\ [\dIVXL]+\b"
 # A full stop ends no initial, title or number of a clause, and no small letter follows it.
@@ -15,7 +15,7 @@ _SENTENCE = (
 _LEVELS = [
     (share, regex.compile(pattern, regex.V1 | regex.M))
     for share, pattern in (
-        (0.85, rf"\f|{_BREAK}(?={_HEADING})"),
+        (0.85, rf"{_BREAK}(?={_HEADING})"),
         (0.7, rf"{_BLANK_LINES}|\u2029"),
         (0.85, rf"\p{{Sentence_Terminal}}{_CLOSERS}[^\S\r\n]*+{_BREAK}"),
         (0.6, _SENTENCE),

@@ -41,13 +41,36 @@ def _read_piece(piece: object) -> Part | Json:
     if isinstance(piece, str):
         return Text(piece)
     if isinstance(piece, Path):
-        try:
-            return read_contents(read_file(piece.expanduser()), piece)
-        except OSError as error:
-            raise InvalidRequest(f"Cannot read {piece}: {error.strerror}.") from None
+        return read_contents(_read_bytes(piece), piece)
     if isinstance(piece, Mapping):
         return dict(piece)
     raise InvalidRequest(f"A message is made of texts, paths and blocks, not {piece!r:.80}.")
+
+
+async def read_document(path: Path) -> str:
+    """Read a text file, or the text of a PDF with a form feed between its pages."""
+    from cabida.attachments import TEXT_READERS
+
+    data = _read_bytes(path)
+    if isinstance(part := read_contents(data, path), Text):
+        return part.text
+    if isinstance(part, Image):
+        raise InvalidRequest(f"{path} is a picture, and has no text to split.")
+    if (pages := await TEXT_READERS.run(data)) is None:
+        raise InvalidRequest(f"{path} cannot be read: it is damaged, or has a password.")
+    if scanned := [number for number, page in enumerate(pages, 1) if page is None]:
+        raise InvalidRequest(
+            f"{path} has pages that are only pictures, such as page {scanned[0]}, so its text "
+            "would lack them. Send the file itself, or put it through OCR first."
+        )
+    return "\f".join(filter(None, pages))
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return read_file(path.expanduser())
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def read_contents(data: bytes, path: Path) -> Part:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator
+from itertools import zip_longest
 from typing import Any
 
 from cabida.contracts.outcome import ROOT_PATH, Finding, child_path, quote
@@ -32,7 +33,7 @@ def find_unread_keys(value: Any, parsed: Any, schema: Json, path: str) -> Iterat
     members: list[tuple[str | int, Any, Any]] = []
     if isinstance(value, list) and isinstance(parsed, list | tuple):
         members += zip(range(len(value)), value, parsed, strict=False)
-    elif isinstance(value, dict) and (spellings := _spell_fields(parsed)):
+    elif isinstance(value, dict) and (spellings := _spell_fields(parsed, value, schema)):
         given = {name: next(filter(value.__contains__, keys), None) for name, keys in spellings}
         was_set = getattr(parsed, "model_fields_set", ())
         absent = [keys[0] for name, keys in spellings if not (given[name] or name in was_set)]
@@ -95,12 +96,17 @@ def _check_keys(
         yield Finding(path=path, rule="unknown_field", message=message)
 
 
-def _spell_fields(parsed: Any) -> list[tuple[str, list[str]]]:
+def _spell_fields(parsed: Any, given: Json, schema: Json) -> list[tuple[str, list[str]]]:
     """List the fields of a model or a dataclass, each with the keys that it is read from."""
     kind = type(parsed)
     if (fields := getattr(kind, "__pydantic_fields__", None)) is None:
         plain = dataclasses.fields(parsed) if dataclasses.is_dataclass(parsed) else ()
-        return [(field.name, [field.name]) for field in plain if field.init]
+        names = keys = [field.name for field in plain if field.init]
+        if names and given.keys() - names:
+            # Only the schema shows an alias that an annotation, or the model round it, gave.
+            titled = (s for s in subschemas(schema) if s.get("title") == kind.__name__)
+            keys = next((list(s["properties"]) for s in titled if "properties" in s), names)
+        return [(name, [key]) for name, key in zip_longest(names, keys, fillvalue="") if key]
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     by_name = config.get("populate_by_name") or config.get("validate_by_name")
     spellings = []

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from cabida.contracts.custom_checks import report_crash
 from cabida.contracts.defaults import find_stray_keys, find_unread_keys
@@ -18,9 +18,6 @@ from cabida.contracts.subschemas import find_property_names
 from cabida.contracts.validator import missing_value
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
-
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
 
 _PLAIN_TYPES = ("bool_type", "int_type", "float_type")
 _WRITTEN_AS: dict[str, type] = {
@@ -89,7 +86,10 @@ def _from_type(shape: Any) -> Structure:
     name = name_type(shape)
     try:
         adapter: TypeAdapter[Any] = TypeAdapter(shape)
-        schema = json.loads(json.dumps(adapter.json_schema()))
+        # A model may have overridden either method.
+        own = shape if isinstance(shape, type) else None
+        schema = json.loads(json.dumps(getattr(own, "model_json_schema", adapter.json_schema)()))
+        load = getattr(own, "model_validate_json", adapter.validate_json)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         raise ConfigError(f"{name} has no JSON Schema: {error.message}") from None
     # A model that refers to itself has nothing but a reference at its root.
@@ -100,11 +100,11 @@ def _from_type(shape: Any) -> Structure:
         wrapper = "items" if schema.get("type") == "array" else "answer"
         shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         schema = {"type": "object", "properties": {wrapper: schema}, "required": [wrapper]} | shared
-    return Structure(schema, partial(_read_typed, name, adapter, schema, wrapper), True, wrapper)
+    return Structure(schema, partial(_read_typed, name, load, schema, wrapper), True, wrapper)
 
 
 def _read_typed(
-    name: str, adapter: TypeAdapter[Any], schema: Json, wrapper: str | None, output: Json
+    name: str, load: Callable[..., Any], schema: Json, wrapper: str | None, output: Json
 ) -> tuple[Any, list[Finding]]:
     if wrapper and wrapper not in output:
         return None, [missing_value(wrapper)]
@@ -112,10 +112,10 @@ def _read_typed(
     text = json.dumps(value, default=str)
     try:
         # Strict, because the output is returned as written: "yes" must not pass for true.
-        parsed, errors = _validate(adapter, text, strict=True)
+        parsed, errors = _validate(load, text, strict=True)
         if any(map(_is_strict_mode_artefact, errors)):
             plain = [error for error in errors if error["type"] in _PLAIN_TYPES]
-            parsed, errors = _validate(adapter, text, strict=None)
+            parsed, errors = _validate(load, text, strict=None)
             errors += [error for error in plain if all(error["loc"] != e["loc"] for e in errors)]
     except Exception as error:
         return None, [report_crash(name, error)]
@@ -127,11 +127,11 @@ def _read_typed(
     return parsed, strays
 
 
-def _validate(adapter: TypeAdapter[Any], text: str, strict: bool | None) -> tuple[Any, list[Any]]:
+def _validate(load: Callable[..., Any], text: str, strict: bool | None) -> tuple[Any, list[Any]]:
     from pydantic import ValidationError
 
     try:
-        return adapter.validate_json(text, strict=strict), []
+        return load(text, strict=strict), []
     except ValidationError as failure:
         return None, failure.errors(include_url=False)
 
