@@ -208,6 +208,22 @@ def test_a_budget_is_the_whole_jobs(tmp_path):
         assert [count_done(usd) for usd in (0.01, 0.01, 0.02)] == [3, 3, 6]
 
 
+def test_ctrl_c_ends_the_job_and_leaves_the_client_usable(tmp_path):
+    async def answer(request):
+        if len(gate.requests) == 4:
+            await asyncio.sleep(0.05)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            await asyncio.sleep(600)
+        return echo(request)
+
+    options = {"contract": Number, "resume": tmp_path / "job", "concurrency": 1}
+    with fake(answer) as gate:
+        with pytest.raises(KeyboardInterrupt):
+            list(gate.map(numbers(9), **options))
+
+        assert sum(item.resumed for item in gate.map(numbers(9), **options)) == 3
+
+
 JOB = """
 import cabida
 with cabida.SyncCabida({{"deployments": {{"d": {deployment!r}}}}}, ledger=False) as gate:

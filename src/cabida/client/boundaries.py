@@ -28,7 +28,8 @@ _LEVELS = [
 _OPENINGS = (_LEVELS[3][1], _LEVELS[-1][1])
 _LOOKAHEAD = 64
 _LETTER_BEFORE = regex.compile(r"(?r)[\p{L}\p{N}]")
-_CHARACTERS = regex.compile(r"(\X)+")
+# For each flag `\X` would count all those before it.
+_CHARACTERS = regex.compile(r"(\p{Regional_Indicator}{2}(?=\p{Regional_Indicator})|\X)+")
 
 
 def find_cut(text: str, start: int, reach: int) -> int:
@@ -53,5 +54,6 @@ def find_opening(text: str, start: int, reach: int, end: int) -> int:
 def _find_character(text: str, start: int, position: int) -> int:
     """Go back to where a character begins as a reader sees it, with its accents and joiners."""
     letter = _LETTER_BEFORE.search(text, start, max(start, position - _LOOKAHEAD))
-    last = _CHARACTERS.match(text, letter.start() if letter else start, position + 1)
-    return last.start(1) if last else start
+    anchor = letter.start() if letter else start
+    last = _CHARACTERS.match(text[anchor : position + 1])
+    return anchor + last.start(1) if last else start

@@ -86,17 +86,27 @@ class LoopThread:
             future.cancel()
 
     def iterate(self, items: AsyncGenerator[T]) -> Generator[T]:
+        # After Ctrl-C the step that was cancelled may still be ending.
+        stepping = asyncio.Lock()
+
         async def following() -> list[T]:
-            async for item in items:
-                return [item]
+            async with stepping:
+                async for item in items:
+                    return [item]
             return []
+
+        async def close() -> None:
+            async with stepping:
+                await items.aclose()
 
         try:
             while found := self.wait(following()):
                 yield found[0]
         finally:
-            if self.alive and not items.ag_running:  # type: ignore[attr-defined]
-                self.wait(items.aclose())
+            if self.alive and self._started and self._started[0] is threading.current_thread():
+                self.submit(close())  # The collector has dropped it there.
+            elif self.alive:
+                self.wait(close())
 
 
 def _run(loop: asyncio.AbstractEventLoop) -> None:

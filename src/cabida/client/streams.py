@@ -34,6 +34,7 @@ class AsyncStream(Generic[Piece, Output]):
 
     def __init__(self, source: AsyncGenerator[Piece | Result[Output]]) -> None:
         self._source = source
+        self._reading = asyncio.Lock()
         self._ahead: list[Piece] = []
         self._result: Result[Output] | None = None
 
@@ -46,16 +47,17 @@ class AsyncStream(Generic[Piece, Output]):
 
     async def start(self) -> Self:
         """Send the request and wait for its first piece, raising any error before that."""
-        while not self._ahead and (piece := await anext(self._source, None)) is not None:
-            if isinstance(piece, Result):
-                self._result = piece
-            else:
-                self._ahead.append(piece)
+        async with self._reading:
+            while not self._ahead and (piece := await anext(self._source, None)) is not None:
+                if isinstance(piece, Result):
+                    self._result = piece
+                else:
+                    self._ahead.append(piece)
         return self
 
     async def aclose(self) -> None:
-        self._ahead.clear()
-        if not self._source.ag_running:  # type: ignore[attr-defined]
+        async with self._reading:
+            self._ahead.clear()
             await self._source.aclose()
 
     def __aiter__(self) -> Self:
