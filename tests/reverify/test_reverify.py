@@ -106,7 +106,6 @@ def test_a_proposal_is_never_saved_over_the_contract(cli, upstream):
         ([{"rule": 1, "quotation": "Titles can have up to 999", "limit": 999}], "not in the"),
         ([{"rule": 1, "quotation": "Titles can have up to 12", "limit": 12}], "does not contain"),
         ([{"rule": 1, "quotation": "120", "limit": 120}], "too short"),
-        ([{"rule": 1, "quotation": "Titles need over 5 letters", "limit": 5}], "contradict"),
         ([TITLE, COUNT | {"rule": 1}], "disagree"),
         ([], "no source"),
     ],
@@ -120,6 +119,33 @@ def test_what_code_cannot_confirm_is_unverified(cli, upstream, findings, why):
     assert review["verdict"] == "unverified"
     assert why in review["detail"]
     assert "max_chars: {limit: 140, unverified: true" in Path("r.yaml").read_text()
+
+
+def test_a_house_rule_gives_way_to_a_sources_stricter_limit(cli, upstream):
+    upstream.will(says({"rule": 1, "quotation": "Titles need over 5 letters", "limit": 5}))
+
+    review = cli("rules", "reverify", "r.yaml", "--json").results[0]["reviews"][0]
+    cli("rules", "apply", "r.yaml", "--yes")
+
+    assert review["detail"] == "140 -> 5; your house rule min_chars gives way, 10 -> 2"
+    assert [rule.limit for rule in load_contract("r.yaml").terms.rules[:2]] == [5, 2]
+    assert "2 rules still stale" in cli.out
+
+
+def test_a_shipped_contract_is_refused_before_anything_is_asked(cli, upstream, monkeypatch):
+    monkeypatch.setattr("cabida.reverify.review.read_source", None)
+
+    assert cli("rules", "reverify", "bluesky").status == 2
+    assert ("cabida rules copy bluesky" in cli.err, upstream.calls) == (True, [])
+
+
+def test_a_declined_proposal_leaves_no_file(cli, upstream, monkeypatch):
+    upstream.will(says(TITLE))
+    cli("rules", "reverify", "r.yaml")
+    monkeypatch.setattr("sys.stdin", io.StringIO("n\n"))
+
+    assert cli("rules", "apply", "r.yaml").status == 1
+    assert not Path("r.yaml.proposal.json").exists()
 
 
 def test_a_specification_is_quoted_with_or_without_its_escapes():

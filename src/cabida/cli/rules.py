@@ -23,16 +23,18 @@ from cabida.cli.common import (
     resolve_contract,
     sanitise,
     say,
+    warn,
 )
 from cabida.cli.display import table
 from cabida.clock import today
 from cabida.config.contract_files import copy_contract, is_shipped, shipped_contracts
 from cabida.contracts.outcome import pluralise
 from cabida.contracts.overview import Overview, RuleStatus, build_overview
-from cabida.core.errors import InvalidRequest
+from cabida.core.errors import ConfigError, InvalidRequest
 from cabida.files import decode
 
 if TYPE_CHECKING:
+    from cabida.contracts import Contract
     from cabida.reverify.proposal import Proposal
 
 app = typer.Typer(no_args_is_help=True, help="Copy a contract, see its age, and re-verify it.")
@@ -40,7 +42,7 @@ app = typer.Typer(no_args_is_help=True, help="Copy a contract, see its age, and 
 ProposalOption = Annotated[
     Path | None, typer.Option("--proposal", help="The saved proposal. Else beside the contract.")
 ]
-_VERDICT_STYLES = {"confirmed": "green", "changed": "cyan", "unverified": "yellow"}
+_VERDICT_STYLES = {"confirmed": "green", "unverified": "yellow", "kept": "dim"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -51,6 +53,7 @@ def copy(
     block: Annotated[
         list[str] | None, typer.Option(metavar="NAME=FILE", help="Your own text for a block.")
     ] = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Copy a shipped contract to a file of your own. Nothing is overwritten."""
@@ -61,10 +64,29 @@ def copy(
             raise InvalidRequest(f"--block takes NAME=FILE, not {given!r}.")
         texts[block_name] = decode(read_input(file), file)
     path = copy_contract(name, destination, blocks=texts)
+    named_in = None
+    try:
+        named_in = _name_copy(name, path, config)
+    except ConfigError as error:
+        warn(f"`{name}` still means the shipped contract. {error.message}")
     if as_json:
-        print_json({"contract": name, "path": str(path)})
+        print_json({"contract": name, "path": str(path), "config": named_in})
     else:
         say(f"Copied {name} to {path}. Edit it, then use it: cabida check {path} FILE")
+        if named_in:
+            say(f"It is named in {named_in}, so `{name}` now means your copy.")
+
+
+def _name_copy(name: str, path: Path, config_path: Path | None) -> Path | None:
+    """Have a name mean its first copy. One under another name is a contract of its own."""
+    from cabida.config.key_edits import prepare_naming
+
+    config = open_config(config_path)
+    if path.stem != name or name in config.contracts:
+        return None
+    edit = prepare_naming(config, name, path)
+    edit.write()
+    return edit.path
 
 
 @app.command()
@@ -120,7 +142,10 @@ def _print_status(view: Overview) -> None:
     for doubt in _list_warnings(view):
         say(doubt, style="yellow")
     if view.stale:
-        say(f"To re-verify: cabida rules reverify {view.contract.path}")
+        if is_shipped(view.contract):
+            say(f"First make it yours: cabida rules copy {view.contract.name}")
+        own = view.contract.name if is_shipped(view.contract) else view.contract.path
+        say(f"To re-verify: cabida rules reverify {own}")
         say("Or confirm them yourself on the Rules page of `cabida serve`.")
     say()
 
@@ -149,7 +174,6 @@ def reverify(
     import asyncio
 
     from cabida.client.async_client import Cabida
-    from cabida.reverify.proposal import proposal_path
     from cabida.reverify.review import propose
 
     contract = resolve_contract(contract_name, config)
@@ -160,19 +184,42 @@ def reverify(
 
     with err.status("Reading the sources"):
         proposal = asyncio.run(ask())
-    saved = None
-    if proposal.diff and not is_shipped(contract):
-        saved = proposal_file or proposal_path(contract)
+    _offer_proposal(proposal, contract, contract_name, proposal_file, as_json)
+
+
+@app.command()
+def diff(
+    contract_name: ContractArgument,
+    shipped: Annotated[
+        str | None, typer.Option(help="The contract that it is a copy of. Else that of its name.")
+    ] = None,
+    proposal_file: ProposalOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare your copy with the shipped contract, and propose what it lacks. No model is asked."""
+    from cabida.reverify.shipped import propose_update
+
+    contract = resolve_contract(contract_name, config)
+    proposal = propose_update(contract, shipped or contract_name)
+    _offer_proposal(proposal, contract, contract_name, proposal_file, as_json)
+
+
+def _offer_proposal(
+    proposal: Proposal, contract: Contract, name: str, file: Path | None, as_json: bool
+) -> None:
+    from cabida.reverify.proposal import proposal_path
+
+    saved = (file or proposal_path(contract)) if proposal.diff else None
+    if saved:
         proposal.save(saved)
     if as_json:
         print_json(proposal.to_json() | {"saved": saved})
         return
     _print_proposal(proposal)
     if saved:
-        option = f" --proposal {saved}" if proposal_file else ""
-        say(f"Nothing was changed. To accept this: cabida rules apply {contract_name}{option}")
-    elif proposal.diff:
-        say(f"A shipped contract is never changed. First: cabida rules copy {contract.name}")
+        option = f" --proposal {saved}" if file else ""
+        say(f"Nothing was changed. To accept this: cabida rules apply {name}{option}")
     else:
         say("There is nothing to change.")
 
@@ -182,7 +229,7 @@ def _print_proposal(proposal: Proposal) -> None:
         state = source.problem or ("read in excerpts" if source.excerpted else "read")
         say((f"{source.location}: {state}", "yellow" if source.problem else "dim"))
     for review in proposal.reviews:
-        verdict = (f"{review.verdict:<11}", _VERDICT_STYLES[review.verdict])
+        verdict = (f"{review.verdict:<11}", _VERDICT_STYLES.get(review.verdict, "cyan"))
         say(verdict, (f"{review.path} {review.rule}", "bold"), f": {review.detail}")
         if review.quotation:
             say((f"{'':<11}{review.quotation!r} ({review.source})", "dim"))
@@ -205,18 +252,25 @@ def apply(
     contract = resolve_contract(contract_name, config)
     saved = proposal_file or proposal_path(contract)
     proposal = Proposal.load(saved)
-    proposal.require_applicable(contract)
-    if not as_json:
-        _print_proposal(proposal)
-    if not yes:
-        note(f"Write this to {contract.path}? [y/N] ", end="")
-        yes = sys.stdin.readline().strip().lower() in ("y", "yes")
-    if yes:
-        contract = proposal.apply(contract)
-        if proposal_file is None:
+    answer = "yes"
+    try:
+        proposal.require_applicable(contract)
+        if not as_json:
+            _print_proposal(proposal)
+        if not yes:
+            note(f"Write this to {contract.path}? [y/N] ", end="")
+            answer = ""  # An interruption decides nothing, and nor does the end of the input.
+            answer = sys.stdin.readline()
+        if yes := answer.strip().lower() in ("y", "yes"):
+            contract = proposal.apply(contract)
+    finally:
+        # It has been applied, declined or overtaken. A file that the user named is theirs.
+        if answer and proposal_file is None:
             saved.unlink(missing_ok=True)
     if as_json:
         print_json({"applied": yes, "path": contract.path, "version": contract.version})
     else:
         say(f"Updated {contract.path}." if yes else "Not confirmed, so nothing was changed.")
+        if yes and (due := sum(rule.stale for rule in build_overview(contract, today()).rules)):
+            say(f"{pluralise(due, 'rule')} still stale. Confirm them on the Rules page.")
     raise typer.Exit(int(not yes))

@@ -55,6 +55,19 @@ def prepare_edit(path: Path, changes: Mapping[Keys, Any]) -> ConfigEdit:
     return ConfigEdit(path, before, editor.text, parse_text(editor.text, path))
 
 
+def prepare_naming(config: Config, name: str, contract: Path) -> ConfigEdit:
+    """Prepare to list a contract's file under `contracts:`, making cabida.yaml if there is none."""
+    path = config.path or Path("cabida.yaml").absolute()
+    file = contract.absolute()
+    near = file.is_relative_to(path.absolute().parent)
+    place = file.relative_to(path.absolute().parent) if near else file
+    changes: dict[Keys, str] = {("contracts", name): place.as_posix()}
+    if not path.exists() and config.ledger != f"sqlite:///{path.with_name('cabida.db')}":
+        # A first file would otherwise move the ledger, and leave what it holds behind.
+        changes["ledger",] = config.ledger
+    return prepare_edit(path, changes)
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that no reader ever sees half of it."""
     target = path.resolve()

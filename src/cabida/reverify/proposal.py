@@ -30,7 +30,8 @@ class Review(Struct, frozen=True, kw_only=True):
 
     path: str
     rule: str
-    verdict: Literal["confirmed", "changed", "unverified"]
+    verdict: Literal["confirmed", "changed", "unverified", "added", "kept"]
+    """The last two come of comparing a copy with the shipped contract."""
     limit: Any
     proposed: Any = None
     """Goes into the contract only where the verdict is `changed`."""
@@ -87,14 +88,11 @@ class Proposal(Struct, frozen=True, kw_only=True):
     def require_applicable(self, contract: Contract) -> None:
         """Raise ConfigError unless the contract is the user's file, and is as it was."""
         path = contract_file(contract)
-        if is_shipped(contract):
-            raise ConfigError(
-                f"A shipped contract is never changed. First: cabida rules copy {contract.name}"
-            )
+        require_own(contract)
         if read_contract_text(path) != self.original:
             raise ConfigError(
                 f"{path} has changed since this proposal was made, and was left as it is. "
-                "Re-verify it again.",
+                "Ask for a new one.",
                 status=409,
                 code="contract_changed",
             )
@@ -105,6 +103,15 @@ class Proposal(Struct, frozen=True, kw_only=True):
         self.require_applicable(contract)
         replace_file(contract_file(contract), self.revised.encode())
         return load_contract(contract_file(contract))
+
+
+def require_own(contract: Contract) -> None:
+    if is_shipped(contract):
+        raise ConfigError(
+            "A shipped contract is never changed. First save your own copy, on the Rules page or "
+            f"with: cabida rules copy {contract.name}",
+            status=409,
+        )
 
 
 def contract_file(contract: Contract) -> Path:

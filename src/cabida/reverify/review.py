@@ -10,7 +10,7 @@ from cabida.contracts import Contract
 from cabida.contracts.terms import Rule, Source
 from cabida.core.errors import ConfigError, UpstreamError
 from cabida.reverify.evidence import combine_reviews, normalise_text, review_claim
-from cabida.reverify.proposal import Proposal, Review, SourceReport, contract_file
+from cabida.reverify.proposal import Proposal, Review, SourceReport, contract_file, require_own
 from cabida.reverify.questions import ask_about, search
 from cabida.reverify.revision import revise
 from cabida.reverify.sources import SourceError, read_source
@@ -20,6 +20,7 @@ async def propose(
     cabida: Cabida, contract: Contract, *, model: str | None = None, search_model: str | None = None
 ) -> Proposal:
     """Check every rule but the house rules against its source. Nothing is written."""
+    require_own(contract)
     path = contract_file(contract)
     original = read_contract_text(path)
     terms = Contract.parse(original, name=contract.name, path=contract.path).terms

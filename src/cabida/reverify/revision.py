@@ -1,10 +1,13 @@
 """Turns reviews into a contract's new text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from typing import Any
 
+from msgspec.structs import replace
+
 from cabida.contracts import Contract
+from cabida.contracts.rulebook import KINDS
 from cabida.contracts.terms import Rule
 from cabida.contracts.text_edits import set_values
 from cabida.core.errors import ConfigError
@@ -21,12 +24,13 @@ def revise(text: str, reviews: Mapping[int, Review], today: date) -> tuple[str, 
     for _ in range(2):
         for number in list(pending):
             try:
-                text = _set_limit(text, number, reviews[number].proposed)
+                text, gave_way = _set_limit(text, number, reviews[number].proposed)
             except ConfigError as error:
                 why = f"{reviews[number].detail} cannot be made: {error.message}"
                 settled[number] = mark_unverified(rules[number], why, reviews[number].proposed)
             else:
-                settled[number] = reviews[number]
+                detail = "; ".join([reviews[number].detail, *gave_way])
+                settled[number] = replace(reviews[number], detail=detail)
                 pending.remove(number)
 
     doubted = [number for number, review in settled.items() if review.verdict == "unverified"]
@@ -54,10 +58,33 @@ def _number_rules(text: str) -> dict[int, Rule]:
     return dict(enumerate(Contract.parse(text, name="the revision").terms.rules, 1))
 
 
-def _set_limit(text: str, number: int, limit: Any) -> str:
+def _set_limit(text: str, number: int, limit: Any) -> tuple[str, list[str]]:
+    """Set a limit. House rules in its way are moved too, and each gets a remark."""
     before = _number_rules(text)
-    revised = set_values(text, before[number].address, {"limit": limit})
-    after = _number_rules(revised)
-    if any(n not in after or after[n].limit != before[n].limit for n in before if n != number):
+    limits = {number: limit} | dict(_move_house_rules(before[number], limit, before.items()))
+    for each, value in limits.items():
+        text = set_values(text, before[each].address, {"limit": value})
+    after = _number_rules(text)
+    if any(n not in after or after[n].limit != before[n].limit for n in before if n not in limits):
         raise ConfigError("another rule shares this limit through a YAML alias.")
-    return revised
+    moved = ((before[n], value) for n, value in limits.items() if n != number)
+    return text, [f"your house rule {r.name} gives way, {r.limit} -> {new}" for r, new in moved]
+
+
+def _move_house_rules(
+    rule: Rule, limit: Any, rules: Iterable[tuple[int, Rule]]
+) -> Iterator[tuple[int, Any]]:
+    """Give new limits for the house rules that demand what a source now forbids."""
+    scale = KINDS[rule.kind].scale
+    for number, other in rules if scale and isinstance(limit, int | float) else ():
+        theirs = KINDS[other.kind].scale
+        if not (scale and theirs and other.house_rule):
+            continue
+        if (other.path, theirs.quantity) != (rule.path, scale.quantity):
+            continue
+        if theirs.bound in ("exact", scale.bound):
+            if not scale.allows(limit, other.limit):
+                yield number, limit
+        elif not scale.allows(limit, other.limit):
+            # At the limit itself, only one value would meet both.
+            yield number, limit // 2 if theirs.bound == "min" else limit * 2
