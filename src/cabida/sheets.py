@@ -1,16 +1,23 @@
-"""Reads CSV as spreadsheets save it, and escapes cells that a spreadsheet would reinterpret."""
+"""Reads CSV and XLSX as spreadsheets save them, and escapes cells that they would reinterpret."""
 
 import csv
 import io
 import re
+import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime, time
 from itertools import islice
 
-from cabida.core.errors import InvalidRequest
+from cabida.core.errors import CabidaError, ConfigError, InvalidRequest, LimitExceeded
+from cabida.files import MAX_FILE_BYTES, decode
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20
+MAX_WORKBOOK_CELLS = 2_000_000
+# A ZIP archive, and the container of XLS and of any workbook with a password.
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]|#[A-Z/0]+[!?]?$")
 _MONTH = (
     r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t?(?:em|o)?ber)?"
@@ -62,6 +69,52 @@ def find_table(text: str, name: str, score: Callable[[list[str]], float]) -> Tab
     )
     best = max(candidates, key=lambda table: (score(table.header), -table.header_row), default=None)
     return best if best and score(best.header) else None
+
+
+def read_table(content: bytes, name: str, score: Callable[[list[str]], float]) -> Table | None:
+    """Find the table in a CSV file, or in the worksheet of an XLSX that has the best header."""
+    if not content.startswith(_WORKBOOKS):
+        return find_table(decode(content, name), name, score)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            texts = list(_convert_worksheets(content, name))
+    except CabidaError:
+        raise
+    except ImportError:
+        raise ConfigError("Reading XLSX needs cabida's `images` extra: cabida[images].") from None
+    except Exception:  # Whatever another format, or a damaged file, makes the parser raise.
+        raise InvalidRequest(
+            f'{name} is not a workbook that can be read. Save it as XLSX or as "CSV UTF-8".'
+        ) from None
+    tables = filter(None, (find_table(text, name, score) for text in texts))
+    return max(tables, key=lambda table: score(table.header), default=None)
+
+
+def _convert_worksheets(content: bytes, name: str) -> Iterator[str]:
+    """Give each visible worksheet as CSV, with the values that its formulas last had."""
+    from openpyxl import load_workbook
+
+    too_large = LimitExceeded(f"{name} is too large a workbook. Save the one sheet as CSV.")
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+            raise too_large
+    cells = 0
+    for sheet in load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
+        sheet.reset_dimensions()  # Some writers state them wrongly.
+        text = io.StringIO()
+        writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
+        for row in sheet.values if sheet.sheet_state == "visible" else ():
+            if (cells := cells + len(row) + 1) > MAX_WORKBOOK_CELLS:
+                raise too_large
+            writer.writerow(map(_format_cell, row))
+        yield text.getvalue()
+
+
+def _format_cell(value: object) -> str:
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    # A spreadsheet shows 15 digits, so 19.990000000000002 was typed as 19.99.
+    return f"{value:.15g}" if isinstance(value, float) else "" if value is None else str(value)
 
 
 def heading_key(heading: str) -> str:

@@ -189,7 +189,7 @@ def test_every_shipped_rule_says_where_it_comes_from():
         ({"title": "x" * 79}, [], ["min_chars"]),
         ({"title": "x" * 140}, [], ["max_chars"]),
         ({"title": "x" * 141}, ["max_chars"], ["max_chars"]),
-        ({"title": "Stunning " + TITLE}, [], ["banned_phrases"]),
+        ({"title": "Stunning " + TITLE}, [], ["banned_phrases", "forbidden_pattern"]),
         ({"tags": [*TAGS[1:], "mother's day"]}, [], []),
         ({"tags": [*TAGS[1:], "mother’s day"]}, ["allowed_categories_per_tag"], []),
         ({"tags": TAGS[1:]}, ["count"], []),

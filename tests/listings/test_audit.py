@@ -70,8 +70,11 @@ def test_an_audit_ends_with_what_to_mend_first(tmp_path):
     [
         ("Red Fox Linocut Print, Winter Woodland Scene, A3", []),
         ("Fox in the Snow in the Style of a Woodcut, Free Spirit", []),
-        ("Owl Print Owl Art Owl Poster Sale Free Shipping", ["max_word_repeats", "banned_phrases"]),
-        ("Perfect Gift for Mum", ["banned_phrases"]),
+        (
+            "Owl Print Owl Art Owl Poster Sale Free Shipping",
+            ["max_word_repeats", "forbidden_pattern"],
+        ),
+        ("Perfect Gift for Mum", ["forbidden_pattern"]),
         (" ".join("abcdefghijklmn"), []),
         (" ".join("abcdefghijklmno"), ["max_words"]),
     ],

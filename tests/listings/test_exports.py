@@ -64,6 +64,7 @@ def test_constants_and_patterns_reach_the_export_and_a_piece_overrides_them(shop
         ("price", "-5"),
         ("sizes", "A4 = cheap"),
         ("materials", "100% cotton"),
+        ("sizes", "A4 = 20, a4 = 25"),
     ],
 )
 def test_a_value_that_cannot_be_listed_is_an_error(shop, name, text):
@@ -77,7 +78,7 @@ def test_a_value_that_cannot_be_listed_is_an_error(shop, name, text):
 
 @pytest.mark.parametrize("typed", ["$1,250.50", "1.250,50 €", "1\u00a0250,50", "１２５０.50"])
 def test_a_price_is_read_as_it_is_typed(typed):
-    details = PieceDetails.of(load_contract("etsy"), "fox.tif", {"price": typed}, {})
+    details = PieceDetails(load_contract("etsy"), {"price": typed}, {})
 
     assert details.constants()["price"] == "1250.50"
 
@@ -130,7 +131,7 @@ def test_a_template_keeps_its_delimiter_and_takes_numbered_columns(shop):
 
 @pytest.mark.parametrize(
     ("content", "said"),
-    [(b"", "is empty"), (b"PK\x03\x04\xff", "not UTF-8"), (b"words", "no header row")],
+    [(b"", "is empty"), (b"PK\x03\x04\xff", "not a workbook"), (b"words", "no header row")],
 )
 def test_what_is_no_template_is_refused_by_its_cause(start, content, said):
     reply = give_template(start(), content)
@@ -189,6 +190,9 @@ def test_cards_warn_of_repeats_and_of_too_few_pixels(shop):
             "8.5 x 11.75, A4 set of 3, A3, 12",
             [("8.5 x 11.75",), ("A4 set of 3",), ("A3",), ("12",)],
         ),
+        ("Small 18, Medium 25, Size 8", [("Small", "18"), ("Medium", "25"), ("Size 8",)]),
+        ("8x10 (4:5) = 18; A3 (5:7) 20; 2:3", [("8x10 (4:5)", "18"), ("A3 (5:7)", "20"), ("2:3",)]),
+        ("8x10:18, A3:30, Large: 40", [("8x10", "18"), ("A3", "30"), ("Large", "40")]),
         ("Small\nLarge,", [("Small",), ("Large",)]),
     ],
 )

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
 from tests.support.firefox import firefox
@@ -145,3 +145,19 @@ def test_a_piece_goes_from_the_tray_to_a_card_on_a_narrow_screen(
         if folder := os.environ.get("CABIDA_SCREENSHOTS"):
             tab.driver.save_screenshot(Path(folder, f"firefox-{Path(path).name}.png"))
     assert tab.find("[name=price]").get_property("value") == "24.00"
+
+
+def test_a_list_is_searched_and_reviewed_from_the_keyboard(new_tab, gateway):
+    stock(gateway, "Fox", "Heron", "Red fox")
+    tab = new_tab("/drafts?view=list")
+    tab.find("h1").click()
+    ActionChains(tab.driver).send_keys("/fox", Keys.ENTER).perform()
+    tab.shows("2 pieces found")
+    eventually(lambda: tab.driver.execute_script("return document.readyState") == "complete")
+    tab.find("h1").click()
+    ActionChains(tab.driver).send_keys("jjr").perform()
+
+    tab.shows("1 reviewed")
+    assert [each["reviewed"] for each in exported(gateway)] == [True, False, False]
+    if folder := os.environ.get("CABIDA_SCREENSHOTS"):
+        tab.driver.save_screenshot(Path(folder, "firefox-list.png"))

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from cabida.listings.edits import fingerprint
-from cabida.listings.store.drafts import MAX_STARTS, DraftStore
+from cabida.listings.store.drafts import DraftStore
+from cabida.listings.store.queue import MAX_STARTS, DraftQueue
 from cabida.listings.store.rows import Draft, DraftRun
 from cabida.store.database import Database
 from tests.support.gateway import gateway_process
@@ -20,6 +21,7 @@ from tests.support.listings.drafts import (
     never,
     once,
     rows,
+    save_own,
     seeing,
     settled,
     upload,
@@ -45,33 +47,37 @@ def store(ledger):
 
 
 def add(store):
-    return store.add(Draft(contract="etsy", file="a\0.png", original="PNG"), b"jpeg")
+    return store.add(Draft(contract="etsy", file="a\0.png", original="PNG"), [b"jpeg"])
 
 
 def test_rivals_never_share_a_draft_or_pass_the_concurrency(store):
     oldest = [add(store) for _ in range(6)][:3]
     with ThreadPoolExecutor(8) as pool:
-        claims = list(pool.map(lambda _: store.claim(concurrency=3, lease_seconds=60), range(8)))
+        claims = list(
+            pool.map(lambda _: DraftQueue(store).claim(concurrency=3, lease_seconds=60), range(8))
+        )
 
     assert sorted(draft.id for draft in claims if draft) == oldest
 
 
 def test_a_lapsed_lease_can_neither_be_renewed_nor_finish(store):
     draft_id = add(store)
-    lapsed = store.claim(concurrency=1, lease_seconds=EXPIRED)
-    holder = store.claim(concurrency=1, lease_seconds=60)
+    lapsed = DraftQueue(store).claim(concurrency=1, lease_seconds=EXPIRED)
+    holder = DraftQueue(store).claim(concurrency=1, lease_seconds=60)
 
-    assert not store.renew(lapsed, 60)
-    assert not store.finish(lapsed, DraftRun(outcome={"by": "lapsed"}))
+    assert not DraftQueue(store).renew(lapsed, 60)
+    assert not DraftQueue(store).finish(lapsed, DraftRun(outcome={"by": "lapsed"}))
     awkward = {"output": "\0\ud800", "number": float("inf")}
-    assert store.finish(holder, DraftRun(outcome=awkward))
-    assert not store.finish(holder, DraftRun(outcome={"by": "holder again"}))
+    assert DraftQueue(store).finish(holder, DraftRun(outcome=awkward))
+    assert not DraftQueue(store).finish(holder, DraftRun(outcome={"by": "holder again"}))
     assert store.get(draft_id).outcome == awkward
 
 
 def test_a_draft_that_keeps_dying_does_not_block_the_queue(store):
     first, second = add(store), add(store)
-    claims = [store.claim(concurrency=1, lease_seconds=EXPIRED) for _ in range(MAX_STARTS + 1)]
+    claims = [
+        DraftQueue(store).claim(concurrency=1, lease_seconds=EXPIRED) for _ in range(MAX_STARTS + 1)
+    ]
 
     assert [draft.id for draft in claims] == [first] * MAX_STARTS + [second]
     assert store.get(first).state == "failed"
@@ -131,6 +137,7 @@ def test_two_workers_on_postgresql_draft_edit_and_keep_versions(postgres, upstre
         assert sorted(each.status_code for each in rivals) == [200] + [409] * 5
         act(gateway, first, "restore", version=versions(gateway, first)[0])
         assert exported(gateway)[0]["output"]["title"] == TITLE
+        save_own(gateway, PRACTICAL_BLOCK="Matte")
         give_template(gateway, "Title,Price\n")
         assert len(rows(gateway, "filled.csv")) == 5
     assert len(upstream.calls) == 5

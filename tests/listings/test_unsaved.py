@@ -7,9 +7,23 @@ from datetime import date
 import pytest
 from playwright.sync_api import expect
 
+from cabida.config.contract_files import SHIPPED
 from tests.support.browser import tab
-from tests.support.listings.drafts import act, edit, exported, never, png, settled, stock, upload
+from tests.support.listings.drafts import (
+    act,
+    answer,
+    edit,
+    exported,
+    never,
+    png,
+    save_own,
+    settled,
+    stock,
+    told,
+    upload,
+)
 from tests.support.listings.pages import box, card, picture
+from tests.support.upstream import failure
 
 NARROW = {"width": 375, "height": 700}
 
@@ -104,16 +118,16 @@ def test_two_tabs_lose_neither_text(browser, gateway):
 
 
 def test_a_card_stays_under_the_caret_and_its_text_outlives_it(browser, gateway, upstream):
-    oldest, second, *_ = stock(gateway, *(f"Print {number}" for number in range(30)))
+    _, second, *_ = stock(gateway, *(f"Print {number}" for number in range(15)))
     with opened(browser, gateway) as page:
         box(page, "p1.png").fill("Mid")
-        stock(gateway, "One more", first=31)
-        expect(page.locator("#summary")).to_contain_text("31 pieces")
+        stock(gateway, "One more", first=16)
+        expect(page.locator("#summary")).to_contain_text("16 pieces")
         page.keyboard.type("word")
         saved(page, "p1.png")
         assert titles(gateway)[0] == "Midword"
         box(page, "p2.png").click()
-        expect(page.locator(f"#draft-{oldest}")).to_have_count(0)
+        expect(page.get_by_role("article")).to_have_count(16)
 
         page.context.set_offline(True)
         page.keyboard.type(" of mine")
@@ -177,6 +191,7 @@ def test_a_double_click_removes_one(browser, gateway):
 def test_fixed_text_is_put_back_and_a_template_is_mapped(browser, gateway):
     (draft,) = stock(gateway, "Fox")
     edit(gateway, draft, "description", "All my own")
+    save_own(gateway, PRACTICAL_BLOCK="Paper: matte")
     with opened(browser, gateway) as page:
         page.get_by_role("button", name="Put it back").click()
         expect(box(page, "p1.png", "Description")).to_have_value(re.compile("own\n\nPaper:"))
@@ -212,10 +227,11 @@ def test_the_rules_page_keeps_typed_text_and_clears_stale_rules(browser, start, 
         expect(block).to_have_value("200 gsm matte")
 
         page.get_by_label("Still holds. Title: at most").check()
-        page.get_by_label("Limit. Title: none").fill("$\n^")
+        page.get_by_label("Limit. Title: none").fill("$\n\n^")
         page.get_by_role("button", name="Confirm").click()
         expect(page.get_by_text('None of "$", "^"')).to_be_visible()
         expect(page.get_by_text("These rules are stale")).to_have_count(0)
+        expect(page.get_by_text("Not saved yet")).to_have_count(1)
         page.get_by_role("button", name="Save").click()
         expect(page.get_by_text("Saved. Every draft")).to_be_visible()
         expect(page.get_by_text("Not saved yet")).to_have_count(0)
@@ -224,8 +240,84 @@ def test_the_rules_page_keeps_typed_text_and_clears_stale_rules(browser, start, 
 def test_the_stale_rules_fit_a_narrow_screen(browser, gateway, monkeypatch):
     monkeypatch.setattr("cabida.listings.pages.rules.today", lambda: date(2027, 1, 25))
     with opened(browser, gateway, "/rules") as page:
+        page.get_by_label("Still holds. Title: at most 140").check()
+        page.get_by_label('Limit. Title: none of "$"').fill("$\n\n^")
+        page.get_by_role("button", name="Confirm").click()
+        expect(page.get_by_text("are dated today")).to_be_visible()
+        expect(page.get_by_text("Not saved yet")).to_have_count(0)
         expect(page.locator("#stale")).to_contain_text("recorded-errors, has no address")
         picture(page, "stale")
         page.set_viewport_size(NARROW)
         assert page.evaluate("document.documentElement.scrollWidth") == NARROW["width"]
         picture(page, "stale-narrow", clip={"x": 0, "y": 0, "width": 375, "height": 1500})
+
+
+def test_a_shop_is_reviewed_from_the_keyboard(browser, gateway, upstream):
+    stock(gateway, "Heron $", *(f"Print {number}" for number in range(16)))
+    upstream.will(answer(title="Short"))
+    with opened(browser, gateway) as page:
+        page.keyboard.type("jrje")
+        page.keyboard.press("End")
+        page.keyboard.press("Enter")
+        page.keyboard.type("r")
+        page.keyboard.press("Escape")
+        page.keyboard.type("r")
+        expect(page.locator("#summary")).to_contain_text("2 reviewed")
+        assert titles(gateway)[-3:] == ["Print 13", "Print 14r", "Print 15"]
+
+        card(page, "p15.png").get_by_role("button", name="Reword title").click()
+        page.keyboard.type("Shorter")
+        picture(page, "reword", clip={"x": 0, "y": 0, "width": 1280, "height": 2900})
+        page.keyboard.press("Enter")
+        expect(box(page, "p15.png")).to_have_value("Short")
+
+        page.get_by_role("link", name="Show a compact list").click()
+        page.wait_for_load_state()
+        page.keyboard.type("jjjr")
+        expect(page.locator("#summary")).to_contain_text("3 reviewed")
+        picture(page, "list")
+        page.set_viewport_size(NARROW)
+        assert page.evaluate("document.documentElement.scrollWidth") == NARROW["width"]
+        picture(page, "list-narrow", clip={"x": 0, "y": 0, "width": 375, "height": 1700})
+        page.keyboard.type("/heron\n")
+        expect(page.get_by_role("article")).to_have_count(1)
+        page.get_by_role("link", name="p1.png").click()
+        expect(box(page, "p1.png")).to_have_value("Heron $")
+
+
+def test_a_set_goes_from_the_tray_to_one_card(browser, gateway, upstream, quickly):
+    upstream.will(failure(400))
+    with opened(browser, gateway) as page:
+        for _ in range(2):
+            choose(page, {"a.png": png(), "b.png": png(1), "c.png": png(2)})
+        page.get_by_label("of the set named").fill("Hills")
+        page.get_by_label("Sold as").select_option("download")
+        page.get_by_label("Made with AI").check()
+        picture(page, "set-tray")
+        page.get_by_role("button", name="Draft these 3 pieces").click()
+        page.get_by_role("button", name="Run all the failed again").click()
+        expect(box(page, "Hills", "Description")).to_have_value(
+            re.compile("download.*of AI.$", re.S)
+        )
+        expect(card(page, "Hills").locator("img")).to_have_count(3)
+        choose(page, {"facts.csv": b"file,price\na,7\n"})
+        expect(card(page, "Hills")).to_contain_text("Price and details: download · 7")
+        picture(page, "set")
+    assert [told(call)[1] for call in upstream.calls] == [3, 3]
+
+
+def test_a_copy_is_compared_with_the_shipped_rules(browser, start, tmp_path):
+    lines = (SHIPPED / "etsy.md").read_text(encoding="utf-8").splitlines(keepends=True)
+    mine = tmp_path / "mine.md"
+    mine.write_text("".join(line for line in lines if "has lyrics" not in line), encoding="utf-8")
+    with opened(browser, start(contracts={"etsy": "mine.md"}), "/rules") as page:
+        for button in ("Keep the rules as they are", "Apply these changes"):
+            expect(page.get_by_text("1 thing that it lacks")).to_be_visible()
+            picture(page, "own-rules", clip={"x": 0, "y": 0, "width": 1280, "height": 1100})
+            page.get_by_role("button", name="Compare with the shipped").click()
+            expect(page.locator(".diff .good")).to_contain_text("has lyrics")
+            picture(page, "compare")
+            page.get_by_role("button", name=button).click()
+            expect(page.get_by_role("status").first).to_contain_text("Go to the drafts")
+            assert not list(tmp_path.glob("*.proposal.json"))
+        expect(page.locator("#stop-rules")).to_contain_text("has lyrics")

@@ -45,3 +45,13 @@ def explain_outcome(outcome: Outcome) -> str | None:
     if outcome.output is None or any(gaps):
         return f"The model's answer was not a whole listing. Run it again, or {_ANOTHER}."
     return None
+
+
+def explain_rewording(outcome: Outcome, field: str, written: bool) -> str | None:
+    """Say why a field's new text is not taken, or give None if it is."""
+    if outcome.status == "stopped" or outcome.cause:
+        return explain_outcome(outcome)
+    if not written:
+        return f"The model's answer had no {field}. Try again, or {_ANOTHER}."
+    broken = (error.message for error in outcome.errors if error.field == field)
+    return next((f"The new {field} broke a rule: {message}" for message in broken), None)

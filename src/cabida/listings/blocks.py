@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from difflib import SequenceMatcher
+from hashlib import sha256
 
 from cabida.contracts import Contract, Finding
 from cabida.contracts.terms import LiteralBlock
@@ -18,6 +19,11 @@ def insert_markers(contract: Contract, output: Json) -> Json:
         if isinstance(text := stored.get(block.field), str):
             stored[block.field] = text.replace(block.text, block.marker)
     return stored
+
+
+def digest_blocks(contract: Contract) -> str:
+    texts = "\0".join(block.text for block in contract.terms.blocks)
+    return sha256(texts.encode(errors="replace")).hexdigest()[:12]
 
 
 def reword_finding(finding: Finding) -> Finding:

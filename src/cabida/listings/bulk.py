@@ -1,51 +1,20 @@
-"""The CSV template of a seller's bulk-listing tool: read, mapped once, and given back filled."""
+"""The template of a seller's bulk-listing tool: read, and mapped once."""
 
 import codecs
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida.contracts import Contract
-from cabida.contracts.constants import PIECE_NAMES, PLACEHOLDER, check_pattern
+from cabida.contracts.constants import PLACEHOLDER, check_pattern
 from cabida.core.errors import InvalidRequest, LimitExceeded, suggest
-from cabida.files import decode
-from cabida.listings.details import fill_pattern
-from cabida.listings.export import to_csv, to_xlsx
-from cabida.listings.fields import column_names
-from cabida.listings.pieces import Piece
+from cabida.listings.columns import BulkColumn, guess_columns, known_names
 from cabida.listings.store.drafts import DraftStore
-from cabida.sheets import escape_formula, find_table, heading_key
+from cabida.sheets import heading_key, read_table
 
 MAX_COLUMNS = 1000
-Rows: TypeAlias = Literal["first", "every", "sizes"]
-ROWS: dict[Rows, str] = {
-    "first": "The listing's first row",
-    "every": "Every row",
-    "sizes": "Every row, if there are sizes",
-}
-_VARIANT = re.compile(r"var(?:iant)?(price|sku|quantity|inventoryqty)")
-_SYNONYMS = {"inventoryqty": "quantity", "qty": "quantity", "imagealttext": "alttext"}
-# By heading. These are Vela's, Shopify's and Shop Uploader's names.
-_KNOWN: dict[str, tuple[str, Rows]] = {
-    "handle": ("{file.slug}", "every"),
-    "parentsku": ("{file.slug}", "sizes"),
-    "variation1": ("Size", "sizes"),
-    "option1name": ("Size", "sizes"),
-    "v1option": ("{size}", "sizes"),
-    "option1value": ("{size}", "sizes"),
-    "size": ("{size}", "sizes"),
-    "varvisibility": ("On", "sizes"),
-    "bodyhtml": ("{description.html}", "first"),
-}
-
-
-class BulkColumn(Struct, frozen=True):
-    heading: str
-    pattern: str = ""
-    rows: Rows = "first"
 
 
 class BulkTemplate(Struct, frozen=True, kw_only=True):
@@ -56,51 +25,87 @@ class BulkTemplate(Struct, frozen=True, kw_only=True):
     delimiter: str
     mark: bool
     """It began with a byte-order mark."""
+    remembered: list[BulkColumn] | None = None
+    """What the seller chose for the columns of other templates. Release 0.2 stored none."""
+
+    def uses(self, name: str) -> bool:
+        patterns = (column.pattern for column in self.columns)
+        return any(used == name for each in patterns for used, _ in PLACEHOLDER.findall(each))
 
 
-def load_template(store: DraftStore, name: str) -> BulkTemplate | None:
-    saved = store.template(name)
-    return msgspec.convert(saved, BulkTemplate) if saved else None
+def load_template(store: DraftStore, name: str, contract: Contract) -> BulkTemplate | None:
+    if not (saved := store.template(name)):
+        return None
+    template = msgspec.convert(saved, BulkTemplate)
+    unmapped = {heading_key(column.heading) for column in template.columns if not column.pattern}
+    if template.remembered is None and "urlhandle" in unmapped:
+        # Release 0.2 did not know Shopify's present template, and stored wrong guesses.
+        pairs = zip(_guess(template, contract), template.columns, strict=True)
+        return replace(template, columns=[new if new.pattern else old for new, old in pairs])
+    return template
+
+
+def save_template(store: DraftStore, name: str, template: BulkTemplate) -> None:
+    template = replace(template, remembered=template.remembered or [])
+    store.save_template(name, msgspec.to_builtins(template))
 
 
 def read_template(
     content: bytes, name: str, contract: Contract, earlier: BulkTemplate | None = None
 ) -> BulkTemplate:
-    """Read a template. Columns keep their mapping from `earlier`, or are guessed by name."""
-    names = {heading_key(known): known for known in known_names(contract)}
+    """Read a template. Columns keep what the seller chose for them, or are guessed by name."""
 
     def as_header(row: list[str]) -> float:
-        filled = {cell for cell in row if cell.strip()}
-        known = sum(bool(_guess_column(cell, names, set()).pattern) for cell in filled)
+        filled = list({cell for cell in row if cell.strip()})
+        known = sum(bool(column.pattern) for column in guess_columns(filled, contract))
         # With no name that we know, it is the first row of several cells.
         return known + 0.5 if len(filled) > 1 else 0
 
-    table = find_table(decode(content, name), name, as_header)
+    table = read_table(content, name, as_header)
     if table is None:
-        raise InvalidRequest(f"{name} has no header row of two or more columns. Save it as CSV.")
+        raise InvalidRequest(f"{name} has no header row of two or more columns.")
     if len(table.header) > MAX_COLUMNS:
         raise LimitExceeded(f"{name} has more than {MAX_COLUMNS:,} columns.")
-    varying = {
-        _resolve_synonym(found[1])
-        for h in table.header
-        if (found := _VARIANT.match(heading_key(h)))
-    }
-    mapped = {column.heading: column for column in earlier.columns} if earlier else {}
+    chosen = {heading_key(column.heading): column for column in _list_chosen(earlier, contract)}
+    columns = [
+        replace(chosen.get(heading_key(guess.heading), guess), heading=guess.heading)
+        for guess in guess_columns(table.header, contract)
+    ]
+    here = set(map(heading_key, table.header))
     above = (row for number, row in table.rows() if number < table.header_row)
     return BulkTemplate(
         name=name,
-        columns=[
-            mapped.get(heading) or _guess_column(heading, names, varying)
-            for heading in table.header
-        ],
+        columns=columns,
         above=[row for row in above if "".join(row).strip()],
         delimiter=table.delimiter,
         mark=content.startswith(codecs.BOM_UTF8),
+        remembered=[column for key, column in chosen.items() if key not in here][-MAX_COLUMNS:],
     )
 
 
-def known_names(contract: Contract) -> list[str]:
-    return list(dict.fromkeys([*column_names(contract), *PIECE_NAMES]))
+def set_columns(template: BulkTemplate, settings: Iterable[str]) -> BulkTemplate:
+    """Set columns from texts such as "Vendor=My shop"."""
+    columns = template.columns
+    headings = [column.heading for column in columns]
+    for setting in settings:
+        heading, equals, pattern = setting.partition("=")
+        key = heading_key(heading)
+        if not equals or key not in map(heading_key, headings):
+            raise InvalidRequest(
+                f"--column takes HEADING=TEXT, with a heading of {template.name}, and not "
+                f"{setting!r}.{suggest(heading, headings)}"
+            )
+        columns = [
+            replace(each, pattern=pattern.strip()) if heading_key(each.heading) == key else each
+            for each in columns
+        ]
+    return replace(template, columns=columns)
+
+
+def list_names(store: DraftStore, name: str, contract: Contract) -> list[str]:
+    """List what a column's pattern may name."""
+    facts = {fact for draft in store.newest(name) for fact in draft.facts or ()}
+    return list(dict.fromkeys([*known_names(contract), *sorted(facts)]))
 
 
 def refuse_mistakes(columns: Iterable[BulkColumn], names: Sequence[str]) -> None:
@@ -113,52 +118,14 @@ def refuse_mistakes(columns: Iterable[BulkColumn], names: Sequence[str]) -> None
             raise InvalidRequest(f"{column.heading}: {problem}")
 
 
-def check_size_column(columns: Iterable[BulkColumn], pieces: Iterable[Piece]) -> str | None:
-    """Warn if a piece has several sizes and no column says which size a row is."""
-    named = {name for column in columns for name, _ in PLACEHOLDER.findall(column.pattern)}
-    if "size" in named or all(len(piece.details.sizes) < 2 for piece in pieces):
-        return None
-    return "No column takes {size}, so each size gets a row that does not say which it is."
+def _guess(template: BulkTemplate, contract: Contract) -> list[BulkColumn]:
+    return guess_columns([column.heading for column in template.columns], contract)
 
 
-def fill_template(kind: str, template: BulkTemplate, pieces: Iterable[Piece]) -> bytes:
-    """Fill a template with the valid pieces. Its columns have no place to flag the others."""
-    rows = [*template.above, [column.heading for column in template.columns]]
-    body = [row for piece in pieces if piece.status == "valid" for row in _rows(template, piece)]
-    if kind == "xlsx":
-        return to_xlsx(rows + body)
-    guarded = (map(escape_formula, row) for row in body)
-    return to_csv([*rows, *guarded], delimiter=template.delimiter, mark=template.mark)
-
-
-def _rows(template: BulkTemplate, piece: Piece) -> Iterator[list[str]]:
-    listing = piece.details.values()
-    sizes = piece.details.sizes
-    for number, values in enumerate([piece.details.values(size) for size in sizes] or [listing]):
-        sources = {"first": not number and listing, "every": values, "sizes": sizes and values}
-        yield [
-            fill_pattern(column.pattern, source) if (source := sources[column.rows]) else ""
-            for column in template.columns
-        ]
-
-
-def _guess_column(heading: str, names: dict[str, str], varying: set[str]) -> BulkColumn:
-    """Guess a column's pattern and rows. With variant columns, the rest fill only the first row."""
-    key = heading_key(heading)
-    if key in _KNOWN:
-        return BulkColumn(heading, *_KNOWN[key])
-    rows: Rows = "first" if varying else "every"
-    if variant := _VARIANT.fullmatch(key):
-        # Shopify has no other column for a price. Vela has, and leaves these for sizes.
-        rows = "every" if key.startswith("variant") else "sizes"
-        key = variant[1]
-    if name := names.get(_resolve_synonym(key)):
-        return BulkColumn(heading, f"{{{name}}}", rows)
-    numbered = re.fullmatch(r"(\D+)([1-9]\d?)", key)
-    if numbered and (name := names.get(f"{numbered[1]}s")):
-        return BulkColumn(heading, f"{{{name}.{numbered[2]}}}", rows)
-    return BulkColumn(heading, "", rows)
-
-
-def _resolve_synonym(key: str) -> str:
-    return _SYNONYMS.get(key, key)
+def _list_chosen(template: BulkTemplate | None, contract: Contract) -> list[BulkColumn]:
+    """List the seller's own choices. A guess for one tool may be wrong for another."""
+    if template is None:
+        return []
+    pairs = zip(template.columns, _guess(template, contract), strict=True)
+    changed = (column for column, guess in pairs if column != guess and heading_key(column.heading))
+    return [*(template.remembered or ()), *changed]

@@ -1,6 +1,6 @@
 """The user's own copy of a shipped contract: made once, and found again by the same name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from threading import Lock
 
@@ -11,7 +11,7 @@ from cabida.config.contract_files import (
     read_contract_text,
     shipped_contracts,
 )
-from cabida.config.key_edits import Keys, prepare_edit, replace_file
+from cabida.config.key_edits import prepare_naming, replace_file
 from cabida.config.loader import load_config
 from cabida.config.schema import Config
 from cabida.contracts import Contract
@@ -53,6 +53,16 @@ def find_stored_name(config: Config, contract: Contract, given: str) -> tuple[st
     return contract.name, is_shipped(contract)
 
 
+def find_unused_copy(contract: Contract) -> Iterator[str]:
+    """Point out a copy in the working folder, if the shipped contract is used in its place."""
+    copy = Path(f"{contract.name}.md")
+    if is_shipped(contract) and copy.is_file():
+        yield (
+            f"the shipped {contract.name} rules are used, and not {copy}. To use yours, "
+            f"add `{contract.name}: {copy}` under `contracts:` in cabida.yaml."
+        )
+
+
 def rewrite(config: Config, name: str, change: Callable[[str, Contract], str]) -> None:
     """Change the text of the user's own file. The first time, make it and name it in the config."""
     contract = load_named_contract(config, name)
@@ -70,12 +80,7 @@ def rewrite(config: Config, name: str, change: Callable[[str, Contract], str]) -
 def _copy(config: Config, name: str, shipped: str, content: str) -> None:
     target = copy_path(config, name)
     relative = f"rules/{name}.md"
-    changes: dict[Keys, str] = {("contracts", name): relative}
-    beside = config_file(config).with_name("cabida.db")
-    if not config_file(config).exists() and config.ledger != f"sqlite:///{beside}":
-        # A first file would otherwise move the ledger, and leave the drafts behind.
-        changes["ledger",] = config.ledger
-    edit = prepare_edit(config_file(config), changes)
+    edit = prepare_naming(config, name, target)
     if target.exists():
         raise ConfigError(
             f"{target} already exists, and was left as it is. To use it, add `{name}: {relative}` "

@@ -10,12 +10,14 @@ from typing import Any, Literal, TypeAlias
 from cabida.contracts import Contract
 from cabida.contracts.overview import list_fields
 from cabida.core.conversation import Json
-from cabida.core.errors import InvalidRequest, LimitExceeded
-from cabida.listings.blocks import insert_markers, restore_markers
+from cabida.core.errors import InvalidRequest, LimitExceeded, suggest
+from cabida.listings.blocks import digest_blocks, insert_markers, restore_markers
 from cabida.listings.fields import from_text, to_text
 from cabida.listings.notes import clean_notes
+from cabida.listings.products import PROFILE, find_profile, specialise
 from cabida.listings.store.drafts import DraftStore
-from cabida.listings.store.rows import Draft
+from cabida.listings.store.rows import Draft, Rewording
+from cabida.sheets import heading_key
 
 MAX_FIELD_CHARS = 100_000
 # An edit that takes away more than this many characters keeps the text before it as a version.
@@ -54,9 +56,9 @@ def edit(
 
     `base` is the fingerprint of the value that the seller began with. None skips the check.
     """
-    value = _parse_value(contract, part, field, text, today)
     with store.edit(draft_id) as editor:
         draft = editor.draft
+        value = _parse_value(specialise(contract, draft.own), part, field, text, today)
         held = get_value(draft, part, field)
         if part == "field":
             _require_text(draft)
@@ -76,16 +78,48 @@ def edit(
             editor.rewrite((draft.output or {}) | {field: value}, keep=keep)
 
 
-def review(store: DraftStore, draft_id: str, reviewed: bool, seen: Mapping[str, str]) -> None:
-    """Tick or untick a draft. `seen` has the fingerprints of the fields that the seller read."""
+def review(
+    store: DraftStore,
+    draft_id: str,
+    contract: Contract,
+    *,
+    reviewed: bool,
+    seen: Mapping[str, str],
+    blocks: str | None = None,
+) -> None:
+    """Tick or untick a draft. `seen` and `blocks` are digests of the text that the seller read."""
     with store.edit(draft_id) as editor:
         draft = editor.draft
+        if not reviewed:
+            editor.set(reviewed=False)
+            return
+        approved = digest_blocks(specialise(contract, draft.own))
         changed = any(fingerprint(get_value(draft, "field", name)) != seen[name] for name in seen)
-        if reviewed and changed:
+        if changed or blocks not in (None, approved):
             raise EditConflict("The text has been changed elsewhere. Read it, and tick it again.")
-        if reviewed:
-            _require_text(draft)
-        editor.set(reviewed=reviewed)
+        _require_text(draft)
+        editor.set(reviewed=True, approved=approved, problem=None)
+
+
+def date_ticks(store: DraftStore, name: str, contract: Contract) -> None:
+    """Tie an earlier release's ticks to the present blocks, so that a change clears them too."""
+    for draft in store.newest(name):
+        if draft.reviewed and draft.approved is None:
+            with store.edit(draft.id) as editor:
+                editor.set(approved=digest_blocks(specialise(contract, draft.own)))
+
+
+def parse_rewording(contract: Contract, field: str, instruction: str) -> Rewording:
+    known = [each.name for each in list_fields(contract)]
+    name = next((each for each in known if heading_key(each) == heading_key(field)), None)
+    if name is None:
+        raise InvalidRequest(
+            f"There is no field {field[:100]!r} to reword.{suggest(field, known)} "
+            f"The fields are {', '.join(known)}."
+        )
+    if not instruction.strip():
+        raise InvalidRequest(f"Say how to reword the {name}, such as “Shorter”.")
+    return Rewording(field=name, instruction=clean_notes(instruction))
 
 
 def declare_rights(store: DraftStore, draft_id: str, day: date | None) -> None:
@@ -96,11 +130,12 @@ def declare_rights(store: DraftStore, draft_id: str, day: date | None) -> None:
 
 def restore_blocks(store: DraftStore, draft_id: str, contract: Contract) -> None:
     with store.edit(draft_id) as editor:
+        contract = specialise(contract, editor.draft.own)
         editor.rewrite(restore_markers(contract, _require_text(editor.draft)), keep=True)
 
 
 def _require_text(draft: Draft) -> Json:
-    if draft.state != "done" or draft.output is None:
+    if draft.output is None or not (draft.state == "done" or draft.rewording):
         raise InvalidRequest("This piece has no text to edit at present.", status=409)
     return draft.output
 
@@ -110,6 +145,8 @@ def _parse_value(contract: Contract, part: Part, name: str, text: str, today: da
         return clean_notes(text)
     if len(text) > MAX_FIELD_CHARS:
         raise LimitExceeded(f"A field holds at most {MAX_FIELD_CHARS:,} characters.")
+    if (part, name) == ("detail", PROFILE):
+        return find_profile(contract, text) or text.strip() or None
     known = (
         list_fields(contract) if part == "field" else [c.field for c in contract.terms.constants]
     )

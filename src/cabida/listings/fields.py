@@ -10,12 +10,13 @@ from cabida.contracts.terms import Field
 
 # Lists that their destinations take as one line. An item of any other may hold a comma.
 _ONE_LINE = ("tags", "keywords", "materials")
+_SINGLE_LINE = ("title", "subtitle", "name", "alt_text")
 
 
 def to_label(name: str) -> str:
     """A field's name or path, as a label."""
     words = name.replace("[]", ", each one").replace("_", " ")
-    return "SKU" if name == "sku" else words.capitalize()
+    return re.sub(r"(?i)\b(sku|ai)\b", lambda found: found[0].upper(), words.capitalize())
 
 
 def column_names(contract: Contract) -> list[str]:
@@ -31,6 +32,10 @@ def is_text_list(field: Field) -> bool:
 
 def is_one_line(field: Field) -> bool:
     return is_text_list(field) and field.name.lower() in _ONE_LINE
+
+
+def is_single_line(field: Field) -> bool:
+    return field.name.lower() in _SINGLE_LINE
 
 
 def to_text(field: Field, value: Any) -> str:

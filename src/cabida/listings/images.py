@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from io import BufferedReader
@@ -43,6 +45,16 @@ def refuse_oversized(size: int, settings: DraftSettings) -> None:
             f"The file is over the limit of {settings.max_file_bytes:,} bytes "
             "(drafts.max_file_bytes). Export a smaller copy."
         )
+
+
+@contextmanager
+def name_member(file: str, pictures: int) -> Iterator[None]:
+    """Say which picture of a set an error is about."""
+    try:
+        yield
+    except InvalidRequest as error:
+        error.message = f"{file}: " * (pictures > 1) + error.message
+        raise
 
 
 def digest(file: IO[bytes]) -> str:

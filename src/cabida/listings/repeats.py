@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,9 @@ _UNIQUE = ("title", "sku")
 _MIN_TAGS = 4
 # "Nearly all" leaves at most one tag in five unshared: 11 of 13.
 _ONE_IN = 5
+
+# A shop is compared again at each edit, with nearly the same texts.
+_fold = lru_cache(maxsize=2**16)(fold_text)
 
 Listing = tuple[str, Mapping[str, Any]]
 """What a person calls it, and its fields."""
@@ -33,7 +37,7 @@ def _find_same_text(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str
     for path in _UNIQUE:
         first: dict[str, int] = {}
         for at, (_, fields) in enumerate(listings):
-            text = fold_text(fields[path]) if isinstance(fields.get(path), str) else ""
+            text = _fold(fields[path]) if isinstance(fields.get(path), str) else ""
             if text and first.setdefault(text, at) != at:
                 yield first[text], at, path, f"This repeats the {path} of"
 
@@ -65,4 +69,4 @@ def _find_same_tags(listings: Sequence[Listing]) -> Iterator[tuple[int, int, str
 
 def _fold_tags(value: object) -> set[str]:
     items = value if isinstance(value, list) else ()
-    return {fold_text(tag) for tag in items if isinstance(tag, str)}
+    return {_fold(tag) for tag in items if isinstance(tag, str)}

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from cabida.core.errors import OWN_FAULT, CabidaError, ConfigError
 from cabida.listings.contract_copies import load_named_contract
+from cabida.listings.pacing import Patience, choose_wait
 from cabida.listings.store.drafts import DraftStore
+from cabida.listings.store.queue import DraftQueue
 from cabida.listings.store.rows import Draft, DraftRun
 from cabida.listings.writer import write_draft
 from cabida.pipeline.runner import Pipeline
@@ -23,7 +26,9 @@ logger = logging.getLogger("cabida.drafts")
 class DraftWorker:
     def __init__(self, pipeline: Pipeline) -> None:
         self.store = DraftStore(pipeline.ledger.database)
+        self.queue = DraftQueue(self.store)
         self._pipeline = pipeline
+        self._patience = Patience(pipeline)
         self._woken = asyncio.Event()
         self._jobs: set[asyncio.Task[None]] = set()
 
@@ -38,7 +43,7 @@ class DraftWorker:
                 pause = IDLE_SECONDS
                 # /health already reports a database that is locked or down.
                 with suppress(ConfigError):
-                    if await asyncio.to_thread(self.store.has_work):
+                    if await asyncio.to_thread(self.queue.has_work):
                         pause = BUSY_SECONDS
                         await self._start_jobs()
                 with suppress(TimeoutError):
@@ -53,8 +58,13 @@ class DraftWorker:
         config = self._pipeline.config
         concurrency = config.drafts.concurrency
         lease = config.limits.lease
-        claim = partial(self.store.claim, concurrency=concurrency, lease_seconds=lease)
-        while len(self._jobs) < concurrency and (draft := await asyncio.to_thread(claim)):
+        claim = partial(
+            self.queue.claim,
+            concurrency=concurrency,
+            lease_seconds=lease,
+            patience=self._patience.seconds,
+        )
+        while draft := await asyncio.to_thread(claim):
             job = asyncio.create_task(self._run_job(draft, lease))
             self._jobs.add(job)
             job.add_done_callback(self._jobs.discard)
@@ -69,7 +79,7 @@ class DraftWorker:
             work.cancel()
             await asyncio.wait([work])
             holding.cancel()
-            ending = partial(self.store.release, draft) if work.cancelled() else work.result()
+            ending = partial(self.queue.release, draft) if work.cancelled() else work.result()
             recorded = await _try_to_store(ending)
         # An answer has been paid for, so it waits for the database however long that takes.
         while not recorded:
@@ -85,30 +95,32 @@ class DraftWorker:
                     await asyncio.sleep(min(BUSY_SECONDS, lease / 4))
                     asked = loop.time()
                     with suppress(DatabaseError):
-                        if not await asyncio.to_thread(self.store.renew, draft, lease):
+                        if not await asyncio.to_thread(self.queue.renew, draft, lease):
                             return
                         expiry.reschedule(asked + lease)
 
     async def _draft(self, draft: Draft) -> Callable[[], object]:
         """Ask the model, and give back the change that records what came of it."""
         try:
-            jpeg = await asyncio.to_thread(self.store.image, draft.id)
+            jpegs = await asyncio.to_thread(self.store.images, draft.id)
             config = self._pipeline.config
             contract = await asyncio.to_thread(load_named_contract, config, draft.contract)
-            rights = bool(draft.rights)
-            run, failure = await write_draft(
-                self._pipeline, contract, jpeg, draft.notes, rights=rights
-            )
+            began = time.monotonic()
+            run, failure = await write_draft(self._pipeline, contract, draft, jpegs)
+            if run.outcome:
+                self._patience.observe(time.monotonic() - began)
+            if seconds := choose_wait(failure, draft.waits or 0):
+                return partial(self.queue.postpone, draft, seconds, run.problem)
             if failure and self._pipeline.stopping:
-                return partial(self.store.release, draft)
+                return partial(self.queue.release, draft)
         except DatabaseError:
-            return partial(self.store.release, draft)
+            return partial(self.queue.release, draft)
         except CabidaError as error:
             run = DraftRun(problem=error.message)
         except Exception:
             logger.exception("Draft %s failed.", draft.id)
             run = DraftRun(problem=OWN_FAULT)
-        return partial(self.store.finish, draft, run)
+        return partial(self.queue.finish, draft, run)
 
 
 async def _try_to_store(change: Callable[[], object]) -> bool:

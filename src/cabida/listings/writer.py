@@ -1,18 +1,21 @@
 """One draft: choose a model, ask it under the contract, and account for the tokens."""
 
 import asyncio
-import base64
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from cabida.contracts import Contract, Outcome
+from cabida.contracts.rulebook import KINDS
 from cabida.core.conversation import Json
-from cabida.core.errors import CabidaError, ConfigError, UnknownModel, UpstreamError
+from cabida.core.errors import CabidaError, ConfigError, InvalidRequest, UnknownModel, UpstreamError
 from cabida.core.money import usd
 from cabida.fleet.routes import Route
 from cabida.listings import advice
 from cabida.listings.blocks import insert_markers
-from cabida.listings.store.rows import DraftRun
+from cabida.listings.briefing import build_body, describe_product
+from cabida.listings.products import check_product, specialise
+from cabida.listings.store.rows import Draft, DraftRun
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
 from cabida.store.records import Record
@@ -60,30 +63,47 @@ async def choose_route(pipeline: Pipeline, model: str | None, *, images: bool) -
 async def write_draft(
     pipeline: Pipeline,
     contract: Contract,
-    jpeg: bytes | None,
-    notes: str,
+    draft: Draft,
+    jpegs: Sequence[bytes],
     model: str | None = None,
-    *,
-    rights: bool = False,
 ) -> tuple[DraftRun, CabidaError | None]:
-    """Ask a model for one draft. Gives the run to store, and any error that ended it.
-
-    With no image, `notes` is the prompt.
-    """
-    if rights and (stop_rules := contract.terms.stop_rules):
+    """Ask a model for a draft, or its rewording. Gives the run, and any error that ended it."""
+    contract = specialise(contract, draft.own)
+    for mistake in check_product(contract, draft.own):
+        return DraftRun(problem=mistake.message), InvalidRequest(mistake.message)
+    body = build_body(contract, draft, jpegs)
+    field = draft.rewording["field"] if draft.rewording else None
+    rules = _narrow_to_field(contract, field) if field else contract
+    if draft.rights and (stop_rules := rules.terms.stop_rules):
         # Among the rules and not the notes, so that no note can pass for a declaration.
-        terms = replace(contract.terms, stop_rules=(*stop_rules, _RIGHTS_HELD))
-        contract = replace(contract, terms=terms)
-    result, usage = await _ask(pipeline, contract, jpeg, notes, model)
+        rules = replace(rules, terms=replace(rules.terms, stop_rules=(*stop_rules, _RIGHTS_HELD)))
+    result, usage = await _ask(pipeline, rules, body, model, images=bool(jpegs))
     if isinstance(result, CabidaError):
         return DraftRun(usage=usage, problem=advice.explain_error(result)), result
     output = result.output and insert_markers(contract, result.output)
-    outcome = result.to_json() | {"output": output, "rights": rights}
-    return DraftRun(outcome=outcome, usage=usage, problem=advice.explain_outcome(result)), None
+    told = {"rights": bool(draft.rights), "product": describe_product(contract, draft)}
+    outcome = result.to_json() | {"output": output} | told
+    if field is None:
+        return DraftRun(outcome=outcome, usage=usage, problem=advice.explain_outcome(result)), None
+    written = isinstance(output, dict) and output.get(field) is not None
+    problem = advice.explain_rewording(result, field, written)
+    return DraftRun(
+        outcome=outcome if written else None, usage=usage, problem=problem, reworded=field
+    ), None
+
+
+def _narrow_to_field(contract: Contract, name: str) -> Contract:
+    """Ask for one field alone, unless a schema or a rule ties it to the others."""
+    terms = contract.terms
+    if contract.structure or any(KINDS[rule.kind].refers_to for rule in terms.rules):
+        return contract
+    fields = tuple(field for field in terms.fields if field.name == name)
+    # The piece was judged by the stop rules when it was drafted.
+    return replace(contract, terms=replace(terms, fields=fields, stop_rules=()))
 
 
 async def _ask(
-    pipeline: Pipeline, contract: Contract, jpeg: bytes | None, notes: str, model: str | None
+    pipeline: Pipeline, contract: Contract, body: Json, model: str | None, *, images: bool
 ) -> tuple[Outcome | CabidaError, Json]:
     """Send the request. Gives its outcome or its error, and the usage of either."""
     seconds = pipeline.config.drafts.timeout
@@ -102,9 +122,9 @@ async def _ask(
     try:
         # The pipeline's own deadline comes first, so a repair that is late keeps the first draft.
         async with asyncio.timeout_at(deadline + GRACE_SECONDS):
-            route = await choose_route(pipeline, model, images=jpeg is not None)
+            route = await choose_route(pipeline, model, images=images)
             call = Call(
-                body=_build_body(jpeg, notes) | ({"max_tokens": cap} if cap else {}),
+                body=body | ({"max_tokens": cap} if cap else {}),
                 api="chat",
                 model=route.name,
                 route=route,
@@ -124,17 +144,6 @@ async def _ask(
         return UpstreamError(late, code="timeout"), usage
     finally:
         pipeline.observers.remove(observe)
-
-
-def _build_body(jpeg: bytes | None, notes: str) -> Json:
-    if jpeg is None:
-        return {"messages": [{"role": "user", "content": notes}]}
-    text = "Write the fields for the piece in this image."
-    if notes.strip():
-        text += f"\n\nNotes from its owner:\n{notes.strip()}"
-    address = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
-    parts = [{"type": "image_url", "image_url": {"url": address}}, {"type": "text", "text": text}]
-    return {"messages": [{"role": "user", "content": parts}]}
 
 
 def _sum_usage(record: Record) -> Json:

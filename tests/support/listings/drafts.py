@@ -54,7 +54,7 @@ def stock(gateway, *titles, first=1):
             draft = Draft(contract="etsy", file=f"p{number}.png", original=original)
             ids.append(
                 DraftStore(database)
-                .record(draft, png(), DraftRun(outcome=outcome, usage=NO_USAGE))
+                .record(draft, [png()], DraftRun(outcome=outcome, usage=NO_USAGE))
                 .id
             )
         return ids
@@ -71,3 +71,9 @@ def once(event, reply):
         return reply
 
     return wait
+
+
+def told(call):
+    """The text that a call gave the model, and how many images went with it."""
+    *images, text = call.body["messages"][-1]["content"]
+    return text["text"], len(images)

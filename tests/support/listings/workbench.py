@@ -10,8 +10,8 @@ from tests.support.upstream import completion
 
 
 @cache
-def png(number=0):
-    return landscape(number).pngsave_buffer()
+def png(number=0, width=800):
+    return landscape(number, width, width * 5 // 4).pngsave_buffer()
 
 
 def seeing(upstream, **settings):

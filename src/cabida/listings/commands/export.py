@@ -1,33 +1,30 @@
 """What `cabida draft --export` checks beforehand, and writes at the end."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from cabida.cli.common import note, read_input, warn
 from cabida.contracts import Contract
+from cabida.contracts.outcome import pluralise
 from cabida.core.errors import InvalidRequest
 from cabida.insights.phrases import join_names
-from cabida.listings.bulk import (
-    BulkTemplate,
-    check_size_column,
-    fill_template,
-    load_template,
-    read_template,
-)
+from cabida.listings import bulk
+from cabida.listings.entries import FolderEntry
 from cabida.listings.export import FORMATS, export
 from cabida.listings.notes import MAX_SHEET_BYTES
 from cabida.listings.pieces import Piece
 from cabida.listings.store.drafts import DraftStore
-from cabida.pipeline.runner import Pipeline
+from cabida.listings.upload import plan_upload
 
 
 def refuse_unusable_export(
-    path: Path | None, template: Path | None, reviewed: bool, resume: bool
+    path: Path | None, template: Path | None, columns: list[str] | None
 ) -> None:
-    if reviewed and not resume:
-        raise InvalidRequest("--reviewed needs --resume, since a new draft is not reviewed.")
+    if columns and not template:
+        raise InvalidRequest("--column needs --template FILE.")
     if path is None:
-        if template or reviewed:
-            raise InvalidRequest("--template and --reviewed need --export FILE.")
+        if template:
+            raise InvalidRequest("--template needs --export FILE.")
         return
     kinds = [f".{kind}" for kind in FORMATS if not (template and kind == "json")]
     if path.suffix.lower() not in kinds:
@@ -38,29 +35,45 @@ def refuse_unusable_export(
 
 
 def read_template_file(
-    pipeline: Pipeline, contract: Contract, name: str, path: Path
-) -> BulkTemplate:
-    mapped = load_template(DraftStore(pipeline.ledger.database), name)
-    return read_template(read_input(path, MAX_SHEET_BYTES), str(path), contract, mapped)
+    store: DraftStore,
+    contract: Contract,
+    name: str,
+    path: Path,
+    settings: Sequence[str],
+    entries: Sequence[FolderEntry],
+) -> bulk.BulkTemplate:
+    content = read_input(path, MAX_SHEET_BYTES)
+    template = bulk.read_template(
+        content, str(path), contract, bulk.load_template(store, name, contract)
+    )
+    if not settings:
+        return template
+    changed = bulk.set_columns(template, settings)
+    facts = (fact for entry in entries if entry.facts for fact in entry.facts.details)
+    typed = (column for column in changed.columns if column not in template.columns)
+    bulk.refuse_mistakes(typed, [*bulk.list_names(store, name, contract), *facts])
+    bulk.save_template(store, name, changed)
+    return changed
 
 
 def save_export(
-    path: Path, contract: Contract, template: BulkTemplate | None, pieces: list[Piece]
-) -> None:
+    path: Path, contract: Contract, template: bulk.BulkTemplate | None, pieces: list[Piece]
+) -> bool:
+    """Write the file, and say what it lacks. False if it leaves a piece out."""
     kind = path.suffix.lower()[1:]
-    content = fill_template(kind, template, pieces) if template else export(kind, contract, pieces)
+    upload = plan_upload(template, pieces) if template else None
+    content = upload.write(kind) if upload else export(kind, contract, pieces)
     try:
         with path.open("xb") as file:
             file.write(content)
     except OSError as error:
         raise InvalidRequest(f"Cannot write {path}: {error.strerror}.") from None
-    valid = sum(piece.status == "valid" for piece in pieces)
-    left_out = " The rest are left out." if template and valid < len(pieces) else ""
-    note(f"Wrote {path}: {valid} of {len(pieces)} valid.{left_out}")
-    if template:
-        blank = [
-            column.heading for column in template.columns if column.heading and not column.pattern
-        ]
-        unmapped = blank and f"these columns are left blank: {join_names(blank)}."
-        remarks = filter(None, (unmapped, check_size_column(template.columns, pieces)))
-        warn(*(f"{remark} Columns are mapped at /drafts/template." for remark in remarks))
+    if upload is None:
+        note(f"Wrote {path}: {sum(p.status == 'valid' for p in pieces)} of {len(pieces)} valid.")
+        return True
+    note(f"Wrote {path}, with {len(upload.pieces)} of {pluralise(len(pieces), 'piece')}.")
+    warn(*(f"{piece.name} is left out. {why}" for piece, why in upload.left_out))
+    warn(*upload.remarks)
+    if blank := [c.heading for c in upload.template.columns if c.heading and not c.pattern]:
+        warn(f"these columns are left blank: {join_names(blank)}. Set one with --column.")
+    return not upload.left_out

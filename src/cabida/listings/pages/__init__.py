@@ -6,8 +6,11 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from cabida.core.errors import CabidaError
+from cabida.listings.contract_copies import load_named_contract
 from cabida.listings.pages import drafts, exports, rules
-from cabida.listings.pages.workbench import HERE, WORKER
+from cabida.listings.pages.workbench import HERE, SHOPS, WORKER, read_shop
+from cabida.listings.shop import Shops
 from cabida.listings.worker import DraftWorker
 from cabida.server.console.pages import NAVIGATION, add_static_files
 from cabida.server.gateway import GATEWAY
@@ -26,11 +29,22 @@ def mount(app: web.Application) -> None:
 
 async def _run_worker(app: web.Application) -> AsyncIterator[None]:
     app[WORKER] = DraftWorker(app[GATEWAY].pipeline)
-    task = asyncio.create_task(app[WORKER].run())
+    app[SHOPS] = Shops(app[WORKER].store)
+    tasks = [asyncio.create_task(app[WORKER].run()), asyncio.create_task(_judge_shops(app))]
     yield
-    task.cancel()
-    with suppress(asyncio.CancelledError):
-        await task
+    for task in tasks:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+async def _judge_shops(app: web.Application) -> None:
+    """Judge what is stored, so that the first visit need not wait for that."""
+    config = app[GATEWAY].pipeline.config
+    # The page itself reports a ledger or a contract that cannot be read.
+    with suppress(CabidaError):
+        for name in await asyncio.to_thread(app[WORKER].store.list_contracts):
+            await read_shop(app, name, await asyncio.to_thread(load_named_contract, config, name))
 
 
 async def _forbid_caching(request: web.Request, response: web.StreamResponse) -> None:

@@ -1,6 +1,6 @@
 """A draft laid out as a card: each field with its counts, its chips and its findings."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -8,16 +8,17 @@ from markupsafe import Markup
 
 from cabida.clock import today
 from cabida.contracts import Contract, Finding, Outcome
-from cabida.contracts.outcome import child_path, pluralise
+from cabida.contracts.outcome import child_path, format_finding, pluralise
 from cabida.contracts.overview import Gauge, list_fields, read_gauges
 from cabida.contracts.terms import Field
 from cabida.listings import advice
-from cabida.listings.blocks import ALTERED
+from cabida.listings.blocks import ALTERED, digest_blocks
 from cabida.listings.edits import Part, fingerprint, get_value
 from cabida.listings.export import list_escaped_columns
-from cabida.listings.fields import is_one_line, is_text_list, to_label, to_text
+from cabida.listings.fields import is_one_line, is_single_line, is_text_list, to_label, to_text
 from cabida.listings.pages.workbench import TEMPLATES
-from cabida.listings.pieces import Piece, build_piece, find_draft_repeats
+from cabida.listings.pieces import Piece, build_piece
+from cabida.listings.shop import ShopEntry
 from cabida.listings.sizes import DPI, largest_print, parse_pixels
 from cabida.listings.store.drafts import DraftStore
 from cabida.listings.store.rows import Draft
@@ -48,21 +49,43 @@ class FieldView:
     tone: str
     count: str
     hint: str
+    single_line: bool
     chips: list[Chip] | None
     findings: list[Finding]
 
 
-def render_cards(
-    store: DraftStore, shown: Sequence[Draft], shop: Sequence[Draft], contract: Contract
-) -> dict[str, Markup]:
-    repeats = find_draft_repeats(shop[::-1], contract)
-    versions = store.version_counts([draft.id for draft in shown])
-    return {
-        draft.id: _render_card(
-            draft, contract, repeats.get(draft.id, []), versions.get(draft.id, 0)
+def render_cards(store: DraftStore, entries: Sequence[ShopEntry], timeout: float) -> list[Markup]:
+    versions = store.version_counts([entry.draft.id for entry in entries])
+    return [_render_card(entry, versions.get(entry.draft.id, 0), timeout) for entry in entries]
+
+
+def render_lines(entries: Sequence[ShopEntry], link: Callable[[str], str]) -> list[Markup]:
+    """Render the compact list. `link` gives the address of a draft's card."""
+    return [_render_line(entry, link(entry.draft.id)) for entry in entries]
+
+
+def _render_line(entry: ShopEntry, link: str) -> Markup:
+    piece = entry.piece
+    outcome = piece.outcome
+    contract = piece.details.contract
+    names = [field.name for field in list_fields(contract)]
+    tone, verdict = _verdict(piece)
+    errors = map(format_finding, outcome.errors if outcome else ())
+    problem = next(errors, None) or (outcome and outcome.stop_reason) or piece.problem
+    return Markup(
+        TEMPLATES.render_fragment(
+            "drafts/line.html",
+            draft=entry.draft,
+            piece=piece,
+            tone=tone,
+            verdict=verdict,
+            link=link,
+            title=piece.details.texts[names[0]] if names else "",
+            problem=entry.left_out or problem,
+            seen={name: fingerprint(get_value(entry.draft, "field", name)) for name in names},
+            blocks=digest_blocks(contract),
         )
-        for draft in shown
-    }
+    )
 
 
 def render_versions(store: DraftStore, draft: Draft, contract: Contract) -> str:
@@ -81,13 +104,16 @@ def render_versions(store: DraftStore, draft: Draft, contract: Contract) -> str:
     return TEMPLATES.render_fragment("drafts/versions.html", versions=shown)
 
 
-def _render_card(draft: Draft, contract: Contract, repeats: list[Finding], versions: int) -> Markup:
+def _render_card(entry: ShopEntry, versions: int, timeout: float) -> Markup:
     def mark(part: Part, name: str) -> str:
         return fingerprint(get_value(draft, part, name))
 
-    piece = build_piece(draft, contract, today(), repeats)
+    draft = entry.draft
+    piece = entry.piece
+    contract = piece.details.contract
     pixels = parse_pixels(draft.original)
-    outcome = piece.outcome
+    # A new draft will replace all the text, so there is none to edit meanwhile.
+    outcome = piece.outcome if draft.state == "done" or draft.rewording else None
     views = _field_views(contract, outcome) if outcome and outcome.output is not None else []
     placed = [finding for view in views for finding in view.findings]
     findings = (*outcome.errors, *outcome.warnings) if outcome else ()
@@ -107,6 +133,10 @@ def _render_card(draft: Draft, contract: Contract, repeats: list[Finding], versi
             altered=ALTERED,
             guarded=list_escaped_columns(contract, piece),
             versions=versions,
+            left_out=entry.left_out,
+            blocks=digest_blocks(contract),
+            profiles=list(contract.terms.profiles),
+            timeout=timeout,
             constants=contract.terms.constants,
             stoppable=bool(contract.terms.stop_rules),
             prints=pixels and f"Prints up to {largest_print(pixels)} at {DPI} dpi",
@@ -160,6 +190,7 @@ def _field_view(field: Field, outcome: Outcome, measured: Sequence[Gauge]) -> Fi
         tone=_tone(findings),
         count=" · ".join(counts),
         hint=hint,
+        single_line=is_single_line(field),
         chips=chips,
         findings=findings,
     )

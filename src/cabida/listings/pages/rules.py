@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 
@@ -13,16 +14,30 @@ from cabida.clock import today
 from cabida.config.contract_files import is_shipped
 from cabida.contracts import Contract
 from cabida.contracts.overview import build_overview
-from cabida.core.errors import CabidaError, ConfigError
+from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
 from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
-from cabida.listings.edits import EditConflict, fingerprint
-from cabida.listings.pages.workbench import TEMPLATES, choose_contract, read_form, redirect_to
-from cabida.listings.rule_edits import set_own_text
+from cabida.listings.edits import date_ticks
+from cabida.listings.pages.workbench import (
+    TEMPLATES,
+    WORKER,
+    choose_contract,
+    read_form,
+    redirect_to,
+)
+from cabida.listings.products import find_profile
+from cabida.listings.rule_edits import (
+    add_profile,
+    confirm_rules,
+    drop_untouched,
+    mark_text,
+    set_own_text,
+)
 from cabida.listings.writer import choose_route
 from cabida.pipeline.runner import Pipeline
-from cabida.reverify.confirmation import confirm, limit_text, rule_key
-from cabida.reverify.proposal import Proposal, proposal_path
+from cabida.reverify.confirmation import limit_text, rule_key
+from cabida.reverify.proposal import Proposal, proposal_path, require_own
 from cabida.reverify.review import propose
+from cabida.reverify.shipped import count_additions, propose_update
 from cabida.server.console.pages import page
 from cabida.server.gateway import GATEWAY
 
@@ -30,6 +45,8 @@ _DONE = {
     "saved": "Saved. Every draft now carries your text.",
     "copied": "These rules are now your own file.",
     "confirmed": "The rules that you ticked or corrected are dated today.",
+    "added": "The profile is added. Give it its own words and prices below.",
+    "discarded": "The rules are as they were.",
     "applied": "The changes were written, and apply from the next draft.",
 }
 
@@ -49,7 +66,10 @@ def add_routes(app: web.Application) -> None:
     app.router.add_post("/rules/own", _save_own_text)
     app.router.add_post("/rules/confirm", _confirm)
     app.router.add_post("/rules/reverify", _reverify)
+    app.router.add_post("/rules/profile", _add_profile)
+    app.router.add_post("/rules/compare", _compare)
     app.router.add_post("/rules/apply", _apply)
+    app.router.add_post("/rules/discard", _discard)
 
 
 def _keep_form_on_error(handler: Handler) -> Handler:
@@ -86,6 +106,7 @@ def _render_page(
 ) -> web.Response:
     fleet = request.app[GATEWAY].pipeline.fleet
     config = fleet.config
+    profile = find_profile(contract, request.query.get("profile", ""))
     models = [config.drafts.model, *(route.name for route in fleet.offered())]
     return TEMPLATES.render_page(
         request,
@@ -99,10 +120,12 @@ def _render_page(
         config_file=config_file(config),
         models=list(dict.fromkeys(filter(None, models))),
         done=_DONE.get(request.query.get("done", "")),
-        typed=typed or {},
+        typed=drop_untouched(typed or {}),
         posted=request.path.rpartition("/")[2],
-        constants=contract.terms.constants,
-        mark=fingerprint,
+        profile=profile,
+        own=contract.terms.for_profile(profile) if profile else contract.terms,
+        additions=count_additions(contract, name),
+        mark=mark_text,
         rule_key=rule_key,
         limit_text=limit_text,
         problem=problem and problem.message,
@@ -112,29 +135,29 @@ def _render_page(
 @_keep_form_on_error
 async def _save_own_text(request: web.Request) -> web.Response:
     typed = await read_form(request)
-    name, copied = await _rewrite(request, partial(set_own_text, typed=typed, today=today()))
-    raise redirect_to("/rules", name, "copied" if copied else "saved")
+    name, contract = await choose_contract(request)
+    profile = find_profile(contract, request.query.get("profile", ""))
+    if request.query.get("profile") and not profile:
+        raise InvalidRequest("That profile is no longer in your rules, so nothing was saved.")
+    # A ledger that is down need not keep the rules from being saved.
+    with suppress(ConfigError):
+        await asyncio.to_thread(date_ticks, request.app[WORKER].store, name, contract)
+    change = partial(set_own_text, typed=typed, today=today(), profile=profile)
+    _, copied = await _rewrite(request, change)
+    raise redirect_to("/rules", name, "copied" if copied else "saved", profile=profile)
+
+
+@_keep_form_on_error
+async def _add_profile(request: web.Request) -> web.Response:
+    profile = (await read_form(request)).get("new_profile", "").strip()
+    name, _ = await _rewrite(request, partial(add_profile, name=profile))
+    raise redirect_to("/rules", name, "added", profile=profile)
 
 
 @_keep_form_on_error
 async def _confirm(request: web.Request) -> web.Response:
-    """Date today the rules that were ticked or corrected."""
     typed = await read_form(request)
-
-    def change(text: str, contract: Contract) -> str:
-        limits: dict[str, str | None] = {}
-        for rule in contract.terms.rules:
-            key = rule_key(rule)
-            held = limit_text(rule)
-            limit = typed.get(key, held).replace("\r\n", "\n")
-            was = typed.get(f"was:{key}", fingerprint(held))
-            if f"tick:{key}" in typed or (key in typed and fingerprint(limit) != was):
-                if was != fingerprint(held) and limit != held:
-                    raise EditConflict(f"{rule.path} {rule.name} is now {held}. Check it again.")
-                limits[key] = None if limit == held else limit
-        return confirm(text, contract, limits, today())
-
-    name, _ = await _rewrite(request, change)
+    name, _ = await _rewrite(request, partial(confirm_rules, typed=typed, today=today()))
     raise redirect_to("/rules", name, "confirmed")
 
 
@@ -157,39 +180,68 @@ async def _rewrite(
 async def _reverify(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     name, contract = await choose_contract(request)
+    require_own(contract)
     model = (await read_form(request)).get("model")
     model = model or (await choose_route(pipeline, None, images=False)).name
     proposal = await propose(_GatewayClient(pipeline), contract, model=model)
-    shipped = is_shipped(contract)
-    if proposal.diff and not shipped:
+    return await _show_proposal(request, name, contract, proposal)
+
+
+@_keep_form_on_error
+async def _compare(request: web.Request) -> web.Response:
+    name, contract = await choose_contract(request)
+    proposal = await asyncio.to_thread(propose_update, contract, name)
+    return await _show_proposal(request, name, contract, proposal)
+
+
+async def _show_proposal(
+    request: web.Request, name: str, contract: Contract, proposal: Proposal
+) -> web.Response:
+    if proposal.diff:
         await asyncio.to_thread(proposal.save, proposal_path(contract))
-    values = {
-        "name": name,
-        "proposal": proposal,
-        "shipped": shipped,
-        "seal": _digest_proposal(proposal),
-    }
-    return TEMPLATES.render_page(request, "rules/proposal.html", status=200, **values)
+    revised = await asyncio.to_thread(Contract.parse, proposal.revised)
+    return TEMPLATES.render_page(
+        request,
+        "rules/proposal.html",
+        name=name,
+        proposal=proposal,
+        seal=_digest_proposal(proposal),
+        still_stale=[status for status in build_overview(revised, today()).rules if status.stale],
+        rule_key=rule_key,
+    )
 
 
 @_keep_form_on_error
 async def _apply(request: web.Request) -> web.Response:
     name, contract = await choose_contract(request)
-    seal = (await read_form(request)).get("seal")
-
-    def apply() -> None:
-        saved = proposal_path(contract)
-        proposal = Proposal.load(saved) if saved.exists() else None
-        if proposal is None or _digest_proposal(proposal) != seal:
-            raise ConfigError(
-                "The proposal that you read has been applied or replaced since. Re-verify again.",
-                status=409,
-            )
-        proposal.apply(contract)
-        saved.unlink(missing_ok=True)
-
-    await asyncio.to_thread(apply)
+    typed = await read_form(request)
+    proposal = await asyncio.to_thread(_take_proposal, contract, typed.get("seal"))
+    if proposal is None:
+        raise ConfigError(
+            "The proposal that you read has been applied or replaced since. Ask for it again.",
+            status=409,
+        )
+    await asyncio.to_thread(proposal.apply, contract)
+    if any(key.startswith("tick:") for key in typed):
+        await _rewrite(request, partial(confirm_rules, typed=typed, today=today()))
     raise redirect_to("/rules", name, "applied")
+
+
+@_keep_form_on_error
+async def _discard(request: web.Request) -> web.Response:
+    name, contract = await choose_contract(request)
+    await asyncio.to_thread(_take_proposal, contract, (await read_form(request)).get("seal"))
+    raise redirect_to("/rules", name, "discarded")
+
+
+def _take_proposal(contract: Contract, seal: str | None) -> Proposal | None:
+    """Load the saved proposal and delete its file, if it is the one that was shown."""
+    saved = proposal_path(contract)
+    proposal = Proposal.load(saved) if saved.exists() else None
+    if proposal is None or _digest_proposal(proposal) != seal:
+        return None
+    saved.unlink(missing_ok=True)
+    return proposal
 
 
 def _digest_proposal(proposal: Proposal) -> str:

@@ -1,17 +1,16 @@
-"""The durable queue of drafts, shared by every worker and replica. Every call here blocks."""
+"""The stored drafts, shared by every worker and replica. Every call here blocks."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields, replace
 from hashlib import sha256
-from typing import Any
-from uuid import uuid4
 
 import sqlalchemy as sa
 
 from cabida.core.conversation import Json
 from cabida.core.errors import InvalidRequest
+from cabida.listings.names import choose_stems, split_path
+from cabida.listings.store.naming import assign_names
 from cabida.listings.store.rows import (
     DRAFT_COLUMNS,
     Draft,
@@ -19,172 +18,154 @@ from cabida.listings.store.rows import (
     DraftRun,
     DraftVersion,
     clean_text,
-    end_values,
     load_draft,
     make_id,
     no_such_draft,
 )
-from cabida.listings.store.tables import counter, drafts, templates, versions
+from cabida.listings.store.tables import counter, drafts, more_images, templates, versions
 from cabida.store.database import Database
 from cabida.store.records import label
 
 ACTIVE = ("queued", "running")
-MAX_STARTS = 3
-
-# Leases go by the database's clock, in whole seconds, because replicas' clocks may differ.
-_NOW = sa.cast(sa.extract("epoch", sa.func.current_timestamp()), sa.BigInteger)
 
 
 class DraftStore:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._read: dict[str, dict[str, Draft]] = {}
+
+    def read(self) -> AbstractContextManager[sa.Connection]:
+        return self._database.transaction()
 
     @contextmanager
-    def _write_transaction(self) -> Iterator[tuple[sa.Connection, int]]:
+    def write(self) -> Iterator[tuple[sa.Connection, int]]:
+        """Begin a transaction that no other writer shares. Gives the revision of its changes."""
         raised = counter.update().values(revision=counter.c.revision + 1)
-        with self._database.transaction() as connection:
+        with self.read() as connection:
             connection.execute(raised)
             yield connection, connection.execute(sa.select(counter.c.revision)).scalar_one()
 
-    def _change(self, *where: sa.ColumnElement[bool], **values: Any) -> bool:
-        with self._write_transaction() as (connection, revision):
-            change = drafts.update().where(*where).values(revision=revision, **values)
-            return connection.execute(change).rowcount > 0
-
     @contextmanager
     def edit(self, draft_id: str) -> Iterator[DraftEditor]:
-        with self._write_transaction() as (connection, revision):
+        with self.write() as (connection, revision):
             yield DraftEditor(connection, revision, draft_id)
 
-    def add(self, draft: Draft, image: bytes | None) -> str:
-        """Queue an image, or record why a file gave none."""
-        with self._write_transaction() as (connection, revision):
-            return _insert(connection, revision, draft, image)
+    def add(self, draft: Draft, images: Sequence[bytes]) -> str:
+        """Queue a piece's images, or record why its files gave none."""
+        with self.write() as (connection, revision):
+            editor = DraftEditor(connection, revision, _insert(connection, revision, draft))
+            if images:
+                editor.set_images(images)
+                editor.set(state="queued")
+                assign_names(connection, revision, [replace(editor.draft, stem=draft.stem)])
+            return editor.draft.id
 
-    def record(self, draft: Draft, image: bytes | None, run: DraftRun) -> Draft:
+    def record(self, draft: Draft, images: Sequence[bytes], run: DraftRun) -> Draft:
         """Store a run that was made outside the queue, on the draft's card or a new one."""
-        with self._write_transaction() as (connection, revision):
+        with self.write() as (connection, revision):
             known = connection.scalar(sa.select(drafts.c.id).where(drafts.c.id == draft.id))
-            draft_id = known or _insert(connection, revision, draft, image)
-            editor = DraftEditor(connection, revision, draft_id)
-            _sync_file_data(editor, draft)
-            if image:
-                editor.set(image=image, original=draft.original, picture=draft.picture)
+            editor = DraftEditor(
+                connection, revision, known or _insert(connection, revision, draft)
+            )
             card = editor.draft
+            if images and card.picture != draft.picture:
+                # What was written of the earlier picture, or declared of it, no longer stands.
+                editor.set(asked="", reviewed=False, rights=None)
+            if images:
+                editor.set_images(images)
+                editor.set(original=draft.original, picture=draft.picture, members=draft.members)
+            _sync_file_data(connection, revision, editor, draft)
             if editor.end(run):
-                retyped = card.asked not in (None, notes_digest(card.notes))
-                editor.set(notes=card.notes if retyped else draft.notes, asked=draft.asked)
+                retyped = card.asked and card.asked != notes_digest(card.notes)
+                notes = card.notes if retyped else draft.notes
+                editor.set(notes=notes, asked=draft.asked, prompt=draft.prompt)
+            return editor.draft
+
+    def end_run(self, draft_id: str, run: DraftRun) -> Draft:
+        with self.edit(draft_id) as editor:
+            editor.end(run)
             return editor.draft
 
     def sync_file_data(self, draft_id: str, given: Draft) -> Draft:
         """Update a card with what needs no model: its file's name, its facts and its rights."""
-        with self.edit(draft_id) as editor:
-            _sync_file_data(editor, given)
-            return editor.draft
+        with self.write() as (connection, revision):
+            editor = DraftEditor(connection, revision, draft_id)
+            _sync_file_data(connection, revision, editor, given)
+            return load_draft(connection, draft_id)
 
     def revision(self) -> int:
-        with self._database.transaction() as connection:
+        with self.read() as connection:
             return int(connection.execute(sa.select(counter.c.revision)).scalar_one())
 
     def get(self, draft_id: str) -> Draft:
-        with self._database.transaction() as connection:
+        with self.read() as connection:
             return load_draft(connection, draft_id)
 
-    def image(self, draft_id: str) -> bytes:
-        with self._database.transaction() as connection:
-            found = connection.scalar(sa.select(drafts.c.image).where(drafts.c.id == draft_id))
-        if found is None:
-            raise no_such_draft()
-        return bytes(found)
+    def images(self, draft_id: str) -> list[bytes]:
+        rest = sa.select(more_images.c.image).where(more_images.c.draft == draft_id)
+        with self.read() as connection:
+            first = connection.scalar(sa.select(drafts.c.image).where(drafts.c.id == draft_id))
+            if first is None:
+                raise no_such_draft()
+            return [bytes(first), *map(bytes, connection.scalars(rest.order_by("position")))]
+
+    def image(self, draft_id: str, position: int = 0) -> bytes:
+        for found in self.images(draft_id)[position:]:
+            return found
+        raise no_such_draft()
+
+    def list_contracts(self) -> list[str]:
+        with self.read() as connection:
+            return list(connection.scalars(sa.select(drafts.c.contract).distinct()))
 
     def newest(self, contract: str) -> list[Draft]:
-        query = (
-            sa.select(*DRAFT_COLUMNS)
-            .where(drafts.c.contract == contract)
-            .order_by(drafts.c.id.desc())
+        """List a contract's drafts. One that has not changed since the last call is not read."""
+        found = self._read_changed(contract)
+        if unnamed := [draft for draft in found[::-1] if draft.original and not draft.slug]:
+            self._name_earlier(unnamed)
+            found = self._read_changed(contract)
+        return found
+
+    def _read_changed(self, contract: str) -> list[Draft]:
+        known = self._read.get(contract, {})
+        ours = drafts.c.contract == contract
+        with self.read() as connection:
+            listed = sa.select(drafts.c.id, drafts.c.revision).where(ours).order_by(sa.desc("id"))
+            revisions = {row.id: row.revision for row in connection.execute(listed)}
+            changed = [
+                revision
+                for each, revision in revisions.items()
+                if each not in known or known[each].revision != revision
+            ]
+            if changed:
+                since = sa.select(*DRAFT_COLUMNS).where(ours, drafts.c.revision >= min(changed))
+                known = known | {
+                    row.id: Draft(**row._asdict()) for row in connection.execute(since)
+                }
+        kept = self._read[contract] = {each: known[each] for each in revisions if each in known}
+        return list(kept.values())
+
+    def _name_earlier(self, unnamed: list[Draft]) -> None:
+        """Name drafts that an earlier release stored."""
+        stems = choose_stems(draft.file for draft in unnamed)
+        still = sa.select(drafts.c.id).where(
+            drafts.c.contract == unnamed[0].contract, drafts.c.slug.is_(None)
         )
-        with self._database.transaction() as connection:
-            rows = connection.execute(query)
-            return [Draft(**row._asdict()) for row in rows]
-
-    def has_work(self) -> bool:
-        """Whether any draft is queued or running. An idle queue costs only this indexed read."""
-        query = sa.select(drafts.c.id).where(drafts.c.state.in_(ACTIVE)).limit(1)
-        with self._database.transaction() as connection:
-            return connection.scalar(query) is not None
-
-    def claim(self, *, concurrency: int, lease_seconds: float) -> Draft | None:
-        """Lease the oldest waiting draft, unless `concurrency` are running anywhere."""
-        running = drafts.c.state == "running"
-        with self._write_transaction() as (connection, revision):
-            abandoned = drafts.update().where(running, drafts.c.lease_until < _NOW)
-            abandoned = abandoned.values(revision=revision, lease=None)
-            gave_up = f"The gateway stopped {MAX_STARTS} times while drafting this piece."
-            changed = connection.execute(
-                abandoned.where(drafts.c.starts >= MAX_STARTS).values(end_values("failed", gave_up))
-            ).rowcount
-            changed += connection.execute(abandoned.values(state="queued")).rowcount
-            busy = connection.execute(sa.select(sa.func.count()).where(running)).scalar_one()
-            waiting = sa.select(sa.func.min(drafts.c.id)).where(drafts.c.state == "queued")
-            draft_id = connection.scalar(waiting) if busy < concurrency else None
-            if draft_id is None:
-                if not changed:
-                    connection.rollback()
-                return None
-            leased = drafts.update().values(
-                state="running",
-                revision=revision,
-                starts=drafts.c.starts + 1,
-                lease=uuid4().hex,
-                lease_until=_NOW + math.ceil(lease_seconds),
-            )
-            connection.execute(leased.where(drafts.c.id == draft_id))
-            return load_draft(connection, draft_id)
-
-    def renew(self, draft: Draft, lease_seconds: float) -> bool:
-        """Extend a lease. False once the draft is cancelled, removed or another process's."""
-        later = drafts.update().values(lease_until=_NOW + math.ceil(lease_seconds))
-        with self._database.transaction() as connection:
-            return connection.execute(later.where(_holds_lease(draft))).rowcount > 0
-
-    def finish(self, draft: Draft, run: DraftRun) -> bool:
-        """Store a run if its lease is still held, so that no draft is finished twice."""
-        with self._write_transaction() as (connection, revision):
-            if held := bool(connection.scalar(sa.select(drafts.c.id).where(_holds_lease(draft)))):
-                DraftEditor(connection, revision, draft.id).end(run)
-            return held
-
-    def release(self, draft: Draft) -> None:
-        """Hand a draft back, for another process or the next start."""
-        self._change(_holds_lease(draft), state="queued", lease=None, starts=drafts.c.starts - 1)
-
-    def cancel(self, draft_id: str) -> None:
-        active = drafts.c.state.in_(ACTIVE)
-        self._change(
-            drafts.c.id == draft_id, active, **end_values("cancelled", "You cancelled it.")
-        )
-
-    def run_again(self, draft_id: str, notes: str | None) -> None:
-        self._change(
-            drafts.c.id == draft_id,
-            drafts.c.state.not_in(ACTIVE),
-            drafts.c.image.is_not(None),
-            state="queued",
-            starts=0,
-            problem=None,
-            notes=drafts.c.notes if notes is None else clean_text(notes),
-        )
+        with self.write() as (connection, revision):
+            ids = set(connection.scalars(still))
+            if left := [replace(d, stem=stems[d.file]) for d in unnamed if d.id in ids]:
+                assign_names(connection, revision, left)
 
     def versions(self, draft_id: str) -> list[DraftVersion]:
         """List a draft's earlier versions, the newest first."""
         columns = (versions.c[field.name] for field in fields(DraftVersion))
         query = sa.select(*columns).where(versions.c.draft == draft_id)
-        with self._database.transaction() as connection:
+        with self.read() as connection:
             return [DraftVersion(*row) for row in connection.execute(query.order_by(sa.desc("id")))]
 
     def version_counts(self, draft_ids: list[str]) -> dict[str, int]:
         query = sa.select(versions.c.draft, sa.func.count()).where(versions.c.draft.in_(draft_ids))
-        with self._database.transaction() as connection:
+        with self.read() as connection:
             return {row[0]: row[1] for row in connection.execute(query.group_by(versions.c.draft))}
 
     def restore(self, draft_id: str, version_id: str) -> None:
@@ -196,18 +177,19 @@ class DraftStore:
             editor.replace(version.outcome, version.usage, edited=version.edited)
 
     def remove(self, draft_id: str) -> None:
-        with self._write_transaction() as (connection, _):
+        with self.write() as (connection, _):
             connection.execute(drafts.delete().where(drafts.c.id == draft_id))
-            connection.execute(versions.delete().where(versions.c.draft == draft_id))
+            for table in (versions, more_images):
+                connection.execute(table.delete().where(table.c.draft == draft_id))
 
     def template(self, contract: str) -> Json | None:
         query = sa.select(templates.c.template).where(templates.c.contract == contract)
-        with self._database.transaction() as connection:
+        with self.read() as connection:
             found: Json | None = connection.scalar(query)
         return found
 
     def save_template(self, contract: str, template: Json) -> None:
-        with self._write_transaction() as (connection, _):
+        with self.write() as (connection, _):
             connection.execute(templates.delete().where(templates.c.contract == contract))
             connection.execute(templates.insert().values(contract=contract, template=template))
 
@@ -217,26 +199,45 @@ def notes_digest(notes: str) -> str:
     return sha256(" ".join(notes.split()).encode(errors="replace")).hexdigest()
 
 
-def _insert(connection: sa.Connection, revision: int, draft: Draft, image: bytes | None) -> str:
+def _insert(connection: sa.Connection, revision: int, draft: Draft) -> str:
     draft = replace(
         draft,
         id=make_id(),
         revision=revision,
-        state="failed" if image is None else "queued",
+        state="failed",
         file=label(draft.file, 1000),
         notes=clean_text(draft.notes),
         problem=draft.problem and clean_text(draft.problem),
+        stem=None,
     )
-    connection.execute(drafts.insert().values(image=image, **vars(draft)))
+    connection.execute(drafts.insert().values(**vars(draft)))
     return draft.id
 
 
-def _sync_file_data(editor: DraftEditor, given: Draft) -> None:
+def _sync_file_data(
+    connection: sa.Connection, revision: int, editor: DraftEditor, given: Draft
+) -> None:
+    """`given.facts` is None where no sheet covers the piece, which leaves its facts alone."""
     card = editor.draft
-    facts = given.facts or card.facts
-    reviewed = card.reviewed and facts == card.facts
-    editor.set(file=given.file, facts=facts, rights=card.rights or given.rights, reviewed=reviewed)
+    facts = card.facts if given.facts is None else given.facts
+    members = card.members
+    if members and given.members and card.picture == given.picture:
+        pairs = zip(members, given.members, strict=True)
+        members = [old | {"file": new["file"], "stem": new["stem"]} for old, new in pairs]
+    values = {
+        "file": label(given.file, 1000),
+        "source": given.source or card.source,
+        "members": members,
+        "facts": facts,
+        "rights": card.rights or given.rights,
+        "reviewed": card.reviewed and (facts or {}) == (card.facts or {}),
+    }
+    if any(getattr(card, name) != value for name, value in values.items()):
+        editor.set(**values)
+    if card.original and (not card.slug or _own_name(card) != _own_name(editor.draft)):
+        editor.set(slug=None)
+        assign_names(connection, revision, [replace(editor.draft, stem=given.stem)])
 
 
-def _holds_lease(draft: Draft) -> sa.ColumnElement[bool]:
-    return sa.and_(drafts.c.id == draft.id, drafts.c.lease == draft.lease)
+def _own_name(draft: Draft) -> str:
+    return draft.set_name or split_path(draft.file)[-1]

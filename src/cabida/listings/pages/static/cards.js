@@ -127,8 +127,8 @@ function replace(card, fresh) {
   fresh.busy = card.busy;
   paint(fresh);
   const twin = focused?.id && document.getElementById(focused.id);
-  if (focused) (twin || fresh.querySelector("footer button")).focus({ preventScroll: true });
-  if (twin) twin.setSelectionRange(focused.selectionStart, focused.selectionEnd);
+  if (focused) (twin || fresh.querySelector("footer button") || fresh).focus({ preventScroll: true });
+  twin?.setSelectionRange?.(focused.selectionStart, focused.selectionEnd);
   const said = ["h3", ".verdict"].map((part) => fresh.querySelector(part).textContent);
   document.querySelector("#announcer").textContent = said.join(": ");
 }

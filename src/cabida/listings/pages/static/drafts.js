@@ -20,7 +20,10 @@ const DOUBLE_CLICK_MS = 500;
 
 const offline = document.querySelector("#offline");
 const summary = document.querySelector("#summary");
-let onThisPage = new Set([...board.children].map((card) => card.dataset.id));
+const pager = document.querySelector("#pager");
+const { query } = board.dataset;
+const listShown = () => [...board.children].map((card) => card.dataset.id);
+let onThisPage = new Set(listShown());
 let typing;
 
 const markIn = (html, key) => {
@@ -28,10 +31,10 @@ const markIn = (html, key) => {
   return holder.content.getElementById(key)?.dataset.mark;
 };
 
-function requestFor({ id, part, field, text, base, overruling, reviewed, seen }) {
+function requestFor({ id, part, field, text, base, overruling, reviewed, seen, blocks }) {
   return part
     ? [`/drafts/${id}/edit`, { part, field, text, base, overruling }]
-    : [`/drafts/${id}/review`, { reviewed, seen }];
+    : [`/drafts/${id}/review?${query}`, { reviewed, seen, blocks }];
 }
 
 async function send(key, change) {
@@ -46,7 +49,8 @@ async function send(key, change) {
   if (tick && part === "field") unsaved.set(tickKey(id), { ...tick, seen: { ...tick.seen, [field]: mark } });
   const box = document.getElementById(key);
   if (box) box.dataset.base = mark;
-  if (cardFor(id)) show(id, html);
+  // An edit comes back as a full card, and may have been typed before the list was opened.
+  if (cardFor(id) && !(part && cardFor(id).matches(".line"))) show(id, html);
 }
 
 async function saveAll() {
@@ -72,13 +76,14 @@ async function saveAll() {
 }
 
 async function catchUp() {
-  const page = new URLSearchParams(location.search).get("page") ?? 1;
+  const known = new URLSearchParams({ seen: board.dataset.seen, keep: listShown() });
   try {
-    const reply = await call("GET", `/drafts/changes?${new URLSearchParams({ ...board.dataset, page })}`);
+    const reply = await call("GET", `/drafts/changes?${query}&${known}`);
     if (reply.cards) {
       onThisPage = new Set(reply.cards.map(({ id }) => id));
       for (const { id, html } of reply.cards) show(id, html);
       if (summary.drawn !== reply.summary) summary.innerHTML = summary.drawn = reply.summary;
+      if (pager.drawn !== reply.pager) pager.innerHTML = pager.drawn = reply.pager;
     }
     board.dataset.seen = reply.seen;
     offline.hidden = true;
@@ -170,6 +175,17 @@ const boxAbove = (button) => button.closest(".refusal").previousElementSibling;
 const actions = {
   copy: (card, button) => copy(button),
   again: (card) => act(card, "again"),
+  ask(card, button) {
+    const field = button.closest(".field");
+    if (field.querySelector(".rewording")) return field.querySelector(".rewording").remove();
+    const form = document.querySelector("#rewording").content.firstElementChild.cloneNode(true);
+    form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      act(card, "reword", { field: field.dataset.field, instruction: form.elements[0].value });
+    });
+    button.parentNode.after(form);
+    form.elements[0].focus();
+  },
   cancel: (card) => act(card, "cancel"),
   mend: (card) => act(card, "mend"),
   declare: (card) => act(card, "rights", { held: true }),
@@ -181,10 +197,12 @@ const actions = {
   },
   review(card, tick) {
     const fields = boxesIn(card).filter((box) => box.dataset.part === "field");
-    const seen = Object.fromEntries(fields.map((box) => [box.dataset.name, box.dataset.base]));
+    const { id, blocks, seen: listed = "{}" } = card.dataset;
+    const seen = JSON.parse(listed);
+    for (const { dataset } of fields) seen[dataset.name] = dataset.base;
     // Last in line, after the edits that it approves.
-    unsaved.delete(tickKey(card.dataset.id));
-    unsaved.set(tickKey(card.dataset.id), { id: card.dataset.id, reviewed: tick.checked, seen });
+    unsaved.delete(tickKey(id));
+    unsaved.set(tickKey(id), { id, reviewed: tick.checked, seen, blocks });
     paint(card);
     refresh();
   },
@@ -205,6 +223,9 @@ board.addEventListener("input", ({ target }) => {
   note(target);
   clearTimeout(typing);
   typing = setTimeout(inTurn, TYPING_MS, saveAll);
+});
+board.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && !event.isComposing && "single" in event.target.dataset) event.preventDefault();
 });
 board.addEventListener("click", ({ target }) =>
   actions[target.dataset.action]?.(target.closest(".card"), target),
@@ -237,6 +258,12 @@ addEventListener(
 );
 
 summary.addEventListener("click", async (event) => {
+  if (event.target.matches("[data-again]")) {
+    event.target.disabled = true;
+    // If this fails, so does the poll, which says why.
+    await inTurn(() => call("POST", `/drafts/again?${query}`, {})).catch(() => (event.target.disabled = false));
+    return refresh();
+  }
   const link = event.target.closest("[data-export]");
   if (!link || !unsaved.size) return;
   event.preventDefault();
@@ -259,7 +286,15 @@ addEventListener("pageshow", ({ persisted }) => {
 });
 [...board.children].forEach(paint);
 
+function showElapsed() {
+  for (const span of board.querySelectorAll("[data-since]")) {
+    const seconds = Math.max(0, Math.round(Date.now() / 1000 - span.dataset.since));
+    span.textContent = `, ${seconds < 120 ? `${seconds} s` : `${Math.floor(seconds / 60)} min`} ago`;
+  }
+}
+
 (async function poll() {
   if (!document.hidden || unsaved.size) await refresh();
+  showElapsed();
   setTimeout(poll, POLL_MS);
 })();

@@ -5,6 +5,10 @@ const read = (control) => (control.type === "checkbox" ? control.checked : contr
 const write = (control, value) => (control[control.type === "checkbox" ? "checked" : "value"] = value);
 const same = (one, other) => String(one).trim() === String(other).trim();
 const unsaved = new Set();
+const last = new Stash("last form");
+// The server may show a saved form back in other words, such as a list without its blank lines.
+const saved = new URLSearchParams(location.search).has("done") && last.get("sent");
+last.delete("sent");
 let submitted = null;
 
 function served(control) {
@@ -19,6 +23,8 @@ for (const form of document.querySelectorAll("form[data-keep]")) {
   const was = (control) => form.elements.namedItem(`was:${control.name}`) ?? {};
   // After a refusal the server shows back what it has not saved.
   const refused = "refused" in form.dataset;
+
+  if (form.dataset.keep === saved) for (const name of [...stash.keys()]) stash.delete(name);
 
   function keep() {
     const changed = controls.filter((control) => refused || !same(read(control), served(control)));
@@ -38,7 +44,10 @@ for (const form of document.querySelectorAll("form[data-keep]")) {
   form.addEventListener("input", keep);
 }
 
-addEventListener("submit", ({ target }) => (submitted = target));
+addEventListener("submit", ({ target }) => {
+  submitted = target;
+  last.set("sent", target.dataset.keep);
+});
 addEventListener("beforeunload", (event) => {
   // Another form's answer comes back to this page, where the text is put back.
   if (unsaved.size && !submitted) event.preventDefault();

@@ -8,6 +8,7 @@ const picker = form.querySelector("[type=file]");
 const tray = form.querySelector("#tray");
 const start = tray.querySelector(".primary");
 const kept = form.querySelector("#kept-notes");
+const known = form.querySelector("#known");
 const items = new Set();
 const sheets = new Map();
 const query = new URLSearchParams({ contract: form.dataset.contract });
@@ -19,6 +20,7 @@ let gathering = Promise.resolve();
 const waiting = () => [...items].filter((item) => !item.asked);
 const withoutFiles = () => [...typed].filter(([path]) => ![...items].some((item) => item.path === path));
 const stem = (path) => path.replace(/\.[^./]*$/, "").toLowerCase();
+const isSame = (one, other) => one.path === other.path && one.file.size === other.file.size;
 const givenNotes = (item) => [item.beside, item.facts?.notes].filter(Boolean).join("\n");
 
 function showTray() {
@@ -41,7 +43,10 @@ function discard(item) {
   typed.delete(item.path);
   item.request?.abort();
   item.row.remove();
-  if (!items.size) sheets.clear();
+  if (!items.size) {
+    sheets.clear();
+    form.elements.set.value = "";
+  }
   showTray();
 }
 
@@ -49,10 +54,10 @@ function addRow({ file, path }) {
   const row = document.querySelector("#tray-item").content.firstElementChild.cloneNode(true);
   const item = { file, path, row, notes: row.querySelector("input") };
   const megabytes = file.size / 1e6;
-  row.querySelector(".file").textContent = file.name;
+  row.querySelector(".file").textContent = path;
   row.querySelector(".size").textContent =
     megabytes < 1 ? `${Math.ceil(file.size / 1e3)} kB` : `${megabytes.toFixed(1)} MB`;
-  item.notes.ariaLabel = `Notes for ${file.name}`;
+  item.notes.ariaLabel = `Notes for ${path}`;
   item.notes.value = typed.get(path) ?? "";
   item.notes.addEventListener("input", () =>
     item.notes.value ? typed.set(path, item.notes.value) : typed.delete(path),
@@ -71,8 +76,8 @@ function addRow({ file, path }) {
 function add(found) {
   for (const given of found) {
     // A folder may hold other sheets, such as an earlier export.
-    if (/^[^/]*\.[ct]sv$|\/facts\.csv$/i.test(given.path)) sheets.set(given.path, given.file);
-    else addRow(given);
+    if (/^[^/]*\.([ct]sv|xlsx?|ods)$|\/facts\.(csv|xlsx)$/i.test(given.path)) sheets.set(given.path, given.file);
+    else if (![...items].some((item) => isSame(item, given))) addRow(given);
   }
   showTray();
   start.focus();
@@ -97,6 +102,12 @@ async function takeNotes() {
   }
 }
 
+function* describeStored(name, { updated, dropped, new_sets: sets }) {
+  if (updated.length) yield `${name} has been applied to ${updated.length} of the pieces below.`;
+  if (dropped.length) yield `It no longer lists ${dropped.join(", ")}, so their facts are cleared.`;
+  if (sets.length) yield `These sets are being drafted: ${sets.join(", ")}.`;
+}
+
 async function takeFacts() {
   const said = [];
   let failed = false;
@@ -110,9 +121,17 @@ async function takeFacts() {
         .join("\n"),
     );
     try {
-      const { facts, remarks } = await call("POST", `/drafts/facts?${query}`, body);
-      for (const item of waiting()) item.facts = facts[item.path] ?? item.facts;
-      said.push(`${sheet.name} has facts for ${Object.keys(facts).length} of these.`, ...remarks.slice(0, 5));
+      const reply = await call("POST", `/drafts/facts?${query}`, body);
+      const order = Object.keys(reply.facts);
+      for (const item of waiting()) {
+        const facts = reply.facts[item.path];
+        if (facts) item.facts = { ...facts, path, sheet: reply.sheet, row: order.indexOf(item.path) };
+        else if (item.facts?.path === path) delete item.facts;
+      }
+      if (waiting().length) said.push(`${sheet.name} has facts for ${order.length} of these.`);
+      said.push(...describeStored(sheet.name, reply), ...reply.remarks.slice(0, 5));
+      if (reply.remarks.length > 5) said.push(`There are ${reply.remarks.length - 5} more such rows.`);
+      refresh();
     } catch (error) {
       said.push(`${sheet.name} was not used. ${error.message} Add it again.`);
       sheets.delete(path);
@@ -139,36 +158,64 @@ function refuse(item, why) {
   showTray();
 }
 
-function send(item) {
-  const { file } = item;
-  const bar = item.row.querySelector("progress");
-  const notes = `${item.notes.value}\n${givenNotes(item)}`.trim();
+// What is chosen in the tray counts where the sheet is silent, as if typed on the card.
+function applyChoices(item) {
+  const listed = item.facts?.details ?? {};
+  const chosen = [...form.querySelectorAll("#batch [name]")]
+    .filter(({ name, type, checked, value }) => !(name in listed) && value.trim() && (type !== "checkbox" || checked))
+    .map(({ name, value }) => [name, value.trim()]);
+  const { set = listed.set, ...details } = Object.fromEntries(chosen);
+  Object.assign(item, { set, details });
+}
+
+// The pictures of a set go in one request, so that it is never stored in part.
+function send(first) {
+  const { set } = first;
+  const group = [...items].filter((item) => item === first || (set && item.asked && item.set === set));
+  group.sort((one, other) => one.facts?.row - other.facts?.row || 0);
+  const each = (action) => group.forEach(action);
+  const parts = [group.map((item) => item.notes.value), group.map((item) => item.beside), first.facts?.notes];
+  const notes = [...new Set(parts.flat())].filter(Boolean).join("\n").trim();
   if ([...notes].length > form.dataset.maxNotes) {
-    return refuse(item, `The notes are over the limit of ${form.dataset.maxNotes} characters.`);
+    return each((item) => refuse(item, `The notes are over the limit of ${form.dataset.maxNotes} characters.`));
   }
   const body = new FormData();
-  body.append("name", file.name);
   body.append("notes", notes);
-  body.append("facts", JSON.stringify(item.facts?.details ?? {}));
-  body.append("size", file.size);
-  if (file.size <= Number(form.dataset.maxBytes)) body.append("file", file, "upload");
+  body.append("facts", JSON.stringify({ ...first.facts?.details, set }));
+  body.append("details", JSON.stringify(first.details));
+  body.append("sheet", first.facts?.sheet ?? "");
+  body.append("namesakes", group.flatMap((item) => item.namesakes).slice(0, 20).join("\n"));
+  for (const { file, path } of group) {
+    body.append("name", path);
+    body.append("size", file.size);
+    if (file.size > Number(form.dataset.maxBytes)) break;
+    body.append("file", file, "upload");
+  }
 
   // Unlike fetch, this reports an upload's progress.
-  const request = (item.request = new XMLHttpRequest());
+  const request = new XMLHttpRequest();
   request.open("POST", `/drafts?${query}`);
   request.responseType = "json";
-  request.upload.onprogress = (event) => (bar.value = event.loaded / event.total);
-  request.upload.onload = () => stage(item, "Reducing");
-  item.notes.disabled = true;
-  bar.hidden = false;
-  stage(item, "Uploading");
+  const bar = (item) => item.row.querySelector("progress");
+  request.upload.onprogress = (event) => each((item) => (bar(item).value = event.loaded / event.total));
+  request.upload.onload = () => each((item) => stage(item, "Reducing"));
+  each((item) => {
+    item.request = request;
+    item.notes.disabled = true;
+    bar(item).hidden = false;
+    stage(item, "Uploading");
+  });
   return new Promise((resolve) => {
     request.onloadend = async () => {
       if (request.status === 200) {
+        if (request.response.known) {
+          known.append(known.hidden ? "Already here, so not added again: " : ", ", set ?? first.path);
+          known.hidden = false;
+        }
         await refresh();
-        discard(item);
+        each(discard);
       } else {
-        refuse(item, request.response?.error?.message ?? "It was not sent. Try again.");
+        each((item) => refuse(item, request.response?.error?.message ?? "It was not sent. Try again."));
       }
       resolve();
     };
@@ -183,7 +230,11 @@ kept.querySelector("button").addEventListener("click", () => {
 form.addEventListener("submit", (event) => event.preventDefault());
 start.addEventListener("click", async () => {
   await gathering;
+  Object.assign(known, { hidden: true, textContent: "" });
+  const name = (item) => stem(item.path).split("/").pop();
   for (const item of waiting()) {
+    applyChoices(item);
+    item.namesakes = [...items].filter((other) => name(other) === name(item)).map(({ path }) => path);
     item.asked = true;
     stage(item, "Waiting");
   }
