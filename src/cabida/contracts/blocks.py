@@ -16,6 +16,8 @@ def substitute(text: str, path: str, blocks: Sequence[LiteralBlock]) -> tuple[st
     A block's own text counts as its marker, so that a finished output can be checked again.
     """
     here = [block for block in blocks if block.field == path]
+    if not here and "[[" not in text:
+        return text, []
     spellings = {block.text: block for block in here} | {block.marker: block for block in here}
     seen: Counter[str] = Counter()
 

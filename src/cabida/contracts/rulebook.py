@@ -177,13 +177,16 @@ def _say_categories(rule: Rule) -> str:
 
 
 def _check_categories(rule: Rule, value: str) -> Iterator[Violation]:
-    named = tuple(entry for entry in rule.limit if _CATEGORY.fullmatch(entry))
+    # An entry of several letters can only be a category.
+    named = tuple(e for e in rule.limit if len(e) > 1 or e in "LMNPSZC")
     # Not normalised: the destination is sent these very code points.
     refused = {
         character: text.name_character(character)
         for character in set(value).difference(rule.limit)
         if not unicodedata.category(character).startswith(named)
     }
+    if not refused:
+        return iter(())
     found = [refused[character] for character in value if character in refused]
     return _report_found(value, found, f"but may have {_say_categories(rule)}")
 

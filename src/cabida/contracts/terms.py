@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, TypeAlias
 
@@ -145,7 +146,7 @@ class Terms:
     def rules(self) -> tuple[Rule, ...]:
         return tuple(rule for declared in self.walk() for rule in declared.rules)
 
-    @property
+    @cached_property
     def oldest_date(self) -> date | None:
         dates = (self.verified_date, *(rule.verified_date for rule in self.rules))
         return min(filter(None, dates), default=None)

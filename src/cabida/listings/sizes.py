@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from cabida.contracts import Finding
 from cabida.contracts.outcome import quote
@@ -34,6 +35,11 @@ class Size:
 
 def read_sizes(text: str) -> list[Size]:
     """Parse a list such as "8x10 in = 18.00, A3 = 30.00"."""
+    return list(_read_sizes(text))
+
+
+@lru_cache(maxsize=256)
+def _read_sizes(text: str) -> tuple[Size, ...]:
     entries: list[str] = []
     for line in re.split(r"[;\n]|,(?!\d)", text):
         first, *rest = line.split(",")
@@ -44,7 +50,7 @@ def read_sizes(text: str) -> list[Size]:
                 entries.append(part)
             else:
                 entries[-1] += f",{part}"
-    return [_parse_size(entry.strip()) for entry in entries if entry.strip()]
+    return tuple(_parse_size(entry.strip()) for entry in entries if entry.strip())
 
 
 def _parse_size(entry: str) -> Size:

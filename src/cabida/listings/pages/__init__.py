@@ -9,7 +9,7 @@ from aiohttp import web
 from cabida.core.errors import CabidaError
 from cabida.listings.contract_copies import load_named_contract
 from cabida.listings.pages import drafts, exports, rules
-from cabida.listings.pages.workbench import HERE, SHOPS, WORKER, read_shop
+from cabida.listings.pages.workbench import HERE, RULES_CHANGED, SHOPS, WORKER, read_shop
 from cabida.listings.shop import Shops
 from cabida.listings.worker import DraftWorker
 from cabida.server.console.pages import NAVIGATION, add_static_files
@@ -29,6 +29,7 @@ def mount(app: web.Application) -> None:
 
 async def _run_worker(app: web.Application) -> AsyncIterator[None]:
     app[WORKER] = DraftWorker(app[GATEWAY].pipeline)
+    app[RULES_CHANGED] = asyncio.Event()
     app[SHOPS] = Shops(app[WORKER].store)
     tasks = [asyncio.create_task(app[WORKER].run()), asyncio.create_task(_judge_shops(app))]
     yield
@@ -39,12 +40,16 @@ async def _run_worker(app: web.Application) -> AsyncIterator[None]:
 
 
 async def _judge_shops(app: web.Application) -> None:
-    """Judge what is stored, so that the first visit need not wait for that."""
-    config = app[GATEWAY].pipeline.config
-    # The page itself reports a ledger or a contract that cannot be read.
-    with suppress(CabidaError):
-        for name in await asyncio.to_thread(app[WORKER].store.list_contracts):
-            await read_shop(app, name, await asyncio.to_thread(load_named_contract, config, name))
+    """Judge what is stored, at the start and on new rules, so that a visit need not wait."""
+    while True:
+        # The page itself reports a ledger or a contract that cannot be read.
+        with suppress(CabidaError):
+            for name in await asyncio.to_thread(app[WORKER].store.list_contracts):
+                config = app[GATEWAY].pipeline.config
+                contract = await asyncio.to_thread(load_named_contract, config, name)
+                await read_shop(app, name, contract)
+        await app[RULES_CHANGED].wait()
+        app[RULES_CHANGED].clear()
 
 
 async def _forbid_caching(request: web.Request, response: web.StreamResponse) -> None:

@@ -18,6 +18,7 @@ from cabida.core.errors import CabidaError, ConfigError, InvalidRequest
 from cabida.listings.contract_copies import config_file, contract_names, copy_path, rewrite
 from cabida.listings.edits import date_ticks
 from cabida.listings.pages.workbench import (
+    RULES_CHANGED,
     TEMPLATES,
     WORKER,
     choose_contract,
@@ -173,6 +174,7 @@ async def _rewrite(
         contracts = pipeline.config.contracts | {name: str(copy_path(pipeline.config, name))}
         config = pipeline.config.model_copy(update={"contracts": contracts})
         pipeline.adopt(pipeline.fleet_for(config))
+    request.app[RULES_CHANGED].set()
     return name, is_shipped(contract)
 
 
@@ -222,6 +224,7 @@ async def _apply(request: web.Request) -> web.Response:
             status=409,
         )
     await asyncio.to_thread(proposal.apply, contract)
+    request.app[RULES_CHANGED].set()
     if any(key.startswith("tick:") for key in typed):
         await _rewrite(request, partial(confirm_rules, typed=typed, today=today()))
     raise redirect_to("/rules", name, "applied")

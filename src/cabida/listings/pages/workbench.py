@@ -23,6 +23,7 @@ from cabida.store.records import label
 
 HERE = Path(__file__).parent
 WORKER = web.AppKey("drafts", DraftWorker)
+RULES_CHANGED = web.AppKey("rules changed", asyncio.Event)
 SHOPS = web.AppKey("shops", Shops)
 TEMPLATES = Templates(HERE / "templates")
 TEMPLATES.environment.filters.update(in_words=to_label, time=format_time)
