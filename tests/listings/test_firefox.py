@@ -41,7 +41,7 @@ class Tab:
 
     def shows(self, text):
         eventually(
-            lambda: text in self.driver.execute_script("return document.body?.innerText ?? ''")
+            lambda: text in (self.driver.execute_script("return document.body?.innerText") or "")
         )
 
     def offline(self, lost):
@@ -150,11 +150,10 @@ def test_a_piece_goes_from_the_tray_to_a_card_on_a_narrow_screen(
 def test_a_list_is_searched_and_reviewed_from_the_keyboard(new_tab, gateway):
     stock(gateway, "Fox", "Heron", "Red fox")
     tab = new_tab("/drafts?view=list")
-    tab.find("h1").click()
+    tab.find("h1").click()  # A new tab has its caret in the address bar.
     ActionChains(tab.driver).send_keys("/fox", Keys.ENTER).perform()
     tab.shows("2 pieces found")
     eventually(lambda: tab.driver.execute_script("return document.readyState") == "complete")
-    tab.find("h1").click()
     ActionChains(tab.driver).send_keys("jjr").perform()
 
     tab.shows("1 reviewed")

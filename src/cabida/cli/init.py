@@ -39,6 +39,9 @@ _PLACEHOLDER = """\
     base_url: http://127.0.0.1:8080/v1
 """
 _TAIL = """
+# A hosted model needs only its name. Its key is read from a variable, here OPENAI_API_KEY.
+#   hosted: {{engine: openai, model: gpt-4o}}
+
 # A route picks among deployments: the cheapest that fits, the largest, or by priority.
 # routes:
 #   auto: {{deployments: [{names}], strategy: cheapest}}
@@ -56,17 +59,22 @@ def init(
     from_litellm: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A LiteLLM proxy's file to convert.")
     ] = None,
+    engine: Annotated[
+        str | None, typer.Option(help="With --model: openai, anthropic, ollama, ...")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The one model to use, of --engine.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a first, commented cabida.yaml. An existing file is never overwritten."""
-    if upstream and from_litellm:
-        raise ConfigError("Give --upstream or --from-litellm, and not both.")
+    if sum(map(bool, (upstream, from_litellm, engine))) > 1 or bool(engine) != bool(model):
+        raise ConfigError("Give only one of --upstream, --from-litellm, and --engine with --model.")
     report: dict[str, Any]
     if from_litellm:
         text, report = _convert_litellm(from_litellm)
     else:
         local = {"local": _PLACEHOLDER + _SETTINGS}
         entries = asyncio.run(_discover_entries(upstream)) if upstream else local
+        entries = _name_model(engine, model) if engine and model else entries
         text = _HEAD + "deployments:\n" + "\n".join(entries.values())
         text += _TAIL.format(names=", ".join(entries))
         report = {"deployments": list(entries)}
@@ -87,6 +95,15 @@ def init(
     if variables := report.get("variables"):
         say(f"It reads these variables: {', '.join(variables)}.")
     say(f"Wrote {config}. Next: `cabida doctor`, then `cabida serve`.")
+
+
+def _name_model(engine: str, model: str) -> dict[str, str]:
+    from cabida.config.loader import parse_config
+
+    parse_config({"deployments": {"main": {"engine": engine, "model": model}}}, None)
+    return {
+        "main": f"  main:\n    engine: {_to_yaml(engine)}\n    model: {_to_yaml(model)}\n{_SETTINGS}"
+    }
 
 
 def _convert_litellm(path: Path) -> tuple[str, dict[str, Any]]:
