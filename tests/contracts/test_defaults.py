@@ -79,6 +79,11 @@ def test_absent_keys_alone_and_a_key_beside_them_all_are_valid(contract):
         assert judged(contract, answer).status == "valid", answer
 
 
+@pytest.mark.parametrize("answer", ["I cannot fill in {} from this.", '{"Port": "Alder"} {}'])
+def test_stray_braces_are_not_an_empty_answer(answer):
+    assert not judged(Notice, answer).usable and judged(Notice, "```json\n{}\n```").usable
+
+
 def test_blanks_beside_an_excuse_and_an_echo_that_has_every_field_are_invalid():
     class Titled(BaseModel):
         title: str | None

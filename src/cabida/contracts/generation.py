@@ -64,14 +64,17 @@ def judge(contract: Contract, reply: Reply, today: date) -> Outcome:
 def _find_output(contract: Contract, answer: ExtractedAnswer, names: set[str]) -> Json | None:
     """A model that no grammar holds may well give a list or a value without our key round it."""
     output = answer.best(names)
-    if not (wrapper := contract.structure and contract.structure.wrapper):
+    wrapper = contract.structure and contract.structure.wrapper
+    if output and not wrapper:
         return output
     try:
         value = read_value(answer.text)
     except ValueError:
-        if output is None:
-            return None
+        if not output:
+            return None  # Amid prose, a pair of braces is no answer.
         value = output
+    if not wrapper:
+        return output
     is_wrapped = isinstance(value, dict) and (
         wrapper == "items" or value.keys() - {STOP_REASON} == {wrapper}
     )
