@@ -112,7 +112,8 @@ async def watch(
             applied = None  # It was edited while the gateway started.
     while True:
         with suppress(TimeoutError):
-            await asyncio.wait_for(asked.wait(), WATCH_SECONDS)
+            async with asyncio.timeout(WATCH_SECONDS):
+                await asked.wait()
         previous = seen
         seen = _stat_file(path)
         if asked.is_set() or (seen != applied and seen == previous):
@@ -137,9 +138,11 @@ async def follow_keys(gateway: Gateway) -> None:
     while True:
         # A connection that has gone silent must not hold up a revocation.
         with suppress(ConfigError, TimeoutError):
-            revision = await asyncio.wait_for(database.run(store.read_revision), READ_SECONDS)
+            async with asyncio.timeout(READ_SECONDS):
+                revision = await database.run(store.read_revision)
             if revision != known:
-                stored = await asyncio.wait_for(database.run(store.read), 10 * READ_SECONDS)
+                async with asyncio.timeout(10 * READ_SECONDS):
+                    stored = await database.run(store.read)
                 gateway.access = gateway.access.updated(gateway.pipeline.config, stored)
                 known = revision
         await asyncio.sleep(KEYS_SECONDS)

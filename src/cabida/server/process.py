@@ -24,7 +24,7 @@ from cabida.core.errors import ConfigError
 from cabida.pipeline.runner import Pipeline
 from cabida.server import maintenance
 from cabida.server.access import Access
-from cabida.server.alerts import Alerts
+from cabida.server.alerts import SEND_SECONDS, Alerts
 from cabida.server.application import create_app
 from cabida.server.bodies import BUFFER_BYTES
 from cabida.server.gateway import Gateway
@@ -167,7 +167,8 @@ async def serve(
         for chore in chores:
             chore.cancel()
         await runner.cleanup()
-        await asyncio.gather(*chores, return_exceptions=True)
+        if chores:  # An alert that is being sent is seen through.
+            await asyncio.wait(chores, timeout=SEND_SECONDS + 1)
         await pipeline.close()
 
 
