@@ -148,10 +148,10 @@ def test_a_piece_goes_from_the_tray_to_a_card_on_a_narrow_screen(
 
 
 def test_a_list_is_searched_and_reviewed_from_the_keyboard(new_tab, gateway):
-    stock(gateway, "Fox", "Heron", "Red fox")
+    stock(gateway, "Heron", "Wren", "Grey heron")
     tab = new_tab("/drafts?view=list")
     tab.find("h1").click()  # A new tab has its caret in the address bar.
-    ActionChains(tab.driver).send_keys("/fox", Keys.ENTER).perform()
+    ActionChains(tab.driver).send_keys("/heron", Keys.ENTER).perform()
     tab.shows("2 pieces found")
     eventually(lambda: tab.driver.execute_script("return document.readyState") == "complete")
     ActionChains(tab.driver).send_keys("jjr").perform()

@@ -22,7 +22,6 @@ from tests.support.listings.drafts import (
     exported,
     never,
     png,
-    save_own,
     seeing,
     settled,
     upload,
@@ -84,7 +83,6 @@ def test_only_another_picture_or_other_notes_are_paid_for(art, upstream, start):
 @slow
 def test_the_page_and_the_command_share_their_pieces(art, upstream, start):
     gateway = start()
-    save_own(gateway, PRACTICAL_BLOCK="Matte")
     fox = upload(gateway, "fox.png", png(0))
     settled(gateway)
     edit(gateway, fox, "title", "Mine")
@@ -130,8 +128,6 @@ def test_what_would_spoil_an_upload_is_pointed_out(art, upstream):
     (art / "hare.txt.txt").write_text("Linocut")
     (art / "facts.csv").write_text("file,sku,sizes\nfox,A1,A4; A3\nowl,A1,\n")
     (art.parent / "tool.csv").write_text("Title,SKU,Colour\n")
-    (art.parent / "block.txt").write_text("Matte")
-    cli("rules", "copy", "etsy", "--block", "PRACTICAL_BLOCK=block.txt", cwd=art.parent)
 
     done = cli(
         "draft", "etsy", "art", "--template", "tool.csv", "--export", "o.csv", cwd=art.parent

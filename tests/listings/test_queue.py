@@ -21,7 +21,6 @@ from tests.support.listings.drafts import (
     never,
     once,
     rows,
-    save_own,
     seeing,
     settled,
     upload,
@@ -137,7 +136,6 @@ def test_two_workers_on_postgresql_draft_edit_and_keep_versions(postgres, upstre
         assert sorted(each.status_code for each in rivals) == [200] + [409] * 5
         act(gateway, first, "restore", version=versions(gateway, first)[0])
         assert exported(gateway)[0]["output"]["title"] == TITLE
-        save_own(gateway, PRACTICAL_BLOCK="Matte")
         give_template(gateway, "Title,Price\n")
         assert len(rows(gateway, "filled.csv")) == 5
     assert len(upstream.calls) == 5

@@ -1,6 +1,7 @@
 """Keeping the rules with no model and no text editor."""
 
 import html
+import json
 import re
 from datetime import date
 
@@ -13,6 +14,7 @@ from cabida.reverify.evidence import mark_unverified
 from cabida.reverify.proposal import Review
 from cabida.reverify.revision import revise
 from tests.support.listings.drafts import exported, save_own, stock
+from tests.support.upstream import completion
 
 STALE_DAY = date(2027, 1, 25)
 TITLE_LIMIT = "fields/title/max_chars/0"
@@ -148,3 +150,25 @@ def test_a_contract_with_the_same_field_names_is_not_taken_for_etsys(start, tmp_
     assert "SKU" not in page
     assert gateway.http.post("/rules/upgrade?contract=blog").status_code == 404
     assert (tmp_path / "blog.yaml").read_text() == text
+
+
+@pytest.mark.parametrize("ticked", [False, True])
+def test_what_no_source_bore_out_is_settled_with_the_diff(start, upstream, tmp_path, ticked):
+    said = "Titles can have up to 120 characters."
+    (tmp_path / "help.txt").write_text(said)
+    (tmp_path / "shop.yaml").write_text(
+        "verified_date: 2020-01-01\nsources: [help.txt]\ntitle: {max_chars: 140, max_words: 9}\n"
+    )
+    upstream.will(
+        completion(json.dumps({"findings": [{"rule": 1, "quotation": said, "limit": 120}]}))
+    )
+    http = start(contracts={"shop": "shop.yaml"}).http
+
+    proposal = http.post("/rules/reverify").text
+    ticks = re.findall(r'name="(tick:[^"]+)"', proposal)
+    seal = re.search(r'name="seal" value="(\w+)"', proposal)[1]
+    http.post("/rules/apply", data={"seal": seal} | dict.fromkeys(ticks * ticked, "on"))
+
+    page = http.get("/drafts").text
+    assert (ticks, "rules are stale" in page) == (["tick:title/max_words"], False)
+    assert ("No source bore out 1 rule" in page) != ticked

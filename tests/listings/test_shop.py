@@ -9,7 +9,7 @@ import pytest
 
 from cabida.core.failure import Failure, UpstreamFailed
 from cabida.listings.edits import fingerprint
-from cabida.listings.pacing import MAX_WAITS, choose_wait
+from cabida.listings.pacing import choose_wait
 from tests.support.listings.drafts import (
     act,
     answer,
@@ -83,10 +83,8 @@ def test_waiting_has_an_end():
     def wait(waits, **failed):
         return choose_wait(UpstreamFailed(Failure(message="", **failed)), waits)
 
-    assert [wait(n, kind="overload", retry_after=90) for n in (MAX_WAITS - 1, MAX_WAITS)] == [
-        90,
-        None,
-    ]
+    assert [wait(n, kind="overload", retry_after=9) for n in (11, 12)] == [9, None]
+    assert [wait(n, kind="overload", retry_after=60) for n in (719, 720)] == [60, None]
     assert [wait(n, kind="rate_limit") for n in (0, 3, 4)] == [15, 120, None]
     assert wait(0, kind="quota") is None
 

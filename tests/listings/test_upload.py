@@ -86,7 +86,7 @@ def test_a_download_says_what_it_left_out_and_keeps_what_is_run_again(start, ups
     fox, _, hare, wren = stock(gateway, "Fox", "Owl $", "Hare", "Wren")
     give_template(gateway, "Title,SKU,Description")
     assert rows(gateway, "filled.csv") == []
-    assert "The practical block is still the placeholder" in gateway.http.get("/drafts").text
+    assert "Its description still has placeholder text" in gateway.http.get("/drafts").text
 
     save_own(gateway, PRACTICAL_BLOCK="Matte")
     edit(gateway, hare, "sku", "P1", part="detail")

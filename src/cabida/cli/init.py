@@ -101,9 +101,8 @@ def _name_model(engine: str, model: str) -> dict[str, str]:
     from cabida.config.loader import parse_config
 
     parse_config({"deployments": {"main": {"engine": engine, "model": model}}}, None)
-    return {
-        "main": f"  main:\n    engine: {_to_yaml(engine)}\n    model: {_to_yaml(model)}\n{_SETTINGS}"
-    }
+    lines = f"    engine: {_to_yaml(engine)}\n    model: {_to_yaml(model)}\n"
+    return {"main": f"  main:\n{lines}{_SETTINGS}"}
 
 
 def _convert_litellm(path: Path) -> tuple[str, dict[str, Any]]:

@@ -28,9 +28,9 @@ class BulkTemplate(Struct, frozen=True, kw_only=True):
     remembered: list[BulkColumn] | None = None
     """What the seller chose for the columns of other templates. Release 0.2 stored none."""
 
-    def uses(self, name: str) -> bool:
+    def list_used_names(self) -> list[str]:
         patterns = (column.pattern for column in self.columns)
-        return any(used == name for each in patterns for used, _ in PLACEHOLDER.findall(each))
+        return sorted({name for each in patterns for name, _ in PLACEHOLDER.findall(each)})
 
 
 def load_template(store: DraftStore, name: str, contract: Contract) -> BulkTemplate | None:

@@ -1,8 +1,10 @@
 """A folder as a job. Each piece is stored as it ends, so that the job can be resumed."""
 
 import asyncio
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 
 from cabida.clock import today
@@ -16,7 +18,6 @@ from cabida.listings.pieces import Piece, build_piece
 from cabida.listings.store.drafts import ACTIVE, DraftStore, notes_digest
 from cabida.listings.store.rows import Draft, DraftRun, Picture, Rewording
 from cabida.pipeline.runner import Pipeline
-from cabida.store.records import label
 
 Result = tuple[Piece, int]
 """A piece, and the exit status that it calls for."""
@@ -126,8 +127,8 @@ class FolderJob:
             return draft
         draft = draft.with_pictures(pictures)
         first = entry.files[0].resolve()
-        source = f"{first.parent}, the set {draft.set_name}" if draft.members else str(first)
-        return replace(draft, source=label(source, 2000), picture=None)
+        source = f"{first.parent}, the set {draft.set_name!a}" if draft.members else str(first)
+        return replace(draft, source=sha256(os.fsencode(source)).hexdigest(), picture=None)
 
     def _identify(self, entry: FolderEntry) -> Draft:
         draft = self._new_draft(entry)

@@ -12,11 +12,13 @@ from cabida.contracts import Contract
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
 from cabida.fleet.cooldown import MAX_RETRY_AFTER
+from cabida.fleet.pace import MAX_PAUSE_SECONDS
 from cabida.listings.store.rows import Draft, DraftRun
 from cabida.listings.writer import write_draft
 from cabida.pipeline.runner import Pipeline
 
 MAX_WAITS = 12
+MAX_WAIT_SECONDS = 12 * 3600
 # For a rate limit that names no time.
 _GUESSED_WAITS = (15, 30, 60, 120)
 _HOSTED_PATIENCE = 60
@@ -39,7 +41,10 @@ def choose_wait(error: CabidaError | None, waits: int) -> float | None:
         return None
     failure = error.failure
     if failure.retry_after is not None and failure.kind in ("rate_limit", "overload", "quota"):
-        return min(max(failure.retry_after, 1), MAX_RETRY_AFTER) if waits < MAX_WAITS else None
+        seconds = min(max(failure.retry_after, 1), MAX_RETRY_AFTER)
+        # The pipeline has already sat out several of the short ones.
+        overnight = seconds > MAX_PAUSE_SECONDS and waits * seconds < MAX_WAIT_SECONDS
+        return seconds if waits < MAX_WAITS or overnight else None
     if failure.kind == "rate_limit" and waits < len(_GUESSED_WAITS):
         return _GUESSED_WAITS[waits]
     return None

@@ -43,10 +43,10 @@ class Upload:
         return list(self._list_remarks())
 
     def _list_remarks(self) -> Iterator[str]:
-        uses = self.template.uses
-        if not uses("size") and any(len(piece.details.sizes) > 1 for piece in self.pieces):
+        used = self.template.list_used_names()
+        if "size" not in used and any(len(piece.details.sizes) > 1 for piece in self.pieces):
             yield "No column takes {size}, so each size gets a row that does not say which it is."
-        if uses(PRICE) and (unpriced := [p.name for p in self.pieces if p.lacks_a_price]):
+        if PRICE in used and (unpriced := [p.name for p in self.pieces if p.lacks_a_price]):
             yield f"No price yet for {pluralise(len(unpriced), 'piece')}: {join_names(unpriced)}."
         texts = ((piece.name, piece.details.texts.values()) for piece in self.pieces)
         if formulas := [name for name, each in texts if any(_escape(t) != t for t in each)]:
@@ -56,10 +56,10 @@ class Upload:
 def plan_upload(template: BulkTemplate, pieces: Iterable[Piece]) -> Upload:
     upload = Upload(template, [], [])
     holders: dict[str, Piece] = {}
-    has_skus = template.uses(SKU)
+    used = template.list_used_names()
     for piece in pieces:
-        why = _find_obstacle(piece)
-        skus = piece.skus if has_skus and not why else set()
+        why = _find_obstacle(piece) or _find_placeholder(piece, used)
+        skus = piece.skus if SKU in used and not why else set()
         for sku in sorted(skus & holders.keys())[:1]:
             why = f"Its SKU {sku} is that of {holders[sku].name} too. Give it one of its own."
         if why:
@@ -77,15 +77,14 @@ def _find_obstacle(piece: Piece) -> str | None:
         return _NOT_DRAFTED.get(piece.status, problem)
     if outcome.errors:
         return format_finding(outcome.errors[0])
-    if outcome.status != "valid":
-        return outcome.message
-    for warning in outcome.warnings:
-        if warning.rule == "placeholder":
-            return warning.message
+    return None if outcome.status == "valid" else outcome.message
+
+
+def _find_placeholder(piece: Piece, used: Iterable[str]) -> str | None:
     marks = {block.placeholder_mark for block in piece.details.contract.terms.blocks}
-    for name, text in piece.details.rows[0].items():
-        if any(mark in text for mark in marks if mark):
-            return f"{name}: it still has placeholder text."
+    for name in used:
+        if any(mark in row.get(name, "") for mark in marks if mark for row in piece.details.rows):
+            return f"Its {name} still has placeholder text. Write yours on the Rules page."
     return None
 
 

@@ -61,7 +61,7 @@ class Draft:
     """Digests of the file and of the notes that came with it, by which a folder is resumed."""
     source: str | None = None
     prompt: str | None = None
-    """From the command: its file's whole path, and the part of its notes that was `--prompt`."""
+    """From the command: a digest of its whole path, and the `--prompt` among its notes."""
     sheet: str | None = None
     """From the page: the name and digest of the sheet that gave its facts."""
     stem: str | None = None
