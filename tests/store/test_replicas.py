@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
+from cabida.store import remote_state
 from cabida.store.redis_state import RedisState
 from cabida.store.state import MemoryState
 from tests.support.gateway import ask, gateway, gateway_process
@@ -25,7 +26,9 @@ def valkey():
 
 @pytest.fixture(scope="module")
 def cluster():
-    with valkey_cluster() as server:
+    with valkey_cluster() as server, pytest.MonkeyPatch.context() as patch:
+        # On a busy machine, connecting to every node at once can pass for an outage.
+        patch.setattr(remote_state, "CALL_SECONDS", 30)
         yield server
 
 

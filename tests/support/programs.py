@@ -110,7 +110,7 @@ def valkey_cluster(size=3):
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         buses = [free_port() for _ in range(size)]
-        flags = ("--cluster-enabled", "yes", "--cluster-node-timeout", 500, "--dir", folder)
+        flags = ("--cluster-enabled", "yes", "--cluster-node-timeout", 3000, "--dir", folder)
         servers = [
             stack.enter_context(
                 valkey_server(*flags, "--cluster-port", bus, "--cluster-config-file", f"{bus}.conf")

@@ -9,7 +9,7 @@ from cabida.core.errors import ConfigError
 from cabida.store.remote_state import RemoteState
 from cabida.store.state import State
 
-MAX_CONNECTIONS = 50
+MAX_CONNECTIONS = 16
 _CAUSES = {
     "AuthenticationError": "Redis needs a password, or refused the one in `redis`.",
     "NoPermissionError": "Redis does not let the user in `redis` run cabida's commands.",
