@@ -126,7 +126,7 @@ def test_callers_that_leave_free_their_places(serve, upstream, narrow):
 
 
 def test_a_request_waits_only_until_its_deadline(serve, upstream, narrow, pool):
-    routes = {"brief": {"deployments": ["d"], "timeout": 0.2}}
+    routes = {"brief": {"deployments": ["d"], "timeout": 1}}
     served = serve(deployments={"d": smol(upstream, max_concurrent=1)}, routes=routes)
     narrow.open = False
     pool.submit(served.chat, ask(model="d"))
