@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from contextlib import closing
 from datetime import date
 from pathlib import Path
 
@@ -10,9 +11,11 @@ import pytest
 import xlsxwriter
 
 from cabida.config.contract_files import load_contract
-from cabida.listings.bulk import read_template
+from cabida.listings.bulk import load_template, read_template
 from cabida.listings.details import PieceDetails, fill_pattern
 from cabida.listings.sizes import Size, check_cropping
+from cabida.listings.store.drafts import DraftStore
+from cabida.store.database import Database
 from tests.support.gateway import write_config
 from tests.support.listings.drafts import (
     act,
@@ -166,3 +169,16 @@ def test_a_size_that_would_crop_much_of_the_picture_is_warned_of():
 
     assert warning.message == "The picture is landscape, about 3:1: 8x10 would crop 58% of it."
     assert not list(check_cropping([Size("8x10"), Size("A4")], (2000, 3000)))
+
+
+def test_an_earlier_releases_wrong_guesses_for_shopify_are_replaced(tmp_path):
+    cells = [("Title", "{title}"), ("URL handle", ""), ("Vendor", "Me")]
+    columns = [{"heading": heading, "pattern": text, "rows": "every"} for heading, text in cells]
+    saved = {"name": "t.csv", "columns": columns, "above": [], "delimiter": ",", "mark": False}
+    with closing(Database(f"sqlite:///{tmp_path}/cabida.db")) as database:
+        store = DraftStore(database)
+        store.save_template("etsy", saved)
+        template = load_template(store, "etsy", load_contract("etsy"))
+
+    found = [(column.pattern, column.rows) for column in template.columns]
+    assert found == [("{title}", "first"), ("{file.slug}", "every"), ("Me", "every")]

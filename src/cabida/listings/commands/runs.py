@@ -44,6 +44,7 @@ class CommandRun:
         self._model = model
         self._as_json = as_json
         self._on_the_page = False
+        self._has_prompt = False
         self._results: dict[int, Result] = {}
 
     @property
@@ -56,6 +57,7 @@ class CommandRun:
 
     def make_job(self, pipeline: Pipeline, prompt: str | None) -> FolderJob:
         self.name, self._on_the_page = find_stored_name(pipeline.config, self._contract, self.name)
+        self._has_prompt = bool(prompt)
         writer = PacedWriter(pipeline, self._model, note)
         return FolderJob(pipeline, self._contract, self.name, prompt, writer)
 
@@ -163,4 +165,6 @@ class CommandRun:
         if job.unstored:
             warn(f"not all were kept for the page or for --resume. {job.unstored}")
         elif left := total - done - len(unusable):
-            note(f"A run with --resume drafts the {left} left, without paying for these again.")
+            # A piece that was never reached has no stored notes.
+            same = " and the same --prompt" * (self._has_prompt and len(pieces) < total)
+            note(f"A run with --resume{same} drafts the {left} left, and pays for none twice.")
