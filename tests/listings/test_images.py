@@ -182,6 +182,12 @@ async def test_the_limits_hold_on_both_sides(reduced):
         await reduced(content, max_file_bytes=len(content) - 1)
 
 
+async def test_a_heic_of_a_phones_size_is_read(reduced):
+    image = await reduced(Path(artwork.__file__).with_name("photo.heic").read_bytes())
+
+    assert (image.height, image(50, 25)) == (75, pytest.approx(RED, abs=12))
+
+
 @pytest.mark.parametrize("kind", ["heic", "avif", "psd", "svg"])
 def test_the_other_kinds_are_refused_when_cut_short_or_too_large(here, kind):
     whole = FILES[kind][0]()

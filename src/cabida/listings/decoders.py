@@ -131,7 +131,8 @@ def load_heic(file: BinaryIO, kind: str, size: int, max_pixels: int) -> tuple[st
     try:
         photo = pi_heif.open_heif(file)
         original = _describe_pixels(photo.size[0], photo.size[1], max_pixels)
-        pixels = numpy.asarray(photo)
+        # A copy, since a view would not keep the decoder's memory alive.
+        pixels = numpy.array(photo)
     except (ValueError, EOFError, SyntaxError, RuntimeError, OSError) as error:
         raise damaged(kind, error) from None
     return original, _shrink_array(pixels, size, photo.info.get("icc_profile"))
