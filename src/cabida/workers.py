@@ -26,6 +26,9 @@ Argument = TypeVar("Argument", bound=Hashable)
 Returned = TypeVar("Returned")
 
 MAX_MEMORY_BYTES = 768 * 2**20
+KERNEL_LIMITS_MEMORY = sys.platform not in ("darwin", "win32")
+"""Where it does not, the parent measures its child."""
+_MEASURE_SECONDS = 0.05
 _GRACE_SECONDS = 5
 _WATCH_SECONDS = 0.5
 """A job that nobody awaits may run this long, since a new process costs more than most jobs."""
@@ -153,8 +156,12 @@ class _Child:
         ended = threading.Event()
 
         def watch() -> None:
-            while not ended.wait(min(_WATCH_SECONDS, deadline - time.monotonic())):
-                if time.monotonic() >= deadline or not is_wanted():
+            patience = time.monotonic() + _WATCH_SECONDS
+            pause = _WATCH_SECONDS if KERNEL_LIMITS_MEMORY else _MEASURE_SECONDS
+            while not ended.wait(min(pause, deadline - time.monotonic())):
+                now = time.monotonic()
+                too_large = not KERNEL_LIMITS_MEMORY and _measure(process) > limits.memory_bytes
+                if too_large or now >= deadline or (now >= patience and not is_wanted()):
                     process.kill()
                     return
 
@@ -168,6 +175,18 @@ class _Child:
             raise (TimeoutError if time.monotonic() >= deadline else ChildProcessError) from None
         finally:
             ended.set()
+
+
+def _measure(process: subprocess.Popen[bytes]) -> int:
+    """The bytes of memory that a worker holds."""
+    import psutil
+
+    with suppress(psutil.Error):
+        worker = psutil.Process(process.pid)
+        # There, a virtual environment's python.exe only starts the real one.
+        children = worker.children(recursive=True) if sys.platform == "win32" else []
+        return sum(member.memory_info().rss for member in (worker, *children))
+    return 0
 
 
 def _reap(process: subprocess.Popen[bytes], parent: int) -> None:
@@ -184,10 +203,11 @@ def _apply_limits(limits: ProcessLimits) -> None:
     # The parent enforces the time limit. The alarm ends a job whose parent has been killed.
     signal.setitimer(signal.ITIMER_REAL, limits.seconds + _GRACE_SECONDS)
     memory = resource.RLIMIT_AS if limits.counts_mapped_files else resource.RLIMIT_DATA
-    with suppress(ValueError, OSError):  # macOS has no such limit, and a lower one may be in force.
+    with suppress(ValueError, OSError):  # A lower limit may be in force.
         os.nice(limits.niceness)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(memory, (limits.memory_bytes, limits.memory_bytes))
+        if KERNEL_LIMITS_MEMORY:
+            resource.setrlimit(memory, (limits.memory_bytes, limits.memory_bytes))
 
 
 def _run_task(task: tuple[ProcessLimits, Callable[[Any], Any], Any], results: IO[bytes]) -> None:

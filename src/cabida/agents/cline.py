@@ -1,6 +1,5 @@
 """Launch Cline. Its providers are in a file of their own, and a variable says where that is."""
 
-import os
 import tempfile
 from datetime import UTC, datetime
 
@@ -31,14 +30,15 @@ def invoke(session: Session) -> Invocation:
     provider = {"name": PROVIDER, "baseUrl": settings["baseUrl"]}
     models = {PROVIDER: {"provider": provider, "models": {session.model: limits}}}
     session.write("models.json", {"version": 1, "providers": models})
+    providers_file = session.write("providers.json", providers)
     variables = {
-        "CLINE_PROVIDER_SETTINGS_PATH": str(session.write("providers.json", providers)),
+        "CLINE_PROVIDER_SETTINGS_PATH": str(providers_file),
         "CLINE_PROVIDER": PROVIDER,
         "CLINE_MODEL": session.model,
         # Its shared background server would not have our provider, and would outlive the gateway.
         "CLINE_SESSION_BACKEND_MODE": "local",
         # Its terminal interface ignores that. Given no place to record one, it starts none.
-        "CLINE_HUB_DISCOVERY_PATH": f"{os.devnull}/hub.json",
+        "CLINE_HUB_DISCOVERY_PATH": str(providers_file / "hub.json"),
         "CLINE_TELEMETRY_DISABLED": "1",
         "CLINE_SANDBOX": "",
     }

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import secrets
-import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,6 @@ from cabida.agents import aider, claude, cline, codex, opencode, pi, qwen
 from cabida.agents.agent import KEY_ENV, Agent, Invocation, Session
 from cabida.agents.node import check_node
 from cabida.agents.preflight import PreflightResult, run_preflight
-from cabida.agents.process import run_in_foreground
 from cabida.agents.summary import summarise
 from cabida.client.async_client import discover, open_ledger, with_deployments
 from cabida.config.consent import Ask, check_for_run, watch_folder
@@ -22,8 +21,14 @@ from cabida.config.contract_files import load_contract, read_contract_text
 from cabida.config.loader import find_config, is_named, read_config
 from cabida.config.schema import Config
 from cabida.core.errors import ConfigError, suggest
+from cabida.programs import find_program
 from cabida.server import process
 from cabida.server.logs import hold_warnings
+
+if sys.platform == "win32":
+    from cabida.agents.windows_process import run_in_foreground
+else:
+    from cabida.agents.unix_process import run_in_foreground
 
 _MODULES = (claude, codex, opencode, aider, pi, qwen, cline)
 AGENTS = {module.AGENT.command: module.AGENT for module in _MODULES}
@@ -58,7 +63,8 @@ def launch(
     with (
         hold_warnings() as warnings,
         watch_folder(),
-        tempfile.TemporaryDirectory(prefix="cabida-run-") as folder,
+        # Windows deletes no file that is open, and the agent may leave a helper running.
+        tempfile.TemporaryDirectory(prefix="cabida-run-", ignore_cleanup_errors=True) as folder,
         process.in_background(
             process.Launch(
                 config.path,
@@ -101,7 +107,7 @@ def _find_agent(name: str) -> tuple[Agent, str]:
             f"There is no agent named {name!r}; there are {', '.join(AGENTS)}."
             f"{suggest(name, AGENTS)}"
         )
-    if not (executable := shutil.which(agent.command)):
+    if not (executable := find_program(agent.command)):
         raise ConfigError(f"`{name}` is not on PATH. Install {agent.title} with: {agent.install}")
     check_node(agent, executable)
     return agent, executable

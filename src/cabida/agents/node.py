@@ -1,13 +1,13 @@
 """Check that Node.js can run an agent. On an old one, an agent's own error hides the cause."""
 
 import re
-import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 from cabida.agents.agent import Agent
 from cabida.core.errors import ConfigError
+from cabida.programs import find_program, read_npm_shim
 
 _VERSION_SECONDS = 30
 
@@ -21,12 +21,13 @@ def check_node(agent: Agent, executable: str) -> None:
 
 
 def _is_node_script(executable: str) -> bool:
-    with Path(executable).open("rb") as program:
+    *_, script = read_npm_shim(Path(executable)) or [executable]
+    with Path(script).open("rb") as program:
         return bool(re.match(rb"#!\s*\S*/env\s+(-S\s+)?node\b", program.read(100)))
 
 
 def _find_fault(least: tuple[int, ...]) -> str | None:
-    if not (node := shutil.which("node")):
+    if not (node := find_program("node")):
         return "there is no `node` on PATH"
     if not least:
         return None

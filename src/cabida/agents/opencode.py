@@ -8,6 +8,7 @@ from cabida.agents.agent import Agent, Invocation, Session
 from cabida.agents.overrides import Arguments, merge_settings
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
+from cabida.programs import spell_command
 
 CONTENT_ENV = "OPENCODE_CONFIG_CONTENT"
 SLIMMED = ("task", "todowrite", "webfetch", "skill")
@@ -67,7 +68,7 @@ def _resolve_config(session: Session, config: Json) -> object:
     with tempfile.TemporaryFile(dir=session.folder) as output:
         try:
             subprocess.run(
-                [session.executable, "debug", "config"],
+                spell_command([session.executable, "debug", "config"]),
                 env={**session.environment, CONTENT_ENV: json.dumps(config), "OPENCODE_PURE": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=output,

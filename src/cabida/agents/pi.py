@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,20 @@ def _link_folder(theirs: Path, ours: Path) -> None:
         ours.mkdir()
         for entry in theirs.iterdir():
             if entry.name.removesuffix(".lock") not in _REPLACED:
-                (ours / entry.name).symlink_to(entry)
+                _link(ours / entry.name, entry)
     except OSError as error:
         raise ConfigError(f"Cannot use pi's folder {theirs}: {error.strerror}.") from None
+
+
+def _link(link: Path, target: Path) -> None:
+    if sys.platform != "win32":
+        link.symlink_to(target)
+    elif target.is_dir():  # There, only an administrator may make a symbolic link.
+        from _winapi import CreateJunction
+
+        CreateJunction(str(target), str(link))
+    else:
+        link.hardlink_to(target)
 
 
 def _build_settings(session: Session, folder: Path) -> dict[str, Any]:
@@ -74,7 +86,7 @@ def _anchor_paths(entry: Any, folder: Path) -> Any:
             return [_anchor_paths(item, folder) for item in entry]
         case {"source": source}:
             return entry | {"source": _anchor_paths(source, folder)}
-        case str() if outside := re.fullmatch(r"([!+-]?)(\.\.(?:/.*)?)", entry):
+        case str() if outside := re.fullmatch(r"([!+-]?)(\.\.(?:[/\\].*)?)", entry):
             return outside[1] + os.path.normpath(folder / outside[2])
     return entry
 

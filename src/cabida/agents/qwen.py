@@ -14,9 +14,10 @@ _SLIMMED = (
     *("cron_create", "cron_delete", "cron_list", "loop_wakeup", "get_goal", "update_goal"),
     *("enter_worktree", "exit_worktree", "notebook_edit"),
 )
-_SYSTEM_FOLDER = (
-    "/Library/Application Support/QwenCode" if sys.platform == "darwin" else "/etc/qwen-code"
-)
+_SYSTEM_FOLDER = {
+    "darwin": "/Library/Application Support/QwenCode",
+    "win32": "C:/ProgramData/qwen-code",
+}.get(sys.platform, "/etc/qwen-code")
 _OTHER_MODELS = ("fastModel", "advisorModel", "visionModel", "compactionModel", "modelFallbacks")
 _OTHER_ADDRESSES = ("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL")
 _KEPT_BACK = 33_000

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import errno
+import glob
 import json
 import os
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -88,9 +90,21 @@ def find_asker(*terminals: int) -> Ask | None:
 
 def _is_attended(descriptor: int) -> bool:
     # A job in the background would be stopped by reading.
-    with suppress(OSError, AttributeError):
-        return os.tcgetpgrp(descriptor) == os.getpgrp()
+    if sys.platform != "win32":
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
     return os.isatty(descriptor)
+
+
+def expand_wildcards(names: Iterable[str | Path]) -> list[str]:
+    """Do for names of files what Windows's shells leave to the program."""
+    if sys.platform != "win32":
+        return list(map(str, names))
+    expanded = []
+    for name in map(os.path.expanduser, names):
+        # Unlike `*` and `?`, a bracket can be part of a name there.
+        expanded += sorted(glob.glob(name.replace("[", "[[]"), recursive=True)) or [name]  # noqa: PTH207
+    return expanded
 
 
 def open_config(path: Path | None) -> Config:

@@ -165,6 +165,8 @@ async def _check_counter(deployment: Deployment, counter: Counter) -> Check | No
         file = published.FILES[lacks][0]
         folder = published.cache_folder()
         fix = f"Save {file.address} in {folder or 'TIKTOKEN_CACHE_DIR'}, under any name."
+        if vocabularies.lacks_tiktoken(lacks):
+            fix = "Install cabida with an x86-64 Python, and then: pip install tiktoken"
         return Check("warning", name, message, fix)
     is_claude = isinstance(counter, HostedCounter) and counter.ctok_version
     if not is_claude or deployment.ctok_counter or deployment.engine.self_hosted:

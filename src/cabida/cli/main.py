@@ -18,6 +18,12 @@ def main() -> None:
     arguments = sys.argv[1:]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
+        # A pipe or a file would get the system's code page, which lacks most scripts, and a
+        # second carriage return in each row of CSV.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     try:
         if arguments and arguments[0] in COMMANDS:
             name = arguments[0]

@@ -15,6 +15,7 @@ from cabida.cli.common import (
     JsonOption,
     ModelOption,
     err,
+    expand_wildcards,
     note,
     open_config,
     out,
@@ -103,7 +104,9 @@ def status(
 ) -> None:
     """Show every rule with its source and age. Exit 1 if any is stale."""
 
-    names = names or list(open_config(config).contracts) or shipped_contracts()
+    names = (
+        expand_wildcards(names or []) or list(open_config(config).contracts) or shipped_contracts()
+    )
     views = [build_overview(resolve_contract(name, config), today()) for name in names]
     for view in views:
         if as_json:

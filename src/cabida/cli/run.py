@@ -1,11 +1,9 @@
-import sys
 from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from cabida.cli.common import ConfigOption, ModelOption, UpstreamOption, find_asker, sanitise
-from cabida.core.errors import ConfigError
 
 app = typer.Typer()
 
@@ -30,8 +28,6 @@ def run(
 
     Exit status: the agent's. Before it starts, 2 for a mistake in the set-up and 3 for an upstream.
     """
-    if sys.platform == "win32":
-        raise ConfigError("`cabida run` needs Unix signals. Use WSL, or `cabida serve`.")
     from cabida.agents.launcher import launch
 
     raise typer.Exit(

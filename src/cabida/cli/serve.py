@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -31,6 +32,10 @@ def serve(
     from cabida.server.access import check_access
     from cabida.server.logs import configure_logging
 
+    if workers > 1 and sys.platform == "win32":
+        raise ConfigError(
+            "On Windows the gateway is one process. Leave out --workers, or use WSL or a container."
+        )
     discovered = asyncio.run(discover(upstream)) if upstream else None
     launch = process.Launch(open_config(config).path, host, discovered, found=not is_named(config))
     loaded = launch.load()
@@ -49,7 +54,7 @@ def serve(
 
     if workers == 1:
         process.run_loop(process.serve(launch, listener, ready, asyncio.Event()))
-    else:
+    elif sys.platform != "win32":
         from cabida.server.supervisor import Supervisor
 
         process.run_loop(Supervisor(launch, listener).run(workers, ready))

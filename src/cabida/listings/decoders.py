@@ -5,6 +5,7 @@ Each decoder gives the original's size in words, and a libvips image no larger t
 
 import os
 import re
+from importlib.util import find_spec
 from typing import Any, BinaryIO
 
 _ALPHA = (1, 2)
@@ -125,6 +126,10 @@ def render_svg(file: BinaryIO, kind: str, size: int, max_pixels: int) -> tuple[s
 
 
 def load_heic(file: BinaryIO, kind: str, size: int, max_pixels: int) -> tuple[str, Any]:
+    if not find_spec("pi_heif"):
+        raise UnusableFile(
+            "Reading HEIC needs pi-heif, which has no build for Windows on ARM. Export it as JPEG."
+        )
     import numpy
     import pi_heif
 

@@ -35,7 +35,7 @@ class ReducedImage:
 
 
 def require_decoders() -> None:
-    if not all(map(find_spec, ("pyvips", "pypdfium2", "tifffile", "pi_heif", "psd_tools"))):
+    if not all(map(find_spec, ("pyvips", "pypdfium2", "tifffile", "psd_tools"))):
         raise ConfigError("Reading images needs cabida's `images` extra: cabida[images].")
 
 

@@ -8,6 +8,7 @@ import aiohttp
 from yarl import URL
 
 from cabida.contracts.document import is_url
+from cabida.tls import find_system_context
 
 MAX_BYTES = 5_000_000
 TIMEOUT_SECONDS = 30.0
@@ -58,7 +59,11 @@ async def _download(address: str) -> tuple[bytes, str | None, bool]:
     try:
         async with (
             asyncio.timeout(TIMEOUT_SECONDS),
-            aiohttp.ClientSession(headers={"user-agent": "cabida"}, trust_env=True) as session,
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=find_system_context() or True),
+                headers={"user-agent": "cabida"},
+                trust_env=True,
+            ) as session,
         ):
             return await _follow_redirects(session, URL(address))
     except TimeoutError:

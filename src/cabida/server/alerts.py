@@ -14,6 +14,7 @@ from cabida.core.errors import ConfigError
 from cabida.server.gateway import Gateway
 from cabida.store.alerts import Outbox
 from cabida.store.records import Record
+from cabida.tls import find_system_context
 from cabida.upstream.addresses import find_proxy
 
 CHECK_SECONDS = 0.5
@@ -117,6 +118,7 @@ async def _post(webhook: str, body: str) -> str | None:
                 proxy=find_proxy(webhook),
                 headers=headers,
                 allow_redirects=False,
+                ssl=find_system_context() or True,
             ) as reply,
         ):
             return None if reply.status < 300 else f"it answered {reply.status}"

@@ -35,6 +35,7 @@ from cabida.store.decisions import log_summary
 from cabida.store.state import State
 
 BACKLOG = 2048
+MAX_OPEN_FILES = 65_536
 YOUNG_OBJECTS = 20_000
 SHUTDOWN_SECONDS = 1
 """After draining, how long a request has to record itself and tell its caller."""
@@ -81,14 +82,25 @@ def run_loop(main: Coroutine[Any, Any, None]) -> None:
         uvloop.run(main)
 
 
+def raise_open_files_limit() -> None:
+    """Each stream holds two sockets, and the usual allowance is 1,024, or 256 on macOS."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
+    # macOS refuses what is past a limit of its kernel's, whatever the hard limit says.
+    while wanted > soft != resource.RLIM_INFINITY:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+        wanted -= 1024
+
+
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with suppress(ImportError, ValueError, OSError):
-        import resource
-
-        # Each stream holds two sockets, and the usual allowance is 1,024.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+    raise_open_files_limit()
     try:
         return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
@@ -102,9 +114,13 @@ def on_signals(stop: Callable[[], object], reload: Callable[[], object]) -> None
     if threading.current_thread() is not threading.main_thread():
         return
     loop = asyncio.get_running_loop()
-    for name, action in (("SIGTERM", stop), ("SIGINT", stop), ("SIGHUP", reload)):
-        with suppress(AttributeError, NotImplementedError):
-            loop.add_signal_handler(getattr(signal, name), action)
+    if sys.platform == "win32":
+        for number in (signal.SIGINT, signal.SIGBREAK):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
+    else:
+        loop.add_signal_handler(signal.SIGINT, stop)
+        loop.add_signal_handler(signal.SIGTERM, stop)
+        loop.add_signal_handler(signal.SIGHUP, reload)
 
 
 async def serve(

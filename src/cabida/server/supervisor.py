@@ -20,6 +20,8 @@ from cabida.server.process import Launch, on_signals, run_loop, serve
 from cabida.store.state import MemoryState
 from cabida.store.worker_state import WorkerState, serve_state
 
+assert sys.platform != "win32"
+
 RESTART_SECONDS = 1
 
 logger = logging.getLogger("cabida.server")

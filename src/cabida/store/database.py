@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import re
 import socket
 import sqlite3
@@ -191,7 +190,7 @@ class Database:
     def hang_up(self) -> None:
         """Free every thread that waits on a server which has frozen, and so never times out."""
         for connection in list(self._connections):
-            with suppress(Exception), socket.socket(fileno=os.dup(connection.fileno())) as copy:
+            with suppress(Exception), socket.socket(fileno=socket.dup(connection.fileno())) as copy:
                 copy.shutdown(socket.SHUT_RDWR)
 
     def upsert(self, table: Table) -> Insert:

@@ -18,6 +18,8 @@ from typing import Literal, NamedTuple
 
 from platformdirs import user_cache_path
 
+from cabida.tls import find_system_context
+
 SILENT_SECONDS = 5
 DOWNLOAD_SECONDS = 600
 _HUB = "https://huggingface.co"
@@ -148,11 +150,13 @@ def _read_copies(file: VocabularyFile) -> Iterator[bytes]:
                 data = held.read_binary()
                 yield gzip.decompress(data) if held.suffix == ".gz" else data
     hub = os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface")  # noqa: PTH111
+    hub_cache = Path(os.environ.get("HF_HUB_CACHE") or f"{hub}/hub")
     places = (
         (cache_folder(), "*"),
         (Path(tempfile.gettempdir(), "data-gym-cache"), "*"),  # tiktoken keeps it.
         (Path(tempfile.gettempdir(), "vertexai_tokenizer_model"), "*"),  # Google's SDK keeps it.
-        (Path(os.environ.get("HF_HUB_CACHE") or f"{hub}/hub"), "models--*/blobs/*"),
+        (hub_cache, "models--*/blobs/*"),
+        (hub_cache, "models--*/snapshots/**/*"),  # Without symbolic links, as on Windows.
     )
     for folder, pattern in places:
         for path in folder.glob(pattern) if folder and os.access(folder, os.R_OK) else ():
@@ -180,7 +184,7 @@ def download(name: str) -> tuple[VocabularyFile, bytes]:
     deadline = time.monotonic() + DOWNLOAD_SECONDS
     address = file.address.replace(_HUB, (os.environ.get("HF_ENDPOINT") or _HUB).rstrip("/"))
     try:
-        with urlopen(address, timeout=SILENT_SECONDS) as reply:
+        with urlopen(address, timeout=SILENT_SECONDS, context=find_system_context()) as reply:
             while len(received) <= file.size and (chunk := reply.read1(2**20)):
                 received += chunk
                 if time.monotonic() > deadline:

@@ -5,6 +5,7 @@ import threading
 import time
 from binascii import a2b_base64
 from concurrent.futures import Future
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -87,6 +88,8 @@ def _start_download(name: str) -> _Download:
 
 
 def _fetch(name: str, outcome: Future[VocabularyMeasure | str]) -> None:
+    if lacks_tiktoken(name):
+        return outcome.set_result("it is read by tiktoken, which has no build for Windows on ARM")
     try:
         outcome.set_result(load_copy(name) or build(name, *published.download(name)))
     except Exception as error:
@@ -95,8 +98,12 @@ def _fetch(name: str, outcome: Future[VocabularyMeasure | str]) -> None:
 
 def load_copy(name: str) -> VocabularyMeasure | None:
     """Load a vocabulary from a copy on this machine, if there is one. This blocks."""
-    copy = published.find_copy(name)
+    copy = None if lacks_tiktoken(name) else published.find_copy(name)
     return build(name, *copy) if copy else None
+
+
+def lacks_tiktoken(name: str) -> bool:
+    return published.FILES[name][0].form in ("tiktoken", "tekken") and not find_spec("tiktoken")
 
 
 def build(name: str, file: published.VocabularyFile, data: bytes) -> VocabularyMeasure:

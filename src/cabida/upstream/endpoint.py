@@ -20,6 +20,7 @@ from cabida.core.conversation import Api, Json
 from cabida.core.errors import InvalidRequest, UpstreamError
 from cabida.core.failure import NO_CONNECTION, Failure, UpstreamFailed, too_large, unreachable
 from cabida.core.reply import Reply
+from cabida.tls import find_system_context
 from cabida.upstream.addresses import find_proxy
 from cabida.upstream.credentials import Credential
 from cabida.upstream.redaction import find_secrets, redact
@@ -56,7 +57,9 @@ class Connections:
             self._loop = loop
             self._session = aiohttp.ClientSession(
                 # llama.cpp closes an idle connection after five seconds.
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+                connector=aiohttp.TCPConnector(
+                    limit=0, keepalive_timeout=4, ssl=find_system_context() or True
+                ),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
                 headers={"user-agent": "cabida"},

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cabida.programs import spell_command
 from cabida.upstream.credentials import NoToken, Token
 
 COMMAND_SECONDS = 20.0
@@ -23,7 +24,7 @@ def run_key_command(command: Sequence[str], folder: Path | None) -> Token:
     reading, writing = os.pipe()
     try:
         process = subprocess.Popen(
-            command,
+            spell_command(command, folder),
             cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=writing,
@@ -67,6 +68,11 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     """Kill it and its children."""
     with suppress(OSError):
         if sys.platform == "win32":
+            import psutil
+
+            with suppress(psutil.Error):
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    child.kill()
             process.kill()
         else:
             os.killpg(process.pid, signal.SIGKILL)

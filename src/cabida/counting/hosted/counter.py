@@ -54,7 +54,7 @@ _SEALED_CHARACTERS_PER_TOKEN = 3
 _BLOB = re.compile(r'"((?:data:[\w/+.-]{1,80};base64,)?[A-Za-z0-9+/=_-]{512,}+)"')
 _CACHED_DEFINITIONS = 4_096
 _NO_VOCABULARY = "The {} vocabulary is not at hand, so this count is a conservative estimate."
-_INSTALL = "Install it with: pip install 'cabida[offline]'"
+_INSTALL = "Install it with: pip install 'cabida[offline]', or see `cabida doctor`."
 _UNKNOWN_SETTING = 100
 _INTRODUCTION = 64
 """Providers say what loaded tools and a summary are, in up to 50 tokens where recorded."""

@@ -12,6 +12,7 @@ from cabida.cli.common import (
     JsonOption,
     ModelOption,
     UpstreamOption,
+    expand_wildcards,
     load_pipeline,
     resolve_contract,
     warn,
@@ -98,7 +99,10 @@ def draft(
     if paths and not (stored or rewording):
         require_decoders()
     entries, remarks = collect_entries(
-        contract, paths or [], facts if paths else None, hold_rights or []
+        contract,
+        list(map(Path, expand_wildcards(paths or []))),
+        facts if paths else None,
+        hold_rights or [],
     )
     warn(*remarks)
     refuse_unusable_export(export_to, template, column)

@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 
 from cabida.core.errors import ConfigError
 
+assert sys.platform != "win32"
+
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 PASSED_ON = (*_FROM_TERMINAL, signal.SIGTERM, signal.SIGTSTP)
 
