@@ -42,6 +42,7 @@ class CutOff:
     """An answer that reaches its output cap after this text."""
 
     text: str = ""
+    """What the model wrote before the cap."""
 
 
 def call(tool: str | Callable[..., object], /, **arguments: object) -> ToolCall:
@@ -59,11 +60,16 @@ def fake(
 
     An answer is a text, a value to be written as JSON, a `call`, a `CutOff`, an error or such a
     function. Further arguments are a deployment's settings, such as `price`.
+
+    The error is an `UpstreamError`, `ConnectionError` or `TimeoutError`, and is retried as a real
+    one is. The client's `requests` has each body that reached the model.
     """
     return Fake(AsyncFake(answers, {"served_context_window": window} | deployment))
 
 
 class AsyncFake(Cabida):
+    """The `Cabida` that `async with fake(...)` gives."""
+
     def __init__(
         self, answers: Iterable[object] | Callable[[Json], object], settings: Json
     ) -> None:

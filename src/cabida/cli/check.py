@@ -1,4 +1,21 @@
-"""`cabida check`: validate outputs against a contract, without a model."""
+"""`cabida check`: validate outputs against a contract, without a model.
+
+Each `--json` result has its `line`, `row` or `item` number. The exit status is 2 if the file or one
+of its lines cannot be read. A CSV file is read as follows:
+
+- The delimiter is a comma, semicolon, tab or bar. The header is within the first 20 rows, and its
+  case, spaces and punctuation do not matter. Other columns are ignored.
+- A list is one cell, parted by line breaks, commas, semicolons or bars (the first of these that it
+  has), or written as JSON; or it is numbered columns such as `Headline 1`.
+- A number may have a decimal point or comma, grouped thousands and a currency sign: `1.234,50 €`.
+  `1.999` and `1,999` are read by the decimal mark of the sheet's other numbers. Where they show
+  none, the cell is reported as ambiguous, except that `1.999` is a decimal between commas or bars.
+- Part a list of numbers with semicolons, or with a comma and a space. A cell such as `12,50`, which
+  could be one number or two, is settled in the same way or reported. Between commas or bars, `8,10`
+  and `100,200` are lists.
+- Etsy's export writes spaces in tags as underscores. They are restored, with a note. For listings
+  written elsewhere, use `--audit`.
+"""
 
 from collections import Counter
 from dataclasses import replace

@@ -1,3 +1,11 @@
+"""`cabida count`.
+
+The file holds a Chat Completions, Messages or Responses body, or a bare list of messages. A list of
+requests, a file with one a line, or a batch for OpenAI or Anthropic gives a result for each. A
+text, a PDF or a picture is counted as a user's message. `--json` prints the library's
+`Verdict.to_json()`.
+"""
+
 from rich.text import Text
 
 from cabida.cli import COMMANDS, display

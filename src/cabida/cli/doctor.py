@@ -1,3 +1,16 @@
+"""`cabida doctor`.
+
+`--live` runs a short tool loop on each deployment alone (two requests), and then moves one between
+each pair on a route (three requests). It first says the most that this can cost, and asks unless
+every deployment is free. With no terminal and no `--yes`, it sends nothing to a model. `--json` has
+the estimate and what was spent under `live`. Each result is one of these:
+
+- `ok`: The loop finished. Whatever was changed in a request is listed under it.
+- `warning`: The model did not call the tool, or has no tools or too little room. Its pairs are not
+  tried.
+- `error`: A provider refused or failed, and its words follow. The exit status is 3.
+"""
+
 from __future__ import annotations
 
 import asyncio

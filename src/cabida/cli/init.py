@@ -1,3 +1,16 @@
+"""`cabida init`.
+
+`--from-litellm` reads no variable, and copies no key that the file spells out. It converts these
+settings, and lists the others with the reason:
+
+- Models of one `model_name`, `order`, `fallbacks`, `context_window_fallbacks`: A route. Replicas
+  share the work, and fallbacks follow in order.
+- `rpm`, `tpm`, `max_parallel_requests`: Limits, even where they were only weights.
+- `temperature`, `reasoning_effort`, `extra_body` and the like: The route's `defaults`.
+- `timeout`, costs per token, `model_group_alias`, `master_key`: `idle_timeout`, `price`, `aliases`,
+  an admin key.
+"""
+
 from __future__ import annotations
 
 import asyncio

@@ -33,7 +33,7 @@ _SETTINGS = {
 }
 """The setting that each option gives."""
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
 Team = Annotated[str | None, typer.Option(help="One of `teams` in the configuration.")]
 BudgetUsd = Annotated[str | None, typer.Option(help="In US dollars.")]
 BudgetPeriod = Annotated[str | None, typer.Option(help="total, month, week or day. Else total.")]

@@ -1,3 +1,11 @@
+"""`cabida ledger`.
+
+To restore a SQLite copy, stop every gateway, delete `cabida.db`, `cabida.db-wal` and
+`cabida.db-shm`, and put the copy in their place. A PostgreSQL copy is made by `pg_dump`, which must
+be as new as the server. Restore it into an empty database with `pg_restore --dbname ADDRESS FILE`.
+Keys that were revoked after the copy was made work again.
+"""
+
 from __future__ import annotations
 
 from pathlib import Path

@@ -1,3 +1,45 @@
+"""`cabida log`.
+
+A record has these fields in JSON:
+
+- Identity: `id` (also in the `x-cabida-request-id` reply header), `time`, `purpose`, `api`,
+  `route`, `key_name`, `team`, `user`, `tags`, `conversation`, `parent_id`.
+- Agent: `agent`, `kind`.
+- Outcome: `verdict`, `status`, `cause`, `message`, `rerouted`, `deployment`, `served_model`,
+  `changes`, `fit`.
+- Size: `input_tokens`, `exact`, `upper_bound`, `method`, `components`, `input_limit`,
+  `reserved_output`, `margin`, `output_cap`, `excess`.
+- Usage: `reported_input`, `reported_output`, `reported_cached`, `truncated`, `cost_usd`.
+- Time: `planning_us`, `first_content_ms`, `duration_ms`.
+- Detail: `candidates` (each one's verdict), `attempts`, `contract`, `contract_version`, `findings`.
+
+A request that waited also has `queued_ms` and `queued_for`.
+
+`status` is `answered`, `rejected`, `failed`, `cancelled`, `invalid`, `denied`, `output_invalid` or
+`output_stopped`. For an overflow, `cause` is the largest component. Otherwise it is a code, such as
+`caller` (the provider refused the request), `authentication`, `repetition` or `interrupted`.
+`reported_cached` is null where the upstream said nothing of its cache.
+
+`agent` is `Claude Code`, `Codex`, `opencode`, `pi`, `Qwen Code`, `Cline` or null. `kind` is `main`,
+`subagent`, `title`, `compaction` or `side`, and is always `main` for other callers.
+
+`fit` is null unless `fit` cut the request. The record's own sizes are then those of what was sent
+or, for a rejection, of the shortest form that was tried.
+
+- `history_tokens`, `components`: The request as it came.
+- `step`: Which step was sent.
+- `dropped`, `shortened`: Messages that were left out whole, and older ones that were shortened.
+- `clipped`: Messages of the latest exchange that kept only their ends, and large files among the
+  opening ones.
+- `stubbed_tools`, `dropped_tools`: Tools that were cut to a name and a sentence, and those left out
+  of a request for a summary.
+
+JSONL has every field, and is the form for programs. CSV is for spreadsheets: it has one row a
+request, and text that would be read as a formula, a number or a date begins with an apostrophe. Its
+last columns are `agent`, `kind`, `fit` (what was cut), `tokens_before_fit`, the numbers of tool
+calls that were `recovered`, `mended` and `repaired`, and `team`, `user` and `tags`.
+"""
+
 from __future__ import annotations
 
 import sys

@@ -1,4 +1,8 @@
-"""The entry point. Only the command that was asked for is imported."""
+"""The entry point. Only the command that was asked for is imported.
+
+A command exits with 0 if all was admitted or valid, 1 if something was rejected, invalid or
+stopped, 2 for bad input or configuration, and 3 if an upstream failed.
+"""
 
 import io
 import os

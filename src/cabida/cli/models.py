@@ -1,3 +1,8 @@
+"""`cabida models`.
+
+`--json` gives each deployment's state as `health`, and a probe's lower bound as `real_at_least`.
+"""
+
 import asyncio
 from collections.abc import Iterator
 from typing import Annotated, Any

@@ -1,3 +1,22 @@
+"""`cabida probe`.
+
+`--json` gives `served_context_window`, `tokens_spent`, and `real_context_window` with its `status`,
+`low`, `estimate`, `high`, `curve`, `task`, `wording` (`terse`, `plain` or `sentence`), `eased` and
+`trials`. Under `served` is the evidence for the served window:
+
+- `refusal`: An error in any wording. A 5xx or a dropped connection counts only if it repeats while
+  a short prompt still works.
+- `usage`: The reported input stalls or falls short. Ollama may report half its window after a cut,
+  so that figure is tested too.
+- `codes`: Codes placed at the start, middle or end are lost three times running. Used only if the
+  model repeats them in short prompts.
+
+Each call's upper bound and output cap are reserved before it is sent. `tokens_spent` can exceed the
+bill: it includes prompts that were refused, truncated or timed out, and uses the upper bound where
+an endpoint reports no usage. The served window comes first. It costs about three windows when the
+engine or configuration states it rightly, and ten or more when a refusal names no figure.
+"""
+
 from __future__ import annotations
 
 import asyncio

@@ -1,3 +1,11 @@
+"""`cabida replay`.
+
+It needs `capture_days`. A replay keeps the protocol, route, contract and conversation, and is
+recorded with the purpose `replay`. It costs what any request costs, is charged to no key, and is
+never streamed. Its exit status is 0 if answered, 1 if rejected or invalid, and 3 if the upstream
+failed.
+"""
+
 from __future__ import annotations
 
 import asyncio

@@ -1,4 +1,27 @@
-"""`cabida rules`: copy a shipped contract, see its age, and keep it true to its sources."""
+"""`cabida rules`: copy a shipped contract, see its age, and keep it true to its sources.
+
+`reverify` gives each rule one of three verdicts, with an edit:
+
+- `confirmed`: Today's date.
+- `changed`: The new limit, and today's date.
+- `unverified`: `unverified: true`. The limit and its old date stay, so the rule still goes stale
+  until you check it and date it yourself.
+
+A source is a page, a text or JSON specification, or a local file, of up to 5 MB and 30 seconds. A
+long one is cut to the passages nearest to the rules, until the request is admitted. PDFs, pages
+drawn by scripts and redirects to another site are reported and skipped; save the text and cite the
+file. If no source can be used, the command exits 3 and proposes nothing.
+
+A `search` source needs `--search-model`, a deployment that takes `web_search_options` in Chat
+Completions. The search only finds addresses. Up to three are fetched, and only on a site named by
+`site:` or by another source.
+
+The proposal is saved beside the contract as `NAME.proposal.json`, or at `--proposal FILE`. `apply`
+changes only the values in the diff, keeping comments and line endings, and replaces the file in one
+step. It refuses if the contract has changed since. A proposal beside the contract is deleted once
+it is applied, declined or refused. `--yes` skips the question. A shipped contract is never changed:
+`cabida rules copy` it first.
+"""
 
 from __future__ import annotations
 

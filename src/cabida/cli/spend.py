@@ -1,3 +1,11 @@
+"""`cabida spend`.
+
+Requests with no such name share a row whose name is null, so the rows add up to the total. A
+request with several tags is in the row of each. A user is the request's `user` or
+`safety_identifier`, or Messages' `metadata.user_id`, of which 200 characters are kept. In a month a
+key may have about 10,000 users and 1,000 tags, and further names are summed as `(other)`.
+"""
+
 from __future__ import annotations
 
 import json

@@ -128,6 +128,17 @@ class Cabida:
     as the CLI finds it. `upstream` is a running server's address, in place of any deployments.
     `model` is for requests that name none. With `ledger=False` nothing is recorded.
     It can be used again after it is closed, and in a forked child.
+
+    A request is a text, a path, a list of those, a list of messages, or a whole body in any of the
+    three protocols. Every method but `embed` takes these options, which win over the body:
+
+    - `model`: A route, a deployment or a provider's model.
+    - `api`: `chat`, `messages` or `responses`, where the body does not show it.
+    - `system`, `tools`: Added to the body's own.
+    - `max_tokens`, `temperature`, `top_p`, `stop`, `seed`, `reasoning_effort`: Written in the
+      request's protocol.
+    - `extra_body`: Any other fields, as they are.
+    - `check_tools`, `conversation`: How calls are checked; a name for the ledger.
     """
 
     _model: str | None = None
@@ -167,6 +178,7 @@ class Cabida:
             await self.aclose()
 
     async def aclose(self) -> None:
+        """Close its connections and its ledger."""
         if self._open_in == os.getpid():
             self._open_in = None
             running = [t for t in self._tasks if t.get_loop() is asyncio.get_running_loop()]
@@ -203,6 +215,11 @@ class Cabida:
         """Cut a text into parts that each fit after `prompt`, with room for a contract's repair.
 
         Each part repeats about `overlap` tokens of the one before. With none they join to the text.
+
+        `text` may be the `Path` of a text file or a PDF, but not of one with scanned pages. A part
+        ends at the best section, paragraph, sentence, line or word near its end. On a route, the
+        parts fit the deployment with most room. A repair gets up to three quarters of what is free,
+        and `overlap` at most half a part.
         """
         text = await read_document(text) if isinstance(text, Path) else text
         if not isinstance(text, str):
@@ -224,7 +241,10 @@ class Cabida:
         keep_free: int = 0,
         **options: Unpack[CountOptions],
     ) -> Packed[Built, Chunk]:
-        """Keep the most chunks, from the first on, of which `build` makes a request that fits."""
+        """Keep the most chunks, from the first on, of which `build` makes a request that fits.
+
+        The whole of `max_tokens` is left for the answer, and `keep_free` tokens more.
+        """
         check_number("keep_free", keep_free, 0)
         pipeline, ranked = await self._ready(), await call_back(lambda: list(chunks))
 
@@ -271,6 +291,23 @@ class Cabida:
         """Run each item after `prompt`, several at once, and give what became of them in order.
 
         `budget_usd` limits the whole job. `resume` names a file that keeps what is finished.
+
+        `prompt` goes before a text or a file, or into a conversation's system prompt. A generator
+        is read only a little ahead.
+
+        - `concurrency`: How many are in flight. By default each deployment's `max_concurrent`, or
+          8. Its rates and `Retry-After` are kept to in any case.
+        - `budget_usd`: The most that the job may cost, repairs and retries included. Each call
+          first holds its greatest cost, so a stated `max_tokens` lets more run at once. An item
+          that cannot be paid for gets the error `insufficient_quota`.
+        - `resume`: A file that keeps each finished answer, in clear text. Run the job again, and
+          only items that failed or changed are sent. A new prompt, option, model name or contract
+          changes them all.
+        - `progress`: A bar with the cost so far, on standard error. By default it is shown on a
+          terminal and in a notebook.
+
+        With `resume`, the budget covers every run of the job. A call that was interrupted counts at
+        its greatest cost, since its provider may have charged that.
         """
         check_options(options, MapOptions)
         options["concurrency"] = options.get("concurrency") or self._concurrency

@@ -44,16 +44,23 @@ class Item(Generic[Output]):
     """What became of one input of `map`."""
 
     index: int
+    """Its place among the inputs."""
     input: Any = field(repr=False)
+    """The input as it was given."""
     parsed: Output | None = None
     """None after an error, and where no contract shapes the answer."""
     error: CabidaError | None = None
+    """Why it failed, if it did."""
     text: str = ""
+    """The answer."""
     tool_calls: list[ToolCall] = field(default_factory=list)
+    """As on a `Result`."""
     stop_reason: StopReason | None = None
+    """As on a `Result`."""
     cost_usd: float = 0
     """Of all its attempts, in whichever run they were made. 0 where no price is known."""
     resumed: bool = False
+    """It was read from the `resume` file, and not sent again."""
     result: Result[Output] | None = field(default=None, repr=False)
     """None if it was resumed, or no answer came."""
 

@@ -18,10 +18,14 @@ MAX_BATCH_BYTES = 300_000
 
 @dataclass(frozen=True)
 class Embeddings:
+    """What `embed` gives."""
+
     vectors: list[list[float]] = field(repr=False)
     """One for each text, in order."""
     input_tokens: int
+    """The size of all the texts."""
     cost_usd: float | None
+    """None where no price is known."""
 
 
 class _Vector(msgspec.Struct):

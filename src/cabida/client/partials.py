@@ -15,7 +15,9 @@ class Partial:
     """What a model has written so far, as JSON values. No rule has been applied to it."""
 
     output: Any
+    """The output so far."""
     status: Literal["unchecked"] = "unchecked"
+    """Always `unchecked`."""
 
 
 class PartialReader:

@@ -21,8 +21,12 @@ Built = TypeVar("Built", bound=Body)
 
 @dataclass(frozen=True)
 class Packed(Generic[Built, Chunk]):
+    """What `pack` gives."""
+
     request: Built
+    """What `build` made of the chunks that were kept."""
     kept: list[Chunk]
+    """Those chunks."""
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ class AsyncStream(Generic[Piece, Output]):
         return self
 
     async def aclose(self) -> None:
+        """Cancel the call, if it is still under way."""
         async with self._reading:
             self._ahead.clear()
             await self._source.aclose()

@@ -55,6 +55,7 @@ class Stream(Generic[Piece, Output]):
         return self
 
     def close(self) -> None:
+        """Cancel the call, if it is still under way."""
         if self._thread.alive:
             self._thread.wait(self._stream.aclose())
 
@@ -179,6 +180,7 @@ class SyncCabida:
         stream_partial = _wrap_stream(Cabida.stream_partial)
 
     def close(self) -> None:
+        """Close its connections and its ledger."""
         self._thread.close()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,20 @@
-"""Single values of `cabida.yaml`, read as people type them. A `ValueError` completes "KEY ..."."""
+"""Single values of `cabida.yaml`, read as people type them. A `ValueError` completes "KEY ...".
+
+- Any value may hold `${NAME}` or `${NAME:-default}`, or be `$NAME` or `os.environ/NAME`. `$${` is a
+  literal `${`. Inside braces or brackets it needs quotes: `{model: "${MODEL}"}`. A variable that is
+  unset or empty is an error. Errors and `probe --save` show `${NAME}` in place of a value of six
+  characters or more, but the names of models and deployments are never secret.
+- Text is read as typed, even `3.10`, `0123` or `no`. `null` and `none` mean the default. Control
+  characters, curly quotes and a final comma are refused, and so is what a template prints for a
+  missing value: `undefined`, `None`, `NaN`, `nil` or `N/A`.
+- A number may be written `128,000`, `128 000`, `1,5`, `$5`, `90s`, `10 min`, `64 MiB` or `30 days`.
+  Ambiguous ones are refused: `128.000`, `128k`, `1:30`, and seconds that look like milliseconds,
+  such as `60000`.
+- A flag is `true`, `yes`, `on` or an opposite, in any case.
+- A list of names is `[a, b]` or `a, b`. `*` and `?` work in `aliases`, `allowed_hosts`, `tools` and
+  a key's `routes`, but regular expressions do not.
+- A limit that is left blank is refused. Only `null`, `~` and `none` lift one.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,22 @@
-"""Checks a model's tool calls against the tools offered, and a contract's `tool_rules`."""
+"""Checks a model's tool calls against the tools offered, and a contract's `tool_rules`.
+
+Arguments are written like fields, so each is required unless it says `required: false`. A tool in a
+Responses namespace goes by its own name, and a free-form tool's text is its argument `input`. A
+rule for an argument that the tool lacks, or for a name that is nearly the tool's, gives the warning
+`unused_rule`.
+
+Rules also bind the tools that a provider defines and your program runs:
+
+- Responses' `shell` and `local_shell` go by those names. Their arguments are the call's `action`:
+  `commands` and `timeout_ms`, or `command`, `env` and `working_directory`.
+- Responses' `apply_patch` has the call's `operation` as its arguments: `type`, `path` and `diff`.
+- Responses' computer tools go by `computer`, and have the call's `action` or its list `actions`.
+- Anthropic's `bash`, text editor and others go by their `name` in the request, and have the call's
+  `input`.
+
+A call to a tool that has rules also breaks them if it is cut off or its arguments cannot be read.
+Calls that a provider runs itself, such as a web search, have run before cabida sees them.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

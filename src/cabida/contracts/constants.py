@@ -1,4 +1,33 @@
-"""Reads `constants`, `patterns` and `profiles`: what goes with an output, but no model writes."""
+"""Reads `constants`, `patterns` and `profiles`: what goes with an output, but no model writes.
+
+A constant is a value, or a mapping of its `value` and of a field's rules. A piece whose value
+breaks them is invalid. A blank value is allowed.
+
+A pattern takes these parts:
+
+- `{file}`: The file's name, without its extension, and with its folder only where another has that
+  name.
+- `{files.2}`: That of a set's second picture.
+- `{size}`: The row's size.
+- `{title}`, `{price}`, `{series}`, `{rights}`: A field, a constant, a column of the facts, or the
+  declaration of rights.
+- `{file.slug}`, `{file.upper}`: `red-fox`, `RED-FOX`. For a set, from the set's name.
+- `{description.html}`: Escaped, with `<br>` for each line break.
+- `{tags.1}`: The first item of a list.
+
+A part that is blank takes its separator with it, so `{series}-{file}` is `fox` for a piece with no
+series. In an address the parts are escaped. A result over the pattern's `max_chars` is shortened,
+with a digest that keeps it distinct.
+
+No two pieces of a contract share a `{file.slug}`: the later gets its folder or a number. A piece
+keeps its own until its file is renamed.
+
+These constants do more than fill a column:
+
+- `product`, `language`: Tell the model what is sold, and in which language to write.
+- `made_with_ai`, `ai_line`: With `yes`, code adds that line to the first block.
+- `digital`: With `yes`, `{requires_shipping}` is `FALSE`.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

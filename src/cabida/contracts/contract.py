@@ -41,6 +41,7 @@ class Contract(Generic[Output]):
     """
 
     name: str
+    """Its name in messages and in the ledger."""
     version: str
     """A short hash of the content."""
     path: str | None = None
@@ -129,6 +130,8 @@ class Contract(Generic[Output]):
 
         None or True passes. False, a message or an exception is an error. It may also give a
         `Finding`, or yield several of these.
+
+        A check is a plain function, not an async one. It is given JSON values, so a date is text.
         """
         version = _digest(self.version + name_check(check))
         return replace(self, version=version, _checks=(*self._checks, check))

@@ -22,10 +22,15 @@ class Finding:
     path: str
     """`title`, `tags[4]`, `size.width`, or `$` for the output itself."""
     rule: str
+    """The name of the rule, or of your own check."""
     message: str
+    """What is wrong, for a person or a model."""
     severity: Severity = "error"
+    """`error` or `warning`."""
     limit: Any = None
+    """The rule's limit."""
     measure: int | float | None = None
+    """What was found, where the rule counts something."""
     of_tool_rules: bool = False
     """It comes from `tool_rules`, or kept them from being applied."""
 
@@ -35,6 +40,7 @@ class Finding:
         return self.path.partition(".")[0].partition("[")[0]
 
     def to_json(self) -> Json:
+        """The finding as JSON values."""
         return {
             "path": self.path,
             "rule": self.rule,
@@ -50,20 +56,31 @@ class Outcome:
     """An output and the verdict on it. An invalid draft is kept as written, never mended."""
 
     status: Status
-    """`unchecked` has no error, but some of it could not be checked. A warning says why."""
+    """`valid`, `unchecked`, `invalid` or `stopped`. `unchecked` has no error, but some of it could
+    not be checked, and a warning says why.
+    """
     output: Any = None
     """With literal blocks substituted. None when stopped, or when no JSON could be read."""
     errors: tuple[Finding, ...] = ()
+    """The findings that make it unusable."""
     warnings: tuple[Finding, ...] = ()
+    """The findings that do not."""
     stale: bool = False
+    """The contract's rules are due to be verified again."""
     stop_reason: str | None = None
+    """Why the model applied a stop rule."""
     cause: Cause | None = None
-    """Why there was no complete answer to check. The same request would fail in the same way."""
+    """Why there was no complete answer to check: `cut_off`, `reasoning_exhausted`, `empty` or
+    `refused`. The same request would fail in the same way, so it is not retried unchanged.
+    """
     attempts: int = 0
+    """How many generations it took."""
     first_errors: tuple[Finding, ...] = ()
     """What the first attempt got wrong, where there was a second."""
     contract: str = ""
+    """The contract's name."""
     version: str = ""
+    """The contract's hash."""
     rules_file: str | None = None
     of_calls: bool = False
     """It is about an answer's tool calls, and has no `output`."""
@@ -133,6 +150,7 @@ class Outcome:
         )
 
     def to_json(self) -> Json:
+        """The outcome as JSON values, as a gateway gives it under `error.cabida`."""
         return {
             "status": self.status,
             "stale": self.stale,

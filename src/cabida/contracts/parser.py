@@ -1,4 +1,60 @@
-"""A contract's text to its terms. The formats are described in docs/contracts.md."""
+"""A contract's text to its terms.
+
+A contract is UTF-8 YAML of up to 256,000 characters, or Markdown that starts with that YAML,
+between `---` lines or in a code fence. The Markdown after it is given to the model as instructions,
+except for comments and a `Sources` section, whose links are the contract's sources. These keys
+stand at its top level:
+
+- `contract_format`: `1`, the default, or `2`. A later format is refused.
+- `fields`: the fields of the output. Without it, every key that is not listed here is a field.
+- `instructions`: text for the model.
+- `schema`: a JSON Schema that gives the structure. It may refer only to itself.
+- `stop_rules`: the cases, in words, in which the model must not write at all.
+- `blocks`: texts that code inserts. Each has a `field`, a `text` and optionally a
+  `placeholder_mark`, which gives a warning while the text contains it.
+- `verified_date`: when the rules were read, year first.
+- `stale_after_days`: the age at which they are stale, by default 30.
+- `sources`: a list of addresses and files, or names for them. Each has a `url`, a `path` relative
+  to the contract or a `search`, and optionally a `grade` and a `note`.
+- `tool_rules`: rules for the arguments of tool calls, in format 2. In format 1 this is a field like
+  any other.
+- `constants`, `patterns`: values that no model writes, such as a price, in format 2.
+- `profiles`: kinds of product, each with its own blocks and constants. It is read only beside
+  `fields`.
+
+A field takes rules, and these keys:
+
+- `type`: `string` (or `text`), `integer`, `number`, `boolean`, `array` (or `list`), `object`,
+  `date`, `datetime`, `time`. Else inferred from the rules; else text.
+- `required`: True by default. Null or blank counts as missing.
+- `description`: Guidance for the model.
+- `items`: What each item of a list is, written like a field.
+- `fields`: The fields of a nested object.
+
+A rule is its limit alone, a mapping, or a list of mappings where a field has several limits of one
+kind. A mapping takes these keys:
+
+- `limit`: the limit.
+- `severity`: `error`, the default, makes the output unusable. A `warning` is shown, but never
+  blocks and is never retried.
+- `source`: A name under `sources`, or an address.
+- `grade`: `A` the platform's own word, `B` a recorded response or export, `C` second-hand, `U`
+  unconfirmed. Else the source's.
+- `verified_date`: When it was read, year first. Else the contract's.
+- `unverified`: Nothing confirms it. It ages only if it has a date of its own.
+- `house_rule`: Your own choice. It is never re-verified, and ages only if it has a date of its own.
+- `note`: For people.
+
+A list may be written `best, cheap`, or an item to a line. A phrase with a comma needs brackets or a
+dash: `["well, actually"]` and `- well, actually` are each one phrase. A value with `#` needs
+quotes. In a pattern a comma is only a comma, so either of two words is `free|cheap`. A pattern may
+be written `/free/i`, and `"\\b"` in it is a word's edge. A bare `/word/` is a path under `pattern`,
+and the word elsewhere, since that lets less through. A limit that could mean two things, such as
+`1.000`, is refused with its line.
+
+Add `_per_item` to apply a rule to each item of a list. `_per_tag`, and the list's own name without
+its final `s`, mean the same.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,6 +1,12 @@
 """Rules that compare a value with other fields, or with a date.
 
-A limit is a name or a number, which is looked up or compared. Nothing is evaluated.
+A limit is a name to look up, and is never evaluated. It is looked for beside the field and then in
+the objects around it; `rooms.amount` is every room's amount. The field must be listed in the
+contract, even with no rules. One that is null or absent is left out of a total, and is not
+compared.
+
+Dates and times are ISO 8601 text. A date and a `datetime` are compared by day, and zones count only
+where both have one.
 """
 
 import math

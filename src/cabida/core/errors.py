@@ -25,7 +25,9 @@ OWN_FAULT = "cabida itself failed. Its log has the details."
 
 
 class CabidaError(Exception):
-    """The root error. It knows its HTTP status, its wire code and the CLI's exit status."""
+    """The root error. It has a `message`, a `code` and an HTTP `status`. Where they apply, it also
+    has `details`, `retry_after` in seconds, `request_id` and `cost_usd`.
+    """
 
     status = 500
     code = "internal_error"
@@ -57,6 +59,8 @@ class CabidaError(Exception):
 
 
 class InvalidRequest(CabidaError):
+    """The request is malformed, is past a limit, or names an unknown model."""
+
     status = 400
     code = "invalid_request"
 
@@ -79,6 +83,8 @@ class Untranslatable(InvalidRequest):
 
 
 class ConfigError(CabidaError):
+    """The configuration, a contract or the set-up is wrong."""
+
     code = "configuration_error"
 
 
@@ -93,18 +99,24 @@ class AccessDenied(CabidaError):
 
 
 class RequestRejected(CabidaError):
+    """No deployment can take the request. `details` is the verdict."""
+
     status = 400
     code = "context_length_exceeded"
     exit_status = 1
 
 
 class OutputRejected(CabidaError):
+    """The output or a tool call failed its check. `details` is the outcome."""
+
     status = 422
     code = "contract_failed"
     exit_status = 1
 
 
 class UpstreamError(CabidaError):
+    """Every upstream that was tried failed."""
+
     status = 502
     code = "upstream_error"
     exit_status = 3

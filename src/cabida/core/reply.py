@@ -44,13 +44,18 @@ NO_CHARGES = Charges()
 
 
 class Usage(Struct, frozen=True):
+    """The tokens that an upstream reported for one call."""
+
     input_tokens: int | None = None
     """The whole prompt, cached tokens included, however the provider splits it."""
     output_tokens: int | None = None
     """Reasoning included."""
     cached_tokens: int = 0
+    """Input that was read from the prompt cache."""
     cache_write_tokens: int = 0
+    """Input that was written to it."""
     reasoning_tokens: int = 0
+    """Output that was spent on reasoning."""
     charges: Charges = NO_CHARGES
     tells_of_cache: bool = True
     """Otherwise `cached_tokens` is 0 for want of a figure."""

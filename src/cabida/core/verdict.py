@@ -37,41 +37,72 @@ class Item(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
-    """A request that could not be counted for this deployment has a `reason` and no figures."""
+    """Whether one deployment can take a request. If it could not be counted there, it has a
+    `reason` and no figures.
+    """
 
     deployment: str
+    """The deployment's name."""
     cause: Cause | None = None
+    """Why it was rejected: `window`, `input_cap`, `output_cap`, `tokens_per_minute`, `tools`,
+    `images`, `protocol`, `template` or `unavailable`.
+    """
     reason: str | None = None
+    """The cause in words."""
     remedy: str | None = None
+    """What to do about a rejection, in words."""
     input_tokens: int | None = None
+    """The count."""
     exact: bool = False
+    """The count is known to equal the engine's own."""
     upper_bound: int | None = None
+    """The most that the count could be. Admission goes by this."""
     method: Method | None = None
+    """How it was counted: `template`, `engine`, `tiktoken`, `vocabulary`, `ctok`, `estimate`,
+    `anchored` or `provider`.
+    """
     components: dict[Component, int] = {}
+    """The count by part: `template` (role markers and the template's own text), `system`, `tools`,
+    `history`, `tool_results`, `images` (with files and audio) and `instruction` (the latest user
+    message). They sum to the total.
+    """
     input_limit: int | None = None
     """None where no window is known."""
     reserved_output: int = 0
+    """The room kept for the answer."""
     margin: int = 0
+    """The room kept besides."""
     excess: int = 0
+    """How many tokens too long the request is."""
     largest_item: Item | None = None
+    """The largest message or tool, with its `path` in the request."""
     output_cap: int | None = None
     """The cap that will be sent, where it is not the request's own."""
     window: int | None = None
+    """The window in force."""
     marketed_context_window: int | None = None
+    """The window that the vendor states."""
     real_context_window: int | None = None
+    """The window within which answers are still good, if it is known."""
     expected_nanos: int | None = None
     """The expected cost, in billionths of a US dollar."""
     warnings: tuple[str, ...] = ()
+    """What may be wrong with the count or the request."""
 
     @property
     def admitted(self) -> bool:
+        """Whether the deployment can take the request."""
         return self.cause is None
 
     @property
     def largest_component(self) -> Component | None:
+        """The name of the largest of `components`."""
         return max(self.components, key=self.components.__getitem__, default=None)
 
     def to_json(self) -> dict[str, Any]:
+        """These fields, with `verdict` (`admitted` or `rejected`) and `expected_cost_usd`. A
+        command that cannot read a request prints the verdict `invalid`, with an `error`.
+        """
         item, marketed = self.largest_item, self.marketed_context_window
         return {
             "verdict": "admitted" if self.admitted else "rejected",
@@ -105,6 +136,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Every candidate's verdict: the choice first, then its stand-ins, then those ruled out."""
 
     candidates: tuple[Verdict, ...]
+    """The verdicts, in that order."""
     changes: tuple[str, ...] = ()
     """What would be changed in the request for the first candidate."""
     output_cap: int | None = None
@@ -112,10 +144,12 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def chosen(self) -> str | None:
+        """The name of the deployment that would be tried first, if any can take the request."""
         first = self.candidates[0]
         return first.deployment if first.admitted else None
 
     def to_json(self) -> dict[str, Any]:
+        """The plan as `cabida route --json` prints it."""
         return {
             "chosen": self.chosen,
             "candidates": [verdict.to_json() for verdict in self.candidates],

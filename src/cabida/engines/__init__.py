@@ -2,6 +2,40 @@
 
 Every module here gives an `ENGINE`, and is found by being here. Another package adds one under the
 entry point `cabida.engines`, which is loaded only when a configuration names it.
+
+With no `base_url`, a provider is reached where its own SDK would reach it. An address that leads
+back to the same gateway is refused. llama.cpp is also looked for on port 9931. These variables are
+read:
+
+- For any engine whose key is `X_API_KEY`: `X_BASE_URL`, then `X_API_BASE`, as in `OPENAI_BASE_URL`
+  and `ANTHROPIC_BASE_URL`.
+- `gemini`: `GOOGLE_GEMINI_BASE_URL`.
+- `ollama`: `OLLAMA_HOST`.
+- `azure`: `AZURE_OPENAI_ENDPOINT`.
+- `foundry`: `ANTHROPIC_FOUNDRY_BASE_URL` or `ANTHROPIC_FOUNDRY_RESOURCE`.
+- `bedrock`: `ANTHROPIC_BEDROCK_MANTLE_BASE_URL` for Claude, or else `AWS_BEDROCK_BASE_URL`. Its
+  region is `AWS_REGION` or `AWS_DEFAULT_REGION`.
+- `vertex`: `ANTHROPIC_VERTEX_BASE_URL` for Claude, or else `GOOGLE_VERTEX_BASE_URL`. Its region is
+  `GOOGLE_CLOUD_LOCATION` or `CLOUD_ML_REGION`, and its project is `GOOGLE_CLOUD_PROJECT` or
+  `ANTHROPIC_VERTEX_PROJECT_ID`.
+
+The four clouds have some rules of their own:
+
+- On Bedrock and Vertex, a model with `claude` in its name is sent Messages, and any other Chat.
+  State `api: messages` for a name that does not say.
+- A cloud's bare host gets `https` and its path. On Bedrock that is `/openai/v1` for GPT-5 and
+  later, xAI's models and Gemma 4, and `/v1` for other Chat models; a path that you state for those
+  is kept. A proxy's `base_url` is used as it is; on Vertex it stands for
+  `https://HOST/v1/projects/P/locations/L`, or for `https://HOST/v1` if `project` is stated.
+- `azure` at a host that is not Azure's, with no key, signs in if it can and may, and otherwise
+  sends no key, since a proxy may need none.
+- Claude on Bedrock and Foundry takes no JSON Schema. A contract is put into words and checked as
+  usual, and a request with its own schema goes to another deployment. `structured_output: true`
+  lifts that.
+- Prices are genai-prices' for that cloud, and Anthropic's own for Foundry. State `price` where
+  yours differs, and the window too where a deployment's name is not its model's.
+- `cabida doctor` gets a token and tries it on a free route. For Chat on Vertex it only gets the
+  token.
 """
 
 import os

@@ -1,4 +1,11 @@
-"""The one place where an HTTP reply to a model call is worded."""
+"""The one place where an HTTP reply to a model call is worded.
+
+- `x-cabida-contract`: a configured or shipped contract for this request. It is never a path.
+- `x-cabida-tags`: up to 10 names of 64 characters, with commas, by which spend is summed.
+- `x-cabida-conversation`: the name of the conversation.
+- `x-claude-code-session-id`, `session-id`, `x-parent-session-id`, `x-session-id`: an agent's
+  session. Without the header above, the first that is present names the conversation.
+"""
 
 import math
 from collections.abc import Mapping

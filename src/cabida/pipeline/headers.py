@@ -1,4 +1,18 @@
-"""What every reply says about itself."""
+"""What every reply says about itself.
+
+- `x-cabida-request-id`: the id to give to `cabida why`.
+- `x-cabida-deployment`: the deployment that answered, or that came nearest to fitting.
+- `x-cabida-input-tokens`, `x-cabida-input-limit`: the count and its limit.
+- `x-cabida-output-cap`: the cap that was sent, where it is not the request's own.
+- `x-cabida-changes`: every change to the request or reply, up to 20 of 300 characters.
+- `x-cabida-warning`: says that over 80% of the limit is used, that tools were dropped, that figures
+  are stale, or what a contract warns of.
+- `x-cabida-contract-status`, `x-cabida-attempts`: the outcome of a check, and the number of
+  generations that it took.
+
+Each has at most 2,000 characters, and those outside ASCII are percent-encoded. A stream's headers
+go out with its first words, so they cannot tell of later steps.
+"""
 
 from __future__ import annotations
 

@@ -31,8 +31,11 @@ class ToolCall:
     """One call for the caller to run."""
 
     id: str
+    """The id that its result must carry."""
     name: str
+    """The tool's name."""
     arguments: dict[str, Any]
+    """Its arguments, as plain JSON values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,10 +43,13 @@ class Result(Generic[Output]):
     """A whole answer. Where it was checked, use `parsed` or look at `outcome.status`."""
 
     request_id: str
+    """The id to give to `cabida why`."""
     verdict: Verdict
     """The admission by the deployment that answered."""
     outcome: Outcome | None = None
+    """The verdict of its contract or of `check_tools`, if it was checked."""
     changes: tuple[str, ...] = ()
+    """Every change that cabida made to the request or the reply."""
     cost_usd: float | None = None
     """Over every attempt."""
     _reply: Reply = field(repr=False)
@@ -53,6 +59,7 @@ class Result(Generic[Output]):
 
     @property
     def deployment(self) -> str:
+        """The deployment that answered."""
         return self.verdict.deployment
 
     @property
@@ -62,10 +69,12 @@ class Result(Generic[Output]):
 
     @property
     def text(self) -> str:
+        """The answer's text."""
         return self._reply.text
 
     @property
     def usage(self) -> Usage | None:
+        """The tokens that the upstream reported."""
         return self._reply.usage
 
     @property

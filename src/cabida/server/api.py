@@ -1,4 +1,22 @@
-"""The routes that callers use: the models, in all three protocols, and their own balance."""
+"""The routes that callers use: the models, in all three protocols, and their own balance.
+
+- `POST /v1/chat/completions`, `/v1/messages`, `/v1/responses`: Generate, streamed or not, in any of
+  three protocols.
+- `POST /v1/messages/count_tokens`, `/v1/responses/input_tokens`: Count. A request that is too long
+  still gets its size, and the verdict is under `cabida`.
+- `POST /v1/embeddings`: Embed, with each input admitted.
+- `GET /v1/models`, `/v1/models/NAME`: Routes and deployments, with `context_window` (in force) and
+  `max_input_tokens` (usable).
+- `GET /v1/balance`: What is left of the caller's budgets.
+
+`/v1/balance` gives `remaining_usd`, and the key's and its team's `budgets`. Each has `kind`,
+`name`, `budget_usd`, `budget_period`, `spent_usd`, `remaining_usd` and `resets_at`, and leaves out
+calls under way. A refusal for budget has the same fields under `error.cabida`.
+
+Each `/v1` route also answers without it, and at Azure's `/openai`, `/openai/v1` and
+`/openai/deployments/NAME`. `/models` is the console's page unless the caller accepts JSON or has a
+key that is no admin's. Any other path is a 404.
+"""
 
 import asyncio
 import re

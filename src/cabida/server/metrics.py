@@ -1,4 +1,13 @@
-"""Prometheus metrics. Every label's values are ours or the operator's, never a caller's."""
+"""Prometheus metrics. Every label's values are ours or the operator's, never a caller's.
+
+`/metrics` answers in the Prometheus or OpenMetrics text format. Under `--workers`, any worker
+answers for them all, with the others' counters at most a second old. The budget gauges are read
+from the ledger, so take their `max` over replicas.
+
+`deployment` is a configured name or, for the first 50 in each worker, a catalogue model's. Any
+other is `other`. `result` is `equal`, `within_bound`, `above_bound` or `truncated`, and `fix` is
+`recovered`, `mended` or `repaired`.
+"""
 
 import asyncio
 import os

@@ -1,6 +1,25 @@
 """OpenTelemetry spans under the GenAI conventions, made from finished records. No prompt text.
 
 This module is imported only where `tracing` is on.
+
+Spans go out in batches over OTLP/HTTP. The standard variables apply, such as
+`OTEL_EXPORTER_OTLP_ENDPOINT`, `OTEL_EXPORTER_OTLP_HEADERS`, `OTEL_SERVICE_NAME` (by default
+`cabida`) and `OTEL_TRACES_SAMPLER`.
+
+- `cabida chat`, `cabida messages`, `cabida responses` or `cabida embeddings`, for each request, of
+  kind Server: `gen_ai.conversation.id`; `cabida.request_id`, `.status`, `.cause`, `.route`,
+  `.deployment`, `.input_tokens`, `.input_limit` and `.tokens.COMPONENT`.
+- `chat MODEL` or `embeddings MODEL`, for each attempt, of kind Client: `gen_ai.operation.name`,
+  `gen_ai.provider.name`, `gen_ai.request.model`, `gen_ai.response.model`,
+  `gen_ai.response.finish_reasons`, `gen_ai.usage.input_tokens`, `.output_tokens`,
+  `.cache_read.input_tokens`, `.cache_creation.input_tokens` and `.reasoning.output_tokens`;
+  `cabida.repair` and `.cost_usd`.
+
+A span that failed has `error.type`. A request's span continues the caller's `traceparent`, and
+follows its sampling decision. No span holds prompt, answer or error text.
+
+Spans are made when the request ends. An attempt's length is measured, but its start is worked back
+from the end, and an upstream's own spans do not become its children.
 """
 
 import asyncio

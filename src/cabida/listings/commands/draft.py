@@ -1,4 +1,38 @@
-"""`cabida draft`: generate under a contract, from images or a prompt."""
+"""`cabida draft`: generate under a contract, from images or a prompt.
+
+A folder is searched with its subfolders, leaving out hidden files and those not named as artwork.
+`--prompt` alone is a text-only draft, which is not stored; with images it is added to their notes.
+The command needs no gateway. It drafts `drafts.concurrency` pieces at a time, under a bar with the
+cost so far, and stores each as it ends, so that it appears on the page.
+
+`--resume` prints a piece again at no cost, with your edits, if its file's bytes and its notes are
+the same. With no `--prompt`, each piece keeps the one that it had. That holds after a rename, and
+for a piece that was uploaded on the page. Invalid and stopped pieces are kept as they are. Failed
+ones are drafted again, and so is one whose call an interruption cut off, which the provider may
+have charged for. Without `--resume`, or with new notes or a new picture, a file's new draft goes on
+its old card, whose text becomes a version.
+
+`--stored` asks no model. It gives the stored pieces of the paths, or with none the whole shop, and
+names those that it lacks. `--reviewed` does so for the ticked ones. If there are none, no file is
+written and the exit status is 1.
+
+`--json` gives one result a line: the outcome, with `file`, `files`, `set`, `profile`, `error`,
+`request_id`, `deployment`, `input_tokens`, `output_tokens`, `cost_usd`, `edited`, `reviewed`,
+`rights`, `constants`, `sizes` and `resumed`. Tokens and cost cover both attempts; where `resumed`
+is true they are the earlier run's. `status` is `valid`, `invalid`, `stopped` or `failed`. A bad
+file does not stop the rest, and the exit status is the highest of any piece: 1 invalid or stopped,
+2 bad input, 3 upstream failure.
+
+An exported CSV or XLSX has the columns `file`, `status`, `reviewed`, `errors` and `warnings`, the
+contract's fields, constants and patterns, and `rights`. The gateway gives the same at
+`/drafts/export.csv`, `.xlsx` and `.json`, and a filled template at `/drafts/filled.csv` and
+`.xlsx`. There `?reviewed=1` keeps only the reviewed pieces, and `status` may also be `queued`,
+`running` or `cancelled`.
+
+In CSV, text that a spreadsheet would take for a formula, number or date starts with an apostrophe,
+and its card says so. A filled template is meant for a tool, so only formulas get one, with a
+warning, and a list's dash does not. XLSX and JSON have the exact text.
+"""
 
 import asyncio
 from pathlib import Path
