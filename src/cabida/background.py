@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from cabida.cache import Cache
@@ -22,6 +24,8 @@ RETRY_SECONDS = 10
 _for_large = FairPool(8, "large")
 _for_huge = FairPool(1, "huge")
 _for_slow = FairPool(16, "slow")
+_for_spare = FairPool(1, "spare")
+_is_spare = ContextVar("spare", default=False)
 _loop_debts: dict[str, float] = {}
 """For each key, when it will have left the loop alone for as long as it has held it."""
 _loads: Cache[Hashable, tuple[Future[Any], float, asyncio.Task[None]]] = Cache(128)
@@ -29,6 +33,8 @@ _loads: Cache[Hashable, tuple[Future[Any], float, asyncio.Task[None]]] = Cache(1
 
 async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
     """Run `work` in a thread if `size` is large, or if its key has been keeping the loop busy."""
+    if _is_spare.get():
+        return await run_in_thread(work, *arguments)
     if size <= SMALL_BYTES:
         return work(*arguments)
     if size > HUGE_BYTES:
@@ -46,7 +52,18 @@ async def offload(size: int, work: Callable[..., T], *arguments: Any) -> T:
 
 async def run_in_thread(work: Callable[..., T], *arguments: Any) -> T:
     """Run a request's work that may be slow whatever its size, in its key's turn."""
-    return await asyncio.wrap_future(_for_slow.submit(work, *arguments))
+    pool = _for_spare if _is_spare.get() else _for_slow
+    return await asyncio.wrap_future(pool.submit(work, *arguments))
+
+
+@contextmanager
+def low_priority() -> Iterator[None]:
+    """Send all work within to one thread, which no admitted request ever waits for."""
+    token = _is_spare.set(True)
+    try:
+        yield
+    finally:
+        _is_spare.reset(token)
 
 
 def _run_after_gap(work: Callable[..., T], *arguments: Any) -> T:

@@ -72,7 +72,7 @@ def test_why_tells_the_cause_the_growth_and_the_advice(run, told):
 
     assert "tokens too many for small, and the largest part is tool results" in said
     assert f"1,102 of them in the result of {TOOL}" in said
-    assert f"Shorten what {TOOL} returns. Saves 912 tokens, and then it fits" in said
+    assert f"tokens, shorten the tool result of {TOOL!r}" in said
 
 
 def test_why_tells_candidates_attempts_counts_and_findings(run, told):

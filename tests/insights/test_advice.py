@@ -1,17 +1,17 @@
 """Advice is followed to the letter, and must then do what it said."""
 
-import re
-
 import pytest
 from ruamel.yaml import YAML
 
-from cabida.config.loader import parse_config
-from cabida.insights.advice import advise, describe_total
+from cabida.client.async_client import open_ledger
+from cabida.config.loader import load_config, parse_config
+from cabida.core.verdict import Verdict
+from cabida.insights.advice import advise
+from cabida.store.records import Details
 from tests.support.console.agent import Agent, text_of
 from tests.support.gateway import cli
+from tests.support.records import record, written
 from tests.support.requests import assistant, smol, system, tool, tool_turn, user, words
-
-LIMIT = 3996
 
 
 def results(*sizes):
@@ -19,108 +19,11 @@ def results(*sizes):
     return [each for turn in turns for each in turn]
 
 
-def followed(messages, advice):
-    messages = [dict(each) for each in messages]
-    for step in advice:
-        if step.kind == "large_result":
-            for index in re.findall(r"messages\[(\d+)\]", step.detail):
-                messages[int(index)]["content"] = words(LIMIT // 10)
-        else:
-            left = int(re.search(r"Cut that to ([\d,]+)", step.detail)[1].replace(",", ""))
-            messages[{"shorten_system": 0, "shorten_instruction": -1}[step.kind]]["content"] = (
-                words(left)
-            )
-    return messages
-
-
-@pytest.mark.parametrize(
-    "messages",
-    [
-        [user("Look."), *results(3000, 2900, 2800)],
-        [user("Look."), *results(*range(1500, 1506))],
-        [system(words(3000)), user("Look."), *results(2500), user(words(2500))],
-        [system(words(5000)), user("Look.")],
-        [user("Look."), *results(5000)],
-    ],
-    ids=["three results", "six results", "everything", "system prompt", "latest result"],
-)
-def test_the_steps_together_make_the_request_fit(serve, upstream, messages):
-    routes = {"auto": {"deployments": ["local"]}}
-    served = serve(deployments={"local": smol(upstream, 4096)}, routes=routes)
-    error = served.chat({"messages": messages}).json()["error"]["cabida"]
-
-    advice = advise(served.records())
-
-    steps = [each for each in advice if each.still_over is not None]
-    assert sum(each.tokens for each in steps[:-1]) < error["excess"]
-    assert "covers the excess" in describe_total(advice)
-    assert served.chat({"messages": followed(messages, steps)}).status_code == 200
-    assert sum(map(int, re.findall(r"(\d+) tokens", error["remedy"]))) == error["excess"]
-
-
-def test_the_cut_that_an_estimate_asks_for_is_enough(serve, upstream):
-    served = serve(deployments={"local": smol(upstream, 8192, tokenizer=None)})
-
-    error = served.chat({"messages": [user("word " * 20_000)]}).json()["error"]["cabida"]
-
-    (cut,) = map(int, re.findall(r"(\d+) tokens", error["remedy"]))
-    assert "larger window" not in error["remedy"]
-    left = 20_000 * (error["input_tokens"] - cut) // error["input_tokens"] - 20
-    assert served.chat({"messages": [user("word " * left)]}).status_code == 200
-
-
-def test_no_part_is_asked_for_more_than_it_has(serve, upstream):
-    served = serve(deployments={"local": smol(upstream, 4096)})
-    messages = [system(words(4000)), user("Look."), *results(2500), user(words(2500))]
-
-    remedy = served.chat({"messages": messages}).json()["error"]["cabida"]["remedy"]
-
-    assert remedy.startswith("Shorten the system prompt to save 3600 tokens; and ")
-
-
-@pytest.mark.slow
-def test_what_cannot_be_covered_is_said(serve, upstream, tmp_path):
-    served = serve(deployments={"local": smol(upstream, 400)})
-    served.chat({"messages": [system(words(5000)), user(words(5000))]})
-
-    said = "The request is still 7"
-    assert said in text_of(served.http.get("/requests/last"))
-    assert said in cli("why", cwd=tmp_path).stdout
-
-
-def test_a_result_that_is_gone_gets_no_advice(serve, upstream):
-    served = serve(deployments={"local": smol(upstream, 4096)})
-    agent = Agent(served)
-    agent.turn(3500, "dump")
-    assert [each.kind for each in advise(served.records())] == ["large_result"]
-    agent.messages[-1] = agent.messages[-1] | {"content": "[cleared]"}
-    agent.turn()
-
-    assert advise(served.records()) == []
-
-
 def pasted(keys, advice):
     lines = YAML(typ="safe").load(advice.setting)
     if "routes" in keys:
         return keys | {"routes": {"auto": keys["routes"]["auto"] | lines}}
     return keys | lines
-
-
-@pytest.mark.parametrize("routed", [True, False])
-def test_the_lines_for_another_deployment_get_it_answered(serve, library, upstream, routed):
-    keys = {
-        "deployments": {n: smol(upstream, w) for n, w in (("a", 900), ("b", 1500), ("c", 9000))}
-    }
-    keys |= {"routes": {"auto": {"deployments": ["a"]}}} if routed else {}
-    served, body = (
-        serve(**keys),
-        {"model": "auto" if routed else "a", "messages": [user(words(2000))]},
-    )
-    served.chat(body)
-
-    assert "Let c take it" in text_of(served.http.get("/requests/last"))
-    advice = advise(served.records(), parse_config(keys, None), {"b": 1400, "c": 8900})[0]
-    assert library(**pasted(keys, advice)).run(body).verdict.deployment == "c"
 
 
 def test_the_lines_for_unused_tools_leave_out_just_those(serve, library, upstream):
@@ -149,15 +52,31 @@ def test_a_tool_that_another_conversation_calls_is_not_denied(serve, upstream):
     assert "deny: [idle]" in page and "search" not in page
 
 
-def test_the_overview_names_the_conversation_and_offers_nothing_that_falls_short(serve, upstream):
+def test_the_overviews_advice_is_for_its_headline_however_much_came_since(
+    serve, upstream, monkeypatch
+):
+    monkeypatch.setattr("cabida.server.console.overview.SAMPLE", 2)
     running = serve(deployments={"local": smol(upstream, 4096, reserved_output=100)})
-    Agent(running, "earlier", [user("Look."), *results(5000, 4900)]).send()
-    Agent(running, "later", [system(words(5000)), user("Look.")]).send()
+    reply = Agent(running, "stuck", [user("Look."), *results(5000)]).send()
+    Agent(running, "healthy").until(3)
 
-    advice = text_of(running.http.get("/")).partition("What to change")[2]
+    headline, _, advice = text_of(running.http.get("/")).partition("What to change")
 
-    assert "See the request, in later" in advice
-    assert "Shorten what t0 returns" not in advice
+    assert "In the conversation stuck" in headline
+    assert "For the rejected request, in stuck" in advice
+    assert reply.json()["error"]["cabida"]["remedy"] in advice
+
+
+def test_a_record_from_before_suggestions_shows_its_remedy(serve, upstream, tmp_path):
+    running = serve(deployments={"local": smol(upstream)})
+    verdict = Verdict(deployment="local", cause="window", excess=9, remedy="Compact the history.")
+    old = record(0, 1009, status="rejected", details=Details(candidates=(verdict,)))
+    ledger = open_ledger(load_config(running.config))
+    written(ledger, old)
+    ledger.database.close()
+
+    assert "Compact the history." in text_of(running.http.get("/requests/last"))
+    assert "Remedy: Compact the history." in cli("why", cwd=tmp_path).stdout
 
 
 CALL = {"type": "tool_use", "id": "c", "name": "dump", "input": {}}

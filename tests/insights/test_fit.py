@@ -10,8 +10,6 @@ from playwright.sync_api import expect
 from ruamel.yaml import YAML
 
 from cabida import RequestRejected
-from cabida.config.loader import parse_config
-from cabida.insights.advice import advise
 from tests.support.browser import tab
 from tests.support.console.pages import PHONE, look
 from tests.support.console.prompt_cache import caching
@@ -186,11 +184,12 @@ def test_the_lines_that_a_rejection_offers_get_it_answered(serve, library, upstr
     served, body = serve(**keys), {"model": name, "messages": reading([500] * 6)}
     assert served.chat(body).status_code == 400
 
-    advice = advise(served.records(), parse_config(keys, None))[0]
+    (rejected,) = served.records()
+    advice = next(each for each in rejected.details.suggestions if each.kind == "fit")
     result = library(**keys, **YAML(typ="safe").load(advice.setting)).run(body)
 
     assert (advice.kind, result.text) == ("fit", "Hello.")
-    assert advice.setting in cli("why", advice.request_id, cwd=served.config.parent).stdout
+    assert advice.setting in cli("why", rejected.id, cwd=served.config.parent).stdout
 
 
 def test_a_route_is_offered_the_one_line_on_the_requests_page(browser, serve, upstream):
@@ -220,7 +219,7 @@ def test_fit_is_not_offered_where_it_would_not_help(serve, library, upstream, me
     served = serve(**keys)
     served.chat({"messages": messages})
 
-    assert "fit" not in [each.kind for each in advise(served.records())]
+    assert "fit" not in [each.kind for each in served.records()[0].details.suggestions]
     with pytest.raises(RequestRejected):
         library(**keys, routes={"auto": {"deployments": ["local"], "fit": True}}).run(messages)
 

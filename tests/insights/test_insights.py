@@ -205,10 +205,6 @@ def test_a_healthy_conversation_gets_no_advice():
     assert advise([record(n, 100 * n) for n in range(8)]) == []
 
 
-def test_a_history_near_the_limit_wants_compacting():
-    assert savings([record(0, 800), record(1, 900)]) == {"compact_history": (720, 720)}
-
-
 @pytest.mark.parametrize(
     ("stop", "limit", "expected"),
     [("stop", 5904, (3584, 17_920)), ("length", 5904, None), ("stop", 3000, None)],

@@ -39,19 +39,19 @@ def test_the_sdk_raises_a_rejection_without_repeating_it(serve, upstream):
 @pytest.mark.parametrize(
     ("messages", "component", "item", "remedy"),
     [
-        ([system(words(2000)), user("Hi")], "system", "messages[0]", "Shorten the system prompt"),
-        ([user(words(2000))], "instruction", "messages[0]", "Shorten or split the latest message"),
+        ([system(words(2000)), user("Hi")], "system", "messages[0]", "shorten the system prompt"),
+        ([user(words(2000))], "instruction", "messages[0]", "shorten the latest message"),
         (
             [user(words(700)), assistant(words(800)), user("Go on")],
             "history",
             "messages[1]",
-            "Compact the history",
+            "shorten the assistant message (messages[1])",
         ),
         (
             [user("Read it"), *tool_turn({"a": "ok", "b": words(3000)})],
             "tool_results",
             "messages[3]",
-            "Shorten the tool result of 'read_file' in messages[3]",
+            "shorten the tool result of 'read_file' (messages[3])",
         ),
     ],
 )
@@ -59,7 +59,7 @@ def test_the_remedy_suits_the_cause(library, upstream, messages, component, item
     verdict = library(deployments={"local": smol(upstream)}).count(messages)
 
     assert (verdict.largest_component, verdict.largest_item.path) == (component, item)
-    assert verdict.remedy.startswith(remedy)
+    assert verdict.remedy.startswith(f"To save {verdict.excess} tokens, {remedy}")
 
 
 def test_tools_are_counted_and_named(library):
@@ -70,16 +70,17 @@ def test_tools_are_counted_and_named(library):
 
     assert (verdict.cause, verdict.largest_component) == ("window", "tools")
     assert (verdict.largest_item.path, verdict.largest_item.name) == ("tools[1]", "huge")
-    assert verdict.remedy.startswith("Offer fewer tools")
+    assert verdict.remedy.endswith("stop offering the tool huge.")
 
 
 def test_no_room_for_output_gives_all_three_figures_and_a_cap_that_works(serve, upstream):
     gateway = serve(deployments={"local": smol(upstream, reserved_output=250)})
 
-    message = gateway.chat(sized(850, max_tokens=300)).json()["error"]["message"]
+    error = gateway.chat(sized(850, max_tokens=300)).json()["error"]
+    message = error["message"]
 
     assert "850 tokens are 150 too many for its window of 1000, less 300 for output" in message
-    assert "lower max_tokens to 150" in message
+    assert "lower max_tokens to 150" in error["cabida"]["suggestions"][1]["text"]
     assert gateway.chat(sized(850, max_tokens=150)).status_code == 200
     assert gateway.chat(sized(850, max_tokens=151)).status_code == 400
 
@@ -156,7 +157,10 @@ def test_a_route_may_never_lower(library, upstream):
 
     verdict = cabida.count(sized(40, max_tokens=32_000))
 
-    assert (verdict.cause, verdict.remedy) == ("window", "Lower max_tokens to 960.")
+    assert (verdict.cause, verdict.remedy) == (
+        "window",
+        "To save 31040 tokens, lower max_tokens to 960.",
+    )
 
 
 @pytest.mark.parametrize(

@@ -83,10 +83,18 @@ def draw_verdict(verdict: Verdict) -> None:
         say(f"Largest item: {item} ({item.tokens:,} tokens).")
     if not verdict.admitted:
         say(f"Cause: {(verdict.reason or '').rstrip('.')}.")
-    if verdict.remedy:
-        say(f"Remedy: {verdict.remedy}", style="bold")
+    draw_suggestions(verdict)
     for warning in verdict.warnings:
         say(f"Warning: {warning}", style="yellow")
+
+
+def draw_suggestions(verdict: Verdict) -> None:
+    if verdict.remedy and not verdict.suggestions:
+        say(f"Remedy: {verdict.remedy}", style="bold")
+    for position, suggestion in enumerate(verdict.suggestions):
+        say(f"{'Or' if position else 'Remedy'}: {suggestion.text}", style="bold")
+        for line in (suggestion.setting or "").splitlines():
+            say(line, style="cyan")
 
 
 def _component_table(components: Mapping[Component, int], total: int, limit: int | None) -> Table:

@@ -20,7 +20,9 @@ def _show(plan: Plan, place: str | None, as_json: bool) -> None:
         say(f"Warning: {warning}", style="yellow")
     if message:
         out.print()
-        say(message, style="red")
+        nearest = plan.candidates[0]
+        say(message.removesuffix(nearest.remedy or "").strip(), style="red")
+        display.draw_suggestions(nearest)
 
 
 app = planning_command(COMMANDS["route"], _show)

@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 from cabida.cli.common import ConfigOption, JsonOption, open_config, out, print_json, say
-from cabida.cli.display import COLOURS, dollars, draw_changes, draw_verdict, number, table
+from cabida.cli.display import COLOURS, dollars, draw_suggestions, draw_verdict, number, table
 from cabida.core.errors import InvalidRequest
 from cabida.core.money import usd
 
@@ -42,6 +42,7 @@ def why(
 
     from cabida.client.async_client import open_ledger
     from cabida.insights.advice import read_advice
+    from cabida.insights.phrases import get_verdict
 
     loaded = open_config(config)
     ledger = open_ledger(loaded)
@@ -55,10 +56,11 @@ def why(
         print_json(explained.to_json() | more)
         return
     if record:
-        # Only its conversation can show that it was a side call.
-        _draw_request(growth.turns[-1].record if growth else record)
+        _draw_request(record, growth)
     if growth and (record is None or len(growth.turns) > 1):
         _draw_growth(growth, turns, apart=record is not None)
+    if growth and record is None and (verdict := get_verdict(growth.latest)):
+        draw_suggestions(verdict)
     _draw_advice(advice)
 
 
@@ -92,38 +94,20 @@ def _heading(text: str) -> None:
     say(text, style="bold underline")
 
 
-def _draw_request(record: Record) -> None:
-    from cabida.insights import phrases
+def _draw_request(record: Record, growth: Growth | None) -> None:
+    from cabida.insights.explanation import explain
 
-    details = record.details
-    say(phrases.outcome(record), style="bold green" if record.status == "answered" else "bold red")
-    facts = [
-        f"{record.id} at {record.time:%Y-%m-%d %H:%M:%S} UTC",
-        phrases.kind_label(record),
-        details.agent and f"from {details.agent}",
-        record.route and f"route {record.route}",
-        record.key_name and f"key {record.key_name}",
-        record.team and f"team {record.team}",
-        record.user and f"user {record.user}",
-        record.purpose != "request" and record.purpose,
-        phrases.describe_fixes(record),
-        f"{record.duration_ms:,} ms",
-        record.cost_nanos and dollars(usd(record.cost_nanos)),
-    ]
-    say(", ".join(str(fact) for fact in facts if fact))
-    if waited := phrases.describe_wait(record):
-        say(waited)
-    verdict = phrases.get_verdict(record)
-    if details.message and not (verdict and verdict.excess):
-        say(details.message)
-    if verdict:
+    explanation, details = explain(record, growth), record.details
+    say(explanation.headline, style="bold green" if record.status == "answered" else "bold red")
+    say(f"{record.id} at {record.time:%Y-%m-%d %H:%M:%S} UTC")
+    for note in explanation.notes:
+        say(note, style="yellow")
+    if explanation.verdict:
         out.print()
-        draw_verdict(verdict)
-    draw_changes(details.changes)
-    if reconciled := phrases.reconciliation(record):
-        say(reconciled)
-    if record.reported_cached:
-        say(f"Cache hits: {phrases.cache_hits(record) or number(record.reported_cached)}.")
+        draw_verdict(explanation.verdict)
+    _heading("Facts")
+    for name, value in explanation.facts:
+        say(f"{name}: {value}")
     if details.fit:
         _draw_fit(record, details.fit)
     if len(details.candidates) > 1:
@@ -131,22 +115,17 @@ def _draw_request(record: Record) -> None:
         rows = [
             (
                 verdict.deployment,
-                phrases.describe_candidate(record, verdict),
+                explanation.standings[verdict.deployment],
                 number(verdict.input_tokens),
                 number(verdict.input_limit),
                 verdict.reason or "",
             )
             for verdict in details.candidates
         ]
-        out.print(table(("deployment", "verdict", ">tokens", ">limit", "reason"), rows))
-    if details.attempts:
-        _draw_attempts(record)
-    if details.findings:
-        _heading(
-            f"Findings under {record.contract}" if record.contract else "Findings in tool calls"
-        )
-        found = [(str(f.attempt), f.severity, f.path, f.rule) for f in details.findings]
-        out.print(table((">answer", "severity", "path", "rule"), found))
+        out.print(table(("Deployment", "Verdict", ">Tokens", ">Limit", "Reason"), rows))
+    for part in explanation.tables:
+        _heading(part.title)
+        out.print(table(part.columns, part.rows))
 
 
 def _draw_fit(record: Record, fit: Fit) -> None:
@@ -161,30 +140,7 @@ def _draw_fit(record: Record, fit: Fit) -> None:
     out.print(table(("component", ">the agent sent", after_fit), rows))
 
 
-def _draw_attempts(record: Record) -> None:
-    from cabida.insights.phrases import attempt_phrase
-
-    _heading("Attempts")
-    rows = [
-        (
-            attempt.deployment,
-            attempt_phrase(attempt),
-            number(attempt.input_tokens),
-            number(attempt.output_tokens),
-            number(attempt.duration_ms),
-            dollars(usd(attempt.cost_nanos)),
-        )
-        for attempt in record.details.attempts
-    ]
-    out.print(table(("deployment", "outcome", ">in", ">out", ">ms", ">cost"), rows))
-    for attempt in record.details.attempts:
-        if attempt.message:
-            say(f"{attempt.deployment}: {attempt.message}")
-
-
 def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
-    from cabida.insights.phrases import describe_fixes
-
     if apart:
         out.print()
     say(f"Conversation {growth.name}", style="bold underline")
@@ -206,11 +162,7 @@ def _draw_growth(growth: Growth, turns: int, *, apart: bool) -> None:
             for turn in shown
         ]
         out.print(table((">turn", ">tokens", ">change", "against the limit", "what changed"), rows))
-    say(" ".join(filter(None, (growth.cause, growth.outlook))), style="bold")
-    if fixes := describe_fixes(*growth.records):
-        say(f"{fixes} in the last {len(growth.records):,} requests.")
-    if unsteady := growth.unsteady_system:
-        say(unsteady, style="yellow")
+    say(" ".join(filter(None, (growth.cause, *growth.notes))), style="bold")
     if growth.latest.details.outline:
         _draw_prompt(growth)
     if summary := growth.cache_summary:
@@ -265,16 +217,13 @@ def _format_change(turn: ConversationTurn) -> str:
 
 
 def _describe_turn(turn: ConversationTurn) -> str:
-    from cabida.insights.phrases import describe_fixes, setbacks, status_name
+    from cabida.insights.phrases import status_name
 
     record = turn.record
     rerouted = f"rerouted to {record.deployment}" if record.rerouted else ""
     notes = (turn.label, record.purpose, status_name(record.status), rerouted)
     unusual = ", ".join(note for note in notes if note not in ("", "request", "answered"))
-    fitting = "a step of fit" if turn.stepped else turn.fit_note
-    source = turn.source.removeprefix("the ")
-    remarks = (unusual, *setbacks(record), source, fitting, describe_fixes(record))
-    return "; ".join(filter(None, remarks))
+    return "; ".join(filter(None, (unusual, turn.source.removeprefix("the "), *turn.notes)))
 
 
 def _bar(record: Record, scale: float) -> Text:
@@ -292,15 +241,10 @@ def _bar(record: Record, scale: float) -> Text:
 
 
 def _draw_advice(advice: Sequence[Advice]) -> None:
-    from cabida.insights.advice import describe_total
-
     if advice:
         _heading("Advice")
-    last_step = next((tip for tip in reversed(advice) if tip.still_over is not None), None)
     for tip in advice:
         say(f"{tip.title}. {tip.saving}.", style="bold")
         say(f"  {tip.detail}")
         for line in (tip.setting or "").splitlines():
             say(line, style="cyan")
-        if tip is last_step:
-            say(describe_total(advice) or "", style="bold red" if tip.still_over else "bold green")

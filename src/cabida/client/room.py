@@ -50,7 +50,7 @@ class Room:
 
 async def measure_room(pipeline: Pipeline, call: Call) -> Room:
     """The output cap is kept whole, though a route would lower it to admit a longer prompt."""
-    plan = await pipeline.count(call)
+    plan = await pipeline.count(call, advises=False)
     sized = [v for v in plan.candidates if v.cause in (None, "tokens_per_minute", *OVERFLOW_CAUSES)]
     if not sized:
         raise rejection(plan)

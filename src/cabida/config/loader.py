@@ -38,6 +38,11 @@ _KEY_SECTIONS = {
     **dict.fromkeys(RouteSettings.model_fields, "a route"),
     **dict.fromkeys(DeploymentSettings.model_fields, "a deployment"),
 }
+_REQUEST_KEYS = {
+    *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "stream", "reasoning_effort"),
+    *("max_tokens", "max_completion_tokens", "frequency_penalty", "presence_penalty"),
+    *("repetition_penalty", "response_format", "tool_choice", "thinking"),
+}
 _LITELLM_KEYS = {
     "model_list": "`deployments`. `cabida init --from-litellm FILE` converts the whole file",
     "litellm_params": "the deployment's own keys, such as engine, model and base_url",
@@ -232,9 +237,14 @@ def explain_error(error: Mapping[str, Any]) -> str:
             home = _KEY_SECTIONS.get(key) and f" It belongs on {_KEY_SECTIONS[key]}."
             if key in _LITELLM_KEYS:
                 home = f" In cabida, write {_LITELLM_KEYS[key]}."
+            elif key in _REQUEST_KEYS and not home:
+                home = " It is a request's setting: put it in a route's `defaults` or `overrides`."
             elif key[:1].isdigit():
                 home = " Between braces a comma ends a value, so write numbers without one."
-            hint = home or suggest(key, valid) or f" The keys are {', '.join(valid)}."
+            # Keys share words such as "tokens", so only a near miss or a part of one is a typo.
+            holding = [name for name in valid if key in name]
+            hint = home or suggest(key, valid, 0.75) or suggest(key, holding, 0)
+            hint = hint or f" The keys are {', '.join(valid)}."
             return f"is not a known key.{hint}"
         case "missing":
             return "is required"

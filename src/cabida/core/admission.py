@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from cabida.core.conversation import Request
 from cabida.core.count import Count
+from cabida.core.items import largest_item
 from cabida.core.money import Price
-from cabida.core.remedy import largest_item, suggest_remedy
 from cabida.core.reply import Usage
 from cabida.core.verdict import Cause, Verdict
 
@@ -123,31 +123,23 @@ def _judge(
     excess = 0 if limit is None else max(0, size - limit)
     per_minute = size + reserved * envelope.rate_counts_output
     cause: Cause | None = None
-    reason = remedy = None
+    reason = None
     item = largest_item(request, count)
     if excess:
         cause, reason = binding, _word_overflow(envelope, binding, size, excess, reserved, cap)
         reason = f"at least {reason}" if count.at_least else reason
-        room = envelope.output_room(size) or 0
-        lowering_helps = room >= MIN_USEFUL_OUTPUT and size <= (envelope.input_limit(room)[0] or 0)
-        remedy = suggest_remedy(request, count, excess, reserved, room if lowering_helps else None)
-        if not lowering_helps and (limit or 0) <= 0:
-            remedy = "No input fits. Lower the deployment's margin or reserve, or widen its window."
     elif reserved == cap and cap > (envelope.max_output_tokens or cap):
         cause = "output_cap"
         reason = f"an output of {cap} tokens is over its cap of {envelope.max_output_tokens}"
-        remedy = f"Lower max_tokens to {envelope.max_output_tokens}."
     elif per_minute > (envelope.tokens_per_minute or per_minute):
         cause = "tokens_per_minute"
         reason = f"{per_minute} tokens are over its rate of {envelope.tokens_per_minute} a minute"
-        remedy = "Send a smaller request, or have the provider raise the rate."
     return build_verdict(
         count,
         envelope,
         min(reserved, envelope.own_reserve(count.total)),
         cause=cause,
         reason=reason,
-        remedy=remedy,
         input_limit=limit,
         reserved_output=reserved,
         margin=envelope.margin,

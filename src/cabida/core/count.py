@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from typing import Literal, Protocol, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cabida.core.conversation import Conversation, Request
 
@@ -46,6 +47,17 @@ class Count(Struct, frozen=True, kw_only=True):
     """Counting stopped at a ceiling, so the request has `total` tokens or more."""
     drops_system: bool = False
     """The chat template leaves out a system message, so the model would not see it."""
+
+    def scale_to(self, total: int) -> Count:
+        """Take a total known from elsewhere, and keep every size in its unit."""
+        own = max(1, self.total)
+        return replace(
+            self,
+            total=total,
+            components=apportion(self.components, total),
+            messages=tuple([size * total // own for size in self.messages]),
+            tools=tuple([size * total // own for size in self.tools]),
+        )
 
 
 class Counter(Protocol):

@@ -122,7 +122,7 @@ class UpstreamError(CabidaError):
     exit_status = 3
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def suggest(name: str, known: Iterable[str], likeness: float = 0.5) -> str:
     """Offer the nearest known name as a sentence with a leading space, or nothing."""
-    nearest = get_close_matches(name[:200], list(known), n=1, cutoff=0.5)
+    nearest = get_close_matches(name[:200], list(known), n=1, cutoff=likeness)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

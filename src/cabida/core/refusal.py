@@ -136,15 +136,11 @@ def hopeless_error(
     parts, fixed = verdict.components, fixed_size(verdict)
     needed = (verdict.window or limit) + fixed - limit + WORKING_ROOM
     dearest = ", ".join(f"{name[:40]} ({size})" for size, name in sorted(tools, reverse=True)[:3])
-    cut = f"Take tools away with the route's `tools` setting (the largest: {dearest})"
-    remedy = (
-        f"{cut if tools else 'Shorten the system prompt'}, or use a model whose window is "
-        f"{needed} tokens or more."
-    )
+    fewer = f", or fewer tools by the route's `tools` setting (the largest: {dearest})"
     message = (
         f"{agent} cannot work on {verdict.deployment}: its system prompt ({parts['system']}) "
         f"and tools ({parts['tools']}) alone need {fixed} tokens, and there is room for "
-        f"{max(0, limit)}. Compacting will not help. {remedy}"
+        f"{max(0, limit)}. Compacting will not help. It needs a model whose window is "
+        f"{needed} tokens or more{fewer if tools else ''}. {verdict.remedy or ''}"
     )
-    details = verdict.to_json() | {"remedy": remedy}
-    return RequestRejected(message, code=HOPELESS, details=details)
+    return RequestRejected(message.strip(), code=HOPELESS, details=verdict.to_json())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from cabida.core.count import Component, Method
 from cabida.core.money import usd
@@ -36,6 +36,37 @@ class Item(Struct, frozen=True):
         return f"{self.path}, {self.kind}" + (f" {self.name!r}" if self.name else "")
 
 
+class Cut(Struct, frozen=True):
+    """A message to shorten, with its size and the most of it that may stay."""
+
+    path: str
+    tokens: int
+    keep: int
+
+
+class Suggestion(Struct, frozen=True, kw_only=True):
+    """A change that by itself got a rejected request admitted, when it was tried."""
+
+    kind: str
+    text: str
+    tokens: int = 0
+    """What it saves, in the unit of the verdict's `components`."""
+    shorten: tuple[Cut, ...] = ()
+    remove: tuple[str, ...] = ()
+    """The paths of the first and the last of a run of messages."""
+    remove_tools: tuple[str, ...] = ()
+    remove_media: tuple[str, ...] = ()
+    """The paths of the messages whose images and files go."""
+    max_tokens: int | None = None
+    model: str | None = None
+    setting: str | None = None
+    """Lines to paste into the configuration."""
+
+    def to_json(self) -> dict[str, Any]:
+        fields = to_builtins(self).items()
+        return {name: list(value) if type(value) is tuple else value for name, value in fields}
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     """Whether one deployment can take a request. If it could not be counted there, it has a
     `reason` and no figures.
@@ -50,7 +81,9 @@ class Verdict(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     """The cause in words."""
     remedy: str | None = None
-    """What to do about a rejection, in words."""
+    """What to do about a rejection: the first suggestion's text. Only the nearest candidate's."""
+    suggestions: tuple[Suggestion, ...] = ()
+    """The changes that were tried on a rejected request, and got it admitted."""
     input_tokens: int | None = None
     """The count."""
     exact: bool = False
@@ -119,6 +152,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
             "cause": self.cause,
             "reason": self.reason,
             "remedy": self.remedy,
+            "suggestions": [suggestion.to_json() for suggestion in self.suggestions],
             "largest_component": self.largest_component,
             "largest_item": item
             and {"path": item.path, "kind": item.kind, "name": item.name, "tokens": item.tokens},
@@ -154,4 +188,5 @@ class Plan(Struct, frozen=True, kw_only=True):
             "chosen": self.chosen,
             "candidates": [verdict.to_json() for verdict in self.candidates],
             "changes": list(self.changes),
+            "suggestions": [each.to_json() for each in self.candidates[0].suggestions],
         }

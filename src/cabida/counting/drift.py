@@ -8,7 +8,7 @@ from collections import deque
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from cabida.core.count import Count, apportion
+from cabida.core.count import Count
 
 SAMPLES = 100
 SMALL_PROMPT = 256
@@ -97,11 +97,9 @@ def anchor(count: Count, previous: Sample) -> Count:
         new = round(new * previous.reported / previous.counted)
     total = previous.reported + new
     return replace(
-        count,
-        total=total,
+        count.scale_to(total),
         upper_bound=previous.reported + max(new, new_bound),
         method="anchored",
-        components=apportion(count.components, total),
     )
 
 

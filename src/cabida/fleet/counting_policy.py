@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cabida.background import offload
 from cabida.clock import local_today
 from cabida.core.conversation import Request, has_media
-from cabida.core.count import Count, Method, apportion
+from cabida.core.count import Count, Method
 from cabida.core.embeddings import InputSizes
 from cabida.core.errors import ConfigError, LimitExceeded, TemplateRefused
 from cabida.core.failure import UpstreamFailed
@@ -144,12 +144,10 @@ class RequestCounter(Struct, frozen=True):
             return count
         falls_short = engine.total_falls_short(self.request)
         return replace(
-            count,
-            total=total,
+            count.scale_to(total),
             upper_bound=max(total, count.upper_bound) if falls_short else total,
             exact=engine.total_is_exact(self.request),
             method="engine" if engine.self_hosted else "provider",
-            components=apportion(count.components, total),
         )
 
     def _question(self) -> CountRequest:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from cabida.clock import today
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError
+from cabida.core.failure import NO_CONNECTION, UpstreamFailed
 from cabida.core.money import Price
 from cabida.core.windows import KINDS, Figure
 from cabida.fleet.deployment import NO_KEY, Deployment, read_cooldowns
@@ -17,6 +18,7 @@ from cabida.fleet.routes import Fleet
 from cabida.store.limits import Scope
 from cabida.store.records import time_of
 
+KNOCK_SECONDS = 1
 SILENCE_STANDS = 60
 """For how many seconds an engine that took no connection is said to be down."""
 _LIMITS = {
@@ -41,7 +43,25 @@ async def refresh_facts(deployments: Sequence[Deployment], patience: float) -> N
         for deployment in deployments
         if not (deployment.engine.hosted or deployment.engine.loads_when_asked)
     )
-    await asyncio.gather(*map(ask, own))
+    await asyncio.gather(*map(ask, own), *(_knock(each, patience) for each in deployments))
+
+
+async def _knock(deployment: Deployment, patience: float) -> None:
+    """See whether one of the operator's own servers takes a connection, whatever it answers."""
+    if deployment.engine.hosted:
+        return
+    with suppress(CabidaError, TimeoutError):
+        async with asyncio.timeout(patience):
+            try:
+                await deployment.locate()
+                await deployment.endpoint.fetch("/models")
+                deployment.silent_at = None
+            except UpstreamFailed as error:
+                deployment.silent_at = time.time() if error.failure.code == NO_CONNECTION else None
+
+
+def is_silent(deployment: Deployment) -> bool:
+    return bool(deployment.silent_at and time.time() - deployment.silent_at < SILENCE_STANDS)
 
 
 async def describe(
@@ -60,10 +80,12 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         await deployment.refresh(offline=offline)
     except CabidaError as error:
         problems.append(f"{deployment.name} gave no window: {error.message}")
+    if not offline:
+        await _knock(deployment, KNOCK_SECONDS)
     (cooldown,) = await read_cooldowns([deployment])
     snapshot = deployment.observations.snapshot(scope)
     envelope, figures = snapshot.envelope, snapshot.windows.known
-    real, silent_at = deployment.settings.real_context_window, deployment.silent_at
+    real = deployment.settings.real_context_window
     if real and real.at_least:
         bound = Figure(real.tokens, real.source or "configuration", real.verified_date)
         sourced = figures | {"real": bound}
@@ -91,7 +113,7 @@ async def _describe(fleet: Fleet, deployment: Deployment, scope: Scope, offline:
         },
         "cooling": cooldown and str(cooldown),
         "heard_at": deployment.heard_at and _format_time(deployment.heard_at),
-        "unreachable": bool(silent_at and time.time() - silent_at < SILENCE_STANDS),
+        "unreachable": is_silent(deployment),
         "learned": [*_describe_limits(deployment), *_describe_drift(deployment)],
         "stale": snapshot.stale,
         "warnings": problems or list(envelope.warnings),

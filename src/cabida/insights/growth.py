@@ -12,12 +12,16 @@ from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.money import usd
 from cabida.core.verdict import Verdict
-from cabida.insights.overflow import has_fit
-from cabida.insights.phrases import COMPONENT_NAMES, get_verdict, item_phrase, plural
+from cabida.insights.phrases import (
+    COMPONENT_NAMES,
+    describe_fixes,
+    get_verdict,
+    item_phrase,
+    plural,
+)
 from cabida.insights.prompt import (
     MAX_TRACED,
     PromptPart,
-    TurnMarks,
     map_prompt,
     read_trail,
     was_cut,
@@ -181,6 +185,36 @@ class Growth(Struct, frozen=True, kw_only=True):
         )
 
     @property
+    def past_jump(self) -> str | None:
+        """A sentence on the largest rise that a later fall has taken away."""
+        falls = [turn for turn in self.thread if (turn.change or 0) < 0]
+        held = {(piece.request_id, piece.item.name) for piece in self.pieces if piece.item}
+        earlier = (turn for turn in self.thread if falls and turn.number < falls[-1].number)
+        turn = max(earlier, key=lambda turn: turn.change or 0, default=None)
+        if (
+            turn is None
+            or turn is self.jump
+            or (turn.item and (turn.record.id, turn.item.name) in held)
+        ):
+            return None
+        if (turn.change or 0) < max(
+            MIN_STANDING_OUT, NOTABLE_SHARE * (history_size(turn.record) or 0)
+        ):
+            return None
+        fall = min((t for t in falls if t.number > turn.number), key=lambda t: t.change or 0)
+        return (
+            f"Turn {turn.number:,} had added {turn.change:,} tokens, mostly in {turn.source}, "
+            f"and at turn {fall.number:,} the history fell by {-(fall.change or 0):,}."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """All that is said beside the cause."""
+        fixes = describe_fixes(*self.records)
+        fixes = fixes and f"{fixes} in the last {plural(len(self.turns), 'turn')}."
+        return list(filter(None, (self.outlook, self.past_jump, fixes, self.unsteady_system)))
+
+    @property
     def breaks(self) -> list[ConversationTurn]:
         return [turn for turn in self.turns if turn.broke]
 
@@ -260,7 +294,9 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     def _list_culprits(self) -> list[Culprit]:
         brought: defaultdict[object, list[PromptPart]] = defaultdict(list)
-        for piece in (piece for piece in self.pieces if piece.grown):
+        # What a compaction brings takes the place of more.
+        falls = {turn.record.id for turn in self.thread if (turn.change or 0) < 0}
+        for piece in (p for p in self.pieces if p.grown and p.request_id not in falls):
             brought[piece.request_id or piece.item].append(piece)
         return [
             Culprit(sum(piece.grown for piece in pieces), pieces[0]) for pieces in brought.values()
@@ -323,7 +359,7 @@ def read_growth(
         return None
     # Bounded by what has just been read, so that a request that comes meanwhile shifts nothing.
     upto = (within, requests.c.id <= trail[-1].id)
-    wanted = max(turns, TURNS if _has_fallen(trail) else 0) + 1
+    wanted = max(turns, TURNS) + 1
     records = label_kinds(ledger.newest(*upto, limit=wanted)[::-1])
     while len(records) == wanted < MAX_READ and _lacks_thread(records):
         wanted = min(4 * wanted, MAX_READ)
@@ -346,13 +382,15 @@ def read_growth(
     latest = _get_latest(thread)
     leading = [step for step in trail if step.id <= latest.id]
     first_id = thread[0].record.id if not hidden else trail[0].id
+    last = thread[-1].record
+    route = config.routes.get(last.route or "") if config else None
     return Growth(
         name=name,
         turns=shown,
         thread=thread,
         earlier=length - len(shown) if counted else max_counted,
         numbered_from_start=counted,
-        has_fit=has_fit(thread[-1].record, config),
+        has_fit=bool(last.details.may_fit or (route and route.fit)),
         pieces=map_prompt(latest, leading, length - len(trail) if counted else None, first_id),
     )
 
@@ -364,20 +402,12 @@ def _get_latest(thread: Sequence[ConversationTurn]) -> Record:
     )
 
 
-def _has_fallen(trail: Sequence[TurnMarks]) -> bool:
-    """Say whether the message count fell lately. The latest turns may then be a subagent's."""
-    return any(one.messages > other.messages for one, other in pairwise(trail[-TURNS:]))
-
-
 def _lacks_thread(records: Sequence[Record]) -> bool:
     return len({record.tip or record.id for record in records if is_main(record)}) <= RATE_TURNS
 
 
 def read_latest_growths(ledger: Ledger, records: Sequence[Record], config: Config) -> list[Growth]:
-    """Read enough of each record's conversation for a line in a list."""
+    """Read each record's conversation as its own page does, so that the two agree."""
     names = (record.conversation or "" for record in records)
-    growths = (
-        read_growth(ledger, name, config, turns=RATE_TURNS, max_counted=LISTED_COUNT)
-        for name in names
-    )
+    growths = (read_growth(ledger, name, config, max_counted=LISTED_COUNT) for name in names)
     return [growth for growth in growths if growth]

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
 from cabida.core.conversation import Json
 from cabida.insights.phrases import ago, attempt_phrase, plural
@@ -36,7 +36,9 @@ class Health(Struct, frozen=True, kw_only=True):
     @property
     def tone(self) -> str:
         tones = {"failing": "bad", "never reached": "bad", "cooling down": "bad"}
-        return (tones | {"some failures": "warn", "answering": "good"}).get(self.state, "plain")
+        return (
+            tones | {"some failures": "warn", "no answer yet": "warn", "answering": "good"}
+        ).get(self.state, "plain")
 
     @property
     def error(self) -> str | None:
@@ -86,7 +88,9 @@ def describe_age(source: Json) -> str:
 def read_health(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int]) -> Health:
     """Judge a deployment's health, from its description (`facts`) and its totals (`sums`)."""
     name = facts["deployment"]
-    tried = _read_latest_attempts(ledger, name)
+    every = _read_latest_attempts(ledger, name)
+    # A caller that leaves before any answer tells nothing of the deployment.
+    tried = [(r, a) for r, a in every if a.outcome != "cancelled" or r.first_content_ms is not None]
     failed = [pair for pair in tried if pair[1].failed]
     answered = [record.at for record, attempt in tried if attempt.outcome == "answered"]
     attempts = sums.get("attempts", 0)
@@ -100,8 +104,10 @@ def read_health(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int
         state = "cooling down"
     elif failures > SOME_FAILURES * attempts:
         state = "some failures"
+    elif not tried:
+        state = "no answer yet" if every else "not called yet"
     else:
-        state = "answering" if attempts else "idle" if tried else "not called yet"
+        state = "answering" if attempts else "idle"
     return Health(
         state=state,
         requests=sums.get("requests", 0),
@@ -114,7 +120,7 @@ def read_health(ledger: Ledger, facts: Mapping[str, Any], sums: Mapping[str, int
 
 
 def _read_latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, AttemptRecord]]:
-    """Read a deployment's latest attempts, oldest first, without the cancelled ones."""
+    """Read a deployment's latest attempts, oldest first, without those that a probe made fail."""
     column = requests.c
     set_back = select(setbacks.c.id).where(setbacks.c.deployment == name)
     own = select(column.id).where(column.deployment == name).order_by(column.id.desc())
@@ -123,15 +129,24 @@ def _read_latest_attempts(ledger: Ledger, name: str) -> list[tuple[Record, Attem
             column.id.in_(set_back.order_by(setbacks.c.id.desc()).limit(RECENT)), limit=RECENT
         ),
         *ledger.newest(
-            column.id.in_(own.limit(SOUGHT)), column.verdict == "admitted", limit=RECENT
+            column.id.in_(own.limit(SOUGHT)),
+            or_(column.verdict == "admitted", column.status == "failed"),
+            limit=RECENT,
         ),
     ]
     return [
         (record, attempt)
         for _, record in sorted({found.id: found for found in records}.items())
-        for attempt in record.details.attempts
-        if attempt.deployment == name and attempt.outcome != "cancelled"
+        for attempt in record.details.attempts or _list_failed_counts(record)
+        if attempt.deployment == name and not (attempt.failed and record.purpose == "probe")
     ]
+
+
+def _list_failed_counts(record: Record) -> list[AttemptRecord]:
+    """A request that its deployment failed before it was counted has no attempt of its own."""
+    if record.verdict == "invalid" and record.deployment and record.cause:
+        return [AttemptRecord(deployment=record.deployment, outcome=record.cause)]
+    return []
 
 
 def _has_ever_answered(ledger: Ledger, name: str) -> bool:

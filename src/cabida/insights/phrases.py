@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from cabida.core.count import COMPONENTS
 from cabida.core.failure import NO_CONNECTION
+from cabida.core.money import NANOS_PER_USD
 from cabida.core.verdict import Item, Verdict
 from cabida.store.records import CALL_FIXES, AttemptRecord, Record
 
@@ -83,6 +84,18 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def number(value: int | None, unknown: str = "–") -> str:
+    return unknown if value is None else f"{value:,}"
+
+
+def money(nanos: int | None) -> str:
+    """Write an amount with enough places that only nothing shows as nothing."""
+    if not nanos:
+        return "–" if nanos is None else "$0"
+    places = 2 if nanos >= NANOS_PER_USD else 4 if nanos >= 10**7 else 6 if nanos >= 1000 else 9
+    return f"${nanos / NANOS_PER_USD:,.{places}f}"
+
+
 def ago(moment: float) -> str:
     """Say how long ago a moment was, given in seconds since 1970."""
     seconds = int(time.time() - moment)
@@ -150,28 +163,6 @@ def get_verdict(record: Record) -> Verdict | None:
     )
 
 
-def describe_candidate(record: Record, verdict: Verdict) -> str:
-    """Say what became of one candidate deployment."""
-    outcomes = [
-        attempt.outcome
-        for attempt in record.details.attempts
-        if attempt.deployment == verdict.deployment
-    ]
-    if outcomes:
-        return "answered" if outcomes[-1] == "answered" else f"tried: {cause_phrase(outcomes[-1])}"
-    if not verdict.admitted:
-        return "ruled out"
-    return "not needed" if record.status == "answered" and not record.rerouted else "not tried"
-
-
-def describe_wait(record: Record) -> str | None:
-    details = record.details
-    if not details.queued_ms:
-        return None
-    causes = "; ".join(f"{name}: {why}" for name, why in details.queued_for.items())
-    return f"It waited {details.queued_ms:,} ms in the queue ({causes})."
-
-
 def outcome(record: Record) -> str:
     """What happened to a request, in one sentence."""
     verdict = get_verdict(record)
@@ -197,22 +188,6 @@ def outcome(record: Record) -> str:
         "output_stopped": f"The model on {where} stopped under its contract",
     }.get(record.status, record.status.capitalize())
     return f"{said}: {describe_cause(record)}." if record.cause else f"{said}."
-
-
-def reconciliation(record: Record) -> str | None:
-    """Compare our count with the upstream's, in one sentence."""
-    counted = record.input_tokens
-    reported = record.reported_input
-    if counted is None or reported is None:
-        return None
-    said = f"Counted {counted:,}; the upstream reported {reported:,}"
-    if record.truncated:
-        return f"{said}. An upstream silently truncated this prompt."
-    if counted == reported:
-        return f"{said}, the same."
-    share = f" ({(reported - counted) / counted:+.1%})" if counted else ""
-    above = ", above the upper bound" if reported > (record.upper_bound or reported) else ""
-    return f"{said}{share}{above}."
 
 
 def attempt_phrase(attempt: AttemptRecord) -> str:

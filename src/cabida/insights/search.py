@@ -17,12 +17,12 @@ from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
 from cabida.core.errors import InvalidRequest, suggest
-from cabida.insights.overflow import is_overflow
 from cabida.insights.phrases import (
     CAUSES,
     COMPONENT_NAMES,
     REFUSALS,
     STATUS_NAMES,
+    get_verdict,
     join_names,
     words,
 )
@@ -151,7 +151,7 @@ def _build_conditions(filters: Filters) -> tuple[str | None, list[ColumnElement[
     if filters.causes:
         others.append(column.cause.in_(filters.causes))
     if filters.rerouted:
-        others.append(column.rerouted)
+        others += [column.rerouted, func.coalesce(column.status, "") == "answered"]
     if filters.near_limit:
         others.append(column.upper_bound > column.input_limit * NEAR_LIMIT)
     if filters.latest_turns:
@@ -240,7 +240,13 @@ def find_overflows(ledger: Ledger, since_ms: int, limit: int) -> list[Record]:
     latest = func.max(found.id)
     query = select(latest).where(found.cause.in_(COMPONENTS), found.conversation.is_not(None))
     query = query.group_by(found.conversation).order_by(latest.desc()).limit(limit)
-    return list(filter(is_overflow, ledger.newest(column.id.in_(query), limit=limit)))
+    return list(filter(_is_overflow, ledger.newest(column.id.in_(query), limit=limit)))
+
+
+def _is_overflow(record: Record) -> bool:
+    """A cause such as `tools` may also be what the deployment lacks."""
+    verdict = get_verdict(record)
+    return verdict is None or verdict.cause != record.cause
 
 
 def _parse_moment(text: str | None) -> int | None:

@@ -16,7 +16,7 @@ from cabida.store.tables import TOTALS_PERIOD_MS, totals
 HOUR_MS = 3_600_000
 SPANS = {"1h": (TOTALS_PERIOD_MS, 12), "24h": (HOUR_MS, 24), "7d": (6 * HOUR_MS, 28)}
 """Each span's step, and how many steps it has."""
-OUTCOMES = ("admitted", "rerouted", "rejected", "failed")
+OUTCOMES = ("admitted", "rerouted", "rejected", "failed", "cancelled")
 _REFUSED = ("rejected", "denied", "invalid")
 _GROUPS = (totals.c.deployment, totals.c.status, totals.c.cause)
 _WITHIN = (totals.c.period >= bindparam("start"), totals.c.period < bindparam("end"))
@@ -91,6 +91,6 @@ def _read_step(ledger: Ledger, connection: Connection, start: int, end: int) -> 
 def _split_outcomes(status: str, requests: int, rerouted: int) -> dict[str, int]:
     if status in _REFUSED:
         return {"rejected": requests}
-    if status in ("failed", "output_invalid"):
-        return {"failed": requests}
+    if status != "answered":
+        return {"cancelled" if status == "cancelled" else "failed": requests}
     return {"admitted": requests - rerouted, "rerouted": rerouted}

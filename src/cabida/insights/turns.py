@@ -6,11 +6,17 @@ from typing import Any
 from msgspec import Struct, to_builtins
 from msgspec.structs import asdict, replace
 
-from cabida.core.count import COMPONENTS, Component
+from cabida.core.count import COMPONENTS, Component, apportion
 from cabida.core.money import usd
 from cabida.core.verdict import Item
 from cabida.insights.cache_breaks import CacheBreak, find_break
-from cabida.insights.phrases import COMPONENT_NAMES, item_phrase, kind_label
+from cabida.insights.phrases import (
+    COMPONENT_NAMES,
+    describe_fixes,
+    item_phrase,
+    kind_label,
+    setbacks,
+)
 from cabida.insights.threads import is_main, repeats
 from cabida.store.records import Fit, Record
 
@@ -52,6 +58,14 @@ class ConversationTurn(Struct, frozen=True):
         if fit and self.stepped:
             return f"fit {fit.summary}"
         return "fit cut the middle of the latest exchange" if fit and fit.clipped else ""
+
+    @property
+    def notes(self) -> list[str]:
+        """What else happened on this turn."""
+        broke = self.broke and not self.stepped and f"the cache broke: {self.broke.why}"
+        fitting = "a step of fit" if self.stepped else self.fit_note
+        notes = (*setbacks(self.record), fitting, broke, describe_fixes(self.record))
+        return [note for note in notes if note]
 
     def to_json(self) -> dict[str, Any]:
         record = self.record
@@ -116,7 +130,9 @@ def build_turns(records: Sequence[Record], first_number: int) -> list[Conversati
         if is_main(record) and record.status == "answered":
             if sent:
                 caches = record.deployment in caching
-                broke = find_break(sent, record, stepped=stepped, caches=caches)
+                # A turn that failed may have taken the step, and then its retry pays for it.
+                moved = _get_cut(record) not in (None, _get_cut(sent))
+                broke = find_break(sent, record, stepped=moved, caches=caches)
             sent = record
         resent = kind == "main" and base is not previous
         turns.append(replace(turn, retry=retry, resent=resent, broke=broke))
@@ -149,7 +165,8 @@ def _build_turn(
     if base is None or earlier is None or size is None:
         return ConversationTurn(number, record, stepped)
     parts = history_parts(record)
-    before = history_parts(base)
+    earlier = _restate_size(base, record) or earlier
+    before = apportion(history_parts(base), earlier)
     change = size - earlier
     rises = {name: parts.get(name, 0) - before.get(name, 0) for name in COMPONENTS}
     if change <= 0:
@@ -167,6 +184,21 @@ def _build_turn(
     return ConversationTurn(
         number, record, stepped, change, grew, None if grew == "tools" else item
     )
+
+
+def _restate_size(base: Record, record: Record) -> int | None:
+    """Give an earlier turn's size as this one was counted, so that a correction is no change."""
+    if base.details.fit or record.details.fit:
+        return None
+    if record.method == "anchored" and record.parent_id == base.id and base.reported_input:
+        return base.reported_input
+    if (record.method == base.method != "anchored") or not (
+        base.local_tokens and record.local_tokens
+    ):
+        return None
+    if "engine" in (record.method, base.method):
+        return base.reported_input
+    return base.local_tokens * (record.input_tokens or 0) // record.local_tokens
 
 
 def _find_new_items(record: Record, base: Record) -> list[Item]:

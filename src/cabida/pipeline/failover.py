@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -20,9 +20,10 @@ from cabida.fleet.leases import Lease, NoRoom
 from cabida.fleet.loading import wait_while_loading
 from cabida.fleet.pace import MAX_PAUSE_SECONDS
 from cabida.fleet.queue import Waiter
+from cabida.pipeline.advice import add_advice
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.job import Attempt, Job, Ranking, Round
-from cabida.pipeline.plan import plan_round
+from cabida.pipeline.plan import Planner, plan_round
 from cabida.pipeline.rejection import explain_rejection
 from cabida.pipeline.send import send_once
 from cabida.wire.translation import move_system_first
@@ -39,7 +40,6 @@ REREAD_TOKENS_PER_SECOND = 5000
 _ASKED_TO_WAIT = "it had asked for a pause (Retry-After)"
 
 T = TypeVar("T")
-Planner: TypeAlias = Callable[[Job, Round], Awaitable[Ranking]]
 
 
 async def with_failover(
@@ -94,6 +94,7 @@ class _Failover:
                 self._loading[candidate.deployment] = error.failure
         if not (admitted := ranking.admitted):
             self._raise_if_loading()
+            await add_advice(self._job, round, ranking, self._planner)
             raise explain_rejection(self._job, ranking)
         if await self._try_all(admitted, ranking) or await self._persist():
             return
@@ -356,6 +357,7 @@ class _Failover:
         if overflowed == set(failed) and nearest.deployment in overflowed and nearest.excess:
             self._raise_if_loading()
             self._round.rankings.append(ranking)
+            await add_advice(self._job, self._round, ranking, self._planner)
             raise explain_rejection(self._job, ranking)
         return False
 

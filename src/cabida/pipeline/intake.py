@@ -95,6 +95,7 @@ async def take_in(
         raw=raw,
         caller=caller,
         scope=scope,
+        fleet=fleet,
         route=route,
         deadline=deadline,
         placement=placement,
@@ -106,6 +107,16 @@ async def take_in(
         queue=queue,
         progress=Progress(),
     )
+
+
+def reroute(job: Job, route: Route) -> Job:
+    """Make the job that the same request would be, had it named another route."""
+    request = job.request.original or job.request
+    if any(stated := (route.settings.defaults, route.settings.overrides)):
+        request = set_portable(request, *stated)
+    request = _offer_tools(request, route)
+    checks = _find_checks(job.call, job.config, route, request, job.caller)
+    return replace(job, request=request, route=route, checks=checks)
 
 
 def read_request(call: Call, raw: bytes, limits: LimitSettings) -> Request:

@@ -24,7 +24,7 @@ from cabida.fleet.exchange import Exchange
 from cabida.fleet.idle import IdleTimer
 from cabida.fleet.leases import Quotas
 from cabida.fleet.queue import Queue
-from cabida.fleet.routes import Route
+from cabida.fleet.routes import Fleet, Route
 from cabida.pipeline.call import Call
 from cabida.store.limits import Scope
 from cabida.store.prefixes import PrefixHashes
@@ -286,6 +286,7 @@ class Job(Struct, frozen=True, kw_only=True):
     raw: bytes
     caller: Caller
     scope: Scope
+    fleet: Fleet
     route: Route
     deadline: float
     """On the event loop's clock, or infinite. Failover and follow-ups share it."""

@@ -102,7 +102,7 @@ async def measure(
     verdict = admit(request, counts.count, snapshot.envelope)
     if lacking := _find_lack(snapshot, request, counts.count):
         reason = f"it takes no {lacking}"
-        verdict = replace(verdict, cause=lacking, reason=reason, remedy=None, output_cap=None)
+        verdict = replace(verdict, cause=lacking, reason=reason, output_cap=None)
     return Candidate(
         deployment=deployment,
         scope=scope,

@@ -19,6 +19,7 @@ from cabida.pipeline.job import Job, Ranking, Round
 from cabida.pipeline.measure import Counted, measure
 from cabida.pipeline.output_room import raise_output_cap
 
+Planner: TypeAlias = Callable[[Job, Round], Awaitable[Ranking]]
 Measure: TypeAlias = Callable[[Deployment, bool], Awaitable[Candidate]]
 """Measures for one deployment. Its second argument lets that upstream see the prompt."""
 

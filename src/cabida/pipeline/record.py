@@ -6,6 +6,7 @@ Only here is a name from outside bounded, or text that may quote a prompt left o
 import re
 import time
 from asyncio import CancelledError
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -20,8 +21,8 @@ from cabida.core.errors import (
     UnknownModel,
 )
 from cabida.core.failure import UpstreamFailed
+from cabida.core.items import NAME_LENGTH
 from cabida.core.origins import original_sizes
-from cabida.core.remedy import NAME_LENGTH
 from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.core.verdict import Verdict
 from cabida.fleet.candidate import Candidate
@@ -35,10 +36,16 @@ from cabida.store.records import Breach, Details, Record, Status, label
 from cabida.store.spend import MAX_TAG_LENGTH, MAX_TAGS
 from cabida.wire.codecs import CODECS
 
+if TYPE_CHECKING:
+    from cabida.contracts import Finding
+
 MAX_NAMED_TOOLS = 256
 MAX_CHANGES = 20
 MAX_CHANGE_LENGTH = 300
 _CODE = re.compile(r"[\w.-]{1,80}", re.ASCII)
+_COUNTING_RULE = re.compile(
+    r"(?i)chars|words|items|length|bytes|lines|count|properties|repeat|matches"
+)
 _TRACE_PARENT = re.compile(r"[0-9a-f-]{55}")
 _QUOTED = re.compile(r"""(?<!\w)['"].*['"]""")
 
@@ -76,7 +83,14 @@ def build_record(job: Job, delivery: Delivery) -> Record:
     if main := progress.main:
         _add_plan(record, job, main)
         _add_attempts(record, job, main)
-        _add_prompt(record, job, main.rankings[0].unfitted)
+        # Every size on a record is by one deployment's count.
+        subject = main.subject(progress.fault)[0]
+        is_whole = subject.count and not subject.fit
+        _add_prompt(record, job, subject if is_whole else main.rankings[0].unfitted)
+    elif isinstance(fault := progress.fault, UpstreamFailed):
+        # It failed before it could count the request, which its health must show.
+        failures = (fault.details or {}).get("failures")
+        record.deployment = label(failures[0]["deployment"]) if failures else None
     if progress.answer:
         _add_answer(record, progress.answer)
     if progress.fault and not isinstance(progress.fault, OutputRejected):
@@ -212,7 +226,7 @@ def _add_prompt(record: Record, job: Job, measured: Candidate) -> None:
 def _add_answer(record: Record, answer: Answer) -> None:
     record.details.stop_reason = answer.reply.stop_reason
     record.details.findings = [
-        Breach(outcome.attempts, label(finding.path), finding.rule, finding.severity)
+        _describe_finding(outcome.attempts, finding)
         for outcome in answer.judgements
         for finding in (*outcome.errors, *outcome.warnings)[:MAX_RECORDED_FINDINGS]
     ]
@@ -222,6 +236,14 @@ def _add_answer(record: Record, answer: Answer) -> None:
         record.status = "output_stopped" if outcome.status == "stopped" else "output_invalid"
         record.cause = outcome.cause or "contract"
         record.details.passed_on = outcome.passed_on
+
+
+def _describe_finding(attempt: int, finding: "Finding") -> Breach:
+    limit = (
+        finding.limit if type(finding.limit) in (int, float) and abs(finding.limit) < 1e15 else None
+    )
+    measure = finding.measure if _COUNTING_RULE.search(finding.rule) else None
+    return Breach(attempt, label(finding.path), finding.rule, finding.severity, limit, measure)
 
 
 def _add_edits(details: Details, answer: Answer) -> None:

@@ -1,5 +1,7 @@
 """Choose the error for a request that no candidate admits."""
 
+from msgspec.structs import replace
+
 from cabida.core.errors import CabidaError
 from cabida.core.failure import UpstreamFailed
 from cabida.core.refusal import fixed_size, hopeless_error, rejection
@@ -29,5 +31,9 @@ def explain_rejection(job: Job, ranking: Ranking) -> CabidaError:
         if nearest.count and fixed_size(nearest.verdict) > room(nearest):
             names = (tool.name for tool in nearest.request.conversation.tools)
             tools = list(zip(nearest.count.tools, names, strict=True))
-            return hopeless_error(job.caller.agent, nearest.verdict, room(nearest), tools)
+            advised = candidates[0].verdict
+            verdict = replace(
+                nearest.verdict, remedy=advised.remedy, suggestions=advised.suggestions
+            )
+            return hopeless_error(job.caller.agent, verdict, room(nearest), tools)
     return rejection(ranking.to_plan())

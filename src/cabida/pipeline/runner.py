@@ -24,15 +24,16 @@ from cabida.fleet.deployment import Services
 from cabida.fleet.leases import Quotas
 from cabida.fleet.queue import Queue
 from cabida.fleet.routes import Fleet
+from cabida.pipeline.advice import add_advice
 from cabida.pipeline.call import Call, Sink
 from cabida.pipeline.delivery import Delivery
 from cabida.pipeline.embeddings import VectorDelivery, embed, plan_inputs
-from cabida.pipeline.failover import Planner, wait_for_models
+from cabida.pipeline.failover import wait_for_models
 from cabida.pipeline.follow_ups import with_follow_ups
 from cabida.pipeline.headers import build_headers
 from cabida.pipeline.intake import choose_contract, read_request, take_in
 from cabida.pipeline.job import FAULTS, Job, Refusal
-from cabida.pipeline.plan import count_round, plan_round
+from cabida.pipeline.plan import Planner, count_round, plan_round
 from cabida.pipeline.record import build_record, build_refusal_record
 from cabida.pipeline.result import Result
 from cabida.pipeline.streams import choose_delivery
@@ -131,17 +132,20 @@ class Pipeline:
         """Decide without sending. Nothing is recorded."""
         return await self._decide(call, plan_round)
 
-    async def count(self, call: Call) -> Plan:
+    async def count(self, call: Call, *, advises: bool = True) -> Plan:
         """As `plan`, but count the request closely and as it stands, without its route's `fit`."""
-        return await self._decide(call, count_round)
+        return await self._decide(call, count_round, advises)
 
-    async def _decide(self, call: Call, planner: Planner) -> Plan:
+    async def _decide(self, call: Call, planner: Planner, advises: bool = True) -> Plan:
         job = await take_in(call, self.fleet, self.turns, self._quotas, self._queue)
         if isinstance(job, Refusal):
             raise job.fault
         planner = plan_inputs if call.embeddings else planner
         round = job.first_round()
-        return (await wait_for_models(job, round, lambda: planner(job, round))).to_plan()
+        ranking = await wait_for_models(job, round, lambda: planner(job, round))
+        if advises and not ranking.admitted:
+            await add_advice(job, round, ranking, planner)
+        return ranking.to_plan()
 
     @contextmanager
     def _track(self, job: Job) -> Iterator[None]:

@@ -85,6 +85,10 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             message += (
                 " The routes are /v1/chat/completions, /messages, /responses and /embeddings."
             )
+        if "text/html" in request.headers.get("accept", "") and not path.startswith("/v1/"):
+            return TEMPLATES.render_page(
+                request, "error.html", status=error.status, message=message, back="/"
+            )
         reply = error_reply(protocol, InvalidRequest(message, status=error.status))
     except ConnectionError:
         return web.Response(status=499)

@@ -331,7 +331,8 @@ def _sum_totals(records: Sequence[Record]) -> list[dict[str, Any]]:
             sums[4] += attempt.cost_nanos or 0
             last[4] -= attempt.cost_nanos or 0
             sums[5] += 1
-            sums[6] += attempt.failed
+            # A probe goes on until it is refused.
+            sums[6] += attempt.failed and record.purpose != "probe"
     # One order for every replica, so that their row locks cannot deadlock.
     return [
         dict(zip(_TOTALS_KEY + TOTALS_SUMS, (*key, *sums), strict=True))

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from cabida.core.conversation import Request, ToolResult
 from cabida.core.count import Count
+from cabida.core.items import message_item, result_name
 from cabida.core.origins import message_path
-from cabida.core.remedy import message_item, result_name
 from cabida.core.verdict import Item
 from cabida.store.prefixes import PrefixHashes
 

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from cabida.core.count import COMPONENTS, Component
 from cabida.core.money import usd
-from cabida.core.verdict import Item, Verdict
+from cabida.core.verdict import Item, Suggestion, Verdict
 from cabida.store.outline import Outline
 
 Status: TypeAlias = Literal[
@@ -63,6 +63,9 @@ class Breach(Struct, frozen=True):
     path: str
     rule: str
     severity: str
+    limit: int | float | None = None
+    measure: int | float | None = None
+    """Only a length or a count, and never a value of the answer."""
 
 
 class Fit(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -143,6 +146,10 @@ class Details(Struct, kw_only=True, omit_defaults=True):
     """It was answered while another model loaded, so its conversation is not moved by that."""
     repaired_id: str | None = None
     """A repaired stream keeps its first id, but the provider has its calls under this one."""
+
+    @property
+    def suggestions(self) -> tuple[Suggestion, ...]:
+        return self.candidates[0].suggestions if self.candidates else ()
 
     @property
     def call_fixes(self) -> dict[str, int]:
@@ -255,6 +262,8 @@ class Record(Struct, kw_only=True):
             "excess": details.candidates[0].excess if details.candidates else 0,
             "cost_usd": usd(self.cost_nanos),
             "message": details.message,
+            "remedy": details.candidates[0].remedy if details.candidates else None,
+            "suggestions": [suggestion.to_json() for suggestion in details.suggestions],
             "candidates": [verdict.to_json() for verdict in details.candidates],
             "attempts": attempts,
             "changes": list(details.changes),

@@ -31,7 +31,7 @@ def test_the_overview_names_the_cause_and_leads_to_the_conversation(page):
     expect(page.locator(".finding")).to_contain_text("Turn 3 added")
     expect(page.locator(".finding")).to_contain_text(f"the result of {TOOL}")
     assert page.locator(".tiles dd").all_inner_texts()[:4] == ["5", "2", "2", "0"]
-    expect(page.locator("#advice")).to_contain_text(f"Shorten what {TOOL} returns")
+    expect(page.locator("#advice")).to_contain_text(f"shorten the tool result of {TOOL!r}")
     look(page, "overview")
     page.locator(".finding a").focus()
     page.keyboard.press("Enter")
@@ -211,7 +211,7 @@ def test_two_workers_on_postgresql_show_the_same_cause(browser, postgres, upstre
                 expect(page.locator("#map tbody tr").first).to_contain_text("query")
                 expect(page.locator("#map tbody a").first).to_have_text("turn 7")
                 expect(page.locator("#cache")).to_contain_text("lost the result of old_dump")
-                expect(page.locator("#advice .sum")).to_contain_text("covers the excess")
+                expect(page.locator("#advice .suggestion").first).to_contain_text("To save")
                 marks = page.locator("#turns :is(.kind, .retry)").all_inner_texts()
                 assert marks == ["retry", "side call"]
                 page.goto("/models")

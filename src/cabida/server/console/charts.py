@@ -115,6 +115,15 @@ class Box:
     width: float = 100
     height: float = 100
 
+    @property
+    def letters(self) -> int:
+        """How many fit on a line of its label, on the narrowest screen."""
+        return int(self.width / 2) - 2
+
+    @property
+    def lines(self) -> int:
+        return int((self.height - 3) / 7)
+
 
 def treemap(sizes: Sequence[int], within: Box | None = None) -> list[Box]:
     """A box for each size, with an area in proportion. `sizes` are largest first."""

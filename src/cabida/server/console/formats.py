@@ -10,9 +10,7 @@ from aiohttp import web
 from cabida.config.schema import Config
 from cabida.core.admission import NEAR_LIMIT
 from cabida.core.count import COMPONENTS
-from cabida.core.money import NANOS_PER_USD
 from cabida.insights import phrases
-from cabida.insights.advice import describe_total
 from cabida.insights.growth import used_share
 from cabida.insights.health import describe_age
 from cabida.insights.turns import history_size
@@ -50,15 +48,10 @@ def bound(at_ms: int) -> str:
     return moment(at_ms, "%Y-%m-%dT%H:%M")
 
 
-def _number(value: int | None, unknown: str = "–") -> str:
-    return unknown if value is None else f"{value:,}"
-
-
-def _money(nanos: int | None) -> str:
-    if not nanos:
-        return "–" if nanos is None else "$0"
-    dollars = nanos / NANOS_PER_USD
-    return f"${dollars:,.{2 if dollars >= 1 else 4 if dollars >= 0.01 else 6}f}"
+def _rate(dollars: float) -> str:
+    """A price for a million tokens, with every place that it has."""
+    whole, _, places = f"{dollars:,.6f}".rstrip("0").partition(".")
+    return f"${whole}.{places:0<2}"
 
 
 def _duration(seconds: float) -> str:
@@ -73,8 +66,8 @@ def _tone(share: float | None) -> str:
 TEMPLATES.environment.globals["ledger"] = {
     "link": link,
     "moment": moment,
-    "number": _number,
-    "money": _money,
+    "number": phrases.number,
+    "money": phrases.money,
     "duration": _duration,
     "tone": _tone,
     "used_share": used_share,
@@ -84,7 +77,7 @@ TEMPLATES.environment.globals["ledger"] = {
     "treemap": treemap,
     "bound": bound,
     "describe_age": describe_age,
-    "describe_total": describe_total,
+    "rate": _rate,
     "short": short,
     "components": COMPONENTS,
 }

@@ -1,14 +1,16 @@
 """Judge a pasted request as the gateway would. No model is called, and nothing is kept."""
 
+import json
 from contextlib import suppress
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from cabida.background import offload
 from cabida.core.errors import CabidaError, InvalidRequest
 from cabida.core.verdict import Plan, Verdict
 from cabida.fleet.deployment import Deployment, read_cooldowns
-from cabida.fleet.overview import refresh_facts
+from cabida.fleet.overview import is_silent, refresh_facts
 from cabida.fleet.routes import Route
 from cabida.pipeline.call import Call
 from cabida.pipeline.intake import read_request
@@ -32,8 +34,9 @@ EXAMPLE = """{
 async def inspector_page(request: web.Request) -> web.Response:
     pipeline = request.app[GATEWAY].pipeline
     route = plan = problem = None
-    body = EXAMPLE
-    model = ""
+    body, model = EXAMPLE, ""
+    if (routes := pipeline.fleet.offered()) and len(pipeline.fleet.routes) != 1:
+        body = EXAMPLE.replace("{", f'{{\n  "model": {json.dumps(routes[0].name)},', 1)
     ask = False
     others: list[Verdict] = []
     if request.method == "POST":
@@ -45,7 +48,7 @@ async def inspector_page(request: web.Request) -> web.Response:
         await refresh_facts(list(pipeline.fleet.deployments.values()), MAX_REFRESH_SECONDS)
         try:
             route = await _resolve_route(pipeline, pasted, model)
-            plan = await pipeline.plan(Call(body=pasted, route=route, offline=not ask))
+            plan = await _plan(pipeline, Call(body=pasted, offline=not ask), route)
         except CabidaError as error:
             problem = error
         others = await _plan_alternatives(pipeline, pasted, route)
@@ -83,6 +86,18 @@ async def _resolve_route(pipeline: Pipeline, pasted: bytes, model: str) -> Route
     return pipeline.fleet.preview(model or request.conversation.model)
 
 
+async def _plan(pipeline: Pipeline, call: Call, route: Route) -> Plan:
+    """A plan that asks no server cannot know that one is down, so those are ruled out here."""
+    down = [deployment for deployment in route.deployments if is_silent(deployment)]
+    plan = Plan(candidates=())
+    if up := [deployment for deployment in route.deployments if deployment not in down]:
+        route = Route(route.name, up, route.settings) if down else route
+        plan = await pipeline.plan(replace(call, route=route))
+    reason = "its server takes no connection"
+    ruled_out = (Verdict(deployment=d.name, cause="unavailable", reason=reason) for d in down)
+    return replace(plan, candidates=(*plan.candidates, *ruled_out))
+
+
 async def _plan_alternatives(
     pipeline: Pipeline, pasted: bytes, route: Route | None
 ) -> list[Verdict]:
@@ -93,7 +108,7 @@ async def _plan_alternatives(
         deployment for deployment in pipeline.fleet.deployments.values() if deployment not in taken
     ]:
         with suppress(CabidaError):
-            plan = await pipeline.plan(Call(body=pasted, route=Route("", rest), offline=True))
+            plan = await _plan(pipeline, Call(body=pasted, offline=True), Route("", rest))
     return list(plan.candidates)
 
 

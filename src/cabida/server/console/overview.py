@@ -75,6 +75,7 @@ def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]
         "worst": worst
         and read_growth(ledger, worst.name, config, through=then.id if then else None),
         "then": then,
+        "subject": then or (worst and worst.latest),
         "more_near": near.older,
         "more_overflows": len(overflows) == NEAR_SHOWN,
         "advice": read_advice(ledger, config, sample[::-1]),

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import read_advice
+from cabida.insights.explanation import explain
 from cabida.insights.growth import read_growth
 from cabida.insights.phrases import CAUSES
 from cabida.insights.search import NAMED, STATUSES, Filters, SearchPage, choices, find, hint
@@ -66,6 +67,7 @@ async def request_page(request: web.Request) -> web.Response:
         "request.html",
         record=record,
         growth=growth,
+        explanation=explain(record, growth),
         advice=await asyncio.to_thread(read_advice, ledger, config, records),
         capturing=config.capture_days,
     )
