@@ -37,7 +37,7 @@ def test_count_draws_the_components_against_the_limit(run, tmp_path):
     assert "1,200 tokens (exact), limit 900, 300 too many" in done.stdout
     (bar,) = [line for line in done.stdout.splitlines() if line.startswith("instruction")]
     assert "█│█" in bar
-    assert "Remedy: Shorten or split the latest message" in done.stdout
+    assert "tokens, shorten the latest message" in done.stdout
     assert not (tmp_path / "cabida.db").exists()
 
 

@@ -125,7 +125,7 @@ def test_the_commands_say_what_each_call_was(run, session):
     for kind, id in session.others.items():
         assert f"answered, {kind}" in rows[id]
         assert f"  {kind}" in turns
-    assert "subagent, from Claude Code" in run("why", session.others["subagent"])
+    assert "Kind: subagent\nAgent: Claude Code" in run("why", session.others["subagent"])
 
 
 def test_the_conversations_page_shows_both_sizes_the_steps_and_the_cache(browser, session):

@@ -48,8 +48,12 @@ def test_a_server_that_fails_before_any_attempt_has_been_called(serve, upstream)
     ("outcome", "fields", "state"),
     [
         (None, {"verdict": "invalid", "status": "failed", "cause": "timeout"}, "failing"),
-        ("cancelled", {"status": "cancelled"}, "no answer yet"),
-        ("overflow", {"status": "failed", "purpose": "probe"}, "not called yet"),
+        ("cancelled", {"status": "cancelled", "verdict": "admitted"}, "no answer yet"),
+        (
+            "overflow",
+            {"status": "failed", "purpose": "probe", "verdict": "admitted"},
+            "not called yet",
+        ),
     ],
 )
 def test_a_state_follows_what_the_server_did(ledger, outcome, fields, state):

@@ -45,7 +45,7 @@ def test_the_demo_answers_rejects_and_then_answers_with_fit(tmp_path, llama):
     before, again = done.stdout.split("Turn 5 again")
     assert before.count("llama.cpp reported") == 4
     assert "prompt is too long" in before
-    assert "Shorten the tool result of 'read_log'" in before
+    assert "shorten the tool result of 'read_log'" in before
     assert demo_conversation.FIT in before
     assert "fitted the history from" in again
     assert re.search(r"model: \w.*\n +counted (\d+) of \d+ tokens; llama.cpp reported \1\n", again)

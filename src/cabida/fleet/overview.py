@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from cabida.clock import today
 from cabida.core.conversation import Json
 from cabida.core.errors import CabidaError
-from cabida.core.failure import NO_CONNECTION, UpstreamFailed
 from cabida.core.money import Price
 from cabida.core.windows import KINDS, Figure
 from cabida.fleet.deployment import NO_KEY, Deployment, read_cooldowns
@@ -47,17 +46,14 @@ async def refresh_facts(deployments: Sequence[Deployment], patience: float) -> N
 
 
 async def _knock(deployment: Deployment, patience: float) -> None:
-    """See whether one of the operator's own servers takes a connection, whatever it answers."""
+    """See whether one of the operator's own servers takes a connection."""
     if deployment.engine.hosted:
         return
     with suppress(CabidaError, TimeoutError):
         async with asyncio.timeout(patience):
-            try:
-                await deployment.locate()
-                await deployment.endpoint.fetch("/models")
-                deployment.silent_at = None
-            except UpstreamFailed as error:
-                deployment.silent_at = time.time() if error.failure.code == NO_CONNECTION else None
+            await deployment.locate()
+            if (is_up := await deployment.endpoint.takes_connections()) is not None:
+                deployment.silent_at = None if is_up else time.time()
 
 
 def is_silent(deployment: Deployment) -> bool:

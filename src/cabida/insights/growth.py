@@ -208,11 +208,14 @@ class Growth(Struct, frozen=True, kw_only=True):
         )
 
     @property
+    def fixes(self) -> str:
+        said = describe_fixes(*self.records)
+        return said and f"{said} in the last {plural(len(self.turns), 'turn')}."
+
+    @property
     def notes(self) -> list[str]:
         """All that is said beside the cause."""
-        fixes = describe_fixes(*self.records)
-        fixes = fixes and f"{fixes} in the last {plural(len(self.turns), 'turn')}."
-        return list(filter(None, (self.outlook, self.past_jump, fixes, self.unsteady_system)))
+        return list(filter(None, (self.outlook, self.past_jump, self.fixes, self.unsteady_system)))
 
     @property
     def breaks(self) -> list[ConversationTurn]:

@@ -275,7 +275,10 @@ class _Adviser:
         stays = sum(kept) if at_least else max(0, size + others - self._find_saving(trial))
         if _find_spread(trial.unfitted) > 1 or trial.candidates[0].fit:
             stays = int(stays * (1 - SAFETY))
-        same_terms = self._trials.keeps_anchor(reduction) and not (measured.fit or at_least)
+        loses_anchor = measured.verdict.method == "anchored" and not self._trials.keeps_anchor(
+            reduction
+        )
+        same_terms = not (loses_anchor or measured.fit or at_least)
         if same_terms and size > (excess := _find_excess(measured)):
             # No cut lowers the bound by less than it lowers the count.
             stays = size - excess if is_exact else max(stays, size - excess)

@@ -260,6 +260,17 @@ class Endpoint:
             self.loading -= loads
         return value if isinstance(value, list) else _object(value)
 
+    async def takes_connections(self) -> bool | None:
+        """Connect, and send nothing. None behind a proxy, where only a request could tell."""
+        if self._proxy:
+            return None
+        try:
+            _, writer = await asyncio.open_connection(self._base.host, self._base.port)
+        except OSError:
+            return False
+        writer.close()
+        return True
+
     async def ask(self, path: str, body: Json | None = None, **options: Any) -> Json:
         return _object(await self.fetch(path, body, **options))
 
