@@ -36,8 +36,8 @@ from cabida.wire.reduction import Reduction, list_texts
 MAX_SECONDS = 20
 MAX_THOROUGH = 4
 """With more rejections than this under way, each gets only its first suggestion."""
-MAX_SHORTENED = 12
-MAX_NAMED = 64
+MAX_SHORTENED = 24
+MAX_NAMED = 128
 MAX_GUESSES = 4
 MAX_OTHER_ROUTES = 3
 MIN_KEPT = 8
@@ -238,6 +238,12 @@ class _Adviser:
         chosen = chosen[:number]
         spare = sum(self._sent[index] - MIN_KEPT for index in chosen)
         is_worth_it = chosen and self._sent[chosen[-1]] > 4 * MIN_KEPT
+        if 1 < len(chosen) == number < MAX_SHORTENED and needed > 0.75 * spare:
+            # Rather than gut these, share the cut with the next, if that is much their size.
+            following = next((i for i in self._largest if i not in gone and i not in chosen), None)
+            is_worth_it = is_worth_it and (
+                following is None or 2 * self._sent[following] < self._sent[chosen[-1]]
+            )
         return chosen if spare >= needed and is_worth_it else []
 
     async def _find_share(
@@ -279,12 +285,12 @@ class _Adviser:
             reduction
         )
         same_terms = not (loses_anchor or measured.fit or at_least)
-        if same_terms and size > (excess := _find_excess(measured)):
-            # No cut lowers the bound by less than it lowers the count.
-            stays = size - excess if is_exact else max(stays, size - excess)
-        if stays < len(chosen):
+        # No cut lowers the bound by less than it lowers the count, so the excess always does.
+        if same_terms and (left := size - _find_excess(measured)) > (0 if is_exact else stays):
+            stays, kept = left, [self._sizes[index] for index in chosen]
+        keeps = divide_tokens(kept, stays)
+        if not all(0 < keep < self._sizes[at] for at, keep in zip(chosen, keeps, strict=True)):
             return None
-        keeps = divide_tokens([self._sizes[index] for index in chosen], stays)
         return self._describe(
             reduction, size + others - stays, dict(zip(chosen, keeps, strict=True))
         )

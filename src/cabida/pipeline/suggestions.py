@@ -32,9 +32,9 @@ def describe_reduction(
         steps["shorten"] = f"shorten {_join(list(each))}{' tokens' * at_least}"
     remove: tuple[str, ...] = ()
     if run := reduction.removed:
-        said = (request.original or request).conversation
-        last = said.messages[origin_of(request, run[-1])].sources[-1]
-        remove = message_path(request, run[0]), f"{said.list_key}[{last}]"
+        own = (request.original or request).conversation
+        last = own.messages[origin_of(request, run[-1])].sources[-1]
+        remove = message_path(request, run[0]), f"{own.list_key}[{last}]"
         steps["remove_turns"] = f"leave out {' to '.join(dict.fromkeys(remove))} of the history"
     tools = [label(name, NAME_LENGTH) for name in reduction.tools[:MAX_LISTED_TOOLS]]
     if len(reduction.tools) == len(request.conversation.tools) > 1:
@@ -45,10 +45,12 @@ def describe_reduction(
         steps["remove_media"] = f"leave out the images and files of {_join(media)}"
     if reduction.output_cap:
         steps["max_tokens"] = f"lower max_tokens to {reduction.output_cap}"
+    said = "; and ".join(steps.values())
+    saving = f"To save {'over ' * at_least}{saved} tokens, "
     return Suggestion(
         kind=next(iter(steps)) if len(steps) == 1 else "several",
-        text=f"To save {'over ' * at_least}{saved} tokens, {'; and '.join(steps.values())}.",
-        tokens=saved,
+        text=f"{saving}{said}." if saved > 0 else f"{said[0].upper()}{said[1:]}.",
+        tokens=max(0, saved),
         shorten=tuple(shorten),
         remove=remove,
         remove_tools=tuple(tools),

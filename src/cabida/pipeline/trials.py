@@ -1,7 +1,7 @@
 """Plan changed copies of a rejected request, within a bounded amount of work."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -19,8 +19,8 @@ MAX_BYTES = 16 * 2**20
 """Over all the trials of one request."""
 FIT_WEIGHT = 4
 """A plan with `fit` counts its request several times."""
-SAMPLED_PIECES = 128
-PIECE_CHARS = 160
+SAMPLED_LINES = 400
+LINE_CHARS = 120
 
 
 class Trials:
@@ -89,16 +89,19 @@ def _keep_start(text: str, share: float) -> str:
 
 def _keep_least_certain(measure: TextMeasure, text: str, share: float) -> str:
     """Stand in for the worst that a person could keep: what has the widest bound for its size."""
-    pieces = []
-    for at in range(0, len(text), max(PIECE_CHARS, len(text) // SAMPLED_PIECES)):
-        start = max(at, text.find("\n", at, at + PIECE_CHARS) + 1)
-        end = text.find("\n", start + PIECE_CHARS // 8, start + PIECE_CHARS) + 1
-        pieces.append(text[start : end or start + PIECE_CHARS])
+    lines = []
+    for at in range(0, len(text), max(LINE_CHARS // 8, len(text) // SAMPLED_LINES)):
+        start = text.rfind("\n", max(0, at - LINE_CHARS), at) + 1 or at
+        end = text.find("\n", start, start + LINE_CHARS) + 1
+        lines.append(text[start : end or start + LINE_CHARS])
 
-    def certainty(piece: str) -> float:
-        tokens, bound = measure(piece)
+    @cache
+    def certainty(line: str) -> float:
+        # A short text's bound is wider for its shortness alone.
+        tokens, bound = measure(line * (2 * LINE_CHARS // len(line)))
         return tokens / max(1, bound)
 
-    worst = "".join(sorted(pieces, key=certainty)[: max(1, int(len(pieces) * share))]) or text
+    # A share of the tokens may lie in a far smaller share of the lines.
+    worst = "".join(sorted(lines, key=certainty)[: 1 + int(len(lines) * share / 4)])
     length = max(1, int(len(text) * share))
     return (worst * (length // len(worst) + 1))[:length]
