@@ -4,6 +4,28 @@
 
 `fit` goes through the gateway to a scripted model, and is judged on what it was sent.
 The exit status is 1 if `fit` misses a target on the first 60 turns.
+
+The window is 16,384, the reserve 2,048 and the margin 256, counted with Qwen3's vocabulary and
+template. These measures are over the turns that overflow:
+
+- Served: What was sent is within the limit, calls and results are paired, and the first and latest
+  user messages are there word for word.
+- Cache hits: Tokens in the common prefix with the previous turn's prompt, over all tokens sent.
+- Retained: Of the identifiers in the call that the model really made next, and that stand in the
+  whole history, the share that still stand in what was sent. Each counts once a turn. An identifier
+  is three or more word characters, dots, slashes and hyphens, with a digit, `_`, `.`, `/` or a
+  camel-case step.
+- The user's words: Of the distinct user messages of up to 600 characters in the whole history, the
+  share that stand word for word in what was sent.
+- Edited files: Of the paths that calls created or edited, the share that stand in what was sent.
+- Forged: The share of prompts with an assistant message that is not exactly one of the history's.
+- Invented: The share of prompts with a path or a camel-case name that is no whole word of the
+  history.
+- With recall: Retained, or else brought back by one recall of 6,000 characters. It asks for the
+  file, or else the tool, of the latest call that had the identifier.
+
+The two libraries are called directly, with the limit less the tools. LangChain is given the exact
+count. LiteLLM counts by its own vocabulary, and is not run on the later turns, where it is slow.
 """
 
 import argparse

@@ -5,6 +5,12 @@
     python -m benchmarks.hosted_accuracy --speed
 
 Recordings are split by a hash of their source. The rules were fitted on one part only.
+
+Claude's rules for adaptive thinking, task budgets, a `:thinking` name and a conversation that opens
+with an answer were written with held-out rows known. Implausible rows, and those with encrypted
+reasoning or tools that load on demand, are left out. Gemini's were made in its own protocol and
+rewritten as Chat requests, and Gemma 3 stands in for Gemma 4. `--estimate` uses no vocabulary but
+OpenAI's.
 """
 
 import argparse

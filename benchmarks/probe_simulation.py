@@ -5,6 +5,10 @@
 Each row is RUNS runs (200 by default) with true windows from 2K to 32K. "Error" is the factor
 that holds 90% of estimates; a run that gives none counts as a miss, and as not covered unless
 its "at least" is true. The fixed grid spends the same tokens evenly over every doubling.
+
+A prompt has four questions whose answers have a correlation of 0.2, or of 1 where "all or nothing".
+The baseline is accuracy on short input. Each doubling of the input multiplies the odds of losing an
+answer by e to the power of the slope. Budgets are multiples of the true window.
 """
 
 import sys

@@ -6,6 +6,12 @@ llama.cpp is counted offline, from the published files and from the GGUF file. A
 may end in `:ARCHITECTURE`, which makes it run its own tokenizer. Each family's chat template, and
 the documents, come from $CABIDA_RECORDINGS where it has them. The exit status is 1 if any count is
 falsely exact, under its bound, or wrongly refused.
+
+On llama.cpp each vocabulary gets 100 made-up requests, 100 documents (the Universal Declaration of
+Human Rights in many languages, and Rosetta Code) and the chat format's edge cases. Ollama is slow
+to ask, so its figures are from `--number 15 --no-edge-cases`, or 10. Requests that the engine
+refuses are left out. The scores of Gemma 3, and of one Llama 2, are made up from the order of the
+ids.
 """
 
 import argparse

@@ -23,6 +23,7 @@ from cabida.config.schema import Config
 from cabida.contracts.meanings import MEANINGS, UNIT_MEANINGS
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.text import UNITS
+from cabida.core.verdict import Cut, Suggestion
 from cabida.engines import ENGINES
 from cabida.server import metrics
 
@@ -165,7 +166,9 @@ def key_sections(section, path="", seen=None):
                     inner.append((leaf, f"{path}{key}.{'NAME.' if named else ''}"))
                     seen[leaf] = inner[-1][1].rstrip(".")
                 facts.append(f"See [its keys](#{seen[leaf].replace('.', '').lower()}).")
-        yield f"**`{key}`**: {' '.join([meaning, *facts])}"
+        # A limit is known by its whole name, since that is how refusals give it.
+        shown = path + key if path in ("limits.", "drafts.") else key
+        yield f"**`{shown}`**: {' '.join([meaning, *facts])}"
     for leaf, inner_path in inner:
         yield from key_sections(leaf, inner_path, seen)
 
@@ -198,6 +201,7 @@ def rules_page():
         group = re.sub(rf"^(m..(_joined)?)_({'|'.join(UNITS)})$", r"\1_UNIT", name)
         described(f"The rule {name}", MEANINGS.get(group))
         groups[group].append(name)
+    yield "A rule on length ends in its [unit](#units)."
     yield table(["Rule", "Meaning"], [[code(groups[name]), MEANINGS[name]] for name in MEANINGS])
     yield "## Units"
     samples = ("e\u0301", "猫", "👨\u200d👩\u200d👧")
@@ -252,6 +256,9 @@ def python_page():
     for name in dict.fromkeys(first + cabida.__all__):
         if name != "testing":
             yield from name_sections(name, getattr(cabida, name))
+    for part in (Suggestion, Cut):
+        if part.__name__ not in cabida.__all__:
+            yield from name_sections(part.__name__, part)
     for name in cabida.testing.__all__:
         yield from name_sections(f"testing.{name}", getattr(cabida.testing, name))
 

@@ -7,6 +7,23 @@ The recordings are read from $CABIDA_RECORDINGS, and their held-out rows are not
 --cover-all has the upper weights cover those documents.
 Claude's figures need ctok, and so Python 3.12.
 Keep new numbers only if tests/counting/hosted still passes, which judges them on those rows.
+
+`families` gives two figures for each entry of `families.py` that a recording exercises: the likely
+value with the least relative error, and the least upper value at which the bound holds for every
+fitted row. Many rest on a row or two, and the providers' guides outrank them, so the file is edited
+by hand. It also fits an image patch's cost, though no fitted recording has such an image.
+
+`weights` fits the likely weights by least squares on relative error, and the upper ones by a linear
+program, so that they cover every sample of 100 tokens or more. The samples are documents that
+Anthropic counted, agents' conversations, recorded requests, and generated JSON, numbers, encodings
+and random characters.
+
+`weights --cover-all --write` gives Claude's two sets byte for byte. It cannot give the shipped
+`large` and `any`, whose samples were not kept. A refit of those covers more rare languages but is
+looser on prose, so it is not shipped. The shipped bounds hold on all 599 held-out programs, but not
+on each of 155 translations. `large` falls short on 1 for `o200k_base` (by 2%) and on 4 for DeepSeek
+(by up to 15%). `any` falls short on 1 each for DeepSeek and `cl100k_base` (by up to 4%), and on 4
+for SmolLM2 (by up to 19%).
 """
 
 import argparse

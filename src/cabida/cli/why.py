@@ -1,3 +1,21 @@
+"""`cabida why`.
+
+`--json` adds `growth` and `advice` to the record, which for a conversation is its latest. `growth`
+has these fields:
+
+- `turns`: Each has its `kind`, `history_tokens`, `input_tokens`, `reported_cached` and `fit`. Its
+  `change` is in the history. `retry` marks a repeat, and `cache_break` has `why`, `tokens`,
+  `cost_usd` and `reported`.
+- `cause`, `jump`: The headline, and its turn's number. `jump` is null where no turn stands out.
+- `prompt`: The map, largest first: each part's `name`, `component`, `tokens`, `path`, `tool` and
+  `turn`.
+- `system_changes`: The system prompt changes on every turn.
+- `fit_steps`: The turns at which the cut moved.
+- `fitted_cache_hits`: The share of the fitted turns' tokens that the upstream read from its cache.
+  Null if it did not say.
+- `carries_on`: `fit` will keep it going, so `turns_left` is null.
+"""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -302,8 +302,8 @@ class DeploymentSettings(Section):
     caller's own markers are left alone.
     """
     output_cap_field: Word[Literal["max_tokens", "max_completion_tokens"]] | None = None
-    """The field in which Chat Completions requests carry the output cap. By default it depends on
-    the engine, and `generic` keeps the caller's.
+    """Whether Chat Completions requests carry the output cap as `max_tokens` or
+    `max_completion_tokens`. By default it depends on the engine, and `generic` keeps the caller's.
     """
 
     @property

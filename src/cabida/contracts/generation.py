@@ -1,4 +1,8 @@
-"""Generating under a contract: what to ask a model, and what to make of its reply."""
+"""Generating under a contract: what to ask a model, and what to make of its reply.
+
+A schema for structured output leaves out lengths and patterns, since a grammar would meet them by
+cutting a word. A self-hosted engine gets none beside tools, which it would then be unable to call.
+"""
 
 from dataclasses import replace
 from datetime import date

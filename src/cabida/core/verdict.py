@@ -40,29 +40,41 @@ class Cut(Struct, frozen=True):
     """A message to shorten, with its size and the most of it that may stay."""
 
     path: str
+    """Its place in your request, such as `messages[3]`."""
     tokens: int
+    """Its size."""
     keep: int
+    """The most tokens of it that may stay."""
 
 
 class Suggestion(Struct, frozen=True, kw_only=True):
     """A change that by itself got a rejected request admitted, when it was tried."""
 
     kind: str
+    """`shorten`, `remove_turns`, `remove_tools`, `remove_media`, `max_tokens`, `several`, `fit` or
+    `deployment`.
+    """
     text: str
+    """What to do, in words."""
     tokens: int = 0
     """What it saves, in the unit of the verdict's `components`."""
     shorten: tuple[Cut, ...] = ()
+    """The messages to shorten."""
     remove: tuple[str, ...] = ()
     """The paths of the first and the last of a run of messages."""
     remove_tools: tuple[str, ...] = ()
+    """The names of the tools to leave out."""
     remove_media: tuple[str, ...] = ()
     """The paths of the messages whose images and files go."""
     max_tokens: int | None = None
+    """The output cap to ask for."""
     model: str | None = None
+    """The route to name instead."""
     setting: str | None = None
     """Lines to paste into the configuration."""
 
     def to_json(self) -> dict[str, Any]:
+        """These fields as JSON values."""
         fields = to_builtins(self).items()
         return {name: list(value) if type(value) is tuple else value for name, value in fields}
 
@@ -83,7 +95,9 @@ class Verdict(Struct, frozen=True, kw_only=True):
     remedy: str | None = None
     """What to do about a rejection: the first suggestion's text. Only the nearest candidate's."""
     suggestions: tuple[Suggestion, ...] = ()
-    """The changes that were tried on a rejected request, and got it admitted."""
+    """Changes that would each get it admitted. Only the candidate that came nearest has these, and
+    a `remedy`.
+    """
     input_tokens: int | None = None
     """The count."""
     exact: bool = False

@@ -1,7 +1,7 @@
 """One module for each engine or provider. No other package knows any of them by name.
 
-Every module here gives an `ENGINE`, and is found by being here. Another package adds one under the
-entry point `cabida.engines`, which is loaded only when a configuration names it.
+Each module of `cabida.engines` gives an `ENGINE`, and is found by being there. Another package adds
+one under the entry point `cabida.engines`, which is loaded only when a configuration names it.
 
 With no `base_url`, a provider is reached where its own SDK would reach it. An address that leads
 back to the same gateway is refused. llama.cpp is also looked for on port 9931. These variables are

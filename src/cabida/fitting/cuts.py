@@ -3,6 +3,14 @@
 The places form a ladder, and each rung depends only on the turns before it. So a history that has
 grown has the same rungs as before and some more, on any machine, and the prompt changes only when a
 turn needs the next one.
+
+The room is the input limit less the system prompt, the tools and the opening messages. cabida walks
+the history from its start, shortening turn after turn, and marks a step each time that has freed
+45% of the room. When the log and the shortened turns take 60% of the room, three quarters of those
+turns go into the log. It then sends the first step that fits, by the deployment's own count.
+
+If the latest exchange is too large for any step, the shortened turns go, then all of the log but
+its first four kinds, then the middle of the latest results. A person's earlier words go after that.
 """
 
 from collections.abc import Iterator

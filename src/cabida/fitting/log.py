@@ -1,4 +1,9 @@
-"""The log that stands in for turns that are left out. All that it holds is quoted from them."""
+"""The log that stands in for turns that are left out. All that it holds is quoted from them.
+
+No name is cut in two, and later lines of a quoted result are indented, so that none can pass for a
+line of the log. Each kind of line has a share of the room, and is filled newest first. A file that
+a script changes by a name that it computes is not seen as changed.
+"""
 
 import re
 from collections.abc import Container, Iterable, Iterator

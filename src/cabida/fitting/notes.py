@@ -1,4 +1,8 @@
-"""What stands in for text that is left out, and how a copy of it is known."""
+"""What stands in for text that is left out, and how a copy of it is known.
+
+Notes stand only in results and in the user's turn. Where all of an exchange's work is left out, its
+closing "Done" goes too, so that the model sees no example of claiming work without a call.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,22 @@
-"""What an attempt is charged, and the most that one could be."""
+"""What an attempt is charged, and the most that one could be.
+
+A call that does not end with believable usage is charged as follows. The last three apply to keys
+with a budget, and for other callers the ledger has the input and the output that was seen.
+
+- Ends with no usage: Our count, and a token for every three bytes of the answer.
+- Reports more than the request could have made: What was reserved, for that figure. The output is
+  held to its cap, apart from reasoning that is reported as such. A prompt of plain text is held to
+  its size in bytes plus 16,384, for what a provider may add.
+- Is a `background` job whose usage we never see: All that was reserved.
+- Gives a reply that is broken or too large: Our count, and what was seen. One that is too large is
+  not asked for again.
+- Times out, loses its connection, or its caller leaves, before any content: All that was reserved.
+  Only the input, if that is within 50 ms of sending.
+- Is under way when its process dies: All that was reserved, at once. After `limits.lease` a gateway
+  records it as `failed`, with the cause `interrupted`.
+- Is a stream that breaks off, or whose caller leaves: What was seen, plus 200 tokens for each
+  second before its first content, which may have been spent reasoning.
+"""
 
 import math
 from functools import partial

@@ -1,4 +1,8 @@
-"""The limits that one deployment's refusals have shown. Each binds only the scope that met it."""
+"""The limits that one deployment's refusals have shown. Each binds only the scope that met it.
+
+Words of an error that also stand in the request show nothing, since an upstream may be quoting the
+caller. A limit ends early when a larger request is answered, or the server lists another window.
+"""
 
 import time
 from collections.abc import Iterable

@@ -1,4 +1,10 @@
-"""How many requests an upstream takes at once, as its refusals with `Retry-After` show."""
+"""How many requests an upstream takes at once, as its refusals with `Retry-After` show.
+
+With no limit stated, an upstream's `Retry-After` on a 429 or an overload sets the pace. The
+requests queue, and after the pause only as many go at once as it was taking. That number grows
+again within seconds. A request gives up after three pauses in which the upstream served nobody,
+after ten of its own, or at a pause of over 30 seconds.
+"""
 
 import math
 from collections import deque

@@ -1,4 +1,15 @@
-"""Tell from reported usage that an upstream read only part of a prompt."""
+"""Tell from reported usage that an upstream read only part of a prompt.
+
+How far a report must fall below our count depends on how that was made:
+
+- By the engine: 64 tokens, and 4 for each message.
+- Exactly, for embeddings: 3 tokens for each input.
+- Exactly by a template, or on Ollama or LM Studio: 15% and 64 tokens. An estimate is first lowered
+  by 30%.
+- Otherwise: 15% and 64 tokens below the least that an honest server could count. That does not
+  apply where the request asks the provider to trim it, nor to a report under 256, which is no
+  server's window.
+"""
 
 from cabida.core.conversation import Text
 from cabida.core.count import Count

@@ -1,4 +1,9 @@
-"""Hold an answer against its contract, and its calls against their tools."""
+"""Hold an answer against its contract, and its calls against their tools.
+
+An answer's calls stand or fall together. Keeping the good ones beside a repair could run one twice,
+if the model repeated it in other words. A bad call that the repair does not mend goes on as it was
+first made, since that is what the caller would have had with no gateway.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Give an answer more room than its cap, where the route or a repair calls for that."""
+"""Give an answer more room than its cap, where the route or a repair calls for that.
+
+The repair of a call that was cut off gets more room on any route, as far as the window allows:
+twice the cap, or 32,000 if the model is self-hosted or the route raises caps.
+"""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,9 @@
-"""Answer the model's calls of `recall_context`, which the caller never sees."""
+"""Answer the model's calls of `recall_context`, which the caller never sees.
+
+A call beside a recall is not run, and the model is told to make it again. The tool is not offered
+under a `tool_choice` that forbids it, `n` above 1 or a history that a provider holds, nor for a
+summary, nor if the caller has a tool of that name.
+"""
 
 from msgspec.structs import replace
 

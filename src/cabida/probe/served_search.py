@@ -1,4 +1,12 @@
-"""Search for the served window: where an endpoint refuses, or silently truncates. No I/O."""
+"""Search for the served window: where an endpoint refuses, or silently truncates. No I/O.
+
+- Timeouts and rate limits are tried again. If one length keeps timing out, or is over a limit on
+  tokens per minute, the result is "at least N".
+- With no usage and no stated `tokenizer`, the window is in cabida's estimate of tokens, unless a
+  refusal names it. With no usage and a model too weak for the codes, truncation cannot be seen.
+- A model that always forgets one end of a long prompt looks like truncation. Name a self-hosted
+  `engine`, and its usage is believed instead.
+"""
 
 from collections.abc import Iterable
 from typing import Literal, TypeAlias

@@ -1,4 +1,10 @@
-"""Choose the wording that a model does best on short input, so that length is measured. No I/O."""
+"""Choose the wording that a model does best on short input, so that length is measured. No I/O.
+
+A small model can fail on an instruction that has nothing to do with length. So three wordings are
+first tried on prompts of 256 tokens, and the one with the fewest mistakes in 16 answers (4 prompts
+at least) is kept. A tie goes to the one that got there first, and a model that makes no mistake in
+the first wording is asked no other. The window is then measured on other facts.
+"""
 
 import math
 

@@ -1,4 +1,10 @@
-"""Read requests' bodies, within one allowance for all the bytes in flight."""
+"""Read requests' bodies, within one allowance for all the bytes in flight.
+
+Room for a body is taken before more than its first 64 KiB is read, and is held until its request
+ends. One that is compressed or states no length takes room for 2 MiB, then for `body_bytes`, and
+gives back what it did not need. Waiting does not count against `client_timeout`. To have more bytes
+in flight, add workers, or raise `body_bytes`, with which these sizes grow in proportion.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator

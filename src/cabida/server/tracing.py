@@ -1,6 +1,6 @@
 """OpenTelemetry spans under the GenAI conventions, made from finished records. No prompt text.
 
-This module is imported only where `tracing` is on.
+OpenTelemetry is imported only where `tracing` is on.
 
 Spans go out in batches over OTLP/HTTP. The standard variables apply, such as
 `OTEL_EXPORTER_OTLP_ENDPOINT`, `OTEL_EXPORTER_OTLP_HEADERS`, `OTEL_SERVICE_NAME` (by default

@@ -1,4 +1,10 @@
-"""A JSON Schema that holds a model to well-formed calls, and the reading of what it then writes."""
+"""A JSON Schema that holds a model to well-formed calls, and the reading of what it then writes.
+
+It allows an answer in words unless `tool_choice` demands a call, since forcing a valid call can
+force a wrong one. It allows no more calls than the first answer had, since under a grammar a model
+may repeat one. It is not used after an unknown tool, which it would turn into some other tool, nor
+beside another output format, since an engine takes only one.
+"""
 
 import json
 from collections.abc import Collection, Sequence

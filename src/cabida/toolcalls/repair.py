@@ -1,4 +1,8 @@
-"""The words that ask a model to make its tool calls again."""
+"""The words that ask a model to make its tool calls again.
+
+Models copy what they are shown. So no turn is written in the model's name, and an argument too long
+to quote is named and left out, never cut with a marker.
+"""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Tokens that expire: fetched on a thread, shared by every request, and renewed in good time."""
+"""Tokens that expire: fetched on a thread, shared by every request, and renewed in good time.
+
+After a 401 a new one is fetched, and the call is repeated once. If none can be had within 30
+seconds, the request fails over.
+"""
 
 import asyncio
 import re

@@ -2,6 +2,9 @@
 
 Only Chat has a place for the signature of a call. In the other protocols it travels inside the
 call's id, which every client returns, so no gateway has to remember it.
+
+Nothing in a signature says who issued it. So between two providers of one protocol, such as OpenAI
+and Azure, a turn that carries the other's costs one refused call.
 """
 
 import binascii

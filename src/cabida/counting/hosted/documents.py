@@ -1,4 +1,8 @@
-"""What a document or a recording costs, by its family's rule."""
+"""What a document or a recording costs, by its family's rule.
+
+The costs of a page for Claude and for GPT-4o each rest on one recording. The others follow the
+providers' guides, or the cost of a picture of a page.
+"""
 
 from math import ceil
 

@@ -1,4 +1,16 @@
-"""The tokens in a piece of text, with an upper bound: by its vocabulary, or by estimate."""
+"""The tokens in a piece of text, with an upper bound: by its vocabulary, or by estimate.
+
+An estimate needs no vocabulary. It weighs 32 features of the text, such as words, digits,
+punctuation and the characters of each script. Claude's weights were fitted on Anthropic's own
+counts. The others were fitted on software translations in 30 languages, code, JSON, numbers,
+encodings and random characters, against `o200k_base`, `cl100k_base` and the vocabularies of
+DeepSeek, SmolLM2 and Claude 2. A rare script is bounded by its bytes.
+
+The bound is empirical, and is loose so that it holds. On English prose it is about 1.2 to 1.7 times
+the true count for a known family. For an unknown model it must cover the costliest vocabulary:
+about 1.8 times on English, and 2 to 3 times on other scripts. Stating the model's `tokenizer`
+removes that. A few nonsense or Latin words repeated many times can still exceed it.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Count a chat request as its engine would, without asking the engine."""
+"""Count a chat request as its engine would, without asking the engine.
+
+What is added to the bound of an inexact count is an allowance by judgement, not a measured maximum.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

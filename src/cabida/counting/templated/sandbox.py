@@ -1,4 +1,8 @@
-"""Run a chat template, which is a stranger's program, within limits on its work and its output."""
+"""Run a chat template, which is a stranger's program, within limits on its work and its output.
+
+Twenty thousand messages and a million tokens fit on ordinary templates. Those of Gemma 4, gpt-oss
+and Command R7B rescan the history for each message or call, and reach the limit within thousands.
+"""
 
 import re
 import threading

@@ -1,4 +1,16 @@
-"""What llama.cpp would run, worked out from the files that a model publishes."""
+"""What llama.cpp would run, worked out from the files that a model publishes.
+
+They are taken to have gone through llama.cpp's converter unchanged. An offline count is exact as
+follows, by what `tokenizer` names:
+
+- The GGUF file, of which only the header is read: For SentencePiece, Gemma 4, and every
+  pre-tokenizer of build 9222 but `afmoe`, `sarvam-moe`, `superbpe` and `tiny_aya`.
+- A byte-level `tokenizer.json`: If it splits as GPT-2, StarCoder, Llama 3, Qwen 2 or 3.5, o200k,
+  Tekken or DeepSeek V3 does. Not for one that splits as Llama 3 and keeps whole words of another
+  vocabulary.
+- SentencePiece with its `tokenizer.model`: Unless its special tokens strip blanks, as Phi-3's do.
+- SentencePiece in `tokenizer.json` alone: Never, since that has no scores.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
