@@ -1,4 +1,4 @@
-# A gateway with PostgreSQL and Valkey. docs/teams.md says what goes in .env.
+# A gateway with PostgreSQL and Valkey. docs/deployment.md says what goes in .env.
 services:
   cabida:
     build: .

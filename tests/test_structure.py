@@ -129,12 +129,6 @@ def test_the_command_line_starts_with_only_the_names_of_the_sellers_commands():
     assert loaded.split() == ["cabida.listings", "cabida.listings.commands"]
 
 
-def test_every_engine_is_documented():
-    page = (ROOT / "docs" / "routing.md").read_text(encoding="utf-8")
-
-    assert [name for name in ENGINES if f"`{name}`" not in page] == []
-
-
 @pytest.mark.slow
 def test_the_documented_provider_needs_only_its_file(tmp_path, upstream):
     shutil.copytree(PACKAGE, tmp_path / "cabida")

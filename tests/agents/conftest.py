@@ -19,7 +19,7 @@ def model():
 
 
 def pytest_terminal_summary(terminalreporter):
-    """With -v, what each real run came to: the source of the figures in docs/clients.md."""
+    """With -v, what each real run came to: the source of the figures in docs/measurements.md."""
     for report in terminalreporter.getreports("passed") if terminalreporter.verbosity > 0 else ():
         if figures := dict(report.user_properties).get("figures"):
             terminalreporter.write_line(f"{report.head_line}: {figures}")
