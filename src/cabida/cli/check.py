@@ -13,8 +13,8 @@ of its lines cannot be read. A CSV file is read as follows:
 - Part a list of numbers with semicolons, or with a comma and a space. A cell such as `12,50`, which
   could be one number or two, is settled in the same way or reported. Between commas or bars, `8,10`
   and `100,200` are lists.
-- Etsy's export writes spaces in tags as underscores. They are restored, with a note. For listings
-  written elsewhere, use `--audit`.
+- A shop's export may write spaces in tags as underscores. They are restored, with a note. For
+  listings written elsewhere, use `--audit`.
 """
 
 from collections import Counter

@@ -295,8 +295,8 @@ class Cabida:
         `prompt` goes before a text or a file, or into a conversation's system prompt. A generator
         is read only a little ahead.
 
-        - `concurrency`: How many are in flight. By default each deployment's `max_concurrent`, or
-          8. Its rates and `Retry-After` are kept to in any case.
+        - `concurrency`: How many are in flight. By default it is the deployment's
+          `max_concurrent`, or 8. Its rates and `Retry-After` are kept to in any case.
         - `budget_usd`: The most that the job may cost, repairs and retries included. Each call
           first holds its greatest cost, so a stated `max_tokens` lets more run at once. An item
           that cannot be paid for gets the error `insufficient_quota`.
