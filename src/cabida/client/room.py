@@ -36,6 +36,8 @@ class Room:
     answer: int
     """What is kept free there for the answer."""
     plan: Plan
+    looseness: float
+    """How many times its estimate the upper bound of a count is there. 1 if it is exact."""
 
     def explain(self, what: str) -> RequestRejected:
         if not self.plan.chosen:
@@ -70,7 +72,8 @@ def _find_room(verdict: Verdict, plan: Plan) -> Room:
         answer = verdict.output_cap  # The model writes no more, whatever the prompt.
     # A rate does not say by how much it is passed.
     is_over_rate = verdict.cause == "tokens_per_minute"
-    return Room(-size // MAX_GROWTH if is_over_rate else free - answer, answer, plan)
+    spare = -size // MAX_GROWTH if is_over_rate else free - answer
+    return Room(spare, answer, plan, size / (verdict.input_tokens or 1))
 
 
 async def find_most(measure: Callable[[int], Awaitable[Room]], total: int, keep_free: int) -> int:

@@ -10,6 +10,8 @@ MIN_FAULT_TOKENS = 128
 """For the words that ask for a repair, and list what was wrong."""
 MAX_REPAIR_SHARE = 0.75
 """Of a window that is too small for both a whole repair and any text."""
+MAX_LOOSENESS = 2
+"""A repair is admitted by its upper bound too. A short prompt overstates how loose that is."""
 MIN_PART_TOKENS = 16
 WELL_FILLED = 0.6
 AIM = 0.99
@@ -24,11 +26,13 @@ class Splitter:
         self._repairs = repairs
         self._max_repair = self._capacity = 0
         self._characters_per_token = 3.0
+        self._looseness = 1.0
 
     async def split(self, overlap: int) -> list[str]:
         text = self._text
         empty = await self._measure(".")
         self._max_repair = max(0, int(empty.spare * MAX_REPAIR_SHARE))
+        self._looseness = min(empty.looseness, MAX_LOOSENESS)
         self._capacity = self._find_spare(empty)
         if self._capacity < MIN_PART_TOKENS:
             raise empty.explain("any text")
@@ -85,4 +89,4 @@ class Splitter:
     def _find_spare(self, room: Room) -> int:
         """A repair is the request again, with the first answer and its faults."""
         repair = room.answer + max(MIN_FAULT_TOKENS, room.answer // 4)
-        return room.spare - self._repairs * min(repair, self._max_repair)
+        return room.spare - self._repairs * min(int(repair * self._looseness), self._max_repair)

@@ -33,8 +33,19 @@ _NO_REASON = (
     *("", "null", "none", "nil", "undefined", "empty", "false", "no", "n/a", "na", "n.a"),
     *("not applicable", "no reason", "no stop", "no stop reason", "no reason to stop"),
 )
+
+
+def _refuse_conflicting_keys(pairs: list[tuple[str, Any]]) -> Json:
+    """Build an object. Of two values for one key, to keep either would lose the other."""
+    members = dict(pairs)
+    for name, value in pairs if len(members) < len(pairs) else ():
+        if members[name] != value:
+            raise ValueError(f"the key {quote(name, 60)} is given twice")
+    return members
+
+
 # A raw line break or tab in a string can mean nothing else, so it is read as what it is.
-_DECODER = json.JSONDecoder(strict=False)
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_refuse_conflicting_keys)
 
 
 @dataclass

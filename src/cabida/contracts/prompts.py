@@ -100,18 +100,18 @@ def _subtract_blocks(rule: Rule, blocks: list[LiteralBlock]) -> Rule:
     return replace(rule, limit=max(0, rule.limit - taken))
 
 
-def repair_prompt(outcome: Outcome) -> str:
+def repair_prompt(outcome: Outcome, most: int = _MAX_FAILURES_QUOTED) -> str:
     """Ask for the answer again, listing its errors. Warnings are not worth a second request."""
     return "\n".join(
         [
             "Your answer broke these rules:",
-            *list_failures(outcome),
+            *list_failures(outcome, most),
             "Correct them, keep the rest, and answer again with the whole JSON object only.",
         ]
     )
 
 
-def list_failures(outcome: Outcome) -> list[str]:
-    lines = [f"- {format_finding(error)}" for error in outcome.errors[:_MAX_FAILURES_QUOTED]]
+def list_failures(outcome: Outcome, most: int = _MAX_FAILURES_QUOTED) -> list[str]:
+    lines = [f"- {format_finding(error)}" for error in outcome.errors[:most]]
     more = len(outcome.errors) - len(lines)
     return [*lines, f"- and {more} more."] if more else lines

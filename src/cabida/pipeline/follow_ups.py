@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from cabida.background import run_in_thread
-from cabida.core.errors import CabidaError
+from cabida.core.errors import CabidaError, RequestRejected
 from cabida.core.refusal import final_error
 from cabida.pipeline.check import check_answer, give_up_repair, read_reply
 from cabida.pipeline.delivery import Delivery
@@ -31,7 +33,10 @@ async def with_follow_ups(job: Job, delivery: Delivery) -> Answer:
         except CabidaError as error:
             if follow_up.purpose != "repair":
                 raise
-            answer = job.progress.answer = give_up_repair(answer, error)
+            if follow_up.shorter and isinstance(error, RequestRejected) and not follow_up.attempts:
+                answer = replace(answer, follow_up=follow_up.shorter)
+            else:
+                answer = job.progress.answer = give_up_repair(answer, error)
         else:
             answer = await _make_answer(job, attempt, answer)
     if answer.withheld and answer.attempt.failure and answer.checks.lenient:

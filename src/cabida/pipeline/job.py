@@ -189,6 +189,8 @@ class Round(Struct):
     """The output cap that cut off the answer which it repairs."""
     constraint: Constraint | None = None
     """What its answer is held to, on a deployment whose engine can do that."""
+    shorter: Round | None = None
+    """What to send in its place if it fits nowhere."""
 
     def subject(self, fault: BaseException | None) -> tuple[Candidate, tuple[Change, ...]]:
         """What the caller hears of: the refusal that it gets, the last try or the nearest fit."""

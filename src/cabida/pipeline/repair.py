@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from cabida.contracts import Outcome
     from cabida.toolcalls.constraint import Constraint
 
+MIN_FAULTS_LISTED = 2
+"""Where a repair that lists them all does not fit."""
 _ASKED_AGAIN = Change("follow_up", "added the first answer and its faults")
+_ASKED_BRIEFLY = Change("follow_up", "added the first answer and some of its faults")
 _NO_CALLS = re.compile(r"(<tool_call>\s*)?\[\s*\]\s*(</tool_call>)?")
 _UNCONSTRAINED = {"unknown_tool", "empty", "cut_off"}
 """A grammar would turn the first into a wrong call, and cannot help the others."""
@@ -34,8 +37,13 @@ def ask_for_repair(job: Job, attempt: Attempt, reply: Reply, outcome: Outcome) -
         answer, prompt, constraint = _ask_for_calls(job, attempt, reply, outcome)
     else:
         answer, prompt, constraint = reply.text, generation.repair_prompt(outcome), None
-    request = append_exchange(job.progress.rounds[-1].request, answer, prompt, _ASKED_AGAIN)
-    return replace(job.follow(attempt, request, "repair"), constraint=constraint)
+    asked = job.progress.rounds[-1].request
+    repair = job.follow(attempt, append_exchange(asked, answer, prompt, _ASKED_AGAIN), "repair")
+    if not outcome.of_calls and len(outcome.errors) > MIN_FAULTS_LISTED:
+        brief = generation.repair_prompt(outcome, MIN_FAULTS_LISTED)
+        request = append_exchange(asked, answer, brief, _ASKED_BRIEFLY)
+        repair.shorter = job.follow(attempt, request, "repair")
+    return replace(repair, constraint=constraint)
 
 
 def read_repair(job: Job, attempt: Attempt, reply: Reply) -> Reply:

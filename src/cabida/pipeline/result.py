@@ -98,6 +98,9 @@ class Result(Generic[Output]):
                 error.message += "".join(
                     f"\n  {found.path}: {found.message}" for found in outcome.errors[:5]
                 )
+                error.message += "".join(
+                    f"\n{found.message}" for found in outcome.warnings if found.rule == "repair"
+                )
             raise self._with_id(error)
 
     @property
