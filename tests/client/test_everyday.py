@@ -194,3 +194,18 @@ def test_any_number_of_texts_is_embedded_in_order():
         assert embedded.vectors[-1:] == gate.embed(texts[-1], dimensions=4).vectors
     assert embedded.cost_usd == pytest.approx(embedded.input_tokens / 1e6)
     assert len(embedded.vectors) == 2050 and embedded.input_tokens > 2050
+
+
+def test_a_late_text_that_is_too_long_is_found_before_any_is_paid_for():
+    with fake([], window=1000) as gate, pytest.raises(cabida.RequestRejected) as raised:
+        gate.embed(["a"] * 2050 + ["word " * 5000], dimensions=2)
+
+    assert "input[2]" in str(raised.value) and "is texts[2048]" in str(raised.value)
+    assert not gate.requests
+
+
+def test_a_key_that_is_given_twice_loses_no_rows():
+    with fake(['{"items": ["a"], "items": ["b"]}', ["a", "b"]]) as gate:
+        assert gate.run("List them.", contract=list[str]).parsed == ["a", "b"]
+        with pytest.raises(TypeError, match="as `contract`"):
+            gate.run("List them.", response_model=list[str])

@@ -267,6 +267,8 @@ def test_mistakes_are_named_and_no_file_is_harmed(tmp_path):
             (["1"], {"resume": tmp_path / "absent" / "job"}, "Cannot write"),
             (["1"], {"budget_usd": float("nan")}, "budget_usd must be"),
             (["1"], {"concurrency": 0}, "concurrency must be"),
+            (["1"], {"resume": True}, "resume must name a file"),
+            (["1"], {"system": ["Be brief."]}, "system must be a text"),
             ("a text", {}, "a list or a generator"),
         ]:
             with pytest.raises(cabida.CabidaError, match=cause):
@@ -285,3 +287,81 @@ def test_progress_and_cost_show_only_where_someone_watches(where, capsys, monkey
 
     out, err = capsys.readouterr()
     assert not out and (not err if where == "pipe" else "2/2" in err and "$0.0010, 1 failed" in err)
+
+
+def test_an_answer_that_replaced_a_refused_one_is_not_paid_for_again(tmp_path):
+    def refuse_one(cls, value):
+        assert value != 1
+        return value
+
+    Stricter = type("Number", (Number,), {"check": field_validator("value")(refuse_one)})
+    with fake([Number(value=1), Number(value=2)]) as gate:
+        runs = [
+            values(gate.map(["a"], contract=contract, resume=tmp_path / "job"))
+            for contract in (Number, Stricter, Stricter)
+        ]
+
+    assert runs == [[1], [2], [2]]
+
+
+def test_a_second_process_on_the_file_stops_before_it_pays(upstream, tmp_path):
+    job = tmp_path / "job.jsonl"
+    program = JOB.format(deployment=plain(upstream, price=PRICE), job=str(job))
+    with fake(echo) as gate:
+        first = gate.map(numbers(3), resume=job)
+        next(first)
+        second = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+        assert len(list(first)) == 2
+    assert "job.jsonl is in use by another `map`" in second.stderr and not upstream.calls
+
+
+def test_a_map_that_was_left_gives_up_its_file(tmp_path):
+    options = {"contract": Number, "resume": tmp_path / "job"}
+    with fake(echo) as gate:
+        left, later = gate.map(numbers(3), **options), gate.map(numbers(3), **options)
+        next(left)
+
+        assert next(later).resumed
+        with pytest.raises(cabida.InvalidRequest, match="a later map took its resume file"):
+            next(left)
+    with fake(echo) as gate:
+        assert next(gate.map(numbers(3), **options)).resumed
+
+
+async def test_an_async_job_can_be_resumed_straight_after_a_break(tmp_path):
+    options = {"contract": Number, "resume": tmp_path / "job"}
+    async with fake(echo) as gate:
+        async for _ in gate.map(numbers(50), **options):
+            break
+
+        assert values([item async for item in gate.map(numbers(50), **options)]) == [*range(50)]
+
+
+@pytest.mark.parametrize("method", ["run", "map"])
+def test_closing_the_client_ends_another_threads_call(method):
+    asked, errors = threading.Event(), []
+
+    async def answer(request):
+        asked.set()
+        await asyncio.sleep(600)
+
+    def ask():
+        try:
+            list(getattr(gate, method)(["1"]))
+        except RuntimeError as error:
+            errors.append(str(error))
+
+    with fake(answer) as gate:
+        (thread := threading.Thread(target=ask, daemon=True)).start()
+        assert asked.wait(30)
+    thread.join(30)
+
+    assert errors == ["This client is closed."]
+
+
+def test_an_item_says_why_it_had_no_repair():
+    with fake(["No." * 13], price=PRICE) as gate:
+        (item,) = gate.map(["1"], contract=Number, max_tokens=10, budget_usd=0.015)
+
+    assert "The repair could not be made. The job has too little left" in str(item.error)

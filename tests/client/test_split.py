@@ -124,6 +124,24 @@ def test_a_part_leaves_room_to_repair_an_answer_as_long_as_its_cap():
     assert [request["max_tokens"] for request in gate.requests] == [200, 200]
 
 
+@pytest.mark.parametrize("wrong", [{"items": list(range(25))}, "word " * 60], ids=["many", "prose"])
+def test_a_part_is_repaired_however_long_its_faults_are(wrong):
+    with fake([wrong, ["Lee"]], window=1500) as gate:
+        task = {"prompt": PROMPT, "contract": list[str], "max_tokens": 100}
+        (item,) = gate.map(gate.split("A ship is in port. " * 300, **task)[:1], **task)
+
+    assert item.parsed == ["Lee"] and item.result.outcome.attempts == 2
+    assert "broke these rules" in gate.requests[1]["messages"][-1]["content"]
+
+
+def test_mistakes_with_pack_are_named():
+    with fake([]) as gate:
+        with pytest.raises(cabida.InvalidRequest, match="a function"):
+            gate.pack(["a"], list)
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            gate.pack(lambda kept: next(iter(())), ["a"])
+
+
 def test_the_real_window_counts_and_not_the_served_one():
     with exact(window=8000, real_context_window=1000) as gate:
         assert len(gate.split(words(3000))) == 4

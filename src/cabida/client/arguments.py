@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
@@ -65,7 +66,14 @@ class MapOptions(Options, total=False):
 def check_options(options: Mapping[str, Any], kind: Any = Options) -> None:
     for name in options.keys() - kind.__optional_keys__:
         hint = suggest(name, kind.__optional_keys__) or " A provider's own go in extra_body."
+        if name in ("response_model", "response_format", "output_type", "schema"):
+            hint = " Give the answer's type as `contract`."
         raise TypeError(f"There is no option {name!r}.{hint}")
+    for name in ("system", "prompt"):
+        if not isinstance(text := options.get(name) or "", str):
+            raise InvalidRequest(f"{name} must be a text, not {text!r:.40}.")
+    if not isinstance(resume := options.get("resume") or "", str | PathLike):
+        raise InvalidRequest(f"resume must name a file, such as 'job.jsonl', not {resume!r:.40}.")
     check_number("budget_usd", options.get("budget_usd"), 0, int | float)
     check_number("concurrency", options.get("concurrency"), 1)
 

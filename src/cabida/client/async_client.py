@@ -10,6 +10,7 @@ from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack, overload
+from weakref import WeakSet
 
 from msgspec.structs import replace
 
@@ -164,6 +165,7 @@ class Cabida:
         self._model = model
         self._tasks: set[asyncio.Task[Any]] = set()
         """Of streams and batches, which their readers may have left unfinished."""
+        self._batches: WeakSet[Batch] = WeakSet()
         self._entered = 0
         self._open_in: int | None = os.getpid()
         """The process whose pipeline it is. None once that is closed."""
@@ -185,6 +187,8 @@ class Cabida:
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
+            for batch in list(self._batches):
+                await batch.stop()
             await self._pipeline.close()
 
     async def count(
@@ -246,6 +250,8 @@ class Cabida:
         The whole of `max_tokens` is left for the answer, and `keep_free` tokens more.
         """
         check_number("keep_free", keep_free, 0)
+        if not callable(build) or isinstance(chunks, str) or not isinstance(chunks, Iterable):
+            raise InvalidRequest("pack takes a function that makes a request, and then a list.")
         pipeline, ranked = await self._ready(), await call_back(lambda: list(chunks))
 
         async def measure(number: int) -> Room:
@@ -316,6 +322,9 @@ class Cabida:
             build_call, contract=contract, options=options, default_model=self._model, prompt=prompt
         )
         batch = Batch(await self._ready(), build, self._start, options)
+        for earlier in list(filter(batch.supersedes, self._batches)):
+            await earlier.stop()
+        self._batches.add(batch)
         async with aclosing(batch.run(items)) as results:
             async for item in results:
                 yield item
@@ -381,7 +390,8 @@ class Cabida:
     async def _ready(self) -> Pipeline:
         if self._open_in != os.getpid():
             if self._open_in:
-                leave_to_parent(self._pipeline)
+                leave_to_parent((self._pipeline, *self._batches))
+                self._batches.clear()
             self._pipeline = self._open(self._pipeline.config)
             self._open_in = os.getpid()
         if upstream := self._upstream:

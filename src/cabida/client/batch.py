@@ -83,41 +83,65 @@ class Batch:
         self._budget: JobBudget | None = None
         self._spent_nanos = self._failed = 0
         self._cost_usd = 0.0
+        self._pending: deque[asyncio.Task[Item]] = deque()
+        self._resources = ExitStack()
+        self._is_paused = self._is_stopped = False
+        resume = options.get("resume")
+        self._path = Path(resume).expanduser().absolute() if resume else None
+
+    def supersedes(self, other: Batch) -> bool:
+        """Whether the other has this one's file, and its reader has left off, as by `break`."""
+        return self._path is not None and other._path == self._path and other._is_paused
+
+    async def stop(self) -> None:
+        """Cancel what is in flight, and let go of the file."""
+        if not self._is_stopped:  # A second cancellation would cut short a call's billing.
+            self._is_stopped = True
+            for task in self._pending:
+                task.cancel()
+        with self._resources:
+            await asyncio.gather(*self._pending, return_exceptions=True)
 
     async def run(self, items: Iterable[Body] | AsyncIterable[Body]) -> AsyncGenerator[Item]:
         """Items are read only while the caller waits, so a caller that stops reads no more."""
-        pending: deque[asyncio.Task[Item]] = deque()
-        with ExitStack() as stack:
-            self._open(stack, len(items) if isinstance(items, Sized) else None)
+        pending, index, fault, has_more = self._pending, 0, None, True
+        try:
+            self._open(len(items) if isinstance(items, Sized) else None)
             take = await _open_source(items)
-            index, fault = 0, None
-            try:
-                while True:
+            while has_more or pending:
+                if has_more:
                     try:
-                        if (given := await take()) is _END:
-                            break
+                        given = await take()
                     except Exception as error:
-                        fault = error  # What has been paid for is given first.
-                        break
-                    pending.append(self._start(self._begin(index, given)))
-                    index += 1
-                    if pending[0].done() or len(pending) >= self._concurrency * LOOKAHEAD:
-                        yield await pending.popleft()
-                while pending:
-                    yield await pending.popleft()
-            finally:
-                for task in pending:
-                    task.cancel()
-                await asyncio.gather(*pending, return_exceptions=True)
-            if fault:
-                raise fault
+                        given, fault = _END, error  # What has been paid for is given first.
+                    self._raise_if_stopped()
+                    if has_more := given is not _END:
+                        pending.append(self._start(self._begin(index, given)))
+                        index += 1
+                is_full = len(pending) >= self._concurrency * LOOKAHEAD
+                if pending and (pending[0].done() or is_full or not has_more):
+                    item = await pending.popleft()
+                    self._is_paused = True
+                    yield item
+                    self._is_paused = False
+                    self._raise_if_stopped()
+        finally:
+            await self.stop()
+        if fault:
+            raise fault
 
-    def _open(self, stack: ExitStack, total: int | None) -> None:
+    def _raise_if_stopped(self) -> None:
+        if self._is_stopped:
+            raise InvalidRequest(
+                "This map was stopped: its client was closed, or a later map took its resume file."
+            )
+
+    def _open(self, total: int | None) -> None:
         from tqdm import tqdm
 
-        options = self._options
-        if resume := options.get("resume"):
-            self._journal = stack.enter_context(closing(Journal(Path(resume))))
+        options, stack = self._options, self._resources
+        if self._path:
+            self._journal = stack.enter_context(closing(Journal(self._path)))
             self._spent_nanos = self._journal.spent_nanos
         if (usd := options.get("budget_usd")) is not None:
             self._budget = JobBudget(usd, self._spent_nanos, self._save_spending)
@@ -164,8 +188,10 @@ class Batch:
             return replace(item, error=error)
         terms = repr((call.model, call.check_tools, contract and contract.version))
         key = sha256(terms.encode() + body).hexdigest()[:32]
-        if (entry := self._journal.take(key)) and (restored := _restore(item, entry, contract)):
-            return restored
+        # An answer that a changed validator refuses may be followed by the one that replaced it.
+        while entry := self._journal.take(key):
+            if restored := _restore(item, entry, contract):
+                return restored
         item = await self._send(item, call)
         self._spent_nanos += round(item.cost_usd * NANOS_PER_USD)
         spending = {} if self._budget else {"spent_nanos": self._spent_nanos}

@@ -37,5 +37,7 @@ def serve_callbacks(callbacks: Callbacks, until: Future[Any]) -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(work())
+            except StopIteration as error:  # An asyncio future refuses it, and would never end.
+                future.set_exception(RuntimeError(f"The function raised {error!r}."))
             except Exception as error:
                 future.set_exception(error)

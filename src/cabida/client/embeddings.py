@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 import msgspec
 
 from cabida.core.errors import InvalidRequest
+from cabida.core.refusal import rejection
 from cabida.core.reply import byte_length
+from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.pipeline.call import Call
 from cabida.pipeline.runner import Pipeline
 from cabida.wire.embeddings import MAX_INPUTS
@@ -41,11 +43,23 @@ async def embed_texts(
 ) -> Embeddings:
     if not all(isinstance(text, str) for text in texts):
         raise InvalidRequest("embed takes a text, or a list of texts.")
+    calls = {
+        first: Call(
+            body={"input": batch} | present(dimensions=dimensions), model=model, embeddings=True
+        )
+        for first, batch in _divide(texts)
+    }
+    # A late rejection would lose the vectors that were paid for before it.
+    for first, call in list(calls.items())[1:]:
+        plan = await pipeline.plan(call)
+        if all(verdict.cause in OVERFLOW_CAUSES for verdict in plan.candidates):
+            error = rejection(plan)
+            error.message += f" Here input[0] is texts[{first}]. Nothing was sent."
+            raise error
     vectors: list[list[float]] = []
     tokens, costs = 0, []
-    for batch in _divide(texts):
-        body = {"input": batch} | present(dimensions=dimensions)
-        result = await pipeline.run(Call(body=body, model=model, embeddings=True))
+    for call in calls.values():
+        result = await pipeline.run(call)
         vectors += (
             each.embedding for each in msgspec.json.decode(result._content, type=_Vectors).data
         )
@@ -54,14 +68,13 @@ async def embed_texts(
     return Embeddings(vectors, tokens, None if None in costs else sum(filter(None, costs)))
 
 
-def _divide(texts: Sequence[str]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for text in texts:
-        if batch and (len(batch) == MAX_INPUTS or size + byte_length(text) > MAX_BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(text)
+def _divide(texts: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """Give each batch with the index of its first text."""
+    first = size = 0
+    for at, text in enumerate(texts):
         size += byte_length(text)
-    if batch:
-        yield batch
+        if at > first and (at - first == MAX_INPUTS or size > MAX_BATCH_BYTES):
+            yield first, list(texts[first:at])
+            first, size = at, byte_length(text)
+    if texts:
+        yield first, list(texts[first:])

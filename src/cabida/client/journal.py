@@ -1,9 +1,11 @@
 """The file in which a batch keeps its finished items and its spending, a line of JSON each."""
 
 import codecs
+import os
 import sqlite3
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -11,6 +13,9 @@ import msgspec
 from cabida import jsonio
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
+
+if sys.platform != "win32":
+    import fcntl
 
 _HEADER = {"cabida_job": 1}
 _MAX_HEADER_BYTES = 256
@@ -21,6 +26,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._owner = os.getpid()
         self.spent_nanos = 0
         """By earlier runs, with the most that their unfinished calls could have cost."""
         self._index = sqlite3.connect("", check_same_thread=False)
@@ -28,6 +34,7 @@ class Journal:
         with self._explain_errors():
             self._file = path.expanduser().open("a+b")
             try:
+                self._lock()
                 self._read()
             except BaseException:
                 self.close()
@@ -51,8 +58,23 @@ class Journal:
 
     def close(self) -> None:
         self._index.close()
-        with self._explain_errors():
-            self._file.close()
+        with self._explain_errors(), self._file:
+            if sys.platform != "win32" and os.getpid() == self._owner:
+                with suppress(OSError):  # A forked child would otherwise keep the lock.
+                    fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def _lock(self) -> None:
+        """The lock ends with the process, so a job that was killed leaves none behind."""
+        if sys.platform == "win32":
+            return
+        with suppress(OSError):  # Some network file systems have no locks.
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConfigError(
+                    f"{self._path} is in use by another `map`, so nothing was sent. "
+                    "Wait for that job or stop it, or give `resume` another name."
+                ) from None
 
     def _read(self) -> None:
         file = self._file

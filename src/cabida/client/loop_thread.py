@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from cabida.client.async_client import leave_to_parent
 from cabida.client.caller import Callbacks, serve_callbacks, with_callbacks
 
 T = TypeVar("T")
+_CLOSED = "This client is closed."
 
 _running: dict[threading.Thread, weakref.finalize[Any, Any]] = {}
 """Each loop's thread, and what tells it to stop."""
@@ -32,6 +33,7 @@ class LoopThread:
     def __init__(self, closing: Callable[[], Awaitable[None]]) -> None:
         self._closing = closing
         self._started: tuple[threading.Thread, asyncio.AbstractEventLoop] | None = None
+        self._calls: set[asyncio.Task[Any]] = set()
         self.closed = False
         self._entered = 0
 
@@ -55,26 +57,28 @@ class LoopThread:
 
     def close(self) -> None:
         """The same happens when this is collected or the program ends, so no record is lost."""
-        self.closed = True
+        with _starting:
+            self.closed = True
         if self._started and (stop := _running.get(thread := self._started[0])):
             stop()
             if thread is not threading.current_thread():
                 thread.join()
 
     def submit(self, work: Coroutine[Any, Any, T], callbacks: Callbacks | None = None) -> Future[T]:
-        if self.closed:
-            work.close()
-            raise RuntimeError("This client is closed.")
         with _starting:
+            if self.closed:
+                work.close()
+                raise RuntimeError(_CLOSED)
             if not (self._started and self.alive):
                 loop = asyncio.new_event_loop()
                 thread = threading.Thread(target=_run, args=[loop], name="cabida", daemon=True)
                 # This does not wait: the collector may call it on a thread that `closing` needs.
-                _running[thread] = weakref.finalize(self, _stop, loop, self._closing)
+                self._calls = set()
+                _running[thread] = weakref.finalize(self, _stop, loop, self._calls, self._closing)
                 thread.start()
                 self._started = thread, loop
-        work = with_callbacks(work, callbacks) if callbacks else work
-        return asyncio.run_coroutine_threadsafe(work, self._started[1])
+            work = with_callbacks(work, callbacks) if callbacks else work
+            return asyncio.run_coroutine_threadsafe(_track(work, self._calls), self._started[1])
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         callbacks: Callbacks = SimpleQueue()
@@ -82,6 +86,8 @@ class LoopThread:
         try:
             serve_callbacks(callbacks, future)
             return future.result()
+        except CancelledError:
+            raise RuntimeError(_CLOSED) from None
         finally:
             future.cancel()
 
@@ -117,9 +123,24 @@ def _run(loop: asyncio.AbstractEventLoop) -> None:
         del _running[threading.current_thread()]
 
 
-def _stop(loop: asyncio.AbstractEventLoop, closing: Callable[[], Awaitable[None]]) -> None:
+async def _track(work: Awaitable[T], calls: set[asyncio.Task[Any]]) -> T:
+    if task := asyncio.current_task():
+        calls.add(task)
+        task.add_done_callback(calls.discard)
+    return await work
+
+
+def _stop(
+    loop: asyncio.AbstractEventLoop,
+    calls: set[asyncio.Task[Any]],
+    closing: Callable[[], Awaitable[None]],
+) -> None:
     async def finish() -> None:
         try:
+            # Other threads may be waiting for these, and a stopped loop would never answer them.
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)
             await closing()
         finally:
             loop.stop()
