@@ -332,8 +332,8 @@ class _Adviser:
     def _list_other_routes(self) -> list[Route]:
         """Those that the key may use and that may have room, the smallest that should do first."""
         job, count = self._job, self._whole.count
-        if job.call.route and job.fleet.routes.get(job.route.name) is not job.route:
-            return []
+        if job.call.route and job.route.deployments[0] not in job.fleet.deployments.values():
+            return []  # A client's own upstream is not ours to exchange.
         rooms = {}
         for name, route in job.fleet.routes.items():
             with suppress(CabidaError):

@@ -89,8 +89,9 @@ def build_record(job: Job, delivery: Delivery) -> Record:
         _add_prompt(record, job, subject if is_whole else main.rankings[0].unfitted)
     elif isinstance(fault := progress.fault, UpstreamFailed):
         # It failed before it could count the request, which its health must show.
-        failures = (fault.details or {}).get("failures")
-        record.deployment = label(failures[0]["deployment"]) if failures else None
+        failed = [each["deployment"] for each in (fault.details or {}).get("failures", ())]
+        names = [name for name in job.route.names if name in failed] or job.route.names
+        record.deployment = label(names[0]) if len(names) == 1 else None
     if progress.answer:
         _add_answer(record, progress.answer)
     if progress.fault and not isinstance(progress.fault, OutputRejected):

@@ -128,15 +128,15 @@ class Pipeline:
         has_contract = call.contract or route.settings.contract
         return choose_contract(call, self.config, route) if has_contract else None
 
-    async def plan(self, call: Call) -> Plan:
+    async def plan(self, call: Call, *, advises: bool = True) -> Plan:
         """Decide without sending. Nothing is recorded."""
-        return await self._decide(call, plan_round)
+        return await self._decide(call, plan_round, advises)
 
     async def count(self, call: Call, *, advises: bool = True) -> Plan:
         """As `plan`, but count the request closely and as it stands, without its route's `fit`."""
         return await self._decide(call, count_round, advises)
 
-    async def _decide(self, call: Call, planner: Planner, advises: bool = True) -> Plan:
+    async def _decide(self, call: Call, planner: Planner, advises: bool) -> Plan:
         job = await take_in(call, self.fleet, self.turns, self._quotas, self._queue)
         if isinstance(job, Refusal):
             raise job.fault

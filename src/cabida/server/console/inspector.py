@@ -92,7 +92,7 @@ async def _plan(pipeline: Pipeline, call: Call, route: Route) -> Plan:
     plan = Plan(candidates=())
     if up := [deployment for deployment in route.deployments if deployment not in down]:
         route = Route(route.name, up, route.settings) if down else route
-        plan = await pipeline.plan(replace(call, route=route))
+        plan = await pipeline.plan(replace(call, route=route), advises=bool(route.name))
     reason = "its server takes no connection"
     ruled_out = (Verdict(deployment=d.name, cause="unavailable", reason=reason) for d in down)
     return replace(plan, candidates=(*plan.candidates, *ruled_out))
