@@ -75,6 +75,16 @@ def test_a_deployment_that_can_comply_is_preferred(library, upstream, choice, ch
     assert verdict.deployment == chosen
 
 
+def test_a_required_call_among_allowed_tools_is_repaired(library, upstream):
+    upstream.will(completion("It is dry."), saying("", ("Lima",)))
+    choice = ALLOWED | {"allowed_tools": ALLOWED["allowed_tools"] | {"mode": "required"}}
+    gate = library(deployments={"d": on(upstream, "ollama")})
+
+    result = gate.run(ask(tools=TOOLS, tool_choice=choice))
+
+    assert [call.name for call in result.tool_calls] == ["weather"]
+
+
 @pytest.mark.parametrize("first", ["It is dry.", '<tool_call>{"name": "clock"}</tool_call>', None])
 def test_an_answer_without_the_named_call_is_repaired(library, upstream, first):
     wrong = completion(first)

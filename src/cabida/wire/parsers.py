@@ -100,7 +100,8 @@ def openai_tool_choice(body: Json, key: str, pins: Pins) -> ToolChoice | None:
     kind = string(choice, "type", key) or "function"
     if kind != "function":
         pins.append(f"a tool choice of type {kind[:60]!r}")
-        return ToolChoice(parallel=parallel)
+        forced = (section(choice, "allowed_tools", key) or choice).get("mode") == "required"
+        return ToolChoice("required" if forced else "auto", parallel=parallel)
     named = section(choice, "function", key)
     name = required(named or choice, "name", str, f"{key}.function" if named else key)
     return ToolChoice("named", name, parallel)

@@ -121,7 +121,7 @@ def may_add_tool(request: Request, name: str) -> bool:
     conversation, written = request.conversation, request.body.get("tool_choice")
     choice = conversation.tool_choice
     free = choice is None or choice.mode in ("auto", "required")
-    # OpenAI's other choices, such as a list of allowed tools, are read as `auto`.
+    # OpenAI's other choices, such as a list of allowed tools, are read as one of those.
     free = free and not (isinstance(written, dict) and written.get("type") not in ("auto", "any"))
     simple = conversation.choices == 1 and not conversation.held_history
     unused = all(tool.name != name for tool in conversation.tools)
