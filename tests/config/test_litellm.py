@@ -156,3 +156,18 @@ def test_a_file_that_cannot_be_converted_writes_nothing(convert, text, words):
 
     assert words in report["error"]
     assert not Path("cabida.yaml").exists()
+
+
+def test_a_base_model_gives_a_deployment_its_window_and_price(convert):
+    entry = (
+        "  - model_name: %s\n    model_info: {base_model: azure/%s}\n"
+        "    litellm_params: {model: azure/prod-eu, api_base: 'https://mine.openai.azure.com'}\n"
+    )
+
+    _, left_out = convert("model_list:\n" + entry % ("a", "gpt-4o") + entry % ("b", "unheard-of"))
+
+    known, unknown = load_config("cabida.yaml").deployments.values()
+    assert (known.price.input, known.price.output) == (2.5, 10)
+    assert known.marketed_context_window.tokens == 128_000
+    assert unknown.price is None
+    assert "not in the catalogue" in left_out["model_list[1: b].base_model"]

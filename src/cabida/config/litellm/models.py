@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 from ruamel.yaml import YAML
 
+from cabida.clock import today
 from cabida.config import catalogue
 from cabida.config.litellm.notes import Notes, as_mapping
 from cabida.config.schema import DeploymentSettings, RouteSettings, normalise_url
@@ -112,6 +113,8 @@ def convert_model(entry: Json, where: str, credentials: dict[str, Json], notes: 
             value = notes.validate(DeploymentSettings, ours, given.pop(theirs), f"{where}.{theirs}")
             deployment |= {} if value is None else {ours: value}
     _add_price(deployment, given, where, notes)
+    if base_model := given.pop("base_model", None):
+        _add_base_model(deployment, str(base_model), f"{where}.base_model", notes)
     _add_headers(deployment, given, where, notes)
     defaults = _take_defaults(given, where, notes)
     notes.add_rest(f"{where}.", given)
@@ -204,6 +207,29 @@ def _add_price(deployment: Json, given: Json, where: str, notes: Notes) -> None:
         price.setdefault("output", 0)
     if price and (valid := notes.validate(DeploymentSettings, "price", price, setting)):
         deployment["price"] = valid
+
+
+def _add_base_model(deployment: Json, base_model: str, where: str, notes: Notes) -> None:
+    """State what the catalogue would know, if a cloud's deployment had its model's name."""
+    engine = deployment["engine"]
+    facts = catalogue.lookup(base_model.rpartition("/")[2], engine, today())
+    if facts is None:
+        notes.add(where, "it is not in the catalogue, so state the deployment's window and `price`")
+        return
+    if facts == catalogue.lookup(deployment["model"], engine, today()):
+        return
+    known: Json = {
+        "marketed_context_window": facts.context_window,
+        "max_input_tokens": facts.max_input_tokens,
+        "max_output_tokens": facts.max_output_tokens,
+    }
+    # A stated price has no tiers, and the first alone would undercharge a long prompt.
+    if facts.price and not facts.price.tiers:
+        rates = ((name, getattr(facts.price.rates, name)) for name in _PRICES.values())
+        known["price"] = {name: usd for name, usd in rates if usd is not None}
+    deployment |= {key: value for key, value in known.items() if value and key not in deployment}
+    price = "Check its `price`" if "price" in deployment else "State its `price`"
+    notes.add(where, f"today's figures for {facts.name} are written in its place. {price}")
 
 
 def _add_headers(deployment: Json, given: Json, where: str, notes: Notes) -> None:
