@@ -64,6 +64,28 @@ def test_one_that_is_refused_outwaits_long_calls(serve, upstream, narrow, pool):
     assert [reply.result().status_code for reply in replies] == [200, 200]
 
 
+@pytest.mark.parametrize(("timeout", "status"), [(20, 200), (0.4, 429), (None, 429)])
+def test_a_long_pause_is_waited_out_only_within_a_deadline(
+    serve, upstream, monkeypatch, timeout, status
+):
+    monkeypatch.setattr("cabida.pipeline.failover.MAX_PAUSE_SECONDS", 0.01)
+    upstream.will(failure(429, headers={"retry-after": "1"}))
+    routes = {"r": {"deployments": ["d"], "timeout": timeout}}
+    served = serve(deployments={"d": smol(upstream)}, routes=routes)
+    served.http.post("/v1/messages/count_tokens", json=ask())
+
+    assert served.chat(ask()).status_code == status
+
+
+def test_a_stated_limit_is_not_blamed_on_the_upstream(serve, upstream):
+    routes = {"r": {"deployments": ["d"], "timeout": 20}}
+    served = serve(deployments={"d": smol(upstream, requests_per_minute=1)}, routes=routes)
+
+    _, refused = served.chat(ask()), served.chat(ask())
+
+    assert refused.json()["error"]["message"].startswith("No deployment had room in time. d: ")
+
+
 def test_a_crowd_soon_gives_up_on_an_upstream_that_only_refuses(serve, upstream, narrow):
     narrow.places = 0
     served = serve(deployments={"d": smol(upstream)})

@@ -181,6 +181,7 @@ def test_a_reply_that_does_not_answer_its_request_is_not_passed_on(
     reply, _ = answering(given)
 
     assert (reply.status_code, cause in reply.text) == (502, True)
+    assert "The upstream gave no usable reply." in reply.text
 
 
 def test_a_server_that_ignores_the_dimensions_is_asked_once_and_paid(answering):

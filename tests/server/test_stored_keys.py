@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -14,6 +15,7 @@ from cabida.server.access import check_access
 from cabida.store.api_keys import KeyStore
 from cabida.store.database import Database
 from cabida.store.tables import metadata
+from tests.support.crowd import await_queued
 from tests.support.gateway import gateway, write_config
 from tests.support.processes import eventually
 from tests.support.team import TEN_CENTS, A, add_key, keys, priced
@@ -59,6 +61,33 @@ def test_a_key_is_added_rotated_and_revoked_in_every_gateway(serve, cli, upstrea
     listed = cli("keys", "list", "--json").out
     assert (json.loads(listed)["status"], "carol" in stored) == ("revoked", True)
     assert not any(key["x_api_key"][-12:] in stored + listed for key in (first, second, third))
+
+
+def test_revoking_a_key_refuses_what_it_has_queued(serve, cli, upstream):
+    write_config(".")
+    key = add_key(cli, "carol", "--admin")
+    limited = priced(upstream)["m"] | {"requests_per_minute": 1}
+    served = serve(deployments={"m": limited})
+    served.chat(TEN_CENTS, **key)
+
+    with ThreadPoolExecutor() as pool:
+        waiting = [pool.submit(served.chat, TEN_CENTS, **key) for _ in range(2)]
+        await_queued(served, 2, **{"x-api-key": key["x_api_key"]})
+        cli("keys", "revoke", "carol")
+
+    assert [reply.result().status_code for reply in waiting] == [401, 401]
+    assert len(upstream.calls) == 1
+
+
+def test_a_misspelt_route_is_pointed_out(cli, upstream):
+    write_config(".", deployments=priced(upstream, "search"))
+
+    assert "Did you mean 'search'?" in cli("keys", "add", "carol", "--routes", "serach").err
+    assert "no route" not in cli("keys", "add", "dave", "--routes", "search,sear*").err
+
+
+def test_a_key_made_with_no_configuration_names_its_ledger(cli):
+    assert "There is no cabida.yaml here" in cli("keys", "add", "carol").err
 
 
 def test_a_rotated_key_keeps_its_spending_and_an_updated_one_its_secret(serve, cli, upstream):

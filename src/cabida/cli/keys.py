@@ -68,6 +68,9 @@ def add(
         secret = store.add(name, settings, _parse_expiry(expires))
         admins = [key for key in _list_keys(loaded, store) if key["admin"]]
     _show_secret(name, secret, as_json)
+    if loaded.path is None:
+        # In the wrong folder, the key would otherwise be refused with no hint of why.
+        note(f"There is no cabida.yaml here, so only a gateway on {store.ledger_name} takes it.")
     if not (admins or as_json):
         note("The console needs an admin key too: `cabida keys add NAME --admin`.")
 
@@ -160,6 +163,11 @@ def _apply_options(settings: Json, options: dict[str, Any], config: Config) -> J
             f"There is no team {limits.team!r}.{suggest(limits.team, config.teams)} "
             f"Teams are listed under `teams` in {config.path or 'cabida.yaml'}."
         )
+    served = [*config.routes, *config.deployments, *config.aliases]
+    for route in (given["routes"] and limits.routes) or ():
+        # It may yet be a model's name, or a route that is still to be written.
+        if "*" not in route and route not in served and (hint := suggest(route, served)):
+            note(f"There is no route {route!r}.{hint}")
     if given["budget_period"] and limits.budget_usd is None:
         raise InvalidRequest("--period needs a --budget.")
     return limits.model_dump(mode="json", exclude_defaults=True)

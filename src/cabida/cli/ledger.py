@@ -39,5 +39,7 @@ def backup(
         kind = "sqlite" if database.is_sqlite else "pg_dump"
         print_json({"file": str(file), "format": kind, "bytes": file.stat().st_size})
     else:
-        restore = "put it in the ledger's place" if database.is_sqlite else "use pg_restore"
+        # SQLite would replay a journal that was left behind into the copy.
+        replace = "put it in the ledger's place, after deleting the ledger's -wal and -shm files"
+        restore = replace if database.is_sqlite else "use pg_restore"
         say(f"Copied {database.name} to {file}. To restore it, stop every gateway and {restore}.")

@@ -43,6 +43,8 @@ class Failure(Struct, frozen=True, kw_only=True):
     """What it refused, where it may take the request with that changed."""
     loading: bool = False
     """An overload that will pass, since the model is on its way into memory."""
+    own_limit: bool = False
+    """Nothing was sent: the deployment's limits here left no room."""
     generation: str = ""
     """For a bad call: what the model wrote, where the engine says."""
     callers_fault: bool = False

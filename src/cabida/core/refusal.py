@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cabida.core.errors import CabidaError, RequestRejected
-from cabida.core.failure import Failure, FailureKind, UpstreamFailed
+from cabida.core.failure import NO_CONNECTION, Failure, FailureKind, UpstreamFailed
 from cabida.core.routing import OVERFLOW_CAUSES
 from cabida.core.verdict import Plan, Verdict
 
@@ -71,11 +71,19 @@ def final_error(
         error.details = details | {"failed_generation": failure.generation}
     if failure.kind in PASSING and not failure.callers_fault:
         error.retry_after = failure.retry_after or 1
-    error.message = f"The upstream failed ({failure.kind.replace('_', ' ')}). {account}"
-    if failure.kind == "caller":
-        error.message = f"The upstream refused the request. {account}"
+    error.message = f"{_word_failure(failure)} {account}"
     error.args = (error.message,)
     return error
+
+
+def _word_failure(failure: Failure) -> str:
+    if failure.own_limit:
+        return "No deployment had room in time."
+    if failure.kind == "caller":
+        return "The upstream refused the request."
+    if failure.kind == "unreachable" and failure.code != NO_CONNECTION:
+        return "The upstream gave no usable reply."
+    return f"The upstream failed ({failure.kind.replace('_', ' ')})."
 
 
 def rejection(plan: Plan) -> RequestRejected:

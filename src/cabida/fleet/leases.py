@@ -39,6 +39,7 @@ class NoRoom(Exception):
             kind="timeout" if retry_after is None else "rate_limit",
             message=f"other requests {what}",
             retry_after=retry_after,
+            own_limit=True,
         )
         self.least_wait = least_wait
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from cabida.core.errors import UpstreamError
+from cabida.core.errors import AccessDenied, CabidaError, UpstreamError
 from cabida.core.failure import Failure
 from cabida.fairness import CURRENT_KEY, Ticket
 from cabida.fleet.cooldown import Cooldown
@@ -24,14 +24,15 @@ RETRY_AFTER_SECONDS = 2
 class Waiter:
     """One request, in the line of each deployment that could take it."""
 
-    def __init__(self, began: float, deadline: float) -> None:
+    def __init__(self, began: float, deadline: float, longest_pause: float) -> None:
         """`began` is on the wall's clock, and `deadline` on the event loop's."""
         self.given_up: dict[Deployment, Failure] = {}
         self.key = CURRENT_KEY.get()
-        self.displaced = False
+        self.refusal: CabidaError | None = None
         self.wake = asyncio.Event()
         self._began = began
         self._deadline = deadline
+        self._longest_pause = longest_pause
         self._tickets: dict[Lease, Ticket] = {}
 
     @property
@@ -44,6 +45,10 @@ class Waiter:
         if self._may_wait(lease, lease.candidate.cooldown):
             self._tickets[lease] = lease.traffic.line.enter(1, partial(self._become_first, lease))
 
+    def turn_away(self, refusal: CabidaError) -> None:
+        self.refusal = refusal
+        self.wake.set()
+
     def leave_all(self) -> None:
         for lease in list(self._tickets):
             self._leave(lease)
@@ -51,7 +56,7 @@ class Waiter:
     async def take_turn(self, until: float) -> Lease | None:
         loop = asyncio.get_running_loop()
         until = min(until, self._deadline)
-        while self._tickets and not self.displaced and loop.time() < until:
+        while self._tickets and not self.refusal and loop.time() < until:
             self.wake.clear()
             first = [wanted for wanted, ticket in self._tickets.items() if ticket.start is None]
             if first and (lease := await self._try_all(first)):
@@ -103,7 +108,7 @@ class Waiter:
         """Give up on a pause that is too long, or that is one of several with nothing between."""
         if not (cooldown and cooldown.binding):
             return True
-        too_long = cooldown.seconds_left > min(self._find_seconds_left(), MAX_PAUSE_SECONDS)
+        too_long = cooldown.seconds_left > min(self._find_seconds_left(), self._longest_pause)
         if cooldown.is_pause and not (too_long or lease.traffic.pace.is_hopeless(self._began)):
             return True
         self._give_up(lease, cooldown.to_failure())
@@ -145,16 +150,21 @@ class Queue:
         own = self._waiters.setdefault(waiter.key, {})
         for wanted in leases:
             waiter.join(wanted)
-        if waiter.is_waiting and waiter not in own and not waiter.displaced:
+        if waiter.is_waiting and waiter not in own and not waiter.refusal:
             self._add(waiter, own)
         lease = await waiter.take_turn(asyncio.get_running_loop().time() + seconds)
-        if lease is None and waiter.displaced:
-            raise self._refuse()
+        if lease is None and waiter.refusal:
+            raise waiter.refusal
         return lease
 
     def leave(self, waiter: Waiter) -> None:
         self._waiters[waiter.key].pop(waiter, None)
         waiter.leave_all()
+
+    def turn_away(self, key: str) -> None:
+        """Refuse what a revoked key has waiting, which could otherwise spend for hours."""
+        for waiter in self._waiters.get(key, ()):
+            waiter.turn_away(AccessDenied(f"Key {key!r} was revoked while the request waited."))
 
     def _add(self, waiter: Waiter, own: dict[Waiter, None]) -> None:
         if sum(map(len, self._waiters.values())) >= self.length:
@@ -162,8 +172,7 @@ class Queue:
             if len(longest) <= len(own) + 1:
                 raise self._refuse()
             newest, _ = longest.popitem()
-            newest.displaced = True
-            newest.wake.set()
+            newest.turn_away(self._refuse())
         own[waiter] = None
 
     def _refuse(self) -> UpstreamError:

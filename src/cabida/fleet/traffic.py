@@ -60,7 +60,9 @@ class Traffic:
         """Only the first in line asks for room, so keys take turns."""
         self.wake: asyncio.Event | None = None
         """Rouses the first in line."""
-        self.lack = Failure(kind="timeout", message="other requests were ahead of it")
+        self.lack = Failure(
+            kind="timeout", message="other requests were ahead of it", own_limit=True
+        )
         """What the first in line last lacked."""
         self._others: list[Report] = []
         self._state = state

@@ -157,13 +157,19 @@ class _Failover:
     def _seconds_left(self) -> float:
         return self._job.deadline - asyncio.get_running_loop().time()
 
+    @property
+    def _longest_pause(self) -> float:
+        """Of `Retry-After`. Drafts have a queue of their own, which shows the longer waits."""
+        is_bounded = self._job.deadline < math.inf and self._job.call.purpose != "draft"
+        return max(0, self._seconds_left) if is_bounded else MAX_PAUSE_SECONDS
+
     async def _try_all(self, candidates: list[Candidate], ranking: Ranking | None = None) -> bool:
         """Try each that has room now. Given its `ranking`, a conversation waits for its replica."""
         for candidate in candidates:
             cooldown, deployment = candidate.cooldown, candidate.deployment
             left = cooldown.seconds_left if cooldown and cooldown.binding else 0
             # One that may be queued for must have been counted.
-            if cooldown and left > (MAX_PAUSE_SECONDS if candidate.unconfirmed else 0):
+            if cooldown and left > (self._longest_pause if candidate.unconfirmed else 0):
                 self._note_failure(candidate, cooldown.to_failure())
                 continue
             if self._failures and self._seconds_left <= 0:
@@ -203,7 +209,8 @@ class _Failover:
         """Try whichever first has room. If `seconds` run out, it keeps its place in line."""
         job, waiting = self._job, self._full | self._paused
         leases = [self._make_lease(candidate) for candidate in waiting.values()]
-        waiter = self._waiter = self._waiter or Waiter(self._began, job.deadline)
+        waiter = self._waiter or Waiter(self._began, job.deadline, self._longest_pause)
+        self._waiter = waiter
         began = time.monotonic()
         self.count_on(leases[0].candidate)
         job.progress.waiting = "queued", ", ".join(deployment.name for deployment in waiting)
@@ -367,7 +374,7 @@ class _Failover:
             c.cooldown.seconds_left if c.cooldown and c.cooldown.binding else backoff
             for c in candidates
         )
-        if wait > min(self._seconds_left, MAX_PAUSE_SECONDS):
+        if wait > min(self._seconds_left, self._longest_pause):
             return False
         # A little over, since the loop's clock and the wall's may differ.
         await asyncio.sleep(wait + 0.005)

@@ -88,11 +88,11 @@ class Pipeline:
         """Requests that are cancelled from now on are told why."""
         self.budgets = Budgets(state, ledger, self.recorder)
         self._quotas = Quotas(state, self.budgets, config.limits.lease)
-        self._queue = Queue(config.limits.queue)
+        self.queue = Queue(config.limits.queue)
 
     async def answer(self, call: Call, sink: Sink | None = None) -> Ending:
         """Answer a call, and record how it went. With a `sink`, a stream goes there."""
-        job = await take_in(call, self.fleet, self.turns, self._quotas, self._queue)
+        job = await take_in(call, self.fleet, self.turns, self._quotas, self.queue)
         if isinstance(job, Refusal):
             return await self._refuse(job)
         delivery = VectorDelivery(job) if call.embeddings else choose_delivery(job, sink)
@@ -137,7 +137,7 @@ class Pipeline:
         return await self._decide(call, count_round, advises)
 
     async def _decide(self, call: Call, planner: Planner, advises: bool) -> Plan:
-        job = await take_in(call, self.fleet, self.turns, self._quotas, self._queue)
+        job = await take_in(call, self.fleet, self.turns, self._quotas, self.queue)
         if isinstance(job, Refusal):
             raise job.fault
         planner = plan_inputs if call.embeddings else planner
@@ -201,7 +201,7 @@ class Pipeline:
         self.fleet = fleet
         self.recorder.capacity = fleet.config.limits.ledger_buffer
         self._quotas.lease_seconds = fleet.config.limits.lease
-        self._queue.length = fleet.config.limits.queue
+        self.queue.length = fleet.config.limits.queue
 
     async def __aenter__(self) -> Self:
         return self

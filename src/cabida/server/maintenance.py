@@ -144,6 +144,9 @@ async def follow_keys(gateway: Gateway) -> None:
                 async with asyncio.timeout(10 * READ_SECONDS):
                     stored = await database.run(store.read)
                 gateway.access = gateway.access.updated(gateway.pipeline.config, stored)
+                for key in stored:
+                    if key.revoked and key.name not in gateway.pipeline.config.keys:
+                        gateway.pipeline.queue.turn_away(key.name)
                 known = revision
         await asyncio.sleep(KEYS_SECONDS)
 

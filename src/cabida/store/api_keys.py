@@ -50,6 +50,7 @@ def is_past(at_ms: int | None) -> bool:
 class KeyStore:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.ledger_name = database.name
         name = xxh3_64_hexdigest(database.address.encode())
         self._keyless_note = find_state_folder() / f"{name}-keyless"
 
