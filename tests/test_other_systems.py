@@ -1,6 +1,5 @@
 """What macOS and Windows need, as far as Linux can show it. `tools/wine.py` runs the rest."""
 
-import errno
 import resource
 import shutil
 import ssl
@@ -8,8 +7,10 @@ import subprocess
 import sys
 import threading
 import tomllib
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from packaging.markers import Marker
@@ -19,6 +20,7 @@ from cabida.cli.common import expand_wildcards
 from cabida.cli.serve import serve
 from cabida.core.errors import ConfigError
 from cabida.server.process import raise_open_files_limit
+from cabida.store.database import Database, DatabaseError
 from cabida.tokenizers import published, vocabularies
 from cabida.upstream.endpoint import Connections
 
@@ -221,9 +223,24 @@ def test_npms_shims_are_run_without_cmd(windows):
 
 
 def test_a_batch_files_arguments_stay_text():
-    line = programs.spell_batch_command(["az.cmd", "--x", 'a" & b', "%P%", "c d\\", ""])
+    line = programs.spell_batch_command(["az.cmd", "--x", 'a" & b', "c d\\", ""])
 
-    assert line.endswith(r'/c "az.cmd --x "a"" & b" "%%cd:~,%P%%cd:~,%" "c d\\" """')
-    with pytest.raises(OSError, match="line break") as refusal:
+    assert line.endswith(r'/c "az.cmd --x "a"" & b" "c d\\" """')
+    with pytest.raises(OSError, match="line break"):
         programs.spell_batch_command(["az.cmd", "a\nb"])
-    assert refusal.value.errno == errno.EINVAL
+    with pytest.raises(OSError, match="with %"):
+        programs.spell_batch_command(["az.cmd", "%PATH%"])
+
+
+@pytest.mark.database
+def test_a_silent_postgresql_is_hung_up_on_as_windows_needs(postgres, monkeypatch):
+    database = Database(postgres.database())
+    monkeypatch.setattr("cabida.store.hang_up.sys", SimpleNamespace(platform="win32"))
+    with closing(database):
+        with database.transaction() as connection:
+            connection.exec_driver_sql("SELECT 1")
+        with pytest.raises(DatabaseError), database.transaction() as connection:
+            threading.Timer(0.05, database.hang_up).start()
+            connection.exec_driver_sql("SELECT pg_sleep(20)")
+        with database.transaction() as connection:
+            assert connection.exec_driver_sql("SELECT 2").scalar() == 2

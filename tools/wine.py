@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 UV = ROOT / ".venv" / "bin" / "uv"
-AGENT = "@earendil-works/pi-coding-agent@1.11.0"
+AGENT = "@qwen-code/qwen-code@0.24.4"
 COMPILER = "x86_64-w64-mingw32-gcc"
 # Rust's extensions ask this library for random bytes, and Wine 8 lacks it.
 RANDOM_SOURCE = """
@@ -52,7 +52,7 @@ def install_cabida(python: Path) -> None:
 
 
 def install_agent(folder: Path) -> None:
-    """Install pi, which is plain JavaScript, and so the same on every system."""
+    """Install Qwen Code, which is plain JavaScript, and so the same on every system."""
     if not (folder / "node_modules").exists():
         quietly = ("--silent", "--no-audit", "--no-fund", "--ignore-scripts")
         run("npm", "install", *quietly, "--os=win32", "--prefix", folder, AGENT)

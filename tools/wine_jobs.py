@@ -27,7 +27,9 @@ from tests.support.upstream import Events, Scripted, chunk, completion
 HOME = Path(sys.executable).parent
 CABIDA = [sys.executable, "-m", "cabida"]
 PAGES = ("", "live", "conversations", "requests", "spend", "models", "inspector", "drafts", "rules")
-ONE_LINE = ["two words", 'say "hi" & echo no', "%PATH% !PATH! ^ | > x", "C:\\a b\\", "", "añ日*"]
+ONE_LINE = ["two words", 'say "hi" & echo no', "!PATH! ^ | > x", "C:\\a b\\", "", "añ日*"]
+# Under Wine 8, Node.js cannot connect a socket that has TCP's keep-alive turned on.
+NO_KEEP_ALIVE = "require('net').Socket.prototype.setKeepAlive = function () { return this; };"
 STAND_IN = """#!/usr/bin/env node
 const fs = require("fs"), env = process.env;
 fs.writeFileSync("arguments.json", JSON.stringify(process.argv.slice(2)));
@@ -82,7 +84,7 @@ def press_ctrl_c(process):
 
 
 def configure(upstream, **more):
-    model = {"base_url": upstream.url, "model": "scripted", "served_context_window": 32_000}
+    model = {"base_url": upstream.url, "model": "scripted", "served_context_window": 128_000}
     Path("cabida.yaml").write_text(json.dumps({"deployments": {"local": model | more}}))
 
 
@@ -167,7 +169,7 @@ def key_command(upstream):
 
 def run_stand_in(upstream):
     install_stand_in()
-    arguments = [*ONE_LINE, "two\nlines"]
+    arguments = [*ONE_LINE, "5% of %PATH%", "two\nlines"]
     for status in (7, 0xC000013A):
         cli("run", "qwen", "--", *arguments, status=status, STATUS=str(status))
         assert read_arguments() == arguments, read_arguments()
@@ -186,15 +188,15 @@ def run_ctrl_c(upstream):
     assert len(upstream.calls) == 1, "the gateway must outlive the Ctrl-C"
 
 
-def run_pi(upstream):
-    package = HOME.parent / "agent/node_modules/@earendil-works/pi-coding-agent"
-    make_shim(package / json.loads((package / "package.json").read_bytes())["bin"]["pi"], "pi")
-    arguments = json.dumps({"path": "note.txt", "content": "written"})
-    call = {"index": 0, "id": "call_1", "function": {"name": "write", "arguments": arguments}}
+def run_qwen(upstream):
+    package = HOME.parent / "agent/node_modules/@qwen-code/qwen-code"
+    make_shim(package / json.loads((package / "package.json").read_bytes())["bin"]["qwen"], "qwen")
+    arguments = json.dumps({"file_path": str(Path("note.txt").absolute()), "content": "written"})
+    call = {"index": 0, "id": "call_1", "function": {"name": "write_file", "arguments": arguments}}
     calling = chunk(finish="tool_calls")
     calling["choices"][0]["delta"] = {"tool_calls": [call | {"type": "function"}]}
     upstream.will(Events([calling, b"data: [DONE]\n\n"]))
-    done = cli("run", "pi", "--", "-p", "Write a note.", PI_CODING_AGENT_DIR="pi")
+    done = cli("run", "qwen", "--", "--yolo", "-p", "Write a note.")
     assert "Hello." in done.stdout and Path("note.txt").read_text() == "written"
 
 
@@ -208,7 +210,7 @@ def memory_limit(upstream):
 
 JOBS = (
     *(count, doctor, draft, library_log_why, serve_and_keys, key_command),
-    *(run_stand_in, run_ctrl_c, run_pi, memory_limit),
+    *(run_stand_in, run_ctrl_c, run_qwen, memory_limit),
 )
 
 
@@ -220,6 +222,8 @@ def passes(job) -> bool:
     ):
         Path("bin").mkdir()
         os.environ.update(PATH=f"{folder}\\bin;{HOME}", XDG_STATE_HOME=folder)
+        Path("wine.cjs").write_text(NO_KEEP_ALIVE)
+        os.environ["NODE_OPTIONS"] = f'--require "{Path("wine.cjs").absolute().as_posix()}"'
         configure(upstream)
         try:
             job(upstream)

@@ -58,8 +58,11 @@ def read_npm_shim(shim: Path) -> list[str] | None:
 
 
 def spell_batch_command(command: Sequence[str]) -> str:
-    if any(re.search(r"[\r\n]", word) for word in command):
-        raise OSError(errno.EINVAL, "a batch file cannot be given an argument with a line break")
+    # No quoting keeps these: a file that passes its arguments on with CALL expands them again.
+    if any(re.search(r"[%\r\n]", word) for word in command):
+        raise OSError(
+            errno.EINVAL, "a batch file cannot be given an argument with % or a line break"
+        )
     shell = Path(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "cmd.exe")
     return f'"{shell}" /d /e:on /v:off /s /c "{" ".join(map(_quote_for_batch, command))}"'
 
@@ -67,7 +70,6 @@ def spell_batch_command(command: Sequence[str]) -> str:
 def _quote_for_batch(word: str) -> str:
     if re.fullmatch(r"[\w.:/\\@+-]+", word, re.ASCII):
         return word
-    # A doubled quote leaves cmd.exe inside the quotes, where only `%` is special. Nothing escapes
-    # that, but an empty substring of a variable after it keeps it from pairing with the next.
-    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""').replace("%", "%%cd:~,%")
+    # A doubled quote leaves cmd.exe inside the quotes, where `&`, `|` and the like are text.
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""')
     return f'"{escaped}"'

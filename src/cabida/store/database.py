@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import re
-import socket
 import sqlite3
 import threading
 import time
@@ -35,6 +34,7 @@ from sqlalchemy.exc import (
 )
 
 from cabida.core.errors import ConfigError
+from cabida.store.hang_up import allow_hang_up, hang_up
 from cabida.store.local_files import LogSyncer, fork_gate, make_private
 
 if TYPE_CHECKING:
@@ -107,6 +107,7 @@ class Database:
             event.listen(
                 self._engine, "connect", lambda connection, _: self._connections.add(connection)
             )
+            event.listen(self._engine, "connect", lambda connection, _: allow_hang_up(connection))
             event.listen(self._engine, "checkout", self._ping_if_idle)
         fork_gate.databases.add(self)
 
@@ -190,8 +191,7 @@ class Database:
     def hang_up(self) -> None:
         """Free every thread that waits on a server which has frozen, and so never times out."""
         for connection in list(self._connections):
-            with suppress(Exception), socket.socket(fileno=socket.dup(connection.fileno())) as copy:
-                copy.shutdown(socket.SHUT_RDWR)
+            hang_up(connection)
 
     def upsert(self, table: Table) -> Insert:
         """An insert that has `on_conflict_do_update`, which both databases spell alike."""
