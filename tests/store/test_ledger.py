@@ -167,7 +167,7 @@ def test_a_ledger_from_a_newer_release_is_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_what_a_release_wrote_opens_whole(release, tmp_path):
+def test_what_a_release_wrote_opens_whole(release, tmp_path, cli):
     """These files are never edited. A release that changes a format adds a folder of its own."""
     folder = shutil.copytree(release, tmp_path / "copy")
     with closing(sqlite3.connect(folder / "cabida.db")) as database:
@@ -198,7 +198,15 @@ def test_what_a_release_wrote_opens_whole(release, tmp_path):
     month = find_period("month", ledger.newest(limit=1)[0].at)
     by_key = read_spend(ledger, "key", month, [])
     assert {row.name: row.cost_nanos for row in by_key.rows}["team-a"] == expected["spent"]
-    assert read_spend(ledger, "team", month, []).rows == [by_key.total]
+    if "spend" not in expected:
+        assert read_spend(ledger, "team", month, []).rows == [by_key.total]
+    for by, rows in expected.get("spend", {}).items():
+        spent = {row.name: row.cost_nanos / 1e9 for row in read_spend(ledger, by, month, []).rows}
+        assert spent == {row[by]: row["cost_usd"] for row in rows}
+    if "keys" in expected:
+        assert holds(
+            cli("keys", "list", "--config", config.path, "--json").results, expected["keys"]
+        )
     assert KeyStore(ledger.database).add("new", {}, None)
     assert json.loads(ledger.captured(found[-1]["id"])) == expected["captured"]
     assert load_contract(config.contracts["listing"]).version == expected["contract_version"]
