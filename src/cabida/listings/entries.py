@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from cabida.contracts import Contract
@@ -51,20 +52,29 @@ def collect_entries(
     contract: Contract, paths: Sequence[Path], sheet: Path | None, held: Sequence[Path]
 ) -> tuple[list[FolderEntry], list[str]]:
     """Gives the entries, and remarks on the rows and notes that belong to no picture."""
+    named = [file for path in paths for file in _find_artwork(path)]
+    sheets = {sheet: named} if sheet else _find_sheets(paths, named)
     # However often a file is named, and by whichever path, it is one piece.
     distinct: dict[str, Path] = {}
-    for file in (file for path in paths for file in _find_artwork(path)):
-        distinct.setdefault(os.path.normpath(file.absolute()), file)
-    files = {str(file): file for file in distinct.values()}
+    for file in chain(named, *sheets.values()):
+        distinct.setdefault(_locate(file), file)
     facts: dict[str, PieceFacts] = {}
-    groups = []
+    covered: set[str] = set()
+    together: dict[str, tuple[str, ...]] = {}
     remarks = []
-    for path, covered in _find_sheets(paths, sheet, list(files)).items():
-        found, said = read_facts(_read(path, MAX_SHEET_BYTES), str(path), contract, covered)
+    for path, below in sheets.items():
+        names = list(dict.fromkeys(str(distinct[_locate(file)]) for file in below))
+        found, said = read_facts(_read(path, MAX_SHEET_BYTES), str(path), contract, names)
         fresh = {file: row for file, row in found.items() if file not in facts}
-        groups += group_sets(fresh)
-        facts = dict.fromkeys(covered, PieceFacts()) | fresh | facts
+        together |= {file: tuple(group) for group in group_sets(fresh) for file in group}
+        facts |= fresh
+        covered.update(names)
         remarks += said
+    facts = dict.fromkeys(covered, PieceFacts()) | facts
+    # One picture of a set brings the others with it.
+    wanted = (str(distinct[_locate(file)]) for file in named)
+    groups = dict.fromkeys(together.get(file, (file,)) for file in wanted)
+    files = {file: Path(file) for group in groups for file in group}
     texts = _find_text_files(files.values())
     notes = pair_notes(list(files.values()), texts)
     folders = {path for path in paths if path.is_dir()}
@@ -74,10 +84,9 @@ def collect_entries(
     declared = {file.absolute(): file for file in held}
     for stray in declared.keys() - {file.absolute() for file in files.values()}:
         raise InvalidRequest(f"--hold-rights names one of the images, and not {declared[stray]}.")
-    together = {file: tuple(group) for group in groups for file in group}
     stems = choose_stems(map(stored_name, files.values()))
     entries = []
-    for group in dict.fromkeys(together.get(file, (file,)) for file in files):
+    for group in groups:
         members = tuple(files[file] for file in group)
         entry = FolderEntry(
             files=members,
@@ -94,18 +103,25 @@ def stored_name(file: Path) -> str:
     return label(str(file), 1000)
 
 
+def _locate(file: Path) -> str:
+    return os.path.normpath(file.absolute())
+
+
 def _find_artwork(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = [
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in _ARTWORK
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and not file.is_dir()
-    ]
+    found = _list_artwork(path) if path.is_dir() else [path]
     if not found:
         raise InvalidRequest(f"{path} holds no {FORMATS} file.")
+    return found
+
+
+def _list_artwork(folder: Path) -> list[Path]:
+    found = (
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() in _ARTWORK
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+        and not file.is_dir()
+    )
     return sorted(found, key=lambda file: str(file).casefold())
 
 
@@ -115,21 +131,28 @@ def _find_text_files(pictures: Iterable[Path]) -> list[Path]:
     return sorted(filter(Path.is_file, found))
 
 
-def _find_sheets(
-    paths: Sequence[Path], given: Path | None, files: list[str]
-) -> dict[Path, list[str]]:
-    """Find each sheet of facts, with the files that it covers."""
-    if given:
-        return {given: files}
+def _find_sheets(paths: Sequence[Path], files: list[Path]) -> dict[Path, list[Path]]:
+    """Find each sheet of facts, the nearest first, with all the pictures under its folder.
+
+    A sheet is looked for beside each file, and above it as far as the folder that was named.
+    """
+    tops = set(filter(Path.is_dir, paths))
+    folders = {file.parent for file in files if file.exists()}
+    folders |= {
+        above
+        for folder in folders
+        for above in folder.parents
+        if not tops.isdisjoint([above, *above.parents])
+    }
     sheets = {}
-    for folder in filter(Path.is_dir, paths):
-        found = sorted(file for file in folder.iterdir() if file.name.lower() in FACTS_FILES)
+    for folder in sorted(folders, key=lambda folder: (-len(folder.parts), folder)):
+        found = sorted(f for f in folder.glob("[fF]*") if f.name.lower() in FACTS_FILES)
         if len(found) > 1:
             raise InvalidRequest(
                 f"There are both {found[0]} and {found[1]}. Name one with --facts."
             )
         for sheet in found:
-            sheets[sheet] = [file for file in files if Path(file).is_relative_to(folder)]
+            sheets[sheet] = [*(f for f in files if f.parent == folder), *_list_artwork(folder)]
     return sheets
 
 

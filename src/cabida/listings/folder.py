@@ -41,6 +41,7 @@ class FolderJob:
         self._cards: list[Draft] = []
         self._names: Collection[str] = ()
         self._resume = False
+        self._resumed_sets: dict[str, Result] = {}
         self.store = DraftStore(pipeline.ledger.database)
         self.unstored: str | None = None
         """Why what was drafted could not be kept for the page."""
@@ -69,6 +70,10 @@ class FolderJob:
                     card = self._claim_card(
                         draft, lambda card: _is_up_to_date(card, self._plan(given, own, card))
                     )
+                    whole = self._find_set(draft) if self._resume and not card else None
+                    if whole and self._prompt in (None, whole.prompt):
+                        result = self.build_result(whole, resumed=True)
+                        return self._resumed_sets.setdefault(whole.id, result)
                     draft = self._plan(draft, own, card)
                     if card and self._resume and _is_up_to_date(card, draft):
                         card = await asyncio.to_thread(self.store.sync_file_data, card.id, draft)
@@ -90,9 +95,7 @@ class FolderJob:
         card = self._claim_card(draft, lambda card: bool(card.outcome))
         if card and card.picture == draft.picture:
             return [await asyncio.to_thread(self.store.sync_file_data, card.id, draft)]
-        # One picture, named by itself, stands for its set.
-        sets = (c for c in self._cards if draft.picture in [p["digest"] for p in c.members or ()])
-        return [] if entry.facts is not None else list(sets)[:1]
+        return list(filter(None, [self._find_set(draft)]))
 
     async def reword(self, card: Draft, rewording: Rewording) -> Result:
         if card.output is None or card.state in ACTIVE:
@@ -151,17 +154,27 @@ class FolderJob:
     def _plan(self, draft: Draft, own: str, card: Draft | None) -> Draft:
         """Give a draft its notes, and what its card already holds. `own` came with its files."""
         prompt = self._prompt
+        lacks_its_sheet = bool(draft.facts is None and card and card.facts)
         if card:
             rights = card.rights if card.picture == draft.picture else None
             draft = replace(draft, id=card.id, details=card.details, rights=rights or draft.rights)
             draft = replace(draft, facts=card.facts if draft.facts is None else draft.facts)
-        if card and prompt is None and self._resume:
+        if card and self._resume and prompt in (None, card.prompt):
             prompt = card.prompt
-            if _has_same_notes(card, own):
+            if _has_same_notes(card, own, lacks_its_sheet=lacks_its_sheet):
                 asked = card.asked or notes_digest(card.notes)
                 return replace(draft, notes=card.notes, prompt=prompt, asked=asked)
         notes = join_notes(prompt or "", own)
         return replace(draft, notes=notes, prompt=prompt or "", asked=notes_digest(notes))
+
+    def _find_set(self, draft: Draft) -> Draft | None:
+        """Where no sheet says otherwise, a picture stands for the set that it was drafted in."""
+        sets = (
+            card
+            for card in self._cards
+            if card.outcome and draft.picture in [p["digest"] for p in card.members or ()]
+        )
+        return next(sets, None) if draft.facts is None else None
 
     def _claim_card(self, draft: Draft, stands: Callable[[Draft], bool]) -> Draft | None:
         """Take the stored card of this file, or else of the same picture before it was moved."""
@@ -201,11 +214,11 @@ class FolderJob:
         )
 
 
-def _has_same_notes(card: Draft, own: str) -> bool:
+def _has_same_notes(card: Draft, own: str, *, lacks_its_sheet: bool) -> bool:
     """Whether a file's own notes are those that its card was drafted from."""
-    if card.prompt is not None:
+    if card.prompt is not None and not lacks_its_sheet:
         return card.asked == notes_digest(join_notes(card.prompt, own))
-    # The page, and earlier releases, do not tell which part of the notes was typed.
+    # It is not known which part of the notes was typed, or came from a sheet that is not given.
     return card.asked == notes_digest(own) or " ".join(own.split()) in " ".join(card.notes.split())
 
 

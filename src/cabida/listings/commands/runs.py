@@ -49,7 +49,9 @@ class CommandRun:
 
     @property
     def pieces(self) -> list[Piece]:
-        return [self._results[number][0] for number in sorted(self._results)]
+        """A stored set comes once, however many of its pictures led to it."""
+        found = (self._results[number][0] for number in sorted(self._results))
+        return list({id(piece): piece for piece in found}.values())
 
     @property
     def exit_status(self) -> int:
@@ -141,11 +143,15 @@ class CommandRun:
             progress.update(bar, advance=1, description=f"{format_cost(self.pieces)} so far")
 
         tasks = [asyncio.create_task(one(number)) for number in range(len(jobs))]
+        printed: set[int] = set()
         try:
             for number, task in enumerate(tasks):
                 with progress:
                     await task
-                print_piece(self._results[number][0], self._contract, self._as_json)
+                piece = self._results[number][0]
+                if id(piece) not in printed:
+                    print_piece(piece, self._contract, self._as_json)
+                printed.add(id(piece))
         finally:
             for task in tasks:
                 task.cancel()
@@ -153,7 +159,7 @@ class CommandRun:
 
     def _print_summary(self, job: FolderJob) -> None:
         pieces = self.pieces
-        total = len(self._entries)
+        total = len(pieces) + len(self._entries) - len(self._results)
         cost = format_cost(pieces)
         done = sum(piece.status != "failed" for piece in pieces)
         resumed = sum(piece.resumed for piece in pieces)
