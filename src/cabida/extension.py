@@ -15,7 +15,8 @@ def load_extension(part: Literal["commands", "checks", "pages"]) -> ModuleType:
     """Import one part of the application.
 
     `commands` has `COMMANDS`, a summary by name, and a module of each name with its Typer `app`.
-    `checks` has what it adds to `cabida check`: `ShopSheet`, `find_repeats` and `Audit`.
+    `checks` has what it adds to `cabida check`: `ShopSheet`, `find_repeats`,
+    `recognise_product` and `Audit`.
     `pages` has `mount(app)`, which adds its routes and its worker to the gateway.
     """
     return import_module(f"{_PACKAGE}.{part}")

@@ -186,3 +186,49 @@ def test_a_hung_call_does_not_hold_the_rest(draft, upstream, monkeypatch):
 
     assert [each["status"] for each in draft("art")] == ["failed", "valid", "valid"]
     assert [each["file"] for each in draft("--stored")][-1] == "art/fox.png"
+
+
+def test_a_sheet_reaches_its_pictures_however_they_are_named(draft, upstream):
+    facts("file,set,price,Medium\nowl,Night,40,\nfox,Night,,\nhare,,12,Linocut\n")
+
+    night, hare = draft("art/fox.png", "art/hare.png")
+
+    assert (night["files"], hare["constants"]["price"]) == (["art/owl.png", "art/fox.png"], "12")
+    for paths in (["art"], ["."], ["art/hare.png", Path("art/owl.png").absolute()]):
+        assert [each["resumed"] for each in draft(*paths, "--resume")] == [True, True]
+    assert len(upstream.calls) == 2
+
+
+@pytest.mark.parametrize("again", [(), ("--prompt", "By hand")])
+def test_resuming_without_the_sheet_pays_for_nothing_and_keeps_sets(draft, cli, upstream, again):
+    Path("sheet.csv").write_text("file,set,Medium\nowl,Night,\nfox,Night,\nhare,,Linocut\n")
+    draft("art", "--facts", "sheet.csv", "--prompt", "By hand")
+
+    pieces = draft("art", "--resume", *again, "--export", "out.json")
+
+    assert ([each["set"] for each in pieces], len(upstream.calls)) == (["Night", None], 2)
+    assert json.loads(Path("out.json").read_text()) == pieces
+    assert "2 of 2 drafted" in cli.err
+
+
+def test_check_takes_the_block_of_any_profile_and_no_other(draft, cli):
+    own_rules(cli, PRACTICAL_BLOCK="Only a file\nNothing is posted")
+    facts("file,profile,ai\nhare,download,\nowl,download,yes\n")
+    draft("art", "--export", "out.csv")
+
+    cli("check", "etsy", "out.csv")
+    assert cli.status == 0
+
+    Path("out.csv").write_bytes(Path("out.csv").read_bytes().replace(b"Only a file", b"A file"))
+    checked = cli("check", "etsy", "out.csv", "--json").results
+    assert [each["status"] for each in checked] == ["valid", "invalid", "invalid"]
+
+
+def test_a_placeholder_is_blamed_on_its_profile(draft, cli):
+    own_rules(cli, price="6")
+    facts("file,profile\nhare,download\n")
+    Path("tool.csv").write_text("Title,Description,Price\n")
+
+    draft("art", "--template", "tool.csv", "--export", "out.csv")
+
+    assert "on the Rules page, under the profile download" in " ".join(cli.err.split())

@@ -52,6 +52,7 @@ def test_pieces_are_counted_filtered_searched_and_paged(gateway):
     assert shown(gateway, show="work") == ["empty.png", "p2.png"]
     assert shown(gateway, show="reviewed") == ["p3.png"]
     assert shown(gateway, q="dusk HÉRON") == shown(gateway, q="p1.png") == ["p1.png"]
+    assert shown(gateway, q="heron") == ["p1.png"]
     assert shown(gateway, page=2) == shown(gateway, page=6) == ["p3.png", "p2.png", "p1.png"]
     assert (len(shown(gateway)), len(shown(gateway, view="list"))) == (15, 18)
 

@@ -73,12 +73,12 @@ def check(
         raise InvalidRequest(f"{name} holds no outputs to check.")
 
     auditor = extension.Audit(contract) if audit else None
-    judge = auditor or contract
     labels = [" ".join(map(str, record.place or [name])) for record in records]
     outputs = [record.output if isinstance(record.output, dict) else {} for record in records]
     across = extension.find_repeats(list(zip(labels, outputs, strict=True)))
     outcomes = []
     for record, label, shared in zip(records, labels, across, strict=True):
+        judge = auditor or extension.recognise_product(contract, record.output)
         outcome = _adjust_outcome(judge.check(record.output, today()), record, shared, wanted)
         outcomes.append(outcome)
         if as_json:

@@ -80,7 +80,7 @@ class PieceDetails:
 
     @cached_property
     def search_text(self) -> str:
-        return fold_text(
+        return fold_for_search(
             " ".join(
                 [*self.texts.values(), *self.own.values(), *(r.get(SKU, "") for r in self.rows)]
             )
@@ -219,3 +219,9 @@ def _check_value(field: Field, text: str, path: str, today: date) -> list[Findin
 def _normalise_amount(text: str) -> str:
     found = _AMOUNT.fullmatch(unicodedata.normalize("NFKC", text))
     return ".".join(re.sub(r"\D", "", part) for part in found.groups() if part) if found else text
+
+
+def fold_for_search(text: str) -> str:
+    """Drop accents as well as case, since few people type them in a search."""
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", fold_text(text)))
+    return unicodedata.normalize("NFC", bare)

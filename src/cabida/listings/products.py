@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from cabida.contracts import Contract, Finding
 from cabida.contracts.outcome import quote
+from cabida.contracts.terms import LiteralBlock
 from cabida.contracts.text import fold_text
 from cabida.core.errors import suggest
 
@@ -44,6 +45,18 @@ def specialise(contract: Contract, own: Mapping[str, str]) -> Contract:
     if is_yes(read_constant(contract, own, MADE_WITH_AI)):
         contract = _with_line(contract, read_constant(contract, own, AI_LINE))
     return contract
+
+
+def recognise_product(contract: Contract, output: object) -> Contract:
+    """Give the contract for a finished listing: that of the profile whose blocks it carries."""
+    profiles = (_with_profile(contract, name) for name in contract.terms.profiles)
+    fields = output if isinstance(output, dict) else {}
+
+    def carries(block: LiteralBlock) -> bool:
+        return block.text in str(fields.get(block.field)).replace("\r\n", "\n")
+
+    matching = (each for each in (contract, *profiles) if all(map(carries, each.terms.blocks)))
+    return next(matching, contract)
 
 
 def check_product(contract: Contract, own: Mapping[str, str]) -> Iterator[Finding]:

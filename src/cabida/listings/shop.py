@@ -7,8 +7,8 @@ from functools import cached_property
 from threading import Lock
 
 from cabida.contracts import Contract
-from cabida.contracts.text import fold_text
 from cabida.listings.bulk import load_template
+from cabida.listings.details import fold_for_search
 from cabida.listings.pieces import Piece, build_piece, judge_together
 from cabida.listings.store.drafts import ACTIVE, DraftStore
 from cabida.listings.store.rows import Draft
@@ -68,7 +68,7 @@ class Shop:
     def find(self, show: str, query: str = "") -> list[ShopEntry]:
         """Find the entries that pass a filter, and have each word of a query."""
         passes = FILTERS[show][1]
-        words = fold_text(query).split()
+        words = fold_for_search(query).split()
         return [e for e in self.entries if passes(e) and (not words or e.mentions(words))]
 
 

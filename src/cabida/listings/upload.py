@@ -84,7 +84,8 @@ def _find_placeholder(piece: Piece, used: Iterable[str]) -> str | None:
     marks = {block.placeholder_mark for block in piece.details.contract.terms.blocks}
     for name in used:
         if any(mark in row.get(name, "") for mark in marks if mark for row in piece.details.rows):
-            return f"Its {name} still has placeholder text. Write yours on the Rules page."
+            where = f", under the profile {piece.profile}" if piece.profile else ""
+            return f"Its {name} still has placeholder text. Write yours on the Rules page{where}."
     return None
 
 
