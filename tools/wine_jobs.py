@@ -12,13 +12,14 @@ import sys
 import tempfile
 import time
 import traceback
-from contextlib import chdir, contextmanager
+from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 
 import httpx2
 import openpyxl
 
 import cabida
+from cabida.client.journal import Journal
 from cabida.workers import ProcessLimits, WorkerPool
 from tests.support.listings.artwork import landscape
 from tests.support.listings.samples import listing
@@ -136,6 +137,21 @@ def library_log_why(upstream):
     cli("ledger", "backup", "copy.db")
 
 
+def resume(upstream):
+    def run_job():
+        with cabida.SyncCabida("cabida.yaml") as gate:
+            return list(gate.map(["a", "b"], model="local", resume="job.jsonl"))
+
+    assert len(run_job()) == len(run_job()) == len(upstream.calls) == 2
+    with closing(Journal(Path("job.jsonl"))):
+        try:
+            run_job()
+        except cabida.ConfigError as error:
+            assert "in use" in error.message
+        else:
+            raise AssertionError("two jobs shared one file")
+
+
 def serve_and_keys(upstream):
     assert "one process" in cli("serve", "--workers", "2", status=2).stderr
     key = json.loads(cli("keys", "add", "李", "--admin", "--json").stdout)["key"]
@@ -209,7 +225,7 @@ def memory_limit(upstream):
 
 
 JOBS = (
-    *(count, doctor, draft, library_log_why, serve_and_keys, key_command),
+    *(count, doctor, draft, library_log_why, resume, serve_and_keys, key_command),
     *(run_stand_in, run_ctrl_c, run_qwen, memory_limit),
 )
 

@@ -14,7 +14,9 @@ from cabida import jsonio
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import msvcrt
+else:
     import fcntl
 
 _HEADER = {"cabida_job": 1}
@@ -59,18 +61,23 @@ class Journal:
     def close(self) -> None:
         self._index.close()
         with self._explain_errors(), self._file:
+            self._unlock()
+
+    def _unlock(self) -> None:
+        with suppress(OSError):  # A forked child would otherwise keep the lock.
             if sys.platform != "win32" and os.getpid() == self._owner:
-                with suppress(OSError):  # A forked child would otherwise keep the lock.
-                    fcntl.flock(self._file, fcntl.LOCK_UN)
+                fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def _lock(self) -> None:
         """The lock ends with the process, so a job that was killed leaves none behind."""
-        if sys.platform == "win32":
-            return
         with suppress(OSError):  # Some network file systems have no locks.
             try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                if sys.platform == "win32":
+                    self._file.seek(2**40)  # Nobody else can read a locked byte.
+                    msvcrt.locking(self._file.fileno(), msvcrt.LK_NBLCK, 1)
+                else:
+                    fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
                 raise ConfigError(
                     f"{self._path} is in use by another `map`, so nothing was sent. "
                     "Wait for that job or stop it, or give `resume` another name."
