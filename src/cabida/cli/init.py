@@ -7,6 +7,7 @@ settings, and lists the others with the reason:
   share the work, and fallbacks follow in order.
 - `rpm`, `tpm`, `max_parallel_requests`: Limits, even where they were only weights.
 - `temperature`, `reasoning_effort`, `extra_body` and the like: The route's `defaults`.
+- `base_model`: That model's window and price, written out.
 - `timeout`, costs per token, `model_group_alias`, `master_key`: `idle_timeout`, `price`, `aliases`,
   an admin key.
 """
