@@ -23,7 +23,6 @@ from cabida.config.schema import Config
 from cabida.contracts.meanings import MEANINGS, UNIT_MEANINGS
 from cabida.contracts.rulebook import KINDS
 from cabida.contracts.text import UNITS
-from cabida.core.verdict import Cut, Suggestion
 from cabida.engines import ENGINES
 from cabida.server import metrics
 
@@ -256,9 +255,6 @@ def python_page():
     for name in dict.fromkeys(first + cabida.__all__):
         if name != "testing":
             yield from name_sections(name, getattr(cabida, name))
-    for part in (Suggestion, Cut):
-        if part.__name__ not in cabida.__all__:
-            yield from name_sections(part.__name__, part)
     for name in cabida.testing.__all__:
         yield from name_sections(f"testing.{name}", getattr(cabida.testing, name))
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         UpstreamError,
     )
     from cabida.core.reply import Usage
-    from cabida.core.verdict import Plan, Verdict
+    from cabida.core.verdict import Cut, Plan, Suggestion, Verdict
     from cabida.pipeline.result import Result, ToolCall
     from cabida.sdk import async_http_client, http_client
 
@@ -39,6 +39,7 @@ __all__ = [
     "CabidaError",
     "ConfigError",
     "Contract",
+    "Cut",
     "Embeddings",
     "Finding",
     "InvalidRequest",
@@ -51,6 +52,7 @@ __all__ = [
     "RequestRejected",
     "Result",
     "Stream",
+    "Suggestion",
     "SyncCabida",
     "ToolCall",
     "UpstreamError",
@@ -78,6 +80,8 @@ _HOMES = {
     "Usage": "core.reply",
     "Plan": "core.verdict",
     "Verdict": "core.verdict",
+    "Suggestion": "core.verdict",
+    "Cut": "core.verdict",
     "Result": "pipeline.result",
     "ToolCall": "pipeline.result",
     "http_client": "sdk",
