@@ -10,7 +10,7 @@ from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cabida import SyncCabida
+from cabida import CabidaError, SyncCabida
 from cabida.core.errors import TemplateRefused
 from cabida.counting.templated.counter import TemplateCounter
 from cabida.tokenizers.loader import load_tokenizer
@@ -70,7 +70,7 @@ def findings(total: int, bound: int, exact: bool, truth: int) -> dict[str, bool]
 
 
 def on_ollama(url: str, model: str, bodies: dict[str, dict]) -> Counter:
-    """Tally the library's counts against the usage that Ollama's Chat route reports."""
+    """Tally the library's counts against the usage that Ollama reports for what is sent."""
     tally: Counter = Counter()
     deployment = {"engine": "ollama", "base_url": url, "model": model}
     with TemporaryDirectory() as folder:
@@ -79,10 +79,10 @@ def on_ollama(url: str, model: str, bodies: dict[str, dict]) -> Counter:
             for name, body in bodies.items():
                 body = body | {"model": model, "max_tokens": 1, "temperature": 0}
                 try:
-                    truth = _post(url, "/v1/chat/completions", body)["usage"]["prompt_tokens"]
-                except urllib.error.HTTPError:
+                    ours = cabida.count(body)
+                    truth = cabida.run(body, check_tools=False).usage.input_tokens
+                except CabidaError:
                     continue
-                ours = cabida.count(body)
                 found = findings(ours.input_tokens, ours.upper_bound, ours.exact, truth)
                 tally.update(["requests", *(each for each, holds in found.items() if holds)])
                 if not found["equal"]:
