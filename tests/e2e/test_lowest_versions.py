@@ -7,6 +7,7 @@ import sys
 import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 from PIL import Image
 from psd_tools import PSDImage
 
@@ -34,7 +35,7 @@ def lowest(folder, *extras):
     package = f"{ROOT}[{','.join(extras)}]" if extras else ROOT
     packages = install(folder, "--resolution", "lowest-direct", "--editable", package)
     for requirement in PROJECT["dependencies"] + [r for each in extras for r in EXTRAS[each]]:
-        if "python_version >=" in requirement:
+        if (marker := Requirement(requirement).marker) and not marker.evaluate():
             continue
         bounded = re.match(r"([\w.-]+)(?:\[\w+\])?>=([\d.]+)", requirement)
         assert bounded, f"{requirement} has no lower bound"
