@@ -132,6 +132,10 @@ class Conversation(Struct, frozen=True, kw_only=True):
     messages: tuple[Message, ...]
     list_key: str = "messages"
     """The field of the body that lists them."""
+    system_key: str = "system"
+    """The field of a system prompt that stands outside that list."""
+    cap_key: str = "max_tokens"
+    """The field in which the caller states its output cap."""
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice | None = None
     output_format: OutputFormat | None = None

@@ -19,7 +19,9 @@ def message_path(request: Request, index: int) -> str:
         return request.conversation.messages[index].role
     conversation = (request.original or request).conversation
     message = conversation.messages[origin]
-    return f"{conversation.list_key}[{message.sources[0]}]" if message.sources else message.role
+    if message.sources:
+        return f"{conversation.list_key}[{message.sources[0]}]"
+    return conversation.system_key if message.role == "system" else message.role
 
 
 def tool_path(request: Request, index: int) -> str:

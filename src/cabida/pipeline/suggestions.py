@@ -22,6 +22,7 @@ def describe_reduction(
     at_least: bool,
 ) -> Suggestion:
     """`cuts` has the size of each message to shorten, and how much of it may stay."""
+    own = (request.original or request).conversation
     steps: dict[str, str] = {}
     shorten = [Cut(message_path(request, index), *sizes) for index, sizes in cuts.items()]
     if shorten:
@@ -32,7 +33,6 @@ def describe_reduction(
         steps["shorten"] = f"shorten {_join(list(each))}{' tokens' * at_least}"
     remove: tuple[str, ...] = ()
     if run := reduction.removed:
-        own = (request.original or request).conversation
         last = own.messages[origin_of(request, run[-1])].sources[-1]
         remove = message_path(request, run[0]), f"{own.list_key}[{last}]"
         steps["remove_turns"] = f"leave out {' to '.join(dict.fromkeys(remove))} of the history"
@@ -44,7 +44,7 @@ def describe_reduction(
     if media := list(dict.fromkeys(message_path(request, index) for index in reduction.media)):
         steps["remove_media"] = f"leave out the images and files of {_join(media)}"
     if reduction.output_cap:
-        steps["max_tokens"] = f"lower max_tokens to {reduction.output_cap}"
+        steps["max_tokens"] = f"lower {own.cap_key} to {reduction.output_cap}"
     said = "; and ".join(steps.values())
     saving = f"To save {'over ' * at_least}{saved} tokens, "
     return Suggestion(

@@ -78,6 +78,7 @@ def parse(body: Json) -> Conversation:
     return Conversation(
         model=optional(body, "model", str),
         messages=messages,
+        cap_key=CAP_FIELDS[0] if caps[0] else CAP_FIELDS[1],
         tools=tuple(tools),
         tool_choice=parsers.openai_tool_choice(body, choice_key, pins),
         output_format=parsers.output_format(

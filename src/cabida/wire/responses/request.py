@@ -62,6 +62,8 @@ def parse(body: Json) -> Conversation:
         model=optional(body, "model", str),
         messages=tuple(messages),
         list_key="input",
+        system_key="instructions",
+        cap_key="max_output_tokens",
         tools=read_tools(body, pins),
         tool_choice=parsers.openai_tool_choice(body, "tool_choice", pins),
         output_format=parsers.output_format(wanted, "text.format", pins),
