@@ -143,7 +143,7 @@ def resolve_contract(name_or_path: str, config_path: Path | None) -> Contract:
         return load_contract(named.get(name_or_path, name_or_path))
     except ConfigError as error:
         if path.exists() and path.suffix.lower() not in (".md", ".yaml", ".yml"):
-            error.message += " The contract comes first, by its path or by a name such as `etsy`."
+            error.message += " The contract comes first, by its path or its name."
         raise
 
 

@@ -96,8 +96,10 @@ def init(
         with config.open("x", encoding="utf-8", errors="replace") as file:
             file.write(text)
     except FileExistsError:
+        # A new file would lose all else that this one holds, such as a seller's own contract.
+        cure = "Edit `engine` and `model` in it to change the model" if engine else "Move it"
         raise ConfigError(
-            f"{config} already exists. Move it, or name another with --config."
+            f"{config} already exists. {cure}, or name another with --config."
         ) from None
     except OSError as error:
         raise ConfigError(f"Cannot write {config}: {error.strerror}.") from None
