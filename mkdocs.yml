@@ -50,3 +50,4 @@ nav:
       - not-tried.md
       - comparison.md
       - architecture.md
+extra_css: [tables.css]
