@@ -7,13 +7,9 @@ from dataclasses import dataclass
 
 from cabida.agents.agent import KEY_ENV
 from cabida.config.access import KeySettings
-from cabida.config.schema import (
-    Config,
-    DeploymentSettings,
-    FitSettings,
-    RouteSettings,
-    ToolSettings,
-)
+from cabida.config.deployment_settings import DeploymentSettings
+from cabida.config.route_settings import FitSettings, RouteSettings, ToolSettings
+from cabida.config.schema import Config
 from cabida.fleet.routes import Route
 
 DRAIN_SECONDS = 0.5

@@ -31,8 +31,9 @@ from cabida.client.partials import Partial
 from cabida.client.room import Built, Chunk, Packed, Room, find_most, measure_room
 from cabida.client.splitter import Splitter
 from cabida.client.streams import AsyncStream, Reader, read_events, read_partials, read_text
+from cabida.config.deployment_settings import DeploymentSettings, normalise_url
 from cabida.config.loader import load_config, parse_config
-from cabida.config.schema import Config, DeploymentSettings, normalise_url
+from cabida.config.schema import Config
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError, InvalidRequest
 from cabida.core.failure import UpstreamFailed

@@ -10,7 +10,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cabida.config import variables
-from cabida.config.schema import Config, DeploymentSettings
+from cabida.config.deployment_settings import DeploymentSettings
+from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
 from cabida.engines import ENGINES, Engine
 from cabida.files import MIB, find_state_folder, read_text_file

@@ -14,7 +14,9 @@ from ruamel.yaml.nodes import ScalarNode
 
 from cabida.config import variables
 from cabida.config.consent import Ask, check_found
-from cabida.config.schema import Config, DeploymentSettings, RouteSettings, Source
+from cabida.config.deployment_settings import DeploymentSettings
+from cabida.config.route_settings import RouteSettings
+from cabida.config.schema import Config, Source
 from cabida.config.values import FLAGS
 from cabida.core.errors import ConfigError, suggest
 from cabida.engines import ENGINES

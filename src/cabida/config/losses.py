@@ -7,7 +7,8 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from cabida.config.access import KeySettings, TeamSettings
-from cabida.config.schema import Config, Retired, RouteSettings, ToolSettings
+from cabida.config.route_settings import RouteSettings, ToolSettings
+from cabida.config.schema import Config, Retired
 from cabida.core.errors import ConfigError
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from cabida.background import once
 from cabida.config import catalogue
+from cabida.config.deployment_settings import DeploymentSettings
 from cabida.config.loader import read_text
-from cabida.config.schema import DeploymentSettings
 from cabida.core.count import Counter, Method
 from cabida.engines import Engine
 from cabida.fleet.snapshot import Snapshot

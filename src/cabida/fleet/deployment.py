@@ -13,7 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from cabida.config.schema import MEASURED, Config, DeploymentSettings
+from cabida.config.deployment_settings import MEASURED, DeploymentSettings
+from cabida.config.schema import Config
 from cabida.core.conversation import Api, Request
 from cabida.core.count import Counter
 from cabida.core.errors import NO_TEMPLATE, CabidaError, ConfigError

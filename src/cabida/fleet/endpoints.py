@@ -5,7 +5,8 @@ from functools import partial
 from importlib.util import find_spec
 
 from cabida.config import variables
-from cabida.config.schema import Config, DeploymentSettings, is_header_value, normalise_url
+from cabida.config.deployment_settings import DeploymentSettings, is_header_value, normalise_url
+from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
 from cabida.engines import Engine
 from cabida.engines.generic import Place

@@ -12,7 +12,9 @@ from msgspec import Struct
 from cabida.cache import Cache
 from cabida.config import catalogue
 from cabida.config.access import KeyLimits
-from cabida.config.schema import Config, DeploymentSettings, RouteSettings
+from cabida.config.deployment_settings import DeploymentSettings
+from cabida.config.route_settings import RouteSettings
+from cabida.config.schema import Config
 from cabida.core.budget import Budget
 from cabida.core.conversation import Api
 from cabida.core.errors import AccessDenied, ConfigError, InvalidRequest, UnknownModel, suggest

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from cabida.clock import today
 from cabida.config import catalogue
+from cabida.config.deployment_settings import DeploymentSettings, WindowSetting
 from cabida.config.profiles import find_profile
-from cabida.config.schema import Config, DeploymentSettings, WindowSetting
+from cabida.config.schema import Config
 from cabida.core.admission import Envelope
 from cabida.core.money import Price, Rates
 from cabida.core.windows import Figure, Windows

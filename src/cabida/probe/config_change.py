@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cabida.config.deployment_settings import MEASURED, WindowSetting
 from cabida.config.key_edits import ConfigEdit, Keys, prepare_edit
-from cabida.config.schema import MEASURED, Source, WindowSetting
+from cabida.config.schema import Source
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
 from cabida.fleet.deployment import Deployment

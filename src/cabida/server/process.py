@@ -18,8 +18,9 @@ from aiohttp import web
 
 from cabida.client.async_client import open_pipeline, with_deployments
 from cabida.config.consent import check_found
+from cabida.config.deployment_settings import DeploymentSettings
 from cabida.config.loader import read_config
-from cabida.config.schema import Config, DeploymentSettings
+from cabida.config.schema import Config
 from cabida.core.errors import ConfigError
 from cabida.pipeline.runner import Pipeline
 from cabida.server import maintenance

@@ -8,10 +8,10 @@ from itertools import chain, count, pairwise
 from pathlib import Path
 from typing import Any
 
+from cabida.config.deployment_settings import DeploymentSettings
 from cabida.config.litellm.models import Model, Unconvertible, Wildcard, convert_model
 from cabida.config.litellm.notes import Notes, as_list, as_mapping
 from cabida.config.loader import ValueReader, parse_yaml, read_text
-from cabida.config.schema import DeploymentSettings
 from cabida.core.conversation import Json
 from cabida.core.errors import ConfigError
 

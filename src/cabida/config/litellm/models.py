@@ -12,8 +12,9 @@ from ruamel.yaml import YAML
 
 from cabida.clock import today
 from cabida.config import catalogue
+from cabida.config.deployment_settings import DeploymentSettings, normalise_url
 from cabida.config.litellm.notes import Notes, as_mapping
-from cabida.config.schema import DeploymentSettings, RouteSettings, normalise_url
+from cabida.config.route_settings import RouteSettings
 from cabida.config.values import read_number
 from cabida.config.variables import respell
 from cabida.core.conversation import Json
