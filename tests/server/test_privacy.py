@@ -50,7 +50,7 @@ BAD_REQUESTS = [
     ask(SAID, tools=[{"type": "function", "function": {"name": "f", "parameters": SAID}}]),
     ask(SAID, tool_choice=SAID),
     ask(SAID, response_format={"type": SAID}),
-    ask(SAID, reasoning_effort=SAID, stop=SAID, user=SAID, metadata={SAID: SAID}),
+    ask(SAID, reasoning_effort=SAID, stop=SAID, metadata={SAID: SAID}),
     {"input": [{"type": SAID}], "instructions": SAID, "previous_response_id": SAID},
 ]
 

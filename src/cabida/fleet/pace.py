@@ -10,7 +10,7 @@ import math
 from collections import deque
 
 MAX_PAUSE_SECONDS = 30
-"""The longest `Retry-After` that a request with no deadline waits out."""
+"""The longest `Retry-After` that is waited out on a route that states no `timeout`."""
 MAX_FRUITLESS_ROUNDS = 3
 MIN_PAUSE_SECONDS = 0.1
 DOUBLING_SECONDS = 0.5

@@ -160,7 +160,9 @@ class _Failover:
     @property
     def _longest_pause(self) -> float:
         """Of `Retry-After`. Drafts have a queue of their own, which shows the longer waits."""
-        is_bounded = self._job.deadline < math.inf and self._job.call.purpose != "draft"
+        call = self._job.call
+        # A deployment's own timeout is for one answer, and is no wish to wait for the next.
+        is_bounded = (call.timeout or self._job.route.settings.timeout) and call.purpose != "draft"
         return max(0, self._seconds_left) if is_bounded else MAX_PAUSE_SECONDS
 
     async def _try_all(self, candidates: list[Candidate], ranking: Ranking | None = None) -> bool:

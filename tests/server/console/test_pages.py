@@ -218,15 +218,16 @@ def test_two_workers_on_postgresql_show_the_same_cause(browser, postgres, upstre
                 assert page.locator(".state").all_inner_texts() == ["answering", "not called yet"]
 
 
-def test_what_each_release_recorded_is_still_shown(browser, serve, tmp_path):
+def test_what_each_release_recorded_is_still_shown(browser, serve, tmp_path, monkeypatch):
+    monkeypatch.setenv("A", "x" * 24)
     for release in (ROOT / "tests/store/releases").iterdir():
         path = tmp_path / f"{release.name}.db"
         with closing(sqlite3.connect(path)) as database:
             database.executescript((release / "ledger.sql").read_text(encoding="utf-8"))
-        gateway = serve(ledger=f"sqlite:///{path}")
+        gateway = serve(ledger=f"sqlite:///{path}", keys={"a": {"key_env": "A", "admin": True}})
         records = gateway.records()
         assert records
-        with tab(browser, gateway.url) as page:
+        with tab(browser, gateway.url, extra_http_headers={"x-api-key": "x" * 24}) as page:
             for record in records:
                 page.goto(f"/requests/{record.id}")
                 expect(page.locator("h1")).to_contain_text(record.id)
