@@ -16,6 +16,7 @@ def test_the_public_names():
         *("Stream", "AsyncStream", "Partial", "Item", "Packed", "Embeddings", "testing"),
         *("Verdict", "Plan", "Result", "ToolCall", "Usage"),
         *("Contract", "Outcome", "Finding", "load_contract"),
+        *("Suggestion", "Cut"),
         *("CabidaError", "InvalidRequest", "ConfigError", "UpstreamError"),
         *("RequestRejected", "OutputRejected"),
     }
