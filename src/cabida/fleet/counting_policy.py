@@ -33,6 +33,8 @@ class CountOptions(Struct, frozen=True, kw_only=True):
     """The upstream may be shown the prompt, since it would be chosen if the prompt fits."""
     closest: bool
     """The count itself is wanted, and not only a verdict."""
+    recounts: bool
+    """ctok may be used."""
     ceiling: int | None
     """Counting may stop once past it."""
     previous: Turn | None
@@ -70,8 +72,12 @@ class RequestCounter(Struct, frozen=True):
         if wants_upstream and options.asks:
             basis = await self._ask_engine(basis)
         count = self._adjust(basis, options.previous)
-        if deployment.ctok_counter and (
-            options.closest or could_fit_after_all(self.request, count, self.snapshot.envelope)
+        if (
+            options.recounts
+            and deployment.ctok_counter
+            and (
+                options.closest or could_fit_after_all(self.request, count, self.snapshot.envelope)
+            )
         ):
             count = await self._recount_with_ctok(count)
         if not (count.exact or options.offline or self_hosted):

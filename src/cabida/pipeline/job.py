@@ -301,6 +301,8 @@ class Job(Struct, frozen=True, kw_only=True):
     quotas: Quotas
     queue: Queue
     progress: Progress
+    recounts: bool = True
+    """An estimate that is in doubt may be counted again with ctok."""
 
     async def note_ids(self, candidate: Candidate, natives: Iterable[Native | None]) -> None:
         """Make the ids in some of a reply this key's, before it or any other can learn them."""

@@ -81,6 +81,7 @@ async def measure(
             offline=call.offline,
             asks=asks,
             closest=closest,
+            recounts=job.recounts,
             ceiling=None if closest else _find_ceiling(job),
             previous=placement.anchor if placement and comparable else None,
             held=held,

@@ -45,7 +45,9 @@ class Trials:
         placement = job.placement
         if placement and not self.keeps_anchor(reduction):
             placement = replace(placement, anchor=None)
-        trial = replace(job, request=request, raw=raw, placement=placement)
+        # The stand-in is the worst text for the estimate's bound, and not for a closer count.
+        recounts = self.measure is None
+        trial = replace(job, request=request, raw=raw, placement=placement, recounts=recounts)
         # Only an upstream that has counted the whole is shown a part of it.
         asks = nearest.verdict.method in ("engine", "provider")
         round = Round(request, (nearest.deployment,))
