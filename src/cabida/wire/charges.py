@@ -1,9 +1,8 @@
 """What changes a call's price beyond its tokens: as a reply reports it, or a request allows it."""
 
-from collections.abc import Iterator
-
 from cabida.core.conversation import Json
 from cabida.core.reply import Charges, ModelRun, Usage
+from cabida.wire.fields import dicts_in
 
 SEARCHES_IF_UNCAPPED = 10
 """Anthropic pauses a turn after this many rounds of its own tools."""
@@ -41,14 +40,14 @@ def searches(output: object, kind: str) -> int:
     return sum(
         item.get("type") == kind
         and item.get("status") != "failed"
-        and next(_objects([item.get("action")]), {}).get("type", "search") == "search"
-        for item in _objects(output)
+        and next(iter(dicts_in([item.get("action")])), {}).get("type", "search") == "search"
+        for item in dicts_in(output)
     )
 
 
 def price_tool_calls(output: object, image_input: int, image_output: int) -> float:
     """Price the containers in a Responses reply, and its images: by their tokens, if it has any."""
-    calls = [item for item in _objects(output) if item.get("type") == "code_interpreter_call"]
+    calls = [item for item in dicts_in(output) if item.get("type") == "code_interpreter_call"]
     containers = {str(call.get("container_id")) for call in calls}
     images = IMAGE_USD * searches(output, "image_generation_call")
     if images and image_output:
@@ -67,7 +66,7 @@ def dearest_usages(body: Json, prompt: int, output: int) -> list[Usage]:
     hourly = any(node.get("ttl") == "1h" for node in nodes)
     hears = any(node.get("type") == "input_audio" for node in nodes)
     speaks = isinstance(kinds := body.get("modalities"), list) and "audio" in kinds
-    fallbacks = list(_objects(body.get("fallbacks")))
+    fallbacks = dicts_in(body.get("fallbacks"))
     models = [None, *(fallback.get("model") for fallback in fallbacks)]
     models += [None] * (body.get("fallbacks") == "default")
     models += [None for node in nodes if str(node.get("type")).startswith("compact_")]
@@ -123,13 +122,7 @@ def _uses(tool: Json, body: Json, otherwise: int) -> int:
 
 
 def _tools(body: Json, kind: str | tuple[str, ...]) -> list[Json]:
-    return [tool for tool in _objects(body.get("tools")) if str(tool.get("type")).startswith(kind)]
-
-
-def _objects(nodes: object) -> Iterator[Json]:
-    return (
-        (node for node in nodes if isinstance(node, dict)) if isinstance(nodes, list) else iter(())
-    )
+    return [tool for tool in dicts_in(body.get("tools")) if str(tool.get("type")).startswith(kind)]
 
 
 def _nodes(body: Json) -> list[Json]:
@@ -156,5 +149,5 @@ def _nodes(body: Json) -> list[Json]:
 def asks_for_trimming(body: Json) -> bool:
     """Has the caller itself told the provider to leave out part of a long prompt?"""
     asked = ("context_management", "transforms", "truncate_prompt_tokens", "truncate")
-    compresses = any(plugin.get("enabled", True) for plugin in _objects(body.get("plugins")))
+    compresses = any(plugin.get("enabled", True) for plugin in dicts_in(body.get("plugins")))
     return any(map(body.get, asked)) or body.get("truncation") == "auto" or compresses

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cabida.core.conversation import Api, Json
+from cabida.wire.fields import dicts_in
 
 _RESPONSES_FIELDS = {"input", "instructions", "previous_response_id", "max_output_tokens"}
 _RESPONSES_TYPES = (
@@ -25,8 +26,8 @@ def detect_api(body: object) -> Api:
     fields: Json = body if isinstance(body, dict) else {"messages": body}
     if "messages" not in fields:
         return "responses" if _RESPONSES_FIELDS & fields.keys() else "chat"
-    turns, tools = _objects(fields["messages"]), _objects(fields.get("tools"))
-    blocks = [block for turn in turns for block in _objects(turn.get("content"))]
+    turns, tools = dicts_in(fields["messages"]), dicts_in(fields.get("tools"))
+    blocks = [block for turn in turns for block in dicts_in(turn.get("content"))]
     if isinstance(body, list) and any(n.get("type") in _RESPONSES_TYPES for n in turns + blocks):
         return "responses"
     if (
@@ -38,7 +39,7 @@ def detect_api(body: object) -> Api:
         return "chat"
     if (
         _MESSAGES_FIELDS & fields.keys()
-        or any("budget_tokens" in thinking for thinking in _objects([fields.get("thinking")]))
+        or any("budget_tokens" in thinking for thinking in dicts_in([fields.get("thinking")]))
         or any("name" in tool for tool in tools)
         or any(block.get("type") in ("tool_use", "tool_result") for block in blocks)
         or any("source" in block or "signature" in block for block in blocks)
@@ -47,13 +48,9 @@ def detect_api(body: object) -> Api:
     return "chat"
 
 
-def _objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def detect_api_with_tools(body: object, tools: list[Json]) -> Api:
     """The same, for a request whose tools' definitions are given apart from it."""
-    if isinstance(body, list) and any({"name", "parameters"} <= t.keys() for t in _objects(tools)):
+    if isinstance(body, list) and any({"name", "parameters"} <= t.keys() for t in dicts_in(tools)):
         return "responses"
     fields = body if isinstance(body, dict) else {"messages": body}
     return detect_api(fields | {"tools": tools} if tools else body)

@@ -66,6 +66,11 @@ def filled_section(node: Json, key: str, at: str = "") -> Json:
     return found if any(found.values()) else {}
 
 
+def dicts_in(value: object) -> list[Json]:
+    """Give the objects in a list, and pass over anything else without complaint."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def objects(node: Json, key: str, at: str = "") -> Iterator[tuple[Json, str]]:
     """Give each object of a list that may be absent, with its path."""
     path = join(at, key)
