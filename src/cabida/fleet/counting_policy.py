@@ -24,7 +24,7 @@ from cabida.store.turns import Turn
 from cabida.wire.translation import approximate_chat, is_chat
 
 
-class CountOptions(Struct, frozen=True, kw_only=True):
+class CountingOptions(Struct, frozen=True, kw_only=True):
     size: int
     """Of the body, in bytes. A large one is counted off the event loop."""
     headers: Mapping[str, str]
@@ -58,7 +58,7 @@ class RequestCounter(Struct, frozen=True):
     deployment: Deployment
     snapshot: Snapshot
     request: Request
-    options: CountOptions
+    options: CountingOptions
 
     async def count(self) -> Counts:
         deployment, options = self.deployment, self.options

@@ -18,7 +18,7 @@ from cabida.core.verdict import Cause
 from cabida.engines import Engine
 from cabida.engines.quirks.transforms import Target
 from cabida.fleet.candidate import Candidate, rule_out
-from cabida.fleet.counting_policy import CountOptions, Counts, RequestCounter
+from cabida.fleet.counting_policy import CountingOptions, Counts, RequestCounter
 from cabida.fleet.deployment import Deployment
 from cabida.fleet.snapshot import Snapshot
 from cabida.pipeline.job import Checks, Job
@@ -75,7 +75,7 @@ async def measure(
         if len(job.route.deployments) > 1 and not deployment.reads_billing_header(request):
             request = drop_billing_header(request)
         target = await _find_target(job, deployment, snapshot, request)
-        options = CountOptions(
+        options = CountingOptions(
             size=len(job.raw),
             headers=call.headers,
             offline=call.offline,
