@@ -7,6 +7,7 @@ caller. A limit ends early when a larger request is answered, or the server list
 import time
 from collections.abc import Iterable
 
+from cabida.clock import now_ms
 from cabida.core.admission import Envelope
 from cabida.fleet.evidence import Evidence
 from cabida.store.limits import LearnedLimit, Scope
@@ -50,7 +51,7 @@ class LearnedLimits:
         kind, tokens = shown
         before = self._limits.get((evidence.scope, kind))
         times = before.confirmations + 1 if before and before.tokens == tokens else 0
-        at = int(time.time() * 1000)
+        at = now_ms()
         limit = LearnedLimit(
             evidence.scope, kind, tokens, at, evidence.request_id, times, listed_window
         )

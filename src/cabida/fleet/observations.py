@@ -9,6 +9,7 @@ from contextlib import suppress
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from cabida.clock import now_ms
 from cabida.core.admission import Envelope
 from cabida.core.errors import ConfigError
 from cabida.core.failure import Failure
@@ -144,7 +145,7 @@ class Observations:
 
     async def forget(self) -> None:
         """Forget here and, by a mark in the ledger, in every process that follows it."""
-        mark = LearnedLimit(Scope(), FORGOTTEN, 0, int(time.time() * 1000))
+        mark = LearnedLimit(Scope(), FORGOTTEN, 0, now_ms())
         await self._ledger.database.run(delete_limits, self._ledger.database, self._setup)
         await self._ledger.database.run(save_limit, self._ledger.database, self._setup, mark)
         await self.follow({mark})

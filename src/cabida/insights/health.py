@@ -1,6 +1,5 @@
 """How a deployment is doing, judged from its attempts and not from where requests ended."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -9,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import or_, select
 
+from cabida.clock import now_ms
 from cabida.core.conversation import Json
 from cabida.insights.phrases import ago, attempt_phrase, plural
 from cabida.insights.traffic import traffic
@@ -66,7 +66,7 @@ class Health(Struct, frozen=True, kw_only=True):
 
 def add_health(ledger: Ledger, described: Sequence[Json]) -> tuple[int, list[Json]]:
     """Return the start of the last hour, and each description with its health in that hour."""
-    now = int(time.time() * 1000)
+    now = now_ms()
     hour = traffic(ledger, "1h", now) if ledger.database.exists else None
     cards = []
     for facts in described:

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from cabida.clock import now_ms
 from cabida.config.loader import read_key_variables, read_text
 from cabida.config.losses import refuse_losses, remember_retired
 from cabida.config.schema import Config
@@ -173,7 +173,7 @@ async def follow_ledger(pipeline: Pipeline) -> None:
 async def prune(pipeline: Pipeline) -> None:
     while True:
         config, ledger = pipeline.config, pipeline.ledger
-        before = int(time.time() * 1000) - config.ledger_days * DAY_MS if config.ledger_days else 0
+        before = now_ms() - config.ledger_days * DAY_MS if config.ledger_days else 0
         capture_ms = (config.capture_days or 0) * DAY_MS
         try:
             await ledger.database.run(

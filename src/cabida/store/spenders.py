@@ -4,11 +4,11 @@ They may have no Redis, or have lost it. Each gateway says in the ledger whose s
 """
 
 import os
-import time
 from contextlib import suppress
 
 from sqlalchemy import delete, or_, select
 
+from cabida.clock import now_ms
 from cabida.store.database import Database, DatabaseError
 from cabida.store.state import State
 from cabida.store.tables import spenders
@@ -39,7 +39,7 @@ class Spenders:
                 await self._database.read(self._unlist)
 
     def _find_strangers(self, name: str) -> bool:
-        now, listed = int(time.time() * 1000), self._listed
+        now, listed = now_ms(), self._listed
         if not (listed and listed[0] == name and 0 <= now - listed[1] < RELIST_MS):
             values = {"state": name, "at": now}
             statement = self._database.upsert(spenders).values(process=self._process, **values)
@@ -54,7 +54,7 @@ class Spenders:
             return connection.scalar(query) is not None
 
     def _unlist(self) -> None:
-        dead = spenders.c.at < int(time.time() * 1000) - LISTED_MS
+        dead = spenders.c.at < now_ms() - LISTED_MS
         with self._database.transaction() as connection:
             connection.execute(
                 delete(spenders).where(or_(spenders.c.process == self._process, dead))

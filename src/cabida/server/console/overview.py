@@ -2,11 +2,11 @@
 
 import asyncio
 import math
-import time
 from typing import Any
 
 from aiohttp import web
 
+from cabida.clock import now_ms
 from cabida.config.schema import Config
 from cabida.core.errors import InvalidRequest
 from cabida.insights.advice import SAMPLE, read_advice
@@ -43,7 +43,7 @@ async def overview_page(request: web.Request) -> web.Response:
 
 
 def _gather_figures(ledger: Ledger, config: Config, span: str) -> dict[str, Any]:
-    seen = traffic(ledger, span, int(time.time() * 1000))
+    seen = traffic(ledger, span, now_ms())
     since = seen.since_ms
     pressed = Filters(since_ms=since, near_limit=True, latest_turns=True)
     near = find(ledger, pressed, limit=NEAR_SHOWN)
